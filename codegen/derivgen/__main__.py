@@ -1,0 +1,5 @@
+import sys
+
+from derivgen.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Turns plans into text, through the templates."""

@@ -1,0 +1,1 @@
+"""The rules: a resolved spec in, diagnostics out."""

@@ -1,0 +1,202 @@
+"""A formula's syntax tree. C++ and Python spellings of one thing share a node.
+
+Nodes are never changed once built. They are not frozen only because that would
+triple the cost of building them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Node:
+    # Offsets into the formula's text.
+    start: int = field(compare=False, repr=False)
+    end: int = field(compare=False, repr=False)
+
+    def children(self) -> tuple[Node, ...]:
+        return ()
+
+
+@dataclass(slots=True)
+class Name(Node):
+    """`grad`, `at::where`, or `std::get<0>`, whose `template` is `("0",)`."""
+
+    name: str
+    template: tuple[str, ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class Constant(Node):
+    """`2`, `1e-6`, `1j`, `"none"`, `true` or `None`."""
+
+    value: bool | int | float | complex | str | None
+
+    def __eq__(self, other: object) -> bool:
+        # 1, 1.0 and True are different formulas.
+        return isinstance(other, Constant) and repr(self.value) == repr(other.value)
+
+
+@dataclass(slots=True)
+class Dots(Node):
+    """The `...` of `x[..., 0]`."""
+
+
+@dataclass(slots=True)
+class Group(Node):
+    """`(a + b)`. Kept because parentheses settle what C++ and Python read differently."""
+
+    inner: Node
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.inner,)
+
+
+@dataclass(slots=True)
+class Unary(Node):
+    """`-x`, `+x`, `~x`, `!x`, `not x`, or `*x`, which unpacks a list or an optional."""
+
+    operator: str
+    operand: Node
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+
+@dataclass(slots=True)
+class Binary(Node):
+    """`a * b`. `&&` and `||` are held as `and` and `or`."""
+
+    operator: str
+    left: Node
+    right: Node
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.left, self.right)
+
+
+@dataclass(slots=True)
+class Conditional(Node):
+    """`condition ? then : otherwise`, or `then if condition else otherwise`."""
+
+    condition: Node
+    then: Node
+    otherwise: Node
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.condition, self.then, self.otherwise)
+
+
+@dataclass(slots=True)
+class Attribute(Node):
+    """`x.shape`, or `bias->sizes`. A method call is a `Call` of one."""
+
+    owner: Node
+    name: str
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.owner,)
+
+
+@dataclass(slots=True)
+class Keyword(Node):
+    """The `keepdim=True` of a call."""
+
+    name: str
+    value: Node
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.value,)
+
+
+@dataclass(slots=True)
+class Call(Node):
+    function: Node
+    arguments: tuple[Node, ...]
+    keywords: tuple[Keyword, ...] = ()
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.function, *self.arguments, *self.keywords)
+
+
+@dataclass(slots=True)
+class Slice(Node):
+    """The `1:n:2` of a subscript."""
+
+    lower: Node | None
+    upper: Node | None
+    step: Node | None
+
+    def children(self) -> tuple[Node, ...]:
+        return tuple(part for part in (self.lower, self.upper, self.step) if part)
+
+
+@dataclass(slots=True)
+class Subscript(Node):
+    owner: Node
+    indices: tuple[Node, ...]
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.owner, *self.indices)
+
+
+@dataclass(slots=True)
+class Sequence(Node):
+    """`[1, 2]`, `{1, 2}` or `(1, 2)`, told apart by the opening `bracket`."""
+
+    bracket: str
+    items: tuple[Node, ...]
+
+    def children(self) -> tuple[Node, ...]:
+        return self.items
+
+
+@dataclass(slots=True)
+class Comprehension(Node):
+    """`[item for variable in iterable]`."""
+
+    item: Node
+    variable: str
+    iterable: Node
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.item, self.iterable)
+
+
+@dataclass(slots=True)
+class Lambda(Node):
+    """`[](c10::SymInt i){return -i;}`."""
+
+    parameters: tuple[str, ...]
+    body: Node
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.body,)
+
+
+def walk(root: Node) -> Iterator[Node]:
+    """Every node, parents first."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending.extend(node.children()[::-1])
+
+
+def ungrouped(node: Node) -> Node:
+    while isinstance(node, Group):
+        node = node.inner
+    return node
+
+
+def integer_of(node: Node) -> int | None:
+    """The value of a whole number such as `2` or `-1`."""
+    node = ungrouped(node)
+    if isinstance(node, Unary) and node.operator == "-":
+        magnitude = integer_of(node.operand)
+        return None if magnitude is None else -magnitude
+    if isinstance(node, Constant) and type(node.value) is int:
+        return node.value
+    return None

@@ -1,0 +1,1 @@
+"""Gives formulas their meaning: syntax trees in, typed values out."""

@@ -1,0 +1,93 @@
+"""ATen's signatures, so that formulas can be typed with no torch installed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from derivgen.spec.schema import Schema, parse_schema
+
+TABLE_PATH = Path(__file__).with_name("aten_signatures.txt")
+
+
+class Flag:
+    """The letters before a signature in the table."""
+
+    FUNCTION = "f"  # C++ has `at::NAME`.
+    METHOD = "m"  # C++ has `Tensor::NAME`.
+    PYTHON_FUNCTION = "F"
+    PYTHON_METHOD = "M"
+    POINTWISE = "p"
+    RANDOM = "r"
+    COMPOSITE = "c"  # Made of other ops, so it may return its input undeclared.
+    NO_DEFAULTS = "d"  # Some C++ parameters lack the schema's defaults.
+
+
+@dataclass(frozen=True, eq=False)
+class AtenFunction:
+    text: str
+    flags: str
+
+    @cached_property
+    def schema(self) -> Schema:
+        return parse_schema(self.text)
+
+
+class AtenTable:
+    """Signatures by name. Each is parsed only when a formula asks for it."""
+
+    def __init__(self, rows: Iterable[tuple[str, str]], is_authoritative: bool) -> None:
+        # False for the packaged table, since forks and other releases differ from it.
+        self.is_authoritative = is_authoritative
+        self._overloads: dict[str, list[AtenFunction]] = {}
+        for flags, text in rows:
+            name = text.partition("(")[0].partition(".")[0]
+            self._overloads.setdefault(name, []).append(AtenFunction(text, flags))
+
+    def overloads(self, name: str) -> list[AtenFunction]:
+        return self._overloads.get(name, [])
+
+    def find(self, full_name: str) -> AtenFunction | None:
+        prefix = f"{full_name}("
+        overloads = self.overloads(full_name.partition(".")[0])
+        return next((item for item in overloads if item.text.startswith(prefix)), None)
+
+    def names(self, flag: str = "") -> list[str]:
+        return [
+            name
+            for name, overloads in self._overloads.items()
+            if any(flag in overload.flags for overload in overloads)
+        ]
+
+
+@cache
+def packaged_table() -> AtenTable:
+    lines = TABLE_PATH.read_text(encoding="utf-8").splitlines()[1:]
+    return AtenTable((line.partition(" ")[::2] for line in lines), False)
+
+
+def native_function_rows(
+    entries: Iterable[Mapping[str, Any]],
+) -> Iterator[tuple[str, str]]:
+    """The flags and signature of each entry of a `native_functions.yaml`."""
+    for entry in entries:
+        text = " ".join(entry["func"].split())
+        if re.search(r"\*, .*!.*\) ->", text):
+            continue  # An `out=` variant, which no formula can use.
+        variants = entry.get("variants", "function")
+        tags = entry.get("tags", ())
+        dispatch = " ".join(entry.get("dispatch", ()))
+        has_kernel = "structured_delegate" in entry or bool(dispatch)
+        flags = {
+            Flag.FUNCTION: "function" in variants,
+            Flag.METHOD: "method" in variants,
+            Flag.POINTWISE: "pointwise" in tags,
+            Flag.RANDOM: "nondeterministic_seeded" in tags,
+            Flag.COMPOSITE: not has_kernel or "CompositeImplicitAutograd" in dispatch,
+            Flag.NO_DEFAULTS: "cpp_no_default_args" in entry,
+        }
+        yield "".join(flag for flag, is_set in flags.items() if is_set), text

@@ -1,0 +1,163 @@
+"""Finds what a function's or a method's name refers to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from inspect import CO_VARARGS
+
+from derivgen.diagnostics import count, quote, suggest
+from derivgen.formula import tree
+from derivgen.resolve.aten import AtenTable, Flag
+from derivgen.resolve.conversions import as_required, is_opaque
+from derivgen.resolve.functions import (
+    FUNCTIONS,
+    NUMBER_FUNCTIONS,
+    cpp_function,
+    unqualified,
+)
+from derivgen.resolve.members import ATTRIBUTES, METHODS
+from derivgen.resolve.mistakes import Mistake
+from derivgen.resolve.overloads import Arguments, resolve_call
+from derivgen.resolve.values import Call, Value, element, unknown
+from derivgen.spec import types
+from derivgen.spec.model import Helper, Op
+
+_SUBMODULES = ("linalg.", "special.", "fft.")
+_TAKES_OPAQUE = ("not_implemented", "not_implemented_list")
+
+
+@dataclass(frozen=True)
+class Callables:
+    """All that a formula can call."""
+
+    table: AtenTable
+    helpers: Mapping[str, Sequence[Helper]]
+    ops: Mapping[str, Sequence[Op]]
+    is_library_form: bool
+    # The C++ functions that `--header` declares. None if any may exist.
+    declared: Collection[str] | None = None
+
+    def function(self, function: tree.Name, arguments: Arguments) -> Value:
+        name = function.name
+        if callees := self.helpers.get(name) or self.ops.get(name):
+            return resolve_call(name, callees, arguments)
+        short = unqualified(name)
+        values = arguments.values
+        if builtin := FUNCTIONS.get(short) or cpp_function(function):
+            return _apply(name, builtin, None, arguments)
+        math_name = short.removeprefix("math.")
+        is_aten = name.startswith(("at::", "torch::", "torch."))
+        if math_name in NUMBER_FUNCTIONS and not is_aten:
+            numbers = [as_required(value) for value in values]
+            if all(number.type in types.NUMBERS for number in numbers):
+                on_numbers = Arguments(
+                    numbers[: len(arguments.positional)], arguments.keywords
+                )
+                return _apply(name, NUMBER_FUNCTIONS[math_name], None, on_numbers)
+            if any(is_opaque(value.type) for value in values):
+                return unknown(f"the overload of `{name}` cannot be told", *values)
+        if short.startswith(_SUBMODULES):
+            short = short.replace(".", "_", 1)
+        may_be_aten = (is_aten or short == name) and "::" not in short
+        overloads = self.table.overloads(short.removesuffix("_symint"))
+        if may_be_aten and overloads:
+            try:
+                return resolve_call(name, overloads, arguments)
+            except Mistake:
+                # C++ also overloads ATen's names with helpers of its own.
+                is_declared = self.declared is not None and name in self.declared
+                if is_aten or self.is_library_form or not is_declared:
+                    raise
+        is_declared = self.declared is None or name.rpartition("::")[2] in self.declared
+        if not self.is_library_form and not (is_aten and may_be_aten):
+            if is_declared or function.template or "::" in name:
+                return unknown(f"the helper `{name}` is not defined", *values)
+        raise self._unknown_function(function, is_aten)
+
+    def _unknown_function(self, function: tree.Name, is_aten: bool) -> Mistake:
+        name = function.name
+        short = name.rpartition("::")[2].rpartition(".")[2]
+        known = self.table.names()
+        if not is_aten:
+            known += [*self.helpers, *self.ops, *FUNCTIONS, *(self.declared or ())]
+        help = suggest(short, known)
+        if not help and self.is_library_form:
+            help = "declare it under `helpers`"
+        message = f"there is no function {quote(name)}"
+        return Mistake(
+            "unknown-function", message, function, help, rests_on_table=is_aten
+        )
+
+    def method(self, function: tree.Attribute, arguments: Arguments) -> Value:
+        owner, name = arguments.receiver, function.name
+        assert owner
+        if is_opaque(owner.type):
+            return unknown(
+                f"the owner of `{name}` has no known type", *arguments.values
+            )
+        if name in METHODS["optional"] and (
+            owner.type.is_optional or owner.type.is_tensor
+        ):
+            return _apply(name, METHODS["optional"][name], owner, arguments)
+        owner = as_required(owner)
+        members = METHODS.get(owner.type.required.name, {})
+        if name in members:
+            return _apply(name, members[name], owner, arguments)
+        known = list(members)
+        if owner.type.is_tensor:
+            overloads = self.table.overloads(name.removesuffix("_symint"))
+            if methods := [item for item in overloads if Flag.METHOD in item.flags]:
+                return resolve_call(name, methods, arguments)
+            known += self.table.names(Flag.METHOD)
+        help = suggest(name, known)
+        if name in ATTRIBUTES.get(owner.type.required.name, ()):
+            help = f"it is an attribute: write `.{name}` with no parentheses"
+        elif owner.type.is_tensor and self.table.overloads(name):
+            help = f"it is a function: write `at::{name}(...)`"
+        message = f"`{owner.type}` has no method {quote(name)}"
+        raise _unknown_member(function, message, help)
+
+
+def attribute(owner: Value, node: tree.Attribute) -> Value:
+    name = node.name
+    if is_opaque(owner.type):
+        return unknown(f"the owner of `{name}` has no known type", owner)
+    owner = as_required(owner)
+    members = ATTRIBUTES.get(owner.type.required.name, {})
+    if name in members:
+        return members[name](owner)
+    is_tuple = isinstance(owner, Call) and owner.type.is_tuple
+    fields = [item.name for item in owner.schema.returns] if is_tuple else []  # type: ignore[attr-defined]
+    if name in fields:
+        return element(owner, fields.index(name))
+    help = suggest(name, [*members, *fields]) or f"if it is a method, write `.{name}()`"
+    raise _unknown_member(node, f"`{owner.type}` has no attribute {quote(name)}", help)
+
+
+def _unknown_member(node: tree.Attribute, message: str, help: str | None) -> Mistake:
+    name = tree.Name(node.end - len(node.name), node.end, node.name)
+    return Mistake("unknown-method", message, name, help, rests_on_table=True)
+
+
+def _apply(
+    name: str, function: Callable[..., Value], owner: Value | None, arguments: Arguments
+) -> Value:
+    """Calls one of the resolver's own functions, which have no schema to bind to."""
+    code = function.__code__
+    values = [*filter(None, [owner]), *arguments.positional]
+    for keyword in arguments.keywords:
+        if code.co_varnames[len(values) : code.co_argcount][:1] != (keyword.name,):
+            message = f"`{name}` has no parameter `{keyword.name}`"
+            raise Mistake("wrong-arguments", message, keyword.node)
+        values.append(keyword.value)
+    most = code.co_argcount
+    least = most - len(function.__defaults__ or ())
+    if len(values) < least or (len(values) > most and not code.co_flags & CO_VARARGS):
+        expected = (least if len(values) < least else most) - bool(owner)
+        given = len(values) - bool(owner)
+        message = f"`{name}` takes {count(expected, 'argument')}, not {given}"
+        raise Mistake("wrong-arguments", message)
+    if name not in _TAKES_OPAQUE and any(is_opaque(value.type) for value in values):
+        return unknown(f"an argument of `{name}` has no known type", *values)
+    return function(*values)

@@ -1,0 +1,340 @@
+"""Resolves the formulas of one entry, and checks that each has the type its key needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from derivgen.diagnostics import Diagnostic, count
+from derivgen.formula import tree
+from derivgen.resolve.aten import AtenFunction
+from derivgen.resolve.calls import Callables
+from derivgen.resolve.conversions import as_condition, convert, default_of, is_opaque
+from derivgen.resolve.expressions import FormulaResolver
+from derivgen.resolve.indexing import item
+from derivgen.resolve.members import length
+from derivgen.resolve.mistakes import Mistake
+from derivgen.resolve.model import ResolvedDefinition, ResolvedDerivatives, ResolvedOp
+from derivgen.resolve.overloads import aten
+from derivgen.resolve.scope import (
+    Scope,
+    argument_scope,
+    backward_scope,
+    gradient_mask,
+    overwritten_argument,
+    tangent_scope,
+)
+from derivgen.resolve.values import (
+    Call,
+    Role,
+    Unknown,
+    Value,
+    Variable,
+    element,
+    name_of,
+    primitive,
+    unknown,
+    variable,
+    variables,
+)
+from derivgen.source import Text
+from derivgen.spec import types
+from derivgen.spec.gradients import differentiable_outputs
+from derivgen.spec.model import Definition, Derivatives, Formula, Op
+from derivgen.spec.schema import Argument, Schema
+from derivgen.spec.types import Type
+
+Fit = Callable[[Value], Value]
+_AUTOMATIC = ("auto_linear", "auto_element_wise")
+
+
+def fit_values(expected: Sequence[Type], what: str) -> Fit:
+    """Holds a formula to one value of each `expected` type."""
+
+    def fit(value: Value) -> Value:
+        is_written_list = name_of(value) == "list" and len(expected) > 1
+        if is_written_list:
+            items = [operand.type for operand in value.operands]
+            value = primitive("tuple", types.tuple_of(*items), *value.operands)
+        num_values = len(value.type.items) if value.type.is_tuple else 1
+        is_one_list = len(expected) == 1 and expected[0].is_list
+        if (
+            num_values != len(expected)
+            and value.type != types.NEVER
+            and not is_one_list
+        ):
+            message = f"this gives {count(num_values, 'value')} for {count(len(expected), what)}"
+            raise Mistake("wrong-value-count", message)
+        return convert(
+            value, expected[0] if len(expected) == 1 else types.tuple_of(*expected)
+        )
+
+    return fit
+
+
+def fit_returns(schema: Schema) -> Fit | None:
+    expected = [result.type for result in schema.returns]
+    return fit_values(expected, "return") if expected else None
+
+
+def check_schema(schema: Schema, text: Text, is_library_form: bool) -> list[Diagnostic]:
+    """Unknown types and senseless defaults. Other projects' files may have their own."""
+    problems = []
+    for item_ in (*schema.arguments, *schema.returns):
+        if is_opaque(item_.type):
+            if is_library_form:
+                problems.append(
+                    (item_, f"`{item_.type.base}` is not a type of PyTorch's schemas")
+                )
+        elif is_library_form and item_.default is not None:
+            default = default_of(item_)
+            if isinstance(default, Unknown):
+                problems.append((item_, default.reason))
+    return [
+        Diagnostic(
+            "invalid-schema",
+            message,
+            text.locate(argument.start, argument.start + len(argument.name)),
+            schema.full_name,
+        )
+        for argument, message in problems
+    ]
+
+
+class EntryResolver:
+    def __init__(
+        self, op: Op, callables: Callables, diagnostics: list[Diagnostic]
+    ) -> None:
+        self.op = op
+        self.callables = callables
+        self.diagnostics = diagnostics
+
+    def formula(self, formula: Formula, scope: Scope, fit: Fit | None = None) -> Value:
+        name = self.op.name
+        return FormulaResolver(
+            formula, scope, self.callables, name, self.diagnostics
+        ).resolve(fit)
+
+    def resolve(self) -> ResolvedOp:
+        op = self.op
+        self.diagnostics += check_schema(op.schema, op.name_text, op.is_library_form)
+        forward = condition = None
+        if op.forward:
+            forward = self.formula(
+                op.forward, argument_scope(op.schema), fit_returns(op.schema)
+            )
+        for flag in op.output_differentiability or ():
+            if isinstance(flag, Formula):
+                scope = argument_scope(op.schema)
+                condition = self.formula(
+                    flag, scope, lambda value: as_condition(value, op.is_library_form)
+                )
+        variants = tuple(map(self.variant, op.derivatives))
+        return ResolvedOp(op, self.twin(), forward, condition, variants)
+
+    def twin(self) -> AtenFunction | None:
+        op = self.op
+        if op.is_library_form or op.forward:
+            return None
+        function = self.callables.table.find(op.name)
+        if function is None or function.text == op.name_text.value:
+            return function
+        return (
+            function if _signature(function.schema) == _signature(op.schema) else None
+        )
+
+    def variant(self, variant: Derivatives) -> ResolvedDerivatives:
+        op = self.op
+        outputs = differentiable_outputs(op, variant)
+        given = {
+            word.value for gradient in variant.gradients for word in gradient.names
+        }
+        inputs = [
+            argument for argument in op.schema.arguments if argument.name in given
+        ]
+        lets = _Lets(self)
+        scope = backward_scope(op, outputs, lets.value)
+        if op.lets:
+            lets.scope = _with_mask(scope, [argument.name for argument in inputs])
+            for let in op.lets:
+                lets.value(let.names[0].value)
+        gradients = tuple(
+            self.gradient(definition, scope) for definition in variant.gradients
+        )
+        tangents = tuple(
+            self.tangent(definition, variant, inputs) for definition in variant.tangents
+        )
+        return ResolvedDerivatives(variant, outputs, lets.resolved, gradients, tangents)
+
+    def gradient(self, definition: Definition, scope: Scope) -> ResolvedDefinition:
+        targets = [self.op.schema.by_name[word.value] for word in definition.names]
+        names = tuple(target.name for target in targets)
+        if definition.formula.keyword in _AUTOMATIC:
+            message = f"`{definition.formula.keyword}` is for a forward-mode formula"
+            return ResolvedDefinition(
+                definition, names, self.misuse(definition, message)
+            )
+        value = self.derivative(
+            definition, _with_mask(scope, names), targets, Role.ARGUMENT
+        )
+        return ResolvedDefinition(definition, names, value)
+
+    def tangent(
+        self, definition: Definition, variant: Derivatives, inputs: list[Argument]
+    ) -> ResolvedDefinition:
+        op = self.op
+        targets = [
+            op.outputs[op.output_positions[word.value]] for word in definition.names
+        ]
+        names = tuple(target.name for target in targets)
+        if definition.formula.keyword in _AUTOMATIC:
+            return ResolvedDefinition(
+                definition, names, self.automatic(definition, inputs)
+            )
+        value = self.derivative(
+            definition, tangent_scope(op, variant), targets, Role.OUTPUT
+        )
+        if overwritten := overwritten_argument(op):
+            original = variable(Role.LOCAL, "original_tangent", overwritten.type)
+            if original in variables(value, Role.LOCAL) and overwritten.type.is_tensor:
+                copied = aten(
+                    "clone", variable(Role.TANGENT, overwritten.name, overwritten.type)
+                )
+                value = primitive("let", value.type, original, copied, value)
+        return ResolvedDefinition(definition, names, value)
+
+    def derivative(
+        self, definition: Definition, scope: Scope, targets: list[Argument], role: Role
+    ) -> Value:
+        formula, first = definition.formula, targets[0]
+        if len(targets) == 1 and first.type.is_list and _has_free_index(formula, scope):
+            # A formula for a list may speak of one item, `i`.
+            index = variable(Role.LOCAL, "i", types.INT)
+            names: dict[str, Value] = {"i": index}
+            if role is Role.OUTPUT and not self.op.is_library_form:
+                for name, value in scope.names.items():
+                    if name.endswith(("_p", "_t")) and value.type.is_list:
+                        names[name] = item(value, index)
+            value = self.formula(
+                formula, scope.extended(names), fit_values([types.TENSOR], "key")
+            )
+            size = length(variable(role, first.name, first.type))
+            return primitive("each", types.TENSORS, index, size, value)
+        expected = [_derivative_type(target.type) for target in targets]
+        return self.formula(formula, scope, fit_values(expected, "key"))
+
+    def automatic(self, definition: Definition, inputs: list[Argument]) -> Value:
+        op, keyword = self.op, definition.formula.keyword
+        shown = [
+            item for at, item in enumerate(op.outputs) if at not in op.hidden_positions
+        ]
+        names = [
+            op.outputs[op.output_positions[word.value]].name
+            for word in definition.names
+        ]
+        if not inputs:
+            message = f"`{keyword}` needs an argument with a backward formula"
+            return (
+                unknown(message) if op.has_errors else self.misuse(definition, message)
+            )
+        if keyword == "auto_element_wise":
+            if len(inputs) > 1 or inputs[0].type.is_list or len(names) > 1:
+                message = "`auto_element_wise` needs exactly one differentiable tensor, in and out"
+                return self.misuse(definition, message)
+            return primitive("auto_element_wise", types.TENSOR)
+        if not op.schema.returns or not set(names) <= {output.name for output in shown}:
+            return self.misuse(
+                definition, "`auto_linear` needs an output that the op returns"
+            )
+        operands = tuple(
+            variable(
+                Role.TANGENT if item in inputs else Role.ARGUMENT, item.name, item.type
+            )
+            for item in op.schema.arguments
+        )
+        call = Call(
+            op.public_schema.return_type, operands, op, tuple(range(len(operands)))
+        )
+        if names == [output.name for output in shown]:
+            return call
+        if len(names) > 1:
+            return self.misuse(
+                definition, "`auto_linear` is for one output, or all in order"
+            )
+        return element(call, [output.name for output in shown].index(names[0]))
+
+    def misuse(self, definition: Definition, message: str) -> Value:
+        span = definition.formula.locate(None)
+        self.diagnostics.append(Diagnostic("auto-misuse", message, span, self.op.name))
+        return unknown(message)
+
+
+class _Lets:
+    """Resolves each `let` when it is first read, so that they can stand in any order."""
+
+    def __init__(self, entry: EntryResolver) -> None:
+        self.entry = entry
+        self.scope = Scope({})
+        self.definitions = {
+            word.value: let for let in entry.op.lets for word in let.names
+        }
+        self.resolved: dict[str, ResolvedDefinition] = {}
+        self.started: set[str] = set()
+
+    def value(self, name: str) -> Value | None:
+        let = self.definitions.get(name)
+        if let is None:
+            return None
+        names = tuple(word.value for word in let.names)
+        key = "_and_".join(names)
+        if key not in self.resolved:
+            if key in self.started:
+                raise Mistake(
+                    "recursive-definition", f"`{name}` is defined in terms of itself"
+                )
+            self.started.add(key)
+            value = self.entry.formula(
+                let.formula, self.scope, lambda item: _fit_let(item, names)
+            )
+            self.resolved[key] = ResolvedDefinition(let, names, value)
+        whole: Variable = variable(Role.LET, key, self.resolved[key].value.type)
+        if len(names) == 1 or is_opaque(whole.type):
+            return whole
+        return element(whole, names.index(name))
+
+
+def _fit_let(value: Value, names: tuple[str, ...]) -> Value:
+    if value.type.base in (types.OPTIONS, types.NONE, types.NEVER):
+        raise Mistake("wrong-type", f"a `let` cannot hold `{value.type}`")
+    num_values = len(value.type.items) if value.type.is_tuple else 1
+    if len(names) > 1 and num_values != len(names):
+        message = f"this gives {count(num_values, 'value')} for {len(names)} names"
+        raise Mistake("wrong-value-count", message)
+    return value
+
+
+def _with_mask(scope: Scope, names: Sequence[str]) -> Scope:
+    def fallback(name: str) -> Value | None:
+        return (
+            gradient_mask(names) if name == "grad_input_mask" else scope.fallback(name)
+        )
+
+    return Scope(scope.names, fallback, scope.other_names)
+
+
+def _has_free_index(formula: Formula, scope: Scope) -> bool:
+    index = tree.Name(0, 0, "i")
+    is_bound = any(
+        isinstance(node, tree.Lambda | tree.Comprehension) for node in formula.nodes
+    )
+    return "i" not in scope.names and index in formula.nodes and not is_bound
+
+
+def _derivative_type(type: Type) -> Type:
+    if is_opaque(type):
+        return types.UNKNOWN
+    return types.TENSORS if type.required.is_list else types.OPTIONAL_TENSOR
+
+
+def _signature(schema: Schema) -> list[tuple[Type, bool, bool]]:
+    items = (*schema.arguments, *schema.returns)
+    return [(item.type, item.is_mutated, item.is_keyword_only) for item in items]

@@ -1,0 +1,179 @@
+"""Binds a call's arguments to the overload that fits them best."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from derivgen.diagnostics import count, suggest
+from derivgen.formula.tree import Node
+from derivgen.resolve.aten import AtenFunction, packaged_table
+from derivgen.resolve.conversions import convert, cost, is_opaque
+from derivgen.resolve.mistakes import Mistake
+from derivgen.resolve.values import Call, Value, name_of, primitive, unknown
+from derivgen.spec import types
+from derivgen.spec.model import Helper, Op
+from derivgen.spec.schema import Schema
+
+Callee = AtenFunction | Helper | Op
+_SYNONYMS = {"input": "self", "axis": "dim", "keepdims": "keepdim"}
+OPTION_NAMES = ("dtype", "layout", "device")
+
+
+class Keyword(NamedTuple):
+    name: str
+    value: Value
+    node: Node | None = None
+
+
+class Arguments(NamedTuple):
+    positional: Sequence[Value]
+    keywords: Sequence[Keyword] = ()
+    receiver: Value | None = None  # The `x` of `x.sum()`.
+    # C++ passes keyword-only parameters by position too.
+    is_strict: bool = True
+
+    @property
+    def values(self) -> list[Value]:
+        receiver = [self.receiver] if self.receiver else []
+        return [*receiver, *self.positional, *(item.value for item in self.keywords)]
+
+
+class _Misfit(NamedTuple):
+    """Why an overload does not fit. The one that came furthest is reported."""
+
+    progress: int
+    rule: str
+    message: str
+    node: Node | None = None
+
+
+def resolve_call(name: str, callees: Sequence[Callee], arguments: Arguments) -> Value:
+    fits, misfits = _try_all(callees, arguments)
+    if not fits and (packed := _pack_sizes(callees, arguments)):
+        fits = _try_all(callees, packed)[0]
+    if not fits:
+        raise _mistake(name, misfits, arguments)
+    _, callee, bound = min(fits, key=lambda fit: fit[0])
+    schema = _schema_of(callee)
+    if any(is_opaque(value.type) for value in bound.values()) and any(
+        _schema_of(fit[1]).return_type != schema.return_type for fit in fits
+    ):
+        return unknown(f"the overload of `{name}` cannot be told", *arguments.values)
+    positions = tuple(sorted(bound))
+    operands = tuple(
+        [convert(bound[at], schema.arguments[at].type) for at in positions]
+    )
+    is_method = arguments.receiver is not None
+    return Call(schema.return_type, operands, callee, positions, is_method)
+
+
+def aten(name: str, *positional: Value, **keywords: Value) -> Value:
+    """A call that the resolver or the plan adds, such as the `mul` of `a * b`."""
+    named = [Keyword(*item) for item in keywords.items()]
+    overloads = packaged_table().overloads(name)
+    call = resolve_call(name, overloads, Arguments(positional, named))
+    if isinstance(call, Call):
+        call.is_method = True
+    return call
+
+
+def _schema_of(callee: Callee) -> Schema:
+    return callee.public_schema if isinstance(callee, Op) else callee.schema
+
+
+def _try_all(
+    callees: Sequence[Callee], arguments: Arguments
+) -> tuple[list[tuple[int, Callee, dict[int, Value]]], list[tuple[_Misfit, Callee]]]:
+    fits, misfits = [], []
+    for callee in callees:
+        outcome = _bind(_schema_of(callee), arguments)
+        if isinstance(outcome, _Misfit):
+            misfits.append((outcome, callee))
+            continue
+        fits.append((outcome[0], callee, outcome[1]))
+        if outcome[0] == 0 and not any(
+            is_opaque(item.type) for item in outcome[1].values()
+        ):
+            break
+    return fits, misfits
+
+
+def _bind(
+    schema: Schema, arguments: Arguments
+) -> tuple[int, dict[int, Value]] | _Misfit:
+    parameters = schema.arguments
+    bound: dict[int, Value] = {}
+    free = list(range(len(parameters)))
+    if arguments.receiver:
+        position = next((at for at in free if parameters[at].name == "self"), 0)
+        if not parameters:
+            return _Misfit(0, "wrong-arguments", "is not a method")
+        bound[position] = arguments.receiver
+        free.remove(position)
+    names = [parameter.name for parameter in parameters]
+    for num_taken, value in enumerate(arguments.positional):
+        is_options = name_of(value) == "options"
+        if is_options and free and names[free[0] : free[0] + 3] == [*OPTION_NAMES]:
+            bound.update(zip(free, value.operands, strict=False))
+            del free[:4]  # The fourth is `pin_memory`.
+        elif not free or (arguments.is_strict and parameters[free[0]].is_keyword_only):
+            given = len(arguments.positional)
+            message = (
+                f"takes at most {count(num_taken, 'positional argument')}, not {given}"
+            )
+            return _Misfit(0, "wrong-arguments", message, value.origin)
+        else:
+            bound[free.pop(0)] = value
+    for name, value, node in arguments.keywords:
+        spelling = name if name in names else _SYNONYMS.get(name, name)
+        if spelling not in names:
+            return _Misfit(1, "wrong-arguments", f"has no parameter `{name}`", node)
+        if bound.setdefault(names.index(spelling), value) is not value:
+            return _Misfit(2, "wrong-arguments", f"is given `{name}` twice", node)
+    for position in free:
+        if position not in bound and parameters[position].default is None:
+            return _Misfit(
+                3, "wrong-arguments", f"needs the argument `{names[position]}`"
+            )
+    total = 0
+    for position, value in bound.items():
+        parameter = parameters[position]
+        distance = cost(value, parameter.type)
+        if distance is None:
+            message = (
+                f"takes `{parameter.type}` for `{parameter.name}`, not `{value.type}`"
+            )
+            return _Misfit(4 + position, "wrong-type", message, value.origin)
+        total += distance
+    return total, bound
+
+
+def _pack_sizes(callees: Sequence[Callee], arguments: Arguments) -> Arguments | None:
+    """`x.view(2, -1)` as `x.view([2, -1])`, where Python allows it."""
+    sizes = arguments.positional
+    if not sizes or any(cost(size, types.SYMINT) is None for size in sizes):
+        return None
+    num_positional = 2 if arguments.receiver else 1
+    if not any(
+        isinstance(callee, AtenFunction)
+        and sum(not item.is_keyword_only for item in callee.schema.arguments)
+        == num_positional
+        for callee in callees
+    ):
+        return None
+    return arguments._replace(positional=[primitive("list", types.SIZES, *sizes)])
+
+
+def _mistake(
+    name: str, misfits: list[tuple[_Misfit, Callee]], arguments: Arguments
+) -> Mistake:
+    misfit, callee = max(misfits, key=lambda pair: pair[0].progress)
+    schema = _schema_of(callee)
+    help = f"its {'nearest ' * (len(misfits) > 1)}signature is `{schema}`"
+    for keyword in arguments.keywords:
+        if keyword.node is misfit.node and keyword.name not in schema.by_name:
+            help = suggest(keyword.name, schema.by_name) or help
+    rests_on_table = isinstance(callee, AtenFunction)
+    message = f"`{name}` {misfit.message}"
+    return Mistake(misfit.rule, message, misfit.node, help, rests_on_table)

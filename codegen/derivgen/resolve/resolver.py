@@ -1,0 +1,83 @@
+"""Resolves a whole spec, with the helpers that it can call."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from derivgen.diagnostics import Diagnostic
+from derivgen.resolve.aten import AtenTable, packaged_table
+from derivgen.resolve.calls import Callables
+from derivgen.resolve.entries import EntryResolver, check_schema, fit_returns
+from derivgen.resolve.expansion import check_expansion
+from derivgen.resolve.expressions import FormulaResolver
+from derivgen.resolve.model import ResolvedHelper, ResolvedSpec
+from derivgen.resolve.scope import argument_scope
+from derivgen.spec.model import Helper, Op, Spec
+from derivgen.spec.reader import read_spec
+
+_Named = TypeVar("_Named", Helper, Op)
+
+
+def resolve_spec(
+    spec: Spec,
+    helper_files: Sequence[Spec] = (),
+    table: AtenTable | None = None,
+    declared: Collection[str] | None = None,
+) -> ResolvedSpec:
+    """`declared` names the C++ helpers that exist, if that is known."""
+    table = table or packaged_table()
+    helpers: dict[Helper, ResolvedHelper] = {}
+    by_name: dict[str, list[Helper]] = {}
+    diagnostics: list[Diagnostic] = []
+    ops = _by_name(spec.ops) if spec.is_library_form else {}
+    # A later file's helper hides an earlier one's of that name.
+    for file in (_general_helpers(), *helper_files, spec):
+        by_name = by_name | _by_name(file.helpers)
+        is_general = file is _general_helpers()
+        signatures = packaged_table() if is_general else table
+        callables = Callables(signatures, by_name, ops if file is spec else {}, True)
+        for helper in file.helpers:
+            helpers[helper] = _resolve_helper(helper, callables, diagnostics)
+    callables = Callables(table, by_name, ops, spec.is_library_form, declared)
+    entries = tuple(
+        EntryResolver(op, callables, diagnostics).resolve() for op in spec.ops
+    )
+    if spec.is_library_form or helper_files:
+        diagnostics += check_expansion(entries, helpers)
+    return ResolvedSpec(spec, entries, helpers, tuple(dict.fromkeys(diagnostics)))
+
+
+@cache
+def _general_helpers() -> Spec:
+    path = Path(__file__).with_name("general_helpers.yaml")
+    return read_spec(path.name, path.read_bytes(), is_helper_file=True)
+
+
+def _by_name(items: Iterable[_Named]) -> dict[str, list[_Named]]:
+    groups: dict[str, list[_Named]] = {}
+    for item in items:
+        schema = item.schema
+        name = f"{schema.namespace}::{schema.name}" if schema.namespace else schema.name
+        groups.setdefault(name, []).append(item)
+    return groups
+
+
+def _resolve_helper(
+    helper: Helper, callables: Callables, diagnostics: list[Diagnostic]
+) -> ResolvedHelper:
+    schema = helper.schema
+    diagnostics += check_schema(schema, helper.name_text, is_library_form=True)
+    body, fake = (
+        (
+            FormulaResolver(
+                formula, argument_scope(schema), callables, helper.name, diagnostics
+            ).resolve(fit_returns(schema))
+            if formula
+            else None
+        )
+        for formula in (helper.body, helper.fake)
+    )
+    return ResolvedHelper(body, fake)

@@ -1,0 +1,95 @@
+"""Files, and positions in them."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+_LINE_END = re.compile(r"\r\n?|\n")
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A file's text, with its line ends as they were saved."""
+
+    path: str
+    text: str
+    encoding: str = "utf-8"
+
+    def __repr__(self) -> str:
+        return f"Source({self.path!r})"
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in _LINE_END.finditer(self.text))]
+
+    def position(self, offset: int) -> tuple[int, int]:
+        """The line and column of `offset`, both from 1."""
+        line = bisect_right(self.line_starts, offset)
+        return line, offset - self.line_starts[line - 1] + 1
+
+    def line_text(self, line: int) -> str:
+        starts = self.line_starts
+        end = starts[line] if line < len(starts) else len(self.text)
+        return self.text[starts[line - 1] : end].rstrip("\r\n")
+
+
+class Span(NamedTuple):
+    """The characters `source.text[start:end]`."""
+
+    source: Source
+    start: int
+    end: int
+
+
+# What comes before a scalar's first character: anchor, tag, quote or block header.
+_PROPERTIES = r"(?:[&!]\S*\s+(?:#.*\s+)*)*"
+_OPENING = {
+    "": re.compile(_PROPERTIES),
+    "'": re.compile(_PROPERTIES + "'"),
+    '"': re.compile(_PROPERTIES + '"'),
+    "|": re.compile(_PROPERTIES + r"[^\r\n]*"),
+    ">": re.compile(_PROPERTIES + r"[^\r\n]*"),
+}
+# Group 1 is the spelling of one character that is not white space.
+_VISIBLE = re.compile(r"(\S)")
+_VISIBLE_IN_QUOTES = {
+    "'": re.compile(r"(''|\S)"),
+    '"': re.compile(r"\\[\sntrvfN_LP]|(\\x..|\\u.{4}|\\U.{8}|\\.|\S)"),
+}
+
+
+@dataclass(frozen=True)
+class Text:
+    """A YAML scalar: its value, and where in the file each character of it stands."""
+
+    value: str
+    span: Span
+    style: str = ""  # One of ' " | >, or empty for a plain scalar.
+
+    def locate(self, start: int, end: int) -> Span:
+        """Where `value[start:end]` is in the file."""
+        offsets, spellings = self._alignment
+        if not spellings:
+            return self.span
+        first = bisect_right(offsets, start - 1)
+        if first >= len(spellings):
+            return Span(self.span.source, spellings[-1][1], spellings[-1][1])
+        last = min(max(bisect_right(offsets, end - 1) - 1, first), len(spellings) - 1)
+        return Span(self.span.source, spellings[first][0], spellings[last][1])
+
+    @cached_property
+    def _alignment(self) -> tuple[list[int], list[tuple[int, int]]]:
+        # Folding and indentation change only white space, so the other characters pair up.
+        source, start, end = self.span
+        opening = _OPENING[self.style].match(source.text, start, end)
+        pattern = _VISIBLE_IN_QUOTES.get(self.style, _VISIBLE)
+        matches = pattern.finditer(
+            source.text, opening.end() if opening else start, end
+        )
+        offsets = [match.start() for match in _VISIBLE.finditer(self.value)]
+        spellings = [match.span() for match in matches if match[1]]
+        return offsets, spellings[: len(offsets)]

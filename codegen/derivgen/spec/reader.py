@@ -1,0 +1,86 @@
+"""Reads a whole file: a spec in either form, or a list of helpers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+import yaml
+
+from derivgen.source import Source, Span
+from derivgen.spec.document import DocumentError, compose, decode
+from derivgen.spec.entries import read_op
+from derivgen.spec.fields import FieldReader
+from derivgen.spec.helpers import read_helper
+from derivgen.spec.model import Spec, Word
+
+# It becomes a folder, a Python package and a C++ namespace.
+NAMESPACE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
+_KEYS = ("namespace", "helpers", "ops")
+
+
+def read_spec(
+    path: str,
+    data: bytes,
+    *,
+    entries_key: str | None = None,
+    extra_keys: Collection[str] = (),
+    is_helper_file: bool = False,
+) -> Spec:
+    """The spec in `data`. Mistakes go to its `diagnostics`, and are never raised.
+
+    `entries_key` names the key that holds a PyTorch-form list. In a helper file, a bare
+    list holds helpers.
+    """
+    try:
+        source = decode(path, data)
+        root = compose(source)
+    except DocumentError as error:
+        source = error.diagnostic.span.source
+        return Spec(source, False, None, (), (), (error.diagnostic,))
+    reader = FieldReader(source)
+    namespace = None
+    entries: list[yaml.Node] = []
+    declarations: list[yaml.Node] = []
+    is_library_form = False
+    if isinstance(root, yaml.SequenceNode):
+        (declarations if is_helper_file else entries).extend(root.value)
+    elif isinstance(root, yaml.MappingNode):
+        fields = reader.mapping(root, "a spec")
+        if entries_key in fields:
+            entries = reader.items(fields[entries_key][1])
+        else:
+            is_library_form = True
+            for name, (key, value) in fields.items():
+                if name == "namespace":
+                    namespace = reader.matching(
+                        value, "a namespace", NAMESPACE, "mylib"
+                    )
+                elif name in ("ops", "helpers"):
+                    (entries if name == "ops" else declarations).extend(
+                        reader.items(value)
+                    )
+                elif name not in extra_keys:
+                    reader.report_unknown_key(Word(name, key), "a spec", _KEYS)
+    else:
+        _report_no_spec(reader, source, root)
+    helpers = [read_helper(reader, node) for node in declarations]
+    ops = [read_op(reader, node, is_library_form, extra_keys) for node in entries]
+    return Spec(
+        source,
+        is_library_form,
+        namespace,
+        tuple(filter(None, ops)),
+        tuple(filter(None, helpers)),
+        tuple(reader.diagnostics),
+    )
+
+
+def _report_no_spec(
+    reader: FieldReader, source: Source, root: yaml.Node | None
+) -> None:
+    # An empty file is more often a half-saved one than a wish to remove every op.
+    is_empty = root is None or not root.value
+    message = "the file is empty" if is_empty else "the file holds only text"
+    help = "a spec is a list of entries, or a mapping with `namespace` and `ops`"
+    reader.report("invalid-spec", message, root or Span(source, 0, 0), help)

@@ -1,0 +1,216 @@
+"""PyTorch's schema syntax: `add.Tensor(Tensor self, *, Scalar alpha=1) -> Tensor`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+from derivgen.diagnostics import TextError, quote
+from derivgen.spec.types import Type, list_of, optional, tuple_of
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An argument, or a return, whose name may be empty."""
+
+    name: str
+    type: Type
+    alias: str | None = None  # The `a!` of `Tensor(a!)`.
+    default: str | None = None  # As written: `[0, 1]`.
+    is_keyword_only: bool = False
+    start: int = field(default=0, compare=False)  # The name's offset in the schema.
+
+    @property
+    def is_mutated(self) -> bool:
+        return self.alias is not None and "!" in self.alias
+
+    @property
+    def alias_set(self) -> str | None:
+        """The `a` of `Tensor(a!)` and of `Tensor(a -> *)`."""
+        return self.alias and re.split(r"[!\s-]", self.alias)[0]
+
+    def __str__(self) -> str:
+        base, text = self.type.base.name, str(self.type)
+        if self.alias:
+            text = f"{base}({self.alias}){text.removeprefix(base)}"
+        if self.name:
+            text += f" {self.name}"
+        return text if self.default is None else f"{text}={self.default}"
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    overload: str
+    arguments: tuple[Argument, ...]
+    returns: tuple[Argument, ...]
+    namespace: str = ""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name}.{self.overload}" if self.overload else self.name
+
+    @cached_property
+    def by_name(self) -> dict[str, Argument]:
+        return {argument.name: argument for argument in self.arguments}
+
+    @cached_property
+    def return_type(self) -> Type:
+        types = [result.type for result in self.returns]
+        return types[0] if len(types) == 1 else tuple_of(*types)
+
+    def aliased_by(self, result: Argument) -> Argument | None:
+        """The argument that `result` is, or is a view of."""
+        for argument in self.arguments if result.alias else ():
+            if argument.alias_set == result.alias_set:
+                return argument
+        return None
+
+    def __str__(self) -> str:
+        parts = [str(argument) for argument in self.arguments]
+        num_positional = sum(not item.is_keyword_only for item in self.arguments)
+        if num_positional < len(parts):
+            parts.insert(num_positional, "*")
+        returns = ", ".join(map(str, self.returns))
+        if len(self.returns) != 1:
+            returns = f"({returns})"
+        return f"{self.full_name}({', '.join(parts)}) -> {returns}"
+
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_HEAD = re.compile(rf"\s*(?:({_NAME})::)?({_NAME})(?:\.({_NAME}))?\s*\(\s*")
+_DEFAULT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\[[^\]]*\]|\{[^}]*\}|[^\s,()]+"""
+_ARGUMENT = re.compile(
+    rf"""(?P<base>{_NAME}(?:(?:::|\.){_NAME})*(?:<[\w:<>, ]*>)?)
+    (?:\s*\((?P<alias>[a-z0-9_|*]*!?(?:\s*->\s*[a-z0-9_|*]+)?)\))?
+    (?P<suffix>(?:\?|\[[0-9]{{0,4}}\]){{0,4}})
+    \s*(?P<name>{_NAME})?
+    (?:\s*=\s*(?P<default>{_DEFAULT}))?\s*""",
+    re.VERBOSE,
+)
+_SPACE = re.compile(r"\s*")
+_EXAMPLE = "a schema reads `scale(Tensor input, float factor=1.0) -> Tensor`"
+
+
+@cache
+def _type(base: str, suffix: str) -> Type:
+    result = Type(base)
+    for mark, size in re.findall(r"(\?)|\[(\d*)\]", suffix):
+        result = optional(result) if mark else list_of(result, int(size or 0) or None)
+    return result
+
+
+def parse_schema(text: str) -> Schema:
+    """Raises `TextError` at the first mistake."""
+    return _SchemaParser(text).schema()
+
+
+class _SchemaParser:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.position = 0
+
+    def accept(self, token: str) -> bool:
+        if not self.text.startswith(token, self.position):
+            return False
+        space = _SPACE.match(self.text, self.position + len(token))
+        assert space
+        self.position = space.end()
+        return True
+
+    def unexpected(self, expected: str) -> TextError:
+        rest = self.text[self.position :].strip()
+        found = quote(rest) if rest else "the end of the schema"
+        message = f"expected {expected}, found {found}"
+        return _error(message, self.position, self.position + 1)
+
+    # schema: [NAME "::"] NAME ["." NAME] "(" arguments ")" "->" returns
+    def schema(self) -> Schema:
+        head = _HEAD.match(self.text)
+        if not head:
+            raise self.unexpected("a name and its arguments in parentheses")
+        self.position = head.end()
+        arguments = self.arguments()
+        if not self.accept("->"):
+            raise self.unexpected("`->` and the returns")
+        returns = self.returns()
+        if self.position < len(self.text):
+            raise self.unexpected("the end of the schema")
+        for group in (arguments, returns):
+            _check_distinct(group)
+        return Schema(head[2], head[3] or "", arguments, returns, head[1] or "")
+
+    # arguments: (("*" | TYPE NAME ["=" DEFAULT]) ",")*
+    def arguments(self) -> tuple[Argument, ...]:
+        arguments = []
+        is_keyword_only = False
+        while not self.accept(")"):
+            if not is_keyword_only and self.accept("*"):
+                is_keyword_only = True
+            else:
+                start = self.position
+                argument = self.argument(is_keyword_only)
+                if not argument.name:
+                    word = argument.type.base.name
+                    message = f"{quote(word)} needs both a type and a name"
+                    if word[0].islower() and word not in (
+                        "int",
+                        "float",
+                        "bool",
+                        "str",
+                    ):
+                        message = (
+                            f"this signature has no types: {quote(word)} needs one"
+                        )
+                    raise _error(message, start, start + len(word))
+                arguments.append(argument)
+            self.separator()
+        return tuple(arguments)
+
+    # returns: TYPE [NAME] | "(" (TYPE [NAME] ",")* ")"
+    def returns(self) -> tuple[Argument, ...]:
+        if not self.accept("("):
+            return (self.result(),)
+        returns = []
+        while not self.accept(")"):
+            returns.append(self.result())
+            self.separator()
+        return tuple(returns)
+
+    def separator(self) -> None:
+        if not self.accept(",") and not self.text.startswith(")", self.position):
+            raise self.unexpected("`,` or `)`")
+
+    def result(self) -> Argument:
+        start = self.position
+        result = self.argument(is_keyword_only=False)
+        if result.default is not None:
+            raise _error("a return cannot have a default", start, self.position)
+        return result
+
+    def argument(self, is_keyword_only: bool) -> Argument:
+        match = _ARGUMENT.match(self.text, self.position)
+        if not match:
+            raise self.unexpected("a type")
+        self.position = match.end()
+        base, alias, suffix, name, default = match.groups()
+        start = match.start("name") if name else match.start()
+        type = _type(base, suffix)
+        return Argument(
+            name or "", type, alias or None, default, is_keyword_only, start
+        )
+
+
+def _error(message: str, start: int, end: int) -> TextError:
+    return TextError(message, start, end, help=_EXAMPLE, rule="invalid-schema")
+
+
+def _check_distinct(arguments: tuple[Argument, ...]) -> None:
+    seen = set()
+    for argument in arguments:
+        name, start = argument.name, argument.start
+        if name and name in seen:
+            message = f"{quote(name)} is declared twice"
+            raise TextError(message, start, start + len(name), rule="invalid-schema")
+        seen.add(name)
