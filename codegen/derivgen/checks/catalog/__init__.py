@@ -1,0 +1,1 @@
+"""What each rule finds and why, for `derivgen explain` and docs/rules.md."""

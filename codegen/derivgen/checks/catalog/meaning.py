@@ -1,0 +1,151 @@
+"""The rules about formulas that compile, and give a wrong derivative."""
+
+from derivgen.checks.rule import Rule
+
+_BY_FORM = "An error in library form, and a warning in PyTorch form."
+_SQUASH = """
+    - name: squash(Tensor input) -> Tensor
+      input: grad * (1 - result ** 2)
+"""
+
+RULES = (
+    Rule(
+        "ignored-gradient",
+        "A backward formula whose value does not depend on an incoming gradient.",
+        f"""A formula is the local derivative times the incoming gradient. Without that
+        factor it is right only for `output.sum().backward()`, so a quick test passes.
+        Zeros, an undefined tensor and `not_implemented(...)` need no gradient.
+        {_BY_FORM}""",
+        """
+        - name: squash(Tensor input) -> Tensor
+          input: 1 - result ** 2
+        """,
+        _SQUASH,
+    ),
+    Rule(
+        "nonlinear-gradient",
+        "A formula that is provably not linear in the incoming gradients or the tangents.",
+        f"""Twice the gradient in must give twice the gradient out, or loss scaling and
+        accumulation go wrong. `grad * grad`, `grad.abs()`, `x / grad` and `grad + x` all
+        break that. The rule follows `let` values and `body` helpers, and trusts a kernel
+        that it cannot see into. An op that clips or quantises its gradient on purpose
+        waives it with `# derivgen: ignore[nonlinear-gradient]`. {_BY_FORM}""",
+        """
+        - name: squash(Tensor input) -> Tensor
+          input: grad * 1 - result ** 2
+        """,
+        _SQUASH,
+    ),
+    Rule(
+        "unread-gradient",
+        "A differentiable output whose gradient no formula reads.",
+        f"""Whatever flows back through that output is dropped without an error. Add its
+        term, or mark the output `hidden` or false in `output_differentiability`.
+        {_BY_FORM}""",
+        """
+        - name: sincos(Tensor input) -> (Tensor sine, Tensor cosine)
+          input: grad_sine * cosine
+        """,
+        """
+        - name: sincos(Tensor input) -> (Tensor sine, Tensor cosine)
+          input: grad_sine * cosine - grad_cosine * sine
+        """,
+    ),
+    Rule(
+        "ignored-tangent",
+        "Forward-mode formulas that leave out a tangent.",
+        f"""An input with a backward formula moves the output, so its tangent must appear
+        in a forward-mode formula. Otherwise `jvp` silently drops that term. An input
+        whose gradient is zero is exempt. {_BY_FORM}""",
+        """
+        - name: times(Tensor input, Tensor other) -> Tensor
+          input: grad * other
+          other: grad * input
+          result: input_t * other_p
+        """,
+        """
+        - name: times(Tensor input, Tensor other) -> Tensor
+          input: grad * other
+          other: grad * input
+          result: input_t * other_p + input_p * other_t
+        """,
+    ),
+    Rule(
+        "unsafe-in-place",
+        "An in-place call on a gradient, a tangent, a saved value or a view of one.",
+        f"""Other nodes may hold the same gradient, the caller still holds the inputs, and
+        a second backward pass reads the saved values again. `reshape`, `contiguous` and
+        `to` count as views, since they may return their input. Use the out-of-place
+        call. Writing into a fresh tensor is fine, unless it is a `let` that is read
+        again. An in-place op's forward-mode formula may update the tangent of the
+        argument that the op overwrites. {_BY_FORM}""",
+        """
+        - name: triple(Tensor input) -> Tensor
+          input: grad.mul_(3)
+        """,
+        """
+        - name: triple(Tensor input) -> Tensor
+          input: grad.mul(3)
+        """,
+    ),
+    Rule(
+        "undeclared-mutation",
+        "A `forward` that writes to an argument that its schema does not mark.",
+        """Autograd and `torch.compile` trust the schema, so they would go on using the
+        overwritten values. Use the out-of-place call, or mark the argument
+        `Tensor(a!)`.""",
+        """
+        ops:
+          - name: triple(Tensor input) -> Tensor
+            forward: input.mul_(3)
+            input: grad * 3
+        """,
+        """
+        ops:
+          - name: triple_(Tensor(a!) input) -> Tensor(a!)
+            forward: input.mul_(3)
+            input: grad * 3
+        """,
+    ),
+    Rule(
+        "wrong-gradient-dtype",
+        "A gradient that is cast by the dtype of another differentiable input.",
+        f"""This is what a copied line leaves behind. It goes unseen while the inputs have
+        one dtype, and then loses precision or an imaginary part. Cast by the input that
+        the formula is for. {_BY_FORM}""",
+        """
+        - name: plus(Tensor self, Tensor other) -> Tensor
+          self: handle_r_to_c(self.scalar_type(), grad)
+          other: handle_r_to_c(self.scalar_type(), grad)
+        """,
+        """
+        - name: plus(Tensor self, Tensor other) -> Tensor
+          self: handle_r_to_c(self.scalar_type(), grad)
+          other: handle_r_to_c(other.scalar_type(), grad)
+        """,
+    ),
+    Rule(
+        "dropped-argument",
+        "A helper's parameter left at its default, though the op has an argument of that name.",
+        f"""The derivative is then right only while the caller uses the default too. Pass
+        the argument on. If the default is what you mean, write its value in the call.
+        The rule covers helpers, the spec's ops, and ATen's `*_backward` functions.
+        {_BY_FORM}""",
+        """
+        helpers:
+          - name: slope(Tensor output, float sharpness=1.0) -> Tensor
+            body: output * (1 - output) * sharpness
+        ops:
+          - name: gate(Tensor input, float sharpness=1.0) -> Tensor
+            input: grad * slope(result)
+        """,
+        """
+        helpers:
+          - name: slope(Tensor output, float sharpness=1.0) -> Tensor
+            body: output * (1 - output) * sharpness
+        ops:
+          - name: gate(Tensor input, float sharpness=1.0) -> Tensor
+            input: grad * slope(result, sharpness)
+        """,
+    ),
+)

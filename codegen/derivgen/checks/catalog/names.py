@@ -1,0 +1,252 @@
+"""The rules about what a formula's names refer to, and their types."""
+
+from derivgen.checks.rule import Rule
+
+_ON_TABLE = """In PyTorch form, a finding that rests on ATen's signatures is a warning,
+since releases and forks differ. With `--native-functions` it is an error."""
+_WAVE = """
+    - name: wave(Tensor input) -> Tensor
+      input: grad * input.cos()
+"""
+_WAVE_BOTH_MODES = _WAVE + "      result: input_t * input_p.cos()\n"
+_SINCOS = """
+    - name: sincos(Tensor input) -> (Tensor sine, Tensor cosine)
+      input: grads[0] * cosine - grads[1] * sine
+"""
+
+RULES = (
+    Rule(
+        "syntax-error",
+        "A formula that does not parse.",
+        "A formula is one expression, in C++ or Python spelling or a mixture of them.",
+        """
+        - name: wave(Tensor input) -> Tensor
+          input: grad * (input.cos()
+        """,
+        _WAVE,
+    ),
+    Rule(
+        "ambiguous-operator",
+        "In library form, an expression that C++ and Python read differently.",
+        """`1 / 2` is 0 in C++ and 0.5 in Python. They also differ on `%` of a negative
+        number, on `a > 0 & b < 1` and on `a < b < c`. The help shows how to write each
+        reading. PyTorch form always means what C++ means.""",
+        """
+        ops:
+          - name: halve(Tensor input) -> Tensor
+            input: grad * (1 / 2)
+        """,
+        """
+        ops:
+          - name: halve(Tensor input) -> Tensor
+            input: grad * (1.0 / 2)
+        """,
+    ),
+    Rule(
+        "unknown-name",
+        "A name that is no argument, output, `let`, gradient or constant.",
+        "The help gives the nearest name that the formula can read.",
+        """
+        - name: wave(Tensor input) -> Tensor
+          input: grad * inptu.cos()
+        """,
+        _WAVE,
+    ),
+    Rule(
+        "unknown-function",
+        "A call of a function that does not exist.",
+        f"""In library form a function is a helper, an op of the spec or ATen's. In
+        PyTorch form an unknown function outside `at::` is taken for a C++ helper, unless
+        `--header` lists those that exist.
+
+        {_ON_TABLE}""",
+        """
+        - name: wave(Tensor input) -> Tensor
+          input: grad * at::coss(input)
+        """,
+        _WAVE,
+    ),
+    Rule(
+        "unknown-method",
+        "A method or an attribute that its owner's type does not have.",
+        f"The help gives the nearest one.\n\n{_ON_TABLE}",
+        """
+        - name: wave(Tensor input) -> Tensor
+          input: grad * input.coss()
+        """,
+        _WAVE,
+    ),
+    Rule(
+        "wrong-arguments",
+        "A call with too many or too few arguments, or with an unknown keyword.",
+        f"The help shows the nearest signature.\n\n{_ON_TABLE}",
+        """
+        - name: wave(Tensor input) -> Tensor
+          input: grad * input.cos(2)
+        """,
+        _WAVE,
+    ),
+    Rule(
+        "wrong-type",
+        "A value whose type does not fit where it stands.",
+        f"""That covers arguments, operands, conditions and the formula's own value. A
+        tensor is never a condition: choose by element with `where`.
+
+        {_ON_TABLE}""",
+        """
+        - name: rectify(Tensor input) -> Tensor
+          input: grad if input > 0 else zeros_like(grad)
+        """,
+        """
+        - name: rectify(Tensor input) -> Tensor
+          input: where(input > 0, grad, 0)
+        """,
+    ),
+    Rule(
+        "index-out-of-range",
+        "A `resultN`, or an index of `grad_input_mask`, a tuple or a list, past the end.",
+        """Outputs count from `result0`, and a lone one is `result`. `grad_input_mask` has
+        one flag for each name in the formula's key.""",
+        """
+        - name: grow(Tensor input) -> Tensor
+          input: grad * result1
+        """,
+        """
+        - name: grow(Tensor input) -> Tensor
+          input: grad * result
+        """,
+    ),
+    Rule(
+        "grads-index-out-of-range",
+        "An index of `grads` past the differentiable outputs.",
+        """`grads` skips the outputs that are not differentiable, so its indices can
+        differ from those of `result0` and `result1`. `grad_NAME` avoids the counting.""",
+        """
+        - name: sincos(Tensor input) -> (Tensor sine, Tensor cosine)
+          input: grads[1] * cosine - grads[2] * sine
+        """,
+        _SINCOS,
+    ),
+    Rule(
+        "mixed-grad-usage",
+        "An entry that mixes `grad`, `grads` and `grad_NAME`.",
+        """`grad` says that one output has a gradient, and `grads` that several do. A
+        mixture easily reads one gradient twice and another never. Choose one spelling.""",
+        """
+        - name: sincos(Tensor input) -> (Tensor sine, Tensor cosine)
+          input: grad * cosine - grads[1] * sine
+        """,
+        _SINCOS,
+    ),
+    Rule(
+        "only-first-grad",
+        "An entry that reads `grads[0]` and no other gradient.",
+        """`grads` keeps the later outputs differentiable, so their gradients would be
+        dropped silently. Use them too, or write `grad` if there is only one.""",
+        """
+        - name: wave(Tensor input) -> Tensor
+          input: grads[0] * input.cos()
+        """,
+        _WAVE,
+    ),
+    Rule(
+        "ambiguous-grad",
+        "In library form, a bare `grad` in an op with several differentiable outputs.",
+        """PyTorch form silently makes the later outputs non-differentiable. Library form
+        wants it said: name each gradient, or mark the other outputs `hidden` or false in
+        `output_differentiability`.""",
+        """
+        ops:
+          - name: wave(Tensor input) -> (Tensor sine, Tensor cosine)
+            input: grad * cosine
+        """,
+        """
+        ops:
+          - name: wave(Tensor input) -> (Tensor sine, Tensor cosine)
+            hidden: cosine
+            input: grad * cosine
+        """,
+    ),
+    Rule(
+        "tangent-in-backward",
+        "`NAME_t` or `NAME_p` in a backward formula.",
+        "They exist only in forward mode. Backward reads `grad` and the plain `NAME`.",
+        """
+        - name: wave(Tensor input) -> Tensor
+          input: grad * input_p.cos()
+        """,
+        _WAVE,
+    ),
+    Rule(
+        "grad-in-forward",
+        "An incoming gradient in a forward-mode formula.",
+        "Forward mode has no gradient. It reads each input's tangent, `NAME_t`.",
+        """
+        - name: wave(Tensor input) -> Tensor
+          input: grad * input.cos()
+          result: grad * input_p.cos()
+        """,
+        _WAVE_BOTH_MODES,
+    ),
+    Rule(
+        "bare-input-in-forward",
+        "A differentiable input without `_p` or `_t` in a forward-mode formula.",
+        "Write `NAME_p` for its value, or `NAME_t` for its tangent.",
+        """
+        - name: wave(Tensor input) -> Tensor
+          input: grad * input.cos()
+          result: input_t * input.cos()
+        """,
+        _WAVE_BOTH_MODES,
+    ),
+    Rule(
+        "auto-misuse",
+        "`auto_linear` or `auto_element_wise` where it would give a wrong tangent.",
+        """Both stand alone as a forward-mode formula. `auto_linear` applies the op to the
+        tangents, so the op must be linear in all its differentiable inputs together:
+        no backward formula may read their values, or an output's. `auto_element_wise`
+        reuses the backward formula, so the op must map one differentiable tensor to one
+        output, element by element.""",
+        """
+        - name: wave(Tensor input) -> Tensor
+          input: grad * input.cos()
+          result: auto_linear
+        """,
+        _WAVE + "      result: auto_element_wise\n",
+    ),
+    Rule(
+        "recursive-definition",
+        "A `let`, a helper or a `forward` that is defined in terms of itself.",
+        """It would never finish. A bare name is the spec's own op before it is ATen's, so
+        write `torch.NAME` or `at::NAME` for ATen's.""",
+        """
+        ops:
+          - name: tanh(Tensor input) -> Tensor
+            forward: tanh(input)
+            input: grad * (1 - result ** 2)
+        """,
+        """
+        ops:
+          - name: tanh(Tensor input) -> Tensor
+            forward: torch.tanh(input)
+            input: grad * (1 - result ** 2)
+        """,
+    ),
+    Rule(
+        "non-symbolic-size",
+        "In PyTorch form, `sizes()`, `size()` or their like in a backward formula.",
+        """PyTorch's own generator refuses these on an argument or an output, or saves
+        plain integers, so `torch.compile` recompiles for every shape. The fix adds
+        `sym_`, and `_symint` to the ATen call that takes the sizes. It is unsafe where a
+        C++ helper takes them, since that helper must then accept `SymInt`. In library
+        form every size is symbolic. A warning.""",
+        """
+        - name: total(Tensor self) -> Tensor
+          self: grad.expand(self.sizes())
+        """,
+        """
+        - name: total(Tensor self) -> Tensor
+          self: grad.expand_symint(self.sym_sizes())
+        """,
+    ),
+)

@@ -1,0 +1,36 @@
+"""The rules that the commands report themselves."""
+
+from derivgen.checks.rule import Rule
+
+RULES = (
+    Rule(
+        "cannot-generate",
+        "An entry that lints, but that a back end cannot write.",
+        """Most often a formula in PyTorch form calls a C++ helper that derivgen has no
+        definition of. The message names the cause. Define the helper in a `--helpers`
+        file, choose other entries with `--op`, or pass `--keep-going` to leave the entry
+        out with a warning. `lint` never reports this.""",
+        """
+        - name: sinc(Tensor self) -> Tensor
+          self: sinc_backward(grad, self)
+        """,
+        """
+        - name: sinc(Tensor self) -> Tensor
+          self: grad * where(self == 0, 0, ((M_PI * self).cos() - result) / self).conj()
+        """,
+    ),
+    Rule(
+        "unused-waiver",
+        "A `# derivgen: ignore[...]` comment that waives nothing.",
+        """It would hide the next real mistake in that place. Remove it, or correct the
+        rule's name.""",
+        """
+        - name: triple(Tensor input) -> Tensor
+          input: grad * 3  # derivgen: ignore[nonlinear-gradient]
+        """,
+        """
+        - name: triple(Tensor input) -> Tensor
+          input: grad * 3
+        """,
+    ),
+)

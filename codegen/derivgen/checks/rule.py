@@ -1,0 +1,31 @@
+"""A rule's name and documentation."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Rule(NamedTuple):
+    name: str
+    summary: str  # One sentence: what it finds.
+    reason: str  # Why that matters, and how to mend it.
+    # Whole specs. The tests hold the first to this rule, and the second to no finding.
+    wrong: str = ""
+    right: str = ""
+    is_opt_in: bool = False
+
+    @property
+    def doc(self) -> str:
+        """Markdown that reads well on a terminal too. It begins with the summary."""
+        from textwrap import dedent, fill
+
+        prose = [self.summary, *self.reason.split("\n\n")]
+        if self.is_opt_in:
+            prose.append(f"Off by default. Turn it on with `--select {self.name}`.")
+        parts = [
+            fill(" ".join(text.split()), 88, break_on_hyphens=False) for text in prose
+        ]
+        for title, example in ("Wrong", self.wrong), ("Right", self.right):
+            if example:
+                parts.append(f"{title}:\n\n```yaml\n{dedent(example).strip()}\n```")
+        return "\n\n".join(parts) + "\n"
