@@ -1,0 +1,1 @@
+"""Compiles generated C++ against the installed torch."""

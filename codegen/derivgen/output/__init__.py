@@ -1,0 +1,1 @@
+"""Puts generated text on disk, without losing a file or causing a needless recompile."""

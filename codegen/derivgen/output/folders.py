@@ -1,0 +1,158 @@
+"""Compares generated text with the output folders, and brings them up to date."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from derivgen.output.files import OutputError, locked, read_if_present, write_new
+from derivgen.output.manifest import (
+    FILE_NAME,
+    MANIFEST_NAME,
+    Manifest,
+    current_versions,
+    read_manifest,
+)
+
+# For each target, the text of each file by its name.
+Folders = Mapping[str, Mapping[str, str]]
+
+_STAGED_PREFIX = ".derivgen-staged-"
+
+
+class Change(NamedTuple):
+    """A file that is not as it should be. None stands for no file."""
+
+    path: Path
+    old: bytes | None
+    new: bytes | None
+
+
+class Comparison(NamedTuple):
+    folder: Path
+    found: Manifest | None
+    wanted: Manifest
+    changes: list[Change]  # Empty if the folder is fresh. The manifest's is the last.
+
+
+def folder_of(output: Path, target: str, namespace: str) -> Path:
+    return output / target / namespace
+
+
+def output_paths(output: Path, namespace: str, folders: Folders) -> list[Path]:
+    """Every file that `write_output` leaves."""
+    return [
+        folder_of(output, target, namespace) / name
+        for target, files in sorted(folders.items())
+        for name in (*sorted(files), MANIFEST_NAME)
+    ]
+
+
+def compare_output(output: Path, namespace: str, folders: Folders) -> list[Comparison]:
+    """What `write_output` would change. Writes nothing."""
+    comparisons = []
+    for target, files in sorted(folders.items()):
+        folder = folder_of(output, target, namespace)
+        with ExitStack() as stack:
+            if folder.is_dir():
+                stack.enter_context(locked(folder))
+            comparisons.append(_compare(folder, target, files))
+    return comparisons
+
+
+def write_output(output: Path, namespace: str, folders: Folders) -> list[Change]:
+    """Makes each `output/TARGET/namespace` hold its files, and returns what changed.
+
+    Raises `OutputError` or `OSError`. Nothing is replaced until all the new text is on
+    disk, so a full disk leaves the old output.
+    """
+    with ExitStack() as stack:
+        comparisons = []
+        for target, files in sorted(folders.items()):  # One order, so no deadlock.
+            folder = folder_of(output, target, namespace)
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(folder))
+            _remove_staged(folder)  # What a killed run left.
+            stack.callback(_remove_staged, folder)
+            comparisons.append(_compare(folder, target, files))
+            _refuse_foreign_files(comparisons[-1])
+        steps = [step for item in comparisons for step in _steps(item)]
+        staged = [_stage(step, index) for index, step in enumerate(steps)]
+        for step, temporary in zip(steps, staged, strict=True):
+            if temporary:
+                temporary.replace(step.path)
+            else:
+                step.path.unlink(missing_ok=True)
+    return [change for item in comparisons for change in item.changes]
+
+
+def _compare(folder: Path, target: str, files: Mapping[str, str]) -> Comparison:
+    assert all(FILE_NAME.fullmatch(name) for name in files), sorted(files)
+    found = read_manifest(folder)
+    wanted = Manifest(frozenset(files), current_versions(target))
+    changes = []
+    for name in sorted(wanted.files.union(found.files if found else ())):
+        old = read_if_present(folder / name)
+        new = files[name].encode() if name in files else None
+        # git may have checked the file out with CRLF.
+        if old != new and (old and old.replace(b"\r\n", b"\n")) != new:
+            changes.append(Change(folder / name, old, new))
+    if not found or found.files != wanted.files or (changes and found != wanted):
+        old = found.encode() if found else None
+        changes.append(Change(folder / MANIFEST_NAME, old, wanted.encode()))
+    return Comparison(folder, found, wanted, changes)
+
+
+def _refuse_foreign_files(comparison: Comparison) -> None:
+    own = {MANIFEST_NAME, *(comparison.found.files if comparison.found else ())}
+    foreign = [
+        change.path
+        for change in comparison.changes
+        if change.path.name not in own and os.path.lexists(change.path)
+    ]
+    if foreign:
+        others = f" and {len(foreign) - 1} more" if len(foreign) > 1 else ""
+        raise OutputError(
+            f"derivgen did not write {foreign[0]}{others}, and will not overwrite what "
+            f"{MANIFEST_NAME} does not list: move it away, or choose another folder"
+        )
+
+
+def _steps(comparison: Comparison) -> Iterator[Change]:
+    """The changes, in an order that the next run can finish from any point."""
+    folder, found, wanted, changes = comparison
+    listed = found or Manifest(frozenset(), wanted.versions)
+    # A file is listed before it appears, and until it has gone.
+    if wanted.files - listed.files:
+        both = listed._replace(files=listed.files | wanted.files)
+        yield Change(folder / MANIFEST_NAME, None, both.encode())
+    yield from changes
+
+
+def _stage(change: Change, index: int) -> Path | None:
+    if change.new is None:
+        return None
+    if change.path.suffix == ".py" and len(change.old or b"") == len(change.new):
+        _wait_for_next_second(change.path)
+    temporary = change.path.with_name(f"{_STAGED_PREFIX}{index}")
+    write_new(temporary, change.new, change.path)
+    return temporary
+
+
+def _wait_for_next_second(path: Path) -> None:
+    # Python reuses cached bytecode while a file has the same size and whole-second
+    # timestamp, so it would go on running the old formula.
+    if path.exists():
+        # File timestamps come from a clock that lags by some milliseconds.
+        delay = int(path.stat().st_mtime) + 1.02 - time.time()
+        if 0 < delay < 2:
+            time.sleep(delay)
+
+
+def _remove_staged(folder: Path) -> None:
+    for path in folder.glob(f"{_STAGED_PREFIX}*"):
+        path.unlink()
