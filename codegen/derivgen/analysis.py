@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from derivgen.checks.runner import run_checks
 from derivgen.diagnostics import Diagnostic
+from derivgen.resolve.aten import AtenTable
 from derivgen.resolve.model import ResolvedSpec
 from derivgen.resolve.resolver import resolve_spec
 from derivgen.spec.model import Spec
@@ -18,11 +19,22 @@ class Analysis(NamedTuple):
     diagnostics: list[Diagnostic]  # In file order.
 
 
-def analyze(spec: Spec, helper_files: Sequence[Spec] = ()) -> Analysis:
+def analyze(
+    spec: Spec,
+    helper_files: Sequence[Spec] = (),
+    table: AtenTable | None = None,
+    declared: Collection[str] | None = None,
+    *,
+    opted_in: Collection[str] = (),
+) -> Analysis:
+    """Every finding, before waivers and `--ignore`."""
     # Every stage recurses over formulas, whose depth is limited.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))
-    resolved = resolve_spec(spec, helper_files)
+    resolved = resolve_spec(spec, helper_files, table, declared)
     diagnostics = [item for file in helper_files for item in file.diagnostics]
-    diagnostics += run_checks(resolved)
-    diagnostics.sort(key=lambda item: (item.file, item.span.start))
-    return Analysis(resolved, diagnostics)
+    diagnostics += run_checks(resolved, opted_in)
+    return Analysis(resolved, in_file_order(diagnostics))
+
+
+def in_file_order(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    return sorted(diagnostics, key=lambda item: (item.file, item.span.start))

@@ -1,0 +1,137 @@
+"""What the commands share: their flags, loading a spec, and printing findings."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from derivgen.cli.formats import FORMATS, MACHINE_FORMATS, write_diagnostics
+from derivgen.cli.settings import DEFAULT_SPEC
+from derivgen.diagnostics import Diagnostic, has_errors
+from derivgen.errors import UsageError
+from derivgen.inputs import Context, read_bytes, read_context
+from derivgen.resolve.model import ResolvedSpec
+from derivgen.spec.model import Spec
+from derivgen.spec.reader import read_spec
+
+__all__ = [
+    "Loaded",
+    "UsageError",
+    "add_format_argument",
+    "add_reading_arguments",
+    "add_spec_arguments",
+    "load",
+    "load_context",
+    "load_spec",
+    "report",
+]
+
+
+class Loaded(NamedTuple):
+    resolved: ResolvedSpec  # With `--keep-going`, its `ops` lack the broken entries.
+    namespace: str  # Empty only if there are errors.
+    diagnostics: list[Diagnostic]  # Not yet printed.
+    input_files: list[str]  # Every file that was read, for a depfile.
+
+    @property
+    def has_errors(self) -> bool:
+        return has_errors(self.diagnostics)
+
+
+def add_spec_arguments(parser: argparse.ArgumentParser) -> None:
+    """The arguments of every command that turns a spec into nodes."""
+    parser.add_argument(
+        "spec", nargs="?", metavar="SPEC", help=f"the spec (default: {DEFAULT_SPEC})"
+    )
+    parser.add_argument(
+        "--namespace", metavar="NS", help="the ops' namespace, in place of the spec's"
+    )
+    parser.add_argument(
+        "--op",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="only the entries that match; repeatable",
+    )
+    parser.add_argument(
+        "--keep-going",
+        action="store_true",
+        help="leave out, with a warning, each entry that cannot be generated",
+    )
+    add_format_argument(parser)
+    add_reading_arguments(parser)
+
+
+def add_format_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--format",
+        choices=FORMATS,
+        default="text",
+        help="how findings are printed (default: text)",
+    )
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the spec")
+    for flag, metavar, help in (
+        ("--helpers", "FILE", "a YAML file of helpers that formulas may call"),
+        ("--header", "FILE", "a C++ header that declares the helpers that exist"),
+        ("--extra-key", "KEY", "a key of another dialect to allow in entries"),
+        ("--ignore", "RULE", "a rule, or several with commas, not to report"),
+    ):
+        group.add_argument(
+            flag,
+            action="append",
+            default=[],
+            metavar=metavar,
+            help=f"{help}; repeatable",
+        )
+    group.add_argument(
+        "--entries-key", metavar="KEY", help="the key that holds a PyTorch-form list"
+    )
+    group.add_argument(
+        "--native-functions",
+        metavar="FILE",
+        help="the native_functions.yaml of another release or a fork",
+    )
+
+
+def load_context(arguments: argparse.Namespace) -> Context:
+    return read_context(arguments.helpers, arguments.header, arguments.native_functions)
+
+
+def load_spec(arguments: argparse.Namespace, path: str, data: bytes) -> Spec:
+    return read_spec(
+        path, data, entries_key=arguments.entries_key, extra_keys=arguments.extra_key
+    )
+
+
+def load(arguments: argparse.Namespace) -> Loaded:
+    """The spec that `add_spec_arguments` names, checked and ready to render."""
+    from derivgen.preparation import prepare
+
+    spec = load_spec(arguments, arguments.spec, read_bytes(arguments.spec))
+    prepared = prepare(
+        spec,
+        load_context(arguments),
+        namespace=arguments.namespace,
+        op_patterns=arguments.op,
+        keep_going=arguments.keep_going,
+        ignore=arguments.ignore,
+    )
+    files = [arguments.spec, *arguments.helpers, *arguments.header]
+    files += filter(None, [arguments.native_functions, arguments.settings_file])
+    return Loaded(*prepared, files)
+
+
+def report(diagnostics: Sequence[Diagnostic], format: str) -> int:
+    """Prints a run's findings, and gives its exit status.
+
+    Call it once, even with none, since JSON and SARIF are one document. Text goes to
+    standard error, which leaves standard output to the command's result.
+    """
+    stream = sys.stdout if format in MACHINE_FORMATS else sys.stderr
+    write_diagnostics(diagnostics, format, stream)
+    return int(has_errors(diagnostics))

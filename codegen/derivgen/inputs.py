@@ -1,0 +1,51 @@
+"""Reads a spec, and the files that give its names their meaning."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from derivgen.errors import UsageError
+from derivgen.resolve import aten
+from derivgen.spec.model import Spec
+from derivgen.spec.reader import read_spec
+
+AnyPath = str | os.PathLike[str]
+
+
+class Context(NamedTuple):
+    """What a spec's formulas may call, beyond its own helpers."""
+
+    helper_files: Sequence[Spec] = ()
+    table: aten.AtenTable | None = None
+    declared: Collection[str] | None = None  # C++ helpers. None if any may exist.
+
+
+def read_bytes(path: AnyPath) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def read_context(
+    helpers: Sequence[AnyPath] = (),
+    headers: Sequence[AnyPath] = (),
+    native_functions: AnyPath | None = None,
+) -> Context:
+    helper_files = [
+        read_spec(path, read_bytes(path), is_helper_file=True)
+        for path in dict.fromkeys(map(os.fspath, helpers))
+    ]
+    table = declared = None
+    if native_functions is not None:
+        path = os.fspath(native_functions)
+        try:
+            table = aten.read_native_functions(path, read_bytes(path))
+        except aten.NativeFunctionsError as error:
+            raise UsageError(str(error)) from None
+    if headers:
+        from derivgen.resolve.headers import declared_functions
+
+        texts = (read_bytes(path).decode("utf-8-sig", "replace") for path in headers)
+        declared = {name for text in texts for name in declared_functions(text)}
+    return Context(helper_files, table, declared)
