@@ -3,25 +3,38 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
+from itertools import accumulate
 
 from derivgen.diagnostics import TextError, quote
 
 # Kind, text and offset. The kind of an operator or a keyword is its text.
 Token = tuple[str, str, int]
 
-_TOKEN = re.compile(
-    r"""\s*(?:
-      (?P<name>(?:::(?=(?:std|at|c10|torch)::))?[^\W\d]\w*(?:::[^\W\d]\w*)*)
-    | (?P<number>0[xX][0-9a-fA-F]+|(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\w*)
-    | (?P<comment>/\*.*?(?:\*/|\Z)|\#[^\n]*)
-    | (?P<operator>\.\.\.|\*\*|//|->|&&|\|\||<<|>>|[<>=!]=|[-+*/%@&|^~!<>=?:;.,()\[\]{}])
-    | (?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
-    | (?P<stray>\S)
-    | \Z
-    )""",
-    re.VERBOSE | re.DOTALL,
+UNCLOSED_STRING = "this string is never closed"
+
+_KINDS = {
+    "name": r"(?:::(?=(?:std|at|c10|torch)::))?[^\W\d]\w*(?:::[^\W\d]\w*)*",
+    "number": r"0[xX]\w*|(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\w*",
+    "comment": r"/\*.*?(?:\*/|\Z)|#[^\n]*",
+    "operator": r"\.\.\.|\*\*|//|->|&&|\|\||<<|>>|[<>=!]=|[-+*/%@&|^~!<>=?:;.,()\[\]{}]",
+    "string": r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""",
+    # An open quote takes the rest, or each later quote would search to the end again.
+    "stray": r"""["'].*|\S""",
+}
+_TOKEN = re.compile(f"({'|'.join(_KINDS.values())})", re.DOTALL)
+_KIND = re.compile(
+    "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.DOTALL
 )
 _KEYWORDS = frozenset({"and", "or", "not", "if", "else", "is", "for", "in"})
+
+
+@lru_cache(maxsize=4096)
+def _kind_of(token: str) -> str:
+    match = _KIND.match(token)
+    assert match and match.lastgroup
+    is_own_kind = match.lastgroup == "operator" or token in _KEYWORDS
+    return token if is_own_kind else match.lastgroup
 
 
 def tokenize(text: str, keeps_lines: bool) -> list[Token]:
@@ -30,25 +43,23 @@ def tokenize(text: str, keeps_lines: bool) -> list[Token]:
     `keeps_lines` says that YAML has not folded the text. In folded text a `#` comment
     would silently swallow the lines after it.
     """
-    tokens: list[Token] = []
-    for match in _TOKEN.finditer(text):
-        kind = match.lastgroup
-        if kind is None:
-            break
-        token, start = match[kind], match.start(kind)
-        if kind == "operator" or token in _KEYWORDS:
-            tokens.append((token, token, start))
-        elif kind == "comment":
+    # Space, token, space, and so on. This runs no Python for most tokens.
+    parts = _TOKEN.split(text)
+    texts = parts[1::2]
+    kinds = [*map(_kind_of, texts), "end"]
+    starts = [*accumulate(map(len, parts))][::2]
+    tokens = [*zip(kinds, [*texts, ""], starts, strict=True)]
+    if "comment" not in kinds and "stray" not in kinds:
+        return tokens
+    for kind, token, start in tokens:
+        if kind == "comment":
             _check_comment(token, start, keeps_lines)
+        elif kind == "stray" and token[0] in "\"'":
+            raise TextError(UNCLOSED_STRING, start, start + 1)
         elif kind == "stray":
-            if token in "\"'":
-                raise TextError("this string is never closed", start, start + 1)
             message = f"unexpected character {quote(token)} (U+{ord(token):04X})"
             raise TextError(message, start, start + 1)
-        else:
-            tokens.append((kind, token, start))
-    tokens.append(("end", "", len(text)))
-    return tokens
+    return [token for token in tokens if token[0] != "comment"]
 
 
 def _check_comment(comment: str, start: int, keeps_lines: bool) -> None:

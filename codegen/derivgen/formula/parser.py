@@ -8,7 +8,7 @@ from derivgen.diagnostics import TextError, quote
 from derivgen.formula import tree
 from derivgen.formula.lexer import Token, tokenize
 from derivgen.formula.tree import Node
-from derivgen.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
+from derivgen.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, allow_deep_recursion
 
 # C++'s order. Where Python's differs, the resolver asks for parentheses.
 _LEVELS = (
@@ -29,6 +29,10 @@ _PRECEDENCE = {
 }
 _NOT = _PRECEDENCE.pop("not")
 _UNARY = len(_LEVELS) + 1
+_PREFIXES = frozenset({"-", "+", "~", "!", "*"})
+_SUFFIXES = frozenset({".", "->", "(", "{", "[", "**"})
+_CLOSERS = frozenset({",", ")", "end"})
+_MAX_TEMPLATE_TOKENS = 24
 _SYNONYMS = {"||": "or", "&&": "and"}
 _CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "None": None}
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
@@ -42,9 +46,11 @@ def parse_formula(text: str, keeps_lines: bool = True) -> Node:
         message = f"a formula may have at most {MAX_FORMULA_LENGTH:,} characters"
         raise TextError(message, 0, 1, rule="limit-exceeded")
     tokens = tokenize(text, keeps_lines)
+    if len(tokens) <= MAX_FORMULA_DEPTH // 2:
+        return _Parser(tokens).formula()
+    allow_deep_recursion()
     root = _Parser(tokens).formula()
-    if len(tokens) > MAX_FORMULA_DEPTH:
-        _check_depth(root)
+    _check_depth(root)
     return root
 
 
@@ -63,8 +69,9 @@ def _check_depth(root: Node) -> None:
     level = [root]
     for _ in range(MAX_FORMULA_DEPTH):
         level = [child for node in level for child in node.children()]
-    if level:
-        raise _too_deep(level[0].start)
+        if not level:
+            return
+    raise _too_deep(level[0].start)
 
 
 def _number(text: str, start: int) -> int | float | complex:
@@ -112,7 +119,8 @@ class _Parser:
     def accept(self, kind: str) -> bool:
         if self.kind != kind:
             return False
-        self.advance()
+        self.position += 1
+        self.kind = self.tokens[self.position][0]
         return True
 
     def expect(self, kind: str) -> Token:
@@ -127,9 +135,6 @@ class _Parser:
             f"expected {expected}, found {found}", start, start + len(text)
         )
 
-    def peek(self) -> str:
-        return self.tokens[self.position + 1][0]
-
     # formula: expression ("," expression)*
     def formula(self) -> Node:
         items = [self.expression()]
@@ -143,6 +148,9 @@ class _Parser:
 
     # expression: binary ["?" expression ":" expression | "if" binary "else" expression]
     def expression(self) -> Node:
+        # Half of all expressions are a lone name, which this shortcut makes cheap.
+        if self.kind == "name" and self.tokens[self.position + 1][0] in _CLOSERS:
+            return self.primary()
         first = self.binary(1)
         if self.kind != "?" and self.kind != "if":
             return first
@@ -158,6 +166,7 @@ class _Parser:
         return tree.Conditional(first.start, otherwise.end, condition, then, otherwise)
 
     # binary: ("not" binary | unary) (OPERATOR binary)*
+    # unary: ("-" | "+" | "~" | "!" | "*") unary | primary postfix
     def binary(self, lowest: int) -> Node:
         self.depth += 1
         if self.depth > MAX_FORMULA_DEPTH:
@@ -167,8 +176,14 @@ class _Parser:
             start = self.advance()[2]
             operand = self.binary(_NOT)
             left = tree.Unary(start, operand.end, "not", operand)
+        elif self.kind in _PREFIXES:
+            operator, _, start = self.advance()
+            operand = self.binary(_UNARY)
+            left = tree.Unary(start, operand.end, operator, operand)
         else:
-            left = self.unary()
+            left = self.primary()
+            if self.kind in _SUFFIXES:
+                left = self.postfix(left)
         while (level := _PRECEDENCE.get(self.kind, 0)) >= lowest:
             operator = self.advance()[0]
             if operator == "is" and self.accept("not"):
@@ -179,20 +194,7 @@ class _Parser:
         self.depth -= 1
         return left
 
-    # unary: ("-" | "+" | "~" | "!" | "*") unary | postfix ["**" unary]
-    def unary(self) -> Node:
-        if self.kind in ("-", "+", "~", "!", "*"):
-            operator, _, start = self.advance()
-            operand = self.binary(_UNARY)
-            return tree.Unary(start, operand.end, operator, operand)
-        base = self.postfix(self.primary())
-        if self.kind != "**":
-            return base
-        self.advance()
-        exponent = self.binary(_UNARY)
-        return tree.Binary(base.start, exponent.end, "**", base, exponent)
-
-    # postfix: primary (("." | "->") NAME | "(" arguments ")" | "[" indices "]")*
+    # postfix: (("." | "->") NAME | "(" arguments ")" | "[" indices "]")* ["**" unary]
     def postfix(self, node: Node) -> Node:
         while True:
             kind = self.kind
@@ -209,6 +211,10 @@ class _Parser:
                     indices.append(self.index())
                 end = self.expect("]")[2] + 1
                 node = tree.Subscript(node.start, end, node, tuple(indices))
+            elif kind == "**":
+                self.advance()
+                exponent = self.binary(_UNARY)
+                return tree.Binary(node.start, exponent.end, "**", node, exponent)
             else:
                 return node
 
@@ -221,7 +227,7 @@ class _Parser:
         arguments: list[Node] = []
         keywords: list[tree.Keyword] = []
         while self.kind != ")":
-            if self.kind == "name" and self.peek() == "=":
+            if self.kind == "name" and self.tokens[self.position + 1][0] == "=":
                 _, name, start = self.advance()
                 self.advance()
                 value = self.expression()
@@ -253,7 +259,9 @@ class _Parser:
     def primary(self) -> Node:
         kind = self.kind
         if kind == "name":
-            _, name, start = self.advance()
+            _, name, start = self.tokens[self.position]
+            self.position += 1
+            self.kind = self.tokens[self.position][0]
             end = start + len(name)
             if name in _CONSTANTS:
                 return tree.Constant(start, end, _CONSTANTS[name])
@@ -266,7 +274,9 @@ class _Parser:
             value = _number(text, start) if kind == "number" else _string(text, start)
             return tree.Constant(start, start + len(text), value)
         if kind == "[":
-            ahead = [token[0] for token in self.tokens[self.position :][1:4]]
+            ahead = [
+                token[0] for token in self.tokens[self.position + 1 : self.position + 4]
+            ]
             if ahead[:2] == ["]", "("] or ahead in (["&", "]", "("], ["=", "]", "("]):
                 return self.function_literal()
         if kind in _CLOSING:
@@ -277,7 +287,7 @@ class _Parser:
     def template(self, name: str, start: int, end: int) -> Node:
         arguments = [""]
         depth = 1
-        for position in range(self.position + 1, len(self.tokens)):
+        for position in range(self.position + 1, self.position + _MAX_TEMPLATE_TOKENS):
             kind, text, offset = self.tokens[position]
             if kind not in ("name", "number", ",", "<", ">", ">>"):
                 break

@@ -14,6 +14,7 @@ from derivgen.spec import types
 from derivgen.spec.constants import dtype_named
 from derivgen.spec.document import span_of
 from derivgen.spec.fields import PYTHON_TARGET, FieldReader, Fields
+from derivgen.spec.loader import NULL
 from derivgen.spec.model import (
     DEFAULT_KEY,
     Definition,
@@ -56,7 +57,7 @@ def read_op(
     for name, (key, value) in fields.items():
         if name == "name":
             continue
-        if entry.is_tensor_argument(name):
+        if name in entry.tensor_arguments:
             formulas[name] = (key, value)
         elif name in _OPTIONS:
             attribute, read = _OPTIONS[name]
@@ -85,7 +86,7 @@ def read_op(
         is_library_form,
         tuple(variants),
         extras=tuple(sorted(extras)),
-        has_errors=len(reader.diagnostics) > num_earlier,
+        has_errors=len(reader.diagnostics) > num_earlier or reader.is_broken(node),
         **options,
     )
 
@@ -105,10 +106,9 @@ class _EntryReader:
         self.schema = schema
         self.outputs = output_positions(schema)
         self.owner = f"`{schema.full_name}`"
-
-    def is_tensor_argument(self, name: str) -> bool:
-        argument = self.schema.by_name.get(name)
-        return argument is not None and argument.type.has_tensors
+        self.tensor_arguments = {
+            argument.name for argument in schema.arguments if argument.type.has_tensors
+        }
 
     def dispatch(self, node: yaml.Node) -> list[Derivatives]:
         variants = []
@@ -128,13 +128,14 @@ class _EntryReader:
         seen: dict[str | int, Word] = {}
         for key, value in fields.values():
             names = self.reader.words(key)
-            is_tangent = all(
-                name.value in self.outputs and name.value not in self.schema.by_name
-                for name in names
-            )
-            is_marker = value.value == "non_differentiable"
-            if not is_tangent and not self.are_arguments(names, is_marker):
-                continue
+            is_tangent = False
+            if key.value not in self.tensor_arguments:
+                is_tangent = all(
+                    name.value in self.outputs and name.value not in self.schema.by_name
+                    for name in names
+                )
+                if not is_tangent and not self.are_arguments(names, value):
+                    continue
             for name in names:
                 target = self.outputs[name.value] if is_tangent else name.value
                 if (first := seen.setdefault(target, name)) is not name:
@@ -155,7 +156,8 @@ class _EntryReader:
             dispatch_key, tuple(gradients), tuple(tangents), tuple(non_differentiable)
         )
 
-    def are_arguments(self, names: tuple[Word, ...], allows_any_type: bool) -> bool:
+    def are_arguments(self, names: tuple[Word, ...], formula: yaml.Node) -> bool:
+        allows_any_type = str(formula.value).strip() == "non_differentiable"
         num_earlier = len(self.reader.diagnostics)
         for name in names:
             argument = self.schema.by_name.get(name.value)
@@ -256,7 +258,9 @@ class _EntryReader:
         return text.value.strip() if text else None
 
     def python_target(self, node: yaml.Node) -> Text | None:
-        if isinstance(node, yaml.ScalarNode) and PYTHON_TARGET.fullmatch(node.value):
+        if isinstance(node, yaml.ScalarNode) and re.fullmatch(
+            PYTHON_TARGET, node.value
+        ):
             return self.reader.text(node, "`module:function`")
         return None
 
@@ -282,7 +286,7 @@ class _EntryReader:
     def sample_value(self, node: yaml.Node, key: Text, is_text: bool) -> object:
         if isinstance(node, yaml.SequenceNode):
             return tuple(self.sample_value(item, key, is_text) for item in node.value)
-        if node.tag.endswith(":null"):
+        if node.tag == NULL:
             return None
         if is_text and isinstance(node, yaml.ScalarNode):
             return node.value

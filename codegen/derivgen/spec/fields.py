@@ -4,27 +4,36 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from keyword import kwlist
 
 import yaml
 
 from derivgen.diagnostics import Diagnostic, Label, TextError, quote, suggest
+from derivgen.formula.lexer import UNCLOSED_STRING
 from derivgen.formula.parser import parse_formula
-from derivgen.source import Source, Span, Text
-from derivgen.spec.document import span_of, text_of
+from derivgen.source import Span, Text
+from derivgen.spec.document import Document, span_of, text_of
+from derivgen.spec.loader import MERGE, NULL
 from derivgen.spec.model import Formula, Word
 from derivgen.spec.schema import Schema, parse_schema
 
 Fields = dict[str, tuple[Text, yaml.Node]]
 
-PYTHON_TARGET = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*(\.[^\W\d]\w*)*")
+_PYTHON_NAME = rf"(?!(?:{'|'.join(kwlist)})\b)[A-Za-z_][A-Za-z0-9_]*"
+_PYTHON_PATH = rf"{_PYTHON_NAME}(?:\.{_PYTHON_NAME})*"
+PYTHON_TARGET = rf"{_PYTHON_PATH}:{_PYTHON_PATH}"
 _WORD = re.compile(r"[^,\s](?:[^,]*[^,\s])?")
-_TAG = "tag:yaml.org,2002:"
+# YAML drops a leading `!` as a tag, which would turn `! mask` into `mask`.
+_TAG = re.compile(r"(?:&\S+\s+)?!(?!!str\s)")
+_OP_NAME = re.compile(r"\s*(?:\w+::)?([\w.]{1,200})")
+_COMMENT = re.compile(r"[ \t]+#")
 
 
 class FieldReader:
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self.diagnostics: list[Diagnostic] = []
+    def __init__(self, document: Document) -> None:
+        self.source = document.source
+        self.diagnostics = list(document.diagnostics)
+        self.broken_entries = document.broken_entries
         self.op: str | None = None  # The entry being read.
 
     def report(
@@ -51,7 +60,7 @@ class FieldReader:
         fields: Fields = {}
         merged: Fields = {}
         for key_node, value in node.value:
-            if key_node.tag == _TAG + "merge":
+            if key_node.tag == MERGE:
                 for base in reversed(self.items(value)):
                     merged |= self.mapping(base, "the value of `<<`")
             elif key := self.text(key_node, "a key"):
@@ -67,7 +76,7 @@ class FieldReader:
         """Wherever a list is expected, a single value will do."""
         if isinstance(node, yaml.SequenceNode):
             return list(node.value)
-        return [] if node.tag == _TAG + "null" else [node]
+        return [] if node.tag == NULL else [node]
 
     def text(self, node: yaml.Node, what: str) -> Text | None:
         if isinstance(node, yaml.ScalarNode):
@@ -76,11 +85,11 @@ class FieldReader:
         return None
 
     def matching(
-        self, node: yaml.Node, what: str, pattern: re.Pattern[str], example: str
+        self, node: yaml.Node, what: str, pattern: str, example: str
     ) -> str | None:
         """Text that goes into generated code as it is, and so must be only a name."""
         text = self.text(node, what)
-        if text and not pattern.fullmatch(text.value):
+        if text and not re.fullmatch(pattern, text.value):
             message = f"{quote(text.value)} is not valid as {what}"
             self.report("invalid-spec", message, node, f"write one like `{example}`")
             return None
@@ -99,6 +108,8 @@ class FieldReader:
 
     def words(self, text: Text) -> tuple[Word, ...]:
         """The names in `a, b`."""
+        if text.value.isidentifier():
+            return (Word(text.value, text),)
         matches = _WORD.finditer(text.value)
         words = tuple(Word(match[0], text, match.start()) for match in matches)
         return words or (Word(text.value, text),)
@@ -109,11 +120,12 @@ class FieldReader:
 
     def formula(self, node: yaml.Node, key: Text) -> Formula:
         if not isinstance(node, yaml.ScalarNode):
-            message = f"YAML reads the formula of {quote(key.value)} as a {node.id}"
+            kind = "list" if isinstance(node, yaml.SequenceNode) else "mapping"
+            message = f"YAML reads the formula of {quote(key.value)} as a {kind}"
             self.report("invalid-spec", message, node, "put the formula in quotes")
             return Formula(Text("", span_of(self.source, node)), None)
         text = text_of(self.source, node)
-        if node.tag.startswith("!"):
+        if _TAG.match(self.source.text, text.span.start, text.span.end):
             message = "YAML reads the `!` that starts this formula as a tag"
             self.report("invalid-spec", message, node, "put the formula in quotes")
         elif not text.value.strip():
@@ -142,15 +154,26 @@ class FieldReader:
             self._report_in(text, error)
             return None
 
+    def is_broken(self, entry: yaml.Node) -> bool:
+        """True if only the entry's name was read, since the rest is not valid YAML."""
+        return entry.start_mark.index in self.broken_entries
+
     def name_entry(self, node: yaml.Node) -> None:
         """Attributes what is reported next to the entry `node`, even a broken one."""
         self.op = None
         for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
             if key.value == "name" and isinstance(value, yaml.ScalarNode):
-                name = re.match(r"\s*(?:\w+::)?([\w.]{1,200})", value.value)
+                name = _OP_NAME.match(value.value)
                 self.op = name[1] if name else None
                 return
 
     def _report_in(self, text: Text, error: TextError) -> None:
         span = text.locate(error.start, error.end)
-        self.report(error.rule, error.message, span, error.help)
+        help = error.help
+        is_cut_short = error.message == UNCLOSED_STRING or error.start >= len(
+            text.value
+        )
+        is_before_comment = _COMMENT.match(self.source.text, text.span.end)
+        if is_cut_short and is_before_comment and not text.style:
+            help = "YAML ends a value at ` #`: if that is no comment, quote the value"
+        self.report(error.rule, error.message, span, help)

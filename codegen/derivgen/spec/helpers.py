@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import yaml
@@ -14,11 +13,11 @@ from derivgen.spec.model import Helper, Word
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _TARGETS = {
     "python": (PYTHON_TARGET, "mylib.kernels:norm"),
-    "cpp": (re.compile(rf"(::)?{_NAME}(::{_NAME})*"), "mylib::norm"),
-    "op": (re.compile(rf"{_NAME}::{_NAME}(\.{_NAME})?"), "mylib::norm"),
+    "cpp": (rf"(::)?{_NAME}(::{_NAME})*", "mylib::norm"),
+    "op": (rf"{_NAME}::{_NAME}(\.{_NAME})?", "mylib::norm"),
 }
 # A relative path that stays under the include folder, with nothing that ends a directive.
-_INCLUDE = re.compile(r"(?!.*\.\.)[\w+-][\w.+ -]*(/[\w.+ -]+)*")
+_INCLUDE = r"(?!.*\.\.)[\w+-][\w.+ -]*(/[\w.+ -]+)*"
 _KEYS = ("name", "body", *_TARGETS, "include", "fake", "differentiable", "doc")
 
 
@@ -53,7 +52,8 @@ def read_helper(reader: FieldReader, node: yaml.Node) -> Helper | None:
         any(name in fields for name in source)
         for source in (("body",), ("python", "cpp"), ("op",))
     )
-    if num_sources != 1 and len(reader.diagnostics) == num_earlier:
+    has_errors = len(reader.diagnostics) > num_earlier or reader.is_broken(node)
+    if num_sources != 1 and not has_errors:
         amount = "more than one" if num_sources else "no"
         message = f"the helper `{schema.full_name}` has {amount} source"
         help = "give it a `body`, an `op`, or `python` and `cpp`"

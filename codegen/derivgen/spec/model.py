@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from derivgen.diagnostics import Diagnostic
-from derivgen.formula import tree
+from derivgen.formula.tree import Name, Node, walk
 from derivgen.source import Source, Span, Text
 from derivgen.spec.schema import Argument, Schema
 
@@ -29,20 +29,20 @@ class Word(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Formula:
     text: Text
-    tree: tree.Node | None  # None after a syntax error, which is already reported.
+    tree: Node | None  # None after a syntax error, which is already reported.
 
-    def locate(self, node: tree.Node | None) -> Span:
+    def locate(self, node: Node | None) -> Span:
         start, end = (node.start, node.end) if node else (0, len(self.text.value))
         return self.text.locate(start, end)
 
     @property
     def keyword(self) -> str | None:
         """The formula's text if it is one name, such as `auto_linear`."""
-        return self.tree.name if isinstance(self.tree, tree.Name) else None
+        return self.tree.name if isinstance(self.tree, Name) else None
 
     @cached_property
-    def nodes(self) -> tuple[tree.Node, ...]:
-        return tuple(tree.walk(self.tree)) if self.tree else ()
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(walk(self.tree)) if self.tree else ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,6 +181,8 @@ def outputs_of(schema: Schema) -> tuple[Argument, ...]:
 
 def output_positions(schema: Schema) -> dict[str, int]:
     """Every name that an output goes by: its own, `result` or `result1`."""
+    if len(schema.returns) == 1 and not schema.returns[0].name:
+        return {"result": 0}
     outputs = outputs_of(schema)
     positions = {f"result{position}": position for position in range(len(outputs))}
     if len(outputs) == 1:

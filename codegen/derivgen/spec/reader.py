@@ -7,12 +7,13 @@ from collections.abc import Collection
 
 import yaml
 
-from derivgen.source import Source, Span
-from derivgen.spec.document import DocumentError, compose, decode
+from derivgen.diagnostics import quote, suggest
+from derivgen.source import Source, Span, Text
+from derivgen.spec.document import read_document
 from derivgen.spec.entries import read_op
 from derivgen.spec.fields import FieldReader
 from derivgen.spec.helpers import read_helper
-from derivgen.spec.model import Spec, Word
+from derivgen.spec.model import Spec
 
 # It becomes a folder, a Python package and a C++ namespace.
 NAMESPACE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
@@ -32,13 +33,9 @@ def read_spec(
     `entries_key` names the key that holds a PyTorch-form list. In a helper file, a bare
     list holds helpers.
     """
-    try:
-        source = decode(path, data)
-        root = compose(source)
-    except DocumentError as error:
-        source = error.diagnostic.span.source
-        return Spec(source, False, None, (), (), (error.diagnostic,))
-    reader = FieldReader(source)
+    document = read_document(path, data)
+    source, root = document.source, document.root
+    reader = FieldReader(document)
     namespace = None
     entries: list[yaml.Node] = []
     declarations: list[yaml.Node] = []
@@ -49,20 +46,24 @@ def read_spec(
         fields = reader.mapping(root, "a spec")
         if entries_key in fields:
             entries = reader.items(fields[entries_key][1])
+        elif "name" in fields and "ops" not in fields:
+            message = "this is a lone entry, and a spec is a list of them"
+            help = "begin each entry with `- `"
+            reader.report("invalid-spec", message, fields["name"][0].span, help)
         else:
             is_library_form = True
             for name, (key, value) in fields.items():
                 if name == "namespace":
                     namespace = reader.matching(
-                        value, "a namespace", NAMESPACE, "mylib"
+                        value, "a namespace", NAMESPACE.pattern, "mylib"
                     )
                 elif name in ("ops", "helpers"):
                     (entries if name == "ops" else declarations).extend(
                         reader.items(value)
                     )
                 elif name not in extra_keys:
-                    reader.report_unknown_key(Word(name, key), "a spec", _KEYS)
-    else:
+                    _report_unknown_key(reader, key, value)
+    elif not reader.diagnostics:
         _report_no_spec(reader, source, root)
     helpers = [read_helper(reader, node) for node in declarations]
     ops = [read_op(reader, node, is_library_form, extra_keys) for node in entries]
@@ -74,6 +75,14 @@ def read_spec(
         tuple(filter(None, helpers)),
         tuple(reader.diagnostics),
     )
+
+
+def _report_unknown_key(reader: FieldReader, key: Text, value: yaml.Node) -> None:
+    help = suggest(key.value, _KEYS)
+    if not help and isinstance(value, yaml.SequenceNode):
+        help = "entries go under `ops`, or under the key that `--entries-key` names"
+    message = f"{quote(key.value)} names nothing in a spec"
+    reader.report("unknown-key", message, key.span, help)
 
 
 def _report_no_spec(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 from derivgen.diagnostics import TextError, quote
+from derivgen.limits import MAX_SCHEMA_LENGTH
 from derivgen.spec.types import Type, list_of, optional, tuple_of
 
 
@@ -16,7 +17,7 @@ class Argument:
 
     name: str
     type: Type
-    alias: str | None = None  # The `a!` of `Tensor(a!)`.
+    alias: str | None = None  # The `a!` of `Tensor(a!)`, or the `!` of `Tensor!`.
     default: str | None = None  # As written: `[0, 1]`.
     is_keyword_only: bool = False
     start: int = field(default=0, compare=False)  # The name's offset in the schema.
@@ -33,7 +34,8 @@ class Argument:
     def __str__(self) -> str:
         base, text = self.type.base.name, str(self.type)
         if self.alias:
-            text = f"{base}({self.alias}){text.removeprefix(base)}"
+            mark = "!" if self.alias == "!" else f"({self.alias})"
+            text = f"{base}{mark}{text.removeprefix(base)}"
         if self.name:
             text += f" {self.name}"
         return text if self.default is None else f"{text}={self.default}"
@@ -62,7 +64,7 @@ class Schema:
 
     def aliased_by(self, result: Argument) -> Argument | None:
         """The argument that `result` is, or is a view of."""
-        for argument in self.arguments if result.alias else ():
+        for argument in self.arguments if result.alias_set else ():
             if argument.alias_set == result.alias_set:
                 return argument
         return None
@@ -83,10 +85,10 @@ _HEAD = re.compile(rf"\s*(?:({_NAME})::)?({_NAME})(?:\.({_NAME}))?\s*\(\s*")
 _DEFAULT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\[[^\]]*\]|\{[^}]*\}|[^\s,()]+"""
 _ARGUMENT = re.compile(
     rf"""(?P<base>{_NAME}(?:(?:::|\.){_NAME})*(?:<[\w:<>, ]*>)?)
-    (?:\s*\((?P<alias>[a-z0-9_|*]*!?(?:\s*->\s*[a-z0-9_|*]+)?)\))?
+    (?:\s*\((?P<alias>[a-z0-9_|*]*!?(?:\s*->\s*[a-z0-9_|*]+)?)\)|(?P<write>!))?
     (?P<suffix>(?:\?|\[[0-9]{{0,4}}\]){{0,4}})
     \s*(?P<name>{_NAME})?
-    (?:\s*=\s*(?P<default>{_DEFAULT}))?\s*""",
+    (?:\s*=\s*(?P<default>{_DEFAULT}))?\s*(?P<comma>,\s*)?""",
     re.VERBOSE,
 )
 _SPACE = re.compile(r"\s*")
@@ -103,6 +105,9 @@ def _type(base: str, suffix: str) -> Type:
 
 def parse_schema(text: str) -> Schema:
     """Raises `TextError` at the first mistake."""
+    if len(text) > MAX_SCHEMA_LENGTH:
+        message = f"a schema may have at most {MAX_SCHEMA_LENGTH:,} characters"
+        raise TextError(message, 0, 1, rule="limit-exceeded")
     return _SchemaParser(text).schema()
 
 
@@ -137,69 +142,73 @@ class _SchemaParser:
         returns = self.returns()
         if self.position < len(self.text):
             raise self.unexpected("the end of the schema")
-        for group in (arguments, returns):
-            _check_distinct(group)
+        _check_distinct(arguments)
+        _check_distinct(returns)
         return Schema(head[2], head[3] or "", arguments, returns, head[1] or "")
 
     # arguments: (("*" | TYPE NAME ["=" DEFAULT]) ",")*
     def arguments(self) -> tuple[Argument, ...]:
         arguments = []
         is_keyword_only = False
-        while not self.accept(")"):
-            if not is_keyword_only and self.accept("*"):
+        while True:
+            if match := _ARGUMENT.match(self.text, self.position):
+                if not match["name"]:
+                    raise _unnamed(match)
+                self.position = match.end()
+                arguments.append(_argument(match, is_keyword_only))
+                if match["comma"]:
+                    continue
+            elif not is_keyword_only and self.accept("*"):
                 is_keyword_only = True
-            else:
-                start = self.position
-                argument = self.argument(is_keyword_only)
-                if not argument.name:
-                    word = argument.type.base.name
-                    message = f"{quote(word)} needs both a type and a name"
-                    if word[0].islower() and word not in (
-                        "int",
-                        "float",
-                        "bool",
-                        "str",
-                    ):
-                        message = (
-                            f"this signature has no types: {quote(word)} needs one"
-                        )
-                    raise _error(message, start, start + len(word))
-                arguments.append(argument)
-            self.separator()
-        return tuple(arguments)
+                if self.accept(","):
+                    continue
+            elif not self.text.startswith(")", self.position):
+                raise self.unexpected("a type")
+            self.close()
+            return tuple(arguments)
 
     # returns: TYPE [NAME] | "(" (TYPE [NAME] ",")* ")"
     def returns(self) -> tuple[Argument, ...]:
-        if not self.accept("("):
-            return (self.result(),)
+        is_tuple = self.accept("(")
         returns = []
-        while not self.accept(")"):
-            returns.append(self.result())
-            self.separator()
+        while not (is_tuple and self.accept(")")):
+            match = _ARGUMENT.match(self.text, self.position)
+            if not match:
+                raise self.unexpected("a type")
+            if match["default"]:
+                raise _error("a return cannot have a default", *match.span("default"))
+            if match["comma"] and not is_tuple:
+                raise _error("several returns need parentheses", *match.span("comma"))
+            self.position = match.end()
+            returns.append(_argument(match, is_keyword_only=False))
+            if not match["comma"]:
+                if is_tuple:
+                    self.close()
+                break
         return tuple(returns)
 
-    def separator(self) -> None:
-        if not self.accept(",") and not self.text.startswith(")", self.position):
+    def close(self) -> None:
+        if not self.accept(")"):
             raise self.unexpected("`,` or `)`")
 
-    def result(self) -> Argument:
-        start = self.position
-        result = self.argument(is_keyword_only=False)
-        if result.default is not None:
-            raise _error("a return cannot have a default", start, self.position)
-        return result
 
-    def argument(self, is_keyword_only: bool) -> Argument:
-        match = _ARGUMENT.match(self.text, self.position)
-        if not match:
-            raise self.unexpected("a type")
-        self.position = match.end()
-        base, alias, suffix, name, default = match.groups()
-        start = match.start("name") if name else match.start()
-        type = _type(base, suffix)
-        return Argument(
-            name or "", type, alias or None, default, is_keyword_only, start
-        )
+def _argument(match: re.Match[str], is_keyword_only: bool) -> Argument:
+    base, alias, write, suffix, name, default, _ = match.groups("")
+    start = match.start("name" if name else 0)
+    type = _type(base, suffix)
+    alias_mark = alias or write or None
+    return Argument(name, type, alias_mark, default or None, is_keyword_only, start)
+
+
+def _unnamed(match: re.Match[str]) -> TextError:
+    word = match["base"]
+    if match.string.startswith(":", match.end()):
+        message = f"a schema puts the type before the name, as in `Tensor {word[:60]}`"
+    elif word[0].islower() and word not in ("int", "float", "bool", "str"):
+        message = f"this signature has no types: {quote(word)} needs one"
+    else:
+        message = f"{quote(word)} needs both a type and a name"
+    return _error(message, *match.span("base"))
 
 
 def _error(message: str, start: int, end: int) -> TextError:

@@ -55,7 +55,9 @@ class Type(NamedTuple):
     @property
     def has_tensors(self) -> bool:
         """True for lists of tensors too."""
-        return self.base.name == "Tensor"
+        return self.name == "Tensor" or (
+            bool(self.items) and self.base.name == "Tensor"
+        )
 
 
 def list_of(item: Type, size: int | None = None) -> Type:
