@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from derivgen.checks.catalog import meaning, names, structure, tool
+from derivgen.checks.catalog import meaning, names, numerics, structure, tool
 from derivgen.checks.rule import Rule
 
 __all__ = ["GROUPS", "RULES", "Rule"]
@@ -11,6 +11,7 @@ GROUPS: dict[str, tuple[Rule, ...]] = {
     "Structure": structure.RULES,
     "Names and types": names.RULES,
     "Meaning": meaning.RULES,
+    "Numerical checks": numerics.RULES,
     "Commands": tool.RULES,
 }
 RULES: dict[str, Rule] = {

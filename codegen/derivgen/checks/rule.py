@@ -13,6 +13,7 @@ class Rule(NamedTuple):
     wrong: str = ""
     right: str = ""
     is_opt_in: bool = False
+    is_found_by_lint: bool = True  # False if it takes a back end, or running the op.
 
     @property
     def doc(self) -> str:
@@ -21,7 +22,9 @@ class Rule(NamedTuple):
 
         prose = [self.summary, *self.reason.split("\n\n")]
         if self.is_opt_in:
-            prose.append(f"Off by default. Turn it on with `--select {self.name}`.")
+            prose.append(
+                f"Off by default. Turn it on with `--extend-select {self.name}`."
+            )
         parts = [
             fill(" ".join(text.split()), 88, break_on_hyphens=False) for text in prose
         ]

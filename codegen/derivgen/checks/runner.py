@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from derivgen.checks import arguments, declarations
 from derivgen.checks.grad_usage import check_grad_usage
+from derivgen.checks.linearity import check_linearity
+from derivgen.checks.mutation import check_mutation, may_write
+from derivgen.checks.sizes import check_symbolic_sizes
+from derivgen.checks.survey import survey
 from derivgen.diagnostics import Diagnostic
 from derivgen.resolve.model import ResolvedSpec
 
@@ -13,7 +18,30 @@ def run_checks(
     resolved: ResolvedSpec, opted_in: Collection[str] = ()
 ) -> list[Diagnostic]:
     """What reading, resolving and the rules find. Waivers are not applied yet."""
-    diagnostics = [*resolved.spec.diagnostics, *resolved.diagnostics]
-    for op in resolved.spec.ops:
-        diagnostics += check_grad_usage(op)
-    return diagnostics
+    spec = resolved.spec
+    found = [*spec.diagnostics, *resolved.diagnostics]
+    found += declarations.check_duplicates(spec)
+    found += declarations.check_op_names(spec)
+    found += declarations.check_unused_helpers(spec)
+    found += arguments.check_helper_arguments(resolved)
+    may_hide_writes = spec.is_library_form or any(map(may_write, resolved.helpers))
+    for entry in survey(resolved):
+        reserved = list(declarations.check_reserved_names(entry.op))
+        usage = check_grad_usage(entry.op)
+        found += reserved + usage
+        found += declarations.check_unused_lets(entry)
+        found += check_symbolic_sizes(entry)
+        found += check_mutation(entry, may_hide_writes)
+        found += arguments.check_gradient_dtypes(entry)
+        found += arguments.check_dropped_arguments(entry, resolved.declared)
+        # Where `grad` is an argument, every formula would seem to ignore the gradient.
+        if not reserved:
+            found += check_linearity(entry, has_sound_grad_usage=not usage)
+    if "missing-formula" in opted_in:
+        found += declarations.check_missing_formulas(spec.ops)
+    if "unconventional-name" in opted_in:
+        from derivgen.checks.conventions import check_conventions
+
+        found += check_conventions(spec)
+    # A `let` is judged once for each formula and each dispatch key that reads it.
+    return list(dict.fromkeys(found))

@@ -9,6 +9,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from derivgen.diagnostics import TextError, quote
 from derivgen.spec.schema import Schema, parse_schema
 
 TABLE_PATH = Path(__file__).with_name("aten_signatures.txt")
@@ -70,6 +73,43 @@ def packaged_table() -> AtenTable:
     return AtenTable((line.partition(" ")[::2] for line in lines), False)
 
 
+class NativeFunctionsError(ValueError):
+    """The file is not a `native_functions.yaml`. The message is whole, with the path."""
+
+
+def read_native_functions(path: str, data: bytes) -> AtenTable:
+    """The table of another release or a fork. Findings that rest on it are errors."""
+    try:
+        entries = yaml.load(data, yaml.CSafeLoader)
+    except (yaml.YAMLError, ValueError) as error:  # ValueError is for a bad date.
+        reason = " ".join(str(error).replace('in "<byte string>",', "at").split())
+        raise NativeFunctionsError(f"{path} is not valid YAML: {reason}") from None
+    if not entries or not isinstance(entries, list):
+        raise NativeFunctionsError(
+            f"{path} is not a native_functions.yaml, which is a list of `- func:` entries"
+        )
+    rows: list[tuple[str, str]] = []
+    for number, entry in enumerate(entries, 1):
+        if not isinstance(entry, dict) or not isinstance(entry.get("func"), str):
+            raise NativeFunctionsError(
+                f"{path} is not a native_functions.yaml: entry {number} has no `func`"
+            )
+        try:
+            parse_schema(entry["func"])
+        except TextError as error:
+            message = f"{path}: in {quote(entry['func'])}: {error.message}"
+            raise NativeFunctionsError(message) from None
+        rows += native_function_rows([entry])
+    # No entry spells out what `autogen` derives, so only the packaged table has those.
+    derived = (
+        packaged_table().find(name.strip())
+        for entry in entries
+        for name in str(entry.get("autogen")).split(",")
+    )
+    rows += [(function.flags, function.text) for function in derived if function]
+    return AtenTable(rows, is_authoritative=True)
+
+
 def native_function_rows(
     entries: Iterable[Mapping[str, Any]],
 ) -> Iterator[tuple[str, str]]:
@@ -78,9 +118,9 @@ def native_function_rows(
         text = " ".join(entry["func"].split())
         if re.search(r"\*, .*!.*\) ->", text):
             continue  # An `out=` variant, which no formula can use.
-        variants = entry.get("variants", "function")
-        tags = entry.get("tags", ())
-        dispatch = " ".join(entry.get("dispatch", ()))
+        variants = str(entry.get("variants", "function"))
+        tags = str(entry.get("tags", ""))
+        dispatch = str(entry.get("dispatch") or "")
         has_kernel = "structured_delegate" in entry or bool(dispatch)
         flags = {
             Flag.FUNCTION: "function" in variants,

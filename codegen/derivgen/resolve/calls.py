@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import CO_VARARGS
 
@@ -16,6 +16,7 @@ from derivgen.resolve.functions import (
     cpp_function,
     unqualified,
 )
+from derivgen.resolve.headers import Declared
 from derivgen.resolve.members import ATTRIBUTES, METHODS
 from derivgen.resolve.mistakes import Mistake
 from derivgen.resolve.overloads import Arguments, resolve_call
@@ -36,7 +37,7 @@ class Callables:
     ops: Mapping[str, Sequence[Op]]
     is_library_form: bool
     # The C++ functions that `--header` declares. None if any may exist.
-    declared: Collection[str] | None = None
+    declared: Declared | None = None
 
     def function(self, function: tree.Name, arguments: Arguments) -> Value:
         name = function.name
@@ -69,11 +70,28 @@ class Callables:
                 is_declared = self.declared is not None and name in self.declared
                 if is_aten or self.is_library_form or not is_declared:
                     raise
-        is_declared = self.declared is None or name.rpartition("::")[2] in self.declared
-        if not self.is_library_form and not (is_aten and may_be_aten):
-            if is_declared or function.template or "::" in name:
-                return unknown(f"the helper `{name}` is not defined", *values)
-        raise self._unknown_function(function, is_aten)
+        if self.is_library_form or (is_aten and may_be_aten):
+            raise self._unknown_function(function, is_aten)
+        # A header of helpers does not declare those of another namespace.
+        if self.declared is not None and not function.template and "::" not in name:
+            self._check_declared(function, self.declared, len(values))
+        return unknown(f"the helper `{name}` is not defined", *values)
+
+    def _check_declared(
+        self, function: tree.Name, declared: Declared, num_arguments: int
+    ) -> None:
+        name = function.name
+        if name not in declared:
+            raise self._unknown_function(function, is_aten=False)
+        if not any(overload.takes(num_arguments) for overload in declared[name]):
+            signatures = " and ".join(
+                f"`{name}({', '.join(overload.parameters)})`"
+                for overload in declared[name]
+            )
+            message = f"`{name}` cannot take {count(num_arguments, 'argument')}"
+            raise Mistake(
+                "wrong-arguments", message, help=f"the header declares {signatures}"
+            )
 
     def _unknown_function(self, function: tree.Name, is_aten: bool) -> Mistake:
         name = function.name

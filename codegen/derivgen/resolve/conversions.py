@@ -24,6 +24,12 @@ from derivgen.spec.types import NEVER, NONE, NUMBERS, UNKNOWN, Type
 
 _INTEGERS = (types.INT, types.SYMINT)
 _FORMULA_ONLY = (NONE, NEVER, types.OPTIONS, types.METADATA)
+_PYTHON_TYPES: dict[Type, type] = {
+    types.BOOL: bool,
+    types.INT: int,
+    types.SYMINT: int,
+    types.FLOAT: float,
+}
 _NARROWING = {(types.SYMINT, types.INT): 1, (types.SCALAR, types.FLOAT): 5}
 
 
@@ -144,9 +150,7 @@ def _convert(value: Value, target: Type) -> Value:
     if target.is_list and source.item == target.item:
         return value
     if isinstance(value, Literal) and target in NUMBERS:
-        exact = {types.BOOL: bool, types.FLOAT: float}.get(target)
-        if target in _INTEGERS:
-            exact = int
+        exact = _PYTHON_TYPES.get(target)
         if not (exact and isinstance(value.value, complex)):
             return Literal(target, (), exact(value.value) if exact else value.value)
     return primitive("convert", target, value)

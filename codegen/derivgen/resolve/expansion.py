@@ -8,6 +8,7 @@ from itertools import count
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.limits import MAX_EXPANDED_DEPTH, MAX_EXPANDED_SIZE
+from derivgen.resolve.aten import packaged_table
 from derivgen.resolve.conversions import default_of
 from derivgen.resolve.members import METADATA
 from derivgen.resolve.model import ResolvedHelper, ResolvedOp
@@ -106,23 +107,21 @@ def check_expansion(
         ]
         for owner, body in bodies.items()
     }
-    try:
-        order = list(TopologicalSorter(graph).static_order())
-    except CycleError as error:
-        owner = error.args[1][0]
-        path = " -> ".join(item.name for item in error.args[1][::-1][:6])
-        help = f"to call ATen's function, write `at::{owner.schema.name}`"
-        span = _formula_of(owner).locate(None)
-        message = f"`{owner.name}` calls itself: {path}"
-        yield Diagnostic("recursive-definition", message, span, owner.name, help=help)
-        return
+    while True:
+        try:
+            order = list(TopologicalSorter(graph).static_order())
+            break
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            yield _recursive(cycle)
+            del graph[cycle[0]], bodies[cycle[0]]
     extents: dict[object, tuple[int, int]] = {}
     for owner in order:
         if isinstance(owner, Helper) and owner in bodies:
             extents[owner] = _extent(bodies[owner], extents)
             if _is_too_large(extents[owner]):
                 yield _too_large(_formula_of(owner), owner.name)
-                return
+                del extents[owner]  # Or each of its callers would be reported too.
     for entry in ops:
         formulas = [(entry.op.forward, entry.forward)]
         for variant in entry.variants:
@@ -131,6 +130,19 @@ def check_expansion(
         for formula, value in formulas:
             if formula and value and _is_too_large(_extent(value, extents)):
                 yield _too_large(formula, entry.op.name)
+
+
+def _recursive(cycle: Sequence[Helper | Op]) -> Diagnostic:
+    owner, name = cycle[0], cycle[0].schema.name
+    path = " -> ".join(item.name for item in cycle[:6])
+    is_aten = packaged_table().overloads(name)
+    return Diagnostic(
+        "recursive-definition",
+        f"`{owner.name}` calls itself: {path}",
+        _formula_of(owner).locate(None),
+        owner.name,
+        help=f"to call ATen's function, write `torch.{name}`" if is_aten else None,
+    )
 
 
 def _formula_of(owner: Helper | Op) -> Formula:

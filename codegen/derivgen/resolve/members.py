@@ -105,6 +105,10 @@ def _set_option(position: int, type: Type) -> Member:
     return change
 
 
+def _as_int(size: Value) -> Value:
+    return convert(size, types.INT)
+
+
 def _value_or(owner: Value, fallback: Value) -> Value:
     type = join(owner.type.required, fallback.type)
     if type is None:
@@ -154,21 +158,19 @@ ATTRIBUTES: dict[str, dict[str, Member]] = {
     },
     "Device": {"type": _unary("device_type", types.STR)},
 }
+_GEOMETRY = {
+    "sizes": _reader("sizes"),
+    "strides": _reader("strides"),
+    "size": _list_or_item("sizes"),
+    "stride": _list_or_item("strides"),
+    "numel": _reader("numel"),
+    "storage_offset": _reader("storage_offset"),
+}
 METHODS: dict[str, dict[str, Member]] = {
     "Tensor": {
         **_TESTS,
-        **{
-            prefix + name: member
-            for prefix in ("", "sym_")
-            for name, member in {
-                "sizes": _reader("sizes"),
-                "strides": _reader("strides"),
-                "size": _list_or_item("sizes"),
-                "stride": _list_or_item("strides"),
-                "numel": _reader("numel"),
-                "storage_offset": _reader("storage_offset"),
-            }.items()
-        },
+        **_GEOMETRY,
+        **{f"sym_{name}": member for name, member in _GEOMETRY.items()},
         **{name: _cast_to(name) for name in ("bool", "bfloat16", *DTYPE_SYNONYMS)},
         "dim": _rank,
         "ndimension": _rank,
@@ -211,7 +213,7 @@ METHODS: dict[str, dict[str, Member]] = {
             "==", BOOL, number, convert(other, types.SCALAR)
         ),
     },
-    "SymInt": {"expect_int": lambda size: convert(size, types.INT)},
+    "SymInt": {"expect_int": _as_int, "as_int_unchecked": _as_int},
     types.OPTIONS.name: {
         "dtype": _set_option(0, types.DTYPE),
         "layout": _set_option(1, types.LAYOUT),

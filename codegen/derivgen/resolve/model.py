@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.resolve.aten import AtenFunction
+from derivgen.resolve.headers import Declared
 from derivgen.resolve.values import Value
 from derivgen.spec.model import Definition, Derivatives, Helper, Op, Spec
 
@@ -52,3 +53,4 @@ class ResolvedSpec:
     # The spec's helpers, those of `--helpers` files, and the format's own that are used.
     helpers: Mapping[Helper, ResolvedHelper]
     diagnostics: tuple[Diagnostic, ...]  # Only what resolving found.
+    declared: Declared | None = None  # The C++ helpers, if a header lists them.

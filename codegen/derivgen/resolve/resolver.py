@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +13,7 @@ from derivgen.resolve.calls import Callables
 from derivgen.resolve.entries import EntryResolver, check_schema, fit_returns
 from derivgen.resolve.expansion import check_expansion
 from derivgen.resolve.expressions import FormulaResolver
+from derivgen.resolve.headers import Declared
 from derivgen.resolve.model import ResolvedHelper, ResolvedSpec
 from derivgen.resolve.scope import argument_scope
 from derivgen.spec.model import Helper, Op, Spec
@@ -25,9 +26,9 @@ def resolve_spec(
     spec: Spec,
     helper_files: Sequence[Spec] = (),
     table: AtenTable | None = None,
-    declared: Collection[str] | None = None,
+    declared: Declared | None = None,
 ) -> ResolvedSpec:
-    """`declared` names the C++ helpers that exist, if that is known."""
+    """`declared` holds the C++ helpers that exist, if that is known."""
     table = table or packaged_table()
     helpers: dict[Helper, ResolvedHelper] = {}
     by_name: dict[str, list[Helper]] = {}
@@ -47,7 +48,8 @@ def resolve_spec(
     )
     if spec.is_library_form or helper_files:
         diagnostics += check_expansion(entries, helpers)
-    return ResolvedSpec(spec, entries, helpers, tuple(dict.fromkeys(diagnostics)))
+    found = tuple(dict.fromkeys(diagnostics))
+    return ResolvedSpec(spec, entries, helpers, found, declared)
 
 
 @cache

@@ -24,12 +24,12 @@ RULES = (
     ),
     Rule(
         "nonlinear-gradient",
-        "A formula that is provably not linear in the incoming gradients or the tangents.",
+        "A formula that is not linear in the incoming gradients or the tangents.",
         f"""Twice the gradient in must give twice the gradient out, or loss scaling and
         accumulation go wrong. `grad * grad`, `grad.abs()`, `x / grad` and `grad + x` all
         break that. The rule follows `let` values and `body` helpers, and trusts a kernel
-        that it cannot see into. An op that clips or quantises its gradient on purpose
-        waives it with `# derivgen: ignore[nonlinear-gradient]`. {_BY_FORM}""",
+        that it cannot see into. An op that clips or quantises its gradient on purpose,
+        or whose nonlinear steps cancel, as `exp` of `log` does, waives it with `# derivgen: ignore[nonlinear-gradient]`. {_BY_FORM}""",
         """
         - name: squash(Tensor input) -> Tensor
           input: grad * 1 - result ** 2
@@ -129,8 +129,9 @@ RULES = (
         "A helper's parameter left at its default, though the op has an argument of that name.",
         f"""The derivative is then right only while the caller uses the default too. Pass
         the argument on. If the default is what you mean, write its value in the call.
-        The rule covers helpers, the spec's ops, and ATen's `*_backward` functions.
-        {_BY_FORM}""",
+        The rule covers helpers, those of a `--header` too, the spec's ops, ATen's
+        `*_backward` functions and ATen's function of the op's own name. {_BY_FORM} It is
+        only a warning if the formula uses the argument elsewhere.""",
         """
         helpers:
           - name: slope(Tensor output, float sharpness=1.0) -> Tensor

@@ -234,12 +234,11 @@ RULES = (
     ),
     Rule(
         "non-symbolic-size",
-        "In PyTorch form, `sizes()`, `size()` or their like in a backward formula.",
-        """PyTorch's own generator refuses these on an argument or an output, or saves
-        plain integers, so `torch.compile` recompiles for every shape. The fix adds
-        `sym_`, and `_symint` to the ATen call that takes the sizes. It is unsafe where a
-        C++ helper takes them, since that helper must then accept `SymInt`. In library
-        form every size is symbolic. A warning.""",
+        "In PyTorch form, `sizes()`, `size(dim)` or `strides()` in a backward formula.",
+        """They give plain integers, so `torch.compile` recompiles for every shape, and
+        PyTorch's own generator refuses most of them. The fix adds `sym_`, and `_symint`
+        to the ATen call that takes the sizes. It is unsafe where that call takes only
+        plain integers. In library form every size is symbolic. A warning.""",
         """
         - name: total(Tensor self) -> Tensor
           self: grad.expand(self.sizes())

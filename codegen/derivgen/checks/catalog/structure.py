@@ -121,8 +121,7 @@ RULES = (
         "An op whose name is taken in the generated code or in `torch.ops`.",
         """The Python function of `scale.by` is `scale_by`, so it cannot stand beside an
         op of that name. `torch.ops.NS` and its ops also have attributes of their own,
-        such as `name` and `default`, which would hide an op or an overload. In library
-        form a helper hides an op of its name from formulas. Rename one.""",
+        such as `name` and `default`, which would hide an op or an overload. Rename it.""",
         """
         ops:
           - name: scale.by(Tensor input, float factor) -> Tensor

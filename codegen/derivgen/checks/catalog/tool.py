@@ -18,6 +18,7 @@ RULES = (
         - name: sinc(Tensor self) -> Tensor
           self: grad * where(self == 0, 0, ((M_PI * self).cos() - result) / self).conj()
         """,
+        is_found_by_lint=False,
     ),
     Rule(
         "unused-waiver",

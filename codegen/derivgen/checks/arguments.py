@@ -1,0 +1,163 @@
+"""Finds the slips that copying a formula leaves: another input's dtype, a lost argument."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from derivgen.checks.algebra import SHAPES, Shape
+from derivgen.checks.survey import Entry, written_call
+from derivgen.diagnostics import Diagnostic, Severity
+from derivgen.formula import tree
+from derivgen.resolve.aten import AtenFunction
+from derivgen.resolve.headers import Declared
+from derivgen.resolve.model import ResolvedDefinition, ResolvedSpec
+from derivgen.resolve.values import (
+    Call,
+    Primitive,
+    Role,
+    Unknown,
+    Value,
+    Variable,
+    name_of,
+    walk,
+)
+from derivgen.spec.model import Formula
+from derivgen.spec.schema import Schema
+
+
+def check_gradient_dtypes(entry: Entry) -> Iterator[Diagnostic]:
+    for variant in entry.resolved.variants:
+        inputs = {name for item in variant.gradients for name in item.targets}
+        for item in variant.gradients if len(inputs) > 1 else ():
+            for position, target in enumerate(item.targets):
+                place = position if item.targets[1:] else None
+                casts = _last_casts(
+                    item.definition.formula, item.value, place, variant.lets
+                )
+                for formula, cast, model in casts:
+                    if model != target and model in inputs:
+                        yield entry.finding(
+                            "wrong-gradient-dtype",
+                            f"the gradient of `{target}` is cast by the dtype of `{model}`",
+                            formula,
+                            cast.origin,
+                            f"cast by `{target}`",
+                        )
+
+
+def _last_casts(
+    formula: Formula,
+    value: Value,
+    position: int | None,
+    lets: Mapping[str, ResolvedDefinition],
+) -> Iterator[tuple[Formula, Value, str]]:
+    """The casts that settle the dtype of `value`, or of its item at `position`.
+
+    One that only prepares an operand, as for a matrix product, is not among them.
+    """
+    pending = [(formula, value, position)]
+    seen = set()
+    while pending:
+        formula, value, position = pending.pop()
+        operands, inner = value.operands, []
+        if isinstance(value, Variable) and value.role is Role.LET:
+            let = lets[value.name]
+            if (value.name, position) not in seen:
+                seen.add((value.name, position))
+                pending.append((let.definition.formula, let.value, position))
+        elif isinstance(value, Primitive):
+            if value.name == "if":
+                inner = list(operands[1:])
+            elif value.name == "get" and position is None:
+                pending.append((formula, operands[0], getattr(operands[1], "value", 0)))
+            elif value.name == "tuple" and position is not None:
+                pending.append((formula, operands[position], None))
+        elif isinstance(value, Call) and operands:
+            name = value.schema.name
+            if name == "handle_r_to_c" or value.aten_name in ("to", "type_as"):
+                models = operands[:1] if name == "handle_r_to_c" else operands[1:]
+                for model in filter(None, map(_model_of, models)):
+                    yield formula, value, model
+            elif value.aten_name and SHAPES.get(name) is Shape.LINEAR:
+                inner = [operands[0]]
+        pending += [(formula, item, position) for item in inner]
+
+
+def _model_of(value: Value) -> str | None:
+    """The `x` of `x.dtype`, or of `x` where a tensor stands for its dtype."""
+    while name_of(value) in ("some", "dtype"):
+        value = value.operands[0]
+    is_argument = isinstance(value, Variable) and value.role is Role.ARGUMENT
+    return value.name if isinstance(value, Variable) and is_argument else None
+
+
+def check_dropped_arguments(
+    entry: Entry, declared: Declared | None
+) -> Iterator[Diagnostic]:
+    for formula, value in entry.formulas():
+        yield from _dropped(entry.op.schema, formula, value, declared, entry.severity)
+
+
+def check_helper_arguments(spec: ResolvedSpec) -> Iterator[Diagnostic]:
+    for helper, resolved in spec.helpers.items():
+        if helper.body and resolved.body:
+            yield from _dropped(
+                helper.schema, helper.body, resolved.body, None, "error"
+            )
+
+
+def _dropped(
+    owner: Schema,
+    formula: Formula,
+    root: Value,
+    declared: Declared | None,
+    severity: Severity,
+) -> Iterator[Diagnostic]:
+    for value in walk(root):
+        if type(value) is Call:
+            names = _defaulted(owner, value)
+        elif declared and type(value) is Unknown:
+            names = _defaulted_in_cpp(value, declared)
+        else:
+            continue
+        for name in names:
+            if name in owner.by_name and (call := written_call(value)):
+                # A formula that uses the argument in another way may well be right.
+                if tree.Name(0, 0, name) in tree.walk(call):
+                    continue
+                is_used = tree.Name(0, 0, name) in formula.nodes
+                yield Diagnostic(
+                    "dropped-argument",
+                    f"`{getattr(call.function, 'name', '')}` gets its default for `{name}`, "
+                    f"and not the `{name}` of `{owner.full_name}`",
+                    formula.locate(call),
+                    owner.full_name,
+                    "warning" if is_used else severity,
+                    f"pass `{name}`, or write the default's value if that is meant",
+                )
+
+
+def _defaulted(owner: Schema, call: Call) -> Sequence[str]:
+    schema = call.callee.schema
+    if len(call.positions) == len(schema.arguments):
+        return ()
+    # For most of ATen, `dim` or `dtype` is no more than a common word.
+    if isinstance(call.callee, AtenFunction) and not (
+        "_backward" in schema.name or schema.name == owner.name
+    ):
+        return ()
+    parameters = enumerate(schema.arguments)
+    return [item.name for at, item in parameters if at not in call.positions]
+
+
+def _defaulted_in_cpp(value: Value, declared: Declared) -> Sequence[str]:
+    call = written_call(value)
+    if not call or not isinstance(call.function, tree.Name):
+        return ()
+    num_given = len(call.arguments)
+    overloads = [
+        item for item in declared.get(call.function.name, ()) if item.takes(num_given)
+    ]
+    if not overloads or any(len(item.parameters) <= num_given for item in overloads):
+        return ()
+    return overloads[0].parameters[num_given:]

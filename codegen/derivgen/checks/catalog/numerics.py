@@ -1,0 +1,88 @@
+"""The rules that `derivgen verify` reports, by running each op."""
+
+from derivgen.checks.rule import Rule
+
+_RULES = (
+    Rule(
+        "wrong-gradient",
+        "A gradient that disagrees with finite differences or `reference`, or that raises.",
+        """The message gives the inputs that show it. An op whose gradient is inexact by
+        design, such as a straight-through estimator, waives this rule.""",
+        """
+        ops:
+          - name: gate(Tensor input, float sharpness=1.0) -> Tensor
+            forward: (input * sharpness).sigmoid()
+            input: grad * result * (1 - result)
+        """,
+        """
+        ops:
+          - name: gate(Tensor input, float sharpness=1.0) -> Tensor
+            forward: (input * sharpness).sigmoid()
+            input: grad * result * (1 - result) * sharpness
+        """,
+    ),
+    Rule(
+        "wrong-complex-gradient",
+        "A gradient that is right for real inputs and wrong for complex ones.",
+        """PyTorch's gradient is the incoming one times the conjugate of the derivative,
+        so a `.conj()` is usually missing. Add it, or remove `complex: true`.""",
+    ),
+    Rule(
+        "nan-gradient",
+        "A gradient or a tangent that is NaN where the op's value is finite.",
+        """One NaN spreads to every weight. It usually comes from 0 / 0 or 0 * inf at an
+        exact zero. Mask the divisor before dividing, with `masked_fill` or `where`.""",
+    ),
+    Rule(
+        "wrong-second-derivative",
+        "A backward formula whose own derivative disagrees with finite differences.",
+        """Gradient penalties and Hessians differentiate the formula. A `.detach()`, or a
+        value computed outside autograd, drops a term from that. A warning if it shows
+        only at exact zeros.""",
+    ),
+    Rule(
+        "wrong-tangent",
+        "A forward-mode formula that disagrees with the backward ones.",
+        "Both describe one Jacobian, so one of them is wrong.",
+    ),
+    Rule(
+        "stride-dependent-gradient",
+        "A result that changes, or raises, for transposed, sliced or expanded tensors.",
+        """The gradient of `sum()` is already an expanded tensor. Write `reshape` for
+        `view`, or list what a kernel needs under `contiguous`.""",
+    ),
+    Rule(
+        "inconsistent-gradient",
+        "A gradient that changes with which inputs require grad, or which outputs are used.",
+        """Freezing one weight must not change another's gradient. Check each use of
+        `grad_input_mask`, and each test of whether a gradient is defined.""",
+    ),
+    Rule(
+        "overwritten-value",
+        "An input, an output, a saved value or an incoming gradient that was written to.",
+        """Others still hold that memory. `lint` finds such writes in formulas, and this
+        finds them in kernels too. Write to a copy.""",
+    ),
+    Rule(
+        "kernel-crash",
+        "An op that crashed or hung the process.",
+        "Look for a kernel that assumes a shape, a dtype or contiguous memory.",
+    ),
+    Rule(
+        "invalid-sample",
+        "`samples` or a `reference` that cannot be evaluated, or a sample that the op rejects.",
+        "The op cannot be checked on it. The message gives the cause.",
+    ),
+    Rule(
+        "reference-mismatch",
+        "An op whose value differs from that of its `reference`.",
+        "The reference's derivative then says little about the op's. A warning.",
+    ),
+    Rule(
+        "unverified-op",
+        "An op that no check could run on, or whose gradient had nothing to compare with.",
+        """Silence would look like a pass. Add `samples`, or a `reference` for a kernel
+        with no float64 support. A warning.""",
+    ),
+)
+RULES = tuple(rule._replace(is_found_by_lint=False) for rule in _RULES)

@@ -1,0 +1,196 @@
+"""The rules about what a spec declares: its names, and what nothing uses."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from derivgen.checks.survey import Entry, formulas_of
+from derivgen.diagnostics import Diagnostic, Label
+from derivgen.formula import tree
+from derivgen.resolve.values import Role, variables
+from derivgen.source import Span
+from derivgen.spec.model import Formula, Helper, Op, Spec
+from derivgen.spec.schema import Argument
+
+# `torch.ops.NS` and its ops look these up in themselves before they ask the dispatcher.
+_NAMESPACE_ATTRIBUTES = ("name", "_dir")
+_PACKET_ATTRIBUTES = (
+    *("default", "op", "op_overloads", "overloads", "_dir", "_op", "_schemas"),
+    *("_has_torchbind_op_overload", "_overload_names", "_qualified_op_name"),
+)
+_RESERVED = re.compile(
+    r"grads?|grad_input_mask|retain_variables|result\d*|[tT]rue|[fF]alse|None"
+)
+
+
+def name_span(owner: Op | Helper) -> Span:
+    start = re.match(r"\s*(\w+::)?", owner.name_text.value).end()  # type: ignore[union-attr]
+    return owner.name_text.locate(start, start + len(owner.name))
+
+
+def argument_span(owner: Op | Helper, argument: Argument) -> Span:
+    return owner.name_text.locate(argument.start, argument.start + len(argument.name))
+
+
+def check_duplicates(spec: Spec) -> Iterator[Diagnostic]:
+    firsts: dict[object, Op | Helper] = {}
+    owners: list[Op | Helper] = [*spec.helpers, *spec.ops]
+    for owner in owners:
+        schema = owner.schema
+        extras = owner.extras if isinstance(owner, Op) else None
+        # Every op is generated into one namespace, whatever its schema says.
+        namespace = (
+            "" if isinstance(owner, Op) and spec.is_library_form else schema.namespace
+        )
+        first = firsts.setdefault((namespace, owner.name, extras), owner)
+        if first is not owner:
+            yield Diagnostic(
+                "duplicate-entry",
+                f"`{owner.name}` is defined twice",
+                name_span(owner),
+                owner.name,
+                help=f"remove one, or name its overload, as in `{schema.name}.other`",
+                labels=(Label(name_span(first), "the first is here"),),
+            )
+
+
+def check_op_names(spec: Spec) -> Iterator[Diagnostic]:
+    functions: dict[str, Op] = {}
+    for op in spec.ops:
+        name, overload = op.schema.name, op.schema.overload
+        function = op.name.replace(".", "_")
+        function += "_" * keyword.iskeyword(function)
+        first = functions.setdefault(function, op)
+        labels: tuple[Label, ...] = ()
+        if first.name != op.name:
+            message = f"`{op.name}` and `{first.name}` would both be the function `{function}`"
+            labels = (Label(name_span(first), "the other is here"),)
+        elif name in _NAMESPACE_ATTRIBUTES or _is_special(name):
+            message = f"`torch.ops.NS.{name}` is an attribute of the namespace itself"
+        elif overload in _PACKET_ATTRIBUTES or overload.startswith("__"):
+            message = f"`torch.ops.NS.{op.name}` is an attribute that every op has"
+        else:
+            continue
+        yield Diagnostic(
+            "name-clash",
+            message,
+            name_span(op),
+            op.name,
+            help="rename it",
+            labels=labels,
+        )
+
+
+def _is_special(name: str) -> bool:
+    """Whether a module has `name`. Others, such as `__lshift__`, are ops like any."""
+    extra = ("__file__", "__path__", "__all__", "__iter__", "__getattr__", "__module__")
+    return name.startswith("__") and (name in extra or hasattr(keyword, name))
+
+
+def check_reserved_names(op: Op) -> Iterator[Diagnostic]:
+    schema = op.schema
+    has_tangents = any(variant.tangents for variant in op.derivatives)
+    found = []
+    for argument in schema.arguments:
+        name = argument.name
+        if _RESERVED.fullmatch(name):
+            # PyTorch has backward ops with an argument `grad`, and no use for the other.
+            if op.is_library_form or name not in ("grad", "grads") or _reads(op, name):
+                found.append((name, argument_span(op, argument), "formulas"))
+        elif has_tangents and name.endswith(("_p", "_t")):
+            base = schema.by_name.get(name[:-2])
+            if base and base.type.has_tensors:
+                where = f"forward-mode formulas, because of `{base.name}`"
+                found.append((name, argument_span(op, argument), where))
+    for position, item in enumerate(schema.returns):
+        name = item.name
+        is_own = name in ("result", f"result{position}")
+        if name and not is_own and _RESERVED.fullmatch(name):
+            found.append((name, argument_span(op, item), "formulas"))
+    for word in (word for let in op.lets for word in let.names):
+        if _RESERVED.fullmatch(word.value) and word.value not in op.output_positions:
+            found.append((word.value, word.span, "formulas"))
+    for name, span, where in found:
+        help = "rename it" + (", say to `grad_output`" if name == "grad" else "")
+        message = f"`{name}` has a meaning of its own in {where}"
+        yield Diagnostic("reserved-name", message, span, op.name, help=help)
+
+
+def _reads(op: Op, name: str) -> bool:
+    return any(tree.Name(0, 0, name) in formula.nodes for formula in formulas_of(op))
+
+
+def check_unused_lets(entry: Entry) -> Iterator[Diagnostic]:
+    op, variants = entry.op, entry.resolved.variants
+    if not op.lets or entry.broken or op.has_errors:
+        return
+    used = set()
+    for variant in variants:
+        pending = list(variant.gradients)
+        for item in pending:
+            for variable in variables(item.value, Role.LET):
+                if (let := variant.lets[variable.name]).definition not in used:
+                    used.add(let.definition)
+                    pending.append(let)
+    for definition in op.lets:
+        if definition not in used:
+            word = definition.names[0]
+            message = f"no backward formula reads `{word.text.value}`"
+            help = "use it, or remove it"
+            yield Diagnostic("unused-let", message, word.span, op.name, "warning", help)
+
+
+def check_unused_helpers(spec: Spec) -> Iterator[Diagnostic]:
+    # What failed to read may have held the only call.
+    if not spec.helpers or not spec.ops or spec.diagnostics:
+        return
+    unused: dict[str, list[Helper]] = {}
+    for helper in spec.helpers:
+        namespace = f"{helper.schema.namespace}::".removeprefix("::")
+        unused.setdefault(namespace + helper.schema.name, []).append(helper)
+    pending = [formula for op in spec.ops for formula in formulas_of(op)]
+    for formula in pending:
+        for name in _called(formula):
+            for helper in unused.pop(name, ()):
+                pending += filter(None, (helper.body, helper.fake))
+    for helper in (helper for group in unused.values() for helper in group):
+        message = f"no entry calls the helper `{helper.name}`"
+        span, help = name_span(helper), "call it, or remove it"
+        yield Diagnostic("unused-helper", message, span, helper.name, "warning", help)
+
+
+def _called(formula: Formula) -> Iterable[str]:
+    calls = (node.function for node in formula.nodes if isinstance(node, tree.Call))
+    return (function.name for function in calls if isinstance(function, tree.Name))
+
+
+def check_missing_formulas(ops: Sequence[Op]) -> Iterator[Diagnostic]:
+    names = {op.schema.name for op in ops}
+    for op in ops:
+        flags = op.output_differentiability
+        has_output = any(
+            output.type.has_tensors and (flags is None or flags[at] is not False)
+            for at, output in enumerate(op.outputs)
+        )
+        # An in-place entry with no formulas takes those of its out-of-place sibling.
+        is_empty = all(variant.is_empty for variant in op.derivatives)
+        name = op.schema.name
+        has_sibling = is_empty and name.endswith("_") and name[:-1] in names
+        if op.has_errors or has_sibling or not has_output:
+            continue
+        given = set()
+        for variant in op.derivatives:
+            given |= {word.value for item in variant.gradients for word in item.names}
+            given |= {word.value for word in variant.non_differentiable}
+        for argument in op.schema.arguments:
+            if argument.type.has_tensors and argument.name not in given:
+                yield Diagnostic(
+                    "missing-formula",
+                    f"the tensor `{argument.name}` has no formula",
+                    argument_span(op, argument),
+                    op.name,
+                    "warning",
+                    f"write one, or `{argument.name}: non_differentiable`",
+                )

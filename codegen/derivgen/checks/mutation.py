@@ -1,0 +1,232 @@
+"""Finds writes to memory that a formula does not own."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from derivgen.checks.survey import Bodies, Entry
+from derivgen.diagnostics import Diagnostic
+from derivgen.formula import tree
+from derivgen.resolve.aten import AtenFunction
+from derivgen.resolve.members import METADATA
+from derivgen.resolve.model import ResolvedDerivatives
+from derivgen.resolve.scope import overwritten_argument
+from derivgen.resolve.values import Call, Primitive, Role, Value, Variable
+from derivgen.spec import types
+from derivgen.spec.model import Formula, Helper, Op
+
+# These may return an operand, or a view of one, though their schemas do not say so.
+_UNDECLARED_VIEWS = """
+    _unsafe_view alpha_dropout atleast_1d atleast_2d atleast_3d broadcast_tensors
+    cartesian_prod conj_physical data dequantize diff dropout einsum feature_alpha_dropout
+    feature_dropout meshgrid sum_to_size to_dense type_as unsafe_chunk unsafe_split
+    unsafe_split_with_sizes"""
+_MAY_ALIAS = frozenset(_UNDECLARED_VIEWS.split())
+_IN_PLACE_NAME = re.compile(r"_(?:_symint)?\s*\(")
+
+# The variables whose memory a value may share.
+_Roots = frozenset[Variable]
+_FRESH: _Roots = frozenset()
+
+
+class _Write(NamedTuple):
+    root: Variable
+    name: str  # Of the function that writes.
+    node: tree.Node | None
+
+
+class _Effects:
+    """Follows views, `let` values and bodies, and notes each write."""
+
+    def __init__(self, bodies: Bodies) -> None:
+        self.bodies = bodies
+        self.known: dict[Variable, _Roots] = {}
+        self.writes: list[_Write] = []
+        self.summaries: dict[Helper, tuple[_Roots, _Roots]] = {}
+
+    def roots(self, value: Value) -> _Roots:
+        if isinstance(value, Variable):
+            return self.known.get(value) or frozenset((value,))
+        if isinstance(value, Primitive) and value.name == "let":
+            return self.roots(value.operands[2])
+        if isinstance(value, Primitive) and value.name == "get":
+            whole, position = value.operands
+            if isinstance(whole, Variable) and whole.role is Role.LET:
+                item = _item_of(whole, position)
+                return self.known.get(item) or self.roots(whole)
+        operands = [self.roots(operand) for operand in value.operands]
+        if isinstance(value, Call):
+            return self.call(value, operands)
+        if isinstance(value, Primitive):
+            holds_tensors = value.type.has_tensors or value.type.is_tuple
+            return _FRESH.union(*operands) if holds_tensors else _FRESH
+        # What a C++ helper returns is its own, as far as anyone can tell.
+        node = value.origin and tree.ungrouped(value.origin)
+        if isinstance(node, tree.Call) and isinstance(node.function, tree.Attribute):
+            name = node.function.name
+            if name.endswith("_") and operands:
+                self.writes += [_Write(root, name, node) for root in operands[0]]
+                return operands[0]
+        return _FRESH
+
+    def call(self, call: Call, operands: list[_Roots]) -> _Roots:
+        callee, schema = call.callee, call.schema
+        written = {item.name for item in schema.arguments if item.is_mutated}
+        shared = {item.name for item in schema.arguments if item.alias}
+        if not any(item.alias for item in schema.returns):
+            shared = set()
+        if isinstance(callee, AtenFunction) and schema.name in _MAY_ALIAS:
+            shared = {"self", "input", "tensors"}
+        if isinstance(callee, Helper) and callee in self.bodies:
+            returned, overwritten = self.summary(callee)
+            shared |= {root.name for root in returned}
+            written |= {root.name for root in overwritten}
+        result = _FRESH
+        for position, roots in zip(call.positions, operands, strict=True):
+            name = schema.arguments[position].name
+            if name in written:
+                self.writes += [
+                    _Write(root, schema.name, call.origin) for root in roots
+                ]
+            if name in shared:
+                result |= roots
+        return result
+
+    def summary(self, helper: Helper) -> tuple[_Roots, _Roots]:
+        """The parameters that `helper` may return, and those that it writes."""
+        if helper not in self.summaries:
+            outer, self.writes = self.writes, []
+            returned = self.roots(self.bodies[helper])
+            self.summaries[helper] = returned, frozenset(
+                item.root for item in self.writes
+            )
+            self.writes = outer
+        return self.summaries[helper]
+
+    def define(self, name: str, value: Value) -> None:
+        """Records a `let`. Each item of a tuple is memory of its own."""
+        whole = Variable(value.type, (), Role.LET, name)
+        is_written_out = isinstance(value, Primitive) and value.name == "tuple"
+        parts = [self.roots(item) for item in value.operands] if is_written_out else []
+        roots = _FRESH.union(*parts) if is_written_out else self.roots(value)
+        self.known[whole] = roots | {whole}
+        for position in range(len(value.type.items) if value.type.is_tuple else 0):
+            item = Variable(
+                value.type.items[position], (), Role.LET, f"{name}[{position}]"
+            )
+            self.known[item] = (parts[position] if parts else roots) | {item}
+
+    def writes_of(self, value: Value) -> list[_Write]:
+        self.writes = []
+        self.roots(value)
+        return self.writes
+
+
+def _item_of(whole: Variable, position: Value) -> Variable:
+    index = getattr(position, "value", 0)
+    return Variable(whole.type.items[index], (), Role.LET, f"{whole.name}[{index}]")
+
+
+def may_write(helper: Helper) -> bool:
+    is_marked = any(item.is_mutated for item in helper.schema.arguments)
+    return is_marked or bool(
+        helper.body and _IN_PLACE_NAME.search(helper.body.text.value)
+    )
+
+
+def check_mutation(entry: Entry, may_hide_writes: bool) -> Iterator[Diagnostic]:
+    op, forward = entry.op, entry.resolved.forward
+    # Most of PyTorch's entries write nothing, and their text shows it at little cost.
+    if not may_hide_writes and not any(
+        _IN_PLACE_NAME.search(formula.text.value) for formula, _ in entry.formulas()
+    ):
+        return
+    if op.forward and forward:
+        for root, name, node in _sorted(_Effects(entry.bodies).writes_of(forward)):
+            if (
+                root.role is Role.ARGUMENT
+                and not op.schema.by_name[root.name].is_mutated
+            ):
+                yield Diagnostic(
+                    "undeclared-mutation",
+                    f"`{name}` writes to `{root.name}`, which the schema does not mark",
+                    op.forward.locate(node),
+                    op.name,
+                    help=f"work on a copy, or declare `Tensor(a!) {root.name}`",
+                )
+    for variant in entry.resolved.variants:
+        yield from _check_derivatives(entry, variant)
+
+
+def _check_derivatives(
+    entry: Entry, variant: ResolvedDerivatives
+) -> Iterator[Diagnostic]:
+    effects = _Effects(entry.bodies)
+    writes: list[tuple[Formula, list[_Write]]] = []
+    for name, let in variant.lets.items():
+        effects.writes = []
+        effects.define(name, let.value)
+        writes.append((let.definition.formula, effects.writes))
+    for item in (*variant.gradients, *variant.tangents):
+        writes.append((item.definition.formula, effects.writes_of(item.value)))
+    num_reads = _count_let_reads(variant) if variant.lets else Counter()
+    for formula, found in writes:
+        reported = set()
+        for root, name, node in _sorted(found):
+            what = _describe(entry.op, root, num_reads)
+            if what and id(node) not in reported:
+                reported.add(id(node))
+                help = "write to a `clone()` of it"
+                if name.endswith("_"):
+                    help = f"call `{name[:-1]}`, or {help}"
+                message = f"`{name}` writes in place to {what}"
+                yield entry.finding("unsafe-in-place", message, formula, node, help)
+
+
+def _sorted(writes: list[_Write]) -> list[_Write]:
+    """In an order that does not depend on hashing, with `let` values last."""
+    return sorted(writes, key=lambda item: (item.root.role is Role.LET, item.root.name))
+
+
+def _describe(op: Op, root: Variable, num_reads: Counter[str]) -> str | None:
+    """What `root` is and who else holds it. None if the formula may write to it."""
+    name = root.name
+    if not root.type.has_tensors and root.type.base in types.KNOWN:
+        return None
+    if root.role is Role.GRADIENT:
+        return "the incoming gradient, which other nodes may share"
+    if root.role is Role.TANGENT:
+        overwritten = overwritten_argument(op)
+        is_own = overwritten and op.schema.by_name[name].is_mutated
+        return None if is_own else f"`{name}_t`, which belongs to the caller"
+    if root.role is Role.LET:
+        whole = name.partition("[")[0]
+        others = sum(
+            number
+            for other, number in num_reads.items()
+            if other in (name, whole) or other.startswith(f"{name}[")
+        )
+        return f"the `let` value `{whole}`, which is read again" if others > 1 else None
+    if root.role in (Role.ARGUMENT, Role.OUTPUT):
+        return f"`{name}`, which the caller and any later backward pass still need"
+    return None
+
+
+def _count_let_reads(variant: ResolvedDerivatives) -> Counter[str]:
+    reads: Counter[str] = Counter()
+    pending = [item.value for item in (*variant.lets.values(), *variant.gradients)]
+    while pending:
+        value = pending.pop()
+        first = value.operands[0] if value.operands else value
+        if not (isinstance(first, Variable) and first.role is Role.LET):
+            pending += value.operands
+        elif isinstance(value, Primitive) and value.name == "get":
+            reads[_item_of(first, value.operands[1]).name] += 1
+        elif first is value:
+            reads[first.name] += 1
+        elif not (isinstance(value, Primitive) and value.name in METADATA):
+            pending += value.operands
+    return reads

@@ -1,0 +1,107 @@
+"""What several rules ask of one entry, worked out once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from derivgen.diagnostics import Diagnostic, Severity
+from derivgen.formula import tree
+from derivgen.resolve.model import ResolvedOp, ResolvedSpec
+from derivgen.resolve.values import Value
+from derivgen.spec.model import Formula, Helper, Op
+
+Bodies = Mapping[Helper | Op, Value]
+
+
+class Entry(NamedTuple):
+    resolved: ResolvedOp
+    bodies: Bodies  # The helpers and ops whose formulas a rule may follow.
+    # Formulas with a finding already. What they lack may be only that mistake's echo.
+    broken: frozenset[Formula]
+
+    @property
+    def op(self) -> Op:
+        return self.resolved.op
+
+    @property
+    def severity(self) -> Severity:
+        """For a wrong derivative. PyTorch's own file has some, and must still generate."""
+        return "error" if self.op.is_library_form else "warning"
+
+    def formulas(self) -> Iterator[tuple[Formula, Value]]:
+        resolved = self.resolved
+        if self.op.forward and resolved.forward:
+            yield self.op.forward, resolved.forward
+        for variant in resolved.variants:
+            for item in (*variant.lets.values(), *variant.gradients, *variant.tangents):
+                yield item.definition.formula, item.value
+
+    def finding(
+        self,
+        rule: str,
+        message: str,
+        formula: Formula,
+        node: tree.Node | None,
+        help: str,
+    ) -> Diagnostic:
+        span = formula.locate(node and tree.ungrouped(node))
+        return Diagnostic(rule, message, span, self.op.name, self.severity, help)
+
+
+def survey(spec: ResolvedSpec) -> Iterator[Entry]:
+    bodies = _bodies(spec)
+    findings: dict[str | None, list[Diagnostic]] = {}
+    for diagnostic in (*spec.spec.diagnostics, *spec.diagnostics):
+        findings.setdefault(diagnostic.op, []).append(diagnostic)
+    for resolved in spec.ops:
+        own = findings.get(resolved.op.name)
+        yield Entry(resolved, bodies, _broken(resolved.op, own) if own else frozenset())
+
+
+def _bodies(spec: ResolvedSpec) -> Bodies:
+    # Every cycle has a member with a finding, so following the rest comes to an end.
+    faulty = {
+        diagnostic.op for diagnostic in (*spec.spec.diagnostics, *spec.diagnostics)
+    }
+    bodies: dict[Helper | Op, Value | None] = {
+        **{helper: resolved.body for helper, resolved in spec.helpers.items()},
+        **{entry.op: entry.forward for entry in spec.ops},
+    }
+    return {
+        owner: body
+        for owner, body in bodies.items()
+        if body and owner.name not in faulty
+    }
+
+
+def _broken(op: Op, findings: Sequence[Diagnostic]) -> frozenset[Formula]:
+    def is_broken(formula: Formula) -> bool:
+        source, start, end = formula.text.span
+        return formula.tree is None or any(
+            span.source is source and start <= span.start <= end
+            for span in (finding.span for finding in findings)
+        )
+
+    return frozenset(filter(is_broken, formulas_of(op)))
+
+
+def formulas_of(op: Op) -> Iterator[Formula]:
+    """Every formula that an entry writes, its samples' too."""
+    pending: list[object] = [op.forward, op.reference, op.output_differentiability]
+    pending += [let.formula for let in op.lets]
+    for variant in op.derivatives:
+        pending += [item.formula for item in (*variant.gradients, *variant.tangents)]
+    if isinstance(op.samples, tuple):
+        pending += [value for sample in op.samples for _, value in sample.arguments]
+    for item in pending:
+        if isinstance(item, Formula):
+            yield item
+        elif isinstance(item, tuple):
+            pending += item
+
+
+def written_call(value: Value) -> tree.Call | None:
+    """The call that `value` is in the formula's text, if it is one."""
+    node = value.origin and tree.ungrouped(value.origin)
+    return node if isinstance(node, tree.Call) else None
