@@ -103,7 +103,8 @@ def _run_without_command(argv: list[str]) -> int:
     if not parser.parse_args(argv).cmake_dir:
         parser.print_help(sys.stderr)
         return 2
-    print(os.path.join(os.path.dirname(os.path.dirname(__file__)), "cmake"))
+    package = os.path.dirname(os.path.dirname(__file__))
+    print(os.path.join(package, "cmake").replace(os.sep, "/"))
     return 0
 
 

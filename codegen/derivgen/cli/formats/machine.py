@@ -120,9 +120,9 @@ def _sarif_rule(name: str) -> dict[str, Any]:
     rule = RULES[name]
     return {
         "id": name,
-        "shortDescription": {"text": rule.summary},
-        "fullDescription": {"text": " ".join(f"{rule.summary} {rule.reason}".split())},
-        "help": {"text": rule.doc, "markdown": rule.doc},
+        "shortDescription": _message(rule.summary),
+        "fullDescription": _message(" ".join(f"{rule.summary} {rule.reason}".split())),
+        "help": {**_message(rule.doc), "markdown": _message(rule.doc)["text"]},
     }
 
 
@@ -134,12 +134,12 @@ def _result(diagnostic: Diagnostic, rule_index: int) -> dict[str, Any]:
         "ruleId": diagnostic.rule,
         "ruleIndex": rule_index,
         "level": diagnostic.severity,
-        "message": {"text": _with_help(diagnostic)},
+        "message": _message(_with_help(diagnostic)),
         "locations": [location],
     }
     if diagnostic.labels:
         result["relatedLocations"] = [
-            {"id": number, **_location(span), "message": {"text": message}}
+            {"id": number, **_location(span), "message": _message(message)}
             for number, (span, message) in enumerate(diagnostic.labels)
         ]
     # SARIF cannot mark a fix as unsafe.
@@ -153,6 +153,11 @@ def _result(diagnostic: Diagnostic, rule_index: int) -> dict[str, Any]:
         }
         result["fixes"] = [{"artifactChanges": [change]}]
     return result
+
+
+def _message(text: str) -> dict[str, str]:
+    # SARIF reads `{0}` as a placeholder.
+    return {"text": text.replace("{", "{{").replace("}", "}}")}
 
 
 def _location(span: Span) -> dict[str, Any]:
@@ -169,3 +174,6 @@ def _artifact(path: str) -> dict[str, str]:
 def _region(span: Span) -> dict[str, int]:
     names = "startLine", "startColumn", "endLine", "endColumn"
     return dict(zip(names, _range(span).values(), strict=True))
+
+
+WRITERS = {"json": as_json, "github": as_github, "sarif": as_sarif}
