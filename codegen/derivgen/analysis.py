@@ -9,6 +9,7 @@ from typing import NamedTuple
 from derivgen.checks.runner import run_checks
 from derivgen.diagnostics import Diagnostic
 from derivgen.resolve.aten import AtenTable
+from derivgen.resolve.headers import Declared
 from derivgen.resolve.model import ResolvedSpec
 from derivgen.resolve.resolver import resolve_spec
 from derivgen.spec.model import Spec
@@ -23,7 +24,7 @@ def analyze(
     spec: Spec,
     helper_files: Sequence[Spec] = (),
     table: AtenTable | None = None,
-    declared: Collection[str] | None = None,
+    declared: Declared | None = None,
     *,
     opted_in: Collection[str] = (),
 ) -> Analysis:

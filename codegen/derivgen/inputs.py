@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from derivgen.errors import UsageError
 from derivgen.resolve import aten
+from derivgen.resolve.headers import Declared, declared_functions
 from derivgen.spec.model import Spec
 from derivgen.spec.reader import read_spec
 
@@ -19,7 +20,7 @@ class Context(NamedTuple):
 
     helper_files: Sequence[Spec] = ()
     table: aten.AtenTable | None = None
-    declared: Collection[str] | None = None  # C++ helpers. None if any may exist.
+    declared: Declared | None = None  # C++ helpers. None if any may exist.
 
 
 def read_bytes(path: AnyPath) -> bytes:
@@ -34,7 +35,7 @@ def read_context(
 ) -> Context:
     helper_files = [
         read_spec(path, read_bytes(path), is_helper_file=True)
-        for path in dict.fromkeys(map(os.fspath, helpers))
+        for path in dict.fromkeys(os.fspath(item) for item in helpers)
     ]
     table = declared = None
     if native_functions is not None:
@@ -44,8 +45,6 @@ def read_context(
         except aten.NativeFunctionsError as error:
             raise UsageError(str(error)) from None
     if headers:
-        from derivgen.resolve.headers import declared_functions
-
         texts = (read_bytes(path).decode("utf-8-sig", "replace") for path in headers)
-        declared = {name for text in texts for name in declared_functions(text)}
+        declared = declared_functions(*texts)
     return Context(helper_files, table, declared)

@@ -20,6 +20,7 @@ __all__ = [
     "Loaded",
     "UsageError",
     "add_format_argument",
+    "add_namespace_argument",
     "add_reading_arguments",
     "add_spec_arguments",
     "load",
@@ -45,9 +46,7 @@ def add_spec_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "spec", nargs="?", metavar="SPEC", help=f"the spec (default: {DEFAULT_SPEC})"
     )
-    parser.add_argument(
-        "--namespace", metavar="NS", help="the ops' namespace, in place of the spec's"
-    )
+    add_namespace_argument(parser)
     parser.add_argument(
         "--op",
         action="append",
@@ -62,6 +61,12 @@ def add_spec_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_format_argument(parser)
     add_reading_arguments(parser)
+
+
+def add_namespace_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--namespace", metavar="NS", help="the ops' namespace, in place of the spec's"
+    )
 
 
 def add_format_argument(parser: argparse.ArgumentParser) -> None:

@@ -109,17 +109,16 @@ def _run_without_command(argv: list[str]) -> int:
 
 
 def _fail(message: str) -> int:
-    from derivgen.cli.formats.terminal import printable
+    from derivgen.cli.formats.terminal import print_error
 
-    lines = map(printable, f"derivgen: error: {message}".split("\n"))
-    print(*lines, sep="\n", file=sys.stderr)
+    print_error(message)
     return 2
 
 
 def _discard_output() -> None:
     # Python flushes once more as it exits, and would fail again.
     if sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _never_fail_to_encode() -> None:
@@ -137,4 +136,4 @@ def _escape(error: UnicodeError) -> tuple[str | bytes, int]:
     try:
         return codecs.lookup_error("surrogateescape")(error)
     except UnicodeError:
-        return codecs.backslashreplace_errors(error)
+        return codecs.lookup_error("backslashreplace")(error)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import unicodedata
 from collections.abc import Callable
 from typing import TextIO
@@ -19,6 +20,12 @@ def painter_for(stream: TextIO) -> Painter:
     if os.environ.get("NO_COLOR") or not (is_capable or is_forced):
         return lambda text, role: text
     return lambda text, role: f"\x1b[{_COLOURS[role]}m{text}\x1b[0m"
+
+
+def print_error(message: str) -> None:
+    """Reports a failure that has no place in a spec."""
+    lines = f"derivgen: error: {message}".split("\n")
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,107 @@
+"""The Python API. Unlike the commands, it reads no settings and prints nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from derivgen.analysis import in_file_order
+from derivgen.diagnostics import Diagnostic, has_errors
+from derivgen.errors import SpecError, UsageError
+from derivgen.inputs import AnyPath, read_bytes, read_context
+from derivgen.lint.findings import lint_spec
+from derivgen.lint.selection import select_rules
+from derivgen.preparation import prepare
+from derivgen.spec.model import Spec
+from derivgen.spec.reader import read_spec
+
+_Item = TypeVar("_Item", bound=AnyPath)
+_TARGETS = ("python", "cpp")
+
+
+def load(
+    path: AnyPath, *, entries_key: str | None = None, extra_keys: Iterable[str] = ()
+) -> Spec:
+    """Reads a spec. Its mistakes are not raised: `check` gives them.
+
+    An entry whose schema cannot be read is missing from `Spec.ops`. Raises `OSError`.
+    """
+    return read_spec(
+        os.fspath(path),
+        read_bytes(path),
+        entries_key=entries_key,
+        extra_keys=_listed(extra_keys),
+    )
+
+
+def check(
+    spec: Spec | AnyPath,
+    *,
+    helpers: Iterable[AnyPath] = (),
+    extend_select: Iterable[str] = (),
+) -> list[Diagnostic]:
+    """What `derivgen lint` finds, in file order and with waivers applied."""
+    selection = select_rules(extend_select=_listed(extend_select))
+    context = read_context(_listed(helpers))
+    return lint_spec(_as_spec(spec), context, selection).diagnostics
+
+
+def generate(
+    spec: Spec | AnyPath,
+    output_dir: AnyPath = "generated",
+    *,
+    namespace: str | None = None,
+    targets: Iterable[str] = _TARGETS,
+    ops: Iterable[str] = (),
+    helpers: Iterable[AnyPath] = (),
+    keep_going: bool = False,
+) -> list[Diagnostic]:
+    """Writes what `derivgen generate` writes, and returns the warnings.
+
+    Raises `SpecError` if the spec has errors, `ValueError` for a wrong argument, and
+    `OSError` if a file cannot be read or written. After the first two, nothing has been
+    written.
+    """
+    from derivgen.backends.render import render
+    from derivgen.output.files import OutputError
+    from derivgen.output.folders import write_output
+
+    targets, ops = _listed(targets), _listed(ops)
+    if not targets or not set(targets) <= set(_TARGETS):
+        raise UsageError(f"`targets` takes 'python', 'cpp' or both, not {targets}")
+    resolved, namespace, diagnostics = prepare(
+        _as_spec(spec),
+        read_context(_listed(helpers)),
+        namespace=namespace,
+        op_patterns=ops,
+        keep_going=keep_going,
+    )
+    if has_errors(diagnostics):
+        raise SpecError(diagnostics)
+    rendered = render(
+        resolved,
+        namespace=namespace,
+        targets=targets,
+        op_patterns=ops,
+        keep_going=keep_going,
+    )
+    diagnostics = in_file_order([*diagnostics, *rendered.diagnostics])
+    if has_errors(diagnostics):
+        raise SpecError(diagnostics)
+    try:
+        write_output(Path(output_dir), namespace, rendered.folders)
+    except OutputError as error:
+        raise OSError(str(error)) from None
+    return diagnostics
+
+
+def _as_spec(spec: Spec | AnyPath) -> Spec:
+    return spec if isinstance(spec, Spec) else load(spec)
+
+
+def _listed(items: Iterable[_Item]) -> list[_Item]:
+    """Wherever a list is expected, a single value will do."""
+    is_single = isinstance(items, str | os.PathLike)
+    return [items] if is_single else list(dict.fromkeys(items))  # type: ignore[list-item]

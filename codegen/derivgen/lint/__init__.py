@@ -1,0 +1,1 @@
+"""What happens to findings once they are made: selection, waivers and fixes."""

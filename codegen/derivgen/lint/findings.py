@@ -1,0 +1,110 @@
+"""Applies the selection and the waivers to what the rules found."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from derivgen.analysis import Analysis, analyze, in_file_order
+from derivgen.diagnostics import Diagnostic, Edit, Fix, quote, suggest
+from derivgen.inputs import Context
+from derivgen.lint.selection import Selection, is_fatal
+from derivgen.source import Source, Span
+from derivgen.spec.model import Spec
+
+if TYPE_CHECKING:
+    from derivgen.lint.waivers import Waiver
+
+
+def lint_spec(
+    spec: Spec, context: Context, selection: Selection, *, is_generating: bool = False
+) -> Analysis:
+    """The findings to report. When generating, a fatal error stays even if waived."""
+    resolved, found = analyze(spec, *context, opted_in=selection.opted_in)
+    sources = [spec.source, *(file.source for file in context.helper_files)]
+    waivers = {source: _waivers_of(source) for source in sources}
+    used: set[Span] = set()
+    kept = []
+    for item in found:
+        matching = [
+            rule
+            for waiver in waivers.get(item.span.source, ())
+            for rule in waiver.rules_for(item)
+        ]
+        used.update(matching)
+        if selection.reports(item.rule) and not matching:
+            kept.append(item)
+        elif is_generating and is_fatal(item):
+            note = f"`{item.rule}` cannot be waived or ignored when generating code"
+            kept.append(replace(item, help="\n".join(filter(None, (item.help, note)))))
+    # A helper file's waivers may be for the other specs that share it.
+    if selection.reports("unused-waiver"):
+        broken = {item.op for item in found if is_fatal(item)}
+        for waiver in waivers[spec.source]:
+            kept += _unused(waiver, used, selection, broken)
+    return Analysis(resolved, in_file_order(kept))
+
+
+def _waivers_of(source: Source) -> Sequence[Waiver]:
+    if "derivgen" not in source.text:
+        return ()
+    from derivgen.lint.waivers import find_waivers
+
+    return find_waivers(source)
+
+
+def _unused(
+    waiver: Waiver,
+    used: Collection[Span],
+    selection: Selection,
+    broken: Collection[str | None],
+) -> Iterator[Diagnostic]:
+    warning = partial(Diagnostic, "unused-waiver", op=waiver.op, severity="warning")
+    if not waiver.rules:
+        help = "write `# derivgen: ignore[RULE]`"
+        yield warning("this waiver names no rule", waiver.span, help=help)
+    for rule in waiver.rules:
+        if rule in used:
+            continue
+        from derivgen.checks.registry import RULES
+
+        name = rule.source.text[rule.start : rule.end]
+        if name not in RULES:
+            message = f"there is no rule {quote(name)} to waive"
+            yield warning(message, rule, help=suggest(name, RULES))
+            continue
+        is_on = not RULES[name].is_opt_in or name in selection.opted_in
+        # A fatal error hides findings: surely in its entry, and perhaps in others.
+        if (
+            is_on
+            and RULES[name].is_found_by_lint
+            and not (waiver.op and waiver.op in broken)
+        ):
+            yield warning(
+                f"there is no `{name}` finding here to waive",
+                rule,
+                help="remove the waiver",
+                fix=None if broken else _removal(waiver, rule),
+            )
+
+
+def _removal(waiver: Waiver, rule: Span) -> Fix:
+    source, rules = rule.source, waiver.rules
+    if len(rules) > 1:
+        index = rules.index(rule)
+        start = rules[index - 1].end if index else rule.start
+        end = rule.end if index else rules[1].start
+        return Fix((Edit(Span(source, start, end), ""),))
+    line, column = source.position(waiver.span.start)
+    text, line_start = source.line_text(line), source.line_starts[line - 1]
+    before, after = text[: column - 1], text[waiver.span.end - line_start :]
+    if after.strip():  # Another comment follows.
+        start, end = waiver.span.start, line_start + len(text) - len(after.lstrip())
+    elif before.strip():
+        start, end = line_start + len(before.rstrip()), line_start + len(text)
+    else:
+        start, end = line_start, [*source.line_starts, len(source.text)][line]
+    # The reason is the author's own text.
+    return Fix((Edit(Span(source, start, end), ""),), is_safe=not waiver.has_reason)

@@ -1,0 +1,191 @@
+"""Finds the `# derivgen: ignore[rule]` comments of a file, and what each covers."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import yaml
+
+from derivgen.diagnostics import Diagnostic
+from derivgen.source import Source, Span
+from derivgen.spec.document import read_document
+from derivgen.spec.fields import FieldReader
+
+_WAIVER = re.compile(
+    r"#[^\S\r\n]*derivgen[^\S\r\n]*:[^\S\r\n]*ignore\b"
+    r"(?:[^\S\r\n]*\[(?P<rules>[^][#\r\n]*)\])?(?P<reason>[^#\r\n]*)"
+)
+_RULE = re.compile(r"[^,\s]+")
+# A scalar's anchor, tag and block header, each of which a comment may follow.
+_OPENING = re.compile(r"(?:[&!]\S*\s+(?:#.*\s+)*)*(?:[|>][^\r\n]*)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Waiver:
+    span: Span  # From the `#` to the end of the comment.
+    rules: tuple[Span, ...]
+    has_reason: bool
+    lines: range
+    op: str | None  # The entry that it is in.
+    # What aliases in those lines stand for. Other entries share that text.
+    aliased_lines: frozenset[int]
+
+    def rules_for(self, diagnostic: Diagnostic) -> list[Span]:
+        """Those of its rules that waive `diagnostic`, a finding in the same file."""
+        line = diagnostic.line
+        is_aliased = diagnostic.op == self.op and line in self.aliased_lines
+        if diagnostic.rule == "invalid-yaml" or not (line in self.lines or is_aliased):
+            return []
+        text = self.span.source.text
+        return [at for at in self.rules if text[at.start : at.end] == diagnostic.rule]
+
+
+class _Part(NamedTuple):
+    """A key with its value, or a whole entry."""
+
+    lines: range
+    node: yaml.Node
+    op: str | None
+
+
+def is_waived(diagnostic: Diagnostic) -> bool:
+    """Whether a comment waives `diagnostic`, for findings that lint does not make."""
+    waivers = find_waivers(diagnostic.span.source)
+    return any(waiver.rules_for(diagnostic) for waiver in waivers)
+
+
+@lru_cache(maxsize=16)
+def find_waivers(source: Source) -> Sequence[Waiver]:
+    matches = list(_WAIVER.finditer(source.text))
+    if not matches:
+        return ()
+    # The model keeps no layout, and most files need none, so this reads the YAML again.
+    document = read_document(source.path, source.text.encode())
+    if document.root is None:
+        return ()
+    layout = _Layout(source, document.root, FieldReader(document))
+    return [
+        layout.waiver(match) for match in matches if layout.is_comment(match.start())
+    ]
+
+
+class _Layout:
+    def __init__(self, source: Source, root: yaml.Node, reader: FieldReader) -> None:
+        self.source = source
+        self.reader = reader
+        self.scalars = sorted(_scalar_extents(source, root))
+        # By line: what a comment on that line covers.
+        self.parts: dict[int, list[_Part]] = {}
+        self.entries: list[_Part] = []
+        self._visit(root, None, set())
+
+    def is_comment(self, offset: int) -> bool:
+        index = bisect_right(self.scalars, offset, key=lambda extent: extent[0])
+        return not index or offset >= self.scalars[index - 1][1]
+
+    def waiver(self, match: re.Match[str]) -> Waiver:
+        source = self.source
+        line = source.position(match.start())[0]
+        parts = self._covered_parts(line)
+        lines = [range(line, line + 1), *(part.lines for part in parts)]
+        rules = _RULE.finditer(source.text, *match.span("rules"))
+        return Waiver(
+            Span(source, match.start(), match.start() + len(match[0].rstrip())),
+            tuple(Span(source, *rule.span()) for rule in rules if match["rules"]),
+            bool(match["reason"].strip()),
+            range(min(item.start for item in lines), max(item.stop for item in lines)),
+            next((part.op for part in parts if part.op), None),
+            frozenset(
+                line
+                for part in parts
+                for node in _descendants(part.node)
+                if isinstance(node, yaml.ScalarNode)
+                for line in self._lines(node.start_mark.index, node.end_mark.index)
+            ),
+        )
+
+    def _covered_parts(self, line: int) -> list[_Part]:
+        """A comment on a line of its own stands for one on the next line."""
+        target = line
+        while self._is_blank(target) and target < len(self.source.line_starts):
+            target += 1
+        is_trailing = target > line and (
+            self._is_blank(target) or self._indent(line) > self._indent(target)
+        )
+        if is_trailing:
+            # It is indented as the last line of the entry before it.
+            earlier = [entry for entry in self.entries if entry.lines.start < line]
+            if earlier and self._indent(line) > self._indent(earlier[-1].lines.start):
+                return earlier[-1:]
+        return self.parts.get(target, [])
+
+    def _is_blank(self, line: int) -> bool:
+        return self.source.line_text(line).lstrip(" \t-")[:1] in ("", "#")
+
+    def _indent(self, line: int) -> int:
+        text = self.source.line_text(line)
+        return len(text) - len(text.lstrip())
+
+    def _lines(self, start: int, end: int) -> range:
+        end = start + len(self.source.text[start:end].rstrip())
+        first, last = (self.source.position(offset)[0] for offset in (start, end))
+        return range(first, last + 1)
+
+    def _visit(self, node: yaml.Node, op: str | None, seen: set[yaml.Node]) -> int:
+        """Records the parts in `node`, and gives the offset where its text ends."""
+        if node in seen:
+            return 0  # An alias has the place of its anchor.
+        seen.add(node)
+        start: int = node.start_mark.index
+        if isinstance(node, yaml.ScalarNode):
+            end: int = node.end_mark.index
+            return end
+        if isinstance(node, yaml.SequenceNode):
+            ends = [self._visit(item, op, seen) for item in node.value]
+            return max(ends, default=start)
+        is_entry = op is None and any(key.value == "name" for key, _ in node.value)
+        if is_entry:
+            self.reader.name_entry(node)
+            op = self.reader.op or ""
+        end = start
+        heading = [*self._lines(start, start)]
+        for key, value in node.value:
+            end = max(end, key.end_mark.index, self._visit(value, op, seen))
+            lines = self._lines(key.start_mark.index, end)
+            # No comment fits inside a scalar, so one at either end covers all of it.
+            for line in lines if isinstance(value, yaml.ScalarNode) else lines[:1]:
+                self.parts.setdefault(line, []).append(_Part(lines, value, op))
+            if key.value == "name":
+                heading += lines
+        if is_entry:
+            self.entries.append(_Part(self._lines(start, end), node, op))
+            for line in set(heading):
+                self.parts.setdefault(line, []).append(self.entries[-1])
+        return end
+
+
+def _scalar_extents(source: Source, root: yaml.Node) -> Iterator[tuple[int, int]]:
+    for node in _descendants(root):
+        if isinstance(node, yaml.ScalarNode):
+            start, end = node.start_mark.index, node.end_mark.index
+            opening = _OPENING.match(source.text, start, end)
+            yield opening.end() if opening else start, end
+
+
+def _descendants(root: yaml.Node) -> set[yaml.Node]:
+    seen: set[yaml.Node] = set()
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            if isinstance(node, yaml.MappingNode):
+                pending += [item for pair in node.value for item in pair]
+            elif isinstance(node, yaml.SequenceNode):
+                pending += node.value
+    return seen
