@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from derivgen.checks.dependence import Degree, Dependence, Fact, seed
+from derivgen.checks.grad_usage import grad_usage
 from derivgen.checks.survey import Entry
 from derivgen.diagnostics import Diagnostic
 from derivgen.resolve.model import ResolvedDefinition, ResolvedDerivatives
@@ -100,10 +101,13 @@ def _unread_gradients(
         names = ", ".join(f"`{name}`" for name in unread)
         subject = "outputs" if unread[1:] else "output"
         hidden = "`hidden`, or " if entry.op.is_library_form else ""
+        first = gradients[0][0].definition
+        # `grad` alone can only mean that the outputs are declared wrongly.
+        is_declaration = grad_usage(entry.op).uses_grad
         yield Diagnostic(
             "unread-gradient",
             f"no formula reads the gradient of the differentiable {subject} {names}",
-            gradients[0][0].definition.names[0].span,
+            entry.op.name_span if is_declaration else first.names[0].span,
             entry.op.name,
             entry.severity,
             f"add the missing term, or mark the output {hidden}false in "

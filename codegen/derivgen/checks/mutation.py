@@ -51,7 +51,10 @@ class _Effects:
         if isinstance(value, Variable):
             return self.known.get(value) or frozenset((value,))
         if isinstance(value, Primitive) and value.name == "let":
-            return self.roots(value.operands[2])
+            local, bound, body = value.operands
+            assert isinstance(local, Variable)
+            self.known[local] = self.roots(bound) | {local}
+            return self.roots(body)
         if isinstance(value, Primitive) and value.name == "get":
             whole, position = value.operands
             if isinstance(whole, Variable) and whole.role is Role.LET:

@@ -8,9 +8,10 @@ from inspect import CO_VARARGS
 
 from derivgen.diagnostics import count, quote, suggest
 from derivgen.formula import tree
-from derivgen.resolve.aten import AtenTable, Flag
+from derivgen.resolve.aten import AtenFunction, AtenTable, Flag
 from derivgen.resolve.conversions import as_required, is_opaque
 from derivgen.resolve.functions import (
+    BUILTINS,
     FUNCTIONS,
     NUMBER_FUNCTIONS,
     cpp_function,
@@ -20,11 +21,11 @@ from derivgen.resolve.headers import Declared
 from derivgen.resolve.members import ATTRIBUTES, METHODS
 from derivgen.resolve.mistakes import Mistake
 from derivgen.resolve.overloads import Arguments, resolve_call
+from derivgen.resolve.spellings import HINTS, adapted, aten_name
 from derivgen.resolve.values import Call, Value, element, unknown
 from derivgen.spec import types
 from derivgen.spec.model import Helper, Op
 
-_SUBMODULES = ("linalg.", "special.", "fft.")
 _TAKES_OPAQUE = ("not_implemented", "not_implemented_list")
 
 
@@ -45,10 +46,14 @@ class Callables:
             return resolve_call(name, callees, arguments)
         short = unqualified(name)
         values = arguments.values
-        if builtin := FUNCTIONS.get(short) or cpp_function(function):
+        if (
+            builtin := FUNCTIONS.get(short)
+            or BUILTINS.get(name)
+            or cpp_function(function)
+        ):
             return _apply(name, builtin, None, arguments)
         math_name = short.removeprefix("math.")
-        is_aten = name.startswith(("at::", "torch::", "torch."))
+        is_aten = name.startswith(("at::", "torch::", "torch.", "F."))
         if math_name in NUMBER_FUNCTIONS and not is_aten:
             numbers = [as_required(value) for value in values]
             if all(number.type in types.NUMBERS for number in numbers):
@@ -58,13 +63,22 @@ class Callables:
                 return _apply(name, NUMBER_FUNCTIONS[math_name], None, on_numbers)
             if any(is_opaque(value.type) for value in values):
                 return unknown(f"the overload of `{name}` cannot be told", *values)
-        if short.startswith(_SUBMODULES):
-            short = short.replace(".", "_", 1)
+            if short != math_name:
+                help = f"for a tensor, write `torch.{math_name}`"
+                raise Mistake("wrong-type", f"`{name}` takes numbers", help=help)
+        if name == "sum" and values and values[0].type.is_list:
+            help = "add the items with `+`, or write `torch.stack(items).sum(0)`"
+            raise Mistake("wrong-type", "`sum` is ATen's, and takes no list", help=help)
+        overload = None
+        if "." in name:
+            short, overload = aten_name(name, arguments)
         may_be_aten = (is_aten or short == name) and "::" not in short
         overloads = self.table.overloads(short.removesuffix("_symint"))
+        if overload is not None:
+            overloads = [item for item in overloads if item.schema.overload == overload]
         if may_be_aten and overloads:
             try:
-                return resolve_call(name, overloads, arguments)
+                return self._call_aten(name, short, overloads, arguments)
             except Mistake:
                 # C++ also overloads ATen's names with helpers of its own.
                 is_declared = self.declared is not None and name in self.declared
@@ -76,6 +90,22 @@ class Callables:
         if self.declared is not None and not function.template and "::" not in name:
             self._check_declared(function, self.declared, len(values))
         return unknown(f"the helper `{name}` is not defined", *values)
+
+    def _call_aten(
+        self,
+        spelling: str,
+        name: str,
+        overloads: Sequence[AtenFunction],
+        arguments: Arguments,
+    ) -> Value:
+        if (
+            name == "to"
+        ):  # Its first overload fits most calls, and has no Python binding.
+            overloads = [*overloads[1:], overloads[0]]
+        call = resolve_call(spelling, overloads, adapted(name, arguments))
+        if self.is_library_form and isinstance(call, Call):
+            _check_flags(call)
+        return call
 
     def _check_declared(
         self, function: tree.Name, declared: Declared, num_arguments: int
@@ -99,7 +129,7 @@ class Callables:
         known = self.table.names()
         if not is_aten:
             known += [*self.helpers, *self.ops, *FUNCTIONS, *(self.declared or ())]
-        help = suggest(short, known)
+        help = HINTS.get(short) or suggest(short, known)
         if not help and self.is_library_form:
             help = "declare it under `helpers`"
         message = f"there is no function {quote(name)}"
@@ -111,6 +141,8 @@ class Callables:
         owner, name = arguments.receiver, function.name
         assert owner
         if is_opaque(owner.type):
+            if owner.type == types.UNKNOWN and not self.is_library_form:
+                self._check_method_exists(function)
             return unknown(
                 f"the owner of `{name}` has no known type", *arguments.values
             )
@@ -126,15 +158,41 @@ class Callables:
         if owner.type.is_tensor:
             overloads = self.table.overloads(name.removesuffix("_symint"))
             if methods := [item for item in overloads if Flag.METHOD in item.flags]:
-                return resolve_call(name, methods, arguments)
+                return self._call_aten(name, name, methods, arguments)
             known += self.table.names(Flag.METHOD)
-        help = suggest(name, known)
+        help = HINTS.get(name) or suggest(name, known)
         if name in ATTRIBUTES.get(owner.type.required.name, ()):
             help = f"it is an attribute: write `.{name}` with no parentheses"
         elif owner.type.is_tensor and self.table.overloads(name):
             help = f"it is a function: write `at::{name}(...)`"
         message = f"`{owner.type}` has no method {quote(name)}"
         raise _unknown_member(function, message, help)
+
+    def _check_method_exists(self, function: tree.Attribute) -> None:
+        """What a C++ helper returns is nearly always a tensor, so a near miss is a typo."""
+        name = function.name
+        if self.table.overloads(name.removesuffix("_symint")):
+            return
+        known = [member for members in METHODS.values() for member in members]
+        if name not in known and (
+            help := suggest(name, known + self.table.names(Flag.METHOD))
+        ):
+            raise _unknown_member(
+                function, f"no known type has a method {quote(name)}", help
+            )
+
+
+def _check_flags(call: Call) -> None:
+    """Refuses `x.sum(0, 1)`, where C++ would take the second dimension for `keepdim`."""
+    for parameter, operand in call.bound():
+        if (
+            parameter.name == "keepdim"
+            and operand.origin
+            and tree.integer_of(operand.origin) is not None
+        ):
+            help = "write `True` or `False`, or put several dimensions in a list"
+            message = "this number would be taken for `keepdim`"
+            raise Mistake("wrong-type", message, operand.origin, help)
 
 
 def attribute(owner: Value, node: tree.Attribute) -> Value:
@@ -145,11 +203,14 @@ def attribute(owner: Value, node: tree.Attribute) -> Value:
     members = ATTRIBUTES.get(owner.type.required.name, {})
     if name in members:
         return members[name](owner)
-    is_tuple = isinstance(owner, Call) and owner.type.is_tuple
-    fields = [item.name for item in owner.schema.returns] if is_tuple else []  # type: ignore[attr-defined]
+    fields = []
+    if isinstance(owner, Call) and owner.type.is_tuple:
+        fields = [item.name for item in owner.schema.returns]
     if name in fields:
         return element(owner, fields.index(name))
-    help = suggest(name, [*members, *fields]) or f"if it is a method, write `.{name}()`"
+    help = HINTS.get(name) or suggest(name, [*members, *fields])
+    if name in METHODS.get(owner.type.required.name, ()) or not help:
+        help = f"if it is a method, write `.{name}()`"
     raise _unknown_member(node, f"`{owner.type}` has no attribute {quote(name)}", help)
 
 

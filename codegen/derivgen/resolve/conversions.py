@@ -140,6 +140,11 @@ def _convert(value: Value, target: Type) -> Value:
         return primitive("tuple", target, *map(convert, value.operands, target.items))
     if target.is_optional and not source.is_optional:
         return primitive("some", target, convert(value, target.item))
+    if target.is_optional and target.item.is_list and not source.item.is_list:
+        branches = convert(as_required(value), target), absent(target)
+        return primitive(
+            "if", target, primitive("is_present", types.BOOL, value), *branches
+        )
     if source.is_optional and not target.is_optional:
         return convert(primitive("unwrap", source.item, value), target)
     if target.is_list and not source.is_list:

@@ -11,6 +11,7 @@ from derivgen.resolve.calls import Callables
 from derivgen.resolve.conversions import as_condition, convert, default_of, is_opaque
 from derivgen.resolve.expressions import FormulaResolver
 from derivgen.resolve.indexing import item
+from derivgen.resolve.lets import Lets
 from derivgen.resolve.members import length
 from derivgen.resolve.mistakes import Mistake
 from derivgen.resolve.model import ResolvedDefinition, ResolvedDerivatives, ResolvedOp
@@ -28,7 +29,6 @@ from derivgen.resolve.values import (
     Role,
     Unknown,
     Value,
-    Variable,
     element,
     name_of,
     primitive,
@@ -128,6 +128,8 @@ class EntryResolver:
                 condition = self.formula(
                     flag, scope, lambda value: as_condition(value, op.is_library_form)
                 )
+        if isinstance(op.reference, Formula):
+            self.formula(op.reference, argument_scope(op.schema))
         variants = tuple(map(self.variant, op.derivatives))
         return ResolvedOp(op, self.twin(), forward, condition, variants)
 
@@ -151,12 +153,11 @@ class EntryResolver:
         inputs = [
             argument for argument in op.schema.arguments if argument.name in given
         ]
-        lets = _Lets(self)
+        lets = Lets(op, self.formula)
         scope = backward_scope(op, outputs, lets.value)
         if op.lets:
             lets.scope = _with_mask(scope, [argument.name for argument in inputs])
-            for let in op.lets:
-                lets.value(let.names[0].value)
+            lets.resolve_all()
         gradients = tuple(
             self.gradient(definition, scope) for definition in variant.gradients
         )
@@ -266,50 +267,6 @@ class EntryResolver:
         span = definition.formula.locate(None)
         self.diagnostics.append(Diagnostic("auto-misuse", message, span, self.op.name))
         return unknown(message)
-
-
-class _Lets:
-    """Resolves each `let` when it is first read, so that they can stand in any order."""
-
-    def __init__(self, entry: EntryResolver) -> None:
-        self.entry = entry
-        self.scope = Scope({})
-        self.definitions = {
-            word.value: let for let in entry.op.lets for word in let.names
-        }
-        self.resolved: dict[str, ResolvedDefinition] = {}
-        self.started: set[str] = set()
-
-    def value(self, name: str) -> Value | None:
-        let = self.definitions.get(name)
-        if let is None:
-            return None
-        names = tuple(word.value for word in let.names)
-        key = "_and_".join(names)
-        if key not in self.resolved:
-            if key in self.started:
-                raise Mistake(
-                    "recursive-definition", f"`{name}` is defined in terms of itself"
-                )
-            self.started.add(key)
-            value = self.entry.formula(
-                let.formula, self.scope, lambda item: _fit_let(item, names)
-            )
-            self.resolved[key] = ResolvedDefinition(let, names, value)
-        whole: Variable = variable(Role.LET, key, self.resolved[key].value.type)
-        if len(names) == 1 or is_opaque(whole.type):
-            return whole
-        return element(whole, names.index(name))
-
-
-def _fit_let(value: Value, names: tuple[str, ...]) -> Value:
-    if value.type.base in (types.OPTIONS, types.NONE, types.NEVER):
-        raise Mistake("wrong-type", f"a `let` cannot hold `{value.type}`")
-    num_values = len(value.type.items) if value.type.is_tuple else 1
-    if len(names) > 1 and num_values != len(names):
-        message = f"this gives {count(num_values, 'value')} for {len(names)} names"
-        raise Mistake("wrong-value-count", message)
-    return value
 
 
 def _with_mask(scope: Scope, names: Sequence[str]) -> Scope:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from copy import copy
+from itertools import islice
 from typing import Any
 
 from derivgen.diagnostics import Diagnostic, Severity, suggest
 from derivgen.formula import tree
+from derivgen.limits import MAX_EXPANDED_SIZE
 from derivgen.resolve import calls, indexing, operators
 from derivgen.resolve.calls import Callables
 from derivgen.resolve.conversions import (
@@ -18,7 +20,7 @@ from derivgen.resolve.conversions import (
     is_opaque,
     join,
 )
-from derivgen.resolve.functions import FINFO_ATTRIBUTES, tuple_value, unqualified
+from derivgen.resolve.functions import dtype_limit, tuple_value, unqualified
 from derivgen.resolve.members import length
 from derivgen.resolve.mistakes import Mistake, ambiguous, wrong_type
 from derivgen.resolve.overloads import Arguments, Keyword
@@ -34,12 +36,14 @@ from derivgen.resolve.values import (
     primitive,
     unknown,
     variable,
+    walk,
 )
 from derivgen.spec import types
 from derivgen.spec.constants import CONSTANTS
 from derivgen.spec.model import Formula
 
-_MODULES = ("torch", "math")
+_SHORT_FORMULA_LENGTH = 200
+_MODULES = ("torch", "math", "F")
 
 
 class FormulaResolver:
@@ -67,6 +71,12 @@ class FormulaResolver:
             return unknown("a formula has a syntax error")
         value = self.visit(root)
         try:
+            # Some spellings repeat an operand, so a deep nest of them grows quickly.
+            is_long = len(self.formula.text.value) > _SHORT_FORMULA_LENGTH
+            if is_long and any(islice(walk(value), MAX_EXPANDED_SIZE, None)):
+                value = unknown("a formula is too large")
+                message = f"a formula may have at most {MAX_EXPANDED_SIZE:,} parts"
+                raise Mistake("limit-exceeded", message)
             return fit(value) if fit and not is_opaque(value.type) else value
         except Mistake as mistake:
             return self.report(mistake, root, value)
@@ -114,25 +124,28 @@ class FormulaResolver:
         if isinstance(node, tree.Attribute):
             owner = self.module_path(node.owner)
             return owner and f"{owner}.{node.name}"
-        is_module = isinstance(node, tree.Name) and node.name in _MODULES
-        return node.name if is_module and node.name not in self.scope.names else None  # type: ignore[attr-defined]
+        if isinstance(node, tree.Name) and node.name in _MODULES:
+            return None if self.scope.find(node.name) else node.name
+        return None
 
     def attribute(self, node: tree.Attribute) -> Value:
         if path := self.module_path(node):
             if constant := CONSTANTS.get(path):
                 return Literal(constant[0], (), constant[1])
             message = f"`{path}` is not a known constant"
-            raise Mistake("unknown-name", message, help=suggest(path, CONSTANTS))
+            is_function = self.callables.table.overloads(node.name)
+            help = (
+                f"call it: `{path}(...)`" if is_function else suggest(path, CONSTANTS)
+            )
+            raise Mistake("unknown-name", message, help=help)
         call = node.owner
-        if (
-            isinstance(call, tree.Call)
-            and self.module_path(call.function) == "torch.finfo"
-        ):
-            if node.name not in FINFO_ATTRIBUTES or len(call.children()) != 2:
-                message = f"`torch.finfo(dtype)` has {', '.join(FINFO_ATTRIBUTES)}"
-                raise Mistake("unknown-method", message)
-            dtype = convert(self.visit(call.children()[1]), types.DTYPE)
-            return primitive("finfo", types.FLOAT, dtype, literal(node.name))
+        if isinstance(call, tree.Call) and len(call.arguments) == 1:
+            function = self.module_path(call.function)
+            if function in ("torch.finfo", "torch.iinfo") and not call.keywords:
+                dtype = self.visit(call.arguments[0])
+                if is_opaque(dtype.type):
+                    return _opaque(dtype)
+                return dtype_limit(function, dtype, node.name)
         return calls.attribute(self.visit(node.owner), node)
 
     def unary(self, node: tree.Unary) -> Value:
@@ -201,8 +214,16 @@ class FormulaResolver:
         if not items.type.is_list:
             raise wrong_type(items, "a list after `in`")
         index = variable(Role.LOCAL, f"index#{node.start}", types.INT)
-        item = self.within({node.variable: indexing.item(items, index)}, node.item)
-        return primitive("each", types.list_of(item.type), index, length(items), item)
+        # Each item reads the list, which is to be computed once.
+        source = items
+        if not isinstance(items, Variable) and name_of(items) not in ("list", "sizes"):
+            source = variable(Role.LOCAL, f"items#{node.start}", items.type)
+        item = self.within({node.variable: indexing.item(source, index)}, node.item)
+        type = types.list_of(item.type)
+        whole = primitive("each", type, index, length(source), item)
+        return (
+            whole if source is items else primitive("let", type, source, items, whole)
+        )
 
     def function_literal(self, node: tree.Lambda) -> Value:
         reason = "a C++ lambda cannot be generated"

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from derivgen.formula import tree
 from derivgen.resolve.conversions import as_condition, as_required, convert
 from derivgen.resolve.indexing import item
-from derivgen.resolve.members import cast, length
-from derivgen.resolve.mistakes import wrong_type
+from derivgen.resolve.members import cast, length, metadata, size_product
+from derivgen.resolve.mistakes import Mistake, wrong_type
 from derivgen.resolve.operators import arithmetic, as_list, number_type, power
 from derivgen.resolve.overloads import aten
-from derivgen.resolve.values import Literal, Value, absent, any_of, literal, primitive
+from derivgen.resolve.values import (
+    Literal,
+    Role,
+    Value,
+    absent,
+    any_of,
+    literal,
+    primitive,
+    variable,
+)
 from derivgen.spec import types
 from derivgen.spec.types import BOOL, FLOAT, INT, SCALAR, SYMINT, TENSOR, Type
 
@@ -39,6 +50,10 @@ def _binary(name: str) -> Function:
     return lambda left, right: arithmetic(name, left, right)
 
 
+def _extreme(name: str) -> Function:
+    return lambda left, right, *rest: reduce(_binary(name), (left, right, *rest))
+
+
 def _abs(number: Value) -> Value:
     type = number_type(number.type, INT)
     return primitive("abs", type, convert(number, type))
@@ -51,8 +66,8 @@ NUMBER_FUNCTIONS: dict[str, Function] = {
     "abs": _abs,
     "fabs": _abs,
     "pow": power,
-    "min": _binary("min"),
-    "max": _binary("max"),
+    "min": _extreme("min"),
+    "max": _extreme("max"),
     "fmod": _binary("fmod"),
     "remainder": _binary("%"),
 }
@@ -74,10 +89,27 @@ def _wrap_opt_if(tensor: Value, condition: Value) -> Value:
 
 
 def _len(items: Value) -> Value:
+    if items.type.is_tensor:
+        return item(metadata("sizes", items), literal(0))
+    return length(_list(items))
+
+
+def _list(items: Value) -> Value:
     items = as_list(as_required(items))
     if not items.type.is_list:
         raise wrong_type(items, "a list")
-    return length(items)
+    return items
+
+
+def _range(first: Value, last: Value | None = None) -> Value:
+    start, stop = (convert(bound, INT) for bound in (first, last or first))
+    size = arithmetic("-", stop, start) if last else stop
+    # Its item holds `start`, which may hold another range, so each needs its own index.
+    place = first.origin.start if first.origin else 0
+    index = variable(Role.LOCAL, f"index#r{place}", INT)
+    number = arithmetic("+", start, index) if last else index
+    size = arithmetic("max", size, literal(0))
+    return primitive("each", types.list_of(INT), index, size, number)
 
 
 def _float(number: Value) -> Value:
@@ -114,12 +146,33 @@ FUNCTIONS: dict[str, Function] = {
     "sum_to": lambda tensor, sizes: aten("sum_to_size", tensor, sizes),
     "make_tuple": lambda *items: tuple_value(*items),
     "len": _len,
-    "list": lambda items: as_list(items),
+    **dict.fromkeys(("list", "tuple", "Size"), _list),
+    "math.prod": size_product,
+    "device": lambda name: convert(name, types.DEVICE),
     "int": lambda number: number if number.type == SYMINT else cast(number, INT),
     "float": _float,
     "bool": lambda value: as_condition(value, True),
 }
-FINFO_ATTRIBUTES = ("max", "min", "eps", "tiny")
+# With `at::` or `torch.` before it, this name is ATen's.
+BUILTINS: dict[str, Function] = {"range": _range}
+_FINFO = {name: name for name in ("max", "min", "eps", "tiny")} | {
+    "smallest_normal": "tiny"
+}
+
+
+def dtype_limit(function: str, dtype: Value, name: str) -> Value:
+    """`torch.finfo(dtype).eps` or `torch.iinfo(torch.int8).max`."""
+    known = _FINFO if function == "torch.finfo" else ("max", "min")
+    if name not in known:
+        raise Mistake("unknown-method", f"`{function}(dtype)` has {', '.join(known)}")
+    dtype = convert(dtype, types.DTYPE)
+    if function == "torch.finfo":
+        return primitive("finfo", FLOAT, dtype, literal(_FINFO[name]))
+    match = re.fullmatch(r"(u?)int(\d+)", str(getattr(dtype, "value", "")))
+    if not match or match[0] == "uint64":
+        raise wrong_type(dtype, "an integer dtype by name, such as `torch.int8`")
+    lowest = 0 if match[1] else -(2 ** (int(match[2]) - 1))
+    return literal(lowest if name == "min" else lowest + 2 ** int(match[2]) - 1)
 
 
 def tuple_value(*items: Value) -> Value:
@@ -198,6 +251,7 @@ def cpp_function(name: tree.Name) -> Function | None:
             return _default_constructed(type)
         if (
             "vector" in name.name
+            and type.is_list
             and values[0].type in (INT, SYMINT)
             and len(values) < 3
         ):

@@ -84,6 +84,10 @@ def _index_one(tensor: Value, dim: Value, index: Value | Range) -> tuple[Value, 
     if index == Range():
         return tensor, True
     if isinstance(index, Range):
+        step = index.step
+        if isinstance(step, Literal) and step.type == types.INT and step.value < 1:
+            message = "a tensor's slice needs a positive step"
+            raise Mistake("wrong-type", message, step.origin, "reverse with `flip`")
         bounds = [bound or literal(None) for bound in index[:2]]
         return aten("slice", tensor, dim, *bounds, *filter(None, [index.step])), True
     if index.type == types.NONE:
@@ -102,6 +106,8 @@ def _by_tensors(tensor: Value, indices: Sequence[Index]) -> Value:
             items.append(absent(types.OPTIONAL_TENSOR))
         else:
             message = "beside a tensor index, only tensors and `:` can stand"
-            raise Mistake("wrong-type", message, help="index in two steps")
+            raise Mistake(
+                "wrong-type", message, help="index in two steps, or use `index_select`"
+            )
     type = types.list_of(types.OPTIONAL_TENSOR)
     return aten("index", tensor, primitive("list", type, *items))

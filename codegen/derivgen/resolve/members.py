@@ -9,7 +9,7 @@ from derivgen.resolve.indexing import item
 from derivgen.resolve.mistakes import wrong_type
 from derivgen.resolve.operators import presence
 from derivgen.resolve.overloads import aten
-from derivgen.resolve.values import Literal, Value, literal, primitive, unknown
+from derivgen.resolve.values import Literal, Value, literal, name_of, primitive, unknown
 from derivgen.spec import types
 from derivgen.spec.constants import DTYPE_SYNONYMS
 from derivgen.spec.types import BOOL, Type
@@ -105,6 +105,14 @@ def _set_option(position: int, type: Type) -> Member:
     return change
 
 
+def size_product(sizes: Value) -> Value:
+    """`math.prod(x.shape)`."""
+    if name_of(sizes) != "sizes":
+        help = "multiply the sizes one by one, or let `reshape` work out a `-1`"
+        raise wrong_type(sizes, "a tensor's whole shape", help)
+    return metadata("numel", sizes.operands[0])
+
+
 def _as_int(size: Value) -> Value:
     return convert(size, types.INT)
 
@@ -166,7 +174,8 @@ _GEOMETRY = {
     "numel": _reader("numel"),
     "storage_offset": _reader("storage_offset"),
 }
-METHODS: dict[str, dict[str, Member]] = {
+_Members = dict[str, Member]
+METHODS: dict[str, _Members] = {
     "Tensor": {
         **_TESTS,
         **_GEOMETRY,
@@ -174,6 +183,9 @@ METHODS: dict[str, dict[str, Member]] = {
         **{name: _cast_to(name) for name in ("bool", "bfloat16", *DTYPE_SYNONYMS)},
         "dim": _rank,
         "ndimension": _rank,
+        "nelement": _reader("numel"),
+        "cpu": lambda tensor: aten("to", tensor, device=literal("cpu")),
+        "type": lambda tensor, dtype: aten("to", tensor, convert(dtype, types.DTYPE)),
         "scalar_type": _reader("dtype"),
         "suggest_memory_format": _reader("memory_format"),
         "is_contiguous": _reader("is_contiguous"),
@@ -196,6 +208,7 @@ METHODS: dict[str, dict[str, Member]] = {
         "front": lambda items: item(items, literal(0)),
         "back": lambda items: item(items, literal(-1)),
         "at": lambda items, index: item(items, index),
+        "numel": size_product,
         "vec": lambda items: items,
     },
     "Scalar": {
@@ -213,7 +226,7 @@ METHODS: dict[str, dict[str, Member]] = {
             "==", BOOL, number, convert(other, types.SCALAR)
         ),
     },
-    "SymInt": {"expect_int": _as_int, "as_int_unchecked": _as_int},
+    "SymInt": _Members(expect_int=_as_int, as_int_unchecked=_as_int),
     types.OPTIONS.name: {
         "dtype": _set_option(0, types.DTYPE),
         "layout": _set_option(1, types.LAYOUT),

@@ -166,6 +166,11 @@ def tangent_scope(op: Op, variant: Derivatives) -> Scope:
         if name.endswith("_t") and name[:-2] in constant:
             message = f"`{name[:-2]}` is `non_differentiable`, so there is no `{name}`"
             raise Mistake("unknown-name", message)
+        if any(name == word.value for let in op.lets for word in let.names):
+            message = f"`{name}` is a `let`, which only backward formulas can read"
+            raise Mistake(
+                "unknown-name", message, help="share it through a `body` helper"
+            )
         _check_result_name(op, name)
         return None
 

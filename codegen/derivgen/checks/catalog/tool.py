@@ -21,6 +21,19 @@ RULES = (
         is_found_by_lint=False,
     ),
     Rule(
+        "stale-output",
+        "Under `generate --check`, a generated file that differs from what the spec gives.",
+        "Committed output must follow its spec. Run `derivgen generate` and commit that.",
+        is_found_by_lint=False,
+    ),
+    Rule(
+        "compile-error",
+        "Under `build`, a formula or a helper that the C++ compiler or the linker refused.",
+        """The message is the compiler's own, placed on the spec's line. Most often a `cpp`
+        helper's declaration differs from its schema, or its `--source` is missing.""",
+        is_found_by_lint=False,
+    ),
+    Rule(
         "unused-waiver",
         "A `# derivgen: ignore[...]` comment that waives nothing.",
         """It would hide the next real mistake in that place. Remove it, or correct the
