@@ -146,15 +146,17 @@ FUNCTIONS: dict[str, Function] = {
     "sum_to": lambda tensor, sizes: aten("sum_to_size", tensor, sizes),
     "make_tuple": lambda *items: tuple_value(*items),
     "len": _len,
-    **dict.fromkeys(("list", "tuple", "Size"), _list),
-    "math.prod": size_product,
-    "device": lambda name: convert(name, types.DEVICE),
     "int": lambda number: number if number.type == SYMINT else cast(number, INT),
     "float": _float,
     "bool": lambda value: as_condition(value, True),
 }
-# With `at::` or `torch.` before it, this name is ATen's.
-BUILTINS: dict[str, Function] = {"range": _range}
+# Keys are whole, since `torch.range` and `std::tuple` are other things.
+BUILTINS: dict[str, Function] = {
+    **dict.fromkeys(("list", "tuple", "torch.Size"), _list),
+    "range": _range,
+    "math.prod": size_product,
+    "torch.device": lambda name: convert(name, types.DEVICE),
+}
 _FINFO = {name: name for name in ("max", "min", "eps", "tiny")} | {
     "smallest_normal": "tiny"
 }
