@@ -10,8 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from derivgen.errors import UsageError
 
-class ToolchainError(Exception):
+
+class ToolchainError(UsageError):
     """A build cannot start. The message names what is missing."""
 
 

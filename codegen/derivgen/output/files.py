@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from derivgen.errors import UsageError
 
-class OutputError(Exception):
+
+class OutputError(UsageError):
     """The output cannot be written. The message says why, and what to do."""
 
 

@@ -1,0 +1,105 @@
+"""`derivgen build`: generates the C++ nodes and compiles them."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from derivgen.cli import common
+from derivgen.cli.formats import MACHINE_FORMATS
+from derivgen.cli.generate import (
+    add_rendering_arguments,
+    load_and_render,
+    result_stream,
+)
+from derivgen.compile.library import CompileError, compile_library
+from derivgen.compile.toolchain import find_toolchain
+from derivgen.compile.tracing import trace_errors
+from derivgen.errors import UsageError
+from derivgen.output.files import locked
+from derivgen.output.folders import folder_of, write_output
+
+_CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C", ".c")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_spec_arguments(parser)
+    add_rendering_arguments(parser, default_output="build/derivgen")
+    parser.add_argument(
+        "--source",
+        action="append",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="a C++ file of kernels to compile into the library; repeatable",
+    )
+    parser.add_argument(
+        "-I",
+        dest="include_dirs",
+        action="append",
+        type=Path,
+        default=[],
+        metavar="DIR",
+        help="a folder to search for the kernels' headers; repeatable",
+    )
+    parser.add_argument(
+        "--debug", action="store_true", help="compile quickly, without optimisation"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    _check_paths(arguments)
+    loaded, rendered = load_and_render(arguments, ["cpp"])
+    diagnostics = loaded.diagnostics
+    if not rendered:
+        return common.report(diagnostics, arguments.format)
+    find_toolchain()  # A missing tool is named before anything is written.
+    if diagnostics and arguments.format not in MACHINE_FORMATS:
+        common.report(diagnostics, arguments.format)  # Not only after a long build.
+        diagnostics = []
+    output, namespace = arguments.output, loaded.namespace
+    folder = folder_of(output, "cpp", namespace)
+    folder.mkdir(parents=True, exist_ok=True)
+    mode = "debug" if arguments.debug else "release"
+    try:
+        # Held across both steps, so that this run compiles the text that it wrote.
+        with locked(folder.parent):
+            write_output(output, namespace, rendered.folders)
+            _show(f"building {folder} ({mode})")
+            library = compile_library(
+                folder,
+                output / mode / namespace,
+                sources=arguments.source,
+                include_dirs=arguments.include_dirs,
+                is_debug=arguments.debug,
+                progress=_show,
+            )
+    except CompileError as error:
+        _show(error.log)
+        failures = trace_errors(
+            error.log, folder, rendered.origins, loaded.resolved.spec
+        )
+        return common.report([*diagnostics, *failures], arguments.format)
+    if arguments.format in MACHINE_FORMATS:
+        common.report(diagnostics, arguments.format)
+    print(library, file=result_stream(arguments))
+    return 0
+
+
+def _check_paths(arguments: argparse.Namespace) -> None:
+    for path in arguments.source:
+        if not path.is_file():
+            raise UsageError(f"the source {path} is not a file")
+        if path.suffix not in _CPP_SUFFIXES:
+            raise UsageError(
+                f"the source {path} is not a C++ file: build other languages, "
+                "such as CUDA, with CMake or setuptools"
+            )
+    for path in arguments.include_dirs:
+        if not path.is_dir():
+            raise UsageError(f"the include folder {path} is not a folder")
+
+
+def _show(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

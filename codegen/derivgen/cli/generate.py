@@ -1,0 +1,167 @@
+"""`derivgen generate`: writes a spec's nodes, or checks that they are fresh."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TextIO
+
+from derivgen import version
+from derivgen.backends.render import Rendered, render
+from derivgen.cli import common
+from derivgen.cli.formats import MACHINE_FORMATS
+from derivgen.diagnostics import Diagnostic, count, has_errors
+from derivgen.errors import UsageError
+from derivgen.output.depfile import depfile_text
+from derivgen.output.files import write_if_changed
+from derivgen.output.folders import compare_output, output_paths, write_output
+from derivgen.output.manifest import MANIFEST_NAME
+from derivgen.source import Source, Span
+
+_TARGETS = ("python", "cpp")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_spec_arguments(parser)
+    add_rendering_arguments(parser, default_output="generated")
+    parser.add_argument(
+        "--target",
+        action="append",
+        choices=_TARGETS,
+        default=[],
+        help="only this back end (default: both)",
+    )
+    parser.add_argument(
+        "--depfile",
+        type=Path,
+        metavar="FILE",
+        help="also write a Makefile rule that names the outputs and the inputs",
+    )
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--check",
+        action="store_true",
+        help="write nothing; print a diff and exit with 1 if the output is stale",
+    )
+    mode.add_argument(
+        "--list-outputs",
+        action="store_true",
+        help="write nothing; print the path of each file that would be written",
+    )
+
+
+def add_rendering_arguments(
+    parser: argparse.ArgumentParser, default_output: str
+) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=default_output,
+        metavar="DIR",
+        help=f"the output folder (default: {default_output})",
+    )
+    parser.add_argument(
+        "--templates",
+        type=Path,
+        metavar="DIR",
+        help="a folder of templates that replace derivgen's of the same name",
+    )
+    parser.add_argument(
+        "--no-fuse",
+        action="store_true",
+        help="run elementwise backward formulas one op at a time, not in one loop",
+    )
+
+
+def load_and_render(
+    arguments: argparse.Namespace, targets: Sequence[str]
+) -> tuple[common.Loaded, Rendered | None]:
+    """The spec with every finding, and its text unless one of those is an error."""
+    if arguments.templates and not arguments.templates.is_dir():
+        raise UsageError(f"{arguments.templates} is not a folder of templates")
+    loaded = common.load(arguments)
+    if loaded.has_errors:
+        return loaded, None
+    rendered = render(
+        loaded.resolved,
+        namespace=loaded.namespace,
+        targets=targets,
+        op_patterns=arguments.op,
+        keep_going=arguments.keep_going,
+        templates=arguments.templates,
+        fuses=not arguments.no_fuse,
+    )
+    loaded = loaded._replace(diagnostics=[*loaded.diagnostics, *rendered.diagnostics])
+    return loaded, None if has_errors(rendered.diagnostics) else rendered
+
+
+def result_stream(arguments: argparse.Namespace) -> TextIO:
+    """Where a command's own result goes: JSON and its like keep standard output."""
+    return sys.stderr if arguments.format in MACHINE_FORMATS else sys.stdout
+
+
+def run(arguments: argparse.Namespace) -> int:
+    targets = [name for name in _TARGETS if name in (arguments.target or _TARGETS)]
+    loaded, rendered = load_and_render(arguments, targets)
+    if rendered and arguments.check:
+        return _check(arguments, loaded, rendered)
+    status = common.report(loaded.diagnostics, arguments.format)
+    if not rendered:
+        return status
+    outputs = output_paths(arguments.output, loaded.namespace, rendered.folders)
+    if arguments.list_outputs:
+        print(*outputs, sep="\n", file=result_stream(arguments))
+        return 0
+    if arguments.depfile:
+        # First, so that an interrupted run never leaves fresh files with old inputs.
+        inputs = [*map(Path, loaded.input_files), *rendered.template_files]
+        _write_depfile(arguments.depfile, outputs, [*inputs, Path(version.__file__)])
+    changes = write_output(arguments.output, loaded.namespace, rendered.folders)
+    for change in changes:
+        if change.path.name != MANIFEST_NAME:
+            verb = "removed" if change.new is None else "wrote"
+            print(verb, change.path, file=result_stream(arguments))
+    return 0
+
+
+def _write_depfile(path: Path, outputs: list[Path], inputs: list[Path]) -> None:
+    if path.resolve() in {item.resolve() for item in (*inputs, *outputs)}:
+        raise UsageError(f"the depfile would overwrite {path}, which this run uses")
+    text = depfile_text(outputs, list(dict.fromkeys(inputs)))
+    write_if_changed(path, os.fsencode(text))
+
+
+def _check(
+    arguments: argparse.Namespace, loaded: common.Loaded, rendered: Rendered
+) -> int:
+    from derivgen.output.staleness import diff_of, version_notes
+
+    comparisons = compare_output(arguments.output, loaded.namespace, rendered.folders)
+    changes = [change for item in comparisons for change in item.changes]
+    diagnostics = list(loaded.diagnostics)
+    help = "run the same command without `--check`"
+    if arguments.format in MACHINE_FORMATS:
+        diagnostics += [
+            Diagnostic(
+                "stale-output",
+                "; ".join(["this generated file is stale", *version_notes(item)]),
+                Span(Source(str(change.path), ""), 0, 0),
+                help=help,
+            )
+            for item in comparisons
+            for change in item.changes
+        ]
+    common.report(diagnostics, arguments.format)
+    if not changes:
+        return 0
+    diff = "".join(map(diff_of, changes))
+    print(diff, end="", file=result_stream(arguments), flush=True)
+    notes = [note for item in comparisons for note in version_notes(item)]
+    summary = f"{count(len(changes), 'file')} stale in {arguments.output}: {help}"
+    for line in (summary, *notes):
+        print(f"derivgen: {line}", file=sys.stderr)
+    return 1
