@@ -77,5 +77,6 @@ OPERATORS = {
     "*": Shape.PRODUCT,
     "@": Shape.PRODUCT,
     "/": Shape.QUOTIENT,
-    **dict.fromkeys(("convert", "some", "unwrap", "negate", "conjugate"), Shape.LINEAR),
+    "negate": Shape.LINEAR,
+    "conjugate": Shape.LINEAR,
 }

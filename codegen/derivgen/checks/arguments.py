@@ -19,7 +19,6 @@ from derivgen.resolve.values import (
     Value,
     Variable,
     name_of,
-    walk,
 )
 from derivgen.spec.model import Formula
 from derivgen.spec.schema import Schema
@@ -113,7 +112,9 @@ def _dropped(
     declared: Declared | None,
     severity: Severity,
 ) -> Iterator[Diagnostic]:
-    for value in walk(root):
+    values = [root]
+    for value in values:
+        values += value.operands
         if type(value) is Call:
             names = _defaulted(owner, value)
         elif declared and type(value) is Unknown:

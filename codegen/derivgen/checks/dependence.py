@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from derivgen.checks.algebra import OPERATORS, SHAPES, TAKES_A_MODEL, TERMS, Shape
@@ -54,20 +56,23 @@ CONSTANT = Fact(Degree.CONSTANT)
 # NaN marks what is outside the domain, and empty memory is overwritten: neither is a term.
 _NO_TERM = Fact(Degree.UNKNOWN)
 _MAX_NESTED_OPS = 4  # Helpers have a limit of their own.
+_NOTHING: frozenset[str] = frozenset()
+_READS = attrgetter("reads")
 _Environment = dict[tuple[Role, str], Fact]
 
 
+@cache
 def seed(name: str) -> Fact:
     return Fact(Degree.LINEAR, frozenset((name,)))
 
 
 def _reads(facts: Sequence[Fact]) -> frozenset[str]:
-    return frozenset().union(*[fact.reads for fact in facts])
+    return _NOTHING.union(*map(_READS, facts))
 
 
 def _unjudged(facts: Sequence[Fact]) -> Fact:
     """The result of a function that may do anything with `facts`."""
-    dependent = [fact for fact in facts if fact.reads]
+    dependent = list(filter(_READS, facts))
     if not dependent:
         return CONSTANT
     # Given the gradient as well, it may undo a nonlinear step, such as a scale.
@@ -104,7 +109,7 @@ class Dependence:
             return CONSTANT if is_finite else _NO_TERM
         if type(value) is Primitive:
             return self.primitive(value)
-        facts = [self.visit(operand) for operand in value.operands]
+        facts = list(map(self.visit, value.operands))
         if type(value) is not Call:
             return self.untyped(value, facts)
         if type(value.callee) is AtenFunction:
@@ -124,7 +129,9 @@ class Dependence:
             return self.visit(operands[2])
         if name == "each":
             return self.visit(operands[2])
-        facts = [self.visit(operand) for operand in operands]
+        if name in ("convert", "some", "unwrap"):
+            return self.visit(operands[0])
+        facts = list(map(self.visit, operands))
         if name in ("list", "tuple"):
             degrees = {fact.degree for fact in facts} - {Degree.ZERO}
             if len(degrees) > 1:
@@ -188,13 +195,13 @@ class Dependence:
             if places:
                 return self.product(call, [*places, _unjudged(terms)])
             facts = terms
-        elif not any([fact.reads for fact in facts]):
+        elif not any(map(_READS, facts)):
             pass
         elif name in ("eq", "ne") and ZERO in facts:
             return CONSTANT  # Scaling moves no zero.
         elif name == "pow" and getattr(call.operands[1], "value", None) == 1:
             shape = Shape.LINEAR
-        elif any(map(_rounds, call.operands[1:])) and name in ("to", "div", "divide"):
+        elif name in ("to", "div", "divide") and any(map(_rounds, call.operands[1:])):
             return self.flawed(call, facts, "this rounds {}")
         elif shape is None and name.endswith(("_backward", "_backward_data")):
             is_gradient = schema.arguments[0].name.startswith("grad")
@@ -260,7 +267,7 @@ class Dependence:
         if shape is Shape.PRODUCT:
             return self.product(value, _flattened(facts[name == "einsum" :][:2]))
         if shape is Shape.LINEAR or shape is Shape.QUOTIENT:
-            if not any([fact.reads for fact in facts[1:]]):
+            if not any(map(_READS, facts[1:])):
                 return facts[0]._replace(items=None) if facts[0].items else facts[0]
             if shape is Shape.QUOTIENT and facts[1].degree is Degree.LINEAR:
                 return self.flawed(value, facts, "this divides by {}")
@@ -280,7 +287,7 @@ class Dependence:
     def product(self, value: Value, factors: Sequence[Fact]) -> Fact:
         if ZERO in factors:
             return ZERO
-        dependent = [fact for fact in factors if fact.reads]
+        dependent = list(filter(_READS, factors))
         if len(dependent) < 2:
             return dependent[0] if dependent else CONSTANT
         worst = max(dependent, key=lambda fact: fact.degree)

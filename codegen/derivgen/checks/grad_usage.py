@@ -44,7 +44,21 @@ def _summarize(uses: Sequence[GradientUse]) -> GradUsage:
     )
 
 
+def _may_have_mistakes(op: Op, variant: Derivatives) -> bool:
+    """False for the many entries whose text shows that they can only say `grad`."""
+    if op.is_library_form:
+        return True
+    text = " ".join(
+        [item.formula.text.value for item in (*op.lets, *variant.gradients)]
+    )
+    return "grads" in text or any(
+        [f"grad_{name}" in text for name in op.output_positions]
+    )
+
+
 def _judge(op: Op, variant: Derivatives) -> Iterator[Diagnostic]:
+    if not _may_have_mistakes(op, variant):
+        return
     uses = gradient_uses(op, [variant])
     usage = _summarize(uses)
     first = {use.spelling: use for use in reversed(uses)}

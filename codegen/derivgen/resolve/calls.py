@@ -170,7 +170,13 @@ class Callables:
 
     def _check_method_exists(self, function: tree.Attribute) -> None:
         """What a C++ helper returns is nearly always a tensor, so a near miss is a typo."""
-        name = function.name
+        name, owner = function.name, function.owner
+        # A function of another namespace may return anything.
+        source = (
+            getattr(owner.function, "name", "") if isinstance(owner, tree.Call) else ""
+        )
+        if "::" in unqualified(source):
+            return
         if self.table.overloads(name.removesuffix("_symint")):
             return
         known = [member for members in METHODS.values() for member in members]

@@ -33,6 +33,7 @@ _PYTHON_TYPES: dict[Type, type] = {
 _NARROWING = {(types.SYMINT, types.INT): 1, (types.SCALAR, types.FLOAT): 5}
 
 
+@cache
 def is_opaque(type: Type) -> bool:
     """True for a type that derivgen does not know, which fits anywhere."""
     base = type.base

@@ -20,6 +20,7 @@ from derivgen.resolve.scope import (
     Scope,
     argument_scope,
     backward_scope,
+    entry_values,
     gradient_mask,
     overwritten_argument,
     tangent_scope,
@@ -76,19 +77,17 @@ def fit_returns(schema: Schema) -> Fit | None:
     return fit_values(expected, "return") if expected else None
 
 
-def check_schema(schema: Schema, text: Text, is_library_form: bool) -> list[Diagnostic]:
-    """Unknown types and senseless defaults. Other projects' files may have their own."""
+def check_schema(schema: Schema, text: Text) -> list[Diagnostic]:
+    """Unknown types and senseless defaults. In PyTorch form, they may be a fork's."""
     problems = []
-    for item_ in (*schema.arguments, *schema.returns):
-        if is_opaque(item_.type):
-            if is_library_form:
-                problems.append(
-                    (item_, f"`{item_.type.base}` is not a type of PyTorch's schemas")
-                )
-        elif is_library_form and item_.default is not None:
-            default = default_of(item_)
+    for argument in (*schema.arguments, *schema.returns):
+        base = argument.type.base
+        if is_opaque(base):
+            problems.append((argument, f"`{base}` is not a type of PyTorch's schemas"))
+        elif argument.default is not None:
+            default = default_of(argument)
             if isinstance(default, Unknown):
-                problems.append((item_, default.reason))
+                problems.append((argument, default.reason))
     return [
         Diagnostic(
             "invalid-schema",
@@ -107,16 +106,18 @@ class EntryResolver:
         self.op = op
         self.callables = callables
         self.diagnostics = diagnostics
+        self.name = op.name
+        self.values = entry_values(op)
 
     def formula(self, formula: Formula, scope: Scope, fit: Fit | None = None) -> Value:
-        name = self.op.name
         return FormulaResolver(
-            formula, scope, self.callables, name, self.diagnostics
+            formula, scope, self.callables, self.name, self.diagnostics
         ).resolve(fit)
 
     def resolve(self) -> ResolvedOp:
         op = self.op
-        self.diagnostics += check_schema(op.schema, op.name_text, op.is_library_form)
+        if op.is_library_form:
+            self.diagnostics += check_schema(op.schema, op.name_text)
         forward = condition = None
         if op.forward:
             forward = self.formula(
@@ -154,7 +155,7 @@ class EntryResolver:
             argument for argument in op.schema.arguments if argument.name in given
         ]
         lets = Lets(op, self.formula)
-        scope = backward_scope(op, outputs, lets.value)
+        scope = backward_scope(op, self.values, outputs, lets.value)
         if op.lets:
             lets.scope = _with_mask(scope, [argument.name for argument in inputs])
             lets.resolve_all()
@@ -192,7 +193,7 @@ class EntryResolver:
                 definition, names, self.automatic(definition, inputs)
             )
         value = self.derivative(
-            definition, tangent_scope(op, variant), targets, Role.OUTPUT
+            definition, tangent_scope(op, self.values, variant), targets, Role.OUTPUT
         )
         if overwritten := overwritten_argument(op):
             original = variable(Role.LOCAL, "original_tangent", overwritten.type)

@@ -110,7 +110,10 @@ class FormulaResolver:
 
     def name(self, node: tree.Name) -> Value:
         name = node.name
-        if value := self.scope.find(name):
+        value = self.scope.names.get(name) or self.scope.fallback(name)
+        if type(value) is Variable:  # As `_fresh` does, for the commonest node of all.
+            return Variable(value.type, (), value.role, value.name)
+        if value:
             return _fresh(value)
         if constant := CONSTANTS.get(unqualified(name)):
             return Literal(constant[0], (), constant[1])
@@ -278,10 +281,10 @@ class FormulaResolver:
             positional = [self.unpacked(node.arguments)]  # `x.view(*sizes, -1)`
         else:
             positional = [self.visit(argument) for argument in node.arguments]
-        keywords = [
+        keywords = node.keywords and [
             Keyword(item.name, self.visit(item.value), item) for item in node.keywords
         ]
-        arguments = Arguments(positional, keywords, receiver, is_strict=False)
+        arguments = Arguments(positional, keywords or (), receiver, False)
         try:
             if path:
                 function = tree.Name(function.start, function.end, path)

@@ -195,7 +195,7 @@ _CPP_NAMESPACES = ("at::", "c10::", "torch::", "std::", "torch.")
 
 
 def unqualified(name: str) -> str:
-    for namespace in _CPP_NAMESPACES:
+    for namespace in _CPP_NAMESPACES if name.startswith(_CPP_NAMESPACES) else ():
         if name.startswith(namespace):
             return name[len(namespace) :]
     return name

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from derivgen.diagnostics import count, suggest
@@ -10,7 +11,14 @@ from derivgen.formula.tree import Node
 from derivgen.resolve.aten import AtenFunction, packaged_table
 from derivgen.resolve.conversions import convert, cost, is_opaque
 from derivgen.resolve.mistakes import Mistake
-from derivgen.resolve.values import Call, Value, name_of, primitive, unknown
+from derivgen.resolve.values import (
+    Call,
+    Literal,
+    Primitive,
+    Value,
+    primitive,
+    unknown,
+)
 from derivgen.spec import types
 from derivgen.spec.model import Helper, Op
 from derivgen.spec.schema import Schema
@@ -35,8 +43,12 @@ class Arguments(NamedTuple):
 
     @property
     def values(self) -> list[Value]:
-        receiver = [self.receiver] if self.receiver else []
-        return [*receiver, *self.positional, *(item.value for item in self.keywords)]
+        values = (
+            [self.receiver, *self.positional] if self.receiver else [*self.positional]
+        )
+        return (
+            values + [item.value for item in self.keywords] if self.keywords else values
+        )
 
 
 class _Misfit(NamedTuple):
@@ -48,24 +60,72 @@ class _Misfit(NamedTuple):
     node: Node | None = None
 
 
+# The overload and each value's parameter, for calls whose types alone settle them.
+_CHOICES: dict[object, tuple[AtenFunction, tuple[int, ...], tuple[int, ...]]] = {}
+_MAX_CHOICES = 4096
+
+
 def resolve_call(name: str, callees: Sequence[Callee], arguments: Arguments) -> Value:
-    fits, misfits = _try_all(callees, arguments)
-    if not fits and (packed := _pack_sizes(callees, arguments)):
-        fits = _try_all(callees, packed)[0]
-    if not fits:
-        raise _mistake(name, misfits, arguments)
-    _, callee, bound = min(fits, key=lambda fit: fit[0])
-    schema = _schema_of(callee)
-    if any(is_opaque(value.type) for value in bound.values()) and any(
-        _schema_of(fit[1]).return_type != schema.return_type for fit in fits
-    ):
-        return unknown(f"the overload of `{name}` cannot be told", *arguments.values)
-    positions = tuple(sorted(bound))
-    operands = tuple(
-        [convert(bound[at], schema.arguments[at].type) for at in positions]
-    )
+    values = arguments.values
     is_method = arguments.receiver is not None
-    return Call(schema.return_type, operands, callee, positions, is_method)
+    key = _choice_key(callees, arguments, values)
+    callee: Callee
+    if choice := _CHOICES.get(key):
+        callee, positions, order = choice
+        chosen = [values[at] for at in order]
+    else:
+        fits, misfits = _try_all(callees, arguments)
+        if not fits and (packed := _pack_sizes(callees, arguments)):
+            fits, key = _try_all(callees, packed)[0], None
+        if not fits:
+            raise _mistake(name, misfits, arguments)
+        _, callee, bound = min(fits, key=itemgetter(0))
+        if fits[1:] and _has_opaque(values):
+            returned = {_schema_of(fit[1]).return_type for fit in fits}
+            if len(returned) > 1:
+                return unknown(f"the overload of `{name}` cannot be told", *values)
+        positions = tuple(sorted(bound))
+        chosen = [bound[at] for at in positions]
+        identities = list(map(id, values))
+        if (
+            key
+            and isinstance(callee, AtenFunction)
+            and len(set(identities)) == len(values)
+        ):
+            if len(_CHOICES) >= _MAX_CHOICES:
+                _CHOICES.clear()
+            order = tuple([identities.index(id(value)) for value in chosen])
+            _CHOICES[key] = callee, positions, order
+    schema = _schema_of(callee)
+    parameters = schema.arguments
+    operands = [
+        (
+            value
+            if value.type == parameters[at].type
+            else convert(value, parameters[at].type)
+        )
+        for at, value in zip(positions, chosen, strict=True)
+    ]
+    return Call(schema.return_type, tuple(operands), callee, positions, is_method)
+
+
+def _choice_key(
+    callees: Sequence[Callee], arguments: Arguments, values: list[Value]
+) -> object:
+    """None if more than the values' types could decide."""
+    if arguments.keywords:
+        return None
+    key: list[object] = [*callees, arguments.receiver is None, arguments.is_strict]
+    for value in values:
+        if type(value) is Primitive and value.name in ("list", "tuple", "options"):
+            return None
+        # 0 and 1 can stand for a `bool`.
+        key += value.type, type(value) is Literal and value.value in (0, 1)
+    return tuple(key)
+
+
+def _has_opaque(values: Iterable[Value]) -> bool:
+    return any([is_opaque(value.type) for value in values])
 
 
 def aten(name: str, *positional: Value, **keywords: Value) -> Value:
@@ -92,9 +152,7 @@ def _try_all(
             misfits.append((outcome, callee))
             continue
         fits.append((outcome[0], callee, outcome[1]))
-        if outcome[0] == 0 and not any(
-            is_opaque(item.type) for item in outcome[1].values()
-        ):
+        if outcome[0] == 0 and not _has_opaque(outcome[1].values()):
             break
     return fits, misfits
 
@@ -113,7 +171,7 @@ def _bind(
         free.remove(position)
     names = [parameter.name for parameter in parameters]
     for num_taken, value in enumerate(arguments.positional):
-        is_options = name_of(value) == "options"
+        is_options = type(value) is Primitive and value.name == "options"
         if is_options and free and names[free[0] : free[0] + 3] == [*OPTION_NAMES]:
             bound.update(zip(free, value.operands, strict=False))
             del free[:4]  # The fourth is `pin_memory`.
@@ -139,6 +197,8 @@ def _bind(
     total = 0
     for position, value in bound.items():
         parameter = parameters[position]
+        if value.type == parameter.type:
+            continue
         distance = cost(value, parameter.type)
         if distance is None:
             message = (

@@ -71,7 +71,7 @@ def _resolve_helper(
     helper: Helper, callables: Callables, diagnostics: list[Diagnostic]
 ) -> ResolvedHelper:
     schema = helper.schema
-    diagnostics += check_schema(schema, helper.name_text, is_library_form=True)
+    diagnostics += check_schema(schema, helper.name_text)
     body, fake = (
         (
             FormulaResolver(

@@ -10,7 +10,7 @@ from derivgen.diagnostics import count, quote, suggest
 from derivgen.resolve.functions import tuple_value
 from derivgen.resolve.mistakes import Mistake
 from derivgen.resolve.operators import list_value
-from derivgen.resolve.values import Role, Value, primitive, unknown, variable
+from derivgen.resolve.values import Role, Value, Variable, primitive, unknown, variable
 from derivgen.spec import types
 from derivgen.spec.gradients import spelling_of
 from derivgen.spec.model import Derivatives, Op
@@ -37,13 +37,14 @@ class Scope:
 
 def argument_scope(schema: Schema) -> Scope:
     """For a `forward`, a condition and a helper's formulas."""
-    arguments = schema.arguments
+    arguments, role = schema.arguments, Role.ARGUMENT
     return Scope(
-        {item.name: variable(Role.ARGUMENT, item.name, item.type) for item in arguments}
+        {item.name: Variable(item.type, (), role, item.name) for item in arguments}
     )
 
 
-def _values(op: Op) -> dict[str, Value]:
+def entry_values(op: Op) -> dict[str, Value]:
+    """The arguments and the outputs, by every name that they go by."""
     outputs: dict[str, Value] = {
         name: variable(Role.OUTPUT, op.outputs[at].name, op.outputs[at].type)
         for name, at in op.output_positions.items()
@@ -76,7 +77,10 @@ def _primal_or_tangent(op: Op, name: str) -> Argument | None:
 
 
 def backward_scope(
-    op: Op, outputs: Sequence[int], let_value: Callable[[str], Value | None]
+    op: Op,
+    values: dict[str, Value],
+    outputs: Sequence[int],
+    let_value: Callable[[str], Value | None],
 ) -> Scope:
     gradients = [gradient_of(op.outputs[at]) for at in outputs]
 
@@ -116,17 +120,19 @@ def backward_scope(
     named = [f"grad_{op.outputs[at].name}" for at in outputs]
     lets = [word.value for let in op.lets for word in let.names]
     others = ["grad", "grads", "grad_output", "grad_input_mask", *named, *lets]
-    return Scope(_values(op), fallback, others)
+    return Scope(values, fallback, others)
 
 
 def overwritten_argument(op: Op) -> Argument | None:
     """The `self` of an in-place op: the first argument that it mutates and outputs."""
-    aliased = (op.schema.aliased_by(output) for output in op.outputs)
-    return next((item for item in aliased if item and item.is_mutated), None)
+    for output in op.outputs:
+        if output.is_mutated and (argument := op.schema.aliased_by(output)):
+            return argument if argument.is_mutated else None
+    return None
 
 
-def tangent_scope(op: Op, variant: Derivatives) -> Scope:
-    names = _values(op)
+def tangent_scope(op: Op, values: dict[str, Value], variant: Derivatives) -> Scope:
+    names = dict(values)
     differentiable = {word.value for item in variant.gradients for word in item.names}
     constant = {word.value for word in variant.non_differentiable}
     for argument in op.schema.arguments:

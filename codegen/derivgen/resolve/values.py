@@ -45,6 +45,8 @@ class Role(Enum):
     LOCAL = "local"  # Bound by a `let` or `each` primitive, or by a statement.
     SAVED = "saved"  # Only in a plan: what a node kept for backward.
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and slow.
+
 
 @dataclass(slots=True, unsafe_hash=True)
 class Variable(Value):
@@ -134,8 +136,8 @@ def name_of(value: Value) -> str | None:
     """The name of a primitive, or of an ATen function with `aten.` before it."""
     if isinstance(value, Primitive):
         return value.name
-    if isinstance(value, Call) and value.aten_name:
-        return f"aten.{value.aten_name}"
+    if isinstance(value, Call) and isinstance(value.callee, AtenFunction):
+        return f"aten.{value.callee.schema.name}"
     return None
 
 
