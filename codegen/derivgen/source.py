@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from typing import Final, NamedTuple
+
+from derivgen.caching import cached_property
 
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
-@dataclass(frozen=True, eq=False)
 class Source:
     """A file's text, with its line ends as they were saved."""
 
-    path: str
-    text: str
-    encoding: str = "utf-8"
+    def __init__(self, path: str, text: str, encoding: str = "utf-8") -> None:
+        self.path: Final = path
+        self.text: Final = text
+        self.encoding: Final = encoding
 
     def __repr__(self) -> str:
         return f"Source({self.path!r})"
@@ -48,27 +48,37 @@ class Span(NamedTuple):
 # What comes before a scalar's first character: anchor, tag, quote or block header.
 _PROPERTIES = r"(?:[&!]\S*\s+(?:#.*\s+)*)*"
 _OPENING = {
-    "": re.compile(_PROPERTIES),
-    "'": re.compile(_PROPERTIES + "'"),
-    '"': re.compile(_PROPERTIES + '"'),
-    "|": re.compile(_PROPERTIES + r"[^\r\n]*"),
-    ">": re.compile(_PROPERTIES + r"[^\r\n]*"),
+    "": _PROPERTIES,
+    "'": _PROPERTIES + "'",
+    '"': _PROPERTIES + '"',
+    "|": _PROPERTIES + r"[^\r\n]*",
+    ">": _PROPERTIES + r"[^\r\n]*",
 }
 # Group 1 is the spelling of one character that is not white space.
-_VISIBLE = re.compile(r"(\S)")
+_VISIBLE = r"(\S)"
 _VISIBLE_IN_QUOTES = {
-    "'": re.compile(r"(''|\S)"),
-    '"': re.compile(r"\\[\sntrvfN_LP]|(\\x..|\\u.{4}|\\U.{8}|\\.|\S)"),
+    "'": r"(''|\S)",
+    '"': r"\\[\sntrvfN_LP]|(\\x..|\\u.{4}|\\U.{8}|\\.|\S)",
 }
 
 
-@dataclass(frozen=True)
+def _is_visible(spelling: str | None) -> bool:
+    if spelling and len(spelling) > 2:  # A character by its number, such as `\x20`.
+        return not chr(int(spelling[2:], 16)).isspace()
+    return bool(spelling)
+
+
 class Text:
     """A YAML scalar: its value, and where in the file each character of it stands."""
 
-    value: str
-    span: Span
-    style: str = ""  # One of ' " | >, or empty for a plain scalar.
+    # Not a frozen dataclass, which takes three times as long to build.
+    def __init__(self, value: str, span: Span, style: str = "") -> None:
+        self.value: Final = value
+        self.span: Final = span
+        self.style: Final = style  # One of ' " | >, or empty for a plain scalar.
+
+    def __repr__(self) -> str:
+        return f"Text({self.value!r})"
 
     def locate(self, start: int, end: int) -> Span:
         """Where `value[start:end]` is in the file."""
@@ -85,11 +95,11 @@ class Text:
     def _alignment(self) -> tuple[list[int], list[tuple[int, int]]]:
         # Folding and indentation change only white space, so the other characters pair up.
         source, start, end = self.span
-        opening = _OPENING[self.style].match(source.text, start, end)
-        pattern = _VISIBLE_IN_QUOTES.get(self.style, _VISIBLE)
+        opening = re.compile(_OPENING[self.style]).match(source.text, start, end)
+        pattern = re.compile(_VISIBLE_IN_QUOTES.get(self.style, _VISIBLE))
         matches = pattern.finditer(
             source.text, opening.end() if opening else start, end
         )
-        offsets = [match.start() for match in _VISIBLE.finditer(self.value)]
-        spellings = [match.span() for match in matches if match[1]]
+        offsets = [match.start() for match in re.finditer(_VISIBLE, self.value)]
+        spellings = [match.span() for match in matches if _is_visible(match[1])]
         return offsets, spellings[: len(offsets)]

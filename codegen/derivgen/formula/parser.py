@@ -37,6 +37,11 @@ _SYNONYMS = {"||": "or", "&&": "and"}
 _CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "None": None}
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _NUMBER = re.compile(r"(0[xX][0-9a-fA-F]+|.*?)([uU]?[lL]{0,2}|[fF])", re.DOTALL)
+_HINTS = {
+    "in": "for `x in (a, b)`, write `x == a or x == b`",
+    "=": "a formula is one expression: compare with `==`, and name values with `let`",
+    ";": "a formula is one expression, with no `;`: name values with `let`",
+}
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 
 
@@ -131,9 +136,8 @@ class _Parser:
     def unexpected(self, expected: str) -> TextError:
         kind, text, start = self.tokens[self.position]
         found = "the end of the formula" if kind == "end" else quote(text)
-        return TextError(
-            f"expected {expected}, found {found}", start, start + len(text)
-        )
+        message = f"expected {expected}, found {found}"
+        return TextError(message, start, start + len(text), _HINTS.get(kind))
 
     # formula: expression ("," expression)*
     def formula(self) -> Node:

@@ -7,20 +7,30 @@ triple the cost of building them.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 
 
-@dataclass(slots=True)
+# Each method that `dataclass` writes adds to every run's start, so two are shared.
+@dataclass(eq=False, repr=False)
 class Node:
-    # Offsets into the formula's text.
-    start: int = field(compare=False, repr=False)
-    end: int = field(compare=False, repr=False)
+    """`start` and `end` are offsets into the formula's text, which `==` ignores."""
+
+    start: int
+    end: int
+
+    def __eq__(self, other: object) -> bool:
+        # By their text, since 1, 1.0 and True are different formulas.
+        return type(self) is type(other) and repr(self) == repr(other)
+
+    def __repr__(self) -> str:
+        parts = [repr(getattr(self, item.name)) for item in fields(self)[2:]]
+        return f"{type(self).__name__}({', '.join(parts)})"
 
     def children(self) -> tuple[Node, ...]:
         return ()
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Name(Node):
     """`grad`, `at::where`, or `std::get<0>`, whose `template` is `("0",)`."""
 
@@ -28,23 +38,19 @@ class Name(Node):
     template: tuple[str, ...] = ()
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Constant(Node):
     """`2`, `1e-6`, `1j`, `"none"`, `true` or `None`."""
 
     value: bool | int | float | complex | str | None
 
-    def __eq__(self, other: object) -> bool:
-        # 1, 1.0 and True are different formulas.
-        return isinstance(other, Constant) and repr(self.value) == repr(other.value)
 
-
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Dots(Node):
     """The `...` of `x[..., 0]`."""
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Group(Node):
     """`(a + b)`. Kept because parentheses settle what C++ and Python read differently."""
 
@@ -54,7 +60,7 @@ class Group(Node):
         return (self.inner,)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Unary(Node):
     """`-x`, `+x`, `~x`, `!x`, `not x`, or `*x`, which unpacks a list or an optional."""
 
@@ -65,7 +71,7 @@ class Unary(Node):
         return (self.operand,)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Binary(Node):
     """`a * b`. `&&` and `||` are held as `and` and `or`."""
 
@@ -77,7 +83,7 @@ class Binary(Node):
         return (self.left, self.right)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Conditional(Node):
     """`condition ? then : otherwise`, or `then if condition else otherwise`."""
 
@@ -89,7 +95,7 @@ class Conditional(Node):
         return (self.condition, self.then, self.otherwise)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Attribute(Node):
     """`x.shape`, or `bias->sizes`. A method call is a `Call` of one."""
 
@@ -100,7 +106,7 @@ class Attribute(Node):
         return (self.owner,)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Keyword(Node):
     """The `keepdim=True` of a call."""
 
@@ -111,8 +117,10 @@ class Keyword(Node):
         return (self.value,)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Call(Node):
+    """`f(a, b, key=c)`."""
+
     function: Node
     arguments: tuple[Node, ...]
     keywords: tuple[Keyword, ...] = ()
@@ -121,7 +129,7 @@ class Call(Node):
         return (self.function, *self.arguments, *self.keywords)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Slice(Node):
     """The `1:n:2` of a subscript."""
 
@@ -133,8 +141,10 @@ class Slice(Node):
         return tuple(part for part in (self.lower, self.upper, self.step) if part)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Subscript(Node):
+    """`x[a, b]`."""
+
     owner: Node
     indices: tuple[Node, ...]
 
@@ -142,7 +152,7 @@ class Subscript(Node):
         return (self.owner, *self.indices)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Sequence(Node):
     """`[1, 2]`, `{1, 2}` or `(1, 2)`, told apart by the opening `bracket`."""
 
@@ -153,7 +163,7 @@ class Sequence(Node):
         return self.items
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Comprehension(Node):
     """`[item for variable in iterable]`."""
 
@@ -165,7 +175,7 @@ class Comprehension(Node):
         return (self.item, self.iterable)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Lambda(Node):
     """`[](c10::SymInt i){return -i;}`."""
 

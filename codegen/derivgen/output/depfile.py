@@ -10,7 +10,8 @@ from derivgen.output.files import OutputError
 
 # Make has no dependable escape for these, and `;` would start a shell command.
 _UNSPELLABLE = re.compile(r"[;|\\\x00-\x1f]")
-_ESCAPES = {" ": "\\ ", "#": "\\#", ":": "\\:", "=": "\\=", "$": "$$"}
+# Make takes a line with `=` for an assignment, even after a backslash.
+_ESCAPES = {" ": "\\ ", "#": "\\#", ":": "\\:", "=": "$(strip =)", "$": "$$"}
 
 
 def depfile_text(outputs: Sequence[Path], inputs: Sequence[Path]) -> str:

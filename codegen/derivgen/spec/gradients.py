@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from derivgen.formula import tree
@@ -59,30 +60,41 @@ def _names_hidden_gradient(op: Op) -> bool:
 
 def gradient_uses(op: Op, variants: Iterable[Derivatives]) -> list[GradientUse]:
     """Each mention of an incoming gradient in `let` values and backward formulas."""
-    uses = []
-    for formula in _backward_formulas(op, variants):
-        pending: list[tuple[tree.Node, tree.Node | None, tuple[str, ...]]] = []
-        if formula.tree:
-            pending.append((formula.tree, None, ()))
-        while pending:
-            node, parent, bound = pending.pop()
-            if isinstance(node, tree.Name):
-                is_called = isinstance(parent, tree.Call) and parent.function is node
-                spelling = spelling_of(op, node.name)
-                if spelling and not is_called and node.name not in bound:
-                    subscript = None
-                    if isinstance(parent, tree.Subscript) and parent.owner is node:
-                        subscript = parent if spelling == "grads" else None
-                    uses.append(GradientUse(spelling, formula, node, subscript))
+    return [
+        GradientUse(spelling, formula, node, subscript if spelling == "grads" else None)
+        for formula in _backward_formulas(op, variants)
+        for node, subscript in _gradient_like_names(formula)
+        if (spelling := spelling_of(op, node.name))
+    ]
+
+
+@lru_cache(maxsize=4096)  # Several stages ask.
+def _gradient_like_names(
+    formula: Formula,
+) -> list[tuple[tree.Name, tree.Subscript | None]]:
+    """The free variables that start with `grad`, each with the subscript that it owns."""
+    names: list[tuple[tree.Name, tree.Subscript | None]] = []
+    pending: list[tuple[tree.Node, tree.Node | None, tuple[str, ...]]] = []
+    if formula.tree:
+        pending.append((formula.tree, None, ()))
+    while pending:
+        node, parent, bound = pending.pop()
+        if isinstance(node, tree.Name):
+            if not node.name.startswith("grad") or node.name in bound:
                 continue
-            if isinstance(node, tree.Comprehension):
-                pending.append((node.iterable, node, bound))
-                pending.append((node.item, node, (*bound, node.variable)))
-                continue
+            if isinstance(parent, tree.Subscript) and parent.owner is node:
+                names.append((node, parent))
+            elif not (isinstance(parent, tree.Call) and parent.function is node):
+                names.append((node, None))
+        elif isinstance(node, tree.Comprehension):
+            pending.append((node.iterable, node, bound))
+            pending.append((node.item, node, (*bound, node.variable)))
+        else:
             if isinstance(node, tree.Lambda):
                 bound += node.parameters
-            pending += [(child, node, bound) for child in node.children()[::-1]]
-    return uses
+            for child in node.children()[::-1]:
+                pending.append((child, node, bound))
+    return names
 
 
 def _candidates(op: Op) -> list[int]:

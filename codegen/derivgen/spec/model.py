@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
+from derivgen.caching import cached_property
 from derivgen.diagnostics import Diagnostic
 from derivgen.formula.tree import Name, Node, walk
 from derivgen.source import Source, Span, Text
@@ -28,6 +28,8 @@ class Word(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Formula:
+    """An expression, as written and as parsed."""
+
     text: Text
     tree: Node | None  # None after a syntax error, which is already reported.
 
@@ -154,6 +156,8 @@ class Helper:
 
 @dataclass(frozen=True, eq=False)
 class Spec:
+    """One file."""
+
     source: Source
     is_library_form: bool
     namespace: str | None

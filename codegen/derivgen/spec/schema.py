@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, lru_cache
 
+from derivgen.caching import cached_property
 from derivgen.diagnostics import TextError, quote
 from derivgen.limits import MAX_SCHEMA_LENGTH
 from derivgen.spec.types import Type, list_of, optional, tuple_of
@@ -43,6 +44,8 @@ class Argument:
 
 @dataclass(frozen=True)
 class Schema:
+    """An op's or a helper's name, arguments and returns."""
+
     name: str
     overload: str
     arguments: tuple[Argument, ...]
@@ -103,6 +106,7 @@ def _type(base: str, suffix: str) -> Type:
     return result
 
 
+@lru_cache(maxsize=4096)  # ATen's table has the same texts as PyTorch's entries.
 def parse_schema(text: str) -> Schema:
     """Raises `TextError` at the first mistake."""
     if len(text) > MAX_SCHEMA_LENGTH:
@@ -193,21 +197,40 @@ class _SchemaParser:
 
 
 def _argument(match: re.Match[str], is_keyword_only: bool) -> Argument:
-    base, alias, write, suffix, name, default, _ = match.groups("")
-    start = match.start("name" if name else 0)
-    type = _type(base, suffix)
-    alias_mark = alias or write or None
-    return Argument(name, type, alias_mark, default or None, is_keyword_only, start)
+    if match["base"] in (
+        "list",
+        "optional",
+        "tuple",
+    ):  # `Type` has its own use for these.
+        raise _python_type(match)
+    start = match.start("name" if match["name"] else 0)
+    return _shared_argument(match.groups(""), is_keyword_only, start)
+
+
+@lru_cache(maxsize=4096)
+def _shared_argument(
+    parts: tuple[str, ...], is_keyword_only: bool, start: int
+) -> Argument:
+    base, alias, write, suffix, name, default, _ = parts
+    type, mark = _type(base, suffix), alias or write or None
+    return Argument(name, type, mark, default or None, is_keyword_only, start)
 
 
 def _unnamed(match: re.Match[str]) -> TextError:
     word = match["base"]
+    if word.lower() in ("list", "optional", "tuple"):
+        return _python_type(match)
     if match.string.startswith(":", match.end()):
         message = f"a schema puts the type before the name, as in `Tensor {word[:60]}`"
     elif word[0].islower() and word not in ("int", "float", "bool", "str"):
         message = f"this signature has no types: {quote(word)} needs one"
     else:
         message = f"{quote(word)} needs both a type and a name"
+    return _error(message, *match.span("base"))
+
+
+def _python_type(match: re.Match[str]) -> TextError:
+    message = f"a schema has no type `{match['base']}`: write `int[]` or `Tensor?`"
     return _error(message, *match.span("base"))
 
 

@@ -13,6 +13,8 @@ _QUOTE_IT = "put the value in quotes, or on its own line after `>`"
 _IN_QUOTES = "while scanning a quoted scalar"
 _KEY = re.compile(r"\s*(?:-\s+)*[\w, ]+:\s+(?=\S)")
 _NO_SPACE = re.compile(r"\s*(?:-\s+)?\w+(:)[^\s:]|\s*(-)\w+:")
+# Not the `?` of a schema's `Tensor? bias`, nor one in a finished `a ? b : c`.
+_QUESTION = re.compile(r"^(?!.*(?:name|doc):).*\?(?!.*: )")
 _TRAILING_COMMENT = re.compile(r"\S[ \t]+#")
 
 
@@ -59,8 +61,10 @@ def _cause(
         mark = match.lastindex or 0
         message = f"YAML needs a space after this `{match[mark]}`"
         return start + match.start(mark), message, "add one"
-    if problem.startswith("mapping values") and (is_in_value or "?" in line):
-        what = "the `:` of `a ? b : c`" if "?" in line[:column] else "this `:`"
+    above = source.line_text(number - 1) if number > 1 else ""
+    is_ternary = any(_QUESTION.search(text) for text in (line[:column], above))
+    if problem.startswith("mapping values") and (is_in_value or is_ternary):
+        what = "the `:` of `a ? b : c`" if is_ternary else "this `:`"
         return offset, f"YAML takes {what} for the end of a key", _QUOTE_IT
     if "flow" in context:
         help = "inside `{}` or `[]`, put quotes around a formula with `,` or brackets"
@@ -71,7 +75,7 @@ def _cause(
         first = quote(line[key.end()])
         message = f"YAML gives the {first} that starts this value a meaning of its own"
         return start + key.end(), message, _QUOTE_IT
-    if not key and _TRAILING_COMMENT.search(source.line_text(max(number - 1, 1))):
+    if not key and _TRAILING_COMMENT.search(above):
         message = "the comment on the line above ends the value, so this line is stray"
         return offset, message, "move the comment, or open the formula with `|`"
     if context == "while scanning a simple key":
