@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from derivgen.errors import UsageError
+from derivgen.limits import MAX_FILE_SIZE
 from derivgen.resolve import aten
 from derivgen.resolve.headers import Declared, declared_functions
 from derivgen.spec.model import Spec
@@ -24,6 +25,12 @@ class Context(NamedTuple):
 
 
 def read_bytes(path: AnyPath) -> bytes:
+    """A spec's bytes. Of a file over the limit, only enough to tell that it is."""
+    with open(path, "rb") as file:
+        return file.read(MAX_FILE_SIZE + 1)
+
+
+def _read_whole(path: AnyPath) -> bytes:
     with open(path, "rb") as file:
         return file.read()
 
@@ -41,10 +48,10 @@ def read_context(
     if native_functions is not None:
         path = os.fspath(native_functions)
         try:
-            table = aten.read_native_functions(path, read_bytes(path))
+            table = aten.read_native_functions(path, _read_whole(path))
         except aten.NativeFunctionsError as error:
             raise UsageError(str(error)) from None
     if headers:
-        texts = (read_bytes(path).decode("utf-8-sig", "replace") for path in headers)
+        texts = (_read_whole(path).decode("utf-8-sig", "replace") for path in headers)
         declared = declared_functions(*texts)
     return Context(helper_files, table, declared)

@@ -13,7 +13,7 @@ from derivgen.errors import UsageError
 from derivgen.formula import tree
 from derivgen.inputs import Context
 from derivgen.lint.findings import lint_spec
-from derivgen.lint.selection import select_rules
+from derivgen.lint.selection import is_unreadable, select_rules
 from derivgen.resolve.model import ResolvedSpec
 from derivgen.spec.model import Formula, Helper, Op, Spec
 from derivgen.spec.reader import NAMESPACE
@@ -77,7 +77,7 @@ def _check_patterns(spec: Spec, patterns: Sequence[str], names: Sequence[str]) -
 def _without_broken(
     resolved: ResolvedSpec, diagnostics: Sequence[Diagnostic]
 ) -> tuple[ResolvedSpec, list[Diagnostic]]:
-    """An error outside any entry or helper stays an error."""
+    """Invalid YAML, and an error outside any entry or helper, stay errors."""
     spec = resolved.spec
     owners: list[Op | Helper] = [*resolved.helpers, *spec.ops]
     reported = []
@@ -86,7 +86,7 @@ def _without_broken(
     # call, and its name may have fallen through to ATen or to another overload.
     tainted = set()
     for item in diagnostics:
-        if item.severity == "error" and item.op:
+        if item.severity == "error" and item.op and not is_unreadable(item):
             broken.add(item.op)
             # In PyTorch form a formula calls ATen's op, never the entry of that name.
             if spec.is_library_form or item.span.source is not spec.source:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from itertools import islice
 from typing import Final, NamedTuple
 
 from derivgen.caching import cached_property
+from derivgen.limits import MAX_FORMULA_LENGTH
 
 _LINE_END = re.compile(r"\r\n?|\n")
 
@@ -100,6 +102,7 @@ class Text:
         matches = pattern.finditer(
             source.text, opening.end() if opening else start, end
         )
-        offsets = [match.start() for match in re.finditer(_VISIBLE, self.value)]
-        spellings = [match.span() for match in matches if _is_visible(match[1])]
-        return offsets, spellings[: len(offsets)]
+        visible = re.finditer(_VISIBLE, self.value[: MAX_FORMULA_LENGTH + 1])
+        offsets = [match.start() for match in visible]
+        spellings = (match.span() for match in matches if _is_visible(match[1]))
+        return offsets, list(islice(spellings, len(offsets)))

@@ -64,6 +64,8 @@ def test_a_saved_form_means_what_the_clean_file_does(form):
         ("  x: flag ?\n    grad : -grad", "the `:` of `a ? b : c`", 3, 10),
         ("  doc: Note: it doubles", "takes this `:` for the end of a key", 2, 12),
         ("  x:grad\n  y: grad", "a space after this `:`", 2, 4),
+        ("  x:\xa0grad\n  y: grad", "a space after this `:`", 2, 4),
+        ("```", "a Markdown fence", 2, 1),
         ("  x: grad\n-name: g()", "a space after this `-`", 3, 1),
         ("  x: [grad, grad][0] * 2", "the `[` that starts this value", 2, 6),
         ('  x: "a" == mode', 'the `"` that starts this value', 2, 6),

@@ -16,6 +16,7 @@ from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import Diagnostic, count
 from derivgen.errors import UsageError
 from derivgen.inputs import Context, read_bytes
+from derivgen.limits import MAX_FILE_SIZE
 from derivgen.lint.findings import lint_spec
 from derivgen.lint.selection import select_rules
 from derivgen.spec.reader import read_spec
@@ -97,9 +98,7 @@ def _lint(
     path: str, name: str, options: argparse.Namespace, context: Context
 ) -> tuple[list[Diagnostic], int]:
     """What is left to report in one file, and the number of fixes made."""
-    if path == _STDIN and sys.stdin is None:
-        raise UsageError("standard input is closed")
-    data = sys.stdin.buffer.read() if path == _STDIN else read_bytes(path)
+    data = _read_stdin() if path == _STDIN else read_bytes(path)
     check = partial(_check, name, options, context)
     if not options.fix:
         return check(data)[1], 0
@@ -108,9 +107,17 @@ def _lint(
     fixed = fix_all(data, check, options.unsafe_fixes)
     if path == _STDIN:
         sys.stdout.buffer.write(fixed.data)
+        # An editor puts this in place of its text, so what was not read goes too.
+        sys.stdout.buffer.writelines(sys.stdin.buffer if len(data) > MAX_FILE_SIZE else ())
     elif fixed.data != data:
         replace_file(path, fixed.data)
     return fixed.diagnostics, fixed.num_fixed
+
+
+def _read_stdin() -> bytes:
+    if sys.stdin is None:
+        raise UsageError("standard input is closed")
+    return sys.stdin.buffer.read(MAX_FILE_SIZE + 1)
 
 
 def _check(

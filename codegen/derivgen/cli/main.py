@@ -75,11 +75,19 @@ def _run(argv: list[str]) -> int:
         gc.disable()
     command = import_module(f"derivgen.cli.{name}")
     parser = argparse.ArgumentParser(
-        prog=f"derivgen {name}", description=COMMANDS[name], allow_abbrev=False
+        prog=f"derivgen {name}",
+        description=COMMANDS[name],
+        formatter_class=_help_formatter,
+        allow_abbrev=False,
     )
     command.add_arguments(parser)
     status: int = command.run(parse_with_settings(name, parser, argv[1:]))
     return status
+
+
+def _help_formatter(prog: str) -> argparse.HelpFormatter:
+    # Without a width, every run would import shutil to ask the terminal for one.
+    return argparse.HelpFormatter(prog, max_help_position=30, width=88)
 
 
 def _run_without_command(argv: list[str]) -> int:
@@ -97,14 +105,24 @@ def _run_without_command(argv: list[str]) -> int:
         action="store_true",
         help="print the folder that holds derivgen's CMake package",
     )
+    parser.add_argument(
+        "--json-schema",
+        action="store_true",
+        help="print the JSON Schema of a spec, for editors",
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
-    if not parser.parse_args(argv).cmake_dir:
+    arguments = parser.parse_args(argv)
+    package = os.path.dirname(os.path.dirname(__file__))
+    if arguments.cmake_dir:
+        print(os.path.join(package, "cmake").replace(os.sep, "/"))
+    elif arguments.json_schema:
+        with open(os.path.join(package, "spec.schema.json"), encoding="utf-8") as file:
+            sys.stdout.write(file.read())
+    else:
         parser.print_help(sys.stderr)
         return 2
-    package = os.path.dirname(os.path.dirname(__file__))
-    print(os.path.join(package, "cmake").replace(os.sep, "/"))
     return 0
 
 

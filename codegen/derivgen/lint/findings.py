@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from derivgen.analysis import Analysis, analyze, in_file_order
 from derivgen.diagnostics import Diagnostic, Edit, Fix, quote, suggest
 from derivgen.inputs import Context
-from derivgen.lint.selection import Selection, is_fatal
+from derivgen.lint.selection import Selection, is_fatal, is_unreadable
 from derivgen.source import Source, Span
 from derivgen.spec.model import Spec
 
@@ -34,7 +34,7 @@ def lint_spec(
             for rule in waiver.rules_for(item)
         ]
         used.update(matching)
-        if selection.reports(item.rule) and not matching:
+        if is_unreadable(item) or (selection.reports(item.rule) and not matching):
             kept.append(item)
         elif is_generating and is_fatal(item):
             note = f"`{item.rule}` cannot be waived or ignored when generating code"

@@ -30,6 +30,12 @@ def is_fatal(diagnostic: Diagnostic) -> bool:
     return diagnostic.severity == "error" and diagnostic.rule not in JUDGEMENTS
 
 
+def is_unreadable(diagnostic: Diagnostic) -> bool:
+    """Whether the file itself is refused. That is always reported, and always stops."""
+    rule = diagnostic.rule
+    return rule == "invalid-yaml" or (rule == "limit-exceeded" and not diagnostic.op)
+
+
 class Selection(NamedTuple):
     only: frozenset[str] = frozenset()  # Empty for the default rules.
     extra: frozenset[str] = frozenset()
@@ -40,8 +46,6 @@ class Selection(NamedTuple):
         return (self.only | self.extra) - self.ignored
 
     def reports(self, rule: str) -> bool:
-        if rule == "invalid-yaml":
-            return True
         is_selected = not self.only or rule in self.opted_in or rule in _UNCHECKED
         return is_selected and rule not in self.ignored
 

@@ -39,7 +39,7 @@ class Waiver:
         """Those of its rules that waive `diagnostic`, a finding in the same file."""
         line = diagnostic.line
         is_aliased = diagnostic.op == self.op and line in self.aliased_lines
-        if diagnostic.rule == "invalid-yaml" or not (line in self.lines or is_aliased):
+        if line not in self.lines and not is_aliased:
             return []
         text = self.span.source.text
         return [at for at in self.rules if text[at.start : at.end] == diagnostic.rule]

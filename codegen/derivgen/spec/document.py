@@ -19,6 +19,8 @@ from derivgen.spec.loader import LimitError, compose
 _ENTRY = r"(?m)^( *)-[ \t].*\n?(?:(?:\1 | *[\t#\xa0]| *\r?$).*\n?)*+"
 # The item's `name`, with the lines that continue it.
 _NAME = r"( *)- (name: +[\"']?(?:\w+::)?([\w.]{0,200}).*\n?(?:\1   (?!.*: ).*\n?)*+)"
+# Reading past an error is a courtesy, which must not make a refusal slow or long.
+_MAX_RECOVERED_SIZE = 400_000
 _MAX_BROKEN_ENTRIES = 100
 
 
@@ -70,7 +72,8 @@ def _recover(source: Source, first_error: yaml.YAMLError) -> Document:
 
     diagnostics, broken_entries, parts = [], [], []
     position = 0
-    for start, entry, error in _invalid_entries(source.text):
+    is_small = len(source.text) <= _MAX_RECOVERED_SIZE
+    for start, entry, error in _invalid_entries(source.text) if is_small else ():
         name = re.match(_NAME, entry)
         op = name[3] or None if name else None
         diagnostics.append(replace(describe(source, error, start), op=op))

@@ -25,7 +25,13 @@ class LimitError(Exception):
 
 def compose(text: str) -> list[yaml.Node]:
     """The documents that are not empty. Raises `yaml.YAMLError` or `LimitError`."""
-    roots = [root for root in yaml.compose_all(text, _Loader) if root.tag != NULL]
+    try:
+        roots = [root for root in yaml.compose_all(text, _Loader) if root.tag != NULL]
+    except yaml.scanner.ScannerError as error:
+        # The scanner reads ahead, and so can meet its own limit first.
+        if error.problem_mark and "maximum nesting depth" in str(error.problem):
+            raise LimitError(_TOO_DEEP, error.problem_mark.index) from None
+        raise
     for root in roots:
         if not isinstance(root, yaml.ScalarNode):
             _measure(root, {})

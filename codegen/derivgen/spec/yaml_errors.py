@@ -12,7 +12,7 @@ from derivgen.source import Source, Span
 _QUOTE_IT = "put the value in quotes, or on its own line after `>`"
 _IN_QUOTES = "while scanning a quoted scalar"
 _KEY = re.compile(r"\s*(?:-\s+)*[\w, ]+:\s+(?=\S)")
-_NO_SPACE = re.compile(r"\s*(?:-\s+)?\w+(:)[^\s:]|\s*(-)\w+:")
+_NO_SPACE = re.compile(r"\s*(?:-\s+)?\w+(:)[^ \t:]|\s*(-)\w+:")
 # Not the `?` of a schema's `Tensor? bias`, nor one in a finished `a ? b : c`.
 _QUESTION = re.compile(r"^(?!.*(?:name|doc):).*\?(?!.*: )")
 _TRAILING_COMMENT = re.compile(r"\S[ \t]+#")
@@ -55,12 +55,16 @@ def _cause(
         return start + line.index(odd[0]), message, "replace it with a space"
     if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         return start, "the file has a merge conflict", "resolve it"
+    if line.startswith("```"):
+        return start, "this line is a Markdown fence, not YAML", "remove the fences"
     if context == _IN_QUOTES:
         return offset, "this quote is never closed", None
     if match := _NO_SPACE.match(line):
         mark = match.lastindex or 0
         message = f"YAML needs a space after this `{match[mark]}`"
-        return start + match.start(mark), message, "add one"
+        after = line[match.end(mark)]
+        help = f"replace U+{ord(after):04X} with one" if after.isspace() else "add one"
+        return start + match.start(mark), message, help
     above = source.line_text(number - 1) if number > 1 else ""
     is_ternary = any(_QUESTION.search(text) for text in (line[:column], above))
     if problem.startswith("mapping values") and (is_in_value or is_ternary):

@@ -1,0 +1,16 @@
+- id: derivgen-lint
+  name: derivgen lint
+  description: Check derivative formulas.
+  entry: derivgen lint
+  language: python
+  files: (^|/)derivatives\.ya?ml$
+  require_serial: true
+
+- id: derivgen-generate
+  name: derivgen generate
+  description: Keep the generated autograd nodes in step with their spec.
+  entry: derivgen generate
+  language: python
+  pass_filenames: false
+  # Helper files, templates, settings and edits to the output can all make it stale.
+  always_run: true

@@ -1,0 +1,74 @@
+"""What both back ends print alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from derivgen.plan.model import Block, LibraryPlan
+from derivgen.plan.statements import values_in
+from derivgen.resolve.conversions import default_of
+from derivgen.resolve.values import Literal, Value, Variable, walk
+from derivgen.spec import types
+from derivgen.spec.model import Helper
+from derivgen.spec.schema import Schema
+
+# ATen calls with two operands that read better as operators, in either language.
+TENSOR_OPERATORS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+}
+# The spellings that PyTorch's schema parser knows.
+_DTYPE_DEFAULTS = {"int64": "long", "float32": "float", "complex64": "complex"}
+
+
+def schema_text(schema: Schema) -> str:
+    """`schema` as the dispatcher's parser takes it, however its defaults were spelt."""
+    arguments = tuple(
+        item if item.default is None else replace(item, default=_default_text(default_of(item)))
+        for item in schema.arguments
+    )
+    return str(replace(schema, arguments=arguments))
+
+
+def _default_text(value: Value) -> str:
+    if not isinstance(value, Literal):
+        items = ", ".join(map(_default_text, value.operands))
+        return f"[{items}]" if value.type.is_list else items
+    if value.type == types.STR:
+        escapes = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\t": "\\t"}
+        return f'"{value.value.translate(str.maketrans(escapes))}"'
+    return str(_DTYPE_DEFAULTS.get(value.value, value.value))
+
+
+def helper_titles(library: LibraryPlan) -> dict[Helper, str]:
+    """Each helper that is called directly, with how messages name it."""
+    users: dict[Helper, list[str]] = {}
+    titles: dict[Helper, str] = {}
+    for operator in library.operators:
+        for helper in operator.helpers:
+            if operator.is_opaque and helper is operator.helpers[0]:
+                titles[helper] = operator.title
+            else:
+                users.setdefault(helper, []).append(operator.title)
+    for helper, names in users.items():
+        titles.setdefault(helper, f"the helper `{helper.name}` of {', '.join(names)}")
+    return titles
+
+
+def variables_read(block: Block, values: Iterable[Value | None] = ()) -> set[Variable]:
+    roots = (*values_in(block), *filter(None, values))
+    return {part for root in roots for part in walk(root) if isinstance(part, Variable)}
+
+
+def one_line(text: str) -> str:
+    """The user's `text` for a comment, with nothing that could end or continue one."""
+    return "".join(mark if mark.isprintable() and mark != "\\" else "?" for mark in text)

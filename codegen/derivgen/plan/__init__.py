@@ -1,0 +1,1 @@
+"""Decides, once for both back ends, what each node saves, when, and computes."""

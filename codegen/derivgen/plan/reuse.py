@@ -1,0 +1,62 @@
+"""Gives an in-place entry with no formulas those of its out-of-place sibling."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from derivgen.plan.subject import of
+from derivgen.resolve.model import ResolvedDefinition, ResolvedOp
+from derivgen.resolve.values import Role, Value, Variable, substitute
+from derivgen.spec.model import Op
+from derivgen.spec.schema import Schema
+
+
+def with_reused_formulas(entry: ResolvedOp, entries: Mapping[str, ResolvedOp]) -> tuple[ResolvedOp, Op]:
+    """`entry` with its formulas, and the op whose nodes it shares a name with."""
+    op = entry.op
+    is_bare = all(variant.is_empty for variant in op.derivatives)
+    if not is_bare or not op.schema.name.endswith("_"):
+        return entry, op
+    siblings = (
+        other
+        for other in entries.values()
+        if other.op.schema.name == op.schema.name[:-1]
+        and _signature(other.op) == _signature(op)
+    )
+    sibling = next(siblings, None)
+    if sibling is None:
+        return entry, op
+    pairs = list(zip(sibling.op.outputs, op.outputs, strict=True))
+    names = {theirs.name: ours.name for theirs, ours in pairs}
+    renamed: dict[Variable, Value] = {
+        of(role, theirs): of(role, ours) for theirs, ours in pairs for role in (Role.OUTPUT, Role.GRADIENT)
+    }
+
+    def moved(definition: ResolvedDefinition) -> ResolvedDefinition:
+        return replace(definition, value=substitute(definition.value, renamed))
+
+    variants = tuple(
+        replace(
+            variant,
+            lets={name: moved(let) for name, let in variant.lets.items()},
+            gradients=tuple(map(moved, variant.gradients)),
+            tangents=tuple(
+                replace(moved(item), targets=tuple(names[name] for name in item.targets))
+                for item in variant.tangents
+            ),
+        )
+        for variant in sibling.variants
+    )
+    # What the formulas assume comes with them.
+    merged = replace(
+        op,
+        supports_complex=op.supports_complex or sibling.op.supports_complex,
+        contiguous=op.contiguous + sibling.op.contiguous,
+    )
+    return replace(entry, op=merged, variants=variants, condition=entry.condition or sibling.condition), sibling.op
+
+
+def _signature(op: Op) -> tuple[object, ...]:
+    arguments = [(argument.name, argument.type) for argument in op.schema.arguments]
+    return arguments, [output.type for output in op.outputs], op.hidden_positions

@@ -1,0 +1,1 @@
+"""Numerical checks of derivatives, run in real PyTorch."""

@@ -1,0 +1,259 @@
+"""A dispatcher op, and the quickest safe way to call it."""
+
+import contextlib
+import functools
+import importlib
+
+import torch
+
+from . import _internals
+from ._autograd import direct_apply
+from ._signature import Signature, differ
+from ._structure import changed
+
+
+def _find(namespace, name, overload, title):
+    packet = getattr(getattr(torch.ops, namespace), name, None)
+    op = getattr(packet, overload or "default", None)
+    if op is None:
+        raise RuntimeError(
+            f"{title} needs the op {namespace}::{name}, which is not defined; "
+            "load the library that defines it first"
+        )
+    return op
+
+
+def python_kernel(target, title):
+    """The function `module:name`, imported when it is first called."""
+
+    @functools.cache
+    def load():
+        module, _, path = target.partition(":")
+        try:
+            return functools.reduce(
+                getattr, path.split("."), importlib.import_module(module)
+            )
+        except (ImportError, AttributeError) as error:
+            raise ImportError(f"{title} cannot load {target}: {error}") from error
+
+    return lambda *arguments, **keywords: load()(*arguments, **keywords)
+
+
+def op_kernel(target, title):
+    """The dispatcher's op `namespace::name.overload`, with every argument by position."""
+    namespace, _, full_name = target.partition("::")
+    name, _, overload = full_name.partition(".")
+
+    @functools.cache
+    def load():
+        op = _find(namespace, name, overload, title)
+        return op, Signature(_internals.schema_of(op))
+
+    def kernel(*arguments, **keywords):
+        op, signature = load()
+        positional, keywords = signature.split(
+            signature.bind((*arguments, *keywords.values()), {})
+        )
+        return op(*positional, **keywords)
+
+    return kernel
+
+
+class _NeedsDispatcher(Exception):
+    pass
+
+
+def _same(value):
+    return value
+
+
+class Operator:
+    def __init__(
+        self,
+        namespace,
+        schema,
+        *,
+        title,
+        kernel=None,
+        nodes,
+        fake=None,
+        is_opaque=False,
+        may_alias=False,
+        is_random=False,
+        contiguous=(),
+        autocast=None,
+    ):
+        self.schema = _internals.parse_schema(schema)
+        self.namespace = namespace
+        self.name = self.schema.name
+        self.overload = self.schema.overload_name
+        self.signature = Signature(self.schema)
+        self.title = title
+        self.nodes = nodes
+        self.fake = fake
+        self.is_opaque = is_opaque
+        self.is_random = is_random
+        self.contiguous = contiguous
+        self.autocast = autocast
+        # None for an op that the user's own library defines.
+        self.formula = (
+            self._with_contiguous(kernel) if kernel and contiguous else kernel
+        )
+        self.kernel = self.conforming(self.formula) if may_alias else self.formula
+        self.call = self._quick_call() if self._can_skip_dispatcher() else self.dispatch
+
+    def _with_contiguous(self, kernel):
+        def wrapped(*arguments):
+            return kernel(*changed(arguments, self.contiguous, torch.Tensor.contiguous))
+
+        return wrapped
+
+    def conforming(self, kernel):
+        conform = self.signature.conform
+        return lambda *arguments: conform(arguments, kernel(*arguments))
+
+    def dispatch(self, *arguments):
+        op = _find(self.namespace, self.name, self.overload, self.title)
+        positional, keywords = self.signature.split(arguments)
+        return op(*positional, **keywords)
+
+    @functools.cached_property
+    def op(self):
+        return _find(self.namespace, self.name, self.overload, self.title)
+
+    @functools.cached_property
+    def actual_signature(self):
+        """That of the op as it is defined, whose defaults its kernels must fill in."""
+        if self.kernel:
+            return self.signature
+        actual = _internals.schema_of(self.op)
+        if differ(self.schema, actual):
+            message = f"{self.title} is `{self.schema}` in the spec, but is defined as `{actual}`"
+            raise RuntimeError(message)
+        self.signature = Signature(actual)
+        return self.signature
+
+    def redispatch(self, keys, key, arguments):
+        positional, keywords = self.signature.split(arguments)
+        return self.op.redispatch(
+            _internals.keys_after(keys, key), *positional, **keywords
+        )
+
+    def below_autograd(self, keys, arguments, records_writes, has_numbers):
+        signature = self.signature
+        skips_writes = signature.mutated and not records_writes
+        guard = _internals.below_writes() if skips_writes else contextlib.nullcontext()
+        with _internals.BelowAutograd(), guard:
+            # A trace has no autocast state when it is run, and cannot hold this view.
+            shows_calls = signature.views or _internals.is_any_autocast_enabled()
+            if shows_calls and self.is_formula and not _internals.is_transforming():
+                return self.run(arguments)
+            if has_numbers:
+                return self.dispatch(*arguments)
+            key = "ADInplaceOrView" if skips_writes else "AutogradOther"
+            result = self.redispatch(keys, key, arguments)
+            return result if self.kernel else self._distinct(arguments, result)
+
+    def _distinct(self, arguments, result):
+        """A user's op may return its input, which must not take this op's history."""
+        outputs = self.signature.outputs_of(arguments, result)
+        positions = [
+            at
+            for at in self.signature.tensor_outputs
+            if at not in self.signature.written
+        ]
+
+        def own(tensor):
+            is_input = any(tensor is argument for argument in arguments)
+            return tensor.clone() if is_input else tensor
+
+        return self.signature.result_of(changed(outputs, positions, own))
+
+    @property
+    def is_formula(self):
+        return (
+            self.kernel is not None
+            and not self.is_opaque
+            and not self.signature.mutated
+        )
+
+    def run(self, arguments, kernel=None):
+        """Runs the kernel below autograd, where no op inside it may make a node."""
+        with torch.set_grad_enabled(
+            bool(self.signature.views) and torch.is_grad_enabled()
+        ):
+            return (kernel or self.kernel)(*arguments)
+
+    def _can_skip_dispatcher(self):
+        signature, node = self.signature, self.nodes.get("Default")
+        return (
+            self.kernel
+            and len(self.nodes) == 1
+            and not (signature.mutated or signature.views or signature.has_lists)
+            and not node.condition
+            and list(node.outputs) == signature.tensor_outputs
+            and node.inputs
+        )
+
+    def _converters(self, position):
+        """By Python type, how to make an argument what the dispatcher would pass on."""
+        text = self.signature.types[position]
+        table = {type(None): _same} if text.startswith("Optional") else {}
+        name = text.removeprefix("Optional[").removesuffix("]")
+        if name == "Tensor":
+            convert = self._tensor_converter(position)
+            return table | dict.fromkeys((torch.Tensor, torch.nn.Parameter), convert)
+        if name in ("List[int", "List[int]"):
+            return table | dict.fromkeys((list, tuple, torch.Size), list)
+        exact = {
+            "float": {int: float, float: float},
+            "int": {int: int},
+            "bool": {bool: bool},
+            "number": {int: int, float: float, complex: complex},
+            "str": {str: str},
+            "ScalarType": {torch.dtype: _same},
+        }
+        return table | exact.get(name, {})
+
+    def _tensor_converter(self, position):
+        is_constant = position in self.nodes["Default"].constants
+        is_contiguous, is_opaque = position in self.contiguous, self.is_opaque
+        if not (is_constant or is_contiguous or is_opaque):
+            return _internals.unwrap_if_dead
+
+        def convert(tensor):
+            tensor = _internals.unwrap_if_dead(tensor)
+            if is_opaque and not _internals.has_plain_memory(tensor):
+                raise _NeedsDispatcher
+            tensor = tensor.detach() if is_constant else tensor
+            return tensor.contiguous() if is_contiguous else tensor
+
+        return convert
+
+    def _quick_call(self):
+        """The dispatcher costs as much again as a small op, so plain calls go round it."""
+        tables = [self._converters(at) for at in range(len(self.signature.names))]
+        kernel, dispatch = self.kernel, self.dispatch
+        apply = direct_apply(self.nodes["Default"], kernel)
+        is_observed, any_requires_grad = (
+            _internals.is_observed,
+            _internals.any_requires_grad,
+        )
+        is_grad_enabled = torch.is_grad_enabled
+
+        def call(*arguments):
+            if is_observed():
+                return dispatch(*arguments)
+            plain = []
+            try:
+                for table, argument in zip(tables, arguments):  # noqa: B905
+                    plain.append(table[type(argument)](argument))
+            except (KeyError, _NeedsDispatcher):
+                plain = None
+            if plain is None:
+                return dispatch(*arguments)
+            if is_grad_enabled() and any_requires_grad(*plain):
+                return apply(*plain)
+            return kernel(*plain)
+
+        return call

@@ -1,0 +1,45 @@
+"""Runs the rules over a spec's text."""
+
+import json
+from textwrap import dedent
+
+from derivgen.checks.runner import run_checks
+from derivgen.limits import allow_deep_recursion
+from derivgen.resolve.resolver import resolve_spec
+from derivgen.spec.reader import read_spec
+
+
+def resolve(text, *, table=None, declared=None, **options):
+    allow_deep_recursion()
+    spec = read_spec("spec.yaml", dedent(text).encode(), **options)
+    return resolve_spec(spec, table=table, declared=declared)
+
+
+def lint(text, opted_in=(), **options):
+    return run_checks(resolve(text, **options), opted_in)
+
+
+def rules(text, opted_in=(), **options):
+    return [finding.rule for finding in lint(text, opted_in, **options)]
+
+
+def pytorch_form(schema, **keys):
+    return json.dumps([{"name": schema, **keys}], indent=1)
+
+
+def library_form(schema, helpers=(), **keys):
+    spec = {"helpers": helpers, "ops": [{"name": schema, **keys}]}
+    return json.dumps(spec, indent=1)
+
+
+def marked(finding):
+    """The text that the carets stand under."""
+    source, start, end = finding.span
+    return source.text[start:end]
+
+
+def fixed(finding):
+    text = finding.span.source.text
+    for span, replacement in sorted(finding.fix.edits, key=lambda edit: -edit.span.start):
+        text = text[: span.start] + replacement + text[span.end :]
+    return text
