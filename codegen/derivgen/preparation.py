@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -50,20 +50,21 @@ def prepare(
             raise UsageError(
                 f"{spec.source.path} names no namespace: pass `--namespace`"
             )
-    if op_patterns:
-        others = {op.name for op in spec.ops if not is_chosen(op.name, op_patterns)}
-        diagnostics = [
-            item
-            for item in diagnostics
-            if item.severity == "error" or item.op not in others
-        ]
+    others = {op.name for op in spec.ops if not is_chosen(op.name, op_patterns)}
+    diagnostics = [
+        item
+        for item in diagnostics
+        if item.severity == "error" or item.op not in others
+    ]
     return Prepared(resolved, namespace, in_file_order(diagnostics))
 
 
-def is_chosen(name: str, patterns: Iterable[str]) -> bool:
-    """Whether `--op` chooses an entry. `add` chooses `add.Tensor` too."""
+def is_chosen(name: str, patterns: Sequence[str]) -> bool:
+    """Whether `--op` chooses an entry. `add` chooses `add.Tensor`, and no pattern all."""
     spellings = name, name.partition(".")[0]
-    return any(fnmatchcase(text, item) for text in spellings for item in patterns)
+    return not patterns or any(
+        fnmatchcase(text, pattern) for text in spellings for pattern in patterns
+    )
 
 
 def _check_patterns(spec: Spec, patterns: Sequence[str], names: Sequence[str]) -> None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from derivgen.backends.templates import Templates
-from derivgen.diagnostics import Diagnostic, has_errors
+from derivgen.diagnostics import Diagnostic, Label, has_errors
 from derivgen.plan.library import LibraryPlanner
+from derivgen.preparation import is_chosen
 from derivgen.resolve.model import ResolvedSpec
 from derivgen.source import Span
+from derivgen.spec.model import Op
 
 
 @dataclass
@@ -35,10 +37,13 @@ def render(
     fuses: bool = True,
 ) -> Rendered:
     """`resolved` must be free of errors."""
-    planner = LibraryPlanner(resolved, namespace, op_patterns)
+    resolved, refusals = without_namesakes(resolved, keep_going)
+    refusals = [item for item in refusals if is_chosen(item.op or "", op_patterns)]
+    chosen = [entry for entry in resolved.ops if is_chosen(entry.op.name, op_patterns)]
+    planner = LibraryPlanner(resolved, namespace, chosen)
     plans = {target: planner.library(target, keep_going) for target in targets}
     findings = (item for _, diagnostics in plans.values() for item in diagnostics)
-    rendered = Rendered(diagnostics=list(dict.fromkeys(findings)))
+    rendered = Rendered(diagnostics=[*refusals, *dict.fromkeys(findings)])
     if has_errors(rendered.diagnostics):
         return rendered
     loader = Templates(templates)
@@ -56,3 +61,27 @@ def render(
             rendered.folders[target], rendered.origins = render_library(library, loader, fuses)
     rendered.template_files = list(loader.files_used)
     return rendered
+
+
+def without_namesakes(
+    resolved: ResolvedSpec, keep_going: bool
+) -> tuple[ResolvedSpec, list[Diagnostic]]:
+    """Refuses entries that only an `--extra-key` tells apart: neither is the op."""
+    outcome = "is left out" if keep_going else "cannot be generated"
+    firsts: dict[str, Op] = {}
+    refusals = [
+        Diagnostic(
+            "cannot-generate",
+            f"`{op.name}` {outcome}: two entries have that name",
+            op.name_span,
+            op.name,
+            "warning" if keep_going else "error",
+            "keep one of them, or give each an overload name",
+            (Label(first.name_span, "the first is here"),),
+        )
+        for op in resolved.spec.ops
+        if (first := firsts.setdefault(op.name, op)) is not op
+    ]
+    shared = {item.op for item in refusals}
+    ops = tuple(entry for entry in resolved.ops if entry.op.name not in shared)
+    return replace(resolved, ops=ops), refusals

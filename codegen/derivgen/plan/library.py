@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.plan.linking import key_of
@@ -18,11 +17,11 @@ _LANGUAGES = {"python": "Python", "cpp": "C++"}
 class LibraryPlanner:
     """Plans each operator once, however many targets ask for it."""
 
-    def __init__(self, resolved: ResolvedSpec, namespace: str, patterns: Sequence[str] = ()) -> None:
+    def __init__(self, resolved: ResolvedSpec, namespace: str, chosen: Sequence[ResolvedOp]) -> None:
         self.namespace = namespace
         self.planner = OperatorPlanner(resolved, namespace)
         self.entries = {entry.op: entry for entry in resolved.ops}
-        self.chosen = [entry for entry in resolved.ops if _matches(entry.op, patterns)]
+        self.chosen = chosen
         self.plans: dict[str, OperatorPlan | CannotGenerate] = {}
         self.helper_users: dict[Helper, list[str]] = {}
         pending: list[Op | Helper] = [entry.op for entry in reversed(self.chosen)]
@@ -87,11 +86,6 @@ class LibraryPlanner:
             found[key] = plan
             pending += plan.callees
         return found
-
-
-def _matches(op: Op, patterns: Sequence[str]) -> bool:
-    names = (op.name, op.schema.name)
-    return not patterns or any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
 def _report(entry: ResolvedOp, error: CannotGenerate, keep_going: bool) -> Diagnostic:
