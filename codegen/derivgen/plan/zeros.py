@@ -117,8 +117,11 @@ class Zeros:
             return tuple(dict.fromkeys(source for part in parts for source in part or ()))
         return self.support(operands[0]) if name in _LINEAR or _scales_first(value) else None
 
-    def protect(self, value: Value, live: Support) -> Value:
-        """`value`, safe wherever at least one of `live` is present."""
+    def protect(self, value: Value, live: Support, covered: Support = ()) -> Value:
+        """`value`, safe wherever at least one of `live` is present.
+
+        If all of `covered` are missing it is still computed, but then thrown away.
+        """
         if isinstance(value, Variable):
             is_present = live == (value,) and not value.type.is_list
             return self._filled(value) if is_source(value) and not is_present else value
@@ -130,8 +133,9 @@ class Zeros:
         is_product = name in PRODUCTS or _scales_first(value)
         if is_product and not isinstance(operands[-1] if len(operands) == 2 else None, Literal):
             support = self.support(value)
-            if support and not (live and set(live) <= set(support)):
-                product = self.protect(value, support)
+            known = (group for group in (live, covered) if group)
+            if support and not any(set(group) <= set(support) for group in known):
+                product = self.protect(value, live, support)
                 return primitive("zero_unless", value.type, any_present(support), product)
         lives = [live] * len(operands)
         if name == "if" and name_of(operands[0]) == "is_present":
@@ -141,7 +145,8 @@ class Zeros:
             source = operands[position]
             if isinstance(source, Variable) and is_source(source):
                 lives[position] = (source,)
-        return with_operands(value, list(map(self.protect, operands, lives)))
+        pairs = zip(operands, lives, strict=True)
+        return with_operands(value, [self.protect(*pair, covered) for pair in pairs])
 
     def _optional_parameters(self, value: Value) -> tuple[int, ...]:
         """Where a kernel takes nothing for zero. For ATen, None may mean ones."""
