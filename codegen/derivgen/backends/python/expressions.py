@@ -9,7 +9,16 @@ from collections.abc import Iterable, Iterator
 from derivgen.backends.names import Names
 from derivgen.backends.shared import TENSOR_OPERATORS
 from derivgen.plan.linking import all_arguments, key_of
-from derivgen.plan.model import Assign, Block, Declare, Evaluate, If, KernelCall, Loop, OperatorCall
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    Declare,
+    Evaluate,
+    If,
+    KernelCall,
+    Loop,
+    OperatorCall,
+)
 from derivgen.resolve.aten import AtenFunction, Flag
 from derivgen.resolve.values import Call, Literal, Primitive, Value, Variable, name_of
 from derivgen.spec import types
@@ -18,7 +27,21 @@ from derivgen.spec.model import Helper
 from derivgen.spec.schema import Argument
 
 # Python's precedence, loosest first.
-_ANY, _OR, _AND, _NOT, _COMPARE, _BIT_OR, _XOR, _BIT_AND, _SHIFT, _SUM, _PRODUCT, _UNARY, _ATOM = range(13)
+(
+    _ANY,
+    _OR,
+    _AND,
+    _NOT,
+    _COMPARE,
+    _BIT_OR,
+    _XOR,
+    _BIT_AND,
+    _SHIFT,
+    _SUM,
+    _PRODUCT,
+    _UNARY,
+    _ATOM,
+) = range(13)
 _LEVELS = {
     "or": _OR,
     "and": _AND,
@@ -77,7 +100,9 @@ def tuple_text(items: Iterable[str], is_bare: bool = False) -> str:
 
 
 def _attribute(owner: str, name: str) -> str:
-    return f'getattr({owner}, "{name}")' if keyword.iskeyword(name) else f"{owner}.{name}"
+    return (
+        f'getattr({owner}, "{name}")' if keyword.iskeyword(name) else f"{owner}.{name}"
+    )
 
 
 def _number(value: float) -> str:
@@ -142,7 +167,11 @@ class Printer:
             text = self.text(value)
             if parameter.is_keyword_only:
                 is_name = not keyword.iskeyword(parameter.name)
-                text = f"{parameter.name}={text}" if is_name else f'**{{"{parameter.name}": {text}}}'
+                text = (
+                    f"{parameter.name}={text}"
+                    if is_name
+                    else f'**{{"{parameter.name}": {text}}}'
+                )
             parts.append(text)
         return ", ".join(parts)
 
@@ -158,17 +187,30 @@ class Printer:
         if name == "neg":
             return f"-{self.text(operands[0], _ATOM)}", _UNARY
         # A positional default before a given argument has to be written out.
-        last = max((at for at in call.positions if not schema.arguments[at].is_keyword_only), default=-1)
+        last = max(
+            (at for at in call.positions if not schema.arguments[at].is_keyword_only),
+            default=-1,
+        )
         pairs = list(call.bound())
         if sum(at <= last for at in call.positions) <= last:
             every = enumerate(zip(schema.arguments, all_arguments(call), strict=True))
             pairs = [pair for at, pair in every if at <= last or at in call.positions]
         has_function = Flag.PYTHON_FUNCTION in flags and Flag.FUNCTION in flags
-        has_method = Flag.PYTHON_METHOD in flags and Flag.METHOD in flags and pairs[0][0].name == "self"
+        has_method = (
+            Flag.PYTHON_METHOD in flags
+            and Flag.METHOD in flags
+            and pairs[0][0].name == "self"
+        )
         if has_method and (call.is_method or not has_function):
-            return f"{self.text(operands[0], _ATOM)}.{name}({self._arguments(pairs[1:])})", _ATOM
+            return (
+                f"{self.text(operands[0], _ATOM)}.{name}({self._arguments(pairs[1:])})",
+                _ATOM,
+            )
         function = _attribute(f"torch.ops.aten.{name}", schema.overload or "default")
-        return f"{f'torch.{name}' if has_function else function}({self._arguments(pairs)})", _ATOM
+        return (
+            f"{f'torch.{name}' if has_function else function}({self._arguments(pairs)})",
+            _ATOM,
+        )
 
     def _primitive(self, value: Primitive) -> Printed:
         name, operands = value.name, value.operands
@@ -196,7 +238,9 @@ class Printer:
             case "negate":
                 return f"-{self.text(first, _ATOM)}", _UNARY
             case "if":
-                test, then, otherwise = (self.text(operand, _OR) for operand in operands)
+                test, then, otherwise = (
+                    self.text(operand, _OR) for operand in operands
+                )
                 return f"{then} if {test} else {otherwise}", _ANY
             case "list":
                 return f"[{self.joined(operands)}]", _ATOM
@@ -205,13 +249,18 @@ class Printer:
             case "get" | "item":
                 return f"{self.text(first, _ATOM)}[{self.text(operands[1])}]", _ATOM
             case "slice":
-                bounds = ("" if isinstance(item, Literal) else self.text(item, _OR) for item in operands[1:])
+                bounds = (
+                    "" if isinstance(item, Literal) else self.text(item, _OR)
+                    for item in operands[1:]
+                )
                 return f"{self.text(first, _ATOM)}[{':'.join(bounds)}]", _ATOM
             case "concatenate":
                 return f"[{', '.join(self._spread(value))}]", _ATOM
             case "repeat":
                 return self._infix("*", *operands)
-            case "has_complex" if first.type == types.TENSOR and not self._is_optional(first):
+            case "has_complex" if first.type == types.TENSOR and not self._is_optional(
+                first
+            ):
                 return f"{self.text(first, _ATOM)}.is_complex()", _ATOM
             case "conjugate":
                 return f"formulas.conjugate({self.text(first)})", _ATOM
@@ -223,10 +272,15 @@ class Printer:
                 return f"torch.finfo({self.text(first)}).{_word(operands[1])}", _ATOM
             case "from_metadata":
                 return f"{self.text(first, _ATOM)}.{_word(operands[1])}", _ATOM
-        return f"{_FUNCTIONS.get(name, f'formulas.{name}')}({self.joined(operands)})", _ATOM
+        return (
+            f"{_FUNCTIONS.get(name, f'formulas.{name}')}({self.joined(operands)})",
+            _ATOM,
+        )
 
     def _is_optional(self, tensor: Value) -> bool:
-        return isinstance(tensor, Variable) and tensor.name in self.names.uncertain_outputs
+        return (
+            isinstance(tensor, Variable) and tensor.name in self.names.uncertain_outputs
+        )
 
     def _spread(self, value: Value) -> Iterator[str]:
         if name_of(value) == "concatenate":

@@ -38,7 +38,9 @@ def wrap(text: str) -> str:
             else:
                 pending.append(position)
     if pending:
-        formatted = format_source("".join(_in_context(lines[position]) for position in pending))
+        formatted = format_source(
+            "".join(_in_context(lines[position]) for position in pending)
+        )
         for position, piece in zip(pending, formatted.split(_SEPARATOR), strict=False):
             lines[position] = _out_of_context(piece, lines[position])
     return "\n".join(lines)
@@ -67,4 +69,6 @@ def _in_context(line: str) -> str:
 
 def _out_of_context(piece: str, line: str) -> str:
     lines = [item for item in piece.split("\n") if item]
-    return "\n".join(lines[len(_indent_of(line)) // 4 : len(lines) - line.endswith(":")])
+    return "\n".join(
+        lines[len(_indent_of(line)) // 4 : len(lines) - line.endswith(":")]
+    )

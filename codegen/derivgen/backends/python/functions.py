@@ -52,7 +52,11 @@ def _annotation(type: Type, is_parameter: bool) -> str:
         return f"list[{item}]"
     if type.has_tensors:
         return f"_torch.Tensor | _Sequence[{item}]"
-    return f"{item} | _Sequence[{item}]" if type.size and item == "int" else f"_Sequence[{item}]"
+    return (
+        f"{item} | _Sequence[{item}]"
+        if type.size and item == "int"
+        else f"_Sequence[{item}]"
+    )
 
 
 def _default(value: Value, printer: Printer) -> str:
@@ -61,16 +65,25 @@ def _default(value: Value, printer: Printer) -> str:
     if name_of(value) == "list":
         return tuple_text(_default(item, printer) for item in value.operands)
     text = printer.text(value)
-    return f"_{text}" if text.startswith("torch.") else text.replace("math.inf", "1e999") if "math." in text[:6] else text
+    return (
+        f"_{text}"
+        if text.startswith("torch.")
+        else text.replace("math.inf", "1e999") if "math." in text[:6] else text
+    )
 
 
 def _docstring(operator: OperatorPlan, lists: Sequence[str]) -> list[str]:
     paragraphs = [operator.doc] if operator.doc else []
     paragraphs.append(f"Calls `{operator.title}`, with the spec's derivatives.")
-    paragraphs += [f"`{name}` is a sequence of tensors, or a single tensor." for name in lists]
+    paragraphs += [
+        f"`{name}` is a sequence of tensors, or a single tensor." for name in lists
+    ]
     text = "\n\n".join(paragraphs).expandtabs(4)
     lines = [
-        "".join(f"\\{mark}" if mark == '"' else mark if mark == "'" else repr(mark)[1:-1] for mark in line.rstrip())
+        "".join(
+            f"\\{mark}" if mark == '"' else mark if mark == "'" else repr(mark)[1:-1]
+            for mark in line.rstrip()
+        )
         for line in text.split("\n")
     ]
     if len(lines) == 1:
@@ -94,15 +107,27 @@ def public_function(operator: OperatorPlan) -> PublicFunction:
         names.append(name)
     parameters: list[str] = []
     # Python allows no required positional parameter after one with a default.
-    required = [at for at, item in enumerate(schema.arguments) if item.default is None and not item.is_keyword_only]
-    for position, (name, argument) in enumerate(zip(names, schema.arguments, strict=True)):
+    required = [
+        at
+        for at, item in enumerate(schema.arguments)
+        if item.default is None and not item.is_keyword_only
+    ]
+    for position, (name, argument) in enumerate(
+        zip(names, schema.arguments, strict=True)
+    ):
         if argument.is_keyword_only and "*" not in parameters:
             parameters.append("*")
         parameters.append(f"{name}: {_annotation(argument.type, True)}")
         if argument.default is not None and position > max(required, default=-1):
             parameters[-1] += f" = {_default(default_of(argument), printer)}"
-    lists = [name for name, item in zip(names, schema.arguments, strict=True) if _is_tensor_list(item)]
-    passed = ", ".join(f"_as_tensors({name})" if name in lists else name for name in names)
+    lists = [
+        name
+        for name, item in zip(names, schema.arguments, strict=True)
+        if _is_tensor_list(item)
+    ]
+    passed = ", ".join(
+        f"_as_tensors({name})" if name in lists else name for name in names
+    )
     call = f"_nodes.{operator.key}.call({passed})"
     lines = _docstring(operator, lists)
     if len(operator.shown) == len(operator.schema.returns):
@@ -113,4 +138,6 @@ def public_function(operator: OperatorPlan) -> PublicFunction:
         shown = ", ".join(f"_outputs[{at}]" for at in operator.shown)
         lines += [f"_outputs = {call}", f"return {shown}"]
     returns = _annotation(schema.return_type, False)
-    return PublicFunction(python_name(identifier(schema)), parameters, returns, "\n".join(indented(lines)))
+    return PublicFunction(
+        python_name(identifier(schema)), parameters, returns, "\n".join(indented(lines))
+    )

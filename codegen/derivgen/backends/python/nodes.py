@@ -10,7 +10,15 @@ from derivgen.backends.python.expressions import Printer, indented, string, tupl
 from derivgen.backends.shared import one_line, schema_text, variables_read
 from derivgen.plan.model import Function, NodePlan, OperatorPlan, Slot
 from derivgen.plan.subject import needs, of
-from derivgen.resolve.values import TRUE, Role, Variable, absent, name_of, negation, primitive
+from derivgen.resolve.values import (
+    TRUE,
+    Role,
+    Variable,
+    absent,
+    name_of,
+    negation,
+    primitive,
+)
 
 
 class Definition(NamedTuple):
@@ -27,18 +35,29 @@ class NodeClass(NamedTuple):
 
 
 class OperatorPrinter:
-    def __init__(self, operator: OperatorPlan, module_names: Collection[str], class_names: set[str]) -> None:
+    def __init__(
+        self,
+        operator: OperatorPlan,
+        module_names: Collection[str],
+        class_names: set[str],
+    ) -> None:
         self.plan = operator
         self.names = Names(operator, module_names)
         self.printer = Printer(self.names)
         self.key = operator.key
         self.heading = one_line(str(operator.schema))
-        self.parameters = [self.names.of(of(Role.ARGUMENT, item)) for item in operator.schema.arguments]
-        self.outputs = [self.names.of(of(Role.OUTPUT, item)) for item in operator.outputs]
+        self.parameters = [
+            self.names.of(of(Role.ARGUMENT, item)) for item in operator.schema.arguments
+        ]
+        self.outputs = [
+            self.names.of(of(Role.OUTPUT, item)) for item in operator.outputs
+        ]
         stem = operator.key.removesuffix("_op")
         self.function_names = {"kernel": f"{stem}_kernel", "fake": f"{stem}_fake"}
         if any(name in module_names for name in self.function_names.values()):
-            self.function_names = {kind: f"{operator.key}_{kind}_" for kind in self.function_names}
+            self.function_names = {
+                kind: f"{operator.key}_{kind}_" for kind in self.function_names
+            }
         self.functions = [
             self._function(self.function_names[kind], function, 1)
             for kind, function in (("kernel", operator.kernel), ("fake", operator.fake))
@@ -47,7 +66,9 @@ class OperatorPrinter:
         self.nodes = [self._node(node, class_names) for node in operator.nodes]
         self.arguments = list(self._registration())
 
-    def _definition(self, name: str, parameters: Sequence[str], lines: Iterable[str], depth: int) -> Definition:
+    def _definition(
+        self, name: str, parameters: Sequence[str], lines: Iterable[str], depth: int
+    ) -> Definition:
         body = "\n".join(indented(list(lines) or ["pass"], depth))
         self.names.forget_locals()
         return Definition(name, parameters, body)
@@ -64,10 +85,20 @@ class OperatorPrinter:
             class_name += "_"
         class_names.add(class_name)
         attributes = [("name", string(node.name))]
-        for name in ("inputs", "outputs", "constants", "arguments_read", "outputs_read"):
+        for name in (
+            "inputs",
+            "outputs",
+            "constants",
+            "arguments_read",
+            "outputs_read",
+        ):
             if positions := getattr(node, name):
                 attributes.append((name, tuple_text(map(str, positions))))
-        attributes += [(name, "True") for name in ("asks_engine", "tangents_read_original") if getattr(node, name)]
+        attributes += [
+            (name, "True")
+            for name in ("asks_engine", "tangents_read_original")
+            if getattr(node, name)
+        ]
         methods = []
         if node.inputs:
             if node.condition:
@@ -85,20 +116,29 @@ class OperatorPrinter:
         if slot.condition == TRUE:
             return self.printer.text(slot.value)
         type = slot.value.type
-        return self.printer.text(primitive("if", type, slot.condition, slot.value, absent(type)))
+        return self.printer.text(
+            primitive("if", type, slot.condition, slot.value, absent(type))
+        )
 
     def _forward(self, node: NodePlan) -> Definition:
         printer, names = self.printer, self.names
         read = variables_read((), (slot.condition for slot in node.slots))
-        before = [*printer.lines(node.input_checks), *self._needs(read, "ctx.needs_input_grad")]
+        before = [
+            *printer.lines(node.input_checks),
+            *self._needs(read, "ctx.needs_input_grad"),
+        ]
         after = list(printer.lines(node.output_checks))
         tensors = []
         for slot in node.slots:
             name, value = names.of(slot.variable), self._slot_value(slot)
             if not slot.is_tensor:
-                (after if slot.is_after_kernel else before).append(f"ctx.kept_{name} = {value}")
+                (after if slot.is_after_kernel else before).append(
+                    f"ctx.kept_{name} = {value}"
+                )
             elif name_of(slot.value) == "snapshot":
-                original = names.of(Variable(slot.value.type, (), Role.LOCAL, f"original_{name}"))
+                original = names.of(
+                    Variable(slot.value.type, (), Role.LOCAL, f"original_{name}")
+                )
                 before.append(f"{original} = {value}")
                 tensors.append(original)
             else:
@@ -113,7 +153,9 @@ class OperatorPrinter:
         else:
             arguments = zip(self.parameters, self.plan.schema.arguments, strict=True)
             mutated = [name for name, argument in arguments if argument.is_mutated]
-            read = variables_read(node.output_checks, (slot.value for slot in node.slots))
+            read = variables_read(
+                node.output_checks, (slot.value for slot in node.slots)
+            )
             aliases = [
                 f"{names.of(of(Role.OUTPUT, output))} = {name}"
                 for output, name in zip(self.plan.outputs, mutated, strict=True)
@@ -134,12 +176,19 @@ class OperatorPrinter:
             f"    return (None,) * {len(results)}",
             *self._needs(variables_read(node.backward), "needs"),
         ]
-        if tensors := [names.of(slot.variable) for slot in node.slots if slot.is_tensor]:
+        if tensors := [
+            names.of(slot.variable) for slot in node.slots if slot.is_tensor
+        ]:
             lines.append(f"{tuple_text(tensors, is_bare=True)} = saved")
         kept = (names.of(slot.variable) for slot in node.slots if not slot.is_tensor)
         lines += [f"{name} = ctx.kept_{name}" for name in kept]
-        lines += [*printer.lines(node.backward), f"return {tuple_text(results, is_bare=True)}"]
-        return self._definition("backward", ["ctx", "needs", "saved", *incoming], lines, 2)
+        lines += [
+            *printer.lines(node.backward),
+            f"return {tuple_text(results, is_bare=True)}",
+        ]
+        return self._definition(
+            "backward", ["ctx", "needs", "saved", *incoming], lines, 2
+        )
 
     def _tangents(self, node: NodePlan) -> Definition:
         names, arguments = self.names, self.plan.schema.arguments
@@ -151,18 +200,30 @@ class OperatorPrinter:
                 for at in range(len(self.outputs))
             ]
             lines.append(f"return {tuple_text(results, is_bare=True)}")
-        parameters = [*self.parameters, *self.outputs, *incoming] if node.tangents else ["*_"]
+        parameters = (
+            [*self.parameters, *self.outputs, *incoming] if node.tangents else ["*_"]
+        )
         return self._definition("tangents", parameters, lines, 2)
 
     def _registration(self) -> Iterator[str]:
         plan = self.plan
         yield string(schema_text(plan.schema))
         yield f"title={string(plan.title)}"
-        yield from (f"{kind}={name}" for kind, name in self.function_names.items() if getattr(plan, kind))
+        yield from (
+            f"{kind}={name}"
+            for kind, name in self.function_names.items()
+            if getattr(plan, kind)
+        )
         pairs = zip(plan.nodes, self.nodes, strict=True)
-        nodes = [f'"{node.dispatch_key}": {printed.class_name}' for node, printed in pairs]
+        nodes = [
+            f'"{node.dispatch_key}": {printed.class_name}' for node, printed in pairs
+        ]
         yield from _bracketed("nodes={", nodes, "}")
-        yield from (f"{name}=True" for name in ("is_opaque", "may_alias", "is_random") if getattr(plan, name))
+        yield from (
+            f"{name}=True"
+            for name in ("is_opaque", "may_alias", "is_random")
+            if getattr(plan, name)
+        )
         if plan.contiguous:
             yield from _bracketed("contiguous=[", list(map(str, plan.contiguous)), "]")
         if plan.autocast:
@@ -170,7 +231,10 @@ class OperatorPrinter:
         if plan.has_wrapper and plan.public_schema:
             yield f"wrapper={string(schema_text(plan.public_schema))}"
             yield from _bracketed("shown=[", list(map(str, plan.shown)), "]")
-        for name, schema in ("batched", plan.batched_schema), ("functional", plan.functional_schema):
+        for name, schema in ("batched", plan.batched_schema), (
+            "functional",
+            plan.functional_schema,
+        ):
             if schema:
                 yield f"{name}={string(str(schema))}"
 
@@ -179,5 +243,7 @@ def _bracketed(opening: str, items: Sequence[str], closing: str) -> Iterator[str
     """One argument of the registration, which `wrap` leaves alone."""
     text = f"{opening}{', '.join(items)}{closing}"
     if len(text) > 83:
-        text = "".join([opening, *(f"\n        {item}," for item in items), f"\n    {closing}"])
+        text = "".join(
+            [opening, *(f"\n        {item}," for item in items), f"\n    {closing}"]
+        )
     yield text

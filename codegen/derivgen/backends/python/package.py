@@ -22,8 +22,12 @@ def render_package(library: LibraryPlan, templates: Templates) -> dict[str, str]
 
 
 def _public_module(library: LibraryPlan, templates: Templates) -> str:
-    functions = [public_function(item) for item in library.operators if item.public_schema]
-    signatures = " ".join(" ".join([*item.parameters, item.returns]) for item in functions)
+    functions = [
+        public_function(item) for item in library.operators if item.public_schema
+    ]
+    signatures = " ".join(
+        " ".join([*item.parameters, item.returns]) for item in functions
+    )
     return templates.render(
         "python/__init__.py.jinja",
         namespace=library.namespace,
@@ -44,9 +48,13 @@ def _nodes_module(library: LibraryPlan, templates: Templates) -> str:
         }
         for helper, title in helper_titles(library).items()
     ]
-    module_names = {item.key for item in library.operators} | {item["name"] for item in helpers}
+    module_names = {item.key for item in library.operators} | {
+        item["name"] for item in helpers
+    }
     class_names: set[str] = set()
-    operators = [OperatorPrinter(item, module_names, class_names) for item in library.operators]
+    operators = [
+        OperatorPrinter(item, module_names, class_names) for item in library.operators
+    ]
     code = "\n".join(
         text
         for operator in operators
