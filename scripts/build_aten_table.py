@@ -58,4 +58,4 @@ def table() -> str:
 
 
 if __name__ == "__main__":
-    TABLE_PATH.write_text(table(), encoding="utf-8")
+    Path(TABLE_PATH).write_text(table(), encoding="utf-8")

@@ -40,6 +40,8 @@ def marked(finding):
 
 def fixed(finding):
     text = finding.span.source.text
-    for span, replacement in sorted(finding.fix.edits, key=lambda edit: -edit.span.start):
+    for span, replacement in sorted(
+        finding.fix.edits, key=lambda edit: -edit.span.start
+    ):
         text = text[: span.start] + replacement + text[span.end :]
     return text

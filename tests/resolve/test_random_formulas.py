@@ -4,13 +4,13 @@ import random
 
 import pytest
 
+from derivgen.checks.algebra import SHAPES
 from derivgen.checks.registry import RULES
+from derivgen.checks.runner import run_checks
 from derivgen.resolve.aten import packaged_table
 from derivgen.resolve.expansion import Inliner
 from derivgen.resolve.functions import BUILTINS, FUNCTIONS, NUMBER_FUNCTIONS
 from derivgen.resolve.members import ATTRIBUTES, METHODS
-from derivgen.checks.algebra import SHAPES
-from derivgen.checks.runner import run_checks
 from tests.checks.linting import library_form, pytorch_form, resolve
 
 ARGUMENTS = (
@@ -32,14 +32,36 @@ ATOMS = f"""{TENSORS} ts os n s p c k d dims pair m t v fs 0 1 -1 2 0.5 1j 1e999
     x.dtype not_implemented("f") Tensor() auto_linear auto_element_wise"""
 OPERATORS = "+ - * * / // % ** @ == != < >= & | ^ << and or is"
 CALLED = [
-    *(*FUNCTIONS, *BUILTINS, *NUMBER_FUNCTIONS, "f", "h", "h", "kernel", "other_backward"),
+    *(
+        *FUNCTIONS,
+        *BUILTINS,
+        *NUMBER_FUNCTIONS,
+        "f",
+        "h",
+        "h",
+        "kernel",
+        "other_backward",
+    ),
     *("std::get<0>", "std::get<5>", "std::vector<Tensor>", "std::tuple<Tensor, int>"),
     *("static_cast<int>", "std::optional<Tensor>", "Tensor", "IntArrayRef", "Scalar"),
     *("std::vector<int64_t>", "F.elu", "torch.einsum", "torch.ops.aten.sum.default"),
     *("handle_r_to_c", "maybe_multiply", "math.sqrt", "at::zeros", "torch.finfo", "to"),
 ]
-MEMBERS = [name for group in (*METHODS.values(), *ATTRIBUTES.values()) for name in group]
-MEMBERS += ["values", "max", "eps", "mul_", "copy_", "zero_", "add_", "norm", "to", "chunk"]
+MEMBERS = [
+    name for group in (*METHODS.values(), *ATTRIBUTES.values()) for name in group
+]
+MEMBERS += [
+    "values",
+    "max",
+    "eps",
+    "mul_",
+    "copy_",
+    "zero_",
+    "add_",
+    "norm",
+    "to",
+    "chunk",
+]
 
 
 class Writer:
@@ -48,7 +70,9 @@ class Writer:
         self.aten = packaged_table().names()
 
     def pick(self, options):
-        return self.random.choice(options.split() if isinstance(options, str) else options)
+        return self.random.choice(
+            options.split() if isinstance(options, str) else options
+        )
 
     def some(self, depth, most=3):
         number = self.random.randint(0, most)

@@ -11,6 +11,7 @@ from derivgen.formula import tree
 from derivgen.resolve.aten import AtenFunction
 from derivgen.resolve.headers import Declared
 from derivgen.resolve.model import ResolvedDefinition, ResolvedSpec
+from derivgen.resolve.scope import mentions
 from derivgen.resolve.values import (
     Call,
     Primitive,
@@ -26,7 +27,7 @@ from derivgen.spec.schema import Schema
 
 def check_gradient_dtypes(entry: Entry) -> Iterator[Diagnostic]:
     for variant in entry.resolved.variants:
-        inputs = {name for item in variant.gradients for name in item.targets}
+        inputs = [name for item in variant.gradients for name in item.targets]
         for item in variant.gradients if len(inputs) > 1 else ():
             for position, target in enumerate(item.targets):
                 place = position if item.targets[1:] else None
@@ -93,7 +94,7 @@ def _model_of(value: Value) -> str | None:
 def check_dropped_arguments(
     entry: Entry, declared: Declared | None
 ) -> Iterator[Diagnostic]:
-    for formula, value in entry.formulas():
+    for formula, value in entry.formulas:
         yield from _dropped(entry.op.schema, formula, value, declared, entry.severity)
 
 
@@ -116,6 +117,8 @@ def _dropped(
     for value in values:
         values += value.operands
         if type(value) is Call:
+            if len(value.positions) == len(value.callee.schema.arguments):
+                continue
             names = _defaulted(owner, value)
         elif declared and type(value) is Unknown:
             names = _defaulted_in_cpp(value, declared)
@@ -124,9 +127,9 @@ def _dropped(
         for name in names:
             if name in owner.by_name and (call := written_call(value)):
                 # A formula that uses the argument in another way may well be right.
-                if tree.Name(0, 0, name) in tree.walk(call):
+                if mentions(tree.walk(call), name):
                     continue
-                is_used = tree.Name(0, 0, name) in formula.nodes
+                is_used = mentions(formula.nodes, name)
                 yield Diagnostic(
                     "dropped-argument",
                     f"`{getattr(call.function, 'name', '')}` gets its default for `{name}`, "
@@ -140,8 +143,6 @@ def _dropped(
 
 def _defaulted(owner: Schema, call: Call) -> Sequence[str]:
     schema = call.callee.schema
-    if len(call.positions) == len(schema.arguments):
-        return ()
     # For most of ATen, `dim` or `dtype` is no more than a common word.
     if isinstance(call.callee, AtenFunction) and not (
         "_backward" in schema.name or schema.name == owner.name

@@ -5,10 +5,12 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from derivgen.checks.survey import Entry, formulas_of
 from derivgen.diagnostics import Diagnostic, Label
 from derivgen.formula import tree
+from derivgen.resolve.scope import mentions
 from derivgen.resolve.values import Role, variables
 from derivgen.source import Span
 from derivgen.spec.model import Formula, Helper, Op, Spec
@@ -20,9 +22,7 @@ _PACKET_ATTRIBUTES = (
     *("default", "op", "op_overloads", "overloads", "_dir", "_op", "_schemas"),
     *("_has_torchbind_op_overload", "_overload_names", "_qualified_op_name"),
 )
-_RESERVED = re.compile(
-    r"grads?|grad_input_mask|retain_variables|result\d*|[tT]rue|[fF]alse|None"
-)
+_RESERVED = r"grads?|grad_input_mask|retain_variables|result\d*|[tT]rue|[fF]alse|None"
 
 
 def name_span(owner: Op | Helper) -> Span:
@@ -60,11 +60,11 @@ def check_op_names(spec: Spec) -> Iterator[Diagnostic]:
     functions: dict[str, Op] = {}
     for op in spec.ops:
         name, overload = op.schema.name, op.schema.overload
-        function = op.name.replace(".", "_")
+        function = f"{name}_{overload}" if overload else name
         function += "_" * keyword.iskeyword(function)
         first = functions.setdefault(function, op)
         labels: tuple[Label, ...] = ()
-        if first.name != op.name:
+        if first is not op and first.name != op.name:
             message = f"`{op.name}` and `{first.name}` would both be the function `{function}`"
             labels = (Label(name_span(first), "the other is here"),)
         elif name in _NAMESPACE_ATTRIBUTES or _is_special(name):
@@ -91,35 +91,40 @@ def _is_special(name: str) -> bool:
 
 def check_reserved_names(op: Op) -> Iterator[Diagnostic]:
     schema = op.schema
-    has_tangents = any(variant.tangents for variant in op.derivatives)
     found = []
     for argument in schema.arguments:
         name = argument.name
-        if _RESERVED.fullmatch(name):
+        if _is_reserved(name):
             # PyTorch has backward ops with an argument `grad`, and no use for the other.
             if op.is_library_form or name not in ("grad", "grads") or _reads(op, name):
                 found.append((name, argument_span(op, argument), "formulas"))
-        elif has_tangents and name.endswith(("_p", "_t")):
+        elif name[-2:] in ("_p", "_t"):
             base = schema.by_name.get(name[:-2])
-            if base and base.type.has_tensors:
+            has_tangents = any(variant.tangents for variant in op.derivatives)
+            if has_tangents and base and base.type.has_tensors:
                 where = f"forward-mode formulas, because of `{base.name}`"
                 found.append((name, argument_span(op, argument), where))
     for position, item in enumerate(schema.returns):
         name = item.name
-        is_own = name in ("result", f"result{position}")
-        if name and not is_own and _RESERVED.fullmatch(name):
+        if _is_reserved(name) and name not in ("result", f"result{position}"):
             found.append((name, argument_span(op, item), "formulas"))
-    for word in (word for let in op.lets for word in let.names):
-        if _RESERVED.fullmatch(word.value) and word.value not in op.output_positions:
-            found.append((word.value, word.span, "formulas"))
+    for let in op.lets:
+        for word in let.names:
+            if _is_reserved(word.value) and word.value not in op.output_positions:
+                found.append((word.value, word.span, "formulas"))
     for name, span, where in found:
         help = "rename it" + (", say to `grad_output`" if name == "grad" else "")
         message = f"`{name}` has a meaning of its own in {where}"
         yield Diagnostic("reserved-name", message, span, op.name, help=help)
 
 
+@lru_cache(maxsize=1024)
+def _is_reserved(name: str) -> bool:
+    return bool(re.fullmatch(_RESERVED, name))
+
+
 def _reads(op: Op, name: str) -> bool:
-    return any(tree.Name(0, 0, name) in formula.nodes for formula in formulas_of(op))
+    return any(mentions(formula.nodes, name) for formula in formulas_of(op))
 
 
 def check_unused_lets(entry: Entry) -> Iterator[Diagnostic]:

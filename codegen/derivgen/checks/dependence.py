@@ -56,7 +56,10 @@ CONSTANT = Fact(Degree.CONSTANT)
 # NaN marks what is outside the domain, and empty memory is overwritten: neither is a term.
 _NO_TERM = Fact(Degree.UNKNOWN)
 _MAX_NESTED_OPS = 4  # Helpers have a limit of their own.
+_NO_VALUES = (Shape.ZEROS, Shape.EMPTY)
+_WITH_TERMS = (Shape.SUM, Shape.OVERWRITE, Shape.FILL)
 _NOTHING: frozenset[str] = frozenset()
+_DEGREE = attrgetter("degree")
 _READS = attrgetter("reads")
 _Environment = dict[tuple[Role, str], Fact]
 
@@ -76,7 +79,7 @@ def _unjudged(facts: Sequence[Fact]) -> Fact:
     if not dependent:
         return CONSTANT
     # Given the gradient as well, it may undo a nonlinear step, such as a scale.
-    if all(fact.degree is Degree.NONLINEAR for fact in dependent):
+    if min(map(_DEGREE, dependent)) is Degree.NONLINEAR:
         return Fact(Degree.NONLINEAR, _reads(dependent), dependent[0].flaw)
     return Fact(Degree.UNKNOWN, _reads(dependent))
 
@@ -183,9 +186,11 @@ class Dependence:
         schema = call.callee.schema
         name = schema.name.removesuffix("_")
         shape = SHAPES.get(name)
+        if facts.count(CONSTANT) == len(facts) and shape not in _NO_VALUES:
+            return CONSTANT
         if name in TAKES_A_MODEL:
             facts = facts[:1]
-        if shape in (Shape.SUM, Shape.OVERWRITE, Shape.FILL):
+        if shape in _WITH_TERMS:
             is_term = [schema.arguments[at].name in TERMS for at in call.positions]
             pairs = list(zip(facts, is_term, strict=True))
             terms = _flattened([fact for fact, is_term in pairs if is_term])
@@ -223,9 +228,9 @@ class Dependence:
             if isinstance(node.function, tree.Attribute):
                 shape = SHAPES.get(name.removesuffix("_"))
                 # Without a schema, a term cannot be told from an index.
-                if shape in (Shape.SUM, Shape.OVERWRITE, Shape.FILL):
+                if shape in _WITH_TERMS:
                     shape = None
-            elif name.endswith("_backward") and sum(bool(f.reads) for f in facts) == 1:
+            elif name.endswith("_backward") and not any(map(_READS, facts[1:])):
                 shape = Shape.LINEAR if facts[0].reads else None
         return self.apply(shape, name, value, facts)
 
@@ -290,7 +295,7 @@ class Dependence:
         dependent = list(filter(_READS, factors))
         if len(dependent) < 2:
             return dependent[0] if dependent else CONSTANT
-        worst = max(dependent, key=lambda fact: fact.degree)
+        worst = max(dependent, key=_DEGREE)
         if worst.degree is Degree.LINEAR:
             return self.flawed(value, dependent, "both factors depend on {}")
         return Fact(worst.degree, _reads(dependent), worst.flaw)

@@ -28,10 +28,11 @@ def grad_usage(op: Op) -> GradUsage:
 def check_grad_usage(op: Op) -> list[Diagnostic]:
     """The mistakes in how `op` names its incoming gradients."""
     # Each dispatch key has a node of its own, so each may choose its own spelling.
-    findings = (
-        finding for variant in op.derivatives for finding in _judge(op, variant)
-    )
-    return list(dict.fromkeys(findings))
+    findings: dict[Diagnostic, None] = {}
+    for variant in op.derivatives:
+        if _may_have_mistakes(op, variant):
+            findings |= dict.fromkeys(_judge(op, variant))
+    return list(findings)
 
 
 def _summarize(uses: Sequence[GradientUse]) -> GradUsage:
@@ -48,17 +49,14 @@ def _may_have_mistakes(op: Op, variant: Derivatives) -> bool:
     """False for the many entries whose text shows that they can only say `grad`."""
     if op.is_library_form:
         return True
-    text = " ".join(
-        [item.formula.text.value for item in (*op.lets, *variant.gradients)]
-    )
-    return "grads" in text or any(
-        [f"grad_{name}" in text for name in op.output_positions]
-    )
+    for item in (*op.lets, *variant.gradients):
+        text = item.formula.text.value
+        if "grads" in text or "grad_" in text:
+            return True
+    return False
 
 
 def _judge(op: Op, variant: Derivatives) -> Iterator[Diagnostic]:
-    if not _may_have_mistakes(op, variant):
-        return
     uses = gradient_uses(op, [variant])
     usage = _summarize(uses)
     first = {use.spelling: use for use in reversed(uses)}

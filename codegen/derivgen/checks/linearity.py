@@ -19,7 +19,7 @@ def check_linearity(entry: Entry, has_sound_grad_usage: bool) -> Iterator[Diagno
     for variant in entry.resolved.variants:
         outputs = [entry.op.outputs[at].name for at in variant.outputs]
         # Without an output to differentiate, no formula ever runs.
-        if not outputs:
+        if not outputs or not (variant.gradients or variant.tangents):
             continue
         seeds = {(Role.GRADIENT, name): seed(name) for name in outputs}
         gradients = _facts(entry, variant, variant.gradients, seeds)
@@ -43,12 +43,12 @@ def _facts(
     seeds: dict[tuple[Role, str], Fact],
 ) -> _Facts:
     """How each target of `definitions` depends on `seeds`."""
-    everything = frozenset().union(*[fact.reads for fact in seeds.values()])
     dependence = Dependence(entry.bodies, seeds)
 
     def fact_of(item: ResolvedDefinition) -> Fact:
         formula = item.definition.formula
         if formula in entry.broken:
+            everything = frozenset().union(*[fact.reads for fact in seeds.values()])
             return Fact(Degree.UNKNOWN, everything)
         return dependence.of(formula, item.value)
 
@@ -136,7 +136,7 @@ def _check_tangents(
         name = argument.name
         seeds[Role.TANGENT, name] = seed(name)
         # PyTorch's helpers take a whole list, and find its tangents themselves.
-        if argument.type.is_list and name in moving and not op.is_library_form:
+        if name in moving and argument.type.is_list and not op.is_library_form:
             seeds[Role.ARGUMENT, name] = Fact(Degree.UNKNOWN, frozenset((name,)))
     if overwritten := overwritten_argument(op):
         seeds[Role.LOCAL, "original_tangent"] = seed(overwritten.name)

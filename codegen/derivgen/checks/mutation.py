@@ -143,9 +143,8 @@ def may_write(helper: Helper) -> bool:
 def check_mutation(entry: Entry, may_hide_writes: bool) -> Iterator[Diagnostic]:
     op, forward = entry.op, entry.resolved.forward
     # Most of PyTorch's entries write nothing, and their text shows it at little cost.
-    if not may_hide_writes and not any(
-        _IN_PLACE_NAME.search(formula.text.value) for formula, _ in entry.formulas()
-    ):
+    text = " ".join([formula.text.value for formula, _ in entry.formulas])
+    if not may_hide_writes and not _IN_PLACE_NAME.search(text):
         return
     if op.forward and forward:
         for root, name, node in _sorted(_Effects(entry.bodies).writes_of(forward)):

@@ -15,27 +15,17 @@ Bodies = Mapping[Helper | Op, Value]
 
 
 class Entry(NamedTuple):
+    op: Op
     resolved: ResolvedOp
+    formulas: Sequence[tuple[Formula, Value]]  # The `forward`, `let`s and derivatives.
     bodies: Bodies  # The helpers and ops whose formulas a rule may follow.
     # Formulas with a finding already. What they lack may be only that mistake's echo.
     broken: frozenset[Formula]
 
     @property
-    def op(self) -> Op:
-        return self.resolved.op
-
-    @property
     def severity(self) -> Severity:
         """For a wrong derivative. PyTorch's own file has some, and must still generate."""
         return "error" if self.op.is_library_form else "warning"
-
-    def formulas(self) -> Iterator[tuple[Formula, Value]]:
-        resolved = self.resolved
-        if self.op.forward and resolved.forward:
-            yield self.op.forward, resolved.forward
-        for variant in resolved.variants:
-            for item in (*variant.lets.values(), *variant.gradients, *variant.tangents):
-                yield item.definition.formula, item.value
 
     def finding(
         self,
@@ -55,8 +45,10 @@ def survey(spec: ResolvedSpec) -> Iterator[Entry]:
     for diagnostic in (*spec.spec.diagnostics, *spec.diagnostics):
         findings.setdefault(diagnostic.op, []).append(diagnostic)
     for resolved in spec.ops:
-        own = findings.get(resolved.op.name)
-        yield Entry(resolved, bodies, _broken(resolved.op, own) if own else frozenset())
+        op = resolved.op
+        own = findings and findings.get(op.name)
+        broken = _broken(op, own) if own else frozenset()
+        yield Entry(op, resolved, resolved.formulas(), bodies, broken)
 
 
 def _bodies(spec: ResolvedSpec) -> Bodies:
@@ -66,7 +58,7 @@ def _bodies(spec: ResolvedSpec) -> Bodies:
     }
     bodies: dict[Helper | Op, Value | None] = {
         **{helper: resolved.body for helper, resolved in spec.helpers.items()},
-        **{entry.op: entry.forward for entry in spec.ops},
+        **{entry.op: entry.forward for entry in spec.ops if entry.forward},
     }
     return {
         owner: body

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache, cached_property
-from pathlib import Path
-from typing import Any
+from functools import cache
+from typing import Any, Final
 
 import yaml
 
+from derivgen.caching import cached_property
 from derivgen.diagnostics import TextError, quote
 from derivgen.spec.schema import Schema, parse_schema
 
-TABLE_PATH = Path(__file__).with_name("aten_signatures.txt")
+TABLE_PATH = os.path.join(os.path.dirname(__file__), "aten_signatures.txt")
 
 
 class Flag:
@@ -30,10 +30,15 @@ class Flag:
     NO_DEFAULTS = "d"  # Some C++ parameters lack the schema's defaults.
 
 
-@dataclass(frozen=True, eq=False)
 class AtenFunction:
-    text: str
-    flags: str
+    """One overload. Every run builds thousands, which a frozen dataclass makes slow."""
+
+    def __init__(self, text: str, flags: str) -> None:
+        self.text: Final = text
+        self.flags: Final = flags
+
+    def __repr__(self) -> str:
+        return f"AtenFunction({self.text!r})"
 
     @cached_property
     def schema(self) -> Schema:
@@ -47,17 +52,17 @@ class AtenTable:
         # False for the packaged table, since forks and other releases differ from it.
         self.is_authoritative = is_authoritative
         self._overloads: dict[str, list[AtenFunction]] = {}
+        self._by_full_name: dict[str, AtenFunction] = {}
         for flags, text in rows:
-            name = text.partition("(")[0].partition(".")[0]
-            self._overloads.setdefault(name, []).append(AtenFunction(text, flags))
+            function, full_name = AtenFunction(text, flags), text.partition("(")[0]
+            self._by_full_name.setdefault(full_name, function)
+            self._overloads.setdefault(full_name.partition(".")[0], []).append(function)
 
     def overloads(self, name: str) -> list[AtenFunction]:
         return self._overloads.get(name, [])
 
     def find(self, full_name: str) -> AtenFunction | None:
-        prefix = f"{full_name}("
-        overloads = self.overloads(full_name.partition(".")[0])
-        return next((item for item in overloads if item.text.startswith(prefix)), None)
+        return self._by_full_name.get(full_name)
 
     def names(self, flag: str = "") -> list[str]:
         return [
@@ -69,8 +74,9 @@ class AtenTable:
 
 @cache
 def packaged_table() -> AtenTable:
-    lines = TABLE_PATH.read_text(encoding="utf-8").splitlines()[1:]
-    return AtenTable((line.partition(" ")[::2] for line in lines), False)
+    with open(TABLE_PATH, encoding="utf-8") as file:
+        lines = file.read().splitlines()[1:]
+    return AtenTable([line.partition(" ")[::2] for line in lines], False)
 
 
 class NativeFunctionsError(ValueError):

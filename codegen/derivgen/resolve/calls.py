@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from inspect import CO_VARARGS
+from typing import NamedTuple
 
 from derivgen.diagnostics import count, quote, suggest
 from derivgen.formula import tree
 from derivgen.resolve.aten import AtenFunction, AtenTable, Flag
-from derivgen.resolve.conversions import as_required, is_opaque
+from derivgen.resolve.conversions import as_required, has_opaque, is_opaque
 from derivgen.resolve.functions import (
     BUILTINS,
     FUNCTIONS,
@@ -29,8 +29,7 @@ from derivgen.spec.model import Helper, Op
 _TAKES_OPAQUE = ("not_implemented", "not_implemented_list")
 
 
-@dataclass(frozen=True)
-class Callables:
+class Callables(NamedTuple):
     """All that a formula can call."""
 
     table: AtenTable
@@ -45,13 +44,10 @@ class Callables:
         if callees := self.helpers.get(name) or self.ops.get(name):
             return resolve_call(name, callees, arguments)
         short = unqualified(name)
-        values = arguments.values
-        if (
-            builtin := FUNCTIONS.get(short)
-            or BUILTINS.get(name)
-            or cpp_function(function)
-        ):
+        builtin = FUNCTIONS.get(short) or BUILTINS.get(name)
+        if builtin := builtin or cpp_function(short, function):
             return _apply(name, builtin, None, arguments)
+        values = arguments.values
         math_name = short.removeprefix("math.")
         is_aten = name.startswith(("at::", "torch::", "torch.", "F."))
         if math_name in NUMBER_FUNCTIONS and not is_aten:
@@ -61,7 +57,7 @@ class Callables:
                     numbers[: len(arguments.positional)], arguments.keywords
                 )
                 return _apply(name, NUMBER_FUNCTIONS[math_name], None, on_numbers)
-            if any(is_opaque(value.type) for value in values):
+            if has_opaque(values):
                 return unknown(f"the overload of `{name}` cannot be told", *values)
             if short != math_name:
                 help = f"for a tensor, write `torch.{math_name}`"
@@ -98,9 +94,8 @@ class Callables:
         overloads: Sequence[AtenFunction],
         arguments: Arguments,
     ) -> Value:
-        if (
-            name == "to"
-        ):  # Its first overload fits most calls, and has no Python binding.
+        # Its first overload fits most calls, and has no Python binding.
+        if name == "to":
             overloads = [*overloads[1:], overloads[0]]
         call = resolve_call(spelling, overloads, adapted(name, arguments))
         if self.is_library_form and isinstance(call, Call):
@@ -154,12 +149,13 @@ class Callables:
         members = METHODS.get(owner.type.required.name, {})
         if name in members:
             return _apply(name, members[name], owner, arguments)
-        known = list(members)
+        known: list[str] = []
         if owner.type.is_tensor:
             overloads = self.table.overloads(name.removesuffix("_symint"))
             if methods := [item for item in overloads if Flag.METHOD in item.flags]:
                 return self._call_aten(name, name, methods, arguments)
-            known += self.table.names(Flag.METHOD)
+            known = self.table.names(Flag.METHOD)
+        known += members
         help = HINTS.get(name) or suggest(name, known)
         if name in ATTRIBUTES.get(owner.type.required.name, ()):
             help = f"it is an attribute: write `.{name}` with no parentheses"
@@ -230,7 +226,7 @@ def _apply(
 ) -> Value:
     """Calls one of the resolver's own functions, which have no schema to bind to."""
     code = function.__code__
-    values = [*filter(None, [owner]), *arguments.positional]
+    values = [owner, *arguments.positional] if owner else [*arguments.positional]
     for keyword in arguments.keywords:
         if code.co_varnames[len(values) : code.co_argcount][:1] != (keyword.name,):
             message = f"`{name}` has no parameter `{keyword.name}`"
@@ -243,6 +239,6 @@ def _apply(
         given = len(values) - bool(owner)
         message = f"`{name}` takes {count(expected, 'argument')}, not {given}"
         raise Mistake("wrong-arguments", message)
-    if name not in _TAKES_OPAQUE and any(is_opaque(value.type) for value in values):
+    if name not in _TAKES_OPAQUE and has_opaque(values):
         return unknown(f"an argument of `{name}` has no known type", *values)
     return function(*values)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
+from operator import attrgetter
 
 from derivgen.diagnostics import TextError
 from derivgen.formula import tree
 from derivgen.formula.parser import parse_formula
 from derivgen.resolve.mistakes import ambiguous, wrong_type
 from derivgen.resolve.values import (
+    Call,
     Literal,
     Value,
+    Variable,
     absent,
     literal,
     name_of,
@@ -23,6 +27,8 @@ from derivgen.spec.schema import Argument
 from derivgen.spec.types import NEVER, NONE, NUMBERS, UNKNOWN, Type
 
 _INTEGERS = (types.INT, types.SYMINT)
+_TENSORS = (types.TENSOR, types.OPTIONAL_TENSOR)
+_TYPE = attrgetter("type")
 _FORMULA_ONLY = (NONE, NEVER, types.OPTIONS, types.METADATA)
 _PYTHON_TYPES: dict[Type, type] = {
     types.BOOL: bool,
@@ -38,6 +44,10 @@ def is_opaque(type: Type) -> bool:
     """True for a type that derivgen does not know, which fits anywhere."""
     base = type.base
     return base not in types.KNOWN and base not in _FORMULA_ONLY and not base.is_tuple
+
+
+def has_opaque(values: Iterable[Value]) -> bool:
+    return any(map(is_opaque, map(_TYPE, values)))
 
 
 @cache
@@ -76,9 +86,7 @@ def _total(costs: list[int | None]) -> int | None:
 
 def _is_empty_braces(value: Value) -> bool:
     origin = value.origin
-    return (
-        isinstance(origin, tree.Sequence) and origin.bracket == "{" and not origin.items
-    )
+    return type(origin) is tree.Sequence and origin.bracket == "{" and not origin.items
 
 
 def _list_items(value: Value, target: Type) -> tuple[Value, ...] | None:
@@ -113,6 +121,8 @@ def convert(value: Value, target: Type) -> Value:
     source = value.type
     if source == target or is_opaque(source) or is_opaque(target):
         return value
+    if source in _TENSORS and target in _TENSORS and type(value) in (Call, Variable):
+        return value  # The commonest case of all, without the search below.
     if cost(value, target) is None:
         raise wrong_type(value, f"`{target}`")
     converted = _convert(value, target)
@@ -164,7 +174,7 @@ def _convert(value: Value, target: Type) -> Value:
 
 def as_required(value: Value) -> Value:
     """`value` where it cannot be None."""
-    return convert(value, value.type.required)
+    return convert(value, value.type.item) if value.type.is_optional else value
 
 
 def join(first: Type, second: Type) -> Type | None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import attrgetter
 
 from derivgen.diagnostics import Diagnostic, count
 from derivgen.formula import tree
@@ -11,7 +13,6 @@ from derivgen.resolve.calls import Callables
 from derivgen.resolve.conversions import as_condition, convert, default_of, is_opaque
 from derivgen.resolve.expressions import FormulaResolver
 from derivgen.resolve.indexing import item
-from derivgen.resolve.lets import Lets
 from derivgen.resolve.members import length
 from derivgen.resolve.mistakes import Mistake
 from derivgen.resolve.model import ResolvedDefinition, ResolvedDerivatives, ResolvedOp
@@ -22,6 +23,7 @@ from derivgen.resolve.scope import (
     backward_scope,
     entry_values,
     gradient_mask,
+    mentions,
     overwritten_argument,
     tangent_scope,
 )
@@ -45,6 +47,7 @@ from derivgen.spec.schema import Argument, Schema
 from derivgen.spec.types import Type
 
 Fit = Callable[[Value], Value]
+_NAME = attrgetter("name")
 _AUTOMATIC = ("auto_linear", "auto_element_wise")
 
 
@@ -52,8 +55,9 @@ def fit_values(expected: Sequence[Type], what: str) -> Fit:
     """Holds a formula to one value of each `expected` type."""
 
     def fit(value: Value) -> Value:
-        is_written_list = name_of(value) == "list" and len(expected) > 1
-        if is_written_list:
+        if value.type == types.TENSOR and len(expected) == 1:
+            return convert(value, expected[0])
+        if len(expected) > 1 and name_of(value) == "list":
             items = [operand.type for operand in value.operands]
             value = primitive("tuple", types.tuple_of(*items), *value.operands)
         num_values = len(value.type.items) if value.type.is_tuple else 1
@@ -148,50 +152,52 @@ class EntryResolver:
     def variant(self, variant: Derivatives) -> ResolvedDerivatives:
         op = self.op
         outputs = differentiable_outputs(op, variant)
-        given = {
-            word.value for gradient in variant.gradients for word in gradient.names
-        }
-        inputs = [
-            argument for argument in op.schema.arguments if argument.name in given
-        ]
-        lets = Lets(op, self.formula)
-        scope = backward_scope(op, self.values, outputs, lets.value)
         if op.lets:
-            lets.scope = _with_mask(scope, [argument.name for argument in inputs])
+            from derivgen.resolve.lets import Lets
+
+            lets = Lets(op, self.formula)
+            scope = backward_scope(op, self.values, outputs, lets.value)
+            lets.scope = _with_mask(scope, [item.name for item in self.inputs(variant)])
             lets.resolve_all()
-        gradients = tuple(
-            self.gradient(definition, scope) for definition in variant.gradients
+        else:
+            scope = backward_scope(op, self.values, outputs, lambda name: None)
+        return ResolvedDerivatives(
+            variant,
+            outputs,
+            lets.resolved if op.lets else {},
+            tuple([self.gradient(item, scope) for item in variant.gradients]),
+            tuple([self.tangent(item, variant) for item in variant.tangents]),
         )
-        tangents = tuple(
-            self.tangent(definition, variant, inputs) for definition in variant.tangents
-        )
-        return ResolvedDerivatives(variant, outputs, lets.resolved, gradients, tangents)
+
+    def inputs(self, variant: Derivatives) -> list[Argument]:
+        """The arguments that have a backward formula."""
+        given = {word.value for item in variant.gradients for word in item.names}
+        return [item for item in self.op.schema.arguments if item.name in given]
 
     def gradient(self, definition: Definition, scope: Scope) -> ResolvedDefinition:
         targets = [self.op.schema.by_name[word.value] for word in definition.names]
-        names = tuple(target.name for target in targets)
+        names = tuple(map(_NAME, targets))
         if definition.formula.keyword in _AUTOMATIC:
             message = f"`{definition.formula.keyword}` is for a forward-mode formula"
             return ResolvedDefinition(
                 definition, names, self.misuse(definition, message)
             )
-        value = self.derivative(
-            definition, _with_mask(scope, names), targets, Role.ARGUMENT
-        )
+        if "grad_input_mask" in definition.formula.text.value:
+            scope = _with_mask(scope, names)
+        value = self.derivative(definition, scope, targets, Role.ARGUMENT)
         return ResolvedDefinition(definition, names, value)
 
     def tangent(
-        self, definition: Definition, variant: Derivatives, inputs: list[Argument]
+        self, definition: Definition, variant: Derivatives
     ) -> ResolvedDefinition:
         op = self.op
         targets = [
             op.outputs[op.output_positions[word.value]] for word in definition.names
         ]
-        names = tuple(target.name for target in targets)
+        names = tuple(map(_NAME, targets))
         if definition.formula.keyword in _AUTOMATIC:
-            return ResolvedDefinition(
-                definition, names, self.automatic(definition, inputs)
-            )
+            value = self.automatic(definition, names, self.inputs(variant))
+            return ResolvedDefinition(definition, names, value)
         value = self.derivative(
             definition, tangent_scope(op, self.values, variant), targets, Role.OUTPUT
         )
@@ -221,18 +227,13 @@ class EntryResolver:
             )
             size = length(variable(role, first.name, first.type))
             return primitive("each", types.TENSORS, index, size, value)
-        expected = [_derivative_type(target.type) for target in targets]
-        return self.formula(formula, scope, fit_values(expected, "key"))
+        fit = _fit_derivatives(*[target.type for target in targets])
+        return self.formula(formula, scope, fit)
 
-    def automatic(self, definition: Definition, inputs: list[Argument]) -> Value:
+    def automatic(
+        self, definition: Definition, names: tuple[str, ...], inputs: list[Argument]
+    ) -> Value:
         op, keyword = self.op, definition.formula.keyword
-        shown = [
-            item for at, item in enumerate(op.outputs) if at not in op.hidden_positions
-        ]
-        names = [
-            op.outputs[op.output_positions[word.value]].name
-            for word in definition.names
-        ]
         if not inputs:
             message = f"`{keyword}` needs an argument with a backward formula"
             return (
@@ -243,26 +244,27 @@ class EntryResolver:
                 message = "`auto_element_wise` needs exactly one differentiable tensor, in and out"
                 return self.misuse(definition, message)
             return primitive("auto_element_wise", types.TENSOR)
-        if not op.schema.returns or not set(names) <= {output.name for output in shown}:
+        hidden = op.hidden_positions
+        shown = [item.name for at, item in enumerate(op.outputs) if at not in hidden]
+        if not op.schema.returns or not set(names) <= set(shown):
             return self.misuse(
                 definition, "`auto_linear` needs an output that the op returns"
             )
+        roles = dict.fromkeys(map(_NAME, inputs), Role.TANGENT)
         operands = tuple(
-            variable(
-                Role.TANGENT if item in inputs else Role.ARGUMENT, item.name, item.type
-            )
+            variable(roles.get(item.name, Role.ARGUMENT), item.name, item.type)
             for item in op.schema.arguments
         )
         call = Call(
             op.public_schema.return_type, operands, op, tuple(range(len(operands)))
         )
-        if names == [output.name for output in shown]:
+        if list(names) == shown:
             return call
         if len(names) > 1:
             return self.misuse(
                 definition, "`auto_linear` is for one output, or all in order"
             )
-        return element(call, [output.name for output in shown].index(names[0]))
+        return element(call, shown.index(names[0]))
 
     def misuse(self, definition: Definition, message: str) -> Value:
         span = definition.formula.locate(None)
@@ -280,11 +282,15 @@ def _with_mask(scope: Scope, names: Sequence[str]) -> Scope:
 
 
 def _has_free_index(formula: Formula, scope: Scope) -> bool:
-    index = tree.Name(0, 0, "i")
     is_bound = any(
         isinstance(node, tree.Lambda | tree.Comprehension) for node in formula.nodes
     )
-    return "i" not in scope.names and index in formula.nodes and not is_bound
+    return "i" not in scope.names and mentions(formula.nodes, "i") and not is_bound
+
+
+@lru_cache(maxsize=256)
+def _fit_derivatives(*targets: Type) -> Fit:
+    return fit_values([*map(_derivative_type, targets)], "key")
 
 
 def _derivative_type(type: Type) -> Type:

@@ -123,12 +123,8 @@ def check_expansion(
                 yield _too_large(_formula_of(owner), owner.name)
                 del extents[owner]  # Or each of its callers would be reported too.
     for entry in ops:
-        formulas = [(entry.op.forward, entry.forward)]
-        for variant in entry.variants:
-            for item in (*variant.lets.values(), *variant.gradients, *variant.tangents):
-                formulas.append((item.definition.formula, item.value))
-        for formula, value in formulas:
-            if formula and value and _is_too_large(_extent(value, extents)):
+        for formula, value in entry.formulas():
+            if _is_too_large(_extent(value, extents)):
                 yield _too_large(formula, entry.op.name)
 
 

@@ -17,6 +17,7 @@ from derivgen.resolve.conversions import (
     as_condition,
     as_required,
     convert,
+    has_opaque,
     is_opaque,
     join,
 )
@@ -124,10 +125,10 @@ class FormulaResolver:
 
     def module_path(self, node: tree.Node) -> str | None:
         """`torch.linalg.norm` as text, unless the formula has a `torch` of its own."""
-        if isinstance(node, tree.Attribute):
+        if type(node) is tree.Attribute:
             owner = self.module_path(node.owner)
             return owner and f"{owner}.{node.name}"
-        if isinstance(node, tree.Name) and node.name in _MODULES:
+        if type(node) is tree.Name and node.name in _MODULES:
             return None if self.scope.find(node.name) else node.name
         return None
 
@@ -246,7 +247,7 @@ class FormulaResolver:
         owner = self.visit(node.owner)
         indices = [self.index(index) for index in node.indices]
         values = [index for index in indices if isinstance(index, Value)]
-        if any(is_opaque(value.type) for value in (owner, *values)):
+        if has_opaque((owner, *values)):
             return _opaque(owner, *values)
         try:
             return _fresh(indexing.subscript(owner, indices))
@@ -273,24 +274,26 @@ class FormulaResolver:
 
     def call(self, node: tree.Call) -> Value:
         function = node.function
-        path = self.module_path(function)
         receiver = None
-        if isinstance(function, tree.Attribute) and not path:
-            receiver = self.visit(function.owner)
+        if type(function) is tree.Attribute:
+            if path := self.module_path(function.owner):
+                function = tree.Name(
+                    function.start, function.end, f"{path}.{function.name}"
+                )
+            else:
+                receiver = self.visit(function.owner)
         if self.is_library_form and any(map(_is_starred, node.arguments)):
             positional = [self.unpacked(node.arguments)]  # `x.view(*sizes, -1)`
         else:
-            positional = [self.visit(argument) for argument in node.arguments]
+            positional = [*map(self.visit, node.arguments)]
         keywords = node.keywords and [
             Keyword(item.name, self.visit(item.value), item) for item in node.keywords
         ]
         arguments = Arguments(positional, keywords or (), receiver, False)
         try:
-            if path:
-                function = tree.Name(function.start, function.end, path)
-            if isinstance(function, tree.Name):
+            if type(function) is tree.Name:
                 return self.callables.function(function, arguments)
-            if isinstance(function, tree.Attribute):
+            if type(function) is tree.Attribute:
                 return self.callables.method(function, arguments)
             raise Mistake(
                 "wrong-type", "only a function or a method can be called", function

@@ -233,8 +233,10 @@ def _default_constructed(type: Type) -> Value:
     )
 
 
-def cpp_function(name: tree.Name) -> Function | None:
+def cpp_function(short: str, name: tree.Name) -> Function | None:
     """`std::get<0>`, or a constructor such as `std::vector<Tensor>`."""
+    if not name.template and short not in _CPP_TYPES:
+        return None
     if name.name == "std::get" and name.template and name.template[0].isdecimal():
         position = literal(int(name.template[0][:9]))
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 
 class CppFunction(NamedTuple):
-    parameters: tuple[
-        str, ...
-    ]  # Their names. An unnamed one has the last word of its type.
+    # Their names. An unnamed one has the last word of its type.
+    parameters: tuple[str, ...]
     num_required: int
     is_variadic: bool
 
@@ -22,11 +21,8 @@ class CppFunction(NamedTuple):
 # Overloads by unqualified name.
 Declared = Mapping[str, Sequence[CppFunction]]
 
-_TOKEN = re.compile(
-    r"""//[^\n]* | /\*(?s:.*?)(?:\*/|\Z) | ^[ \t]*\#(?:\\\r?\n|[^\n])*
-    | ("(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)' | \w+ | \.\.\. | :: | -> | \S)""",
-    re.VERBOSE | re.MULTILINE,
-)
+_TOKEN = r"""(?xm) //[^\n]* | /\*(?s:.*?)(?:\*/|\Z) | ^[ \t]*\#(?:\\\r?\n|[^\n])*
+    | ("(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)' | \w+ | \.\.\. | :: | -> | \S)"""
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _NOT_FUNCTIONS = ("decltype", "noexcept", "alignas", "requires", "__attribute__")
 
@@ -35,7 +31,7 @@ def declared_functions(*texts: str) -> Declared:
     """The functions that headers declare or define at namespace scope."""
     declared: dict[str, list[CppFunction]] = {}
     for text in texts:
-        tokens = list(filter(None, _TOKEN.findall(text)))
+        tokens = list(filter(None, re.findall(_TOKEN, text)))
         start = position = 0  # Of the declaration, and within it.
         while position < len(tokens):
             token = tokens[position]

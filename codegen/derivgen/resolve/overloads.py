@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
 from derivgen.diagnostics import count, suggest
 from derivgen.formula.tree import Node
 from derivgen.resolve.aten import AtenFunction, packaged_table
-from derivgen.resolve.conversions import convert, cost, is_opaque
+from derivgen.resolve.conversions import convert, cost, has_opaque
 from derivgen.resolve.mistakes import Mistake
 from derivgen.resolve.values import (
     Call,
@@ -60,8 +60,8 @@ class _Misfit(NamedTuple):
     node: Node | None = None
 
 
-# The overload and each value's parameter, for calls whose types alone settle them.
-_CHOICES: dict[object, tuple[AtenFunction, tuple[int, ...], tuple[int, ...]]] = {}
+# For calls whose types alone settle it: the overload, and the operands' parameters.
+_CHOICES: dict[object, tuple[AtenFunction, tuple[int, ...]]] = {}
 _MAX_CHOICES = 4096
 
 
@@ -71,8 +71,7 @@ def resolve_call(name: str, callees: Sequence[Callee], arguments: Arguments) -> 
     key = _choice_key(callees, arguments, values)
     callee: Callee
     if choice := _CHOICES.get(key):
-        callee, positions, order = choice
-        chosen = [values[at] for at in order]
+        callee, positions = choice
     else:
         fits, misfits = _try_all(callees, arguments)
         if not fits and (packed := _pack_sizes(callees, arguments)):
@@ -80,33 +79,22 @@ def resolve_call(name: str, callees: Sequence[Callee], arguments: Arguments) -> 
         if not fits:
             raise _mistake(name, misfits, arguments)
         _, callee, bound = min(fits, key=itemgetter(0))
-        if fits[1:] and _has_opaque(values):
+        if fits[1:] and has_opaque(values):
             returned = {_schema_of(fit[1]).return_type for fit in fits}
             if len(returned) > 1:
                 return unknown(f"the overload of `{name}` cannot be told", *values)
         positions = tuple(sorted(bound))
-        chosen = [bound[at] for at in positions]
-        identities = list(map(id, values))
-        if (
-            key
-            and isinstance(callee, AtenFunction)
-            and len(set(identities)) == len(values)
-        ):
+        values = [bound[at] for at in positions]
+        # A method's owner need not be the first parameter, as in `x.where(mask, y)`.
+        if key and type(callee) is AtenFunction and positions == tuple(bound):
             if len(_CHOICES) >= _MAX_CHOICES:
                 _CHOICES.clear()
-            order = tuple([identities.index(id(value)) for value in chosen])
-            _CHOICES[key] = callee, positions, order
+            _CHOICES[key] = callee, positions
     schema = _schema_of(callee)
-    parameters = schema.arguments
-    operands = [
-        (
-            value
-            if value.type == parameters[at].type
-            else convert(value, parameters[at].type)
-        )
-        for at, value in zip(positions, chosen, strict=True)
-    ]
-    return Call(schema.return_type, tuple(operands), callee, positions, is_method)
+    for at, value in enumerate(values):
+        if value.type != (target := schema.arguments[positions[at]].type):
+            values[at] = convert(value, target)
+    return Call(schema.return_type, tuple(values), callee, positions, is_method)
 
 
 def _choice_key(
@@ -124,13 +112,9 @@ def _choice_key(
     return tuple(key)
 
 
-def _has_opaque(values: Iterable[Value]) -> bool:
-    return any([is_opaque(value.type) for value in values])
-
-
 def aten(name: str, *positional: Value, **keywords: Value) -> Value:
     """A call that the resolver or the plan adds, such as the `mul` of `a * b`."""
-    named = [Keyword(*item) for item in keywords.items()]
+    named = [*map(Keyword, keywords, keywords.values())]
     overloads = packaged_table().overloads(name)
     call = resolve_call(name, overloads, Arguments(positional, named))
     if isinstance(call, Call):
@@ -139,7 +123,7 @@ def aten(name: str, *positional: Value, **keywords: Value) -> Value:
 
 
 def _schema_of(callee: Callee) -> Schema:
-    return callee.public_schema if isinstance(callee, Op) else callee.schema
+    return callee.public_schema if type(callee) is Op else callee.schema
 
 
 def _try_all(
@@ -152,7 +136,7 @@ def _try_all(
             misfits.append((outcome, callee))
             continue
         fits.append((outcome[0], callee, outcome[1]))
-        if outcome[0] == 0 and not _has_opaque(outcome[1].values()):
+        if outcome[0] == 0 and not has_opaque(outcome[1].values()):
             break
     return fits, misfits
 
@@ -160,16 +144,15 @@ def _try_all(
 def _bind(
     schema: Schema, arguments: Arguments
 ) -> tuple[int, dict[int, Value]] | _Misfit:
-    parameters = schema.arguments
+    parameters, names = schema.arguments, [*schema.by_name]
     bound: dict[int, Value] = {}
-    free = list(range(len(parameters)))
+    free = [*range(len(parameters))]
     if arguments.receiver:
-        position = next((at for at in free if parameters[at].name == "self"), 0)
+        position = names.index("self") if "self" in names else 0
         if not parameters:
             return _Misfit(0, "wrong-arguments", "is not a method")
         bound[position] = arguments.receiver
         free.remove(position)
-    names = [parameter.name for parameter in parameters]
     for num_taken, value in enumerate(arguments.positional):
         is_options = type(value) is Primitive and value.name == "options"
         if is_options and free and names[free[0] : free[0] + 3] == [*OPTION_NAMES]:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.resolve.aten import AtenTable, packaged_table
 from derivgen.resolve.calls import Callables
 from derivgen.resolve.entries import EntryResolver, check_schema, fit_returns
-from derivgen.resolve.expansion import check_expansion
 from derivgen.resolve.expressions import FormulaResolver
 from derivgen.resolve.headers import Declared
 from derivgen.resolve.model import ResolvedHelper, ResolvedSpec
@@ -47,6 +46,8 @@ def resolve_spec(
         EntryResolver(op, callables, diagnostics).resolve() for op in spec.ops
     )
     if spec.is_library_form or helper_files:
+        from derivgen.resolve.expansion import check_expansion
+
         diagnostics += check_expansion(entries, helpers)
     found = tuple(dict.fromkeys(diagnostics))
     return ResolvedSpec(spec, entries, helpers, found, declared)
@@ -54,8 +55,9 @@ def resolve_spec(
 
 @cache
 def _general_helpers() -> Spec:
-    path = Path(__file__).with_name("general_helpers.yaml")
-    return read_spec(path.name, path.read_bytes(), is_helper_file=True)
+    name = "general_helpers.yaml"
+    with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
+        return read_spec(name, file.read(), is_helper_file=True)
 
 
 def _by_name(items: Iterable[_Named]) -> dict[str, list[_Named]]:

@@ -3,53 +3,65 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 from derivgen.diagnostics import count, quote, suggest
+from derivgen.formula import tree
+from derivgen.resolve.conversions import is_opaque
 from derivgen.resolve.functions import tuple_value
 from derivgen.resolve.mistakes import Mistake
 from derivgen.resolve.operators import list_value
-from derivgen.resolve.values import Role, Value, Variable, primitive, unknown, variable
+from derivgen.resolve.values import Role, Value, primitive, unknown, variable
 from derivgen.spec import types
 from derivgen.spec.gradients import spelling_of
 from derivgen.spec.model import Derivatives, Op
 from derivgen.spec.schema import Argument, Schema
 
+# Most entries have a `Tensor self`. A formula that reads a name gets a copy.
+_shared = lru_cache(maxsize=1024)(variable)
 
-@dataclass
-class Scope:
+
+class Scope(NamedTuple):
     names: dict[str, Value]
     # For a name that is not in `names`: its value, a pointed `Mistake`, or None.
-    fallback: Callable[[str], Value | None] = field(default=lambda name: None)
-    other_names: Sequence[str] = ()  # Those that `fallback` knows, for suggestions.
+    fallback: Callable[[str], Value | None] = lambda name: None
+    # Those that `fallback` knows, for suggestions.
+    other_names: Callable[[], Sequence[str]] = tuple
 
     def find(self, name: str) -> Value | None:
         return self.names.get(name) or self.fallback(name)
 
     def unknown_name(self, name: str) -> Mistake:
-        help = suggest(name, [*self.names, *self.other_names])
+        help = suggest(name, [*self.names, *self.other_names()])
         return Mistake("unknown-name", f"{quote(name)} is not defined here", help=help)
 
     def extended(self, names: dict[str, Value]) -> Scope:
         return Scope(self.names | names, self.fallback, self.other_names)
 
 
+def mentions(nodes: Iterable[tree.Node], name: str) -> bool:
+    return any(type(node) is tree.Name and node.name == name for node in nodes)
+
+
 def argument_scope(schema: Schema) -> Scope:
     """For a `forward`, a condition and a helper's formulas."""
-    arguments, role = schema.arguments, Role.ARGUMENT
-    return Scope(
-        {item.name: Variable(item.type, (), role, item.name) for item in arguments}
-    )
+    return Scope(_arguments(schema))
+
+
+def _arguments(schema: Schema) -> dict[str, Value]:
+    role = Role.ARGUMENT
+    return {item.name: _shared(role, item.name, item.type) for item in schema.arguments}
 
 
 def entry_values(op: Op) -> dict[str, Value]:
     """The arguments and the outputs, by every name that they go by."""
     outputs: dict[str, Value] = {
-        name: variable(Role.OUTPUT, op.outputs[at].name, op.outputs[at].type)
+        name: _shared(Role.OUTPUT, op.outputs[at].name, op.outputs[at].type)
         for name, at in op.output_positions.items()
     }
-    return outputs | argument_scope(op.schema).names
+    return outputs | _arguments(op.schema)
 
 
 def gradient_of(output: Argument) -> Value:
@@ -117,10 +129,12 @@ def backward_scope(
         _check_result_name(op, name)
         return None
 
-    named = [f"grad_{op.outputs[at].name}" for at in outputs]
-    lets = [word.value for let in op.lets for word in let.names]
-    others = ["grad", "grads", "grad_output", "grad_input_mask", *named, *lets]
-    return Scope(values, fallback, others)
+    def other_names() -> list[str]:
+        named = [f"grad_{op.outputs[at].name}" for at in outputs]
+        lets = [word.value for let in op.lets for word in let.names]
+        return ["grad", "grads", "grad_output", "grad_input_mask", *named, *lets]
+
+    return Scope(values, fallback, other_names)
 
 
 def overwritten_argument(op: Op) -> Argument | None:
@@ -137,12 +151,11 @@ def tangent_scope(op: Op, values: dict[str, Value], variant: Derivatives) -> Sco
     constant = {word.value for word in variant.non_differentiable}
     for argument in op.schema.arguments:
         name = argument.name
-        if argument.type.has_tensors or argument.type.base not in types.KNOWN:
+        if argument.type.has_tensors or is_opaque(argument.type):
             names.setdefault(f"{name}_p", names[name])
             if name not in constant:
-                names.setdefault(
-                    f"{name}_t", variable(Role.TANGENT, name, argument.type)
-                )
+                tangent = _shared(Role.TANGENT, name, argument.type)
+                names.setdefault(f"{name}_t", tangent)
     if target := overwritten_argument(op):
         before = variable(Role.LOCAL, "original_tangent", target.type)
         for name in (target.name, "self"):

@@ -22,6 +22,8 @@ from derivgen.spec.types import Type
 
 @dataclass(slots=True, unsafe_hash=True)
 class Value:
+    """A part of a formula, with its type."""
+
     type: Type
     operands: tuple[Value, ...]
     # Where the formula says it. None for what the resolver adds. Set once, by the resolver.
@@ -50,6 +52,8 @@ class Role(Enum):
 
 @dataclass(slots=True, unsafe_hash=True)
 class Variable(Value):
+    """A named value that the formula reads."""
+
     role: Role
     name: str
 
@@ -71,9 +75,8 @@ class Call(Value):
     """A call whose operands are already converted to its parameters' types."""
 
     callee: AtenFunction | Helper | Op
-    positions: tuple[
-        int, ...
-    ]  # Each operand's parameter. The rest take their defaults.
+    # Each operand's parameter. The rest take their defaults.
+    positions: tuple[int, ...]
     is_method: bool = field(default=False, compare=False)  # As the formula spelt it.
 
     @property
@@ -134,9 +137,9 @@ def absent(type: Type) -> Literal:
 
 def name_of(value: Value) -> str | None:
     """The name of a primitive, or of an ATen function with `aten.` before it."""
-    if isinstance(value, Primitive):
+    if type(value) is Primitive:
         return value.name
-    if isinstance(value, Call) and isinstance(value.callee, AtenFunction):
+    if type(value) is Call and type(value.callee) is AtenFunction:
         return f"aten.{value.callee.schema.name}"
     return None
 
