@@ -6,12 +6,18 @@ import sys
 MAX_FILE_SIZE = 4_000_000
 MAX_YAML_NODES = 150_000
 MAX_YAML_DEPTH = 50
+# Also of a list of a schema's names, such as the key `input, weight`.
 MAX_SCHEMA_LENGTH = 10_000
 MAX_FORMULA_LENGTH = 50_000
 MAX_FORMULA_DEPTH = 200
 # Both count a formula with its `body` helpers written out in place.
 MAX_EXPANDED_SIZE = 20_000
 MAX_EXPANDED_DEPTH = 400
+# In one formula, with its helpers written out. Python allows 100 indents and 20 loops.
+MAX_NESTED_CONDITIONS = 60
+MAX_NESTED_COMPREHENSIONS = 15
+# In keys, schemas and syntax. A file with more is hardly a spec, and reading stops.
+MAX_READING_ERRORS = 1000
 
 
 def allow_deep_recursion() -> None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 
+from derivgen.limits import MAX_NESTED_COMPREHENSIONS, MAX_NESTED_CONDITIONS
 from derivgen.plan.model import (
     Assign,
     Block,
+    CannotGenerate,
     Declare,
     Evaluate,
     Function,
@@ -120,6 +122,23 @@ def find_reads(
     return found
 
 
+def _check_nesting(
+    block: Sequence[Statement], span: Span | None, num_ifs: int = 0, num_loops: int = 0
+) -> None:
+    if num_ifs > MAX_NESTED_CONDITIONS or num_loops > MAX_NESTED_COMPREHENSIONS:
+        raise CannotGenerate(
+            f"a formula may nest at most {MAX_NESTED_CONDITIONS} conditions "
+            f"and {MAX_NESTED_COMPREHENSIONS} comprehensions",
+            span,
+        )
+    for statement in block:
+        if isinstance(statement, If):
+            branches = statement.then + statement.otherwise
+            _check_nesting(branches, span, num_ifs + 1, num_loops)
+        elif isinstance(statement, Loop):
+            _check_nesting(statement.body, span, num_ifs, num_loops + 1)
+
+
 class Lowering:
     """Lowers the values of one function."""
 
@@ -133,6 +152,7 @@ class Lowering:
     def function(self, value: Value, returns_value: bool, span: Span | None) -> Function:
         body: list[Statement] = [Origin(span)] if span else []
         result = self.value(value, body)
+        _check_nesting(body, span)
         if returns_value:
             return Function(tuple(body), result)
         parts = result.operands if name_of(result) == "tuple" else (result,)
@@ -164,7 +184,9 @@ class Lowering:
         if is_conditional and not is_declared:
             outer += map(Declare, step.targets)
         body = [] if is_conditional else outer
+        start = len(body)
         value = self.value(step.value, body)
+        _check_nesting(body[start:], step.span)
         if name_of(value) == "fail" and (is_declared or is_conditional):
             body.append(Evaluate(value))
         elif len(step.targets) == 1:
