@@ -91,6 +91,16 @@ def test_a_yaml_error_names_its_cause(lines, message, line, column):
     assert (finding.line, finding.column) == (line, column)
 
 
+@pytest.mark.parametrize("gap", ["", "\xa0"])
+@pytest.mark.parametrize(("key", "line"), [("namespace:", 1), ("name:", 3)])
+def test_a_first_key_without_its_space_is_named(key, line, gap):
+    finding = only_finding(CLEAN.replace(f"{key} ", key + gap, 1))
+    assert (finding.message, finding.line) == (
+        "YAML needs a space after this `:`",
+        line,
+    )
+
+
 def test_latin_1_is_named():
     finding = only_finding(CLEAN.replace("∂", "").encode("latin-1"))
     assert (finding.message, finding.line) == ("the file is not valid UTF-8", 7)

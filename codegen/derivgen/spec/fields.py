@@ -11,9 +11,10 @@ import yaml
 from derivgen.diagnostics import Diagnostic, Label, TextError, quote, suggest
 from derivgen.formula.lexer import UNCLOSED_STRING
 from derivgen.formula.parser import parse_formula
+from derivgen.limits import MAX_READING_ERRORS, MAX_SCHEMA_LENGTH
 from derivgen.source import Span, Text
 from derivgen.spec.document import Document, span_of, text_of
-from derivgen.spec.loader import MERGE, NULL
+from derivgen.spec.loader import MERGE, NULL, LimitError
 from derivgen.spec.model import Formula, Word
 from derivgen.spec.schema import Schema, parse_schema
 
@@ -45,6 +46,9 @@ class FieldReader:
         labels: tuple[Label, ...] = (),
     ) -> None:
         span = place if isinstance(place, Span) else span_of(self.source, place)
+        if len(self.diagnostics) == MAX_READING_ERRORS:
+            message = f"reading stops after {MAX_READING_ERRORS:,} errors"
+            raise LimitError(message, span.start)
         diagnostic = Diagnostic(rule, message, span, self.op, help=help, labels=labels)
         self.diagnostics.append(diagnostic)
 
@@ -108,6 +112,11 @@ class FieldReader:
 
     def words(self, text: Text) -> tuple[Word, ...]:
         """The names in `a, b`."""
+        if len(text.value) > MAX_SCHEMA_LENGTH:
+            message = (
+                f"a list of names may have at most {MAX_SCHEMA_LENGTH:,} characters"
+            )
+            raise LimitError(message, text.span.start)
         if text.value.isidentifier():
             return (Word(text.value, text),)
         matches = _WORD.finditer(text.value)

@@ -7,12 +7,13 @@ from collections.abc import Collection
 
 import yaml
 
-from derivgen.diagnostics import quote, suggest
+from derivgen.diagnostics import Diagnostic, quote, suggest
 from derivgen.source import Source, Span, Text
 from derivgen.spec.document import read_document
 from derivgen.spec.entries import read_op
 from derivgen.spec.fields import FieldReader
 from derivgen.spec.helpers import read_helper
+from derivgen.spec.loader import LimitError
 from derivgen.spec.model import Spec
 
 # It becomes a folder, a Python package and a C++ namespace.
@@ -34,8 +35,27 @@ def read_spec(
     list holds helpers.
     """
     document = read_document(path, data)
-    source, root = document.source, document.root
     reader = FieldReader(document)
+    try:
+        return _read_root(
+            reader, document.root, entries_key, extra_keys, is_helper_file
+        )
+    except LimitError as error:
+        span = Span(document.source, error.offset, error.offset)
+        refusal = Diagnostic("limit-exceeded", error.message, span)
+        return Spec(
+            document.source, False, None, (), (), (*reader.diagnostics, refusal)
+        )
+
+
+def _read_root(
+    reader: FieldReader,
+    root: yaml.Node | None,
+    entries_key: str | None,
+    extra_keys: Collection[str],
+    is_helper_file: bool,
+) -> Spec:
+    source = reader.source
     namespace = None
     entries: list[yaml.Node] = []
     declarations: list[yaml.Node] = []

@@ -197,11 +197,8 @@ class _SchemaParser:
 
 
 def _argument(match: re.Match[str], is_keyword_only: bool) -> Argument:
-    if match["base"] in (
-        "list",
-        "optional",
-        "tuple",
-    ):  # `Type` has its own use for these.
+    # `Type` has its own use for these.
+    if match["base"] in ("list", "optional", "tuple"):
         raise _python_type(match)
     start = match.start("name" if match["name"] else 0)
     return _shared_argument(match.groups(""), is_keyword_only, start)

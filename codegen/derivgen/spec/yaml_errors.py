@@ -60,16 +60,15 @@ def _cause(
     if context == _IN_QUOTES:
         return offset, "this quote is never closed", None
     if match := _NO_SPACE.match(line):
-        mark = match.lastindex or 0
-        message = f"YAML needs a space after this `{match[mark]}`"
-        after = line[match.end(mark)]
-        help = f"replace U+{ord(after):04X} with one" if after.isspace() else "add one"
-        return start + match.start(mark), message, help
+        return _no_space(match, start)
     above = source.line_text(number - 1) if number > 1 else ""
     is_ternary = any(_QUESTION.search(text) for text in (line[:column], above))
     if problem.startswith("mapping values") and (is_in_value or is_ternary):
         what = "the `:` of `a ? b : c`" if is_ternary else "this `:`"
         return offset, f"YAML takes {what} for the end of a key", _QUOTE_IT
+    # A mapping's first key without its space is text, which runs on into the next line.
+    if problem.startswith("mapping values") and (match := _NO_SPACE.match(above)):
+        return _no_space(match, source.line_starts[number - 2])
     if "flow" in context:
         help = "inside `{}` or `[]`, put quotes around a formula with `,` or brackets"
         return offset, f"{context}, {problem}", help
@@ -90,3 +89,11 @@ def _cause(
         help = "line up the keys of an entry, and check the line above"
         return start + len(indentation), message, help
     return offset, ", ".join(filter(None, (context, problem))), None
+
+
+def _no_space(match: re.Match[str], line_start: int) -> tuple[int, str, str]:
+    mark = match.lastindex or 0
+    message = f"YAML needs a space after this `{match[mark]}`"
+    after = match.string[match.end(mark)]
+    help = f"replace U+{ord(after):04X} with one" if after.isspace() else "add one"
+    return line_start + match.start(mark), message, help
