@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
@@ -86,17 +87,34 @@ def load_and_render(
     loaded = common.load(arguments)
     if loaded.has_errors:
         return loaded, None
-    rendered = render(
-        loaded.resolved,
-        namespace=loaded.namespace,
-        targets=targets,
-        op_patterns=arguments.op,
-        keep_going=arguments.keep_going,
-        templates=arguments.templates,
-        fuses=not arguments.no_fuse,
-    )
+    with _blaming_templates(arguments.templates):
+        rendered = render(
+            loaded.resolved,
+            namespace=loaded.namespace,
+            targets=targets,
+            op_patterns=arguments.op,
+            keep_going=arguments.keep_going,
+            templates=arguments.templates,
+            fuses=not arguments.no_fuse,
+        )
     loaded = loaded._replace(diagnostics=[*loaded.diagnostics, *rendered.diagnostics])
     return loaded, None if has_errors(rendered.diagnostics) else rendered
+
+
+@contextmanager
+def _blaming_templates(folder: Path | None) -> Iterator[None]:
+    """Reports a failure in a template of the user's by its file and line."""
+    try:
+        yield
+    except Exception as error:
+        from traceback import extract_tb
+
+        # Jinja2 puts a frame for the template's line into the traceback.
+        for frame in reversed(extract_tb(error.__traceback__)):
+            path = Path(frame.filename)
+            if folder and path.suffix != ".py" and path.is_relative_to(folder):
+                raise UsageError(f"{path}:{frame.lineno}: {error}") from None
+        raise
 
 
 def result_stream(arguments: argparse.Namespace) -> TextIO:
@@ -118,8 +136,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     if arguments.depfile:
         # First, so that an interrupted run never leaves fresh files with old inputs.
-        inputs = [*map(Path, loaded.input_files), *rendered.template_files]
-        _write_depfile(arguments.depfile, outputs, [*inputs, Path(version.__file__)])
+        _write_depfile(arguments.depfile, outputs, _inputs(arguments, loaded, rendered))
     changes = write_output(arguments.output, loaded.namespace, rendered.folders)
     for change in changes:
         if change.path.name != MANIFEST_NAME:
@@ -128,11 +145,24 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _inputs(
+    arguments: argparse.Namespace, loaded: common.Loaded, rendered: Rendered
+) -> list[Path]:
+    paths = [*map(Path, loaded.input_files), *rendered.template_files]
+    if arguments.templates:
+        # Templates include each other, and a folder's timestamp shows a new one.
+        for target in rendered.folders:
+            folder = arguments.templates / target
+            paths += [folder, *sorted(folder.rglob("*"))] if folder.is_dir() else []
+        paths.append(arguments.templates)
+    # The last file stands for derivgen itself, so that an upgrade regenerates.
+    return list(dict.fromkeys([*paths, Path(version.__file__)]))
+
+
 def _write_depfile(path: Path, outputs: list[Path], inputs: list[Path]) -> None:
     if path.resolve() in {item.resolve() for item in (*inputs, *outputs)}:
         raise UsageError(f"the depfile would overwrite {path}, which this run uses")
-    text = depfile_text(outputs, list(dict.fromkeys(inputs)))
-    write_if_changed(path, os.fsencode(text))
+    write_if_changed(path, os.fsencode(depfile_text(outputs, inputs)))
 
 
 def _check(

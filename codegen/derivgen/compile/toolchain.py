@@ -51,8 +51,7 @@ def find_toolchain() -> Toolchain:
     package = find_spec("torch")
     if not package or not package.origin:
         raise ToolchainError(
-            "building needs torch, which is not installed: "
-            "run `pip install 'derivgen[torch]'`"
+            "building needs torch, which is not installed: run `pip install torch`"
         )
     name, *words = _words_of("CXX") or ["g++"]
     compiler = shutil.which(name)
