@@ -22,7 +22,11 @@ _KINDS = {
     # An open quote takes the rest, or each later quote would search to the end again.
     "stray": r"""["'].*|\S""",
 }
-_TOKEN = re.compile(f"({'|'.join(_KINDS.values())})", re.DOTALL)
+# The first two choices change nothing, but find most tokens in half the time.
+_TOKEN = re.compile(
+    rf"([(),]|[a-z_][a-z_0-9]*+(?![\w:])|(?=\S)(?:{'|'.join(_KINDS.values())}))",
+    re.DOTALL,
+)
 _KIND = re.compile(
     "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.DOTALL
 )

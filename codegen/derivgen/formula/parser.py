@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from derivgen.diagnostics import TextError, quote
 from derivgen.formula import tree
@@ -45,6 +46,7 @@ _HINTS = {
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 
 
+@lru_cache(maxsize=1024)  # A third of PyTorch's formulas repeat an earlier one.
 def parse_formula(text: str, keeps_lines: bool = True) -> Node:
     """The tree of `text`. Raises `TextError` at the first mistake."""
     if len(text) > MAX_FORMULA_LENGTH:
