@@ -51,7 +51,10 @@ def _may_have_mistakes(op: Op, variant: Derivatives) -> bool:
         return True
     for item in (*op.lets, *variant.gradients):
         text = item.formula.text.value
-        if "grads" in text or "grad_" in text:
+        if "grads" in text or (
+            "grad_" in text
+            and any(f"grad_{name}" in text for name in op.output_positions)
+        ):
             return True
     return False
 

@@ -28,6 +28,7 @@ from derivgen.resolve.overloads import Arguments, Keyword
 from derivgen.resolve.scope import Scope
 from derivgen.resolve.values import (
     Literal,
+    Primitive,
     Role,
     Value,
     Variable,
@@ -322,6 +323,8 @@ def _fresh(value: Value) -> Value:
     """A copy of a value that is used in several places, to take one place's origin."""
     if type(value) is Variable:
         return Variable(value.type, (), value.role, value.name)
+    if type(value) is Primitive:  # `copy` takes ten times as long.
+        return Primitive(value.type, value.operands, value.name)
     return copy(value)
 
 

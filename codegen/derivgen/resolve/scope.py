@@ -57,11 +57,11 @@ def _arguments(schema: Schema) -> dict[str, Value]:
 
 def entry_values(op: Op) -> dict[str, Value]:
     """The arguments and the outputs, by every name that they go by."""
-    outputs: dict[str, Value] = {
-        name: _shared(Role.OUTPUT, op.outputs[at].name, op.outputs[at].type)
-        for name, at in op.output_positions.items()
-    }
-    return outputs | _arguments(op.schema)
+    values = _arguments(op.schema)
+    for name, at in op.output_positions.items():
+        output = op.outputs[at]
+        values.setdefault(name, _shared(Role.OUTPUT, output.name, output.type))
+    return values
 
 
 def gradient_of(output: Argument) -> Value:
