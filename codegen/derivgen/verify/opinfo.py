@@ -44,7 +44,7 @@ def record_calls(
         for info in op_db:
             recorder.source = (info.aten_name or info.name).replace(".", "_")
             is_wanted = names is None or any(map(recorder.is_own, names))
-            if info.supports_autograd and (is_wanted or not only_own):
+            if is_wanted or (info.supports_autograd and not only_own):
                 for dtype in _DTYPES:
                     if info.supports_dtype(dtype, "cpu"):
                         recorder.run_samples(info, dtype)
@@ -100,22 +100,38 @@ class _Recorder(TorchDispatchMode):
     def run_samples(self, info: Any, dtype: torch.dtype) -> None:
         torch.default_generator.manual_seed(0)
         # `sample_inputs` would also seed Python and NumPy, and search the stack.
-        samples = info.sample_inputs_func(info, "cpu", dtype, True)
+        samples = info.sample_inputs_func(info, "cpu", dtype, info.supports_autograd)
         num_fruitless = 0
         differentiates = True
         for sample in islice(samples, _MAX_SAMPLES):
             num_before = self.num_recorded
             differentiates = self.run(info, sample, differentiates)
+            self.run_variants(info, sample)
             num_fruitless = 0 if self.num_recorded > num_before else num_fruitless + 1
             if num_fruitless == _PATIENCE:
                 break
+
+    def run_variants(self, info: Any, sample: Any) -> None:
+        """The sample in place, and with numbers for its tensors of no dimensions."""
+        tensors = tree_map_only(Tensor, Tensor.detach, (sample.input, *sample.args))
+        for function in filter(None, (info.op, info.inplace_variant)):
+            for at in (None, *range(len(tensors))):
+                values = list(tree_map_only(Tensor, Tensor.clone, tensors))
+                if at is not None:
+                    if not isinstance(values[at], Tensor) or values[at].dim():
+                        continue
+                    values[at] = values[at].item()
+                elif function is info.op:
+                    continue
+                with suppress(Exception), self:  # Few ops take a number everywhere.
+                    function(*values, **sample.kwargs)
 
     def run(self, info: Any, sample: Any, differentiates: bool) -> bool:
         """Whether differentiating the sample, twice, added a call."""
         arguments = [sample.input, sample.args, *sample.kwargs.values()]
         num_before = None
         # Some samples have no derivative, and the calls before the error still count.
-        with suppress(RuntimeError), self:
+        with suppress(RuntimeError, AssertionError), self:
             outputs = info.op(sample.input, *sample.args, **sample.kwargs)
             num_before = self.num_recorded
             for _ in range(2 if differentiates else 0):
