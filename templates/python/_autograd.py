@@ -165,7 +165,7 @@ class AutogradKernel:
             arguments = signature.without_overlap(arguments)
         call = _Call(arguments, redispatch, needs_grad)
         if has_tangents and node.tangents_read_original:
-            call.originals = changed(arguments, signature.mutated, torch.clone)
+            call.originals = changed(arguments, signature.written.values(), torch.clone)
         if self._apply is None:
             methods = self._forward(), self._backward(), self._jvp()
             self._apply = _internals.make_function(node.name, *methods)
@@ -279,7 +279,11 @@ class AutogradKernel:
             with _internals.with_grad_modes(*call.modes):
                 results = node.tangents(
                     *changed(call.originals, signature.tensors, primal),
-                    *changed(call.outputs, signature.tensor_outputs, primal),
+                    *changed(
+                        changed(call.outputs, signature.views, _internals.view_primal),
+                        signature.written,
+                        primal,
+                    ),
                     *tangents,
                 )
                 results = flatten_like(pick(results, node.outputs), ctx.output_lengths)
@@ -289,9 +293,21 @@ class AutogradKernel:
                     for tensor, old in zip(inputs, incoming, strict=True):
                         if tensor is output and old is not None:
                             results[position] = _overwrite(old, results[position])
-            return tuple(results)
+                return tuple(
+                    _acceptable(tangent, output, incoming if signature.views else ())
+                    for tangent, output in zip(results, outputs, strict=True)
+                )
 
         return jvp
+
+
+def _acceptable(tangent, output, viewed):
+    """A Function must give each output a tangent, and a view's must be a view."""
+    if tangent is None and _is_differentiable(output):
+        return torch.zeros_like(output)
+    if tangent is not None and any(tangent is other for other in viewed):
+        return torch.ops.aten.alias.default(tangent)
+    return tangent
 
 
 def _overwrite(old, new):

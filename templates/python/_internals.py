@@ -96,6 +96,12 @@ def unpack_dual(tensor):
     return torch._unpack_dual(tensor, 0)
 
 
+def view_primal(tensor):
+    # Unpacking a view would give it its base's tangent, and it can have only one.
+    with _forward_ad._set_fwd_grad_enabled(False):
+        return torch.ops.aten._fw_primal.default(tensor, 0)
+
+
 def grad_modes():
     return torch.is_grad_enabled(), _C._is_fwd_grad_enabled()
 

@@ -62,6 +62,7 @@ def map_tensors(change, value):
 
 
 def changed(values, positions, change):
+    positions = list(positions)
     changes = [map_tensors(change, values[position]) for position in positions]
     return placed(values, positions, changes)
 

@@ -14,6 +14,8 @@ import derivgen
 
 TARGETS = ("python", "cpp")
 ROOT = Path(__file__).parents[2]
+_TORCHGEN = Path(importlib.util.find_spec("torchgen").origin).parent
+PYTORCH_SPEC = _TORCHGEN / "packaged/autograd/derivatives.yaml"
 # Kept between runs, since ninja knows what is stale. `derivgen build` locks the folder,
 # so test workers that want the same library compile it once.
 OUTPUT = ROOT / "build" / "tests" / f"torch-{torch.__version__}"
@@ -95,6 +97,4 @@ def load_root_spec(target):
 
 def load_twins(target):
     """Every entry of PyTorch's own derivatives.yaml that can be generated."""
-    package = Path(importlib.util.find_spec("torchgen").origin).parent
-    spec = package / "packaged/autograd/derivatives.yaml"
-    return load(spec, "twin", target, keep_going=True)
+    return load(PYTORCH_SPEC, "twin", target, keep_going=True)

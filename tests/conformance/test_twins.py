@@ -1,0 +1,81 @@
+"""The twins of PyTorch's own entries give PyTorch's own derivatives."""
+
+import pytest
+import torch
+
+from tests.conformance.replay import SECOND, TANGENTS
+from tests.conformance.survey import Survey, builtin, twin_names
+from tests.support.libraries import TARGETS, load, load_twins
+
+WRONG_TWINS = """\
+- name: sin(Tensor self) -> Tensor
+  self: grad * self.cos()
+  result: auto_element_wise
+
+- name: exp(Tensor self) -> Tensor
+  self: grad * result.conj().detach()
+  result: auto_element_wise
+
+- name: tanh(Tensor self) -> Tensor
+  self: tanh_backward(grad, result)
+  result: self_t * (1 + result * result)
+"""
+
+
+@pytest.fixture(scope="module")
+def survey():
+    return Survey()
+
+
+@pytest.fixture(scope="module", params=TARGETS)
+def outcomes(request, survey):
+    library = load_twins(request.param)
+    return survey.run(library, twin_names(library))
+
+
+def test_most_entries_have_a_twin(outcomes):
+    assert len(outcomes) >= 450
+
+
+def test_no_twin_differs(outcomes):
+    firsts = {name: item.differences[:1] for name, item in outcomes.items()}
+    assert not {name: first for name, first in firsts.items() if first}
+
+
+def test_enough_twins_match(outcomes):
+    matches = [outcome for outcome in outcomes.values() if outcome.is_match]
+    assert len(matches) >= 260
+    assert sum(outcome.agreements[SECOND] > 0 for outcome in matches) >= 250
+    assert sum(outcome.agreements[TANGENTS] > 0 for outcome in matches) >= 240
+    assert sum(outcome.has_complex for outcome in matches) >= 110
+
+
+@pytest.fixture(scope="module")
+def wrong_twins(tmp_path_factory):
+    spec = tmp_path_factory.mktemp("wrong") / "derivatives.yaml"
+    spec.write_text(WRONG_TWINS)
+    return load(spec, "wrong_twin", "python")
+
+
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [
+        ("sin", "gradients for tensors [0] of (complex128"),
+        ("exp", "second derivatives"),
+        ("tanh", "tangents"),
+    ],
+)
+def test_a_wrong_formula_is_noticed(survey, wrong_twins, name, first):
+    outcome = survey.run(wrong_twins, [name])[name]
+    assert outcome.differences[0].startswith(first)
+
+
+def test_the_built_in_op_does_not_pass_for_a_twin(survey):
+    outcome = survey.compare("sin", [builtin("sin")])
+    assert "PyTorch's own SinBackward0" in outcome.differences[0]
+
+
+def test_a_twin_without_a_node_is_noticed(survey):
+    outcome = survey.compare("sin", [torch.no_grad()(builtin("sin"))])
+    assert not outcome.is_match
+    assert outcome.differences[0].startswith("gradients")
