@@ -5,6 +5,8 @@
   language: python
   files: (^|/)derivatives\.ya?ml$
   require_serial: true
+  minimum_pre_commit_version: 3.2.0
+  stages: [pre-commit, pre-merge-commit, pre-push, manual]
 
 - id: derivgen-generate
   name: derivgen generate
@@ -14,3 +16,5 @@
   pass_filenames: false
   # Helper files, templates, settings and edits to the output can all make it stale.
   always_run: true
+  minimum_pre_commit_version: 3.2.0
+  stages: [pre-commit, pre-merge-commit, pre-push, manual]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from derivgen.checks.runner import run_checks
 from derivgen.diagnostics import Diagnostic
+from derivgen.limits import allow_deep_recursion
 from derivgen.resolve.aten import AtenTable
 from derivgen.resolve.headers import Declared
 from derivgen.resolve.model import ResolvedSpec
@@ -29,8 +29,7 @@ def analyze(
     opted_in: Collection[str] = (),
 ) -> Analysis:
     """Every finding, before waivers and `--ignore`."""
-    # Every stage recurses over formulas, whose depth is limited.
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))
+    allow_deep_recursion()
     resolved = resolve_spec(spec, helper_files, table, declared)
     diagnostics = [item for file in helper_files for item in file.diagnostics]
     diagnostics += run_checks(resolved, opted_in)

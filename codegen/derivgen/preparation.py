@@ -42,7 +42,8 @@ def prepare(
     # An entry that could not be read has only its diagnostics to show for its name.
     names = [op.name for op in spec.ops] + [item.op for item in diagnostics if item.op]
     if keep_going:
-        resolved, diagnostics = _without_broken(resolved, diagnostics)
+        resolved, callers = without_broken(resolved, diagnostics)
+        diagnostics = [*map(_as_warning, diagnostics), *callers]
     namespace = namespace or spec.namespace or ""
     if not has_errors(diagnostics):
         _check_patterns(spec, op_patterns, names)
@@ -75,10 +76,25 @@ def _check_patterns(spec: Spec, patterns: Sequence[str], names: Sequence[str]) -
             raise UsageError(f"{message}; {help}" if help else message)
 
 
-def _without_broken(
+def is_confined(diagnostic: Diagnostic) -> bool:
+    """Whether this is an error that leaving out one entry or helper gets past."""
+    is_error = diagnostic.severity == "error"
+    return is_error and bool(diagnostic.op) and not is_unreadable(diagnostic)
+
+
+def _as_warning(diagnostic: Diagnostic) -> Diagnostic:
+    if not is_confined(diagnostic):
+        return diagnostic
+    message = f"`{diagnostic.op}` is left out ({diagnostic.rule}): {diagnostic.message}"
+    return replace(
+        diagnostic, rule="cannot-generate", message=message, severity="warning"
+    )
+
+
+def without_broken(
     resolved: ResolvedSpec, diagnostics: Sequence[Diagnostic]
 ) -> tuple[ResolvedSpec, list[Diagnostic]]:
-    """Invalid YAML, and an error outside any entry or helper, stay errors."""
+    """Drops what has errors, and also its callers, each of which gets a warning."""
     spec = resolved.spec
     owners: list[Op | Helper] = [*resolved.helpers, *spec.ops]
     reported = []
@@ -87,16 +103,11 @@ def _without_broken(
     # call, and its name may have fallen through to ATen or to another overload.
     tainted = set()
     for item in diagnostics:
-        if item.severity == "error" and item.op and not is_unreadable(item):
+        if item.op and is_confined(item):
             broken.add(item.op)
             # In PyTorch form a formula calls ATen's op, never the entry of that name.
             if spec.is_library_form or item.span.source is not spec.source:
                 tainted.add(item.op.partition(".")[0])
-            message = f"`{item.op}` is left out ({item.rule}): {item.message}"
-            item = replace(
-                item, rule="cannot-generate", message=message, severity="warning"
-            )
-        reported.append(item)
     dropped = {owner for owner in owners if owner.name in broken}
     tainted |= {owner.schema.name for owner in dropped if isinstance(owner, Helper)}
     callers: dict[str, list[tuple[Op | Helper, Formula, tree.Name]]] = {}

@@ -12,7 +12,7 @@ from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import has_errors, quote, suggest
 from derivgen.errors import UsageError
 from derivgen.inputs import read_bytes
-from derivgen.preparation import prepare
+from derivgen.preparation import is_confined, prepare, without_broken
 from derivgen.spec.model import Spec
 
 
@@ -58,29 +58,35 @@ def _rule_list() -> str:
 
 
 def _explain_op(name: str, arguments: argparse.Namespace) -> int:
+    from derivgen.backends.describe import describe_op
+    from derivgen.backends.render import without_namesakes
+
     spec = common.load_spec(arguments, arguments.spec, read_bytes(arguments.spec))
-    # Mistakes in other entries do not matter here.
     resolved, namespace, diagnostics = prepare(
         spec,
         common.load_context(arguments),
         namespace=arguments.namespace or spec.namespace or "NS",
-        keep_going=True,
         ignore=arguments.ignore,
     )
-    if has_errors(diagnostics):
+    # Mistakes in other entries do not matter here.
+    if has_errors(item for item in diagnostics if not is_confined(item)):
         return common.report(diagnostics, "text")
     names = _entries_named(name.removeprefix(f"{namespace}::"), spec)
     if not names:
-        candidates = [op.name for op in spec.ops]
+        candidates = [text for op in spec.ops for text in (op.name, op.schema.name)]
         raise _unknown(name, f"{arguments.spec} has no such op", candidates)
-    common.report([item for item in diagnostics if item.op in names], "text")
-    sound = [entry.op.name for entry in resolved.ops if entry.op.name in names]
-    if sound:
-        from derivgen.backends.describe import describe_op
-
-        texts = (describe_op(resolved, item, namespace).rstrip() for item in sound)
-        print(*map(printable, "\n\n".join(texts).split("\n")), sep="\n")
-    return int(not set(names) <= set(sound))
+    resolved, callers = without_broken(resolved, diagnostics)
+    resolved, namesakes = without_namesakes(resolved, keep_going=False)
+    if not has_errors(item for item in diagnostics if item.op in names):
+        diagnostics += callers + namesakes
+    diagnostics = [item for item in diagnostics if item.op in names]
+    entries = [entry for entry in resolved.ops if entry.op.name in names]
+    descriptions = [describe_op(resolved, entry, namespace) for entry in entries]
+    diagnostics += [found for item in descriptions for found in item.diagnostics]
+    common.report(diagnostics, "text")
+    if texts := [item.text for item in descriptions if item.text]:
+        print(*map(printable, "\n\n\n".join(texts).split("\n")), sep="\n")
+    return int(len(texts) < len(names))
 
 
 def _entries_named(name: str, spec: Spec) -> list[str]:

@@ -83,6 +83,8 @@ def run(arguments: argparse.Namespace) -> int:
             continue
         diagnostics += found
         num_fixed += num_applied
+        if num_applied:
+            contexts.clear()  # This may have been a helper file.
         if any(options.strict or item.severity == "error" for item in found):
             status = max(status, 1)
     # Specs that share a helper file each report its mistakes.
@@ -108,7 +110,9 @@ def _lint(
     if path == _STDIN:
         sys.stdout.buffer.write(fixed.data)
         # An editor puts this in place of its text, so what was not read goes too.
-        sys.stdout.buffer.writelines(sys.stdin.buffer if len(data) > MAX_FILE_SIZE else ())
+        sys.stdout.buffer.writelines(
+            sys.stdin.buffer if len(data) > MAX_FILE_SIZE else ()
+        )
     elif fixed.data != data:
         replace_file(path, fixed.data)
     return fixed.diagnostics, fixed.num_fixed

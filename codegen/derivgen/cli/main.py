@@ -151,6 +151,7 @@ def _never_fail_to_encode() -> None:
 
 def _escape(error: UnicodeError) -> tuple[str | bytes, int]:
     """A path keeps its bytes, and other text that the locale lacks is escaped."""
+    assert isinstance(error, UnicodeEncodeError)
     try:
         return codecs.lookup_error("surrogateescape")(error)
     except UnicodeError:

@@ -41,9 +41,12 @@ def lint_spec(
             kept.append(replace(item, help="\n".join(filter(None, (item.help, note)))))
     # A helper file's waivers may be for the other specs that share it.
     if selection.reports("unused-waiver"):
+        # A fatal error hides findings: surely in its entry, and perhaps in others.
+        is_broken = any(map(is_fatal, kept))
         broken = {item.op for item in found if is_fatal(item)}
         for waiver in waivers[spec.source]:
-            kept += _unused(waiver, used, selection, broken)
+            is_checked = not is_broken and waiver.op not in broken
+            kept += _unused(waiver, used, selection, is_checked)
     return Analysis(resolved, in_file_order(kept))
 
 
@@ -56,37 +59,30 @@ def _waivers_of(source: Source) -> Sequence[Waiver]:
 
 
 def _unused(
-    waiver: Waiver,
-    used: Collection[Span],
-    selection: Selection,
-    broken: Collection[str | None],
+    waiver: Waiver, used: Collection[Span], selection: Selection, is_checked: bool
 ) -> Iterator[Diagnostic]:
     warning = partial(Diagnostic, "unused-waiver", op=waiver.op, severity="warning")
-    if not waiver.rules:
+    names = {rule: rule.source.text[rule.start : rule.end] for rule in waiver.rules}
+    if not names:
         help = "write `# derivgen: ignore[RULE]`"
         yield warning("this waiver names no rule", waiver.span, help=help)
-    for rule in waiver.rules:
+    must_be_used = is_checked and "unused-waiver" not in names.values()
+    for rule, name in names.items():
         if rule in used:
             continue
         from derivgen.checks.registry import RULES
 
-        name = rule.source.text[rule.start : rule.end]
         if name not in RULES:
             message = f"there is no rule {quote(name)} to waive"
             yield warning(message, rule, help=suggest(name, RULES))
             continue
         is_on = not RULES[name].is_opt_in or name in selection.opted_in
-        # A fatal error hides findings: surely in its entry, and perhaps in others.
-        if (
-            is_on
-            and RULES[name].is_found_by_lint
-            and not (waiver.op and waiver.op in broken)
-        ):
+        if must_be_used and is_on and RULES[name].is_found_by_lint:
             yield warning(
                 f"there is no `{name}` finding here to waive",
                 rule,
                 help="remove the waiver",
-                fix=None if broken else _removal(waiver, rule),
+                fix=_removal(waiver, rule),
             )
 
 

@@ -111,6 +111,8 @@ class _Layout:
 
     def _covered_parts(self, line: int) -> list[_Part]:
         """A comment on a line of its own stands for one on the next line."""
+        if line in self.parts:
+            return self.parts[line]
         target = line
         while self._is_blank(target) and target < len(self.source.line_starts):
             target += 1
@@ -157,7 +159,7 @@ class _Layout:
         for key, value in node.value:
             end = max(end, key.end_mark.index, self._visit(value, op, seen))
             lines = self._lines(key.start_mark.index, end)
-            # No comment fits inside a scalar, so one at either end covers all of it.
+            # A comment on any line of a formula covers all of it.
             for line in lines if isinstance(value, yaml.ScalarNode) else lines[:1]:
                 self.parts.setdefault(line, []).append(_Part(lines, value, op))
             if key.value == "name":
@@ -170,8 +172,14 @@ class _Layout:
 
 
 def _scalar_extents(source: Source, root: yaml.Node) -> Iterator[tuple[int, int]]:
-    for node in _descendants(root):
-        if isinstance(node, yaml.ScalarNode):
+    """Where a `#` is text. In a formula that keeps its lines, it opens a comment."""
+    nodes = _descendants(root)
+    mappings = (node for node in nodes if isinstance(node, yaml.MappingNode))
+    docs = {
+        value for node in mappings for key, value in node.value if key.value == "doc"
+    }
+    for node in nodes:
+        if isinstance(node, yaml.ScalarNode) and (node.style != "|" or node in docs):
             start, end = node.start_mark.index, node.end_mark.index
             opening = _OPENING.match(source.text, start, end)
             yield opening.end() if opening else start, end
