@@ -79,6 +79,19 @@ def test_angle_brackets_are_a_template_only_before_a_call():
     assert grouped(parse_formula("at::kOne < a > b")) == "((at::kOne < a) > b)"
 
 
+def test_the_words_of_a_template_argument_stay_apart():
+    call = parse_formula("static_cast<unsigned long>(a)")
+    assert call.function.template == ("unsigned long",)
+
+
+@pytest.mark.parametrize(
+    "inside", ["1 0", " <bool>, 2", "a<b> 2 2", "a<b>,", ",a", "a,,b"]
+)
+def test_broken_template_arguments_are_not_glued_together(inside):
+    with pytest.raises(TextError, match="expected"):
+        parse_formula(f"std::get<{inside}>(t)")
+
+
 def test_a_node_spans_its_text():
     text = " f(a.b, k = -x[1:2]) * [&](int i) { return i; } "
     nodes = tree.walk(parse_formula(text))

@@ -34,6 +34,13 @@ _PREFIXES = frozenset({"-", "+", "~", "!", "*"})
 _SUFFIXES = frozenset({".", "->", "(", "{", "[", "**"})
 _CLOSERS = frozenset({",", ")", "end"})
 _MAX_TEMPLATE_TOKENS = 24
+# What may come after each kind of token in a template's arguments.
+_TEMPLATE_FOLLOWERS = {
+    "<": ("name", "number", ">", ">>"),
+    ",": ("name", "number"),
+    "name": ("name", "<", ",", ">", ">>"),
+    **dict.fromkeys(("number", ">", ">>"), (",", ">", ">>")),
+}
 _SYNONYMS = {"||": "or", "&&": "and"}
 _CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "None": None}
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
@@ -295,7 +302,8 @@ class _Parser:
         depth = 1
         for position in range(self.position + 1, self.position + _MAX_TEMPLATE_TOKENS):
             kind, text, offset = self.tokens[position]
-            if kind not in ("name", "number", ",", "<", ">", ">>"):
+            previous = self.tokens[position - 1][0]
+            if kind not in _TEMPLATE_FOLLOWERS[previous]:
                 break
             depth += text.count("<") - text.count(">")
             if depth <= 0:
@@ -308,7 +316,7 @@ class _Parser:
             if kind == "," and depth == 1:
                 arguments.append("")
             else:
-                arguments[-1] += text
+                arguments[-1] += f" {text}" if kind == previous == "name" else text
         return tree.Name(start, end, name)
 
     # lambda: "[" ["&" | "="] "]" "(" (TYPE NAME ",")* ")" "{" "return" expression ";" "}"
