@@ -9,20 +9,11 @@ from derivgen.plan.model import OperatorPlan
 from derivgen.resolve.values import Role, Variable
 
 CPP_KEYWORDS = frozenset(
-    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t
-    char16_t char32_t class compl concept const consteval constexpr constinit const_cast
-    continue co_await co_return co_yield decltype default delete do double dynamic_cast else
-    enum explicit export extern false float for friend goto if inline int long mutable
-    namespace new noexcept not not_eq nullptr operator or or_eq private protected public
-    register reinterpret_cast requires return short signed sizeof static static_assert
-    static_cast struct switch template this thread_local throw true try typedef typeid
-    typename union unsigned using virtual void volatile wchar_t while xor xor_eq
-    errno linux unix stdin stdout stderr assert int64_t size_t NULL EOF NAN INFINITY""".split()
+    ["alignas", "alignof", "and", "and_eq", "asm", "auto", "bitand", "bitor", "bool", "break", "case", "catch", "char", "char8_t", "char16_t", "char32_t", "class", "compl", "concept", "const", "consteval", "constexpr", "constinit", "const_cast", "continue", "co_await", "co_return", "co_yield", "decltype", "default", "delete", "do", "double", "dynamic_cast", "else", "enum", "explicit", "export", "extern", "false", "float", "for", "friend", "goto", "if", "inline", "int", "long", "mutable", "namespace", "new", "noexcept", "not", "not_eq", "nullptr", "operator", "or", "or_eq", "private", "protected", "public", "register", "reinterpret_cast", "requires", "return", "short", "signed", "sizeof", "static", "static_assert", "static_cast", "struct", "switch", "template", "this", "thread_local", "throw", "true", "try", "typedef", "typeid", "typename", "union", "unsigned", "using", "virtual", "void", "volatile", "wchar_t", "while", "xor", "xor_eq", "errno", "linux", "unix", "stdin", "stdout", "stderr", "assert", "int64_t", "size_t", "NULL", "EOF", "NAN", "INFINITY"]
 )
 # What generated code says itself.
 _RESERVED = frozenset(
-    """ctx needs saved torch math formulas library len list abs int range complex isinstance
-    arguments outputs gradients tangents results keep keep_output unpack fields""".split()
+    ["ctx", "needs", "saved", "torch", "math", "formulas", "library", "len", "list", "abs", "int", "range", "complex", "isinstance", "arguments", "outputs", "gradients", "tangents", "results", "keep", "keep_output", "unpack", "fields"]
 ).union(keyword.kwlist, CPP_KEYWORDS)
 
 
@@ -31,7 +22,9 @@ def _preferred(variable: Variable, has_one_output: bool) -> str:
     is_filled = variable.role is Role.LET and kind in ("gradient", "tangent")
     role = Role(kind) if is_filled else variable.role
     if role is Role.GRADIENT:
-        is_unnamed = name.startswith("result") and (has_one_output or name[6:].isdigit())
+        is_unnamed = name.startswith("result") and (
+            has_one_output or name[6:].isdigit()
+        )
         name = f"grad_output{name[6:]}" if is_unnamed else f"grad_{name}"
     elif role is Role.TANGENT:
         name = f"{name}_tangent"
@@ -47,11 +40,16 @@ class Names:
         self._module_names = module_names
         self._has_one_output = len(operator.outputs) == 1
         # An op with several outputs may leave some out without saying so in its schema.
-        self.uncertain_outputs = {item.name for item in operator.outputs[len(operator.outputs) == 1 :]}
+        self.uncertain_outputs = {
+            item.name for item in operator.outputs[len(operator.outputs) == 1 :]
+        }
         self._names: dict[tuple[Role, str], str] = {}
         self._taken: set[str] = set()
         # The schema's names come first, so they are the ones that stay as written.
-        for role, items in (Role.ARGUMENT, operator.schema.arguments), (Role.OUTPUT, operator.outputs):
+        for role, items in (Role.ARGUMENT, operator.schema.arguments), (
+            Role.OUTPUT,
+            operator.outputs,
+        ):
             for item in items:
                 self.of(Variable(item.type, (), role, item.name))
 

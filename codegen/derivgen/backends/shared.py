@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from derivgen.plan.model import Block, LibraryPlan
+from derivgen.plan.operators import SCHEMA_KEYWORDS
 from derivgen.plan.statements import values_in
 from derivgen.resolve.conversions import default_of
 from derivgen.resolve.values import Literal, Value, Variable, walk
 from derivgen.spec import types
 from derivgen.spec.model import Helper
-from derivgen.spec.schema import Schema
+from derivgen.spec.schema import Argument, Schema
 
 # ATen calls with two operands that read better as operators, in either language.
 TENSOR_OPERATORS = {
@@ -31,12 +32,33 @@ _DTYPE_DEFAULTS = {"int64": "long", "float32": "float", "complex64": "complex"}
 
 
 def schema_text(schema: Schema) -> str:
-    """`schema` as the dispatcher's parser takes it, however its defaults were spelt."""
-    arguments = tuple(
-        item if item.default is None else replace(item, default=_default_text(default_of(item)))
-        for item in schema.arguments
+    """`schema` as the dispatcher's parser takes it, however it was spelt."""
+    taken = {item.name for item in (*schema.arguments, *schema.returns)}
+
+    def named(item: Argument) -> Argument:
+        name = item.name
+        while name in SCHEMA_KEYWORDS or (name != item.name and name in taken):
+            name += "_"
+        return item if name == item.name else replace(item, name=name)
+
+    arguments = [named(item) for item in schema.arguments]
+    for position, item in enumerate(arguments):
+        if item.default is not None:
+            is_kept = position >= num_required(schema)
+            text = _default_text(default_of(item)) if is_kept else None
+            arguments[position] = replace(item, default=text)
+    returns = tuple(map(named, schema.returns))
+    return str(replace(schema, arguments=tuple(arguments), returns=returns))
+
+
+def num_required(schema: Schema) -> int:
+    """No language lets a required positional argument follow one with a default."""
+    required = (
+        position
+        for position, item in enumerate(schema.arguments)
+        if item.default is None and not item.is_keyword_only
     )
-    return str(replace(schema, arguments=arguments))
+    return max(required, default=-1) + 1
 
 
 def _default_text(value: Value) -> str:
@@ -71,4 +93,6 @@ def variables_read(block: Block, values: Iterable[Value | None] = ()) -> set[Var
 
 def one_line(text: str) -> str:
     """The user's `text` for a comment, with nothing that could end or continue one."""
-    return "".join(mark if mark.isprintable() and mark != "\\" else "?" for mark in text)
+    return "".join(
+        mark if mark.isprintable() and mark != "\\" else "?" for mark in text
+    )

@@ -26,11 +26,15 @@ def may_alias(value: Value) -> bool:
     name = name_of(value)
     if name in _PASSED_ON:
         return any(map(may_alias, value.operands[_PASSED_ON[name]]))
-    if isinstance(value, Literal) or not (value.type.has_tensors or value.type.is_tuple):
+    if isinstance(value, Literal) or not (
+        value.type.has_tensors or value.type.is_tuple
+    ):
         return False
     if isinstance(value, Call) and isinstance(value.callee, AtenFunction):
         schema = value.schema
         is_undeclared = "unsafe" in schema.name or schema.name == "lift"
         is_composite = Flag.COMPOSITE in value.callee.flags and name not in PRODUCTS
-        return is_undeclared or is_composite or any(item.alias for item in schema.returns)
+        return (
+            is_undeclared or is_composite or any(item.alias for item in schema.returns)
+        )
     return value.returns_alias if isinstance(value, OperatorCall) else True

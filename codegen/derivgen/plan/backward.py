@@ -6,10 +6,19 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from derivgen.plan.model import Assign, Block, Declare, KernelCall, OperatorCall, Slot, Statement, Step
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    Declare,
+    KernelCall,
+    OperatorCall,
+    Slot,
+    Statement,
+    Step,
+)
 from derivgen.plan.saving import Saving
 from derivgen.plan.statements import Lowering, find_reads
-from derivgen.plan.subject import Subject, fail, for_each, needs, of, refuse, span_of
+from derivgen.plan.subject import Subject, needs, of, refuse, span_of
 from derivgen.plan.zeros import ZEROS, Zeros, any_present
 from derivgen.resolve.aten import AtenFunction, Flag
 from derivgen.resolve.values import (
@@ -52,44 +61,72 @@ def plan_backward(subject: Subject) -> Backward:
     hidden = tuple(of(Role.GRADIENT, output) for output in subject.guarded)
     zeros = Zeros(subject.lets)
     # A let may run for any one gradient, so it can count on no more than this.
-    own_lets = {let: zeros.protect(value, incoming) for let, value in subject.lets.items()}
+    own_lets = {
+        let: zeros.protect(value, incoming) for let, value in subject.lets.items()
+    }
     steps = _steps(subject, zeros, incoming)
     saving = Saving(subject.op)
     lets = {let: saving.hoist(value) for let, value in zeros.fills.items()}
     for let, value in own_lets.items():
         value = subject.guard_hidden(saving.hoist(value), lets)
         lets[let] = value
-    steps = [replace(step, value=subject.guard_hidden(saving.hoist(step.value), lets)) for step in steps]
+    steps = [
+        replace(step, value=subject.guard_hidden(saving.hoist(step.value), lets))
+        for step in steps
+    ]
     reads = find_reads(steps, lets)
     slots = saving.slots(reads)
 
-    answered = {name for definition in subject.variant.gradients for name in definition.targets}
-    missing = tuple(item for item in subject.inputs if item.name not in answered and item not in subject.reborn)
-    gradients = {item: _result(item) for item in subject.inputs if item.name in answered}
-    spans = dict(zip(subject.lets, map(span_of, subject.variant.lets.values()), strict=True))
+    answered = {
+        name for definition in subject.variant.gradients for name in definition.targets
+    }
+    missing = tuple(
+        item
+        for item in subject.inputs
+        if item.name not in answered and item not in subject.reborn
+    )
+    gradients = {
+        item: _result(item) for item in subject.inputs if item.name in answered
+    }
+    spans = dict(
+        zip(subject.lets, map(span_of, subject.variant.lets.values()), strict=True)
+    )
     body = (
         *_refusals(subject, missing),
         *_contiguous(subject, [read for read in reads if read.type.has_tensors]),
         *map(Declare, gradients.values()),
         *Lowering().steps(steps, lets, spans, reads),
     )
-    is_costly = bool(missing or own_lets) or any(_is_costly(value) for _, value in subject.gradients)
-    return Backward(any_present(incoming + hidden), body, gradients, slots, missing, is_costly)
+    is_costly = bool(missing or own_lets) or any(
+        _is_costly(value) for _, value in subject.gradients
+    )
+    return Backward(
+        any_present(incoming + hidden), body, gradients, slots, missing, is_costly
+    )
 
 
-def _steps(subject: Subject, zeros: Zeros, incoming: tuple[Variable, ...]) -> list[Step]:
+def _steps(
+    subject: Subject, zeros: Zeros, incoming: tuple[Variable, ...]
+) -> list[Step]:
     steps = []
     for definition, whole in subject.gradients:
         arguments = [subject.op.schema.by_name[name] for name in definition.targets]
         groups = [(arguments, whole)]
-        if name_of(whole) == "tuple":  # Its items share no work, so each runs only if needed.
-            groups = [([item], value) for item, value in zip(arguments, whole.operands, strict=True)]
+        if (
+            name_of(whole) == "tuple"
+        ):  # Its items share no work, so each runs only if needed.
+            groups = [
+                ([item], value)
+                for item, value in zip(arguments, whole.operands, strict=True)
+            ]
         for targets, value in groups:
             sources = zeros.sources(value)
             conditions = [any_of([needs(target) for target in targets])]
             if sources and set(sources) != set(incoming):
                 conditions.append(any_present(sources))
-            value = _in_domain(subject, targets, zeros.protect(value, sources or incoming))
+            value = _in_domain(
+                subject, targets, zeros.protect(value, sources or incoming)
+            )
             results = tuple(map(_result, targets))
             steps.append(Step(results, value, all_of(conditions), span_of(definition)))
     return steps
@@ -99,7 +136,9 @@ def _in_domain(subject: Subject, targets: list[Argument], value: Value) -> Value
     """A real input gets the real part of a complex gradient, which the engine refuses."""
     is_plain = isinstance(value, Literal) or name_of(value) in ("fail", *ZEROS)
     parts = [value, *subject.lets.values()]
-    if is_plain or not (subject.op.supports_complex or any(map(_may_make_complex, parts))):
+    if is_plain or not (
+        subject.op.supports_complex or any(map(_may_make_complex, parts))
+    ):
         return value
 
     def matched(target: Argument, gradient: Value) -> Value:
@@ -115,7 +154,9 @@ def _in_domain(subject: Subject, targets: list[Argument], value: Value) -> Value
         return matched(targets[0], value)
     whole = variable(Role.LOCAL, "gradients#joint", value.type)
     items = [matched(target, element(whole, at)) for at, target in enumerate(targets)]
-    return primitive("let", value.type, whole, value, primitive("tuple", value.type, *items))
+    return primitive(
+        "let", value.type, whole, value, primitive("tuple", value.type, *items)
+    )
 
 
 def _may_make_complex(root: Value) -> bool:
@@ -158,7 +199,11 @@ def _contiguous(subject: Subject, reads: list[Variable]) -> list[Statement]:
     op = subject.op
     names = {word.value for word in op.contiguous}
     of_gradients = names - set(op.schema.by_name)
-    named = {op.outputs[op.output_positions[name[5:]]].name for name in of_gradients if name[5:] in op.output_positions}
+    named = {
+        op.outputs[op.output_positions[name[5:]]].name
+        for name in of_gradients
+        if name[5:] in op.output_positions
+    }
     takes_all = any(name[5:] not in op.output_positions for name in of_gradients)
     return [
         Assign(read, primitive("contiguous", read.type, read))
@@ -170,7 +215,11 @@ def _contiguous(subject: Subject, reads: list[Variable]) -> list[Statement]:
 
 def _is_costly(value: Value) -> bool:
     """Whether asking the engine is cheaper than computing `value` for nothing."""
-    calls = [part for part in walk(value) if isinstance(part, Call | OperatorCall | KernelCall)]
+    calls = [
+        part
+        for part in walk(value)
+        if isinstance(part, Call | OperatorCall | KernelCall)
+    ]
     return len(calls) > 1 or not all(
         isinstance(call, Call)
         and isinstance(call.callee, AtenFunction)

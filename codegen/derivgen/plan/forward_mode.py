@@ -55,7 +55,11 @@ def plan_forward_mode(subject: Subject) -> ForwardMode:
 
     own_lets: dict[Variable, Value] = {}
     values = [
-        _element_wise(subject, own_lets) if name_of(item.value) == "auto_element_wise" else subject.linked(item)
+        (
+            _element_wise(subject, own_lets)
+            if name_of(item.value) == "auto_element_wise"
+            else subject.linked(item)
+        )
         for item in definitions
     ]
     zeros = Zeros(own_lets)
@@ -70,7 +74,14 @@ def plan_forward_mode(subject: Subject) -> ForwardMode:
         safe = _unshared(targets, zeros.sum_of_present(value, sources))
         condition = any_present(sources) if sources else TRUE
         results = tuple(map(_result, targets))
-        steps.append(Step(results, subject.guard_hidden(safe, lets), condition, span_of(definition)))
+        steps.append(
+            Step(
+                results,
+                subject.guard_hidden(safe, lets),
+                condition,
+                span_of(definition),
+            )
+        )
     # Its presence makes a guard raise. It is NaN in case it is ever seen.
     for output in subject.guarded:
         marker = for_each(of(Role.OUTPUT, output), _marker)
@@ -79,14 +90,18 @@ def plan_forward_mode(subject: Subject) -> ForwardMode:
     lets = zeros.fills | lets
     reads = find_reads(steps, lets)
     assigned = {target for step in steps for target in step.targets}
-    tangents = {output: _result(output) for output in op.outputs if _result(output) in assigned}
+    tangents = {
+        output: _result(output) for output in op.outputs if _result(output) in assigned
+    }
     sources_read = {source for value in values for source in zeros.sources(value)}
     body = (
         *_refusals(subject, sources_read, tangents),
         *map(Declare, tangents.values()),
         *Lowering().steps(steps, lets, {}, reads),
     )
-    overwritten = (of(Role.ARGUMENT, item) for item in op.schema.arguments if item.is_mutated)
+    overwritten = (
+        of(Role.ARGUMENT, item) for item in op.schema.arguments if item.is_mutated
+    )
     formulas = (*values, *own_lets.values())
     read = {item for value in formulas for item in variables(value, Role.ARGUMENT)}
     return ForwardMode(body, tangents, any(item in read for item in overwritten))
@@ -124,7 +139,9 @@ def _unshared(targets: list[Argument], value: Value) -> Value:
         item if target.alias else primitive("copy", item.type, item)
         for target, item in zip(targets, items, strict=True)
     ]
-    return primitive("let", value.type, whole, value, primitive("tuple", value.type, *copies))
+    return primitive(
+        "let", value.type, whole, value, primitive("tuple", value.type, *copies)
+    )
 
 
 def _no_formula(subject: Subject, output: Argument) -> str:
@@ -141,18 +158,25 @@ def _refusals(
     ]
     for output in subject.outputs:
         if output not in tangents:
-            statements.append(refuse(_is_differentiable(output), _no_formula(subject, output)))
+            statements.append(
+                refuse(_is_differentiable(output), _no_formula(subject, output))
+            )
     # An input may be left out only if backward says that nothing depends on it.
     zeros = Zeros(subject.lets)
     inert = {
         name
         for definition, value in subject.gradients
         for name in definition.targets
-        if name_of(value) != "fail" and (zeros.support(value) == () or not zeros.sources(value))
+        if name_of(value) != "fail"
+        and (zeros.support(value) == () or not zeros.sources(value))
     }
     for argument in subject.inputs:
         tangent = of(Role.TANGENT, argument)
-        if tangent not in sources_read and argument.name not in inert and argument not in subject.reborn:
+        if (
+            tangent not in sources_read
+            and argument.name not in inert
+            and argument not in subject.reborn
+        ):
             name = argument.name
             message = (
                 f"{subject.title} has no forward-mode formula for `{name}`; "
@@ -167,5 +191,8 @@ def _is_differentiable(output: Argument) -> Value:
     if not output.type.is_tensor:
         return TRUE
     dtype = metadata("dtype", tensor)
-    tests = [primitive(name, types.BOOL, dtype) for name in ("is_floating_dtype", "is_complex_dtype")]
+    tests = [
+        primitive(name, types.BOOL, dtype)
+        for name in ("is_floating_dtype", "is_complex_dtype")
+    ]
     return all_of([any_present([tensor]), any_of(tests)])

@@ -17,7 +17,9 @@ _LANGUAGES = {"python": "Python", "cpp": "C++"}
 class LibraryPlanner:
     """Plans each operator once, however many targets ask for it."""
 
-    def __init__(self, resolved: ResolvedSpec, namespace: str, chosen: Sequence[ResolvedOp]) -> None:
+    def __init__(
+        self, resolved: ResolvedSpec, namespace: str, chosen: Sequence[ResolvedOp]
+    ) -> None:
         self.namespace = namespace
         self.planner = OperatorPlanner(resolved, namespace)
         self.entries = {entry.op: entry for entry in resolved.ops}
@@ -27,9 +29,18 @@ class LibraryPlanner:
         pending: list[Op | Helper] = [entry.op for entry in reversed(self.chosen)]
         # Entries first, so that a helper's messages can name those that use it.
         while pending:
-            pending = [callee for owner in pending for callee in self._plan(owner) if isinstance(callee, Op)]
+            pending = [
+                callee
+                for owner in pending
+                for callee in self._plan(owner)
+                if isinstance(callee, Op)
+            ]
             if not pending:
-                pending = [helper for helper in self.helper_users if key_of(helper) not in self.plans]
+                pending = [
+                    helper
+                    for helper in self.helper_users
+                    if key_of(helper) not in self.plans
+                ]
 
     def _plan(self, owner: Op | Helper) -> list[Op | Helper]:
         """Plans `owner` if it is new, and returns what it calls."""
@@ -38,7 +49,9 @@ class LibraryPlanner:
             return []
         try:
             if isinstance(owner, Helper):
-                plans, linker = self.planner.helper(owner, sorted(self.helper_users[owner]))
+                plans, linker = self.planner.helper(
+                    owner, sorted(self.helper_users[owner])
+                )
             elif owner in self.entries:
                 plans, linker = self.planner.entry(self.entries[owner])
             else:
@@ -49,10 +62,14 @@ class LibraryPlanner:
         self.plans |= {plan.key: plan for plan in plans}
         for callee in linker.callees.values():
             if isinstance(callee, Helper):
-                self.helper_users.setdefault(callee, []).append(f"{self.namespace}::{owner.name}")
+                self.helper_users.setdefault(callee, []).append(
+                    f"{self.namespace}::{owner.name}"
+                )
         return list(linker.callees.values())
 
-    def library(self, target: str, keep_going: bool) -> tuple[LibraryPlan, list[Diagnostic]]:
+    def library(
+        self, target: str, keep_going: bool
+    ) -> tuple[LibraryPlan, list[Diagnostic]]:
         diagnostics = []
         needed: dict[str, OperatorPlan] = {}
         for entry in self.chosen:
@@ -61,7 +78,9 @@ class LibraryPlanner:
             except CannotGenerate as error:
                 diagnostics.append(_report(entry, error, keep_going))
         order = {key_of(op): position for position, op in enumerate(self.entries)}
-        operators = sorted(needed.values(), key=lambda plan: (order.get(plan.key, -1), plan.key))
+        operators = sorted(
+            needed.values(), key=lambda plan: (order.get(plan.key, -1), plan.key)
+        )
         return LibraryPlan(self.namespace, tuple(operators)), diagnostics
 
     def _closure(self, root: str, target: str) -> dict[str, OperatorPlan]:
@@ -75,7 +94,9 @@ class LibraryPlanner:
             if isinstance(plan, CannotGenerate):
                 if key == root:
                     raise plan
-                raise CannotGenerate(f"it calls `{key.rpartition('_')[0]}`, where {plan.reason}")
+                raise CannotGenerate(
+                    f"it calls `{key.rpartition('_')[0]}`, where {plan.reason}"
+                )
             for helper in plan.helpers:
                 if not (helper.op or getattr(helper, target)):
                     other = next(name for name in _LANGUAGES if name != target)

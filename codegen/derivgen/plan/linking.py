@@ -60,10 +60,14 @@ class Linker:
         causes = [value for value in walk(linked) if _is_unsupported(value)]
         if causes:
             reasons = (item.reason for item in causes if isinstance(item, Unknown))
-            if helpers := dict.fromkeys(text for text in reasons if text.startswith("the helper")):
+            if helpers := dict.fromkeys(
+                text for text in reasons if text.startswith("the helper")
+            ):
                 raise CannotGenerate(", and ".join(helpers), span)
             # An unknown value makes those around it unknown, and the innermost says why.
-            inner = (item for item in causes if not any(map(_is_unsupported, item.operands)))
+            inner = (
+                item for item in causes if not any(map(_is_unsupported, item.operands))
+            )
             first = next(inner)
             if isinstance(first, Unknown):
                 raise CannotGenerate(first.reason, span)
@@ -84,8 +88,12 @@ class Linker:
         self.callees[key_of(callee)] = callee
         returns_alias = any(result.alias for result in schema.returns)
         if isinstance(callee, Helper):
-            optional = tuple(at for at, item in enumerate(schema.arguments) if item.type.is_optional)
-            return OperatorCall(value.type, operands, key_of(callee), returns_alias, optional)
+            optional = tuple(
+                at for at, item in enumerate(schema.arguments) if item.type.is_optional
+            )
+            return OperatorCall(
+                value.type, operands, key_of(callee), returns_alias, optional
+            )
         call = OperatorCall(schema.return_type, operands, key_of(callee), returns_alias)
         if not callee.hidden:
             return call
@@ -101,7 +109,10 @@ class Linker:
         if is_trivial(items):
             return None
         named = variable(Role.LOCAL, f"sequence#link{next(self.numbers)}", items.type)
-        parts = [rewrite(part, lambda value: named if value == items else None) for part in loop.operands]
+        parts = [
+            rewrite(part, lambda value: named if value == items else None)
+            for part in loop.operands
+        ]
         bound = primitive("let", loop.type, named, items, with_operands(loop, parts))
         return rewrite(bound, self._link)
 

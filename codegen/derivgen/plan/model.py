@@ -172,7 +172,9 @@ class OperatorPlan:
     forbids_view_writes: bool = False
 
     batched_schema: Schema | None = None  # Of the private op that stands in under vmap.
-    functional_schema: Schema | None = None  # Of the one for an in-place op when traced.
+    functional_schema: Schema | None = (
+        None  # Of the one for an in-place op when traced.
+    )
 
     # Only for an entry.
     public_schema: Schema | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,7 +11,13 @@ from derivgen.plan.aliasing import may_alias
 from derivgen.plan.backward import plan_backward
 from derivgen.plan.forward_mode import plan_forward_mode
 from derivgen.plan.linking import Linker, is_supported, key_of
-from derivgen.plan.model import CannotGenerate, Function, KernelCall, NodePlan, OperatorPlan
+from derivgen.plan.model import (
+    CannotGenerate,
+    Function,
+    KernelCall,
+    NodePlan,
+    OperatorPlan,
+)
 from derivgen.plan.reuse import with_reused_formulas
 from derivgen.plan.saving import storage_reads
 from derivgen.plan.statements import Lowering
@@ -19,7 +26,7 @@ from derivgen.resolve.aten import AtenFunction, Flag
 from derivgen.resolve.conversions import default_of
 from derivgen.resolve.model import ResolvedDerivatives, ResolvedOp, ResolvedSpec
 from derivgen.resolve.overloads import aten
-from derivgen.resolve.values import Call, Role, Unknown, Value, walk
+from derivgen.resolve.values import Call, Literal, Role, Unknown, Value, walk
 from derivgen.source import Span
 from derivgen.spec import types
 from derivgen.spec.model import DEFAULT_KEY, Derivatives, Helper, Op
@@ -27,6 +34,12 @@ from derivgen.spec.schema import Argument, Schema
 
 # The C++ runtime holds a set of positions in one word.
 _MAX_POSITIONS = 63
+# PyTorch reads schemas with TorchScript's lexer, which takes none of these for a name.
+SCHEMA_KEYWORDS = frozenset(
+    {"Ellipsis", "False", "None", "NoneType", "True", "and", "as", "assert", "break"}
+    | {"class", "continue", "def", "del", "elif", "else", "for", "global", "if"}
+    | {"import", "in", "is", "not", "or", "pass", "raise", "return", "while", "with"}
+)
 
 
 def node_prefix(name: str) -> str:
@@ -57,18 +70,30 @@ class OperatorPlanner:
         """The entry's operator, then the guards of its hidden values."""
         op = entry.op
         _check_schema(op.schema)
+        if words := {op.schema.name, op.schema.overload} & SCHEMA_KEYWORDS:
+            raise CannotGenerate(
+                f"the dispatcher does not take `{min(words)}` as a name"
+            )
         linker = Linker(self.resolved)
         title = f"{self.namespace}::{op.name}"
         entry, namesake = with_reused_formulas(entry, self.entries)
         forward = self._forward(entry, linker)
         variants = list(entry.variants)
-        if forward and all(item.derivatives.dispatch_key != DEFAULT_KEY for item in variants):
+        if forward and all(
+            item.derivatives.dispatch_key != DEFAULT_KEY for item in variants
+        ):
             variants.insert(0, _no_formulas(variants[0].outputs))
-        condition = entry.condition and Lowering().function(linker.link(entry.condition, None), True, None)
+        condition = entry.condition and Lowering().function(
+            linker.link(entry.condition, None), True, None
+        )
         subjects = [Subject(entry.op, title, variant, linker) for variant in variants]
         prefix, number = node_prefix(namesake.schema.name), self.numbers[namesake]
         nodes = tuple(_node(subject, prefix, number, condition) for subject in subjects)
-        guarded = {key: output for subject in subjects for key, output in subject.guards.items()}
+        guarded = {
+            key: output
+            for subject in subjects
+            for key, output in subject.guards.items()
+        }
 
         schema = replace(op.schema, namespace="")
         public = replace(op.public_schema, namespace="")
@@ -95,10 +120,15 @@ class OperatorPlanner:
             batched_schema=_batched(schema) if forward else None,
             functional_schema=_functional(schema) if self.namespace != "aten" else None,
             public_schema=public,
-            shown=tuple(at for at in range(len(schema.returns)) if at not in op.hidden_positions),
+            shown=tuple(
+                at for at in range(len(schema.returns)) if at not in op.hidden_positions
+            ),
             doc=op.doc,
         )
-        return [plan, *(self._guard(op, title, output) for output in guarded.values())], linker
+        return [
+            plan,
+            *(self._guard(op, title, output) for output in guarded.values()),
+        ], linker
 
     def _forward(self, entry: ResolvedOp, linker: Linker) -> Value | None:
         op = entry.op
@@ -106,10 +136,16 @@ class OperatorPlanner:
             return linker.link(entry.forward, op.forward.text.span)
         if entry.twin is None or self.namespace == "aten":
             return None
-        operands = tuple(of(Role.ARGUMENT, argument) for argument in op.schema.arguments)
-        return Call(op.schema.return_type, operands, entry.twin, tuple(range(len(operands))))
+        operands = tuple(
+            of(Role.ARGUMENT, argument) for argument in op.schema.arguments
+        )
+        return Call(
+            op.schema.return_type, operands, entry.twin, tuple(range(len(operands)))
+        )
 
-    def helper(self, helper: Helper, users: Sequence[str]) -> tuple[list[OperatorPlan], Linker]:
+    def helper(
+        self, helper: Helper, users: Sequence[str]
+    ) -> tuple[list[OperatorPlan], Linker]:
         """An op around a user's kernel, so that it is traced, batched and never differentiated."""
         _check_schema(helper.schema)
         key = key_of(helper)
@@ -168,8 +204,12 @@ class OperatorPlanner:
         refusal: str,
     ) -> OperatorPlan:
         op = Op(schema, owner.name_text, owner.span, True, (), supports_complex=True)
-        outputs = tuple(at for at, item in enumerate(op.outputs) if item.type.has_tensors)
-        subject = Subject(op, title, _no_formulas(outputs), Linker(self.resolved), refusal)
+        outputs = tuple(
+            at for at, item in enumerate(op.outputs) if item.type.has_tensors
+        )
+        subject = Subject(
+            op, title, _no_formulas(outputs), Linker(self.resolved), refusal
+        )
         span: Span = owner.name_text.span
         return OperatorPlan(
             key=key,
@@ -188,7 +228,9 @@ def _no_formulas(outputs: tuple[int, ...]) -> ResolvedDerivatives:
     return ResolvedDerivatives(Derivatives(DEFAULT_KEY), outputs, {}, (), ())
 
 
-def _node(subject: Subject, prefix: str, number: int, condition: Function | None) -> NodePlan:
+def _node(
+    subject: Subject, prefix: str, number: int, condition: Function | None
+) -> NodePlan:
     op = subject.op
     arguments = op.schema.arguments
     key = subject.variant.derivatives.dispatch_key
@@ -205,17 +247,26 @@ def _node(subject: Subject, prefix: str, number: int, condition: Function | None
         constants=constants,
         outputs=tuple(sorted(map(op.outputs.index, subject.outputs + subject.guarded))),
         condition=condition,
-        input_checks=subject.complex_check(Role.ARGUMENT, subject.inputs + subject.constants),
+        input_checks=subject.complex_check(
+            Role.ARGUMENT, subject.inputs + subject.constants
+        ),
         output_checks=subject.complex_check(Role.OUTPUT, subject.outputs),
         slots=backward.slots,
         has_gradient=backward.has_gradient,
         backward=backward.body,
-        gradients={arguments.index(item): result for item, result in backward.gradients.items()},
+        gradients={
+            arguments.index(item): result for item, result in backward.gradients.items()
+        },
         asks_engine=backward.is_costly and len(subject.inputs) > 1,
         forward_mode=forward_mode.body,
-        tangents={op.outputs.index(item): result for item, result in forward_mode.tangents.items()},
+        tangents={
+            op.outputs.index(item): result
+            for item, result in forward_mode.tangents.items()
+        },
         tangents_read_original=forward_mode.reads_original,
-        arguments_read=_positions(arguments, storage_reads(backward.slots, Role.ARGUMENT)),
+        arguments_read=_positions(
+            arguments, storage_reads(backward.slots, Role.ARGUMENT)
+        ),
         outputs_read=_positions(op.outputs, storage_reads(backward.slots, Role.OUTPUT)),
     )
 
@@ -227,16 +278,34 @@ def _positions(items: Sequence[Argument], names: set[str]) -> tuple[int, ...]:
 def _check_schema(schema: Schema) -> None:
     for group in (schema.arguments, schema.returns):
         if len(group) > _MAX_POSITIONS:
-            raise CannotGenerate(f"it has more than {_MAX_POSITIONS} arguments or returns")
+            raise CannotGenerate(
+                f"it has more than {_MAX_POSITIONS} arguments or returns"
+            )
         for item in group:
-            is_nested = item.type.required.is_list and item.type.required.item.required.is_list
+            is_nested = (
+                item.type.required.is_list and item.type.required.item.required.is_list
+            )
             if not is_supported(item.type) or is_nested:
                 raise CannotGenerate(f"the type `{item.type}` is not supported")
-            if item.default is not None and isinstance(default := default_of(item), Unknown):
-                raise CannotGenerate(default.reason)
+            if item.default is not None:
+                _check_default(item)
     for result in schema.returns:
         if result.alias and not schema.aliased_by(result):
-            raise CannotGenerate(f"no argument has the alias mark of the return `{result}`")
+            raise CannotGenerate(
+                f"no argument has the alias mark of the return `{result}`"
+            )
+
+
+def _check_default(argument: Argument) -> None:
+    default = default_of(argument)
+    if isinstance(default, Unknown):
+        raise CannotGenerate(default.reason)
+    numbers = (part.value for part in walk(default) if isinstance(part, Literal))
+    if any(isinstance(item, float) and not math.isfinite(item) for item in numbers):
+        raise CannotGenerate(
+            f"the dispatcher has no spelling for the default of `{argument.name}`; "
+            "make the argument optional"
+        )
 
 
 def _is_mutating(schema: Schema) -> bool:
@@ -245,7 +314,9 @@ def _is_mutating(schema: Schema) -> bool:
 
 def _is_random(forward: Value) -> bool:
     callees = (value.callee for value in walk(forward) if isinstance(value, Call))
-    return any(isinstance(item, AtenFunction) and Flag.RANDOM in item.flags for item in callees)
+    return any(
+        isinstance(item, AtenFunction) and Flag.RANDOM in item.flags for item in callees
+    )
 
 
 def _plain(items: Sequence[Argument]) -> tuple[Argument, ...]:
@@ -259,7 +330,9 @@ def _batched(schema: Schema) -> Schema | None:
         return None
     levels = Argument("_vmap_levels", types.SIZES)
     arguments = (*_plain(schema.arguments), levels)
-    return Schema(f"_{schema.name}_batched", schema.overload, arguments, _plain(schema.returns))
+    return Schema(
+        f"_{schema.name}_batched", schema.overload, arguments, _plain(schema.returns)
+    )
 
 
 def _functional(schema: Schema) -> Schema | None:
@@ -270,4 +343,6 @@ def _functional(schema: Schema) -> Schema | None:
         return None
     others = [result for result in schema.returns if not result.is_mutated]
     returns = tuple(Argument("", item.type) for item in mutated + others)
-    return Schema(f"_{schema.name}_functional", schema.overload, _plain(schema.arguments), returns)
+    return Schema(
+        f"_{schema.name}_functional", schema.overload, _plain(schema.arguments), returns
+    )

@@ -9,10 +9,11 @@ from derivgen.plan.subject import of
 from derivgen.resolve.model import ResolvedDefinition, ResolvedOp
 from derivgen.resolve.values import Role, Value, Variable, substitute
 from derivgen.spec.model import Op
-from derivgen.spec.schema import Schema
 
 
-def with_reused_formulas(entry: ResolvedOp, entries: Mapping[str, ResolvedOp]) -> tuple[ResolvedOp, Op]:
+def with_reused_formulas(
+    entry: ResolvedOp, entries: Mapping[str, ResolvedOp]
+) -> tuple[ResolvedOp, Op]:
     """`entry` with its formulas, and the op whose nodes it shares a name with."""
     op = entry.op
     is_bare = all(variant.is_empty for variant in op.derivatives)
@@ -30,7 +31,9 @@ def with_reused_formulas(entry: ResolvedOp, entries: Mapping[str, ResolvedOp]) -
     pairs = list(zip(sibling.op.outputs, op.outputs, strict=True))
     names = {theirs.name: ours.name for theirs, ours in pairs}
     renamed: dict[Variable, Value] = {
-        of(role, theirs): of(role, ours) for theirs, ours in pairs for role in (Role.OUTPUT, Role.GRADIENT)
+        of(role, theirs): of(role, ours)
+        for theirs, ours in pairs
+        for role in (Role.OUTPUT, Role.GRADIENT)
     }
 
     def moved(definition: ResolvedDefinition) -> ResolvedDefinition:
@@ -42,7 +45,9 @@ def with_reused_formulas(entry: ResolvedOp, entries: Mapping[str, ResolvedOp]) -
             lets={name: moved(let) for name, let in variant.lets.items()},
             gradients=tuple(map(moved, variant.gradients)),
             tangents=tuple(
-                replace(moved(item), targets=tuple(names[name] for name in item.targets))
+                replace(
+                    moved(item), targets=tuple(names[name] for name in item.targets)
+                )
                 for item in variant.tangents
             ),
         )
@@ -54,7 +59,15 @@ def with_reused_formulas(entry: ResolvedOp, entries: Mapping[str, ResolvedOp]) -
         supports_complex=op.supports_complex or sibling.op.supports_complex,
         contiguous=op.contiguous + sibling.op.contiguous,
     )
-    return replace(entry, op=merged, variants=variants, condition=entry.condition or sibling.condition), sibling.op
+    return (
+        replace(
+            entry,
+            op=merged,
+            variants=variants,
+            condition=entry.condition or sibling.condition,
+        ),
+        sibling.op,
+    )
 
 
 def _signature(op: Op) -> tuple[object, ...]:

@@ -41,12 +41,21 @@ _SUFFIXES = {name: name for name in METADATA} | {
     "length": "length",
 }
 # What a stand-in of the same shape and dtype would get wrong.
-_OF_STORAGE = ("strides", "storage_offset", "memory_format", "is_contiguous", "requires_grad")
+_OF_STORAGE = (
+    "strides",
+    "storage_offset",
+    "memory_format",
+    "is_contiguous",
+    "requires_grad",
+)
 
 
 def is_primal(value: Value) -> bool:
     """Whether `value` is a tensor, or a list of them, from the forward pass."""
-    is_forward = isinstance(value, Variable) and value.role in (Role.ARGUMENT, Role.OUTPUT)
+    is_forward = isinstance(value, Variable) and value.role in (
+        Role.ARGUMENT,
+        Role.OUTPUT,
+    )
     return is_forward and value.type.has_tensors
 
 
@@ -64,12 +73,22 @@ def _without_template(call: Value) -> Value | None:
         if name in _BY_SHAPE:
             return aten(_BY_SHAPE[name], tensor, metadata("sizes", template))
         if name in ("aten.type_as", "aten.to"):
-            return aten("to", tensor, metadata("device", template), metadata("dtype", template))
+            return aten(
+                "to", tensor, metadata("device", template), metadata("dtype", template)
+            )
     if (name in _LIKE or name in _NEW) and _is_template(template := operands[0]):
         given = list(call.bound())[1:]
-        positional = [value for parameter, value in given if not parameter.is_keyword_only]
-        keywords = {parameter.name: value for parameter, value in given if parameter.is_keyword_only}
-        if set(keywords) <= set(_OPTIONS) and all(name_of(item) == "some" for item in keywords.values()):
+        positional = [
+            value for parameter, value in given if not parameter.is_keyword_only
+        ]
+        keywords = {
+            parameter.name: value
+            for parameter, value in given
+            if parameter.is_keyword_only
+        }
+        if set(keywords) <= set(_OPTIONS) and all(
+            name_of(item) == "some" for item in keywords.values()
+        ):
             if name in _LIKE:
                 positional.insert(0, metadata("sizes", template))
             options = {option: metadata(option, template) for option in _OPTIONS}
@@ -89,9 +108,15 @@ class Saving:
     def _hoist(self, value: Value) -> Value | None:
         name, operands = name_of(value), value.operands
         if isinstance(value, Call):
-            if operands and value.schema.arguments[0].is_mutated and name_of(operands[0]) in _LIKE | _NEW:
+            if (
+                operands
+                and value.schema.arguments[0].is_mutated
+                and name_of(operands[0]) in _LIKE | _NEW
+            ):
                 # Under vmap, what is written to must be batched as its template is.
-                return with_operands(value, [operands[0], *map(self.hoist, operands[1:])])
+                return with_operands(
+                    value, [operands[0], *map(self.hoist, operands[1:])]
+                )
             simpler = _without_template(value)
             return simpler and self.hoist(simpler)
         if name not in _SUFFIXES:
@@ -102,15 +127,26 @@ class Saving:
             saved = variable(Role.SAVED, key, value.type)
             self.metadata[saved] = value
             return saved
-        if name in ("sizes", *_OPTIONS) and name_of(owner) == "item" and _is_template(owner):
-            whole = primitive("metadata", types.list_of(types.METADATA), owner.operands[0])
-            one = self.hoist(primitive("item", types.METADATA, whole, owner.operands[1]))
+        if (
+            name in ("sizes", *_OPTIONS)
+            and name_of(owner) == "item"
+            and _is_template(owner)
+        ):
+            whole = primitive(
+                "metadata", types.list_of(types.METADATA), owner.operands[0]
+            )
+            one = self.hoist(
+                primitive("item", types.METADATA, whole, owner.operands[1])
+            )
             return primitive("from_metadata", value.type, one, literal(name))
         return None
 
     def slots(self, reads: Mapping[Variable, Sequence[Path]]) -> tuple[Slot, ...]:
         slots = []
-        for role, items in (Role.ARGUMENT, self.op.schema.arguments), (Role.OUTPUT, self.op.outputs):
+        for role, items in (Role.ARGUMENT, self.op.schema.arguments), (
+            Role.OUTPUT,
+            self.op.outputs,
+        ):
             for item in items:
                 primal = variable(role, item.name, item.type)
                 is_after = self._is_after_kernel(primal)
@@ -118,7 +154,9 @@ class Saving:
                     slots.append(self._slot(primal, reads[primal], is_after))
                 for saved, value in self.metadata.items():
                     if saved in reads and value.operands[0] == primal:
-                        slots.append(Slot(saved, value, self._is_readable(value), is_after))
+                        slots.append(
+                            Slot(saved, value, self._is_readable(value), is_after)
+                        )
         return tuple(slots)
 
     def _slot(self, primal: Variable, paths: Sequence[Path], is_after: bool) -> Slot:
@@ -143,17 +181,27 @@ class Saving:
         assert isinstance(owner, Variable)
         # ATen's ops leave out some of several outputs without saying so in the schema.
         is_one_of_several = owner.role is Role.OUTPUT and len(self.op.outputs) > 1
-        may_be_absent = owner.type.is_optional or (is_one_of_several and owner.type.is_tensor)
-        if may_be_absent and name_of(read) not in ("metadata", "is_present", "has_complex"):
+        may_be_absent = owner.type.is_optional or (
+            is_one_of_several and owner.type.is_tensor
+        )
+        if may_be_absent and name_of(read) not in (
+            "metadata",
+            "is_present",
+            "has_complex",
+        ):
             return primitive("is_present", types.BOOL, owner)
         return TRUE
 
 
 def storage_reads(slots: Sequence[Slot], role: Role) -> set[str]:
     """The tensors of one role that backward needs more of than a shape and a dtype."""
-    needed = (slot for slot in slots if slot.is_tensor or name_of(slot.value) in _OF_STORAGE)
+    needed = (
+        slot for slot in slots if slot.is_tensor or name_of(slot.value) in _OF_STORAGE
+    )
     parts = (part for slot in needed for part in walk(slot.value))
-    return {part.name for part in parts if isinstance(part, Variable) and part.role is role}
+    return {
+        part.name for part in parts if isinstance(part, Variable) and part.role is role
+    }
 
 
 def _is_known_in_forward(condition: Value) -> bool:
@@ -166,7 +214,10 @@ def _is_known_in_forward(condition: Value) -> bool:
             or (isinstance(part, Variable) and part.role is Role.NEEDS)
             for part in walk(condition)
         )
-    is_of_backward = any(name_of(part) in ("is_grad_enabled", "retains_graph") for part in walk(condition))
+    is_of_backward = any(
+        name_of(part) in ("is_grad_enabled", "retains_graph")
+        for part in walk(condition)
+    )
     return not is_of_backward and all(
         part.role is Role.ARGUMENT and not part.type.has_tensors for part in found
     )

@@ -60,7 +60,11 @@ def _is_repeatable(condition: Value) -> bool:
     return not any(
         isinstance(part, Call | OperatorCall | KernelCall)
         or (isinstance(part, Variable) and part.role in (Role.LET, Role.LOCAL))
-        or (isinstance(part, Variable) and part.role in _SAVED_IF_READ and part.type.has_tensors)
+        or (
+            isinstance(part, Variable)
+            and part.role in _SAVED_IF_READ
+            and part.type.has_tensors
+        )
         or name_of(part) == "fail"
         for part in walk(condition)
     )
@@ -93,7 +97,9 @@ def _fewest(paths: Sequence[Path]) -> list[Path]:
     return kept
 
 
-def condition_of(paths: Sequence[Path], keeps: Callable[[Value], bool] | None = None) -> Value:
+def condition_of(
+    paths: Sequence[Path], keeps: Callable[[Value], bool] | None = None
+) -> Value:
     if keeps:
         paths = [tuple(filter(keeps, path)) for path in paths]
     return any_of([all_of(path) for path in _fewest(paths)])
@@ -147,16 +153,22 @@ class Lowering:
         self.bound: dict[Variable, Variable] = {}
 
     def local(self, name: str, type: types.Type) -> Variable:
-        return variable(Role.LOCAL, f"{name.partition('#')[0]}#{next(self.numbers)}", type)
+        return variable(
+            Role.LOCAL, f"{name.partition('#')[0]}#{next(self.numbers)}", type
+        )
 
-    def function(self, value: Value, returns_value: bool, span: Span | None) -> Function:
+    def function(
+        self, value: Value, returns_value: bool, span: Span | None
+    ) -> Function:
         body: list[Statement] = [Origin(span)] if span else []
         result = self.value(value, body)
         _check_nesting(body, span)
         if returns_value:
             return Function(tuple(body), result)
         parts = result.operands if name_of(result) == "tuple" else (result,)
-        return Function((*body, *(Evaluate(part) for part in parts if part.operands)), None)
+        return Function(
+            (*body, *(Evaluate(part) for part in parts if part.operands)), None
+        )
 
     def steps(
         self,
@@ -190,10 +202,15 @@ class Lowering:
         if name_of(value) == "fail" and (is_declared or is_conditional):
             body.append(Evaluate(value))
         elif len(step.targets) == 1:
-            body.append(Assign(step.targets[0], value, not is_declared and not is_conditional))
+            body.append(
+                Assign(step.targets[0], value, not is_declared and not is_conditional)
+            )
         else:
             whole = self.named("results", value, body)
-            body += (Assign(target, element(whole, at)) for at, target in enumerate(step.targets))
+            body += (
+                Assign(target, element(whole, at))
+                for at, target in enumerate(step.targets)
+            )
         if is_conditional:
             outer.append(If(condition, tuple(body)))
 
@@ -220,7 +237,9 @@ class Lowering:
             return self.named("part", self.value(value, body), body)
         if name in ("if", "and", "or"):
             return self.branches(name, value, body, depth + 1)
-        return with_operands(value, [self.value(item, body, depth + 1) for item in value.operands])
+        return with_operands(
+            value, [self.value(item, body, depth + 1) for item in value.operands]
+        )
 
     def loop(self, value: Value, body: list[Statement]) -> Value:
         index, size, item = value.operands
@@ -233,7 +252,9 @@ class Lowering:
         body.append(Loop(target, position, size, tuple(inner), item))
         return target
 
-    def branches(self, name: str, value: Value, body: list[Statement], depth: int) -> Value:
+    def branches(
+        self, name: str, value: Value, body: list[Statement], depth: int
+    ) -> Value:
         test = self.value(value.operands[0], body, depth)
         blocks: list[list[Statement]] = [[] for _ in value.operands[1:]]
         results = [
@@ -248,7 +269,8 @@ class Lowering:
             test = test if name == "and" else negation(test)
         chosen = self.local("chosen", value.type)
         then, otherwise = (
-            (*block, Assign(chosen, result)) for block, result in zip(blocks, results, strict=True)
+            (*block, Assign(chosen, result))
+            for block, result in zip(blocks, results, strict=True)
         )
         body += (Declare(chosen), If(test, then, otherwise))
         return chosen

@@ -48,7 +48,11 @@ def for_each(value: Value, change: Callable[[Value], Value]) -> Value:
     if not value.type.is_list:
         return change(value)
     index = variable(Role.LOCAL, "index#each", types.INT)
-    whole = value if isinstance(value, Variable) else variable(Role.LOCAL, "sequence#each", value.type)
+    whole = (
+        value
+        if isinstance(value, Variable)
+        else variable(Role.LOCAL, "sequence#each", value.type)
+    )
     changed = change(item(whole, index))
     loop = primitive("each", types.list_of(changed.type), index, length(whole), changed)
     return loop if whole is value else primitive("let", loop.type, whole, value, loop)
@@ -75,14 +79,24 @@ class Subject:
         self.guards: dict[str, Argument] = {}  # The hidden values that formulas read.
         constant = {word.value for word in variant.derivatives.non_differentiable}
         tensors = [item for item in op.schema.arguments if item.type.has_tensors]
-        written = {op.schema.aliased_by(op.outputs[at]): op.outputs[at] for at in variant.outputs}
+        written = {
+            op.schema.aliased_by(op.outputs[at]): op.outputs[at]
+            for at in variant.outputs
+        }
         # Formulas for other inputs give an overwritten constant a history after all.
         self.reborn = [
             item
             for item in tensors
-            if item.name in constant and item.is_mutated and item in written and variant.gradients
+            if item.name in constant
+            and item.is_mutated
+            and item in written
+            and variant.gradients
         ]
-        self.constants = [item for item in tensors if item.name in constant and item not in self.reborn]
+        self.constants = [
+            item
+            for item in tensors
+            if item.name in constant and item not in self.reborn
+        ]
         self.inputs = [item for item in tensors if item not in self.constants]
         self.outputs = [
             op.outputs[at]
@@ -118,7 +132,12 @@ class Subject:
         hidden = {of(Role.OUTPUT, output): output for output in self.guarded}
 
         def route(value: Value) -> Value | None:
-            is_inert = name_of(value) in ("aten.detach", "is_present", "length", *METADATA)
+            is_inert = name_of(value) in (
+                "aten.detach",
+                "is_present",
+                "length",
+                *METADATA,
+            )
             if is_inert and isinstance(value.operands[0], Variable):
                 return value
             if not isinstance(value, Variable) or value not in hidden:
@@ -134,14 +153,18 @@ class Subject:
     def complex_check(self, role: Role, tensors: Sequence[Argument]) -> Block:
         if self.op.supports_complex or not tensors:
             return ()
-        tests = [primitive("has_complex", types.BOOL, of(role, item)) for item in tensors]
+        tests = [
+            primitive("has_complex", types.BOOL, of(role, item)) for item in tensors
+        ]
         message = f"{self.title} has no complex derivative; if its formulas hold, add `complex: true`"
         return (refuse(any_of(tests), message),)
 
 
 def _guarded(key: str, tensor: Value) -> Value:
     call = OperatorCall(types.TENSOR, (tensor,), key)
-    return primitive("if", types.TENSOR, primitive("is_tracked", types.BOOL, tensor), call, tensor)
+    return primitive(
+        "if", types.TENSOR, primitive("is_tracked", types.BOOL, tensor), call, tensor
+    )
 
 
 def span_of(definition: ResolvedDefinition) -> Span:

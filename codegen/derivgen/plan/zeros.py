@@ -33,17 +33,12 @@ _SOURCES = {Role.GRADIENT: Role.OUTPUT, Role.TANGENT: Role.ARGUMENT}
 ZEROS = frozenset({"aten.zeros", "aten.zeros_like", "aten.new_zeros"})
 PRODUCTS = frozenset(
     f"aten.{name}"
-    for name in "mul multiply matmul mm bmm mv dot vdot inner outer ger kron cross "
-    "linalg_cross linalg_vecdot tensordot".split()
+    for name in ["mul", "multiply", "matmul", "mm", "bmm", "mv", "dot", "vdot", "inner", "outer", "ger", "kron", "cross", "linalg_cross", "linalg_vecdot", "tensordot"]
 )
 _QUOTIENTS = frozenset({"aten.div", "aten.divide", "aten.true_divide"})
 _LINEAR = frozenset(
     f"aten.{name}"
-    for name in "neg conj conj_physical real imag clone contiguous detach to type_as sum "
-    "mean cumsum sum_to_size view view_as reshape reshape_as expand expand_as flatten "
-    "unflatten squeeze unsqueeze t transpose permute movedim mT mH numpy_T flip roll "
-    "repeat select slice narrow index index_select gather diagonal diag diag_embed tril "
-    "triu trace view_as_real view_as_complex".split()
+    for name in ["neg", "conj", "conj_physical", "real", "imag", "clone", "contiguous", "detach", "to", "type_as", "sum", "mean", "cumsum", "sum_to_size", "view", "view_as", "reshape", "reshape_as", "expand", "expand_as", "flatten", "unflatten", "squeeze", "unsqueeze", "t", "transpose", "permute", "movedim", "mT", "mH", "numpy_T", "flip", "roll", "repeat", "select", "slice", "narrow", "index", "index_select", "gather", "diagonal", "diag", "diag_embed", "tril", "triu", "trace", "view_as_real", "view_as_complex"]
 )
 # For each, the operands that must all be zero.
 _MIXTURES = {
@@ -62,7 +57,9 @@ def is_source(value: Value) -> bool:
 def any_present(sources: Iterable[Value]) -> Value:
     return any_of(
         [
-            primitive("any_present" if item.type.is_list else "is_present", types.BOOL, item)
+            primitive(
+                "any_present" if item.type.is_list else "is_present", types.BOOL, item
+            )
             for item in sources
         ]
     )
@@ -73,7 +70,9 @@ def _scales_first(value: Value) -> bool:
     if not isinstance(value, Call) or not value.aten_name or not value.type.is_tensor:
         return False
     takes_gradient = value.schema.arguments[0].name.startswith("grad")
-    return name_of(value) in _QUOTIENTS or (takes_gradient and "backward" in value.aten_name)
+    return name_of(value) in _QUOTIENTS or (
+        takes_gradient and "backward" in value.aten_name
+    )
 
 
 class Zeros:
@@ -114,8 +113,14 @@ class Zeros:
             parts = [self.support(operands[at]) for at in _MIXTURES[name]]
             if None in parts:
                 return None
-            return tuple(dict.fromkeys(source for part in parts for source in part or ()))
-        return self.support(operands[0]) if name in _LINEAR or _scales_first(value) else None
+            return tuple(
+                dict.fromkeys(source for part in parts for source in part or ())
+            )
+        return (
+            self.support(operands[0])
+            if name in _LINEAR or _scales_first(value)
+            else None
+        )
 
     def protect(self, value: Value, live: Support, covered: Support = ()) -> Value:
         """`value`, safe wherever at least one of `live` is present.
@@ -131,16 +136,24 @@ class Zeros:
         if name == "let":
             self.support(value)
         is_product = name in PRODUCTS or _scales_first(value)
-        if is_product and not isinstance(operands[-1] if len(operands) == 2 else None, Literal):
+        if is_product and not isinstance(
+            operands[-1] if len(operands) == 2 else None, Literal
+        ):
             support = self.support(value)
             known = (group for group in (live, covered) if group)
             if support and not any(set(group) <= set(support) for group in known):
                 product = self.protect(value, live, support)
-                return primitive("zero_unless", value.type, any_present(support), product)
+                return primitive(
+                    "zero_unless", value.type, any_present(support), product
+                )
         lives = [live] * len(operands)
         if name == "if" and name_of(operands[0]) == "is_present":
             tested = operands[0].operands[0]
-            lives[1] = (tested,) if isinstance(tested, Variable) and is_source(tested) else live
+            lives[1] = (
+                (tested,)
+                if isinstance(tested, Variable) and is_source(tested)
+                else live
+            )
         for position in self._optional_parameters(value):
             source = operands[position]
             if isinstance(source, Variable) and is_source(source):
@@ -152,7 +165,9 @@ class Zeros:
         """Where a kernel takes nothing for zero. For ATen, None may mean ones."""
         if isinstance(value, KernelCall):
             parameters = value.helper.schema.arguments
-            return tuple(at for at, item in enumerate(parameters) if item.type.is_optional)
+            return tuple(
+                at for at, item in enumerate(parameters) if item.type.is_optional
+            )
         return value.optional_positions if isinstance(value, OperatorCall) else ()
 
     def _filled(self, source: Variable) -> Variable:
@@ -177,7 +192,9 @@ class Zeros:
             support = self.support(term)
             if support and not (live and set(live) <= set(support)):
                 branches = self.protect(term, support), absent(term.type)
-                parts.append(primitive("if", term.type, any_present(support), *branches))
+                parts.append(
+                    primitive("if", term.type, any_present(support), *branches)
+                )
             else:
                 parts.append(self.protect(term, live))
         total = parts[0]
@@ -188,7 +205,13 @@ class Zeros:
 
 def _terms(value: Value) -> list[Value]:
     name, operands = name_of(value), value.operands
-    if name in ("aten.add", "aten.sub") and len(operands) == 2 and operands[1].type.is_tensor:
-        right = _terms(operands[1]) if name == "aten.add" else [aten("neg", operands[1])]
+    if (
+        name in ("aten.add", "aten.sub")
+        and len(operands) == 2
+        and operands[1].type.is_tensor
+    ):
+        right = (
+            _terms(operands[1]) if name == "aten.add" else [aten("neg", operands[1])]
+        )
         return _terms(operands[0]) + right
     return [value]
