@@ -35,6 +35,14 @@ def _read_whole(path: AnyPath) -> bytes:
         return file.read()
 
 
+def _read_header(path: AnyPath) -> str:
+    from json import detect_encoding
+
+    data = _read_whole(path)
+    # Only names matter, so a comment in a legacy encoding does no harm.
+    return data.decode(detect_encoding(data), "replace")
+
+
 def read_context(
     helpers: Sequence[AnyPath] = (),
     headers: Sequence[AnyPath] = (),
@@ -52,6 +60,5 @@ def read_context(
         except aten.NativeFunctionsError as error:
             raise UsageError(str(error)) from None
     if headers:
-        texts = (_read_whole(path).decode("utf-8-sig", "replace") for path in headers)
-        declared = declared_functions(*texts)
+        declared = declared_functions(*map(_read_header, headers))
     return Context(helper_files, table, declared)

@@ -124,11 +124,14 @@ CALLS_HELPER = (
         ("// Tensor sinc_backward(Tensor grad, Tensor self);", ["unknown-function"]),
     ],
 )
-def test_a_header_lists_the_helpers_that_exist(declaration, rules):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_header_lists_the_helpers_that_exist(declaration, rules, encoding):
     write(CALLS_HELPER)
     assert findings() == []
     write("Tensor other(Tensor grad);", "first.h")
-    write(f"\ufeffnamespace mylib {{\r\n{declaration}\r\n}}".encode(), "second.h")
+    write(
+        f"namespace mylib {{ // é\r\n{declaration}\r\n}}".encode(encoding), "second.h"
+    )
     found = findings("--header", "first.h", "--header", "second.h")
     assert [item["rule"] for item in found] == rules
 

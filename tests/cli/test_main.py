@@ -56,6 +56,12 @@ def test_a_wrong_call_exits_with_2(argv, cause):
     assert cause in stderr
 
 
+@pytest.mark.parametrize("command", ["lint", "generate"])
+def test_an_empty_variable_in_a_script_is_not_the_default_spec(command):
+    write(MISTAKE)
+    assert derivgen(command, "").status == 2
+
+
 def test_cmake_dir_holds_the_package():
     folder = Path(derivgen("--cmake-dir").stdout.strip())
     assert (folder / "derivgenConfig.cmake").is_file()

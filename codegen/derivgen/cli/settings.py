@@ -86,7 +86,7 @@ def _configure(
             else:
                 value = _convert(action.default, action)
             setattr(arguments, action.dest, value)
-    if not getattr(arguments, "spec", None):
+    if getattr(arguments, "spec", None) is None:
         arguments.spec = settings.get("spec", DEFAULT_SPEC)
     return arguments
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from derivgen.analysis import Analysis, analyze, in_file_order
 from derivgen.diagnostics import Diagnostic, Edit, Fix, quote, suggest
 from derivgen.inputs import Context
 from derivgen.lint.selection import Selection, is_fatal, is_unreadable
-from derivgen.source import Source, Span
+from derivgen.source import Span
 from derivgen.spec.model import Spec
 
 if TYPE_CHECKING:
@@ -24,15 +24,14 @@ def lint_spec(
     """The findings to report. When generating, a fatal error stays even if waived."""
     resolved, found = analyze(spec, *context, opted_in=selection.opted_in)
     sources = [spec.source, *(file.source for file in context.helper_files)]
-    waivers = {source: _waivers_of(source) for source in sources}
+    # Most files have none, and are spared the import.
+    may_have_waivers = any("derivgen" in source.text for source in sources)
+    if may_have_waivers:
+        from derivgen.lint.waivers import find_waivers, waiving_rules
     used: set[Span] = set()
     kept = []
     for item in found:
-        matching = [
-            rule
-            for waiver in waivers.get(item.span.source, ())
-            for rule in waiver.rules_for(item)
-        ]
+        matching = waiving_rules(item) if may_have_waivers else []
         used.update(matching)
         if is_unreadable(item) or (selection.reports(item.rule) and not matching):
             kept.append(item)
@@ -40,22 +39,14 @@ def lint_spec(
             note = f"`{item.rule}` cannot be waived or ignored when generating code"
             kept.append(replace(item, help="\n".join(filter(None, (item.help, note)))))
     # A helper file's waivers may be for the other specs that share it.
-    if selection.reports("unused-waiver"):
+    if may_have_waivers and selection.reports("unused-waiver"):
         # A fatal error hides findings: surely in its entry, and perhaps in others.
         is_broken = any(map(is_fatal, kept))
         broken = {item.op for item in found if is_fatal(item)}
-        for waiver in waivers[spec.source]:
+        for waiver in find_waivers(spec.source):
             is_checked = not is_broken and waiver.op not in broken
             kept += _unused(waiver, used, selection, is_checked)
     return Analysis(resolved, in_file_order(kept))
-
-
-def _waivers_of(source: Source) -> Sequence[Waiver]:
-    if "derivgen" not in source.text:
-        return ()
-    from derivgen.lint.waivers import find_waivers
-
-    return find_waivers(source)
 
 
 def _unused(
@@ -101,6 +92,8 @@ def _removal(waiver: Waiver, rule: Span) -> Fix:
     elif before.strip():
         start, end = line_start + len(before.rstrip()), line_start + len(text)
     else:
-        start, end = line_start, [*source.line_starts, len(source.text)][line]
+        is_last = line == len(source.line_starts)
+        start = line_start
+        end = len(source.text) if is_last else source.line_starts[line]
     # The reason is the author's own text.
     return Fix((Edit(Span(source, start, end), ""),), is_safe=not waiver.has_reason)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -30,7 +30,7 @@ class Waiver:
     span: Span  # From the `#` to the end of the comment.
     rules: tuple[Span, ...]
     has_reason: bool
-    lines: range
+    lines: frozenset[int]
     op: str | None  # The entry that it is in.
     # What aliases in those lines stand for. Other entries share that text.
     aliased_lines: frozenset[int]
@@ -55,8 +55,22 @@ class _Part(NamedTuple):
 
 def is_waived(diagnostic: Diagnostic) -> bool:
     """Whether a comment waives `diagnostic`, for findings that lint does not make."""
-    waivers = find_waivers(diagnostic.span.source)
-    return any(waiver.rules_for(diagnostic) for waiver in waivers)
+    return bool(waiving_rules(diagnostic))
+
+
+def waiving_rules(diagnostic: Diagnostic) -> list[Span]:
+    """Each place where a comment names the rule of `diagnostic`, and covers it."""
+    waivers = _waivers_by_line(diagnostic.span.source).get(diagnostic.line, ())
+    return [rule for waiver in waivers for rule in waiver.rules_for(diagnostic)]
+
+
+@lru_cache(maxsize=16)
+def _waivers_by_line(source: Source) -> dict[int, list[Waiver]]:
+    by_line: dict[int, list[Waiver]] = {}
+    for waiver in find_waivers(source):
+        for line in waiver.lines | waiver.aliased_lines:
+            by_line.setdefault(line, []).append(waiver)
+    return by_line
 
 
 @lru_cache(maxsize=16)
@@ -83,6 +97,8 @@ class _Layout:
         self.parts: dict[int, list[_Part]] = {}
         self.entries: list[_Part] = []
         self._visit(root, None, set())
+        lines = range(1, len(source.line_starts) + 1)
+        self.filled_lines = [line for line in lines if not self._is_blank(line)]
 
     def is_comment(self, offset: int) -> bool:
         index = bisect_right(self.scalars, offset, key=lambda extent: extent[0])
@@ -92,13 +108,12 @@ class _Layout:
         source = self.source
         line = source.position(match.start())[0]
         parts = self._covered_parts(line)
-        lines = [range(line, line + 1), *(part.lines for part in parts)]
         rules = _RULE.finditer(source.text, *match.span("rules"))
         return Waiver(
             Span(source, match.start(), match.start() + len(match[0].rstrip())),
             tuple(Span(source, *rule.span()) for rule in rules if match["rules"]),
             bool(match["reason"].strip()),
-            range(min(item.start for item in lines), max(item.stop for item in lines)),
+            frozenset([line]).union(*(part.lines for part in parts)),
             next((part.op for part in parts if part.op), None),
             frozenset(
                 line
@@ -113,17 +128,14 @@ class _Layout:
         """A comment on a line of its own stands for one on the next line."""
         if line in self.parts:
             return self.parts[line]
-        target = line
-        while self._is_blank(target) and target < len(self.source.line_starts):
-            target += 1
-        is_trailing = target > line and (
-            self._is_blank(target) or self._indent(line) > self._indent(target)
-        )
-        if is_trailing:
-            # It is indented as the last line of the entry before it.
-            earlier = [entry for entry in self.entries if entry.lines.start < line]
-            if earlier and self._indent(line) > self._indent(earlier[-1].lines.start):
-                return earlier[-1:]
+        index = bisect_left(self.filled_lines, line)
+        target = self.filled_lines[index] if index < len(self.filled_lines) else 0
+        if not target or self._indent(line) > self._indent(target):
+            # It may be indented as the last line of the entry before it.
+            index = bisect_left(self.entries, line, key=lambda item: item.lines.start)
+            for entry in self.entries[index - 1 : index]:
+                if self._indent(line) > self._indent(entry.lines.start):
+                    return [entry]
         return self.parts.get(target, [])
 
     def _is_blank(self, line: int) -> bool:
