@@ -26,6 +26,13 @@ _CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C", ".c")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_spec_arguments(parser)
     add_rendering_arguments(parser, default_output="build/derivgen")
+    add_source_arguments(parser)
+    parser.add_argument(
+        "--debug", action="store_true", help="compile quickly, without optimisation"
+    )
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--source",
         action="append",
@@ -43,13 +50,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a folder to search for the kernels' headers; repeatable",
     )
-    parser.add_argument(
-        "--debug", action="store_true", help="compile quickly, without optimisation"
-    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    _check_paths(arguments)
+    check_paths(arguments)
     loaded, rendered = load_and_render(arguments, ["cpp"])
     diagnostics = loaded.diagnostics
     if not rendered:
@@ -87,7 +91,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _check_paths(arguments: argparse.Namespace) -> None:
+def check_paths(arguments: argparse.Namespace) -> None:
     for path in arguments.source:
         if not path.is_file():
             raise UsageError(f"the source {path} is not a file")

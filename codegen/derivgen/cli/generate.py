@@ -65,6 +65,10 @@ def add_rendering_arguments(
         metavar="DIR",
         help=f"the output folder (default: {default_output})",
     )
+    add_template_arguments(parser)
+
+
+def add_template_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--templates",
         type=Path,
@@ -82,12 +86,10 @@ def load_and_render(
     arguments: argparse.Namespace, targets: Sequence[str]
 ) -> tuple[common.Loaded, Rendered | None]:
     """The spec with every finding, and its text unless one of those is an error."""
-    if arguments.templates and not arguments.templates.is_dir():
-        raise UsageError(f"{arguments.templates} is not a folder of templates")
     loaded = common.load(arguments)
     if loaded.has_errors:
         return loaded, None
-    with _blaming_templates(arguments.templates):
+    with blaming_templates(arguments.templates):
         rendered = render(
             loaded.resolved,
             namespace=loaded.namespace,
@@ -102,8 +104,10 @@ def load_and_render(
 
 
 @contextmanager
-def _blaming_templates(folder: Path | None) -> Iterator[None]:
+def blaming_templates(folder: Path | None) -> Iterator[None]:
     """Reports a failure in a template of the user's by its file and line."""
+    if folder and not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder of templates")
     try:
         yield
     except Exception as error:
