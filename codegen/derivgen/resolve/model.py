@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.resolve.aten import AtenFunction
+from derivgen.resolve.calls import Callables
 from derivgen.resolve.headers import Declared
 from derivgen.resolve.values import Value
 from derivgen.spec.model import Definition, Derivatives, Formula, Helper, Op, Spec
@@ -76,3 +77,4 @@ class ResolvedSpec:
     helpers: Mapping[Helper, ResolvedHelper]
     diagnostics: tuple[Diagnostic, ...]  # Only what resolving found.
     declared: Declared | None = None  # The C++ helpers, if a header lists them.
+    callables: Callables | None = None  # For formulas that are resolved later: samples.

@@ -50,7 +50,7 @@ def resolve_spec(
 
         diagnostics += check_expansion(entries, helpers)
     found = tuple(dict.fromkeys(diagnostics))
-    return ResolvedSpec(spec, entries, helpers, found, declared)
+    return ResolvedSpec(spec, entries, helpers, found, declared, callables)
 
 
 @cache
