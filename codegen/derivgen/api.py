@@ -32,7 +32,7 @@ def load(
         os.fspath(path),
         read_bytes(path),
         entries_key=entries_key,
-        extra_keys=_listed(extra_keys),
+        extra_keys=listed(extra_keys),
     )
 
 
@@ -43,8 +43,8 @@ def check(
     extend_select: Iterable[str] = (),
 ) -> list[Diagnostic]:
     """What `derivgen lint` finds, in file order and with waivers applied."""
-    selection = select_rules(extend_select=_listed(extend_select))
-    context = read_context(_listed(helpers))
+    selection = select_rules(extend_select=listed(extend_select))
+    context = read_context(listed(helpers))
     return lint_spec(_as_spec(spec), context, selection).diagnostics
 
 
@@ -68,12 +68,12 @@ def generate(
     from derivgen.output.files import OutputError
     from derivgen.output.folders import write_output
 
-    targets, ops = _listed(targets), _listed(ops)
+    targets, ops = listed(targets), listed(ops)
     if not targets or not set(targets) <= set(_TARGETS):
         raise UsageError(f"`targets` takes 'python', 'cpp' or both, not {targets}")
     resolved, namespace, diagnostics = prepare(
         _as_spec(spec),
-        read_context(_listed(helpers)),
+        read_context(listed(helpers)),
         namespace=namespace,
         op_patterns=ops,
         keep_going=keep_going,
@@ -101,7 +101,7 @@ def _as_spec(spec: Spec | AnyPath) -> Spec:
     return spec if isinstance(spec, Spec) else load(spec)
 
 
-def _listed(items: Iterable[_Item]) -> list[_Item]:
+def listed(items: Iterable[_Item]) -> list[_Item]:
     """Wherever a list is expected, a single value will do."""
     is_single = isinstance(items, str | os.PathLike)
     return [items] if is_single else list(dict.fromkeys(items))  # type: ignore[list-item]
