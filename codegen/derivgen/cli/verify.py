@@ -1,0 +1,192 @@
+"""`derivgen verify`: runs a spec's nodes in PyTorch, and checks their derivatives."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import sys
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from derivgen.analysis import in_file_order
+from derivgen.cli import common
+from derivgen.cli.build import add_source_arguments, check_paths
+from derivgen.cli.formats.terminal import printable
+from derivgen.cli.generate import (
+    add_template_arguments,
+    blaming_templates,
+    result_stream,
+)
+from derivgen.diagnostics import Diagnostic, has_errors
+from derivgen.errors import SpecError
+from derivgen.lint.selection import select_rules
+from derivgen.verify.results import Report
+from derivgen.verify.session import DEFAULT_TIMEOUT, Options, Session
+from derivgen.verify.table import table_lines
+
+# With the spec, `--op` and `--seed`, the flags that decide a run.
+_REPEATED = {
+    "namespace": "--namespace",
+    "keep_going": "--keep-going",
+    "helpers": "--helpers",
+    "header": "--header",
+    "extra_key": "--extra-key",
+    "ignore": "--ignore",
+    "entries_key": "--entries-key",
+    "native_functions": "--native-functions",
+    "templates": "--templates",
+    "no_fuse": "--no-fuse",
+    "imports": "--import",
+    "source": "--source",
+    "include_dirs": "-I",
+    "build_dir": "--build-dir",
+}
+
+
+def _seconds(text: str) -> float:
+    seconds = float(text)
+    if not 0 < seconds <= 1e6:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1000000")
+    return seconds
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_spec_arguments(parser)
+    parser.add_argument(
+        "--target",
+        choices=("python", "cpp"),
+        default="python",
+        help="the back end to run (default: python)",
+    )
+    parser.add_argument(
+        "--device", default="cpu", help="as `torch.device` takes it (default: cpu)"
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, help="chooses the inputs (default: 0)"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help=f"how long one call may take before it counts as hung (default: {DEFAULT_TIMEOUT:g})",
+    )
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module or a shared library that defines the user's ops; repeatable",
+    )
+    parser.add_argument(
+        "--strict", action="store_true", help="exit with 1 on warnings too"
+    )
+    add_template_arguments(parser)
+    add_source_arguments(parser)
+    parser.add_argument(
+        "--build-dir",
+        type=Path,
+        metavar="DIR",
+        help="keep the nodes here, so that C++ is compiled only when it changes",
+    )
+
+
+def _command(arguments: argparse.Namespace, name: str) -> str:
+    words = [
+        "derivgen",
+        "verify",
+        arguments.spec,
+        "--op",
+        name,
+        "--seed",
+        str(arguments.seed),
+    ]
+    for flag, default in (
+        ("target", "python"),
+        ("device", "cpu"),
+        ("timeout", DEFAULT_TIMEOUT),
+    ):
+        if (value := getattr(arguments, flag)) != default:
+            words += [f"--{flag}", str(value)]
+    for attribute, flag in _REPEATED.items():
+        value = getattr(arguments, attribute)
+        for item in filter(None, value if isinstance(value, list) else [value]):
+            words += [flag] if item is True else [flag, str(item)]
+    return shlex.join(words)
+
+
+def _show(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _verify_all(
+    session: Session, arguments: argparse.Namespace, diagnostics: list[Diagnostic]
+) -> list[Report]:
+    """On a terminal the progress is one line that changes, and elsewhere a line an op."""
+    reports = []
+    is_terminal = sys.stderr.isatty()
+    if session.op_names:
+        session.start()
+    for number, name in enumerate(session.op_names, 1):
+        label = f"[{number}/{len(session.op_names)}] {name}"
+        if is_terminal:
+            print(label, end="", file=sys.stderr, flush=True)
+        try:
+            report, found = session.verify(name, _command(arguments, name))
+        finally:
+            if is_terminal:
+                print(f"\r{' ' * len(label)}\r", end="", file=sys.stderr, flush=True)
+        if not is_terminal or report.verdict != "passed":
+            _show(f"{label}: {report.verdict}")
+        reports.append(report)
+        diagnostics += found
+    return reports
+
+
+def _report(diagnostics: list[Diagnostic], arguments: argparse.Namespace) -> int:
+    if arguments.format == "concise":
+        diagnostics = [
+            replace(item, message=item.message.replace("\n", "; "))
+            for item in diagnostics
+        ]
+    status = common.report(in_file_order(diagnostics), arguments.format)
+    return status or int(bool(arguments.strict and diagnostics))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    check_paths(arguments)
+    loaded = common.load(arguments)
+    if loaded.has_errors:
+        return _report(loaded.diagnostics, arguments)
+    options = Options(
+        target=arguments.target,
+        device=arguments.device,
+        seed=arguments.seed,
+        timeout=arguments.timeout,
+        op_patterns=arguments.op,
+        keep_going=arguments.keep_going,
+        ignored=select_rules(ignore=arguments.ignore).ignored,
+        imports=arguments.imports,
+        templates=arguments.templates,
+        fuses=not arguments.no_fuse,
+        sources=arguments.source,
+        include_dirs=arguments.include_dirs,
+        build_dir=arguments.build_dir,
+    )
+    with blaming_templates(arguments.templates):
+        session = Session(loaded.resolved, loaded.namespace, options, _show)
+    diagnostics = [*loaded.diagnostics, *session.rendered.diagnostics]
+    if has_errors(diagnostics):
+        return _report(diagnostics, arguments)
+    try:
+        with closing(session):
+            reports = _verify_all(session, arguments, diagnostics)
+    except SpecError as error:
+        return _report([*diagnostics, *error.diagnostics], arguments)
+    status = _report(diagnostics, arguments)
+    print(
+        *map(printable, table_lines(reports)), sep="\n", file=result_stream(arguments)
+    )
+    return status

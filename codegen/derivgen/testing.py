@@ -1,0 +1,155 @@
+"""The checks of `derivgen verify`, for test suites."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import warnings
+import weakref
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from derivgen.diagnostics import Diagnostic, has_errors
+from derivgen.errors import SpecError, UsageError
+from derivgen.inputs import AnyPath
+from derivgen.verify.results import Report
+
+__all__ = ["check_gradients", "make_spec_test"]
+
+
+def check_gradients(
+    function: Callable[..., Any],
+    *args: Any,
+    reference: Callable[..., Any] | None = None,
+    seed: int = 0,
+    ignore: Iterable[str] = (),
+) -> dict[str, str]:
+    """Checks the derivatives of `function`, such as a hand-written `Function.apply`.
+
+    `args` is one call. Its shapes and other arguments stay, while its tensors' values,
+    strides and precision vary. Those that require grad are differentiated, or all
+    floating ones if none does. `reference` takes the same arguments, and gives the
+    expected derivatives. `ignore` names rules not to apply.
+
+    Raises `AssertionError` if a check fails, or if the gradient could not be compared
+    with anything. Otherwise gives each check's outcome: `ok`, `warning`, `waived` or
+    `skipped: REASON`.
+    """
+    __tracebackhide__ = True
+    from derivgen.api import listed
+    from derivgen.lint.selection import select_rules
+    from derivgen.verify.callables import subject_of
+    from derivgen.verify.examination import examine
+
+    ignored = select_rules(ignore=listed(ignore)).ignored
+    report = examine(subject_of(function, args, reference, seed, ignored))
+    texts = [
+        "\n  ".join(
+            [
+                f"[{item.rule}] {report.op}: {item.lines[0]}",
+                *item.lines[1:],
+                *[f"help: {item.help}"] * bool(item.help),
+            ]
+        )
+        for item in report.failures
+    ]
+    if report.verdict != "passed":
+        raise AssertionError(
+            "\n".join(texts) or f"{report.op}: {_why_unverified(report)}"
+        )
+    for text in texts:
+        warnings.warn(text, stacklevel=2)
+    return {
+        check: ": ".join(filter(None, outcome))
+        for check, outcome in report.outcomes.items()
+    }
+
+
+def _why_unverified(report: Report) -> str:
+    reasons = (outcome.reason for outcome in report.outcomes.values() if outcome.reason)
+    return f"no check could run: {next(reasons, 'each is waived')}"
+
+
+def make_spec_test(
+    spec: AnyPath = "derivatives.yaml",
+    *,
+    target: str = "python",
+    device: str = "cpu",
+    seed: int = 0,
+    namespace: str | None = None,
+    ops: Iterable[str] = (),
+    helpers: Iterable[AnyPath] = (),
+    imports: Iterable[str] = (),
+    sources: Iterable[AnyPath] = (),
+    include_dirs: Iterable[AnyPath] = (),
+) -> Callable[[str], None]:
+    """A pytest test with one case for each op: `test_ops = make_spec_test("ops.yaml")`.
+
+    The options are the flags of `derivgen verify`. The ops run in one other process, so
+    a crash fails only its own case. An op that no check could run on is skipped. Raises
+    `SpecError` if the spec has errors.
+    """
+    import sys
+
+    import pytest
+
+    from derivgen.api import listed, load
+    from derivgen.inputs import read_context
+    from derivgen.preparation import prepare
+    from derivgen.verify.session import Options, Session
+
+    if target not in ("python", "cpp"):
+        raise UsageError(f"`target` is 'python' or 'cpp', not {target!r}")
+    ops, helpers, imports = listed(ops), listed(helpers), listed(imports)
+    prepared = prepare(
+        load(spec), read_context(helpers), namespace=namespace, op_patterns=ops
+    )
+    if has_errors(prepared.diagnostics):
+        raise SpecError(prepared.diagnostics)
+    options = Options(
+        target=target,
+        device=device,
+        seed=seed,
+        op_patterns=ops,
+        imports=imports,
+        search_path=sys.path,
+        sources=[Path(path) for path in listed(sources)],
+        include_dirs=[Path(path) for path in listed(include_dirs)],
+    )
+    session = Session(prepared.resolved, prepared.namespace, options)
+    if has_errors(session.rendered.diagnostics):
+        raise SpecError(session.rendered.diagnostics)
+    words = ["derivgen", "verify", os.fspath(spec), "--namespace", prepared.namespace]
+    words += ["--target", target, "--device", device, "--seed", str(seed)]
+    repeated = {
+        "--helpers": helpers,
+        "--import": imports,
+        "--source": options.sources,
+        "-I": options.include_dirs,
+    }
+    words += [
+        word
+        for flag, items in repeated.items()
+        for item in items
+        for word in (flag, os.fspath(item))
+    ]
+
+    @pytest.mark.parametrize("op", session.op_names)
+    def test_op(op: str) -> None:
+        report, diagnostics = session.verify(op, shlex.join([*words, "--op", op]))
+        if report.verdict == "FAILED":
+            pytest.fail("\n".join(map(_with_help, diagnostics)), pytrace=False)
+        if report.verdict == "unverified":
+            pytest.skip("\n".join(map(str, diagnostics)) or _why_unverified(report))
+        for diagnostic in diagnostics:
+            warnings.warn(_with_help(diagnostic), stacklevel=1)
+
+    weakref.finalize(test_op, session.close)
+    return test_op
+
+
+def _with_help(diagnostic: Diagnostic) -> str:
+    return (
+        f"{diagnostic}\nhelp: {diagnostic.help}" if diagnostic.help else str(diagnostic)
+    )

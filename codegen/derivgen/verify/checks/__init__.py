@@ -1,0 +1,1 @@
+"""The checks. Each takes one trial, and yields what it found."""

@@ -1,0 +1,130 @@
+"""The first derivative, against finite differences or the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+
+from derivgen.verify.cases import Key, shown_mismatch
+from derivgen.verify.checks.findings import (
+    Finding,
+    Passed,
+    Skipped,
+    differences_of,
+    gradient_place,
+    precision_of,
+    raised,
+)
+from derivgen.verify.checks.references import compare_with_reference
+from derivgen.verify.differences import Mismatch
+from derivgen.verify.results import Failure
+from derivgen.verify.trial import Trial
+
+NO_FLOAT64 = (
+    "the op has no float64, so finite differences can show only large errors; "
+    "add a `reference`"
+)
+NOT_REPEATABLE = "the op is random, and `torch.manual_seed` does not repeat its result"
+
+
+def gradient_rule(trial: Trial) -> str:
+    return "wrong-complex-gradient" if trial.case.is_complex else "wrong-gradient"
+
+
+def check_backward_runs(trial: Trial) -> Iterator[Finding]:
+    """Every other check counts on this one."""
+    try:
+        weights = trial.weights
+    except Exception as error:
+        summary = "the op raises once an input requires grad"
+        yield raised(trial, gradient_rule(trial), summary, error, trial.describe({}))
+        return
+    try:
+        trial.gradients  # noqa: B018
+    except Exception as error:
+        summary = "backward raises on an input that the forward accepts"
+        yield raised(
+            trial, gradient_rule(trial), summary, error, trial.describe(weights)
+        )
+
+
+def is_random(trial: Trial) -> bool:
+    """Whether another seed gives another result."""
+    cases = (
+        replace(trial.case, seed=trial.case.seed + offset) for offset in range(1, 9)
+    )
+    return any(
+        not torch.equal(output, trial.outputs[key])
+        for case in cases
+        for key, output in Trial(trial.subject, case).outputs.items()
+    )
+
+
+def check_gradients(trial: Trial) -> Iterator[Finding]:
+    keys = [
+        key
+        for key in trial.tracked
+        if not trial.subject.waives(gradient_rule(trial), gradient_place(key))
+        and trial.tensors[key].numel()
+        and not trial.gradients[key].isnan().any()  # That has a check of its own.
+    ]
+    if not keys:
+        return
+    compare = (
+        compare_with_reference if trial.subject.reference else _compare_with_differences
+    )
+    for key, result in compare(trial, keys):
+        if not isinstance(result, Mismatch):
+            yield result
+        elif is_random(trial) and (
+            trial.subject.original or not trial.gradients[key].any()
+        ):
+            reason = "the op is random, and its gradient does not follow one draw"
+            yield Skipped(reason, key.name)
+        else:
+            yield _wrong(trial, key, result)
+
+
+def _compare_with_differences(
+    trial: Trial, keys: list[Key]
+) -> Iterator[tuple[Key, Finding | Mismatch]]:
+    differences = differences_of(trial)
+    is_repeatable = differences.is_repeatable
+    for key in keys:
+        if not is_repeatable:
+            yield key, Skipped(NOT_REPEATABLE, key.name)
+            continue
+        result = differences.compare(trial.tracked.index(key), trial.gradients[key])
+        if isinstance(result, Mismatch):
+            yield key, result
+        elif precision_of(trial) > 1e-10:
+            yield key, Skipped(NO_FLOAT64, key.name)
+        elif result:
+            yield key, Passed(key.name)
+        else:
+            reason = "the forward is not smooth enough for finite differences; add a `reference`"
+            yield key, Skipped(reason, key.name)
+
+
+def _wrong(trial: Trial, key: Key, mismatch: Mismatch) -> Failure:
+    source = "the reference" if trial.subject.reference else "finite differences"
+    gradient = trial.gradients[key]
+    summary, help = f"the gradient of `{key}` is wrong", ""
+    if trial.case.is_complex:
+        summary += " for complex inputs"
+        help = "a gradient is `grad` times the conjugate of the derivative; is a `.conj()` missing?"
+    elif not mismatch.expected and not trial.subject.reference:
+        help = "if the forward rounds on purpose, add a `reference`, or waive this rule"
+    evidence = shown_mismatch(
+        key, gradient, mismatch.expected, mismatch.position, source
+    )
+    return Failure(
+        gradient_rule(trial),
+        gradient_place(key),
+        summary,
+        evidence,
+        trial.describe(),
+        help,
+    )

@@ -1,0 +1,212 @@
+"""Derivatives of the reference, in double precision, as the expected ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from derivgen.verify.cases import Key, shown_mismatch
+from derivgen.verify.checks.findings import (
+    Finding,
+    Passed,
+    Skipped,
+    precision_of,
+    rounding_of,
+)
+from derivgen.verify.differences import Differences, Mismatch
+from derivgen.verify.results import Failure, Place, first_line
+from derivgen.verify.tensors import (
+    WEIGHTS,
+    is_finite,
+    largest,
+    widened,
+    worst_difference,
+)
+from derivgen.verify.trial import Map, Trial, as_leaves, call, gradients_of
+
+_PLACE = Place("reference")
+
+
+def _doubled(tensor: Tensor) -> Tensor:
+    if not tensor.is_floating_point() and not tensor.is_complex():
+        return tensor
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+class Reference:
+    """The reference of one trial, as a map from its tracked inputs to its outputs."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self.is_doubled = True
+        try:
+            self.values = self(trial.inputs)
+        except Exception:  # It may call something that has no float64 either.
+            self.is_doubled = False
+            self.values = self(trial.inputs)
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return self.evaluate(inputs, self.is_doubled)
+
+    def plain(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """In the kernel's own dtype."""
+        return self.evaluate(inputs, False)
+
+    def evaluate(self, inputs: Sequence[Tensor], is_doubled: bool) -> list[Tensor]:
+        trial = self.trial
+        tensors = trial.tensors | dict(zip(trial.tracked, inputs, strict=True))
+        copies = {
+            key: (_doubled(item) if is_doubled else item).clone()
+            for key, item in tensors.items()
+        }
+        found = list(
+            call(trial.subject, trial.case, copies, trial.subject.reference).values()
+        )
+        # It may leave out the outputs that are not differentiable, or add hidden ones.
+        keys = (
+            trial.plain.outputs
+            if len(found) >= len(trial.plain.outputs)
+            else trial.outputs
+        )
+        outputs = dict(zip(keys, found, strict=False))
+        for key, output in trial.outputs.items():
+            if key not in outputs:
+                raise ValueError(f"it gives nothing for `{key}`")
+            if outputs[key].shape != output.shape:
+                shapes = list(outputs[key].shape), list(output.shape)
+                raise ValueError(
+                    f"its `{key}` has the shape {shapes[0]}, and the op's {shapes[1]}"
+                )
+        return [outputs[key] for key in trial.outputs]
+
+    @property
+    def is_traced(self) -> bool:
+        """False for one that autograd cannot follow, such as NumPy code."""
+        with suppress(Exception):
+            return any(
+                item.requires_grad for item in self(as_leaves(self.trial.inputs))
+            )
+        return False
+
+
+def mismatches(
+    trial: Trial,
+    functions: tuple[Map, Map],
+    inputs: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    actual: Sequence[Tensor],
+) -> list[Mismatch | None]:
+    """For each input. `functions` is the reference in double precision, and in the kernel's."""
+    exact, plain = functions
+    precision, rounding = precision_of(trial), rounding_of(trial)
+    wide, wide_weights = [list(map(_doubled, group)) for group in (inputs, weights)]
+    if exact == plain:
+        wide, wide_weights = list(inputs), list(weights)
+    expected = gradients_of(exact, wide, wide_weights)
+    pairs = list(zip(actual, expected, strict=True))
+    if all(worst_difference(*pair, precision, rounding) is None for pair in pairs):
+        return [None] * len(pairs)
+    # The kernel may be as far off as the reference is after a nudge the size of its
+    # rounding, which also crosses any kink here, or as the reference is in its dtype.
+    slack = [torch.full(item.shape, rounding, dtype=torch.float64) for item in expected]
+    sampler = trial.sampler(2)
+    for _ in range(4):
+        nudges = [
+            sampler.like(item, WEIGHTS) * (item.abs() + 1e-3) * max(precision, 1e-9)
+            for item in wide
+        ]
+        for side in (1, -1):
+            moved = [
+                item + side * nudge for item, nudge in zip(wide, nudges, strict=True)
+            ]
+            with suppress(Exception):
+                for at, gradient in enumerate(gradients_of(exact, moved, wide_weights)):
+                    spread = (widened(gradient) - widened(expected[at])).abs()
+                    slack[at] = torch.maximum(slack[at], rounding + 2 * spread)
+    with suppress(Exception):
+        for at, gradient in enumerate(gradients_of(plain, inputs, weights)):
+            slack[at] += 3 * largest(widened(gradient) - widened(expected[at]))
+    found: list[Mismatch | None] = []
+    for pair, allowance in zip(pairs, slack, strict=True):
+        position = worst_difference(*pair, precision, allowance)
+        found.append(
+            None
+            if position is None
+            else Mismatch(position, pair[1].flatten()[position].item())
+        )
+    return found
+
+
+def check_reference(trial: Trial) -> Iterator[Finding]:
+    """That the reference runs, and computes what the op does."""
+    if not trial.subject.reference:
+        return
+    try:
+        values = Reference(trial).values
+    except Exception as error:
+        summary = "the reference fails on an input that the op accepts"
+        yield Failure(
+            "invalid-sample", _PLACE, summary, first_line(error), trial.describe({})
+        )
+        return
+    precision = precision_of(trial)
+    slack = 4 * precision * max(map(largest, trial.inputs))
+    for (key, output), value in zip(trial.outputs.items(), values, strict=True):
+        position = worst_difference(output, value, precision, slack)
+        if position is not None:
+            expected = value.flatten()[position].item()
+            evidence = shown_mismatch(key, output, expected, position, "the reference")
+            summary = f"`{key}` differs from the reference's"
+            yield Failure(
+                "reference-mismatch",
+                _PLACE,
+                summary,
+                evidence,
+                trial.describe({}),
+                is_warning=True,
+            )
+            return
+
+
+def compare_with_reference(
+    trial: Trial, keys: list[Key]
+) -> Iterator[tuple[Key, Finding | Mismatch]]:
+    try:
+        reference = Reference(trial)
+    except Exception as error:
+        yield from (
+            (key, Skipped(f"the reference raises {first_line(error)}", key.name))
+            for key in keys
+        )
+        return
+    if not is_finite(reference.values):
+        return
+    weights = list(trial.weights.values())
+    if not reference.is_traced:
+        wide = list(map(_doubled, trial.inputs))
+        differences = Differences(reference, wide, weights, trial.sampler(1))
+        for key in keys:
+            index, gradient = trial.tracked.index(key), trial.gradients[key]
+            result = differences.compare(index, gradient, precision_of(trial))
+            unclear = Skipped(
+                "the reference is not smooth enough for finite differences", key.name
+            )
+            yield key, (
+                result
+                if isinstance(result, Mismatch)
+                else Passed(key.name) if result else unclear
+            )
+        return
+    functions = (
+        reference if reference.is_doubled else reference.plain,
+        reference.plain,
+    )
+    found = mismatches(
+        trial, functions, trial.inputs, weights, list(trial.gradients.values())
+    )
+    for key in keys:
+        mismatch = found[trial.tracked.index(key)]
+        yield key, Passed(key.name) if mismatch is None else mismatch

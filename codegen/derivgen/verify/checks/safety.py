@@ -1,0 +1,130 @@
+"""NaN gradients, and writes to memory that others hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from derivgen.verify.cases import Key, shown_element, shown_mismatch
+from derivgen.verify.checks.findings import (
+    Finding,
+    Passed,
+    differences_of,
+    gradient_place,
+    precision_of,
+    raised,
+    rounding_of,
+)
+from derivgen.verify.results import Failure, Place
+from derivgen.verify.tensors import widened, worst_difference
+from derivgen.verify.trial import Trial, copies_of, seed_device
+
+_WRITE = "overwritten-value"
+
+
+def check_nan(trial: Trial) -> Iterator[Finding]:
+    num_outputs = max(output.numel() for output in trial.outputs.values())
+    for index, (key, gradient) in enumerate(trial.gradients.items()):
+        is_nan = widened(gradient).isnan().flatten()
+        if not is_nan.any():
+            yield Passed()
+            continue
+        position = int(is_nan.byte().argmax())
+        # Infinite slopes of both signs, summed over a broadcast, have no better answer.
+        if gradient.numel() < num_outputs and differences_of(trial).is_steep(
+            index, position
+        ):
+            continue
+        yield Failure(
+            "nan-gradient",
+            gradient_place(key),
+            f"the gradient of `{key}` is NaN where the op is finite",
+            f"at {shown_element(key, gradient, position)}: expected a number, actual nan",
+            trial.describe(),
+            "look for 0 / 0, 0 * inf or inf / inf, and mask the operand first",
+        )
+
+
+def _change(
+    names: Mapping[Key, str], after: Mapping[Key, Tensor], before: Mapping[Key, Tensor]
+) -> tuple[str, str] | None:
+    """The name of the first tensor that changed, and how it did."""
+    for key, name in names.items():
+        if torch.equal(after[key], before[key]):
+            continue
+        if after[key].shape != before[key].shape:
+            shapes = list(before[key].shape), list(after[key].shape)
+            return name, f"expected the shape {shapes[0]}, actual {shapes[1]}"
+        new, old = widened(after[key]).flatten(), widened(before[key]).flatten()
+        differs = (new != old) & ~(new.isnan() & old.isnan())
+        if differs.any():
+            position = int(differs.byte().argmax())
+            expected = before[key].flatten()[position].item()
+            return name, shown_mismatch(
+                name, after[key], expected, position, "its value before"
+            )
+    return None
+
+
+def check_writes(trial: Trial) -> Iterator[Finding]:
+    run = trial.run()
+    inputs = {key: str(key) for key in run.given if key.name not in trial.mutated}
+    if change := _change(inputs, run.given, trial.tensors):
+        summary = f"the forward overwrites `{change[0]}`"
+        help = "write to a copy, or declare the write"
+        yield Failure(
+            _WRITE, Place("forward"), summary, change[1], trial.describe({}), help
+        )
+        return
+    outputs, weights = copies_of(run.outputs), copies_of(trial.weights)
+    first = copies_of(run.gradients(weights))
+    place = gradient_place(trial.tracked[0])
+    for role, names, after, before in (
+        (
+            "the incoming gradient",
+            {key: trial.weight_name(key) for key in weights},
+            weights,
+            trial.weights,
+        ),
+        ("the input", inputs, run.given, trial.tensors),
+        ("the output", {key: str(key) for key in outputs}, run.outputs, outputs),
+    ):
+        if change := _change(names, after, before):
+            summary = f"backward overwrites {role} `{change[0]}`"
+            help = "other nodes may still need it; write to a copy"
+            yield Failure(
+                _WRITE,
+                place,
+                summary,
+                change[1],
+                trial.describe(),
+                help,
+                is_placed=False,
+            )
+            return
+
+    # What only the node holds shows in a second pass over the same graph.
+    summary = "backward overwrites a saved value, so a second pass"
+    seed_device(trial.subject.device, trial.case.seed + 1)
+    try:
+        second = run.gradients(copies_of(trial.weights))
+    except Exception as error:
+        yield raised(trial, _WRITE, f"{summary} raises", error, trial.describe())
+        return
+    for key, gradient in second.items():
+        position = worst_difference(
+            gradient, first[key], precision_of(trial), rounding_of(trial)
+        )
+        if position is not None:
+            expected = first[key].flatten()[position].item()
+            evidence = shown_mismatch(
+                key, gradient, expected, position, "the first pass"
+            )
+            summary += " gives another gradient"
+            yield Failure(
+                _WRITE, place, summary, evidence, trial.describe(), is_placed=False
+            )
+            return
+    yield Passed()

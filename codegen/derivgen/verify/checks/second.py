@@ -1,0 +1,154 @@
+"""The second derivative: the first check again, with the backward pass as the function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+from derivgen.verify.cases import Key, Kind, shown, shown_mismatch
+from derivgen.verify.checks.findings import (
+    Finding,
+    Passed,
+    Skipped,
+    gradient_place,
+    is_refusal,
+    precision_of,
+    raised,
+)
+from derivgen.verify.checks.gradients import NO_FLOAT64, NOT_REPEATABLE, is_random
+from derivgen.verify.checks.references import Reference, mismatches
+from derivgen.verify.differences import Differences, Mismatch
+from derivgen.verify.results import Failure, first_line
+from derivgen.verify.tensors import WEIGHTS, is_finite
+from derivgen.verify.trial import Trial, as_leaves, backward_map, pull_back
+
+_RULE = "wrong-second-derivative"
+
+
+def _refuses_twice(gradients: Sequence[Tensor]) -> bool:
+    """`once_differentiable` leaves a node that raises, but that `autograd.grad` goes round."""
+    return any(
+        item.grad_fn and item.grad_fn.name().endswith("::Error") for item in gradients
+    )
+
+
+def check_second_derivative(trial: Trial) -> Iterator[Finding]:
+    subject = trial.subject
+    keys = [
+        key for key in trial.tracked if not subject.waives(_RULE, gradient_place(key))
+    ]
+    if not keys or not is_finite(list(trial.gradients.values())):
+        return
+    try:
+        findings = list(_compare(trial, keys))
+        if len(keys) > 1 and any(isinstance(item, Failure) for item in findings):
+            # One at a time, to tell whose formula it is.
+            findings = [item for key in keys for item in _compare(trial, [key])]
+    except Exception as error:
+        # A hand-written backward has no one way to say that it cannot be differentiated.
+        if is_refusal(error) or not subject.is_generated:
+            findings = [
+                Skipped(first_line(error).removeprefix("NotImplementedError: "))
+            ]
+        else:
+            findings = [
+                raised(
+                    trial,
+                    _RULE,
+                    "differentiating backward raises",
+                    error,
+                    trial.describe(),
+                )
+            ]
+    for finding in findings:
+        if isinstance(finding, Failure) and trial.case.kind is Kind.SPECIAL:
+            # A mask that keeps NaN out of the gradient usually costs this much.
+            summary = f"{finding.summary} at an exact zero or one"
+            finding = replace(finding, summary=summary, help="", is_warning=True)
+        yield finding
+
+
+def _compare(trial: Trial, keys: list[Key]) -> Iterator[Finding]:
+    """Differentiates the gradients of `keys` by every input and incoming gradient."""
+    backward = backward_map(trial.forward, len(trial.inputs))
+    inputs = [*trial.inputs, *trial.weights.values()]
+    sampler = trial.sampler(3)
+    weights = [
+        (
+            sampler.powers_of_two(tensor)
+            if trial.subject.reference
+            else sampler.like(tensor, WEIGHTS)
+        )
+        for tensor in trial.inputs
+    ]
+    for at, key in enumerate(trial.tracked):
+        if key not in keys:
+            weights[at].zero_()
+        elif trial.case.has_unit_gradients:
+            weights[at].fill_(1)
+    leaves = as_leaves(inputs)
+    gradients = backward(leaves)
+    has_graph = any(gradient.requires_grad for gradient in gradients)
+    if not trial.subject.is_generated and (_refuses_twice(gradients) or not has_graph):
+        yield Skipped("the backward pass is not differentiable")
+        return
+    chosen = [trial.tracked.index(key) for key in keys]
+    actual = pull_back(
+        [gradients[at] for at in chosen], leaves, [weights[at].clone() for at in chosen]
+    )
+
+    results: Sequence[Mismatch | bool]
+    if precision_of(trial) < 1e-10:
+        source = "finite differences"
+        differences = Differences(backward, inputs, weights, sampler)
+        results = [
+            differences.compare(at, item) if item.numel() else False
+            for at, item in enumerate(actual)
+        ]
+        if (
+            any(isinstance(item, Mismatch) for item in results)
+            and not differences.is_repeatable
+        ):
+            yield Skipped(NOT_REPEATABLE)
+            return
+    elif trial.subject.reference and (reference := Reference(trial)).is_traced:
+        source = "the reference"
+        plain = backward_map(reference.plain, len(trial.inputs))
+        exact = (
+            backward_map(reference, len(trial.inputs))
+            if reference.is_doubled
+            else plain
+        )
+        results = [
+            item or True
+            for item in mismatches(trial, (exact, plain), inputs, weights, actual)
+        ]
+    else:
+        yield Skipped(NO_FLOAT64)
+        return
+
+    names = [*map(str, trial.tracked), *map(trial.weight_name, trial.weights)]
+    for name, gradient, result in zip(names, actual, results, strict=True):
+        if not isinstance(result, Mismatch):
+            continue
+        if is_random(trial) and (trial.subject.original or trial.subject.reference):
+            yield Skipped("the op is random")
+            return
+        key = keys[0]
+        weight = weights[trial.tracked.index(key)]
+        yield Failure(
+            _RULE,
+            gradient_place(key),
+            f"the gradient of `{key}` has a wrong derivative by `{name}`",
+            shown_mismatch(name, gradient, result.expected, result.position, source),
+            f"{trial.describe()}, grad_grad_{key}={shown(weight)}",
+            "a `.detach()`, or a value computed outside autograd, drops a term",
+        )
+        return
+    yield (
+        Passed()
+        if any(results)
+        else Skipped("the gradient is not smooth enough for finite differences")
+    )

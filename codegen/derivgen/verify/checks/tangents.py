@@ -1,0 +1,153 @@
+"""Forward mode against reverse mode: both describe one Jacobian."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from derivgen.verify.cases import Key, Kind, shown, shown_element, shown_mismatch
+from derivgen.verify.checks.findings import (
+    Finding,
+    Passed,
+    Skipped,
+    is_at_kink,
+    is_refusal,
+    precision_of,
+    rounding_of,
+)
+from derivgen.verify.results import Failure, Place, first_line
+from derivgen.verify.tensors import (
+    WEIGHTS,
+    inner,
+    is_finite,
+    relative_tolerance,
+    widened,
+)
+from derivgen.verify.trial import Trial, call, copies_of
+
+_RULE = "wrong-tangent"
+
+
+def _push_forward(trial: Trial, tangents: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
+    with forward_ad.dual_level():  # type: ignore[no-untyped-call]
+        tensors = copies_of(trial.tensors)
+        for key, tangent in tangents.items():
+            tensors[key] = forward_ad.make_dual(tensors[key], tangent.clone())  # type: ignore[no-untyped-call]
+        outputs = call(trial.subject, trial.case, tensors)
+        found = {
+            key: forward_ad.unpack_dual(outputs[key]).tangent for key in trial.outputs
+        }
+    return {
+        key: (
+            torch.zeros_like(trial.outputs[key]) if tangent is None else tangent.clone()
+        )
+        for key, tangent in found.items()
+    }
+
+
+def check_tangents(trial: Trial) -> Iterator[Finding]:
+    if not is_finite(list(trial.gradients.values())):
+        return
+    sampler = trial.sampler(4)
+    draw = (
+        sampler.powers_of_two
+        if trial.subject.reference
+        else lambda item: sampler.like(item, WEIGHTS)
+    )
+    every = {
+        key: torch.ones_like(tensor) if trial.case.has_unit_gradients else draw(tensor)
+        for key, tensor in zip(trial.tracked, trial.inputs, strict=True)
+    }
+    # Alone too, since a formula then meets tangents that are missing.
+    groups = [{key: tangent} for key, tangent in every.items()][: 6 * (len(every) > 1)]
+    for tangents in (*groups, every):
+        try:
+            found = _push_forward(trial, tangents)
+        except Exception as error:
+            if is_refusal(error):
+                yield Skipped(first_line(error).removeprefix("NotImplementedError: "))
+                continue
+            place = Place("tangent", next(iter(trial.outputs)).name)
+            yield Failure(
+                _RULE,
+                place,
+                "forward mode raises",
+                first_line(error),
+                _inputs(trial, tangents),
+            )
+            return
+        for key, tangent in found.items():
+            yield from _compare(trial, tangents, key, tangent)
+
+
+def _inputs(trial: Trial, tangents: Mapping[Key, Tensor]) -> str:
+    parts = (f"{key}_t={shown(tangent)}" for key, tangent in tangents.items())
+    return ", ".join([trial.describe({}), *parts])
+
+
+def _compare(
+    trial: Trial, tangents: Mapping[Key, Tensor], key: Key, tangent: Tensor
+) -> Iterator[Finding]:
+    place = Place("tangent", key.name)
+    if (is_nan := widened(tangent).isnan()).any():
+        where = shown_element(key, tangent, int(is_nan.flatten().byte().argmax()))
+        summary = (
+            f"the tangent of `{key}` is NaN where the op and its gradient are finite"
+        )
+        evidence = f"at {where}: expected a number, actual nan"
+        yield Failure(
+            "nan-gradient", place, summary, evidence, _inputs(trial, tangents)
+        )
+        return
+    if trial.case.kind is Kind.EXTREME or not tangent.numel():
+        return
+
+    def by_reverse_mode(weight: Tensor) -> Tensor:
+        is_whole = len(trial.outputs) == 1 and weight is trial.weights[key]
+        gradients = (
+            trial.gradients
+            if is_whole
+            else trial.run().gradients({key: weight.clone()})
+        )
+        return torch.cat(
+            [inner(gradients[name], item).flatten() for name, item in tangents.items()]
+        )
+
+    def excess(weight: Tensor) -> float:
+        """How many times the tolerance the two modes are apart, on these outputs."""
+        reverse, forward = by_reverse_mode(weight), inner(weight, tangent)
+        scale = float(reverse.norm() + forward.nan_to_num(0, 0, 0).norm())
+        allowed = relative_tolerance(precision_of(trial)) * scale / 2 + 4 * rounding_of(
+            trial
+        )
+        return abs(float(reverse.sum() - forward.sum())) / allowed
+
+    weight = trial.weights[key]
+    if not excess(weight) > 1:
+        yield Passed()
+        return
+    if trial.case.kind is Kind.SPECIAL and is_at_kink(trial):
+        return
+
+    def only(start: int, end: int, values: Tensor) -> Tensor:
+        part = torch.zeros(weight.numel(), dtype=weight.dtype, device=weight.device)
+        part[start:end] = values.flatten()[start:end]
+        return part.view(weight.shape)
+
+    start, end = 0, weight.numel()
+    while end - start > 1:
+        middle = (start + end) // 2
+        if excess(only(start, middle, weight)) >= excess(only(middle, end, weight)):
+            end = middle
+        else:
+            start = middle
+    unit = only(start, end, torch.ones_like(weight))
+    expected: complex = float(by_reverse_mode(unit).sum())
+    if weight.is_complex():
+        expected += 1j * float(by_reverse_mode(unit * 1j).sum())
+    evidence = shown_mismatch(key, tangent, expected, start, "reverse mode")
+    summary = f"the tangent of `{key}` disagrees with the backward formulas"
+    yield Failure(_RULE, place, summary, evidence, _inputs(trial, tangents))

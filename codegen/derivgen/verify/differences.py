@@ -1,0 +1,236 @@
+"""Finite differences that know their own error, and so can tell a kink from a mistake."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from derivgen.verify.tensors import (
+    WEIGHTS,
+    Sampler,
+    epsilon,
+    inner,
+    largest,
+    relative_tolerance,
+    widened,
+)
+from derivgen.verify.trial import Map
+
+# A change of some inputs, by their positions. It is in double precision, on the CPU.
+Direction = Mapping[int, Tensor]
+
+_QUICK_STEP = 1e-5
+_QUICK_TOLERANCE = 1e-7
+_STEPS = (1e-4, 1e-2, 1e-6)
+# Uneven, so that rounding errors fall into no pattern.
+_OFFSETS = (-1.0, -0.77, -0.46, -0.21, 0.0, 0.19, 0.43, 0.79, 1.0)
+# At a kink, the error that this gives is several times the jump in the slope.
+_SAFETY = 100
+
+
+class Slope(NamedTuple):
+    value: float
+    error: float = math.inf
+    curvature: float = 0.0
+    is_flat: bool = False  # Not one bit of the outputs changed.
+
+
+class Mismatch(NamedTuple):
+    position: int  # In the flattened input.
+    expected: complex
+
+
+@cache
+def _cubic_fit() -> tuple[Tensor, Tensor]:
+    offsets = torch.tensor(_OFFSETS, dtype=torch.float64, device="cpu")
+    powers = torch.vander(offsets, 4, increasing=True)
+    return powers, torch.linalg.pinv(powers)
+
+
+def _flat(tensors: Sequence[Tensor]) -> Tensor:
+    parts = [widened(tensor) for tensor in tensors]
+    real = (
+        torch.view_as_real(part.resolve_conj()) if part.is_complex() else part
+        for part in parts
+    )
+    return torch.cat([part.reshape(-1) for part in real])
+
+
+class Differences:
+    """The slopes of `sum(weights * function(inputs))` at one point."""
+
+    def __init__(
+        self,
+        function: Map,
+        inputs: Sequence[Tensor],
+        weights: Sequence[Tensor],
+        sampler: Sampler,
+    ) -> None:
+        self.function = function
+        self.inputs = inputs
+        self.sampler = sampler
+        outputs = function(inputs)
+        self.center = _flat(outputs)
+        self.weights = _flat(weights)
+        self.precision = epsilon([*inputs, *outputs])
+        self.units = [(largest(input) or 2.0) / 2 for input in inputs]
+        self.size = float(self.weights.norm())
+        self.level = float((self.weights * self.center).norm())
+
+    @property
+    def is_repeatable(self) -> bool:
+        """False for an op whose randomness does not come from PyTorch's generator."""
+        return abs(self._change({}, 0)) <= 64 * self.precision * self.level
+
+    def _change(self, direction: Direction, step: float) -> float:
+        moved = list(self.inputs)
+        for index, change in direction.items():
+            moved[index] = moved[index] + (change * step).to(moved[index])
+        try:
+            return float(self.weights @ (_flat(self.function(moved)) - self.center))
+        except Exception:  # Outside the op's domain, or its output has another shape.
+            return math.nan
+
+    def _fit(self, direction: Direction, step: float) -> Slope:
+        """A cubic through nine points. What it leaves over is noise, or a kink."""
+        changes = [
+            offset and self._change(direction, offset * step) for offset in _OFFSETS
+        ]
+        if not all(map(math.isfinite, changes)):
+            return Slope(math.nan)
+        powers, inverse = _cubic_fit()
+        values = powers.new_tensor(changes)
+        coefficients = inverse @ values
+        residual = float((powers @ coefficients - values).norm()) / math.sqrt(5)
+        # A kernel may take float64 and compute in float32.
+        is_single = torch.equal(self.center.float().double(), self.center)
+        precision = max(self.precision, torch.finfo(torch.float32).eps * is_single)
+        rounding = 8 * precision * (self.level + self.size / 10)
+        _, linear, quadratic, _ = coefficients.tolist()
+        error = (_SAFETY * residual + rounding) / step + 1e-11 * self.size
+        return Slope(linear / step, error, 2 * quadratic / step**2, not any(changes))
+
+    def slope(self, direction: Direction) -> Slope:
+        fits = []
+        for step in _STEPS:
+            fits.append(self._fit(direction, step))
+            if fits[-1].error <= _QUICK_TOLERANCE * abs(fits[-1].value):
+                break
+        # A step too short to change a rounded output says nothing, if a longer one does.
+        telling = [fit for fit in fits if not fit.is_flat and math.isfinite(fit.error)]
+        return min(telling or fits, key=lambda fit: fit.error)
+
+    def direction(self, index: int) -> Tensor:
+        return (
+            self.sampler.like(widened(self.inputs[index]), WEIGHTS) * self.units[index]
+        )
+
+    def _toward(self, index: int, position: int, unit: complex) -> Direction:
+        change = torch.zeros_like(widened(self.inputs[index])).contiguous()
+        change.view(-1)[position] = unit * self.units[index]
+        return {index: change}
+
+    def is_differentiable(self, resolution: float) -> bool:
+        """Whether slopes add up. At a tie, each one alone can look smooth."""
+        indices = range(len(self.inputs))
+        for _ in range(3):
+            first, second = ({at: self.direction(at) for at in indices} for _ in "ab")
+            both = {at: first[at] + second[at] for at in indices}
+            slopes = [self.slope(direction) for direction in (first, second, both)]
+            if not all(math.isfinite(slope.error) for slope in slopes):
+                return False
+            scale = max(abs(slope.value) for slope in slopes)
+            errors = [slope.error for slope in slopes]
+            defect = abs(slopes[0].value + slopes[1].value - slopes[2].value)
+            is_smooth = max(errors) <= max(scale / 50, resolution / 4)
+            if not is_smooth or defect > sum(errors) + 1e-6 * scale:
+                return False
+        return True
+
+    def is_steep(self, index: int, position: int) -> bool:
+        """Whether the slope grows without bound, as that of sqrt() does at zero."""
+        direction = self._toward(index, position, 1)
+        return any(
+            abs(self._change(direction, side * 1e-10))
+            > 1e-3 * abs(self._change(direction, side * 1e-6))
+            for side in (1, -1)
+        )
+
+    def compare(
+        self, index: int, gradient: Tensor, precision: float = 0
+    ) -> Mismatch | bool:
+        """True if `gradient` is that of the input, and False if that cannot be told.
+
+        `precision` is that of `gradient`, if it is coarser than the function's.
+        """
+        direction = self.direction(index)
+        terms = inner(gradient, direction)
+        if not terms.isfinite().all():
+            position = int((~terms.isfinite()).flatten().byte().argmax())
+            return self._confirm(index, gradient, position, precision)
+        actual, scale = float(terms.sum()), float(terms.norm())
+        if self.precision < 1e-10:
+            ahead, behind = (
+                self._change({index: direction}, side * _QUICK_STEP) for side in (1, -1)
+            )
+            rounding = 2 * self.precision * self.level / _QUICK_STEP
+            if (
+                abs((ahead - behind) / (2 * _QUICK_STEP) - actual)
+                <= _QUICK_TOLERANCE * scale + rounding
+            ):
+                return True
+        slope = self.slope({index: direction})
+        is_clear = slope.error <= max(scale, 1e-3 * self.size) / 20
+        if not abs(slope.value - actual) > slope.error + _QUICK_TOLERANCE * scale:
+            return is_clear
+        position = self._locate(index, direction, terms, slope)
+        return self._confirm(index, gradient, position, precision)
+
+    def _locate(
+        self, index: int, direction: Tensor, terms: Tensor, whole: Slope
+    ) -> int:
+        """Follows the larger share of the mismatch down to one element."""
+        terms = terms.flatten()
+        start, end, mismatch = 0, terms.numel(), whole.value - float(terms.sum())
+        while end - start > 1:
+            middle = (start + end) // 2
+            part = direction.new_zeros(direction.numel())
+            part[start:middle] = direction.flatten()[start:middle]
+            slope = self.slope({index: part.view(direction.shape)})
+            share = slope.value - float(terms[start:middle].sum())
+            if abs(share) >= abs(mismatch - share):
+                end, mismatch = middle, share
+            else:
+                start, mismatch = middle, mismatch - share
+        return start
+
+    def _confirm(
+        self, index: int, gradient: Tensor, position: int, precision: float
+    ) -> Mismatch | bool:
+        is_complex = self.inputs[index].is_complex()
+        axes: Sequence[complex] = (1, 1j) if is_complex else (1,)
+        slopes = [self.slope(self._toward(index, position, axis)) for axis in axes]
+        unit = self.units[index]
+        expected = (
+            sum(slope.value * axis for slope, axis in zip(slopes, axes, strict=True))
+            / unit
+        )
+        error = sum(slope.error for slope in slopes) / unit
+        if not math.isfinite(error):
+            return False
+        # The curvature stands for the size of terms that happen to cancel here.
+        curvature = max(abs(slope.curvature) for slope in slopes) / unit
+        scale = abs(expected) + (largest(gradient) + curvature) / 10
+        distance = abs(widened(gradient).flatten()[position].item() - expected)
+        allowed = relative_tolerance(max(precision, self.precision)) * scale
+        if distance <= error + allowed + 4 * precision * (
+            largest(gradient) + largest(self.weights)
+        ):
+            return error <= scale / 20
+        resolution = distance * unit if math.isfinite(distance) else self.size / 100
+        return self.is_differentiable(resolution) and Mismatch(position, expected)

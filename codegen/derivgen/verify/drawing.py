@@ -1,0 +1,209 @@
+"""Finds inputs that the forward accepts, and on which it is finite."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice, product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from derivgen.verify import tensors
+from derivgen.verify.cases import Case, inexact_of, outline, tensors_of
+from derivgen.verify.checks.findings import is_refusal
+from derivgen.verify.options import choices_for
+from derivgen.verify.results import first_line
+from derivgen.verify.shapes import Shape, shape_groups
+from derivgen.verify.subject import Arguments, Parameter, Subject
+from derivgen.verify.tensors import Sampler, is_finite, is_inexact
+from derivgen.verify.trial import Trial, call, copies_of
+
+_DOMAINS = (
+    tensors.MIXED,
+    tensors.UNIT,
+    tensors.POSITIVE,
+    tensors.ABOVE_ONE,
+    tensors.SMALL,
+    tensors.NEGATIVE,
+)
+_COMPLEX = {torch.float64: torch.complex128, torch.float32: torch.complex64}
+_MASK = re.compile(r"mask|cond|^is_|^keep|valid")
+_INDEX = re.compile(r"ind(ex|ices)|idx|ids?$|label|offsets|lengths|positions")
+_MAX_SETTINGS = 24
+_MAX_ATTEMPTS = 600  # Of one search that has found nothing yet.
+
+
+def in_dtype(
+    tensor: Tensor, dtype: torch.dtype | None, is_complex: bool | None = None
+) -> Tensor:
+    """`dtype` is real, and says only how precise. None keeps what a sample gave."""
+    dtype = dtype or tensor.real.dtype
+    if not (tensor.is_complex() if is_complex is None else is_complex):
+        return tensor.real.to(dtype, copy=True)
+    return tensor.to(_COMPLEX.get(dtype, torch.complex64))
+
+
+class Drawer:
+    """Draws the cases of one subject, in one dtype."""
+
+    def __init__(
+        self, subject: Subject, dtype: torch.dtype | None, is_complex: bool = False
+    ) -> None:
+        self.subject = subject
+        self.dtype = dtype
+        self.is_complex = is_complex
+        self.sampler = Sampler(subject.seed)
+        self.domains = list(_DOMAINS)  # The last one that served comes first.
+        self.has_accepted = False
+        self.rejection = ""  # The first since this was cleared.
+
+    def case(self, arguments: Arguments) -> Case:
+        ordered = {item.name: arguments[item.name] for item in self.subject.parameters}
+        return Case(ordered, self.sampler.below(2**40))
+
+    def _is_finite(self, case: Case) -> bool | None:
+        """None if the forward rejects `case`."""
+        self.subject.announce(f"the forward, on {outline(case.arguments)}")
+        try:
+            outputs = call(self.subject, case, copies_of(case.tensors))
+        except Exception as error:
+            self.rejection = self.rejection or first_line(error)
+            return None
+        if is_finite([item for item in outputs.values() if is_inexact(item)]):
+            self.has_accepted = True
+            return True
+        self.rejection = self.rejection or "its value is not finite"
+        return False
+
+    def accepts(self, case: Case) -> bool:
+        return bool(self._is_finite(case))
+
+    def differentiates(self, case: Case) -> bool:
+        self.subject.announce(f"backward, on {outline(case.arguments)}")
+        try:
+            Trial(self.subject, case).gradients  # noqa: B018
+        except Exception as error:
+            return is_refusal(error)
+        return True
+
+    def redrawn(self, case: Case) -> Case | None:
+        """`case` with new values, from whichever range keeps the forward finite."""
+        for attempt, domain in enumerate([*self.domains, *[None] * 8]):
+            drawn = case.with_inexact(
+                lambda tensor, domain=domain: self.sampler.like(  # type: ignore[misc]
+                    tensor, domain or _DOMAINS[self.sampler.below(len(_DOMAINS))]
+                )
+            )
+            outcome = self._is_finite(drawn)
+            if outcome:
+                self.domains.sort(key=lambda item: item != domain)
+                return drawn
+            # An exception is most often about shapes, which other values will not mend.
+            if outcome is None and (self.has_accepted or attempt):
+                break
+        return None
+
+    def settled(self, case: Case) -> Case | None:
+        return case if self.accepts(case) else self.redrawn(case)
+
+    def given(self, sample: Arguments) -> dict[str, Any]:
+        """A sample's arguments, in this dtype."""
+        inexact = inexact_of(sample).items()
+        changed = {key: in_dtype(tensor, self.dtype) for key, tensor in inexact}
+        return dict(Case(sample, 0).with_tensors(changed).arguments)
+
+    def _tensor(self, shape: Shape, kind: str) -> Tensor:
+        device = self.subject.device
+        if kind == "float":
+            zeros = torch.zeros(shape, dtype=torch.float64, device=device)
+            return self.sampler.like(
+                in_dtype(zeros, self.dtype, self.is_complex), self.domains[0]
+            )
+        # Both values occur, and both are valid as an index into any dimension tried.
+        bits = self.sampler.uniform(shape).flatten().argsort().reshape(shape) % 2
+        return bits.to(device, torch.bool if kind == "bool" else torch.int64)
+
+    def _value(self, parameter: Parameter, shape: Shape, kind: str) -> Any:
+        if not parameter.type.required.is_list:
+            return self._tensor(shape, kind)
+        return [self._tensor(shape, kind) for _ in range(3 if kind == "float" else 1)]
+
+    def _kinds(self, parameter: Parameter) -> Sequence[str]:
+        if parameter.is_differentiable:
+            return ["float"]
+        if _MASK.search(parameter.name):
+            return ["bool", "float", "index"]
+        return (
+            ["index", "float", "bool"]
+            if _INDEX.search(parameter.name)
+            else ["float", "index", "bool"]
+        )
+
+    def _settings(self, fixed: Arguments) -> list[dict[str, Any]]:
+        """Values for the other arguments: defaults, and guesses where there is none."""
+        pools = {}
+        for item in self.subject.parameters:
+            if item.name not in fixed and not item.type.has_tensors:
+                values = [
+                    choice.value
+                    for choice in choices_for(self.subject, item)
+                    if not choice.oddity
+                ]
+                pools[item.name] = values[:1] if item.has_default else values or [""]
+        ranks = islice(product(*(range(len(pool)) for pool in pools.values())), 4096)
+        return [
+            {
+                name: pool[at]
+                for (name, pool), at in zip(pools.items(), rank, strict=True)
+            }
+            for rank in sorted(ranks, key=sum)[:_MAX_SETTINGS]
+        ]
+
+    def _search(
+        self, fixed: Arguments, free: Sequence[Parameter], kinds: Sequence[str]
+    ) -> Iterator[Case]:
+        """One accepted case of each group of shapes."""
+        settings = self._settings(fixed)
+        known = [tuple(tensor.shape) for tensor in tensors_of(fixed).values()]
+        num_attempts, has_found = 0, False
+        for group in shape_groups([item.name for item in free], known):
+            for shapes, setting in product(group, settings):
+                if num_attempts > _MAX_ATTEMPTS * (1 + has_found):
+                    return
+                num_attempts += 1
+                drawn = zip(free, shapes, kinds, strict=True)
+                values = {
+                    item.name: self._value(item, shape, kind)
+                    for item, shape, kind in drawn
+                }
+                case = self.case({**fixed, **setting, **values})
+                if found := (self.settled(case) if known else self.redrawn(case)):
+                    settings = sorted(settings, key=lambda item: item is not setting)
+                    has_found = True
+                    yield found
+                    break
+
+    def complete(self, fixed: Arguments, limit: int | None = None) -> list[Case]:
+        """Cases with the `fixed` arguments, and the rest drawn."""
+        free = [
+            item
+            for item in self.subject.parameters
+            if item.type.has_tensors and item.name not in fixed
+        ]
+        fallback: list[Case] = []
+        for kinds in islice(product(*map(self._kinds, free)), 9):
+            search = self._search(fixed, free, kinds)
+            if first := next(search, None):
+                is_guess = not all(item.is_differentiable for item in free)
+                # A forward may take a mask of any dtype, where backward needs the right one.
+                is_sound = not is_guess or self.differentiates(first)
+                if is_sound or not fallback:
+                    fallback = [first, *islice(search, limit and limit - 1)]
+                if is_sound:
+                    break
+        optional = {item.name: None for item in free if item.type.is_optional}
+        return fallback or (
+            self.complete({**fixed, **optional}, limit) if optional else []
+        )

@@ -1,0 +1,332 @@
+"""Runs every check on every case of one subject, and sums up."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from derivgen.verify.cases import Case, Kind, outline
+from derivgen.verify.checks.consistency import check_strides, check_subsets
+from derivgen.verify.checks.findings import (
+    Check,
+    Finding,
+    Passed,
+    Skipped,
+    is_refusal,
+    raised,
+)
+from derivgen.verify.checks.gradients import check_backward_runs, check_gradients
+from derivgen.verify.checks.references import check_reference
+from derivgen.verify.checks.safety import check_nan, check_writes
+from derivgen.verify.checks.second import check_second_derivative
+from derivgen.verify.checks.tangents import check_tangents
+from derivgen.verify.results import (
+    CHECKS,
+    Failure,
+    Outcome,
+    Place,
+    Report,
+    all_skipped,
+    first_line,
+    unverified,
+)
+from derivgen.verify.shrinking import shrink
+from derivgen.verify.starting import cases_of, find_starts
+from derivgen.verify.subject import Subject
+from derivgen.verify.tensors import is_finite
+from derivgen.verify.trial import Trial, call, copies_of
+
+
+class Step(NamedTuple):
+    column: str
+    check: Check
+    kinds: Collection[Kind]
+    # After its failure, whatever else is said of that input would be the same mistake.
+    is_basic: bool = False
+
+
+_ALL = tuple(Kind)
+_NUMERIC = (Kind.THOROUGH, Kind.PLAIN, Kind.SPECIAL)
+_RUNS = Step("gradient", check_backward_runs, _ALL, is_basic=True)
+_STEPS = (
+    _RUNS,
+    Step("writes", check_writes, (Kind.THOROUGH,), is_basic=True),
+    Step("nan", check_nan, _ALL, is_basic=True),
+    Step("", check_reference, (Kind.THOROUGH,)),
+    Step("gradient", check_gradients, _NUMERIC, is_basic=True),
+    Step("strides", check_strides, (Kind.THOROUGH,)),
+    Step("subsets", check_subsets, (Kind.THOROUGH,)),
+    Step("tangent", check_tangents, _ALL),
+    Step("second", check_second_derivative, _NUMERIC),
+)
+# Checks that a waiver keeps from running at all, so that no failure shows it.
+_WAIVED_EARLY = {
+    "gradient": "wrong-gradient",
+    "complex": "wrong-complex-gradient",
+    "second": "wrong-second-derivative",
+}
+_NOT_APPLICABLE = "it applies to none of the inputs that the forward takes"
+
+
+def examine(subject: Subject) -> Report:
+    """Leaves the random state and the grad mode as they were."""
+    device = subject.device
+    devices = [] if device.type == "cpu" else [device]
+    with (
+        torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"),
+        torch.inference_mode(False),
+        torch.enable_grad(),  # type: ignore[no-untyped-call]
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        return _Examination(subject).report()
+
+
+def _findings(step: Step, trial: Trial) -> Iterator[Finding]:
+    try:
+        yield from step.check(trial)
+    except (
+        Exception
+    ) as error:  # An op that worked a moment ago, on much the same input.
+        summary = f"the op raises in the {step.column or 'reference'} check"
+        yield raised(trial, "wrong-gradient", summary, error, trial.describe())
+
+
+class _Examination:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.failures: dict[tuple[str, Place], Failure] = {}
+        self.columns: dict[tuple[str, Place], str] = {}  # Of each failure.
+        self.passed: set[str] = set()
+        self.waived: set[str] = set()
+        self.reasons: dict[str, str] = {}  # By column, why it was first skipped.
+        self.finished: set[Step] = set()
+        # Of the arguments: those that failed, those compared, and why others were not.
+        self.broken: set[str] = set()
+        self.compared: set[str] = set()
+        self.gaps: dict[str, str] = {}
+        self.has_outputs = self.has_complex = self.has_real = False
+
+    def report(self) -> Report:
+        subject = self.subject
+        if not any(parameter.is_differentiable for parameter in subject.parameters):
+            return Report(subject.name, all_skipped("no argument has a derivative"))
+        starts = find_starts(subject)
+        rejected = [
+            item
+            for item in starts[0].rejected
+            if not subject.waives(item.rule, item.place)
+        ]
+        if not starts[0].bases:
+            reason = f"the forward took none of the inputs that were tried ({starts[0].drawer.rejection})"
+            if rejected:
+                return Report(subject.name, all_skipped(reason), rejected)
+            return unverified(subject.name, reason, "add `samples`")
+        num_cases = 0
+        for case in cases_of(starts):
+            num_cases += self._run_case(case)
+        failures = [*rejected, *self.failures.values(), *self._gaps()]
+        return Report(subject.name, self._outcomes(), failures, num_cases)
+
+    def _trial(self, case: Case) -> Trial:
+        """Without the inputs that have failed, or that have no derivative."""
+        frozen = {key for key in case.tensors if key.name in self.broken}
+        trial = Trial(self.subject, replace(case, frozen=frozenset(frozen)))
+        if not trial.tracked or not self._refusal(trial):
+            return trial
+        for key in trial.tracked:
+            others = frozenset(case.tensors) - {key}
+            if reason := self._refusal(
+                Trial(self.subject, replace(case, frozen=others))
+            ):
+                frozen.add(key)
+                self._note(self._column(_RUNS, case), Skipped(reason))
+        return Trial(self.subject, replace(case, frozen=frozenset(frozen)))
+
+    def _refusal(self, trial: Trial) -> str:
+        try:
+            trial.gradients  # noqa: B018
+        except Exception as error:
+            if is_refusal(error):
+                return first_line(error).removeprefix("NotImplementedError: ")
+        return ""
+
+    def _column(self, step: Step, case: Case) -> str:
+        return (
+            "complex" if step.column == "gradient" and case.is_complex else step.column
+        )
+
+    def _run_case(self, case: Case) -> bool:
+        subject, inputs = self.subject, outline(case.arguments)
+        subject.announce(f"backward, on {inputs}")
+        if case.is_complex and not self._is_meant_for_complex(case):
+            return False
+        trial = self._trial(case)
+        self.has_complex |= case.is_complex
+        self.has_real |= not case.is_complex
+        if not trial.tracked:
+            return False
+        for step in _STEPS:
+            if case.kind not in step.kinds or step in self.finished:
+                continue
+            column = self._column(step, case)
+            subject.announce(f"the {column or 'reference'} check, on {inputs}")
+            failures = self._run_step(step, trial)
+            for failure in failures:
+                self._record(step, trial.case, failure)
+            if step is _RUNS and (failures or not trial.outputs):
+                break
+            self.has_outputs = True
+            if step.is_basic and any(
+                not subject.waives(item.rule, item.place) for item in failures
+            ):
+                break
+        return True
+
+    def _is_meant_for_complex(self, case: Case) -> bool:
+        """PyTorch lists elsewhere which of its file's formulas hold for complex numbers."""
+        if not self.subject.original:
+            return True
+        try:
+            Trial(
+                replace(self.subject, function=self.subject.original), case
+            ).plain  # noqa: B018
+        except RuntimeError:
+            return False
+        return True
+
+    def _run_step(self, step: Step, trial: Trial) -> list[Failure]:
+        column, failures = self._column(step, trial.case), {}
+        for finding in _findings(step, trial):
+            if isinstance(finding, Failure):
+                failures.setdefault((finding.rule, finding.place), finding)
+            else:
+                self._note(column, finding)
+        return list(failures.values())
+
+    def _note(self, column: str, finding: Passed | Skipped) -> None:
+        if isinstance(finding, Passed):
+            self.passed.add(column)
+            self.compared.add(finding.argument)
+        else:
+            self.reasons.setdefault(column, finding.reason)
+            if finding.argument:
+                self.gaps.setdefault(finding.argument, finding.reason)
+
+    def _record(self, step: Step, case: Case, failure: Failure) -> None:
+        subject, column = self.subject, self._column(step, case)
+        is_warning = failure.is_warning or bool(case.oddity)
+        known = self.failures.get((failure.rule, failure.place))
+        if known and (is_warning or not known.is_warning):
+            return
+        if not (failure.is_placed and subject.waives(failure.rule, failure.place)):
+            failure = shrink(
+                subject, case, failure, partial(self._fails_alike, step, failure)
+            )
+        if subject.waives(failure.rule, failure.place):
+            self.waived.add(column)
+            return
+        if case.oddity:
+            help = "if the op is not meant for that, name the argument in `samples`"
+            failure = replace(
+                failure,
+                summary=f"{failure.summary}, for {case.oddity}",
+                help=help,
+                is_warning=True,
+            )
+        self.failures[failure.rule, failure.place] = failure
+        self.columns[failure.rule, failure.place] = column
+        if failure.is_warning:
+            return
+        if not step.is_basic:
+            self.finished.add(step)
+        elif failure.place.kind == "gradient":
+            self.broken.add(failure.place.name)
+        else:
+            self.broken.update(case.arguments)
+
+    def _fails_alike(self, step: Step, failure: Failure, case: Case) -> Failure | None:
+        self.subject.announce(
+            f"the {step.column or 'reference'} check, on {outline(case.arguments)}"
+        )
+        trial = Trial(self.subject, case)
+        try:
+            outputs = call(self.subject, case, copies_of(trial.tensors))
+            if not trial.tracked or not is_finite(list(outputs.values())):
+                return None
+            for found in step.check(trial):
+                if (
+                    isinstance(found, Failure)
+                    and (found.rule, found.is_placed)
+                    == (failure.rule, failure.is_placed)
+                    and (found.place == failure.place or not failure.is_placed)
+                    and found.evidence.startswith("at ")
+                    == failure.evidence.startswith("at ")
+                ):
+                    return found
+        except Exception:  # The forward rejects it, or it fails an earlier check.
+            pass
+        return None
+
+    def _gaps(self) -> list[Failure]:
+        """A warning for each gradient that had nothing to be compared with."""
+        gaps = {
+            Place(
+                "gradient", name
+            ): f"the gradient of `{name}` is not checked: {reason}"
+            for name, reason in self.gaps.items()
+            if name not in self.compared | self.broken
+        }
+        return [
+            Failure("unverified-op", place, summary, is_warning=True)
+            for place, summary in gaps.items()
+            if not self.subject.waives("unverified-op", place)
+        ]
+
+    def _outcomes(self) -> dict[str, Outcome]:
+        outcomes = {column: self._outcome(column) for column in CHECKS}
+        if not self.has_complex and (
+            self.subject.original or not self.subject.supports_complex
+        ):
+            del outcomes["complex"]
+        if self.has_complex and not self.has_real:
+            del outcomes["gradient"]
+        if outcomes["subsets"].reason == _NOT_APPLICABLE:
+            del outcomes["subsets"]  # There is one input and one output.
+        return outcomes
+
+    def _outcome(self, column: str) -> Outcome:
+        subject = self.subject
+        failures = [
+            item for key, item in self.failures.items() if self.columns[key] == column
+        ]
+        if any(not failure.is_warning for failure in failures):
+            return Outcome("FAILED")
+        if failures:
+            return Outcome("warning")
+        places = [
+            Place("gradient", item.name)
+            for item in subject.parameters
+            if item.is_differentiable
+        ]
+        rule = _WAIVED_EARLY.get(column, "")
+        if column in self.waived or any(
+            subject.waives(rule, place) for place in places
+        ):
+            return Outcome("waived")
+        if column in self.passed:
+            return Outcome("ok")
+        if column in self.reasons:
+            return Outcome("skipped", self.reasons[column])
+        if self.broken:
+            return Outcome("skipped", "another check failed first")
+        if not self.has_outputs:
+            return Outcome("skipped", "no output requires grad")
+        if column == "complex" and not self.has_complex:
+            return Outcome("skipped", "the forward takes no complex input")
+        return Outcome("skipped", _NOT_APPLICABLE)

@@ -1,0 +1,123 @@
+"""Values to try for the arguments that are not tensors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from derivgen.spec import types
+from derivgen.verify.subject import Parameter, Subject
+
+_DIMENSION = re.compile(r"(^|_)(dims?|ax[ie]s)\d*($|_)")
+_DIMENSION_LISTS = (
+    [0],
+    [-1],
+    [1],
+    [0, 1],
+    [1, 0],
+    [-1, 0],
+    [0, 2],
+    [2, 0, 1],
+    [1, 2, 0],
+)
+_SIZE_LISTS = (
+    [2, 3],
+    [3, 2],
+    [6],
+    [2],
+    [1, 2],
+    [2, 1, 3],
+    [4, 6],
+    [2, 3, 4],
+    [1, 1, 2, 0],
+)
+_WORDS = {
+    "reduction": ("mean", "sum", "none"),
+    "approximate": ("none", "tanh"),
+    "rounding_mode": ("trunc", "floor"),
+}
+
+
+class Choice(NamedTuple):
+    value: Any
+    oddity: str = ""  # Set for one that the op may never have been meant for.
+
+
+def is_dimension(parameter: Parameter) -> bool:
+    return bool(_DIMENSION.search(parameter.name))
+
+
+def choices_for(subject: Subject, parameter: Parameter) -> list[Choice]:
+    """The usual value first: the default, if there is one."""
+    values = [parameter.default] if parameter.has_default else []
+    values += _values(subject, parameter, parameter.type.required)
+    if parameter.type.is_optional:
+        values.append(None)
+    choices = [Choice(value) for value in _distinct(values)]
+    odd: Any = None
+    if parameter.type.required in (types.FLOAT, types.SCALAR):
+        odd = 1.3 if _is_negative(parameter) else -1.3
+    elif (
+        parameter.type.required in (types.INT, types.SYMINT)
+        and "reduction" not in parameter.name
+    ):
+        odd = None if -1 in values else -1
+    if odd:
+        sign = "negative" if odd < 0 else "positive"
+        choices.append(Choice(odd, f"a {sign} `{parameter.name}`"))
+    return choices
+
+
+def _is_negative(parameter: Parameter) -> bool:
+    return isinstance(parameter.default, int | float) and parameter.default < 0
+
+
+def _distinct(values: Iterable[Any]) -> list[Any]:
+    return list({repr(value): value for value in values}.values())
+
+
+def _values(subject: Subject, parameter: Parameter, type: types.Type) -> Sequence[Any]:
+    if type.is_list:
+        return _lists(subject, parameter, type)
+    if type == types.BOOL:
+        return [False, True]
+    if type in (types.FLOAT, types.SCALAR):
+        # No two arguments get the same number, or one could stand in for the other.
+        rank = [
+            item.name for item in subject.parameters if not item.type.has_tensors
+        ].index(parameter.name)
+        sign = -1 if _is_negative(parameter) else 1
+        return [
+            round(sign * value, 2) for value in (2.3 + 0.4 * rank, 0.35 + 0.07 * rank)
+        ]
+    if type in (types.INT, types.SYMINT):
+        if is_dimension(parameter):
+            return [0, 1, -1, -2, 2]
+        return [1, 2, 0] if "reduction" in parameter.name else [2, 1, 3, 0]
+    if type == types.STR:
+        return [*_WORDS.get(parameter.name, ()), *subject.words]
+    if parameter.has_default or parameter.type.is_optional:
+        return []
+    usual = {
+        types.DTYPE: torch.float64,
+        types.DEVICE: subject.device,
+        types.LAYOUT: torch.strided,
+        types.MEMORY_FORMAT: torch.contiguous_format,
+        types.GENERATOR: torch.default_generator,
+    }
+    return [usual[type]] if type in usual else []
+
+
+def _lists(subject: Subject, parameter: Parameter, type: types.Type) -> Sequence[Any]:
+    if type.item in (types.INT, types.SYMINT):
+        if is_dimension(parameter):
+            return _DIMENSION_LISTS
+        if not type.size:
+            return _SIZE_LISTS
+    items = _values(subject, parameter, type.item.required)
+    size = type.size or 2
+    uneven = [items[at % len(items)] for at in range(size)] if items else []
+    return [*([item] * size for item in items), uneven]

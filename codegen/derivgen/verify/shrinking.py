@@ -1,0 +1,136 @@
+"""Makes a failing case as small and as plain as it can be while it still fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from derivgen.verify.cases import Case, Key, inexact_of
+from derivgen.verify.results import Failure
+from derivgen.verify.subject import Subject
+from derivgen.verify.trial import Trial
+
+_MAX_ATTEMPTS = 120
+
+
+def shrink(
+    subject: Subject,
+    case: Case,
+    failure: Failure,
+    fails: Callable[[Case], Failure | None],
+) -> Failure:
+    """`fails` gives the same kind of failure for another case, if that has one."""
+    num_attempts = 0
+    for step in (_fewer_tracked, _defaults, _smaller, _unit_gradients, _rounder):
+        is_shrinking = True
+        while is_shrinking:
+            is_shrinking = False
+            for candidate in step(subject, case):
+                num_attempts += 1
+                if num_attempts > _MAX_ATTEMPTS:
+                    return failure
+                if found := fails(candidate):
+                    case, failure, is_shrinking = candidate, found, True
+                    break
+    return failure
+
+
+def _fewer_tracked(subject: Subject, case: Case) -> Iterator[Case]:
+    tracked = Trial(subject, case).tracked
+    for key in tracked if len(tracked) > 1 else ():
+        yield replace(case, frozen=case.frozen | (set(tracked) - {key}))
+
+
+def _defaults(subject: Subject, case: Case) -> Iterator[Case]:
+    for parameter in subject.parameters:
+        name, value = parameter.name, case.arguments[parameter.name]
+        is_named = any(name in sample for sample in subject.samples)
+        if parameter.has_default and not is_named:
+            is_default = (
+                value is None
+                if parameter.default is None
+                else value == parameter.default
+            )
+            if not is_default:
+                yield case.with_arguments({name: parameter.default})
+
+
+def _smaller(subject: Subject, case: Case) -> Iterator[Case]:
+    # A user's kernel may count on the shapes of its samples. ATen's check theirs.
+    if subject.samples and not subject.has_recorded_samples:
+        return
+    tensors = case.tensors
+    sizes = sorted(
+        {size for tensor in tensors.values() for size in tensor.shape if size > 1},
+        reverse=True,
+    )
+    for size in sizes:
+        cuts = dict.fromkeys(
+            [
+                (0, 1),
+                (size - 1, 1),
+                (0, size // 2),
+                (size // 2, size - size // 2),
+                (0, size - 1),
+                (1, size - 1),
+            ]
+        )
+        for start, length in cuts:
+            yield case.with_tensors(
+                {
+                    key: _narrowed(tensor, size, start, length)
+                    for key, tensor in tensors.items()
+                }
+            )
+    rank = max(tensor.dim() for tensor in tensors.values())
+    highest = {key: tensor for key, tensor in tensors.items() if tensor.dim() == rank}
+    for dim in range(rank if rank > 1 else 0):
+        if all(tensor.size(dim) == 1 for tensor in highest.values()):
+            yield case.with_tensors(
+                {key: tensor.squeeze(dim) for key, tensor in highest.items()}
+            )
+        elif all(tensor.size(dim) > 1 for tensor in highest.values()):
+            yield case.with_tensors(
+                {
+                    key: tensor.narrow(dim, 0, tensor.size(dim) - 1).contiguous()
+                    for key, tensor in highest.items()
+                }
+            )
+
+
+def _narrowed(tensor: Tensor, size: int, start: int, length: int) -> Tensor:
+    """Dimensions of one size are cut alike, since the op may need them to match."""
+    for dim in range(tensor.dim()):
+        if tensor.size(dim) == size:
+            tensor = tensor.narrow(dim, start, length)
+    return tensor.contiguous()
+
+
+def _unit_gradients(subject: Subject, case: Case) -> Iterator[Case]:
+    if not case.has_unit_gradients:
+        yield replace(case, has_unit_gradients=True)
+
+
+def _rounder(subject: Subject, case: Case) -> Iterator[Case]:
+    inexact = inexact_of(case.arguments)
+    for decimals in (0, 1, 2, 4):
+        rounded: dict[Key, Tensor] = {
+            key: _rounded(tensor, decimals) for key, tensor in inexact.items()
+        }
+        if not all(
+            torch.equal(rounded[key], tensor) for key, tensor in inexact.items()
+        ):
+            yield case.with_tensors(rounded)
+
+
+def _rounded(tensor: Tensor, decimals: int) -> Tensor:
+    """Never to zero, where the op may fail for another reason."""
+    if tensor.is_complex():
+        return torch.complex(
+            _rounded(tensor.real, decimals), _rounded(tensor.imag, decimals)
+        )
+    rounded = tensor.round(decimals=decimals)
+    return torch.where(rounded == 0, tensor.sign() * 10.0**-decimals, rounded)

@@ -1,0 +1,92 @@
+"""Chooses the dtypes that an op is checked in, and its first cases in each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from derivgen.verify.cases import Case, outline
+from derivgen.verify.drawing import Drawer
+from derivgen.verify.results import Failure, Place
+from derivgen.verify.subject import Subject
+from derivgen.verify.variations import Base, Variations
+
+# None leaves each tensor of a sample as it is, for a kernel that mixes dtypes.
+_DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16, None)
+
+
+class Start(NamedTuple):
+    drawer: Drawer
+    bases: list[Base]
+    rejected: list[Failure]  # One for each sample that the op does not take.
+
+
+def _start(
+    subject: Subject, dtype: torch.dtype | None, limit: int | None = None
+) -> Start:
+    drawer = Drawer(subject, dtype)
+    if not subject.samples:
+        cases = drawer.complete({}, limit)
+        if not cases and subject.supports_complex:
+            rejection, drawer = drawer.rejection, Drawer(
+                subject, dtype, is_complex=True
+            )
+            cases, drawer.rejection = drawer.complete({}, limit), rejection
+        return Start(drawer, [Base(case) for case in cases], [])
+    start = Start(drawer, [], [])
+    for number, sample in enumerate(subject.samples):
+        drawer.rejection = ""
+        if cases := drawer.complete(drawer.given(sample), limit=1):
+            start.bases.append(Base(cases[0], tuple(sample)))
+        elif not subject.has_recorded_samples:
+            place, summary = (
+                Place("sample", str(number)),
+                "the op does not take this sample",
+            )
+            start.rejected.append(
+                Failure(
+                    "invalid-sample", place, summary, drawer.rejection, outline(sample)
+                )
+            )
+    return start
+
+
+def find_starts(subject: Subject) -> list[Start]:
+    """The most precise dtype that works and, with a reference, each lower one too.
+
+    If none works, the one start has no bases.
+    """
+    found: list[Start] = []
+    fallbacks: list[Start] = []
+    for dtype in _DTYPES if subject.samples else _DTYPES[:-1]:
+        if found and not (subject.reference and dtype):
+            break
+        start = _start(subject, dtype, 3 if found else None)
+        # Without a reference, a spec's backward has to take whatever its forward does.
+        may_be_narrower = subject.reference or not subject.is_generated
+        is_usable = start.bases and not start.rejected
+        if is_usable and (
+            not may_be_narrower or start.drawer.differentiates(start.bases[0].case)
+        ):
+            found.append(start)
+        else:
+            fallbacks.append(start)
+    if found:
+        return found
+
+    # What is wrong with a sample shows best in a dtype that the op does have.
+    def merit(start: Start) -> tuple[int, bool]:
+        return len(start.bases), "float" not in start.drawer.rejection.lower()
+
+    return [max(fallbacks, key=merit)]
+
+
+def cases_of(starts: list[Start]) -> Iterator[Case]:
+    first, *lower = starts
+    yield from Variations(first.drawer, first.bases)
+    for start in lower:
+        yield from filter(
+            None, (start.drawer.redrawn(base.case) for base in start.bases)
+        )

@@ -1,0 +1,127 @@
+"""Keeps a worker process going, and turns its death or its silence into a failure."""
+
+from __future__ import annotations
+
+import pickle
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import IO
+
+from derivgen.errors import UsageError
+from derivgen.verify.jobs import Entry, Job
+from derivgen.verify.results import ENTRY, Failure, Report, all_skipped
+
+# Importing torch, the user's modules or PyTorch's samples is slow, and no kernel's fault.
+_LOADING_SECONDS = 300.0
+_ENDED = object()
+_SILENT = object()
+
+
+def _forward_messages(stream: IO[bytes], messages: SimpleQueue[object]) -> None:
+    with stream, suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            messages.put(pickle.load(stream))
+    messages.put(_ENDED)
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.process = subprocess.Popen(
+            # -P: a file of the user's must not stand in for a module that derivgen imports.
+            [sys.executable, "-P", "-m", "derivgen.verify.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        self.messages: SimpleQueue[object] = SimpleQueue()
+        Thread(
+            target=_forward_messages,
+            args=(self.process.stdout, self.messages),
+            daemon=True,
+        ).start()
+
+    def send(self, message: object) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError):  # `receive` tells of that.
+            self.process.stdin.write(pickle.dumps(message))
+            self.process.stdin.flush()
+
+    def receive(self, timeout: float) -> object:
+        try:
+            return self.messages.get(timeout=timeout)
+        except Empty:
+            return _SILENT
+
+    def stop(self) -> None:
+        assert self.process.stdin
+        self.process.kill()
+        self.process.wait()
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
+
+    def fate(self, message: object, timeout: float) -> str:
+        """Stops it, and says what became of it."""
+        if message is _ENDED:
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(5)
+        status = self.process.poll()
+        self.stop()
+        if status is None:
+            return f"hung for {timeout:g} seconds"
+        if status < 0:
+            return f"crashed ({signal.strsignal(-status)})"
+        return f"ended the process with status {status}"
+
+
+class Supervisor:
+    def __init__(self, job: Job, timeout: float) -> None:
+        self.job = job
+        self.timeout = timeout
+        self._worker: _Worker | None = None
+
+    def _started(self) -> _Worker:
+        if self._worker is None:
+            worker = self._worker = _Worker()
+            worker.send(self.job)
+            timeout = max(self.timeout, _LOADING_SECONDS)
+            if (answer := worker.receive(timeout)) is not None:
+                fate, self._worker = worker.fate(answer, timeout), None
+                raise (
+                    answer
+                    if isinstance(answer, UsageError)
+                    else UsageError(f"loading the nodes {fate}")
+                )
+        return self._worker
+
+    def verify(self, entry: Entry) -> Report:
+        worker = self._started()
+        step, timeout = "loading its samples", max(self.timeout, _LOADING_SECONDS)
+        try:
+            worker.send(entry)
+            while isinstance(message := worker.receive(timeout), str):
+                step, timeout = message, self.timeout
+        except BaseException:  # Or its answer would be taken for the next entry's.
+            self.close()
+            raise
+        if isinstance(message, Report):
+            return message
+        fate, self._worker = worker.fate(message, timeout), None
+        where, _, inputs = step.partition(", on ")
+        help = (
+            "`--timeout SECONDS` gives a slow kernel longer"
+            if message is _SILENT
+            else ""
+        )
+        failure = Failure(
+            "kernel-crash", ENTRY, f"the op {fate} in {where}", inputs=inputs, help=help
+        )
+        failures = [] if ("kernel-crash", ENTRY) in entry.waivers else [failure]
+        return Report(entry.schema.full_name, all_skipped(f"the op {fate}"), failures)
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.stop()
+            self._worker = None

@@ -1,0 +1,47 @@
+"""The closing table of ops against checks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from derivgen.diagnostics import count
+from derivgen.verify.results import CHECKS, Report
+
+
+def _skipped(report: Report) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for check, outcome in report.outcomes.items():
+        if outcome.status == "skipped":
+            by_reason.setdefault(outcome.reason, []).append(check)
+    for reason, checks in by_reason.items():
+        is_all = len(checks) == len(report.outcomes) > 1
+        yield f"{'every check' if is_all else ', '.join(checks)}: {reason}"
+
+
+def table_lines(reports: Sequence[Report]) -> Iterator[str]:
+    rows = [["op", *CHECKS, "result"]]
+    for report in reports:
+        outcomes = [report.outcomes.get(check) for check in CHECKS]
+        rows.append(
+            [
+                report.op,
+                *(item.status if item else "-" for item in outcomes),
+                report.verdict,
+            ]
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+    notes = [
+        f"  {report.op}: {line}" for report in reports for line in _skipped(report)
+    ]
+    if notes:
+        yield from ("", "skipped:", *notes)
+    verdicts = Counter(report.verdict.lower() for report in reports)
+    totals = ", ".join(
+        f"{number} {verdict}" for verdict, number in sorted(verdicts.items())
+    )
+    num_cases = sum(report.num_cases for report in reports)
+    yield ""
+    yield f"{count(len(reports), 'op')} on {count(num_cases, 'input')}: {totals or 'nothing to verify'}"

@@ -1,0 +1,221 @@
+"""Runs a subject on a case: forward, backward and with tangents."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from derivgen.verify.cases import Case, Key, placed, shown
+from derivgen.verify.subject import Function, Subject
+from derivgen.verify.tensors import WEIGHTS, Sampler, arranged, is_inexact, widened
+
+# A function of tensors alone: the op, its reference, or the backward pass of either.
+Map = Callable[[Sequence[Tensor]], list[Tensor]]
+_HUGE = 1e6
+
+
+def seed_device(device: torch.device, seed: int) -> None:
+    # `torch.manual_seed` takes far longer than a small op.
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+def outputs_of(subject: Subject, result: Any) -> dict[Key, Tensor]:
+    is_several = isinstance(result, tuple) and len(subject.output_names) != 1
+    outputs = {}
+    for position, value in enumerate(result if is_several else [result]):
+        name = (
+            subject.output_name(position)
+            if is_several or subject.output_names
+            else "output"
+        )
+        if isinstance(value, Tensor):
+            outputs[Key(name)] = value
+            continue
+        for index, item in enumerate(tree_leaves(value)):
+            if isinstance(item, Tensor):
+                outputs[Key(name, index)] = item
+    return outputs
+
+
+def call(
+    subject: Subject,
+    case: Case,
+    tensors: Mapping[Key, Tensor],
+    function: Function | None = None,
+) -> dict[Key, Tensor]:
+    """Calls the op on these very tensors. A random op draws the same numbers each time."""
+    seed_device(subject.device, case.seed)
+    result = (function or subject.function)(placed(case.arguments, tensors))
+    # A backward pass that draws again must not get the forward's numbers by accident.
+    seed_device(subject.device, case.seed + 1)
+    return outputs_of(subject, result)
+
+
+def pull_back(
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    create_graph: bool = False,
+) -> list[Tensor]:
+    """The gradient of each input, with zeros for one that gets none."""
+    pairs = [
+        pair for pair in zip(outputs, weights, strict=True) if pair[0].requires_grad
+    ]
+    gradients: Sequence[Tensor | None] = [None] * len(inputs)
+    if pairs:
+        roots, incoming = zip(*pairs, strict=True)
+        gradients = torch.autograd.grad(
+            roots,
+            inputs,
+            incoming,
+            retain_graph=True,
+            create_graph=create_graph,
+            allow_unused=True,
+        )
+    return [
+        torch.zeros_like(input) if gradient is None else gradient.to_dense()
+        for input, gradient in zip(inputs, gradients, strict=True)
+    ]
+
+
+def as_leaves(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [tensor.detach().requires_grad_() for tensor in tensors]
+
+
+def gradients_of(
+    function: Map, inputs: Sequence[Tensor], weights: Sequence[Tensor]
+) -> list[Tensor]:
+    leaves = as_leaves(inputs)
+    return pull_back(function(leaves), leaves, [weight.clone() for weight in weights])
+
+
+def backward_map(function: Map, num_inputs: int) -> Map:
+    """From the inputs and then the incoming gradients, to the inputs' gradients."""
+
+    def backward(tensors: Sequence[Tensor]) -> list[Tensor]:
+        inputs, weights = tensors[:num_inputs], tensors[num_inputs:]
+        if not inputs[0].requires_grad:
+            return gradients_of(function, inputs, weights)
+        copies = [weight.clone() for weight in weights]
+        return pull_back(function(inputs), inputs, copies, create_graph=True)
+
+    return backward
+
+
+class Run(NamedTuple):
+    """One recorded forward pass, on memory of its own."""
+
+    given: dict[Key, Tensor]  # What the op was handed.
+    leaves: dict[Key, Tensor]  # Those that require grad.
+    outputs: dict[Key, Tensor]
+
+    def gradients(self, weights: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
+        """For these very `weights`. The other outputs get no incoming gradient."""
+        outputs = [self.outputs[key] for key in weights]
+        found = pull_back(outputs, list(self.leaves.values()), list(weights.values()))
+        return dict(zip(self.leaves, found, strict=True))
+
+
+def copies_of(tensors: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
+    return {key: tensor.detach().clone() for key, tensor in tensors.items()}
+
+
+class Trial:
+    """A case with its plain results, which every check compares against."""
+
+    def __init__(self, subject: Subject, case: Case) -> None:
+        self.subject = subject
+        self.case = case
+        self.tensors = case.tensors
+        parameters = subject.parameters
+        self.mutated = {item.name for item in parameters if item.is_mutated}
+        differentiable = {item.name for item in parameters if item.is_differentiable}
+        self.tracked = [
+            key
+            for key, tensor in self.tensors.items()
+            if key.name in differentiable
+            and is_inexact(tensor)
+            and key not in case.frozen
+        ]
+        self.inputs = [self.tensors[key] for key in self.tracked]
+
+    def sampler(self, purpose: int) -> Sampler:
+        return Sampler(self.case.seed * 16 + purpose)
+
+    def run(
+        self,
+        tracked: Collection[Key] | None = None,
+        layouts: Mapping[Key, str] = {},
+    ) -> Run:
+        given, leaves = {}, {}
+        for key, tensor in self.tensors.items():
+            given[key] = arranged(tensor, layouts.get(key))
+            if key not in (self.tracked if tracked is None else tracked):
+                continue
+            if key.name in self.mutated:  # A leaf may not be overwritten.
+                leaves[key] = tensor.detach().requires_grad_()
+                given[key].copy_(leaves[key])
+            else:
+                leaves[key] = given[key].requires_grad_()
+        return Run(given, leaves, call(self.subject, self.case, given))
+
+    @cached_property
+    def plain(self) -> Run:
+        return self.run()
+
+    @cached_property
+    def outputs(self) -> dict[Key, Tensor]:
+        """The values of the differentiable outputs."""
+        found = self.plain.outputs.items()
+        return copies_of({key: output for key, output in found if output.requires_grad})
+
+    @cached_property
+    def weights(self) -> dict[Key, Tensor]:
+        """An incoming gradient for each differentiable output."""
+        sampler = self.sampler(0)
+        return {key: self._weight(item, sampler) for key, item in self.outputs.items()}
+
+    def _weight(self, output: Tensor, sampler: Sampler) -> Tensor:
+        if self.case.has_unit_gradients:
+            return torch.ones(output.shape, dtype=output.dtype, device=output.device)
+        if (
+            self.subject.reference
+        ):  # A kernel that rounds them sees what the reference does.
+            return sampler.powers_of_two(output)
+        wide = widened(output)
+        weight = sampler.like(wide, WEIGHTS)
+        (torch.view_as_real(weight) if weight.is_complex() else weight).round_(
+            decimals=3
+        )
+        # The rounding of one huge output must not drown what the others say.
+        weight *= (_HUGE / wide.abs()).nan_to_num(1).clamp(1e-300, 1)
+        return weight.to(output.device, output.dtype)
+
+    @cached_property
+    def gradients(self) -> dict[Key, Tensor]:
+        return self.plain.gradients(copies_of(self.weights))
+
+    def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """From the tracked inputs to the differentiable outputs."""
+        tensors = self.tensors | dict(zip(self.tracked, inputs, strict=True))
+        copies = {key: tensor.clone() for key, tensor in tensors.items()}
+        outputs = call(self.subject, self.case, copies)
+        return [outputs[key] for key in self.outputs]
+
+    def weight_name(self, output: Key) -> str:
+        return "grad" if len(self.outputs) == 1 else f"grad_{output}"
+
+    def describe(self, weights: Mapping[Key, Tensor] | None = None) -> str:
+        parts = [
+            f"{name}={shown(value)}" for name, value in self.case.arguments.items()
+        ]
+        for key, weight in (self.weights if weights is None else weights).items():
+            parts.append(f"{self.weight_name(key)}={shown(weight)}")
+        return ", ".join(parts)

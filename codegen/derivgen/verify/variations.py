@@ -1,0 +1,306 @@
+"""From a few accepted cases to many: other values, zeros, options and complex numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from derivgen.spec import types
+from derivgen.verify import tensors
+from derivgen.verify.cases import Case, Key, Kind, inexact_of
+from derivgen.verify.drawing import Drawer, in_dtype
+from derivgen.verify.options import Choice, choices_for, is_dimension
+from derivgen.verify.subject import Parameter
+from derivgen.verify.tensors import Domain
+
+_NUM_THOROUGH = 3  # Of the drawn shapes. Every sample is.
+_NUM_VARIED = 4  # Bases whose values are varied.
+_NUM_COMBINATIONS = 24
+_MAX_KEYS_ALONE = 6
+
+
+class Base(NamedTuple):
+    case: Case
+    named: Collection[str] = ()  # The arguments that a sample fixes.
+
+    @property
+    def size(self) -> int:
+        return min((tensor.numel() for tensor in self.case.tensors.values()), default=0)
+
+
+def _alone_and_together(case: Case) -> list[list[Key]]:
+    keys = [key for key, tensor in inexact_of(case.arguments).items() if tensor.numel()]
+    return [[key] for key in keys[:_MAX_KEYS_ALONE]] + [keys] * (len(keys) > 1)
+
+
+class Variations:
+    def __init__(self, drawer: Drawer, bases: Sequence[Base]) -> None:
+        self.drawer = drawer
+        self.subject = drawer.subject
+        self.sampler = drawer.sampler
+        self.bases = bases
+        self.has_samples = any(base.named for base in bases)
+        filled = [base for base in bases if base.size] or bases
+        if self.has_samples:  # Evenly spaced, since neighbouring samples are alike.
+            self.varied = filled[:: -(-len(filled) // _NUM_VARIED)]
+        else:
+            self.varied = filled[:1]
+
+    def __iter__(self) -> Iterator[Case]:
+        """Ordinary cases first, so that a plain mistake is reported as one."""
+        yield from self.shapes()
+        options = list(self.options())
+        yield from (case for case in options if not case.oddity)
+        yield from self.combinations()
+        for base in self.varied:
+            yield from self.ranges(base.case)
+        for base in self.varied:
+            yield from self.zeros(base.case)
+        yield from self.zeros_with_options()
+        if self.subject.supports_complex:
+            yield from self.complex(options)
+        for base in self.varied:
+            yield from self._changed(
+                base.case, Kind.EXTREME, self._drawing(tensors.OVERFLOWING)
+            )
+        yield from (case for case in options if case.oddity)
+
+    def shapes(self) -> Iterator[Case]:
+        for position, (case, named) in enumerate(self.bases):
+            is_thorough = position < (8 if named else _NUM_THOROUGH)
+            kind = Kind.THOROUGH if is_thorough else Kind.PLAIN
+            if not named:
+                yield replace(case, kind=kind)
+                continue
+            # A sample's own values may be all ones, where no formula can go far wrong.
+            drawn = self.drawer.redrawn(case)
+            yield replace(drawn or case, kind=kind if drawn else Kind.THOROUGH)
+            if drawn:
+                is_special = any(
+                    bool((item == 0).any() or (item == 1).any())
+                    for item in inexact_of(case.arguments).values()
+                )
+                yield replace(case, kind=Kind.SPECIAL if is_special else Kind.PLAIN)
+
+    def _choices(self, parameter: Parameter) -> list[Choice]:
+        if not parameter.type.has_tensors:
+            return choices_for(self.subject, parameter)
+        return [Choice(None)] if parameter.type.is_optional else []
+
+    def _with(
+        self, base: Base, changes: dict[str, object], oddity: str = ""
+    ) -> Case | None:
+        case = self.drawer.case({**base.case.arguments, **changes})
+        return self.drawer.redrawn(replace(case, oddity=oddity))
+
+    def options(self) -> Iterator[Case]:
+        """Each argument's other values, one argument at a time."""
+        for parameter in self.subject.parameters:
+            name = parameter.name
+            open_bases = [base for base in self.bases if name not in base.named]
+            is_shaping = parameter.type.base not in (types.FLOAT, types.SCALAR)
+            for value, oddity in self._choices(parameter) if open_bases else ():
+                others = (
+                    base
+                    for base in open_bases
+                    if not _is_same(base.case.arguments[name], value)
+                )
+                changed = (self._with(base, {name: value}, oddity) for base in others)
+                cases = list(
+                    islice(filter(None, changed), 4 if is_shaping and not oddity else 1)
+                )
+                is_new = not _is_same(open_bases[0].case.arguments[name], value)
+                if is_new and not (
+                    cases or self.has_samples or oddity
+                ):  # It may want other shapes.
+                    cases = self.drawer.complete({name: value}, limit=1)
+                for position, case in enumerate(cases):
+                    yield (
+                        case
+                        if position or oddity
+                        else replace(case, kind=Kind.THOROUGH)
+                    )
+            if parameter.type.has_tensors and not self.has_samples:
+                yield from self._lists(name)
+
+    def _lists(self, name: str) -> Iterator[Case]:
+        """A list of one tensor, and lists of tensors that differ in one size."""
+        for base in self.bases[:2]:
+            items = base.case.arguments[name]
+            if not isinstance(items, list):
+                return
+            first = items[0]
+            uneven = [
+                [first.narrow(dim, 0, 1), *items[1:]]
+                for dim in range(first.dim())
+                if first.numel()
+            ]
+            yield from filter(
+                None, (self._with(base, {name: value}) for value in ([first], *uneven))
+            )
+
+    def combinations(self) -> Iterator[Case]:
+        """Several arguments changed at once, on any of the shapes."""
+        pools = {
+            parameter.name: [
+                choice.value for choice in self._choices(parameter) if not choice.oddity
+            ]
+            for parameter in self.subject.parameters
+        }
+        optional = {
+            item.name for item in self.subject.parameters if item.type.has_tensors
+        }
+        seen = set()
+        for attempt in range(_NUM_COMBINATIONS):
+            index = attempt % 2 * self.sampler.below(len(self.bases))
+            base = self.bases[index]
+            changes = {}
+            for name, pool in pools.items():
+                at = self.sampler.below(len(pool) + (name in optional)) if pool else 0
+                if (
+                    name not in base.named
+                    and at < len(pool)
+                    and not _is_same(base.case.arguments[name], pool[at])
+                ):
+                    changes[name] = pool[at]
+            is_covered = len(changes) < (2 if index < 4 else 1)
+            if not is_covered and (index, repr(changes)) not in seen:
+                seen.add((index, repr(changes)))
+                yield from filter(None, [self._with(base, changes)])
+
+    def _drawing(self, domain: Domain) -> Callable[[Tensor], Tensor]:
+        return lambda tensor: self.sampler.like(tensor, domain)
+
+    def _changed(
+        self,
+        case: Case,
+        kind: Kind,
+        change: Callable[[Tensor], Tensor],
+        is_alone_too: bool = True,
+    ) -> Iterator[Case]:
+        """With `change` made to each tensor and to all. If all is refused, to each anyway."""
+        values = case.tensors
+        for keys in reversed(_alone_and_together(case)):
+            changed = self.drawer.case(
+                case.with_tensors({key: change(values[key]) for key in keys}).arguments
+            )
+            if self.drawer.accepts(changed):
+                yield replace(changed, kind=kind)
+                if len(keys) > 1 and not is_alone_too:
+                    return
+
+    def ranges(self, case: Case) -> Iterator[Case]:
+        for domain in (
+            tensors.MIXED,
+            tensors.NEGATIVE,
+            tensors.POSITIVE,
+            tensors.SMALL,
+            tensors.WIDE,
+            tensors.WIDER,
+        ):
+            yield from self._changed(
+                case, Kind.PLAIN, self._drawing(domain), is_alone_too=False
+            )
+
+    def zeros(self, case: Case) -> Iterator[Case]:
+        case = self.drawer.redrawn(case) or case
+        position = self.sampler.below(2**20)
+
+        def one_zero(tensor: Tensor) -> Tensor:
+            changed = tensor.clone(memory_format=torch.contiguous_format)
+            changed.view(-1)[position % tensor.numel()] = 0
+            return changed
+
+        def some_zeros(tensor: Tensor) -> Tensor:
+            return tensor.masked_fill(
+                (self.sampler.uniform(tensor.shape) < 0.4).to(tensor.device), 0
+            )
+
+        yield from self._changed(case, Kind.SPECIAL, one_zero)
+        yield from self._changed(case, Kind.SPECIAL, torch.zeros_like)
+        yield from self._changed(case, Kind.SPECIAL, some_zeros, is_alone_too=False)
+        yield from self._changed(
+            case, Kind.SPECIAL, torch.ones_like, is_alone_too=False
+        )
+
+    def zeros_with_options(self) -> Iterator[Case]:
+        """A flag, a word or a dimension may choose the branch that lacks a guard."""
+        base = self.varied[0]
+        for parameter in self.subject.parameters:
+            chooses = parameter.type.base in (
+                types.BOOL,
+                types.STR,
+                types.TENSOR,
+            ) or is_dimension(parameter)
+            if parameter.name in base.named or not chooses:
+                continue
+            for value, oddity in self._choices(parameter)[:3]:
+                is_new = not oddity and not _is_same(
+                    base.case.arguments[parameter.name], value
+                )
+                if case := is_new and self._with(base, {parameter.name: value}):
+                    yield from self._changed(
+                        case, Kind.SPECIAL, torch.zeros_like, is_alone_too=False
+                    )
+
+    def _with_complex(self, case: Case, keys: Collection[Key]) -> Case | None:
+        inexact = inexact_of(case.arguments).items()
+        changed = {
+            key: in_dtype(tensor, self.drawer.dtype, key in keys)
+            for key, tensor in inexact
+        }
+        return self.drawer.redrawn(
+            self.drawer.case(case.with_tensors(changed).arguments)
+        )
+
+    def complex(self, options: Sequence[Case]) -> Iterator[Case]:
+        """Every tensor complex, each alone complex, and each alone real."""
+        for base in self.varied:
+            every = list(inexact_of(base.case.arguments))
+            few = every[:_MAX_KEYS_ALONE]
+            mixes = [
+                every,
+                *([key] for key in few),
+                *([other for other in every if other != key] for key in few),
+            ]
+            mixed = (
+                self._with_complex(base.case, keys)
+                for keys in dict.fromkeys(map(tuple, mixes))
+            )
+            for position, case in enumerate(filter(None, mixed)):
+                yield case if position else replace(case, kind=Kind.THOROUGH)
+                if not position:
+                    yield from self.zeros(case)
+                for parameter in self.subject.parameters:
+                    if (
+                        parameter.type.required == types.SCALAR
+                        and parameter.name not in base.named
+                    ):
+                        yield from filter(
+                            None, [self._with(Base(case), {parameter.name: 0.7 - 1.2j})]
+                        )
+        others = [
+            base.case
+            for base in self.bases
+            if not any(base is item for item in self.varied)
+        ]
+        others = others[:: -(-len(others) // 8) or 1] + [
+            case for case in options if case.kind is Kind.THOROUGH
+        ]
+        yield from filter(
+            None,
+            (self._with_complex(case, inexact_of(case.arguments)) for case in others),
+        )
+
+
+def _is_same(present: object, value: object) -> bool:
+    return (
+        present is None
+        if value is None
+        else type(present) is type(value) and present == value
+    )
