@@ -1,6 +1,7 @@
 """Runs the rules over a spec's text."""
 
 import json
+import re
 from textwrap import dedent
 
 from derivgen.checks.runner import run_checks
@@ -9,10 +10,15 @@ from derivgen.resolve.resolver import resolve_spec
 from derivgen.spec.reader import read_spec
 
 
-def resolve(text, *, table=None, declared=None, **options):
+def resolve(text, *, helpers=None, table=None, declared=None, **options):
     allow_deep_recursion()
     spec = read_spec("spec.yaml", dedent(text).encode(), **options)
-    return resolve_spec(spec, table=table, declared=declared)
+    files = (
+        [read_spec("helpers.yaml", json.dumps(helpers).encode(), is_helper_file=True)]
+        if helpers
+        else []
+    )
+    return resolve_spec(spec, files, table, declared)
 
 
 def lint(text, opted_in=(), **options):
@@ -45,3 +51,17 @@ def fixed(finding):
     ):
         text = text[: span.start] + replacement + text[span.end :]
     return text
+
+
+def marks(text, opted_in=(), **options):
+    """Each finding's rule, with the text that it marks."""
+    return [(item.rule, marked(item)) for item in lint(text, opted_in, **options)]
+
+
+def lines(table):
+    return dedent(table).strip().split("\n")
+
+
+def rows(table):
+    """A table of cases, with two or more spaces between its columns."""
+    return [re.split(r" {2,}", line) for line in lines(table)]

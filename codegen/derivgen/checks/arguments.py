@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from derivgen.checks.algebra import SHAPES, Shape
 from derivgen.checks.survey import Entry, written_call
-from derivgen.diagnostics import Diagnostic, Severity
+from derivgen.diagnostics import Diagnostic, Severity, count
 from derivgen.formula import tree
 from derivgen.resolve.aten import AtenFunction
 from derivgen.resolve.headers import Declared
@@ -80,6 +80,13 @@ def _last_casts(
                     yield formula, value, model
             elif value.aten_name and SHAPES.get(name) is Shape.LINEAR:
                 inner = [operands[0]]
+        elif (call := written_call(value)) and isinstance(
+            call.function, tree.Attribute
+        ):
+            # A method of what a C++ helper returns.
+            models = operands[1:] if call.function.name in ("to", "type_as") else ()
+            for model in filter(None, map(_model_of, models)):
+                yield formula, value, model
         pending += [(formula, item, position) for item in inner]
 
 
@@ -89,6 +96,24 @@ def _model_of(value: Value) -> str | None:
         value = value.operands[0]
     is_argument = isinstance(value, Variable) and value.role is Role.ARGUMENT
     return value.name if isinstance(value, Variable) and is_argument else None
+
+
+def check_declared_returns(entry: Entry, declared: Declared) -> Iterator[Diagnostic]:
+    """Holds a formula that is one call of a C++ helper to what its header says it gives."""
+    for variant in entry.resolved.variants:
+        for item in (*variant.gradients, *variant.tangents):
+            call = type(item.value) is Unknown and written_call(item.value)
+            if not call or not isinstance(call.function, tree.Name):
+                continue
+            name, num_keys = call.function.name, len(item.targets)
+            counts = [overload.num_returns for overload in declared.get(name, ())]
+            if counts and None not in counts and num_keys not in counts:
+                yield Diagnostic(
+                    "wrong-value-count",
+                    f"`{name}` gives {count(counts[0] or 0, 'value')} for {count(num_keys, 'key')}",
+                    item.definition.formula.locate(call),
+                    entry.op.name,
+                )
 
 
 def check_dropped_arguments(

@@ -9,7 +9,7 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from derivgen.checks.algebra import OPERATORS, SHAPES, TAKES_A_MODEL, TERMS, Shape
+from derivgen.checks.algebra import OPERATORS, SHAPES, TAKES_A_MODEL, Shape, is_term
 from derivgen.checks.survey import Bodies
 from derivgen.formula import tree
 from derivgen.resolve.aten import AtenFunction
@@ -58,6 +58,8 @@ _NO_TERM = Fact(Degree.UNKNOWN)
 _MAX_NESTED_OPS = 4  # Helpers have a limit of their own.
 _NO_VALUES = (Shape.ZEROS, Shape.EMPTY)
 _WITH_TERMS = (Shape.SUM, Shape.OVERWRITE, Shape.FILL)
+# The added term, then the two factors.
+_AFFINE_POSITIONS = {Shape.ADDS_PRODUCT: (0, 1, 2), Shape.ADDS_BIAS: (2, 0, 1)}
 _NOTHING: frozenset[str] = frozenset()
 _DEGREE = attrgetter("degree")
 _READS = attrgetter("reads")
@@ -191,15 +193,17 @@ class Dependence:
         if name in TAKES_A_MODEL:
             facts = facts[:1]
         if shape in _WITH_TERMS:
-            is_term = [schema.arguments[at].name in TERMS for at in call.positions]
-            pairs = list(zip(facts, is_term, strict=True))
-            terms = _flattened([fact for fact, is_term in pairs if is_term])
+            kinds = [is_term(schema.arguments[at]) for at in call.positions]
+            pairs = list(zip(facts, kinds, strict=True))
+            terms = _flattened([fact for fact, is_added in pairs if is_added])
             if shape is Shape.FILL:
                 return terms[-1] if terms else CONSTANT
-            places = [fact for fact, is_term in pairs if not is_term and fact.reads]
+            places = [fact for fact, is_added in pairs if not is_added and fact.reads]
             if places:
                 return self.product(call, [*places, _unjudged(terms)])
             facts = terms
+        elif shape is Shape.ADDS_PRODUCT or shape is Shape.ADDS_BIAS:
+            return self.affine(call, facts, shape)
         elif not any(map(_READS, facts)):
             pass
         elif name in ("eq", "ne") and ZERO in facts:
@@ -212,6 +216,15 @@ class Dependence:
             is_gradient = schema.arguments[0].name.startswith("grad")
             shape = Shape.LINEAR if is_gradient else None
         return self.apply(shape, name, call, facts)
+
+    def affine(self, call: Call, facts: list[Fact], shape: Shape) -> Fact:
+        given = dict(zip(call.positions, facts, strict=True))
+        term, *factors = (given.get(at, ZERO) for at in _AFFINE_POSITIONS[shape])
+        # A weight such as `beta` may be zero, which removes a term.
+        if shape is Shape.ADDS_PRODUCT and any(fact != CONSTANT for fact in facts[3:]):
+            return _unjudged(facts)
+        terms = term, self.product(call, factors)
+        return self.sum(call, terms, "one term does not depend on {}")
 
     def untyped(self, value: Value, facts: list[Fact]) -> Fact:
         """A C++ helper's call, or an operator or a method on what one returns."""
@@ -228,7 +241,7 @@ class Dependence:
             if isinstance(node.function, tree.Attribute):
                 shape = SHAPES.get(name.removesuffix("_"))
                 # Without a schema, a term cannot be told from an index.
-                if shape in _WITH_TERMS:
+                if shape in _WITH_TERMS or shape in _AFFINE_POSITIONS:
                     shape = None
             elif name.endswith("_backward") and not any(map(_READS, facts[1:])):
                 shape = Shape.LINEAR if facts[0].reads else None
@@ -275,7 +288,10 @@ class Dependence:
             if not any(map(_READS, facts[1:])):
                 return facts[0]._replace(items=None) if facts[0].items else facts[0]
             if shape is Shape.QUOTIENT and facts[1].degree is Degree.LINEAR:
-                return self.flawed(value, facts, "this divides by {}")
+                reason = f"`{name}` can take {{}} as its first argument only"
+                if name == "/" or "div" in name or not name:
+                    reason = "this divides by {}"
+                return self.flawed(value, facts, reason)
             return self.product(value, [_unjudged(facts[:1]), _unjudged(facts[1:])])
         if shape is Shape.SUM or shape is Shape.OVERWRITE:
             if shape is Shape.OVERWRITE and facts[0] == CONSTANT:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from derivgen.checks.algebra import SHAPES, Shape
 from derivgen.checks.dependence import Degree, Dependence, Fact, seed
 from derivgen.checks.grad_usage import grad_usage
 from derivgen.checks.survey import Entry
@@ -64,9 +65,13 @@ def _facts(
     return facts
 
 
+def _ignores_seeds(fact: Fact) -> bool:
+    return not fact.reads and fact.degree is not Degree.ZERO
+
+
 def _judge(entry: Entry, facts: _Facts, is_forward: bool) -> Iterator[Diagnostic]:
     seeds = "the tangents" if is_forward else "the incoming gradient"
-    for item, target, whole in facts:
+    for item, _, whole in facts:
         formula = item.definition.formula
         for fact in whole.items or (whole,):
             if flaw := fact.flaw:
@@ -78,10 +83,13 @@ def _judge(entry: Entry, facts: _Facts, is_forward: bool) -> Iterator[Diagnostic
                     flaw.node,
                     f"if the op clips or quantises on purpose, add `{waiver}`",
                 )
-            elif fact.degree is not Degree.ZERO and not fact.reads:
+            elif _ignores_seeds(fact):
                 factor = "a tangent, `NAME_t`" if is_forward else "the gradient"
-                # One C++ helper may give every value of a joint key.
-                names = "`, `".join(item.targets) if fact is whole else target
+                names = "`, `".join(
+                    target
+                    for other, target, own in facts
+                    if other is item and any(map(_ignores_seeds, own.items or (own,)))
+                )
                 yield entry.finding(
                     "ignored-tangent" if is_forward else "ignored-gradient",
                     f"the formula of `{names}` does not depend on {seeds}",
@@ -166,6 +174,11 @@ def _check_auto_linear(
     inputs = [name for item in variant.gradients for name in item.targets]
     seeds = {(Role.ARGUMENT, name): seed(name) for name in inputs}
     reason = None
+    if (
+        entry.resolved.twin
+        and SHAPES.get(op.schema.name.rstrip("_")) is Shape.NONLINEAR
+    ):
+        reason = f"ATen's `{op.schema.name}` is not"
     if op.forward and forward and op.forward not in entry.broken:
         whole = Dependence(entry.bodies, seeds).of(op.forward, forward)
         for at, fact in enumerate(

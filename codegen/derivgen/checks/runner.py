@@ -34,6 +34,8 @@ def run_checks(
         found += check_mutation(entry, may_hide_writes)
         found += arguments.check_gradient_dtypes(entry)
         found += arguments.check_dropped_arguments(entry, resolved.declared)
+        if resolved.declared:
+            found += arguments.check_declared_returns(entry, resolved.declared)
         # Where `grad` is an argument, every formula would seem to ignore the gradient.
         if not reserved:
             found += check_linearity(entry, has_sound_grad_usage=not usage)

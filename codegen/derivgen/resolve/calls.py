@@ -26,6 +26,11 @@ from derivgen.resolve.values import Call, Value, element, unknown
 from derivgen.spec import types
 from derivgen.spec.model import Helper, Op
 
+# PyTorch's generator supplies these itself, so no header of helpers has them.
+_UNDECLARED = (
+    *("TensorGeometry", "fmap"),
+    *("to_args_scalartypes", "to_args_sizes", "to_args_sizes_symint"),
+)
 _TAKES_OPAQUE = ("not_implemented", "not_implemented_list")
 
 
@@ -83,7 +88,8 @@ class Callables(NamedTuple):
         if self.is_library_form or (is_aten and may_be_aten):
             raise self._unknown_function(function, is_aten)
         # A header of helpers does not declare those of another namespace.
-        if self.declared is not None and not function.template and "::" not in name:
+        is_foreign = function.template or "::" in name or name in _UNDECLARED
+        if self.declared is not None and not is_foreign:
             self._check_declared(function, self.declared, len(values))
         return unknown(f"the helper `{name}` is not defined", *values)
 

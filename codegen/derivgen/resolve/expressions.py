@@ -183,7 +183,11 @@ class FormulaResolver:
             then, otherwise = operators.as_list(then), operators.as_list(otherwise)
             type = join(then.type, otherwise.type)
         if type is None:
-            raise wrong_type(otherwise, f"`{then.type}` like the other branch")
+            has_tensor = then.type.is_tensor or otherwise.type.is_tensor
+            help = (
+                "for a tensor of zeros, write `zeros_like(...)`" if has_tensor else None
+            )
+            raise wrong_type(otherwise, f"`{then.type}` like the other branch", help)
         return primitive(
             "if", type, condition, convert(then, type), convert(otherwise, type)
         )

@@ -12,6 +12,7 @@ class CppFunction(NamedTuple):
     parameters: tuple[str, ...]
     num_required: int
     is_variadic: bool
+    num_returns: int | None  # None unless it returns a tensor or a tuple.
 
     def takes(self, num_arguments: int) -> bool:
         is_room = self.is_variadic or num_arguments <= len(self.parameters)
@@ -44,7 +45,7 @@ def declared_functions(*texts: str) -> Declared:
                 end = _end_of_group(tokens, position)
                 # A return type comes before the name, unlike in a macro's call.
                 if token == "(" and head[1:] and head[-1] not in _NOT_FUNCTIONS:
-                    function = _function(tokens[position + 1 : end])
+                    function = _function(head[:-1], tokens[position + 1 : end])
                     if head[-1].isidentifier():
                         declared.setdefault(head[-1], []).append(function)
                 position = end
@@ -63,7 +64,13 @@ def _end_of_group(tokens: list[str], start: int) -> int:
     return len(tokens)
 
 
-def _function(tokens: list[str]) -> CppFunction:
+def _num_returns(head: list[str]) -> int | None:
+    if "tuple" in head and head.count("<") == 1 and head[-1] == ">":
+        return head.count(",") + 1
+    return 1 if head[-1] == "Tensor" else None
+
+
+def _function(head: list[str], tokens: list[str]) -> CppFunction:
     parameters: list[list[str]] = [[]]
     depth = 0
     for token in tokens if tokens != ["void"] else ():
@@ -79,4 +86,4 @@ def _function(tokens: list[str]) -> CppFunction:
             declaration = parts[: parts.index("=")] if "=" in parts else parts
             names.append(next(filter(str.isidentifier, reversed(declaration)), ""))
             num_required += "=" not in parts
-    return CppFunction(tuple(names), num_required, "..." in tokens)
+    return CppFunction(tuple(names), num_required, "..." in tokens, _num_returns(head))

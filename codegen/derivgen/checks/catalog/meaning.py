@@ -29,7 +29,8 @@ RULES = (
         accumulation go wrong. `grad * grad`, `grad.abs()`, `x / grad` and `grad + x` all
         break that. The rule follows `let` values and `body` helpers, and trusts a kernel
         that it cannot see into. An op that clips or quantises its gradient on purpose,
-        or whose nonlinear steps cancel, as `exp` of `log` does, waives it with `# derivgen: ignore[nonlinear-gradient]`. {_BY_FORM}""",
+        or whose nonlinear steps cancel, as `exp` of `log` does, waives it with
+        `# derivgen: ignore[nonlinear-gradient]`. {_BY_FORM}""",
         """
         - name: squash(Tensor input) -> Tensor
           input: grad * 1 - result ** 2
