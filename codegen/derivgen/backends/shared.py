@@ -93,6 +93,5 @@ def variables_read(block: Block, values: Iterable[Value | None] = ()) -> set[Var
 
 def one_line(text: str) -> str:
     """The user's `text` for a comment, with nothing that could end or continue one."""
-    return "".join(
-        mark if mark.isprintable() and mark != "\\" else "?" for mark in text
-    )
+    marks = (mark if mark.isprintable() and mark != "\\" else "?" for mark in text)
+    return "".join(marks).replace("??/", "?? /")  # The trigraph of a backslash.
