@@ -143,6 +143,13 @@ def test_tensors_are_saved_when_it_says(name):
         assert f"\n{output.grad_fn.name()}\n" in text
 
 
+def test_vmap_of_a_view():
+    function, tensors, text = prepared("flattened")
+    assert section(text, "Modes")["vmap"] == "no"
+    with pytest.raises(RuntimeError, match="Batching rule not implemented"):
+        torch.vmap(function)(*tensors.values())
+
+
 def test_the_words_for_what_is_saved():
     text = describe_text("""
         ops:

@@ -147,7 +147,9 @@ def _vmap(operator: OperatorPlan, operators: Operators) -> Support:
     if operator.kernel is None:
         return Support("by the rule of the op's own library, or else in a loop")
     if operator.batched_schema is None:
-        return Support("only as far as PyTorch's fallback goes")
+        if any(item.alias and not item.is_mutated for item in operator.schema.returns):
+            return Support("no", ["PyTorch cannot loop over an op that returns a view"])
+        return Support("in a loop, where PyTorch's fallback allows it")
     loops = [
         f"{item.title} runs once for each sample"
         for item in operators.values()

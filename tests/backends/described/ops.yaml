@@ -64,3 +64,7 @@ ops:
     forward: input.mul_(other)
     input: grad * other
     other: grad * input
+
+  - name: flattened(Tensor(a) input) -> Tensor(a)
+    forward: input.view([-1])
+    input: grad.reshape(input.shape)
