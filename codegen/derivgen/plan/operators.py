@@ -83,9 +83,11 @@ class OperatorPlanner:
             item.derivatives.dispatch_key != DEFAULT_KEY for item in variants
         ):
             variants.insert(0, _no_formulas(variants[0].outputs))
-        condition = entry.condition and Lowering().function(
-            linker.link(entry.condition, None), True, None
-        )
+        condition = None
+        if entry.condition:
+            condition = Lowering().function(
+                linker.link(entry.condition, None), True, None
+            )
         subjects = [Subject(entry.op, title, variant, linker) for variant in variants]
         prefix, number = node_prefix(namesake.schema.name), self.numbers[namesake]
         nodes = tuple(_node(subject, prefix, number, condition) for subject in subjects)
@@ -107,7 +109,11 @@ class OperatorPlanner:
             span=op.name_span,
             schema=schema,
             outputs=op.outputs,
-            kernel=forward and Lowering().function(forward, bool(schema.returns), span),
+            kernel=(
+                Lowering().function(forward, bool(schema.returns), span)
+                if forward
+                else None
+            ),
             nodes=nodes,
             callees=(*linker.callees, *guarded),
             helpers=tuple(linker.direct_helpers),
@@ -161,6 +167,7 @@ class OperatorPlanner:
         fake = self.resolved.helpers[helper].fake
         span = helper.fake.text.span if helper.fake else None
         has_returns = bool(schema.returns)
+        traced: Function | None
         if fake:
             traced = Lowering().function(linker.link(fake, span), has_returns, span)
         elif helper.op:  # The dispatcher's op has a fake kernel of its own.

@@ -33,12 +33,78 @@ _SOURCES = {Role.GRADIENT: Role.OUTPUT, Role.TANGENT: Role.ARGUMENT}
 ZEROS = frozenset({"aten.zeros", "aten.zeros_like", "aten.new_zeros"})
 PRODUCTS = frozenset(
     f"aten.{name}"
-    for name in ["mul", "multiply", "matmul", "mm", "bmm", "mv", "dot", "vdot", "inner", "outer", "ger", "kron", "cross", "linalg_cross", "linalg_vecdot", "tensordot"]
+    for name in [
+        "mul",
+        "multiply",
+        "matmul",
+        "mm",
+        "bmm",
+        "mv",
+        "dot",
+        "vdot",
+        "inner",
+        "outer",
+        "ger",
+        "kron",
+        "cross",
+        "linalg_cross",
+        "linalg_vecdot",
+        "tensordot",
+    ]
 )
 _QUOTIENTS = frozenset({"aten.div", "aten.divide", "aten.true_divide"})
 _LINEAR = frozenset(
     f"aten.{name}"
-    for name in ["neg", "conj", "conj_physical", "real", "imag", "clone", "contiguous", "detach", "to", "type_as", "sum", "mean", "cumsum", "sum_to_size", "view", "view_as", "reshape", "reshape_as", "expand", "expand_as", "flatten", "unflatten", "squeeze", "unsqueeze", "t", "transpose", "permute", "movedim", "mT", "mH", "numpy_T", "flip", "roll", "repeat", "select", "slice", "narrow", "index", "index_select", "gather", "diagonal", "diag", "diag_embed", "tril", "triu", "trace", "view_as_real", "view_as_complex"]
+    for name in [
+        "neg",
+        "conj",
+        "conj_physical",
+        "real",
+        "imag",
+        "clone",
+        "contiguous",
+        "detach",
+        "to",
+        "type_as",
+        "sum",
+        "mean",
+        "cumsum",
+        "sum_to_size",
+        "view",
+        "view_as",
+        "reshape",
+        "reshape_as",
+        "expand",
+        "expand_as",
+        "flatten",
+        "unflatten",
+        "squeeze",
+        "unsqueeze",
+        "t",
+        "transpose",
+        "permute",
+        "movedim",
+        "mT",
+        "mH",
+        "numpy_T",
+        "flip",
+        "roll",
+        "repeat",
+        "select",
+        "slice",
+        "narrow",
+        "index",
+        "index_select",
+        "gather",
+        "diagonal",
+        "diag",
+        "diag_embed",
+        "tril",
+        "triu",
+        "trace",
+        "view_as_real",
+        "view_as_complex",
+    ]
 )
 # For each, the operands that must all be zero.
 _MIXTURES = {
@@ -187,7 +253,7 @@ class Zeros:
         terms = _terms(value)
         if len(terms) == 1:
             return self.protect(value, live)
-        parts = []
+        parts: list[Value] = []
         for term in terms:
             support = self.support(term)
             if support and not (live and set(live) <= set(support)):
