@@ -8,6 +8,7 @@ import pytest
 
 from derivgen.output.files import OutputError
 from derivgen.output.folders import compare_output, output_paths, write_output
+from tests.support.generating import stamps_of, tree_of
 
 OLD = {
     "cpp": {"kept.cpp": "kept\n", "edited.cpp": "old\n", "dropped.cpp": "dropped\n"},
@@ -17,19 +18,6 @@ NEW = {
     "cpp": {"kept.cpp": "kept\n", "edited.cpp": "new\n" * 100, "added.cpp": "é\n"},
     "python": {"__init__.py": "new = 1\n" * 5000, "added.py": ""},
 }
-
-
-def tree_of(folder):
-    paths = (path for path in folder.rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
-
-
-def stamps_of(folder):
-    return {
-        path: (path.stat().st_ino, path.stat().st_mtime_ns)
-        for path in folder.rglob("*")
-        if path.is_file()
-    }
 
 
 @pytest.fixture(scope="module")

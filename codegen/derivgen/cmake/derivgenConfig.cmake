@@ -32,10 +32,13 @@ function(derivgen_add_library target)
     message(FATAL_ERROR "derivgen_add_library: call find_package(Torch REQUIRED) first")
   endif()
 
-  _derivgen_command(command)
+  # From PREFIX/lib/pythonX.Y/site-packages/derivgen/cmake to PREFIX/bin.
+  find_program(DERIVGEN_EXECUTABLE derivgen
+    HINTS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../../../../../bin" REQUIRED)
   set(depfile "${CMAKE_CURRENT_BINARY_DIR}/derivgen/${target}.d")
   execute_process(
-    COMMAND ${command} generate "${spec}" --target cpp -o "${output}" --depfile "${depfile}" ${arg_ARGS}
+    COMMAND "${DERIVGEN_EXECUTABLE}" generate "${spec}" --target cpp -o "${output}"
+      --depfile "${depfile}" ${arg_ARGS}
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     RESULT_VARIABLE status
     OUTPUT_QUIET)
@@ -58,19 +61,6 @@ function(derivgen_add_library target)
   endif()
 endfunction()
 
-function(_derivgen_command result)
-  if(NOT DERIVGEN_EXECUTABLE AND Python_EXECUTABLE)
-    set(${result} "${Python_EXECUTABLE}" -m derivgen PARENT_SCOPE)
-  elseif(NOT DERIVGEN_EXECUTABLE AND Python3_EXECUTABLE)
-    set(${result} "${Python3_EXECUTABLE}" -m derivgen PARENT_SCOPE)
-  else()
-    # From PREFIX/lib/pythonX.Y/site-packages/derivgen/cmake to PREFIX/bin.
-    find_program(DERIVGEN_EXECUTABLE derivgen
-      HINTS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../../../../../bin" REQUIRED)
-    set(${result} "${DERIVGEN_EXECUTABLE}" PARENT_SCOPE)
-  endif()
-endfunction()
-
 # The first rule has one path to a line: the outputs, then the inputs, which are indented.
 function(_derivgen_read_depfile depfile outputs_name inputs_name)
   file(READ "${depfile}" text)
@@ -82,6 +72,12 @@ function(_derivgen_read_depfile depfile outputs_name inputs_name)
   set(outputs "")
   set(inputs "")
   foreach(line IN LISTS text)
+    # CMake copies these names into scripts of its own, unescaped. A `;` is left in a line
+    # by an unmatched bracket.
+    if(line MATCHES "[\";]|\\$[A-Za-z]*[{<]")
+      string(REGEX REPLACE "^  |;.*" "" line "${line}")
+      message(FATAL_ERROR "CMake cannot track a file with this name: ${line}")
+    endif()
     if(line MATCHES "^  (.*)")
       get_filename_component(path "${CMAKE_MATCH_1}" ABSOLUTE)
       list(APPEND inputs "${path}")

@@ -1,0 +1,3 @@
+set -e
+derivgen lint --strict
+derivgen generate --check
