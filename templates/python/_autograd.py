@@ -1,6 +1,7 @@
 """Puts a node into the graph: directly when that is safe, else from a dispatcher kernel."""
 
 import contextlib
+import functools
 
 import torch
 
@@ -70,21 +71,18 @@ def direct_apply(node, kernel):
 
 
 def _autocast_of(tensor):
+    """Makes a context that has the autocast state of this moment."""
+    if _internals.is_transforming():  # It hides the state, and runs backward itself.
+        return contextlib.nullcontext
     device = tensor.device.type
     if _internals.is_any_autocast_enabled() and torch.amp.is_autocast_available(device):
-        return torch.is_autocast_enabled(device) and (
-            device,
-            torch.get_autocast_dtype(device),
+        dtype, is_enabled = torch.get_autocast_dtype(device), torch.is_autocast_enabled(
+            device
         )
-    return None
-
-
-def _restored(autocast):
-    if autocast:
-        return torch.autocast(*autocast, cache_enabled=False)
-    if _internals.is_any_autocast_enabled():
-        return _internals.WithoutAutocast()
-    return contextlib.nullcontext()
+        return functools.partial(
+            torch.autocast, device, dtype, is_enabled, cache_enabled=False
+        )
+    return _internals.WithoutAutocast
 
 
 def _is_differentiable(tensor):
@@ -102,6 +100,11 @@ def fit_tangent(tangent, output):
 def _has_tangent(tensor):
     is_possible = _internals.is_in_forward_mode() and _is_differentiable(tensor)
     return is_possible and _internals.unpack_dual(tensor)[1] is not None
+
+
+def is_differentiated(tensors):
+    needs_grad = torch.is_grad_enabled() and _internals.any_requires_grad(*tensors)
+    return needs_grad or any(map(_has_tangent, tensors))
 
 
 def _untracked(tensor):
@@ -126,6 +129,9 @@ class AutogradKernel:
     def __init__(self, operator, node):
         self.operator = operator
         self.node = node
+        # After a write to a view, autograd takes the first edge for that view's.
+        written = operator.signature.written.values()
+        self.inputs = sorted(node.inputs, key=lambda position: position not in written)
         self._apply = None
 
     def __call__(self, keys, arguments):
@@ -147,7 +153,7 @@ class AutogradKernel:
             arguments = placed(arguments, numbers, pick(given, numbers))
             return operator.below_autograd(keys, arguments, records_writes, numbers)
 
-        tensors = tensors_in(arguments, node.inputs)
+        tensors = tensors_in(arguments, self.inputs)
         needs_grad = torch.is_grad_enabled() and _internals.any_requires_grad(*tensors)
         has_tangents = any(map(_has_tangent, tensors))
         is_tracked = needs_grad or has_tangents
@@ -171,7 +177,7 @@ class AutogradKernel:
             self._apply = _internals.make_function(node.name, *methods)
         try:
             with _internals.single_level():
-                tracked = self._apply(call, *flatten(pick(arguments, node.inputs))[0])
+                tracked = self._apply(call, *flatten(pick(arguments, self.inputs))[0])
             lengths = flatten(pick(call.outputs, node.outputs))[1]
             outputs = placed(call.outputs, node.outputs, regroup(tracked, lengths))
         finally:
@@ -220,9 +226,9 @@ class AutogradKernel:
             arguments = call.arguments
             ctx.set_materialize_grads(False)
             ctx.call = call
-            ctx.input_lengths = flatten(pick(arguments, node.inputs))[1]
+            ctx.input_lengths = flatten(pick(arguments, self.inputs))[1]
             if call.needs_grad:
-                ctx.autocast = _autocast_of(tensors_in(arguments, node.inputs)[0])
+                ctx.autocast = _autocast_of(tensors_in(arguments, self.inputs)[0])
                 context = Context(kernel, self._needs(ctx.needs_input_grad, ctx))
                 result = node.forward(context, *arguments)
                 saved, ctx.saved_lengths = flatten(context.saved_tensors)
@@ -244,9 +250,7 @@ class AutogradKernel:
     def _needs(self, flags, ctx):
         groups = regroup(flags[1:], ctx.input_lengths)
         needs = [any(group) if isinstance(group, list) else group for group in groups]
-        return placed(
-            [False] * len(self.operator.signature.names), self.node.inputs, needs
-        )
+        return placed([False] * len(self.operator.signature.names), self.inputs, needs)
 
     def _backward(self):
         node, num_outputs = self.node, self.operator.signature.num_outputs
@@ -256,9 +260,9 @@ class AutogradKernel:
             groups = regroup(incoming, ctx.output_lengths)
             gradients = placed([None] * num_outputs, node.outputs, groups)
             saved = regroup(ctx.saved_tensors, ctx.saved_lengths)
-            with _restored(ctx.autocast):
+            with ctx.autocast():
                 results = node.backward(ctx, self._needs(flags, ctx), saved, *gradients)
-            items = [None, *flatten_like(pick(results, node.inputs), ctx.input_lengths)]
+            items = [None, *flatten_like(pick(results, self.inputs), ctx.input_lengths)]
             return tuple([item if flags[at] else None for at, item in enumerate(items)])
 
         return backward
@@ -274,9 +278,15 @@ class AutogradKernel:
             outputs = flatten(pick(call.outputs, node.outputs))[0]
             if not any(map(_is_differentiable, outputs)):
                 return (None,) * len(outputs)
-            tangents = regroup(incoming, ctx.input_lengths)
+            groups = regroup(incoming, ctx.input_lengths)
+            tangents = placed(call.arguments, self.inputs, groups)
             # Autograd turns forward mode off here, which would cut nested tangents.
             with _internals.with_grad_modes(*call.modes):
+                if (
+                    torch.is_grad_enabled()
+                ):  # A formula may save what is overwritten below.
+                    written = set(signature.written.values()) & set(self.inputs)
+                    tangents = changed(tangents, written, torch.clone)
                 results = node.tangents(
                     *changed(call.originals, signature.tensors, primal),
                     *changed(
@@ -284,11 +294,11 @@ class AutogradKernel:
                         signature.written,
                         primal,
                     ),
-                    *tangents,
+                    *pick(tangents, node.inputs),
                 )
                 results = flatten_like(pick(results, node.outputs), ctx.output_lengths)
                 results = list(map(fit_tangent, results, outputs))
-                inputs = flatten(pick(call.arguments, node.inputs))[0]
+                inputs = flatten(pick(call.arguments, self.inputs))[0]
                 for position, output in enumerate(outputs if signature.written else ()):
                     for tensor, old in zip(inputs, incoming, strict=True):
                         if tensor is output and old is not None:

@@ -37,7 +37,7 @@ _num_dispatch_modes = _C._len_torch_dispatch_stack
 _has_function_mode = _C._is_torch_function_mode_enabled
 _is_jit_tracing = _C._is_tracing
 
-_BACKENDS = "CPU CUDA XLA MPS IPU XPU HPU Lazy MTIA MAIA Meta Other NestedTensor"
+_BACKENDS = "CPU CUDA XLA MPS IPU XPU HPU Lazy Meta Other NestedTensor"
 AUTOGRAD_KEYS = [f"Autograd{name}" for name in _BACKENDS.split()]
 AUTOGRAD_KEYS += [f"AutogradPrivateUse{number}" for number in (1, 2, 3)]
 AUTOCAST_DEVICES = {"CPU": "cpu", "CUDA": "cuda", "XPU": "xpu", "MPS": "mps"}
@@ -191,7 +191,8 @@ _RANDOMNESS = ("error", "same", "different")
 
 def current_vmap():
     """The level, the batch size and the randomness, as a number, of the innermost vmap."""
-    layer = _functorch.CVmapInterpreterPtr(_functorch.peek_interpreter_stack())
+    interpreter = _functorch.peek_interpreter_stack()  # `layer` does not keep it alive.
+    layer = _functorch.CVmapInterpreterPtr(interpreter)
     randomness = _RANDOMNESS.index(layer.randomness().name.lower())
     return layer.level(), layer.batchSize(), randomness
 
@@ -214,7 +215,13 @@ unwrap_batched = _functorch._unwrap_batched
 add_batch_dim = _functorch._add_batch_dim
 remove_batch_dim = _functorch._remove_batch_dim
 
+# A transform shuts these off while it handles an op.
 _TRANSFORM_KEYS = (
+    _Key.Conjugate,
+    _Key.Negative,
+    _Key.ZeroTensor,
+    _Key.Functionalize,
+    _Key.PythonTLSSnapshot,
     _Key.FuncTorchDynamicLayerFrontMode,
     _Key.FuncTorchGradWrapper,
     _Key.FuncTorchBatched,

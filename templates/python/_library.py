@@ -1,24 +1,29 @@
 """Registers ops and their kernels with the dispatcher."""
 
 import functools
+import zlib
 
 import torch
 
 from . import _internals
-from ._autograd import AutogradKernel, Node
+from ._autograd import AutogradKernel, is_differentiated
 from ._batching import BatchedNode, batched_kernel, batching_rule
 from ._operators import Operator
 from ._structure import changed, flatten, pick, placed, tensors_in
 
 
 class Library:
-    def __init__(self, namespace):
+    def __init__(self, namespace, module_spec):
         if _internals.is_defined(f"{namespace}::_derivgen_cpp"):
             raise ImportError(
                 f"the C++ back end already serves `{namespace}` in this process, "
                 "and only one back end can"
             )
         self.namespace = namespace
+        # torch.compile caches a backward graph under the names of the forward's ops, so
+        # it would go on using a formula that has since been changed.
+        digest = zlib.crc32(module_spec.loader.get_data(module_spec.origin))
+        torch.compiler.config.cache_key_tag += f" {namespace}:{digest:08x}"
         # The registrations last as long as this object.
         self._library = torch.library.Library(namespace, "FRAGMENT")
         if not _internals.is_defined(f"{namespace}::_derivgen_python"):
@@ -130,6 +135,8 @@ class Library:
         self._define_schema(schema, public)
         self._register(public, "CompositeImplicitAutograd", kernel)
         self._register(public, "FuncTorchBatchedDecomposition", kernel)
+        if operator.is_random:
+            self._register(public, "FuncTorchVmapMode", kernel)
 
     def _add_batched(self, operator, schema):
         batched = self.add(
@@ -141,6 +148,7 @@ class Library:
             },
             may_alias=True,
             is_random=operator.is_random,
+            autocast=operator.autocast,
         )
         # A random op must see a vmap even if none of its arguments is batched.
         for key in ("FuncTorchBatched", "FuncTorchVmapMode")[: 1 + operator.is_random]:
@@ -160,9 +168,16 @@ class Library:
             values = pick(arguments, signature.mutated) + pick(outputs, others)
             return functional.signature.result_of(values)
 
-        functional = self.add(
-            schema, title=operator.title, kernel=copying, nodes={"Default": Node}
-        )
+        functional = self.add(schema, title=operator.title, kernel=copying, nodes={})
+
+        def differentiable(keys, arguments):
+            # A traced graph may be differentiated later, through the op's own node.
+            if is_differentiated(tensors_in(arguments, signature.tensors)):
+                return copying(*arguments)
+            with _internals.BelowAutograd():
+                return functional.redispatch(keys, "AutogradOther", arguments)
+
+        self._register(functional, "Autograd", differentiable)
 
         def kernel(_, arguments):
             values = functional.signature.outputs_of(

@@ -151,7 +151,9 @@ class Operator:
             if has_numbers:
                 return self.dispatch(*arguments)
             key = "ADInplaceOrView" if skips_writes else "AutogradOther"
-            result = self.redispatch(keys, key, arguments)
+            result = signature.with_written(
+                arguments, self.redispatch(keys, key, arguments)
+            )
             return result if self.kernel else self._distinct(arguments, result)
 
     def _distinct(self, arguments, result):
@@ -179,16 +181,21 @@ class Operator:
 
     def run(self, arguments, kernel=None):
         """Runs the kernel below autograd, where no op inside it may make a node."""
-        with torch.set_grad_enabled(
-            bool(self.signature.views) and torch.is_grad_enabled()
-        ):
-            return (kernel or self.kernel)(*arguments)
+        records_views = bool(self.signature.views) and torch.is_grad_enabled()
+        # A cast that is cached here has no history, so a later op would lose a gradient.
+        has_cache = torch.is_autocast_cache_enabled()
+        torch.set_autocast_cache_enabled(False)
+        try:
+            with torch.set_grad_enabled(records_views):
+                return (kernel or self.kernel)(*arguments)
+        finally:
+            torch.set_autocast_cache_enabled(has_cache)
 
     def _can_skip_dispatcher(self):
         signature, node = self.signature, self.nodes.get("Default")
         return (
             self.kernel
-            and len(self.nodes) == 1
+            and list(self.nodes) == ["Default"]
             and not (signature.mutated or signature.views or signature.has_lists)
             and not node.condition
             and list(node.outputs) == signature.tensor_outputs

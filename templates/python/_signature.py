@@ -3,7 +3,7 @@
 import torch
 
 from . import _internals
-from ._structure import changed, flatten, map_tensors, pick, tensors_in
+from ._structure import changed, flatten, map_tensors, pick, placed, tensors_in
 
 # A schema holds the defaults of these types as numbers.
 _ENUMERATIONS = {
@@ -90,6 +90,15 @@ class Signature:
         if not self.num_returns:
             return pick(arguments, self.mutated)
         return [result] if self.num_returns == 1 else list(result)
+
+    def with_written(self, arguments, result):
+        """torch.func returns what an op overwrote in a new wrapper, not in the old one."""
+        if not self.written:
+            return result
+        written = pick(arguments, self.written.values())
+        return self.result_of(
+            placed(self.outputs_of(arguments, result), self.written, written)
+        )
 
     def result_of(self, outputs):
         if self.num_returns < 2:

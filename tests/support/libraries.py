@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -43,11 +44,18 @@ class Library(NamedTuple):
         return getattr(self.module, name.replace(".", "_"))
 
 
-def make(spec, namespace, target, *, sources=(), keep_going=False, output=OUTPUT):
+def make(
+    spec, namespace, target, *, sources=(), helpers=(), keep_going=False, output=OUTPUT
+):
     """The path of the generated package, or of the compiled library."""
     if target == "python":
         derivgen.generate(
-            spec, output, namespace=namespace, targets=target, keep_going=keep_going
+            spec,
+            output,
+            namespace=namespace,
+            targets=target,
+            helpers=helpers,
+            keep_going=keep_going,
         )
         return output / "python" / namespace
     command = [sys.executable, "-m", "derivgen", "build", spec, "--debug"]
@@ -55,6 +63,7 @@ def make(spec, namespace, target, *, sources=(), keep_going=False, output=OUTPUT
     command += ["--namespace", namespace, "-o", output / namespace]
     command += ["-I", Path(spec).parent, *["--keep-going"] * keep_going]
     command += [word for source in sources for word in ("--source", source)]
+    command += [word for path in helpers for word in ("--helpers", path)]
     build = subprocess.run(command, capture_output=True, text=True)
     if build.returncode:
         raise RuntimeError(f"{spec} did not build:\n{build.stderr}{build.stdout}")
@@ -98,3 +107,11 @@ def load_root_spec(target):
 def load_twins(target):
     """Every entry of PyTorch's own derivatives.yaml that can be generated."""
     return load(PYTORCH_SPEC, "twin", target, keep_going=True)
+
+
+def run_in_child(code, *arguments):
+    """Runs `code` in a new interpreter that can import `tests`, and gives its output."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    child = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert child.returncode == 0, child.stderr
+    return child

@@ -78,6 +78,7 @@ _FUNCTIONS = {
     "/": "formulas.divide",
     "**": "formulas.power",
 }
+_OPTIONAL_TENSORS = types.list_of(types.OPTIONAL_TENSOR)
 Printed = tuple[str, int]
 
 
@@ -195,6 +196,9 @@ class Printer:
         if sum(at <= last for at in call.positions) <= last:
             every = enumerate(zip(schema.arguments, all_arguments(call), strict=True))
             pairs = [pair for at, pair in every if at <= last or at in call.positions]
+        # Python's own bindings take no None in a list of tensors.
+        if any(parameter.type == _OPTIONAL_TENSORS for parameter, _ in pairs):
+            flags = ""
         has_function = Flag.PYTHON_FUNCTION in flags and Flag.FUNCTION in flags
         has_method = (
             Flag.PYTHON_METHOD in flags

@@ -29,7 +29,7 @@ def wrap(text: str) -> str:
         if is_in_docstring or stripped.startswith('"""'):
             is_in_docstring ^= line.count('"""') == 1
         # An argument on a line of its own is already as black leaves it.
-        if is_text or line.endswith(","):
+        if is_text or line.endswith(",") or stripped in ("else:", ""):
             continue
         if _MAY_CHANGE.search(line) or (len(line) > _WIDTH or not line.isascii()):
             call = _PLAIN_CALL.fullmatch(line) if line.isascii() else None
@@ -41,7 +41,9 @@ def wrap(text: str) -> str:
         formatted = format_source(
             "".join(_in_context(lines[position]) for position in pending)
         )
-        for position, piece in zip(pending, formatted.split(_SEPARATOR), strict=False):
+        for position, piece in zip(
+            pending, formatted.split(f"\n{_SEPARATOR}\n"), strict=False
+        ):
             lines[position] = _out_of_context(piece, lines[position])
     return "\n".join(lines)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from derivgen.backends.names import Names
 from derivgen.backends.python.expressions import Printer, indented, tuple_text
+from derivgen.backends.shared import num_required
 from derivgen.plan.linking import identifier
 from derivgen.plan.model import OperatorPlan
 from derivgen.resolve.conversions import default_of
@@ -65,11 +66,7 @@ def _default(value: Value, printer: Printer) -> str:
     if name_of(value) == "list":
         return tuple_text(_default(item, printer) for item in value.operands)
     text = printer.text(value)
-    return (
-        f"_{text}"
-        if text.startswith("torch.")
-        else text.replace("math.inf", "1e999") if "math." in text[:6] else text
-    )
+    return f"_{text}" if text.startswith("torch.") else text
 
 
 def _docstring(operator: OperatorPlan, lists: Sequence[str]) -> list[str]:
@@ -106,19 +103,13 @@ def public_function(operator: OperatorPlan) -> PublicFunction:
             name += "_"
         names.append(name)
     parameters: list[str] = []
-    # Python allows no required positional parameter after one with a default.
-    required = [
-        at
-        for at, item in enumerate(schema.arguments)
-        if item.default is None and not item.is_keyword_only
-    ]
     for position, (name, argument) in enumerate(
         zip(names, schema.arguments, strict=True)
     ):
         if argument.is_keyword_only and "*" not in parameters:
             parameters.append("*")
         parameters.append(f"{name}: {_annotation(argument.type, True)}")
-        if argument.default is not None and position > max(required, default=-1):
+        if argument.default is not None and position >= num_required(schema):
             parameters[-1] += f" = {_default(default_of(argument), printer)}"
     lists = [
         name

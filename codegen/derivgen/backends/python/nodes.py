@@ -236,7 +236,7 @@ class OperatorPrinter:
             plan.functional_schema,
         ):
             if schema:
-                yield f"{name}={string(str(schema))}"
+                yield f"{name}={string(schema_text(schema))}"
 
 
 def _bracketed(opening: str, items: Sequence[str], closing: str) -> Iterator[str]:
