@@ -40,8 +40,10 @@ def test_every_name_is_atens():
     assert missing == []
 
 
-# These take only complex, sparse or integer tensors, or other shapes.
+# These need a bound, another shape, or a complex, sparse or integer tensor.
 NEEDS_OTHER_INPUT = {
+    "clamp",
+    "clip",
     "coalesce",
     "imag",
     "item",

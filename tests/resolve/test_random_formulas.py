@@ -2,8 +2,6 @@
 
 import random
 
-import pytest
-
 from derivgen.checks.algebra import SHAPES
 from derivgen.checks.registry import RULES
 from derivgen.checks.runner import run_checks
@@ -130,11 +128,10 @@ class Writer:
         return library_form(self.pick(SCHEMAS), helpers, **keys)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_every_mistake_is_a_finding(seed):
-    writer = Writer(seed)
+def test_every_mistake_is_a_finding():
+    writer = Writer(0)
     num_clean = 0
-    for _ in range(750):
+    for _ in range(3000):
         text = writer.spec()
         try:
             resolved = resolve(text)
@@ -147,4 +144,4 @@ def test_every_mistake_is_a_finding(seed):
             error.add_note(text)
             raise
         assert {finding.rule for finding in findings} <= set(RULES)
-    assert num_clean > 50
+    assert num_clean > 200

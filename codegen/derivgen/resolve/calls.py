@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from inspect import CO_VARARGS
 from typing import NamedTuple
 
@@ -127,12 +128,14 @@ class Callables(NamedTuple):
     def _unknown_function(self, function: tree.Name, is_aten: bool) -> Mistake:
         name = function.name
         short = name.rpartition("::")[2].rpartition(".")[2]
-        known = self.table.names()
-        if not is_aten:
-            known += [*self.helpers, *self.ops, *FUNCTIONS, *(self.declared or ())]
-        help = HINTS.get(short) or suggest(short, known)
-        if not help and self.is_library_form:
-            help = "declare it under `helpers`"
+
+        def help() -> str | None:
+            known = self.table.names()
+            if not is_aten:
+                known += [*self.helpers, *self.ops, *FUNCTIONS, *(self.declared or ())]
+            fallback = "declare it under `helpers`" if self.is_library_form else None
+            return HINTS.get(short) or suggest(short, known) or fallback
+
         message = f"there is no function {quote(name)}"
         return Mistake(
             "unknown-function", message, function, help, rests_on_table=is_aten
@@ -155,20 +158,21 @@ class Callables(NamedTuple):
         members = METHODS.get(owner.type.required.name, {})
         if name in members:
             return _apply(name, members[name], owner, arguments)
-        known: list[str] = []
         if owner.type.is_tensor:
             overloads = self.table.overloads(name.removesuffix("_symint"))
             if methods := [item for item in overloads if Flag.METHOD in item.flags]:
                 return self._call_aten(name, name, methods, arguments)
-            known = self.table.names(Flag.METHOD)
-        known += members
-        help = HINTS.get(name) or suggest(name, known)
-        if name in ATTRIBUTES.get(owner.type.required.name, ()):
-            help = f"it is an attribute: write `.{name}` with no parentheses"
-        elif owner.type.is_tensor and self.table.overloads(name):
-            help = f"it is a function: write `at::{name}(...)`"
         message = f"`{owner.type}` has no method {quote(name)}"
+        help = partial(self._method_help, owner.type.required, name)
         raise _unknown_member(function, message, help)
+
+    def _method_help(self, owner: types.Type, name: str) -> str | None:
+        if name in ATTRIBUTES.get(owner.name, ()):
+            return f"it is an attribute: write `.{name}` with no parentheses"
+        if owner.is_tensor and self.table.overloads(name):
+            return f"it is a function: write `at::{name}(...)`"
+        known = self.table.names(Flag.METHOD) if owner.is_tensor else []
+        return HINTS.get(name) or suggest(name, [*known, *METHODS.get(owner.name, ())])
 
     def _check_method_exists(self, function: tree.Attribute) -> None:
         """What a C++ helper returns is nearly always a tensor, so a near miss is a typo."""
@@ -181,13 +185,20 @@ class Callables(NamedTuple):
             return
         if self.table.overloads(name.removesuffix("_symint")):
             return
-        known = [member for members in METHODS.values() for member in members]
-        if name not in known and (
-            help := suggest(name, known + self.table.names(Flag.METHOD))
-        ):
-            raise _unknown_member(
-                function, f"no known type has a method {quote(name)}", help
-            )
+        known = _method_names(self.table)
+        if name not in known:
+            # A slip seldom changes both ends, and comparing with every name is slow.
+            near = [
+                item for item in known if item[0] == name[0] or item[-3:] == name[-3:]
+            ]
+            if help := suggest(name, near):
+                message = f"no known type has a method {quote(name)}"
+                raise _unknown_member(function, message, help)
+
+
+@lru_cache(maxsize=1)
+def _method_names(table: AtenTable) -> frozenset[str]:
+    return frozenset(table.names(Flag.METHOD)).union(*METHODS.values())
 
 
 def _check_flags(call: Call) -> None:
@@ -222,7 +233,9 @@ def attribute(owner: Value, node: tree.Attribute) -> Value:
     raise _unknown_member(node, f"`{owner.type}` has no attribute {quote(name)}", help)
 
 
-def _unknown_member(node: tree.Attribute, message: str, help: str | None) -> Mistake:
+def _unknown_member(
+    node: tree.Attribute, message: str, help: str | Callable[[], str | None] | None
+) -> Mistake:
     name = tree.Name(node.end - len(node.name), node.end, node.name)
     return Mistake("unknown-method", message, name, help, rests_on_table=True)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
 from itertools import count
 
 from derivgen.diagnostics import Diagnostic
@@ -107,14 +106,10 @@ def check_expansion(
         ]
         for owner, body in bodies.items()
     }
-    while True:
-        try:
-            order = list(TopologicalSorter(graph).static_order())
-            break
-        except CycleError as error:
-            cycle = error.args[1][::-1]
-            yield _recursive(cycle)
-            del graph[cycle[0]], bodies[cycle[0]]
+    order, cycles = _callees_first(graph)
+    for owner, cycle in cycles.items():
+        yield _recursive(cycle)
+        del bodies[owner]
     extents: dict[object, tuple[int, int]] = {}
     for owner in order:
         if isinstance(owner, Helper) and owner in bodies:
@@ -128,9 +123,34 @@ def check_expansion(
                 yield _too_large(formula, entry.op.name)
 
 
+def _callees_first(
+    graph: Mapping[Helper | Op, Sequence[Helper | Op]],
+) -> tuple[list[Helper | Op], dict[Helper | Op, list[Helper | Op]]]:
+    """An order of `graph`, and for one member of each cycle the first calls around it."""
+    order: dict[Helper | Op, None] = {}
+    cycles = {}
+    for root in graph:
+        path, pending = [root], [iter(graph[root])]
+        depths = {root: 0}
+        while pending:
+            callee = next(pending[-1], None)
+            if callee is None:
+                pending.pop()
+                del depths[path[-1]]
+                order[path.pop()] = None
+            elif callee in depths:
+                start = depths[callee]
+                cycles[callee] = [*path[start : start + 6], callee][:6]
+            elif callee in graph and callee not in order:
+                depths[callee] = len(path)
+                path.append(callee)
+                pending.append(iter(graph[callee]))
+    return list(order), cycles
+
+
 def _recursive(cycle: Sequence[Helper | Op]) -> Diagnostic:
     owner, name = cycle[0], cycle[0].schema.name
-    path = " -> ".join(item.name for item in cycle[:6])
+    path = " -> ".join(item.name for item in cycle)
     is_aten = packaged_table().overloads(name)
     return Diagnostic(
         "recursive-definition",

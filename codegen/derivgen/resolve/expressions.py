@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -45,6 +46,8 @@ from derivgen.spec.constants import CONSTANTS
 from derivgen.spec.model import Formula
 
 _SHORT_FORMULA_LENGTH = 200
+# Finding the nearest name takes milliseconds, which thousands of mistakes would add up.
+_MAX_SEARCHES = 100
 _MODULES = ("torch", "math", "F")
 
 
@@ -89,10 +92,11 @@ class FormulaResolver:
             "warning" if mistake.rests_on_table and not is_sure else "error"
         )
         span = self.formula.locate(mistake.node or node)
+        help = mistake.help
+        if callable(help):
+            help = help() if len(self.diagnostics) < _MAX_SEARCHES else None
         self.diagnostics.append(
-            Diagnostic(
-                mistake.rule, mistake.message, span, self.owner, severity, mistake.help
-            )
+            Diagnostic(mistake.rule, mistake.message, span, self.owner, severity, help)
         )
         return unknown(mistake.message, *operands)
 
@@ -138,11 +142,11 @@ class FormulaResolver:
             if constant := CONSTANTS.get(path):
                 return Literal(constant[0], (), constant[1])
             message = f"`{path}` is not a known constant"
-            is_function = self.callables.table.overloads(node.name)
-            help = (
-                f"call it: `{path}(...)`" if is_function else suggest(path, CONSTANTS)
+            if self.callables.table.overloads(node.name):
+                raise Mistake("unknown-name", message, help=f"call it: `{path}(...)`")
+            raise Mistake(
+                "unknown-name", message, help=partial(suggest, path, CONSTANTS)
             )
-            raise Mistake("unknown-name", message, help=help)
         call = node.owner
         if isinstance(call, tree.Call) and len(call.arguments) == 1:
             function = self.module_path(call.function)

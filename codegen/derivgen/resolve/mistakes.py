@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from derivgen.formula.tree import Node
 from derivgen.resolve.values import Value
 
@@ -14,14 +16,14 @@ class Mistake(Exception):
         rule: str,
         message: str,
         node: Node | None = None,
-        help: str | None = None,
+        help: str | Callable[[], str | None] | None = None,
         rests_on_table: bool = False,
     ) -> None:
         super().__init__(message)
         self.rule = rule
         self.message = message
         self.node = node
-        self.help = help
+        self.help = help  # A function, if it takes a search.
         self.rests_on_table = rests_on_table  # Another ATen might accept it.
 
 

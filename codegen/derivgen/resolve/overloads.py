@@ -205,7 +205,8 @@ def _pack_sizes(callees: Sequence[Callee], arguments: Arguments) -> Arguments | 
         for callee in callees
     ):
         return None
-    return arguments._replace(positional=[primitive("list", types.SIZES, *sizes)])
+    items = [convert(size, types.SYMINT) for size in sizes]
+    return arguments._replace(positional=[primitive("list", types.SIZES, *items)])
 
 
 def _mistake(
@@ -216,7 +217,9 @@ def _mistake(
     help = f"its {'nearest ' * (len(misfits) > 1)}signature is `{schema}`"
     for keyword in arguments.keywords:
         if keyword.node is misfit.node and keyword.name not in schema.by_name:
-            help = suggest(keyword.name, schema.by_name) or help
+            known = [item for _, other in misfits for item in other.schema.by_name]
+            if keyword.name not in known:
+                help = suggest(keyword.name, known) or help
     rests_on_table = isinstance(callee, AtenFunction)
     message = f"`{name}` {misfit.message}"
     return Mistake(misfit.rule, message, misfit.node, help, rests_on_table)

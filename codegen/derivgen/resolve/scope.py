@@ -34,7 +34,9 @@ class Scope(NamedTuple):
         return self.names.get(name) or self.fallback(name)
 
     def unknown_name(self, name: str) -> Mistake:
-        help = suggest(name, [*self.names, *self.other_names()])
+        def help() -> str | None:
+            return suggest(name, [*self.names, *self.other_names()])
+
         return Mistake("unknown-name", f"{quote(name)} is not defined here", help=help)
 
     def extended(self, names: dict[str, Value]) -> Scope:
