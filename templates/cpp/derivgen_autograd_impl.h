@@ -196,7 +196,11 @@ class AutogradCall {
       return {};
     }
     Stack values = arguments_.vec();
-    change_tensors(values.data(), signature_.mutated, [](const at::Tensor& tensor) { return primal(tensor).clone(); });
+    // A buffer is no output, and is read as the kernel left it.
+    for (const size_t position : signature_.written) {
+      change_tensors(values.data(), {signature_.sources[position]},
+                     [](const at::Tensor& tensor) { return primal(tensor).clone(); });
+    }
     return values;
   }
 
@@ -219,7 +223,10 @@ class AutogradCall {
     }
     Stack arguments = originals.empty() ? arguments_.vec() : originals, produced = outputs.vec();
     change_tensors(arguments.data(), signature_.tensors, primal);
-    change_tensors(produced.data(), signature_.tensor_outputs, primal);
+    change_tensors(produced.data(), signature_.written, primal);
+    // Asked for its tangent now, a view would take its base's, and not the formula's.
+    change_tensors(produced.data(), signature_.views,
+                   [](const at::Tensor& view) { return view._fw_primal(/*level=*/0); });
     Tensors results{places, TensorVector(tracked.size())};
     if (entry_.sample) {
       batched_tangents(*entry_.sample, derivatives_, arguments, produced, tangents, results);
