@@ -122,7 +122,7 @@ def make_spec_test(
         raise SpecError(session.rendered.diagnostics)
     words = ["derivgen", "verify", os.fspath(spec), "--namespace", prepared.namespace]
     words += ["--target", target, "--device", device, "--seed", str(seed)]
-    repeated = {
+    repeated: dict[str, Iterable[AnyPath]] = {
         "--helpers": helpers,
         "--import": imports,
         "--source": options.sources,

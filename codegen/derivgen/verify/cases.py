@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, NamedTuple
@@ -60,11 +60,6 @@ class Case:
 
     def with_tensors(self, tensors: Mapping[Key, Tensor]) -> Case:
         return replace(self, arguments=placed(self.arguments, tensors))
-
-    def with_inexact(self, change: Callable[[Tensor], Tensor]) -> Case:
-        """With `change` applied to each floating or complex tensor."""
-        inexact = inexact_of(self.arguments).items()
-        return self.with_tensors({key: change(tensor) for key, tensor in inexact})
 
 
 def tensors_of(arguments: Arguments) -> dict[Key, Tensor]:

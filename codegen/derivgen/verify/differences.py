@@ -132,8 +132,8 @@ class Differences:
 
     def _toward(self, index: int, position: int, unit: complex) -> Direction:
         change = torch.zeros_like(widened(self.inputs[index])).contiguous()
-        change.view(-1)[position] = unit * self.units[index]
-        return {index: change}
+        change.view(-1)[position] = self.units[index]
+        return {index: change * unit}
 
     def is_differentiable(self, resolution: float) -> bool:
         """Whether slopes add up. At a tie, each one alone can look smooth."""
@@ -232,5 +232,6 @@ class Differences:
             largest(gradient) + largest(self.weights)
         ):
             return error <= scale / 20
-        resolution = distance * unit if math.isfinite(distance) else self.size / 100
+        # A huge gradient must not make a jump in the function look small.
+        resolution = min(self.size / 10, distance * unit)
         return self.is_differentiable(resolution) and Mismatch(position, expected)

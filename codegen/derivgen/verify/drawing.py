@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from derivgen.verify import tensors
-from derivgen.verify.cases import Case, inexact_of, outline, tensors_of
+from derivgen.verify.cases import Case, Key, inexact_of, outline, tensors_of
 from derivgen.verify.checks.findings import is_refusal
 from derivgen.verify.options import choices_for
 from derivgen.verify.results import first_line
 from derivgen.verify.shapes import Shape, shape_groups
 from derivgen.verify.subject import Arguments, Parameter, Subject
-from derivgen.verify.tensors import Sampler, is_finite, is_inexact
+from derivgen.verify.tensors import Domain, Sampler, is_finite, is_inexact
 from derivgen.verify.trial import Trial, call, copies_of
 
 _DOMAINS = (
@@ -32,7 +32,8 @@ _COMPLEX = {torch.float64: torch.complex128, torch.float32: torch.complex64}
 _MASK = re.compile(r"mask|cond|^is_|^keep|valid")
 _INDEX = re.compile(r"ind(ex|ices)|idx|ids?$|label|offsets|lengths|positions")
 _MAX_SETTINGS = 24
-_MAX_ATTEMPTS = 600  # Of one search that has found nothing yet.
+_MAX_ATTEMPTS = 500  # Of one search for shapes.
+_MAX_FRUITLESS_ATTEMPTS = 1500  # Of all searches, while the forward has taken nothing.
 
 
 def in_dtype(
@@ -55,8 +56,9 @@ class Drawer:
         self.dtype = dtype
         self.is_complex = is_complex
         self.sampler = Sampler(subject.seed)
-        self.domains = list(_DOMAINS)  # The last one that served comes first.
+        self.domains: dict[Key, Domain] | None = None  # The first ranges that served.
         self.has_accepted = False
+        self.num_attempts = 0
         self.rejection = ""  # The first since this was cleared.
 
     def case(self, arguments: Arguments) -> Case:
@@ -88,20 +90,29 @@ class Drawer:
             return is_refusal(error)
         return True
 
+    def _domain_choices(self, keys: Sequence[Key]) -> Iterator[dict[Key, Domain]]:
+        if self.domains is not None:
+            yield {key: self.domains.get(key, tensors.MIXED) for key in keys}
+        yield from (dict.fromkeys(keys, domain) for domain in _DOMAINS)
+        for _ in range(12):
+            yield {key: _DOMAINS[self.sampler.below(len(_DOMAINS))] for key in keys}
+
     def redrawn(self, case: Case) -> Case | None:
-        """`case` with new values, from whichever range keeps the forward finite."""
-        for attempt, domain in enumerate([*self.domains, *[None] * 8]):
-            drawn = case.with_inexact(
-                lambda tensor, domain=domain: self.sampler.like(  # type: ignore[misc]
-                    tensor, domain or _DOMAINS[self.sampler.below(len(_DOMAINS))]
-                )
+        """`case` with new values, from whichever ranges keep the forward finite."""
+        inexact = inexact_of(case.arguments)
+        for attempt, domains in enumerate(self._domain_choices(list(inexact))):
+            drawn = case.with_tensors(
+                {
+                    key: self.sampler.like(item, domains[key])
+                    for key, item in inexact.items()
+                }
             )
             outcome = self._is_finite(drawn)
             if outcome:
-                self.domains.sort(key=lambda item: item != domain)
+                self.domains = self.domains or domains
                 return drawn
             # An exception is most often about shapes, which other values will not mend.
-            if outcome is None and (self.has_accepted or attempt):
+            if outcome is None and (self.domains or attempt):
                 break
         return None
 
@@ -119,7 +130,7 @@ class Drawer:
         if kind == "float":
             zeros = torch.zeros(shape, dtype=torch.float64, device=device)
             return self.sampler.like(
-                in_dtype(zeros, self.dtype, self.is_complex), self.domains[0]
+                in_dtype(zeros, self.dtype, self.is_complex), tensors.MIXED
             )
         # Both values occur, and both are valid as an index into any dimension tried.
         bits = self.sampler.uniform(shape).flatten().argsort().reshape(shape) % 2
@@ -170,9 +181,14 @@ class Drawer:
         num_attempts, has_found = 0, False
         for group in shape_groups([item.name for item in free], known):
             for shapes, setting in product(group, settings):
-                if num_attempts > _MAX_ATTEMPTS * (1 + has_found):
-                    return
                 num_attempts += 1
+                self.num_attempts += 1
+                is_hopeless = (
+                    not self.has_accepted
+                    and self.num_attempts > _MAX_FRUITLESS_ATTEMPTS
+                )
+                if is_hopeless or num_attempts > _MAX_ATTEMPTS * (1 + has_found):
+                    return
                 drawn = zip(free, shapes, kinds, strict=True)
                 values = {
                     item.name: self._value(item, shape, kind)

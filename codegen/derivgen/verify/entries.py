@@ -176,7 +176,7 @@ class EntryReader:
         if isinstance(op.reference, Formula):
             value = self._resolved(op, op.reference, op.schema)
             return Source(self.package.add(value, op.schema, op.name_span))
-        return op.reference and Source(op.reference.value.strip())
+        return Source(op.reference.value.strip()) if op.reference else None
 
     def _words(self, entry: ResolvedOp) -> Iterator[str]:
         """Each string that an argument is compared with."""

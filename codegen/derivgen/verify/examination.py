@@ -57,7 +57,7 @@ _STEPS = (
     _RUNS,
     Step("writes", check_writes, (Kind.THOROUGH,), is_basic=True),
     Step("nan", check_nan, _ALL, is_basic=True),
-    Step("", check_reference, (Kind.THOROUGH,)),
+    Step("", check_reference, (Kind.THOROUGH,), is_basic=True),
     Step("gradient", check_gradients, _NUMERIC, is_basic=True),
     Step("strides", check_strides, (Kind.THOROUGH,)),
     Step("subsets", check_subsets, (Kind.THOROUGH,)),
@@ -80,7 +80,7 @@ def examine(subject: Subject) -> Report:
     with (
         torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"),
         torch.inference_mode(False),
-        torch.enable_grad(),  # type: ignore[no-untyped-call]
+        torch.enable_grad(),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")
@@ -145,7 +145,7 @@ class _Examination:
                 Trial(self.subject, replace(case, frozen=others))
             ):
                 frozen.add(key)
-                self._note(self._column(_RUNS, case), Skipped(reason))
+                self._note(self._column(_RUNS, case), Skipped(reason, key.name))
         return Trial(self.subject, replace(case, frozen=frozenset(frozen)))
 
     def _refusal(self, trial: Trial) -> str:
@@ -182,8 +182,9 @@ class _Examination:
             if step is _RUNS and (failures or not trial.outputs):
                 break
             self.has_outputs = True
-            if step.is_basic and any(
-                not subject.waives(item.rule, item.place) for item in failures
+            errors = [item for item in failures if not item.is_warning]
+            if step.is_basic and not all(
+                subject.waives(item.rule, item.place) for item in errors
             ):
                 break
         return True
@@ -193,15 +194,14 @@ class _Examination:
         if not self.subject.original:
             return True
         try:
-            Trial(
-                replace(self.subject, function=self.subject.original), case
-            ).plain  # noqa: B018
+            Trial(replace(self.subject, function=self.subject.original), case).plain
         except RuntimeError:
             return False
         return True
 
     def _run_step(self, step: Step, trial: Trial) -> list[Failure]:
-        column, failures = self._column(step, trial.case), {}
+        column = self._column(step, trial.case)
+        failures: dict[tuple[str, Place], Failure] = {}
         for finding in _findings(step, trial):
             if isinstance(finding, Failure):
                 failures.setdefault((finding.rule, finding.place), finding)

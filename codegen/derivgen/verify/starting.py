@@ -29,7 +29,7 @@ def _start(
     drawer = Drawer(subject, dtype)
     if not subject.samples:
         cases = drawer.complete({}, limit)
-        if not cases and subject.supports_complex:
+        if not cases and subject.supports_complex and dtype == torch.float64:
             rejection, drawer = drawer.rejection, Drawer(
                 subject, dtype, is_complex=True
             )
@@ -63,6 +63,8 @@ def find_starts(subject: Subject) -> list[Start]:
     for dtype in _DTYPES if subject.samples else _DTYPES[:-1]:
         if found and not (subject.reference and dtype):
             break
+        if subject.original and fallbacks and dtype != torch.float32:
+            break  # No op of ATen's has only half precision.
         start = _start(subject, dtype, 3 if found else None)
         # Without a reference, a spec's backward has to take whatever its forward does.
         may_be_narrower = subject.reference or not subject.is_generated

@@ -32,10 +32,10 @@ def check_nan(trial: Trial) -> Iterator[Finding]:
             yield Passed()
             continue
         position = int(is_nan.byte().argmax())
-        # Infinite slopes of both signs, summed over a broadcast, have no better answer.
-        if gradient.numel() < num_outputs and differences_of(trial).is_steep(
-            index, position
-        ):
+        # An infinite slope has no better answer in complex numbers, or once slopes of
+        # both signs are summed over a broadcast.
+        is_mixed = trial.case.is_complex or gradient.numel() < num_outputs
+        if is_mixed and differences_of(trial).is_steep(index, position):
             continue
         yield Failure(
             "nan-gradient",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,19 +33,16 @@ _RULE = "wrong-tangent"
 
 
 def _push_forward(trial: Trial, tangents: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
-    with forward_ad.dual_level():  # type: ignore[no-untyped-call]
+    duals: Any = forward_ad  # Its functions have no annotations.
+    with duals.dual_level():
         tensors = copies_of(trial.tensors)
         for key, tangent in tangents.items():
-            tensors[key] = forward_ad.make_dual(tensors[key], tangent.clone())  # type: ignore[no-untyped-call]
+            tensors[key] = duals.make_dual(tensors[key], tangent.clone())
         outputs = call(trial.subject, trial.case, tensors)
-        found = {
-            key: forward_ad.unpack_dual(outputs[key]).tangent for key in trial.outputs
-        }
+        found = {key: duals.unpack_dual(outputs[key]).tangent for key in trial.outputs}
     return {
-        key: (
-            torch.zeros_like(trial.outputs[key]) if tangent is None else tangent.clone()
-        )
-        for key, tangent in found.items()
+        key: torch.zeros_like(output) if found[key] is None else found[key].clone()
+        for key, output in trial.outputs.items()
     }
 
 

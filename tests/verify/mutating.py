@@ -1,0 +1,193 @@
+"""Mutants of the root spec's derivative formulas, each as an op of its own.
+
+`python -m tests.verify.mutating` verifies every one, where the test takes a sample.
+"""
+
+import itertools
+import random
+import re
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch.autograd import forward_ad
+
+import derivgen
+from derivgen.formula import tree
+from tests.support import libraries
+from tests.verify.verifying import ROOT, WITHOUT_LINT, verify
+
+# For the ops whose tensors cannot all have one shape.
+SHAPES = {
+    "project": [(2, 3, 4), (5, 4), (5,)],
+    "float8_linear": [(2, 3, 4), (5, 4)],
+}
+
+
+class Mutant(NamedTuple):
+    op: str
+    kind: str
+    change: str
+    entry: str  # The whole entry's text.
+
+
+def _changes(node, text):
+    """Each kind of mistake at `node`, with the text that replaces it."""
+
+    def of(part):
+        return text[part.start : part.end]
+
+    if isinstance(node, tree.Constant) and type(node.value) in (int, float):
+        yield "constant", repr(node.value + 1)
+        yield "constant", f"{node.value * 1.01:.6g}"
+    if isinstance(node, tree.Unary) and node.operator == "-":
+        yield "sign", of(node.operand)
+    if isinstance(node, tree.Call) and of(node).endswith(".conj()"):
+        yield "conjugate", of(node).removesuffix(".conj()")
+    if not isinstance(node, tree.Binary) or node.operator not in "+-*/@":
+        return
+    left, right = of(node.left), of(node.right)
+    if node.operator in "+-":
+        yield "sign", f"{left} {'-' if node.operator == '+' else '+'} {right}"
+    else:
+        yield "sign", f"(-({of(node)}))"
+    if node.operator in "-/@":
+        yield "operand", f"({right}) {node.operator} ({left})"
+    if node.operator != "@":
+        yield from (("dropped", left), ("dropped", f"({right})"))
+
+
+def all_mutants():
+    spec = derivgen.load(ROOT / "derivatives.yaml")
+    source = spec.source.text
+    for op in spec.ops:
+        start = source.rindex("\n", 0, op.span.start) + 1
+        start -= len(re.search(r"( *# derivgen:.*\n)*\Z", source[:start])[0])
+        end = re.compile(r"\n\n|\Z").search(source, start).start()
+        [derivatives] = op.derivatives
+        tensors = [item.name for item in op.schema.arguments if item.type.is_tensor]
+        for definition in (*op.lets, *derivatives.gradients, *derivatives.tangents):
+            formula = definition.formula
+            for node in formula.nodes:
+                changes = list(_changes(node, formula.text.value))
+                name = getattr(node, "name", "") if isinstance(node, tree.Name) else ""
+                stem, suffix = re.fullmatch(r"(.*?)(_[pt])?", name).groups("")
+                if stem in tensors and len(tensors) > 1:
+                    changes.append(
+                        ("operand", tensors[tensors.index(stem) - 1] + suffix)
+                    )
+                span = formula.locate(node)
+                for kind, new in changes:
+                    old, new = source[span.start : span.end], " ".join(new.split())
+                    entry = source[start : span.start] + new + source[span.end : end]
+                    yield Mutant(op.name, kind, f"{old} -> {new}", entry)
+
+
+def _results(function, schema, name, scale, number, dtype):
+    """Gradients and tangents on inputs that owe nothing to `verify`."""
+    torch.manual_seed(0)
+    shapes = iter(SHAPES.get(name, itertools.repeat((2, 3, 4))))
+    arguments = []
+    for item in schema.arguments:
+        if item.type.is_tensor:
+            tensor = torch.randn(next(shapes), dtype=dtype)
+            arguments.append(tensor.real > 0 if item.name == "mask" else tensor * scale)
+        else:
+            arguments.append(number if item.type.name == "float" else int(number))
+    tracked = [
+        at for at, item in enumerate(arguments) if getattr(item, "dtype", 0) == dtype
+    ]
+
+    def call(*tensors):
+        given = dict(zip(tracked, tensors, strict=True))
+        outputs = function(*(given.get(at, item) for at, item in enumerate(arguments)))
+        return outputs if isinstance(outputs, tuple) else (outputs,)
+
+    leaves = [arguments[at].requires_grad_() for at in tracked]
+    outputs = call(*leaves)
+    results = torch.autograd.grad(outputs, leaves, list(map(torch.randn_like, outputs)))
+    if name == "float8_linear":  # It has no forward mode.
+        return results
+    with forward_ad.dual_level():
+        duals = [forward_ad.make_dual(item, torch.randn_like(item)) for item in leaves]
+        return *results, *(
+            forward_ad.unpack_dual(item).tangent for item in call(*duals)
+        )
+
+
+def _changes_nothing(library, op, mutant_name):
+    dtypes = [torch.float64, *[torch.complex128] * op.supports_complex]
+    for setting in itertools.product((0, 1, 10, 60), (0.7, 1.9), dtypes):
+        expected, actual = (
+            _results(library.function(name), op.schema, op.name, *setting)
+            for name in (op.name, mutant_name)
+        )
+        pairs = zip(actual, expected, strict=True)
+        if not all(torch.allclose(*pair, rtol=1e-12, atol=1e-13) for pair in pairs):
+            return False
+    return True
+
+
+def judge(mutants, folder):
+    """The fate of each mutant: `caught`, `missed`, `harmless`, or `invalid` if lint refuses it."""
+    names = [f"mutant{number}" for number in range(len(mutants))]
+    entries = [
+        mutant.entry.replace(f"name: {mutant.op}(", f"name: {name}(")
+        for name, mutant in zip(names, mutants, strict=True)
+    ]
+    path = folder / "mutants.yaml"
+    path.write_text("\n".join([(ROOT / "derivatives.yaml").read_text(), *entries, ""]))
+    run = verify(path, "--op", "mutant*", "--keep-going", *WITHOUT_LINT)
+    verdicts = {name: row["result"] for name, row in run.table.items()}
+    survivors = [name for name in verdicts if verdicts[name] != "FAILED"]
+    kept = [
+        entry for name, entry in zip(names, entries, strict=True) if name in survivors
+    ]
+    # Whatever lint makes of a survivor, it has to be generated to be compared.
+    waiver = f"  # derivgen: ignore[{WITHOUT_LINT[1]}]\n"
+    path.write_text(
+        "\n".join(
+            [
+                (ROOT / "derivatives.yaml").read_text(),
+                *(waiver + entry for entry in kept),
+                "",
+            ]
+        )
+    )
+    made = libraries.make(path, "mutants", "python", output=folder)
+    library = libraries.open_library("python", "mutants", made)
+    ops = {op.name: op for op in derivgen.load(ROOT / "derivatives.yaml").ops}
+
+    def fate(name, mutant):
+        if name not in survivors:
+            return "caught" if name in verdicts else "invalid"
+        return (
+            "harmless" if _changes_nothing(library, ops[mutant.op], name) else "missed"
+        )
+
+    return list(map(fate, names, mutants))
+
+
+def sample_of_mutants(count, seed):
+    """As many of each kind as there are, up to an even share."""
+    by_kind = {}
+    for mutant in all_mutants():
+        by_kind.setdefault(mutant.kind, []).append(mutant)
+    generator, share = random.Random(seed), count // len(by_kind)
+    return [
+        item
+        for group in by_kind.values()
+        for item in generator.sample(group, min(share, len(group)))
+    ]
+
+
+if __name__ == "__main__":
+    every = list(all_mutants())
+    with tempfile.TemporaryDirectory() as temporary:
+        fates = judge(every, Path(temporary))
+    for mutant, outcome in zip(every, fates, strict=True):
+        if outcome != "caught":
+            print(f"{outcome}: {mutant.op}: {' '.join(mutant.change.split())}")
+    print(dict(Counter(fates)))

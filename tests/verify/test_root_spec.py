@@ -1,0 +1,43 @@
+from collections import Counter
+
+import pytest
+
+import derivgen
+from tests.support.libraries import OUTPUT, TARGETS
+from tests.verify.mutating import judge, sample_of_mutants
+from tests.verify.verifying import ROOT, verify
+
+SPEC = ROOT / "derivatives.yaml"
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_root_spec_verifies(target):
+    # The folder and the namespace of the other tests' build, so that it is compiled once.
+    namespace = f"demo_{target}"
+    flags = ["--build-dir", OUTPUT / namespace, "-I", ROOT] if target == "cpp" else []
+    run = verify(SPEC, "--target", target, "--namespace", namespace, "--strict", *flags)
+    assert (run.status, run.diagnostics) == (0, [])
+    assert list(run.table) == [op.name for op in derivgen.load(SPEC).ops]
+    exceptions = {
+        (op, check, cell)
+        for op, row in run.table.items()
+        for check, cell in row.items()
+        if cell not in ("ok", "-", "passed")
+    }
+    assert exceptions == {
+        ("float8_linear", "second", "waived"),
+        ("float8_linear", "tangent", "skipped"),
+    }
+
+
+def test_mutated_formulas_are_caught(tmp_path):
+    mutants = sample_of_mutants(60, seed=0)
+    fates = judge(mutants, tmp_path)
+    counts = Counter(fates)
+    missed = [
+        item.change
+        for item, fate in zip(mutants, fates, strict=True)
+        if fate == "missed"
+    ]
+    assert counts["caught"] >= 35
+    assert counts["missed"] <= 0.05 * (counts["caught"] + counts["missed"]), missed
