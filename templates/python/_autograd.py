@@ -1,7 +1,6 @@
 """Puts a node into the graph: directly when that is safe, else from a dispatcher kernel."""
 
 import contextlib
-import functools
 
 import torch
 
@@ -71,18 +70,22 @@ def direct_apply(node, kernel):
 
 
 def _autocast_of(tensor):
-    """Makes a context that has the autocast state of this moment."""
+    """The device and the dtype if autocast is on, False if off, and None if unknown."""
     if _internals.is_transforming():  # It hides the state, and runs backward itself.
-        return contextlib.nullcontext
+        return None
     device = tensor.device.type
     if _internals.is_any_autocast_enabled() and torch.amp.is_autocast_available(device):
-        dtype, is_enabled = torch.get_autocast_dtype(device), torch.is_autocast_enabled(
-            device
-        )
-        return functools.partial(
-            torch.autocast, device, dtype, is_enabled, cache_enabled=False
-        )
-    return _internals.WithoutAutocast
+        dtype = torch.get_autocast_dtype(device)
+        return torch.is_autocast_enabled(device) and (device, dtype)
+    return False
+
+
+def _restored(autocast):
+    if autocast:
+        return torch.autocast(*autocast, cache_enabled=False)
+    if autocast is False and _internals.is_any_autocast_enabled():
+        return _internals.WithoutAutocast()
+    return contextlib.nullcontext()
 
 
 def _is_differentiable(tensor):
@@ -260,7 +263,7 @@ class AutogradKernel:
             groups = regroup(incoming, ctx.output_lengths)
             gradients = placed([None] * num_outputs, node.outputs, groups)
             saved = regroup(ctx.saved_tensors, ctx.saved_lengths)
-            with ctx.autocast():
+            with _restored(ctx.autocast):
                 results = node.backward(ctx, self._needs(flags, ctx), saved, *gradients)
             items = [None, *flatten_like(pick(results, self.inputs), ctx.input_lengths)]
             return tuple([item if flags[at] else None for at, item in enumerate(items)])

@@ -149,6 +149,22 @@ def skip_dynamo(function):
     return function
 
 
+def constant_for_dynamo(function):
+    """As `torch.compiler.assume_constant_result`, which imports Dynamo."""
+    function._dynamo_marked_constant = True
+    return function
+
+
+def replace_values(target, value):
+    """A write, under functionalization, that leaves no copy in the graph."""
+    if not (torch._is_functional_tensor(target) and torch._is_functional_tensor(value)):
+        target.copy_(value)
+        return
+    torch._functionalize_replace(target, torch._from_functional_tensor(value))
+    torch._functionalize_commit_update(target)
+    torch._functionalize_sync(target)
+
+
 def make_function(name, forward, backward, jvp=None, **attributes):
     """The `apply` of a Function that works at one level of `torch.func`, like a node."""
     methods = {"forward": forward, "backward": backward, "jvp": jvp}
@@ -202,13 +218,30 @@ def below_vmap():
     return _C._ExcludeDispatchKeyGuard(keys)
 
 
+_VMAP_KEYS = (
+    _Key.FuncTorchDynamicLayerFrontMode,
+    _Key.FuncTorchDynamicLayerBackMode,
+    _Key.FuncTorchBatched,
+    _Key.FuncTorchVmapMode,
+)
+
+
+def _enabling(keys):
+    excluded = _C._dispatch_tls_local_exclude_set()
+    for key in keys:
+        excluded = excluded.remove(key)
+    return _C._ForceDispatchKeyGuard(_C._dispatch_tls_local_include_set(), excluded)
+
+
 @contextlib.contextmanager
 def new_vmap(size, randomness):
-    level = _functorch._vmap_increment_nesting(size, _RANDOMNESS[randomness])
-    try:
-        yield level
-    finally:
-        _functorch._vmap_decrement_nesting()
+    # Inside a dispatch mode or a subclass, as when tracing, these are shut off.
+    with _enabling(_VMAP_KEYS):
+        level = _functorch._vmap_increment_nesting(size, _RANDOMNESS[randomness])
+        try:
+            yield level
+        finally:
+            _functorch._vmap_decrement_nesting()
 
 
 unwrap_batched = _functorch._unwrap_batched
@@ -222,10 +255,8 @@ _TRANSFORM_KEYS = (
     _Key.ZeroTensor,
     _Key.Functionalize,
     _Key.PythonTLSSnapshot,
-    _Key.FuncTorchDynamicLayerFrontMode,
+    *_VMAP_KEYS,
     _Key.FuncTorchGradWrapper,
-    _Key.FuncTorchBatched,
-    _Key.FuncTorchVmapMode,
     _Key.ADInplaceOrView,
 )
 
@@ -243,10 +274,7 @@ def call_below_transform(function, tensors):
         return [None if item is None else change(item, level) for item in items]
 
     tensors = each(_functorch._unwrap_for_grad, tensors)
-    excluded = _C._dispatch_tls_local_exclude_set()
-    for key in _TRANSFORM_KEYS:
-        excluded = excluded.remove(key)
-    with _C._ForceDispatchKeyGuard(_C._dispatch_tls_local_include_set(), excluded):
+    with _enabling(_TRANSFORM_KEYS):
         layer = _functorch.pop_dynamic_layer_stack()
         try:
             results = function(tensors)

@@ -189,7 +189,7 @@ class Library:
                 targets, flatten(values[:num_mutated])[0], strict=True
             ):
                 if target is not None:
-                    target.copy_(value)
+                    _internals.replace_values(target, value)
             outputs = placed(
                 [None] * signature.num_returns, others, values[num_mutated:]
             )

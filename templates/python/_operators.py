@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import sys
 
 import torch
 
@@ -23,20 +24,35 @@ def _find(namespace, name, overload, title):
     return op
 
 
+def _attribute(module, path):
+    for name in path.split("."):
+        module = getattr(module, name)
+    return module
+
+
+@_internals.constant_for_dynamo
+def _import(module, path, title):
+    try:
+        _attribute(importlib.import_module(module), path)
+    except (ImportError, AttributeError) as error:
+        raise ImportError(f"{title} cannot load {module}:{path}: {error}") from error
+
+
 def python_kernel(target, title):
     """The function `module:name`, imported when it is first called."""
+    module, _, path = target.partition(":")
+    functions = []
 
-    @functools.cache
-    def load():
-        module, _, path = target.partition(":")
-        try:
-            return functools.reduce(
-                getattr, path.split("."), importlib.import_module(module)
-            )
-        except (ImportError, AttributeError) as error:
-            raise ImportError(f"{title} cannot load {target}: {error}") from error
+    def kernel(*arguments, **keywords):
+        if functions:
+            return functions[0](*arguments, **keywords)
+        _import(module, path, title)
+        function = _attribute(sys.modules[module], path)
+        if not torch.compiler.is_dynamo_compiling():
+            functions.append(function)
+        return function(*arguments, **keywords)
 
-    return lambda *arguments, **keywords: load()(*arguments, **keywords)
+    return kernel
 
 
 def op_kernel(target, title):

@@ -25,14 +25,14 @@ PROBE = """
 
     print(json.dumps({
         "sin": node_and_slope(torch.sin),
-        "mul": node_and_slope(lambda input: input * torch.tensor(4.0)),
-        "number": node_and_slope(lambda input: input * 4),
+        "div": node_and_slope(lambda input: input / torch.tensor(4.0)),
+        "number": node_and_slope(lambda input: input / 4),
         "in_place": node_and_slope(lambda input: input.clone().acosh_()),
         "cos": node_and_slope(torch.cos),
         "meta": torch.ones(1, device="meta", requires_grad=True).sin().grad_fn.name(),
         "func": torch.func.grad(torch.sin)(torch.tensor(2.0)).item(),
         "jvp": torch.func.jvp(torch.sin, (torch.ones([]),), (torch.ones([]),))[1].item(),
-        "dtype": str((torch.ones([], requires_grad=True) * 0.1).dtype),
+        "dtype": str((torch.ones([], requires_grad=True) / 0.1).dtype),
     }))
 """
 
@@ -51,11 +51,11 @@ def test_the_built_in_op_gets_the_new_node(seen):
 
 
 def test_a_helpers_file_supplies_what_a_formula_calls(seen):
-    assert seen["mul"] == ["MulBackwardAutogradCPU0", 40]
+    assert seen["div"] == ["DivBackwardAutogradCPU0", 40]
 
 
 def test_a_number_may_still_stand_for_a_tensor(seen):
-    assert seen["number"] == ["MulBackwardAutogradCPU0", 40]
+    assert seen["number"] == ["DivBackwardAutogradCPU0", 40]
     assert seen["dtype"] == "torch.float32"
 
 

@@ -139,7 +139,7 @@ def test_a_write_through_a_view_bumps_its_base(ops):
 def test_a_write_never_replaces_a_view_s_formula(ops, written):
     base = leaf(2, 3) * 1
     row = ops.first_row(base)
-    with pytest.raises(RuntimeError, match="(?s)view.*inplace"):
+    with pytest.raises(RuntimeError, match=r"(?s)view.*inplace"):
         (row if written == "view" else base).mul_(2)
         row.sum().backward()
 

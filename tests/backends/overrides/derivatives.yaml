@@ -6,7 +6,7 @@
       self: grad * 3
       result: auto_element_wise
 
-- name: mul.Tensor(Tensor self, Tensor other) -> Tensor
+- name: div.Tensor(Tensor self, Tensor other) -> Tensor
   dispatch:
     AutogradCPU:
       self: tenfold_backward(grad, other)
