@@ -12,7 +12,8 @@ from derivgen.limits import MAX_SCHEMA_LENGTH
 from derivgen.spec.types import Type, list_of, optional, tuple_of
 
 
-@dataclass(frozen=True)
+# Never changed once built. Freezing thousands of these costs 3% of a run of `lint`.
+@dataclass(slots=True, unsafe_hash=True)
 class Argument:
     """An argument, or a return, whose name may be empty."""
 
@@ -197,18 +198,11 @@ class _SchemaParser:
 
 
 def _argument(match: re.Match[str], is_keyword_only: bool) -> Argument:
+    base, alias, write, suffix, name, default, _ = match.groups("")
     # `Type` has its own use for these.
-    if match["base"] in ("list", "optional", "tuple"):
+    if base in ("list", "optional", "tuple"):
         raise _python_type(match)
-    start = match.start("name" if match["name"] else 0)
-    return _shared_argument(match.groups(""), is_keyword_only, start)
-
-
-@lru_cache(maxsize=4096)
-def _shared_argument(
-    parts: tuple[str, ...], is_keyword_only: bool, start: int
-) -> Argument:
-    base, alias, write, suffix, name, default, _ = parts
+    start = match.start("name" if name else 0)
     type, mark = _type(base, suffix), alias or write or None
     return Argument(name, type, mark, default or None, is_keyword_only, start)
 
