@@ -136,7 +136,12 @@ def _check(
         spec = read_spec(name, data, is_helper_file=True)
     else:
         spec = common.load_spec(options, name, data)
-    return spec.source, lint_spec(spec, context, selection).diagnostics
+    analysis = lint_spec(spec, context, selection)
+    if len(options.files) <= 1 and not options.fix:
+        # Freeing the trees is 2% of a run that is about to end. A cycle puts it off.
+        cycle: list[object] = [analysis]
+        cycle.append(cycle)
+    return spec.source, analysis.diagnostics
 
 
 def _summary(
