@@ -117,10 +117,19 @@ def check_declared_returns(entry: Entry, declared: Declared) -> Iterator[Diagnos
 
 
 def check_dropped_arguments(
-    entry: Entry, declared: Declared | None
+    entry: Entry, declared: Declared | None, helpers_have_defaults: bool
 ) -> Iterator[Diagnostic]:
+    schema = entry.op.schema
     for formula, value in entry.formulas:
-        yield from _dropped(entry.op.schema, formula, value, declared, entry.severity)
+        text = formula.text.value
+        # Most formulas of PyTorch call nothing that `_defaulted` looks at.
+        if (
+            helpers_have_defaults
+            or declared
+            or "_backward" in text
+            or schema.name in text
+        ):
+            yield from _dropped(schema, formula, value, declared, entry.severity)
 
 
 def check_helper_arguments(spec: ResolvedSpec) -> Iterator[Diagnostic]:

@@ -114,7 +114,15 @@ class Dependence:
             return CONSTANT if is_finite else _NO_TERM
         if type(value) is Primitive:
             return self.primitive(value)
-        facts = list(map(self.visit, value.operands))
+        facts = [
+            # Half of all values are variables, and this saves a call for each.
+            (
+                self.known.get((item.role, item.name), CONSTANT)
+                if type(item) is Variable
+                else self.visit(item)
+            )
+            for item in value.operands
+        ]
         if type(value) is not Call:
             return self.untyped(value, facts)
         if type(value.callee) is AtenFunction:

@@ -25,6 +25,9 @@ def run_checks(
     found += declarations.check_unused_helpers(spec)
     found += arguments.check_helper_arguments(resolved)
     may_hide_writes = spec.is_library_form or any(map(may_write, resolved.helpers))
+    helpers_have_defaults = spec.is_library_form or any(
+        item.default for helper in resolved.helpers for item in helper.schema.arguments
+    )
     for entry in survey(resolved):
         reserved = list(declarations.check_reserved_names(entry.op))
         usage = check_grad_usage(entry.op)
@@ -33,7 +36,9 @@ def run_checks(
         found += check_symbolic_sizes(entry)
         found += check_mutation(entry, may_hide_writes)
         found += arguments.check_gradient_dtypes(entry)
-        found += arguments.check_dropped_arguments(entry, resolved.declared)
+        found += arguments.check_dropped_arguments(
+            entry, resolved.declared, helpers_have_defaults
+        )
         if resolved.declared:
             found += arguments.check_declared_returns(entry, resolved.declared)
         # Where `grad` is an argument, every formula would seem to ignore the gradient.

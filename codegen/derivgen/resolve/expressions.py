@@ -101,6 +101,12 @@ class FormulaResolver:
         return unknown(mistake.message, *operands)
 
     def visit(self, node: tree.Node) -> Value:
+        # A plain variable is the commonest node of all.
+        if (
+            type(node) is tree.Name
+            and type(known := self.scope.names.get(node.name)) is Variable
+        ):
+            return Variable(known.type, (), known.role, known.name, origin=node)
         try:
             value = _VISITORS[type(node)](self, node)
         except Mistake as mistake:
@@ -116,10 +122,7 @@ class FormulaResolver:
 
     def name(self, node: tree.Name) -> Value:
         name = node.name
-        value = self.scope.names.get(name) or self.scope.fallback(name)
-        if type(value) is Variable:  # As `_fresh` does, for the commonest node of all.
-            return Variable(value.type, (), value.role, value.name)
-        if value:
+        if value := self.scope.find(name):
             return _fresh(value)
         if constant := CONSTANTS.get(unqualified(name)):
             return Literal(constant[0], (), constant[1])

@@ -1,4 +1,4 @@
-"""A spec whose formulas have typed values."""
+"""A spec whose formulas have typed values. Like those, it is never changed once built."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from derivgen.resolve.values import Value
 from derivgen.spec.model import Definition, Derivatives, Formula, Helper, Op, Spec
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class ResolvedDefinition:
     """A key's formula, or a `let`."""
 
@@ -23,7 +23,7 @@ class ResolvedDefinition:
     value: Value  # A tuple if there are several targets.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class ResolvedDerivatives:
     """An entry's formulas for one dispatch key."""
 
@@ -36,7 +36,7 @@ class ResolvedDerivatives:
     tangents: tuple[ResolvedDefinition, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class ResolvedOp:
     """One entry."""
 
@@ -59,7 +59,7 @@ class ResolvedOp:
         return pairs
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class ResolvedHelper:
     """The formulas that a helper has."""
 
@@ -67,7 +67,7 @@ class ResolvedHelper:
     fake: Value | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class ResolvedSpec:
     """One file, with all that it can call."""
 

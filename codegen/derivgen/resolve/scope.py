@@ -98,6 +98,9 @@ def backward_scope(
 ) -> Scope:
     gradients = [gradient_of(op.outputs[at]) for at in outputs]
 
+    if gradients and spelling_of(op, "grad"):
+        values = values | {"grad": gradients[0]}  # Too common to leave to the fallback.
+
     def fallback(name: str) -> Value | None:
         if spelling := spelling_of(op, name):
             if spelling == "named":

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import Enum
 from typing import Any
 
@@ -20,17 +20,24 @@ from derivgen.spec.schema import Argument, Schema
 from derivgen.spec.types import Type
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True, unsafe_hash=True, repr=False)
 class Value:
     """A part of a formula, with its type."""
 
     type: Type
     operands: tuple[Value, ...]
     # Where the formula says it. None for what the resolver adds. Set once, by the resolver.
-    origin: Node | None = field(default=None, kw_only=True, compare=False, repr=False)
+    origin: Node | None = field(default=None, kw_only=True, compare=False)
+
+    # Each method that `dataclass` writes adds to every run's start, so this is shared.
+    def __repr__(self) -> str:
+        parts = [
+            repr(getattr(self, item.name)) for item in fields(self) if item.compare
+        ]
+        return f"{type(self).__name__}({', '.join(parts)})"
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True, unsafe_hash=True, repr=False)
 class Literal(Value):
     """A number, a string, None of any optional type, or a constant's Python name."""
 
@@ -50,7 +57,7 @@ class Role(Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and slow.
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True, unsafe_hash=True, repr=False)
 class Variable(Value):
     """A named value that the formula reads."""
 
@@ -58,7 +65,7 @@ class Variable(Value):
     name: str
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True, unsafe_hash=True, repr=False)
 class Primitive(Value):
     """What is no dispatcher op: `if`, `list`, `sizes`, `+` on numbers, and so on.
 
@@ -70,7 +77,7 @@ class Primitive(Value):
     name: str
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True, unsafe_hash=True, repr=False)
 class Call(Value):
     """A call whose operands are already converted to its parameters' types."""
 
@@ -95,7 +102,7 @@ class Call(Value):
         return zip((arguments[at] for at in self.positions), self.operands, strict=True)
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True, unsafe_hash=True, repr=False)
 class Unknown(Value):
     """What derivgen cannot see into. It lints quietly, and cannot be generated."""
 
