@@ -1,11 +1,14 @@
 """Input past a limit gets a short refusal, in bounded memory."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from derivgen import limits
+from tests.support.command_line import ROOT, derivgen
 from tests.support.reading import read
 
 HEAD = "- name: f(Tensor x) -> Tensor\n"
@@ -61,6 +64,9 @@ CASES = {
     "list": lambda: formula("[" + "[]," * 16_000 + "(" * 300),
     "helper doubling": lambda: helper_chain("h{0}(x) + h{0}(x.t())", 60),
     "helper depth": lambda: helper_chain("h{0}(x).t()", 2000),
+    "helper nesting": lambda: helper_chain("h{0}(h{0}(x))", 40),
+    "names in a key": lambda: f"{HEAD}  ? {'x, ' * 1_000_000}\n  : grad\n",
+    "names in a value": lambda: f"{HEAD}  hidden: {'x, ' * 1_000_000}\n",
 }
 MEASURED = """
 import resource, sys
@@ -71,22 +77,107 @@ sys.exit(main(sys.argv[1:]))
 """
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_past_a_limit(tmp_path, case):
-    (path := tmp_path / "spec.yaml").write_text(CASES[case]())
-    command = [sys.executable, "-c", MEASURED, "lint", path]
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def refusal_of(text, *arguments):
+    """The findings that a command prints for the file `spec.yaml`."""
+    Path("spec.yaml").write_text(text)
+    command = [sys.executable, "-c", MEASURED, *arguments]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 1, run.stderr
-    assert "error[limit-exceeded]" in run.stdout
-    assert max(map(len, run.stdout.split("\n\n"))) < 1000
-    assert run.stdout.count("error[") <= 10
+    findings = (run.stdout + run.stderr).split("error[")[1:]
+    assert max(map(len, findings)) < 1000
+    assert not Path("generated").exists()
+    return findings
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_past_a_limit(case):
+    findings = refusal_of(CASES[case](), "lint", "spec.yaml")
+    assert any(item.startswith("limit-exceeded") for item in findings)
+    assert len(findings) <= 10
+
+
+@pytest.mark.parametrize("case", ["file size", "flow depth", "names in a key"])
+def test_keeping_going_does_not_pass_a_refused_file(case):
+    flags = ["--keep-going", "--namespace", "demo"]
+    (finding,) = refusal_of(CASES[case](), "generate", "spec.yaml", *flags)
+    assert finding.startswith("limit-exceeded")
+
+
+def test_a_helper_file_has_the_same_limits():
+    Path("derivatives.yaml").write_text(formula("grad"))
+    (finding,) = refusal_of(CASES["flow depth"](), "lint", "--helpers", "spec.yaml")
+    assert finding.startswith("limit-exceeded")
+
+
+def test_reading_stops_in_a_file_of_nothing_but_errors():
+    findings = refusal_of("- a\n" * 140_000, "lint", "spec.yaml")
+    assert len(findings) == limits.MAX_READING_ERRORS + 1
+    assert findings[-1].startswith("limit-exceeded")
+
+
+@pytest.mark.parametrize("length", [1, 3000])
+def test_helpers_that_call_themselves(length):
+    text = helper_chain("h{0}(x)", length).replace("x * 2", f"h{length}(x)")
+    findings = refusal_of(text, "lint", "spec.yaml")
+    assert findings[0].startswith("recursive-definition")
+    assert len(findings) <= 10
+
+
+def nested(wrap, depth, core="grad"):
+    for _ in range(depth):
+        core = wrap.format(core)
+    return core
+
+
+def generate_with(body, forward="deep(x, x)"):
+    Path("derivatives.yaml").write_text(
+        f"namespace: demo\nops:\n{HEAD}  forward: {forward}\n  x: grad\nhelpers:\n"
+        f"- name: deep(Tensor y, Tensor x) -> Tensor\n  body: '{body}'\n"
+    )
+    return derivgen("generate")
+
+
+def assert_compiles(result):
+    assert result.status == 0, result.stderr
+    compile(Path("generated/python/demo/_nodes.py").read_text(), "_nodes.py", "exec")
+
+
+def test_the_deepest_expansion_becomes_python_that_compiles():
+    body = nested("atan2({}, x)", limits.MAX_EXPANDED_DEPTH // 2 - 5, "y")
+    assert_compiles(generate_with(body, "deep(deep(x, x), x)"))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "depth"),
+    [
+        ("x.dim() > 1 ? x : {}", limits.MAX_NESTED_CONDITIONS),
+        ("x.dim() > 1 ? {} : x", limits.MAX_NESTED_CONDITIONS),
+        ("cat([{} for i in range(2)])", limits.MAX_NESTED_COMPREHENSIONS),
+    ],
+)
+def test_blocks_nest_only_as_deep_as_python_allows(wrap, depth):
+    assert_compiles(generate_with(nested(wrap, depth, "y")))
+    result = generate_with(nested(wrap, depth * 2, "y"))
+    assert result.status == 1
+    assert "a formula may nest at most" in result.stderr
+
+
+def test_the_docs_state_each_limit():
+    rows = re.findall(
+        r"(?m)^\|.*\| ([\d,]+) \|$", (ROOT / "docs/limits.md").read_text()
+    )
+    values = {value for name, value in vars(limits).items() if name.startswith("MAX_")}
+    assert {int(row.replace(",", "")) for row in rows} == values
 
 
 @pytest.mark.parametrize("wrap", ["({})", "-{}", "{}.t()", "neg({})", "{} * 2"])
 def test_the_deepest_formula_is_read_and_one_deeper_is_not(wrap):
-    text = "grad"
-    for _ in range((limits.MAX_FORMULA_DEPTH - 1) // (2 if ".t" in wrap else 1)):
-        text = wrap.format(text)
+    text = nested(wrap, (limits.MAX_FORMULA_DEPTH - 1) // (2 if ".t" in wrap else 1))
     assert read(formula(text)).diagnostics == ()
     (finding,) = read(formula(wrap.format(text))).diagnostics
     assert finding.rule == "limit-exceeded"

@@ -101,11 +101,13 @@ def test_the_library_carries_docs_defaults_and_strings_as_text(first_build):
     assert int(run_with(first_build[1], code)) == len(TEXTS)
 
 
-def test_a_comment_needs_no_new_library(project, first_build):
+def test_a_comment_compiles_nothing_and_a_deleted_output_returns(project, first_build):
+    (deleted := Path("build/derivgen/cpp/built/CMakeLists.txt")).unlink()
     edit(SPEC, "\nops:\n", "\n# A comment.\nops:\n")
     outcome = build()
     assert (outcome.stdout, compiled_by(outcome)) == (first_build[1].stdout, [])
     assert "link" not in outcome.stderr
+    assert deleted.exists()
 
 
 def test_a_kernel_that_no_source_defines_is_traced_to_its_helper(project):

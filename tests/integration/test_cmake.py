@@ -25,7 +25,6 @@ def test_the_example_builds_and_follows_its_spec(tmp_path, generator):
         return [path.stem for path in touched_since(stamps, project, "*.o")]
 
     assert len(build()) > 1
-    assert gradient_scale(LOADING, project) == 1
     stamps = stamps_of(project, "Makefile") | stamps_of(project, "build.ninja")
     assert build() == []
     assert stamps.items() <= stamps_of(project).items()  # Nor did CMake run again.

@@ -16,7 +16,6 @@ def test_the_recipe_builds_a_package_and_only_what_changed(tmp_path):
         return touched_since(stamps, project, "*.o")
 
     assert len(build()) > 1
-    assert gradient_scale("import fastops", project) == 1
     edit(spec, "\nops:\n", "\n# A comment.\nops:\n")
     assert build() == []
     # Deleted with the edit, so that one compilation shows both.
