@@ -13,6 +13,8 @@ from torch import Tensor
 from derivgen.verify.subject import Arguments
 from derivgen.verify.tensors import is_inexact
 
+# Of a long list of tensors, only the first few are varied one by one.
+MAX_KEYS_ALONE = 6
 _MAX_SHOWN_ELEMENTS = 32
 
 

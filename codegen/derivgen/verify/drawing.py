@@ -14,12 +14,13 @@ from derivgen.verify import tensors
 from derivgen.verify.cases import Case, Key, inexact_of, outline, tensors_of
 from derivgen.verify.checks.findings import is_refusal
 from derivgen.verify.options import choices_for
-from derivgen.verify.results import first_line
+from derivgen.verify.results import FORWARD, first_line
 from derivgen.verify.shapes import Shape, shape_groups
 from derivgen.verify.subject import Arguments, Parameter, Subject
 from derivgen.verify.tensors import Domain, Sampler, is_finite, is_inexact
 from derivgen.verify.trial import Trial, call, copies_of
 
+NOT_FINITE = "its value is not finite"
 _DOMAINS = (
     tensors.MIXED,
     tensors.UNIT,
@@ -31,6 +32,8 @@ _DOMAINS = (
 _COMPLEX = {torch.float64: torch.complex128, torch.float32: torch.complex64}
 _MASK = re.compile(r"mask|cond|^is_|^keep|valid")
 _INDEX = re.compile(r"ind(ex|ices)|idx|ids?$|label|offsets|lengths|positions")
+# No shape will mend these.
+_UNAVAILABLE = re.compile(r"^ImportError|Could not run|not compiled|is not defined")
 _MAX_SETTINGS = 24
 _MAX_ATTEMPTS = 500  # Of one search for shapes.
 _MAX_FRUITLESS_ATTEMPTS = 1500  # Of all searches, while the forward has taken nothing.
@@ -65,9 +68,14 @@ class Drawer:
         ordered = {item.name: arguments[item.name] for item in self.subject.parameters}
         return Case(ordered, self.sampler.below(2**40))
 
+    @property
+    def _is_hopeless(self) -> bool:
+        limit = 24 if _UNAVAILABLE.search(self.rejection) else _MAX_FRUITLESS_ATTEMPTS
+        return not self.has_accepted and self.num_attempts > limit
+
     def _is_finite(self, case: Case) -> bool | None:
         """None if the forward rejects `case`."""
-        self.subject.announce(f"the forward, on {outline(case.arguments)}")
+        self.subject.announce(f"{FORWARD}, on {outline(case.arguments)}")
         try:
             outputs = call(self.subject, case, copies_of(case.tensors))
         except Exception as error:
@@ -76,7 +84,7 @@ class Drawer:
         if is_finite([item for item in outputs.values() if is_inexact(item)]):
             self.has_accepted = True
             return True
-        self.rejection = self.rejection or "its value is not finite"
+        self.rejection = self.rejection or NOT_FINITE
         return False
 
     def accepts(self, case: Case) -> bool:
@@ -183,11 +191,7 @@ class Drawer:
             for shapes, setting in product(group, settings):
                 num_attempts += 1
                 self.num_attempts += 1
-                is_hopeless = (
-                    not self.has_accepted
-                    and self.num_attempts > _MAX_FRUITLESS_ATTEMPTS
-                )
-                if is_hopeless or num_attempts > _MAX_ATTEMPTS * (1 + has_found):
+                if self._is_hopeless or num_attempts > _MAX_ATTEMPTS * (1 + has_found):
                     return
                 drawn = zip(free, shapes, kinds, strict=True)
                 values = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import permutations
 
 from derivgen.backends.python.formulas import FormulaPackage
 from derivgen.backends.python.functions import python_name
@@ -122,7 +123,7 @@ class EntryReader:
             reference=reference,
             supports_complex=op.supports_complex,
             is_twin=entry.twin is not None,
-            words=tuple(dict.fromkeys(self._words(entry))),
+            comparands=tuple(dict.fromkeys(self._comparands(entry))),
             waivers=frozenset(self._waivers(op)),
         )
 
@@ -178,23 +179,22 @@ class EntryReader:
             return Source(self.package.add(value, op.schema, op.name_span))
         return Source(op.reference.value.strip()) if op.reference else None
 
-    def _words(self, entry: ResolvedOp) -> Iterator[str]:
-        """Each string that an argument is compared with."""
+    def _comparands(self, entry: ResolvedOp) -> Iterator[tuple[str, object]]:
+        """Each constant that a name is tested against, since that chooses a branch."""
         op = entry.op
         formulas = [op.forward, *(item.formula for item in op.lets)]
         formulas += [item.definition.formula for item in _gradients(entry)]
-        if op.is_library_form:
-            formulas += [
-                helper.body
-                for helper in self.resolved.spec.helpers
-                if _calls(formulas, helper.name)
-            ]
-        for formula in filter(None, formulas):
-            for node in formula.nodes:
-                sides = node.children() if isinstance(node, tree.Binary) else ()
-                for side in sides:
-                    if isinstance(side, tree.Constant) and isinstance(side.value, str):
-                        yield side.value
+        helpers = self.resolved.spec.helpers
+        formulas += [item.body for item in helpers if _calls(formulas, item.name)]
+        for node in (
+            node for formula in filter(None, formulas) for node in formula.nodes
+        ):
+            if isinstance(node, tree.Binary) and node.operator in ("==", "!="):
+                for name, constant in permutations(node.children()):
+                    if isinstance(name, tree.Name) and isinstance(
+                        constant, tree.Constant
+                    ):
+                        yield name.name, constant.value
 
     def _waivers(self, op: Op) -> Iterator[tuple[str, Place]]:
         spans = self.spans[op.name]

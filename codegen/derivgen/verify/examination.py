@@ -19,6 +19,7 @@ from derivgen.verify.checks.findings import (
     Skipped,
     is_refusal,
     raised,
+    reason_of,
 )
 from derivgen.verify.checks.gradients import check_backward_runs, check_gradients
 from derivgen.verify.checks.references import check_reference
@@ -32,7 +33,6 @@ from derivgen.verify.results import (
     Place,
     Report,
     all_skipped,
-    first_line,
     unverified,
 )
 from derivgen.verify.shrinking import shrink
@@ -153,7 +153,7 @@ class _Examination:
             trial.gradients  # noqa: B018
         except Exception as error:
             if is_refusal(error):
-                return first_line(error).removeprefix("NotImplementedError: ")
+                return reason_of(error)
         return ""
 
     def _column(self, step: Step, case: Case) -> str:
@@ -194,7 +194,7 @@ class _Examination:
         if not self.subject.original:
             return True
         try:
-            Trial(replace(self.subject, function=self.subject.original), case).plain
+            Trial(replace(self.subject, function=self.subject.original), case).run()
         except RuntimeError:
             return False
         return True
@@ -273,20 +273,24 @@ class _Examination:
             pass
         return None
 
-    def _gaps(self) -> list[Failure]:
+    def _gaps(self) -> Iterator[Failure]:
         """A warning for each gradient that had nothing to be compared with."""
-        gaps = {
-            Place(
-                "gradient", name
-            ): f"the gradient of `{name}` is not checked: {reason}"
-            for name, reason in self.gaps.items()
-            if name not in self.compared | self.broken
-        }
-        return [
-            Failure("unverified-op", place, summary, is_warning=True)
-            for place, summary in gaps.items()
-            if not self.subject.waives("unverified-op", place)
-        ]
+        subject = self.subject
+        for name in (
+            item.name for item in subject.parameters if item.is_differentiable
+        ):
+            place = Place("gradient", name)
+            is_waived = any(
+                subject.waives(rule, place)
+                for rule in ("unverified-op", "wrong-gradient")
+            )
+            is_open = name in self.gaps or (self.has_outputs and not self.broken)
+            if is_open and not is_waived and name not in self.compared | self.broken:
+                reason = self.gaps.get(
+                    name, "it has no elements in any input that the forward took"
+                )
+                summary = f"the gradient of `{name}` is not checked: {reason}"
+                yield Failure("unverified-op", place, summary, is_warning=True)
 
     def _outcomes(self) -> dict[str, Outcome]:
         outcomes = {column: self._outcome(column) for column in CHECKS}

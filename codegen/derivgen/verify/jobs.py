@@ -30,7 +30,7 @@ class Entry:
     reference: Source | None
     supports_complex: bool
     is_twin: bool
-    words: tuple[str, ...]
+    comparands: tuple[tuple[str, object], ...]
     waivers: frozenset[tuple[str, Place]]
 
 
@@ -40,6 +40,7 @@ class Job:
     target: str
     library: str  # The generated package's folder, or the shared library.
     formulas: str  # The folder of the package with defaults, samples and references.
+    step_file: str  # Where the worker keeps what it is doing, in case it dies.
     search_path: Sequence[str]  # Where the user's modules are.
     imports: Sequence[str]
     device: str

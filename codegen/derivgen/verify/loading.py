@@ -159,7 +159,7 @@ class Library:
             has_recorded_samples=is_recorded,
             reference=entry.reference and self._reference(entry.reference, schema),
             supports_complex=entry.supports_complex,
-            words=entry.words,
+            comparands=entry.comparands,
             waivers=entry.waivers,
             original=(
                 _by_name(_overload("aten", schema), schema) if entry.is_twin else None

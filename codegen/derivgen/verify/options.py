@@ -34,6 +34,7 @@ _SIZE_LISTS = (
     [2, 3, 4],
     [1, 1, 2, 0],
 )
+_NUMBERS = {types.INT: int, types.SYMINT: int, types.FLOAT: float, types.SCALAR: float}
 _WORDS = {
     "reduction": ("mean", "sum", "none"),
     "approximate": ("none", "tanh"),
@@ -54,6 +55,9 @@ def choices_for(subject: Subject, parameter: Parameter) -> list[Choice]:
     """The usual value first: the default, if there is one."""
     values = [parameter.default] if parameter.has_default else []
     values += _values(subject, parameter, parameter.type.required)
+    if convert := _NUMBERS.get(parameter.type.required):
+        tested = (value for name, value in subject.comparands if name == parameter.name)
+        values += [convert(value) for value in tested if isinstance(value, int | float)]
     if parameter.type.is_optional:
         values.append(None)
     choices = [Choice(value) for value in _distinct(values)]
@@ -98,7 +102,9 @@ def _values(subject: Subject, parameter: Parameter, type: types.Type) -> Sequenc
             return [0, 1, -1, -2, 2]
         return [1, 2, 0] if "reduction" in parameter.name else [2, 1, 3, 0]
     if type == types.STR:
-        return [*_WORDS.get(parameter.name, ()), *subject.words]
+        # Whatever the name, since a helper may have its own for the argument.
+        words = (value for _, value in subject.comparands if isinstance(value, str))
+        return [*_WORDS.get(parameter.name, ()), *words]
     if parameter.has_default or parameter.type.is_optional:
         return []
     usual = {

@@ -16,6 +16,7 @@ CHECKS = (
     "subsets",
     "writes",
 )
+FORWARD = "the forward"  # The step that only asks whether the op takes an input.
 Status = Literal["ok", "FAILED", "warning", "waived", "skipped"]
 Verdict = Literal["passed", "FAILED", "unverified"]
 

@@ -6,12 +6,13 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from derivgen.backends.render import Rendered, render
 from derivgen.diagnostics import Diagnostic
-from derivgen.errors import SpecError
+from derivgen.errors import SpecError, UsageError
 from derivgen.output.files import locked
 from derivgen.output.folders import folder_of, write_output
 from derivgen.preparation import is_chosen
@@ -120,6 +121,8 @@ class Session:
         return self._supervisor
 
     def _new_supervisor(self) -> Supervisor:
+        if not find_spec("torch"):
+            raise UsageError("verifying needs PyTorch: `pip install 'derivgen[torch]'`")
         options = self.options
         folder = Path(
             self._cleanup.enter_context(TemporaryDirectory(prefix="derivgen-"))
@@ -134,6 +137,7 @@ class Session:
             options.target,
             str(self._library(folder)),
             str(formulas),
+            str(folder / "step"),
             [spec_folder, os.getcwd(), *options.search_path],
             options.imports,
             options.device,

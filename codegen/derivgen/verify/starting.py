@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from derivgen.verify.cases import Case, outline
-from derivgen.verify.drawing import Drawer
+from derivgen.verify.drawing import NOT_FINITE, Drawer
 from derivgen.verify.results import Failure, Place
 from derivgen.verify.subject import Subject
 from derivgen.verify.variations import Base, Variations
@@ -41,15 +41,16 @@ def _start(
         if cases := drawer.complete(drawer.given(sample), limit=1):
             start.bases.append(Base(cases[0], tuple(sample)))
         elif not subject.has_recorded_samples:
-            place, summary = (
-                Place("sample", str(number)),
-                "the op does not take this sample",
-            )
-            start.rejected.append(
-                Failure(
-                    "invalid-sample", place, summary, drawer.rejection, outline(sample)
+            place, inputs = Place("sample", str(number)), outline(sample)
+            if drawer.rejection == NOT_FINITE:  # It may be right, as a mask of -inf is.
+                summary = "the op is not finite on this sample, so it is not checked"
+                failure = Failure("unverified-op", place, summary, is_warning=True)
+            else:
+                summary = "the op does not take this sample"
+                failure = Failure(
+                    "invalid-sample", place, summary, drawer.rejection, inputs
                 )
-            )
+            start.rejected.append(failure)
     return start
 
 
@@ -61,10 +62,11 @@ def find_starts(subject: Subject) -> list[Start]:
     found: list[Start] = []
     fallbacks: list[Start] = []
     for dtype in _DTYPES if subject.samples else _DTYPES[:-1]:
-        if found and not (subject.reference and dtype):
+        # ATen's kernels have float64 if they have anything that could be checked.
+        if (found and not (subject.reference and dtype)) or (
+            fallbacks and subject.original
+        ):
             break
-        if subject.original and fallbacks and dtype != torch.float32:
-            break  # No op of ATen's has only half precision.
         start = _start(subject, dtype, 3 if found else None)
         # Without a reference, a spec's backward has to take whatever its forward does.
         may_be_narrower = subject.reference or not subject.is_generated

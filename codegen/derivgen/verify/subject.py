@@ -36,8 +36,8 @@ class Subject:
     has_recorded_samples: bool = False  # From PyTorch's tests, and so not the user's.
     reference: Function | None = None
     supports_complex: bool = False
-    # The strings that the formulas mention, as values for a `str` argument.
-    words: Sequence[str] = ()
+    # The constants that formulas test a name against, as in `p == 2`.
+    comparands: Sequence[tuple[str, object]] = ()
     waivers: Container[tuple[str, Place]] = frozenset()
     # A generated node promises to raise NotImplementedError for what it cannot do.
     is_generated: bool = True

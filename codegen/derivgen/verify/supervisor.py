@@ -7,13 +7,21 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import IO
 
 from derivgen.errors import UsageError
 from derivgen.verify.jobs import Entry, Job
-from derivgen.verify.results import ENTRY, Failure, Report, all_skipped
+from derivgen.verify.results import (
+    ENTRY,
+    FORWARD,
+    Failure,
+    Report,
+    all_skipped,
+    unverified,
+)
 
 # Importing torch, the user's modules or PyTorch's samples is slow, and no kernel's fault.
 _LOADING_SECONDS = 300.0
@@ -98,28 +106,29 @@ class Supervisor:
 
     def verify(self, entry: Entry) -> Report:
         worker = self._started()
-        step, timeout = "loading its samples", max(self.timeout, _LOADING_SECONDS)
+        timeout = max(self.timeout, _LOADING_SECONDS)
         try:
             worker.send(entry)
-            while isinstance(message := worker.receive(timeout), str):
-                step, timeout = message, self.timeout
+            while (message := worker.receive(timeout)) is None:
+                timeout = self.timeout
         except BaseException:  # Or its answer would be taken for the next entry's.
             self.close()
             raise
         if isinstance(message, Report):
             return message
         fate, self._worker = worker.fate(message, timeout), None
+        step = Path(self.job.step_file).read_bytes().partition(b"\0")[0].decode()
         where, _, inputs = step.partition(", on ")
-        help = (
-            "`--timeout SECONDS` gives a slow kernel longer"
-            if message is _SILENT
-            else ""
-        )
-        failure = Failure(
-            "kernel-crash", ENTRY, f"the op {fate} in {where}", inputs=inputs, help=help
-        )
-        failures = [] if ("kernel-crash", ENTRY) in entry.waivers else [failure]
-        return Report(entry.schema.full_name, all_skipped(f"the op {fate}"), failures)
+        name, summary = entry.schema.full_name, f"the op {fate} in {where}"
+        if entry.is_twin and where == FORWARD:
+            # Some of ATen's private ops trust their caller, and no formula has run.
+            return unverified(
+                name, f"ATen's kernel {fate} on {inputs}", "add `samples`"
+            )
+        help = "`--timeout SECONDS` gives a slow kernel longer" * (message is _SILENT)
+        failure = Failure("kernel-crash", ENTRY, summary, inputs=inputs, help=help)
+        failures = [] if (failure.rule, ENTRY) in entry.waivers else [failure]
+        return Report(name, all_skipped(f"the op {fate}"), failures)
 
     def close(self) -> None:
         if self._worker:

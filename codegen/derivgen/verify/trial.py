@@ -12,7 +12,14 @@ from torch.utils._pytree import tree_leaves
 
 from derivgen.verify.cases import Case, Key, placed, shown
 from derivgen.verify.subject import Function, Subject
-from derivgen.verify.tensors import WEIGHTS, Sampler, arranged, is_inexact, widened
+from derivgen.verify.tensors import (
+    WEIGHTS,
+    Sampler,
+    arranged,
+    epsilon,
+    is_inexact,
+    widened,
+)
 
 # A function of tensors alone: the op, its reference, or the backward pass of either.
 Map = Callable[[Sequence[Tensor]], list[Tensor]]
@@ -180,23 +187,25 @@ class Trial:
     def weights(self) -> dict[Key, Tensor]:
         """An incoming gradient for each differentiable output."""
         sampler = self.sampler(0)
-        return {key: self._weight(item, sampler) for key, item in self.outputs.items()}
+        weights = {}
+        for key, output in self.outputs.items():
+            # The rounding of one huge output must not drown what the others say.
+            damping = (_HUGE / widened(output).abs()).nan_to_num(1).clamp(1e-300, 1)
+            weights[key] = self.weight_like(output, sampler)
+            if not self.subject.reference and epsilon([output]) < 1e-6:
+                weights[key] *= damping.to(output.device, output.real.dtype)
+        return weights
 
-    def _weight(self, output: Tensor, sampler: Sampler) -> Tensor:
+    def weight_like(self, model: Tensor, sampler: Sampler) -> Tensor:
+        """An incoming gradient or a tangent, which prints exactly."""
         if self.case.has_unit_gradients:
-            return torch.ones(output.shape, dtype=output.dtype, device=output.device)
-        if (
-            self.subject.reference
-        ):  # A kernel that rounds them sees what the reference does.
-            return sampler.powers_of_two(output)
-        wide = widened(output)
-        weight = sampler.like(wide, WEIGHTS)
-        (torch.view_as_real(weight) if weight.is_complex() else weight).round_(
-            decimals=3
-        )
-        # The rounding of one huge output must not drown what the others say.
-        weight *= (_HUGE / wide.abs()).nan_to_num(1).clamp(1e-300, 1)
-        return weight.to(output.device, output.dtype)
+            return torch.ones(model.shape, dtype=model.dtype, device=model.device)
+        if self.subject.reference:  # So that a kernel which rounds it changes nothing.
+            return sampler.powers_of_two(model)
+        weight = sampler.like(widened(model), WEIGHTS)
+        parts = torch.view_as_real(weight) if weight.is_complex() else weight
+        parts.round_(decimals=3)
+        return weight.to(model.device, model.dtype)
 
     @cached_property
     def gradients(self) -> dict[Key, Tensor]:

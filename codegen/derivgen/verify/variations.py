@@ -12,7 +12,7 @@ from torch import Tensor
 
 from derivgen.spec import types
 from derivgen.verify import tensors
-from derivgen.verify.cases import Case, Key, Kind, inexact_of
+from derivgen.verify.cases import MAX_KEYS_ALONE, Case, Key, Kind, inexact_of
 from derivgen.verify.drawing import Drawer, in_dtype
 from derivgen.verify.options import Choice, choices_for, is_dimension
 from derivgen.verify.subject import Parameter
@@ -21,7 +21,6 @@ from derivgen.verify.tensors import Domain
 _NUM_THOROUGH = 3  # Of the drawn shapes. Every sample is.
 _NUM_VARIED = 4  # Bases whose values are varied.
 _NUM_COMBINATIONS = 24
-_MAX_KEYS_ALONE = 6
 
 
 class Base(NamedTuple):
@@ -35,7 +34,7 @@ class Base(NamedTuple):
 
 def _alone_and_together(case: Case) -> list[list[Key]]:
     keys = [key for key, tensor in inexact_of(case.arguments).items() if tensor.numel()]
-    return [[key] for key in keys[:_MAX_KEYS_ALONE]] + [keys] * (len(keys) > 1)
+    return [[key] for key in keys[:MAX_KEYS_ALONE]] + [keys] * (len(keys) > 1)
 
 
 class Variations:
@@ -262,7 +261,7 @@ class Variations:
         """Every tensor complex, each alone complex, and each alone real."""
         for base in self.varied:
             every = list(inexact_of(base.case.arguments))
-            few = every[:_MAX_KEYS_ALONE]
+            few = every[:MAX_KEYS_ALONE]
             mixes = [
                 every,
                 *([key] for key in few),

@@ -1,8 +1,8 @@
 """The process that runs the user's kernels, so that a crash costs only one op.
 
 It reads a `Job` and then one `Entry` at a time from standard input. For the job it
-answers None or a `UsageError`. For an entry it sends a string for each step, then a
-`Report`.
+answers None or a `UsageError`. For an entry it sends None now and then to show that it
+lives, and then a `Report`.
 """
 
 from __future__ import annotations
@@ -13,7 +13,10 @@ import pickle
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any, BinaryIO
 
 import torch
@@ -23,68 +26,77 @@ from derivgen.verify.examination import examine
 from derivgen.verify.jobs import Entry
 from derivgen.verify.loading import InvalidSource, Library
 from derivgen.verify.results import Report, all_skipped
-from derivgen.verify.subject import Arguments
+from derivgen.verify.subject import Arguments, Function
 
 _PULSE_SECONDS = 0.1
 
 
-class _Channel:
-    def __init__(self, stream: BinaryIO) -> None:
-        self.stream = stream
-        self.step = ""
-        self.sent_at = 0.0
-
-    def send(self, message: object) -> None:
-        self.stream.write(pickle.dumps(message))
-        self.stream.flush()
-        self.sent_at = time.monotonic()
-
-    def announce(self, step: str) -> None:
-        self.step = step
-        self.send(step)
-
-    def pulsing(
-        self, function: Callable[[Arguments], Any]
-    ) -> Callable[[Arguments], Any]:
-        """So that the time limit is on one call, however many a step makes."""
-
-        def wrapped(arguments: Arguments) -> Any:
-            if time.monotonic() - self.sent_at > _PULSE_SECONDS:
-                self.send(self.step)
-            return function(arguments)
-
-        return wrapped
+def _send(answers: BinaryIO, message: object) -> None:
+    answers.write(pickle.dumps(message))
+    answers.flush()
 
 
-def _report(library: Library, entry: Entry, channel: _Channel) -> Report:
+def _pulsing(function: Function, answers: BinaryIO) -> Function:
+    """So that the time limit is on one call of the op, however many a check makes."""
+    due = 0.0
+
+    def wrapped(arguments: Arguments) -> Any:
+        nonlocal due
+        if time.monotonic() >= due:
+            _send(answers, None)
+            due = time.monotonic() + _PULSE_SECONDS
+        return function(arguments)
+
+    return wrapped
+
+
+def _report(
+    library: Library, entry: Entry, answers: BinaryIO, announce: Callable[[str], None]
+) -> Report:
+    announce("its samples")
     try:
         subject = library.subject(entry)
     except InvalidSource as error:
         return Report(entry.schema.full_name, all_skipped(str(error)), [error.failure])
-    function = channel.pulsing(subject.function)
-    report = examine(replace(subject, function=function, announce=channel.announce))
+    function = _pulsing(subject.function, answers)
+    report = examine(replace(subject, function=function, announce=announce))
     # After a fault on an accelerator every later call fails, so this process must end.
     torch.zeros(1, device=library.device).item()
     return report
 
 
+def _read_requests(stream: BinaryIO, requests: SimpleQueue[Any]) -> None:
+    with suppress(EOFError):
+        while True:
+            requests.put(pickle.load(stream))
+    os._exit(0)  # The parent is gone, and a kernel that hangs must not outlive it.
+
+
 def main() -> None:
     # Whatever a kernel prints or reads must stay out of the messages.
-    requests = os.fdopen(os.dup(0), "rb")
-    channel = _Channel(os.fdopen(os.dup(1), "wb"))
+    questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends this process.
-    faulthandler.enable()
+    faulthandler.enable(all_threads=False)
     torch.set_num_threads(1)  # On tensors this small, a pool of threads only waits.
+    requests: SimpleQueue[Any] = SimpleQueue()
+    Thread(target=_read_requests, args=(questions, requests), daemon=True).start()
+    job = requests.get()
     try:
-        library = Library(pickle.load(requests))
+        library = Library(job)
     except UsageError as error:
-        channel.send(error)
+        _send(answers, error)
         return
-    channel.send(None)
-    while requests.peek(1):
-        channel.send(_report(library, pickle.load(requests), channel))
+    with open(job.step_file, "wb", buffering=0) as steps:
+
+        def announce(step: str) -> None:
+            steps.seek(0)
+            steps.write(step.encode(errors="replace") + b"\0")
+
+        _send(answers, None)
+        while True:
+            _send(answers, _report(library, requests.get(), answers, announce))
 
 
 if __name__ == "__main__":

@@ -122,6 +122,9 @@ ops:
   - name: ignored_word(Tensor x, str mode="plain") -> Tensor
     forward: x * 2 if mode == "twice" else x.clone()
     x: grad.clone()  # wrong-gradient
+  - name: special_case(Tensor x, float p=3.0) -> Tensor
+    forward: x.pow(p)
+    x: grad * x if p == 2 else grad * p * x.pow(p - 1)  # wrong-gradient
   - name: ignored_limit(Tensor x, float? limit=None) -> Tensor
     forward: x.clone() if limit is None else x.clamp(max=limit)
     x: grad.clone()  # wrong-gradient
@@ -217,6 +220,14 @@ ops:
     forward: x.cumsum(0)
     x: grad.flip(0).cumsum(0).flip(0)
     result: auto_element_wise  # wrong-tangent
+  - name: writes_tangent(Tensor x) -> Tensor
+    forward: x * 3
+    x: grad * 3
+    result: x_t.mul_(3)  # overwritten-value
+  - name: viewed_tangent(Tensor x) -> Tensor
+    forward: x.flatten() * 3
+    x: grad.reshape(x.shape) * 3
+    result: x_t.view(-1) * 3  # stride-dependent-gradient
   - name: tangent_at_zero(Tensor x) -> Tensor
     forward: x.abs()
     x: grad * x.sign()

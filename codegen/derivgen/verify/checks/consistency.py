@@ -8,16 +8,15 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from derivgen.verify.cases import Key, shown_mismatch
+from derivgen.verify.cases import MAX_KEYS_ALONE, Key
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
     Skipped,
+    first_difference,
     gradient_place,
     is_at_kink,
-    precision_of,
     raised,
-    rounding_of,
 )
 from derivgen.verify.checks.gradients import NOT_REPEATABLE, is_random
 from derivgen.verify.results import Failure, Place, first_line
@@ -28,7 +27,6 @@ from derivgen.verify.tensors import (
     is_finite,
     is_inexact,
     suited_to,
-    worst_difference,
 )
 from derivgen.verify.trial import Trial, copies_of
 
@@ -38,38 +36,18 @@ _STRIDES_HELP = (
     "write `reshape` for `view`, or make the tensor contiguous before a kernel reads it"
 )
 _MAX_KEYS_FOR_ALL_SUBSETS = 5
-_MAX_KEYS_ALONE = 8
-
-
-def _difference(
-    trial: Trial,
-    actual: Mapping[Key, Tensor],
-    expected: Mapping[Key, Tensor],
-    source: str,
-) -> tuple[Key, str] | None:
-    precision, rounding = precision_of(trial), rounding_of(trial)
-    for key, tensor in actual.items():
-        if key not in expected:
-            continue
-        if tensor.shape != expected[key].shape:
-            shapes = list(expected[key].shape), list(tensor.shape)
-            return key, f"expected the shape {shapes[0]} ({source}), actual {shapes[1]}"
-        position = worst_difference(tensor, expected[key], precision, rounding)
-        if position is not None:
-            value = expected[key].flatten()[position].item()
-            return key, shown_mismatch(key, tensor, value, position, source)
-    return None
 
 
 def _is_repeatable(trial: Trial) -> bool:
     return not any(
-        _difference(trial, trial.run().outputs, trial.outputs, "") for _ in range(4)
+        first_difference(trial, trial.run().outputs, trial.outputs, "")
+        for _ in range(4)
     )
 
 
 def check_strides(trial: Trial) -> Iterator[Finding]:
     for layout in LAYOUTS:
-        for key in list(trial.weights)[:_MAX_KEYS_ALONE]:
+        for key in list(trial.weights)[:MAX_KEYS_ALONE]:
             if has_layout(trial.weights[key], layout):
                 yield from _with_strided_gradient(trial, key, layout)
         keys = [
@@ -82,7 +60,7 @@ def check_strides(trial: Trial) -> Iterator[Finding]:
                 or (is_inexact(tensor) and key.name not in trial.mutated)
             )
         ]
-        groups = [[key] for key in keys[:_MAX_KEYS_ALONE]] + [keys] * (len(keys) > 1)
+        groups = [[key] for key in keys[:MAX_KEYS_ALONE]] + [keys] * (len(keys) > 1)
         for group in groups:
             yield from _with_strided_inputs(trial, group, layout)
 
@@ -124,7 +102,7 @@ def _with_strided_inputs(
     except Exception as error:
         yield Skipped(f"the forward rejects strided inputs: {first_line(error)}")
         return
-    if difference := _difference(trial, run.outputs, trial.outputs, "contiguous"):
+    if difference := first_difference(trial, run.outputs, trial.outputs, "contiguous"):
         if subject.original or is_random(trial) or not _is_repeatable(trial):
             yield Skipped("the op's value depends on its input's strides, or is random")
         else:
@@ -169,7 +147,7 @@ def _verdict(
     when: str,
     weights: Mapping[Key, Tensor],
 ) -> Finding:
-    difference = _difference(trial, actual, expected, source)
+    difference = first_difference(trial, actual, expected, source)
     if not difference:
         return Passed()
     if not _is_repeatable(trial):
@@ -189,14 +167,14 @@ def _subsets(keys: Sequence[Key]) -> list[tuple[Key, ...]]:
         return [
             group for size in range(count) for group in combinations(keys, size + 1)
         ]
-    some = keys[:_MAX_KEYS_ALONE]
+    some = keys[:MAX_KEYS_ALONE]
     without = [tuple(other for other in keys if other != key) for key in some]
     return [*((key,) for key in some), *without, tuple(keys)]
 
 
 def check_subsets(trial: Trial) -> Iterator[Finding]:
     outputs = list(trial.weights)
-    alone = [[key] for key in outputs[:_MAX_KEYS_ALONE]] if len(outputs) > 1 else []
+    alone = [[key] for key in outputs[:MAX_KEYS_ALONE]] if len(outputs) > 1 else []
     for used in (outputs, *alone):
         weights = {key: trial.weights[key] for key in used}
         expected, source = trial.gradients, "with every input"

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from derivgen.verify.cases import Key
+import torch
+from torch import Tensor
+
+from derivgen.verify.cases import Key, shown_mismatch
 from derivgen.verify.differences import Differences
 from derivgen.verify.results import Failure, Place, first_line
-from derivgen.verify.tensors import epsilon, largest
+from derivgen.verify.tensors import epsilon, largest, widened, worst_difference
 from derivgen.verify.trial import Trial
 
 # How ATen says that it lacks a derivative. "not implemented for 'Half'" is about a dtype.
@@ -36,6 +39,10 @@ def is_refusal(error: Exception) -> bool:
     if isinstance(error, NotImplementedError):
         return "not implemented for '" not in str(error)
     return bool(_MISSING.search(str(error)))
+
+
+def reason_of(refusal: Exception) -> str:
+    return first_line(refusal).removeprefix("NotImplementedError: ")
 
 
 def gradient_place(key: Key) -> Place:
@@ -70,3 +77,44 @@ def is_at_kink(trial: Trial) -> bool:
     """There, two right formulas may choose different slopes."""
     differences = differences_of(trial)
     return not differences.is_differentiable(differences.size / 100)
+
+
+def first_difference(
+    trial: Trial,
+    actual: Mapping[Key, Tensor],
+    expected: Mapping[Key, Tensor],
+    source: str,
+) -> tuple[Key, str] | None:
+    precision, rounding = precision_of(trial), rounding_of(trial)
+    for key, tensor in actual.items():
+        if key not in expected:
+            continue
+        if tensor.shape != expected[key].shape:
+            shapes = list(expected[key].shape), list(tensor.shape)
+            return key, f"expected the shape {shapes[0]} ({source}), actual {shapes[1]}"
+        position = worst_difference(tensor, expected[key], precision, rounding)
+        if position is not None:
+            value = expected[key].flatten()[position].item()
+            return key, shown_mismatch(key, tensor, value, position, source)
+    return None
+
+
+def first_change(
+    names: Mapping[Key, str], after: Mapping[Key, Tensor], before: Mapping[Key, Tensor]
+) -> tuple[str, str] | None:
+    """The name of the first tensor that changed, and how it did."""
+    for key, name in names.items():
+        if torch.equal(after[key], before[key]):
+            continue
+        if after[key].shape != before[key].shape:
+            shapes = list(before[key].shape), list(after[key].shape)
+            return name, f"expected the shape {shapes[0]}, actual {shapes[1]}"
+        new, old = widened(after[key]).flatten(), widened(before[key]).flatten()
+        differs = (new != old) & ~(new.isnan() & old.isnan())
+        if differs.any():
+            position = int(differs.byte().argmax())
+            expected = before[key].flatten()[position].item()
+            return name, shown_mismatch(
+                name, after[key], expected, position, "its value before"
+            )
+    return None

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-import torch
-from torch import Tensor
-
-from derivgen.verify.cases import Key, shown_element, shown_mismatch
+from derivgen.verify.cases import shown_element, shown_mismatch
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
     differences_of,
+    first_change,
     gradient_place,
     precision_of,
     raised,
@@ -47,31 +45,10 @@ def check_nan(trial: Trial) -> Iterator[Finding]:
         )
 
 
-def _change(
-    names: Mapping[Key, str], after: Mapping[Key, Tensor], before: Mapping[Key, Tensor]
-) -> tuple[str, str] | None:
-    """The name of the first tensor that changed, and how it did."""
-    for key, name in names.items():
-        if torch.equal(after[key], before[key]):
-            continue
-        if after[key].shape != before[key].shape:
-            shapes = list(before[key].shape), list(after[key].shape)
-            return name, f"expected the shape {shapes[0]}, actual {shapes[1]}"
-        new, old = widened(after[key]).flatten(), widened(before[key]).flatten()
-        differs = (new != old) & ~(new.isnan() & old.isnan())
-        if differs.any():
-            position = int(differs.byte().argmax())
-            expected = before[key].flatten()[position].item()
-            return name, shown_mismatch(
-                name, after[key], expected, position, "its value before"
-            )
-    return None
-
-
 def check_writes(trial: Trial) -> Iterator[Finding]:
     run = trial.run()
     inputs = {key: str(key) for key in run.given if key.name not in trial.mutated}
-    if change := _change(inputs, run.given, trial.tensors):
+    if change := first_change(inputs, run.given, trial.tensors):
         summary = f"the forward overwrites `{change[0]}`"
         help = "write to a copy, or declare the write"
         yield Failure(
@@ -91,7 +68,7 @@ def check_writes(trial: Trial) -> Iterator[Finding]:
         ("the input", inputs, run.given, trial.tensors),
         ("the output", {key: str(key) for key in outputs}, run.outputs, outputs),
     ):
-        if change := _change(names, after, before):
+        if change := first_change(names, after, before):
             summary = f"backward overwrites {role} `{change[0]}`"
             help = "other nodes may still need it; write to a copy"
             yield Failure(

@@ -16,12 +16,13 @@ from derivgen.verify.checks.findings import (
     is_refusal,
     precision_of,
     raised,
+    reason_of,
 )
 from derivgen.verify.checks.gradients import NO_FLOAT64, NOT_REPEATABLE, is_random
 from derivgen.verify.checks.references import Reference, mismatches
 from derivgen.verify.differences import Differences, Mismatch
-from derivgen.verify.results import Failure, first_line
-from derivgen.verify.tensors import WEIGHTS, is_finite
+from derivgen.verify.results import Failure
+from derivgen.verify.tensors import is_finite
 from derivgen.verify.trial import Trial, as_leaves, backward_map, pull_back
 
 _RULE = "wrong-second-derivative"
@@ -49,9 +50,7 @@ def check_second_derivative(trial: Trial) -> Iterator[Finding]:
     except Exception as error:
         # A hand-written backward has no one way to say that it cannot be differentiated.
         if is_refusal(error) or not subject.is_generated:
-            findings = [
-                Skipped(first_line(error).removeprefix("NotImplementedError: "))
-            ]
+            findings = [Skipped(reason_of(error))]
         else:
             findings = [
                 raised(
@@ -76,18 +75,9 @@ def _compare(trial: Trial, keys: list[Key]) -> Iterator[Finding]:
     inputs = [*trial.inputs, *trial.weights.values()]
     sampler = trial.sampler(3)
     weights = [
-        (
-            sampler.powers_of_two(tensor)
-            if trial.subject.reference
-            else sampler.like(tensor, WEIGHTS)
-        )
-        for tensor in trial.inputs
+        trial.weight_like(tensor, sampler) * (key in keys)
+        for key, tensor in zip(trial.tracked, trial.inputs, strict=True)
     ]
-    for at, key in enumerate(trial.tracked):
-        if key not in keys:
-            weights[at].zero_()
-        elif trial.case.has_unit_gradients:
-            weights[at].fill_(1)
     leaves = as_leaves(inputs)
     gradients = backward(leaves)
     has_graph = any(gradient.requires_grad for gradient in gradients)

@@ -9,19 +9,29 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from derivgen.verify.cases import Key, Kind, shown, shown_element, shown_mismatch
+from derivgen.verify.cases import (
+    MAX_KEYS_ALONE,
+    Key,
+    Kind,
+    shown,
+    shown_element,
+    shown_mismatch,
+)
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
     Skipped,
+    first_change,
+    first_difference,
     is_at_kink,
     is_refusal,
     precision_of,
+    reason_of,
     rounding_of,
 )
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import (
-    WEIGHTS,
+    arranged,
     inner,
     is_finite,
     relative_tolerance,
@@ -32,12 +42,15 @@ from derivgen.verify.trial import Trial, call, copies_of
 _RULE = "wrong-tangent"
 
 
-def _push_forward(trial: Trial, tangents: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
+def _push_forward(
+    trial: Trial, tangents: Mapping[Key, Tensor], layout: str | None = None
+) -> dict[Key, Tensor]:
+    """With these very `tangents`, which take on the `layout` of their inputs."""
     duals: Any = forward_ad  # Its functions have no annotations.
     with duals.dual_level():
         tensors = copies_of(trial.tensors)
         for key, tangent in tangents.items():
-            tensors[key] = duals.make_dual(tensors[key], tangent.clone())
+            tensors[key] = duals.make_dual(arranged(tensors[key], layout), tangent)
         outputs = call(trial.subject, trial.case, tensors)
         found = {key: duals.unpack_dual(outputs[key]).tangent for key in trial.outputs}
     return {
@@ -46,39 +59,79 @@ def _push_forward(trial: Trial, tangents: Mapping[Key, Tensor]) -> dict[Key, Ten
     }
 
 
+def _place_of(trial: Trial) -> Place:
+    """For a failure that names no output."""
+    return Place("tangent", next(iter(trial.outputs)).name)
+
+
 def check_tangents(trial: Trial) -> Iterator[Finding]:
     if not is_finite(list(trial.gradients.values())):
         return
     sampler = trial.sampler(4)
-    draw = (
-        sampler.powers_of_two
-        if trial.subject.reference
-        else lambda item: sampler.like(item, WEIGHTS)
-    )
     every = {
-        key: torch.ones_like(tensor) if trial.case.has_unit_gradients else draw(tensor)
-        for key, tensor in zip(trial.tracked, trial.inputs, strict=True)
+        key: trial.weight_like(trial.tensors[key], sampler) for key in trial.tracked
     }
     # Alone too, since a formula then meets tangents that are missing.
-    groups = [{key: tangent} for key, tangent in every.items()][: 6 * (len(every) > 1)]
-    for tangents in (*groups, every):
+    alone = [{key: tangent} for key, tangent in every.items()] if len(every) > 1 else []
+    for tangents in (*alone[:MAX_KEYS_ALONE], every):
+        given = copies_of(tangents)
         try:
-            found = _push_forward(trial, tangents)
+            found = _push_forward(trial, given)
         except Exception as error:
             if is_refusal(error):
-                yield Skipped(first_line(error).removeprefix("NotImplementedError: "))
+                yield Skipped(reason_of(error))
                 continue
-            place = Place("tangent", next(iter(trial.outputs)).name)
+            inputs = _inputs(trial, tangents)
             yield Failure(
                 _RULE,
-                place,
+                _place_of(trial),
                 "forward mode raises",
                 first_line(error),
-                _inputs(trial, tangents),
+                inputs,
+            )
+            return
+        names = {key: f"{key}_t" for key in given if key.name not in trial.mutated}
+        if change := first_change(names, given, tangents):
+            summary = f"forward mode overwrites the tangent `{change[0]}`"
+            inputs = _inputs(trial, tangents)
+            yield Failure(
+                "overwritten-value", _place_of(trial), summary, change[1], inputs
             )
             return
         for key, tangent in found.items():
             yield from _compare(trial, tangents, key, tangent)
+        if tangents is every and trial.case.kind is Kind.THOROUGH:
+            yield from _compare_transposed(trial, every, found)
+
+
+def _compare_transposed(
+    trial: Trial, tangents: Mapping[Key, Tensor], expected: Mapping[Key, Tensor]
+) -> Iterator[Finding]:
+    rule, layout = "stride-dependent-gradient", "transposed"
+    try:
+        outputs = trial.run(layouts=dict.fromkeys(tangents, layout)).outputs
+    except Exception:  # The forward itself rejects such inputs.
+        return
+    if first_difference(trial, outputs, trial.outputs, ""):
+        return
+    try:
+        actual = _push_forward(trial, copies_of(tangents), layout)
+    except Exception as error:
+        summary = "forward mode raises when its inputs are transposed"
+        yield Failure(
+            rule, _place_of(trial), summary, first_line(error), _inputs(trial, tangents)
+        )
+        return
+    if difference := first_difference(trial, actual, expected, "contiguous"):
+        key, evidence = difference
+        summary = f"the tangent of `{key}` changes when the inputs are transposed"
+        yield Failure(
+            rule,
+            Place("tangent", key.name),
+            summary,
+            evidence,
+            _inputs(trial, tangents),
+        )
 
 
 def _inputs(trial: Trial, tangents: Mapping[Key, Tensor]) -> str:
@@ -127,7 +180,9 @@ def _compare(
     if not excess(weight) > 1:
         yield Passed()
         return
-    if trial.case.kind is Kind.SPECIAL and is_at_kink(trial):
+    # Finite differences of a kernel that rounds would see a kink everywhere.
+    is_smooth = precision_of(trial) < 1e-10 and not trial.subject.reference
+    if (is_smooth or trial.case.kind is Kind.SPECIAL) and is_at_kink(trial):
         return
 
     def only(start: int, end: int, values: Tensor) -> Tensor:
