@@ -48,9 +48,6 @@ class Context:
     def save_for_backward(self, *values):
         self.saved_tensors = values
 
-    def set_materialize_grads(self, value):
-        pass
-
 
 def direct_apply(node, kernel):
     """For an op of plain tensors that nothing is watching."""

@@ -33,6 +33,7 @@ BelowAutograd = _C._AutoDispatchBelowAutograd
 WithoutAutocast = _C._DisableAutocast
 
 _is_compiling = torch.compiler.is_compiling
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _num_dispatch_modes = _C._len_torch_dispatch_stack
 _has_function_mode = _C._is_torch_function_mode_enabled
 _is_jit_tracing = _C._is_tracing
@@ -46,7 +47,7 @@ AUTOCAST_DEVICES = {"CPU": "cpu", "CUDA": "cuda", "XPU": "xpu", "MPS": "mps"}
 def is_observed():
     """Whether something needs to see the op itself, and not the calls inside it."""
     return (
-        _is_compiling()
+        _is_dynamo_compiling()
         or is_transforming()
         or _forward_ad._current_level >= 0
         or _num_dispatch_modes()

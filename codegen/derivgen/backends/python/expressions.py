@@ -160,7 +160,13 @@ class Printer:
     def _infix(self, operator: str, left: Value, right: Value) -> Printed:
         level = _LEVELS[operator]
         first = self.text(left, level + (level == _COMPARE))
-        return f"{first} {operator} {self.text(right, level + 1)}", level
+        sides = [first, self.text(right, level + 1)]
+        if operator == "or":  # Few readers are sure that `and` binds tighter.
+            pairs = zip(sides, (left, right), strict=True)
+            sides = [
+                f"({text})" if name_of(side) == "and" else text for text, side in pairs
+            ]
+        return f" {operator} ".join(sides), level
 
     def _arguments(self, pairs: Iterable[tuple[Argument, Value]]) -> str:
         parts = []

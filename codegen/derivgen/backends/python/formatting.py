@@ -8,20 +8,24 @@ _WIDTH = 88
 # Besides long lines, black respaces powers and slices.
 _MAY_CHANGE = re.compile(r"\*\*|\[[^\]]*:")
 _SEPARATOR = "derivgen_separator"
-# `name(plain, plain)`, which black splits in one of two fixed ways.
-_PLAIN_CALL = re.compile(r"( *(?:def |return |\w+ = )?[\w.]+\()([\w, .=]+)(\):?)")
+_STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_TOKEN = re.compile(rf"{_STRING}|[][(){{}},]")
+# Up to the bracket of a call of a dotted name, of a definition, or of a tuple.
+_HEAD = re.compile(r" *(?:def \w+|(?:return |[\w., ]+ = )?[A-Za-z_][\w.]*|[\w.]+ = )\(")
+_RETURNED_NAMES = re.compile(r"( *return )(\w+(?:, \w+)+)")
 
 
 def format_source(text: str) -> str:
     import black
 
-    return black.format_str(text, mode=black.Mode(line_length=_WIDTH))
+    mode = black.Mode({black.TargetVersion.PY310}, _WIDTH)
+    return black.format_str(text, mode=mode)
 
 
 def wrap(text: str) -> str:
     """`text` as black would have it, given that each statement is on one line."""
     lines = text.split("\n")
-    pending = []
+    pending: dict[str, list[int]] = {}
     is_in_docstring = False
     for position, line in enumerate(lines):
         stripped = line.lstrip()
@@ -31,20 +35,19 @@ def wrap(text: str) -> str:
         # An argument on a line of its own is already as black leaves it.
         if is_text or line.endswith(",") or stripped in ("else:", ""):
             continue
-        if _MAY_CHANGE.search(line) or (len(line) > _WIDTH or not line.isascii()):
-            call = _PLAIN_CALL.fullmatch(line) if line.isascii() else None
-            if call:
-                lines[position] = _split_call(*call.groups())
+        if _MAY_CHANGE.search(line) or not line.isascii():
+            pending.setdefault(line, []).append(position)
+        elif len(line) > _WIDTH:
+            if split := _split(_RETURNED_NAMES.sub(r"\1(\2)", line)):
+                lines[position] = split
             else:
-                pending.append(position)
+                pending.setdefault(line, []).append(position)
     if pending:
-        formatted = format_source(
-            "".join(_in_context(lines[position]) for position in pending)
-        )
-        for position, piece in zip(
-            pending, formatted.split(f"\n{_SEPARATOR}\n"), strict=False
-        ):
-            lines[position] = _out_of_context(piece, lines[position])
+        formatted = format_source("".join(map(_in_context, pending)))
+        pieces = formatted.split(f"\n{_SEPARATOR}\n")
+        for (line, positions), piece in zip(pending.items(), pieces, strict=False):
+            for position in positions:
+                lines[position] = _out_of_context(piece, line)
     return "\n".join(lines)
 
 
@@ -52,14 +55,44 @@ def _indent_of(line: str) -> str:
     return line[: len(line) - len(line.lstrip())]
 
 
-def _split_call(head: str, arguments: str, tail: str) -> str:
-    outer = _indent_of(head)
-    inner = outer + "    "
-    parts = arguments.split(", ")
-    is_lone_parameter = len(parts) == 1 and head.lstrip().startswith("def ")
-    if is_lone_parameter or (len(inner + arguments) > _WIDTH and len(parts) > 1):
-        arguments = f",\n{inner}".join(parts) + ","
-    return f"{head}\n{inner}{arguments}\n{outer}{tail}"
+def _items(line: str, start: int) -> tuple[list[str], str]:
+    """What the commas divide in the bracket that opens before `start`, and what follows."""
+    items, depth = [], 0
+    for token in _TOKEN.finditer(line, start):
+        mark = token[0]
+        depth += (mark in "([{") - (mark in ")]}")
+        if depth < 0 or (depth == 0 and mark == ","):
+            items.append(line[start : token.start()].strip())
+            start = token.end()
+        if depth < 0:
+            break
+    return items, line[start:]
+
+
+def _split(line: str) -> str | None:
+    """A line that is one call, definition or tuple, which black splits in fixed ways.
+
+    None for any other line. Those are few, and black's choices for them are intricate.
+    """
+    if len(line) <= _WIDTH or re.fullmatch(rf" *(?:{_STRING}),?", line):
+        return line
+    head = _HEAD.match(line) or re.match(r" *return \(", line)
+    if not head or len(head[0]) > _WIDTH:
+        return None
+    items, tail = _items(line, head.end())
+    outer, is_definition = _indent_of(line), head[0].lstrip().startswith("def ")
+    is_tuple = head[0].endswith(" (")
+    is_whole = len(outer + tail) < _WIDTH if is_definition else tail in ("", ",")
+    if not is_whole or not all(items) or (is_tuple and len(items) == 1):
+        return None
+    inner = f"{outer}    "
+    rows = [inner + ", ".join(items)]
+    if is_tuple or (is_definition if len(items) == 1 else len(rows[0]) > _WIDTH):
+        rows = [f"{inner}{item}," for item in items]
+    body = [split for row in rows if (split := _split(row))]
+    if len(body) < len(rows):
+        return None
+    return "\n".join([head[0], *body, f"{outer}){tail}"])
 
 
 def _in_context(line: str) -> str:

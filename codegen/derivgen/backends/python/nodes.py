@@ -145,7 +145,7 @@ class OperatorPrinter:
                 tensors.append(value)
         if tensors:
             after.append(f"ctx.save_for_backward({', '.join(tensors)})")
-        after.append("ctx.set_materialize_grads(False)")
+        after.append("ctx.materialize_grads = False")
         call = f"ctx.kernel({', '.join(self.parameters)})"
         results = ", ".join(self.outputs)
         if self.plan.schema.returns:
