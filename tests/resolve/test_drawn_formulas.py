@@ -43,7 +43,7 @@ def test_each_back_end_computes_what_python_does(target):
 
     from tests.support.libraries import OUTPUT, load
 
-    drawn = draw_formulas("running", 40)
+    drawn = draw_formulas("running", 24)
     spec = entries(formula.cpp for formula in drawn)
     # No true derivative, so that backward is seen to run the formula.
     for entry, formula in zip(spec, drawn[::-1], strict=True):

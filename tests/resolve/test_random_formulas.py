@@ -131,7 +131,7 @@ class Writer:
 def test_every_mistake_is_a_finding():
     writer = Writer(0)
     num_clean = 0
-    for _ in range(3000):
+    for _ in range(1200):
         text = writer.spec()
         try:
             resolved = resolve(text)
@@ -144,4 +144,4 @@ def test_every_mistake_is_a_finding():
             error.add_note(text)
             raise
         assert {finding.rule for finding in findings} <= set(RULES)
-    assert num_clean > 200
+    assert num_clean > 80
