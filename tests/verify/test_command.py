@@ -171,6 +171,9 @@ ops:
   - name: positive_only(Tensor x, float scale=1.0) -> Tensor
     forward: (x * scale).abs()
     x: grad * x.sign() * scale
+  - name: overflows(Tensor x) -> Tensor
+    forward: logaddexp(x, zeros_like(x))
+    x: grad * x.exp() / (1 + x.exp())
   - name: masked_curvature(Tensor x) -> Tensor
     forward: x.exp()
     x: grad * where(x == 0, 1, result)
@@ -295,6 +298,7 @@ def test_a_waiver_covers_its_own_formula_and_rule(run):
 def test_doubtful_failures_are_warnings(run):
     assert run.rules("positive_only") == [("warning", "wrong-gradient")]
     assert "for a negative `scale`" in run.of("positive_only")[0]["message"]
+    assert run.rules("overflows") == [("warning", "nan-gradient")]
     assert run.rules("masked_curvature") == [("warning", "wrong-second-derivative")]
     assert run.table["masked_curvature"]["second"] == "warning"
 
@@ -303,7 +307,7 @@ def test_progress_and_totals(run):
     count = len(run.table)
     assert f"[1/{count}] crashes: FAILED\n" in run.text
     assert f"[{count}/{count}] gate: FAILED\n" in run.text
-    assert run.text.endswith("11 failed, 11 passed, 5 unverified\n")
+    assert run.text.endswith("11 failed, 12 passed, 5 unverified\n")
 
 
 def test_the_given_command_repeats_the_failure(run, project):

@@ -33,6 +33,7 @@ from derivgen.verify.results import (
     Place,
     Report,
     all_skipped,
+    first_line,
     unverified,
 )
 from derivgen.verify.shrinking import shrink
@@ -164,7 +165,7 @@ class _Examination:
     def _run_case(self, case: Case) -> bool:
         subject, inputs = self.subject, outline(case.arguments)
         subject.announce(f"backward, on {inputs}")
-        if case.is_complex and not self._is_meant_for_complex(case):
+        if self._is_out_of_bounds(case):
             return False
         trial = self._trial(case)
         self.has_complex |= case.is_complex
@@ -189,15 +190,27 @@ class _Examination:
                 break
         return True
 
-    def _is_meant_for_complex(self, case: Case) -> bool:
-        """PyTorch lists elsewhere which of its file's formulas hold for complex numbers."""
-        if not self.subject.original:
-            return True
-        try:
-            Trial(replace(self.subject, function=self.subject.original), case).run()
-        except RuntimeError:
+    def _is_out_of_bounds(self, case: Case) -> bool:
+        """For a twin, whether ATen's own op declines to differentiate `case`.
+
+        PyTorch lists outside its file which formulas hold for complex numbers. And some
+        of its kernels take any guessed input, and leave it to backward to object.
+        """
+        subject = self.subject
+        if not subject.original:
             return False
-        return True
+        try:
+            trial = Trial(replace(subject, function=subject.original), case)
+            if not subject.samples:
+                trial.gradients  # noqa: B018
+            elif case.is_complex:
+                trial.run()
+        except Exception as error:
+            self.reasons.setdefault(
+                "gradient", f"ATen's own op raises {first_line(error)}"
+            )
+            return True
+        return False
 
     def _run_step(self, step: Step, trial: Trial) -> list[Failure]:
         column = self._column(step, trial.case)
@@ -236,7 +249,7 @@ class _Examination:
             failure = replace(
                 failure,
                 summary=f"{failure.summary}, for {case.oddity}",
-                help=help,
+                help=failure.help if case.kind is Kind.EXTREME else help,
                 is_warning=True,
             )
         self.failures[failure.rule, failure.place] = failure
@@ -255,6 +268,8 @@ class _Examination:
             f"the {step.column or 'reference'} check, on {outline(case.arguments)}"
         )
         trial = Trial(self.subject, case)
+        if self._is_out_of_bounds(case):
+            return None
         try:
             outputs = call(self.subject, case, copies_of(trial.tensors))
             if not trial.tracked or not is_finite(list(outputs.values())):

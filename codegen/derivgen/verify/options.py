@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -61,18 +61,18 @@ def choices_for(subject: Subject, parameter: Parameter) -> list[Choice]:
     if parameter.type.is_optional:
         values.append(None)
     choices = [Choice(value) for value in _distinct(values)]
-    odd: Any = None
-    if parameter.type.required in (types.FLOAT, types.SCALAR):
-        odd = 1.3 if _is_negative(parameter) else -1.3
-    elif (
-        parameter.type.required in (types.INT, types.SYMINT)
-        and "reduction" not in parameter.name
-    ):
-        odd = None if -1 in values else -1
-    if odd:
-        sign = "negative" if odd < 0 else "positive"
-        choices.append(Choice(odd, f"a {sign} `{parameter.name}`"))
-    return choices
+    odd = (item for item in _odd_choices(parameter) if item.value not in values)
+    return [*choices, *odd]
+
+
+def _odd_choices(parameter: Parameter) -> Iterator[Choice]:
+    type, name = parameter.type.required, parameter.name
+    if type in (types.FLOAT, types.SCALAR):
+        sign = "positive" if _is_negative(parameter) else "negative"
+        yield Choice(1.3 if _is_negative(parameter) else -1.3, f"a {sign} `{name}`")
+    elif type in (types.INT, types.SYMINT) and "reduction" not in name:
+        yield Choice(0, f"a `{name}` of 0")
+        yield Choice(-1, f"a negative `{name}`")
 
 
 def _is_negative(parameter: Parameter) -> bool:
@@ -100,7 +100,7 @@ def _values(subject: Subject, parameter: Parameter, type: types.Type) -> Sequenc
     if type in (types.INT, types.SYMINT):
         if is_dimension(parameter):
             return [0, 1, -1, -2, 2]
-        return [1, 2, 0] if "reduction" in parameter.name else [2, 1, 3, 0]
+        return [1, 2, 0] if "reduction" in parameter.name else [2, 1, 3]
     if type == types.STR:
         # Whatever the name, since a helper may have its own for the argument.
         words = (value for _, value in subject.comparands if isinstance(value, str))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import signal
 import subprocess
@@ -43,6 +44,8 @@ class _Worker:
             [sys.executable, "-P", "-m", "derivgen.verify.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            # ATen would repeat a warning about an odd input for each of many calls.
+            env={"TORCH_CPP_LOG_LEVEL": "ERROR", **os.environ},
         )
         self.messages: SimpleQueue[object] = SimpleQueue()
         Thread(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple
 
 import torch
@@ -20,7 +21,10 @@ from derivgen.verify.tensors import Domain
 
 _NUM_THOROUGH = 3  # Of the drawn shapes. Every sample is.
 _NUM_VARIED = 4  # Bases whose values are varied.
+_NUM_SHAPES_PER_OPTION = 4
 _NUM_COMBINATIONS = 24
+
+Changes = dict[str, object]
 
 
 class Base(NamedTuple):
@@ -64,9 +68,10 @@ class Variations:
         if self.subject.supports_complex:
             yield from self.complex(options)
         for base in self.varied:
-            yield from self._changed(
+            huge = self._changed(
                 base.case, Kind.EXTREME, self._drawing(tensors.OVERFLOWING)
             )
+            yield from (replace(case, oddity=Kind.EXTREME.value) for case in huge)
         yield from (case for case in options if case.oddity)
 
     def shapes(self) -> Iterator[Case]:
@@ -91,9 +96,7 @@ class Variations:
             return choices_for(self.subject, parameter)
         return [Choice(None)] if parameter.type.is_optional else []
 
-    def _with(
-        self, base: Base, changes: dict[str, object], oddity: str = ""
-    ) -> Case | None:
+    def _with(self, base: Base, changes: Changes, oddity: str = "") -> Case | None:
         case = self.drawer.case({**base.case.arguments, **changes})
         return self.drawer.redrawn(replace(case, oddity=oddity))
 
@@ -111,7 +114,10 @@ class Variations:
                 )
                 changed = (self._with(base, {name: value}, oddity) for base in others)
                 cases = list(
-                    islice(filter(None, changed), 4 if is_shaping and not oddity else 1)
+                    islice(
+                        filter(None, changed),
+                        _NUM_SHAPES_PER_OPTION if is_shaping and not oddity else 1,
+                    )
                 )
                 is_new = not _is_same(open_bases[0].case.arguments[name], value)
                 if is_new and not (
@@ -144,33 +150,38 @@ class Variations:
             )
 
     def combinations(self) -> Iterator[Case]:
-        """Several arguments changed at once, on any of the shapes."""
-        pools = {
-            parameter.name: [
-                choice.value for choice in self._choices(parameter) if not choice.oddity
+        """Several arguments changed at once: on the first shape, and then on any."""
+        first = self._alternatives(self.bases[0])
+        if math.prod(map(len, first)) <= _NUM_COMBINATIONS:
+            picks = [(0, changes) for changes in product(*first)]
+        else:
+            picks = [self._pick(0) for _ in range(_NUM_COMBINATIONS)]
+        others = (
+            self.sampler.below(len(self.bases)) for _ in range(_NUM_COMBINATIONS // 2)
+        )
+        picks += map(self._pick, others)
+        for index, parts in {repr(pick): pick for pick in picks}.values():
+            changes = {name: value for part in parts for name, value in part.items()}
+            # `options` makes each single change on the first few shapes.
+            if len(changes) > (index < _NUM_SHAPES_PER_OPTION):
+                yield from filter(None, [self._with(self.bases[index], changes)])
+
+    def _alternatives(self, base: Base) -> list[list[Changes]]:
+        """For each argument that may vary: no change, and each change."""
+        return [
+            [{}]
+            + [
+                {item.name: value}
+                for value, oddity in self._choices(item)
+                if not oddity and not _is_same(base.case.arguments[item.name], value)
             ]
-            for parameter in self.subject.parameters
-        }
-        optional = {
-            item.name for item in self.subject.parameters if item.type.has_tensors
-        }
-        seen = set()
-        for attempt in range(_NUM_COMBINATIONS):
-            index = attempt % 2 * self.sampler.below(len(self.bases))
-            base = self.bases[index]
-            changes = {}
-            for name, pool in pools.items():
-                at = self.sampler.below(len(pool) + (name in optional)) if pool else 0
-                if (
-                    name not in base.named
-                    and at < len(pool)
-                    and not _is_same(base.case.arguments[name], pool[at])
-                ):
-                    changes[name] = pool[at]
-            is_covered = len(changes) < (2 if index < 4 else 1)
-            if not is_covered and (index, repr(changes)) not in seen:
-                seen.add((index, repr(changes)))
-                yield from filter(None, [self._with(base, changes)])
+            for item in self.subject.parameters
+            if item.name not in base.named
+        ]
+
+    def _pick(self, index: int) -> tuple[int, tuple[Changes, ...]]:
+        pools = self._alternatives(self.bases[index])
+        return index, tuple(pool[self.sampler.below(len(pool))] for pool in pools)
 
     def _drawing(self, domain: Domain) -> Callable[[Tensor], Tensor]:
         return lambda tensor: self.sampler.like(tensor, domain)

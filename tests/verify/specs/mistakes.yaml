@@ -67,9 +67,6 @@ ops:
   - name: root_of_magnitude(Tensor x) -> Tensor
     forward: x.abs().sqrt()
     x: grad * x.sign() / (2 * result)  # nan-gradient
-  - name: overflow(Tensor x) -> Tensor
-    forward: logaddexp(x, zeros_like(x))
-    x: grad * x.exp() / (1 + x.exp())  # nan-gradient
   - name: unguarded_branch(Tensor x, bool squared=True) -> Tensor
     forward: x.square().sum() if squared else x.square().sum().sqrt()
     x: grad * 2 * x if squared else grad * x / result  # nan-gradient

@@ -15,6 +15,7 @@ from derivgen.verify.checks.findings import (
     raised,
     rounding_of,
 )
+from derivgen.verify.checks.gradients import is_random
 from derivgen.verify.results import Failure, Place
 from derivgen.verify.tensors import widened, worst_difference
 from derivgen.verify.trial import Trial, copies_of, seed_device
@@ -35,6 +36,8 @@ def check_nan(trial: Trial) -> Iterator[Finding]:
         is_mixed = trial.case.is_complex or gradient.numel() < num_outputs
         if is_mixed and differences_of(trial).is_steep(index, position):
             continue
+        if trial.subject.original and is_random(trial):
+            continue  # ATen's samplers give a number even outside their domain.
         yield Failure(
             "nan-gradient",
             gradient_place(key),
