@@ -1,4 +1,4 @@
-"""Puts a node into the graph: directly when that is safe, else from a dispatcher kernel."""
+"""Puts a node into the graph from a dispatcher kernel, wherever the op is called."""
 
 import contextlib
 
@@ -47,23 +47,6 @@ class Context:
 
     def save_for_backward(self, *values):
         self.saved_tensors = values
-
-
-def direct_apply(node, kernel):
-    """For an op of plain tensors that nothing is watching."""
-    formulas, asks_engine, wanted = node.backward, node.asks_engine, _internals.wanted
-    is_any_autocast_enabled = _internals.is_any_autocast_enabled
-
-    def backward(ctx, *gradients):
-        needs = wanted(ctx) if asks_engine else ctx.needs_input_grad
-        if is_any_autocast_enabled():  # Forward ran without it.
-            with _internals.WithoutAutocast():
-                return formulas(ctx, needs, ctx.saved_tensors, *gradients)
-        return formulas(ctx, needs, ctx.saved_tensors, *gradients)
-
-    return _internals.make_function(
-        node.name, node.forward, backward, kernel=staticmethod(kernel)
-    )
 
 
 def _autocast_of(tensor):
@@ -135,6 +118,13 @@ class AutogradKernel:
         self._apply = None
 
     def __call__(self, keys, arguments):
+        def general(*arguments):
+            return self._call(keys, arguments)
+
+        direct = self.operator.direct
+        return direct(*arguments, otherwise=general) if direct else general(*arguments)
+
+    def _call(self, keys, arguments):
         operator, node = self.operator, self.node
         signature = operator.signature
         given = arguments
@@ -182,6 +172,9 @@ class AutogradKernel:
             outputs = placed(call.outputs, node.outputs, regroup(tracked, lengths))
         finally:
             vars(call).clear()  # The node holds `call`, and must not hold its tensors.
+        if operator.allows_view_writes:
+            for position in signature.views:
+                _internals.allow_writes(outputs[position])
         return self._result(outputs)
 
     def _result(self, outputs):
@@ -197,13 +190,8 @@ class AutogradKernel:
         for position in signature.mutated:
             for tensor in tensors_in(arguments, [position]):
                 has_history = torch.is_grad_enabled() and tensor.requires_grad
-                refusal = (needs_grad or has_history) and _internals.write_refusal(
-                    tensor
-                )
-                if refusal:
-                    raise RuntimeError(
-                        f"{refusal} is being used in an in-place operation."
-                    )
+                if needs_grad or has_history:
+                    _internals.check_write(tensor)
                 if position not in tracked and (has_history or _has_tangent(tensor)):
                     raise NotImplementedError(
                         f"{self.operator.title} overwrites `{signature.names[position]}`, "
@@ -282,9 +270,8 @@ class AutogradKernel:
             tangents = placed(call.arguments, self.inputs, groups)
             # Autograd turns forward mode off here, which would cut nested tangents.
             with _internals.with_grad_modes(*call.modes):
-                if (
-                    torch.is_grad_enabled()
-                ):  # A formula may save what is overwritten below.
+                # A formula may save a tangent that is overwritten below.
+                if torch.is_grad_enabled():
                     written = set(signature.written.values()) & set(self.inputs)
                     tangents = changed(tangents, written, torch.clone)
                 results = node.tangents(

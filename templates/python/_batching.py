@@ -158,6 +158,7 @@ class BatchedNode(Node):
         ]
         values = changed(values, [at for at in positions if at not in read], _stand_in)
         ctx.save_for_backward(*pick(values, positions))
+        ctx.materialize_grads = False
         ctx.kept_positions = positions
         ctx.kept_values = placed(values, positions, [None] * len(positions))
         return result
@@ -194,7 +195,8 @@ class BatchedNode(Node):
             shared = [dim for dim, row in enumerate(batch.rows) if not row[2 + column]]
             if shared and results[position] is not None:
                 results[position] = results[position].sum(shared)
-        return placed([None] * len(needs), node.inputs, regroup(results, input_lengths))
+        groups = regroup(results, input_lengths)
+        return tuple(placed([None] * len(needs), node.inputs, groups))
 
     def tangents(self, *values):
         signature, node = self.operator.signature, self.node

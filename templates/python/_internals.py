@@ -80,17 +80,26 @@ def is_view(tensor):
     return tensor._is_view()
 
 
-def write_refusal(tensor):
-    """Why autograd cannot record a write to `tensor`, in its own words, or None."""
+def check_write(tensor):
+    """Raises, in autograd's own words, if it could not record a write to `tensor`."""
+    subject = None
     if tensor._is_view():
-        origin = _C._autograd._get_creation_meta(tensor)
-        if origin != _C._autograd.CreationMeta.DEFAULT:
-            return "a view that cannot be modified inplace"
-        if tensor.requires_grad and tensor._base.is_leaf:
-            return "a view of a leaf Variable that requires grad"
+        if _C._autograd._get_creation_meta(tensor) != _C._autograd.CreationMeta.DEFAULT:
+            subject = "a view that cannot be modified inplace"
+        elif tensor.requires_grad and tensor._base.is_leaf:
+            subject = "a view of a leaf Variable that requires grad"
     if tensor.requires_grad and tensor.is_leaf:
-        return "a leaf Variable that requires grad"
-    return None
+        subject = "a leaf Variable that requires grad"
+    if subject:
+        raise RuntimeError(f"{subject} is being used in an in-place operation.")
+
+
+def allow_writes(view):
+    """Lifts the ban on writing to a view that a Function returned."""
+    kinds = _C._autograd.CreationMeta
+    is_single = isinstance(view, torch.Tensor) and view._is_view()
+    if is_single and _C._autograd._get_creation_meta(view) == kinds.IN_CUSTOM_FUNCTION:
+        _C._autograd._set_creation_meta(view, kinds.DEFAULT)
 
 
 def unpack_dual(tensor):

@@ -1,4 +1,4 @@
-"""A dispatcher op, and the quickest safe way to call it."""
+"""A dispatcher op, and the user's kernels that it may call."""
 
 import contextlib
 import functools
@@ -8,9 +8,9 @@ import sys
 import torch
 
 from . import _internals
-from ._autograd import direct_apply
+from ._direct import direct_call
 from ._signature import Signature, differ
-from ._structure import changed
+from ._structure import changed, tensors_in
 
 
 def _find(namespace, name, overload, title):
@@ -75,14 +75,6 @@ def op_kernel(target, title):
     return kernel
 
 
-class _NeedsDispatcher(Exception):
-    pass
-
-
-def _same(value):
-    return value
-
-
 class Operator:
     def __init__(
         self,
@@ -96,6 +88,7 @@ class Operator:
         is_opaque=False,
         may_alias=False,
         is_random=False,
+        allows_view_writes=False,
         contiguous=(),
         autocast=None,
     ):
@@ -109,6 +102,7 @@ class Operator:
         self.fake = fake
         self.is_opaque = is_opaque
         self.is_random = is_random
+        self.allows_view_writes = allows_view_writes
         self.contiguous = contiguous
         self.autocast = autocast
         # None for an op that the user's own library defines.
@@ -116,7 +110,8 @@ class Operator:
             self._with_contiguous(kernel) if kernel and contiguous else kernel
         )
         self.kernel = self.conforming(self.formula) if may_alias else self.formula
-        self.call = self._quick_call() if self._can_skip_dispatcher() else self.dispatch
+        self.direct = direct_call(self)
+        self.call = self.direct or self.dispatch
 
     def _with_contiguous(self, kernel):
         def wrapped(*arguments):
@@ -125,8 +120,8 @@ class Operator:
         return wrapped
 
     def conforming(self, kernel):
-        conform = self.signature.conform
-        return lambda *arguments: conform(arguments, kernel(*arguments))
+        conform, title = self.signature.conform, self.title
+        return lambda *arguments: conform(arguments, kernel(*arguments), title)
 
     def dispatch(self, *arguments):
         op = _find(self.namespace, self.name, self.overload, self.title)
@@ -172,20 +167,25 @@ class Operator:
             )
             return result if self.kernel else self._distinct(arguments, result)
 
+    def call_user_kernel(self, *arguments):
+        """For an op that the user's own library defines."""
+        positional, keywords = self.actual_signature.split(arguments)
+        with _internals.BelowAutograd():
+            return self._distinct(arguments, self.op(*positional, **keywords))
+
     def _distinct(self, arguments, result):
         """A user's op may return its input, which must not take this op's history."""
-        outputs = self.signature.outputs_of(arguments, result)
-        positions = [
-            at
-            for at in self.signature.tensor_outputs
-            if at not in self.signature.written
-        ]
+        signature = self.signature
+        outputs = signature.outputs_of(arguments, result)
+        inputs = tensors_in(arguments, signature.tensors)
 
         def own(tensor):
-            is_input = any(tensor is argument for argument in arguments)
-            return tensor.clone() if is_input else tensor
+            if not any(tensor is other for other in inputs):
+                inputs.append(tensor)
+                return tensor
+            return tensor.clone()
 
-        return self.signature.result_of(changed(outputs, positions, own))
+        return signature.result_of(changed(outputs, signature.new_outputs, own))
 
     @property
     def is_formula(self):
@@ -206,77 +206,3 @@ class Operator:
                 return (kernel or self.kernel)(*arguments)
         finally:
             torch.set_autocast_cache_enabled(has_cache)
-
-    def _can_skip_dispatcher(self):
-        signature, node = self.signature, self.nodes.get("Default")
-        return (
-            self.kernel
-            and list(self.nodes) == ["Default"]
-            and not (signature.mutated or signature.views or signature.has_lists)
-            and not node.condition
-            and list(node.outputs) == signature.tensor_outputs
-            and node.inputs
-        )
-
-    def _converters(self, position):
-        """By Python type, how to make an argument what the dispatcher would pass on."""
-        text = self.signature.types[position]
-        table = {type(None): _same} if text.startswith("Optional") else {}
-        name = text.removeprefix("Optional[").removesuffix("]")
-        if name == "Tensor":
-            convert = self._tensor_converter(position)
-            return table | dict.fromkeys((torch.Tensor, torch.nn.Parameter), convert)
-        if name in ("List[int", "List[int]"):
-            return table | dict.fromkeys((list, tuple, torch.Size), list)
-        exact = {
-            "float": {int: float, float: float},
-            "int": {int: int},
-            "bool": {bool: bool},
-            "number": {int: int, float: float, complex: complex},
-            "str": {str: str},
-            "ScalarType": {torch.dtype: _same},
-        }
-        return table | exact.get(name, {})
-
-    def _tensor_converter(self, position):
-        is_constant = position in self.nodes["Default"].constants
-        is_contiguous, is_opaque = position in self.contiguous, self.is_opaque
-        if not (is_constant or is_contiguous or is_opaque):
-            return _internals.unwrap_if_dead
-
-        def convert(tensor):
-            tensor = _internals.unwrap_if_dead(tensor)
-            if is_opaque and not _internals.has_plain_memory(tensor):
-                raise _NeedsDispatcher
-            tensor = tensor.detach() if is_constant else tensor
-            return tensor.contiguous() if is_contiguous else tensor
-
-        return convert
-
-    def _quick_call(self):
-        """The dispatcher costs as much again as a small op, so plain calls go round it."""
-        tables = [self._converters(at) for at in range(len(self.signature.names))]
-        kernel, dispatch = self.kernel, self.dispatch
-        apply = direct_apply(self.nodes["Default"], kernel)
-        is_observed, any_requires_grad = (
-            _internals.is_observed,
-            _internals.any_requires_grad,
-        )
-        is_grad_enabled = torch.is_grad_enabled
-
-        def call(*arguments):
-            if is_observed():
-                return dispatch(*arguments)
-            plain = []
-            try:
-                for table, argument in zip(tables, arguments):  # noqa: B905
-                    plain.append(table[type(argument)](argument))
-            except (KeyError, _NeedsDispatcher):
-                plain = None
-            if plain is None:
-                return dispatch(*arguments)
-            if is_grad_enabled() and any_requires_grad(*plain):
-                return apply(*plain)
-            return kernel(*plain)
-
-        return call

@@ -68,6 +68,7 @@ class Signature:
             for position, output in enumerate(returns)
             if _is_written(output)
         } or dict(enumerate([] if returns else self.mutated))
+        self.new_outputs = [at for at in self.tensor_outputs if at not in self.written]
         self.has_lists = any(
             _has_tensors(item) and "List" in str(item.type)
             for item in (*arguments, *returns)
@@ -105,14 +106,21 @@ class Signature:
             return outputs[0] if self.num_returns else None
         return tuple(outputs)
 
-    def conform(self, arguments, result):
+    def conform(self, arguments, result, title):
         """`result`, sharing memory with `arguments` just as the schema says."""
         if not self.num_returns:
             return None
+        is_several = (
+            isinstance(result, tuple | list) and len(result) == self.num_returns
+        )
+        if self.num_returns > 1 and not is_several:
+            raise TypeError(f"{title} must return {self.num_returns} values")
         outputs = self.outputs_of(arguments, result)
         taken = tensors_in(arguments, self.tensors)
 
         def own(tensor):
+            if not isinstance(tensor, torch.Tensor):
+                raise TypeError(f"{title} returned {type(tensor)} for a tensor")
             if any(_internals.is_alias(tensor, other) for other in taken):
                 tensor = tensor.clone()
             elif _internals.is_view(tensor):  # Or no one could write to it later.

@@ -62,9 +62,10 @@ def map_tensors(change, value):
 
 
 def changed(values, positions, change):
-    positions = list(positions)
-    changes = [map_tensors(change, values[position]) for position in positions]
-    return placed(values, positions, changes)
+    values = list(values)
+    for position in positions:
+        values[position] = map_tensors(change, values[position])
+    return values
 
 
 def as_tensors(value):

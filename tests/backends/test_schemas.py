@@ -111,6 +111,11 @@ def test_an_optional_tensor(op):
     assert_close(op("biased")(torch.ones(1), bias=None), torch.full([1], 2.0))
 
 
+def test_a_joint_formula_for_an_absent_tensor(op):
+    input = leaf(3)
+    assert slope(op("joint_bias")(input), input) == 1
+
+
 def test_lists_in_and_out(op):
     check_all_derivatives(
         lambda *inputs: tuple(op("squares")(inputs)), leaf(2), leaf(3, 1)

@@ -74,6 +74,15 @@ def test_forward_mode_through_a_write_to_a_view(ops):
     assert gradcheck(function, (leaf(2, 3), leaf(3)), check_forward_ad=True)
 
 
+def test_the_user_s_own_in_place_op(ops):
+    assert gradcheck(lambda input: ops.external_double_(input.clone()), leaf(3))
+    for target in leaf(3).detach(), leaf(3) * 1:
+        earlier = leaf(3) * target
+        ops.external_double_(target)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            earlier.sum().backward()
+
+
 def test_original_self(ops):
     def function(input):
         return ops.square_(input.clone())

@@ -79,3 +79,16 @@ def test_a_twin_without_a_node_is_noticed(survey):
     outcome = survey.compare("sin", [torch.no_grad()(builtin("sin"))])
     assert not outcome.is_match
     assert outcome.differences[0].startswith("gradients")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("written", [0, 1], ids=["view", "base"])
+def test_a_twin_s_view_can_be_written_to(target, written):
+    gradients = []
+    for select in load_twins(target).overload("select.int"), builtin("select.int"):
+        input = torch.arange(6.0).view(2, 3).requires_grad_()
+        base = input.clone()
+        row = select(base, 0, 1)
+        (row, base)[written].mul_(3)
+        gradients += torch.autograd.grad(base.square().sum() + row.sum(), input)
+    assert gradients[0].equal(gradients[1])

@@ -71,6 +71,9 @@ helpers:
   - name: plain_wave(Tensor input, Tensor weight, bool rounds) -> Tensor
     body: (input.sin() * weight).round() if rounds else input.sin() * weight
 
+  - name: twice(Tensor grad) -> (Tensor, Tensor)
+    body: (grad, grad) if grad.dim() > 0 else (grad.clone(), grad.clone())
+
   - name: with_factor(Tensor input, Tensor factor) -> (Tensor, Tensor)
     body: (input * factor, factor)
 
@@ -149,6 +152,9 @@ ops:
     hidden: slope
     input: grad * slope
 
+  - name: external_double_(Tensor(a!) input) -> Tensor(a!)
+    input: grad * 2
+
   - name: kernel_log(Tensor like) -> Tensor
     forward: raw_log(like)
     like: non_differentiable
@@ -221,6 +227,10 @@ ops:
     input: grad * bias if bias is not None else grad * 2
     bias: grad * input
     result: input_t * bias_p + bias_t * input_p if bias_p is not None else input_t * 2
+
+  - name: joint_bias(Tensor input, Tensor? bias=None) -> Tensor
+    forward: input + bias if bias is not None else input * 1
+    input, bias: twice(grad)
 
   - name: squares(Tensor[] inputs) -> Tensor[]
     forward: "[item * item for item in inputs]"

@@ -77,6 +77,11 @@ def define_support():
     return library
 
 
+def _double_(input):
+    _array(input.detach())[...] *= 2
+    return input
+
+
 def _external_wave(input, weight, rounds=False):
     return wave(input.detach(), weight.detach(), rounds)
 
@@ -94,6 +99,8 @@ def define_external(namespace):
         lambda input, *_: input.new_empty(input.shape),
         lib=library,
     )
+    library.define("external_double_(Tensor(a!) input) -> Tensor(a!)")
+    library.impl("external_double_", _double_, "CPU")
     library.define("external_hidden(Tensor input) -> (Tensor output, Tensor slope)")
     library.impl("external_hidden", lambda input: (input.sin(), input.cos()), "CPU")
     return library

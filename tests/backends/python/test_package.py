@@ -167,3 +167,36 @@ def test_a_changed_formula_changes_the_key_of_compiled_graphs(tmp_path):
             del sys.modules[name]
     assert tags[0] == tags[2] != tags[1]
     assert tags[0].startswith("mine ")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        ("torch:sin", "must return 2 values"),
+        ("torch:Tensor.tolist", "returned .* for a tensor"),
+    ],
+)
+def test_a_kernel_that_returns_the_wrong_thing(generate, kernel, message):
+    library = generate(f"""
+helpers:
+  - name: kernel(Tensor input) -> (Tensor, Tensor)
+    python: {kernel}
+ops:
+  - name: user(Tensor input) -> Tensor
+    forward: kernel(input)[0]
+    input: grad
+""")
+    with pytest.raises(TypeError, match=f"`kernel` of .*::user {message}"):
+        library.module.user(leaf(2))
+
+
+def test_an_op_made_by_custom_op(generate):
+    library = generate(EXTERNAL)
+
+    @torch.library.custom_op(f"{library.namespace}::mine", mutates_args=())
+    def mine(input: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+        return input + other
+
+    input = leaf(1)
+    for op in mine, library.module.mine:
+        assert torch.autograd.grad(op(input, input), input)[0].item() == 8

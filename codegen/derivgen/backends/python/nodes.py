@@ -8,7 +8,15 @@ from typing import NamedTuple
 from derivgen.backends.names import Names
 from derivgen.backends.python.expressions import Printer, indented, string, tuple_text
 from derivgen.backends.shared import one_line, schema_text, variables_read
-from derivgen.plan.model import Function, NodePlan, OperatorPlan, Slot
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    Function,
+    If,
+    NodePlan,
+    OperatorPlan,
+    Slot,
+)
 from derivgen.plan.subject import needs, of
 from derivgen.resolve.values import (
     TRUE,
@@ -171,6 +179,11 @@ class OperatorPrinter:
             names.of(node.gradients[at]) if at in node.gradients else "None"
             for at in range(len(self.parameters))
         ]
+        # A joint formula gives every gradient, with anything for those that are not needed.
+        joint = set(_taken_from_tuples(node.backward))
+        for position, gradient in node.gradients.items():
+            if gradient in joint:
+                results[position] += f" if needs[{position}] else None"
         lines = [
             f"if {printer.text(negation(node.has_gradient))}:",
             f"    return (None,) * {len(results)}",
@@ -224,6 +237,11 @@ class OperatorPrinter:
             for name in ("is_opaque", "may_alias", "is_random")
             if getattr(plan, name)
         )
+        is_view = any(
+            item.alias and not item.is_mutated for item in plan.schema.returns
+        )
+        if is_view and not plan.forbids_view_writes:
+            yield "allows_view_writes=True"
         if plan.contiguous:
             yield from _bracketed("contiguous=[", list(map(str, plan.contiguous)), "]")
         if plan.autocast:
@@ -237,6 +255,14 @@ class OperatorPrinter:
         ):
             if schema:
                 yield f"{name}={string(schema_text(schema))}"
+
+
+def _taken_from_tuples(block: Block) -> Iterator[Variable]:
+    for statement in block:
+        if isinstance(statement, If):
+            yield from _taken_from_tuples(statement.then)
+        elif isinstance(statement, Assign) and name_of(statement.value) == "get":
+            yield statement.target
 
 
 def _bracketed(opening: str, items: Sequence[str], closing: str) -> Iterator[str]:
