@@ -15,6 +15,9 @@ lint: $(VENV)/.installed-test
 	$(BIN)/mypy
 	$(BIN)/derivgen generate --check
 
+benchmark: $(VENV)/.installed-benchmark
+	$(BIN)/python -m benchmarks
+
 $(BIN)/pip:
 	python3 -m venv $(VENV)
 
@@ -22,6 +25,6 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.installed-test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[test]'
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

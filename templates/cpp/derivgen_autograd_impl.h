@@ -43,7 +43,7 @@ class AutogradCall {
     const Stack originals = has_tangents_ ? primals_before_kernel() : Stack();
     Stack outputs = arguments_.vec();
     call_below(op, keys, outputs);
-    signature_.add_outputs(arguments_, outputs);
+    signature_.place_written(arguments_, outputs);
     separate_outputs(outputs);
     if (node_) {
       set_history(outputs);

@@ -8,7 +8,6 @@
 // randomness, and for each tensor whether it has this batch dimension.
 #pragma once
 
-#include "derivgen_functorch_impl.h"
 #include "derivgen_node_impl.h"
 
 #include <c10/util/ScopeExit.h>

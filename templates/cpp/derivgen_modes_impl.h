@@ -1,6 +1,7 @@
 // What this thread and a tensor are taking part in: autocast, transforms, forward mode.
 #pragma once
 
+#include "derivgen_functorch_impl.h"
 #include "derivgen_values.h"
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
@@ -27,14 +28,27 @@ constexpr std::pair<Key, at::DeviceType> autocast_devices[] = {
     {Key::AutocastPrivateUse1, at::kPrivateUse1},
 };
 
+inline bool is_transforming() {
+  return c10::impl::tls_is_dispatch_key_included(Key::FuncTorchDynamicLayerBackMode);
+}
+
+// The autocast keys that are on. A transform hides them while it handles an op.
+inline c10::DispatchKeySet autocast_keys() {
+  c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  if (keys.included_.has(Key::FuncTorchDynamicLayerBackMode) && innermost_layer()) {
+    keys = innermost_layer()->outer_keys.value_or(keys);
+  }
+  return c10::autocast_dispatch_keyset - keys.excluded_;
+}
+
 inline bool is_any_autocast_enabled() {
-  return !c10::impl::tls_local_dispatch_key_set().excluded_.has_all(c10::autocast_dispatch_keyset);
+  return autocast_keys().has_any(c10::autocast_dispatch_keyset);
 }
 
 inline bool is_autocast_enabled(at::DeviceType device) {
   for (const auto& [key, type] : autocast_devices) {
     if (type == device) {
-      return !c10::impl::tls_is_dispatch_key_excluded(key);
+      return autocast_keys().has(key);
     }
   }
   return false;
@@ -66,10 +80,6 @@ class WithAutocast : WithoutAutocastCache {
   bool was_enabled_ = at::autocast::is_autocast_enabled(device_);
   at::ScalarType dtype_ = at::autocast::get_autocast_dtype(device_);
 };
-
-inline bool is_transforming() {
-  return c10::impl::tls_is_dispatch_key_included(Key::FuncTorchDynamicLayerBackMode);
-}
 
 inline bool is_differentiable(const at::Tensor& tensor) {
   return tensor.defined() && (tensor.is_floating_point() || tensor.is_complex());

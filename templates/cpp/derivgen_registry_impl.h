@@ -3,7 +3,6 @@
 
 #include "derivgen_autograd_impl.h"
 
-#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 #include <torch/library.h>
 
@@ -34,16 +33,15 @@ class Registry {
   }
 
  private:
-  template <class Function>
-  struct Boxed final : c10::OperatorKernel {
-    explicit Boxed(Function function) : function(std::move(function)) {}
-    void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
-      function(op, keys, *stack);
-    }
-    Function function;
-  };
   using Handle = const c10::OperatorHandle&;
   using Keys = c10::DispatchKeySet;
+  using BoxedFunction = std::function<void(Handle, Keys, Stack&)>;
+
+  struct Boxed final : c10::OperatorKernel {
+    explicit Boxed(BoxedFunction function) : function(std::move(function)) {}
+    void operator()(Handle op, Keys keys, Stack* stack) { function(op, keys, *stack); }
+    BoxedFunction function;
+  };
 
   bool is_defined(const std::string& name) const {
     return c10::Dispatcher::singleton().findSchema({name_ + "::" + name, ""}).has_value();
@@ -54,14 +52,9 @@ class Registry {
     return op && op->hasKernelForDispatchKey(key);
   }
 
-  void implement(const Entry& entry, Key key, torch::CppFunction&& function) {
-    library_->impl(c10::toString(entry.signature.schema.operator_name()).c_str(),
-                   torch::dispatch(key, std::move(function)));
-  }
-
-  template <class Function>
-  void implement(const Entry& entry, Key key, Function function) {
-    implement(entry, key, torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Boxed<Function>>(std::move(function))));
+  void implement(const Entry& entry, Key key, BoxedFunction function) {
+    auto kernel = torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Boxed>(std::move(function)));
+    library_->impl(c10::toString(entry.signature.schema.operator_name()).c_str(), torch::dispatch(key, std::move(kernel)));
   }
 
   // With a kernel, the op is this library's to define.
@@ -183,13 +176,8 @@ class Registry {
     };
     const Operator definition{.title = entry.definition.title, .is_random = entry.definition.is_random};
     const Entry& wrapper = declare(definition, entry.definition.wrapper, drop_hidden);
-    for (const Key key : {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition}) {
-      implement(wrapper, key, [&wrapper](Handle, Keys, Stack& stack) {
-        const size_t count = wrapper.signature.num_arguments;
-        Stack results;
-        wrapper.kernel(Values(top(stack, count), count), results);
-        replace_top(stack, count, std::move(results));
-      });
+    for (const Key key : {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition, Key::FuncTorchVmapMode}) {
+      implement(wrapper, key, [&wrapper](Handle, Keys, Stack& stack) { run(wrapper, wrapper.kernel, stack); });
     }
   }
 
@@ -231,7 +219,14 @@ class Registry {
     const Operator definition{.title = entry.definition.title, .is_random = entry.definition.is_random};
     const Entry& functional = declare(definition, entry.definition.functional, copying);
     add_kernels(functional);
-    implement(functional, Key::Autograd, torch::autograd::autogradNotImplementedFallback());
+    implement(functional, Key::Autograd, [&functional](Handle op, Keys keys, Stack& stack) {
+      const size_t count = functional.signature.num_arguments;
+      if (any_tensor(Values(top(stack, count), count), functional.signature.tensors, is_followed)) {
+        return run(functional, functional.kernel, stack);  // The op itself makes the node.
+      }
+      const at::AutoDispatchBelowADInplaceOrView below;
+      op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
+    });
     implement(entry, Key::Functionalize, [&signature, &functional](Handle, Keys, Stack& stack) {
       const Values arguments(top(stack, signature.num_arguments), signature.num_arguments);
       Stack values = arguments.vec(), results;

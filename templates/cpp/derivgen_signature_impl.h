@@ -140,10 +140,12 @@ struct Signature {
     }
   }
 
-  // An op that returns nothing outputs what it mutates.
-  void add_outputs(Values arguments, Stack& results) const {
-    for (const size_t position : schema.returns().empty() ? mutated : Positions()) {
-      results.push_back(arguments[position]);
+  // An op that returns nothing outputs what it mutates. And under torch.func, what an op
+  // returns for a mutated argument is only a new wrapper around it.
+  void place_written(Values arguments, Stack& results) const {
+    results.resize(sources.size());
+    for (const size_t position : written) {
+      results[position] = arguments[sources[position]];
     }
   }
 

@@ -7,13 +7,15 @@ from dataclasses import replace
 from textwrap import wrap
 from typing import NamedTuple
 
+from derivgen.backends.cpp.fusion import fuse_library, fused_calls
 from derivgen.backends.modes import Operators, modes_of
 from derivgen.backends.names import Names
 from derivgen.backends.python.expressions import Printer
 from derivgen.diagnostics import Diagnostic
 from derivgen.plan.library import LibraryPlanner
 from derivgen.plan.linking import key_of
-from derivgen.plan.model import NodePlan, OperatorPlan, Slot
+from derivgen.plan.model import Assign, Block, If, NodePlan, OperatorPlan, Slot
+from derivgen.plan.statements import values_in
 from derivgen.resolve.model import ResolvedOp, ResolvedSpec
 from derivgen.resolve.values import TRUE, Role, Value, Variable, name_of, walk
 from derivgen.spec.model import DEFAULT_KEY, Formula
@@ -38,7 +40,7 @@ class Description(NamedTuple):
 
 
 def describe_op(
-    resolved: ResolvedSpec, entry: ResolvedOp, namespace: str
+    resolved: ResolvedSpec, entry: ResolvedOp, namespace: str, fuses: bool = True
 ) -> Description:
     """What the nodes of `entry` save, when, and which modes they support."""
     planner = LibraryPlanner(resolved, namespace, [entry])
@@ -65,6 +67,11 @@ def describe_op(
         sections.insert(1, _wrapped(operator.doc))
     for node in operator.nodes:
         sections += _node(entry, operator, node, operators)
+    if fuses and "cpp" in libraries:
+        fused = fuse_library(libraries["cpp"]).operators
+        sections.append(
+            _fusion(next(item for item in fused if item.key == operator.key))
+        )
     return Description("\n\n".join("\n".join(lines) for lines in sections), [])
 
 
@@ -105,6 +112,32 @@ def _node(
     yield ["Saves", *_table(saved)] if saved else ["Saves nothing"]
     modes = modes_of(operator, node, operators).items()
     yield ["Modes", *_table((name, [verdict, *why]) for name, (verdict, why) in modes)]
+
+
+def _fusion(operator: OperatorPlan) -> list[str]:
+    """The element-wise calls that each value takes from a fused loop."""
+    names = Names(operator, ())
+    values: list[tuple[str, Value]] = []
+    if operator.kernel and operator.kernel.result:
+        parts = (*values_in(operator.kernel.body), operator.kernel.result)
+        values += [("forward", value) for value in parts]
+    for node in operator.nodes:
+        values += [
+            (names.of(item.target), item.value) for item in _assignments(node.backward)
+        ]
+    calls: dict[str, list[str]] = {}
+    for name, value in values:
+        calls.setdefault(name, []).extend(fused_calls(value))
+    rows = [(name, [", ".join(found)]) for name, found in calls.items() if found]
+    return ["Fused in C++", *_table(rows)] if rows else ["Nothing is fused in C++"]
+
+
+def _assignments(block: Block) -> Iterator[Assign]:
+    for statement in block:
+        if isinstance(statement, Assign):
+            yield statement
+        elif isinstance(statement, If):
+            yield from _assignments(statement.then + statement.otherwise)
 
 
 def _names(items: Sequence[Argument], positions: Iterable[int]) -> str:

@@ -31,6 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     common.add_namespace_argument(parser)
     common.add_reading_arguments(parser)
+    parser.add_argument(
+        "--no-fuse", action="store_true", help="leave out what would be fused"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -81,7 +84,10 @@ def _explain_op(name: str, arguments: argparse.Namespace) -> int:
         diagnostics += callers + namesakes
     diagnostics = [item for item in diagnostics if item.op in names]
     entries = [entry for entry in resolved.ops if entry.op.name in names]
-    descriptions = [describe_op(resolved, entry, namespace) for entry in entries]
+    descriptions = [
+        describe_op(resolved, entry, namespace, not arguments.no_fuse)
+        for entry in entries
+    ]
     diagnostics += [found for item in descriptions for found in item.diagnostics]
     common.report(diagnostics, "text")
     if texts := [item.text for item in descriptions if item.text]:

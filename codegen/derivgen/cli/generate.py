@@ -78,7 +78,7 @@ def add_template_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-fuse",
         action="store_true",
-        help="run elementwise backward formulas one op at a time, not in one loop",
+        help="in C++, run element-wise formulas one op at a time, not in one loop",
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from derivgen.backends.cpp.calls import Form, spelling_of
+from derivgen.backends.cpp.fusion import LAZY, FusedCall, as_lazy
 from derivgen.backends.cpp.spelling import (
     exact_literal,
     loose_literal,
@@ -46,6 +47,7 @@ _SUFFIXES = {
     "is_nested": ".is_nested()",
     "requires_grad": ".requires_grad()",
     "unwrap": ".value()",
+    "computed": ".tensor()",
     "conjugate": ".conj()",
     "is_complex_number": ".isComplex()",
 }
@@ -54,6 +56,7 @@ _FUNCTIONS = {
     "%": "formulas::remainder",
     "**": "formulas::power",
     "snapshot": "formulas::copy",
+    "lazy": "Lazy",
     "is_complex_dtype": "at::isComplexType",
     "is_floating_dtype": "at::isFloatingType",
     "is_grad_enabled": "at::GradMode::is_enabled",
@@ -80,6 +83,7 @@ class Printer:
     def __init__(self, names: Names) -> None:
         self.names = names
         self.headers: set[str] = set()
+        self.is_fused = False
 
     def text(self, value: Value, level: int = _ANY) -> str:
         if isinstance(value, Variable):
@@ -104,6 +108,8 @@ class Printer:
             return self._aten(value)
         if isinstance(value, Primitive):
             return self._primitive(value)
+        if isinstance(value, FusedCall):
+            return self._fused(value)
         if isinstance(value, Literal):
             text = exact_literal(value)
             return text, _UNARY if text[0] == "-" else _ATOM
@@ -166,6 +172,15 @@ class Printer:
         ):  # ATen gives references.
             text = f"{type_name(call.type)}({text})"
         return text, _ATOM
+
+    def _fused(self, call: FusedCall) -> Printed:
+        self.is_fused = True
+        first, *rest = map(_unconverted, call.operands)
+        if call.name in TENSOR_OPERATORS:
+            first = first if rest[0].type == LAZY else as_lazy(first)
+            return self._infix(TENSOR_OPERATORS[call.name], first, rest[0])
+        arguments = ", ".join(map(self.loose, rest))
+        return f"{self.text(as_lazy(first), _ATOM)}.{call.name}({arguments})", _ATOM
 
     def _argument(self, parameter: Argument, value: Value) -> str:
         type = parameter.type
@@ -232,6 +247,9 @@ class Printer:
                     f"{type_name(type)}{{{', '.join(map(self.loose, operands))}}}",
                     _ATOM,
                 )
+            case "compute":
+                addresses = ", ".join(f"&{self.text(item)}" for item in operands)
+                return f"Lazy::compute({{{addresses}}})", _ATOM
             case "tuple":
                 return f"{type_name(type)}({self._joined(operands)})", _ATOM
             case "get":

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 from zlib import crc32
 
 from derivgen.backends.cpp.expressions import callee_name
 from derivgen.backends.cpp.functions import cpp_name, public_function
+from derivgen.backends.cpp.fusion import fuse_library
 from derivgen.backends.cpp.layout import Marks
 from derivgen.backends.cpp.nodes import OperatorPrinter
 from derivgen.backends.cpp.spelling import string
@@ -18,8 +20,22 @@ from derivgen.source import Span
 # A file costs seconds before its first op, and one edit recompiles all of its ops.
 _OPERATORS_PER_FILE = 64
 # What the code of a node calls without qualifying it.
-_RUNTIME_NAMES = frozenset({"push", "unbox", "unbox_tensor"})
+_RUNTIME_NAMES = frozenset({"push", "unbox", "unbox_tensor", "Lazy"})
+# The features that PyTorch asks of a machine for each, and the macros that they imply.
+_INSTRUCTION_SETS = {
+    "AVX2": {"features": "avx2,fma,f16c", "macros": ["__AVX__", "__AVX2__"]},
+    "AVX512": {
+        "features": "avx512f,avx512bw,avx512vl,avx512dq,fma,f16c",
+        "macros": ["__AVX__", "__AVX2__", "__AVX512F__"],
+    },
+}
 Origins = dict[str, list[tuple[int, Span]]]
+
+
+class _NodesFile(NamedTuple):
+    text: str
+    origins: list[tuple[int, Span]]
+    is_fused: bool
 
 
 def render_library(
@@ -28,13 +44,20 @@ def render_library(
     namespace = library.namespace
     context = {"namespace": namespace, "runtime_namespace": f"derivgen_{namespace}"}
     files: dict[str, str] = {}
+    library = fuse_library(library) if fuses else library
     origins: Origins = {}
     groups = _groups(library.operators)
+    is_fused = False
     for group, operators in groups.items():
-        name = f"{group}.cpp"
-        files[name], origins[name] = _nodes_file(library, group, operators, templates)
+        name, file = f"{group}.cpp", _nodes_file(library, group, operators, templates)
+        files[name], origins[name] = file.text, file.origins
+        is_fused |= file.is_fused
+    for name, details in _INSTRUCTION_SETS.items() if is_fused else ():
+        files[f"vector_{name.lower()}.cpp"] = templates.render(
+            "cpp/fusion/vector.cpp.jinja", capability=name, **details
+        )
     files["library.cpp"] = templates.render(
-        "cpp/library.cpp.jinja", groups=list(groups), **context
+        "cpp/library.cpp.jinja", groups=list(groups), is_fused=is_fused, **context
     )
     files["CMakeLists.txt"] = templates.render(
         "cpp/CMakeLists.txt.jinja", sources=sorted(files), **context
@@ -54,7 +77,9 @@ def render_library(
     files["derivgen_config.h"] = templates.render(
         "cpp/derivgen_config.h.jinja", **context
     )
-    return files | templates.runtime("cpp", "*.h"), origins
+    for folder in ("cpp", "cpp/fusion")[: 1 + is_fused]:
+        files |= templates.runtime(folder, "*.h")
+    return files, origins
 
 
 def _groups(operators: Sequence[OperatorPlan]) -> dict[str, list[OperatorPlan]]:
@@ -90,7 +115,7 @@ def _nodes_file(
     group: str,
     operators: Sequence[OperatorPlan],
     templates: Templates,
-) -> tuple[str, list[tuple[int, Span]]]:
+) -> _NodesFile:
     callees = {
         variable: ", ".join(map(string, (*name.partition(".")[::2], title)))
         for variable, name, title in _callees(library, operators)
@@ -101,6 +126,7 @@ def _nodes_file(
     printed = [
         OperatorPrinter(item, module_names, class_names, marks) for item in operators
     ]
+    is_fused = any(item.printer.is_fused for item in printed)
     aten_headers = {header for item in printed for header in item.printer.headers}
     helpers = (helper for item in operators for helper in item.helpers if not helper.op)
     own_headers = dict.fromkeys(
@@ -110,6 +136,7 @@ def _nodes_file(
         "cpp/nodes.cpp.jinja",
         namespace=library.namespace,
         group=group,
+        is_fused=is_fused,
         # In angle brackets, the user's header is never mistaken for one of this folder.
         includes=[
             [f"<{header}>" for header in headers]
@@ -118,4 +145,4 @@ def _nodes_file(
         callees=[f"{variable}{{{fields}}}" for variable, fields in callees.items()],
         operators=printed,
     )
-    return marks.finish(text)
+    return _NodesFile(*marks.finish(text), is_fused)

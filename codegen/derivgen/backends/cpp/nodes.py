@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from derivgen.backends.cpp.expressions import Printer
+from derivgen.backends.cpp.fusion import LAZY
 from derivgen.backends.cpp.layout import Marks, indented
 from derivgen.backends.cpp.spelling import empty_value, loose_literal, string, type_name
 from derivgen.backends.cpp.statements import lines_of, typed
@@ -114,7 +115,9 @@ class OperatorPrinter:
 
     def _results(self, results: dict[int, Variable]) -> Iterator[str]:
         for position, result in results.items():
-            yield f"results.set({position}, std::move({self.names.of(result)}));"
+            name = self.names.of(result)
+            value = f"{name}.tensor()" if result.type == LAZY else f"std::move({name})"
+            yield f"results.set({position}, {value});"
 
     def _kernel(self, kind: str, function: Function) -> Definition:
         lines = [
@@ -291,4 +294,4 @@ class OperatorPrinter:
             plan.functional_schema,
         ):
             if schema:
-                yield f".{name} = {string(str(schema))}"
+                yield f".{name} = {string(schema_text(schema))}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import cache
 
+from derivgen.backends.cpp.fusion import LAZY
 from derivgen.resolve.values import Literal
 from derivgen.spec import types
 from derivgen.spec.constants import ENUMERATIONS
@@ -26,6 +27,7 @@ _TYPES = {
     types.NONE: "std::nullopt_t",
     types.NEVER: "formulas::Never",
     types.METADATA: "formulas::Metadata",
+    LAZY: "Lazy",
 }
 _TEMPLATES = {"list": "std::vector", "optional": "std::optional", "tuple": "std::tuple"}
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}

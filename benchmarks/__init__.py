@@ -1,0 +1,1 @@
+"""Speed, as ratios to a peer in one run. `python -m benchmarks` runs them all."""
