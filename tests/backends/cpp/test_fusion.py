@@ -42,9 +42,9 @@ class Watching(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
-def num_loops(function):
+def num_loops(function, *arguments, **keywords):
     with torch.autograd.profiler.profile() as profile:
-        function()
+        function(*arguments, **keywords)
     return sum(event.name == "derivgen::fused" for event in profile.function_events)
 
 
@@ -99,9 +99,7 @@ def test_each_primitive_on_special_values(fused, unfused, dtype):
 def test_each_primitive_is_one_loop(fused):
     arguments = torch.randn(5), torch.randn(5), torch.rand(5) > 0.5
     for number, uses in enumerate(GROUPS):
-        assert num_loops(lambda: getattr(fused, f"group{number}")(*arguments)) == len(
-            uses
-        )
+        assert num_loops(getattr(fused, f"group{number}"), *arguments) == len(uses)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -121,16 +119,16 @@ def test_each_primitive_falls_back_to_the_same_call(fused, unfused):
     """Any dispatch key that a thread turns on may be watching. This one does nothing."""
     arguments = *torch.randn(2, 7, dtype=torch.float64), torch.rand(7) > 0.5
     with torch._C._IncludeDispatchKeyGuard(torch._C.DispatchKey.AutocastCUDA):
-        assert num_loops(lambda: fused.group0(*arguments)) == 0
+        assert num_loops(fused.group0, *arguments) == 0
         compare_groups(fused, unfused, *arguments)
 
 
-def gradients(op, first, second, scale, grad, needs=(True, True)):
+def gradients(op, first, second, grad, needs=(True, True), *options):
     inputs = [
         tensor.detach().requires_grad_(need)
         for tensor, need in zip((first, second), needs, strict=True)
     ]
-    output = op(*inputs, scale)
+    output = op(*inputs, *options)
     wanted = [tensor for tensor in inputs if tensor.requires_grad]
     return output, *torch.autograd.grad(output, wanted, grad.to(output.dtype))
 
@@ -154,7 +152,7 @@ def test_random_formulas(fused, unfused, number):
             list(torch.broadcast_shapes(first.shape, second.shape)), generator
         )
         needs = generator.choice([(True, True), (True, False), (False, True)])
-        arguments = first, second, generator.choice([0.5, 1.5]), grad, needs
+        arguments = first, second, grad, needs, generator.choice([0.5, 1.5])
         results = (
             gradients(getattr(ops, f"random{number}"), *arguments)
             for ops in (fused, unfused)
@@ -176,12 +174,10 @@ def test_long_tensors_on_two_threads(fused, unfused, dtype, length):
     torch.set_num_threads(2)
     wide = torch.promote_types(dtype, torch.float32)
     values = torch.randn(3, length).to(dtype)
-    results = []
-    for op, (first, second, grad) in (fused.siblings, values), (
-        unfused.siblings,
-        values.to(wide),
-    ):
-        results.append(gradients(lambda a, b, _: op(a, b), first, second, None, grad))
+    results = [
+        gradients(ops.siblings, first, second, grad)
+        for ops, (first, second, grad) in ((fused, values), (unfused, values.to(wide)))
+    ]
     for actual, expected in zip(*results, strict=True):
         assert_same(actual, expected.to(dtype))
 
@@ -193,12 +189,12 @@ def siblings_graph(ops, make=lambda: torch.randn(9)):
 
 def test_sibling_gradients_come_from_one_loop(fused):
     graph = siblings_graph(fused)
-    assert num_loops(lambda: torch.autograd.grad(*graph)) == 1
+    assert num_loops(torch.autograd.grad, *graph) == 1
 
 
 def test_create_graph_is_unfused(fused):
     graph = siblings_graph(fused)
-    assert num_loops(lambda: torch.autograd.grad(*graph, create_graph=True)) == 0
+    assert num_loops(torch.autograd.grad, *graph, create_graph=True) == 0
     inputs = [torch.randn(3, dtype=torch.float64, requires_grad=True) for _ in range(2)]
     assert torch.autograd.gradgradcheck(fused.siblings, inputs, check_fwd_over_rev=True)
 
@@ -235,7 +231,7 @@ def test_a_dispatch_mode_sees_each_call(fused):
 )
 def test_other_tensors_are_unfused(fused, make):
     graph = siblings_graph(fused, make)
-    assert num_loops(lambda: torch.autograd.grad(*graph)) == 0
+    assert num_loops(torch.autograd.grad, *graph) == 0
 
 
 def test_a_call_does_not_wait_past_a_write(fused):
