@@ -289,7 +289,9 @@ class AutogradKernel:
                 for position, output in enumerate(outputs if signature.written else ()):
                     for tensor, old in zip(inputs, incoming, strict=True):
                         if tensor is output and old is not None:
-                            results[position] = _overwrite(old, results[position])
+                            results[position] = _overwrite(
+                                old, results[position], output
+                            )
                 return tuple(
                     _acceptable(tangent, output, incoming if signature.views else ())
                     for tangent, output in zip(results, outputs, strict=True)
@@ -307,8 +309,12 @@ def _acceptable(tangent, output, viewed):
     return tangent
 
 
-def _overwrite(old, new):
+def _overwrite(old, new, output):
     """The tangent of an in-place op's input is changed in place too."""
+    if (
+        old.shape != output.shape
+    ):  # As after `t_`. A tangent is laid out as its primal is.
+        old.as_strided_(output.shape, output.stride(), output.storage_offset())
     if new is None:
         return old.zero_()
     torch.autograd.graph.increment_version(old)

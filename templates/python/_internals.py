@@ -71,6 +71,12 @@ def has_plain_memory(tensor):
     )
 
 
+def with_storage(tensor):
+    if not tensor._is_zerotensor():
+        return tensor
+    return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+
+
 def is_alias(first, second):
     has_storage = _C._has_storage(first) and _C._has_storage(second)
     return first is second or (has_storage and _C._is_alias_of(first, second))

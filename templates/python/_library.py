@@ -50,6 +50,8 @@ class Library:
             self._register(operator, "ADInplaceOrView", _write_recorder(operator))
         if operator.contiguous and not operator.kernel:
             self._register(operator, "BackendSelect", _contiguous_kernel(operator))
+        if operator.is_opaque:
+            self._register(operator, "ZeroTensor", _dense_zeros_kernel(operator))
         if functional and not self._has(operator, "Functionalize"):
             self._add_functional(operator, functional)
         if batched:
@@ -227,6 +229,18 @@ def _contiguous_kernel(operator):
     def kernel(keys, arguments):
         arguments = changed(arguments, operator.contiguous, torch.Tensor.contiguous)
         return operator.redispatch(keys, "BackendSelect", arguments)
+
+    return kernel
+
+
+def _dense_zeros_kernel(operator):
+    """PyTorch's symbolic zeros say that they are contiguous, then arrive expanded."""
+
+    def kernel(keys, arguments):
+        arguments = changed(
+            arguments, operator.signature.tensors, _internals.with_storage
+        )
+        return operator.redispatch(keys, "ZeroTensor", arguments)
 
     return kernel
 

@@ -64,6 +64,17 @@ def test_strided_inputs(agrees):
     )
 
 
+@every_style
+def test_lazy_tensors_reach_a_kernel_as_plain_memory(agrees):
+    def use(op, input, weight):
+        output = op(torch._neg_view(input), weight)
+        zeros = torch._efficientzerotensor(output.shape, dtype=output.dtype)
+        from_zeros = torch.autograd.grad(output, input, zeros, retain_graph=True)[0]
+        return gradients(output, input, weight), from_zeros.clone()
+
+    agrees(use)
+
+
 @complete_styles
 @pytest.mark.parametrize("duals", [(0,), (1,), (0, 1)])
 def test_forward_mode(agrees, duals):
