@@ -7,7 +7,8 @@ _RULES = (
         "wrong-gradient",
         "A gradient that disagrees with finite differences or `reference`, or that raises.",
         """The message gives the inputs that show it. An op whose gradient is inexact by
-        design, such as a straight-through estimator, waives this rule.""",
+        design, such as a straight-through estimator, waives this rule. A warning if it
+        takes a number that the op may not be meant for, such as a negative `eps`.""",
         """
         ops:
           - name: gate(Tensor input, float sharpness=1.0) -> Tensor
@@ -31,14 +32,15 @@ _RULES = (
         "nan-gradient",
         "A gradient or a tangent that is NaN where the op's value is finite.",
         """One NaN spreads to every weight. It usually comes from 0 / 0 or 0 * inf at an
-        exact zero. Mask the divisor before dividing, with `masked_fill` or `where`.""",
+        exact zero. Mask the divisor before dividing, with `masked_fill` or `where`. A
+        warning if it shows only where `exp` overflows.""",
     ),
     Rule(
         "wrong-second-derivative",
         "A backward formula whose own derivative disagrees with finite differences.",
         """Gradient penalties and Hessians differentiate the formula. A `.detach()`, or a
         value computed outside autograd, drops a term from that. A warning if it shows
-        only at exact zeros.""",
+        only at exact zeros or ones.""",
     ),
     Rule(
         "wrong-tangent",
@@ -59,7 +61,7 @@ _RULES = (
     ),
     Rule(
         "overwritten-value",
-        "An input, an output, a saved value or an incoming gradient that was written to.",
+        "An input, an output, a saved value, a gradient or a tangent that was written to.",
         """Others still hold that memory. `lint` finds such writes in formulas, and this
         finds them in kernels too. Write to a copy.""",
     ),
