@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-NUM_RUNS = 5
+NUM_RUNS = 3
 COMMANDS = {
     "lint": ["lint"],
     "generate": ["generate", "--namespace", "twin", "--keep-going"],

@@ -1,6 +1,6 @@
 namespace: fastops
 
 ops:
-  - name: soft_cap(Tensor input, float cap=30.0) -> Tensor
-    forward: (input / cap).tanh() * cap
-    input: grad_output * (1 - (result / cap).square())
+  - name: reverse_cumsum(Tensor input, int dim=-1) -> Tensor
+    forward: input.flip(dim).cumsum(dim).flip(dim)
+    input: grad_output.cumsum(dim)

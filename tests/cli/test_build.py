@@ -42,7 +42,7 @@ at::Tensor bytes_of(const at::Tensor& like, std::string_view text) {
 }
 at::Tensor twice(const at::Tensor& input) { return input.mul(2); }
 """
-FLAGS = "--debug", "-I", "include"
+FLAGS = "--debug", "--no-fuse", "-I", "include"
 SPEC = Path("derivatives.yaml")
 
 

@@ -164,7 +164,7 @@ def test_check_says_that_another_version_wrote_the_output(tool):
     current, fields["written_by"][tool] = fields["written_by"][tool], "0.0.1"
     manifest.write_text(json.dumps(fields))
     generate("--check")  # Another version that gives the same text is no fault.
-    edit(manifest.with_name("_nodes.py"), 'Library("demo")', "Library('demo')")
+    edit(manifest.with_name("_nodes.py"), "# Generated", "#Generated")
     note = f"written with {tool} 0.0.1 and this run has {tool} {current}"
     assert note in generate("--check", status=1).stderr
     findings = json.loads(generate("--check", "--format", "json", status=1).stdout)

@@ -9,12 +9,11 @@ from tests.support.generating import edit, run
 from tests.support.projects import (
     DOUBLED,
     EXAMPLE,
+    MISSPELT,
     commit_all,
     copy_example,
     copy_repository,
 )
-
-MISSPELT = "square()", "sqaure()"
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support.generating import edit, run, stamps_of, touched_since
-from tests.support.projects import DOUBLED, copy_example, gradient_scale
+from tests.support.projects import DOUBLED, MISSPELT, copy_example, gradient_after
 
 GENERATORS = ["Ninja", "Unix Makefiles"]
 LOADING = "torch.ops.load_library('build/libfastops.so')"
@@ -30,14 +30,14 @@ def test_the_example_builds_and_follows_its_spec(tmp_path, generator):
     assert stamps.items() <= stamps_of(project).items()  # Nor did CMake run again.
     edit(spec, "\nops:\n", "\n# A comment.\nops:\n")
     assert build() == []
-    edit(spec, "square()", "sqaure()")
+    edit(spec, *MISSPELT)
     for _ in range(2):  # A failure must not leave the build looking fresh.
         said = run("cmake", "--build", "build", cwd=project, status=None)
         assert "derivatives.yaml:7:" in said
-    edit(spec, "sqaure()", "square()")
+    edit(spec, *reversed(MISSPELT))
     edit(spec, *DOUBLED)
     assert len(build()) == 1
-    assert gradient_scale(LOADING, project) == 2
+    assert gradient_after(LOADING, project) == [2, 4, 6]
 
 
 class Project:
@@ -83,10 +83,10 @@ def test_deleted_outputs_come_back_and_other_inputs_are_followed(tmp_path, gener
     edit(helpers, "1.25", "1.75")
     project.refresh()
     assert "1.75" in project.text()
-    edit(spec, "soft_cap", "renamed")
+    edit(spec, "reverse_cumsum", "renamed")
     project.refresh()
     assert "RenamedBackward0" in project.text()
-    assert "SoftCapBackward0" not in project.text()
+    assert "ReverseCumsumBackward0" not in project.text()
 
 
 def test_a_name_that_cmake_would_read_as_code_is_refused(tmp_path):

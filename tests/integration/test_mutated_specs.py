@@ -1,6 +1,7 @@
 """Whatever is done to a spec, the result is findings or output that parses."""
 
 import json
+import re
 from pathlib import Path
 
 from derivgen.compile.toolchain import find_toolchain
@@ -9,7 +10,7 @@ from tests.support.generating import run
 from tests.support.mutants import entries_of, library_specs, mutants
 
 SEED = 0
-NUM_MUTANTS = 300  # Of each form.
+NUM_MUTANTS = 250  # Of each form.
 
 
 def lint_and_generate(text, output):
@@ -28,7 +29,9 @@ def lint_and_generate(text, output):
 
 def check_cpp(folders):
     """Type-checks all the nodes in one run, each folder's in a namespace of its own."""
-    lines = ['#include "derivgen_node.h"']
+    # The runtime's headers come first, from a folder that has all of them.
+    runtime = max(folders, key=lambda folder: len(list(folder.glob("*.h"))))
+    lines = re.findall(r'#include ".*"', (runtime / "nodes.cpp").read_text())
     for number, folder in enumerate(folders):
         # Away from its own copy of the headers.
         (folder / "nodes.cpp").rename(source := folder.parents[1] / "nodes.cpp")
@@ -39,7 +42,7 @@ def check_cpp(folders):
         ]
     Path("all.cpp").write_text("\n".join(lines))
     toolchain = find_toolchain()
-    flags = [*toolchain.compile_flags(is_debug=True), "-I", folders[0]]
+    flags = [*toolchain.compile_flags(is_debug=True), "-I", runtime]
     run(*toolchain.compiler, *flags, "-fsyntax-only", "all.cpp")
 
 

@@ -1,7 +1,7 @@
 import sys
 
 from tests.support.generating import edit, run, stamps_of, touched_since
-from tests.support.projects import DOUBLED, copy_example, gradient_scale
+from tests.support.projects import DOUBLED, MISSPELT, copy_example, gradient_after
 
 
 def test_the_recipe_builds_a_package_and_only_what_changed(tmp_path):
@@ -20,11 +20,13 @@ def test_the_recipe_builds_a_package_and_only_what_changed(tmp_path):
     assert build() == []
     # Deleted with the edit, so that one compilation shows both.
     sources = (project / "build/derivgen").rglob("*.cpp")
-    (source,) = (path for path in sources if "SoftCapBackward0" in path.read_text())
+    (source,) = (
+        path for path in sources if "ReverseCumsumBackward0" in path.read_text()
+    )
     source.unlink()
     edit(spec, *DOUBLED)
     assert [path.stem for path in build()] == [source.stem]
-    assert gradient_scale("import fastops", project) == 2
-    edit(spec, "square()", "sqaure()")
+    assert gradient_after("import fastops", project) == [2, 4, 6]
+    edit(spec, *MISSPELT)
     said = run(sys.executable, "setup.py", "build_ext", cwd=project, status=1)
     assert "derivatives.yaml:7:" in said

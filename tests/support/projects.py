@@ -1,5 +1,6 @@
 """Copies of the example project and of derivgen itself, outside the checkout."""
 
+import json
 import shutil
 import sys
 
@@ -7,26 +8,27 @@ from tests.support.command_line import ROOT
 from tests.support.generating import run
 
 EXAMPLE = ROOT / "examples/integration"
-# An edit of the example's formula that doubles its gradient.
-DOUBLED = "input: grad_output *", "input: grad_output * 2 *"
+# Edits of the example's backward formula.
+DOUBLED = "input: grad_output", "input: 2 * grad_output"
+MISSPELT = "grad_output.cumsum", "grad_output.cumsun"
 
 
 def copy_example(folder):
     return shutil.copytree(EXAMPLE, folder, ignore=shutil.ignore_patterns("build"))
 
 
-def gradient_scale(loading, cwd):
-    """The example's gradient over the true one, in a process that has run `loading`."""
+def gradient_after(loading, cwd):
+    """The example's gradient, which is [1, 2, 3] unedited, in a process that has run `loading`."""
     code = f"""if True:
         import torch
         {loading}
-        input = torch.tensor(20.0, dtype=torch.float64, requires_grad=True)
-        output = torch.ops.fastops.soft_cap(input)
-        assert output.grad_fn.name() == "SoftCapBackward0"
-        (ours,) = torch.autograd.grad(output, input)
-        print((ours * (input / 30).cosh() ** 2).item())
+        input = torch.ones(3, requires_grad=True)
+        output = torch.ops.fastops.reverse_cumsum(input)
+        assert output.grad_fn.name() == "ReverseCumsumBackward0"
+        output.sum().backward()
+        print(input.grad.tolist())
         """
-    return round(float(run(sys.executable, "-c", code, cwd=cwd)), 9)
+    return json.loads(run(sys.executable, "-c", code, cwd=cwd))
 
 
 def commit_all(folder):
