@@ -13,7 +13,7 @@ from torch import Tensor
 from derivgen.verify import tensors
 from derivgen.verify.cases import Case, Key, inexact_of, outline, tensors_of
 from derivgen.verify.checks.findings import is_refusal
-from derivgen.verify.options import choices_for
+from derivgen.verify.options import LIST_LENGTH, choices_for
 from derivgen.verify.results import FORWARD, first_line
 from derivgen.verify.shapes import Shape, shape_groups
 from derivgen.verify.subject import Arguments, Parameter, Subject
@@ -78,10 +78,12 @@ class Drawer:
         self.subject.announce(f"{FORWARD}, on {outline(case.arguments)}")
         try:
             outputs = call(self.subject, case, copies_of(case.tensors))
+            inexact = [item for item in outputs.values() if is_inexact(item)]
+            has_finite_value = is_finite(inexact)
         except Exception as error:
             self.rejection = self.rejection or first_line(error)
             return None
-        if is_finite([item for item in outputs.values() if is_inexact(item)]):
+        if has_finite_value:
             self.has_accepted = True
             return True
         self.rejection = self.rejection or NOT_FINITE
@@ -147,7 +149,10 @@ class Drawer:
     def _value(self, parameter: Parameter, shape: Shape, kind: str) -> Any:
         if not parameter.type.required.is_list:
             return self._tensor(shape, kind)
-        return [self._tensor(shape, kind) for _ in range(3 if kind == "float" else 1)]
+        return [
+            self._tensor(shape, kind)
+            for _ in range(LIST_LENGTH if kind == "float" else 1)
+        ]
 
     def _kinds(self, parameter: Parameter) -> Sequence[str]:
         if parameter.is_differentiable:

@@ -71,7 +71,6 @@ _WAIVED_EARLY = {
     "complex": "wrong-complex-gradient",
     "second": "wrong-second-derivative",
 }
-_NOT_APPLICABLE = "it applies to none of the inputs that the forward takes"
 
 
 def examine(subject: Subject) -> Report:
@@ -91,11 +90,16 @@ def examine(subject: Subject) -> Report:
 def _findings(step: Step, trial: Trial) -> Iterator[Finding]:
     try:
         yield from step.check(trial)
-    except (
-        Exception
-    ) as error:  # An op that worked a moment ago, on much the same input.
+    except Exception as error:
+        # The op worked a moment ago, on much the same input.
         summary = f"the op raises in the {step.column or 'reference'} check"
         yield raised(trial, "wrong-gradient", summary, error, trial.describe())
+
+
+def _kind_of(failure: Failure) -> tuple[object, ...]:
+    """Shrinking must not trade a wrong value for an exception, or one formula for another."""
+    is_wrong_value = failure.evidence.startswith("at ")
+    return failure.rule, failure.is_placed and failure.place, is_wrong_value
 
 
 class _Examination:
@@ -111,18 +115,14 @@ class _Examination:
         self.broken: set[str] = set()
         self.compared: set[str] = set()
         self.gaps: dict[str, str] = {}
-        self.has_outputs = self.has_complex = self.has_real = False
+        self.has_outputs = self.has_subsets = self.has_complex = self.has_real = False
 
     def report(self) -> Report:
         subject = self.subject
-        if not any(parameter.is_differentiable for parameter in subject.parameters):
+        if not subject.differentiable:
             return Report(subject.name, all_skipped("no argument has a derivative"))
         starts = find_starts(subject)
-        rejected = [
-            item
-            for item in starts[0].rejected
-            if not subject.waives(item.rule, item.place)
-        ]
+        rejected = starts[0].rejected
         if not starts[0].bases:
             reason = f"the forward took none of the inputs that were tried ({starts[0].drawer.rejection})"
             if rejected:
@@ -142,9 +142,8 @@ class _Examination:
             return trial
         for key in trial.tracked:
             others = frozenset(case.tensors) - {key}
-            if reason := self._refusal(
-                Trial(self.subject, replace(case, frozen=others))
-            ):
+            alone = Trial(self.subject, replace(case, frozen=others))
+            if reason := self._refusal(alone):
                 frozen.add(key)
                 self._note(self._column(_RUNS, case), Skipped(reason, key.name))
         return Trial(self.subject, replace(case, frozen=frozenset(frozen)))
@@ -183,6 +182,7 @@ class _Examination:
             if step is _RUNS and (failures or not trial.outputs):
                 break
             self.has_outputs = True
+            self.has_subsets |= max(len(trial.tracked), len(trial.outputs)) > 1
             errors = [item for item in failures if not item.is_warning]
             if step.is_basic and not all(
                 subject.waives(item.rule, item.place) for item in errors
@@ -275,14 +275,7 @@ class _Examination:
             if not trial.tracked or not is_finite(list(outputs.values())):
                 return None
             for found in step.check(trial):
-                if (
-                    isinstance(found, Failure)
-                    and (found.rule, found.is_placed)
-                    == (failure.rule, failure.is_placed)
-                    and (found.place == failure.place or not failure.is_placed)
-                    and found.evidence.startswith("at ")
-                    == failure.evidence.startswith("at ")
-                ):
+                if isinstance(found, Failure) and _kind_of(found) == _kind_of(failure):
                     return found
         except Exception:  # The forward rejects it, or it fails an earlier check.
             pass
@@ -291,9 +284,7 @@ class _Examination:
     def _gaps(self) -> Iterator[Failure]:
         """A warning for each gradient that had nothing to be compared with."""
         subject = self.subject
-        for name in (
-            item.name for item in subject.parameters if item.is_differentiable
-        ):
+        for name in subject.differentiable:
             place = Place("gradient", name)
             is_waived = any(
                 subject.waives(rule, place)
@@ -315,8 +306,8 @@ class _Examination:
             del outcomes["complex"]
         if self.has_complex and not self.has_real:
             del outcomes["gradient"]
-        if outcomes["subsets"].reason == _NOT_APPLICABLE:
-            del outcomes["subsets"]  # There is one input and one output.
+        if self.has_outputs and not self.has_subsets:
+            del outcomes["subsets"]
         return outcomes
 
     def _outcome(self, column: str) -> Outcome:
@@ -328,11 +319,7 @@ class _Examination:
             return Outcome("FAILED")
         if failures:
             return Outcome("warning")
-        places = [
-            Place("gradient", item.name)
-            for item in subject.parameters
-            if item.is_differentiable
-        ]
+        places = [Place("gradient", name) for name in subject.differentiable]
         rule = _WAIVED_EARLY.get(column, "")
         if column in self.waived or any(
             subject.waives(rule, place) for place in places
@@ -348,4 +335,6 @@ class _Examination:
             return Outcome("skipped", "no output requires grad")
         if column == "complex" and not self.has_complex:
             return Outcome("skipped", "the forward takes no complex input")
-        return Outcome("skipped", _NOT_APPLICABLE)
+        return Outcome(
+            "skipped", "it applies to none of the inputs that the forward takes"
+        )

@@ -15,10 +15,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from derivgen.diagnostics import suggest
 from derivgen.errors import UsageError
 from derivgen.spec.schema import Argument, Schema
+from derivgen.verify.cases import tensors_of
 from derivgen.verify.jobs import Entry, Job, Source
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.subject import Arguments, Function, Parameter, Subject
@@ -94,7 +96,20 @@ def _recorded_samples(schema: Schema) -> list[dict[str, Any]]:
     ]
     # The complex cases are made from the real ones.
     real = [item for item in samples if not any(map(_is_complex, item.values()))]
-    return real or samples
+    samples = real or samples
+    firsts = [next(iter(tensors_of(item).values())) for item in samples]
+    if not any(tensor.numel() for tensor in firsts):
+        samples += [tree_map_only(Tensor, _with_elements, item) for item in samples]
+    return samples
+
+
+def _with_elements(tensor: Tensor) -> Tensor:
+    """Some OpInfos begin with a long run of empty batches."""
+    return (
+        tensor
+        if tensor.numel()
+        else tensor.new_ones([size or 2 for size in tensor.shape])
+    )
 
 
 def _is_complex(value: Any) -> bool:

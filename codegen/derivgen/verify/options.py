@@ -11,6 +11,7 @@ import torch
 from derivgen.spec import types
 from derivgen.verify.subject import Parameter, Subject
 
+LIST_LENGTH = 3  # Of tensors too, since a list of numbers may have one for each.
 _DIMENSION = re.compile(r"(^|_)(dims?|ax[ie]s)\d*($|_)")
 _DIMENSION_LISTS = (
     [0],
@@ -124,6 +125,6 @@ def _lists(subject: Subject, parameter: Parameter, type: types.Type) -> Sequence
         if not type.size:
             return _SIZE_LISTS
     items = _values(subject, parameter, type.item.required)
-    size = type.size or 2
+    size = type.size or LIST_LENGTH
     uneven = [items[at % len(items)] for at in range(size)] if items else []
     return [*([item] * size for item in items), uneven]

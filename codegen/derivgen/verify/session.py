@@ -162,6 +162,11 @@ class Session:
                 found,
             )
         report = self.start().verify(entry)
+        report.failures = [
+            item
+            for item in report.failures
+            if (item.rule, item.place) not in entry.waivers
+        ]
         return report, [
             self._diagnostic(name, failure, command) for failure in report.failures
         ]

@@ -46,6 +46,10 @@ class Subject:
     # Called before each step with what a crash in it should be blamed on.
     announce: Callable[[str], None] = lambda step: None
 
+    @property
+    def differentiable(self) -> list[str]:
+        return [item.name for item in self.parameters if item.is_differentiable]
+
     def output_name(self, position: int) -> str:
         names = self.output_names
         return names[position] if position < len(names) else f"output{position}"

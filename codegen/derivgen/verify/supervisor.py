@@ -130,8 +130,7 @@ class Supervisor:
             )
         help = "`--timeout SECONDS` gives a slow kernel longer" * (message is _SILENT)
         failure = Failure("kernel-crash", ENTRY, summary, inputs=inputs, help=help)
-        failures = [] if (failure.rule, ENTRY) in entry.waivers else [failure]
-        return Report(name, all_skipped(f"the op {fate}"), failures)
+        return Report(name, all_skipped(f"the op {fate}"), [failure])
 
     def close(self) -> None:
         if self._worker:

@@ -143,7 +143,7 @@ class Trial:
         self.tensors = case.tensors
         parameters = subject.parameters
         self.mutated = {item.name for item in parameters if item.is_mutated}
-        differentiable = {item.name for item in parameters if item.is_differentiable}
+        differentiable = subject.differentiable
         self.tracked = [
             key
             for key, tensor in self.tensors.items()
