@@ -72,7 +72,8 @@ class AutogradCall {
         has_tangents_ = has_tangents_ || has_tangent(tensor);
       });
     }
-    if (derivatives_.condition && (needs_ || has_tangents_) && !derivatives_.condition(arguments_)) {
+    if (derivatives_.condition && (needs_ || has_tangents_) &&
+        !derivatives_.condition(arguments_)) {
       needs_ = {};
       has_tangents_ = false;
     }
@@ -82,24 +83,27 @@ class AutogradCall {
   void prepare_writes() {
     const bool is_tracked = needs_ || has_tangents_;
     Positions rewritten;
-    for (const size_t position : is_tracked ? derivatives_.outputs & signature_.written : Positions()) {
+    for (const size_t position :
+         is_tracked ? derivatives_.outputs & signature_.written : Positions()) {
       rewritten.add(signature_.sources[position]);
     }
     for (const size_t position : signature_.mutated) {
       any_tensor(arguments_, {position}, [&](const at::Tensor& tensor) {
         torch::autograd::check_inplace(tensor, needs_ || tensor.requires_grad());
-        TORCH_CHECK_NOT_IMPLEMENTED(rewritten[position] || !is_followed(tensor), entry_.definition.title,
-                                    " overwrites `", signature_.schema.arguments()[position].name(),
-                                    "`, which is being differentiated, and has no formula for that");
+        TORCH_CHECK_NOT_IMPLEMENTED(
+            rewritten[position] || !is_followed(tensor), entry_.definition.title, " overwrites `",
+            signature_.schema.arguments()[position].name(),
+            "`, which is being differentiated, and has no formula for that");
         return false;
       });
     }
     // The write would change such an input unseen.
-    change_tensors(mutable_arguments_, is_tracked ? signature_.tensors - signature_.mutated : Positions(),
-                   [&](const at::Tensor& tensor) {
-                     const auto overlaps = [&](const at::Tensor& other) { return is_alias(tensor, other); };
-                     return any_tensor(arguments_, signature_.mutated, overlaps) ? tensor.clone() : tensor;
-                   });
+    change_tensors(
+        mutable_arguments_, is_tracked ? signature_.tensors - signature_.mutated : Positions(),
+        [&](const at::Tensor& tensor) {
+          const auto overlaps = [&](const at::Tensor& other) { return is_alias(tensor, other); };
+          return any_tensor(arguments_, signature_.mutated, overlaps) ? tensor.clone() : tensor;
+        });
   }
 
   void start_node() {
@@ -112,7 +116,8 @@ class AutogradCall {
     edges.reserve(state.inputs.size());
     const bool may_autocast = is_any_autocast_enabled();
     for_each_tensor(arguments_, derivatives_.inputs, [&](const at::Tensor& tensor) {
-      edges.push_back(tensor.defined() ? torch::autograd::impl::gradient_edge(tensor) : torch::autograd::Edge());
+      edges.push_back(tensor.defined() ? torch::autograd::impl::gradient_edge(tensor)
+                                       : torch::autograd::Edge());
       if (may_autocast && tensor.defined() && is_autocast_enabled(tensor.device().type())) {
         state.autocast_device = tensor.device();
         state.autocast_dtype = at::autocast::get_autocast_dtype(tensor.device().type());
@@ -133,10 +138,12 @@ class AutogradCall {
   void call_below(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) const {
     const bool has_aliases = signature_.views || signature_.mutated;
     const c10::impl::ExcludeDispatchKeyGuard below(
-        has_aliases ? c10::autograd_dispatch_keyset : c10::autograd_dispatch_keyset_with_ADInplaceOrView);
+        has_aliases ? c10::autograd_dispatch_keyset
+                    : c10::autograd_dispatch_keyset_with_ADInplaceOrView);
     // A trace has no autocast state when it is run, and cannot hold this view.
     const bool is_traced = keys.has_any(c10::DispatchKeySet({Key::Python, Key::Functionalize}));
-    if (is_traced && (signature_.views || is_any_autocast_enabled()) && entry_.is_formula() && !is_transforming()) {
+    if (is_traced && (signature_.views || is_any_autocast_enabled()) && entry_.is_formula() &&
+        !is_transforming()) {
       return run(entry_, entry_.kernel, stack);
     }
     op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
@@ -148,13 +155,16 @@ class AutogradCall {
       const Positions fresh = signature_.tensor_outputs - signature_.written - signature_.views;
       change_tensors(outputs.data(), fresh, [&](const at::Tensor& tensor) {
         const auto is_shared = [&](const at::Tensor& input) { return is_alias(tensor, input); };
-        return any_tensor(arguments_, signature_.tensors, is_shared) ? tensor.detach().clone() : tensor;
+        return any_tensor(arguments_, signature_.tensors, is_shared) ? tensor.detach().clone()
+                                                                     : tensor;
       });
     }
     // A view inherits its base's history, even if it is not differentiable.
     if (signature_.views) {
       const bool is_skipped = derivatives_.condition && !needs_ && !has_tangents_;
-      change_tensors(outputs.data(), is_skipped ? signature_.views : signature_.views - derivatives_.outputs, untracked);
+      change_tensors(outputs.data(),
+                     is_skipped ? signature_.views : signature_.views - derivatives_.outputs,
+                     untracked);
     }
   }
 
@@ -223,10 +233,8 @@ class AutogradCall {
     }
     Stack arguments = originals.empty() ? arguments_.vec() : originals, produced = outputs.vec();
     change_tensors(arguments.data(), signature_.tensors, primal);
+    // Only these have a tangent yet. Asked for one now, a view would take its base's.
     change_tensors(produced.data(), signature_.written, primal);
-    // Asked for its tangent now, a view would take its base's, and not the formula's.
-    change_tensors(produced.data(), signature_.views,
-                   [](const at::Tensor& view) { return view._fw_primal(/*level=*/0); });
     Tensors results{places, TensorVector(tracked.size())};
     if (entry_.sample) {
       batched_tangents(*entry_.sample, derivatives_, arguments, produced, tangents, results);

@@ -21,7 +21,8 @@ inline void batching_rule(const Entry& entry, const Entry& batched, Stack& stack
   const Signature& signature = entry.signature;
   const int64_t level = innermost_layer()->level;
   const auto vmap = std::get<functorch::DynamicLayer::Vmap>(innermost_layer()->details);
-  const c10::impl::ExcludeDispatchKeyGuard below(c10::DispatchKeySet({Key::FuncTorchBatched, Key::FuncTorchVmapMode}));
+  const c10::impl::ExcludeDispatchKeyGuard below(
+      c10::DispatchKeySet({Key::FuncTorchBatched, Key::FuncTorchVmapMode}));
   const MutableValues arguments = top(stack, signature.num_arguments);
   std::vector<c10::SymInt> rows{vmap.batch_size, static_cast<int64_t>(vmap.randomness)};
   TensorVector tensors = flatten(Values(arguments, signature.num_arguments), signature.tensors);
@@ -45,16 +46,18 @@ inline void batching_rule(const Entry& entry, const Entry& batched, Stack& stack
   }
   stack.emplace_back(rows);
   batched.callee.find().callBoxed(stack);
-  change_tensors(top(stack, signature.sources.size()), signature.tensor_outputs,
-                 [&](const at::Tensor& tensor) { return functorch::addBatchDim(tensor, 0, level); });
+  change_tensors(
+      top(stack, signature.sources.size()), signature.tensor_outputs,
+      [&](const at::Tensor& tensor) { return functorch::addBatchDim(tensor, 0, level); });
 }
 
 // Under a dispatch mode a kernel runs with these shut out, where no vmap could begin.
 inline c10::impl::LocalDispatchKeySet with_transforms_allowed() {
   c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  keys.excluded_ = keys.excluded_ -
-                   c10::DispatchKeySet({Key::FuncTorchDynamicLayerFrontMode, Key::FuncTorchGradWrapper,
-                                        Key::FuncTorchBatched, Key::FuncTorchVmapMode});
+  keys.excluded_ =
+      keys.excluded_ -
+      c10::DispatchKeySet({Key::FuncTorchDynamicLayerFrontMode, Key::FuncTorchGradWrapper,
+                           Key::FuncTorchBatched, Key::FuncTorchVmapMode});
   return keys;
 }
 
@@ -93,15 +96,18 @@ class Batch {
   }
 
   // Each result has every batch dimension.
-  TensorVector run(Sample sample, const TensorVector& extras, std::vector<int64_t> extra_columns) const {
+  TensorVector run(Sample sample, const TensorVector& extras,
+                   std::vector<int64_t> extra_columns) const {
     const Positions produced = outputs_.empty() ? Positions() : signature_.tensor_outputs;
-    TensorVector tensors = formulas::concatenate(flatten(arguments_, signature_.tensors), flatten(outputs_, produced));
+    TensorVector tensors =
+        formulas::concatenate(flatten(arguments_, signature_.tensors), flatten(outputs_, produced));
     const size_t num_own = tensors.size();
     std::vector<int64_t> all_columns = columns(signature_.tensors);
     all_columns.resize(num_own, always);
     extra_columns.resize(extras.size(), always);
     const c10::impl::ForceDispatchKeyGuard allowed(with_transforms_allowed());
-    return mapped(0, formulas::concatenate(tensors, extras), formulas::concatenate(all_columns, extra_columns),
+    return mapped(0, formulas::concatenate(tensors, extras),
+                  formulas::concatenate(all_columns, extra_columns),
                   [&](const TensorVector& items) {
                     Stack arguments = arguments_.vec(), outputs = outputs_.vec();
                     unflatten(arguments.data(), signature_.tensors, items);
@@ -209,12 +215,14 @@ class BatchedNode final : public Node {
     Record record{values.vec()};
     for (const size_t position : positions) {
       const c10::IValue& value = values[position];
-      record.values[position] = value.isList() ? c10::IValue(int64_t(value.toListRef().size())) : c10::IValue();
+      record.values[position] =
+          value.isList() ? c10::IValue(int64_t(value.toListRef().size())) : c10::IValue();
       for_each_tensor(values, {position}, [&](const at::Tensor& tensor) {
         // A stand-in has a tensor's shape and dtype, and none of its memory.
-        record.tensors.push_back(read[position] || !tensor.defined()
-                                     ? keep(tensor, is_output)
-                                     : keep(tensor.detach().new_zeros({}).expand_symint(tensor.sym_sizes())));
+        record.tensors.push_back(
+            read[position] || !tensor.defined()
+                ? keep(tensor, is_output)
+                : keep(tensor.detach().new_zeros({}).expand_symint(tensor.sym_sizes())));
       });
     }
     return record;
@@ -227,8 +235,9 @@ class BatchedNode final : public Node {
     for (const size_t position : positions) {
       c10::IValue& value = values[position];
       const int64_t length = value.isInt() ? value.toInt() : 1;
-      value = value.isInt() ? c10::IValue(TensorVector(next, next + length))
-              : next->defined() ? c10::IValue(*next) : c10::IValue();
+      value = value.isInt()     ? c10::IValue(TensorVector(next, next + length))
+              : next->defined() ? c10::IValue(*next)
+                                : c10::IValue();
       next += length;
     }
     return values;
@@ -286,7 +295,8 @@ inline void batched_tangents(const Entry& entry, const Derivatives& derivatives,
       functorch::getDynamicLayerStack().back().outer_keys = outer_keys;
     }
   });
-  const c10::impl::ForceDispatchKeyGuard outside(outer_keys.value_or(c10::impl::tls_local_dispatch_key_set()));
+  const c10::impl::ForceDispatchKeyGuard outside(
+      outer_keys.value_or(c10::impl::tls_local_dispatch_key_set()));
   const auto sample = [&](Values arguments, Values outputs, TensorVector incoming) {
     Tensors own{results.layout, TensorVector(results.flat.size())};
     derivatives.tangents(arguments, outputs, {tangents.layout, std::move(incoming)}, own);

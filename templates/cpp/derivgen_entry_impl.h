@@ -120,11 +120,15 @@ inline void record_views(const Entry& entry, Values arguments, Stack& results) {
       std::unique_ptr<torch::autograd::ViewFunc> replay;
       std::function<at::Tensor(const at::Tensor&)> reverse;
       if (is_opaque) {
-        const auto message = c10::str(entry.definition.title, " returns a view that cannot be written to");
+        const auto message =
+            c10::str(entry.definition.title, " returns a view that cannot be written to");
         replay = std::make_unique<torch::autograd::ErroringViewFunc>(message);
-        reverse = [message](const at::Tensor&) { return formulas::fail<at::Tensor>(message.c_str()); };
+        reverse = [message](const at::Tensor&) {
+          return formulas::fail<at::Tensor>(message.c_str());
+        };
       }
-      return torch::autograd::as_view(base, view, true, true, std::move(replay), std::move(reverse), origin);
+      return torch::autograd::as_view(base, view, true, true, std::move(replay), std::move(reverse),
+                                      origin);
     });
   }
 }

@@ -76,9 +76,7 @@ T fmod(const T& numerator, const T& denominator) {
   return numerator - truncating_divide(numerator, denominator) * denominator;
 }
 
-inline double round_to_float32(double number) {
-  return static_cast<float>(number);
-}
+inline double round_to_float32(double number) { return static_cast<float>(number); }
 
 double finfo(at::ScalarType dtype, std::string_view limit);
 
@@ -256,9 +254,7 @@ std::array<bool, Size> array(const std::vector<bool>& items) {
 }
 
 // A write changes the tensor's contents, and never the handle.
-inline at::Tensor& writable(const at::Tensor& tensor) {
-  return const_cast<at::Tensor&>(tensor);
-}
+inline at::Tensor& writable(const at::Tensor& tensor) { return const_cast<at::Tensor&>(tensor); }
 
 // A user's kernel may take a `SymInt` as it is, or as a plain integer.
 struct Size {

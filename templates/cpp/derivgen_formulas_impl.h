@@ -12,9 +12,7 @@
 
 namespace DERIVGEN_NAMESPACE::formulas {
 
-void not_implemented(const char* message) {
-  TORCH_CHECK_NOT_IMPLEMENTED(false, message);
-}
+void not_implemented(const char* message) { TORCH_CHECK_NOT_IMPLEMENTED(false, message); }
 
 Metadata metadata(const at::Tensor& tensor) {
   if (!tensor.defined()) {
@@ -88,9 +86,7 @@ bool is_tracked(const at::Tensor& tensor) {
           torch::autograd::ForwardADLevel::try_get_by_idx(0));
 }
 
-bool retains_graph() {
-  return torch::autograd::get_current_graph_task_keep_graph();
-}
+bool retains_graph() { return torch::autograd::get_current_graph_task_keep_graph(); }
 
 c10::List<std::optional<at::Tensor>> optionals(const Tensors& tensors) {
   c10::List<std::optional<at::Tensor>> items;

@@ -34,11 +34,12 @@ struct DynamicLayer {
   std::variant<int64_t, Flags, Flags, Vmap, Flags> details;
 };
 
-TORCH_API int64_t initAndPushDynamicLayer(
-    TransformType type, std::optional<c10::SymInt> batch_size,
-    std::optional<RandomnessType> randomness, std::optional<bool> grad_mode = {},
-    std::optional<bool> forward_grad_mode = {}, std::optional<bool> adds_back_views = {},
-    std::optional<bool> inference_mode = {});
+TORCH_API int64_t initAndPushDynamicLayer(TransformType type, std::optional<c10::SymInt> batch_size,
+                                          std::optional<RandomnessType> randomness,
+                                          std::optional<bool> grad_mode = {},
+                                          std::optional<bool> forward_grad_mode = {},
+                                          std::optional<bool> adds_back_views = {},
+                                          std::optional<bool> inference_mode = {});
 TORCH_API DynamicLayer popDynamicLayerAndDeleteMetadata();
 TORCH_API const std::vector<DynamicLayer>& getDynamicLayerStack();
 TORCH_API std::tuple<Tensor, std::optional<int64_t>> unwrapTensorAtLevel(const Tensor& tensor,

@@ -89,8 +89,6 @@ inline const at::Tensor& tangent_of(const at::Tensor& tensor) {
   return tensor.defined() ? tensor._fw_grad(/*level=*/0) : absent_tensor;
 }
 
-inline bool has_tangent(const at::Tensor& tensor) {
-  return tangent_of(tensor).defined();
-}
+inline bool has_tangent(const at::Tensor& tensor) { return tangent_of(tensor).defined(); }
 
 }  // namespace DERIVGEN_NAMESPACE::runtime

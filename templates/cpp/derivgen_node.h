@@ -71,9 +71,7 @@ struct Tensors {
 
   const at::Tensor& one(size_t position) const { return flat[layout.start(position)]; }
   std::vector<at::Tensor> many(size_t position) const;
-  void set(size_t position, at::Tensor tensor) {
-    flat[layout.start(position)] = std::move(tensor);
-  }
+  void set(size_t position, at::Tensor tensor) { flat[layout.start(position)] = std::move(tensor); }
   void set(size_t position, std::vector<at::Tensor> tensors);
 };
 
@@ -162,7 +160,8 @@ class Node : public torch::autograd::TraceableFunction {
  protected:
   Saved keep(const at::Tensor& tensor, bool is_output = false) const;
   std::vector<Saved> keep(const std::vector<at::Tensor>& tensors, bool is_output = false) const;
-  std::optional<std::vector<Saved>> keep(const std::optional<std::vector<at::Tensor>>& tensors) const;
+  std::optional<std::vector<Saved>> keep(
+      const std::optional<std::vector<at::Tensor>>& tensors) const;
 
   at::Tensor unpack(const Saved& saved);
   std::vector<at::Tensor> unpack(const std::vector<Saved>& saved);
@@ -223,6 +222,10 @@ struct Operator {
   const char* functional = nullptr;
 };
 
-using Operators = c10::ArrayRef<const Operator*>;
+// The ops of one file.
+struct Operators {
+  c10::ArrayRef<const Operator*> definitions;
+  const char* digest;  // Of that file's code.
+};
 
 }  // namespace DERIVGEN_NAMESPACE::runtime

@@ -38,12 +38,14 @@ std::vector<Saved> Node::keep(const std::vector<at::Tensor>& tensors, bool is_ou
   return saved;
 }
 
-std::optional<std::vector<Saved>> Node::keep(const std::optional<std::vector<at::Tensor>>& tensors) const {
+std::optional<std::vector<Saved>> Node::keep(
+    const std::optional<std::vector<at::Tensor>>& tensors) const {
   return tensors ? std::optional(keep(*tensors)) : std::nullopt;
 }
 
 at::Tensor Node::unpack(const Saved& saved) {
-  return state.is_in_graph ? saved.variable.unpack(saved.is_output ? getptr() : nullptr) : saved.lent;
+  return state.is_in_graph ? saved.variable.unpack(saved.is_output ? getptr() : nullptr)
+                           : saved.lent;
 }
 
 std::vector<at::Tensor> Node::unpack(const std::vector<Saved>& saved) {
@@ -54,7 +56,8 @@ std::vector<at::Tensor> Node::unpack(const std::vector<Saved>& saved) {
   return tensors;
 }
 
-std::optional<std::vector<at::Tensor>> Node::unpack(const std::optional<std::vector<Saved>>& saved) {
+std::optional<std::vector<at::Tensor>> Node::unpack(
+    const std::optional<std::vector<Saved>>& saved) {
   return saved ? std::optional(unpack(*saved)) : std::nullopt;
 }
 
@@ -64,9 +67,7 @@ void Node::release(std::vector<Saved>& saved) {
   }
 }
 
-void Node::release(std::optional<std::vector<Saved>>& saved) {
-  saved ? release(*saved) : void();
-}
+void Node::release(std::optional<std::vector<Saved>>& saved) { saved ? release(*saved) : void(); }
 
 void Node::release_variables() {
   const std::lock_guard lock(mutex_);
@@ -78,15 +79,14 @@ void Node::release_resources() {
   release();
 }
 
-std::string Node::name() const {
-  return state.derivatives->name;
-}
+std::string Node::name() const { return state.derivatives->name; }
 
 Positions Node::wanted() const {
   Positions needs;
   const size_t first = state.first_edge;
   for (const size_t position : state.inputs.positions) {
-    for (size_t index = state.inputs.start(position); index < state.inputs.stop(position); ++index) {
+    for (size_t index = state.inputs.start(position); index < state.inputs.stop(position);
+         ++index) {
       if (task_should_compute_output(index == first ? 0 : index == 0 ? first : index)) {
         needs.add(position);
       }
@@ -188,7 +188,8 @@ std::vector<at::Tensor> Node::apply_with_saved(const std::vector<at::Tensor>& gr
   visit_all(lift);
 
   const auto function = [entry = state.entry, derivatives = state.derivatives, constants,
-                         needs = wanted()](const std::vector<at::Tensor>& gradients, const Stack& traced) {
+                         needs = wanted()](const std::vector<at::Tensor>& gradients,
+                                           const Stack& traced) {
     auto next_traced = traced.begin(), next_constant = constants.begin();
     FieldVisitor fill;
     fill.on_tensor = [&](Saved& saved) { saved.lent = unbox_tensor(*next_traced++); };

@@ -11,9 +11,7 @@
 namespace DERIVGEN_NAMESPACE {
 namespace {
 
-bool is_whole(const at::Scalar& number) {
-  return number.isIntegral(/*includeBool=*/true);
-}
+bool is_whole(const at::Scalar& number) { return number.isIntegral(/*includeBool=*/true); }
 
 c10::SymFloat as_real(const at::Scalar& number) {
   return number.isSymInt() ? c10::SymFloat(number.toSymInt()) : number.toSymFloat();
@@ -21,7 +19,8 @@ c10::SymFloat as_real(const at::Scalar& number) {
 
 template <class Operation>
 auto on_reals(const at::Scalar& left, const at::Scalar& right, Operation operation) {
-  using Result = std::conditional_t<std::is_same_v<decltype(operation(0, 0)), bool>, bool, at::Scalar>;
+  using Result =
+      std::conditional_t<std::is_same_v<decltype(operation(0, 0)), bool>, bool, at::Scalar>;
   if (is_whole(left) && is_whole(right)) {
     return Result(operation(left.toSymInt(), right.toSymInt()));
   }
@@ -62,13 +61,9 @@ bool operator<=(const at::Scalar& left, const at::Scalar& right) {
   return on_reals(left, right, std::less_equal());
 }
 
-bool operator>(const at::Scalar& left, const at::Scalar& right) {
-  return right < left;
-}
+bool operator>(const at::Scalar& left, const at::Scalar& right) { return right < left; }
 
-bool operator>=(const at::Scalar& left, const at::Scalar& right) {
-  return right <= left;
-}
+bool operator>=(const at::Scalar& left, const at::Scalar& right) { return right <= left; }
 
 namespace formulas {
 
@@ -115,9 +110,7 @@ at::Scalar max(const at::Scalar& left, const at::Scalar& right) {
   return right > left ? right : left;
 }
 
-int64_t truncate(const at::Scalar& number) {
-  return number.toLong();
-}
+int64_t truncate(const at::Scalar& number) { return number.toLong(); }
 
 c10::SymInt power(const c10::SymInt& base, int64_t exponent) {
   if (exponent <= 1) {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "derivgen_autograd_impl.h"
+#include "derivgen_caching_impl.h"
 
+#include <ATen/FunctionalTensorWrapper.h>
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 #include <torch/library.h>
 
@@ -11,24 +13,41 @@
 
 namespace DERIVGEN_NAMESPACE::runtime {
 
+// `copy_` would put an op with no derivative into a traced graph.
+inline void replace_values(const at::Tensor& target, const at::Tensor& value) {
+  namespace functional = at::functionalization::impl;
+  if (!functional::isFunctionalTensor(target)) {
+    target.copy_(value);
+    return;
+  }
+  functional::replace_(target, functional::from_functional_tensor(value));
+  functional::commit_update(target);
+  functional::sync(target);
+}
+
 class Registry {
  public:
   // A throw while a library loads would abort the process, so this only says what is wrong.
   Registry(const char* name, std::initializer_list<Operators> groups) : name_(name) {
     try {
-      TORCH_CHECK(!is_defined("_derivgen_python"), "the Python back end already serves it, and only one back end can");
+      TORCH_CHECK(!is_defined("_derivgen_python"),
+                  "the Python back end already serves it, and only one back end can");
       library_.emplace(torch::Library::FRAGMENT, name, std::nullopt, __FILE__, __LINE__);
       if (!is_defined("_derivgen_cpp")) {
         library_->def("_derivgen_cpp() -> ()");
       }
-      for (const Operators group : groups) {
-        for (const Operator* definition : group) {
+      std::string tag = " " + name_;
+      for (const Operators& group : groups) {
+        for (const Operator* definition : group.definitions) {
           add(*definition);
         }
+        tag = tag + ":" + group.digest;
       }
+      add_to_cache_key(tag);
     } catch (const c10::Error& error) {
       library_.reset();
-      std::fprintf(stderr, "derivgen: the C++ library for `%s` registers nothing: %s\n", name, error.msg().c_str());
+      std::fprintf(stderr, "derivgen: the C++ library for `%s` registers nothing: %s\n", name,
+                   error.msg().c_str());
     }
   }
 
@@ -53,13 +72,16 @@ class Registry {
   }
 
   void implement(const Entry& entry, Key key, BoxedFunction function) {
-    auto kernel = torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Boxed>(std::move(function)));
-    library_->impl(c10::toString(entry.signature.schema.operator_name()).c_str(), torch::dispatch(key, std::move(kernel)));
+    auto kernel =
+        torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Boxed>(std::move(function)));
+    library_->impl(c10::toString(entry.signature.schema.operator_name()).c_str(),
+                   torch::dispatch(key, std::move(kernel)));
   }
 
   // With a kernel, the op is this library's to define.
   Entry& declare(const Operator& definition, const char* schema, Function kernel) {
-    Entry& entry = entries_.emplace_back(definition, torch::jit::parseSchema(name_ + "::" + schema), std::move(kernel));
+    Entry& entry = entries_.emplace_back(definition, torch::jit::parseSchema(name_ + "::" + schema),
+                                         std::move(kernel));
     if (entry.kernel) {
       TORCH_CHECK(!c10::Dispatcher::singleton().findSchema(entry.signature.schema.operator_name()),
                   definition.title, " is already defined in this process");
@@ -106,11 +128,24 @@ class Registry {
     }
     if (definition.is_opaque) {
       const Function refuse = [title = definition.title](Values, Stack&) {
-        TORCH_CHECK_NOT_IMPLEMENTED(false, title, " has no `fake`, which tracing and meta tensors need");
+        // Tracing would swallow a NotImplementedError, and this message with it.
+        TORCH_CHECK(false, title, " has no `fake`, which tracing and meta tensors need");
       };
       add_kernel(entry, Key::Meta, definition.fake ? Function(definition.fake) : refuse);
+      // A lazy zero says it is contiguous, and PyTorch would then hand over an expanded one.
+      implement(entry, Key::ZeroTensor, [&entry](Handle op, Keys, Stack& stack) {
+        const Signature& signature = entry.signature;
+        change_tensors(top(stack, signature.num_arguments), signature.tensors,
+                       [](const at::Tensor& tensor) {
+                         return tensor._is_zerotensor()
+                                    ? formulas::or_zeros(absent_tensor, formulas::metadata(tensor))
+                                    : tensor;
+                       });
+        op.callBoxed(stack);
+      });
     }
-    if ((entry.signature.mutated || entry.signature.views) && !has_kernel(entry, Key::ADInplaceOrView)) {
+    if ((entry.signature.mutated || entry.signature.views) &&
+        !has_kernel(entry, Key::ADInplaceOrView)) {
       implement(entry, Key::ADInplaceOrView, [&entry](Handle op, Keys keys, Stack& stack) {
         check_schema(entry, op);
         record_aliasing(entry, op, keys, stack);
@@ -133,9 +168,10 @@ class Registry {
       }
     }
     for (const auto& [key, derivatives] : chosen) {
-      implement(entry, key, [&entry, derivatives = derivatives](Handle op, Keys keys, Stack& stack) {
-        AutogradCall(entry, *derivatives, stack)(op, keys);
-      });
+      implement(entry, key,
+                [&entry, derivatives = derivatives](Handle op, Keys keys, Stack& stack) {
+                  AutogradCall(entry, *derivatives, stack)(op, keys);
+                });
     }
   }
 
@@ -148,7 +184,8 @@ class Registry {
           const c10::impl::ExcludeDispatchKeyGuard without(c10::autocast_dispatch_keyset);
           change_tensors(top(stack, signature.num_arguments), signature.tensors - signature.mutated,
                          [&](const at::Tensor& tensor) {
-                           const bool is_eligible = tensor.is_floating_point() && tensor.scalar_type() != at::kDouble &&
+                           const bool is_eligible = tensor.is_floating_point() &&
+                                                    tensor.scalar_type() != at::kDouble &&
                                                     tensor.device().type() == device;
                            return is_eligible ? tensor.to(*entry.definition.autocast) : tensor;
                          });
@@ -174,10 +211,13 @@ class Registry {
         results.push_back(outputs[position]);
       }
     };
-    const Operator definition{.title = entry.definition.title, .is_random = entry.definition.is_random};
+    const Operator definition{.title = entry.definition.title,
+                              .is_random = entry.definition.is_random};
     const Entry& wrapper = declare(definition, entry.definition.wrapper, drop_hidden);
-    for (const Key key : {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition, Key::FuncTorchVmapMode}) {
-      implement(wrapper, key, [&wrapper](Handle, Keys, Stack& stack) { run(wrapper, wrapper.kernel, stack); });
+    for (const Key key : {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition,
+                          Key::FuncTorchVmapMode}) {
+      implement(wrapper, key,
+                [&wrapper](Handle, Keys, Stack& stack) { run(wrapper, wrapper.kernel, stack); });
     }
   }
 
@@ -185,14 +225,17 @@ class Registry {
     Operator definition = entry.definition;
     definition.may_alias = true;
     definition.contiguous = {};  // It holds for a sample.
-    Entry& batched = declare(definition, definition.batched,
-                             [&entry](Values arguments, Stack& results) { run_batched(entry, arguments, results); });
+    Entry& batched = declare(
+        definition, definition.batched,
+        [&entry](Values arguments, Stack& results) { run_batched(entry, arguments, results); });
     batched.sample = &entry;
     add_kernels(batched);
     add_autograd(batched);
     add_autocast(batched);
     for (const Entry* owner : {&entry, &std::as_const(batched)}) {
-      const auto rule = [owner, &batched](Handle, Keys, Stack& stack) { batching_rule(*owner, batched, stack); };
+      const auto rule = [owner, &batched](Handle, Keys, Stack& stack) {
+        batching_rule(*owner, batched, stack);
+      };
       implement(*owner, Key::FuncTorchBatched, rule);
       if (definition.is_random) {  // It must see a vmap even if no argument is batched.
         implement(*owner, Key::FuncTorchVmapMode, rule);
@@ -206,7 +249,8 @@ class Registry {
     const Signature& signature = entry.signature;
     const Function copying = [&entry, &signature](Values given, Stack& results) {
       Stack arguments = given.vec();
-      change_tensors(arguments.data(), signature.mutated, [](const at::Tensor& tensor) { return tensor.clone(); });
+      change_tensors(arguments.data(), signature.mutated,
+                     [](const at::Tensor& tensor) { return tensor.clone(); });
       Stack outputs = arguments;
       entry.callee.find().callBoxed(outputs);
       for (const size_t position : signature.mutated) {
@@ -216,7 +260,8 @@ class Registry {
         signature.written[position] ? void() : results.push_back(outputs[position]);
       }
     };
-    const Operator definition{.title = entry.definition.title, .is_random = entry.definition.is_random};
+    const Operator definition{.title = entry.definition.title,
+                              .is_random = entry.definition.is_random};
     const Entry& functional = declare(definition, entry.definition.functional, copying);
     add_kernels(functional);
     implement(functional, Key::Autograd, [&functional](Handle op, Keys keys, Stack& stack) {
@@ -233,15 +278,17 @@ class Registry {
       functional.callee.find().callBoxed(values);
       size_t next = 0;
       for (const size_t position : signature.mutated) {
-        const TensorVector targets = flatten(arguments, {position}), updated = flatten(values, {next++});
+        const TensorVector targets = flatten(arguments, {position}),
+                           updated = flatten(values, {next++});
         for (size_t index = 0; index < targets.size(); ++index) {
           if (targets[index].defined()) {
-            targets[index].copy_(updated[index]);
+            replace_values(targets[index], updated[index]);
           }
         }
       }
       for (size_t position = 0; position < signature.sources.size(); ++position) {
-        results.push_back(signature.written[position] ? arguments[signature.sources[position]] : values[next++]);
+        results.push_back(signature.written[position] ? arguments[signature.sources[position]]
+                                                      : values[next++]);
       }
       replace_top(stack, signature.num_arguments, std::move(results));
     });

@@ -58,7 +58,8 @@ inline std::vector<at::Tensor> flatten(Values values, Positions positions) {
 }
 
 // The reverse of `flatten`, for values that have the same tensors present.
-inline void unflatten(MutableValues values, Positions positions, c10::ArrayRef<at::Tensor> tensors) {
+inline void unflatten(MutableValues values, Positions positions,
+                      c10::ArrayRef<at::Tensor> tensors) {
   auto next = tensors.begin();
   change_tensors(values, positions, [&](const at::Tensor&) {
     next = std::find_if(next, tensors.end(), std::mem_fn(&at::Tensor::defined));
@@ -68,7 +69,7 @@ inline void unflatten(MutableValues values, Positions positions, c10::ArrayRef<a
 
 inline Layout layout_of(Values values, Positions positions, Positions lists) {
   Layout layout{positions};
-  for (const size_t position : positions & lists ? positions : Positions()) {
+  for (const size_t position : positions& lists ? positions : Positions()) {
     const c10::IValue& value = values[position];
     const int64_t start = layout.ends.empty() ? 0 : layout.ends.back();
     layout.ends.push_back(start + (value.isList() ? value.toListRef().size() : 1));
@@ -96,7 +97,8 @@ inline bool is_list(const c10::Argument& item) {
 
 inline bool has_tensors(const c10::Argument& item) {
   const c10::TypePtr type = required(item.type());
-  return (is_list(item) ? required(type->containedType(0)) : type)->kind() == c10::TypeKind::TensorType;
+  return (is_list(item) ? required(type->containedType(0)) : type)->kind() ==
+         c10::TypeKind::TensorType;
 }
 
 // Formulas hold an absent tensor as an undefined one, and a schema may want None.
@@ -104,9 +106,11 @@ inline void fit_to_schema(MutableValues values, const std::vector<c10::Argument>
   for (size_t position = 0; position < items.size(); ++position) {
     c10::IValue& value = values[position];
     const c10::TypePtr& type = items[position].type();
-    if (value.isTensor() && !value.toTensor().defined() && type->kind() == c10::TypeKind::OptionalType) {
+    if (value.isTensor() && !value.toTensor().defined() &&
+        type->kind() == c10::TypeKind::OptionalType) {
       value = c10::IValue();
-    } else if (value.isTensorList() && required(type)->containedType(0)->kind() == c10::TypeKind::OptionalType) {
+    } else if (value.isTensorList() &&
+               required(type)->containedType(0)->kind() == c10::TypeKind::OptionalType) {
       value = formulas::optionals(unbox<std::vector<at::Tensor>>(value));
     }
   }
@@ -180,7 +184,8 @@ struct Signature {
   size_t source_of(const c10::Argument& output) const {
     const auto marks = [](const c10::AliasInfo& alias) {
       const auto& inner = alias.containedTypes();
-      return inner.empty() || !alias.beforeSets().empty() ? alias.beforeSets() : inner[0].beforeSets();
+      return inner.empty() || !alias.beforeSets().empty() ? alias.beforeSets()
+                                                          : inner[0].beforeSets();
     };
     for (const size_t position : output.alias_info() ? tensors : Positions()) {
       const c10::AliasInfo* alias = schema.arguments()[position].alias_info();
@@ -218,7 +223,8 @@ void Callee::call_boxed(Stack& stack) const {
   const auto& parameters = op.schema().arguments();
   TORCH_CHECK(stack.size() <= parameters.size(), title, " has more arguments than ", op.schema());
   for (size_t position = stack.size(); position < parameters.size(); ++position) {
-    TORCH_CHECK(parameters[position].default_value(), title, " has fewer arguments than ", op.schema());
+    TORCH_CHECK(parameters[position].default_value(), title, " has fewer arguments than ",
+                op.schema());
     stack.push_back(*parameters[position].default_value());
   }
   fit_to_schema(stack.data(), parameters);

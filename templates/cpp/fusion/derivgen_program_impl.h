@@ -29,7 +29,8 @@ inline const InstructionSet* chosen_instructions() {
 class Program {
  public:
   // `results` have one shape, and one dtype for their numbers.
-  explicit Program(c10::ArrayRef<Term*> results) : results_(results), dtype_(results[0]->number_dtype) {
+  explicit Program(c10::ArrayRef<Term*> results)
+      : results_(results), dtype_(results[0]->number_dtype) {
     for (size_t operand = 0; operand < results.size(); ++operand) {
       const size_t index = add(results[operand]);
       slots_[index].operand = operand;
@@ -109,7 +110,9 @@ class Program {
     }
     Slot step{.term = term, .dtype = term->dtype};
     for (size_t place = 0; place < step.sources.size(); ++place) {
-      step.sources[place] = place < term->operands.size() ? add(term->operands[place], term->primitive) : step.sources[0];
+      step.sources[place] = place < term->operands.size()
+                                ? add(term->operands[place], term->primitive)
+                                : step.sources[0];
     }
     for (const size_t source : step.sources) {
       slots_[source].last_reader = slots_.size();
@@ -126,7 +129,8 @@ class Program {
     if (const at::Scalar* number = Term::number(value)) {
       // ATen rounds a number to the tensor's dtype before it compares them.
       const double exact = number->toDouble();
-      const double rounded = dtype_ == at::kHalf ? double(at::Half(exact)) : double(at::BFloat16(exact));
+      const double rounded =
+          dtype_ == at::kHalf ? double(at::Half(exact)) : double(at::BFloat16(exact));
       slots_.push_back({.number = is_narrow(dtype_) && gives_truth(reader) ? rounded : exact});
       return slots_.size() - 1;
     }
@@ -179,7 +183,9 @@ class Program {
     Scratch near[24];
     std::vector<Scratch> far(num_scratch_ > std::size(near) ? num_scratch_ : 0);
     Scratch* const scratch = far.empty() ? near : far.data();
-    const auto padded = [](int64_t length) { return (length + run_multiple - 1) / run_multiple * run_multiple; };
+    const auto padded = [](int64_t length) {
+      return (length + run_multiple - 1) / run_multiple * run_multiple;
+    };
     const int64_t longest = std::min(capacity, padded(tile.width * tile.height));
     c10::SmallVector<T*, 32> places;
     for (const Slot& slot : slots_) {
@@ -191,13 +197,15 @@ class Program {
     const int64_t num_rows = std::max<int64_t>(capacity / tile.width, 1);
     for (int64_t row = 0; row < tile.height; row += num_rows) {
       for (int64_t column = 0; column < tile.width; column += capacity) {
-        const Block block{row, column, std::min(num_rows, tile.height - row), std::min(capacity, tile.width - column)};
+        const Block block{row, column, std::min(num_rows, tile.height - row),
+                          std::min(capacity, tile.width - column)};
         const int64_t length = padded(block.num_rows * block.num_columns);
         for (size_t index = 0; index < slots_.size(); ++index) {
           const Slot& slot = slots_[index];
           char* const run = slot.operand == none ? nullptr : as_run(tile, block, slot);
           const bool is_direct = run && slot.dtype == c10::CppTypeToScalarType<T>::value;
-          T* const place = places[index] = is_direct ? reinterpret_cast<T*>(run) : scratch[slot.scratch].items;
+          T* const place = places[index] =
+              is_direct ? reinterpret_cast<T*>(run) : scratch[slot.scratch].items;
           if (slot.term) {
             const auto [a, b, c] = slot.sources;
             apply(slot.term->primitive, place, places[a], places[b], places[c], length);
@@ -211,20 +219,23 @@ class Program {
   }
 
   static char* start(const Tile& tile, const Block& block, size_t operand) {
-    return tile.data[operand] + block.row * tile.row_steps[operand] + block.column * tile.steps[operand];
+    return tile.data[operand] + block.row * tile.row_steps[operand] +
+           block.column * tile.steps[operand];
   }
 
   // Null unless the block is one unbroken run of whole vectors in the tensor's memory.
   static char* as_run(const Tile& tile, const Block& block, const Slot& slot) {
     const int64_t size = c10::elementSize(slot.dtype);
-    const bool is_run = tile.steps[slot.operand] == size && block.num_rows * block.num_columns % run_multiple == 0 &&
+    const bool is_run = tile.steps[slot.operand] == size &&
+                        block.num_rows * block.num_columns % run_multiple == 0 &&
                         (block.num_rows == 1 || tile.row_steps[slot.operand] == size * tile.width);
     return is_run ? start(tile, block, slot.operand) : nullptr;
   }
 
   // Reads an input's block into `place`, or writes a result's from it.
   template <class T>
-  static void transfer(const Tile& tile, const Block& block, const Slot& slot, char* run, T* place) {
+  static void transfer(const Tile& tile, const Block& block, const Slot& slot, char* run,
+                       T* place) {
     if (slot.dtype == at::kBool) {
       return transfer_as<bool>(tile, block, slot, place);
     }

@@ -90,17 +90,18 @@ at::Tensor call_aten(Primitive primitive, Operands operands) {
 
 // Whether nothing is watching for ops on `tensor`, and its memory is just its numbers.
 bool is_plain(const at::Tensor& tensor, const c10::impl::LocalDispatchKeySet& local) {
-  constexpr c10::DispatchKeySet plain({Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU, Key::AutocastCPU});
-  if (!tensor.defined() || !tensor.key_set().has(Key::CPU) || !plain.isSupersetOf(tensor.key_set())) {
+  constexpr c10::DispatchKeySet plain(
+      {Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU, Key::AutocastCPU});
+  if (!tensor.defined() || !tensor.key_set().has(Key::CPU) ||
+      !plain.isSupersetOf(tensor.key_set())) {
     return false;
   }
   const bool is_recorded = tensor.requires_grad() && at::GradMode::is_enabled();
-  return local.excluded_.has(Key::AutogradFunctionality) || !(is_recorded || runtime::has_tangent(tensor));
+  return local.excluded_.has(Key::AutogradFunctionality) ||
+         !(is_recorded || runtime::has_tangent(tensor));
 }
 
-bool is_narrow(at::ScalarType dtype) {
-  return dtype == at::kHalf || dtype == at::kBFloat16;
-}
+bool is_narrow(at::ScalarType dtype) { return dtype == at::kHalf || dtype == at::kBFloat16; }
 
 enum class Kind { number, truth, either };
 
@@ -177,7 +178,9 @@ bool find_dtypes(Term& term, Operands operands) {
       return false;
     }
     has_numbers |= is_number;
-    const at::ScalarType inner = pending ? pending->number_dtype : is_number ? dtype : at::ScalarType::Undefined;
+    const at::ScalarType inner = pending     ? pending->number_dtype
+                                 : is_number ? dtype
+                                             : at::ScalarType::Undefined;
     if (inner != at::ScalarType::Undefined) {
       if (term.number_dtype != at::ScalarType::Undefined && term.number_dtype != inner) {
         return false;
@@ -187,7 +190,8 @@ bool find_dtypes(Term& term, Operands operands) {
   }
   term.dtype = gives_truth(term.primitive) ? at::kBool : term.number_dtype;
   return has_numbers == needs_numbers && std::ranges::all_of(operands, [&](const Lazy* operand) {
-           return !Term::number(*operand) || is_ordinary(*Term::number(*operand), term.number_dtype);
+           return !Term::number(*operand) ||
+                  is_ordinary(*Term::number(*operand), term.number_dtype);
          });
 }
 
@@ -273,8 +277,8 @@ bool find_shape(Term& term, Operands operands) {
 // does, and it takes none in float16.
 std::optional<Primitive> simple_power(const Lazy& exponent, at::ScalarType dtype) {
   using enum Primitive;
-  constexpr std::pair<double, Primitive> known[] = {{2, square},      {3, cube},     {0.5, sqrt},
-                                                    {-1, reciprocal}, {-0.5, rsqrt}, {-2, inverse_square}};
+  constexpr std::pair<double, Primitive> known[] = {
+      {2, square}, {3, cube}, {0.5, sqrt}, {-1, reciprocal}, {-0.5, rsqrt}, {-2, inverse_square}};
   for (const auto& [power, primitive] : known) {
     const bool is_taken = dtype != at::kHalf || std::abs(power) != 0.5;
     if (is_taken && Term::number(exponent) && Term::number(exponent)->toDouble() == power) {
@@ -311,7 +315,8 @@ Lazy Lazy::call(Primitive primitive, const Lazy* a, const Lazy* b, const Lazy* c
   if (!find_dtypes(*term, operands) || !find_shape(*term, operands)) {
     return call_aten(primitive, operands);
   }
-  if (const auto simpler = primitive == Primitive::pow ? simple_power(*b, term->dtype) : std::nullopt) {
+  if (const auto simpler =
+          primitive == Primitive::pow ? simple_power(*b, term->dtype) : std::nullopt) {
     term->primitive = *simpler;
     operands = operands.slice(0, 1);
   }
@@ -337,9 +342,7 @@ at::Tensor Lazy::tensor() const {
   return Term::known(*this);
 }
 
-at::ScalarType Lazy::scalar_type() const {
-  return term_ ? term_->dtype : tensor_.scalar_type();
-}
+at::ScalarType Lazy::scalar_type() const { return term_ ? term_->dtype : tensor_.scalar_type(); }
 
 Lazy Lazy::conj() const {
   return term_ ? *this : tensor_.conj();  // A term is never complex.

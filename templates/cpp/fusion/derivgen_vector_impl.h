@@ -22,14 +22,14 @@ void apply(Primitive primitive, T* result, const T* first, const T* second, cons
   constexpr int64_t width = Vector::size();
   static_assert(run_multiple % width == 0);
   switch (primitive) {
-#define DERIVGEN_CASE(name, value)                                          \
-  case Primitive::name:                                                     \
-    for (int64_t index = 0; index < length; index += width) {               \
-      [[maybe_unused]] const Vector a = Vector::loadu(first + index),       \
-                                    b = Vector::loadu(second + index),      \
-                                    c = Vector::loadu(third + index);       \
-      Vector(value).store(result + index);                                  \
-    }                                                                       \
+#define DERIVGEN_CASE(name, value)                                     \
+  case Primitive::name:                                                \
+    for (int64_t index = 0; index < length; index += width) {          \
+      [[maybe_unused]] const Vector a = Vector::loadu(first + index),  \
+                                    b = Vector::loadu(second + index), \
+                                    c = Vector::loadu(third + index);  \
+      Vector(value).store(result + index);                             \
+    }                                                                  \
     return;
     DERIVGEN_PRIMITIVES(DERIVGEN_CASE)
 #undef DERIVGEN_CASE
@@ -57,7 +57,8 @@ void convert(const c10::Half* source, float* target, int64_t length) {
 
 void convert(const float* source, c10::Half* target, int64_t length) {
   for (int64_t index = 0; index < length; index += 8) {
-    const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(source + index), _MM_FROUND_TO_NEAREST_INT);
+    const __m128i halves =
+        _mm256_cvtps_ph(_mm256_loadu_ps(source + index), _MM_FROUND_TO_NEAREST_INT);
     _mm_storeu_si128(reinterpret_cast<__m128i*>(target + index), halves);
   }
 }

@@ -29,6 +29,7 @@ _INSTRUCTION_SETS = {
         "macros": ["__AVX__", "__AVX2__", "__AVX512F__"],
     },
 }
+_DIGEST_MARK = "DIGEST"
 Origins = dict[str, list[tuple[int, Span]]]
 
 
@@ -136,6 +137,7 @@ def _nodes_file(
         "cpp/nodes.cpp.jinja",
         namespace=library.namespace,
         group=group,
+        digest_mark=_DIGEST_MARK,
         is_fused=is_fused,
         # In angle brackets, the user's header is never mistaken for one of this folder.
         includes=[
@@ -145,4 +147,6 @@ def _nodes_file(
         callees=[f"{variable}{{{fields}}}" for variable, fields in callees.items()],
         operators=printed,
     )
-    return _NodesFile(*marks.finish(text), is_fused)
+    text, origins = marks.finish(text)
+    head, _, tail = text.rpartition(_DIGEST_MARK)
+    return _NodesFile(f"{head}{crc32(head.encode()):08x}{tail}", origins, is_fused)

@@ -1,0 +1,153 @@
+// A registered op, and its kernels below autograd.
+#pragma once
+
+#include "derivgen_modes_impl.h"
+#include "derivgen_signature_impl.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <torch/csrc/autograd/VariableTypeUtils.h>
+
+namespace DERIVGEN_NAMESPACE::runtime {
+
+using Function = std::function<void(Values arguments, Stack& results)>;
+
+struct Entry {
+  Entry(const Operator& definition, c10::FunctionSchema schema, Function kernel)
+      : definition(definition), signature(std::move(schema)), kernel(std::move(kernel)) {}
+
+  // Whether the kernel is made of other ops, which something may need to see.
+  bool is_formula() const { return kernel && !definition.is_opaque && !signature.mutated; }
+
+  const Operator definition;
+  const Signature signature;
+  const Function kernel;  // Empty for an op that is defined elsewhere.
+  const Callee callee{signature.schema.name().c_str(), signature.schema.overload_name().c_str(),
+                      definition.title};
+  const Entry* sample = nullptr;  // The op that this one runs on a batch, if it does.
+  mutable std::atomic<bool> is_schema_checked = false;
+};
+
+// The user's library may be loaded after this one, so this waits for the first call.
+inline void check_schema(const Entry& entry, const c10::OperatorHandle& op) {
+  if (!entry.kernel && !entry.is_schema_checked.load(std::memory_order_relaxed)) {
+    TORCH_CHECK(!entry.signature.differs_from(op.schema()), entry.definition.title, " is `",
+                entry.signature.schema, "` in the spec, but is defined as `", op.schema(), "`");
+    entry.is_schema_checked = true;
+  }
+}
+
+inline void make_contiguous(const Entry& entry, MutableValues arguments) {
+  if (entry.definition.contiguous) {
+    change_tensors(arguments, entry.definition.contiguous,
+                   [](const at::Tensor& tensor) { return tensor.contiguous(); });
+  }
+}
+
+// Makes `results` share memory with `arguments` just as the schema says.
+inline void conform(const Signature& signature, Values arguments, Stack& results) {
+  c10::SmallVector<at::Tensor, 8> taken;
+  for_each_tensor(arguments, signature.tensors, [&](const at::Tensor& tensor) {
+    tensor.defined() ? taken.push_back(tensor) : void();
+  });
+  const Positions fresh = signature.tensor_outputs - signature.written - signature.views;
+  change_tensors(results.data(), fresh, [&](const at::Tensor& tensor) {
+    const auto is_shared = [&](const at::Tensor& other) { return is_alias(tensor, other); };
+    taken.push_back(std::ranges::any_of(taken, is_shared) ? tensor.clone() : tensor);
+    return taken.back();
+  });
+  change_tensors(results.data(), signature.views, [&](const at::Tensor& tensor) {
+    const auto is_same = [&](const at::Tensor& other) { return tensor.is_same(other); };
+    return std::ranges::any_of(taken, is_same) ? tensor.alias() : tensor;
+  });
+  for (const size_t position : signature.written) {
+    const size_t source = signature.sources[position];
+    const auto targets = flatten(arguments, {source}), values = flatten(results, {position});
+    for (size_t index = 0; index < targets.size(); ++index) {
+      if (targets[index].defined() && !targets[index].is_same(values.at(index))) {
+        targets[index].copy_(values[index]);
+      }
+    }
+    results[position] = arguments[source];
+  }
+}
+
+// Replaces the arguments on `stack` with what `kernel` gives for them.
+inline void run(const Entry& entry, const Function& kernel, Stack& stack) {
+  const Signature& signature = entry.signature;
+  const MutableValues arguments = top(stack, signature.num_arguments);
+  make_contiguous(entry, arguments);
+  std::optional<WithoutAutocastCache> cache;
+  if (is_any_autocast_enabled()) {
+    cache.emplace();
+  }
+  Stack results;
+  kernel(Values(arguments, signature.num_arguments), results);
+  if (entry.definition.may_alias && !results.empty()) {
+    conform(signature, Values(arguments, signature.num_arguments), results);
+  }
+  fit_to_schema(results.data(), signature.schema.returns());
+  replace_top(stack, signature.num_arguments, std::move(results));
+}
+
+// Such a view cannot be rebuilt from its base's strides.
+inline bool reinterprets(const at::Tensor& view, const at::Tensor& base) {
+  return view.scalar_type() != base.scalar_type() || view.is_conj() != base.is_conj() ||
+         view.is_neg() != base.is_neg() || view.layout() != at::kStrided ||
+         base.layout() != at::kStrided || view.is_nested() || base.is_nested();
+}
+
+inline void record_views(const Entry& entry, Values arguments, Stack& results) {
+  using torch::autograd::CreationMeta;
+  const Signature& signature = entry.signature;
+  Positions tracked;
+  for (const Derivatives& derivatives : entry.definition.derivatives) {
+    tracked = tracked | derivatives.outputs;
+  }
+  for (const size_t position : signature.views) {
+    const at::Tensor& base = unbox_tensor(arguments[signature.sources[position]]);
+    change_tensors(results.data(), {position}, [&](const at::Tensor& view) {
+      if (!base.defined() || !tracked[position]) {
+        return base.defined() ? torch::autograd::as_view(base, view, false, false) : view;
+      }
+      const bool is_opaque = reinterprets(view, base);
+      // After a write, a view's history is rebuilt from strides, which loses the formula.
+      const CreationMeta origin =
+          c10::InferenceMode::is_enabled()                    ? CreationMeta::INFERENCE_MODE
+          : !at::GradMode::is_enabled()                       ? CreationMeta::NO_GRAD_MODE
+          : signature.list_outputs[position]                  ? CreationMeta::MULTI_OUTPUT_NODE
+          : is_opaque || entry.definition.forbids_view_writes ? CreationMeta::IN_CUSTOM_FUNCTION
+                                                              : CreationMeta::DEFAULT;
+      std::unique_ptr<torch::autograd::ViewFunc> replay;
+      std::function<at::Tensor(const at::Tensor&)> reverse;
+      if (is_opaque) {
+        const auto message =
+            c10::str(entry.definition.title, " returns a view that cannot be written to");
+        replay = std::make_unique<torch::autograd::ErroringViewFunc>(message);
+        reverse = [message](const at::Tensor&) {
+          return formulas::fail<at::Tensor>(message.c_str());
+        };
+      }
+      return torch::autograd::as_view(base, view, true, true, std::move(replay), std::move(reverse),
+                                      origin);
+    });
+  }
+}
+
+// A kernel that writes raw memory bumps no version, so stale tensors would go unseen.
+inline void record_aliasing(const Entry& entry, const c10::OperatorHandle& op,
+                            c10::DispatchKeySet keys, Stack& stack) {
+  const Signature& signature = entry.signature;
+  const Values arguments(top(stack, signature.num_arguments), signature.num_arguments);
+  Stack results = arguments.vec();
+  {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &results);
+  }
+  for_each_tensor(arguments, signature.mutated, [](const at::Tensor& tensor) {
+    tensor.defined() ? torch::autograd::impl::bump_version(tensor) : void();
+  });
+  record_views(entry, arguments, results);
+  replace_top(stack, signature.num_arguments, std::move(results));
+}
+
+}  // namespace DERIVGEN_NAMESPACE::runtime

@@ -1,0 +1,99 @@
+// The functions on tensors that formulas call.
+#pragma once
+
+#include "derivgen_formulas.h"
+#include "derivgen_modes_impl.h"
+
+#include <ATen/ops/real.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
+#include <torch/csrc/autograd/forward_grad.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+namespace DERIVGEN_NAMESPACE::formulas {
+
+void not_implemented(const char* message) { TORCH_CHECK_NOT_IMPLEMENTED(false, message); }
+
+Metadata metadata(const at::Tensor& tensor) {
+  if (!tensor.defined()) {
+    return {};
+  }
+  return {true, tensor.sym_sizes().vec(), tensor.scalar_type(), tensor.layout(), tensor.device()};
+}
+
+std::vector<Metadata> metadata(const Tensors& tensors) {
+  std::vector<Metadata> items;
+  items.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) {
+    items.push_back(metadata(tensor));
+  }
+  return items;
+}
+
+std::vector<Metadata> metadata(const std::optional<Tensors>& tensors) {
+  return metadata(tensors.value_or(Tensors()));
+}
+
+bool has_complex(const std::optional<Tensors>& tensors) {
+  const auto test = [](const at::Tensor& tensor) { return has_complex(tensor); };
+  return tensors && std::ranges::any_of(*tensors, test);
+}
+
+bool any_present(const std::optional<Tensors>& tensors) {
+  return tensors && std::ranges::any_of(*tensors, &at::Tensor::defined);
+}
+
+at::Tensor or_zeros(const at::Tensor& tensor, const Metadata& like) {
+  if (tensor.defined() || !like.is_present) {
+    return tensor;
+  }
+  return at::zeros_symint(like.sizes, like.dtype, like.layout, like.device, std::nullopt);
+}
+
+Tensors or_zeros(const std::optional<Tensors>& tensors, const std::vector<Metadata>& likes) {
+  Tensors filled = tensors.value_or(Tensors());
+  for (size_t index = 0; index < filled.size(); ++index) {
+    filled[index] = or_zeros(filled[index], likes.at(index));
+  }
+  return filled;
+}
+
+at::Tensor zero_unless(bool is_present, at::Tensor product) {
+  return is_present ? product : at::zeros_like(product);
+}
+
+at::Tensor add_present(const at::Tensor& first, const at::Tensor& second) {
+  if (!first.defined() || !second.defined()) {
+    return first.defined() ? first : second;
+  }
+  return first + second;
+}
+
+at::Tensor match_domain(at::Tensor gradient, bool is_complex) {
+  return !is_complex && has_complex(gradient) ? at::real(gradient) : gradient;
+}
+
+Tensors match_domains(Tensors gradients, const std::vector<Metadata>& likes) {
+  for (size_t index = 0; index < std::min(gradients.size(), likes.size()); ++index) {
+    gradients[index] = match_domain(gradients[index], at::isComplexType(likes[index].dtype));
+  }
+  return gradients;
+}
+
+bool is_tracked(const at::Tensor& tensor) {
+  return runtime::is_differentiable(tensor) &&
+         (at::GradMode::is_enabled() || runtime::is_transforming() ||
+          torch::autograd::ForwardADLevel::try_get_by_idx(0));
+}
+
+bool retains_graph() { return torch::autograd::get_current_graph_task_keep_graph(); }
+
+c10::List<std::optional<at::Tensor>> optionals(const Tensors& tensors) {
+  c10::List<std::optional<at::Tensor>> items;
+  for (const at::Tensor& tensor : tensors) {
+    items.push_back(optional(tensor));
+  }
+  return items;
+}
+
+}  // namespace DERIVGEN_NAMESPACE::formulas

@@ -1,0 +1,302 @@
+// Registers ops and their kernels with the dispatcher.
+#pragma once
+
+#include "derivgen_autograd_impl.h"
+#include "derivgen_caching_impl.h"
+
+#include <ATen/FunctionalTensorWrapper.h>
+#include <torch/csrc/jit/frontend/function_schema_parser.h>
+#include <torch/library.h>
+
+#include <cstdio>
+#include <list>
+
+namespace DERIVGEN_NAMESPACE::runtime {
+
+// `copy_` would put an op with no derivative into a traced graph.
+inline void replace_values(const at::Tensor& target, const at::Tensor& value) {
+  namespace functional = at::functionalization::impl;
+  if (!functional::isFunctionalTensor(target)) {
+    target.copy_(value);
+    return;
+  }
+  functional::replace_(target, functional::from_functional_tensor(value));
+  functional::commit_update(target);
+  functional::sync(target);
+}
+
+class Registry {
+ public:
+  // A throw while a library loads would abort the process, so this only says what is wrong.
+  Registry(const char* name, std::initializer_list<Operators> groups) : name_(name) {
+    try {
+      TORCH_CHECK(!is_defined("_derivgen_python"),
+                  "the Python back end already serves it, and only one back end can");
+      library_.emplace(torch::Library::FRAGMENT, name, std::nullopt, __FILE__, __LINE__);
+      if (!is_defined("_derivgen_cpp")) {
+        library_->def("_derivgen_cpp() -> ()");
+      }
+      std::string tag = " " + name_;
+      for (const Operators& group : groups) {
+        for (const Operator* definition : group.definitions) {
+          add(*definition);
+        }
+        tag = tag + ":" + group.digest;
+      }
+      add_to_cache_key(tag);
+    } catch (const c10::Error& error) {
+      library_.reset();
+      std::fprintf(stderr, "derivgen: the C++ library for `%s` registers nothing: %s\n", name,
+                   error.msg().c_str());
+    }
+  }
+
+ private:
+  using Handle = const c10::OperatorHandle&;
+  using Keys = c10::DispatchKeySet;
+  using BoxedFunction = std::function<void(Handle, Keys, Stack&)>;
+
+  struct Boxed final : c10::OperatorKernel {
+    explicit Boxed(BoxedFunction function) : function(std::move(function)) {}
+    void operator()(Handle op, Keys keys, Stack* stack) { function(op, keys, *stack); }
+    BoxedFunction function;
+  };
+
+  bool is_defined(const std::string& name) const {
+    return c10::Dispatcher::singleton().findSchema({name_ + "::" + name, ""}).has_value();
+  }
+
+  static bool has_kernel(const Entry& entry, Key key) {
+    const auto op = c10::Dispatcher::singleton().findOp(entry.signature.schema.operator_name());
+    return op && op->hasKernelForDispatchKey(key);
+  }
+
+  void implement(const Entry& entry, Key key, BoxedFunction function) {
+    auto kernel =
+        torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Boxed>(std::move(function)));
+    library_->impl(c10::toString(entry.signature.schema.operator_name()).c_str(),
+                   torch::dispatch(key, std::move(kernel)));
+  }
+
+  // With a kernel, the op is this library's to define.
+  Entry& declare(const Operator& definition, const char* schema, Function kernel) {
+    Entry& entry = entries_.emplace_back(definition, torch::jit::parseSchema(name_ + "::" + schema),
+                                         std::move(kernel));
+    if (entry.kernel) {
+      TORCH_CHECK(!c10::Dispatcher::singleton().findSchema(entry.signature.schema.operator_name()),
+                  definition.title, " is already defined in this process");
+      const std::vector<at::Tag> tags(definition.is_random, at::Tag::nondeterministic_seeded);
+      library_->def(c10::FunctionSchema(entry.signature.schema), tags);
+    }
+    return entry;
+  }
+
+  void add(const Operator& definition) {
+    const Entry& entry = declare(definition, definition.schema, definition.kernel);
+    add_kernels(entry);
+    add_autograd(entry);
+    add_autocast(entry);
+    if (definition.functional && !has_kernel(entry, Key::Functionalize)) {
+      add_functional(entry);
+    }
+    if (definition.batched) {
+      add_batched(entry);
+    }
+    if (definition.wrapper) {
+      add_wrapper(entry);
+    }
+  }
+
+  void add_kernel(const Entry& entry, Key key, Function kernel) {
+    implement(entry, key, [&entry, kernel](Handle, Keys, Stack& stack) {
+      const at::AutoDispatchBelowADInplaceOrView below;
+      run(entry, kernel, stack);
+    });
+  }
+
+  void add_kernels(const Entry& entry) {
+    const Operator& definition = entry.definition;
+    if (entry.kernel) {
+      add_kernel(entry, Key::CompositeExplicitAutograd, entry.kernel);
+    } else if (definition.contiguous) {
+      // Inference mode skips the autograd kernel, which does this otherwise.
+      implement(entry, Key::BackendSelect, [&entry](Handle op, Keys keys, Stack& stack) {
+        check_schema(entry, op);
+        make_contiguous(entry, top(stack, entry.signature.num_arguments));
+        op.redispatchBoxed(keys & Keys(Keys::FULL_AFTER, Key::BackendSelect), &stack);
+      });
+    }
+    if (definition.is_opaque) {
+      const Function refuse = [title = definition.title](Values, Stack&) {
+        // Tracing would swallow a NotImplementedError, and this message with it.
+        TORCH_CHECK(false, title, " has no `fake`, which tracing and meta tensors need");
+      };
+      add_kernel(entry, Key::Meta, definition.fake ? Function(definition.fake) : refuse);
+      // A lazy zero says it is contiguous, and PyTorch would then hand over an expanded one.
+      implement(entry, Key::ZeroTensor, [&entry](Handle op, Keys, Stack& stack) {
+        const Signature& signature = entry.signature;
+        change_tensors(top(stack, signature.num_arguments), signature.tensors,
+                       [](const at::Tensor& tensor) {
+                         return tensor._is_zerotensor()
+                                    ? formulas::or_zeros(absent_tensor, formulas::metadata(tensor))
+                                    : tensor;
+                       });
+        op.callBoxed(stack);
+      });
+    }
+    if ((entry.signature.mutated || entry.signature.views) &&
+        !has_kernel(entry, Key::ADInplaceOrView)) {
+      implement(entry, Key::ADInplaceOrView, [&entry](Handle op, Keys keys, Stack& stack) {
+        check_schema(entry, op);
+        record_aliasing(entry, op, keys, stack);
+      });
+    }
+  }
+
+  void add_autograd(const Entry& entry) {
+    std::map<Key, const Derivatives*> chosen;
+    for (const Derivatives& derivatives : entry.definition.derivatives) {
+      if (derivatives.dispatch_key) {
+        chosen[c10::parseDispatchKey(derivatives.dispatch_key)] = &derivatives;
+      } else if (entry.kernel) {
+        chosen.emplace(Key::Autograd, &derivatives);
+      } else {
+        // A composite kernel of the user's would win over the alias key `Autograd`.
+        for (const Key key : c10::getRuntimeDispatchKeySet(Key::Autograd)) {
+          chosen.emplace(key, &derivatives);
+        }
+      }
+    }
+    for (const auto& [key, derivatives] : chosen) {
+      implement(entry, key,
+                [&entry, derivatives = derivatives](Handle op, Keys keys, Stack& stack) {
+                  AutogradCall(entry, *derivatives, stack)(op, keys);
+                });
+    }
+  }
+
+  void add_autocast(const Entry& entry) {
+    for (const auto& [key, device] : autocast_devices) {
+      if (entry.definition.autocast) {
+        implement(entry, key, [&entry, device = device](Handle op, Keys, Stack& stack) {
+          check_schema(entry, op);
+          const Signature& signature = entry.signature;
+          const c10::impl::ExcludeDispatchKeyGuard without(c10::autocast_dispatch_keyset);
+          change_tensors(top(stack, signature.num_arguments), signature.tensors - signature.mutated,
+                         [&](const at::Tensor& tensor) {
+                           const bool is_eligible = tensor.is_floating_point() &&
+                                                    tensor.scalar_type() != at::kDouble &&
+                                                    tensor.device().type() == device;
+                           return is_eligible ? tensor.to(*entry.definition.autocast) : tensor;
+                         });
+          op.callBoxed(stack);
+        });
+      } else if (entry.is_formula()) {
+        implement(entry, key, [&entry, key = key](Handle op, Keys keys, Stack& stack) {
+          // As in `AutogradCall::call_below`, which inference mode skips.
+          if (c10::InferenceMode::is_enabled() && !is_transforming()) {
+            return run(entry, entry.kernel, stack);
+          }
+          op.redispatchBoxed(keys & Keys(Keys::FULL_AFTER, key), &stack);
+        });
+      }
+    }
+  }
+
+  void add_wrapper(const Entry& entry) {
+    const Function drop_hidden = [&entry](Values arguments, Stack& results) {
+      Stack outputs = arguments.vec();
+      entry.callee.find().callBoxed(outputs);
+      for (const size_t position : entry.definition.shown) {
+        results.push_back(outputs[position]);
+      }
+    };
+    const Operator definition{.title = entry.definition.title,
+                              .is_random = entry.definition.is_random};
+    const Entry& wrapper = declare(definition, entry.definition.wrapper, drop_hidden);
+    for (const Key key : {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition,
+                          Key::FuncTorchVmapMode}) {
+      implement(wrapper, key,
+                [&wrapper](Handle, Keys, Stack& stack) { run(wrapper, wrapper.kernel, stack); });
+    }
+  }
+
+  void add_batched(const Entry& entry) {
+    Operator definition = entry.definition;
+    definition.may_alias = true;
+    definition.contiguous = {};  // It holds for a sample.
+    Entry& batched = declare(
+        definition, definition.batched,
+        [&entry](Values arguments, Stack& results) { run_batched(entry, arguments, results); });
+    batched.sample = &entry;
+    add_kernels(batched);
+    add_autograd(batched);
+    add_autocast(batched);
+    for (const Entry* owner : {&entry, &std::as_const(batched)}) {
+      const auto rule = [owner, &batched](Handle, Keys, Stack& stack) {
+        batching_rule(*owner, batched, stack);
+      };
+      implement(*owner, Key::FuncTorchBatched, rule);
+      if (definition.is_random) {  // It must see a vmap even if no argument is batched.
+        implement(*owner, Key::FuncTorchVmapMode, rule);
+      }
+    }
+  }
+
+  // Tracing cannot hold an op that returns what it overwrote, so it gets a copying twin.
+  // That returns the new value of each mutated argument, then the other returns.
+  void add_functional(const Entry& entry) {
+    const Signature& signature = entry.signature;
+    const Function copying = [&entry, &signature](Values given, Stack& results) {
+      Stack arguments = given.vec();
+      change_tensors(arguments.data(), signature.mutated,
+                     [](const at::Tensor& tensor) { return tensor.clone(); });
+      Stack outputs = arguments;
+      entry.callee.find().callBoxed(outputs);
+      for (const size_t position : signature.mutated) {
+        results.push_back(arguments[position]);
+      }
+      for (size_t position = 0; position < outputs.size(); ++position) {
+        signature.written[position] ? void() : results.push_back(outputs[position]);
+      }
+    };
+    const Operator definition{.title = entry.definition.title,
+                              .is_random = entry.definition.is_random};
+    const Entry& functional = declare(definition, entry.definition.functional, copying);
+    add_kernels(functional);
+    implement(functional, Key::Autograd, [&functional](Handle op, Keys keys, Stack& stack) {
+      const size_t count = functional.signature.num_arguments;
+      if (any_tensor(Values(top(stack, count), count), functional.signature.tensors, is_followed)) {
+        return run(functional, functional.kernel, stack);  // The op itself makes the node.
+      }
+      const at::AutoDispatchBelowADInplaceOrView below;
+      op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
+    });
+    implement(entry, Key::Functionalize, [&signature, &functional](Handle, Keys, Stack& stack) {
+      const Values arguments(top(stack, signature.num_arguments), signature.num_arguments);
+      Stack values = arguments.vec(), results;
+      functional.callee.find().callBoxed(values);
+      size_t next = 0;
+      for (const size_t position : signature.mutated) {
+        const TensorVector targets = flatten(arguments, {position}),
+                           updated = flatten(values, {next++});
+        for (size_t index = 0; index < targets.size(); ++index) {
+          if (targets[index].defined()) {
+            replace_values(targets[index], updated[index]);
+          }
+        }
+      }
+      for (size_t position = 0; position < signature.sources.size(); ++position) {
+        results.push_back(signature.written[position] ? arguments[signature.sources[position]]
+                                                      : values[next++]);
+      }
+      replace_top(stack, signature.num_arguments, std::move(results));
+    });
+  }
+
+  std::string name_;
+  std::list<Entry> entries_;
+  std::optional<torch::Library> library_;
+};
+
+}  // namespace DERIVGEN_NAMESPACE::runtime

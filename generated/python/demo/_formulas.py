@@ -1,0 +1,152 @@
+"""What generated formulas call, beside PyTorch."""
+
+import cmath
+import math
+import struct
+from typing import NamedTuple
+
+import torch
+
+from . import _internals
+from ._structure import map_tensors
+
+retains_graph = _internals.retains_graph
+
+
+def fail(message):
+    raise NotImplementedError(message)
+
+
+class Metadata(NamedTuple):
+    sizes: torch.Size
+    dtype: torch.dtype
+    layout: torch.layout
+    device: torch.device
+
+
+def metadata(value):
+    def read(tensor):
+        return Metadata(tensor.shape, tensor.dtype, tensor.layout, tensor.device)
+
+    return map_tensors(read, value)
+
+
+def any_present(tensors):
+    return tensors is not None and any(tensor is not None for tensor in tensors)
+
+
+def has_complex(value):
+    tensors = value if isinstance(value, list | tuple) else [value]
+    return any(tensor is not None and tensor.is_complex() for tensor in tensors)
+
+
+def or_zeros(value, like):
+    if isinstance(like, list):
+        return list(map(or_zeros, value, like))
+    if value is not None or like is None:
+        return value
+    options = {"dtype": like.dtype, "layout": like.layout, "device": like.device}
+    return torch.zeros(like.sizes, **options)
+
+
+def zero_unless(is_present, product):
+    """A product of zeros that stand for a missing gradient may hold NaN."""
+    return product if is_present else torch.zeros_like(product)
+
+
+def add_present(first, second):
+    if first is None or second is None:
+        return second if first is None else first
+    return first + second
+
+
+def match_domain(gradient, is_complex):
+    if gradient is None or is_complex or not gradient.is_complex():
+        return gradient
+    return gradient.real
+
+
+def match_domains(gradients, likes):
+    return [
+        None if like is None else match_domain(gradient, like.dtype.is_complex)
+        for gradient, like in zip(gradients, likes or (), strict=True)
+    ]
+
+
+def contiguous(value):
+    return map_tensors(lambda tensor: tensor.contiguous(), value)
+
+
+def copy(value):
+    return map_tensors(lambda tensor: tensor.clone(), value)
+
+
+def snapshot(value):
+    """A copy, with its history and its tangent, of what is about to be overwritten."""
+    with _internals.with_grad_modes(True, True):
+        return copy(value)
+
+
+def is_tracked(tensor):
+    """Whether a derivative may be taken through what is computed from `tensor`."""
+    if tensor is None or not (tensor.is_floating_point() or tensor.is_complex()):
+        return False
+    return torch.is_grad_enabled() or (
+        _internals.is_transforming() or _internals.is_in_forward_mode()
+    )
+
+
+def memory_format(tensor):
+    for candidate in (torch.channels_last, torch.channels_last_3d):
+        is_candidate = tensor.is_contiguous(memory_format=candidate)
+        if is_candidate and not tensor.is_contiguous():
+            return candidate
+    return torch.contiguous_format
+
+
+# Python raises where C++ gives an infinity or NaN. These follow C++.
+
+
+def divide(numerator, denominator):
+    if denominator == 0:
+        return numerator * math.copysign(math.inf, denominator.real)
+    return numerator / denominator
+
+
+def power(base, exponent):
+    if isinstance(base, complex) or isinstance(exponent, complex):
+        return base**exponent
+    if exponent % 1 and base < 0:
+        return math.nan
+    return (
+        divide(1.0, base**-exponent) if exponent < 0 and base == 0 else base**exponent
+    )
+
+
+def sqrt(number):
+    if isinstance(number, complex):
+        return cmath.sqrt(number)
+    return math.nan if number < 0 else torch.sym_sqrt(number)
+
+
+def truncating_divide(numerator, denominator):
+    quotient = abs(numerator) // abs(denominator)
+    return quotient if (numerator < 0) == (denominator < 0) else -quotient
+
+
+def fmod(numerator, denominator):
+    if isinstance(numerator, float):
+        return math.fmod(numerator, denominator)
+    return numerator - truncating_divide(numerator, denominator) * denominator
+
+
+def round_to_float32(number):
+    return struct.unpack("f", struct.pack("f", number))[0]
+
+
+def as_list(items):
+    return None if items is None else list(items)
+
+
+def conjugate(number):
+    return number.conjugate() if isinstance(number, complex) else number

@@ -1,0 +1,267 @@
+"""Registers ops and their kernels with the dispatcher."""
+
+import functools
+import zlib
+
+import torch
+
+from . import _internals
+from ._autograd import AutogradKernel, is_differentiated
+from ._batching import BatchedNode, batched_kernel, batching_rule
+from ._operators import Operator
+from ._structure import changed, flatten, pick, placed, tensors_in
+
+
+class Library:
+    def __init__(self, namespace, module_spec):
+        if _internals.is_defined(f"{namespace}::_derivgen_cpp"):
+            raise ImportError(
+                f"the C++ back end already serves `{namespace}` in this process, "
+                "and only one back end can"
+            )
+        self.namespace = namespace
+        # torch.compile caches a backward graph under the names of the forward's ops, so
+        # it would go on using a formula that has since been changed.
+        digest = zlib.crc32(module_spec.loader.get_data(module_spec.origin))
+        torch.compiler.config.cache_key_tag += f" {namespace}:{digest:08x}"
+        # The registrations last as long as this object.
+        self._library = torch.library.Library(namespace, "FRAGMENT")
+        if not _internals.is_defined(f"{namespace}::_derivgen_python"):
+            self._library.define("_derivgen_python() -> ()")
+
+    def add(
+        self,
+        schema,
+        *,
+        wrapper=None,
+        shown=(),
+        batched=None,
+        functional=None,
+        **options,
+    ):
+        """`wrapper`, `batched` and `functional` are the schemas of ops that serve this one."""
+        operator = Operator(self.namespace, schema, **options)
+        signature = operator.signature
+        if operator.kernel:
+            self._define(schema, operator)
+        self._add_autograd(operator)
+        self._add_autocast(operator)
+        if signature.mutated and not self._has(operator, "ADInplaceOrView"):
+            self._register(operator, "ADInplaceOrView", _write_recorder(operator))
+        if operator.contiguous and not operator.kernel:
+            self._register(operator, "BackendSelect", _contiguous_kernel(operator))
+        if operator.is_opaque:
+            self._register(operator, "ZeroTensor", _dense_zeros_kernel(operator))
+        if functional and not self._has(operator, "Functionalize"):
+            self._add_functional(operator, functional)
+        if batched:
+            self._add_batched(operator, batched)
+        if wrapper:
+            self._add_wrapper(operator, wrapper, shown)
+        return operator
+
+    def _name(self, operator):
+        overload = f".{operator.overload}" if operator.overload else ""
+        return f"{self.namespace}::{operator.name}{overload}"
+
+    def _has(self, operator, key):
+        return _internals.has_kernel(self._name(operator), key)
+
+    def _register(self, operator, key, kernel):
+        """`kernel` takes the dispatch keys and a list of every argument."""
+
+        @_internals.skip_dynamo
+        def bound(keys, /, *positional, **keywords):
+            return kernel(keys, operator.actual_signature.bind(positional, keywords))
+
+        self._library.impl(self._name(operator), bound, key, with_keyset=True)
+
+    def _define_schema(self, schema, operator):
+        if _internals.is_defined(
+            f"{self.namespace}::{operator.name}", operator.overload
+        ):
+            raise ImportError(f"{operator.title} is already defined in this process")
+        self._library.define(
+            schema, tags=(torch.Tag.nondeterministic_seeded,) * operator.is_random
+        )
+
+    def _define(self, schema, operator):
+        self._define_schema(schema, operator)
+        self._register(
+            operator,
+            "CompositeExplicitAutograd",
+            lambda _, arguments: operator.run(arguments),
+        )
+
+        def fake(*positional, **keywords):
+            if operator.is_opaque and not operator.fake:
+                message = f"{operator.title} has no `fake`, which tracing and meta tensors need"
+                raise NotImplementedError(message)
+            kernel = operator.fake and operator.conforming(operator.fake)
+            return operator.run(operator.signature.bind(positional, keywords), kernel)
+
+        _internals.register_fake(self._library, self._name(operator), fake)
+
+    def _add_autograd(self, operator):
+        kernels = {
+            key: AutogradKernel(operator, node) for key, node in operator.nodes.items()
+        }
+        if default := kernels.pop("Default", None):
+            # A composite kernel of the user's would win over the alias key `Autograd`.
+            keys = ["Autograd"] if operator.kernel else _internals.AUTOGRAD_KEYS
+            kernels = dict.fromkeys(keys, default) | kernels
+        for key, kernel in kernels.items():
+            self._register(operator, key, kernel)
+
+    def _add_autocast(self, operator):
+        for backend, device in _internals.AUTOCAST_DEVICES.items():
+            key = f"Autocast{backend}"
+            if operator.autocast:
+                self._register(
+                    operator, key, functools.partial(_cast, operator, device)
+                )
+            elif operator.is_formula:
+                self._register(
+                    operator, key, functools.partial(_keep_autocast, operator, key)
+                )
+
+    def _add_wrapper(self, operator, schema, shown):
+        def kernel(_, arguments):
+            return drop_hidden(
+                operator.dispatch(*arguments), operator.signature.num_returns, shown
+            )
+
+        public = Operator(
+            self.namespace, schema, title=operator.title, kernel=kernel, nodes={}
+        )
+        self._define_schema(schema, public)
+        self._register(public, "CompositeImplicitAutograd", kernel)
+        self._register(public, "FuncTorchBatchedDecomposition", kernel)
+        if operator.is_random:
+            self._register(public, "FuncTorchVmapMode", kernel)
+
+    def _add_batched(self, operator, schema):
+        batched = self.add(
+            schema,
+            title=operator.title,
+            kernel=batched_kernel(operator),
+            nodes={
+                key: BatchedNode(operator, node) for key, node in operator.nodes.items()
+            },
+            may_alias=True,
+            is_random=operator.is_random,
+            autocast=operator.autocast,
+        )
+        # A random op must see a vmap even if none of its arguments is batched.
+        for key in ("FuncTorchBatched", "FuncTorchVmapMode")[: 1 + operator.is_random]:
+            for owner in (operator, batched):
+                self._register(owner, key, functools.partial(_batch, owner, batched))
+
+    def _add_functional(self, operator, schema):
+        """Tracing cannot hold an op that returns what it overwrote, so it gets a copying twin."""
+        signature = operator.signature
+        others = [
+            at for at in range(signature.num_returns) if at not in signature.written
+        ]
+
+        def copying(*arguments):
+            arguments = changed(arguments, signature.mutated, torch.clone)
+            outputs = signature.outputs_of(arguments, operator.dispatch(*arguments))
+            values = pick(arguments, signature.mutated) + pick(outputs, others)
+            return functional.signature.result_of(values)
+
+        functional = self.add(schema, title=operator.title, kernel=copying, nodes={})
+
+        def differentiable(keys, arguments):
+            # A traced graph may be differentiated later, through the op's own node.
+            if is_differentiated(tensors_in(arguments, signature.tensors)):
+                return copying(*arguments)
+            with _internals.BelowAutograd():
+                return functional.redispatch(keys, "AutogradOther", arguments)
+
+        self._register(functional, "Autograd", differentiable)
+
+        def kernel(_, arguments):
+            values = functional.signature.outputs_of(
+                arguments, functional.dispatch(*arguments)
+            )
+            num_mutated = len(signature.mutated)
+            targets = flatten(pick(arguments, signature.mutated))[0]
+            for target, value in zip(
+                targets, flatten(values[:num_mutated])[0], strict=True
+            ):
+                if target is not None:
+                    _internals.replace_values(target, value)
+            outputs = placed(
+                [None] * signature.num_returns, others, values[num_mutated:]
+            )
+            written = pick(arguments, signature.written.values())
+            return signature.result_of(placed(outputs, signature.written, written))
+
+        self._register(operator, "Functionalize", kernel)
+
+
+def drop_hidden(result, num_returns, shown):
+    outputs = pick(result if num_returns > 1 else [result], shown)
+    return tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
+
+
+def _batch(operator, batched, _, arguments):
+    return batching_rule(operator, batched, arguments)
+
+
+def _write_recorder(operator):
+    """A kernel that writes raw memory bumps no version, so stale tensors would go unseen."""
+
+    def kernel(keys, arguments):
+        with _internals.below_writes():
+            result = operator.redispatch(keys, "ADInplaceOrView", arguments)
+        written = tensors_in(arguments, operator.signature.mutated)
+        torch.autograd.graph.increment_version(written)
+        return result
+
+    return kernel
+
+
+def _contiguous_kernel(operator):
+    """Inference mode skips the autograd kernel, which does this otherwise."""
+
+    def kernel(keys, arguments):
+        arguments = changed(arguments, operator.contiguous, torch.Tensor.contiguous)
+        return operator.redispatch(keys, "BackendSelect", arguments)
+
+    return kernel
+
+
+def _dense_zeros_kernel(operator):
+    """PyTorch's symbolic zeros say that they are contiguous, then arrive expanded."""
+
+    def kernel(keys, arguments):
+        arguments = changed(
+            arguments, operator.signature.tensors, _internals.with_storage
+        )
+        return operator.redispatch(keys, "ZeroTensor", arguments)
+
+    return kernel
+
+
+def _cast(operator, device, _, arguments):
+    def cast(tensor):
+        is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+        return (
+            tensor.to(operator.autocast)
+            if is_eligible and tensor.device.type == device
+            else tensor
+        )
+
+    signature = operator.signature
+    positions = [at for at in signature.tensors if at not in signature.mutated]
+    with _internals.WithoutAutocast():
+        return operator.dispatch(*changed(arguments, positions, cast))
+
+
+def _keep_autocast(operator, key, keys, arguments):
+    # As in `Operator.below_autograd`, which inference mode skips.
+    if torch.is_inference_mode_enabled() and not _internals.is_transforming():
+        return operator.run(arguments)
+    return operator.redispatch(keys, key, arguments)

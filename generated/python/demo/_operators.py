@@ -1,0 +1,208 @@
+"""A dispatcher op, and the user's kernels that it may call."""
+
+import contextlib
+import functools
+import importlib
+import sys
+
+import torch
+
+from . import _internals
+from ._direct import direct_call
+from ._signature import Signature, differ
+from ._structure import changed, tensors_in
+
+
+def _find(namespace, name, overload, title):
+    packet = getattr(getattr(torch.ops, namespace), name, None)
+    op = getattr(packet, overload or "default", None)
+    if op is None:
+        raise RuntimeError(
+            f"{title} needs the op {namespace}::{name}, which is not defined; "
+            "load the library that defines it first"
+        )
+    return op
+
+
+def _attribute(module, path):
+    for name in path.split("."):
+        module = getattr(module, name)
+    return module
+
+
+@_internals.constant_for_dynamo
+def _import(module, path, title):
+    try:
+        _attribute(importlib.import_module(module), path)
+    except (ImportError, AttributeError) as error:
+        raise ImportError(f"{title} cannot load {module}:{path}: {error}") from error
+
+
+def python_kernel(target, title):
+    """The function `module:name`, imported when it is first called."""
+    module, _, path = target.partition(":")
+    functions = []
+
+    def kernel(*arguments, **keywords):
+        if functions:
+            return functions[0](*arguments, **keywords)
+        _import(module, path, title)
+        function = _attribute(sys.modules[module], path)
+        if not torch.compiler.is_dynamo_compiling():
+            functions.append(function)
+        return function(*arguments, **keywords)
+
+    return kernel
+
+
+def op_kernel(target, title):
+    """The dispatcher's op `namespace::name.overload`, with every argument by position."""
+    namespace, _, full_name = target.partition("::")
+    name, _, overload = full_name.partition(".")
+
+    @functools.cache
+    def load():
+        op = _find(namespace, name, overload, title)
+        return op, Signature(_internals.schema_of(op))
+
+    def kernel(*arguments, **keywords):
+        op, signature = load()
+        positional, keywords = signature.split(
+            signature.bind((*arguments, *keywords.values()), {})
+        )
+        return op(*positional, **keywords)
+
+    return kernel
+
+
+class Operator:
+    def __init__(
+        self,
+        namespace,
+        schema,
+        *,
+        title,
+        kernel=None,
+        nodes,
+        fake=None,
+        is_opaque=False,
+        may_alias=False,
+        is_random=False,
+        allows_view_writes=False,
+        contiguous=(),
+        autocast=None,
+    ):
+        self.schema = _internals.parse_schema(schema)
+        self.namespace = namespace
+        self.name = self.schema.name
+        self.overload = self.schema.overload_name
+        self.signature = Signature(self.schema)
+        self.title = title
+        self.nodes = nodes
+        self.fake = fake
+        self.is_opaque = is_opaque
+        self.is_random = is_random
+        self.allows_view_writes = allows_view_writes
+        self.contiguous = contiguous
+        self.autocast = autocast
+        # None for an op that the user's own library defines.
+        self.formula = (
+            self._with_contiguous(kernel) if kernel and contiguous else kernel
+        )
+        self.kernel = self.conforming(self.formula) if may_alias else self.formula
+        self.direct = direct_call(self)
+        self.call = self.direct or self.dispatch
+
+    def _with_contiguous(self, kernel):
+        def wrapped(*arguments):
+            return kernel(*changed(arguments, self.contiguous, torch.Tensor.contiguous))
+
+        return wrapped
+
+    def conforming(self, kernel):
+        conform, title = self.signature.conform, self.title
+        return lambda *arguments: conform(arguments, kernel(*arguments), title)
+
+    def dispatch(self, *arguments):
+        op = _find(self.namespace, self.name, self.overload, self.title)
+        positional, keywords = self.signature.split(arguments)
+        return op(*positional, **keywords)
+
+    @functools.cached_property
+    def op(self):
+        return _find(self.namespace, self.name, self.overload, self.title)
+
+    @functools.cached_property
+    def actual_signature(self):
+        """That of the op as it is defined, whose defaults its kernels must fill in."""
+        if self.kernel:
+            return self.signature
+        actual = _internals.schema_of(self.op)
+        if differ(self.schema, actual):
+            message = f"{self.title} is `{self.schema}` in the spec, but is defined as `{actual}`"
+            raise RuntimeError(message)
+        self.signature = Signature(actual)
+        return self.signature
+
+    def redispatch(self, keys, key, arguments):
+        positional, keywords = self.signature.split(arguments)
+        return self.op.redispatch(
+            _internals.keys_after(keys, key), *positional, **keywords
+        )
+
+    def below_autograd(self, keys, arguments, records_writes, has_numbers):
+        signature = self.signature
+        skips_writes = signature.mutated and not records_writes
+        guard = _internals.below_writes() if skips_writes else contextlib.nullcontext()
+        with _internals.BelowAutograd(), guard:
+            # A trace has no autocast state when it is run, and cannot hold this view.
+            shows_calls = signature.views or _internals.is_any_autocast_enabled()
+            if shows_calls and self.is_formula and not _internals.is_transforming():
+                return self.run(arguments)
+            if has_numbers:
+                return self.dispatch(*arguments)
+            key = "ADInplaceOrView" if skips_writes else "AutogradOther"
+            result = signature.with_written(
+                arguments, self.redispatch(keys, key, arguments)
+            )
+            return result if self.kernel else self._distinct(arguments, result)
+
+    def call_user_kernel(self, *arguments):
+        """For an op that the user's own library defines."""
+        positional, keywords = self.actual_signature.split(arguments)
+        with _internals.BelowAutograd():
+            return self._distinct(arguments, self.op(*positional, **keywords))
+
+    def _distinct(self, arguments, result):
+        """A user's op may return its input, which must not take this op's history."""
+        signature = self.signature
+        outputs = signature.outputs_of(arguments, result)
+        inputs = tensors_in(arguments, signature.tensors)
+
+        def own(tensor):
+            if not any(tensor is other for other in inputs):
+                inputs.append(tensor)
+                return tensor
+            return tensor.clone()
+
+        return signature.result_of(changed(outputs, signature.new_outputs, own))
+
+    @property
+    def is_formula(self):
+        return (
+            self.kernel is not None
+            and not self.is_opaque
+            and not self.signature.mutated
+        )
+
+    def run(self, arguments, kernel=None):
+        """Runs the kernel below autograd, where no op inside it may make a node."""
+        records_views = bool(self.signature.views) and torch.is_grad_enabled()
+        # A cast that is cached here has no history, so a later op would lose a gradient.
+        has_cache = torch.is_autocast_cache_enabled()
+        torch.set_autocast_cache_enabled(False)
+        try:
+            with torch.set_grad_enabled(records_views):
+                return (kernel or self.kernel)(*arguments)
+        finally:
+            torch.set_autocast_cache_enabled(has_cache)
