@@ -78,6 +78,16 @@ def test_returns_that_are_not_tensors(op):
     check_all_derivatives(lambda input: op("measured")(input)[0], input)
 
 
+@pytest.mark.parametrize("number", [0.5, 0.0, -2.5, 1000.0, torch.inf, torch.nan])
+def test_numbers_give_infinity_or_nan_where_python_would_raise(op, number):
+    value = torch.tensor(number, dtype=torch.float64)
+    expected = [1 / value, value.log(), value.sqrt(), value.exp(), value.acos()]
+    expected += [value.floor(), value**-1.5, value**400, torch.ones(()).fmod(value)]
+    results = op("arithmetic")(value, number)
+    assert {type(item) for item in results} == {float}
+    assert_close(results, [item.item() for item in expected], equal_nan=True)
+
+
 def test_a_hidden_number(op):
     input = leaf(4)
     assert slope(op("hidden_count")(input), input) == 0.25

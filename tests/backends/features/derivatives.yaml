@@ -212,6 +212,12 @@ ops:
     input: grad * size
     output: input_t * size
 
+  - name: arithmetic(Tensor like, float number) -> float[]
+    forward: >
+      [1 / number, math.log(number), math.sqrt(number), math.exp(number), math.acos(number),
+       math.floor(number), number ** -1.5, number ** 400.0, fmod(1.0, number)]
+    like: non_differentiable
+
   - name: hidden_count(Tensor input) -> (Tensor output, SymInt count)
     forward: (input.sum(), input.numel())
     hidden: count

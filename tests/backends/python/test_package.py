@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import math
 import shutil
 import sys
 import typing
@@ -11,6 +12,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from derivgen.resolve.functions import MATH_FUNCTIONS
 from tests.backends.features.loading import leaf, load_features
 from tests.support.libraries import (
     ROOT,
@@ -200,3 +202,10 @@ def test_an_op_made_by_custom_op(generate):
     input = leaf(1)
     for op in mine, library.module.mine:
         assert torch.autograd.grad(op(input, input), input)[0].item() == 8
+
+
+@pytest.mark.parametrize("name", MATH_FUNCTIONS)
+def test_the_runtime_has_every_function_of_numbers(module, name):
+    function = getattr(module._nodes.formulas, name)
+    assert function(0.5) == getattr(math, name)(0.5)
+    assert all(isinstance(function(edge), float) for edge in (-1e9, 0.0, 1e9, math.inf))

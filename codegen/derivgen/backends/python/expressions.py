@@ -277,7 +277,7 @@ class Printer:
             case "is_complex_number":
                 return f"isinstance({self.text(first)}, complex)", _ATOM
             case "math":
-                return f"math.{_word(first)}({self.text(operands[1])})", _ATOM
+                return f"formulas.{_word(first)}({self.text(operands[1])})", _ATOM
             case "finfo":
                 return f"torch.finfo({self.text(first)}).{_word(operands[1])}", _ATOM
             case "from_metadata":

@@ -18,7 +18,7 @@ _RETURNED_NAMES = re.compile(r"( *return )(\w+(?:, \w+)+)")
 def format_source(text: str) -> str:
     import black
 
-    mode = black.Mode({black.TargetVersion.PY310}, _WIDTH)
+    mode = black.Mode({black.mode.TargetVersion.PY310}, _WIDTH)
     return black.format_str(text, mode=mode)
 
 
