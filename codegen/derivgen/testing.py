@@ -61,8 +61,8 @@ def check_gradients(
     for text in texts:
         warnings.warn(text, stacklevel=2)
     return {
-        check: ": ".join(filter(None, outcome))
-        for check, outcome in report.outcomes.items()
+        check: f"{status}: {reason}" if status == "skipped" else status
+        for check, (status, reason) in report.outcomes.items()
     }
 
 
@@ -114,8 +114,8 @@ def make_spec_test(
         op_patterns=ops,
         imports=imports,
         search_path=sys.path,
-        sources=[Path(path) for path in listed(sources)],
-        include_dirs=[Path(path) for path in listed(include_dirs)],
+        sources=[Path(path).absolute() for path in listed(sources)],
+        include_dirs=[Path(path).absolute() for path in listed(include_dirs)],
     )
     session = Session(prepared.resolved, prepared.namespace, options)
     if has_errors(session.rendered.diagnostics):

@@ -16,8 +16,9 @@ from torch.autograd import forward_ad
 
 import derivgen
 from derivgen.formula import tree
+from derivgen.lint.selection import JUDGEMENTS
 from tests.support import libraries
-from tests.verify.verifying import ROOT, WITHOUT_LINT, verify
+from tests.verify.verifying import ROOT, verify
 
 # For the ops whose tensors cannot all have one shape.
 SHAPES = {
@@ -120,10 +121,13 @@ def _results(function, schema, name, scale, number, dtype):
 def _changes_nothing(library, op, mutant_name):
     dtypes = [torch.float64, *[torch.complex128] * op.supports_complex]
     for setting in itertools.product((0, 1, 10, 60), (0.7, 1.9), dtypes):
-        expected, actual = (
-            _results(library.function(name), op.schema, op.name, *setting)
-            for name in (op.name, mutant_name)
-        )
+        expected = _results(library.function(op.name), op.schema, op.name, *setting)
+        try:
+            actual = _results(
+                library.function(mutant_name), op.schema, op.name, *setting
+            )
+        except RuntimeError:
+            return False
         pairs = zip(actual, expected, strict=True)
         if not all(torch.allclose(*pair, rtol=1e-12, atol=1e-13) for pair in pairs):
             return False
@@ -131,43 +135,30 @@ def _changes_nothing(library, op, mutant_name):
 
 
 def judge(mutants, folder):
-    """The fate of each mutant: `caught`, `missed`, `harmless`, or `invalid` if lint refuses it."""
-    names = [f"mutant{number}" for number in range(len(mutants))]
-    entries = [
-        mutant.entry.replace(f"name: {mutant.op}(", f"name: {name}(")
-        for name, mutant in zip(names, mutants, strict=True)
-    ]
-    path = folder / "mutants.yaml"
-    path.write_text("\n".join([(ROOT / "derivatives.yaml").read_text(), *entries, ""]))
-    run = verify(path, "--op", "mutant*", "--keep-going", *WITHOUT_LINT)
-    verdicts = {name: row["result"] for name, row in run.table.items()}
-    survivors = [name for name in verdicts if verdicts[name] != "FAILED"]
-    kept = [
-        entry for name, entry in zip(names, entries, strict=True) if name in survivors
-    ]
-    # Whatever lint makes of a survivor, it has to be generated to be compared.
-    waiver = f"  # derivgen: ignore[{WITHOUT_LINT[1]}]\n"
-    path.write_text(
-        "\n".join(
-            [
-                (ROOT / "derivatives.yaml").read_text(),
-                *(waiver + entry for entry in kept),
-                "",
-            ]
-        )
-    )
+    """Each one's fate: found by `verify` or by `lint`, `missed`, `harmless` or `invalid`."""
+    entries = {
+        f"mutant{at}": mutant.entry.replace(f"name: {mutant.op}(", f"name: mutant{at}(")
+        for at, mutant in enumerate(mutants)
+    }
+    path, root = folder / "mutants.yaml", (ROOT / "derivatives.yaml").read_text()
+    path.write_text("\n".join([root, *entries.values(), ""]))
+    run = verify(path, "--op", "mutant*", "--keep-going")
+    survivors = [name for name, row in run.table.items() if row["result"] != "FAILED"]
+    path.write_text("\n".join([root, *map(entries.get, survivors), ""]))
     made = libraries.make(path, "mutants", "python", output=folder)
     library = libraries.open_library("python", "mutants", made)
     ops = {op.name: op for op in derivgen.load(ROOT / "derivatives.yaml").ops}
 
     def fate(name, mutant):
-        if name not in survivors:
-            return "caught" if name in verdicts else "invalid"
-        return (
-            "harmless" if _changes_nothing(library, ops[mutant.op], name) else "missed"
-        )
+        if name in survivors:
+            is_harmless = _changes_nothing(library, ops[mutant.op], name)
+            return "harmless" if is_harmless else "missed"
+        if name in run.table:
+            return "verify"
+        refusals = " ".join(item["message"] for item in run.of(name))
+        return "lint" if any(rule in refusals for rule in JUDGEMENTS) else "invalid"
 
-    return list(map(fate, names, mutants))
+    return list(map(fate, entries, mutants))
 
 
 def sample_of_mutants(count, seed):
@@ -188,6 +179,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         fates = judge(every, Path(temporary))
     for mutant, outcome in zip(every, fates, strict=True):
-        if outcome != "caught":
+        if outcome not in ("verify", "lint"):
             print(f"{outcome}: {mutant.op}: {' '.join(mutant.change.split())}")
     print(dict(Counter(fates)))

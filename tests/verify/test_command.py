@@ -90,6 +90,10 @@ ops:
   - name: not_repeatable(Tensor x) -> Tensor
     forward: unseeded(x)
     x: grad
+  - name: other_draw(Tensor x) -> Tensor
+    forward: x * rand_like(x)
+    x: grad * result / x.masked_fill(x == 0, 1)
+    reference: x * (1 - rand_like(x))
   - name: refuses(Tensor x) -> Tensor
     forward: refuse(x)
     x: grad
@@ -168,6 +172,13 @@ ops:
     forward: x.abs()
     x: grad * x / result  # derivgen: ignore[nan-gradient]
 
+  - name: half_a_tangent(Tensor x, Tensor y) -> Tensor
+    forward: x * y
+    x: grad * y
+    y: grad * x
+    result: x_t * y_p  # derivgen: ignore[ignored-tangent]
+    samples: {{x: [2], y: [3]}}
+
   - name: positive_only(Tensor x, float scale=1.0) -> Tensor
     forward: (x * scale).abs()
     x: grad * x.sign() * scale
@@ -225,6 +236,7 @@ def test_a_hang_is_that_ops_failure(project):
     [
         ("no_reference", "no float64"),
         ("not_repeatable", "is random"),
+        ("other_draw", "is random"),
         ("refuses", "ValueError: never"),
         ("undefined", "flow::undefined, which is not defined"),
     ],
@@ -295,6 +307,11 @@ def test_a_waiver_covers_its_own_formula_and_rule(run):
     assert [item["line"] for item in run.of("waived_other")] == [line_of("y: -grad")]
 
 
+def test_a_check_that_ran_in_part_says_so(run):
+    assert run.table["half_a_tangent"]["tangent"] == "ok"
+    assert "half_a_tangent: tangent, in part: flow::half_a_tangent has no" in run.text
+
+
 def test_doubtful_failures_are_warnings(run):
     assert run.rules("positive_only") == [("warning", "wrong-gradient")]
     assert "for a negative `scale`" in run.of("positive_only")[0]["message"]
@@ -307,7 +324,7 @@ def test_progress_and_totals(run):
     count = len(run.table)
     assert f"[1/{count}] crashes: FAILED\n" in run.text
     assert f"[{count}/{count}] gate: FAILED\n" in run.text
-    assert run.text.endswith("11 failed, 12 passed, 5 unverified\n")
+    assert run.text.endswith("11 failed, 13 passed, 6 unverified\n")
 
 
 def test_the_given_command_repeats_the_failure(run, project):

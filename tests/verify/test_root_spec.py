@@ -39,5 +39,6 @@ def test_mutated_formulas_are_caught(tmp_path):
         for item, fate in zip(mutants, fates, strict=True)
         if fate == "missed"
     ]
-    assert counts["caught"] >= 35
-    assert counts["missed"] <= 0.05 * (counts["caught"] + counts["missed"]), missed
+    assert counts["verify"] >= 35
+    num_caught = counts["verify"] + counts["lint"]
+    assert counts["missed"] <= 0.05 * (num_caught + counts["missed"]), missed

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from derivgen.verify import tensors
-from derivgen.verify.cases import Case, Key, inexact_of, outline, tensors_of
+from derivgen.verify.cases import Case, Key, inexact_of, outline, placed, tensors_of
 from derivgen.verify.checks.findings import is_refusal
 from derivgen.verify.options import LIST_LENGTH, choices_for
 from derivgen.verify.results import FORWARD, first_line
@@ -130,18 +130,20 @@ class Drawer:
         return case if self.accepts(case) else self.redrawn(case)
 
     def given(self, sample: Arguments) -> dict[str, Any]:
-        """A sample's arguments, in this dtype."""
-        inexact = inexact_of(sample).items()
-        changed = {key: in_dtype(tensor, self.dtype) for key, tensor in inexact}
-        return dict(Case(sample, 0).with_tensors(changed).arguments)
+        """A sample's arguments, in this dtype and on the device."""
+        moved = {
+            key: (in_dtype(item, self.dtype) if is_inexact(item) else item).to(
+                self.subject.device
+            )
+            for key, item in tensors_of(sample).items()
+        }
+        return placed(sample, moved)
 
     def _tensor(self, shape: Shape, kind: str) -> Tensor:
         device = self.subject.device
         if kind == "float":
-            zeros = torch.zeros(shape, dtype=torch.float64, device=device)
-            return self.sampler.like(
-                in_dtype(zeros, self.dtype, self.is_complex), tensors.MIXED
-            )
+            model = in_dtype(torch.zeros(shape), self.dtype, self.is_complex)
+            return self.sampler.like(model, tensors.MIXED).to(device)
         # Both values occur, and both are valid as an index into any dimension tried.
         bits = self.sampler.uniform(shape).flatten().argsort().reshape(shape) % 2
         return bits.to(device, torch.bool if kind == "bool" else torch.int64)

@@ -326,7 +326,8 @@ class _Examination:
         ):
             return Outcome("waived")
         if column in self.passed:
-            return Outcome("ok")
+            # Forward mode may have a formula for some inputs only.
+            return Outcome("ok", self.reasons.get(column, "") * (column == "tangent"))
         if column in self.reasons:
             return Outcome("skipped", self.reasons[column])
         if self.broken:

@@ -267,13 +267,13 @@ class Library:
             if item is None:
                 return None
             if isinstance(item, Tensor):
-                return item.detach().to(self.device).contiguous()
+                return item.detach().contiguous()
             dtype = torch.tensor(item).dtype
             if dtype.is_complex:
                 dtype = torch.complex128
             elif dtype.is_floating_point or is_differentiable:
                 dtype = torch.float64
-            return torch.tensor(item, dtype=dtype, device=self.device)
+            return torch.tensor(item, dtype=dtype)
 
         if value is None or not argument.type.has_tensors:
             return value

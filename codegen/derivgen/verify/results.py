@@ -51,7 +51,7 @@ class Failure:
 
 class Outcome(NamedTuple):
     status: Status
-    reason: str = ""  # Why it was skipped.
+    reason: str = ""  # Why it was skipped, or a part of it was.
 
 
 @dataclass

@@ -60,6 +60,8 @@ class Session:
         self.namespace = namespace
         self.options = options
         self.progress = progress
+        spec_folder = os.path.dirname(os.path.abspath(resolved.spec.source.path))
+        self._search_path = [spec_folder, os.getcwd(), *options.search_path]
         self._cleanup = ExitStack()
         self._supervisor: Supervisor | None = None
         self._reader = EntryReader(resolved, namespace, options.device, options.ignored)
@@ -131,14 +133,13 @@ class Session:
         formulas.mkdir()
         for name, text in self._reader.package.files().items():
             (formulas / name).write_text(text, encoding="utf-8")
-        spec_folder = os.path.dirname(os.path.abspath(self.resolved.spec.source.path))
         job = Job(
             self.namespace,
             options.target,
             str(self._library(folder)),
             str(formulas),
             str(folder / "step"),
-            [spec_folder, os.getcwd(), *options.search_path],
+            self._search_path,
             options.imports,
             options.device,
             options.seed,

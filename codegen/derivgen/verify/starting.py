@@ -54,6 +54,14 @@ def _start(
     return start
 
 
+def _has_dtype(device: torch.device, dtype: torch.dtype | None) -> bool:
+    try:
+        torch.empty(0, dtype=dtype, device=device)
+    except (RuntimeError, TypeError):  # Some accelerators have no float64.
+        return False
+    return True
+
+
 def find_starts(subject: Subject) -> list[Start]:
     """The most precise dtype that works and, with a reference, each lower one too.
 
@@ -62,6 +70,8 @@ def find_starts(subject: Subject) -> list[Start]:
     found: list[Start] = []
     fallbacks: list[Start] = []
     for dtype in _DTYPES if subject.samples else _DTYPES[:-1]:
+        if not _has_dtype(subject.device, dtype):
+            continue
         # ATen's kernels have float64 if they have anything that could be checked.
         if (found and not (subject.reference and dtype)) or (
             fallbacks and subject.original

@@ -12,8 +12,9 @@ from derivgen.verify.results import CHECKS, Report
 def _skipped(report: Report) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for check, outcome in report.outcomes.items():
-        if outcome.status == "skipped":
-            by_reason.setdefault(outcome.reason, []).append(check)
+        if outcome.reason:
+            name = check if outcome.status == "skipped" else f"{check}, in part"
+            by_reason.setdefault(outcome.reason, []).append(name)
     for reason, checks in by_reason.items():
         is_all = len(checks) == len(report.outcomes) > 1
         yield f"{'every check' if is_all else ', '.join(checks)}: {reason}"

@@ -137,6 +137,11 @@ ops:
     forward: x.abs()
     x: where(x >= 0, grad, -grad)
     reference: x.square().sqrt()
+  - name: tied_reference(Tensor x) -> Tensor
+    forward: x.max()
+    x: zeros_like(x).put(x.argmax(), grad)
+    reference: x.amax()
+    samples: {x: "randn([40])"}
 
   # Randomness
 

@@ -16,9 +16,10 @@ from derivgen.verify.checks.findings import (
     first_difference,
     gradient_place,
     is_at_kink,
+    is_random,
     raised,
 )
-from derivgen.verify.checks.gradients import NOT_REPEATABLE, is_random
+from derivgen.verify.checks.gradients import NOT_REPEATABLE
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import (
     LAYOUTS,

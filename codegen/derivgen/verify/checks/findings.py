@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -71,6 +72,18 @@ def rounding_of(trial: Trial) -> float:
     """What may be left of a gradient whose terms cancel."""
     weight = max(map(largest, trial.weights.values()))
     return max(4 * precision_of(trial), 1e-9) * weight
+
+
+def is_random(trial: Trial) -> bool:
+    """Whether another seed gives another result."""
+    cases = (
+        replace(trial.case, seed=trial.case.seed + offset) for offset in range(1, 9)
+    )
+    return any(
+        not torch.equal(output, trial.outputs[key])
+        for case in cases
+        for key, output in Trial(trial.subject, case).outputs.items()
+    )
 
 
 def is_at_kink(trial: Trial) -> bool:

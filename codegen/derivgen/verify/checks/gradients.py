@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
-
-import torch
 
 from derivgen.verify.cases import Key, shown_mismatch
 from derivgen.verify.checks.findings import (
@@ -14,10 +11,14 @@ from derivgen.verify.checks.findings import (
     Skipped,
     differences_of,
     gradient_place,
+    is_random,
     precision_of,
     raised,
 )
-from derivgen.verify.checks.references import compare_with_reference
+from derivgen.verify.checks.references import (
+    compare_with_reference,
+    has_reference_value,
+)
 from derivgen.verify.differences import Mismatch
 from derivgen.verify.results import Failure
 from derivgen.verify.trial import Trial
@@ -50,18 +51,6 @@ def check_backward_runs(trial: Trial) -> Iterator[Finding]:
         )
 
 
-def is_random(trial: Trial) -> bool:
-    """Whether another seed gives another result."""
-    cases = (
-        replace(trial.case, seed=trial.case.seed + offset) for offset in range(1, 9)
-    )
-    return any(
-        not torch.equal(output, trial.outputs[key])
-        for case in cases
-        for key, output in Trial(trial.subject, case).outputs.items()
-    )
-
-
 def check_gradients(trial: Trial) -> Iterator[Finding]:
     keys = [
         key
@@ -78,13 +67,18 @@ def check_gradients(trial: Trial) -> Iterator[Finding]:
     for key, result in compare(trial, keys):
         if not isinstance(result, Mismatch):
             yield result
-        elif is_random(trial) and (
-            trial.subject.original or not trial.gradients[key].any()
-        ):
+        elif is_random(trial) and not _follows_the_draw(trial, key):
             reason = "the op is random, and its gradient does not follow one draw"
             yield Skipped(reason, key.name)
         else:
             yield _wrong(trial, key, result)
+
+
+def _follows_the_draw(trial: Trial, key: Key) -> bool:
+    """Whether a random op's gradient is meant to be that of the very numbers it drew."""
+    if trial.subject.reference:
+        return has_reference_value(trial)
+    return not trial.subject.original and bool(trial.gradients[key].any())
 
 
 def _compare_with_differences(

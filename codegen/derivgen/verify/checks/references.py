@@ -8,11 +8,12 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from derivgen.verify.cases import Key, shown_mismatch
+from derivgen.verify.cases import Key, Kind, shown_mismatch
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
     Skipped,
+    is_random,
     precision_of,
     rounding_of,
 )
@@ -102,9 +103,9 @@ def mismatches(
     """For each input. `functions` is the reference in double precision, and in the kernel's."""
     exact, plain = functions
     precision, rounding = precision_of(trial), rounding_of(trial)
-    wide, wide_weights = [list(map(_doubled, group)) for group in (inputs, weights)]
-    if exact == plain:
-        wide, wide_weights = list(inputs), list(weights)
+    wide, wide_weights = inputs, weights
+    if exact != plain:
+        wide, wide_weights = list(map(_doubled, inputs)), list(map(_doubled, weights))
     expected = gradients_of(exact, wide, wide_weights)
     pairs = list(zip(actual, expected, strict=True))
     if all(worst_difference(*pair, precision, rounding) is None for pair in pairs):
@@ -126,6 +127,11 @@ def mismatches(
                 for at, gradient in enumerate(gradients_of(exact, moved, wide_weights)):
                     spread = (widened(gradient) - widened(expected[at])).abs()
                     slack[at] = torch.maximum(slack[at], rounding + 2 * spread)
+    # At a tie of many elements, a few nudges do not show every slope that is valid.
+    jump = max(map(largest, slack)) - rounding
+    is_at_kink = jump > 0.1 * max(map(largest, expected)) + rounding
+    if is_at_kink and trial.case.kind is Kind.SPECIAL:
+        return [None] * len(pairs)
     with suppress(Exception):
         for at, gradient in enumerate(gradients_of(plain, inputs, weights)):
             slack[at] += 3 * largest(widened(gradient) - widened(expected[at]))
@@ -140,35 +146,47 @@ def mismatches(
     return found
 
 
+def _value_difference(trial: Trial) -> tuple[Key, str] | None:
+    precision = precision_of(trial)
+    slack = 4 * precision * max(map(largest, trial.inputs))
+    for (key, output), value in zip(
+        trial.outputs.items(), Reference(trial).values, strict=True
+    ):
+        position = worst_difference(output, value, precision, slack)
+        if position is not None:
+            expected = value.flatten()[position].item()
+            return key, shown_mismatch(key, output, expected, position, "the reference")
+    return None
+
+
+def has_reference_value(trial: Trial) -> bool:
+    return not _value_difference(trial)
+
+
 def check_reference(trial: Trial) -> Iterator[Finding]:
     """That the reference runs, and computes what the op does."""
     if not trial.subject.reference:
         return
     try:
-        values = Reference(trial).values
+        difference = _value_difference(trial)
     except Exception as error:
         summary = "the reference fails on an input that the op accepts"
-        yield Failure(
-            "invalid-sample", _PLACE, summary, first_line(error), trial.describe({})
-        )
+        inputs = trial.describe({})
+        yield Failure("invalid-sample", _PLACE, summary, first_line(error), inputs)
         return
-    precision = precision_of(trial)
-    slack = 4 * precision * max(map(largest, trial.inputs))
-    for (key, output), value in zip(trial.outputs.items(), values, strict=True):
-        position = worst_difference(output, value, precision, slack)
-        if position is not None:
-            expected = value.flatten()[position].item()
-            evidence = shown_mismatch(key, output, expected, position, "the reference")
-            summary = f"`{key}` differs from the reference's"
-            yield Failure(
-                "reference-mismatch",
-                _PLACE,
-                summary,
-                evidence,
-                trial.describe({}),
-                is_warning=True,
-            )
-            return
+    if difference and not is_random(trial):
+        summary, inputs = (
+            f"`{difference[0]}` differs from the reference's",
+            trial.describe({}),
+        )
+        yield Failure(
+            "reference-mismatch",
+            _PLACE,
+            summary,
+            difference[1],
+            inputs,
+            is_warning=True,
+        )
 
 
 def compare_with_reference(

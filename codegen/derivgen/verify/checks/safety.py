@@ -11,11 +11,11 @@ from derivgen.verify.checks.findings import (
     differences_of,
     first_change,
     gradient_place,
+    is_random,
     precision_of,
     raised,
     rounding_of,
 )
-from derivgen.verify.checks.gradients import is_random
 from derivgen.verify.results import Failure, Place
 from derivgen.verify.tensors import widened, worst_difference
 from derivgen.verify.trial import Trial, copies_of, seed_device

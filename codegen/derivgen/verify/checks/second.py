@@ -13,12 +13,13 @@ from derivgen.verify.checks.findings import (
     Passed,
     Skipped,
     gradient_place,
+    is_random,
     is_refusal,
     precision_of,
     raised,
     reason_of,
 )
-from derivgen.verify.checks.gradients import NO_FLOAT64, NOT_REPEATABLE, is_random
+from derivgen.verify.checks.gradients import NO_FLOAT64, NOT_REPEATABLE
 from derivgen.verify.checks.references import Reference, mismatches
 from derivgen.verify.differences import Differences, Mismatch
 from derivgen.verify.results import Failure
