@@ -172,7 +172,7 @@ ops:
     forward: x.abs()
     x: grad * x / result  # derivgen: ignore[nan-gradient]
 
-  - name: half_a_tangent(Tensor x, Tensor y) -> Tensor
+  - name: one_tangent(Tensor x, Tensor y) -> Tensor
     forward: x * y
     x: grad * y
     y: grad * x
@@ -308,8 +308,8 @@ def test_a_waiver_covers_its_own_formula_and_rule(run):
 
 
 def test_a_check_that_ran_in_part_says_so(run):
-    assert run.table["half_a_tangent"]["tangent"] == "ok"
-    assert "half_a_tangent: tangent, in part: flow::half_a_tangent has no" in run.text
+    assert run.table["one_tangent"]["tangent"] == "ok"
+    assert "one_tangent: tangent, in part: flow::one_tangent has no" in run.text
 
 
 def test_doubtful_failures_are_warnings(run):

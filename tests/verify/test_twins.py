@@ -5,8 +5,8 @@ import pytest
 from tests.verify.verifying import verify, write
 
 SPEC = """\
-    - name: cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor
-      self: grad.flip(dim).cumsum(dim).flip(dim)
+    - name: flip(Tensor self, int[] dims) -> Tensor
+      self: grad.flip(dims)
       result: auto_linear
     - name: gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor
       self: at::zeros_like(self).scatter(dim, index, grad)
@@ -33,7 +33,7 @@ def run(tmp_path_factory):
     return verify(spec, "--namespace", "twin")
 
 
-@pytest.mark.parametrize("op", ["cumsum", "acos", "mul_.Tensor"])
+@pytest.mark.parametrize("op", ["flip", "acos", "mul_.Tensor"])
 def test_right_twins_pass_with_complex_inputs_too(run, op):
     assert run.of(op) == []
     assert (run.table[op]["result"], run.table[op]["complex"]) == ("passed", "ok")

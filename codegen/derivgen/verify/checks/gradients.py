@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from derivgen.verify.cases import Key, shown_mismatch
+from derivgen.verify.cases import Key, Kind, shown_mismatch
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
@@ -77,7 +77,8 @@ def check_gradients(trial: Trial) -> Iterator[Finding]:
 def _follows_the_draw(trial: Trial, key: Key) -> bool:
     """Whether a random op's gradient is meant to be that of the very numbers it drew."""
     if trial.subject.reference:
-        return has_reference_value(trial)
+        # At zeros, different draws give the same value.
+        return trial.case.kind is not Kind.SPECIAL and has_reference_value(trial)
     return not trial.subject.original and bool(trial.gradients[key].any())
 
 
