@@ -13,6 +13,10 @@
 #include <ATen/Version.h>
 #include <ATen/record_function.h>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace DERIVGEN_NAMESPACE::fusion {
 
 constinit const InstructionSet* const baseline = &instruction_set;
@@ -43,29 +47,22 @@ class Program {
       return run_unfused();
     }
     RECORD_FUNCTION("derivgen::fused", c10::ArrayRef<const c10::IValue>());
-    at::TensorIteratorConfig config;
-    config.check_all_same_dtype(false).resize_outputs(false).set_check_mem_overlap(false);
     c10::SmallVector<at::Tensor, 4> tensors;
+    c10::SmallVector<const at::Tensor*, 8> operands;
     for (const Term* term : results_) {
-      tensors.emplace_back(at::detail::empty_strided_cpu(term->sizes, term->strides, term->dtype));
+      tensors.push_back(allocate(*term));
     }
     for (const at::Tensor& tensor : tensors) {
-      config.add_output(tensor);
+      operands.push_back(&tensor);
     }
-    size_t num_operands = results_.size();
     for (Slot& slot : slots_) {
       if (slot.tensor) {
-        config.add_const_input(*slot.tensor);
-        slot.operand = num_operands++;
+        slot.operand = operands.size();
+        operands.push_back(slot.tensor);
       }
     }
     assign_scratch();
-    const auto loop = [&](char** data, const int64_t* strides, int64_t width, int64_t height) {
-      const Tile tile{data, strides, strides + num_operands, width, height};
-      dtype_ == at::kDouble ? run_tile(tile, chosen_instructions()->on_doubles)
-                            : run_tile(tile, chosen_instructions()->on_floats);
-    };
-    config.build().for_each(loop, grain_size);
+    iterate(operands);
     for (size_t index = 0; index < tensors.size(); ++index) {
       results_[index]->result = std::move(tensors[index]);
     }
@@ -101,6 +98,61 @@ class Program {
   struct Block {
     int64_t row, column, num_rows, num_columns;
   };
+
+  static at::Tensor allocate(const Term& term) {
+    at::Tensor tensor(at::detail::empty_strided_cpu(term.sizes, term.strides, term.dtype));
+#ifdef MADV_HUGEPAGE
+    // Faulting in new memory a small page at a time would take longer than the loop.
+    constexpr uintptr_t page = 2 << 20;
+    if (tensor.nbytes() >= 2 * page) {
+      const auto first = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+      const uintptr_t start = (first + page - 1) / page * page;
+      madvise(reinterpret_cast<void*>(start), (first + tensor.nbytes() - start) / page * page,
+              MADV_HUGEPAGE);
+    }
+#endif
+    return tensor;
+  }
+
+  // The results come first in `operands`.
+  void iterate(c10::ArrayRef<const at::Tensor*> operands) const {
+    const auto loop = [&](char** data, const int64_t* strides, int64_t width, int64_t height) {
+      const Tile tile{data, strides, strides + operands.size(), width, height};
+      dtype_ == at::kDouble ? run_tile(tile, chosen_instructions()->on_doubles)
+                            : run_tile(tile, chosen_instructions()->on_floats);
+    };
+    const int64_t count = operands[0]->numel();
+    const auto is_flat = [&](const at::Tensor* tensor) {
+      return tensor->numel() == count && tensor->is_contiguous();
+    };
+    // For a small tensor, making an iterator costs more than the loop.
+    if (count < grain_size && std::ranges::all_of(operands, is_flat)) {
+      c10::SmallVector<char*, 8> data;
+      c10::SmallVector<int64_t, 16> strides;
+      for (const at::Tensor* tensor : operands) {
+        data.push_back(const_cast<char*>(static_cast<const char*>(tensor->const_data_ptr())));
+        strides.push_back(tensor->element_size());
+      }
+      strides.resize(2 * operands.size());
+      return loop(data.data(), strides.data(), count, 1);
+    }
+    at::TensorIteratorConfig config;
+    config.check_all_same_dtype(false).resize_outputs(false).set_check_mem_overlap(false);
+    for (size_t index = 0; index < operands.size(); ++index) {
+      index < results_.size() ? config.add_output(*operands[index])
+                              : config.add_const_input(*operands[index]);
+    }
+    config.build().for_each(loop, grain_size);
+  }
+
+  // Only one step of a block touches each tensor, so the processor sees no stream to follow.
+  static void prefetch([[maybe_unused]] const char* run, [[maybe_unused]] int64_t num_bytes) {
+#ifdef __GNUC__
+    for (int64_t offset = 0; offset < num_bytes; offset += 64) {
+      __builtin_prefetch(run + 2 * block_bytes + offset);
+    }
+#endif
+  }
 
   size_t add(Term* term) {
     for (size_t index = 0; index < slots_.size(); ++index) {
@@ -206,6 +258,9 @@ class Program {
           const bool is_direct = run && slot.dtype == c10::CppTypeToScalarType<T>::value;
           T* const place = places[index] =
               is_direct ? reinterpret_cast<T*>(run) : scratch[slot.scratch].items;
+          if (run) {
+            prefetch(run, length * tile.steps[slot.operand]);
+          }
           if (slot.term) {
             const auto [a, b, c] = slot.sources;
             apply(slot.term->primitive, place, places[a], places[b], places[c], length);

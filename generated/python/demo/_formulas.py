@@ -118,15 +118,39 @@ def power(base, exponent):
         return base**exponent
     if exponent % 1 and base < 0:
         return math.nan
-    return (
-        divide(1.0, base**-exponent) if exponent < 0 and base == 0 else base**exponent
-    )
+    try:
+        return base**exponent
+    except (ZeroDivisionError, OverflowError):
+        return torch.tensor(base, dtype=torch.float64).pow(exponent).item()
 
 
 def sqrt(number):
     if isinstance(number, complex):
         return cmath.sqrt(number)
     return math.nan if number < 0 else torch.sym_sqrt(number)
+
+
+def _as_in_c(function):
+    name = function.__name__
+
+    def total(number):
+        try:
+            return torch.sym_float(function(number))
+        except (ValueError, OverflowError):
+            return getattr(torch, name)(
+                torch.tensor(number, dtype=torch.float64)
+            ).item()
+
+    return total
+
+
+exp, expm1, erf, erfc = map(_as_in_c, (math.exp, math.expm1, math.erf, math.erfc))
+log, log2, log10, log1p = map(_as_in_c, (math.log, math.log2, math.log10, math.log1p))
+sin, cos, tan, asin = map(_as_in_c, (math.sin, math.cos, math.tan, math.asin))
+acos, atan, sinh, cosh = map(_as_in_c, (math.acos, math.atan, math.sinh, math.cosh))
+tanh, lgamma, floor, ceil = map(
+    _as_in_c, (math.tanh, math.lgamma, math.floor, math.ceil)
+)
 
 
 def truncating_divide(numerator, denominator):
@@ -136,7 +160,8 @@ def truncating_divide(numerator, denominator):
 
 def fmod(numerator, denominator):
     if isinstance(numerator, float):
-        return math.fmod(numerator, denominator)
+        is_defined = denominator != 0 and not math.isinf(numerator)
+        return math.fmod(numerator, denominator) if is_defined else math.nan
     return numerator - truncating_divide(numerator, denominator) * denominator
 
 
