@@ -48,10 +48,10 @@ def test_each_back_end_computes_what_python_does(target):
     # No true derivative, so that backward is seen to run the formula.
     for entry, formula in zip(spec, drawn[::-1], strict=True):
         entry["x"] = f"grad * {formula.python}"
-    path = OUTPUT / "drawn.yaml"
+    path = OUTPUT / "evaluated.yaml"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({"ops": spec}, indent=1))
-    library = load(path, "drawn", target)
+    library = load(path, "evaluated", target)
 
     generator = torch.Generator().manual_seed(0)
     x, y, b, grad = torch.randn(4, 3, 3, dtype=torch.float64, generator=generator)
