@@ -147,7 +147,7 @@ def test_memory_stays_flat(library, style):
             torch.autograd.grad(op(input, weight).sum(), (input, weight))
         return resident_bytes(), sys.getallocatedblocks()
 
-    before = run(500)
+    before = run(3_000)  # Python's free lists take about 2,000 steps to fill.
     after = run(10_000)
     # One tensor lost in each step would be 20 MB, and one object 10,000 blocks.
     assert after[0] - before[0] < 2_000_000
