@@ -151,6 +151,11 @@ def test_a_backward_that_is_not_differentiable_is_skipped(x, function):
     assert check_gradients(function, x)["second"].startswith("skipped")
 
 
+def test_once_differentiable_within_a_larger_function_is_skipped(x):
+    sine = function_of(torch.sin, lambda grad, x: grad * x.cos(), once_differentiable)
+    assert check_gradients(lambda x: sine(x * x), x)["second"].startswith("skipped")
+
+
 def test_an_in_place_function(x):
     class Double(torch.autograd.Function):
         @staticmethod

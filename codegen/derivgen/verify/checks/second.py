@@ -31,9 +31,13 @@ _RULE = "wrong-second-derivative"
 
 def _refuses_twice(gradients: Sequence[Tensor]) -> bool:
     """`once_differentiable` leaves a node that raises, but that `autograd.grad` goes round."""
-    return any(
-        item.grad_fn and item.grad_fn.name().endswith("::Error") for item in gradients
-    )
+    pending = [item.grad_fn for item in gradients]
+    seen = set()
+    while pending:
+        if (node := pending.pop()) and node not in seen:
+            seen.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    return any(node.name().endswith("::Error") for node in seen)
 
 
 def check_second_derivative(trial: Trial) -> Iterator[Finding]:
@@ -53,15 +57,8 @@ def check_second_derivative(trial: Trial) -> Iterator[Finding]:
         if is_refusal(error) or not subject.is_generated:
             findings = [Skipped(reason_of(error))]
         else:
-            findings = [
-                raised(
-                    trial,
-                    _RULE,
-                    "differentiating backward raises",
-                    error,
-                    trial.describe(),
-                )
-            ]
+            summary = "differentiating backward raises"
+            findings = [raised(trial, _RULE, summary, error, trial.describe())]
     for finding in findings:
         if isinstance(finding, Failure) and trial.case.kind is Kind.SPECIAL:
             # A mask that keeps NaN out of the gradient usually costs this much.
