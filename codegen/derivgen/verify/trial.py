@@ -30,7 +30,8 @@ def seed_device(device: torch.device, seed: int) -> None:
     # `torch.manual_seed` takes far longer than a small op.
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(seed)
+        with torch.accelerator.device_index(device.index):
+            torch.get_device_module(device).manual_seed(seed)
 
 
 def outputs_of(subject: Subject, result: Any) -> dict[Key, Tensor]:

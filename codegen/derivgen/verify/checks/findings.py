@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from derivgen.verify.cases import Key, shown_mismatch
+from derivgen.verify.cases import Key, placed, shown_mismatch
 from derivgen.verify.differences import Differences
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import epsilon, largest, widened, worst_difference
-from derivgen.verify.trial import Trial
+from derivgen.verify.trial import Trial, copies_of
 
 # How ATen says that it lacks a derivative. "not implemented for 'Half'" is about a dtype.
 _MISSING = re.compile(
@@ -75,14 +75,17 @@ def rounding_of(trial: Trial) -> float:
 
 
 def is_random(trial: Trial) -> bool:
-    """Whether another seed gives another result."""
-    cases = (
-        replace(trial.case, seed=trial.case.seed + offset) for offset in range(1, 9)
-    )
-    return any(
+    """Whether the op draws from PyTorch's generator, or gives another result each time."""
+    device = trial.subject.device
+    get_state = torch.get_rng_state
+    if device.type != "cpu":
+        get_state = partial(torch.get_device_module(device).get_rng_state, device)
+    before = get_state()
+    trial.subject.function(placed(trial.case.arguments, copies_of(trial.tensors)))
+    return not torch.equal(get_state(), before) or any(
         not torch.equal(output, trial.outputs[key])
-        for case in cases
-        for key, output in Trial(trial.subject, case).outputs.items()
+        for _ in range(4)
+        for key, output in Trial(trial.subject, trial.case).outputs.items()
     )
 
 

@@ -64,14 +64,15 @@ def check_gradients(trial: Trial) -> Iterator[Finding]:
     compare = (
         compare_with_reference if trial.subject.reference else _compare_with_differences
     )
+    reason = "the op is random, and its gradient does not follow one draw"
     for key, result in compare(trial, keys):
-        if not isinstance(result, Mismatch):
-            yield result
-        elif is_random(trial) and not _follows_the_draw(trial, key):
-            reason = "the op is random, and its gradient does not follow one draw"
+        # A reference that draws other numbers can agree only by chance.
+        is_by_reference = trial.subject.reference and isinstance(result, Passed)
+        is_doubtful = is_by_reference or isinstance(result, Mismatch)
+        if is_doubtful and is_random(trial) and not _follows_the_draw(trial, key):
             yield Skipped(reason, key.name)
         else:
-            yield _wrong(trial, key, result)
+            yield _wrong(trial, key, result) if isinstance(result, Mismatch) else result
 
 
 def _follows_the_draw(trial: Trial, key: Key) -> bool:
