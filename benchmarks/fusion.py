@@ -9,7 +9,39 @@ from benchmarks.common import OUTPUT, PYTORCH_SPEC, build, print_table, seconds_
 
 HEADLINE = ["acos", "asinh", "atan", "erf", "log10", "sin"]
 # The other twins of tensors alone whose formulas are two or more element-wise calls.
-OTHERS = ["abs", "acosh", "addcdiv", "addcmul", "asin", "atanh", "clamp_max.Tensor", "clamp_min.Tensor", "cos", "cosh", "erfc", "erfinv", "exp2", "expm1", "hypot", "lerp.Tensor", "log2", "logaddexp", "logaddexp2", "maximum", "minimum", "nan_to_num", "reciprocal", "rsqrt", "sinh", "special_entr", "special_erfcx", "special_log_ndtr", "special_ndtri", "sqrt", "tan"]
+OTHERS = [
+    "abs",
+    "acosh",
+    "addcdiv",
+    "addcmul",
+    "asin",
+    "atanh",
+    "clamp_max.Tensor",
+    "clamp_min.Tensor",
+    "cos",
+    "cosh",
+    "erfc",
+    "erfinv",
+    "exp2",
+    "expm1",
+    "hypot",
+    "lerp.Tensor",
+    "log2",
+    "logaddexp",
+    "logaddexp2",
+    "maximum",
+    "minimum",
+    "nan_to_num",
+    "reciprocal",
+    "rsqrt",
+    "sinh",
+    "special_entr",
+    "special_erfcx",
+    "special_log_ndtr",
+    "special_ndtri",
+    "sqrt",
+    "tan",
+]
 POWERS = (3, 6, 10, 13, 16, 18, 20, 22, 24)
 
 

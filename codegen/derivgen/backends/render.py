@@ -58,7 +58,9 @@ def render(
         else:
             from derivgen.backends.cpp.library import render_library
 
-            rendered.folders[target], rendered.origins = render_library(library, loader, fuses)
+            rendered.folders[target], rendered.origins = render_library(
+                library, loader, fuses
+            )
     rendered.template_files = list(loader.files_used)
     return rendered
 
