@@ -37,9 +37,11 @@ def test_pytorchs_file_has_only_its_known_faults(
     assert {item.severity for item in findings} == {"warning"}
 
 
-def test_every_entry_of_pytorchs_file_is_a_twin(pytorch_derivatives):
+def test_every_entry_of_pytorchs_file_is_a_twin(
+    pytorch_derivatives, num_pytorch_entries
+):
     entries = resolve(pytorch_derivatives.read_text()).ops
-    assert len(entries) == 687
+    assert len(entries) == num_pytorch_entries
     assert [entry.op.name for entry in entries if not entry.twin] == []
 
 

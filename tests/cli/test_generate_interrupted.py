@@ -35,8 +35,10 @@ def assert_each_file_is_whole(tree, old, new):
 
 
 SIGNALLED = """
-import itertools, os, sys
+import itertools, os, signal, sys
 from derivgen.cli.main import main
+# A job in the background inherits SIGINT as ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 number, step, *arguments = sys.argv[1:]
 renames = itertools.count()
 def stop(event, paths):

@@ -6,8 +6,15 @@ import pytest
 import torch
 
 from tests.support.generating import edit, run, stamps_of, touched_since
-from tests.support.projects import DOUBLED, MISSPELT, copy_example, gradient_after
+from tests.support.projects import (
+    DOUBLED,
+    MISSPELT,
+    copy_example,
+    gradient_after,
+    needs_cmake_package,
+)
 
+pytestmark = needs_cmake_package
 GENERATORS = ["Ninja", "Unix Makefiles"]
 LOADING = "torch.ops.load_library('build/libfastops.so')"
 

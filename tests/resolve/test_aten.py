@@ -1,3 +1,4 @@
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,9 @@ FORK = read_native_functions(
 )
 
 
+@pytest.mark.skipif(
+    not version("torch").startswith("2.13."), reason="the table is made from torch 2.13"
+)
 def test_the_packaged_table_is_that_of_the_installed_torch():
     from scripts.build_aten_table import table
 

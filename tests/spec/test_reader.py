@@ -11,9 +11,13 @@ def names(definitions):
     return [[name.value for name in item.names] for item in definitions]
 
 
-def test_all_of_pytorchs_file_is_read(pytorch_derivatives):
+def test_all_of_pytorchs_file_is_read(pytorch_derivatives, num_pytorch_entries):
     spec = read(pytorch_derivatives.read_bytes())
-    assert (len(spec.ops), spec.diagnostics, spec.is_library_form) == (687, (), False)
+    assert (len(spec.ops), spec.diagnostics, spec.is_library_form) == (
+        num_pytorch_entries,
+        (),
+        False,
+    )
 
 
 def test_every_key_of_library_form():

@@ -4,9 +4,16 @@ import json
 import shutil
 import sys
 
+import pytest
+import torch
+
 from tests.support.command_line import ROOT
 from tests.support.generating import run
 
+needs_cmake_package = pytest.mark.skipif(
+    bool(torch.version.cuda) and not shutil.which("nvcc"),
+    reason="with a CUDA wheel, find_package(Torch) needs the CUDA toolkit",
+)
 EXAMPLE = ROOT / "examples/integration"
 # Edits of the example's backward formula.
 DOUBLED = "input: grad_output", "input: 2 * grad_output"

@@ -11,6 +11,7 @@ import derivgen
 from derivgen.compile.toolchain import find_toolchain
 from tests.backends.features.loading import load_features
 from tests.support.libraries import ROOT, load_root_spec, make
+from tests.support.projects import needs_cmake_package
 
 _PROGRAM = """
 #include <demo_cpp/demo_cpp.h>
@@ -22,7 +23,7 @@ _PROGRAM = """
 int main() {
   const at::Tensor input = at::ones({2}).requires_grad_();
   const auto [sine, cosine] = demo_cpp::sincos(input.sub(1));
-  const at::Tensor output = demo_cpp::reverse_gradient(sine + demo_cpp::softplus(cosine), 3.0);
+  const at::Tensor output = demo_cpp::reverse_gradient(sine.add(demo_cpp::softplus(cosine)), 3.0);
   output.sum().backward();
   std::cout << output.grad_fn()->name() << " " << input.grad().sum().item<float>() << " ";
   demo_cpp::project(input, at::ones({4, 2})).sum().backward();
@@ -62,6 +63,7 @@ def test_a_program_with_no_python_calls_the_ops(tmp_path):
     )
 
 
+@needs_cmake_package
 def test_its_cmake_file_compiles_every_source(tmp_path):
     folder = ROOT / "generated/cpp/demo"
     settings = [
