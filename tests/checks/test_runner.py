@@ -5,6 +5,7 @@ import pytest
 from derivgen.resolve.aten import read_native_functions
 from derivgen.resolve.headers import declared_functions
 from tests.checks.linting import lint, marks, resolve
+from tests.resolve.resolving import needs_the_table_s_torch
 
 # Each is a true fault of PyTorch's file.
 PYTORCH_WARNINGS = [
@@ -37,11 +38,12 @@ def test_pytorchs_file_has_only_its_known_faults(
     assert {item.severity for item in findings} == {"warning"}
 
 
+@needs_the_table_s_torch
 def test_every_entry_of_pytorchs_file_is_a_twin(
     pytorch_derivatives, num_pytorch_entries
 ):
     entries = resolve(pytorch_derivatives.read_text()).ops
-    assert len(entries) == num_pytorch_entries
+    assert len(entries) == 687
     assert [entry.op.name for entry in entries if not entry.twin] == []
 
 

@@ -1,5 +1,9 @@
 """Resolves one formula, and shows its typed value as text."""
 
+from importlib.metadata import version
+
+import pytest
+
 from derivgen.resolve.values import Call, Literal, Primitive, Role, Variable
 from tests.checks.linting import library_form, marked, pytorch_form, resolve
 
@@ -8,6 +12,11 @@ ARGUMENTS = (
     "Scalar c, bool k, int? d, int[] dims, str mode, ScalarType? t"
 )
 FORMS = {"pytorch": pytorch_form, "library": library_form}
+
+needs_the_table_s_torch = pytest.mark.skipif(
+    not version("torch").startswith("2.13."),
+    reason="the table of signatures is made from torch 2.13",
+)
 
 
 def resolve_formula(formula, form="library", **options):

@@ -1,4 +1,3 @@
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,7 @@ from derivgen.resolve.aten import (
     packaged_table,
     read_native_functions,
 )
-from tests.resolve.resolving import mistake_in, show, value_of
+from tests.resolve.resolving import mistake_in, needs_the_table_s_torch, show, value_of
 
 FORK = read_native_functions(
     "fork.yaml",
@@ -23,9 +22,7 @@ FORK = read_native_functions(
 )
 
 
-@pytest.mark.skipif(
-    not version("torch").startswith("2.13."), reason="the table is made from torch 2.13"
-)
+@needs_the_table_s_torch
 def test_the_packaged_table_is_that_of_the_installed_torch():
     from scripts.build_aten_table import table
 

@@ -11,8 +11,8 @@ from tests.support.command_line import ROOT
 from tests.support.generating import run
 
 needs_cmake_package = pytest.mark.skipif(
-    bool(torch.version.cuda) and not shutil.which("nvcc"),
-    reason="with a CUDA wheel, find_package(Torch) needs the CUDA toolkit",
+    bool(torch.version.cuda) and not torch.cuda.is_available(),
+    reason="with a CUDA wheel, find_package(Torch) needs a machine set up for CUDA",
 )
 EXAMPLE = ROOT / "examples/integration"
 # Edits of the example's backward formula.
