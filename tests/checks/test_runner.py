@@ -39,9 +39,7 @@ def test_pytorchs_file_has_only_its_known_faults(
 
 
 @needs_the_table_s_torch
-def test_every_entry_of_pytorchs_file_is_a_twin(
-    pytorch_derivatives, num_pytorch_entries
-):
+def test_every_entry_of_pytorchs_file_is_a_twin(pytorch_derivatives):
     entries = resolve(pytorch_derivatives.read_text()).ops
     assert len(entries) == 687
     assert [entry.op.name for entry in entries if not entry.twin] == []
