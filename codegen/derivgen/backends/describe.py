@@ -12,7 +12,7 @@ from derivgen.backends.modes import Operators, modes_of
 from derivgen.backends.names import Names
 from derivgen.backends.python.expressions import Printer
 from derivgen.diagnostics import Diagnostic
-from derivgen.plan.library import LibraryPlanner
+from derivgen.plan.library import LANGUAGES, LibraryPlanner
 from derivgen.plan.linking import key_of
 from derivgen.plan.model import Assign, Block, If, NodePlan, OperatorPlan, Slot
 from derivgen.plan.statements import values_in
@@ -22,7 +22,6 @@ from derivgen.spec.model import DEFAULT_KEY, Formula
 from derivgen.spec.schema import Argument
 
 _WIDTH = 88
-_LANGUAGES = {"python": "Python", "cpp": "C++"}
 _SAVED_AS = {
     "snapshot": "tensor {}, copied before the write",
     "metadata": "sizes, dtype and device of {}",
@@ -45,7 +44,7 @@ def describe_op(
     """What the nodes of `entry` save, when, and which modes they support."""
     planner = LibraryPlanner(resolved, namespace, [entry])
     libraries, refusals = {}, {}
-    for target in _LANGUAGES:
+    for target in LANGUAGES:
         library, diagnostics = planner.library(target, keep_going=False)
         if diagnostics:
             # Its own help names a flag of `generate`.
@@ -57,7 +56,7 @@ def describe_op(
         return Description("", list(dict.fromkeys(refusals.values())))
     operators = {item.key: item for item in next(iter(libraries.values())).operators}
     operator = operators[key_of(entry.op)]
-    back_ends = [" and ".join(_LANGUAGES[target] for target in libraries)]
+    back_ends = [" and ".join(LANGUAGES[target] for target in libraries)]
     back_ends += [item.message.partition(": ")[2] for item in refusals.values()]
     sections = [
         [f"{namespace}::{operator.public_schema}"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from derivgen.plan.model import Block, LibraryPlan
+from derivgen.plan.model import Block, LibraryPlan, NodePlan
 from derivgen.plan.operators import SCHEMA_KEYWORDS
 from derivgen.plan.statements import values_in
 from derivgen.resolve.conversions import default_of
@@ -84,6 +84,27 @@ def helper_titles(library: LibraryPlan) -> dict[Helper, str]:
     for helper, names in users.items():
         titles.setdefault(helper, f"the helper `{helper.name}` of {', '.join(names)}")
     return titles
+
+
+def claim_class_name(node: NodePlan, taken: set[str]) -> str:
+    """A name for the node's class that is not in `taken`, and is then added to it."""
+    name = node.name if node.name[0].isalpha() else f"Node{node.name}"
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def position_sets(node: NodePlan) -> dict[str, tuple[int, ...]]:
+    """Those that are not empty, by the name that both runtimes use, in C++'s order."""
+    names = ("inputs", "outputs", "constants", "arguments_read", "outputs_read")
+    return {name: positions for name in names if (positions := getattr(node, name))}
+
+
+def word(literal: Value) -> str:
+    """The name that a primitive's literal operand stands for."""
+    assert isinstance(literal, Literal)
+    return str(literal.value)
 
 
 def variables_read(block: Block, values: Iterable[Value | None] = ()) -> set[Variable]:

@@ -134,7 +134,7 @@ def _item_of(whole: Variable, position: Value) -> Variable:
 
 
 def may_write(helper: Helper) -> bool:
-    is_marked = any(item.is_mutated for item in helper.schema.arguments)
+    is_marked = helper.schema.is_mutating
     return is_marked or bool(
         helper.body and _IN_PLACE_NAME.search(helper.body.text.value)
     )

@@ -11,7 +11,7 @@ from derivgen.plan.operators import OperatorPlanner
 from derivgen.resolve.model import ResolvedOp, ResolvedSpec
 from derivgen.spec.model import Helper, Op
 
-_LANGUAGES = {"python": "Python", "cpp": "C++"}
+LANGUAGES = {"python": "Python", "cpp": "C++"}
 
 
 class LibraryPlanner:
@@ -99,9 +99,9 @@ class LibraryPlanner:
                 )
             for helper in plan.helpers:
                 if not (helper.op or getattr(helper, target)):
-                    other = next(name for name in _LANGUAGES if name != target)
+                    other = next(name for name in LANGUAGES if name != target)
                     raise CannotGenerate(
-                        f"the helper `{helper.name}` has no kernel in {_LANGUAGES[target]}; "
+                        f"the helper `{helper.name}` has no kernel in {LANGUAGES[target]}; "
                         f"give it a `{target}` key, or pass `--target {other}`"
                     )
             found[key] = plan

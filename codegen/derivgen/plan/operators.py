@@ -117,7 +117,7 @@ class OperatorPlanner:
             nodes=nodes,
             callees=(*linker.callees, *guarded),
             helpers=tuple(linker.direct_helpers),
-            may_alias=bool(forward and (may_alias(forward) or _is_mutating(schema))),
+            may_alias=bool(forward and (may_alias(forward) or schema.is_mutating)),
             is_random=bool(forward and _is_random(forward)),
             contiguous=_positions(schema.arguments, contiguous),
             autocast=op.autocast,
@@ -313,10 +313,6 @@ def _check_default(argument: Argument) -> None:
             f"the dispatcher has no spelling for the default of `{argument.name}`; "
             "make the argument optional"
         )
-
-
-def _is_mutating(schema: Schema) -> bool:
-    return any(argument.is_mutated for argument in schema.arguments)
 
 
 def _is_random(forward: Value) -> bool:

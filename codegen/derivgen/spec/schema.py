@@ -66,6 +66,10 @@ class Schema:
         types = [result.type for result in self.returns]
         return types[0] if len(types) == 1 else tuple_of(*types)
 
+    @property
+    def is_mutating(self) -> bool:
+        return any(argument.is_mutated for argument in self.arguments)
+
     def aliased_by(self, result: Argument) -> Argument | None:
         """The argument that `result` is, or is a view of."""
         for argument in self.arguments if result.alias_set else ():

@@ -13,7 +13,7 @@ from derivgen.backends.cpp.spelling import (
     type_name,
 )
 from derivgen.backends.names import Names
-from derivgen.backends.shared import TENSOR_OPERATORS
+from derivgen.backends.shared import TENSOR_OPERATORS, word
 from derivgen.plan.linking import key_of
 from derivgen.plan.model import KernelCall, OperatorCall
 from derivgen.resolve.aten import AtenFunction
@@ -277,14 +277,14 @@ class Printer:
                     _ATOM,
                 )
             case "math":
-                return f"std::{_word(first)}({self.text(operands[1])})", _ATOM
+                return f"std::{word(first)}({self.text(operands[1])})", _ATOM
             case "finfo":
                 return (
                     f"formulas::finfo({self.text(first)}, {self.loose(operands[1])})",
                     _ATOM,
                 )
             case "from_metadata":
-                return f"{self.text(first, _ATOM)}.{_word(operands[1])}", _ATOM
+                return f"{self.text(first, _ATOM)}.{word(operands[1])}", _ATOM
             case "min" | "max" if type == types.SYMINT:
                 return (
                     f"{self.text(first, _ATOM)}.{name}({self.text(operands[1])})",
@@ -326,8 +326,3 @@ def _is_none(value: Value) -> bool:
 
 def _presence(type: Type) -> str:
     return ".defined()" if type.is_tensor else ".has_value()"
-
-
-def _word(literal: Value) -> str:
-    assert isinstance(literal, Literal)
-    return str(literal.value)

@@ -76,11 +76,7 @@ class _Fused(NamedTuple):
 
 
 def fuse_library(library: LibraryPlan) -> LibraryPlan:
-    writers = {
-        item.key
-        for item in library.operators
-        if any(argument.is_mutated for argument in item.schema.arguments)
-    }
+    writers = {item.key for item in library.operators if item.schema.is_mutating}
     return replace(
         library,
         operators=tuple(_fuse_operator(item, writers) for item in library.operators),
@@ -140,7 +136,7 @@ def _fuse(body: Block, result: Value | None, writers: Collection[str]) -> _Fused
 def _writes(value: Value, writers: Collection[str]) -> bool:
     """Whether `value` may write to a tensor that something else holds."""
     if isinstance(value, KernelCall):
-        return any(argument.is_mutated for argument in value.helper.schema.arguments)
+        return value.helper.schema.is_mutating
     if isinstance(value, Call):
         return any(
             parameter.is_mutated and may_alias(operand)

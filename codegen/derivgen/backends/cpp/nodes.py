@@ -11,7 +11,13 @@ from derivgen.backends.cpp.layout import Marks, indented
 from derivgen.backends.cpp.spelling import empty_value, loose_literal, string, type_name
 from derivgen.backends.cpp.statements import lines_of, typed
 from derivgen.backends.names import Names
-from derivgen.backends.shared import one_line, schema_text, variables_read
+from derivgen.backends.shared import (
+    claim_class_name,
+    one_line,
+    position_sets,
+    schema_text,
+    variables_read,
+)
 from derivgen.plan.model import Assign, Block, Function, NodePlan, OperatorPlan, Slot
 from derivgen.plan.subject import needs, of
 from derivgen.resolve.values import TRUE, Literal, Role, Variable, negation
@@ -134,22 +140,12 @@ class OperatorPrinter:
         )
 
     def _node(self, node: NodePlan, class_names: set[str]) -> NodeClass:
-        class_name = node.name if node.name[0].isalpha() else f"Node{node.name}"
-        while class_name in class_names:
-            class_name += "_"
-        class_names.add(class_name)
+        class_name = claim_class_name(node, class_names)
         attributes = [f".name = {string(node.name)}"]
         if node.dispatch_key != DEFAULT_KEY:
             attributes.append(f".dispatch_key = {string(node.dispatch_key)}")
-        for name in (
-            "inputs",
-            "outputs",
-            "constants",
-            "arguments_read",
-            "outputs_read",
-        ):
-            if positions := getattr(node, name):
-                attributes.append(f".{name} = {_positions(positions)}")
+        for name, positions in position_sets(node).items():
+            attributes.append(f".{name} = {_positions(positions)}")
         if not node.inputs:
             return NodeClass(class_name, (), (), attributes)
         if node.tangents_read_original:

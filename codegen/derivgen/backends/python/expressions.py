@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from derivgen.backends.names import Names
-from derivgen.backends.shared import TENSOR_OPERATORS
+from derivgen.backends.shared import TENSOR_OPERATORS, word
 from derivgen.plan.linking import all_arguments, key_of
 from derivgen.plan.model import (
     Assign,
@@ -277,11 +277,11 @@ class Printer:
             case "is_complex_number":
                 return f"isinstance({self.text(first)}, complex)", _ATOM
             case "math":
-                return f"formulas.{_word(first)}({self.text(operands[1])})", _ATOM
+                return f"formulas.{word(first)}({self.text(operands[1])})", _ATOM
             case "finfo":
-                return f"torch.finfo({self.text(first)}).{_word(operands[1])}", _ATOM
+                return f"torch.finfo({self.text(first)}).{word(operands[1])}", _ATOM
             case "from_metadata":
-                return f"{self.text(first, _ATOM)}.{_word(operands[1])}", _ATOM
+                return f"{self.text(first, _ATOM)}.{word(operands[1])}", _ATOM
         return (
             f"{_FUNCTIONS.get(name, f'formulas.{name}')}({self.joined(operands)})",
             _ATOM,
@@ -330,11 +330,6 @@ class Printer:
                     yield f"for {self.text(index)} in range({self.text(count)}):"
                     yield from indented(self.lines(body))
                     yield f"    {self.text(target)}.append({self.text(item)})"
-
-
-def _word(literal: Value) -> str:
-    assert isinstance(literal, Literal)
-    return str(literal.value)
 
 
 def indented(lines: Iterable[str], depth: int = 1) -> list[str]:

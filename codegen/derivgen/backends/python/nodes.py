@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from derivgen.backends.names import Names
 from derivgen.backends.python.expressions import Printer, indented, string, tuple_text
-from derivgen.backends.shared import one_line, schema_text, variables_read
+from derivgen.backends.shared import (
+    claim_class_name,
+    one_line,
+    position_sets,
+    schema_text,
+    variables_read,
+)
 from derivgen.plan.model import (
     Assign,
     Block,
@@ -88,20 +94,10 @@ class OperatorPrinter:
         return self._definition(name, self.parameters, lines, depth)
 
     def _node(self, node: NodePlan, class_names: set[str]) -> NodeClass:
-        class_name = node.name if node.name[0].isalpha() else f"Node{node.name}"
-        while class_name in class_names:
-            class_name += "_"
-        class_names.add(class_name)
+        class_name = claim_class_name(node, class_names)
         attributes = [("name", string(node.name))]
-        for name in (
-            "inputs",
-            "outputs",
-            "constants",
-            "arguments_read",
-            "outputs_read",
-        ):
-            if positions := getattr(node, name):
-                attributes.append((name, tuple_text(map(str, positions))))
+        for name, positions in position_sets(node).items():
+            attributes.append((name, tuple_text(map(str, positions))))
         attributes += [
             (name, "True")
             for name in ("asks_engine", "tangents_read_original")
