@@ -20,6 +20,22 @@ def test_all_of_pytorchs_file_is_read(pytorch_derivatives, num_pytorch_entries):
     )
 
 
+def test_dtypes_and_domain():
+    keys = "  dtypes: [torch.half, 'float, float16']\n  domain: {x: x.abs(), n: n + 1}"
+    (op,) = read(HEAD + keys).ops
+    assert op.dtypes == ("float16", "float32")
+    assert names(op.domain) == [["x"], ["n"]]
+    assert op.domain[0].formula.tree == parse_formula("x.abs()")
+
+
+def test_an_output_or_an_extra_key_keeps_the_name_of_a_later_option():
+    text = "- name: f(Tensor x) -> Tensor domain\n  domain: x_t\n  dtypes: [int8]"
+    spec = read(text, extra_keys=["dtypes"])
+    (op,) = spec.ops
+    assert (spec.diagnostics, op.domain, op.dtypes) == ((), (), ())
+    assert names(op.derivatives[0].tangents) == [["domain"]]
+
+
 def test_every_key_of_library_form():
     spec = read("""
         namespace: demo
@@ -109,6 +125,10 @@ def test_formulas_beside_dispatch_are_the_default():
         ("hidden: other", "unknown-key", "other"),
         ("contiguous: n", "unknown-key", "n"),
         ("autocast: int8", "invalid-spec", "int8"),
+        ("dtypes: [float32, int8]", "invalid-spec", "int8"),
+        ("dtypes: []", "invalid-spec", "dtypes"),
+        ("domain: {z: x.abs()}", "unknown-key", "z"),
+        ("domain: x.abs()", "invalid-spec", "x.abs()"),
         ("complex: maybe", "invalid-spec", "maybe"),
         ("samples: {z: 1}", "unknown-key", "z"),
         ("[a]: grad", "invalid-spec", "[a]"),

@@ -33,6 +33,10 @@ DISPATCH_KEYS = (
     *(f"Autograd{backend}" for backend in _BACKENDS.split()),
     *(f"AutogradPrivateUse{number}" for number in (1, 2, 3)),
 )
+_FLOATING_DTYPES = ("float16", "bfloat16", "float32", "float64")
+_DTYPES_HELP = "write `float32`, `float64`, `float16` or `bfloat16`"
+# Keys that the first release lacked, so that a spec may have its own meaning for one.
+_LATER_OPTIONS = ("dtypes", "domain")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -59,7 +63,7 @@ def read_op(
             continue
         if name in entry.tensor_arguments:
             formulas[name] = (key, value)
-        elif name in _OPTIONS:
+        elif name in _OPTIONS and not entry.has_own_meaning(name, value, extra_keys):
             attribute, read = _OPTIONS[name]
             options[attribute] = read(entry, value, key)
         elif name == "dispatch":
@@ -109,6 +113,14 @@ class _EntryReader:
         self.tensor_arguments = {
             argument.name for argument in schema.arguments if argument.type.has_tensors
         }
+
+    def has_own_meaning(
+        self, name: str, value: yaml.Node, extra_keys: Collection[str]
+    ) -> bool:
+        """Whether the key of an option is here an extra key, or that of a formula."""
+        is_taken = name in self.outputs or name in self.schema.by_name
+        is_formula = is_taken and isinstance(value, yaml.ScalarNode)
+        return name in _LATER_OPTIONS and (is_formula or name in extra_keys)
 
     def dispatch(self, node: yaml.Node) -> list[Derivatives]:
         variants = []
@@ -243,12 +255,36 @@ class _EntryReader:
     def autocast(self, node: yaml.Node, _: Text) -> str | None:
         text = self.reader.text(node, "`autocast`")
         dtype = dtype_named(text.value) if text else None
-        if text and dtype not in ("float16", "bfloat16", "float32", "float64"):
+        if text and dtype not in _FLOATING_DTYPES:
             message = f"{quote(text.value)} is not a dtype that autocast can cast to"
-            help = "write `float32`, `float64`, `float16` or `bfloat16`"
-            self.reader.report("invalid-spec", message, node, help)
+            self.reader.report("invalid-spec", message, node, _DTYPES_HELP)
             return None
         return dtype
+
+    def dtypes(self, node: yaml.Node, key: Text) -> tuple[str, ...]:
+        if not self.reader.items(node):
+            help = "list some, or remove the key if the op takes every dtype"
+            self.reader.report("invalid-spec", "`dtypes` is empty", key.span, help)
+        dtypes = []
+        for word in self.reader.word_list(node, "each value of `dtypes`"):
+            dtype = dtype_named(word.value)
+            if dtype and dtype in _FLOATING_DTYPES:
+                dtypes.append(dtype)
+            else:
+                message = f"{quote(word.value)} is not valid in `dtypes`"
+                self.reader.report("invalid-spec", message, word.span, _DTYPES_HELP)
+        return tuple(dict.fromkeys(dtypes))
+
+    def domain(self, node: yaml.Node, _: Text) -> tuple[Definition, ...]:
+        definitions = []
+        for name, (key, value) in self.reader.mapping(node, "`domain`").items():
+            word = Word(name, key)
+            if name in self.schema.by_name:
+                definitions.append(Definition((word,), self.reader.formula(value, key)))
+            else:
+                owner = f"the arguments of {self.owner}"
+                self.reader.report_unknown_key(word, owner, self.schema.by_name)
+        return tuple(definitions)
 
     def complex(self, node: yaml.Node, _: Text) -> bool:
         return self.reader.boolean(node, "`complex`")
@@ -305,6 +341,8 @@ _OPTIONS = {
     "contiguous": ("contiguous", _EntryReader.contiguous),
     "autocast": ("autocast", _EntryReader.autocast),
     "complex": ("supports_complex", _EntryReader.complex),
+    "dtypes": ("dtypes", _EntryReader.dtypes),
+    "domain": ("domain", _EntryReader.domain),
     "samples": ("samples", _EntryReader.samples),
     "reference": ("reference", _EntryReader.reference),
     "doc": ("doc", _EntryReader.doc),

@@ -86,6 +86,9 @@ class Op:
     contiguous: tuple[Word, ...] = ()
     autocast: str | None = None  # A dtype's name in Python: `float32`.
     supports_complex: bool = False
+    dtypes: tuple[str, ...] = ()  # Named as `autocast` is. Empty if the op takes any.
+    # For one argument each, what takes a drawn value of it into the op's domain.
+    domain: tuple[Definition, ...] = ()
     samples: Text | tuple[Sample, ...] = ()  # Text is `module:function`.
     reference: Text | Formula | None = None  # Text is `module:function`.
     doc: str | None = None
