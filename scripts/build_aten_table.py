@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 import yaml
 
-from derivgen.resolve.aten import TABLE_PATH, Flag, native_function_rows
-from derivgen.spec.schema import parse_schema
+from derivgen.frontend.spec.schema import parse_schema
+from derivgen.ops.signatures import TABLE_PATH, Flag, native_function_rows
 
 NATIVE_FUNCTIONS = (
     Path(torch.__file__).parents[1]

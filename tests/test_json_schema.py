@@ -5,7 +5,7 @@ import yaml
 from jsonschema import Draft7Validator
 
 from derivgen.checks.registry import RULES
-from derivgen.spec import entries, helpers, reader
+from derivgen.frontend.spec import entries, helpers, reader
 from tests.support.command_line import ROOT, derivgen
 
 SCHEMA = json.loads(derivgen("--json-schema").stdout)

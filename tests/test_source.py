@@ -1,6 +1,6 @@
 import pytest
 
-from derivgen.formula import tree
+from derivgen.frontend.formula import tree
 from derivgen.source import Source
 from tests.support.reading import only_finding, read, spelling
 

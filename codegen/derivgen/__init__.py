@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from derivgen.checks.grad_usage import GradUsage, check_grad_usage, grad_usage
     from derivgen.diagnostics import Diagnostic
     from derivgen.errors import SpecError
-    from derivgen.spec.model import Spec
+    from derivgen.frontend.spec.model import Spec
 
 __all__ = [
     "Diagnostic",
@@ -32,7 +32,7 @@ __all__ = [
 _MODULES = {
     "Diagnostic": "diagnostics",
     "GradUsage": "checks.grad_usage",
-    "Spec": "spec.model",
+    "Spec": "frontend.spec.model",
     "SpecError": "errors",
     "check": "api",
     "check_grad_usage": "checks.grad_usage",

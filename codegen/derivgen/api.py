@@ -7,15 +7,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from derivgen.analysis import in_file_order
-from derivgen.diagnostics import Diagnostic, has_errors
+from derivgen.checks.selection import select_rules
+from derivgen.diagnostics import Diagnostic, has_errors, in_file_order
 from derivgen.errors import SpecError, UsageError
-from derivgen.inputs import AnyPath, read_bytes, read_context
-from derivgen.lint.findings import lint_spec
-from derivgen.lint.selection import select_rules
-from derivgen.preparation import prepare
-from derivgen.spec.model import Spec
-from derivgen.spec.reader import read_spec
+from derivgen.frontend.files import AnyPath, read_bytes, read_context
+from derivgen.frontend.spec.model import Spec
+from derivgen.frontend.spec.reader import read_spec
+from derivgen.pipeline import lint_spec, prepare, render
 
 _Item = TypeVar("_Item", bound=AnyPath)
 _TARGETS = ("python", "cpp")
@@ -64,7 +62,6 @@ def generate(
     `OSError` if a file cannot be read or written. After the first two, nothing has been
     written.
     """
-    from derivgen.backends.render import render
     from derivgen.output.files import OutputError
     from derivgen.output.folders import write_output
 

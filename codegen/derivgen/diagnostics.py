@@ -79,6 +79,10 @@ def has_errors(diagnostics: Iterable[Diagnostic]) -> bool:
     return any(diagnostic.severity == "error" for diagnostic in diagnostics)
 
 
+def in_file_order(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    return sorted(diagnostics, key=lambda item: (item.file, item.span.start))
+
+
 def quote(text: str) -> str:
     """The user's `text` for a message: on one line, and never a page long."""
     line = " ".join(text[:200].split())

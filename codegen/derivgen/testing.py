@@ -12,7 +12,7 @@ from typing import Any
 
 from derivgen.diagnostics import Diagnostic, has_errors
 from derivgen.errors import SpecError, UsageError
-from derivgen.inputs import AnyPath
+from derivgen.frontend.files import AnyPath
 from derivgen.verify.results import Report
 
 __all__ = ["check_gradients", "make_spec_test"]
@@ -38,7 +38,7 @@ def check_gradients(
     """
     __tracebackhide__ = True
     from derivgen.api import listed
-    from derivgen.lint.selection import select_rules
+    from derivgen.checks.selection import select_rules
     from derivgen.verify.callables import subject_of
     from derivgen.verify.examination import examine
 
@@ -95,8 +95,8 @@ def make_spec_test(
     import pytest
 
     from derivgen.api import listed, load
-    from derivgen.inputs import read_context
-    from derivgen.preparation import prepare
+    from derivgen.frontend.files import read_context
+    from derivgen.pipeline import prepare
     from derivgen.verify.session import Options, Session
 
     if target not in ("python", "cpp"):

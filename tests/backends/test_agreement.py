@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from derivgen.output.files import write_if_changed
 from tests.backends.features.loading import leaf
-from tests.resolve.drawing import ARGUMENTS, draw_formulas
+from tests.frontend.resolve.drawing import ARGUMENTS, draw_formulas
 from tests.support.libraries import OUTPUT, TARGETS, load
 
 NUM_OPS = 30

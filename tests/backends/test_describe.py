@@ -11,9 +11,9 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import derivgen
-from derivgen.analysis import analyze
-from derivgen.backends.describe import describe_op
-from derivgen.spec.reader import read_spec
+from derivgen.emit.describe import describe_op
+from derivgen.frontend.spec.reader import read_spec
+from derivgen.pipeline import analyze
 from tests.support import libraries
 
 SPEC = Path(__file__).parent / "described" / "ops.yaml"

@@ -5,8 +5,8 @@ import keyword
 import pytest
 import torch
 
-from derivgen.backends.shared import schema_text
-from derivgen.spec.schema import parse_schema
+from derivgen.emit.shared import schema_text
+from derivgen.frontend.spec.schema import parse_schema
 
 
 def registered(text):

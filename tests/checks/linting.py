@@ -5,9 +5,9 @@ import re
 from textwrap import dedent
 
 from derivgen.checks.runner import run_checks
+from derivgen.frontend.resolve.resolver import resolve_spec
+from derivgen.frontend.spec.reader import read_spec
 from derivgen.limits import allow_deep_recursion
-from derivgen.resolve.resolver import resolve_spec
-from derivgen.spec.reader import read_spec
 
 
 def resolve(text, *, helpers=None, table=None, declared=None, **options):

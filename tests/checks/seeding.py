@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import yaml
 
-from derivgen.formula import tree
-from derivgen.formula.parser import parse_formula
-from derivgen.resolve.aten import packaged_table
-from derivgen.spec.schema import parse_schema
+from derivgen.frontend.formula import tree
+from derivgen.frontend.formula.parser import parse_formula
+from derivgen.frontend.spec.schema import parse_schema
+from derivgen.ops.signatures import packaged_table
 
 METADATA = (
     r"\.(sym_\w+|sizes?|dim|scalar_type|options|layout|device|numel|defined|is_\w+)\("

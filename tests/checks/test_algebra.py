@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from derivgen.checks.algebra import SHAPES, Shape
-from derivgen.resolve.aten import packaged_table
-from derivgen.spec import types
+from derivgen.frontend.spec import types
+from derivgen.ops.signatures import packaged_table
 
 
 def unary_functions(shape):

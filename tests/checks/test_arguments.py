@@ -1,6 +1,6 @@
 import pytest
 
-from derivgen.resolve.headers import declared_functions
+from derivgen.frontend.resolve.headers import declared_functions
 from tests.checks.linting import library_form, lint, marks, pytorch_form, rules
 
 SCHEMA = "f(Tensor x, Tensor w, Tensor mask, float scale=1.0, int dim=0) -> Tensor"

@@ -2,10 +2,10 @@
 
 import pytest
 
-from derivgen.resolve.aten import read_native_functions
-from derivgen.resolve.headers import declared_functions
+from derivgen.frontend.resolve.headers import declared_functions
+from derivgen.ops.signatures import read_native_functions
 from tests.checks.linting import lint, marks, resolve
-from tests.resolve.resolving import needs_the_table_s_torch
+from tests.frontend.resolve.resolving import needs_the_table_s_torch
 
 # Each is a true fault of PyTorch's file.
 PYTORCH_WARNINGS = [

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from derivgen.checks.registry import RULES
-from derivgen.resolve.headers import declared_functions
+from derivgen.frontend.resolve.headers import declared_functions
 from tests.checks.linting import lint
 from tests.checks.seeding import KINDS, read_entries
 

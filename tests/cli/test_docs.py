@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 import derivgen
+from derivgen.checks.selection import JUDGEMENTS
 from derivgen.cli.main import COMMANDS
 from derivgen.cli.settings import SETTINGS
-from derivgen.lint.selection import JUDGEMENTS
 from tests.support import command_line
 from tests.support.command_line import ROOT, in_empty_project, write  # noqa: F401
 

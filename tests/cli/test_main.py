@@ -129,5 +129,5 @@ def test_lint_imports_neither_torch_black_nor_jinja2(pytorch_derivatives):
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     statuses, modules = json.loads(output.splitlines()[-1])
     assert set(statuses) == {0}
-    assert "derivgen.lint.fixes" in modules
+    assert "derivgen.checks.fixes" in modules
     assert not {"torch", "torchgen", "black", "jinja2"} & set(modules)

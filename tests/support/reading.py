@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from derivgen.spec.reader import read_spec
+from derivgen.frontend.spec.reader import read_spec
 
 
 def read(text, **options):

@@ -15,8 +15,8 @@ import torch
 from torch.autograd import forward_ad
 
 import derivgen
-from derivgen.formula import tree
-from derivgen.lint.selection import JUDGEMENTS
+from derivgen.checks.selection import JUDGEMENTS
+from derivgen.frontend.formula import tree
 from tests.support import libraries
 from tests.verify.verifying import ROOT, verify
 

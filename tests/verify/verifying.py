@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
-from derivgen.lint.selection import JUDGEMENTS
+from derivgen.checks.selection import JUDGEMENTS
 
 SPECS = Path(__file__).with_name("specs")
 ROOT = Path(__file__).parents[2]

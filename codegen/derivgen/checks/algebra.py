@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import Enum
 
-from derivgen.spec.schema import Argument
+from derivgen.frontend.spec.schema import Argument
 
 
 class Shape(Enum):

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from derivgen.checks.algebra import SHAPES, Shape
 from derivgen.checks.survey import Entry, written_call
 from derivgen.diagnostics import Diagnostic, Severity, count
-from derivgen.formula import tree
-from derivgen.resolve.aten import AtenFunction
-from derivgen.resolve.headers import Declared
-from derivgen.resolve.model import ResolvedDefinition, ResolvedSpec
-from derivgen.resolve.scope import mentions
-from derivgen.resolve.values import (
+from derivgen.frontend.formula import tree
+from derivgen.frontend.resolve.headers import Declared
+from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedSpec
+from derivgen.frontend.resolve.scope import mentions
+from derivgen.frontend.spec.model import Formula
+from derivgen.frontend.spec.schema import Schema
+from derivgen.ir.values import (
     Call,
     Primitive,
     Role,
@@ -21,8 +22,7 @@ from derivgen.resolve.values import (
     Variable,
     name_of,
 )
-from derivgen.spec.model import Formula
-from derivgen.spec.schema import Schema
+from derivgen.ops.signatures import AtenFunction
 
 
 def check_gradient_dtypes(entry: Entry) -> Iterator[Diagnostic]:

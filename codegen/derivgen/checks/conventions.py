@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from derivgen.checks.declarations import argument_span
 from derivgen.checks.survey import formulas_of
 from derivgen.diagnostics import Diagnostic, Edit, Fix
-from derivgen.formula import tree
+from derivgen.frontend.formula import tree
+from derivgen.frontend.spec.model import Formula, Helper, Op, Spec, Word
+from derivgen.frontend.spec.schema import Argument
 from derivgen.source import Span
-from derivgen.spec.model import Formula, Helper, Op, Spec, Word
-from derivgen.spec.schema import Argument
 
 _SHORT_NAMES = {
     "input": "x inp",

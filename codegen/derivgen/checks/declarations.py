@@ -9,12 +9,12 @@ from functools import lru_cache
 
 from derivgen.checks.survey import Entry, formulas_of
 from derivgen.diagnostics import Diagnostic, Label
-from derivgen.formula import tree
-from derivgen.resolve.scope import mentions
-from derivgen.resolve.values import Role, variables
+from derivgen.frontend.formula import tree
+from derivgen.frontend.resolve.scope import mentions
+from derivgen.frontend.spec.model import Formula, Helper, Op, Spec
+from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.values import Role, variables
 from derivgen.source import Span
-from derivgen.spec.model import Formula, Helper, Op, Spec
-from derivgen.spec.schema import Argument
 
 # `torch.ops.NS` and its ops look these up in themselves before they ask the dispatcher.
 _NAMESPACE_ATTRIBUTES = ("name", "_dir")

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from derivgen.checks.algebra import OPERATORS, SHAPES, TAKES_A_MODEL, Shape, is_term
 from derivgen.checks.survey import Bodies
-from derivgen.formula import tree
-from derivgen.resolve.aten import AtenFunction
-from derivgen.resolve.conversions import default_of
-from derivgen.resolve.members import METADATA
-from derivgen.resolve.values import (
+from derivgen.frontend.formula import tree
+from derivgen.frontend.resolve.conversions import default_of
+from derivgen.frontend.resolve.members import METADATA
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import Formula, Op
+from derivgen.ir.values import (
     Call,
     Literal,
     Primitive,
@@ -24,8 +25,7 @@ from derivgen.resolve.values import (
     Variable,
     walk,
 )
-from derivgen.spec import types
-from derivgen.spec.model import Formula, Op
+from derivgen.ops.signatures import AtenFunction
 
 
 class Degree(IntEnum):

@@ -6,8 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from derivgen.diagnostics import Diagnostic, Label, count
-from derivgen.spec.gradients import GradientUse, differentiable_outputs, gradient_uses
-from derivgen.spec.model import Derivatives, Op
+from derivgen.frontend.spec.gradients import (
+    GradientUse,
+    differentiable_outputs,
+    gradient_uses,
+)
+from derivgen.frontend.spec.model import Derivatives, Op
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from derivgen.checks.dependence import Degree, Dependence, Fact, seed
 from derivgen.checks.grad_usage import grad_usage
 from derivgen.checks.survey import Entry
 from derivgen.diagnostics import Diagnostic
-from derivgen.resolve.model import ResolvedDefinition, ResolvedDerivatives
-from derivgen.resolve.scope import overwritten_argument
-from derivgen.resolve.values import Role
+from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedDerivatives
+from derivgen.frontend.resolve.scope import overwritten_argument
+from derivgen.ir.values import Role
 
 _AUTOMATIC = ("auto_linear", "auto_element_wise")
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from derivgen.checks.survey import Bodies, Entry
 from derivgen.diagnostics import Diagnostic
-from derivgen.formula import tree
-from derivgen.resolve.aten import AtenFunction
-from derivgen.resolve.members import METADATA
-from derivgen.resolve.model import ResolvedDerivatives
-from derivgen.resolve.scope import overwritten_argument
-from derivgen.resolve.values import Call, Primitive, Role, Value, Variable
-from derivgen.spec import types
-from derivgen.spec.model import Formula, Helper, Op
+from derivgen.frontend.formula import tree
+from derivgen.frontend.resolve.members import METADATA
+from derivgen.frontend.resolve.model import ResolvedDerivatives
+from derivgen.frontend.resolve.scope import overwritten_argument
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import Formula, Helper, Op
+from derivgen.ir.values import Call, Primitive, Role, Value, Variable
+from derivgen.ops.signatures import AtenFunction
 
 # These may return an operand, or a view of one, though their schemas do not say so.
 _UNDECLARED_VIEWS = """

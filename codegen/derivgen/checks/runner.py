@@ -11,7 +11,7 @@ from derivgen.checks.mutation import check_mutation, may_write
 from derivgen.checks.sizes import check_symbolic_sizes
 from derivgen.checks.survey import survey
 from derivgen.diagnostics import Diagnostic
-from derivgen.resolve.model import ResolvedSpec
+from derivgen.frontend.resolve.model import ResolvedSpec
 
 
 def run_checks(

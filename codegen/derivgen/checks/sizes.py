@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from derivgen.checks.survey import Entry, written_call
 from derivgen.diagnostics import Diagnostic, Edit, Fix
-from derivgen.formula import tree
-from derivgen.resolve.aten import AtenFunction
-from derivgen.resolve.values import Call, Value, walk
+from derivgen.frontend.formula import tree
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import Formula
+from derivgen.ir.values import Call, Value, walk
+from derivgen.ops.signatures import AtenFunction
 from derivgen.source import Span
-from derivgen.spec import types
-from derivgen.spec.model import Formula
 
 _PLAIN = re.compile(r"[.>]\s*(?:sizes?|strides)\s*\(")
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from derivgen.diagnostics import Diagnostic, Severity
-from derivgen.formula import tree
-from derivgen.resolve.model import ResolvedOp, ResolvedSpec
-from derivgen.resolve.values import Value
-from derivgen.spec.model import Formula, Helper, Op
+from derivgen.frontend.formula import tree
+from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
+from derivgen.frontend.spec.model import Formula, Helper, Op
+from derivgen.ir.values import Value
 
 Bodies = Mapping[Helper | Op, Value]
 

@@ -11,10 +11,10 @@ from derivgen.cli.formats import FORMATS, MACHINE_FORMATS, write_diagnostics
 from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import Diagnostic, has_errors
 from derivgen.errors import UsageError
-from derivgen.inputs import Context, read_bytes, read_context
-from derivgen.resolve.model import ResolvedSpec
-from derivgen.spec.model import Spec
-from derivgen.spec.reader import read_spec
+from derivgen.frontend.files import Context, read_bytes, read_context
+from derivgen.frontend.resolve.model import ResolvedSpec
+from derivgen.frontend.spec.model import Spec
+from derivgen.frontend.spec.reader import read_spec
 
 __all__ = [
     "Loaded",
@@ -115,7 +115,7 @@ def load_spec(arguments: argparse.Namespace, path: str, data: bytes) -> Spec:
 
 def load(arguments: argparse.Namespace) -> Loaded:
     """The spec that `add_spec_arguments` names, checked and ready to render."""
-    from derivgen.preparation import prepare
+    from derivgen.pipeline import prepare
 
     spec = load_spec(arguments, arguments.spec, read_bytes(arguments.spec))
     prepared = prepare(

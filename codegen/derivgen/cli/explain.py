@@ -5,15 +5,16 @@ from __future__ import annotations
 import argparse
 import os
 
+from derivgen.checks.broken import is_confined, without_broken, without_namesakes
 from derivgen.checks.registry import GROUPS, RULES
 from derivgen.cli import common
 from derivgen.cli.formats.terminal import printable
 from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import has_errors, quote, suggest
 from derivgen.errors import UsageError
-from derivgen.inputs import read_bytes
-from derivgen.preparation import is_confined, prepare, without_broken
-from derivgen.spec.model import Spec
+from derivgen.frontend.files import read_bytes
+from derivgen.frontend.spec.model import Spec
+from derivgen.pipeline import prepare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,8 +62,7 @@ def _rule_list() -> str:
 
 
 def _explain_op(name: str, arguments: argparse.Namespace) -> int:
-    from derivgen.backends.describe import describe_op
-    from derivgen.backends.render import without_namesakes
+    from derivgen.emit.describe import describe_op
 
     spec = common.load_spec(arguments, arguments.spec, read_bytes(arguments.spec))
     resolved, namespace, diagnostics = prepare(

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TextIO
 
 from derivgen import version
-from derivgen.backends.render import Rendered, render
 from derivgen.cli import common
 from derivgen.cli.formats import MACHINE_FORMATS
 from derivgen.diagnostics import Diagnostic, count, has_errors
@@ -20,6 +19,7 @@ from derivgen.output.depfile import depfile_text
 from derivgen.output.files import write_if_changed
 from derivgen.output.folders import compare_output, output_paths, write_output
 from derivgen.output.manifest import MANIFEST_NAME
+from derivgen.pipeline import Rendered, render
 from derivgen.source import Source, Span
 
 _TARGETS = ("python", "cpp")

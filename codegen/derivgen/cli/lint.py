@@ -9,20 +9,20 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from derivgen.checks.selection import select_rules
 from derivgen.cli import common
 from derivgen.cli.formats import MACHINE_FORMATS, write_diagnostics
 from derivgen.cli.formats.terminal import print_error
 from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import Diagnostic, count
 from derivgen.errors import UsageError
-from derivgen.inputs import Context, read_bytes
+from derivgen.frontend.files import Context, read_bytes
+from derivgen.frontend.spec.reader import read_spec
 from derivgen.limits import MAX_FILE_SIZE
-from derivgen.lint.findings import lint_spec
-from derivgen.lint.selection import select_rules
-from derivgen.spec.reader import read_spec
+from derivgen.pipeline import lint_spec
 
 if TYPE_CHECKING:
-    from derivgen.lint.fixes import Checked
+    from derivgen.checks.fixes import Checked
 
 _STDIN = "-"
 
@@ -104,7 +104,7 @@ def _lint(
     check = partial(_check, name, options, context)
     if not options.fix:
         return check(data)[1], 0
-    from derivgen.lint.fixes import fix_all, replace_file
+    from derivgen.checks.fixes import fix_all, replace_file
 
     fixed = fix_all(data, check, options.unsafe_fixes)
     if path == _STDIN:

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from derivgen.analysis import in_file_order
+from derivgen.checks.selection import select_rules
 from derivgen.cli import common
 from derivgen.cli.build import add_source_arguments, check_paths
 from derivgen.cli.formats.terminal import printable
@@ -18,9 +18,8 @@ from derivgen.cli.generate import (
     blaming_templates,
     result_stream,
 )
-from derivgen.diagnostics import Diagnostic, has_errors
+from derivgen.diagnostics import Diagnostic, has_errors, in_file_order
 from derivgen.errors import SpecError
-from derivgen.lint.selection import select_rules
 from derivgen.verify.results import Report
 from derivgen.verify.session import DEFAULT_TIMEOUT, Options, Session
 from derivgen.verify.table import table_lines

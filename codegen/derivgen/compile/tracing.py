@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from derivgen.diagnostics import Diagnostic
+from derivgen.frontend.spec.model import Spec
 from derivgen.source import Span
-from derivgen.spec.model import Spec
 
 # For each C++ file, the first line of each stretch and the spec's text behind it.
 Origins = Mapping[str, Sequence[tuple[int, Span]]]

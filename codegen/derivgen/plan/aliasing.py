@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from derivgen.ir.values import Call, Literal, Value, name_of
+from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.plan.model import OperatorCall
 from derivgen.plan.zeros import PRODUCTS
-from derivgen.resolve.aten import AtenFunction, Flag
-from derivgen.resolve.values import Call, Literal, Value, name_of
 
 # The operands that a primitive may give back.
 _PASSED_ON = {

@@ -6,22 +6,9 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from derivgen.plan.model import (
-    Assign,
-    Block,
-    Declare,
-    KernelCall,
-    OperatorCall,
-    Slot,
-    Statement,
-    Step,
-)
-from derivgen.plan.saving import Saving
-from derivgen.plan.statements import Lowering, find_reads
-from derivgen.plan.subject import Subject, needs, of, refuse, span_of
-from derivgen.plan.zeros import ZEROS, Zeros, any_present
-from derivgen.resolve.aten import AtenFunction, Flag
-from derivgen.resolve.values import (
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.values import (
     FALSE,
     Call,
     Literal,
@@ -36,8 +23,21 @@ from derivgen.resolve.values import (
     variable,
     walk,
 )
-from derivgen.spec import types
-from derivgen.spec.schema import Argument
+from derivgen.ops.signatures import AtenFunction, Flag
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    Declare,
+    KernelCall,
+    OperatorCall,
+    Slot,
+    Statement,
+    Step,
+)
+from derivgen.plan.saving import Saving
+from derivgen.plan.statements import Lowering, find_reads
+from derivgen.plan.subject import Subject, needs, of, refuse, span_of
+from derivgen.plan.zeros import ZEROS, Zeros, any_present
 
 _MAKES_COMPLEX = re.compile(r"fft|complex|polar|eig|^to$")
 

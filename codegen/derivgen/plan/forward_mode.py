@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from derivgen.plan.aliasing import may_alias
-from derivgen.plan.model import Block, Declare, Evaluate, Statement, Step
-from derivgen.plan.statements import Lowering, find_reads
-from derivgen.plan.subject import Subject, fail, for_each, of, refuse, span_of
-from derivgen.plan.zeros import Zeros, any_present
-from derivgen.resolve.members import metadata
-from derivgen.resolve.overloads import aten
-from derivgen.resolve.values import (
+from derivgen.frontend.resolve.members import metadata
+from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.values import (
     TRUE,
     Role,
     Value,
@@ -26,8 +23,11 @@ from derivgen.resolve.values import (
     variable,
     variables,
 )
-from derivgen.spec import types
-from derivgen.spec.schema import Argument
+from derivgen.plan.aliasing import may_alias
+from derivgen.plan.model import Block, Declare, Evaluate, Statement, Step
+from derivgen.plan.statements import Lowering, find_reads
+from derivgen.plan.subject import Subject, fail, for_each, of, refuse, span_of
+from derivgen.plan.zeros import Zeros, any_present
 
 
 class ForwardMode(NamedTuple):

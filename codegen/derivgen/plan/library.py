@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from derivgen.diagnostics import Diagnostic
+from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
+from derivgen.frontend.spec.model import Helper, Op
 from derivgen.plan.linking import key_of
 from derivgen.plan.model import CannotGenerate, LibraryPlan, OperatorPlan
 from derivgen.plan.operators import OperatorPlanner
-from derivgen.resolve.model import ResolvedOp, ResolvedSpec
-from derivgen.spec.model import Helper, Op
 
 LANGUAGES = {"python": "Python", "cpp": "C++"}
 

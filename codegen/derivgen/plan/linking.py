@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from itertools import count
 
-from derivgen.plan.model import CannotGenerate, KernelCall, OperatorCall
-from derivgen.resolve.conversions import default_of
-from derivgen.resolve.expansion import Inliner, is_trivial
-from derivgen.resolve.functions import tuple_value
-from derivgen.resolve.model import ResolvedSpec
-from derivgen.resolve.values import (
+from derivgen.frontend.resolve.conversions import default_of
+from derivgen.frontend.resolve.expansion import Inliner, is_trivial
+from derivgen.frontend.resolve.functions import tuple_value
+from derivgen.frontend.resolve.model import ResolvedSpec
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import Helper, Op
+from derivgen.frontend.spec.schema import Schema
+from derivgen.ir.values import (
     Call,
     Role,
     Unknown,
@@ -22,10 +24,8 @@ from derivgen.resolve.values import (
     walk,
     with_operands,
 )
+from derivgen.plan.model import CannotGenerate, KernelCall, OperatorCall
 from derivgen.source import Span
-from derivgen.spec import types
-from derivgen.spec.model import Helper, Op
-from derivgen.spec.schema import Schema
 
 
 def identifier(schema: Schema) -> str:

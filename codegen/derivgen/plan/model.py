@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from derivgen.resolve.values import FALSE, Value, Variable
+from derivgen.frontend.spec.model import Helper
+from derivgen.frontend.spec.schema import Argument, Schema
+from derivgen.ir.values import FALSE, Value, Variable
 from derivgen.source import Span
-from derivgen.spec.model import Helper
-from derivgen.spec.schema import Argument, Schema
 
 
 class CannotGenerate(Exception):

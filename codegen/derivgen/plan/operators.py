@@ -7,6 +7,18 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from derivgen.frontend.resolve.conversions import default_of
+from derivgen.frontend.resolve.model import (
+    ResolvedDerivatives,
+    ResolvedOp,
+    ResolvedSpec,
+)
+from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import DEFAULT_KEY, Derivatives, Helper, Op
+from derivgen.frontend.spec.schema import Argument, Schema
+from derivgen.ir.values import Call, Literal, Role, Unknown, Value, walk
+from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.plan.aliasing import may_alias
 from derivgen.plan.backward import plan_backward
 from derivgen.plan.forward_mode import plan_forward_mode
@@ -22,15 +34,7 @@ from derivgen.plan.reuse import with_reused_formulas
 from derivgen.plan.saving import storage_reads
 from derivgen.plan.statements import Lowering
 from derivgen.plan.subject import Subject, guard_key, of
-from derivgen.resolve.aten import AtenFunction, Flag
-from derivgen.resolve.conversions import default_of
-from derivgen.resolve.model import ResolvedDerivatives, ResolvedOp, ResolvedSpec
-from derivgen.resolve.overloads import aten
-from derivgen.resolve.values import Call, Literal, Role, Unknown, Value, walk
 from derivgen.source import Span
-from derivgen.spec import types
-from derivgen.spec.model import DEFAULT_KEY, Derivatives, Helper, Op
-from derivgen.spec.schema import Argument, Schema
 
 # The C++ runtime holds a set of positions in one word.
 _MAX_POSITIONS = 63

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedOp
+from derivgen.frontend.spec.model import Op
+from derivgen.ir.values import Role, Value, Variable, substitute
 from derivgen.plan.subject import of
-from derivgen.resolve.model import ResolvedDefinition, ResolvedOp
-from derivgen.resolve.values import Role, Value, Variable, substitute
-from derivgen.spec.model import Op
 
 
 def with_reused_formulas(

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from derivgen.plan.model import Slot
-from derivgen.plan.statements import Path, condition_of
-from derivgen.resolve.members import METADATA, metadata
-from derivgen.resolve.overloads import aten
-from derivgen.resolve.values import (
+from derivgen.frontend.resolve.members import METADATA, metadata
+from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import Op
+from derivgen.ir.values import (
     TRUE,
     Call,
     Role,
@@ -22,8 +22,8 @@ from derivgen.resolve.values import (
     walk,
     with_operands,
 )
-from derivgen.spec import types
-from derivgen.spec.model import Op
+from derivgen.plan.model import Slot
+from derivgen.plan.statements import Path, condition_of
 
 _BY_SHAPE = {
     "aten.expand_as": "expand",

@@ -5,23 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 
-from derivgen.limits import MAX_NESTED_COMPREHENSIONS, MAX_NESTED_CONDITIONS
-from derivgen.plan.model import (
-    Assign,
-    Block,
-    CannotGenerate,
-    Declare,
-    Evaluate,
-    Function,
-    If,
-    KernelCall,
-    Loop,
-    OperatorCall,
-    Origin,
-    Statement,
-    Step,
-)
-from derivgen.resolve.values import (
+from derivgen.frontend.spec import types
+from derivgen.ir.values import (
     FALSE,
     TRUE,
     Call,
@@ -39,8 +24,23 @@ from derivgen.resolve.values import (
     walk,
     with_operands,
 )
+from derivgen.limits import MAX_NESTED_COMPREHENSIONS, MAX_NESTED_CONDITIONS
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    CannotGenerate,
+    Declare,
+    Evaluate,
+    Function,
+    If,
+    KernelCall,
+    Loop,
+    OperatorCall,
+    Origin,
+    Statement,
+    Step,
+)
 from derivgen.source import Span
-from derivgen.spec import types
 
 # The conditions, in order, under which something is read.
 Path = tuple[Value, ...]

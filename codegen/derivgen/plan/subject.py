@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from derivgen.plan.linking import Linker, identifier
-from derivgen.plan.model import Block, Evaluate, If, OperatorCall
-from derivgen.resolve.indexing import item
-from derivgen.resolve.members import METADATA, length
-from derivgen.resolve.model import ResolvedDefinition, ResolvedDerivatives
-from derivgen.resolve.values import (
+from derivgen.frontend.resolve.indexing import item
+from derivgen.frontend.resolve.members import METADATA, length
+from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedDerivatives
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import Op
+from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.values import (
     Role,
     Value,
     Variable,
@@ -21,10 +22,9 @@ from derivgen.resolve.values import (
     rewrite,
     variable,
 )
+from derivgen.plan.linking import Linker, identifier
+from derivgen.plan.model import Block, Evaluate, If, OperatorCall
 from derivgen.source import Span
-from derivgen.spec import types
-from derivgen.spec.model import Op
-from derivgen.spec.schema import Argument
 
 
 def fail(message: str) -> Value:

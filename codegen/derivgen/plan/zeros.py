@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from derivgen.plan.model import KernelCall, OperatorCall
-from derivgen.resolve.overloads import aten
-from derivgen.resolve.values import (
+from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.spec import types
+from derivgen.ir.values import (
     Call,
     Literal,
     Role,
@@ -24,7 +24,7 @@ from derivgen.resolve.values import (
     walk,
     with_operands,
 )
-from derivgen.spec import types
+from derivgen.plan.model import KernelCall, OperatorCall
 
 # The gradients or tangents that make a value zero when they are all missing.
 Support = tuple[Variable, ...]

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from derivgen.spec import types
+from derivgen.frontend.spec import types
 from derivgen.verify.cases import inexact_of, placed, tensors_of
 from derivgen.verify.subject import Arguments, Function, Parameter, Subject
 

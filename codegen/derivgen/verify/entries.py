@@ -6,24 +6,24 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import permutations
 
-from derivgen.backends.python.formulas import FormulaPackage
-from derivgen.backends.python.functions import python_name
 from derivgen.checks.catalog.numerics import RULES
+from derivgen.checks.waivers import is_waived
 from derivgen.diagnostics import Diagnostic, has_errors
-from derivgen.formula import tree
-from derivgen.lint.waivers import is_waived
+from derivgen.emit.python.formulas import FormulaPackage
+from derivgen.emit.python.functions import python_name
+from derivgen.frontend.formula import tree
+from derivgen.frontend.resolve.conversions import convert, default_of
+from derivgen.frontend.resolve.expressions import FormulaResolver
+from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedOp, ResolvedSpec
+from derivgen.frontend.resolve.scope import argument_scope
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import Formula, Op
+from derivgen.frontend.spec.schema import Schema
+from derivgen.ir.values import Value, literal, name_of, primitive
 from derivgen.plan.linking import identifier
 from derivgen.plan.model import CannotGenerate
 from derivgen.plan.reuse import with_reused_formulas
-from derivgen.resolve.conversions import convert, default_of
-from derivgen.resolve.expressions import FormulaResolver
-from derivgen.resolve.model import ResolvedDefinition, ResolvedOp, ResolvedSpec
-from derivgen.resolve.scope import argument_scope
-from derivgen.resolve.values import Value, literal, name_of, primitive
 from derivgen.source import Span, Text
-from derivgen.spec import types
-from derivgen.spec.model import Formula, Op
-from derivgen.spec.schema import Schema
 from derivgen.verify.jobs import Entry, Source
 from derivgen.verify.results import ENTRY, Place
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from derivgen.spec.schema import Schema
+from derivgen.frontend.spec.schema import Schema
 from derivgen.verify.results import Place
 
 

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_map_only
 
 from derivgen.diagnostics import suggest
 from derivgen.errors import UsageError
-from derivgen.spec.schema import Argument, Schema
+from derivgen.frontend.spec.schema import Argument, Schema
 from derivgen.verify.cases import tensors_of
 from derivgen.verify.jobs import Entry, Job, Source
 from derivgen.verify.results import Failure, Place, first_line

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from derivgen.spec import types
+from derivgen.frontend.spec import types
 from derivgen.verify.subject import Parameter, Subject
 
 LIST_LENGTH = 3  # Of tensors too, since a list of numbers may have one for each.

@@ -10,13 +10,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from derivgen.backends.render import Rendered, render
 from derivgen.diagnostics import Diagnostic
 from derivgen.errors import SpecError, UsageError
+from derivgen.frontend.resolve.model import ResolvedSpec
 from derivgen.output.files import locked
 from derivgen.output.folders import folder_of, write_output
-from derivgen.preparation import is_chosen
-from derivgen.resolve.model import ResolvedSpec
+from derivgen.pipeline import Rendered, is_chosen, render
 from derivgen.verify.entries import EntryReader
 from derivgen.verify.jobs import Job
 from derivgen.verify.results import ENTRY, Failure, Place, Report, all_skipped

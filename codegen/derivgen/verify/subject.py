@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from derivgen.spec.types import Type
+from derivgen.frontend.spec.types import Type
 from derivgen.verify.results import Place
 
 Arguments = Mapping[str, Any]

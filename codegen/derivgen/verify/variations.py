@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from derivgen.spec import types
+from derivgen.frontend.spec import types
 from derivgen.verify import tensors
 from derivgen.verify.cases import MAX_KEYS_ALONE, Case, Key, Kind, inexact_of
 from derivgen.verify.drawing import Drawer, in_dtype

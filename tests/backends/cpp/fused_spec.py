@@ -5,7 +5,7 @@ import random
 
 import yaml
 
-from derivgen.backends.cpp.fusion import PRIMITIVES
+from derivgen.emit.cpp.fusion import PRIMITIVES
 from derivgen.output.files import locked, write_if_changed
 from tests.support.libraries import OUTPUT, load
 

@@ -1,6 +1,6 @@
 import pytest
 
-from derivgen.backends.cpp.layout import Marks, wrapped
+from derivgen.emit.cpp.layout import Marks, wrapped
 
 LONG = "a_rather_long_name_for_a_tensor"
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import derivgen
-from derivgen.backends.python.formatting import format_source, wrap
+from derivgen.emit.python.formatting import format_source, wrap
 from tests.backends.features.loading import FOLDER
 from tests.support.libraries import PYTORCH_SPEC, ROOT
 

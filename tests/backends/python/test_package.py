@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from derivgen.resolve.functions import MATH_FUNCTIONS
+from derivgen.frontend.resolve.functions import MATH_FUNCTIONS
 from tests.backends.features.loading import leaf, load_features
 from tests.support.libraries import (
     ROOT,

@@ -1,0 +1,328 @@
+"""Prints a plan's values as C++. Each expression has just the type that its value has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from derivgen.emit.cpp.calls import Form, spelling_of
+from derivgen.emit.cpp.fusion import LAZY, FusedCall, as_lazy
+from derivgen.emit.cpp.spelling import (
+    exact_literal,
+    loose_literal,
+    string,
+    type_name,
+)
+from derivgen.emit.names import Names
+from derivgen.emit.shared import TENSOR_OPERATORS, word
+from derivgen.frontend.resolve.conversions import default_of
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import Helper
+from derivgen.frontend.spec.schema import Argument
+from derivgen.frontend.spec.types import Type
+from derivgen.ir.values import Call, Literal, Primitive, Value, Variable, name_of
+from derivgen.ops.signatures import AtenFunction
+from derivgen.plan.linking import key_of
+from derivgen.plan.model import KernelCall, OperatorCall
+
+# C++'s precedence, loosest first. The bitwise operators share a level, to get parentheses.
+_ANY, _OR, _AND, _BITS, _COMPARE, _SUM, _PRODUCT, _UNARY, _ATOM = range(9)
+_LEVELS = {
+    "||": _OR,
+    "&&": _AND,
+    **dict.fromkeys(("&", "|", "^", "<<", ">>"), _BITS),
+    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), _COMPARE),
+    **dict.fromkeys(("+", "-"), _SUM),
+    **dict.fromkeys(("*", "/"), _PRODUCT),
+}
+_SUFFIXES = {
+    "sizes": ".sym_sizes().vec()",
+    "strides": ".sym_strides().vec()",
+    "numel": ".sym_numel()",
+    "storage_offset": ".sym_storage_offset()",
+    "dtype": ".scalar_type()",
+    "device": ".device()",
+    "layout": ".layout()",
+    "memory_format": ".suggest_memory_format()",
+    "is_contiguous": ".is_contiguous()",
+    "is_nested": ".is_nested()",
+    "requires_grad": ".requires_grad()",
+    "unwrap": ".value()",
+    "computed": ".tensor()",
+    "conjugate": ".conj()",
+    "is_complex_number": ".isComplex()",
+}
+_FUNCTIONS = {
+    "//": "formulas::floor_divide",
+    "%": "formulas::remainder",
+    "**": "formulas::power",
+    "snapshot": "formulas::copy",
+    "lazy": "Lazy",
+    "is_complex_dtype": "at::isComplexType",
+    "is_floating_dtype": "at::isFloatingType",
+    "is_grad_enabled": "at::GradMode::is_enabled",
+}
+# For plain numbers, by the type of the result.
+_STANDARD = {
+    types.FLOAT: {
+        "**": "std::pow",
+        "fmod": "std::fmod",
+        "sqrt": "std::sqrt",
+        "abs": "std::abs",
+    },
+    types.INT: {"abs": "std::abs"},
+}
+Printed = tuple[str, int]
+
+
+def callee_name(helper: Helper) -> str:
+    """Of the dispatcher op that an `op` helper stands for."""
+    return f"{key_of(helper)}_function"
+
+
+class Printer:
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.headers: set[str] = set()
+        self.is_fused = False
+
+    def text(self, value: Value, level: int = _ANY) -> str:
+        if isinstance(value, Variable):
+            return self.names.of(value)
+        text, own = self._print(value)
+        return f"({text})" if own < level else text
+
+    def loose(self, value: Value, level: int = _ANY) -> str:
+        """Where the type is fixed already, so that a literal needs none."""
+        if not isinstance(value, Literal):
+            return self.text(value, level)
+        text = loose_literal(value)
+        return f"({text})" if text[0] == "-" and level > _UNARY else text
+
+    def _joined(self, values: Iterable[Value]) -> str:
+        return ", ".join(map(self.text, values))
+
+    def _print(self, value: Value) -> Printed:
+        if isinstance(value, Variable):
+            return self.names.of(value), _ATOM
+        if isinstance(value, Call):
+            return self._aten(value)
+        if isinstance(value, Primitive):
+            return self._primitive(value)
+        if isinstance(value, FusedCall):
+            return self._fused(value)
+        if isinstance(value, Literal):
+            text = exact_literal(value)
+            return text, _UNARY if text[0] == "-" else _ATOM
+        type = type_name(value.type)
+        if isinstance(value, OperatorCall):
+            return f"{value.key}.call<{type}>({self._joined(value.operands)})", _ATOM
+        assert isinstance(value, KernelCall)
+        helper = value.helper
+        if helper.op:
+            return (
+                f"{callee_name(helper)}.call<{type}>({self._joined(value.operands)})",
+                _ATOM,
+            )
+        arguments = ", ".join(
+            map(self._kernel_argument, helper.schema.arguments, value.operands)
+        )
+        call = f"::{str(helper.cpp).removeprefix('::')}({arguments})"
+        return (
+            f"formulas::convert<{type}>({call})" if helper.schema.returns else call
+        ), _ATOM
+
+    def _infix(self, operator: str, left: Value, right: Value) -> Printed:
+        level = _LEVELS[operator]
+        # Compilers warn of mixed logic or bits with no parentheses, and so do readers.
+        inner = {_OR: _BITS, _BITS: _PRODUCT, _COMPARE: _SUM}.get(level, level)
+        is_chained = name_of(left) == "or" and operator == "||"
+        needs_type = isinstance(right, Literal) or operator in ("<<", ">>")
+        first = (self.text if needs_type else self.loose)(
+            left, level if is_chained else inner
+        )
+        return f"{first} {operator} {self.loose(right, max(inner, level + 1))}", level
+
+    def _aten(self, call: Call) -> Printed:
+        assert isinstance(call.callee, AtenFunction)
+        schema, operands = call.schema, call.operands
+        if call.positions == (0, 1) and schema.name in TENSOR_OPERATORS:
+            return self._infix(
+                TENSOR_OPERATORS[schema.name], *map(_unconverted, operands)
+            )
+        if schema.name == "neg":
+            return f"-{self.text(operands[0], _ATOM)}", _UNARY
+        given = dict(zip(call.positions, operands, strict=True))
+        num_given = max(given, default=-1) + 1
+        passes_none = len(given) < num_given or any(map(_is_none, operands))
+        spelling = spelling_of(call.callee, num_given, passes_none)
+        if spelling.header:
+            self.headers.add(spelling.header)
+        is_method = spelling.form is Form.METHOD
+        parameters = list(enumerate(schema.arguments))[
+            is_method : spelling.num_arguments
+        ]
+        arguments = ", ".join(
+            self._argument(item, given.get(at) or default_of(item))
+            for at, item in parameters
+        )
+        owner = f"{self.text(operands[0], _ATOM)}." if is_method else ""
+        text = f"{owner}{spelling.name}({arguments})"
+        if any(
+            result.is_mutated for result in schema.returns
+        ):  # ATen gives references.
+            text = f"{type_name(call.type)}({text})"
+        return text, _ATOM
+
+    def _fused(self, call: FusedCall) -> Printed:
+        self.is_fused = True
+        first, *rest = map(_unconverted, call.operands)
+        if call.name in TENSOR_OPERATORS:
+            first = first if rest[0].type == LAZY else as_lazy(first)
+            return self._infix(TENSOR_OPERATORS[call.name], first, rest[0])
+        arguments = ", ".join(map(self.loose, rest))
+        return f"{self.text(as_lazy(first), _ATOM)}.{call.name}({arguments})", _ATOM
+
+    def _argument(self, parameter: Argument, value: Value) -> str:
+        type = parameter.type
+        if type.is_optional and _is_none(value):
+            return "std::nullopt"
+        if type.is_tensor:
+            text = self.text(value)
+            if type.is_optional:
+                return f"formulas::optional({text})"
+            return f"formulas::writable({text})" if parameter.is_mutated else text
+        if name_of(value) == "some":
+            value = value.operands[0]
+        elif type.is_optional and type.item.is_list:
+            return f"formulas::view({self.text(value)})"
+        type = type.required
+        if type.is_list and type.item == types.OPTIONAL_TENSOR:
+            return f"formulas::optionals({self.text(value)})"
+        if type.is_list and type.item == types.BOOL and type.size:
+            return f"formulas::array<{type.size}>({self.text(value)})"
+        return self.loose(value)
+
+    def _kernel_argument(self, parameter: Argument, value: Value) -> str:
+        type = parameter.type
+        if type.base != types.SYMINT:
+            return self._argument(parameter, value)
+        if not type.is_optional:
+            return f"formulas::Size{'s' * type.is_list}{{{self.text(value)}}}"
+        plain = types.optional(
+            types.list_of(types.INT) if type.item.is_list else types.INT
+        )
+        text = f"formulas::convert<{type_name(plain)}>({self.text(value)})"
+        return f"formulas::view({text})" if type.item.is_list else text
+
+    def _primitive(self, value: Primitive) -> Printed:
+        name, operands, type = value.name, value.operands, value.type
+        if name in _SUFFIXES:
+            return self.text(operands[0], _ATOM) + _SUFFIXES[name], _ATOM
+        first = operands[0] if operands else value
+        match name:
+            case "==" | "!=" if first.type.base == types.SCALAR:
+                text = f"formulas::equal({self._joined(operands)})"
+                return (text, _ATOM) if name == "==" else (f"!{text}", _UNARY)
+            case "and" | "or":
+                return self._infix({"and": "&&", "or": "||"}[name], *operands)
+            case _ if name in _LEVELS:
+                return self._infix(name, *operands)
+            case "not":
+                return f"!{self.text(first, _ATOM)}", _UNARY
+            case "negate" if type != types.SCALAR:
+                return f"-{self.text(first, _ATOM)}", _UNARY
+            case "if":
+                test, then, otherwise = (
+                    self.text(operand, _OR) for operand in operands
+                )
+                return f"{test} ? {then} : {otherwise}", _ANY
+            case "is_present":
+                return self.text(first, _ATOM) + _presence(first.type), _ATOM
+            case "some":
+                return f"{type_name(type)}({self.loose(first)})", _ATOM
+            case "convert":
+                return self._convert(first, type)
+            case "list":
+                return (
+                    f"{type_name(type)}{{{', '.join(map(self.loose, operands))}}}",
+                    _ATOM,
+                )
+            case "compute":
+                addresses = ", ".join(f"&{self.text(item)}" for item in operands)
+                return f"Lazy::compute({{{addresses}}})", _ATOM
+            case "tuple":
+                return f"{type_name(type)}({self._joined(operands)})", _ATOM
+            case "get":
+                return f"std::get<{self.loose(operands[1])}>({self.text(first)})", _ATOM
+            case "item" if name_of(first) == "sizes":
+                return (
+                    f"{self.text(first.operands[0], _ATOM)}.sym_size({self.loose(operands[1])})",
+                    _ATOM,
+                )
+            case "length" if name_of(first) == "sizes":
+                return f"{self.text(first.operands[0], _ATOM)}.dim()", _ATOM
+            case "item" | "slice" | "repeat":
+                rest = (
+                    self.loose(item.operands[0] if name_of(item) == "some" else item)
+                    for item in operands[1:]
+                )
+                return f"formulas::{name}({self.text(first)}, {', '.join(rest)})", _ATOM
+            case "fail":
+                assert isinstance(first, Literal)
+                result = "" if type == types.NEVER else f"<{type_name(type)}>"
+                return f"formulas::fail{result}({string(first.value)})", _ATOM
+            case "device_type":
+                return (
+                    f"c10::DeviceTypeName({self.text(first, _ATOM)}.type(), true)",
+                    _ATOM,
+                )
+            case "math":
+                return f"std::{word(first)}({self.text(operands[1])})", _ATOM
+            case "finfo":
+                return (
+                    f"formulas::finfo({self.text(first)}, {self.loose(operands[1])})",
+                    _ATOM,
+                )
+            case "from_metadata":
+                return f"{self.text(first, _ATOM)}.{word(operands[1])}", _ATOM
+            case "min" | "max" if type == types.SYMINT:
+                return (
+                    f"{self.text(first, _ATOM)}.{name}({self.text(operands[1])})",
+                    _ATOM,
+                )
+            case "min" | "max" if type != types.SCALAR:
+                return (
+                    f"{type_name(type)}(std::{name}({self._joined(operands)}))",
+                    _ATOM,
+                )
+            case "abs" if type == types.SYMINT:
+                return f"formulas::abs({self.text(first)}).toSymInt()", _ATOM
+        function = _STANDARD.get(type, {}).get(name) or _FUNCTIONS.get(
+            name, f"formulas::{name}"
+        )
+        return f"{function}({self._joined(operands)})", _ATOM
+
+    def _convert(self, value: Value, target: Type) -> Printed:
+        source, name = value.type, type_name(target)
+        if type_name(source) == name:
+            return self._print(value)
+        if (
+            source in (types.BOOL, types.INT, types.FLOAT, types.STR)
+            or target == types.SCALAR
+        ):
+            return f"{name}({self.text(value)})", _ATOM
+        return f"formulas::convert<{name}>({self.text(value)})", _ATOM
+
+
+def _unconverted(value: Value) -> Value:
+    """A `double` becomes a `Scalar` by itself."""
+    is_plain = name_of(value) == "convert" and value.operands[0].type == types.FLOAT
+    return value.operands[0] if is_plain else value
+
+
+def _is_none(value: Value) -> bool:
+    return isinstance(value, Literal) and value.value is None
+
+
+def _presence(type: Type) -> str:
+    return ".defined()" if type.is_tensor else ".has_value()"

@@ -1,0 +1,293 @@
+"""Prints one operator's kernel, its nodes and the tables that describe them, as C++."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from derivgen.emit.cpp.expressions import Printer
+from derivgen.emit.cpp.fusion import LAZY
+from derivgen.emit.cpp.layout import Marks, indented
+from derivgen.emit.cpp.spelling import empty_value, loose_literal, string, type_name
+from derivgen.emit.cpp.statements import lines_of, typed
+from derivgen.emit.names import Names
+from derivgen.emit.shared import (
+    claim_class_name,
+    one_line,
+    position_sets,
+    schema_text,
+    variables_read,
+)
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import DEFAULT_KEY
+from derivgen.frontend.spec.schema import Argument
+from derivgen.frontend.spec.types import Type
+from derivgen.ir.values import TRUE, Literal, Role, Variable, negation
+from derivgen.plan.model import Assign, Block, Function, NodePlan, OperatorPlan, Slot
+from derivgen.plan.subject import needs, of
+
+
+class Definition(NamedTuple):
+    header: str
+    body: str  # Indented.
+
+
+class NodeClass(NamedTuple):
+    class_name: str
+    fields: Sequence[str]
+    methods: Sequence[Definition]
+    attributes: Sequence[str]
+
+
+def _positions(positions: Iterable[int]) -> str:
+    return f"{{{', '.join(map(str, positions))}}}"
+
+
+def _field_type(type: Type) -> str:
+    return type_name(type).replace("at::Tensor", "Saved")
+
+
+def _unboxed(name: str, type: Type, source: str) -> str:
+    if type.is_tensor:
+        return f"const at::Tensor& {name} = unbox_tensor({source});"
+    return f"const auto {name} = unbox<{type_name(type)}>({source});"
+
+
+class OperatorPrinter:
+    def __init__(
+        self,
+        operator: OperatorPlan,
+        module_names: Collection[str],
+        class_names: set[str],
+        marks: Marks,
+    ) -> None:
+        self.plan = operator
+        self.marks = marks
+        self.names = Names(operator, module_names)
+        self.printer = Printer(self.names)
+        self.key = operator.key
+        self.origin = marks.of(operator.span)
+        self.heading = one_line(str(operator.schema))
+        self.functions = [
+            self._kernel(kind, function)
+            for kind, function in (("kernel", operator.kernel), ("fake", operator.fake))
+            if function
+        ]
+        self.nodes = [self._node(node, class_names) for node in operator.nodes]
+        self.attributes = list(self._attributes())
+
+    def _lines(self, block: Block) -> Iterator[str]:
+        return lines_of(block, self.printer, self.marks)
+
+    def _definition(self, header: str, lines: Iterable[str], depth: int) -> Definition:
+        body = "\n".join(indented(lines, depth))
+        self.names.forget_locals()
+        return Definition(header, body)
+
+    def _primals(self, read: Collection[Variable]) -> Iterator[str]:
+        """Brings in the arguments, outputs and `needs` flags among `read`."""
+        arguments = self.plan.schema.arguments
+        for role, source, items in (Role.ARGUMENT, "arguments", arguments), (
+            Role.OUTPUT,
+            "outputs",
+            self.plan.outputs,
+        ):
+            for position, item in enumerate(items):
+                if (variable := of(role, item)) in read:
+                    yield _unboxed(
+                        self.names.of(variable), item.type, f"{source}[{position}]"
+                    )
+        yield from self._needs(read)
+
+    def _needs(self, read: Collection[Variable]) -> Iterator[str]:
+        for position, argument in enumerate(self.plan.schema.arguments):
+            if needs(argument) in read:
+                yield f"const bool {self.names.of(needs(argument))} = needs[{position}];"
+
+    def _incoming(
+        self,
+        role: Role,
+        source: str,
+        items: Sequence[Argument],
+        read: Collection[Variable],
+        changed: Collection[Variable] = (),
+    ) -> Iterator[str]:
+        for position, item in enumerate(items):
+            if (variable := of(role, item)) in read:
+                is_one = item.type.is_tensor
+                type = type_name(item.type)
+                type = type if variable in changed else f"const {type}{'&' * is_one}"
+                yield f"{type} {self.names.of(variable)} = {source}.{'one' if is_one else 'many'}({position});"
+
+    def _results(self, results: dict[int, Variable]) -> Iterator[str]:
+        for position, result in results.items():
+            name = self.names.of(result)
+            value = f"{name}.tensor()" if result.type == LAZY else f"std::move({name})"
+            yield f"results.set({position}, {value});"
+
+    def _kernel(self, kind: str, function: Function) -> Definition:
+        lines = [
+            *self._primals(variables_read(function.body, [function.result])),
+            *self._lines(function.body),
+        ]
+        if function.result:
+            type = self.plan.schema.return_type
+            lines.append(
+                f"push<{type_name(type)}>(results, {typed(function.result, type, self.printer)});"
+            )
+        return self._definition(
+            f"void {self.key}_{kind}(Values arguments, Stack& results)", lines, 1
+        )
+
+    def _node(self, node: NodePlan, class_names: set[str]) -> NodeClass:
+        class_name = claim_class_name(node, class_names)
+        attributes = [f".name = {string(node.name)}"]
+        if node.dispatch_key != DEFAULT_KEY:
+            attributes.append(f".dispatch_key = {string(node.dispatch_key)}")
+        for name, positions in position_sets(node).items():
+            attributes.append(f".{name} = {_positions(positions)}")
+        if not node.inputs:
+            return NodeClass(class_name, (), (), attributes)
+        if node.tangents_read_original:
+            attributes.append(".tangents_read_original = true")
+        methods = [
+            *self._saving(node),
+            self._backward(node),
+            self._tangents(node),
+            *self._bookkeeping(node),
+        ]
+        if node.condition:
+            methods.insert(0, self._condition(node.condition))
+            attributes.append(f".condition = {class_name}::condition")
+        attributes += [
+            f".make = make<{class_name}>",
+            f".tangents = {class_name}::forward_mode",
+        ]
+        fields = [
+            f"{_field_type(slot.variable.type)} {self.names.of(slot.variable)}{'' if slot.is_tensor else empty_value(slot.variable.type)}"
+            for slot in node.slots
+        ]
+        return NodeClass(class_name, fields, methods, attributes)
+
+    def _condition(self, function: Function) -> Definition:
+        assert function.result
+        lines = [
+            *self._primals(variables_read(function.body, [function.result])),
+            *self._lines(function.body),
+            f"return {self.printer.text(function.result)};",
+        ]
+        return self._definition("static bool condition(Values arguments)", lines, 2)
+
+    def _saving(self, node: NodePlan) -> Iterator[Definition]:
+        for is_after, checks, header in (
+            (False, node.input_checks, "save_inputs(Values arguments"),
+            (True, node.output_checks, "save_outputs(Values arguments, Values outputs"),
+        ):
+            slots = [slot for slot in node.slots if slot.is_after_kernel == is_after]
+            if slots or checks:
+                read = variables_read(
+                    checks,
+                    (part for slot in slots for part in (slot.condition, slot.value)),
+                )
+                lines = [
+                    *self._primals(read),
+                    *self._lines(checks),
+                    *(line for slot in slots for line in self._save(slot)),
+                ]
+                yield self._definition(
+                    f"void {header}, Positions needs) override", lines, 2
+                )
+
+    def _save(self, slot: Slot) -> list[str]:
+        value = self.printer.text(slot.value)
+        if slot.is_tensor:
+            value = (
+                f"keep({value}, /*is_output=*/true)"
+                if slot.is_output
+                else f"keep({value})"
+            )
+        line = f"saved.{self.names.of(slot.variable)} = {value};"
+        if slot.condition == TRUE:
+            return [line]
+        return [f"if ({self.printer.text(slot.condition)}) {{", f"  {line}", "}"]
+
+    def _backward(self, node: NodePlan) -> Definition:
+        read = variables_read(node.backward, [node.has_gradient])
+        changed = {item.target for item in node.backward if isinstance(item, Assign)}
+        lines = [
+            *self._incoming(
+                Role.GRADIENT, "gradients", self.plan.outputs, read, changed
+            ),
+            f"if ({self.printer.text(negation(node.has_gradient))}) {{",
+            "  return;",
+            "}",
+            *self._needs(read),
+        ]
+        for slot in node.slots:
+            name = self.names.of(slot.variable)
+            if slot.is_tensor:
+                lines.append(
+                    f"{'' if slot.variable in changed else 'const '}auto {name} = unpack(saved.{name});"
+                )
+            else:
+                lines.append(f"const auto& {name} = saved.{name};")
+        lines += [*self._lines(node.backward), *self._results(node.gradients)]
+        header = "void backward(const Tensors& gradients, Positions needs, Tensors& results) override"
+        return self._definition(header, lines, 2)
+
+    def _tangents(self, node: NodePlan) -> Definition:
+        read = variables_read(node.forward_mode)
+        lines = [
+            *self._primals(read),
+            *self._incoming(Role.TANGENT, "tangents", self.plan.schema.arguments, read),
+            *self._lines(node.forward_mode),
+            *self._results(node.tangents),
+        ]
+        parameters = "Values arguments, Values outputs, const Tensors& tangents, Tensors& results"
+        return self._definition(f"static void forward_mode({parameters})", lines, 2)
+
+    def _bookkeeping(self, node: NodePlan) -> Iterator[Definition]:
+        fields = {f"saved.{self.names.of(slot.variable)}": slot for slot in node.slots}
+        if fields:
+            yield self._definition(
+                "void visit(Fields& fields) override",
+                [f"fields({', '.join(fields)});"],
+                2,
+            )
+        if lines := [
+            f"Node::release({name});" for name, slot in fields.items() if slot.is_tensor
+        ]:
+            yield self._definition("void release() override", lines, 2)
+
+    def _attributes(self) -> Iterator[str]:
+        plan = self.plan
+        yield f".schema = {string(schema_text(plan.schema))}"
+        yield f".title = {string(plan.title)}"
+        yield from (
+            f".{kind} = {self.key}_{kind}"
+            for kind in ("kernel", "fake")
+            if getattr(plan, kind)
+        )
+        yield f".derivatives = {self.key}_derivatives"
+        yield from (
+            f".{name} = true"
+            for name in ("is_opaque", "may_alias", "is_random")
+            if getattr(plan, name)
+        )
+        if plan.forbids_view_writes and any(
+            result.alias for result in plan.schema.returns
+        ):
+            yield ".forbids_view_writes = true"
+        if plan.contiguous:
+            yield f".contiguous = {_positions(plan.contiguous)}"
+        if plan.autocast:
+            yield f".autocast = {loose_literal(Literal(types.DTYPE, (), plan.autocast))}"
+        if plan.has_wrapper and plan.public_schema:
+            yield f".wrapper = {string(schema_text(plan.public_schema))}"
+            yield f".shown = {_positions(plan.shown)}"
+        for name, schema in ("batched", plan.batched_schema), (
+            "functional",
+            plan.functional_schema,
+        ):
+            if schema:
+                yield f".{name} = {string(schema_text(schema))}"

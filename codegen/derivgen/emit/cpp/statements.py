@@ -1,0 +1,54 @@
+"""Prints a plan's statements as C++."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from derivgen.emit.cpp.expressions import Printer
+from derivgen.emit.cpp.layout import Marks, indented
+from derivgen.emit.cpp.spelling import empty_value, type_name
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.types import Type
+from derivgen.ir.values import Value, Variable, name_of, primitive
+from derivgen.plan.model import Assign, Block, Declare, Evaluate, If, Loop, Origin
+
+
+def lines_of(block: Block, printer: Printer, marks: Marks) -> Iterator[str]:
+    for statement in block:
+        match statement:
+            case Origin(span):
+                yield marks.of(span)
+            case Declare(target):
+                yield f"{type_name(target.type)} {printer.text(target)}{empty_value(target.type)};"
+            case Assign(target, value, is_new):
+                prefix = f"const {type_name(target.type)} " if is_new else ""
+                yield f"{prefix}{printer.text(target)} = {typed(value, target.type, printer)};"
+            case Evaluate(value):
+                yield f"{printer.text(value)};"
+            case If(condition, then, otherwise):
+                yield f"if ({printer.text(condition)}) {{"
+                yield from indented(lines_of(then, printer, marks))
+                if otherwise:
+                    yield "} else {"
+                    yield from indented(lines_of(otherwise, printer, marks))
+                yield "}"
+            case Loop(target, index, count, body, item):
+                items, counter = printer.text(target), printer.text(index)
+                yield f"{type_name(target.type)} {items};"
+                yield f"for (const int64_t {counter} : c10::irange({printer.text(count)})) {{"
+                yield from indented(lines_of(body, printer, marks))
+                yield f"  {items}.push_back({printer.text(item)});"
+                yield "}"
+
+
+def typed(value: Value, type: Type, printer: Printer) -> str:
+    """`value` for a place of `type`, which differs from its own only if it raises."""
+    if name_of(value) == "fail":
+        return printer.text(primitive("fail", type, *value.operands))
+    if (
+        type == types.tuple_of()
+        and name_of(value) != "tuple"
+        and not isinstance(value, Variable)
+    ):
+        return f"({printer.text(value)}, std::tuple<>())"  # The call is `void`.
+    return printer.loose(value)

@@ -1,0 +1,198 @@
+"""Puts the plan of one op into words, for `derivgen explain`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from textwrap import wrap
+from typing import NamedTuple
+
+from derivgen.diagnostics import Diagnostic
+from derivgen.emit.cpp.fusion import fuse_library, fused_calls
+from derivgen.emit.modes import Operators, modes_of
+from derivgen.emit.names import Names
+from derivgen.emit.python.expressions import Printer
+from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
+from derivgen.frontend.spec.model import DEFAULT_KEY, Formula
+from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, walk
+from derivgen.plan.library import LANGUAGES, LibraryPlanner
+from derivgen.plan.linking import key_of
+from derivgen.plan.model import Assign, Block, If, NodePlan, OperatorPlan, Slot
+from derivgen.plan.statements import values_in
+
+_WIDTH = 88
+_SAVED_AS = {
+    "snapshot": "tensor {}, copied before the write",
+    "metadata": "sizes, dtype and device of {}",
+    "is_present": "whether {} is given",
+    "has_complex": "whether {} is complex",
+    "is_contiguous": "whether {} is contiguous",
+    "is_nested": "whether {} is nested",
+    "requires_grad": "whether {} requires grad",
+}
+
+
+class Description(NamedTuple):
+    text: str  # Empty if no back end can generate the op.
+    diagnostics: list[Diagnostic]  # Why not.
+
+
+def describe_op(
+    resolved: ResolvedSpec, entry: ResolvedOp, namespace: str, fuses: bool = True
+) -> Description:
+    """What the nodes of `entry` save, when, and which modes they support."""
+    planner = LibraryPlanner(resolved, namespace, [entry])
+    libraries, refusals = {}, {}
+    for target in LANGUAGES:
+        library, diagnostics = planner.library(target, keep_going=False)
+        if diagnostics:
+            # Its own help names a flag of `generate`.
+            help = "`derivgen explain cannot-generate` says what to do"
+            refusals[target] = replace(diagnostics[0], help=help)
+        else:
+            libraries[target] = library
+    if not libraries:
+        return Description("", list(dict.fromkeys(refusals.values())))
+    operators = {item.key: item for item in next(iter(libraries.values())).operators}
+    operator = operators[key_of(entry.op)]
+    back_ends = [" and ".join(LANGUAGES[target] for target in libraries)]
+    back_ends += [item.message.partition(": ")[2] for item in refusals.values()]
+    sections = [
+        [f"{namespace}::{operator.public_schema}"],
+        _table([("Kernel", [_kernel(entry, operator)]), ("Back ends", back_ends)], ""),
+    ]
+    if operator.doc:
+        sections.insert(1, _wrapped(operator.doc))
+    for node in operator.nodes:
+        sections += _node(entry, operator, node, operators)
+    if fuses and "cpp" in libraries:
+        fused = fuse_library(libraries["cpp"]).operators
+        sections.append(
+            _fusion(next(item for item in fused if item.key == operator.key))
+        )
+    return Description("\n\n".join("\n".join(lines) for lines in sections), [])
+
+
+def _kernel(entry: ResolvedOp, operator: OperatorPlan) -> str:
+    if entry.forward:
+        return "the `forward` formula"
+    if entry.twin:
+        return f"aten::{entry.op.name}"
+    return f"the dispatcher's {operator.title}, which another library defines"
+
+
+def _node(
+    entry: ResolvedOp, operator: OperatorPlan, node: NodePlan, operators: Operators
+) -> Iterator[list[str]]:
+    scope = "" if node.dispatch_key == DEFAULT_KEY else f" for {node.dispatch_key}"
+    if not node.inputs:
+        yield [f"No node is made{scope}: nothing is differentiable."]
+        return
+    arguments = operator.schema.arguments
+    # The others are tracked only so that a derivative through them raises.
+    variants = {item.derivatives.dispatch_key: item for item in entry.variants}
+    differentiable = variants.get(node.dispatch_key, entry.variants[0]).outputs
+    outputs = [position for position in node.outputs if position in differentiable]
+    rows = [
+        ("inputs", _names(arguments, node.inputs)),
+        ("constants", _names(arguments, node.constants)),
+        ("outputs", _names(operator.outputs, outputs)),
+    ]
+    for flag in entry.op.output_differentiability or ():
+        if isinstance(flag, Formula):
+            rows.append(("made only if", flag.text.value))
+    yield [f"{node.name}{scope}", *_table((key, [text]) for key, text in rows if text)]
+    printer = Printer(Names(operator, ()))
+    saved = [
+        (_saved(slot), [_when(slot.condition, len(node.inputs), printer)])
+        for slot in sorted(node.slots, key=lambda slot: not slot.is_tensor)
+    ]
+    yield ["Saves", *_table(saved)] if saved else ["Saves nothing"]
+    modes = modes_of(operator, node, operators).items()
+    yield ["Modes", *_table((name, [verdict, *why]) for name, (verdict, why) in modes)]
+
+
+def _fusion(operator: OperatorPlan) -> list[str]:
+    """The element-wise calls that each value takes from a fused loop."""
+    names = Names(operator, ())
+    values: list[tuple[str, Value]] = []
+    if operator.kernel and operator.kernel.result:
+        parts = (*values_in(operator.kernel.body), operator.kernel.result)
+        values += [("forward", value) for value in parts]
+    for node in operator.nodes:
+        values += [
+            (names.of(item.target), item.value) for item in _assignments(node.backward)
+        ]
+    calls: dict[str, list[str]] = {}
+    for name, value in values:
+        calls.setdefault(name, []).extend(fused_calls(value))
+    rows = [(name, [", ".join(found)]) for name, found in calls.items() if found]
+    return ["Fused in C++", *_table(rows)] if rows else ["Nothing is fused in C++"]
+
+
+def _assignments(block: Block) -> Iterator[Assign]:
+    for statement in block:
+        if isinstance(statement, Assign):
+            yield statement
+        elif isinstance(statement, If):
+            yield from _assignments(statement.then + statement.otherwise)
+
+
+def _names(items: Sequence[Argument], positions: Iterable[int]) -> str:
+    return ", ".join(items[position].name for position in positions)
+
+
+def _saved(slot: Slot) -> str:
+    owner = next(part for part in walk(slot.value) if isinstance(part, Variable))
+    if kind := name_of(slot.value):
+        return _SAVED_AS.get(kind, f"{kind} of {{}}").format(owner.name)
+    if not slot.is_tensor:
+        return f"value of {owner.name}"
+    return f"{'tensors' if owner.type.required.is_list else 'tensor'} {owner.name}"
+
+
+def _when(condition: Value, num_inputs: int, printer: Printer) -> str:
+    # A node is made only if one of its inputs needs a gradient.
+    if condition == TRUE or sum(map(_is_need, _parts(condition, "or"))) == num_inputs:
+        return "always"
+    return f"if {_phrase(condition, printer)}"
+
+
+def _is_need(value: Value) -> bool:
+    return isinstance(value, Variable) and value.role is Role.NEEDS
+
+
+def _parts(condition: Value, junction: str) -> list[Value]:
+    if name_of(condition) != junction:
+        return [condition]
+    parts = (part for side in condition.operands for part in _parts(side, junction))
+    return list(dict.fromkeys(parts))
+
+
+def _phrase(condition: Value, printer: Printer, is_nested: bool = False) -> str:
+    junction = name_of(condition)
+    if junction not in ("and", "or"):
+        if isinstance(condition, Variable) and _is_need(condition):
+            return f"{condition.name} needs a gradient"
+        return printer.text(condition)
+    parts = _parts(condition, junction)
+    text = f" {junction} ".join(_phrase(part, printer, True) for part in parts)
+    return f"({text})" if is_nested else text
+
+
+def _table(rows: Iterable[tuple[str, Sequence[str]]], indent: str = "  ") -> list[str]:
+    """Two columns. Each text of a row starts a line of its own."""
+    rows = list(rows)
+    margin = len(indent) + max(len(key) for key, _ in rows) + 2
+    lines = []
+    for key, texts in rows:
+        cells = [line for text in texts for line in _wrapped(text, margin)]
+        lines.append(f"{indent}{key}".ljust(margin) + cells[0])
+        lines += [" " * margin + cell for cell in cells[1:]]
+    return lines
+
+
+def _wrapped(text: str, margin: int = 0) -> list[str]:
+    width = max(_WIDTH - margin, 40)
+    return wrap(text, width, break_long_words=False, break_on_hyphens=False)

@@ -1,0 +1,176 @@
+"""Reads from a plan what its node can do, by finding where its code raises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from derivgen.ir.values import (
+    Literal,
+    Role,
+    Value,
+    Variable,
+    name_of,
+    variables,
+    walk,
+)
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    If,
+    Loop,
+    NodePlan,
+    OperatorCall,
+    OperatorPlan,
+)
+from derivgen.plan.statements import values_in
+
+# The op and everything that it calls, by `OperatorPlan.key`.
+Operators = Mapping[str, OperatorPlan]
+
+
+class Support(NamedTuple):
+    verdict: str  # `yes`, `no` and `partly`, or a phrase where those do not fit.
+    reasons: Sequence[str] = ()  # In the words of the errors that the node raises.
+
+
+def modes_of(
+    operator: OperatorPlan, node: NodePlan, operators: Operators
+) -> dict[str, Support]:
+    complex_checks = node.input_checks + node.output_checks
+    forward_mode = tuple(
+        statement for statement in node.forward_mode if statement not in complex_checks
+    )
+    return {
+        "backward": _backward(operator, node),
+        "second derivative": _second_derivative(operator, node, operators),
+        "forward mode": _support(forward_mode, node.tangents.values()),
+        "complex inputs": Support(
+            "yes" if operator.supports_complex else "no", _refusals(complex_checks)
+        ),
+        "vmap": _vmap(operator, operators),
+        "torch.compile": _tracing(operator, operators),
+        "autocast": Support(
+            f"casts floating inputs to {operator.autocast}"
+            if operator.autocast
+            else "backward runs under the state that forward had"
+        ),
+    }
+
+
+def _refusals(block: Block) -> list[str]:
+    parts = (part for value in values_in(block) for part in walk(value))
+    messages = (part.operands[0] for part in parts if name_of(part) == "fail")
+    return list(
+        dict.fromkeys(item.value for item in messages if isinstance(item, Literal))
+    )
+
+
+def _assignments(block: Block) -> Iterator[tuple[Variable, Value]]:
+    for statement in block:
+        match statement:
+            case Assign(target, value) if name_of(value) != "fail":
+                yield target, value
+            case If(_, then, otherwise):
+                yield from _assignments(then + otherwise)
+            case Loop(target, _, _, body, item):
+                yield from _assignments(body)
+                yield target, item
+
+
+def _computed(block: Block, results: Iterable[Variable]) -> set[Variable]:
+    return {target for target, _ in _assignments(block)}.intersection(results)
+
+
+def _support(block: Block, results: Iterable[Variable]) -> Support:
+    reasons = _refusals(block)
+    if not reasons:
+        return Support("yes")
+    return Support("partly" if _computed(block, results) else "no", reasons)
+
+
+def _backward(operator: OperatorPlan, node: NodePlan) -> Support:
+    # Only a higher derivative can send a gradient to a hidden output.
+    hidden = {
+        output.name
+        for position, output in enumerate(operator.schema.returns)
+        if operator.public_schema and position not in operator.shown
+    }
+
+    def is_for_hidden(condition: Value) -> bool:
+        return any(item.name in hidden for item in variables(condition, Role.GRADIENT))
+
+    block = tuple(
+        statement
+        for statement in node.backward
+        if not isinstance(statement, If)
+        or not is_for_hidden(statement.condition)
+        or any(_assignments(statement.then))
+    )
+    return _support(block, node.gradients.values())
+
+
+def _second_derivative(
+    operator: OperatorPlan, node: NodePlan, operators: Operators
+) -> Support:
+    """A gradient is as differentiable as the operators that it is made from."""
+    first = _backward(operator, node)
+    if first.verdict == "no":
+        return Support("no")
+    obstacles: dict[Variable, list[Support]] = {}
+    for target, value in _assignments(node.backward):
+        found = obstacles.setdefault(target, [])
+        for part in _differentiated_parts(value):
+            if isinstance(part, Variable) and part != target:
+                found += obstacles.get(part, ())
+            elif isinstance(part, OperatorCall):
+                callee = operators[part.key]
+                found += (_backward(callee, item) for item in callee.nodes)
+        # Or a chain of lets would double the list at each step.
+        found[:] = {id(item): item for item in found}.values()
+    results = [obstacles[item] for item in node.gradients.values() if item in obstacles]
+    reasons = [text for found in results for item in found for text in item.reasons]
+    if not reasons:
+        return Support(first.verdict)
+    is_blocked = all(any(item.verdict == "no" for item in found) for found in results)
+    return Support("no" if is_blocked else "partly", list(dict.fromkeys(reasons)))
+
+
+def _differentiated_parts(value: Value) -> Iterator[Value]:
+    if value.type.has_tensors and name_of(value) != "aten.detach":
+        yield value
+        for operand in value.operands:
+            yield from _differentiated_parts(operand)
+
+
+def _vmap(operator: OperatorPlan, operators: Operators) -> Support:
+    if operator.kernel is None:
+        return Support("by the rule of the op's own library, or else in a loop")
+    if operator.batched_schema is None:
+        if any(item.alias and not item.is_mutated for item in operator.schema.returns):
+            return Support("no", ["PyTorch cannot loop over an op that returns a view"])
+        return Support("in a loop, where PyTorch's fallback allows it")
+    loops = [
+        f"{item.title} runs once for each sample"
+        for item in operators.values()
+        if item.is_opaque
+    ]
+    return Support("yes", loops)
+
+
+def _tracing(operator: OperatorPlan, operators: Operators) -> Support:
+    reasons = [
+        f"{item.title} has no `fake`, which tracing and meta tensors need"
+        for item in operators.values()
+        if item.is_opaque and not item.fake
+    ]
+    if reasons:
+        return Support("no", reasons)
+    is_borrowed = any(
+        item.kernel is None
+        or any(helper.op and not helper.fake for helper in item.helpers)
+        for item in operators.values()
+    )
+    return Support(
+        "if the dispatcher's ops have fake kernels" if is_borrowed else "yes"
+    )

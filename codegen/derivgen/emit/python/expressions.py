@@ -1,0 +1,336 @@
+"""Prints a plan's values and statements as Python."""
+
+from __future__ import annotations
+
+import keyword
+import math
+from collections.abc import Iterable, Iterator
+
+from derivgen.emit.names import Names
+from derivgen.emit.shared import TENSOR_OPERATORS, word
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.constants import ENUMERATIONS
+from derivgen.frontend.spec.model import Helper
+from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.values import Call, Literal, Primitive, Value, Variable, name_of
+from derivgen.ops.signatures import AtenFunction, Flag
+from derivgen.plan.linking import all_arguments, key_of
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    Declare,
+    Evaluate,
+    If,
+    KernelCall,
+    Loop,
+    OperatorCall,
+)
+
+# Python's precedence, loosest first.
+(
+    _ANY,
+    _OR,
+    _AND,
+    _NOT,
+    _COMPARE,
+    _BIT_OR,
+    _XOR,
+    _BIT_AND,
+    _SHIFT,
+    _SUM,
+    _PRODUCT,
+    _UNARY,
+    _ATOM,
+) = range(13)
+_LEVELS = {
+    "or": _OR,
+    "and": _AND,
+    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), _COMPARE),
+    "|": _BIT_OR,
+    "^": _XOR,
+    "&": _BIT_AND,
+    **dict.fromkeys(("<<", ">>"), _SHIFT),
+    **dict.fromkeys(("+", "-"), _SUM),
+    **dict.fromkeys(("*", "/", "//", "%", "@"), _PRODUCT),
+}
+_SUFFIXES = {
+    "sizes": ".shape",
+    "strides": ".stride()",
+    "numel": ".numel()",
+    "storage_offset": ".storage_offset()",
+    "dtype": ".dtype",
+    "device": ".device",
+    "layout": ".layout",
+    "is_contiguous": ".is_contiguous()",
+    "is_nested": ".is_nested",
+    "requires_grad": ".requires_grad",
+    "is_complex_dtype": ".is_complex",
+    "is_floating_dtype": ".is_floating_point",
+    "device_type": ".type",
+}
+_FUNCTIONS = {
+    "length": "len",
+    "abs": "abs",
+    "min": "torch.sym_min",
+    "max": "torch.sym_max",
+    "truncate": "torch.sym_int",
+    "is_grad_enabled": "torch.is_grad_enabled",
+    "/": "formulas.divide",
+    "**": "formulas.power",
+}
+_OPTIONAL_TENSORS = types.list_of(types.OPTIONAL_TENSOR)
+Printed = tuple[str, int]
+
+
+def string(text: str) -> str:
+    """A literal in the quotes that black would choose."""
+    body = "".join(mark if mark in "'\"" else repr(mark)[1:-1] for mark in text)
+    quote = "'" if text.count('"') > text.count("'") else '"'
+    return quote + body.replace(quote, "\\" + quote) + quote
+
+
+def kernel_name(helper: Helper) -> str:
+    return f"{key_of(helper)}_function"
+
+
+def tuple_text(items: Iterable[str], is_bare: bool = False) -> str:
+    parts = list(items)
+    if len(parts) < 2:
+        return f"({parts[0]},)" if parts else "()"
+    return ", ".join(parts) if is_bare else f"({', '.join(parts)})"
+
+
+def _attribute(owner: str, name: str) -> str:
+    return (
+        f'getattr({owner}, "{name}")' if keyword.iskeyword(name) else f"{owner}.{name}"
+    )
+
+
+def _number(value: float) -> str:
+    if math.isfinite(value):
+        return repr(value).replace("e+", "e")
+    return "math.nan" if math.isnan(value) else "math.inf" if value > 0 else "-math.inf"
+
+
+class Printer:
+    def __init__(self, names: Names) -> None:
+        self.names = names
+
+    def text(self, value: Value, level: int = _ANY) -> str:
+        if isinstance(value, Variable):
+            return self.names.of(value)
+        text, own = self._print(value)
+        return f"({text})" if own < level else text
+
+    def joined(self, values: Iterable[Value]) -> str:
+        return ", ".join(map(self.text, values))
+
+    def bare(self, value: Value) -> str:
+        """As `return` takes it, with no parentheses around a tuple."""
+        if name_of(value) == "tuple":
+            return tuple_text(map(self.text, value.operands), is_bare=True)
+        return self.text(value)
+
+    def _print(self, value: Value) -> Printed:
+        if isinstance(value, Variable):
+            return self.names.of(value), _ATOM
+        if isinstance(value, Call):
+            return self._aten(value)
+        if isinstance(value, Primitive):
+            return self._primitive(value)
+        if isinstance(value, Literal):
+            text = self._literal(value)
+            return text, _UNARY if text[0] == "-" or text[0].isdigit() else _ATOM
+        if isinstance(value, OperatorCall):
+            return f"{value.key}.call({self.joined(value.operands)})", _ATOM
+        assert isinstance(value, KernelCall)
+        pairs = zip(value.helper.schema.arguments, value.operands, strict=True)
+        return f"{kernel_name(value.helper)}({self._arguments(pairs)})", _ATOM
+
+    def _literal(self, literal: Literal) -> str:
+        value = literal.value
+        if value is not None and literal.type in ENUMERATIONS:
+            return f"torch.{value}"
+        if isinstance(value, complex):
+            return f"complex({_number(value.real)}, {_number(value.imag)})"
+        if isinstance(value, float):
+            return _number(value)
+        return string(value) if isinstance(value, str) else repr(value)
+
+    def _infix(self, operator: str, left: Value, right: Value) -> Printed:
+        level = _LEVELS[operator]
+        first = self.text(left, level + (level == _COMPARE))
+        sides = [first, self.text(right, level + 1)]
+        if operator == "or":  # Few readers are sure that `and` binds tighter.
+            pairs = zip(sides, (left, right), strict=True)
+            sides = [
+                f"({text})" if name_of(side) == "and" else text for text, side in pairs
+            ]
+        return f" {operator} ".join(sides), level
+
+    def _arguments(self, pairs: Iterable[tuple[Argument, Value]]) -> str:
+        parts = []
+        for parameter, value in pairs:
+            text = self.text(value)
+            if parameter.is_keyword_only:
+                is_name = not keyword.iskeyword(parameter.name)
+                text = (
+                    f"{parameter.name}={text}"
+                    if is_name
+                    else f'**{{"{parameter.name}": {text}}}'
+                )
+            parts.append(text)
+        return ", ".join(parts)
+
+    def _aten(self, call: Call) -> Printed:
+        assert isinstance(call.callee, AtenFunction)
+        schema, flags, operands = call.schema, call.callee.flags, call.operands
+        name = schema.name
+        if len(operands) == 2 == len(schema.arguments[: call.positions[-1] + 1]):
+            if name in TENSOR_OPERATORS or name == "matmul":
+                return self._infix(TENSOR_OPERATORS.get(name, "@"), *operands)
+            if name == "rsub":
+                return self._infix("-", operands[1], operands[0])
+        if name == "neg":
+            return f"-{self.text(operands[0], _ATOM)}", _UNARY
+        # A positional default before a given argument has to be written out.
+        last = max(
+            (at for at in call.positions if not schema.arguments[at].is_keyword_only),
+            default=-1,
+        )
+        pairs = list(call.bound())
+        if sum(at <= last for at in call.positions) <= last:
+            every = enumerate(zip(schema.arguments, all_arguments(call), strict=True))
+            pairs = [pair for at, pair in every if at <= last or at in call.positions]
+        # Python's own bindings take no None in a list of tensors.
+        if any(parameter.type == _OPTIONAL_TENSORS for parameter, _ in pairs):
+            flags = ""
+        has_function = Flag.PYTHON_FUNCTION in flags and Flag.FUNCTION in flags
+        has_method = (
+            Flag.PYTHON_METHOD in flags
+            and Flag.METHOD in flags
+            and pairs[0][0].name == "self"
+        )
+        if has_method and (call.is_method or not has_function):
+            return (
+                f"{self.text(operands[0], _ATOM)}.{name}({self._arguments(pairs[1:])})",
+                _ATOM,
+            )
+        function = _attribute(f"torch.ops.aten.{name}", schema.overload or "default")
+        return (
+            f"{f'torch.{name}' if has_function else function}({self._arguments(pairs)})",
+            _ATOM,
+        )
+
+    def _primitive(self, value: Primitive) -> Printed:
+        name, operands = value.name, value.operands
+        if name in _SUFFIXES:
+            return self.text(operands[0], _ATOM) + _SUFFIXES[name], _ATOM
+        first = operands[0] if operands else value
+        match name:
+            case "==" | "!=" if first.type.required.is_list:
+                sides = (f"formulas.as_list({self.text(side)})" for side in operands)
+                return f" {name} ".join(sides), _COMPARE
+            case "/" if not (isinstance(operands[1], Literal) and operands[1].value):
+                pass
+            case _ if name in _LEVELS:
+                return self._infix(name, *operands)
+            case "some" | "unwrap":
+                return self._print(first)
+            case "convert":
+                return self._convert(first, value.type)
+            case "is_present":
+                return f"{self.text(first, _BIT_OR)} is not None", _COMPARE
+            case "not" if name_of(first) == "is_present":
+                return f"{self.text(first.operands[0], _BIT_OR)} is None", _COMPARE
+            case "not":
+                return f"not {self.text(first, _BIT_OR)}", _NOT
+            case "negate":
+                return f"-{self.text(first, _ATOM)}", _UNARY
+            case "if":
+                test, then, otherwise = (
+                    self.text(operand, _OR) for operand in operands
+                )
+                return f"{then} if {test} else {otherwise}", _ANY
+            case "list":
+                return f"[{self.joined(operands)}]", _ATOM
+            case "tuple":
+                return tuple_text(map(self.text, operands)), _ATOM
+            case "get" | "item":
+                return f"{self.text(first, _ATOM)}[{self.text(operands[1])}]", _ATOM
+            case "slice":
+                bounds = (
+                    "" if isinstance(item, Literal) else self.text(item, _OR)
+                    for item in operands[1:]
+                )
+                return f"{self.text(first, _ATOM)}[{':'.join(bounds)}]", _ATOM
+            case "concatenate":
+                return f"[{', '.join(self._spread(value))}]", _ATOM
+            case "repeat":
+                return self._infix("*", *operands)
+            case "has_complex" if first.type == types.TENSOR and not self._is_optional(
+                first
+            ):
+                return f"{self.text(first, _ATOM)}.is_complex()", _ATOM
+            case "conjugate":
+                return f"formulas.conjugate({self.text(first)})", _ATOM
+            case "is_complex_number":
+                return f"isinstance({self.text(first)}, complex)", _ATOM
+            case "math":
+                return f"formulas.{word(first)}({self.text(operands[1])})", _ATOM
+            case "finfo":
+                return f"torch.finfo({self.text(first)}).{word(operands[1])}", _ATOM
+            case "from_metadata":
+                return f"{self.text(first, _ATOM)}.{word(operands[1])}", _ATOM
+        return (
+            f"{_FUNCTIONS.get(name, f'formulas.{name}')}({self.joined(operands)})",
+            _ATOM,
+        )
+
+    def _is_optional(self, tensor: Value) -> bool:
+        return (
+            isinstance(tensor, Variable) and tensor.name in self.names.uncertain_outputs
+        )
+
+    def _spread(self, value: Value) -> Iterator[str]:
+        if name_of(value) == "concatenate":
+            for part in value.operands:
+                yield from self._spread(part)
+        elif name_of(value) == "list":
+            yield from map(self.text, value.operands)
+        else:
+            yield f"*{self.text(value, _ATOM)}"
+
+    def _convert(self, value: Value, target: types.Type) -> Printed:
+        if target == types.FLOAT:
+            return f"torch.sym_float({self.text(value)})", _ATOM
+        if target == types.DEVICE:
+            return f"torch.device({self.text(value)})", _ATOM
+        if value.type == types.BOOL and target != types.SCALAR:
+            return f"int({self.text(value)})", _ATOM
+        return self._print(value)
+
+    def lines(self, block: Block) -> Iterator[str]:
+        for statement in block:
+            match statement:
+                case Declare(target):
+                    yield f"{self.text(target)} = None"
+                case Assign(target, value):
+                    yield f"{self.text(target)} = {self.text(value)}"
+                case Evaluate(value):
+                    yield self.text(value)
+                case If(condition, then, otherwise):
+                    yield f"if {self.text(condition)}:"
+                    yield from indented(self.lines(then))
+                    if otherwise:
+                        yield "else:"
+                        yield from indented(self.lines(otherwise))
+                case Loop(target, index, count, body, item):
+                    yield f"{self.text(target)} = []"
+                    yield f"for {self.text(index)} in range({self.text(count)}):"
+                    yield from indented(self.lines(body))
+                    yield f"    {self.text(target)}.append({self.text(item)})"
+
+
+def indented(lines: Iterable[str], depth: int = 1) -> list[str]:
+    return [line and "    " * depth + line for line in lines]

@@ -1,0 +1,271 @@
+"""Prints one operator's kernel, its nodes and its registration as Python."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from derivgen.emit.names import Names
+from derivgen.emit.python.expressions import Printer, indented, string, tuple_text
+from derivgen.emit.shared import (
+    claim_class_name,
+    one_line,
+    position_sets,
+    schema_text,
+    variables_read,
+)
+from derivgen.ir.values import (
+    TRUE,
+    Role,
+    Variable,
+    absent,
+    name_of,
+    negation,
+    primitive,
+)
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    Function,
+    If,
+    NodePlan,
+    OperatorPlan,
+    Slot,
+)
+from derivgen.plan.subject import needs, of
+
+
+class Definition(NamedTuple):
+    name: str
+    parameters: Sequence[str]
+    body: str  # Indented.
+
+
+class NodeClass(NamedTuple):
+    class_name: str
+    summary: str
+    attributes: Sequence[tuple[str, str]]
+    methods: Sequence[Definition]
+
+
+class OperatorPrinter:
+    def __init__(
+        self,
+        operator: OperatorPlan,
+        module_names: Collection[str],
+        class_names: set[str],
+    ) -> None:
+        self.plan = operator
+        self.names = Names(operator, module_names)
+        self.printer = Printer(self.names)
+        self.key = operator.key
+        self.heading = one_line(str(operator.schema))
+        self.parameters = [
+            self.names.of(of(Role.ARGUMENT, item)) for item in operator.schema.arguments
+        ]
+        self.outputs = [
+            self.names.of(of(Role.OUTPUT, item)) for item in operator.outputs
+        ]
+        stem = operator.key.removesuffix("_op")
+        self.function_names = {"kernel": f"{stem}_kernel", "fake": f"{stem}_fake"}
+        if any(name in module_names for name in self.function_names.values()):
+            self.function_names = {
+                kind: f"{operator.key}_{kind}_" for kind in self.function_names
+            }
+        self.functions = [
+            self._function(self.function_names[kind], function, 1)
+            for kind, function in (("kernel", operator.kernel), ("fake", operator.fake))
+            if function
+        ]
+        self.nodes = [self._node(node, class_names) for node in operator.nodes]
+        self.arguments = list(self._registration())
+
+    def _definition(
+        self, name: str, parameters: Sequence[str], lines: Iterable[str], depth: int
+    ) -> Definition:
+        body = "\n".join(indented(list(lines) or ["pass"], depth))
+        self.names.forget_locals()
+        return Definition(name, parameters, body)
+
+    def _function(self, name: str, function: Function, depth: int) -> Definition:
+        lines = list(self.printer.lines(function.body))
+        if function.result:
+            lines.append(f"return {self.printer.bare(function.result)}")
+        return self._definition(name, self.parameters, lines, depth)
+
+    def _node(self, node: NodePlan, class_names: set[str]) -> NodeClass:
+        class_name = claim_class_name(node, class_names)
+        attributes = [("name", string(node.name))]
+        for name, positions in position_sets(node).items():
+            attributes.append((name, tuple_text(map(str, positions))))
+        attributes += [
+            (name, "True")
+            for name in ("asks_engine", "tangents_read_original")
+            if getattr(node, name)
+        ]
+        methods = []
+        if node.inputs:
+            if node.condition:
+                methods.append(self._function("condition", node.condition, 2))
+            methods += [self._forward(node), self._backward(node), self._tangents(node)]
+        schema = self.plan.public_schema or self.plan.schema
+        return NodeClass(class_name, f"For `{schema.full_name}`.", attributes, methods)
+
+    def _needs(self, read: set[Variable], source: str) -> Iterator[str]:
+        for position, argument in enumerate(self.plan.schema.arguments):
+            if needs(argument) in read:
+                yield f"{self.names.of(needs(argument))} = {source}[{position}]"
+
+    def _slot_value(self, slot: Slot) -> str:
+        if slot.condition == TRUE:
+            return self.printer.text(slot.value)
+        type = slot.value.type
+        return self.printer.text(
+            primitive("if", type, slot.condition, slot.value, absent(type))
+        )
+
+    def _forward(self, node: NodePlan) -> Definition:
+        printer, names = self.printer, self.names
+        read = variables_read((), (slot.condition for slot in node.slots))
+        before = [
+            *printer.lines(node.input_checks),
+            *self._needs(read, "ctx.needs_input_grad"),
+        ]
+        after = list(printer.lines(node.output_checks))
+        tensors = []
+        for slot in node.slots:
+            name, value = names.of(slot.variable), self._slot_value(slot)
+            if not slot.is_tensor:
+                (after if slot.is_after_kernel else before).append(
+                    f"ctx.kept_{name} = {value}"
+                )
+            elif name_of(slot.value) == "snapshot":
+                original = names.of(
+                    Variable(slot.value.type, (), Role.LOCAL, f"original_{name}")
+                )
+                before.append(f"{original} = {value}")
+                tensors.append(original)
+            else:
+                tensors.append(value)
+        if tensors:
+            after.append(f"ctx.save_for_backward({', '.join(tensors)})")
+        after.append("ctx.materialize_grads = False")
+        call = f"ctx.kernel({', '.join(self.parameters)})"
+        results = ", ".join(self.outputs)
+        if self.plan.schema.returns:
+            lines = [*before, f"{results} = {call}", *after, f"return {results}"]
+        else:
+            arguments = zip(self.parameters, self.plan.schema.arguments, strict=True)
+            mutated = [name for name, argument in arguments if argument.is_mutated]
+            read = variables_read(
+                node.output_checks, (slot.value for slot in node.slots)
+            )
+            aliases = [
+                f"{names.of(of(Role.OUTPUT, output))} = {name}"
+                for output, name in zip(self.plan.outputs, mutated, strict=True)
+                if of(Role.OUTPUT, output) in read
+            ]
+            lines = [*before, call, *aliases, *after]
+        return self._definition("forward", ["ctx", *self.parameters], lines, 2)
+
+    def _backward(self, node: NodePlan) -> Definition:
+        printer, names = self.printer, self.names
+        incoming = [names.of(of(Role.GRADIENT, output)) for output in self.plan.outputs]
+        results = [
+            names.of(node.gradients[at]) if at in node.gradients else "None"
+            for at in range(len(self.parameters))
+        ]
+        # A joint formula gives every gradient, with anything for those that are not needed.
+        joint = set(_taken_from_tuples(node.backward))
+        for position, gradient in node.gradients.items():
+            if gradient in joint:
+                results[position] += f" if needs[{position}] else None"
+        lines = [
+            f"if {printer.text(negation(node.has_gradient))}:",
+            f"    return (None,) * {len(results)}",
+            *self._needs(variables_read(node.backward), "needs"),
+        ]
+        if tensors := [
+            names.of(slot.variable) for slot in node.slots if slot.is_tensor
+        ]:
+            lines.append(f"{tuple_text(tensors, is_bare=True)} = saved")
+        kept = (names.of(slot.variable) for slot in node.slots if not slot.is_tensor)
+        lines += [f"{name} = ctx.kept_{name}" for name in kept]
+        lines += [
+            *printer.lines(node.backward),
+            f"return {tuple_text(results, is_bare=True)}",
+        ]
+        return self._definition(
+            "backward", ["ctx", "needs", "saved", *incoming], lines, 2
+        )
+
+    def _tangents(self, node: NodePlan) -> Definition:
+        names, arguments = self.names, self.plan.schema.arguments
+        incoming = [names.of(of(Role.TANGENT, arguments[at])) for at in node.inputs]
+        lines = list(self.printer.lines(node.forward_mode))
+        if node.tangents:
+            results = [
+                names.of(node.tangents[at]) if at in node.tangents else "None"
+                for at in range(len(self.outputs))
+            ]
+            lines.append(f"return {tuple_text(results, is_bare=True)}")
+        parameters = (
+            [*self.parameters, *self.outputs, *incoming] if node.tangents else ["*_"]
+        )
+        return self._definition("tangents", parameters, lines, 2)
+
+    def _registration(self) -> Iterator[str]:
+        plan = self.plan
+        yield string(schema_text(plan.schema))
+        yield f"title={string(plan.title)}"
+        yield from (
+            f"{kind}={name}"
+            for kind, name in self.function_names.items()
+            if getattr(plan, kind)
+        )
+        pairs = zip(plan.nodes, self.nodes, strict=True)
+        nodes = [
+            f'"{node.dispatch_key}": {printed.class_name}' for node, printed in pairs
+        ]
+        yield from _bracketed("nodes={", nodes, "}")
+        yield from (
+            f"{name}=True"
+            for name in ("is_opaque", "may_alias", "is_random")
+            if getattr(plan, name)
+        )
+        is_view = any(
+            item.alias and not item.is_mutated for item in plan.schema.returns
+        )
+        if is_view and not plan.forbids_view_writes:
+            yield "allows_view_writes=True"
+        if plan.contiguous:
+            yield from _bracketed("contiguous=[", list(map(str, plan.contiguous)), "]")
+        if plan.autocast:
+            yield f"autocast=torch.{plan.autocast}"
+        if plan.has_wrapper and plan.public_schema:
+            yield f"wrapper={string(schema_text(plan.public_schema))}"
+            yield from _bracketed("shown=[", list(map(str, plan.shown)), "]")
+        for name, schema in ("batched", plan.batched_schema), (
+            "functional",
+            plan.functional_schema,
+        ):
+            if schema:
+                yield f"{name}={string(schema_text(schema))}"
+
+
+def _taken_from_tuples(block: Block) -> Iterator[Variable]:
+    for statement in block:
+        if isinstance(statement, If):
+            yield from _taken_from_tuples(statement.then)
+        elif isinstance(statement, Assign) and name_of(statement.value) == "get":
+            yield statement.target
+
+
+def _bracketed(opening: str, items: Sequence[str], closing: str) -> Iterator[str]:
+    """One argument of the registration, which `wrap` leaves alone."""
+    text = f"{opening}{', '.join(items)}{closing}"
+    if len(text) > 83:
+        text = "".join(
+            [opening, *(f"\n        {item}," for item in items), f"\n    {closing}"]
+        )
+    yield text

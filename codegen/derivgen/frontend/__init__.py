@@ -1,0 +1,1 @@
+"""Text to values: `spec` reads YAML, `formula` parses, and `resolve` gives names and types."""

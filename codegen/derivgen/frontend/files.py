@@ -1,0 +1,64 @@
+"""Reads a spec, and the files that give its names their meaning."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from derivgen.errors import UsageError
+from derivgen.frontend.resolve.headers import Declared, declared_functions
+from derivgen.frontend.spec.model import Spec
+from derivgen.frontend.spec.reader import read_spec
+from derivgen.limits import MAX_FILE_SIZE
+from derivgen.ops import signatures
+
+AnyPath = str | os.PathLike[str]
+
+
+class Context(NamedTuple):
+    """What a spec's formulas may call, beyond its own helpers."""
+
+    helper_files: Sequence[Spec] = ()
+    table: signatures.AtenTable | None = None
+    declared: Declared | None = None  # C++ helpers. None if any may exist.
+
+
+def read_bytes(path: AnyPath) -> bytes:
+    """A spec's bytes. Of a file over the limit, only enough to tell that it is."""
+    with open(path, "rb") as file:
+        return file.read(MAX_FILE_SIZE + 1)
+
+
+def _read_whole(path: AnyPath) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _read_header(path: AnyPath) -> str:
+    from json import detect_encoding
+
+    data = _read_whole(path)
+    # Only names matter, so a comment in a legacy encoding does no harm.
+    return data.decode(detect_encoding(data), "replace")
+
+
+def read_context(
+    helpers: Sequence[AnyPath] = (),
+    headers: Sequence[AnyPath] = (),
+    native_functions: AnyPath | None = None,
+) -> Context:
+    helper_files = [
+        read_spec(path, read_bytes(path), is_helper_file=True)
+        for path in dict.fromkeys(os.fspath(item) for item in helpers)
+    ]
+    table = declared = None
+    if native_functions is not None:
+        path = os.fspath(native_functions)
+        try:
+            table = signatures.read_native_functions(path, _read_whole(path))
+        except signatures.NativeFunctionsError as error:
+            raise UsageError(str(error)) from None
+    if headers:
+        declared = declared_functions(*map(_read_header, headers))
+    return Context(helper_files, table, declared)

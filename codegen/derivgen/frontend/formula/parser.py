@@ -1,0 +1,361 @@
+"""Parses the one grammar that holds both the C++ and the Python spellings."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from derivgen.diagnostics import TextError, quote
+from derivgen.frontend.formula import tree
+from derivgen.frontend.formula.lexer import Token, tokenize
+from derivgen.frontend.formula.tree import Node
+from derivgen.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, allow_deep_recursion
+
+# C++'s order. Where Python's differs, the resolver asks for parentheses.
+_LEVELS = (
+    ("or", "||"),
+    ("and", "&&"),
+    ("not",),
+    ("|",),
+    ("^",),
+    ("&",),
+    ("==", "!=", "is"),
+    ("<", "<=", ">", ">="),
+    ("<<", ">>"),
+    ("+", "-"),
+    ("*", "/", "//", "%", "@"),
+)
+_PRECEDENCE = {
+    operator: level for level, group in enumerate(_LEVELS, 1) for operator in group
+}
+_NOT = _PRECEDENCE.pop("not")
+_UNARY = len(_LEVELS) + 1
+_PREFIXES = frozenset({"-", "+", "~", "!", "*"})
+_SUFFIXES = frozenset({".", "->", "(", "{", "[", "**"})
+_CLOSERS = frozenset({",", ")", "end"})
+_MAX_TEMPLATE_TOKENS = 24
+# What may come after each kind of token in a template's arguments.
+_TEMPLATE_FOLLOWERS = {
+    "<": ("name", "number", ">", ">>"),
+    ",": ("name", "number"),
+    "name": ("name", "<", ",", ">", ">>"),
+    **dict.fromkeys(("number", ">", ">>"), (",", ">", ">>")),
+}
+_SYNONYMS = {"||": "or", "&&": "and"}
+_CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "None": None}
+_CLOSING = {"(": ")", "[": "]", "{": "}"}
+_NUMBER = re.compile(r"(0[xX][0-9a-fA-F]+|.*?)([uU]?[lL]{0,2}|[fF])", re.DOTALL)
+_HINTS = {
+    "in": "for `x in (a, b)`, write `x == a or x == b`",
+    "=": "a formula is one expression: compare with `==`, and name values with `let`",
+    ";": "a formula is one expression, with no `;`: name values with `let`",
+}
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
+
+
+@lru_cache(maxsize=1024)  # A third of PyTorch's formulas repeat an earlier one.
+def parse_formula(text: str, keeps_lines: bool = True) -> Node:
+    """The tree of `text`. Raises `TextError` at the first mistake."""
+    if len(text) > MAX_FORMULA_LENGTH:
+        message = f"a formula may have at most {MAX_FORMULA_LENGTH:,} characters"
+        raise TextError(message, 0, 1, rule="limit-exceeded")
+    tokens = tokenize(text, keeps_lines)
+    if len(tokens) <= MAX_FORMULA_DEPTH // 2:
+        return _Parser(tokens).formula()
+    allow_deep_recursion()
+    root = _Parser(tokens).formula()
+    _check_depth(root)
+    return root
+
+
+def _too_deep(offset: int) -> TextError:
+    return TextError(
+        f"a formula may nest at most {MAX_FORMULA_DEPTH} levels deep",
+        offset,
+        offset + 1,
+        help="name its parts with `let` or a helper",
+        rule="limit-exceeded",
+    )
+
+
+def _check_depth(root: Node) -> None:
+    # A long chain such as `a + b + ...` is deep without the parser recursing.
+    level = [root]
+    for _ in range(MAX_FORMULA_DEPTH):
+        level = [child for node in level for child in node.children()]
+        if not level:
+            return
+    raise _too_deep(level[0].start)
+
+
+def _number(text: str, start: int) -> int | float | complex:
+    match = _NUMBER.fullmatch(text)
+    assert match
+    digits = match[1]
+    try:
+        if digits[-1] in "jJ":
+            return complex(digits)
+        if digits[:2] not in ("0x", "0X") and any(mark in digits for mark in ".eE"):
+            return float(digits)
+        value = int(digits, 0)  # Refuses `010`, which is octal in C++.
+    except ValueError:
+        message = f"{quote(text)} is not a number"
+        raise TextError(message, start, start + len(text)) from None
+    if value >= 2**63:
+        message = f"{quote(text)} does not fit in 64 bits"
+        raise TextError(message, start, start + len(text), help="write it as a float")
+    return value
+
+
+def _string(text: str, start: int) -> str:
+    def unescape(match: re.Match[str]) -> str:
+        if match[1] not in _ESCAPES:
+            offset = start + 1 + match.start()
+            raise TextError(f"unknown escape {quote(match[0])}", offset, offset + 2)
+        return _ESCAPES[match[1]]
+
+    return re.sub(r"(?s)\\(.)", unescape, text[1:-1])
+
+
+class _Parser:
+    def __init__(self, tokens: list[Token]) -> None:
+        self.tokens = tokens
+        self.position = 0
+        self.kind = tokens[0][0]
+        self.depth = 0
+
+    def advance(self) -> Token:
+        token = self.tokens[self.position]
+        self.position += 1
+        self.kind = self.tokens[self.position][0]
+        return token
+
+    def accept(self, kind: str) -> bool:
+        if self.kind != kind:
+            return False
+        self.position += 1
+        self.kind = self.tokens[self.position][0]
+        return True
+
+    def expect(self, kind: str) -> Token:
+        if self.kind != kind:
+            raise self.unexpected("a name" if kind == "name" else f"`{kind}`")
+        return self.advance()
+
+    def unexpected(self, expected: str) -> TextError:
+        kind, text, start = self.tokens[self.position]
+        found = "the end of the formula" if kind == "end" else quote(text)
+        message = f"expected {expected}, found {found}"
+        return TextError(message, start, start + len(text), _HINTS.get(kind))
+
+    # formula: expression ("," expression)*
+    def formula(self) -> Node:
+        items = [self.expression()]
+        while self.accept(","):
+            items.append(self.expression())
+        if self.kind != "end":
+            raise self.unexpected("an operator")
+        if len(items) == 1:
+            return items[0]
+        return tree.Sequence(items[0].start, items[-1].end, "(", tuple(items))
+
+    # expression: binary ["?" expression ":" expression | "if" binary "else" expression]
+    def expression(self) -> Node:
+        # Half of all expressions are a lone name, which this shortcut makes cheap.
+        if self.kind == "name" and self.tokens[self.position + 1][0] in _CLOSERS:
+            return self.primary()
+        first = self.binary(1)
+        if self.kind != "?" and self.kind != "if":
+            return first
+        self.depth += 1
+        if self.advance()[0] == "?":
+            condition, then = first, self.expression()
+            self.expect(":")
+        else:
+            condition, then = self.binary(1), first
+            self.expect("else")
+        otherwise = self.expression()
+        self.depth -= 1
+        return tree.Conditional(first.start, otherwise.end, condition, then, otherwise)
+
+    # binary: ("not" binary | unary) (OPERATOR binary)*
+    # unary: ("-" | "+" | "~" | "!" | "*") unary | primary postfix
+    def binary(self, lowest: int) -> Node:
+        self.depth += 1
+        if self.depth > MAX_FORMULA_DEPTH:
+            raise _too_deep(self.tokens[self.position][2])
+        left: Node
+        if self.kind == "not" and lowest <= _NOT:
+            start = self.advance()[2]
+            operand = self.binary(_NOT)
+            left = tree.Unary(start, operand.end, "not", operand)
+        elif self.kind in _PREFIXES:
+            operator, _, start = self.advance()
+            operand = self.binary(_UNARY)
+            left = tree.Unary(start, operand.end, operator, operand)
+        else:
+            left = self.primary()
+            if self.kind in _SUFFIXES:
+                left = self.postfix(left)
+        while (level := _PRECEDENCE.get(self.kind, 0)) >= lowest:
+            operator = self.advance()[0]
+            if operator == "is" and self.accept("not"):
+                operator = "is not"
+            right = self.binary(level + 1)
+            operator = _SYNONYMS.get(operator, operator)
+            left = tree.Binary(left.start, right.end, operator, left, right)
+        self.depth -= 1
+        return left
+
+    # postfix: (("." | "->") NAME | "(" arguments ")" | "[" indices "]")* ["**" unary]
+    def postfix(self, node: Node) -> Node:
+        while True:
+            kind = self.kind
+            if kind == "." or kind == "->":
+                self.advance()
+                _, name, start = self.expect("name")
+                node = tree.Attribute(node.start, start + len(name), node, name)
+            elif kind == "(" or (kind == "{" and isinstance(node, tree.Name)):
+                node = self.call(node)
+            elif kind == "[":
+                self.advance()
+                indices = [self.index()]
+                while self.accept(",") and self.kind != "]":
+                    indices.append(self.index())
+                end = self.expect("]")[2] + 1
+                node = tree.Subscript(node.start, end, node, tuple(indices))
+            elif kind == "**":
+                self.advance()
+                exponent = self.binary(_UNARY)
+                return tree.Binary(node.start, exponent.end, "**", node, exponent)
+            else:
+                return node
+
+    # arguments: (expression ",")* (NAME "=" expression ",")*
+    def call(self, function: Node) -> Node:
+        if self.kind == "{":  # `IntArrayRef{1, 2}` is `IntArrayRef({1, 2})`.
+            braced = self.sequence()
+            return tree.Call(function.start, braced.end, function, (braced,))
+        self.advance()
+        arguments: list[Node] = []
+        keywords: list[tree.Keyword] = []
+        while self.kind != ")":
+            if self.kind == "name" and self.tokens[self.position + 1][0] == "=":
+                _, name, start = self.advance()
+                self.advance()
+                value = self.expression()
+                keywords.append(tree.Keyword(start, value.end, name, value))
+            elif keywords:
+                raise self.unexpected("a keyword argument or `)`")
+            else:
+                arguments.append(self.expression())
+            if not self.accept(","):
+                break
+        end = self.expect(")")[2] + 1
+        return tree.Call(function.start, end, function, (*arguments,), (*keywords,))
+
+    # index: "..." | expression | [expression] ":" [expression] [":" [expression]]
+    def index(self) -> Node:
+        start = self.tokens[self.position][2]
+        if self.accept("..."):
+            return tree.Dots(start, start + 3)
+        lower = None if self.kind == ":" else self.expression()
+        if lower and self.kind != ":":
+            return lower
+        self.advance()
+        upper = None if self.kind in (":", ",", "]") else self.expression()
+        has_step = self.accept(":") and self.kind not in (",", "]")
+        step = self.expression() if has_step else None
+        return tree.Slice(start, self.tokens[self.position][2], lower, upper, step)
+
+    # primary: NAME [template] | NUMBER | STRING | lambda | sequence
+    def primary(self) -> Node:
+        kind = self.kind
+        if kind == "name":
+            _, name, start = self.tokens[self.position]
+            self.position += 1
+            self.kind = self.tokens[self.position][0]
+            end = start + len(name)
+            if name in _CONSTANTS:
+                return tree.Constant(start, end, _CONSTANTS[name])
+            name = name.removeprefix("::")
+            if self.kind == "<" and ("::" in name or name == "static_cast"):
+                return self.template(name, start, end)
+            return tree.Name(start, end, name)
+        if kind == "number" or kind == "string":
+            _, text, start = self.advance()
+            value = _number(text, start) if kind == "number" else _string(text, start)
+            return tree.Constant(start, start + len(text), value)
+        if kind == "[":
+            ahead = [
+                token[0] for token in self.tokens[self.position + 1 : self.position + 4]
+            ]
+            if ahead[:2] == ["]", "("] or ahead in (["&", "]", "("], ["=", "]", "("]):
+                return self.function_literal()
+        if kind in _CLOSING:
+            return self.sequence()
+        raise self.unexpected("a value")
+
+    # template: "<" TYPE ("," TYPE)* ">", before "(" or "{". Else the "<" compares.
+    def template(self, name: str, start: int, end: int) -> Node:
+        arguments = [""]
+        depth = 1
+        for position in range(self.position + 1, self.position + _MAX_TEMPLATE_TOKENS):
+            kind, text, offset = self.tokens[position]
+            previous = self.tokens[position - 1][0]
+            if kind not in _TEMPLATE_FOLLOWERS[previous]:
+                break
+            depth += text.count("<") - text.count(">")
+            if depth <= 0:
+                if depth or self.tokens[position + 1][0] not in ("(", "{"):
+                    break
+                arguments[-1] += text[1:]
+                self.position = position
+                self.advance()
+                return tree.Name(start, offset + len(text), name, tuple(arguments))
+            if kind == "," and depth == 1:
+                arguments.append("")
+            else:
+                arguments[-1] += f" {text}" if kind == previous == "name" else text
+        return tree.Name(start, end, name)
+
+    # lambda: "[" ["&" | "="] "]" "(" (TYPE NAME ",")* ")" "{" "return" expression ";" "}"
+    def function_literal(self) -> Node:
+        start = self.advance()[2]
+        while not self.accept("("):
+            self.advance()
+        parameters = []
+        while self.kind in ("name", "&", "<", ">", ","):
+            kind, text, _ = self.advance()
+            if kind == "name" and self.kind in (",", ")"):
+                parameters.append(text)
+        self.expect(")")
+        self.expect("{")
+        if self.tokens[self.position][1] != "return":
+            raise self.unexpected("`return`")
+        self.advance()
+        body = self.expression()
+        self.expect(";")
+        return tree.Lambda(start, self.expect("}")[2] + 1, tuple(parameters), body)
+
+    # sequence: OPEN (expression ",")* CLOSE | "[" expression "for" NAME "in" binary "]"
+    def sequence(self) -> Node:
+        bracket, _, start = self.advance()
+        closing = _CLOSING[bracket]
+        items: list[Node] = []
+        has_comma = False
+        while self.kind != closing:
+            items.append(self.expression())
+            if bracket == "[" and not has_comma and self.accept("for"):
+                variable = self.expect("name")[1]
+                self.expect("in")
+                iterable = self.binary(1)
+                end = self.expect("]")[2] + 1
+                return tree.Comprehension(start, end, items[0], variable, iterable)
+            if not self.accept(","):
+                break
+            has_comma = True
+        end = self.expect(closing)[2] + 1
+        if bracket == "(" and items and not has_comma:
+            return tree.Group(start, end, items[0])
+        return tree.Sequence(start, end, bracket, tuple(items))

@@ -1,0 +1,127 @@
+"""Resolves each `let` when it is first read, so that they can stand in any order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from derivgen.diagnostics import count
+from derivgen.frontend.resolve.conversions import convert, is_opaque
+from derivgen.frontend.resolve.indexing import item
+from derivgen.frontend.resolve.members import length
+from derivgen.frontend.resolve.mistakes import Mistake
+from derivgen.frontend.resolve.model import ResolvedDefinition
+from derivgen.frontend.resolve.scope import Scope
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import Formula, Op
+from derivgen.frontend.spec.types import Type
+from derivgen.ir.values import (
+    Literal,
+    Role,
+    Value,
+    literal,
+    name_of,
+    primitive,
+    variable,
+)
+
+# Each of these keeps the interpreter's stack, or a type's size, within bounds.
+_MAX_PENDING = 10
+_MAX_NESTING = 4
+
+_Resolve = Callable[[Formula, Scope, Callable[[Value], Value]], Value]
+
+
+class _TooDeep(Exception):
+    """Unwinds a long chain of `let` values, so that its far end is resolved first."""
+
+
+class Lets:
+    def __init__(self, op: Op, resolve: _Resolve) -> None:
+        self.resolve = resolve
+        self.scope = Scope({})
+        self.definitions = {word.value: let for let in op.lets for word in let.names}
+        self.resolved: dict[str, ResolvedDefinition] = {}
+        self.started: list[str] = []  # Each waits for the next.
+        self.depth = 0
+
+    def resolve_all(self) -> None:
+        for name in self.definitions:
+            self.started = [name]
+            while self.started:
+                try:
+                    self.value(self.started.pop())
+                except _TooDeep:
+                    self.depth = 0
+
+    def value(self, name: str) -> Value | None:
+        let = self.definitions.get(name)
+        if let is None:
+            return None
+        names = tuple(word.value for word in let.names)
+        key = "_and_".join(names)
+        while names[1:] and key in self.definitions:
+            key += "_"
+        if key not in self.resolved:
+            if any(other in self.started for other in names):
+                message = f"`{name}` is defined in terms of itself"
+                raise Mistake("recursive-definition", message)
+            self.started.append(name)
+            if self.depth >= _MAX_PENDING:
+                raise _TooDeep
+            self.depth += 1
+            value = self.resolve(
+                let.formula, self.scope, lambda whole: _fit(whole, names)
+            )
+            self.depth -= 1
+            self.started.pop()
+            self.resolved[key] = ResolvedDefinition(let, names, value)
+        whole = variable(Role.LET, key, self.resolved[key].value.type)
+        if len(names) == 1 or is_opaque(whole.type):
+            return whole
+        return item(whole, literal(names.index(name)))
+
+
+def _fit(value: Value, names: tuple[str, ...]) -> Value:
+    type = value.type
+    if type.base in (types.OPTIONS, types.NONE, types.NEVER):
+        raise Mistake("wrong-type", f"a `let` cannot hold `{type}`")
+    if _nesting(type) > _MAX_NESTING:
+        message = f"a `let` may nest lists and tuples at most {_MAX_NESTING} deep"
+        raise Mistake("limit-exceeded", message)
+    if len(names) == 1:
+        return value
+    num_values = (
+        _num_items(value) if type.is_list else len(type.items) * type.is_tuple or 1
+    )
+    if num_values is None:
+        return _with_length(value, names)
+    if num_values != len(names):
+        message = f"this gives {count(num_values, 'value')} for {len(names)} names"
+        raise Mistake("wrong-value-count", message)
+    return value
+
+
+def _nesting(type: Type) -> int:
+    return max((_nesting(inner) + 1 for inner in type.items), default=0)
+
+
+def _num_items(items: Value) -> int | None:
+    """The length of a list, if its formula shows it."""
+    name = name_of(items)
+    if name == "list":
+        return len(items.operands)
+    if name == "aten.chunk" and isinstance(items.operands[1], Literal):
+        return int(items.operands[1].value)
+    if name in ("aten.split", "aten.split_with_sizes"):
+        return _num_items(items.operands[1])
+    return None
+
+
+def _with_length(items: Value, names: tuple[str, ...]) -> Value:
+    """`items`, which raises as Python's unpacking does rather than drop what is left."""
+    local = variable(Role.LOCAL, f"items#{'_'.join(names)}", items.type)
+    message = f"`{', '.join(names)}` needs a list of {len(names)} values"
+    failure = convert(primitive("fail", types.NEVER, literal(message)), items.type)
+    fits = primitive("==", types.BOOL, length(local), literal(len(names)))
+    checked = primitive("if", items.type, fits, local, failure)
+    return primitive("let", items.type, local, items, checked)

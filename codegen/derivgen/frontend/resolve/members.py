@@ -1,0 +1,235 @@
+"""The attributes and methods that are not ATen ops: `x.shape`, `x.scalar_type()`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from derivgen.frontend.resolve.conversions import as_required, convert, join
+from derivgen.frontend.resolve.indexing import item
+from derivgen.frontend.resolve.mistakes import wrong_type
+from derivgen.frontend.resolve.operators import presence
+from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.spec import types
+from derivgen.frontend.spec.constants import DTYPE_SYNONYMS
+from derivgen.frontend.spec.types import BOOL, Type
+from derivgen.ir.values import Literal, Value, literal, name_of, primitive, unknown
+
+# What can be read from a tensor without its storage, and so be saved in its place.
+METADATA = {
+    "sizes": types.SIZES,
+    "strides": types.SIZES,
+    "numel": types.SYMINT,
+    "storage_offset": types.SYMINT,
+    "dtype": types.DTYPE,
+    "device": types.DEVICE,
+    "layout": types.LAYOUT,
+    "memory_format": types.MEMORY_FORMAT,
+    "is_contiguous": BOOL,
+    "is_nested": BOOL,
+    "requires_grad": BOOL,
+    "metadata": types.METADATA,
+}
+
+# Takes the owner, then the arguments.
+Member = Callable[..., Value]
+
+
+def metadata(name: str, tensor: Value) -> Value:
+    return primitive(name, METADATA[name], tensor)
+
+
+def length(items: Value) -> Value:
+    return primitive("length", types.INT, items)
+
+
+def options_of(tensor: Value) -> Value:
+    parts = (metadata(name, tensor) for name in ("dtype", "layout", "device"))
+    return primitive("options", types.OPTIONS, *parts)
+
+
+def is_complex(tensor: Value) -> Value:
+    return primitive("is_complex_dtype", BOOL, metadata("dtype", tensor))
+
+
+def _reader(name: str) -> Member:
+    return lambda tensor: metadata(name, tensor)
+
+
+def _list_or_item(name: str) -> Member:
+    def read(tensor: Value, dim: Value | None = None) -> Value:
+        whole = metadata(name, tensor)
+        return item(whole, dim) if dim else whole
+
+    return read
+
+
+def _rank(tensor: Value) -> Value:
+    return length(metadata("sizes", tensor))
+
+
+def _is_on(kind: str) -> Member:
+    def test(owner: Value) -> Value:
+        device = metadata("device", owner) if owner.type.is_tensor else owner
+        actual = primitive("device_type", types.STR, device)
+        return primitive("==", BOOL, actual, literal(kind))
+
+    return test
+
+
+def _has_layout(name: str) -> Member:
+    layout = Literal(types.LAYOUT, (), name)
+    return lambda tensor: primitive("==", BOOL, metadata("layout", tensor), layout)
+
+
+def _cast_to(name: str) -> Member:
+    dtype = Literal(types.DTYPE, (), DTYPE_SYNONYMS.get(name, name))
+    return lambda tensor: aten("to", tensor, dtype)
+
+
+def _op(name: str) -> Member:
+    return lambda tensor: aten(name, tensor)
+
+
+def _unary(name: str, type: Type) -> Member:
+    return lambda owner: primitive(name, type, owner)
+
+
+def _set_option(position: int, type: Type) -> Member:
+    def change(options: Value, value: Value | None = None) -> Value:
+        parts = list(options.operands)
+        if value is None:
+            return parts[position]
+        parts[position] = convert(value, type)
+        return primitive("options", types.OPTIONS, *parts)
+
+    return change
+
+
+def size_product(sizes: Value) -> Value:
+    """`math.prod(x.shape)`."""
+    if name_of(sizes) != "sizes":
+        help = "multiply the sizes one by one, or let `reshape` work out a `-1`"
+        raise wrong_type(sizes, "a tensor's whole shape", help)
+    return metadata("numel", sizes.operands[0])
+
+
+def _as_int(size: Value) -> Value:
+    return convert(size, types.INT)
+
+
+def _value_or(owner: Value, fallback: Value) -> Value:
+    type = join(owner.type.required, fallback.type)
+    if type is None:
+        raise wrong_type(fallback, f"`{owner.type.required}`")
+    branches = convert(owner, type), convert(fallback, type)
+    return primitive("if", type, presence(owner), *branches)
+
+
+def cast(number: Value, type: Type) -> Value:
+    """`int(x)` or `float(x)`."""
+    number = as_required(number)
+    if number.type.is_tensor:
+        number = aten("item", number)
+    if number.type not in types.NUMBERS:
+        raise wrong_type(number, "a number")
+    if type == types.INT and number.type in (types.FLOAT, types.SCALAR):
+        return primitive("truncate", type, convert(number, types.SCALAR))
+    return convert(number, type)
+
+
+_DEVICE_TESTS = {
+    f"is_{kind}": _is_on(kind) for kind in ("cpu", "cuda", "xpu", "mps", "meta")
+}
+_TESTS: dict[str, Member] = {
+    **_DEVICE_TESTS,
+    "is_sparse": _has_layout("sparse_coo"),
+    "is_sparse_csr": _has_layout("sparse_csr"),
+    "is_mkldnn": _has_layout("_mkldnn"),
+    **{
+        name: _reader(name)
+        for name in ("dtype", "device", "layout", "is_nested", "requires_grad")
+    },
+}
+# By the name of the owner's type.
+ATTRIBUTES: dict[str, dict[str, Member]] = {
+    "Tensor": {
+        **_TESTS,
+        "shape": _reader("sizes"),
+        "ndim": _rank,
+        "T": _op("numpy_T"),
+        "H": _op("matrix_H"),
+        **{name: _op(name) for name in ("mT", "mH", "real", "imag")},
+    },
+    "ScalarType": {
+        "is_complex": _unary("is_complex_dtype", BOOL),
+        "is_floating_point": _unary("is_floating_dtype", BOOL),
+    },
+    "Device": {"type": _unary("device_type", types.STR)},
+}
+_GEOMETRY = {
+    "sizes": _reader("sizes"),
+    "strides": _reader("strides"),
+    "size": _list_or_item("sizes"),
+    "stride": _list_or_item("strides"),
+    "numel": _reader("numel"),
+    "storage_offset": _reader("storage_offset"),
+}
+_Members = dict[str, Member]
+METHODS: dict[str, _Members] = {
+    "Tensor": {
+        **_TESTS,
+        **_GEOMETRY,
+        **{f"sym_{name}": member for name, member in _GEOMETRY.items()},
+        **{name: _cast_to(name) for name in ("bool", "bfloat16", *DTYPE_SYNONYMS)},
+        "dim": _rank,
+        "ndimension": _rank,
+        "nelement": _reader("numel"),
+        "cpu": lambda tensor: aten("to", tensor, device=literal("cpu")),
+        "type": lambda tensor, dtype: aten("to", tensor, convert(dtype, types.DTYPE)),
+        "scalar_type": _reader("dtype"),
+        "suggest_memory_format": _reader("memory_format"),
+        "is_contiguous": _reader("is_contiguous"),
+        "options": options_of,
+        "sym_blocksize": lambda tensor: unknown(
+            "`sym_blocksize` is not defined", tensor
+        ),
+        "defined": presence,
+        "is_complex": is_complex,
+        "is_floating_point": lambda tensor: primitive(
+            "is_floating_dtype", BOOL, metadata("dtype", tensor)
+        ),
+        "toType": lambda tensor, dtype: aten("to", tensor, dtype),
+    },
+    "Device": _DEVICE_TESTS,
+    "optional": {"has_value": presence, "value": as_required, "value_or": _value_or},
+    "list": {
+        "size": length,
+        "empty": lambda items: primitive("==", BOOL, length(items), literal(0)),
+        "front": lambda items: item(items, literal(0)),
+        "back": lambda items: item(items, literal(-1)),
+        "at": lambda items, index: item(items, index),
+        "numel": size_product,
+        "vec": lambda items: items,
+    },
+    "Scalar": {
+        "conj": _unary("conjugate", types.SCALAR),
+        "conjugate": _unary("conjugate", types.SCALAR),
+        "isComplex": _unary("is_complex_number", BOOL),
+        "toComplexDouble": lambda number: number,
+        "toDouble": lambda number: cast(number, types.FLOAT),
+        "toFloat": lambda number: primitive(
+            "round_to_float32", types.FLOAT, cast(number, types.FLOAT)
+        ),
+        "toInt": lambda number: cast(number, types.INT),
+        "toLong": lambda number: cast(number, types.INT),
+        "equal": lambda number, other: primitive(
+            "==", BOOL, number, convert(other, types.SCALAR)
+        ),
+    },
+    "SymInt": _Members(expect_int=_as_int, as_int_unchecked=_as_int),
+    types.OPTIONS.name: {
+        "dtype": _set_option(0, types.DTYPE),
+        "layout": _set_option(1, types.LAYOUT),
+        "device": _set_option(2, types.DEVICE),
+    },
+}

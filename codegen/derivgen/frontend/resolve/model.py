@@ -1,0 +1,87 @@
+"""A spec whose formulas have typed values. Like those, it is never changed once built."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from derivgen.diagnostics import Diagnostic
+from derivgen.frontend.resolve.calls import Callables
+from derivgen.frontend.resolve.headers import Declared
+from derivgen.frontend.spec.model import (
+    Definition,
+    Derivatives,
+    Formula,
+    Helper,
+    Op,
+    Spec,
+)
+from derivgen.ir.values import Value
+from derivgen.ops.signatures import AtenFunction
+
+
+@dataclass(eq=False, repr=False)
+class ResolvedDefinition:
+    """A key's formula, or a `let`."""
+
+    definition: Definition
+    # The arguments or outputs that it is for. An output has its name in `Op.outputs`.
+    targets: tuple[str, ...]
+    value: Value  # A tuple if there are several targets.
+
+
+@dataclass(eq=False, repr=False)
+class ResolvedDerivatives:
+    """An entry's formulas for one dispatch key."""
+
+    derivatives: Derivatives
+    outputs: tuple[int, ...]  # The positions of the differentiable ones.
+    # By the name of their `Role.LET` variable. Each comes after those that it reads.
+    lets: Mapping[str, ResolvedDefinition]
+    gradients: tuple[ResolvedDefinition, ...]
+    # `auto_element_wise` is still a primitive of that name. `auto_linear` is a call.
+    tangents: tuple[ResolvedDefinition, ...]
+
+
+@dataclass(eq=False, repr=False)
+class ResolvedOp:
+    """One entry."""
+
+    op: Op
+    twin: AtenFunction | None  # The ATen op with the same schema, in PyTorch form.
+    forward: Value | None
+    condition: Value | None  # From `output_differentiability`.
+    variants: tuple[ResolvedDerivatives, ...]
+
+    def formulas(self) -> list[tuple[Formula, Value]]:
+        """The `forward`, then each dispatch key's `let` values and derivatives."""
+        pairs = (
+            [(self.op.forward, self.forward)]
+            if self.op.forward and self.forward
+            else []
+        )
+        for variant in self.variants:
+            for item in (*variant.lets.values(), *variant.gradients, *variant.tangents):
+                pairs.append((item.definition.formula, item.value))
+        return pairs
+
+
+@dataclass(eq=False, repr=False)
+class ResolvedHelper:
+    """The formulas that a helper has."""
+
+    body: Value | None
+    fake: Value | None
+
+
+@dataclass(eq=False, repr=False)
+class ResolvedSpec:
+    """One file, with all that it can call."""
+
+    spec: Spec
+    ops: tuple[ResolvedOp, ...]
+    # The spec's helpers, those of `--helpers` files, and the format's own that are used.
+    helpers: Mapping[Helper, ResolvedHelper]
+    diagnostics: tuple[Diagnostic, ...]  # Only what resolving found.
+    declared: Declared | None = None  # The C++ helpers, if a header lists them.
+    callables: Callables | None = None  # For formulas that are resolved later: samples.

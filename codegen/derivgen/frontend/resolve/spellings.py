@@ -1,0 +1,96 @@
+"""Where PyTorch's Python API differs from ATen's signatures."""
+
+from __future__ import annotations
+
+from derivgen.frontend.resolve.mistakes import Mistake
+from derivgen.frontend.resolve.operators import list_value
+from derivgen.frontend.resolve.overloads import Arguments, Keyword
+from derivgen.frontend.spec import types
+from derivgen.ir.values import literal
+
+# Those of `torch.nn.functional` whose parameters and defaults are ATen's. Others, such
+# as `embedding` and `dropout`, would silently mean something else.
+_SAME_AS_ATEN = """
+    adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d
+    avg_pool3d celu conv1d conv2d conv3d conv_transpose1d conv_transpose2d
+    conv_transpose3d cosine_similarity elu gelu glu group_norm hardshrink hardsigmoid
+    hardswish hardtanh layer_norm leaky_relu linear log_softmax max_pool1d max_pool2d
+    max_pool3d mish one_hot pad pixel_shuffle pixel_unshuffle prelu relu relu6 rms_norm
+    scaled_dot_product_attention selu sigmoid silu softmax softplus softshrink tanh
+    threshold"""
+FUNCTIONAL = {name: name for name in _SAME_AS_ATEN.split()} | {
+    "logsigmoid": "log_sigmoid"
+}
+_SUBMODULES = ("torch.linalg", "torch.special", "torch.fft")
+# In Python, these take their tensors one by one, after this many other arguments.
+_VARIADIC = {"einsum": 1, "broadcast_tensors": 0, "meshgrid": 0, "block_diag": 0}
+_NO_LOOP = "write `[f(a[i], b[i]) for i in range(len(a))]`"
+_NO_CONSTRUCTOR = "use the number itself, or `x.new_full([], number)` for a tensor"
+# What to write for Python that formulas do not have.
+HINTS = {
+    **dict.fromkeys(("zip", "enumerate", "map"), _NO_LOOP),
+    **dict.fromkeys(("tensor", "as_tensor", "new_tensor"), _NO_CONSTRUCTOR),
+    "prod": "for a tensor's size write `x.numel()`, or let `reshape` work out a `-1`",
+    "normalize": "write `x / x.norm(dim=dim, keepdim=True).clamp_min(eps)`",
+    "unfold": "`F.unfold` is ATen's `im2col`",
+    "fold": "`F.fold` is ATen's `col2im`",
+    **dict.fromkeys(
+        ("reversed", "sorted"), "build the list with `[... for i in range(n)]`"
+    ),
+    "data": "write `.detach()`",
+    "grad": "the incoming gradient is `grad`",
+    "cuda": "write `.to(other.device)`",
+    **dict.fromkeys(
+        ("numpy", "tolist"), "move this into a helper with a `python` source"
+    ),
+}
+
+
+def aten_name(path: str, arguments: Arguments) -> tuple[str, str | None]:
+    """ATen's name for `F.silu` or `torch.linalg.norm`, and the overload if it is given."""
+    module, _, name = path.rpartition(".")
+    if module in ("F", "torch.nn.functional"):
+        # The third argument is `inplace` in Python, and a scale in ATen.
+        if name in FUNCTIONAL and not (name == "elu" and arguments.positional[2:]):
+            return FUNCTIONAL[name], None
+        help = "call ATen's function as `torch.NAME`, or declare a `python` helper"
+        message = f"formulas do not have `{path}` with these arguments"
+        raise Mistake("unknown-function", message, help=HINTS.get(name, help))
+    if module in _SUBMODULES:
+        return f"{module.removeprefix('torch.')}_{name}", None
+    if path.startswith("torch.ops.aten."):
+        name, has_overload, overload = path.removeprefix("torch.ops.aten.").partition(
+            "."
+        )
+        return name, overload.replace("default", "") if has_overload else None
+    if path.startswith("torch.ops."):
+        op = path.removeprefix("torch.ops.").replace(".", "::", 1)
+        help = f"declare it under `helpers`, with its schema and `op: {op}`"
+        raise Mistake("unknown-function", f"`{path}` has no known schema", help=help)
+    return path.removeprefix("torch."), None
+
+
+def adapted(name: str, arguments: Arguments) -> Arguments:
+    """The arguments of a Python call of `name`, as ATen's function takes them."""
+    positional, keywords = list(arguments.positional), list(arguments.keywords)
+    num_given = len(positional) + bool(arguments.receiver)
+    if name in _VARIADIC:
+        start = _VARIADIC[name]
+        if positional[start:] and all(
+            item.type.is_tensor for item in positional[start:]
+        ):
+            positional[start:] = [list_value(*positional[start:])]
+    elif name == "norm" and num_given == 1:
+        names = {keyword.name for keyword in keywords}
+        if names and "p" not in names:
+            keywords.append(Keyword("p", literal(2)))
+        if "dtype" in names and "dim" in names and "keepdim" not in names:
+            keywords.append(Keyword("keepdim", literal(False)))
+    elif (
+        name == "to" and positional and positional[0].type in (types.DEVICE, types.STR)
+    ):
+        if len(positional) == 1:
+            keywords.append(Keyword("device", positional.pop()))
+    else:
+        return arguments
+    return arguments._replace(positional=positional, keywords=keywords)

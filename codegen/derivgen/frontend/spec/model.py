@@ -1,0 +1,197 @@
+"""What a spec file says. Nothing here depends on ATen or on a back end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from derivgen.caching import cached_property
+from derivgen.diagnostics import Diagnostic
+from derivgen.frontend.formula.tree import Name, Node, walk
+from derivgen.frontend.spec.schema import Argument, Schema
+from derivgen.source import Source, Span, Text
+
+DEFAULT_KEY = "Default"
+
+
+class Word(NamedTuple):
+    """A name within a scalar, such as the `b` of the key `a, b`."""
+
+    value: str
+    text: Text
+    start: int = 0
+
+    @property
+    def span(self) -> Span:
+        return self.text.locate(self.start, self.start + len(self.value))
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """An expression, as written and as parsed."""
+
+    text: Text
+    tree: Node | None  # None after a syntax error, which is already reported.
+
+    def locate(self, node: Node | None) -> Span:
+        start, end = (node.start, node.end) if node else (0, len(self.text.value))
+        return self.text.locate(start, end)
+
+    @property
+    def keyword(self) -> str | None:
+        """The formula's text if it is one name, such as `auto_linear`."""
+        return self.tree.name if isinstance(self.tree, Name) else None
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(walk(self.tree)) if self.tree else ()
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """`names: formula`, for the gradients of arguments, tangents of outputs or a `let`."""
+
+    names: tuple[Word, ...]
+    formula: Formula
+
+
+@dataclass(frozen=True, eq=False)
+class Derivatives:
+    """An entry's formulas for one dispatch key."""
+
+    dispatch_key: str  # `DEFAULT_KEY`, or one such as `AutogradCPU`.
+    gradients: tuple[Definition, ...] = ()
+    tangents: tuple[Definition, ...] = ()
+    non_differentiable: tuple[Word, ...] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.gradients or self.tangents or self.non_differentiable)
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One entry."""
+
+    schema: Schema
+    name_text: Text
+    span: Span
+    is_library_form: bool
+    derivatives: tuple[Derivatives, ...]
+    # One flag for each return. An op with one return may have a condition instead.
+    output_differentiability: tuple[bool | Formula, ...] | None = None
+    forward: Formula | None = None
+    lets: tuple[Definition, ...] = ()
+    hidden: tuple[Word, ...] = ()
+    contiguous: tuple[Word, ...] = ()
+    autocast: str | None = None  # A dtype's name in Python: `float32`.
+    supports_complex: bool = False
+    dtypes: tuple[str, ...] = ()  # Named as `autocast` is. Empty if the op takes any.
+    # For one argument each, what takes a drawn value of it into the op's domain.
+    domain: tuple[Definition, ...] = ()
+    samples: Text | tuple[Sample, ...] = ()  # Text is `module:function`.
+    reference: Text | Formula | None = None  # Text is `module:function`.
+    doc: str | None = None
+    # The values of the keys that `--extra-key` allows, which tell entries apart.
+    extras: tuple[tuple[str, str], ...] = ()
+    # A key was refused, so a formula may be missing through no second mistake.
+    has_errors: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.schema.full_name
+
+    @property
+    def name_span(self) -> Span:
+        start = self.name_text.value.find(self.schema.name)
+        return self.name_text.locate(start, start + len(self.name))
+
+    @cached_property
+    def outputs(self) -> tuple[Argument, ...]:
+        return outputs_of(self.schema)
+
+    @cached_property
+    def output_positions(self) -> dict[str, int]:
+        return output_positions(self.schema)
+
+    @cached_property
+    def hidden_positions(self) -> frozenset[int]:
+        return frozenset(self.output_positions[word.value] for word in self.hidden)
+
+    @cached_property
+    def public_schema(self) -> Schema:
+        """The schema without the hidden returns."""
+        if not self.hidden:
+            return self.schema
+        returns = enumerate(self.schema.returns)
+        shown = [item for index, item in returns if index not in self.hidden_positions]
+        return replace(self.schema, returns=tuple(shown))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Arguments for `verify`. Each is a `Formula`, a `str`, None, or a tuple of those."""
+
+    span: Span
+    arguments: tuple[tuple[Word, object], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Helper:
+    """A function that formulas may call: a `body`, an `op`, or `python` and `cpp`."""
+
+    schema: Schema
+    name_text: Text
+    span: Span
+    body: Formula | None = None
+    python: str | None = None  # `mylib.kernels:norm`
+    cpp: str | None = None  # `mylib::norm`
+    includes: tuple[str, ...] = ()
+    op: str | None = None  # `mylib::norm.overload`
+    fake: Formula | None = None
+    is_differentiable: bool = False
+    doc: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.schema.full_name
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """One file."""
+
+    source: Source
+    is_library_form: bool
+    namespace: str | None
+    ops: tuple[Op, ...]
+    helpers: tuple[Helper, ...]
+    # What reading found. An entry whose schema is broken is not among `ops`.
+    diagnostics: tuple[Diagnostic, ...]
+
+
+def outputs_of(schema: Schema) -> tuple[Argument, ...]:
+    """The returns, each with a name. An op that returns nothing outputs what it mutates."""
+    returns = schema.returns or [
+        Argument("", argument.type, argument.alias)
+        for argument in schema.arguments
+        if argument.is_mutated
+    ]
+    outputs = []
+    for position, item in enumerate(returns):
+        if not item.name or item.name in schema.by_name:
+            name = "result" if len(returns) == 1 else f"result{position}"
+            item = Argument(name, item.type, item.alias)
+        outputs.append(item)
+    return tuple(outputs)
+
+
+def output_positions(schema: Schema) -> dict[str, int]:
+    """Every name that an output goes by: its own, `result` or `result1`."""
+    if len(schema.returns) == 1 and not schema.returns[0].name:
+        return {"result": 0}
+    outputs = outputs_of(schema)
+    positions = {f"result{position}": position for position in range(len(outputs))}
+    if len(outputs) == 1:
+        positions = {"result": 0}
+    return positions | {item.name: position for position, item in enumerate(outputs)}

@@ -1,1 +1,0 @@
-"""What happens to findings once they are made: selection, waivers and fixes."""

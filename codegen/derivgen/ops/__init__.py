@@ -1,0 +1,1 @@
+"""What derivgen knows of ATen: signatures, and one record for each function."""

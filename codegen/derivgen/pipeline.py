@@ -1,0 +1,181 @@
+"""The stages, in order. Each takes what the one before it gave.
+
+| Stage | From | To |
+| --- | --- | --- |
+| `frontend.spec.reader.read_spec` | bytes | entries, with their formulas parsed |
+| `analyze` | those | typed values, and every finding |
+| `lint_spec` | those | the findings that are selected and not waived |
+| `prepare` | those | the entries that may become nodes |
+| `render` | those | a plan for each op, and then the text of each file |
+
+`lint` stops half way, so the later stages are imported where they run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, NamedTuple
+
+from derivgen.checks.findings import reported
+from derivgen.checks.runner import run_checks
+from derivgen.checks.selection import Selection, select_rules
+from derivgen.diagnostics import Diagnostic, has_errors, in_file_order, quote, suggest
+from derivgen.errors import UsageError
+from derivgen.frontend.files import Context
+from derivgen.frontend.resolve.model import ResolvedSpec
+from derivgen.frontend.resolve.resolver import resolve_spec
+from derivgen.frontend.spec.model import Spec
+from derivgen.frontend.spec.reader import NAMESPACE
+from derivgen.limits import allow_deep_recursion
+from derivgen.source import Span
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+_NOTHING_MORE = Context()
+
+
+class Analysis(NamedTuple):
+    resolved: ResolvedSpec
+    diagnostics: list[Diagnostic]  # In file order.
+
+
+class Prepared(NamedTuple):
+    resolved: ResolvedSpec  # Not to be rendered if `diagnostics` has errors.
+    namespace: str  # Empty only if it has.
+    diagnostics: list[Diagnostic]
+
+
+@dataclass
+class Rendered:
+    # By target, then by file name within `DIR/TARGET/NAMESPACE/`. Empty after an error.
+    folders: dict[str, dict[str, str]] = field(default_factory=dict)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    op_names: dict[str, list[str]] = field(default_factory=dict)  # By target.
+    template_files: list[Path] = field(default_factory=list)
+    # For each C++ file, the lines at which the code of a formula or an entry begins.
+    origins: dict[str, list[tuple[int, Span]]] = field(default_factory=dict)
+
+
+def analyze(
+    spec: Spec,
+    context: Context = _NOTHING_MORE,
+    *,
+    opted_in: Collection[str] = (),
+) -> Analysis:
+    """Every finding, before waivers and `--ignore`."""
+    allow_deep_recursion()
+    resolved = resolve_spec(spec, *context)
+    diagnostics = [item for file in context.helper_files for item in file.diagnostics]
+    diagnostics += run_checks(resolved, opted_in)
+    return Analysis(resolved, in_file_order(diagnostics))
+
+
+def lint_spec(
+    spec: Spec, context: Context, selection: Selection, *, is_generating: bool = False
+) -> Analysis:
+    """The findings to report. When generating, a fatal error stays even if waived."""
+    resolved, found = analyze(spec, context, opted_in=selection.opted_in)
+    sources = [spec.source, *(file.source for file in context.helper_files)]
+    return Analysis(resolved, reported(found, sources, selection, is_generating))
+
+
+def prepare(
+    spec: Spec,
+    context: Context,
+    *,
+    namespace: str | None = None,
+    op_patterns: Sequence[str] = (),
+    keep_going: bool = False,
+    ignore: Sequence[str] = (),
+) -> Prepared:
+    """Lints `spec`. With `keep_going`, broken entries and their callers are dropped."""
+    if namespace is not None and not NAMESPACE.fullmatch(namespace):
+        raise UsageError(f"{quote(namespace)} is not valid as a namespace")
+    selection = select_rules(ignore=ignore)
+    resolved, diagnostics = lint_spec(spec, context, selection, is_generating=True)
+    # An entry that could not be read has only its diagnostics to show for its name.
+    names = [op.name for op in spec.ops] + [item.op for item in diagnostics if item.op]
+    if keep_going:
+        from derivgen.checks.broken import as_warning, without_broken
+
+        resolved, callers = without_broken(resolved, diagnostics)
+        diagnostics = [*map(as_warning, diagnostics), *callers]
+    namespace = namespace or spec.namespace or ""
+    if not has_errors(diagnostics):
+        _check_patterns(spec, op_patterns, names)
+        if not namespace:
+            raise UsageError(
+                f"{spec.source.path} names no namespace: pass `--namespace`"
+            )
+    others = {op.name for op in spec.ops if not is_chosen(op.name, op_patterns)}
+    diagnostics = [
+        item
+        for item in diagnostics
+        if item.severity == "error" or item.op not in others
+    ]
+    return Prepared(resolved, namespace, in_file_order(diagnostics))
+
+
+def render(
+    resolved: ResolvedSpec,
+    *,
+    namespace: str,
+    targets: Sequence[str],
+    op_patterns: Sequence[str] = (),
+    keep_going: bool = False,
+    templates: Path | None = None,
+    fuses: bool = True,
+) -> Rendered:
+    """`resolved` must be free of errors."""
+    from derivgen.checks.broken import without_namesakes
+    from derivgen.emit.templates import Templates
+    from derivgen.plan.library import LibraryPlanner
+
+    resolved, refusals = without_namesakes(resolved, keep_going)
+    refusals = [item for item in refusals if is_chosen(item.op or "", op_patterns)]
+    chosen = [entry for entry in resolved.ops if is_chosen(entry.op.name, op_patterns)]
+    planner = LibraryPlanner(resolved, namespace, chosen)
+    plans = {target: planner.library(target, keep_going) for target in targets}
+    findings = (item for _, diagnostics in plans.values() for item in diagnostics)
+    rendered = Rendered(diagnostics=[*refusals, *dict.fromkeys(findings)])
+    if has_errors(rendered.diagnostics):
+        return rendered
+    loader = Templates(templates)
+    for target, (library, _) in plans.items():
+        schemas = (operator.public_schema for operator in library.operators)
+        rendered.op_names[target] = [schema.full_name for schema in schemas if schema]
+        # Imported here, so that one target does not pay for the other.
+        if target == "python":
+            from derivgen.emit.python.package import render_package
+
+            rendered.folders[target] = render_package(library, loader)
+        else:
+            from derivgen.emit.cpp.library import render_library
+
+            rendered.folders[target], rendered.origins = render_library(
+                library, loader, fuses
+            )
+    rendered.template_files = list(loader.files_used)
+    return rendered
+
+
+def is_chosen(name: str, patterns: Sequence[str]) -> bool:
+    """Whether `--op` chooses an entry. `add` chooses `add.Tensor`, and no pattern all."""
+    spellings = name, name.partition(".")[0]
+    return not patterns or any(
+        fnmatchcase(text, pattern) for text in spellings for pattern in patterns
+    )
+
+
+def _check_patterns(spec: Spec, patterns: Sequence[str], names: Sequence[str]) -> None:
+    for pattern in patterns:
+        if not any(is_chosen(name, [pattern]) for name in names):
+            message = f"no entry of {spec.source.path} matches {quote(pattern)}"
+            help = suggest(pattern, names)
+            raise UsageError(f"{message}; {help}" if help else message)
