@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from derivgen.diagnostics import Diagnostic, has_errors
-from derivgen.errors import SpecError, UsageError
+from derivgen.diagnostics import Diagnostic
+from derivgen.errors import UsageError
 from derivgen.frontend.files import AnyPath
 from derivgen.verify.results import Report
 
@@ -39,11 +39,11 @@ def check_gradients(
     __tracebackhide__ = True
     from derivgen.api import listed
     from derivgen.checks.selection import select_rules
-    from derivgen.verify.callables import subject_of
+    from derivgen.verify.callables import op_of
     from derivgen.verify.examination import examine
 
     ignored = select_rules(ignore=listed(ignore)).ignored
-    report = examine(subject_of(function, args, reference, seed, ignored))
+    report = examine(op_of(function, args, reference, seed, ignored))
     texts = [
         "\n  ".join(
             [
@@ -95,18 +95,13 @@ def make_spec_test(
     import pytest
 
     from derivgen.api import listed, load
-    from derivgen.frontend.files import read_context
-    from derivgen.pipeline import prepare
-    from derivgen.verify.session import Options, Session
+    from derivgen.verify.process.compiler import compile_spec
+    from derivgen.verify.process.jobs import Options
+    from derivgen.verify.process.session import Session
 
     if target not in ("python", "cpp"):
         raise UsageError(f"`target` is 'python' or 'cpp', not {target!r}")
     ops, helpers, imports = listed(ops), listed(helpers), listed(imports)
-    prepared = prepare(
-        load(spec), read_context(helpers), namespace=namespace, op_patterns=ops
-    )
-    if has_errors(prepared.diagnostics):
-        raise SpecError(prepared.diagnostics)
     options = Options(
         target=target,
         device=device,
@@ -117,10 +112,9 @@ def make_spec_test(
         sources=[Path(path).absolute() for path in listed(sources)],
         include_dirs=[Path(path).absolute() for path in listed(include_dirs)],
     )
-    session = Session(prepared.resolved, prepared.namespace, options)
-    if has_errors(session.rendered.diagnostics):
-        raise SpecError(session.rendered.diagnostics)
-    words = ["derivgen", "verify", os.fspath(spec), "--namespace", prepared.namespace]
+    compiled = compile_spec(load(spec), helpers, namespace, options)
+    session = Session(compiled, options)
+    words = ["derivgen", "verify", os.fspath(spec), "--namespace", compiled.namespace]
     words += ["--target", target, "--device", device, "--seed", str(seed)]
     repeated: dict[str, Iterable[AnyPath]] = {
         "--helpers": helpers,

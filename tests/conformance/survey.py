@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import torch
 
 import derivgen
-from derivgen.verify.opinfo import record_calls
+from derivgen.verify.inputs.opinfo import record_calls
 from tests.conformance.replay import GRADIENTS, TANGENTS, Replay
 from tests.support.libraries import PYTORCH_SPEC
 

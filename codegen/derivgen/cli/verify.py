@@ -20,8 +20,10 @@ from derivgen.cli.generate import (
 )
 from derivgen.diagnostics import Diagnostic, has_errors, in_file_order
 from derivgen.errors import SpecError
+from derivgen.verify.process.compiler import CompiledSpec
+from derivgen.verify.process.jobs import DEFAULT_TIMEOUT, Options
+from derivgen.verify.process.session import Session
 from derivgen.verify.results import Report
-from derivgen.verify.session import DEFAULT_TIMEOUT, Options, Session
 from derivgen.verify.table import table_lines
 
 # With the spec, `--op` and `--seed`, the flags that decide a run.
@@ -175,12 +177,12 @@ def run(arguments: argparse.Namespace) -> int:
         build_dir=arguments.build_dir,
     )
     with blaming_templates(arguments.templates):
-        session = Session(loaded.resolved, loaded.namespace, options, _show)
-    diagnostics = [*loaded.diagnostics, *session.rendered.diagnostics]
+        compiled = CompiledSpec(loaded.resolved, loaded.namespace, options)
+    diagnostics = [*loaded.diagnostics, *compiled.diagnostics]
     if has_errors(diagnostics):
         return _report(diagnostics, arguments)
     try:
-        with closing(session):
+        with closing(Session(compiled, options, _show)) as session:
             reports = _verify_all(session, arguments, diagnostics)
     except SpecError as error:
         return _report([*diagnostics, *error.diagnostics], arguments)

@@ -1,4 +1,4 @@
-"""Makes a subject of any callable, from one call's arguments."""
+"""Makes an op of any callable, from one call's arguments."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from derivgen.frontend.spec import types
-from derivgen.verify.cases import inexact_of, placed, tensors_of
-from derivgen.verify.subject import Arguments, Function, Parameter, Subject
+from derivgen.verify.inputs.cases import inexact_of, placed, tensors_of
+from derivgen.verify.op import Arguments, CheckedOp, Function, Parameter
 
 
 class _Everywhere:
@@ -58,13 +58,13 @@ def _declared_writes(function: Function, arguments: Arguments) -> set[str]:
     return set()
 
 
-def subject_of(
+def op_of(
     function: Callable[..., Any],
     values: Sequence[Any],
     reference: Callable[..., Any] | None,
     seed: int,
     ignored: Collection[str],
-) -> Subject:
+) -> CheckedOp:
     arguments = dict(zip(_argument_names(function, len(values)), values, strict=True))
     tensors, inexact = tensors_of(arguments), inexact_of(arguments)
     if not inexact:
@@ -76,7 +76,7 @@ def subject_of(
         return lambda named: given(*named.values())
 
     mutated = _declared_writes(by_position(function), arguments)
-    return Subject(
+    return CheckedOp(
         name=getattr(_owner(function) or function, "__name__", type(function).__name__),
         function=by_position(function),
         parameters=[

@@ -1,4 +1,4 @@
-"""Runs every check on every case of one subject, and sums up."""
+"""Runs every check on every case of one op, and sums up."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import torch
 
-from derivgen.verify.cases import Case, Kind, outline
 from derivgen.verify.checks.consistency import check_strides, check_subsets
 from derivgen.verify.checks.findings import (
     Check,
@@ -26,6 +25,10 @@ from derivgen.verify.checks.references import check_reference
 from derivgen.verify.checks.safety import check_nan, check_writes
 from derivgen.verify.checks.second import check_second_derivative
 from derivgen.verify.checks.tangents import check_tangents
+from derivgen.verify.inputs.cases import Case, Kind, outline
+from derivgen.verify.inputs.shrinking import shrink
+from derivgen.verify.inputs.starting import cases_of, find_starts
+from derivgen.verify.op import CheckedOp
 from derivgen.verify.results import (
     CHECKS,
     Failure,
@@ -36,9 +39,6 @@ from derivgen.verify.results import (
     first_line,
     unverified,
 )
-from derivgen.verify.shrinking import shrink
-from derivgen.verify.starting import cases_of, find_starts
-from derivgen.verify.subject import Subject
 from derivgen.verify.tensors import is_finite
 from derivgen.verify.trial import Trial, call, copies_of
 
@@ -73,9 +73,9 @@ _WAIVED_EARLY = {
 }
 
 
-def examine(subject: Subject) -> Report:
+def examine(op: CheckedOp) -> Report:
     """Leaves the random state and the grad mode as they were."""
-    device = subject.device
+    device = op.device
     devices = [] if device.type == "cpu" else [device]
     with (
         torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"),
@@ -84,7 +84,7 @@ def examine(subject: Subject) -> Report:
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")
-        return _Examination(subject).report()
+        return _Examination(op).report()
 
 
 def _findings(step: Step, trial: Trial) -> Iterator[Finding]:
@@ -103,8 +103,8 @@ def _kind_of(failure: Failure) -> tuple[object, ...]:
 
 
 class _Examination:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+    def __init__(self, op: CheckedOp) -> None:
+        self.op = op
         self.failures: dict[tuple[str, Place], Failure] = {}
         self.columns: dict[tuple[str, Place], str] = {}  # Of each failure.
         self.passed: set[str] = set()
@@ -118,35 +118,35 @@ class _Examination:
         self.has_outputs = self.has_subsets = self.has_complex = self.has_real = False
 
     def report(self) -> Report:
-        subject = self.subject
-        if not subject.differentiable:
-            return Report(subject.name, all_skipped("no argument has a derivative"))
-        starts = find_starts(subject)
+        op = self.op
+        if not op.differentiable:
+            return Report(op.name, all_skipped("no argument has a derivative"))
+        starts = find_starts(op)
         rejected = starts[0].rejected
         if not starts[0].bases:
             reason = f"the forward took none of the inputs that were tried ({starts[0].drawer.rejection})"
             if rejected:
-                return Report(subject.name, all_skipped(reason), rejected)
-            return unverified(subject.name, reason, "add `samples`")
+                return Report(op.name, all_skipped(reason), rejected)
+            return unverified(op.name, reason, "add `samples`")
         num_cases = 0
         for case in cases_of(starts):
             num_cases += self._run_case(case)
         failures = [*rejected, *self.failures.values(), *self._gaps()]
-        return Report(subject.name, self._outcomes(), failures, num_cases)
+        return Report(op.name, self._outcomes(), failures, num_cases)
 
     def _trial(self, case: Case) -> Trial:
         """Without the inputs that have failed, or that have no derivative."""
         frozen = {key for key in case.tensors if key.name in self.broken}
-        trial = Trial(self.subject, replace(case, frozen=frozenset(frozen)))
+        trial = Trial(self.op, replace(case, frozen=frozenset(frozen)))
         if not trial.tracked or not self._refusal(trial):
             return trial
         for key in trial.tracked:
             others = frozenset(case.tensors) - {key}
-            alone = Trial(self.subject, replace(case, frozen=others))
+            alone = Trial(self.op, replace(case, frozen=others))
             if reason := self._refusal(alone):
                 frozen.add(key)
                 self._note(self._column(_RUNS, case), Skipped(reason, key.name))
-        return Trial(self.subject, replace(case, frozen=frozenset(frozen)))
+        return Trial(self.op, replace(case, frozen=frozenset(frozen)))
 
     def _refusal(self, trial: Trial) -> str:
         try:
@@ -162,8 +162,8 @@ class _Examination:
         )
 
     def _run_case(self, case: Case) -> bool:
-        subject, inputs = self.subject, outline(case.arguments)
-        subject.announce(f"backward, on {inputs}")
+        op, inputs = self.op, outline(case.arguments)
+        op.announce(f"backward, on {inputs}")
         if self._is_out_of_bounds(case):
             return False
         trial = self._trial(case)
@@ -175,7 +175,7 @@ class _Examination:
             if case.kind not in step.kinds or step in self.finished:
                 continue
             column = self._column(step, case)
-            subject.announce(f"the {column or 'reference'} check, on {inputs}")
+            op.announce(f"the {column or 'reference'} check, on {inputs}")
             failures = self._run_step(step, trial)
             for failure in failures:
                 self._record(step, trial.case, failure)
@@ -185,7 +185,7 @@ class _Examination:
             self.has_subsets |= max(len(trial.tracked), len(trial.outputs)) > 1
             errors = [item for item in failures if not item.is_warning]
             if step.is_basic and not all(
-                subject.waives(item.rule, item.place) for item in errors
+                op.waives(item.rule, item.place) for item in errors
             ):
                 break
         return True
@@ -196,12 +196,12 @@ class _Examination:
         PyTorch lists outside its file which formulas hold for complex numbers. And some
         of its kernels take any guessed input, and leave it to backward to object.
         """
-        subject = self.subject
-        if not subject.original:
+        op = self.op
+        if not op.original:
             return False
         try:
-            trial = Trial(replace(subject, function=subject.original), case)
-            if not subject.samples:
+            trial = Trial(replace(op, function=op.original), case)
+            if not op.samples:
                 trial.gradients  # noqa: B018
             elif case.is_complex:
                 trial.run()
@@ -232,16 +232,16 @@ class _Examination:
                 self.gaps.setdefault(finding.argument, finding.reason)
 
     def _record(self, step: Step, case: Case, failure: Failure) -> None:
-        subject, column = self.subject, self._column(step, case)
+        op, column = self.op, self._column(step, case)
         is_warning = failure.is_warning or bool(case.oddity)
         known = self.failures.get((failure.rule, failure.place))
         if known and (is_warning or not known.is_warning):
             return
-        if not (failure.is_placed and subject.waives(failure.rule, failure.place)):
+        if not (failure.is_placed and op.waives(failure.rule, failure.place)):
             failure = shrink(
-                subject, case, failure, partial(self._fails_alike, step, failure)
+                op, case, failure, partial(self._fails_alike, step, failure)
             )
-        if subject.waives(failure.rule, failure.place):
+        if op.waives(failure.rule, failure.place):
             self.waived.add(column)
             return
         if case.oddity:
@@ -264,14 +264,14 @@ class _Examination:
             self.broken.update(case.arguments)
 
     def _fails_alike(self, step: Step, failure: Failure, case: Case) -> Failure | None:
-        self.subject.announce(
+        self.op.announce(
             f"the {step.column or 'reference'} check, on {outline(case.arguments)}"
         )
-        trial = Trial(self.subject, case)
+        trial = Trial(self.op, case)
         if self._is_out_of_bounds(case):
             return None
         try:
-            outputs = call(self.subject, case, copies_of(trial.tensors))
+            outputs = call(self.op, case, copies_of(trial.tensors))
             if not trial.tracked or not is_finite(list(outputs.values())):
                 return None
             for found in step.check(trial):
@@ -283,12 +283,11 @@ class _Examination:
 
     def _gaps(self) -> Iterator[Failure]:
         """A warning for each gradient that had nothing to be compared with."""
-        subject = self.subject
-        for name in subject.differentiable:
+        op = self.op
+        for name in op.differentiable:
             place = Place("gradient", name)
             is_waived = any(
-                subject.waives(rule, place)
-                for rule in ("unverified-op", "wrong-gradient")
+                op.waives(rule, place) for rule in ("unverified-op", "wrong-gradient")
             )
             is_open = name in self.gaps or (self.has_outputs and not self.broken)
             if is_open and not is_waived and name not in self.compared | self.broken:
@@ -300,9 +299,7 @@ class _Examination:
 
     def _outcomes(self) -> dict[str, Outcome]:
         outcomes = {column: self._outcome(column) for column in CHECKS}
-        if not self.has_complex and (
-            self.subject.original or not self.subject.supports_complex
-        ):
+        if not self.has_complex and (self.op.original or not self.op.supports_complex):
             del outcomes["complex"]
         if self.has_complex and not self.has_real:
             del outcomes["gradient"]
@@ -311,7 +308,7 @@ class _Examination:
         return outcomes
 
     def _outcome(self, column: str) -> Outcome:
-        subject = self.subject
+        op = self.op
         failures = [
             item for key, item in self.failures.items() if self.columns[key] == column
         ]
@@ -319,11 +316,9 @@ class _Examination:
             return Outcome("FAILED")
         if failures:
             return Outcome("warning")
-        places = [Place("gradient", name) for name in subject.differentiable]
+        places = [Place("gradient", name) for name in op.differentiable]
         rule = _WAIVED_EARLY.get(column, "")
-        if column in self.waived or any(
-            subject.waives(rule, place) for place in places
-        ):
+        if column in self.waived or any(op.waives(rule, place) for place in places):
             return Outcome("waived")
         if column in self.passed:
             # Forward mode may have a formula for some inputs only.

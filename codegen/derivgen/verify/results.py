@@ -24,8 +24,19 @@ Verdict = Literal["passed", "FAILED", "unverified"]
 class Place(NamedTuple):
     """The key of an entry that a failure is laid at."""
 
-    kind: Literal["entry", "forward", "gradient", "tangent", "reference", "sample"]
-    name: str = ""  # An argument's or an output's name, or a sample's number.
+    kind: Literal[
+        "entry",
+        "forward",
+        "gradient",
+        "tangent",
+        "reference",
+        "domain",
+        "sample",
+        "fake",
+    ]
+    name: str = (
+        ""  # The name of an argument, an output or a helper, or a sample's number.
+    )
 
 
 ENTRY = Place("entry")

@@ -1,4 +1,4 @@
-"""Runs a subject on a case: forward, backward and with tangents."""
+"""Runs an op on a case: forward, backward and with tangents."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from derivgen.verify.cases import Case, Key, placed, shown
-from derivgen.verify.subject import Function, Subject
+from derivgen.verify.inputs.cases import Case, Key, placed, shown
+from derivgen.verify.op import CheckedOp, Function
 from derivgen.verify.tensors import (
     WEIGHTS,
     Sampler,
@@ -34,15 +34,11 @@ def seed_device(device: torch.device, seed: int) -> None:
             torch.get_device_module(device).manual_seed(seed)
 
 
-def outputs_of(subject: Subject, result: Any) -> dict[Key, Tensor]:
-    is_several = isinstance(result, tuple) and len(subject.output_names) != 1
+def outputs_of(op: CheckedOp, result: Any) -> dict[Key, Tensor]:
+    is_several = isinstance(result, tuple) and len(op.output_names) != 1
     outputs = {}
     for position, value in enumerate(result if is_several else [result]):
-        name = (
-            subject.output_name(position)
-            if is_several or subject.output_names
-            else "output"
-        )
+        name = op.output_name(position) if is_several or op.output_names else "output"
         if isinstance(value, Tensor):
             outputs[Key(name)] = value
             continue
@@ -53,17 +49,17 @@ def outputs_of(subject: Subject, result: Any) -> dict[Key, Tensor]:
 
 
 def call(
-    subject: Subject,
+    op: CheckedOp,
     case: Case,
     tensors: Mapping[Key, Tensor],
     function: Function | None = None,
 ) -> dict[Key, Tensor]:
     """Calls the op on these very tensors. A random op draws the same numbers each time."""
-    seed_device(subject.device, case.seed)
-    result = (function or subject.function)(placed(case.arguments, tensors))
+    seed_device(op.device, case.seed)
+    result = (function or op.function)(placed(case.arguments, tensors))
     # A backward pass that draws again must not get the forward's numbers by accident.
-    seed_device(subject.device, case.seed + 1)
-    return outputs_of(subject, result)
+    seed_device(op.device, case.seed + 1)
+    return outputs_of(op, result)
 
 
 def pull_back(
@@ -138,13 +134,13 @@ def copies_of(tensors: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
 class Trial:
     """A case with its plain results, which every check compares against."""
 
-    def __init__(self, subject: Subject, case: Case) -> None:
-        self.subject = subject
+    def __init__(self, op: CheckedOp, case: Case) -> None:
+        self.op = op
         self.case = case
         self.tensors = case.tensors
-        parameters = subject.parameters
+        parameters = op.parameters
         self.mutated = {item.name for item in parameters if item.is_mutated}
-        differentiable = subject.differentiable
+        differentiable = op.differentiable
         self.tracked = [
             key
             for key, tensor in self.tensors.items()
@@ -172,7 +168,7 @@ class Trial:
                 given[key].copy_(leaves[key])
             else:
                 leaves[key] = given[key].requires_grad_()
-        return Run(given, leaves, call(self.subject, self.case, given))
+        return Run(given, leaves, call(self.op, self.case, given))
 
     @cached_property
     def plain(self) -> Run:
@@ -193,7 +189,7 @@ class Trial:
             # The rounding of one huge output must not drown what the others say.
             damping = (_HUGE / widened(output).abs()).nan_to_num(1).clamp(1e-300, 1)
             weights[key] = self.weight_like(output, sampler)
-            if not self.subject.reference and epsilon([output]) < 1e-6:
+            if not self.op.reference and epsilon([output]) < 1e-6:
                 weights[key] *= damping.to(output.device, output.real.dtype)
         return weights
 
@@ -201,7 +197,7 @@ class Trial:
         """An incoming gradient or a tangent, which prints exactly."""
         if self.case.has_unit_gradients:
             return torch.ones(model.shape, dtype=model.dtype, device=model.device)
-        if self.subject.reference:  # So that a kernel which rounds it changes nothing.
+        if self.op.reference:  # So that a kernel which rounds it changes nothing.
             return sampler.powers_of_two(model)
         weight = sampler.like(widened(model), WEIGHTS)
         parts = torch.view_as_real(weight) if weight.is_complex() else weight
@@ -216,7 +212,7 @@ class Trial:
         """From the tracked inputs to the differentiable outputs."""
         tensors = self.tensors | dict(zip(self.tracked, inputs, strict=True))
         copies = {key: tensor.clone() for key, tensor in tensors.items()}
-        outputs = call(self.subject, self.case, copies)
+        outputs = call(self.op, self.case, copies)
         return [outputs[key] for key in self.outputs]
 
     def weight_name(self, output: Key) -> str:

@@ -8,7 +8,6 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from derivgen.verify.cases import MAX_KEYS_ALONE, Key
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
@@ -20,6 +19,7 @@ from derivgen.verify.checks.findings import (
     raised,
 )
 from derivgen.verify.checks.gradients import NOT_REPEATABLE
+from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Key
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import (
     LAYOUTS,
@@ -91,12 +91,12 @@ def _with_strided_gradient(trial: Trial, key: Key, layout: str) -> Iterator[Find
 def _with_strided_inputs(
     trial: Trial, keys: Sequence[Key], layout: str
 ) -> Iterator[Finding]:
-    subject, layouts = trial.subject, dict.fromkeys(keys, layout)
+    op, layouts = trial.op, dict.fromkeys(keys, layout)
     when = f"when {' and '.join(f'`{key}`' for key in keys)} {'is' if len(keys) == 1 else 'are'} {layout}"
     try:
         if layout == "expanded":
             repeated = {key: suited_to(trial.tensors[key], layout) for key in keys}
-            trial = Trial(subject, trial.case.with_tensors(repeated))
+            trial = Trial(op, trial.case.with_tensors(repeated))
             if not is_finite([*trial.outputs.values(), *trial.gradients.values()]):
                 return
         run = trial.run(layouts=layouts)
@@ -104,7 +104,7 @@ def _with_strided_inputs(
         yield Skipped(f"the forward rejects strided inputs: {first_line(error)}")
         return
     if difference := first_difference(trial, run.outputs, trial.outputs, "contiguous"):
-        if subject.original or is_random(trial) or not _is_repeatable(trial):
+        if op.original or is_random(trial) or not _is_repeatable(trial):
             yield Skipped("the op's value depends on its input's strides, or is random")
         else:
             summary = f"`{difference[0]}` changes {when}"

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from derivgen.verify.cases import Key, placed, shown_mismatch
 from derivgen.verify.differences import Differences
+from derivgen.verify.inputs.cases import Key, placed, shown_mismatch
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import epsilon, largest, widened, worst_difference
 from derivgen.verify.trial import Trial, copies_of
@@ -76,16 +76,16 @@ def rounding_of(trial: Trial) -> float:
 
 def is_random(trial: Trial) -> bool:
     """Whether the op draws from PyTorch's generator, or gives another result each time."""
-    device = trial.subject.device
+    device = trial.op.device
     get_state = torch.get_rng_state
     if device.type != "cpu":
         get_state = partial(torch.get_device_module(device).get_rng_state, device)
     before = get_state()
-    trial.subject.function(placed(trial.case.arguments, copies_of(trial.tensors)))
+    trial.op.function(placed(trial.case.arguments, copies_of(trial.tensors)))
     return not torch.equal(get_state(), before) or any(
         not torch.equal(output, trial.outputs[key])
         for _ in range(4)
-        for key, output in Trial(trial.subject, trial.case).outputs.items()
+        for key, output in Trial(trial.op, trial.case).outputs.items()
     )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from derivgen.verify.cases import Key, Kind, shown_mismatch
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
@@ -20,6 +19,7 @@ from derivgen.verify.checks.references import (
     has_reference_value,
 )
 from derivgen.verify.differences import Mismatch
+from derivgen.verify.inputs.cases import Key, Kind, shown_mismatch
 from derivgen.verify.results import Failure
 from derivgen.verify.trial import Trial
 
@@ -55,19 +55,19 @@ def check_gradients(trial: Trial) -> Iterator[Finding]:
     keys = [
         key
         for key in trial.tracked
-        if not trial.subject.waives(gradient_rule(trial), gradient_place(key))
+        if not trial.op.waives(gradient_rule(trial), gradient_place(key))
         and trial.tensors[key].numel()
         and not trial.gradients[key].isnan().any()  # That has a check of its own.
     ]
     if not keys:
         return
     compare = (
-        compare_with_reference if trial.subject.reference else _compare_with_differences
+        compare_with_reference if trial.op.reference else _compare_with_differences
     )
     reason = "the op is random, and its gradient does not follow one draw"
     for key, result in compare(trial, keys):
         # A reference that draws other numbers can agree only by chance.
-        is_by_reference = trial.subject.reference and isinstance(result, Passed)
+        is_by_reference = trial.op.reference and isinstance(result, Passed)
         is_doubtful = is_by_reference or isinstance(result, Mismatch)
         if is_doubtful and is_random(trial) and not _follows_the_draw(trial, key):
             yield Skipped(reason, key.name)
@@ -77,10 +77,10 @@ def check_gradients(trial: Trial) -> Iterator[Finding]:
 
 def _follows_the_draw(trial: Trial, key: Key) -> bool:
     """Whether a random op's gradient is meant to be that of the very numbers it drew."""
-    if trial.subject.reference:
+    if trial.op.reference:
         # At zeros, different draws give the same value.
         return trial.case.kind is not Kind.SPECIAL and has_reference_value(trial)
-    return not trial.subject.original and bool(trial.gradients[key].any())
+    return not trial.op.original and bool(trial.gradients[key].any())
 
 
 def _compare_with_differences(
@@ -105,13 +105,13 @@ def _compare_with_differences(
 
 
 def _wrong(trial: Trial, key: Key, mismatch: Mismatch) -> Failure:
-    source = "the reference" if trial.subject.reference else "finite differences"
+    source = "the reference" if trial.op.reference else "finite differences"
     gradient = trial.gradients[key]
     summary, help = f"the gradient of `{key}` is wrong", ""
     if trial.case.is_complex:
         summary += " for complex inputs"
         help = "a gradient is `grad` times the conjugate of the derivative; is a `.conj()` missing?"
-    elif not mismatch.expected and not trial.subject.reference:
+    elif not mismatch.expected and not trial.op.reference:
         help = "if the forward rounds on purpose, add a `reference`, or waive this rule"
     evidence = shown_mismatch(
         key, gradient, mismatch.expected, mismatch.position, source

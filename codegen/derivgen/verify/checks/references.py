@@ -8,7 +8,6 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from derivgen.verify.cases import Key, Kind, shown_mismatch
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
@@ -18,6 +17,7 @@ from derivgen.verify.checks.findings import (
     rounding_of,
 )
 from derivgen.verify.differences import Differences, Mismatch
+from derivgen.verify.inputs.cases import Key, Kind, shown_mismatch
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import (
     WEIGHTS,
@@ -63,9 +63,7 @@ class Reference:
             key: (_doubled(item) if is_doubled else item).clone()
             for key, item in tensors.items()
         }
-        found = list(
-            call(trial.subject, trial.case, copies, trial.subject.reference).values()
-        )
+        found = list(call(trial.op, trial.case, copies, trial.op.reference).values())
         # It may leave out the outputs that are not differentiable, or add hidden ones.
         keys = (
             trial.plain.outputs
@@ -165,7 +163,7 @@ def has_reference_value(trial: Trial) -> bool:
 
 def check_reference(trial: Trial) -> Iterator[Finding]:
     """That the reference runs, and computes what the op does."""
-    if not trial.subject.reference:
+    if not trial.op.reference:
         return
     try:
         difference = _value_difference(trial)

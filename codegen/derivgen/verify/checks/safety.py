@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from derivgen.verify.cases import shown_element, shown_mismatch
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
@@ -16,6 +15,7 @@ from derivgen.verify.checks.findings import (
     raised,
     rounding_of,
 )
+from derivgen.verify.inputs.cases import shown_element, shown_mismatch
 from derivgen.verify.results import Failure, Place
 from derivgen.verify.tensors import widened, worst_difference
 from derivgen.verify.trial import Trial, copies_of, seed_device
@@ -36,7 +36,7 @@ def check_nan(trial: Trial) -> Iterator[Finding]:
         is_mixed = trial.case.is_complex or gradient.numel() < num_outputs
         if is_mixed and differences_of(trial).is_steep(index, position):
             continue
-        if trial.subject.original and is_random(trial):
+        if trial.op.original and is_random(trial):
             continue  # ATen's samplers give a number even outside their domain.
         yield Failure(
             "nan-gradient",
@@ -87,7 +87,7 @@ def check_writes(trial: Trial) -> Iterator[Finding]:
 
     # What only the node holds shows in a second pass over the same graph.
     summary = "backward overwrites a saved value, so a second pass"
-    seed_device(trial.subject.device, trial.case.seed + 1)
+    seed_device(trial.op.device, trial.case.seed + 1)
     try:
         second = run.gradients(copies_of(trial.weights))
     except Exception as error:

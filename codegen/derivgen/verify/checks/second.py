@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from derivgen.verify.cases import Key, Kind, shown, shown_mismatch
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
@@ -22,6 +21,7 @@ from derivgen.verify.checks.findings import (
 from derivgen.verify.checks.gradients import NO_FLOAT64, NOT_REPEATABLE
 from derivgen.verify.checks.references import Reference, mismatches
 from derivgen.verify.differences import Differences, Mismatch
+from derivgen.verify.inputs.cases import Key, Kind, shown, shown_mismatch
 from derivgen.verify.results import Failure
 from derivgen.verify.tensors import is_finite
 from derivgen.verify.trial import Trial, as_leaves, backward_map, pull_back
@@ -41,10 +41,8 @@ def _refuses_twice(gradients: Sequence[Tensor]) -> bool:
 
 
 def check_second_derivative(trial: Trial) -> Iterator[Finding]:
-    subject = trial.subject
-    keys = [
-        key for key in trial.tracked if not subject.waives(_RULE, gradient_place(key))
-    ]
+    op = trial.op
+    keys = [key for key in trial.tracked if not op.waives(_RULE, gradient_place(key))]
     if not keys or not is_finite(list(trial.gradients.values())):
         return
     try:
@@ -54,7 +52,7 @@ def check_second_derivative(trial: Trial) -> Iterator[Finding]:
             findings = [item for key in keys for item in _compare(trial, [key])]
     except Exception as error:
         # A hand-written backward has no one way to say that it cannot be differentiated.
-        if is_refusal(error) or not subject.is_generated:
+        if is_refusal(error) or not op.is_generated:
             findings = [Skipped(reason_of(error))]
         else:
             summary = "differentiating backward raises"
@@ -79,7 +77,7 @@ def _compare(trial: Trial, keys: list[Key]) -> Iterator[Finding]:
     leaves = as_leaves(inputs)
     gradients = backward(leaves)
     has_graph = any(gradient.requires_grad for gradient in gradients)
-    if not trial.subject.is_generated and (_refuses_twice(gradients) or not has_graph):
+    if not trial.op.is_generated and (_refuses_twice(gradients) or not has_graph):
         yield Skipped("the backward pass is not differentiable")
         return
     chosen = [trial.tracked.index(key) for key in keys]
@@ -101,7 +99,7 @@ def _compare(trial: Trial, keys: list[Key]) -> Iterator[Finding]:
         ):
             yield Skipped(NOT_REPEATABLE)
             return
-    elif trial.subject.reference and (reference := Reference(trial)).is_traced:
+    elif trial.op.reference and (reference := Reference(trial)).is_traced:
         source = "the reference"
         plain = backward_map(reference.plain, len(trial.inputs))
         exact = (
@@ -121,7 +119,7 @@ def _compare(trial: Trial, keys: list[Key]) -> Iterator[Finding]:
     for name, gradient, result in zip(names, actual, results, strict=True):
         if not isinstance(result, Mismatch):
             continue
-        if is_random(trial) and (trial.subject.original or trial.subject.reference):
+        if is_random(trial) and (trial.op.original or trial.op.reference):
             yield Skipped("the op is random")
             return
         key = keys[0]

@@ -9,14 +9,6 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from derivgen.verify.cases import (
-    MAX_KEYS_ALONE,
-    Key,
-    Kind,
-    shown,
-    shown_element,
-    shown_mismatch,
-)
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
@@ -28,6 +20,14 @@ from derivgen.verify.checks.findings import (
     precision_of,
     reason_of,
     rounding_of,
+)
+from derivgen.verify.inputs.cases import (
+    MAX_KEYS_ALONE,
+    Key,
+    Kind,
+    shown,
+    shown_element,
+    shown_mismatch,
 )
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import (
@@ -51,7 +51,7 @@ def _push_forward(
         tensors = copies_of(trial.tensors)
         for key, tangent in tangents.items():
             tensors[key] = duals.make_dual(arranged(tensors[key], layout), tangent)
-        outputs = call(trial.subject, trial.case, tensors)
+        outputs = call(trial.op, trial.case, tensors)
         found = {key: duals.unpack_dual(outputs[key]).tangent for key in trial.outputs}
     return {
         key: torch.zeros_like(output) if found[key] is None else found[key].clone()
@@ -181,7 +181,7 @@ def _compare(
         yield Passed()
         return
     # Finite differences of a kernel that rounds would see a kink everywhere.
-    is_smooth = precision_of(trial) < 1e-10 and not trial.subject.reference
+    is_smooth = precision_of(trial) < 1e-10 and not trial.op.reference
     if (is_smooth or trial.case.kind is Kind.SPECIAL) and is_at_kink(trial):
         return
 

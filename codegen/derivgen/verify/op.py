@@ -25,7 +25,7 @@ class Parameter(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Subject:
+class CheckedOp:
     name: str
     function: Function
     parameters: Sequence[Parameter]

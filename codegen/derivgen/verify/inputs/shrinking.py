@@ -8,16 +8,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from derivgen.verify.cases import Case, Key, inexact_of
+from derivgen.verify.inputs.cases import Case, Key, inexact_of
+from derivgen.verify.op import CheckedOp
 from derivgen.verify.results import Failure
-from derivgen.verify.subject import Subject
 from derivgen.verify.trial import Trial
 
 _MAX_ATTEMPTS = 120
 
 
 def shrink(
-    subject: Subject,
+    op: CheckedOp,
     case: Case,
     failure: Failure,
     fails: Callable[[Case], Failure | None],
@@ -28,7 +28,7 @@ def shrink(
         is_shrinking = True
         while is_shrinking:
             is_shrinking = False
-            for candidate in step(subject, case):
+            for candidate in step(op, case):
                 num_attempts += 1
                 if num_attempts > _MAX_ATTEMPTS:
                     return failure
@@ -38,16 +38,16 @@ def shrink(
     return failure
 
 
-def _fewer_tracked(subject: Subject, case: Case) -> Iterator[Case]:
-    tracked = Trial(subject, case).tracked
+def _fewer_tracked(op: CheckedOp, case: Case) -> Iterator[Case]:
+    tracked = Trial(op, case).tracked
     for key in tracked if len(tracked) > 1 else ():
         yield replace(case, frozen=case.frozen | (set(tracked) - {key}))
 
 
-def _defaults(subject: Subject, case: Case) -> Iterator[Case]:
-    for parameter in subject.parameters:
+def _defaults(op: CheckedOp, case: Case) -> Iterator[Case]:
+    for parameter in op.parameters:
         name, value = parameter.name, case.arguments[parameter.name]
-        is_named = any(name in sample for sample in subject.samples)
+        is_named = any(name in sample for sample in op.samples)
         if parameter.has_default and not is_named:
             is_default = (
                 value is None
@@ -58,9 +58,9 @@ def _defaults(subject: Subject, case: Case) -> Iterator[Case]:
                 yield case.with_arguments({name: parameter.default})
 
 
-def _smaller(subject: Subject, case: Case) -> Iterator[Case]:
+def _smaller(op: CheckedOp, case: Case) -> Iterator[Case]:
     # A user's kernel may count on the shapes of its samples. ATen's check theirs.
-    if subject.samples and not subject.has_recorded_samples:
+    if op.samples and not op.has_recorded_samples:
         return
     tensors = case.tensors
     sizes = sorted(
@@ -109,12 +109,12 @@ def _narrowed(tensor: Tensor, size: int, start: int, length: int) -> Tensor:
     return tensor.contiguous()
 
 
-def _unit_gradients(subject: Subject, case: Case) -> Iterator[Case]:
+def _unit_gradients(op: CheckedOp, case: Case) -> Iterator[Case]:
     if not case.has_unit_gradients:
         yield replace(case, has_unit_gradients=True)
 
 
-def _rounder(subject: Subject, case: Case) -> Iterator[Case]:
+def _rounder(op: CheckedOp, case: Case) -> Iterator[Case]:
     inexact = inexact_of(case.arguments)
     for decimals in (0, 1, 2, 4):
         rounded: dict[Key, Tensor] = {

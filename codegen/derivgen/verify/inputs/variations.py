@@ -13,10 +13,10 @@ from torch import Tensor
 
 from derivgen.frontend.spec import types
 from derivgen.verify import tensors
-from derivgen.verify.cases import MAX_KEYS_ALONE, Case, Key, Kind, inexact_of
-from derivgen.verify.drawing import Drawer, in_dtype
-from derivgen.verify.options import Choice, choices_for, is_dimension
-from derivgen.verify.subject import Parameter
+from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Case, Key, Kind, inexact_of
+from derivgen.verify.inputs.drawing import Drawer, in_dtype
+from derivgen.verify.inputs.options import Choice, choices_for, is_dimension
+from derivgen.verify.op import Parameter
 from derivgen.verify.tensors import Domain
 
 _NUM_THOROUGH = 3  # Of the drawn shapes. Every sample is.
@@ -44,7 +44,7 @@ def _alone_and_together(case: Case) -> list[list[Key]]:
 class Variations:
     def __init__(self, drawer: Drawer, bases: Sequence[Base]) -> None:
         self.drawer = drawer
-        self.subject = drawer.subject
+        self.op = drawer.op
         self.sampler = drawer.sampler
         self.bases = bases
         self.has_samples = any(base.named for base in bases)
@@ -65,7 +65,7 @@ class Variations:
         for base in self.varied:
             yield from self.zeros(base.case)
         yield from self.zeros_with_options()
-        if self.subject.supports_complex:
+        if self.op.supports_complex:
             yield from self.complex(options)
         for base in self.varied:
             huge = self._changed(
@@ -93,7 +93,7 @@ class Variations:
 
     def _choices(self, parameter: Parameter) -> list[Choice]:
         if not parameter.type.has_tensors:
-            return choices_for(self.subject, parameter)
+            return choices_for(self.op, parameter)
         return [Choice(None)] if parameter.type.is_optional else []
 
     def _with(self, base: Base, changes: Changes, oddity: str = "") -> Case | None:
@@ -102,7 +102,7 @@ class Variations:
 
     def options(self) -> Iterator[Case]:
         """Each argument's other values, one argument at a time."""
-        for parameter in self.subject.parameters:
+        for parameter in self.op.parameters:
             name = parameter.name
             open_bases = [base for base in self.bases if name not in base.named]
             is_shaping = parameter.type.base not in (types.FLOAT, types.SCALAR)
@@ -175,7 +175,7 @@ class Variations:
                 for value, oddity in self._choices(item)
                 if not oddity and not _is_same(base.case.arguments[item.name], value)
             ]
-            for item in self.subject.parameters
+            for item in self.op.parameters
             if item.name not in base.named
         ]
 
@@ -241,7 +241,7 @@ class Variations:
     def zeros_with_options(self) -> Iterator[Case]:
         """A flag, a word or a dimension may choose the branch that lacks a guard."""
         base = self.varied[0]
-        for parameter in self.subject.parameters:
+        for parameter in self.op.parameters:
             chooses = parameter.type.base in (
                 types.BOOL,
                 types.STR,
@@ -286,7 +286,7 @@ class Variations:
                 yield case if position else replace(case, kind=Kind.THOROUGH)
                 if not position:
                     yield from self.zeros(case)
-                for parameter in self.subject.parameters:
+                for parameter in self.op.parameters:
                     if (
                         parameter.type.required == types.SCALAR
                         and parameter.name not in base.named

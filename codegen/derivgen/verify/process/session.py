@@ -1,48 +1,26 @@
-"""Verifies a spec: generates its nodes, has each op checked, and places the failures."""
+"""Verifies a spec: writes its nodes, has each op checked, and places the failures."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from derivgen.checks.catalog.numerics import RULES
+from derivgen.checks.waivers import is_waived
 from derivgen.diagnostics import Diagnostic
 from derivgen.errors import SpecError, UsageError
-from derivgen.frontend.resolve.model import ResolvedSpec
 from derivgen.output.files import locked
 from derivgen.output.folders import folder_of, write_output
-from derivgen.pipeline import Rendered, is_chosen, render
-from derivgen.verify.entries import EntryReader
-from derivgen.verify.jobs import Job
+from derivgen.source import Span
+from derivgen.verify.process.compiler import CompiledSpec
+from derivgen.verify.process.jobs import Entry, Job, Options
+from derivgen.verify.process.supervisor import Supervisor
 from derivgen.verify.results import ENTRY, Failure, Place, Report, all_skipped
-from derivgen.verify.supervisor import Supervisor
-
-DEFAULT_TIMEOUT = 30.0
-
-
-@dataclass(frozen=True)
-class Options:
-    target: str = "python"
-    device: str = "cpu"
-    seed: int = 0
-    timeout: float = DEFAULT_TIMEOUT
-    op_patterns: Sequence[str] = ()
-    keep_going: bool = False
-    ignored: Collection[str] = ()
-    imports: Sequence[str] = ()
-    search_path: Sequence[
-        str
-    ] = ()  # For modules, after the spec's folder and this one.
-    templates: Path | None = None
-    fuses: bool = True
-    # For C++. Without `build_dir`, nothing is kept.
-    sources: Sequence[Path] = ()
-    include_dirs: Sequence[Path] = ()
-    build_dir: Path | None = None
 
 
 class Session:
@@ -50,58 +28,36 @@ class Session:
 
     def __init__(
         self,
-        resolved: ResolvedSpec,
-        namespace: str,
+        compiled: CompiledSpec,
         options: Options,
         progress: Callable[[str], None] = lambda line: None,
     ) -> None:
-        self.resolved = resolved
-        self.namespace = namespace
+        self.compiled = compiled
         self.options = options
         self.progress = progress
-        spec_folder = os.path.dirname(os.path.abspath(resolved.spec.source.path))
+        self.op_names = list(compiled.entries)
+        spec_folder = os.path.dirname(os.path.abspath(compiled.spec.source.path))
         self._search_path = [spec_folder, os.getcwd(), *options.search_path]
         self._cleanup = ExitStack()
         self._supervisor: Supervisor | None = None
-        self._reader = EntryReader(resolved, namespace, options.device, options.ignored)
-        chosen = [
-            item
-            for item in resolved.ops
-            if is_chosen(item.op.name, options.op_patterns)
-        ]
-        self._entries = {item.op.name: self._reader.read(item) for item in chosen}
-        called = [
-            op.name for op in self._reader.package.called_ops if options.op_patterns
-        ]
-        self.rendered: Rendered = render(
-            resolved,
-            namespace=namespace,
-            targets=[options.target],
-            op_patterns=[*options.op_patterns, *called],
-            keep_going=options.keep_going,
-            templates=options.templates,
-            fuses=options.fuses,
-        )
-        generated = set(self.rendered.op_names.get(options.target, ()))
-        self.op_names = [name for name in self._entries if name in generated]
 
     def _library(self, folder: Path) -> Path:
         """Raises `SpecError` if the C++ does not compile."""
         options, output = self.options, self.options.build_dir or folder
-        generated = folder_of(output, options.target, self.namespace)
+        namespace = self.compiled.namespace
+        generated = folder_of(output, options.target, namespace)
         generated.mkdir(parents=True, exist_ok=True)
         self._cleanup.enter_context(locked(generated.parent))
-        write_output(output, self.namespace, self.rendered.folders)
+        write_output(output, namespace, self.compiled.folders)
         if options.target == "python":
             return generated
         from derivgen.compile.library import CompileError, compile_library
-        from derivgen.compile.tracing import trace_errors
 
-        self.progress(f"compiling the C++ nodes of `{self.namespace}`")
+        self.progress(f"compiling the C++ nodes of `{namespace}`")
         try:
             return compile_library(
                 generated,
-                output / "debug" / self.namespace,
+                output / "debug" / namespace,
                 sources=options.sources,
                 include_dirs=options.include_dirs,
                 is_debug=True,
@@ -109,8 +65,8 @@ class Session:
             )
         except CompileError as error:
             self.progress(error.log)
-            origins, spec = self.rendered.origins, self.resolved.spec
-            raise SpecError(trace_errors(error.log, generated, origins, spec)) from None
+            diagnostics = self.compiled.compile_errors(error.log, generated)
+            raise SpecError(diagnostics) from None
 
     def start(self) -> Supervisor:
         """Writes and compiles the nodes, if that is still to do."""
@@ -130,10 +86,10 @@ class Session:
         )
         formulas = folder / "formulas"
         formulas.mkdir()
-        for name, text in self._reader.package.files().items():
+        for name, text in self.compiled.formula_files.items():
             (formulas / name).write_text(text, encoding="utf-8")
         job = Job(
-            self.namespace,
+            self.compiled.namespace,
             options.target,
             str(self._library(folder)),
             str(formulas),
@@ -149,42 +105,51 @@ class Session:
 
     def verify(self, name: str, command: str = "") -> tuple[Report, list[Diagnostic]]:
         """`command` repeats the run for this op, and goes into each message."""
-        entry = self._entries[name]
+        entry = self.compiled.entries[name]
         if entry is None:
-            found = [item for item in self._reader.diagnostics if item.op == name]
+            found = [item for item in self.compiled.input_errors if item.op == name]
             failures = [Failure(item.rule, ENTRY, item.message) for item in found]
-            return (
-                Report(
-                    name,
-                    all_skipped("its samples or its reference have errors"),
-                    failures,
-                ),
-                found,
-            )
-        report = self.start().verify(entry)
+            outcomes = all_skipped("its samples, reference or domain have errors")
+            return Report(name, outcomes, failures), found
+        waivers = frozenset(self._waivers(entry))
+        report = self.start().verify(replace(entry, waivers=waivers))
         report.failures = [
-            item
-            for item in report.failures
-            if (item.rule, item.place) not in entry.waivers
+            item for item in report.failures if (item.rule, item.place) not in waivers
         ]
         return report, [
             self._diagnostic(name, failure, command) for failure in report.failures
         ]
 
+    def _span(self, name: str, place: Place) -> Span:
+        spans = self.compiled.spans[name]
+        return spans.get(place) or spans.get(Place(place.kind)) or spans[ENTRY]
+
+    def _waivers(self, entry: Entry) -> Iterator[tuple[str, Place]]:
+        name = entry.schema.full_name
+        places = [
+            *self.compiled.spans[name],
+            # These may have no key of their own, and then fall to the entry's name.
+            Place("forward"),
+            Place("fake"),
+            *(Place("gradient", argument) for argument in entry.differentiable),
+            *(Place("tangent", output) for output in entry.output_names),
+        ]
+        for rule in RULES:
+            for place in places:
+                if rule.name in self.options.ignored or any(
+                    is_waived(Diagnostic(rule.name, "", self._span(name, at), name))
+                    for at in (place, ENTRY)
+                ):
+                    yield rule.name, place
+
     def _diagnostic(self, name: str, failure: Failure, command: str) -> Diagnostic:
-        spans = self._reader.spans[name]
-        span = (
-            spans.get(failure.place)
-            or spans.get(Place(failure.place.kind))
-            or spans[ENTRY]
-        )
         first, *rest = failure.lines
         if command and failure.inputs:
             rest.append(f"repeat: {command}")
         return Diagnostic(
             failure.rule,
             "\n".join([f"`{name}`: {first}", *rest]),
-            span,
+            self._span(name, failure.place),
             name,
             "warning" if failure.is_warning else "error",
             failure.help or None,

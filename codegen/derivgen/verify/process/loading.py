@@ -1,4 +1,4 @@
-"""Loads a generated library, and makes a subject of each of its entries."""
+"""Loads a generated library, and makes an op of each of its entries."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from torch.utils._pytree import tree_map_only
 from derivgen.diagnostics import suggest
 from derivgen.errors import UsageError
 from derivgen.frontend.spec.schema import Argument, Schema
-from derivgen.verify.cases import tensors_of
-from derivgen.verify.jobs import Entry, Job, Source
+from derivgen.verify.inputs.cases import tensors_of
+from derivgen.verify.op import Arguments, CheckedOp, Function, Parameter
+from derivgen.verify.process.jobs import Entry, Job, Source
 from derivgen.verify.results import Failure, Place, first_line
-from derivgen.verify.subject import Arguments, Function, Parameter, Subject
 
 _LIBRARY_SUFFIXES = (".so", ".dylib", ".dll", ".pyd")
 _NUM_RECORDED_CALLS = 8
@@ -75,14 +75,14 @@ def _overload(namespace: str, schema: Schema) -> Any:
 
 @cache
 def _calls_of_all_ops() -> Mapping[str, Sequence[Any]]:
-    from derivgen.verify.opinfo import record_calls
+    from derivgen.verify.inputs.opinfo import record_calls
 
     return record_calls(limit=_NUM_RECORDED_CALLS)
 
 
 def _recorded_samples(schema: Schema) -> list[dict[str, Any]]:
     """They do not depend on which other ops are verified, so `--op` repeats a run."""
-    from derivgen.verify.opinfo import record_calls
+    from derivgen.verify.inputs.opinfo import record_calls
 
     name = schema.full_name
     try:
@@ -144,7 +144,7 @@ class Library:
                 f"cannot load the nodes of `{job.namespace}`: {first_line(error)}"
             ) from None
 
-    def subject(self, entry: Entry) -> Subject:
+    def checked_op(self, entry: Entry) -> CheckedOp:
         """Raises `InvalidSource`."""
         schema = entry.schema
         defaults = self._values(entry.defaults)
@@ -153,7 +153,7 @@ class Library:
         is_recorded = entry.is_twin and not entry.samples
         if is_recorded:
             samples = [self._coerced(entry, item) for item in _recorded_samples(schema)]
-        return Subject(
+        return CheckedOp(
             name=schema.full_name,
             function=self._function(entry),
             parameters=[

@@ -11,12 +11,19 @@ import torch
 from torch import Tensor
 
 from derivgen.verify import tensors
-from derivgen.verify.cases import Case, Key, inexact_of, outline, placed, tensors_of
 from derivgen.verify.checks.findings import is_refusal
-from derivgen.verify.options import LIST_LENGTH, choices_for
+from derivgen.verify.inputs.cases import (
+    Case,
+    Key,
+    inexact_of,
+    outline,
+    placed,
+    tensors_of,
+)
+from derivgen.verify.inputs.options import LIST_LENGTH, choices_for
+from derivgen.verify.inputs.shapes import Shape, shape_groups
+from derivgen.verify.op import Arguments, CheckedOp, Parameter
 from derivgen.verify.results import FORWARD, first_line
-from derivgen.verify.shapes import Shape, shape_groups
-from derivgen.verify.subject import Arguments, Parameter, Subject
 from derivgen.verify.tensors import Domain, Sampler, is_finite, is_inexact
 from derivgen.verify.trial import Trial, call, copies_of
 
@@ -50,22 +57,22 @@ def in_dtype(
 
 
 class Drawer:
-    """Draws the cases of one subject, in one dtype."""
+    """Draws the cases of one op, in one dtype."""
 
     def __init__(
-        self, subject: Subject, dtype: torch.dtype | None, is_complex: bool = False
+        self, op: CheckedOp, dtype: torch.dtype | None, is_complex: bool = False
     ) -> None:
-        self.subject = subject
+        self.op = op
         self.dtype = dtype
         self.is_complex = is_complex
-        self.sampler = Sampler(subject.seed)
+        self.sampler = Sampler(op.seed)
         self.domains: dict[Key, Domain] | None = None  # The first ranges that served.
         self.has_accepted = False
         self.num_attempts = 0
         self.rejection = ""  # The first since this was cleared.
 
     def case(self, arguments: Arguments) -> Case:
-        ordered = {item.name: arguments[item.name] for item in self.subject.parameters}
+        ordered = {item.name: arguments[item.name] for item in self.op.parameters}
         return Case(ordered, self.sampler.below(2**40))
 
     @property
@@ -75,9 +82,9 @@ class Drawer:
 
     def _is_finite(self, case: Case) -> bool | None:
         """None if the forward rejects `case`."""
-        self.subject.announce(f"{FORWARD}, on {outline(case.arguments)}")
+        self.op.announce(f"{FORWARD}, on {outline(case.arguments)}")
         try:
-            outputs = call(self.subject, case, copies_of(case.tensors))
+            outputs = call(self.op, case, copies_of(case.tensors))
             inexact = [item for item in outputs.values() if is_inexact(item)]
             has_finite_value = is_finite(inexact)
         except Exception as error:
@@ -93,9 +100,9 @@ class Drawer:
         return bool(self._is_finite(case))
 
     def differentiates(self, case: Case) -> bool:
-        self.subject.announce(f"backward, on {outline(case.arguments)}")
+        self.op.announce(f"backward, on {outline(case.arguments)}")
         try:
-            Trial(self.subject, case).gradients  # noqa: B018
+            Trial(self.op, case).gradients  # noqa: B018
         except Exception as error:
             return is_refusal(error)
         return True
@@ -133,14 +140,14 @@ class Drawer:
         """A sample's arguments, in this dtype and on the device."""
         moved = {
             key: (in_dtype(item, self.dtype) if is_inexact(item) else item).to(
-                self.subject.device
+                self.op.device
             )
             for key, item in tensors_of(sample).items()
         }
         return placed(sample, moved)
 
     def _tensor(self, shape: Shape, kind: str) -> Tensor:
-        device = self.subject.device
+        device = self.op.device
         if kind == "float":
             model = in_dtype(torch.zeros(shape), self.dtype, self.is_complex)
             return self.sampler.like(model, tensors.MIXED).to(device)
@@ -170,11 +177,11 @@ class Drawer:
     def _settings(self, fixed: Arguments) -> list[dict[str, Any]]:
         """Values for the other arguments: defaults, and guesses where there is none."""
         pools = {}
-        for item in self.subject.parameters:
+        for item in self.op.parameters:
             if item.name not in fixed and not item.type.has_tensors:
                 values = [
                     choice.value
-                    for choice in choices_for(self.subject, item)
+                    for choice in choices_for(self.op, item)
                     if not choice.oddity
                 ]
                 pools[item.name] = values[:1] if item.has_default else values or [""]
@@ -216,7 +223,7 @@ class Drawer:
         """Cases with the `fixed` arguments, and the rest drawn."""
         free = [
             item
-            for item in self.subject.parameters
+            for item in self.op.parameters
             if item.type.has_tensors and item.name not in fixed
         ]
         fallback: list[Case] = []

@@ -23,10 +23,10 @@ import torch
 
 from derivgen.errors import UsageError
 from derivgen.verify.examination import examine
-from derivgen.verify.jobs import Entry
-from derivgen.verify.loading import InvalidSource, Library
+from derivgen.verify.op import Arguments, Function
+from derivgen.verify.process.jobs import Entry
+from derivgen.verify.process.loading import InvalidSource, Library
 from derivgen.verify.results import Report, all_skipped
-from derivgen.verify.subject import Arguments, Function
 
 _PULSE_SECONDS = 0.1
 
@@ -55,11 +55,11 @@ def _report(
 ) -> Report:
     announce("its samples")
     try:
-        subject = library.subject(entry)
+        op = library.checked_op(entry)
     except InvalidSource as error:
         return Report(entry.schema.full_name, all_skipped(str(error)), [error.failure])
-    function = _pulsing(subject.function, answers)
-    report = examine(replace(subject, function=function, announce=announce))
+    function = _pulsing(op.function, answers)
+    report = examine(replace(op, function=function, announce=announce))
     # After a fault on an accelerator every later call fails, so this process must end.
     torch.zeros(1, device=library.device).item()
     return report

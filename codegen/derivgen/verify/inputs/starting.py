@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import torch
 
-from derivgen.verify.cases import Case, outline
-from derivgen.verify.drawing import NOT_FINITE, Drawer
+from derivgen.verify.inputs.cases import Case, outline
+from derivgen.verify.inputs.drawing import NOT_FINITE, Drawer
+from derivgen.verify.inputs.variations import Base, Variations
+from derivgen.verify.op import CheckedOp
 from derivgen.verify.results import Failure, Place
-from derivgen.verify.subject import Subject
-from derivgen.verify.variations import Base, Variations
 
 # None leaves each tensor of a sample as it is, for a kernel that mixes dtypes.
 _DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16, None)
@@ -23,24 +23,20 @@ class Start(NamedTuple):
     rejected: list[Failure]  # One for each sample that the op does not take.
 
 
-def _start(
-    subject: Subject, dtype: torch.dtype | None, limit: int | None = None
-) -> Start:
-    drawer = Drawer(subject, dtype)
-    if not subject.samples:
+def _start(op: CheckedOp, dtype: torch.dtype | None, limit: int | None = None) -> Start:
+    drawer = Drawer(op, dtype)
+    if not op.samples:
         cases = drawer.complete({}, limit)
-        if not cases and subject.supports_complex and dtype == torch.float64:
-            rejection, drawer = drawer.rejection, Drawer(
-                subject, dtype, is_complex=True
-            )
+        if not cases and op.supports_complex and dtype == torch.float64:
+            rejection, drawer = drawer.rejection, Drawer(op, dtype, is_complex=True)
             cases, drawer.rejection = drawer.complete({}, limit), rejection
         return Start(drawer, [Base(case) for case in cases], [])
     start = Start(drawer, [], [])
-    for number, sample in enumerate(subject.samples):
+    for number, sample in enumerate(op.samples):
         drawer.rejection = ""
         if cases := drawer.complete(drawer.given(sample), limit=1):
             start.bases.append(Base(cases[0], tuple(sample)))
-        elif not subject.has_recorded_samples:
+        elif not op.has_recorded_samples:
             place, inputs = Place("sample", str(number)), outline(sample)
             if drawer.rejection == NOT_FINITE:  # It may be right, as a mask of -inf is.
                 summary = "the op is not finite on this sample, so it is not checked"
@@ -62,24 +58,22 @@ def _has_dtype(device: torch.device, dtype: torch.dtype | None) -> bool:
     return True
 
 
-def find_starts(subject: Subject) -> list[Start]:
+def find_starts(op: CheckedOp) -> list[Start]:
     """The most precise dtype that works and, with a reference, each lower one too.
 
     If none works, the one start has no bases.
     """
     found: list[Start] = []
     fallbacks: list[Start] = []
-    for dtype in _DTYPES if subject.samples else _DTYPES[:-1]:
-        if not _has_dtype(subject.device, dtype):
+    for dtype in _DTYPES if op.samples else _DTYPES[:-1]:
+        if not _has_dtype(op.device, dtype):
             continue
         # ATen's kernels have float64 if they have anything that could be checked.
-        if (found and not (subject.reference and dtype)) or (
-            fallbacks and subject.original
-        ):
+        if (found and not (op.reference and dtype)) or (fallbacks and op.original):
             break
-        start = _start(subject, dtype, 3 if found else None)
+        start = _start(op, dtype, 3 if found else None)
         # Without a reference, a spec's backward has to take whatever its forward does.
-        may_be_narrower = subject.reference or not subject.is_generated
+        may_be_narrower = op.reference or not op.is_generated
         is_usable = start.bases and not start.rejected
         if is_usable and (
             not may_be_narrower or start.drawer.differentiates(start.bases[0].case)

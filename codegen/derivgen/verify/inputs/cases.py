@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from derivgen.verify.subject import Arguments
+from derivgen.verify.op import Arguments
 from derivgen.verify.tensors import is_inexact
 
 # Of a long list of tensors, only the first few are varied one by one.

@@ -14,7 +14,7 @@ from threading import Thread
 from typing import IO
 
 from derivgen.errors import UsageError
-from derivgen.verify.jobs import Entry, Job
+from derivgen.verify.process.jobs import Entry, Job
 from derivgen.verify.results import (
     ENTRY,
     FORWARD,
@@ -41,7 +41,7 @@ class _Worker:
     def __init__(self) -> None:
         self.process = subprocess.Popen(
             # -P: a file of the user's must not stand in for a module that derivgen imports.
-            [sys.executable, "-P", "-m", "derivgen.verify.worker"],
+            [sys.executable, "-P", "-m", "derivgen.verify.process.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             # ATen would repeat a warning about an odd input for each of many calls.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from derivgen.frontend.spec import types
-from derivgen.verify.subject import Parameter, Subject
+from derivgen.verify.op import CheckedOp, Parameter
 
 LIST_LENGTH = 3  # Of tensors too, since a list of numbers may have one for each.
 _DIMENSION = re.compile(r"(^|_)(dims?|ax[ie]s)\d*($|_)")
@@ -52,12 +52,12 @@ def is_dimension(parameter: Parameter) -> bool:
     return bool(_DIMENSION.search(parameter.name))
 
 
-def choices_for(subject: Subject, parameter: Parameter) -> list[Choice]:
+def choices_for(op: CheckedOp, parameter: Parameter) -> list[Choice]:
     """The usual value first: the default, if there is one."""
     values = [parameter.default] if parameter.has_default else []
-    values += _values(subject, parameter, parameter.type.required)
+    values += _values(op, parameter, parameter.type.required)
     if convert := _NUMBERS.get(parameter.type.required):
-        tested = (value for name, value in subject.comparands if name == parameter.name)
+        tested = (value for name, value in op.comparands if name == parameter.name)
         values += [convert(value) for value in tested if isinstance(value, int | float)]
     if parameter.type.is_optional:
         values.append(None)
@@ -84,16 +84,16 @@ def _distinct(values: Iterable[Any]) -> list[Any]:
     return list({repr(value): value for value in values}.values())
 
 
-def _values(subject: Subject, parameter: Parameter, type: types.Type) -> Sequence[Any]:
+def _values(op: CheckedOp, parameter: Parameter, type: types.Type) -> Sequence[Any]:
     if type.is_list:
-        return _lists(subject, parameter, type)
+        return _lists(op, parameter, type)
     if type == types.BOOL:
         return [False, True]
     if type in (types.FLOAT, types.SCALAR):
         # No two arguments get the same number, or one could stand in for the other.
-        rank = [
-            item.name for item in subject.parameters if not item.type.has_tensors
-        ].index(parameter.name)
+        rank = [item.name for item in op.parameters if not item.type.has_tensors].index(
+            parameter.name
+        )
         sign = -1 if _is_negative(parameter) else 1
         return [
             round(sign * value, 2) for value in (2.3 + 0.4 * rank, 0.35 + 0.07 * rank)
@@ -104,13 +104,13 @@ def _values(subject: Subject, parameter: Parameter, type: types.Type) -> Sequenc
         return [1, 2, 0] if "reduction" in parameter.name else [2, 1, 3]
     if type == types.STR:
         # Whatever the name, since a helper may have its own for the argument.
-        words = (value for _, value in subject.comparands if isinstance(value, str))
+        words = (value for _, value in op.comparands if isinstance(value, str))
         return [*_WORDS.get(parameter.name, ()), *words]
     if parameter.has_default or parameter.type.is_optional:
         return []
     usual = {
         types.DTYPE: torch.float64,
-        types.DEVICE: subject.device,
+        types.DEVICE: op.device,
         types.LAYOUT: torch.strided,
         types.MEMORY_FORMAT: torch.contiguous_format,
         types.GENERATOR: torch.default_generator,
@@ -118,13 +118,13 @@ def _values(subject: Subject, parameter: Parameter, type: types.Type) -> Sequenc
     return [usual[type]] if type in usual else []
 
 
-def _lists(subject: Subject, parameter: Parameter, type: types.Type) -> Sequence[Any]:
+def _lists(op: CheckedOp, parameter: Parameter, type: types.Type) -> Sequence[Any]:
     if type.item in (types.INT, types.SYMINT):
         if is_dimension(parameter):
             return _DIMENSION_LISTS
         if not type.size:
             return _SIZE_LISTS
-    items = _values(subject, parameter, type.item.required)
+    items = _values(op, parameter, type.item.required)
     size = type.size or LIST_LENGTH
     uneven = [items[at % len(items)] for at in range(size)] if items else []
     return [*([item] * size for item in items), uneven]

@@ -1,0 +1,1 @@
+"""Chooses the inputs that an op is checked on."""

@@ -1,0 +1,1 @@
+"""Generates the nodes of a spec, and has them checked in another process."""

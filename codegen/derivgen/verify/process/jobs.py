@@ -1,0 +1,81 @@
+"""What a run is asked for, and what its worker is told. It is plain data, with no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from derivgen.frontend.spec.schema import Schema
+from derivgen.verify.results import Place
+
+DEFAULT_TIMEOUT = 30.0
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str = "python"
+    device: str = "cpu"
+    seed: int = 0
+    timeout: float = DEFAULT_TIMEOUT
+    op_patterns: Sequence[str] = ()
+    keep_going: bool = False
+    ignored: Collection[str] = ()
+    imports: Sequence[str] = ()
+    # For modules, after the spec's folder and this one.
+    search_path: Sequence[str] = ()
+    templates: Path | None = None
+    fuses: bool = True
+    # For C++. Without `build_dir`, nothing is kept.
+    sources: Sequence[Path] = ()
+    include_dirs: Sequence[Path] = ()
+    build_dir: Path | None = None
+
+
+class Source(NamedTuple):
+    """A function that gives a list of the values of `names`, or else the op's reference."""
+
+    function: str  # In the package of formulas, or the user's `module:function`.
+    names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Entry:
+    schema: Schema  # Without the hidden returns.
+    function_name: str  # In the generated Python package.
+    differentiable: frozenset[str]
+    has_tangent: bool
+    output_names: tuple[str, ...]
+    # Of the returns to keep, if `torch.ops` has the user's own op with its hidden ones.
+    shown: tuple[int, ...] | None
+    defaults: Source
+    samples: tuple[Source, ...]
+    # These two take every argument, by position.
+    reference: Source | None
+    domain: Source | None
+    is_derived_from_reference: bool
+    dtypes: tuple[str, ...]
+    supports_complex: bool
+    is_twin: bool
+    dispatch_keys: tuple[str, ...]  # Those that the entry has formulas for.
+    # The opaque helpers that it calls, by name. The second has those of `forward`.
+    kernels: tuple[str, ...]
+    forward_kernels: tuple[str, ...]
+    has_forward: bool
+    # Each name that a formula tests against a constant, with that constant.
+    comparands: tuple[tuple[str, object], ...]
+    waivers: frozenset[tuple[str, Place]] = frozenset()
+
+
+@dataclass(frozen=True)
+class Job:
+    namespace: str
+    target: str
+    library: str  # The generated package's folder, or the shared library.
+    formulas: str  # The folder of the package with defaults, samples and references.
+    step_file: str  # Where the worker keeps what it is doing, in case it dies.
+    search_path: Sequence[str]  # Where the user's modules are.
+    imports: Sequence[str]
+    device: str
+    seed: int
