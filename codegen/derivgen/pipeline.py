@@ -99,6 +99,9 @@ def prepare(
         raise UsageError(f"{quote(namespace)} is not valid as a namespace")
     selection = select_rules(ignore=ignore)
     resolved, diagnostics = lint_spec(spec, context, selection, is_generating=True)
+    if not spec.is_library_form:
+        # Only now, so that the findings are those of `lint`, which never loads them.
+        resolved = resolve_spec(spec, *context, supplies_helpers=True)
     # An entry that could not be read has only its diagnostics to show for its name.
     names = [op.name for op in spec.ops] + [item.op for item in diagnostics if item.op]
     if keep_going:

@@ -21,6 +21,7 @@ from derivgen.frontend.resolve.headers import Declared
 from derivgen.frontend.resolve.members import ATTRIBUTES, METHODS
 from derivgen.frontend.resolve.mistakes import Mistake
 from derivgen.frontend.resolve.overloads import Arguments, resolve_call
+from derivgen.frontend.resolve.scope import Scope
 from derivgen.frontend.resolve.spellings import HINTS, adapted, aten_name
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Helper, Op
@@ -44,6 +45,8 @@ class Callables(NamedTuple):
     is_library_form: bool
     # The C++ functions that `--header` declares. None if any may exist.
     declared: Declared | None = None
+    # A value for the call of a C++ helper, if the package has a body for it.
+    supplied: Callable[[str, Arguments, Scope], Value | None] | None = None
 
     def function(self, function: tree.Name, arguments: Arguments) -> Value:
         name = function.name

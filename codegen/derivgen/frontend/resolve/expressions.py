@@ -33,6 +33,7 @@ from derivgen.ir.values import (
     Literal,
     Primitive,
     Role,
+    Unknown,
     Value,
     Variable,
     literal,
@@ -304,7 +305,10 @@ class FormulaResolver:
         arguments = Arguments(positional, keywords or (), receiver, False)
         try:
             if type(function) is tree.Name:
-                return self.callables.function(function, arguments)
+                value = self.callables.function(function, arguments)
+                if (supplied := self.callables.supplied) and type(value) is Unknown:
+                    return supplied(function.name, arguments, self.scope) or value
+                return value
             if type(function) is tree.Attribute:
                 return self.callables.method(function, arguments)
             raise Mistake(

@@ -26,8 +26,13 @@ def resolve_spec(
     helper_files: Sequence[Spec] = (),
     table: AtenTable | None = None,
     declared: Declared | None = None,
+    *,
+    supplies_helpers: bool = False,
 ) -> ResolvedSpec:
-    """`declared` holds the C++ helpers that exist, if that is known."""
+    """`declared` holds the C++ helpers that exist, if that is known.
+
+    With `supplies_helpers`, a call of one of PyTorch's own gets the package's body.
+    """
     table = table or packaged_table()
     helpers: dict[Helper, ResolvedHelper] = {}
     by_name: dict[str, list[Helper]] = {}
@@ -40,8 +45,12 @@ def resolve_spec(
         signatures = packaged_table() if is_general else table
         callables = Callables(signatures, by_name, ops if file is spec else {}, True)
         for helper in file.helpers:
-            helpers[helper] = _resolve_helper(helper, callables, diagnostics)
+            helpers[helper] = resolve_helper(helper, callables, diagnostics)
     callables = Callables(table, by_name, ops, spec.is_library_form, declared)
+    if supplies_helpers:
+        from derivgen.frontend.resolve.pytorch_helpers import PyTorchHelpers
+
+        callables = callables._replace(supplied=PyTorchHelpers(helpers).call)
     entries = tuple(
         EntryResolver(op, callables, diagnostics).resolve() for op in spec.ops
     )
@@ -69,7 +78,7 @@ def _by_name(items: Iterable[_Named]) -> dict[str, list[_Named]]:
     return groups
 
 
-def _resolve_helper(
+def resolve_helper(
     helper: Helper, callables: Callables, diagnostics: list[Diagnostic]
 ) -> ResolvedHelper:
     schema = helper.schema
