@@ -1,13 +1,17 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: generate test lint benchmark
+.PHONY: generate test test-quick lint benchmark
 
 generate: $(VENV)/.installed
 	$(BIN)/derivgen generate
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# With no compiler, so a test that needs one and lacks the mark `cpp` fails.
+test-quick: $(VENV)/.installed-test
+	CXX=false $(BIN)/pytest -n 2 --dist loadfile -m "not cpp and not slow"
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

@@ -5,6 +5,12 @@ import pytest
 import yaml
 
 
+def pytest_itemcollected(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if any(isinstance(value, str) and value == "cpp" for value in parameters):
+        item.add_marker("cpp")
+
+
 @pytest.fixture(scope="session")
 def pytorch_derivatives():
     """The path of PyTorch's own derivatives.yaml, in the installed wheel."""

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.libraries import ROOT, run_in_child
 
 START = """
@@ -57,6 +59,7 @@ def test_rms_norm(tmp_path):
     assert child.stdout.split() == ["RmsNormBackward0", "torch.float32"]
 
 
+@pytest.mark.cpp
 def test_scatter_max(tmp_path):
     code = """
     from scatter import scatter_max

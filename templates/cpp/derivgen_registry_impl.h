@@ -3,6 +3,7 @@
 
 #include "derivgen_autograd_impl.h"
 #include "derivgen_caching_impl.h"
+#include "derivgen_library.h"
 
 #include <ATen/FunctionalTensorWrapper.h>
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
@@ -28,7 +29,7 @@ inline void replace_values(const at::Tensor& target, const at::Tensor& value) {
 class Registry {
  public:
   // A throw while a library loads would abort the process, so this only says what is wrong.
-  Registry(const char* name, std::initializer_list<Operators> groups) : name_(name) {
+  Registry(const char* name, std::initializer_list<const Operators*> groups) : name_(name) {
     try {
       TORCH_CHECK(!is_defined("_derivgen_python"),
                   "the Python back end already serves it, and only one back end can");
@@ -37,11 +38,11 @@ class Registry {
         library_->def("_derivgen_cpp() -> ()");
       }
       std::string tag = " " + name_;
-      for (const Operators& group : groups) {
-        for (const Operator* definition : group.definitions) {
+      for (const Operators* group : groups) {
+        for (const Operator* definition : group->definitions) {
           add(*definition);
         }
-        tag = tag + ":" + group.digest;
+        tag = tag + ":" + group->digest;
       }
       add_to_cache_key(tag);
     } catch (const c10::Error& error) {
@@ -298,5 +299,14 @@ class Registry {
   std::list<Entry> entries_;
   std::optional<torch::Library> library_;
 };
+
+bool register_library(const char* name, std::initializer_list<const Operators*> groups) {
+  // It is never destroyed, since a node may outlive this library's statics.
+  return new Registry(name, groups);
+}
+
+const c10::OperatorHandle& find_operator(const char* name, const char* overload) {
+  return Callee{name, overload, "this program"}.find();
+}
 
 }  // namespace DERIVGEN_NAMESPACE::runtime

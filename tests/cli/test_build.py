@@ -12,6 +12,7 @@ from tests.support.command_line import ROOT, derivgen
 from tests.support.generating import edit, run, tree_of
 from tests.support.texts import TEXTS, entries_with
 
+pytestmark = pytest.mark.cpp
 HEAD = """\
 namespace: built
 helpers:
@@ -86,7 +87,8 @@ def test_it_shows_progress_and_ends_with_the_library(first_build):
     folder, outcome = first_build
     assert outcome.stdout == f"{folder}/build/derivgen/debug/built/libbuilt.so\n"
     sources = [path.name for path in folder.rglob("*.cpp")]
-    assert sorted(compiled_by(outcome)) == sorted(sources)
+    # The runtime comes from the cache, unless this is the first build of the run.
+    assert sorted({*compiled_by(outcome), "runtime.cpp"}) == sorted(sources)
     assert "warning" not in outcome.stderr
     assert not (folder / "generated").exists()
 

@@ -51,6 +51,7 @@ sys.exit(main(arguments))
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_a_stopped_run_does_not_look_fresh_and_the_next_mends_it(
     fresh, tmp_path, number
 ):

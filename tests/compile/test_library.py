@@ -9,6 +9,7 @@ import pytest
 from derivgen.compile.library import CompileError, compile_library
 from derivgen.compile.toolchain import ToolchainError
 
+pytestmark = pytest.mark.cpp
 EXPORT = 'extern "C" __attribute__((visibility("default")))'
 
 

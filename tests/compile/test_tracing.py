@@ -6,6 +6,7 @@ from derivgen.compile.library import CompileError, compile_library
 from derivgen.compile.tracing import trace_errors
 from tests.support.reading import read
 
+pytestmark = pytest.mark.cpp
 SPEC = read("""
     namespace: demo
     helpers:

@@ -31,6 +31,7 @@ def test_the_ci_script_fails_on_stale_output_and_on_a_mistake(project):
     assert "derivatives.yaml:6:" in run("sh", "ci.sh", cwd=project, status=1)
 
 
+@pytest.mark.slow
 def test_the_hooks_regenerate_and_stop_a_mistake(project, tmp_path):
     config = project / ".pre-commit-config.yaml"
     edit(config, "COMMIT", repr(copy_repository(tmp_path / "derivgen")))

@@ -14,7 +14,7 @@ from tests.support.projects import (
     needs_cmake_package,
 )
 
-pytestmark = needs_cmake_package
+pytestmark = [pytest.mark.cpp, needs_cmake_package]
 GENERATORS = ["Ninja", "Unix Makefiles"]
 LOADING = "torch.ops.load_library('build/libfastops.so')"
 

@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from derivgen.compile.toolchain import find_toolchain
 from tests.support.command_line import ROOT, derivgen
 from tests.support.generating import run
@@ -46,6 +48,7 @@ def check_cpp(folders):
     run(*toolchain.compiler, *flags, "-fsyntax-only", "all.cpp")
 
 
+@pytest.mark.slow
 def test_mutants(tmp_path, monkeypatch, pytorch_derivatives):
     monkeypatch.chdir(tmp_path)
     forms = {

@@ -11,6 +11,8 @@ from tests.support.command_line import ROOT, derivgen
 from tests.support.generating import run, tree_of
 from tests.support.projects import copy_repository
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def scripts(request, tmp_path_factory):

@@ -1,9 +1,12 @@
 import sys
 
+import pytest
+
 from tests.support.generating import edit, run, stamps_of, touched_since
 from tests.support.projects import DOUBLED, MISSPELT, copy_example, gradient_after
 
 
+@pytest.mark.cpp
 def test_the_recipe_builds_a_package_and_only_what_changed(tmp_path):
     project = copy_example(tmp_path / "project")
     spec = project / "derivatives.yaml"

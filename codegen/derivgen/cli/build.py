@@ -14,13 +14,13 @@ from derivgen.cli.generate import (
     result_stream,
 )
 from derivgen.compile.library import CompileError, compile_library
-from derivgen.compile.toolchain import find_toolchain
+from derivgen.compile.toolchain import CUDA_SUFFIX, find_toolchain
 from derivgen.compile.tracing import trace_errors
 from derivgen.errors import UsageError
 from derivgen.output.files import locked
 from derivgen.output.folders import folder_of, write_output
 
-_CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C", ".c")
+_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C", ".c", CUDA_SUFFIX)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=[],
         metavar="FILE",
-        help="a C++ file of kernels to compile into the library; repeatable",
+        help="a C++ or CUDA file of kernels to compile into the library; repeatable",
     )
     parser.add_argument(
         "-I",
@@ -58,7 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
     diagnostics = loaded.diagnostics
     if not rendered:
         return common.report(diagnostics, arguments.format)
-    find_toolchain()  # A missing tool is named before anything is written.
+    # A missing tool is named before anything is written.
+    find_toolchain(arguments.source)
     if diagnostics and arguments.format not in MACHINE_FORMATS:
         common.report(diagnostics, arguments.format)  # Not only after a long build.
         diagnostics = []
@@ -95,10 +96,10 @@ def check_paths(arguments: argparse.Namespace) -> None:
     for path in arguments.source:
         if not path.is_file():
             raise UsageError(f"the source {path} is not a file")
-        if path.suffix not in _CPP_SUFFIXES:
+        if path.suffix not in _SUFFIXES:
             raise UsageError(
-                f"the source {path} is not a C++ file: build other languages, "
-                "such as CUDA, with CMake or setuptools"
+                f"the source {path} is not a C++ file or a CUDA file: "
+                "build other languages with CMake or setuptools"
             )
     for path in arguments.include_dirs:
         if not path.is_dir():

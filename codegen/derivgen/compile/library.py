@@ -8,11 +8,14 @@ import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from derivgen.compile.ninja_file import ninja_text
+from derivgen.compile import runtime_cache
+from derivgen.compile.ninja_file import ninja_text, object_name
 from derivgen.compile.toolchain import Toolchain, default_num_jobs, find_toolchain
 from derivgen.output.files import locked, write_if_changed
 
 _STATUS = re.compile(r"\[\d+/\d+\] ")
+# The compiler's messages are read later, so they must not be translated.
+_IN_ENGLISH = {"LANGUAGE": "C", "VSLANG": "1033"}
 
 
 class CompileError(Exception):
@@ -34,29 +37,42 @@ def compile_library(
 ) -> Path:
     """Compiles what has changed of `folder/*.cpp` and `sources`. Returns the library.
 
-    That is `build_dir/libNS.so`, where `NS` is the name of `folder`. `progress` gets a
-    line for each finished step, and any warnings. Raises `ToolchainError` or
-    `CompileError`.
+    On Linux that is `build_dir/libNS.so`, where `NS` is the name of `folder`.
+    `progress` gets a line for each finished step, and any warnings. Raises
+    `ToolchainError` or `CompileError`.
     """
-    toolchain = find_toolchain()
+    toolchain = find_toolchain(sources)
     folder, build_dir = folder.resolve(), build_dir.resolve()
     if build_dir == folder:
         raise ValueError("the build folder must not be the generated one")
-    library = build_dir / f"lib{folder.name}.so"
+    library = build_dir / toolchain.platform.library_name.format(folder.name)
     build_dir.mkdir(parents=True, exist_ok=True)
     # The second lock keeps another run from regenerating the files under the compiler.
     with locked(build_dir), locked(folder):
         paths = [*sorted(folder.glob("*.cpp")), *(path.resolve() for path in sources)]
+        runtime = runtime_cache.runtime_objects(folder, toolchain, is_debug)
+        cached = [
+            source
+            for source, name in runtime.items()
+            if runtime_cache.fetch(build_dir / name)
+        ]
         text = ninja_text(
             toolchain,
             library.name,
-            list(dict.fromkeys(paths)),
+            {path: runtime.get(path) or object_name(path, toolchain) for path in paths},
+            cached=cached,
             # The last lets the user's sources include the public header as `NS/...`.
-            [*(path.resolve() for path in include_dirs), folder.parent],
-            is_debug,
+            include_dirs=[*(path.resolve() for path in include_dirs), folder.parent],
+            is_debug=is_debug,
         )
         write_if_changed(build_dir / "build.ninja", os.fsencode(text))
         _run_ninja(toolchain, build_dir, progress)
+        for source in runtime.keys() - cached:
+            runtime_cache.store(build_dir / runtime[source])
+        for source, name in runtime.items():
+            for earlier in build_dir.glob(f"{source.stem}-{'?' * 32}.*"):
+                if earlier.name != name:
+                    earlier.unlink()
     return library
 
 
@@ -68,8 +84,7 @@ def _run_ninja(
     with subprocess.Popen(
         [toolchain.ninja, "-j", str(default_num_jobs())],
         cwd=build_dir,
-        # The compiler's messages are read later, so they must not be translated.
-        env={**os.environ, "NINJA_STATUS": "[%f/%t] ", "LANGUAGE": "C"},
+        env={**os.environ, "NINJA_STATUS": "[%f/%t] ", **_IN_ENGLISH},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

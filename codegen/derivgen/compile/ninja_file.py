@@ -4,63 +4,65 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from zlib import crc32
 
-from derivgen.compile.toolchain import Toolchain, ToolchainError
+from derivgen.compile.runtime_cache import SHARED_NAMESPACE_FLAG
+from derivgen.compile.toolchain import CUDA_SUFFIX, Toolchain, ToolchainError
 
-# The library is moved into place, so it is always whole, and a process that has the old
-# one loaded keeps it.
-_RULES = """\
-# ninja has no escape for this character.
-pipe = |
-
-rule compile
-  command = $compiler $compile_flags -MD -MF $out.d -c $in -o $out
-  depfile = $out.d
-  deps = gcc
-  description = compile $name
-
-rule link
-  command = $compiler $in $link_flags -o $out.tmp && mv -f $out.tmp $out
-  description = link $out
-"""
+_CUDA_RULE = (
+    "command = $nvcc $cuda_flags $includes -MD -MF $out.d -c $in -o $out",
+    "depfile = $out.d",
+    "deps = gcc",
+)
 _PATH_ESCAPES = str.maketrans({"$": "$$", " ": "$ ", ":": "$:", "|": "${pipe}"})
 
 
 def ninja_text(
     toolchain: Toolchain,
     library_name: str,
-    sources: Sequence[Path],
+    objects: Mapping[Path, str],
+    *,
+    cached: Collection[Path],
     include_dirs: Sequence[Path],
     is_debug: bool,
 ) -> str:
-    compile_flags = toolchain.compile_flags(is_debug)
-    compile_flags += [f"-I{folder}" for folder in include_dirs]
-    lines = [
-        f"compiler = {_command(toolchain.compiler)}",
-        f"compile_flags = {_command(compile_flags)}",
-        f"link_flags = {_command(toolchain.link_flags())}",
-        _RULES,
-    ]
-    objects = [_object_name(source) for source in sources]
-    for source, name in zip(sources, objects, strict=True):
-        lines.append(f"build {name}: compile {_path(str(source))}")
-        lines.append(f"  name = {_path(source.name)}")
-    lines.append(f"build {_path(library_name)}: link {' '.join(objects)}")
+    """`objects` names each source's object. Those of `cached` are there already."""
+    platform = toolchain.platform
+    variables = {
+        "compiler": toolchain.compiler,
+        "compile_flags": [*toolchain.compile_flags(is_debug), SHARED_NAMESPACE_FLAG],
+        "includes": [f"-I{folder}" for folder in include_dirs],
+        "link_flags": toolchain.link_flags(),
+    }
+    rules = {
+        "compile": [*platform.compile_rule, "description = compile $name"],
+        "link": [f"command = {platform.link_command}", "description = link $out"],
+    }
+    if toolchain.cuda:
+        variables["nvcc"] = [toolchain.cuda.nvcc]
+        variables["cuda_flags"] = toolchain.cuda_flags(is_debug)
+        rules["cuda"] = [*_CUDA_RULE, "description = compile $name"]
+    lines = ["# ninja has no escape for this character.", "pipe = |"]
+    for name, words in variables.items():
+        lines.append(f"{name} = {_one_line(platform.join(words)).replace('$', '$$')}")
+    for name, rule in rules.items():
+        lines += ["", f"rule {name}", *(f"  {line}" for line in rule)]
+    lines.append("")
+    for source, name in objects.items():
+        if source not in cached:
+            kind = "cuda" if source.suffix == CUDA_SUFFIX else "compile"
+            lines.append(f"build {name}: {kind} {_path(str(source))}")
+            lines.append(f"  name = {_path(source.name)}")
+    lines.append(f"build {_path(library_name)}: link {' '.join(objects.values())}")
     return "\n".join(lines) + "\n"
 
 
-def _object_name(source: Path) -> str:
+def object_name(source: Path, toolchain: Toolchain) -> str:
     # Two of the user's sources may have the same name.
     stem = re.sub(r"\W", "_", source.stem, flags=re.ASCII)
-    return f"{stem}-{crc32(os.fsencode(source)):08x}.o"
-
-
-def _command(words: Sequence[str]) -> str:
-    return shlex.join(map(_one_line, words)).replace("$", "$$")
+    return f"{stem}-{crc32(os.fsencode(source)):08x}{toolchain.platform.object_suffix}"
 
 
 def _path(text: str) -> str:

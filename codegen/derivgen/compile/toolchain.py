@@ -1,59 +1,102 @@
-"""Finds the compiler, ninja and torch, and the flags that torch needs."""
+"""Finds the compilers, ninja and torch, and the flags that torch needs."""
 
 from __future__ import annotations
 
 import os
-import shlex
+import re
 import shutil
+import subprocess
 import sysconfig
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from derivgen.compile.platforms import Platform, this_platform
 from derivgen.errors import UsageError
+
+CUDA_SUFFIX = ".cu"
+# CUDA's own operators on 16-bit floats would be ambiguous with torch's.
+_CUDA_OMISSIONS = (
+    "HALF_OPERATORS",
+    "HALF_CONVERSIONS",
+    "HALF2_OPERATORS",
+    "BFLOAT16_CONVERSIONS",
+)
 
 
 class ToolchainError(UsageError):
     """A build cannot start. The message names what is missing."""
 
 
+class Cuda(NamedTuple):
+    nvcc: str
+    folder: Path  # The toolkit's.
+
+
 class Toolchain(NamedTuple):
+    platform: Platform
     compiler: list[str]  # More than one word with a launcher, as in `ccache g++`.
     ninja: str
     torch_folder: Path
+    cuda: Cuda | None = None  # Only for a build that has CUDA sources.
 
     def compile_flags(self, is_debug: bool) -> list[str]:
-        # No -march=native, so the library runs elsewhere. No -ffast-math, which drops NaN.
-        flags = ["-std=c++20", "-O0" if is_debug else "-O2", "-fPIC"]
-        flags += ["-fvisibility=hidden", *self._threading_flags()]
-        include = self.torch_folder / "include"
-        # The last two serve kernels that include `torch/extension.h`.
-        api, python = include / "torch/csrc/api/include", sysconfig.get_path("include")
-        for folder in (include, api, python):
+        return [
+            *self.platform.language_flags(is_debug),
+            *self.platform.object_flags(self._has_openmp()),
+            *self.platform.system_includes(self._include_folders()),
+            *_words_of("CXXFLAGS", self.platform),
+        ]
+
+    def cuda_flags(self, is_debug: bool) -> list[str]:
+        flags = ["-std=c++20", "-O0" if is_debug else "-O2", "--expt-relaxed-constexpr"]
+        flags += [f"-D__CUDA_NO_{name}__" for name in _CUDA_OMISSIONS]
+        if len(self.compiler) == 1:  # nvcc takes no launcher.
+            flags += ["-ccbin", *self.compiler]
+        for flag in self.platform.object_flags(self._has_openmp()):
+            flags += ["-Xcompiler", flag]
+        for folder in self._include_folders():
             flags += ["-isystem", str(folder)]
-        return flags + _words_of("CXXFLAGS")
+        own = _words_of("CUDAFLAGS", self.platform)
+        names_gpus = any(re.match("-+(arch|gpu-arch|gen)", flag) for flag in own)
+        return flags + ([] if names_gpus else _architecture_flags()) + own
 
     def link_flags(self) -> list[str]:
-        libraries = self.torch_folder / "lib"
-        # An undefined symbol would otherwise surface only when the library is loaded.
-        flags = ["-shared", "-Wl,--no-undefined", *self._threading_flags()]
-        flags += [f"-L{libraries}", "-Xlinker", f"-rpath={libraries}"]
-        return [*flags, "-lc10", "-ltorch_cpu", *_words_of("LDFLAGS")]
+        platform, folder = self.platform, self.torch_folder / "lib"
+        has_cuda = self.cuda and any(folder.glob("*torch_cuda.*"))
+        names = ["c10", "torch_cpu", *(["c10_cuda", "torch_cuda"] if has_cuda else [])]
+        flags = platform.link_flags(self._has_openmp())
+        flags += platform.libraries(folder, names)
+        if self.cuda:
+            folders = [
+                self.cuda.folder / name for name in platform.cuda_library_folders
+            ]
+            folder = next(filter(Path.is_dir, folders), folders[0])
+            flags += platform.libraries(folder, ["cudart"])
+        return flags + _words_of("LDFLAGS", platform)
 
-    def _threading_flags(self) -> list[str]:
-        # `at::parallel_for` is inlined, and runs on one thread without this flag.
+    def _include_folders(self) -> list[Path]:
+        include = self.torch_folder / "include"
+        # The last two serve kernels that include `torch/extension.h`.
+        python = Path(sysconfig.get_path("include"))
+        cuda = [self.cuda.folder / "include"] if self.cuda else []
+        return [include, include / "torch/csrc/api/include", python, *cuda]
+
+    def _has_openmp(self) -> bool:
         config = (self.torch_folder / "include/ATen/Config.h").read_bytes()
-        return ["-fopenmp"] if b"#define AT_PARALLEL_OPENMP 1" in config else []
+        return b"#define AT_PARALLEL_OPENMP 1" in config
 
 
-def find_toolchain() -> Toolchain:
+def find_toolchain(sources: Iterable[Path] = ()) -> Toolchain:
     """Does not import torch, which would take longer than a build with nothing to do."""
     package = find_spec("torch")
     if not package or not package.origin:
         raise ToolchainError(
             "building needs torch, which is not installed: run `pip install torch`"
         )
-    name, *words = _words_of("CXX") or ["g++"]
+    platform = this_platform()
+    name, *words = _words_of("CXX", platform) or [platform.default_compiler]
     compiler = shutil.which(name)
     if not compiler:
         raise ToolchainError(
@@ -64,11 +107,49 @@ def find_toolchain() -> Toolchain:
     ninja = shutil.which("ninja", path=scripts) or shutil.which("ninja")
     if not ninja:
         raise ToolchainError("`ninja` was not found: run `pip install ninja`")
+    has_cuda = any(source.suffix == CUDA_SUFFIX for source in sources)
     return Toolchain(
+        platform,
         [os.path.abspath(compiler), *words],
         os.path.abspath(ninja),
         Path(package.origin).absolute().parent,
+        _find_cuda() if has_cuda else None,
     )
+
+
+def _find_cuda() -> Cuda:
+    """Where `torch.utils.cpp_extension` would look."""
+    if home := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
+        nvcc = shutil.which("nvcc", path=Path(home, "bin"))
+    else:
+        nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+    if not nvcc:
+        raise ToolchainError(
+            f"a `{CUDA_SUFFIX}` source needs `nvcc`, which was not found: "
+            "install the CUDA toolkit, or name its folder in CUDA_HOME"
+        )
+    # What is on the PATH is often a script, so its place says nothing of the toolkit's.
+    plan = subprocess.run([nvcc, "--dryrun", "-c", "any.cu"], capture_output=True)
+    top = re.search(r"(?m)^#\$ TOP=(.*\S)", os.fsdecode(plan.stderr))
+    folder = Path(top[1]) if top else Path(nvcc).resolve().parents[1]
+    return Cuda(os.path.abspath(nvcc), folder.resolve())
+
+
+def _architecture_flags() -> list[str]:
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
+    if listed in ([], ["native"]):
+        return ["-arch=native"]
+    flags = []
+    for item in listed:
+        match = re.fullmatch(r"(\d+)\.(\d[a-z]?)(\+PTX)?", item)
+        if not match:
+            raise ToolchainError(
+                f"TORCH_CUDA_ARCH_LIST has `{item}`: give versions, as in `8.0;9.0+PTX`"
+            )
+        number = match[1] + match[2]
+        for kind in ("sm", "compute") if match[3] else ("sm",):
+            flags.append(f"-gencode=arch=compute_{number},code={kind}_{number}")
+    return flags
 
 
 def default_num_jobs() -> int:
@@ -81,8 +162,8 @@ def default_num_jobs() -> int:
     return os.cpu_count() or 1
 
 
-def _words_of(variable: str) -> list[str]:
+def _words_of(variable: str, platform: Platform) -> list[str]:
     try:
-        return shlex.split(os.environ.get(variable, ""))
+        return platform.split(os.environ.get(variable, ""))
     except ValueError as error:
         raise ToolchainError(f"{variable} cannot be split: {error}") from None

@@ -10,6 +10,7 @@ endif()
 add_library(demo_nodes SHARED
   library.cpp
   nodes.cpp
+  runtime.cpp
   vector_avx2.cpp
   vector_avx512.cpp
 )

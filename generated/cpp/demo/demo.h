@@ -6,7 +6,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 namespace derivgen_demo {
-c10::OperatorHandle find_operator(const char* name, const char* overload);
+const c10::OperatorHandle& find_operator(const char* name, const char* overload);
 }
 
 // The inner namespace keeps these apart from kernels of the same names.

@@ -57,8 +57,9 @@ def render_library(
         files[f"vector_{name.lower()}.cpp"] = templates.render(
             "cpp/fusion/vector.cpp.jinja", capability=name, **details
         )
+    files["runtime.cpp"] = templates.render("cpp/runtime.cpp.jinja", is_fused=is_fused)
     files["library.cpp"] = templates.render(
-        "cpp/library.cpp.jinja", groups=list(groups), is_fused=is_fused, **context
+        "cpp/library.cpp.jinja", groups=list(groups), **context
     )
     files["CMakeLists.txt"] = templates.render(
         "cpp/CMakeLists.txt.jinja", sources=sorted(files), **context
@@ -75,8 +76,8 @@ def render_library(
         **context,
     )
     files[f"{namespace}.h"] = Marks().finish(header)[0]
-    files["derivgen_config.h"] = templates.render(
-        "cpp/derivgen_config.h.jinja", **context
+    files["derivgen_namespace.h"] = templates.render(
+        "cpp/derivgen_namespace.h.jinja", **context
     )
     for folder in ("cpp", "cpp/fusion")[: 1 + is_fused]:
         files |= templates.runtime(folder, "*.h")

@@ -6,7 +6,7 @@ from torch.autograd import forward_ad, gradcheck
 from torch.autograd.gradcheck import gradgradcheck
 from torch.testing import assert_close
 
-from tests.backends.features.loading import leaf
+from tests.emit.features.loading import leaf
 
 
 def test_an_in_place_op_returns_its_input_with_a_new_history(ops):

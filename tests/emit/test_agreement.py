@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from derivgen.output.files import write_if_changed
-from tests.backends.features.loading import leaf
+from tests.emit.features.loading import leaf
 from tests.frontend.resolve.drawing import ARGUMENTS, draw_formulas
 from tests.support.libraries import OUTPUT, TARGETS, load
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import derivgen
-from tests.backends.features.loading import leaf
+from tests.emit.features.loading import leaf
 from tests.support.libraries import ROOT, load_root_spec
 
 

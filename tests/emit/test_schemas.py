@@ -6,7 +6,7 @@ from torch.autograd import gradcheck
 from torch.autograd.gradcheck import gradgradcheck
 from torch.testing import assert_close
 
-from tests.backends.features.loading import leaf
+from tests.emit.features.loading import leaf
 
 
 @pytest.fixture(params=["function", "overload"])

@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch.testing import assert_close
 
-from tests.backends.features.loading import FIRST_ORDER, ROUNDED, reference
+from tests.emit.features.loading import FIRST_ORDER, ROUNDED, reference
 from tests.support.libraries import run_in_child
 
 STYLES = ROUNDED + FIRST_ORDER
 WORKER = """
     import datetime, json, os, sys
     import torch
-    from tests.backends.features import kernels
-    from tests.backends.features.loading import FIRST_ORDER, ROUNDED, wave
+    from tests.emit.features import kernels
+    from tests.emit.features.loading import FIRST_ORDER, ROUNDED, wave
     from tests.support.libraries import open_library
 
     rank, store, target, namespace, path = sys.argv[1:]

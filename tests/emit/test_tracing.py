@@ -7,7 +7,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
-from tests.backends.features.loading import (
+from tests.emit.features.loading import (
     FIRST_ORDER,
     ROUNDED,
     gradients,
@@ -54,6 +54,7 @@ def test_one_graph_serves_every_shape(library, style):
     assert counter.frame_count == 1
 
 
+@pytest.mark.cpp
 def test_inductor(library):
     def everything(ops):
         return lambda input, weight: sum(op(input.t(), weight) for op in ops)

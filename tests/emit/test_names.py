@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.backends.features.loading import leaf, wave
+from tests.emit.features.loading import leaf, wave
 
 NAMES = {
     "formula": "FormulaWaveBackward0",

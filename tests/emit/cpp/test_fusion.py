@@ -14,9 +14,10 @@ from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.backends.cpp.fused_spec import GROUPS, NUM_RANDOM_OPS, load_fused
+from tests.emit.cpp.fused_spec import GROUPS, NUM_RANDOM_OPS, load_fused
 from tests.support.libraries import ROOT
 
+pytestmark = pytest.mark.cpp
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SPECIAL = [0.0, -0.0, 0.5, -0.5, 1, -1, 2, -2, 2.5, 30, -30, 1e-3]
 SPECIAL += [torch.inf, -torch.inf, torch.nan]

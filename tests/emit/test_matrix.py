@@ -13,7 +13,7 @@ from torch.autograd.gradcheck import gradgradcheck
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
-from tests.backends.features.loading import (
+from tests.emit.features.loading import (
     COMPLETE,
     FIRST_ORDER,
     ROUNDED,

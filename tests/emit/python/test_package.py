@@ -13,7 +13,7 @@ import torch
 from torch.testing import assert_close
 
 from derivgen.frontend.resolve.functions import MATH_FUNCTIONS
-from tests.backends.features.loading import leaf, load_features
+from tests.emit.features.loading import leaf, load_features
 from tests.support.libraries import (
     ROOT,
     load,
@@ -123,6 +123,7 @@ def test_the_user_s_op_must_have_the_spec_s_schema(generate):
             library.module.mine(leaf(1), leaf(1))
 
 
+@pytest.mark.cpp
 def test_it_is_refused_after_the_cpp_library(tmp_path):
     namespace = load_root_spec("cpp").namespace
     path = make(ROOT / "derivatives.yaml", namespace, "python", output=tmp_path)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.backends.features.loading import leaf
+from tests.emit.features.loading import leaf
 
 
 def gradient(output, input, **options):

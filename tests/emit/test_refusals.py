@@ -6,7 +6,7 @@ from torch import func
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
-from tests.backends.features.loading import leaf
+from tests.emit.features.loading import leaf
 
 
 def eager_gradient(loss, input):

@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.backends.features.loading import leaf, wave
+from tests.emit.features.loading import leaf, wave
 
 
 def count_calls(action):

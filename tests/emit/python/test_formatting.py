@@ -7,7 +7,7 @@ import pytest
 
 import derivgen
 from derivgen.emit.python.formatting import format_source, wrap
-from tests.backends.features.loading import FOLDER
+from tests.emit.features.loading import FOLDER
 from tests.support.libraries import PYTORCH_SPEC, ROOT
 
 
@@ -16,6 +16,7 @@ from tests.support.libraries import PYTORCH_SPEC, ROOT
     [ROOT / "derivatives.yaml", FOLDER / "derivatives.yaml", PYTORCH_SPEC],
     ids=["root", "features", "pytorch"],
 )
+@pytest.mark.slow
 def test_generated_packages(spec, tmp_path):
     derivgen.generate(spec, tmp_path, namespace="ns", targets="python", keep_going=True)
     for name in "__init__.py", "_nodes.py":

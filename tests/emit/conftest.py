@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.backends.features.loading import leaf, load_features, reference, wave
+from tests.emit.features.loading import leaf, load_features, reference, wave
 from tests.support.libraries import TARGETS
 
 

@@ -5,14 +5,16 @@ import re
 import subprocess
 import sys
 
+import pytest
 import torch
 
 import derivgen
 from derivgen.compile.toolchain import find_toolchain
-from tests.backends.features.loading import load_features
+from tests.emit.features.loading import load_features
 from tests.support.libraries import ROOT, load_root_spec, make
 from tests.support.projects import needs_cmake_package
 
+pytestmark = pytest.mark.cpp
 _PROGRAM = """
 #include <demo_cpp/demo_cpp.h>
 #include <features_cpp/features_cpp.h>

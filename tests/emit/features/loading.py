@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from tests.backends.features import kernels
+from tests.emit.features import kernels
 from tests.support.libraries import load
 
 FOLDER = Path(__file__).parent

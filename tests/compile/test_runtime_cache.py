@@ -1,0 +1,74 @@
+"""The runtime is compiled once for every library. Here a tiny file stands for it."""
+
+import ctypes
+import os
+
+import pytest
+
+from derivgen.compile.library import compile_library
+
+pytestmark = pytest.mark.cpp
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DERIVGEN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def build(tmp_path):
+    def build(name, value=1, **options):
+        """Whether the runtime was compiled, and the value that the library has from it."""
+        (folder := tmp_path / name).mkdir(exist_ok=True)
+        files = {
+            "derivgen_namespace.h": f"// {name}\n",
+            "derivgen_value.h": f"#define VALUE {value}\n",
+            "runtime.cpp": '#include "derivgen_value.h"\nint value() { return VALUE; }',
+            "library.cpp": 'int value();\nextern "C" [[gnu::visibility("default")]] '
+            "int f() { return value(); }",
+        }
+        for file, text in files.items():
+            (folder / file).write_text(text)
+        lines = []
+        library = compile_library(
+            folder, tmp_path / f"{name}-objects", progress=lines.append, **options
+        )
+        copy = library.rename(library.with_name(f"{os.urandom(4).hex()}.so"))
+        return any("runtime.cpp" in line for line in lines), ctypes.CDLL(copy).f()
+
+    return build
+
+
+def test_another_library_reuses_it(build):
+    assert build("first") == (True, 1)
+    assert build("second") == (False, 1)
+
+
+def test_it_is_compiled_again_for_other_text_or_flags(build, tmp_path, monkeypatch):
+    build("first")
+    assert build("first", 2) == (True, 2)
+    assert build("first", 1) == (False, 1)
+    assert len(list(tmp_path.glob("first-objects/runtime*"))) == 1
+    assert build("second", is_debug=True) == (True, 1)
+    monkeypatch.setenv("CXXFLAGS", "-DOTHER")
+    assert build("third") == (True, 1)
+
+
+def test_a_build_needs_no_cache(build, cache):
+    cache.write_text("A file is in the way.")
+    assert build("first") == build("second") == (True, 1)
+
+
+def test_the_objects_used_longest_ago_are_dropped(build, cache):
+    build("first")
+    (used,) = (cache / "runtime").iterdir()
+    os.utime(used, (0, 0))
+    for number in range(1, 40):
+        used.with_name(f"{number}.o").touch()
+        os.utime(used.with_name(f"{number}.o"), (number, number))
+    build("second")
+    build("third", 2)
+    assert used.exists()
+    assert not used.with_name("1.o").exists()
+    assert len(list(used.parent.iterdir())) == 32
