@@ -81,6 +81,8 @@ def lint_spec(
 ) -> Analysis:
     """The findings to report. When generating, a fatal error stays even if waived."""
     resolved, found = analyze(spec, context, opted_in=selection.opted_in)
+    if is_generating:  # No node needs them, and `verify` reports them op by op.
+        found = [item for item in found if item.rule != "invalid-sample"]
     sources = [spec.source, *(file.source for file in context.helper_files)]
     return Analysis(resolved, reported(found, sources, selection, is_generating))
 

@@ -44,6 +44,11 @@ def run_checks(
         # Where `grad` is an argument, every formula would seem to ignore the gradient.
         if not reserved:
             found += check_linearity(entry, has_sound_grad_usage=not usage)
+    for op in spec.ops:
+        if (op.samples or op.domain) and resolved.callables:
+            from derivgen.frontend.resolve.inputs import check_inputs
+
+            found += check_inputs(op, resolved.callables)
     if "missing-formula" in opted_in:
         found += declarations.check_missing_formulas(spec.ops)
     if "unconventional-name" in opted_in:

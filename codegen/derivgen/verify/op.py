@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from derivgen.frontend.spec.types import Type
-from derivgen.verify.results import Place
+from derivgen.verify.results import Comparand, Place
 
 Arguments = Mapping[str, Any]
 Function = Callable[[Arguments], Any]
@@ -36,8 +36,7 @@ class CheckedOp:
     has_recorded_samples: bool = False  # From PyTorch's tests, and so not the user's.
     reference: Function | None = None
     supports_complex: bool = False
-    # The constants that formulas test a name against, as in `p == 2`.
-    comparands: Sequence[tuple[str, object]] = ()
+    comparands: Sequence[Comparand] = ()
     waivers: Container[tuple[str, Place]] = frozenset()
     # A generated node promises to raise NotImplementedError for what it cannot do.
     is_generated: bool = True

@@ -72,13 +72,15 @@ _RULES = (
     ),
     Rule(
         "invalid-sample",
-        "`samples` or a `reference` that cannot be evaluated, or a sample that the op rejects.",
-        "The op cannot be checked on it. The message gives the cause.",
+        "`samples`, a `domain` or a `reference` that cannot be evaluated, or a rejected sample.",
+        """The op cannot be checked on it. `lint` finds the mistakes in their formulas, and
+        `verify` the rest. None keeps the nodes from being generated.""",
     ),
     Rule(
         "reference-mismatch",
         "An op whose value differs from that of its `reference`.",
-        "The reference's derivative then says little about the op's. A warning.",
+        """The reference's derivative then says little about the op's. A warning, or an
+        error if a derivative of the op is derived from the reference.""",
     ),
     Rule(
         "unverified-op",

@@ -57,7 +57,11 @@ def choices_for(op: CheckedOp, parameter: Parameter) -> list[Choice]:
     values = [parameter.default] if parameter.has_default else []
     values += _values(op, parameter, parameter.type.required)
     if convert := _NUMBERS.get(parameter.type.required):
-        tested = (value for name, value in op.comparands if name == parameter.name)
+        tested = (
+            item.value
+            for item in op.comparands
+            if item.name == parameter.name and not item.is_bound
+        )
         values += [convert(value) for value in tested if isinstance(value, int | float)]
     if parameter.type.is_optional:
         values.append(None)
@@ -104,7 +108,7 @@ def _values(op: CheckedOp, parameter: Parameter, type: types.Type) -> Sequence[A
         return [1, 2, 0] if "reduction" in parameter.name else [2, 1, 3]
     if type == types.STR:
         # Whatever the name, since a helper may have its own for the argument.
-        words = (value for _, value in op.comparands if isinstance(value, str))
+        words = (item.value for item in op.comparands if isinstance(item.value, str))
         return [*_WORDS.get(parameter.name, ()), *words]
     if parameter.has_default or parameter.type.is_optional:
         return []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
@@ -13,23 +12,20 @@ from derivgen.emit.python.functions import python_name
 from derivgen.errors import SpecError
 from derivgen.frontend.files import AnyPath, read_context
 from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.conversions import convert, default_of
-from derivgen.frontend.resolve.expressions import FormulaResolver
+from derivgen.frontend.resolve.conversions import default_of
+from derivgen.frontend.resolve.inputs import NO_ARGUMENTS, InputResolver, list_of
 from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedOp, ResolvedSpec
-from derivgen.frontend.resolve.scope import argument_scope
-from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Formula, Helper, Op, Spec
-from derivgen.frontend.spec.schema import Schema
-from derivgen.ir.values import Value, literal, name_of, primitive
+from derivgen.ir.values import Value, name_of
 from derivgen.pipeline import is_chosen, prepare, render
 from derivgen.plan.linking import identifier
 from derivgen.plan.model import CannotGenerate
 from derivgen.plan.reuse import with_reused_formulas
 from derivgen.source import Span, Text
 from derivgen.verify.process.jobs import Entry, Options, Source
-from derivgen.verify.results import ENTRY, Place
+from derivgen.verify.results import ENTRY, Comparand, Place
 
-_NO_ARGUMENTS = Schema("sample", "", (), ())
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 
 class CompiledSpec:
@@ -131,18 +127,28 @@ def _spans(entry: ResolvedOp, device: str) -> dict[Place, Span]:
     return spans
 
 
-def _comparands(formulas: Iterable[Formula]) -> Iterator[tuple[str, object]]:
+def _comparands(formulas: Iterable[Formula]) -> Iterator[Comparand]:
     for node in (node for formula in formulas for node in formula.nodes):
-        if isinstance(node, tree.Binary) and node.operator in ("==", "!="):
-            for name, constant in permutations(node.children()):
-                if isinstance(name, tree.Name) and isinstance(constant, tree.Constant):
-                    yield name.name, constant.value
+        if not isinstance(node, tree.Binary):
+            continue
+        for name, other in permutations(node.children()):
+            if not isinstance(name, tree.Name):
+                continue
+            if node.operator in _COMPARISONS:
+                for value in _constant(other):
+                    yield Comparand(name.name, value, node.operator not in ("==", "!="))
+            elif node.operator in ("in", "not in"):
+                for item in other.children():
+                    yield from (Comparand(name.name, at) for at in _constant(item))
 
 
-def _kernels(helpers: Iterable[Helper]) -> tuple[str, ...]:
-    return tuple(
-        item.name for item in helpers if not item.body and not item.is_differentiable
-    )
+def _constant(node: tree.Node) -> Iterator[object]:
+    node = tree.ungrouped(node)
+    if isinstance(node, tree.Constant):
+        yield node.value
+    elif isinstance(node, tree.Unary) and node.operator == "-":
+        found = _constant(node.operand)
+        yield from (-value for value in found if isinstance(value, int | float))
 
 
 class _EntryReader:
@@ -166,15 +172,19 @@ class _EntryReader:
             for item in helpers
             if item.fake
         }
+        assert self.resolved.callables
+        inputs = InputResolver(op, self.resolved.callables)
         try:
-            samples = tuple(self._samples(op))
-            reference, domain = self._reference(op), self._domain(op)
+            samples = tuple(self._samples(op, inputs))
+            reference = self._reference(op, inputs)
+            domain = {
+                name: self._function(op, value)
+                for name, value in inputs.domain().items()
+            }
         except CannotGenerate as error:
-            if not has_errors(item for item in self.diagnostics if item.op == op.name):
-                span = error.span or op.name_span
-                self.diagnostics.append(
-                    Diagnostic("invalid-sample", error.reason, span, op.name)
-                )
+            span = error.span or op.name_span
+            refusal = Diagnostic("invalid-sample", error.reason, span, op.name)
+            self.diagnostics += inputs.diagnostics or [refusal]
             return None
         defaults = {
             item.name: default_of(item)
@@ -208,14 +218,17 @@ class _EntryReader:
             dispatch_keys=tuple(
                 variant.derivatives.dispatch_key for variant in entry.variants
             ),
-            kernels=_kernels(helpers),
-            forward_kernels=_kernels(self._helpers([op.forward] if op.forward else [])),
+            kernels=tuple(item.schema.name for item in helpers if not item.body),
             has_forward=op.forward is not None,
+            has_plain_forward=self._has_plain_forward(entry),
+            forward=self._traced_forward(entry),
+            autocast=op.autocast,
             comparands=tuple(dict.fromkeys(_comparands(formulas))),
         )
 
     def _helpers(self, formulas: Iterable[Formula]) -> list[Helper]:
-        """Those that `formulas` name, and those that their bodies do."""
+        """Those that `formulas` name, directly or through what they call."""
+        called: list[Op] = []
         found: list[Helper] = []
         pending = list(formulas)
         while pending:
@@ -225,64 +238,60 @@ class _EntryReader:
                 if helper.schema.name in names and helper not in found:
                     found.append(helper)
                     pending += filter(None, [helper.body])
+            for entry in (
+                self.resolved.ops if self.resolved.spec.is_library_form else ()
+            ):
+                if entry.op.schema.name in names and entry.op not in called:
+                    called.append(entry.op)
+                    pending += [formula for formula, _ in entry.formulas()]
         return found
 
-    def _source(
-        self, op: Op, values: dict[str, Value], parameters: Schema = _NO_ARGUMENTS
-    ) -> Source:
-        whole = primitive("list", types.list_of(types.NEVER), *values.values())
-        return Source(self.package.add(whole, parameters, op.name_span), tuple(values))
+    def _has_plain_forward(self, entry: ResolvedOp) -> bool:
+        """Whether PyTorch's own ops are all that the forward runs."""
+        if not entry.op.forward:
+            return entry.twin is not None
+        formulas = [entry.op.forward, *self._lets_of_forward(entry.op)]
+        return all(helper.body for helper in self._helpers(formulas))
 
-    def _resolved(
-        self, op: Op, formula: Formula, schema: Schema, type: types.Type | None = None
-    ) -> Value:
-        assert self.resolved.callables
-        found: list[Diagnostic] = []
-        resolver = FormulaResolver(
-            formula, argument_scope(schema), self.resolved.callables, op.name, found
-        )
-        value = resolver.resolve(type and (lambda value: convert(value, type)))
-        self.diagnostics += (
-            replace(item, rule="invalid-sample", fix=None)
-            for item in found
-            if item.severity == "error"
-        )
-        return self.package.link(value, formula.locate(None))
+    def _lets_of_forward(self, op: Op) -> list[Formula]:
+        lets = {word.value: item.formula for item in op.lets for word in item.names}
+        found = [op.forward] if op.forward else []
+        for formula in found:
+            names = (node.name for node in formula.nodes if isinstance(node, tree.Name))
+            found += [lets.pop(name) for name in names if name in lets]
+        return found[1:]
 
-    def _value(self, op: Op, value: object, type: types.Type) -> Value:
-        if isinstance(value, tuple):
-            item_type = type.required.item if type.required.is_list else type
-            items = (self._value(op, item, item_type) for item in value)
-            return primitive("list", types.list_of(types.NEVER), *items)
-        if isinstance(value, Formula):
-            # A tensor may also be given as numbers, which become one when it is run.
-            return self._resolved(
-                op, value, _NO_ARGUMENTS, None if type.has_tensors else type
-            )
-        assert value is None or isinstance(value, str)
-        return literal(value)
+    def _traced_forward(self, entry: ResolvedOp) -> Source | None:
+        """The forward with no node, if autograd of it is the true derivative."""
+        op = entry.op
+        if not (op.forward and entry.forward and self._has_plain_forward(entry)):
+            return None
+        formulas = [op.forward, *self._lets_of_forward(op)]
+        formulas += [item.body for item in self._helpers(formulas) if item.body]
+        words = ("detach", "needs_grad", "requires_grad")
+        if any(word in item.text.value for item in formulas for word in words):
+            return None
+        try:
+            return self._function(op, entry.forward)
+        except CannotGenerate:
+            return None
 
-    def _samples(self, op: Op) -> Iterator[Source]:
+    def _function(self, op: Op, value: Value) -> Source:
+        """Of every argument, by position."""
+        linked = self.package.link(value, op.name_span)
+        return Source(self.package.add(linked, op.schema, op.name_span))
+
+    def _source(self, op: Op, values: dict[str, Value]) -> Source:
+        linked = self.package.link(list_of(*values.values()), op.name_span)
+        name = self.package.add(linked, NO_ARGUMENTS, op.name_span)
+        return Source(name, tuple(values))
+
+    def _samples(self, op: Op, inputs: InputResolver) -> list[Source]:
         if isinstance(op.samples, Text):
-            yield Source(op.samples.value.strip())
-            return
-        for sample in op.samples:
-            values = {
-                word.value: self._value(op, value, op.schema.by_name[word.value].type)
-                for word, value in sample.arguments
-            }
-            yield self._source(op, values)
+            return [Source(op.samples.value.strip())]
+        return [self._source(op, inputs.sample(item)) for item in op.samples]
 
-    def _reference(self, op: Op) -> Source | None:
+    def _reference(self, op: Op, inputs: InputResolver) -> Source | None:
         if isinstance(op.reference, Formula):
-            value = self._resolved(op, op.reference, op.schema)
-            return Source(self.package.add(value, op.schema, op.name_span))
+            return self._function(op, inputs.formula(op.reference, op.schema))
         return Source(op.reference.value.strip()) if op.reference else None
-
-    def _domain(self, op: Op) -> Source | None:
-        formulas = {item.names[0].value: item.formula for item in op.domain}
-        values = {
-            name: self._resolved(op, formula, op.schema, op.schema.by_name[name].type)
-            for name, formula in formulas.items()
-        }
-        return self._source(op, values, op.schema) if values else None

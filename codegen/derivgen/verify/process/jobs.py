@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from derivgen.frontend.spec.schema import Schema
-from derivgen.verify.results import Place
+from derivgen.verify.results import Comparand, Place
 
 DEFAULT_TIMEOUT = 30.0
 
@@ -51,20 +51,20 @@ class Entry:
     shown: tuple[int, ...] | None
     defaults: Source
     samples: tuple[Source, ...]
-    # These two take every argument, by position.
+    # These three take every argument, by position.
     reference: Source | None
-    domain: Source | None
+    domain: Mapping[str, Source]
+    forward: Source | None  # With no node, if autograd of it is the true derivative.
     is_derived_from_reference: bool
     dtypes: tuple[str, ...]
     supports_complex: bool
     is_twin: bool
     dispatch_keys: tuple[str, ...]  # Those that the entry has formulas for.
-    # The opaque helpers that it calls, by name. The second has those of `forward`.
-    kernels: tuple[str, ...]
-    forward_kernels: tuple[str, ...]
+    kernels: tuple[str, ...]  # The helpers that it calls and that are no formulas.
     has_forward: bool
-    # Each name that a formula tests against a constant, with that constant.
-    comparands: tuple[tuple[str, object], ...]
+    has_plain_forward: bool  # It runs only PyTorch's own ops.
+    autocast: str | None
+    comparands: tuple[Comparand, ...]
     waivers: frozenset[tuple[str, Place]] = frozenset()
 
 

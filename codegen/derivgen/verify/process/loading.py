@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from derivgen.diagnostics import suggest
 from derivgen.errors import UsageError
@@ -24,6 +24,7 @@ from derivgen.verify.inputs.cases import tensors_of
 from derivgen.verify.op import Arguments, CheckedOp, Function, Parameter
 from derivgen.verify.process.jobs import Entry, Job, Source
 from derivgen.verify.results import Failure, Place, first_line
+from derivgen.verify.tensors import is_inexact
 
 _LIBRARY_SUFFIXES = (".so", ".dylib", ".dll", ".pyd")
 _NUM_RECORDED_CALLS = 8
@@ -110,6 +111,18 @@ def _with_elements(tensor: Tensor) -> Tensor:
         if tensor.numel()
         else tensor.new_ones([size or 2 for size in tensor.shape])
     )
+
+
+def _as_tensor(value: Any) -> Tensor:
+    """Of a tensor, a number, or nested lists of either."""
+    if isinstance(value, Tensor):
+        return value
+    if any(isinstance(leaf, Tensor) for leaf in tree_leaves(value)):
+        return torch.stack([_as_tensor(item) for item in value])
+    dtype = torch.tensor(value).dtype
+    if dtype.is_floating_point or dtype.is_complex:
+        dtype = torch.promote_types(dtype, torch.float64)
+    return torch.tensor(value, dtype=dtype)
 
 
 def _is_complex(value: Any) -> bool:
@@ -266,14 +279,10 @@ class Library:
         def tensor(item: Any) -> Tensor | None:
             if item is None:
                 return None
-            if isinstance(item, Tensor):
-                return item.detach().contiguous()
-            dtype = torch.tensor(item).dtype
-            if dtype.is_complex:
-                dtype = torch.complex128
-            elif dtype.is_floating_point or is_differentiable:
-                dtype = torch.float64
-            return torch.tensor(item, dtype=dtype)
+            found = _as_tensor(item).detach().to_dense().contiguous()
+            return (
+                found.double() if is_differentiable and not is_inexact(found) else found
+            )
 
         if value is None or not argument.type.has_tensors:
             return value
