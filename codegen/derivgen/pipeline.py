@@ -140,7 +140,7 @@ def render(
     """`resolved` must be free of errors."""
     from derivgen.checks.broken import without_namesakes
     from derivgen.emit.templates import Templates
-    from derivgen.plan.library import LibraryPlanner
+    from derivgen.passes.library import LibraryPlanner
 
     resolved, refusals = without_namesakes(resolved, keep_going)
     refusals = [item for item in refusals if is_chosen(item.op or "", op_patterns)]

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.emit.cpp.fusion import fuse_library, fused_calls
-from derivgen.emit.modes import Operators, modes_of
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer
 from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
 from derivgen.frontend.spec.model import DEFAULT_KEY, Formula
 from derivgen.frontend.spec.schema import Argument
 from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, walk
-from derivgen.plan.library import LANGUAGES, LibraryPlanner
-from derivgen.plan.linking import key_of
-from derivgen.plan.model import Assign, Block, If, NodePlan, OperatorPlan, Slot
-from derivgen.plan.statements import values_in
+from derivgen.passes.library import LANGUAGES, LibraryPlanner
+from derivgen.passes.linking import key_of
+from derivgen.passes.model import Assign, Block, If, NodePlan, OperatorPlan, Slot
+from derivgen.passes.modes import Operators, modes_of
+from derivgen.passes.statements import values_in
 
 _WIDTH = 88
 _SAVED_AS = {

@@ -12,8 +12,8 @@ from derivgen.emit.cpp.spelling import (
     string,
     type_name,
 )
+from derivgen.emit.declarations import TENSOR_OPERATORS, word
 from derivgen.emit.names import Names
-from derivgen.emit.shared import TENSOR_OPERATORS, word
 from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Helper
@@ -21,8 +21,8 @@ from derivgen.frontend.spec.schema import Argument
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import Call, Literal, Primitive, Value, Variable, name_of
 from derivgen.ops.signatures import AtenFunction
-from derivgen.plan.linking import key_of
-from derivgen.plan.model import KernelCall, OperatorCall
+from derivgen.passes.linking import key_of
+from derivgen.passes.model import KernelCall, OperatorCall
 
 # C++'s precedence, loosest first. The bitwise operators share a level, to get parentheses.
 _ANY, _OR, _AND, _BITS, _COMPARE, _SUM, _PRODUCT, _UNARY, _ATOM = range(9)

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from derivgen.emit.cpp.layout import indented
 from derivgen.emit.cpp.spelling import loose_literal, string, type_name
+from derivgen.emit.declarations import one_line
 from derivgen.emit.names import CPP_KEYWORDS, Names
-from derivgen.emit.shared import one_line
 from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import Literal, Role, Value, name_of
-from derivgen.plan.linking import identifier
-from derivgen.plan.model import OperatorPlan
-from derivgen.plan.subject import of
+from derivgen.passes.linking import identifier
+from derivgen.passes.model import OperatorPlan
+from derivgen.passes.node import of
 
 _BY_VALUE = (
     types.BOOL,

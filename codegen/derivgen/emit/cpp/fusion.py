@@ -21,8 +21,8 @@ from derivgen.ir.values import (
     walk,
     with_operands,
 )
-from derivgen.plan.aliasing import may_alias
-from derivgen.plan.model import (
+from derivgen.passes.aliasing import may_alias
+from derivgen.passes.model import (
     Assign,
     Block,
     Declare,
@@ -36,7 +36,7 @@ from derivgen.plan.model import (
     OperatorPlan,
     Statement,
 )
-from derivgen.plan.statements import values_in
+from derivgen.passes.statements import values_in
 
 LAZY = types.Type("lazy tensor")
 

@@ -12,9 +12,9 @@ from derivgen.emit.cpp.fusion import fuse_library
 from derivgen.emit.cpp.layout import Marks
 from derivgen.emit.cpp.nodes import OperatorPrinter
 from derivgen.emit.cpp.spelling import string
-from derivgen.emit.shared import helper_titles
+from derivgen.emit.declarations import helper_titles
 from derivgen.emit.templates import Templates
-from derivgen.plan.model import LibraryPlan, OperatorPlan
+from derivgen.passes.model import LibraryPlan, OperatorPlan
 from derivgen.source import Span
 
 # A file costs seconds before its first op, and one edit recompiles all of its ops.

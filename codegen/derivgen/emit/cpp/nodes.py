@@ -10,21 +10,21 @@ from derivgen.emit.cpp.fusion import LAZY
 from derivgen.emit.cpp.layout import Marks, indented
 from derivgen.emit.cpp.spelling import empty_value, loose_literal, string, type_name
 from derivgen.emit.cpp.statements import lines_of, typed
-from derivgen.emit.names import Names
-from derivgen.emit.shared import (
+from derivgen.emit.declarations import (
     claim_class_name,
     one_line,
     position_sets,
     schema_text,
     variables_read,
 )
+from derivgen.emit.names import Names
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import DEFAULT_KEY
 from derivgen.frontend.spec.schema import Argument
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import TRUE, Literal, Role, Variable, negation
-from derivgen.plan.model import Assign, Block, Function, NodePlan, OperatorPlan, Slot
-from derivgen.plan.subject import needs, of
+from derivgen.passes.model import Assign, Block, Function, NodePlan, OperatorPlan, Slot
+from derivgen.passes.node import needs, of
 
 
 class Definition(NamedTuple):

@@ -10,7 +10,7 @@ from derivgen.emit.cpp.spelling import empty_value, type_name
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import Value, Variable, name_of, primitive
-from derivgen.plan.model import Assign, Block, Declare, Evaluate, If, Loop, Origin
+from derivgen.passes.model import Assign, Block, Declare, Evaluate, If, Loop, Origin
 
 
 def lines_of(block: Block, printer: Printer, marks: Marks) -> Iterator[str]:

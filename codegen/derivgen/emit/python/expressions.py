@@ -6,16 +6,16 @@ import keyword
 import math
 from collections.abc import Iterable, Iterator
 
+from derivgen.emit.declarations import TENSOR_OPERATORS, word
 from derivgen.emit.names import Names
-from derivgen.emit.shared import TENSOR_OPERATORS, word
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.constants import ENUMERATIONS
 from derivgen.frontend.spec.model import Helper
 from derivgen.frontend.spec.schema import Argument
 from derivgen.ir.values import Call, Literal, Primitive, Value, Variable, name_of
 from derivgen.ops.signatures import AtenFunction, Flag
-from derivgen.plan.linking import all_arguments, key_of
-from derivgen.plan.model import (
+from derivgen.passes.linking import all_arguments, key_of
+from derivgen.passes.model import (
     Assign,
     Block,
     Declare,

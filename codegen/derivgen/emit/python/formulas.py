@@ -12,16 +12,16 @@ from derivgen.frontend.resolve.model import ResolvedSpec
 from derivgen.frontend.spec.model import Helper, Op
 from derivgen.frontend.spec.schema import Schema
 from derivgen.ir.values import Role, Value, rewrite
-from derivgen.plan.linking import Linker, key_of
-from derivgen.plan.model import (
+from derivgen.passes.linking import Linker, key_of
+from derivgen.passes.model import (
     CannotGenerate,
     KernelCall,
     OperatorCall,
     OperatorPlan,
 )
-from derivgen.plan.operators import OperatorPlanner
-from derivgen.plan.statements import Lowering
-from derivgen.plan.subject import of
+from derivgen.passes.node import of
+from derivgen.passes.operators import OperatorPlanner
+from derivgen.passes.statements import Lowering
 from derivgen.source import Span
 
 _HEADER = """\

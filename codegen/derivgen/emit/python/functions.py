@@ -6,15 +6,15 @@ import keyword
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from derivgen.emit.declarations import num_required
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer, indented, tuple_text
-from derivgen.emit.shared import num_required
 from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.spec.schema import Argument
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import Value, name_of
-from derivgen.plan.linking import identifier
-from derivgen.plan.model import OperatorPlan
+from derivgen.passes.linking import identifier
+from derivgen.passes.model import OperatorPlan
 
 _ANNOTATIONS = {
     "Tensor": "_torch.Tensor",

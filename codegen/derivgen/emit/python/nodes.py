@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from derivgen.emit.names import Names
-from derivgen.emit.python.expressions import Printer, indented, string, tuple_text
-from derivgen.emit.shared import (
+from derivgen.emit.declarations import (
     claim_class_name,
     one_line,
     position_sets,
     schema_text,
     variables_read,
 )
+from derivgen.emit.names import Names
+from derivgen.emit.python.expressions import Printer, indented, string, tuple_text
 from derivgen.ir.values import (
     TRUE,
     Role,
@@ -23,7 +23,7 @@ from derivgen.ir.values import (
     negation,
     primitive,
 )
-from derivgen.plan.model import (
+from derivgen.passes.model import (
     Assign,
     Block,
     Function,
@@ -32,7 +32,7 @@ from derivgen.plan.model import (
     OperatorPlan,
     Slot,
 )
-from derivgen.plan.subject import needs, of
+from derivgen.passes.node import needs, of
 
 
 class Definition(NamedTuple):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
+from derivgen.emit.declarations import helper_titles
 from derivgen.emit.python.expressions import kernel_name, string
 from derivgen.emit.python.formatting import wrap
 from derivgen.emit.python.functions import public_function
 from derivgen.emit.python.nodes import OperatorPrinter
-from derivgen.emit.shared import helper_titles
 from derivgen.emit.templates import Templates
-from derivgen.plan.model import LibraryPlan
+from derivgen.passes.model import LibraryPlan
 
 
 def render_package(library: LibraryPlan, templates: Templates) -> dict[str, str]:

@@ -22,8 +22,8 @@ from derivgen.ir.values import (
     rewrite,
     variable,
 )
-from derivgen.plan.linking import Linker, identifier
-from derivgen.plan.model import Block, Evaluate, If, OperatorCall
+from derivgen.passes.linking import Linker, identifier
+from derivgen.passes.model import Block, Evaluate, If, OperatorCall
 from derivgen.source import Span
 
 
@@ -62,7 +62,7 @@ def guard_key(op: Op, output: Argument) -> str:
     return f"{identifier(op.schema)}_{output.name}_guard"
 
 
-class Subject:
+class NodeFormulas:
     def __init__(
         self,
         op: Op,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from derivgen.ir.values import Call, Literal, Value, name_of
 from derivgen.ops.signatures import AtenFunction, Flag
-from derivgen.plan.model import OperatorCall
-from derivgen.plan.zeros import PRODUCTS
+from derivgen.passes.model import OperatorCall
+from derivgen.passes.zeros import PRODUCTS
 
 # The operands that a primitive may give back.
 _PASSED_ON = {

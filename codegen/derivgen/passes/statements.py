@@ -25,7 +25,7 @@ from derivgen.ir.values import (
     with_operands,
 )
 from derivgen.limits import MAX_NESTED_COMPREHENSIONS, MAX_NESTED_CONDITIONS
-from derivgen.plan.model import (
+from derivgen.passes.model import (
     Assign,
     Block,
     CannotGenerate,

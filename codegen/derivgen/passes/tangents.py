@@ -23,11 +23,11 @@ from derivgen.ir.values import (
     variable,
     variables,
 )
-from derivgen.plan.aliasing import may_alias
-from derivgen.plan.model import Block, Declare, Evaluate, Statement, Step
-from derivgen.plan.statements import Lowering, find_reads
-from derivgen.plan.subject import Subject, fail, for_each, of, refuse, span_of
-from derivgen.plan.zeros import Zeros, any_present
+from derivgen.passes.aliasing import may_alias
+from derivgen.passes.model import Block, Declare, Evaluate, Statement, Step
+from derivgen.passes.node import NodeFormulas, fail, for_each, of, refuse, span_of
+from derivgen.passes.statements import Lowering, find_reads
+from derivgen.passes.zeros import Zeros, any_present
 
 
 class ForwardMode(NamedTuple):
@@ -41,7 +41,7 @@ def _result(output: Argument) -> Variable:
     return variable(Role.LOCAL, f"{output.name}_tangent#result", type)
 
 
-def plan_forward_mode(subject: Subject) -> ForwardMode:
+def plan_forward_mode(subject: NodeFormulas) -> ForwardMode:
     op = subject.op
     outputs = {output.name: output for output in op.outputs}
     definitions = [
@@ -111,7 +111,7 @@ def _marker(output: Value) -> Value:
     return aten("mul", aten("detach", output), literal(float("nan")))
 
 
-def _element_wise(subject: Subject, lets: dict[Variable, Value]) -> Value:
+def _element_wise(subject: NodeFormulas, lets: dict[Variable, Value]) -> Value:
     """With a diagonal Jacobian, a tangent is the conjugate of the backward formula's."""
     definition, value = subject.gradients[0]
     argument = subject.op.schema.by_name[definition.targets[0]]
@@ -144,12 +144,14 @@ def _unshared(targets: list[Argument], value: Value) -> Value:
     )
 
 
-def _no_formula(subject: Subject, output: Argument) -> str:
+def _no_formula(subject: NodeFormulas, output: Argument) -> str:
     return f"{subject.title} has no forward-mode formula; add `{output.name}: FORMULA`"
 
 
 def _refusals(
-    subject: Subject, sources_read: set[Variable], tangents: dict[Argument, Variable]
+    subject: NodeFormulas,
+    sources_read: set[Variable],
+    tangents: dict[Argument, Variable],
 ) -> list[Statement]:
     arguments = subject.inputs + subject.constants
     statements = [

@@ -22,8 +22,8 @@ from derivgen.ir.values import (
     walk,
     with_operands,
 )
-from derivgen.plan.model import Slot
-from derivgen.plan.statements import Path, condition_of
+from derivgen.passes.model import Slot
+from derivgen.passes.statements import Path, condition_of
 
 _BY_SHAPE = {
     "aten.expand_as": "expand",

@@ -14,7 +14,7 @@ from derivgen.ir.values import (
     variables,
     walk,
 )
-from derivgen.plan.model import (
+from derivgen.passes.model import (
     Assign,
     Block,
     If,
@@ -23,7 +23,7 @@ from derivgen.plan.model import (
     OperatorCall,
     OperatorPlan,
 )
-from derivgen.plan.statements import values_in
+from derivgen.passes.statements import values_in
 
 # The op and everything that it calls, by `OperatorPlan.key`.
 Operators = Mapping[str, OperatorPlan]

@@ -24,7 +24,7 @@ from derivgen.ir.values import (
     walk,
     with_operands,
 )
-from derivgen.plan.model import KernelCall, OperatorCall
+from derivgen.passes.model import KernelCall, OperatorCall
 
 # The gradients or tangents that make a value zero when they are all missing.
 Support = tuple[Variable, ...]

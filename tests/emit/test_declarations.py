@@ -5,7 +5,7 @@ import keyword
 import pytest
 import torch
 
-from derivgen.emit.shared import schema_text
+from derivgen.emit.declarations import schema_text
 from derivgen.frontend.spec.schema import parse_schema
 
 

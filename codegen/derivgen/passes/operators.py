@@ -19,21 +19,21 @@ from derivgen.frontend.spec.model import DEFAULT_KEY, Derivatives, Helper, Op
 from derivgen.frontend.spec.schema import Argument, Schema
 from derivgen.ir.values import Call, Literal, Role, Unknown, Value, walk
 from derivgen.ops.signatures import AtenFunction, Flag
-from derivgen.plan.aliasing import may_alias
-from derivgen.plan.backward import plan_backward
-from derivgen.plan.forward_mode import plan_forward_mode
-from derivgen.plan.linking import Linker, is_supported, key_of
-from derivgen.plan.model import (
+from derivgen.passes.aliasing import may_alias
+from derivgen.passes.backward import plan_backward
+from derivgen.passes.linking import Linker, is_supported, key_of
+from derivgen.passes.model import (
     CannotGenerate,
     Function,
     KernelCall,
     NodePlan,
     OperatorPlan,
 )
-from derivgen.plan.reuse import with_reused_formulas
-from derivgen.plan.saving import storage_reads
-from derivgen.plan.statements import Lowering
-from derivgen.plan.subject import Subject, guard_key, of
+from derivgen.passes.node import NodeFormulas, guard_key, of
+from derivgen.passes.reuse import with_reused_formulas
+from derivgen.passes.saving import storage_reads
+from derivgen.passes.statements import Lowering
+from derivgen.passes.tangents import plan_forward_mode
 from derivgen.source import Span
 
 # The C++ runtime holds a set of positions in one word.
@@ -92,12 +92,16 @@ class OperatorPlanner:
             condition = Lowering().function(
                 linker.link(entry.condition, None), True, None
             )
-        subjects = [Subject(entry.op, title, variant, linker) for variant in variants]
+        variants_formulas = [
+            NodeFormulas(entry.op, title, variant, linker) for variant in variants
+        ]
         prefix, number = node_prefix(namesake.schema.name), self.numbers[namesake]
-        nodes = tuple(_node(subject, prefix, number, condition) for subject in subjects)
+        nodes = tuple(
+            _node(subject, prefix, number, condition) for subject in variants_formulas
+        )
         guarded = {
             key: output
-            for subject in subjects
+            for subject in variants_formulas
             for key, output in subject.guards.items()
         }
 
@@ -218,7 +222,7 @@ class OperatorPlanner:
         outputs = tuple(
             at for at, item in enumerate(op.outputs) if item.type.has_tensors
         )
-        subject = Subject(
+        subject = NodeFormulas(
             op, title, _no_formulas(outputs), Linker(self.resolved), refusal
         )
         span: Span = owner.name_text.span
@@ -240,7 +244,7 @@ def _no_formulas(outputs: tuple[int, ...]) -> ResolvedDerivatives:
 
 
 def _node(
-    subject: Subject, prefix: str, number: int, condition: Function | None
+    subject: NodeFormulas, prefix: str, number: int, condition: Function | None
 ) -> NodePlan:
     op = subject.op
     arguments = op.schema.arguments

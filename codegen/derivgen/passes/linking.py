@@ -24,7 +24,7 @@ from derivgen.ir.values import (
     walk,
     with_operands,
 )
-from derivgen.plan.model import CannotGenerate, KernelCall, OperatorCall
+from derivgen.passes.model import CannotGenerate, KernelCall, OperatorCall
 from derivgen.source import Span
 
 

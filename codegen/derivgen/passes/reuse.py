@@ -8,7 +8,7 @@ from dataclasses import replace
 from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedOp
 from derivgen.frontend.spec.model import Op
 from derivgen.ir.values import Role, Value, Variable, substitute
-from derivgen.plan.subject import of
+from derivgen.passes.node import of
 
 
 def with_reused_formulas(

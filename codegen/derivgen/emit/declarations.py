@@ -10,9 +10,9 @@ from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Helper
 from derivgen.frontend.spec.schema import Argument, Schema
 from derivgen.ir.values import Literal, Value, Variable, walk
-from derivgen.plan.model import Block, LibraryPlan, NodePlan
-from derivgen.plan.operators import SCHEMA_KEYWORDS
-from derivgen.plan.statements import values_in
+from derivgen.passes.model import Block, LibraryPlan, NodePlan
+from derivgen.passes.operators import SCHEMA_KEYWORDS
+from derivgen.passes.statements import values_in
 
 # ATen calls with two operands that read better as operators, in either language.
 TENSOR_OPERATORS = {

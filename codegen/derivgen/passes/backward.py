@@ -24,7 +24,7 @@ from derivgen.ir.values import (
     walk,
 )
 from derivgen.ops.signatures import AtenFunction, Flag
-from derivgen.plan.model import (
+from derivgen.passes.model import (
     Assign,
     Block,
     Declare,
@@ -34,10 +34,10 @@ from derivgen.plan.model import (
     Statement,
     Step,
 )
-from derivgen.plan.saving import Saving
-from derivgen.plan.statements import Lowering, find_reads
-from derivgen.plan.subject import Subject, needs, of, refuse, span_of
-from derivgen.plan.zeros import ZEROS, Zeros, any_present
+from derivgen.passes.node import NodeFormulas, needs, of, refuse, span_of
+from derivgen.passes.saving import Saving
+from derivgen.passes.statements import Lowering, find_reads
+from derivgen.passes.zeros import ZEROS, Zeros, any_present
 
 _MAKES_COMPLEX = re.compile(r"fft|complex|polar|eig|^to$")
 
@@ -56,7 +56,7 @@ def _result(argument: Argument) -> Variable:
     return variable(Role.LOCAL, f"grad_{argument.name}#result", type)
 
 
-def plan_backward(subject: Subject) -> Backward:
+def plan_backward(subject: NodeFormulas) -> Backward:
     incoming = tuple(of(Role.GRADIENT, output) for output in subject.outputs)
     hidden = tuple(of(Role.GRADIENT, output) for output in subject.guarded)
     zeros = Zeros(subject.lets)
@@ -106,7 +106,7 @@ def plan_backward(subject: Subject) -> Backward:
 
 
 def _steps(
-    subject: Subject, zeros: Zeros, incoming: tuple[Variable, ...]
+    subject: NodeFormulas, zeros: Zeros, incoming: tuple[Variable, ...]
 ) -> list[Step]:
     steps = []
     for definition, whole in subject.gradients:
@@ -132,7 +132,7 @@ def _steps(
     return steps
 
 
-def _in_domain(subject: Subject, targets: list[Argument], value: Value) -> Value:
+def _in_domain(subject: NodeFormulas, targets: list[Argument], value: Value) -> Value:
     """A real input gets the real part of a complex gradient, which the engine refuses."""
     is_plain = isinstance(value, Literal) or name_of(value) in ("fail", *ZEROS)
     parts = [value, *subject.lets.values()]
@@ -172,7 +172,7 @@ def _may_make_complex(root: Value) -> bool:
     return False
 
 
-def _refusals(subject: Subject, missing: tuple[Argument, ...]) -> list[Statement]:
+def _refusals(subject: NodeFormulas, missing: tuple[Argument, ...]) -> list[Statement]:
     title = subject.title
     if subject.refusal:
         return [refuse(any_of([needs(item) for item in missing]), subject.refusal)]
@@ -194,7 +194,7 @@ def _refusals(subject: Subject, missing: tuple[Argument, ...]) -> list[Statement
     return statements
 
 
-def _contiguous(subject: Subject, reads: list[Variable]) -> list[Statement]:
+def _contiguous(subject: NodeFormulas, reads: list[Variable]) -> list[Statement]:
     """Hooks may unpack a saved tensor with other strides, so those are seen to as well."""
     op = subject.op
     names = {word.value for word in op.contiguous}

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
 from derivgen.frontend.spec.model import Helper, Op
-from derivgen.plan.linking import key_of
-from derivgen.plan.model import CannotGenerate, LibraryPlan, OperatorPlan
-from derivgen.plan.operators import OperatorPlanner
+from derivgen.passes.linking import key_of
+from derivgen.passes.model import CannotGenerate, LibraryPlan, OperatorPlan
+from derivgen.passes.operators import OperatorPlanner
 
 LANGUAGES = {"python": "Python", "cpp": "C++"}
 
