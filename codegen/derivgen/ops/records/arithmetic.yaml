@@ -1,0 +1,315 @@
+# Element-wise arithmetic, choices and casts.
+add:
+  kind: elementwise
+  linear: self + other
+  rule:
+    self: grad
+    other: grad * alpha.conj()
+sub:
+  also: [subtract]
+  kind: elementwise
+  linear: self + other
+  rule:
+    self: grad
+    other: -grad * alpha.conj()
+rsub:
+  kind: elementwise
+  linear: self + other
+  rule:
+    self: -grad * alpha.conj()
+    other: grad
+neg:
+  also: [negative, _neg_view, _neg_view_copy]
+  kind: elementwise
+  linear: self
+  rule:
+    self: -grad
+mul:
+  also: [multiply]
+  kind: elementwise
+  linear: self * other
+  view: false
+  rule:
+    self: grad * other.conj()
+    other: grad * self.conj()
+div:
+  also: [divide, true_divide]
+  kind: elementwise
+  linear: self
+  rule:
+    self: grad / other.conj()
+    other: -grad * (result / other).conj()
+div.Tensor_mode:
+  also: [div.Scalar_mode, divide.Tensor_mode, divide.Scalar_mode]
+  kind: elementwise
+  linear: self
+  unless: [rounding_mode]
+  rule:
+    self: grad / other.conj() if rounding_mode is None else zeros_like(grad)
+    other: -grad * (result / other).conj() if rounding_mode is None else zeros_like(grad)
+reciprocal:
+  kind: elementwise
+  rule:
+    self: -grad * result.square().conj()
+addcmul:
+  kind: elementwise
+  linear: self + tensor1 * tensor2
+  body: self + value * tensor1 * tensor2
+addcdiv:
+  kind: elementwise
+  linear: self + tensor1
+  body: self + value * tensor1 / tensor2
+lerp:
+  kind: elementwise
+  linear: self + end
+  rule:
+    self: grad * (1 - weight).conj()
+    end: grad * weight.conj()
+    weight: grad * (end - self).conj()
+fmod:
+  kind: elementwise
+  rule:
+    self: grad
+    other: -grad * self.div(other, rounding_mode="trunc")
+remainder:
+  kind: elementwise
+  rule:
+    self: grad
+    other: -grad * (self // other)
+remainder.Scalar_Tensor:
+  kind: elementwise
+  rule:
+    other: -grad * (full_like(other, self) // other)
+frac:
+  kind: elementwise
+  rule:
+    self: grad
+deg2rad:
+  kind: elementwise
+  linear: self
+  body: self * (math.pi / 180)
+rad2deg:
+  kind: elementwise
+  linear: self
+  body: self * (180 / math.pi)
+ldexp:
+  kind: elementwise
+  linear: self
+  body: self * 2.0 ** other.to(result_type(self, other))
+nextafter:
+  kind: elementwise
+  rule:
+    self: where(self == other, 0, grad)
+    other: non_differentiable
+
+square:
+  kind: elementwise
+  view: false
+  rule:
+    self: grad * (2 * self).conj()
+sqrt:
+  kind: elementwise
+  rule:
+    self: grad / (2 * result).conj()
+rsqrt:
+  kind: elementwise
+  rule:
+    self: grad * (-0.5 * result ** 3).conj()
+pow:
+  kind: elementwise
+  rule:
+    self: grad * (exponent * self ** (exponent if exponent == 0 else exponent - 1)).conj()
+pow.Tensor_Tensor:
+  kind: elementwise
+  rule:
+    let:
+      base: self.to(result.dtype)
+      nonzero_base: where((self == 0) & (exponent == 0), 1, base)
+    self: grad * (exponent * nonzero_base ** (exponent - 1)).conj()
+    exponent: grad * power_by_exponent(base, exponent, result).conj()
+pow.Scalar:
+  kind: elementwise
+  rule:
+    exponent: >
+      grad * result.conj() * math.log(self) if not self.isComplex() and self > 0
+      else grad * power_by_exponent(result.new_full([], self), exponent, result).conj()
+float_power.Tensor_Scalar:
+  kind: elementwise
+  body: self.to(promote_types(self.dtype, torch.float64)) ** exponent
+float_power.Scalar:
+  kind: elementwise
+  body: self ** exponent.to(promote_types(exponent.dtype, torch.float64))
+float_power.Tensor_Tensor:
+  kind: elementwise
+  body: >
+    self.to(promote_types(self.dtype, torch.float64))
+    ** exponent.to(promote_types(exponent.dtype, torch.float64))
+hypot:
+  kind: elementwise
+  rule:
+    self: grad * divide_or_zero(self, result)
+    other: grad * divide_or_zero(other, result)
+
+abs:
+  also: [absolute]
+  kind: elementwise
+  gives: real
+  rule:
+    self: grad * self.sgn()
+sgn:
+  kind: elementwise
+  rule:
+    # Only the part of the gradient along the unit circle counts.
+    self: >
+      divide_or_zero(grad - result * real(grad * result.conj()), self.abs())
+      if self.is_complex() else zeros_like(grad)
+copysign:
+  kind: elementwise
+  rule:
+    self: grad * (self.sign() * result.sign())
+    other: non_differentiable
+angle:
+  kind: elementwise
+  gives: real
+  rule:
+    self: >
+      grad * divide_or_zero(times_i(self), self.abs().square())
+      if self.is_complex() else zeros_like(grad)
+conj:
+  also: [_conj, _conj_copy]
+  kind: elementwise
+  linear: self
+  rule:
+    self: grad.conj()
+conj_physical:
+  also: [_conj_physical]
+  kind: elementwise
+  linear: self
+  view: true
+  rule:
+    self: grad.conj()
+real:
+  kind: elementwise
+  linear: self
+  gives: real
+  rule:
+    self: grad.to(self.dtype)
+imag:
+  kind: elementwise
+  linear: self
+  gives: real
+  rule:
+    self: complex(zeros_like(grad), grad)
+complex:
+  kind: elementwise
+  linear: real + imag
+  gives: complex
+  rule:
+    real: torch.real(grad)
+    imag: torch.imag(grad)
+polar:
+  kind: elementwise
+  linear: abs
+  gives: complex
+  body: complex(abs * angle.cos(), abs * angle.sin())
+
+where.self:
+  also: [where.ScalarSelf, where.ScalarOther, where.Scalar]
+  kind: elementwise
+  linear: self + other
+  rule:
+    condition: non_differentiable
+    self: where(condition, grad, 0)
+    other: where(condition, 0, grad)
+masked_fill:
+  kind: elementwise
+  linear: self + value
+  rule:
+    self: where(mask, 0, grad)
+    mask: non_differentiable
+    value: where(mask, grad, 0)
+nan_to_num:
+  kind: elementwise
+  rule:
+    self: where(self.isfinite(), grad, 0)
+maximum:
+  also: [max.other]
+  kind: elementwise
+  rule:
+    self: split_at_tie(grad, self < other, self == other)
+    other: split_at_tie(grad, other < self, self == other)
+minimum:
+  also: [min.other]
+  kind: elementwise
+  rule:
+    self: split_at_tie(grad, self > other, self == other)
+    other: split_at_tie(grad, other > self, self == other)
+fmax:
+  kind: elementwise
+  body: where((self >= other) | other.isnan(), self, other)
+fmin:
+  kind: elementwise
+  body: where((self <= other) | other.isnan(), self, other)
+clamp_min:
+  kind: elementwise
+  rule:
+    self: where(self >= min, grad, 0)
+    min: where(self < min, grad, 0)
+clamp_max:
+  kind: elementwise
+  rule:
+    self: where(self <= max, grad, 0)
+    max: where(self > max, grad, 0)
+clamp:
+  also: [clip]
+  kind: elementwise
+  rule:
+    self: >
+      where(self <= max if min is None else self >= min if max is None
+      else (self >= min) & (self <= max), grad, 0)
+    min: where(self < min if max is None else (self < min) & (min < max), grad, 0)
+    max: where(self > max if min is None else (self > max) | (min > max), grad, 0)
+
+clone:
+  also: [contiguous, alias, positive, resolve_conj, resolve_neg, lift_fresh,
+    lift_fresh_copy, alias_copy]
+  kind: same_shape
+  linear: self
+  rule:
+    self: grad
+to.dtype:
+  kind: elementwise
+  linear: self
+  rule:
+    self: unless_rounded(grad, dtype)
+to.device:
+  also: [to.dtype_layout, _to_copy]
+  kind: same_shape
+  linear: self
+  rule:
+    self: >
+      cast_back(unless_rounded(grad, result.dtype), self.dtype).to(self.device)
+      if result.layout == self.layout else not_implemented("to", "it changes the layout")
+type_as:
+  also: [to.other]
+  kind: same_shape
+  linear: self
+  shape_only: [other]
+  view: true
+  rule:
+    self: cast_back(unless_rounded(grad, other.dtype), self.dtype).to(self.device)
+    other: non_differentiable
+copy:
+  kind: same_shape
+  linear: src
+  shape_only: [self]
+  rule:
+    self: non_differentiable
+    src: cast_back(unless_rounded(grad, self.dtype), src.dtype).to(src.device)
+fill:
+  kind: same_shape
+  linear: value
+  shape_only: [self]
+  rule:
+    self: non_differentiable
+    value: cast_back(unless_rounded(grad, self.dtype), value.dtype).sum().to(value.device)

@@ -1,0 +1,62 @@
+- name: divide_or_zero(Tensor numerator, Tensor denominator) -> Tensor
+  doc: Never divides by zero, so its own derivatives have no NaN either.
+  body: where(denominator == 0, 0, numerator / where(denominator == 0, 1, denominator))
+
+- name: cast_back(Tensor gradient, ScalarType dtype) -> Tensor
+  body: handle_r_to_c(dtype, gradient).to(dtype)
+
+- name: unless_rounded(Tensor gradient, ScalarType dtype) -> Tensor
+  doc: A cast to whole numbers is piecewise constant.
+  body: gradient if dtype.is_floating_point or dtype.is_complex else zeros_like(gradient)
+
+- name: undo_cast(Tensor gradient, ScalarType source, ScalarType? target) -> Tensor
+  doc: For a function whose `dtype` parameter casts its input first.
+  body: gradient if target is None else cast_back(unless_rounded(gradient, target), source)
+
+- name: cast_if_given(Tensor input, ScalarType? dtype) -> Tensor
+  body: input if dtype is None else input.to(dtype.value())
+
+- name: widened(Tensor input) -> Tensor
+  doc: ATen's norms work in float32 at least, since a square overflows float16 at 256.
+  body: input.to(promote_types(input.dtype, torch.float32))
+
+- name: times_i(Tensor input) -> Tensor
+  body: complex(-imag(input), real(input))
+
+- name: without_real_part(Tensor input) -> Tensor
+  body: input - real(input)
+
+- name: split_at_tie(Tensor gradient, Tensor is_beaten, Tensor is_tied) -> Tensor
+  body: where(is_beaten, 0, where(is_tied, gradient / 2, gradient))
+
+- name: power_by_exponent(Tensor base, Tensor exponent, Tensor power) -> Tensor
+  doc: A power of zero is flat in an exponent that is not negative.
+  body: power * where((base == 0) & (real(exponent) >= 0), 1, base).log()
+
+- name: share_of_sum(Tensor lead, Tensor log_total) -> Tensor
+  doc: One of two exponentials over their sum, given by how much its exponent leads.
+  body: where(log_total == -math.inf, -math.inf, lead).sigmoid()
+
+- name: elu_slope(Tensor input, Scalar alpha, Scalar scale, Scalar input_scale) -> Tensor
+  body: >
+    where(input > 0, scale,
+    (where(input > 0, 0, input) * input_scale).exp() * (alpha * scale * input_scale))
+
+- name: normal_density(Tensor input) -> Tensor
+  body: (input.square() * -0.5).exp() * 0.3989422804014327
+
+- name: normal_share(Tensor input) -> Tensor
+  body: ((input * M_SQRT1_2).erf() + 1) * 0.5
+
+- name: gelu_gate(Tensor input) -> Tensor
+  doc: The tanh form's `(1 + tanh(u)) / 2`, written as `sigmoid(2 * u)`.
+  body: (input * (input.square() * 0.044715 + 1) * 1.5957691216057308).sigmoid()
+
+- name: gelu_slope(Tensor input, str approximate) -> Tensor
+  body: >
+    gelu_gate(input) * (input * (1 - gelu_gate(input))
+    * (input.square() * 0.134145 + 1) * 1.5957691216057308 + 1)
+    if approximate == "tanh" else normal_share(input) + input * normal_density(input)
+
+- name: gamma_density(Tensor shape, Tensor input) -> Tensor
+  body: (xlogy(shape - 1, input) - input - shape.lgamma()).exp()

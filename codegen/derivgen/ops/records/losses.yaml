@@ -1,0 +1,94 @@
+# Losses, in plain maths, so that each can be one loop.
+mse_loss:
+  body: apply_loss_reduction((self - target).square(), reduction)
+l1_loss:
+  view: false
+  body: apply_loss_reduction((self - target).abs(), reduction)
+huber_loss:
+  body: apply_loss_reduction(huber(self - target, delta), reduction)
+smooth_l1_loss:
+  body: >
+    apply_loss_reduction(
+    huber(self - target, beta) / beta if beta > 0 else (self - target).abs(), reduction)
+soft_margin_loss:
+  body: apply_loss_reduction(-log_sigmoid(self * target), reduction)
+binary_cross_entropy:
+  rule:
+    let:
+      each: weighted(spread_loss(grad, self.numel(), reduction), weight)
+    # ATen's bound keeps the gradient finite at 0 and 1. It is 1e-12 in float32.
+    self: each * ((self - target) / (self * (1 - self)).clamp_min(9.999999960041972e-13))
+    target: each * ((-self).log1p() - self.log())
+    weight: >
+      spread_loss(grad, self.numel(), reduction)
+      * binary_cross_entropy(self, target, None, Reduction::None)
+binary_cross_entropy_with_logits:
+  body: >
+    apply_loss_reduction(weighted(
+    -(weighted(target, pos_weight) * log_sigmoid(self) + (1 - target) * log_sigmoid(-self)),
+    weight), reduction)
+  rule:
+    let:
+      share: spread_loss(grad, self.numel(), reduction)
+      each: weighted(share, weight)
+    self: >
+      (each * (self.sigmoid() - target if pos_weight is None
+      else (1 - target) * self.sigmoid() - pos_weight * target * (-self).sigmoid())).to(self.dtype)
+    target: >
+      (each * (-self if pos_weight is None
+      else log_sigmoid(-self) - pos_weight * log_sigmoid(self))).to(target.dtype)
+    weight: >
+      (share * binary_cross_entropy_with_logits(self, target, None, pos_weight,
+      Reduction::None)).to(weight.dtype)
+    pos_weight: (-each * target * log_sigmoid(self)).to(pos_weight.dtype)
+kl_div:
+  view: false
+  body: >
+    apply_loss_reduction(target.exp() * (target - self) if log_target
+    else xlogy(target, target) - target * self, reduction)
+poisson_nll_loss:
+  body: >
+    apply_loss_reduction(biased(
+    input.exp() - target * input if log_input else input - target * (input + eps).log(),
+    stirling(where(target > 1, target, 1)) * (target > 1) if full else None), reduction)
+
+nll_loss:
+  also: [nll_loss2d, nll_loss_nd]
+  linear: self
+  view: false
+  body: label_loss(class_weighted(self, weight), target, weight, reduction, ignore_index, 0.0)
+cross_entropy_loss:
+  view: false
+  body: >
+    distribution_loss(class_weighted(self.log_softmax(class_dim(self.ndim)), weight), target,
+    reduction, label_smoothing) if target.is_floating_point()
+    else label_loss(class_weighted(self.log_softmax(class_dim(self.ndim)), weight), target,
+    weight, reduction, ignore_index, label_smoothing)
+
+hinge_embedding_loss:
+  body: >
+    apply_loss_reduction(where(target != 1, (margin - self).clamp_min(0), 0)
+    + where(target != -1, self, 0), reduction)
+margin_ranking_loss:
+  body: apply_loss_reduction((margin - target * (input1 - input2)).clamp_min(0), reduction)
+cosine_embedding_loss:
+  body: >
+    apply_loss_reduction(cosine_loss(
+    (input1 * input2).sum(-1) * (squared_length(input1) * squared_length(input2)).rsqrt(),
+    target, margin), reduction)
+triplet_margin_loss:
+  body: >
+    apply_loss_reduction((margin + pairwise_distance(anchor, positive, p, eps)
+    - (pairwise_distance(anchor, negative, p, eps)
+    .minimum(pairwise_distance(positive, negative, p, eps)) if swap
+    else pairwise_distance(anchor, negative, p, eps))).clamp_min(0), reduction)
+multi_margin_loss:
+  body: >
+    apply_loss_reduction(weighted(class_margins(atleast_2d(self), target.reshape([-1, 1]), p,
+    margin), None if weight is None else weight.flatten()[target.flatten()])
+    .reshape(target.shape), reduction)
+multilabel_margin_loss:
+  # A row's labels end at the first that is negative.
+  body: >
+    apply_loss_reduction(label_margins(atleast_1d(self), atleast_1d(target).clamp_min(0),
+    (atleast_1d(target) < 0).cumsum(-1) == 0), reduction)

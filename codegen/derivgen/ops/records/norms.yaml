@@ -1,0 +1,147 @@
+# Normalisation, distances and attention. A rule here reads only the inputs, and works
+# out each row's statistics again.
+layer_norm:
+  kind: same_shape
+  view: false
+  body: >
+    biased(weighted(standardized(widened(input), last_dims(len(normalized_shape)), eps),
+    weight), bias).to(input.dtype)
+  rule:
+    let:
+      dims: last_dims(len(normalized_shape))
+    input: >
+      through_standardized(weighted(widened(grad), weight), widened(input), dims, eps)
+      .to(input.dtype)
+    weight: (grad * standardized(widened(input), dims, eps)).to(weight.dtype)
+    bias: grad.to(bias.dtype)
+native_layer_norm:
+  body: >
+    (layer_norm(input, normalized_shape, weight, bias, eps),
+    input.detach().mean(last_dims(len(normalized_shape)), keepdim=True),
+    inverse_std(input.detach(), last_dims(len(normalized_shape)), eps))
+rms_norm:
+  kind: same_shape
+  view: false
+  body: >
+    weighted(widened(input) * inverse_rms(widened(input), last_dims(len(normalized_shape)),
+    rms_eps(eps, input.dtype)), weight).to(input.dtype)
+  rule:
+    let:
+      dims: last_dims(len(normalized_shape))
+      scale: inverse_rms(widened(input), dims, rms_eps(eps, input.dtype)).conj()
+      normalized: widened(input).conj() * scale
+      scaled: widened(grad) if weight is None else widened(grad) * weight.conj()
+    input: >
+      ((scaled - normalized * (scaled * normalized).mean(dims, keepdim=True)) * scale)
+      .to(input.dtype)
+    weight: cast_back(grad * normalized, weight.dtype)
+group_norm:
+  kind: same_shape
+  view: false
+  body: >
+    biased_by_channel(weighted_by_channel(
+    standardized(in_groups(widened(input), num_groups), [-1], eps).reshape(input.shape),
+    weight, input.ndim), bias, input.ndim).to(input.dtype)
+  rule:
+    let:
+      groups: in_groups(widened(input), num_groups)
+      scaled: in_groups(weighted_by_channel(widened(grad), weight, input.ndim), num_groups)
+      normalized: standardized(groups, [-1], eps).reshape(input.shape)
+    input: through_standardized(scaled, groups, [-1], eps).reshape(input.shape).to(input.dtype)
+    weight: channel_sums(grad * normalized, input.ndim - 2).to(weight.dtype)
+    bias: channel_sums(grad, input.ndim - 2).to(bias.dtype)
+batch_norm:
+  kind: same_shape
+  view: false
+  writes: [running_mean, running_var]
+  rule:
+    let:
+      dims: all_but(1, input.ndim)
+      scaled: weighted_by_channel(widened(grad), weight, input.ndim)
+      scale: running_scale(running_var, eps, input.ndim)
+      normalized: >
+        standardized(widened(input), dims, eps) if training
+        else (input - per_channel(running_mean, input.ndim)) * scale
+    input: >
+      (through_standardized(scaled, widened(input), dims, eps) if training else scaled * scale)
+      .to(input.dtype)
+    weight: (grad * normalized).sum(dims).to(weight.dtype)
+    bias: grad.sum(dims).to(bias.dtype)
+    running_mean: non_differentiable
+    running_var: non_differentiable
+instance_norm:
+  kind: same_shape
+  view: false
+  writes: [running_mean, running_var]
+  rule:
+    let:
+      dims: range(2, input.ndim)
+      scaled: weighted_by_channel(widened(grad), weight, input.ndim)
+      scale: running_scale(running_var, eps, input.ndim)
+      normalized: >
+        standardized(widened(input), dims, eps) if use_input_stats
+        else (input - per_channel(running_mean, input.ndim)) * scale
+    input: >
+      (through_standardized(scaled, widened(input), dims, eps) if use_input_stats
+      else scaled * scale).to(input.dtype)
+    weight: channel_sums(grad * normalized, input.ndim - 2).to(weight.dtype)
+    bias: channel_sums(grad, input.ndim - 2).to(bias.dtype)
+    running_mean: non_differentiable
+    running_var: non_differentiable
+norm_except_dim:
+  body: linalg_vector_norm(v, pow) if dim == -1 else slice_norms(v, pow, dim)
+_weight_norm:
+  kind: same_shape
+  body: v * (g / norm_except_dim(v, 2, dim))
+renorm:
+  kind: same_shape
+  body: >
+    self * where(slice_norms(self, p, dim) > maxnorm,
+    maxnorm / (slice_norms(self, p, dim) + 1e-7), 1)
+
+cosine_similarity:
+  view: false
+  body: >
+    (unit_vectors(broadcast_tensors([x1, x2])[0], dim, eps)
+    * unit_vectors(broadcast_tensors([x1, x2])[1], dim, eps)).sum(dim)
+pairwise_distance:
+  view: false
+  body: linalg_vector_norm(x1 - x2 + eps, p, [-1], keepdim)
+cdist:
+  also: [_cdist_forward]
+  rule:
+    let:
+      # The Euclidean distance needs no tensor of all the differences.
+      pulls: divide_or_zero(grad, result)
+      gaps: x1.unsqueeze(-2) - x2.unsqueeze(-3)
+      terms: grad.unsqueeze(-1) * distance_slope(gaps, result.unsqueeze(-1), p)
+    x1: pulls.sum(-1, keepdim=True) * x1 - pulls @ x2 if p == 2 else terms.sum(-2)
+    x2: pulls.sum(-2).unsqueeze(-1) * x2 - pulls.mT @ x1 if p == 2 else -terms.sum(-3)
+pdist:
+  also: [_pdist_forward]
+  rule:
+    let:
+      pairs: triu_indices(self.size(0), self.size(0), 1, device=self.device)
+      gaps: self.index_select(0, pairs[0]) - self.index_select(0, pairs[1])
+      terms: grad.unsqueeze(-1) * distance_slope(gaps, result.unsqueeze(-1), p)
+    self: zeros_like(self).index_add(0, pairs[0], terms).index_add(0, pairs[1], -terms)
+
+scaled_dot_product_attention:
+  view: false
+  # Like ATen's fused kernels, this keeps no matrix of attention weights.
+  rule:
+    let:
+      factor: scale.value_or(1 / math.sqrt(query.size(-1)))
+      num_heads: query.size(-3) if enable_gqa else 1
+      queries: widened(query) * factor
+      keys: heads_for(widened(key), num_heads, enable_gqa)
+      values: heads_for(widened(value), num_heads, enable_gqa)
+      shares: >
+        not_implemented("scaled_dot_product_attention", "its dropout is drawn out of sight")
+        if dropout_p > 0
+        else _safe_softmax(masked_scores(queries @ keys.mT, attn_mask, is_causal), -1)
+      grad_scores: through_softmax(widened(grad) @ values.mT, shares, -1)
+    query: (grad_scores @ keys * factor).to(query.dtype)
+    key: summed_over_group(grad_scores.mT @ queries, key.shape, enable_gqa).to(key.dtype)
+    value: summed_over_group(shares.mT @ widened(grad), value.shape, enable_gqa).to(value.dtype)
+    attn_mask: grad_scores.to(attn_mask.dtype)

@@ -1,0 +1,144 @@
+# Products of vectors, matrices and tensors.
+dot:
+  linear: self * tensor
+  view: false
+  rule:
+    self: grad * tensor.conj()
+    tensor: grad * self.conj()
+vdot:
+  linear: self * other
+  view: false
+  body: self.conj().dot(other)
+linalg_vecdot:
+  linear: x * y
+  view: false
+  body: (x.conj() * y).sum(dim)
+mv:
+  linear: self * vec
+  view: false
+  rule:
+    self: grad.outer(vec.conj())
+    vec: self.mH.mv(grad)
+outer:
+  also: [ger]
+  linear: self * vec2
+  view: false
+  body: self.unsqueeze(1) * vec2
+mm:
+  linear: self * mat2
+  view: false
+  rule:
+    self: grad.mm(mat2.mH)
+    mat2: self.mH.mm(grad)
+bmm:
+  linear: self * mat2
+  view: false
+  rule:
+    self: grad.bmm(mat2.mH)
+    mat2: self.mH.bmm(grad)
+mm.dtype:
+  also: [bmm.dtype]
+  linear: self * mat2
+  body: self.to(out_dtype) @ mat2.to(out_dtype)
+matmul:
+  also: [linalg_matmul]
+  linear: self * other
+  view: false
+  rule:
+    self: >
+      grad.unsqueeze(-1) * other.conj() if other.ndim == 1
+      else (grad.unsqueeze(-2) if self.ndim == 1 else grad) @ other.mH
+    # An operand with no batch takes one product over all the rows, and no sum.
+    other: >
+      grad.flatten() @ rows(self).conj() if other.ndim == 1
+      else rows(self).mH @ rows(grad) if other.ndim == 2
+      else atleast_2d(self).mH @ (grad.unsqueeze(-2) if self.ndim == 1 else grad)
+linear:
+  linear: input * weight + bias
+  view: false
+  rule:
+    input: grad.unsqueeze(-1) * weight.conj() if weight.ndim == 1 else grad @ weight.conj()
+    weight: (grad.flatten() if weight.ndim == 1 else rows(grad).mT) @ rows(input).conj()
+    bias: grad
+bilinear:
+  linear: input1 * input2 * weight + bias
+  body: >
+    linear((input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)
+addmm:
+  linear: self + mat1 * mat2
+  rule:
+    self: grad * beta.conj()
+    mat1: grad.mm(mat2.mH) * alpha.conj()
+    mat2: mat1.mH.mm(grad) * alpha.conj()
+addmm.dtype:
+  linear: self + mat1 * mat2
+  body: >
+    self.to(out_dtype).addmm(mat1.to(out_dtype), mat2.to(out_dtype), beta=beta, alpha=alpha)
+baddbmm:
+  also: [addbmm]
+  linear: self + batch1 * batch2
+  rule:
+    self: grad * beta.conj()
+    batch1: grad @ batch2.mH * alpha.conj()
+    batch2: batch1.mH @ grad * alpha.conj()
+baddbmm.dtype:
+  linear: self + batch1 * batch2
+  body: >
+    self.to(out_dtype)
+    .baddbmm(batch1.to(out_dtype), batch2.to(out_dtype), beta=beta, alpha=alpha)
+addmv:
+  linear: self + mat * vec
+  rule:
+    self: grad * beta.conj()
+    mat: grad.outer(vec.conj()) * alpha.conj()
+    vec: mat.mH.mv(grad) * alpha.conj()
+addr:
+  linear: self + vec1 * vec2
+  body: vec1.outer(vec2) * alpha if beta == 0 else self * beta + vec1.outer(vec2) * alpha
+linalg_cross:
+  linear: self * other
+  view: false
+  rule:
+    self: linalg_cross(other.conj(), grad, dim=dim)
+    other: linalg_cross(grad, self.conj(), dim=dim)
+cross:
+  linear: self * other
+  view: false
+  body: >
+    linalg_cross(self, other, dim=dim.value_or(
+    min([d if self.size(d) == 3 else self.ndim for d in range(self.ndim)])))
+kron:
+  linear: self * other
+  view: false
+  body: >
+    block_product(with_rank(self, other.ndim), with_rank(other, self.ndim),
+    [1] * max(self.ndim, other.ndim))
+inner:
+  linear: self * other
+  view: false
+  body: self * other if self.ndim == 0 or other.ndim == 0 else tensordot(self, other, [-1], [-1])
+tensordot:
+  linear: self * other
+  view: false
+  rule:
+    let:
+      count: len(dims_self)
+      num_free: self.ndim - count
+      # The contracted dimensions go last in `self`, and first in `other`.
+      left: self.movedim(dims_self, range(num_free, self.ndim))
+      right: other.movedim(dims_other, range(count))
+    self: >
+      at_least(tensordot(grad, right.conj(), range(num_free, grad.ndim),
+      range(count, other.ndim)).movedim(range(num_free, self.ndim), dims_self), self.shape)
+    other: >
+      at_least(tensordot(left.conj(), grad, range(num_free), range(num_free))
+      .movedim(range(count), dims_other), other.shape)
+einsum:
+  linear: product(tensors)
+  view: true
+linalg_multi_dot:
+  linear: product(tensors)
+  body: chained(tensors)
+chain_matmul:
+  linear: product(matrices)
+  body: chained(matrices)

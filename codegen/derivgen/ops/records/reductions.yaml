@@ -1,0 +1,231 @@
+# Reductions, scans and sorting.
+sum:
+  kind: reduction
+  linear: self
+  rule:
+    self: undo_cast(grad, self.dtype, dtype).expand(self.shape)
+sum.dim_IntList:
+  kind: reduction
+  linear: self
+  rule:
+    self: >
+      restore_dims(undo_cast(grad, self.dtype, dtype), dim, keepdim, self.ndim)
+      .expand(self.shape)
+mean:
+  kind: reduction
+  linear: self
+  rule:
+    self: (undo_cast(grad, self.dtype, dtype) / self.numel()).expand(self.shape)
+mean.dim:
+  kind: reduction
+  linear: self
+  rule:
+    let:
+      share: undo_cast(grad, self.dtype, dtype) / num_reduced(self.shape, dim)
+    self: restore_dims(share, dim, keepdim, self.ndim).expand(self.shape)
+nansum:
+  kind: reduction
+  linear: self
+  body: where(self.isnan(), 0, self).sum(dim, keepdim, dtype=dtype)
+nanmean:
+  kind: reduction
+  linear: self
+  body: self.nansum(dim, keepdim, dtype=dtype) / (~self.isnan()).sum(dim, keepdim)
+prod:
+  kind: reduction
+  rule:
+    let:
+      others: product_of_others(cast_if_given(self, dtype).flatten(), 0)
+    self: undo_cast(grad * others.reshape(self.shape).conj(), self.dtype, dtype)
+prod.dim_int:
+  kind: reduction
+  rule:
+    let:
+      others: product_of_others(atleast_1d(cast_if_given(self, dtype)), dim)
+      restored: restore_dims(grad, dim, keepdim, self.ndim)
+    self: undo_cast(restored * others.reshape(self.shape).conj(), self.dtype, dtype)
+logsumexp:
+  also: [special_logsumexp]
+  kind: reduction
+  rule:
+    let:
+      log_total: restore_dims(unless_empty_sum(result), dim, keepdim, self.ndim)
+    self: restore_dims(grad, dim, keepdim, self.ndim) * (self - log_total).exp().conj()
+trace:
+  linear: self
+  body: self.diagonal().sum()
+
+var.correction:
+  kind: reduction
+  gives: real
+  rule:
+    self: restore_dims(grad * 2, dim, keepdim, self.ndim) * deviation(self, dim, correction)
+std.correction:
+  kind: reduction
+  gives: real
+  rule:
+    self: >
+      restore_dims(divide_or_zero(grad, result), dim, keepdim, self.ndim)
+      * deviation(self, dim, correction)
+var:
+  kind: reduction
+  view: false
+  gives: real
+  body: self.var(None, correction=1 if unbiased else 0)
+var.dim:
+  kind: reduction
+  view: false
+  gives: real
+  body: self.var(dim, correction=1 if unbiased else 0, keepdim=keepdim)
+std:
+  kind: reduction
+  view: false
+  gives: real
+  body: self.std(None, correction=1 if unbiased else 0)
+std.dim:
+  kind: reduction
+  view: false
+  gives: real
+  body: self.std(dim, correction=1 if unbiased else 0, keepdim=keepdim)
+var_mean:
+  body: (self.var(unbiased), self.mean())
+var_mean.dim:
+  body: (self.var(dim, unbiased, keepdim), self.mean(dim, keepdim))
+var_mean.correction:
+  body: (self.var(dim, correction=correction, keepdim=keepdim), self.mean(dim, keepdim))
+std_mean:
+  body: (self.std(unbiased), self.mean())
+std_mean.dim:
+  body: (self.std(dim, unbiased, keepdim), self.mean(dim, keepdim))
+std_mean.correction:
+  body: (self.std(dim, correction=correction, keepdim=keepdim), self.mean(dim, keepdim))
+
+linalg_vector_norm:
+  kind: reduction
+  gives: real
+  rule:
+    let:
+      norm: restore_dims(result, dim, keepdim, self.ndim)
+      restored: restore_dims(grad, dim, keepdim, self.ndim)
+      # The usual norm divides once for each row, and not for each element.
+      gradient: >
+        divide_or_zero(restored, norm) * self if ord == 2
+        else restored * norm_slope(cast_if_given(self, dtype), norm, ord, dim)
+    self: undo_cast(gradient, self.dtype, dtype)
+norm.Scalar:
+  kind: reduction
+  gives: real
+  body: linalg_vector_norm(self, p)
+norm.ScalarOpt_dtype:
+  kind: reduction
+  gives: real
+  body: linalg_vector_norm(self, p.value_or(2), dtype=dtype)
+norm.ScalarOpt_dim:
+  kind: reduction
+  gives: real
+  body: linalg_vector_norm(self, p.value_or(2), dim, keepdim)
+norm.ScalarOpt_dim_dtype:
+  kind: reduction
+  gives: real
+  body: linalg_vector_norm(self, p.value_or(2), dim, keepdim, dtype=dtype)
+frobenius_norm:
+  kind: reduction
+  body: linalg_vector_norm(self, 2, dim, keepdim)
+dist:
+  gives: real
+  body: linalg_vector_norm(self - other, p)
+
+amax:
+  also: [amin]
+  kind: reduction
+  rule:
+    let:
+      is_extreme: self == restore_dims(result, dim, keepdim, self.ndim)
+    self: shared_among(restore_dims(grad, dim, keepdim, self.ndim), is_extreme, dim)
+aminmax:
+  body: >
+    (self.min(), self.max()) if dim is None and not keepdim
+    else (self.amin([], True), self.amax([], True)) if dim is None
+    else (self.amin([dim.value()], keepdim), self.amax([dim.value()], keepdim))
+max:
+  also: [min, median, nanmedian]
+  kind: reduction
+  rule:
+    self: shared_among(grad, is_same(self, result), None)
+max.dim:
+  also: [min.dim, median.dim, nanmedian.dim, mode, kthvalue]
+  rule:
+    output_differentiability: [true, false]
+    self: >
+      scattered(restore_dims(grad, dim, keepdim, self.ndim), self.shape, dim,
+      restore_dims(indices, dim, keepdim, self.ndim))
+sort:
+  also: [topk, cummax, cummin]
+  rule:
+    output_differentiability: [true, false]
+    self: scattered(grad, self.shape, dim, indices)
+msort:
+  kind: same_shape
+  body: self.sort(0).values
+quantile:
+  body: quantiles_over(self, q, dim, keepdim, False, interpolation)
+quantile.scalar:
+  body: quantiles_over(self, self.new_full([], q), dim, keepdim, False, interpolation)
+nanquantile:
+  body: quantiles_over(self, q, dim, keepdim, True, interpolation)
+nanquantile.scalar:
+  body: quantiles_over(self, self.new_full([], q), dim, keepdim, True, interpolation)
+
+cumsum:
+  kind: same_shape
+  linear: self
+  rule:
+    self: undo_cast(reverse_cumsum(grad, dim), self.dtype, dtype)
+cumprod:
+  kind: same_shape
+  rule:
+    let:
+      factors: cast_if_given(self, dtype)
+      is_zero: factors == 0
+      rank: is_zero.cumsum(dim) * is_zero
+      # A zero cannot be divided out. The first in a row has a gradient of its own, the
+      # second has only a second derivative, and later ones have neither.
+      gradient: >
+        divide_or_zero(reverse_cumsum(grad * result.conj(), dim), factors.conj())
+        + cumprod_at_zero(grad, factors, dim, rank == 1)
+        + cumprod_at_zero(grad, factors, dim, rank == 2)
+    self: undo_cast(gradient, self.dtype, dtype)
+logcumsumexp:
+  also: [_logcumsumexp]
+  kind: same_shape
+  rule:
+    let:
+      terms: atleast_1d(self).movedim(dim, -1)
+      size: int(math.sqrt(terms.size(-1))) + 1
+      # Padding with the last total adds no exponent that is positive.
+      positions: arange(size * size, device=self.device).clamp_max(terms.size(-1) - 1)
+      totals: atleast_1d(result).movedim(dim, -1).index_select(-1, positions)
+      blocks: >
+        through_log_scan(in_blocks(atleast_1d(grad).movedim(dim, -1), size, 0),
+        in_blocks(terms, size, -math.inf), totals.unflatten(-1, [size, size]))
+    self: >
+      grad if self.numel() == 0
+      else blocks.flatten(-2)[..., :terms.size(-1)].movedim(-1, dim).reshape(self.shape)
+diff:
+  linear: self + prepend + append
+  view: true
+  body: self if n == 0 else differences(extended(self, prepend, append, dim), n, dim)
+trapezoid.dx:
+  also: [trapz.dx]
+  linear: y
+  body: trapezoids(y, dim).sum(dim) * dx
+trapezoid.x:
+  also: [trapz.x]
+  linear: y * x
+  body: (trapezoids(y, dim) * widths(x, dim, y.ndim)).sum(dim)
+cumulative_trapezoid.dx:
+  linear: y
+  body: trapezoids(y, dim).cumsum(dim) * dx
+cumulative_trapezoid.x:
+  linear: y * x
+  body: (trapezoids(y, dim) * widths(x, dim, y.ndim)).cumsum(dim)

@@ -1,0 +1,336 @@
+# Views, splits, joins and padding.
+view:
+  also: [reshape, flatten, unflatten, ravel, squeeze, _reshape_alias, _reshape_copy,
+    view_copy, squeeze_copy]
+  linear: self
+  rule:
+    self: grad.reshape(self.shape)
+_unsafe_view:
+  also: [atleast_1d, atleast_2d, atleast_3d]
+  linear: self
+  view: true
+  rule:
+    self: grad.reshape(self.shape)
+view_copy.dtype:
+  constant: true
+atleast_1d.Sequence:
+  also: [atleast_2d.Sequence, atleast_3d.Sequence]
+  linear: tensors
+  view: true
+  rule:
+    tensors: grads[i].reshape(tensors[i].shape)
+view_as:
+  also: [reshape_as]
+  linear: self
+  shape_only: [other]
+  body: self.reshape(other.shape)
+unsqueeze:
+  also: [unsqueeze_copy]
+  linear: self
+  rule:
+    self: grad.squeeze(dim)
+expand:
+  also: [broadcast_to, expand_copy]
+  linear: self
+  rule:
+    self: grad.sum_to_size(self.shape)
+expand_as:
+  linear: self
+  shape_only: [other]
+  body: self.expand(other.shape)
+sum_to_size:
+  linear: self
+  view: true
+  rule:
+    self: grad.expand(self.shape)
+broadcast_tensors:
+  linear: tensors
+  view: true
+  rule:
+    tensors: grads[i].sum_to_size(tensors[i].shape)
+view_as_real:
+  also: [view_as_real_copy]
+  linear: self
+  gives: real
+  rule:
+    self: complex(grad[..., 0], grad[..., 1])
+view_as_complex:
+  also: [view_as_complex_copy]
+  linear: self
+  gives: complex
+  rule:
+    self: view_as_real(grad.resolve_conj())
+
+t:
+  also: [t_copy]
+  linear: self
+  rule:
+    self: grad.t()
+numpy_T:
+  linear: self
+  body: self.permute([self.ndim - 1 - d for d in range(self.ndim)])
+matrix_H:
+  linear: self
+  body: self.t().conj()
+mT:
+  linear: self
+  rule:
+    self: grad.mT
+mH:
+  also: [adjoint]
+  linear: self
+  rule:
+    self: grad.mH
+transpose:
+  also: [swapdims, transpose_copy]
+  linear: self
+  rule:
+    self: grad.transpose(dim0, dim1)
+swapaxes:
+  linear: self
+  body: self.transpose(axis0, axis1)
+permute:
+  also: [permute_copy]
+  linear: self
+  rule:
+    self: grad.movedim(range(len(dims)), dims)
+movedim:
+  also: [moveaxis]
+  linear: self
+  rule:
+    self: grad.movedim(destination, source)
+flip:
+  kind: same_shape
+  linear: self
+  rule:
+    self: grad.flip(dims)
+fliplr:
+  kind: same_shape
+  linear: self
+  body: self.flip([1])
+flipud:
+  kind: same_shape
+  linear: self
+  body: self.flip([0])
+roll:
+  kind: same_shape
+  linear: self
+  rule:
+    self: grad.roll([-shift for shift in shifts], dims)
+rot90:
+  linear: self
+  rule:
+    self: grad.rot90(-k, dims)
+pixel_shuffle:
+  linear: self
+  rule:
+    self: pixel_unshuffle(grad, upscale_factor)
+pixel_unshuffle:
+  linear: self
+  rule:
+    self: pixel_shuffle(grad, downscale_factor)
+channel_shuffle:
+  also: [native_channel_shuffle]
+  kind: same_shape
+  linear: self
+  body: self.unflatten(1, [groups, self.size(1) // groups]).transpose(1, 2).flatten(1, 2)
+
+select:
+  also: [select_copy]
+  linear: self
+  rule:
+    self: select_backward(grad, self.shape, dim, index)
+slice:
+  also: [slice_copy]
+  linear: self
+  rule:
+    self: >
+      slice_backward(grad, self.shape, dim, start.value_or(0), end.value_or(self.size(dim)),
+      step)
+narrow:
+  also: [narrow_copy]
+  linear: self
+  rule:
+    let:
+      first: start + self.size(dim) if start < 0 else start
+    self: slice_backward(grad, self.shape, dim, first, first + length, 1)
+narrow.Tensor:
+  linear: self
+  body: self.narrow(dim, int(start), length)
+unfold:
+  also: [unfold_copy]
+  linear: self
+  rule:
+    self: unfold_backward(grad, self.shape, dimension, size, step)
+as_strided:
+  also: [as_strided_copy]
+  linear: self
+diagonal:
+  also: [diagonal_copy]
+  linear: self
+  rule:
+    self: diagonal_backward(grad, self.shape, offset, dim1, dim2)
+linalg_diagonal:
+  linear: A
+  body: A.diagonal(offset, dim1, dim2)
+diag_embed:
+  linear: self
+  rule:
+    self: grad.diagonal(offset, dim1, dim2)
+diag:
+  linear: self
+  body: self.diag_embed(diagonal) if self.ndim == 1 else self.diagonal(diagonal)
+diagflat:
+  linear: self
+  body: self.flatten().diag_embed(offset)
+tril:
+  kind: same_shape
+  linear: self
+  rule:
+    self: grad.tril(diagonal)
+triu:
+  kind: same_shape
+  linear: self
+  rule:
+    self: grad.triu(diagonal)
+
+split:
+  also: [split_with_sizes, chunk, tensor_split.sections, split_copy, split_with_sizes_copy]
+  linear: self
+  rule:
+    self: cat(grads, dim)
+unsafe_split:
+  also: [unsafe_split_with_sizes, unsafe_chunk]
+  linear: self
+  view: true
+  rule:
+    self: cat(grads, dim)
+tensor_split.indices:
+  linear: self
+  # Indices that do not ascend give parts that overlap.
+  body: >
+    [self.slice(dim, ([0] + indices)[k], (indices + [self.size(dim)])[k])
+    for k in range(len(indices) + 1)]
+tensor_split.tensor_indices_or_sections:
+  linear: self
+hsplit.int:
+  linear: self
+  body: self.tensor_split(sections, min(self.ndim - 1, 1))
+hsplit.array:
+  linear: self
+  body: self.tensor_split(indices, min(self.ndim - 1, 1))
+vsplit.int:
+  linear: self
+  body: self.tensor_split(sections, 0)
+vsplit.array:
+  linear: self
+  body: self.tensor_split(indices, 0)
+dsplit.int:
+  linear: self
+  body: self.tensor_split(sections, 2)
+dsplit.array:
+  linear: self
+  body: self.tensor_split(indices, 2)
+unbind:
+  also: [unbind_copy]
+  linear: self
+  rule:
+    self: stack(grads, dim)
+
+cat:
+  also: [concat, concatenate]
+  linear: tensors
+  rule:
+    let:
+      parts: >
+        grad.split_with_sizes(
+        [part.size(dim) if part.ndim == grad.ndim else 0 for part in tensors], dim)
+    tensors: as_part(parts[i], tensors[i])
+stack:
+  also: [_stack]
+  linear: tensors
+  rule:
+    tensors: cast_back(grad.select(dim, i), tensors[i].dtype)
+hstack:
+  linear: tensors
+  body: cat([atleast_1d(part) for part in tensors], 1 if tensors[0].ndim > 1 else 0)
+vstack:
+  also: [row_stack]
+  linear: tensors
+  body: cat([atleast_2d(part) for part in tensors], 0)
+dstack:
+  linear: tensors
+  body: cat([atleast_3d(part) for part in tensors], 2)
+column_stack:
+  linear: tensors
+  body: >
+    cat([part.reshape([part.numel(), 1] if part.ndim < 2 else part.shape)
+    for part in tensors], 1)
+block_diag:
+  linear: tensors
+  rule:
+    let:
+      heights: "[padded_sizes(part.shape, 2)[0] for part in tensors]"
+      widths: "[padded_sizes(part.shape, 2)[1] for part in tensors]"
+    tensors: >
+      as_part(grad.narrow(0, sum(heights[:i]), heights[i])
+      .narrow(1, sum(widths[:i]), widths[i]), tensors[i])
+meshgrid:
+  linear: tensors
+  view: true
+  body: "[on_axis(tensors[k], k, tensors) for k in range(len(tensors))]"
+meshgrid.indexing:
+  linear: tensors
+  view: true
+  body: >
+    [on_axis(tensors[k], k, tensors).transpose(0, 1 if indexing == "xy" and len(tensors) > 1
+    else 0) for k in range(len(tensors))]
+cartesian_prod:
+  linear: tensors
+  view: true
+  body: >
+    tensors[0] if len(tensors) == 1
+    else stack([on_axis(tensors[k], k, tensors).flatten() for k in range(len(tensors))], 1)
+
+repeat:
+  linear: self
+  rule:
+    let:
+      sizes: padded_sizes(self.shape, len(repeats))
+    self: >
+      grad.reshape(interleaved(repeats, sizes))
+      .sum_to_size(interleaved([1] * len(repeats), sizes)).reshape(self.shape)
+tile:
+  linear: self
+  body: self.repeat(padded_sizes(dims, self.ndim))
+repeat_interleave.self_int:
+  linear: self
+  rule:
+    let:
+      axis: 0 if dim is None else wrapped(dim, self.ndim)
+      size: self.numel() if dim is None else self.size(axis)
+    self: grad.unflatten(axis, [size, repeats]).sum(axis + 1).reshape(self.shape)
+repeat_interleave.self_Tensor:
+  linear: self
+  body: >
+    (self.flatten() if dim is None else self).index_select(dim.value_or(0),
+    torch.repeat_interleave(repeats.expand([self.numel() if dim is None else self.size(dim)]),
+    output_size=output_size))
+
+constant_pad_nd:
+  linear: self + value
+  rule:
+    self: constant_pad_nd(grad, [-amount for amount in pad])
+_pad_circular:
+  linear: self
+  body: wrapped_around(wrapped_around(wrapped_around(self, pad, 0), pad, 1), pad, 2)
+pad:
+  linear: self + value
+  body: >
+    constant_pad_nd(self, pad, value.value_or(0.0)) if mode == "constant"
+    else _pad_circular(self, pad) if mode == "circular"
+    else (reflection_pad1d(self, pad) if len(pad) == 2
+    else reflection_pad2d(self, pad) if len(pad) == 4 else reflection_pad3d(self, pad))
+    if mode == "reflect"
+    else replication_pad1d(self, pad) if len(pad) == 2
+    else replication_pad2d(self, pad) if len(pad) == 4 else replication_pad3d(self, pad)

@@ -1,0 +1,254 @@
+# Exponentials, logarithms and trigonometry.
+exp:
+  kind: elementwise
+  rule:
+    self: grad * result.conj()
+exp2:
+  also: [special_exp2]
+  kind: elementwise
+  rule:
+    self: grad * (result * M_LN2).conj()
+expm1:
+  also: [special_expm1]
+  kind: elementwise
+  rule:
+    self: grad * self.exp().conj()
+log:
+  kind: elementwise
+  rule:
+    self: grad / self.conj()
+log2:
+  kind: elementwise
+  rule:
+    self: grad / (self * M_LN2).conj()
+log10:
+  kind: elementwise
+  rule:
+    self: grad / (self * M_LN10).conj()
+log1p:
+  also: [special_log1p]
+  kind: elementwise
+  rule:
+    self: grad / (1 + self).conj()
+sigmoid:
+  also: [special_expit]
+  kind: elementwise
+  rule:
+    self: grad * (result * (1 - result)).conj()
+
+sin:
+  kind: elementwise
+  rule:
+    self: grad * self.cos().conj()
+cos:
+  kind: elementwise
+  rule:
+    self: -grad * self.sin().conj()
+tan:
+  kind: elementwise
+  rule:
+    self: grad * (1 + result.square()).conj()
+asin:
+  also: [arcsin]
+  kind: elementwise
+  rule:
+    self: grad * (1 - self.square()).rsqrt().conj()
+acos:
+  also: [arccos]
+  kind: elementwise
+  rule:
+    self: -grad * (1 - self.square()).rsqrt().conj()
+atan:
+  also: [arctan]
+  kind: elementwise
+  rule:
+    self: grad / (1 + self.square()).conj()
+sinh:
+  kind: elementwise
+  rule:
+    self: grad * self.cosh().conj()
+cosh:
+  kind: elementwise
+  rule:
+    self: grad * self.sinh().conj()
+tanh:
+  kind: elementwise
+  rule:
+    self: grad * (1 - result.square()).conj()
+asinh:
+  also: [arcsinh]
+  kind: elementwise
+  rule:
+    self: grad * (1 + self.square()).rsqrt().conj()
+atanh:
+  also: [arctanh]
+  kind: elementwise
+  rule:
+    self: grad / (1 - self.square()).conj()
+acosh:
+  also: [arccosh]
+  kind: elementwise
+  rule:
+    # One root of the product would take the wrong branch left of the imaginary axis.
+    self: grad * ((self - 1).rsqrt() * (self + 1).rsqrt()).conj()
+atan2:
+  also: [arctan2]
+  kind: elementwise
+  rule:
+    let:
+      scaled: divide_or_zero(grad, self.square() + other.square())
+    self: scaled * other
+    other: -scaled * self
+sinc:
+  also: [special_sinc]
+  kind: elementwise
+  rule:
+    let:
+      slope: ((math.pi * self).cos() - result) / where(self == 0, 1, self)
+    # At zero, the first term of the series keeps the second derivative.
+    self: grad * where(self == 0, self * (-math.pi ** 2 / 3), slope).conj()
+
+logit:
+  also: [special_logit]
+  kind: elementwise
+  rule:
+    let:
+      margin: 0.0 if eps is None else max(eps.value(), 0.0)
+      is_outside: (self < margin) | (self > 1 - margin)
+      spread: self * (1 - self)
+    self: >
+      grad / where(is_outside, math.nan, spread) if eps is None or eps < 0
+      else where(is_outside, 0, grad / where(is_outside, 1, spread))
+logaddexp:
+  kind: elementwise
+  rule:
+    self: grad * share_of_sum(self - other, result).conj()
+    other: grad * share_of_sum(other - self, result).conj()
+logaddexp2:
+  kind: elementwise
+  rule:
+    self: grad * share_of_sum((self - other) * M_LN2, result)
+    other: grad * share_of_sum((other - self) * M_LN2, result)
+xlogy:
+  also: [special_xlogy]
+  kind: elementwise
+  linear: self
+  rule:
+    self: grad * where((self == 0) & (other <= 0), 1, other).to(result.dtype).log()
+    other: grad * (self / where((self == 0) & (other == 0), 1, other))
+xlogy.Scalar_Self:
+  also: [special_xlogy.self_scalar]
+  kind: elementwise
+  linear: self
+  body: xlogy(other.new_full([], self), other)
+xlogy.Scalar_Other:
+  also: [special_xlogy.other_scalar]
+  kind: elementwise
+  linear: self
+  body: xlogy(self, self.new_full([], other))
+special_xlog1py:
+  kind: elementwise
+  linear: self
+  rule:
+    self: grad * where((self == 0) & (other <= -1), 0, other).to(result.dtype).log1p()
+    other: grad * (self / where((self == 0) & (other == -1), 1, 1 + other))
+special_xlog1py.self_scalar:
+  kind: elementwise
+  linear: self
+  body: special_xlog1py(other.new_full([], self), other)
+special_xlog1py.other_scalar:
+  kind: elementwise
+  linear: self
+  body: special_xlog1py(self, self.new_full([], other))
+
+# Special functions.
+erf:
+  also: [special_erf]
+  kind: elementwise
+  rule:
+    self: grad * ((-self.square()).exp() * M_2_SQRTPI)
+erfc:
+  also: [special_erfc]
+  kind: elementwise
+  rule:
+    self: grad * ((-self.square()).exp() * -M_2_SQRTPI)
+erfinv:
+  also: [special_erfinv]
+  kind: elementwise
+  rule:
+    self: grad * (result.square().exp() / M_2_SQRTPI)
+special_erfcx:
+  kind: elementwise
+  rule:
+    self: grad * (2 * self * result - M_2_SQRTPI)
+special_ndtr:
+  kind: elementwise
+  rule:
+    self: grad * normal_density(self)
+special_ndtri:
+  kind: elementwise
+  rule:
+    self: grad / normal_density(result)
+special_log_ndtr:
+  kind: elementwise
+  rule:
+    self: grad * ((self.square() * -0.5 - result).exp() * 0.3989422804014327)
+special_entr:
+  kind: elementwise
+  rule:
+    self: -grad * (self.log() + 1)
+lgamma:
+  also: [special_gammaln]
+  kind: elementwise
+  rule:
+    self: grad * self.digamma()
+digamma:
+  also: [special_digamma, special_psi]
+  kind: elementwise
+  rule:
+    self: grad * polygamma(1, self)
+polygamma:
+  also: [special_polygamma]
+  kind: elementwise
+  rule:
+    self: grad * polygamma(n + 1, self)
+mvlgamma:
+  also: [special_multigammaln]
+  kind: elementwise
+  rule:
+    self: >
+      grad * (self.unsqueeze(-1) - arange(p, dtype=self.dtype, device=self.device) / 2)
+      .digamma().sum(-1)
+i0:
+  also: [special_i0]
+  kind: elementwise
+  rule:
+    self: grad * special_i1(self)
+special_i0e:
+  kind: elementwise
+  rule:
+    self: grad * (special_i1e(self) - self.sign() * result)
+special_i1:
+  kind: elementwise
+  rule:
+    self: grad * where(self == 0, 0.5, self.i0() - divide_or_zero(result, self))
+special_i1e:
+  kind: elementwise
+  rule:
+    let:
+      slope: special_i0e(self) - divide_or_zero(result, self) - self.sign() * result
+    self: grad * where(self == 0, 0.5, slope)
+igamma:
+  also: [special_gammainc]
+  kind: elementwise
+  rule:
+    other: grad * gamma_density(self, other)
+igammac:
+  also: [special_gammaincc]
+  kind: elementwise
+  rule:
+    other: -grad * gamma_density(self, other)
+special_zeta:
+  kind: elementwise
+  rule:
+    other: -grad * self * special_zeta(self + 1, other)
