@@ -3,20 +3,25 @@ relu:
   kind: elementwise
   rule:
     self: where(result <= 0, 0, grad)
+  loop: maximum(self, 0)
 relu6:
   kind: elementwise
   view: false
   body: hardtanh(self, 0, 6)
+  loop: body
 hardtanh:
   kind: elementwise
   rule:
     self: where((self <= min_val) | (self >= max_val), 0, grad)
+  loop: minimum(maximum(floating(self), min_val), max_val)
 threshold:
   kind: elementwise
   body: where(self <= threshold, value, self)
+  loop: body
 leaky_relu:
   kind: elementwise
   body: where(self > 0, self, self * negative_slope)
+  loop: body
 _prelu_kernel:
   kind: elementwise
   body: where(self > 0, self, self * weight)
@@ -34,18 +39,22 @@ elu:
   kind: elementwise
   rule:
     self: grad * elu_slope(self, alpha, scale, input_scale)
+  loop: where(self > 0, self * scale, expm1(self * input_scale) * (alpha * scale))
 celu:
   kind: elementwise
   body: elu(self, alpha, 1, 1.0 / alpha)
+  loop: body
 selu:
   kind: elementwise
   view: false
   body: elu(self, 1.6732632423543772, 1.0507009873554805)
+  loop: body
 gelu:
   kind: elementwise
   body: self * (gelu_gate(self) if approximate == "tanh" else normal_share(self))
   rule:
     self: grad * gelu_slope(self, approximate)
+  loop: body
 silu:
   kind: elementwise
   body: self * self.sigmoid()
@@ -53,31 +62,39 @@ silu:
     let:
       gate: self.sigmoid()
     self: grad * (gate * (1 + self * (1 - gate))).conj()
+  loop: body
 mish:
   kind: elementwise
   body: self * softplus(self, 1, 40).tanh()
+  loop: body
 softplus:
   kind: elementwise
   rule:
     self: where(self * beta > threshold, grad, grad * (self * beta).sigmoid())
+  loop: where((steep := self * beta) > threshold, self, log1p(exp(steep)) / beta)
 log_sigmoid:
   kind: elementwise
   view: false
   rule:
     self: grad * (-self).sigmoid()
+  loop: minimum(self, 0) - log1p(exp(-abs(self)))
 hardsigmoid:
   kind: elementwise
   rule:
     self: where((self > -3) & (self < 3), grad / 6, 0)
+  loop: minimum(maximum(self + 3, 0), 6) / 6
 hardswish:
   kind: elementwise
   rule:
     self: where(self <= -3, 0, where(self < 3, grad * (self / 3 + 0.5), grad))
+  loop: self * minimum(maximum(self + 3, 0), 6) / 6
 hardshrink:
   also: [softshrink]
   kind: elementwise
   rule:
     self: where(self.abs() <= lambd, 0, grad)
+  loop:
+    hardshrink: where((self >= -lambd) & (self <= lambd), 0, self)
 glu:
   body: self.chunk(2, dim)[0] * self.chunk(2, dim)[1].sigmoid()
   rule:
@@ -94,6 +111,7 @@ softmax:
   body: plain_softmax(cast_if_given(self, dtype), dim)
   rule:
     self: undo_cast(through_softmax(grad, result, dim), self.dtype, dtype)
+  loop: body
 _safe_softmax:
   kind: same_shape
   rule:
@@ -101,6 +119,7 @@ _safe_softmax:
 _softmax:
   kind: same_shape
   body: softmax(self.float() if half_to_float else self, dim)
+  loop: body
 log_softmax:
   also: [special_log_softmax]
   kind: same_shape
@@ -108,9 +127,11 @@ log_softmax:
   body: plain_log_softmax(cast_if_given(self, dtype), dim)
   rule:
     self: undo_cast(grad - result.exp() * grad.sum(dim, keepdim=True), self.dtype, dtype)
+  loop: body
 _log_softmax:
   kind: same_shape
   body: log_softmax(self.float() if half_to_float else self, dim)
+  loop: body
 
 native_dropout:
   rule:

@@ -5,6 +5,7 @@ add:
   rule:
     self: grad
     other: grad * alpha.conj()
+  loop: self + other * alpha
 sub:
   also: [subtract]
   kind: elementwise
@@ -12,18 +13,23 @@ sub:
   rule:
     self: grad
     other: -grad * alpha.conj()
+  loop: self - other * alpha
 rsub:
   kind: elementwise
   linear: self + other
   rule:
     self: -grad * alpha.conj()
     other: grad
+  loop: other - self * alpha
 neg:
   also: [negative, _neg_view, _neg_view_copy]
   kind: elementwise
   linear: self
   rule:
     self: -grad
+  loop:
+    neg: -self
+    negative: -self
 mul:
   also: [multiply]
   kind: elementwise
@@ -32,6 +38,7 @@ mul:
   rule:
     self: grad * other.conj()
     other: grad * self.conj()
+  loop: self * other
 div:
   also: [divide, true_divide]
   kind: elementwise
@@ -39,6 +46,7 @@ div:
   rule:
     self: grad / other.conj()
     other: -grad * (result / other).conj()
+  loop: self / other
 div.Tensor_mode:
   also: [div.Scalar_mode, divide.Tensor_mode, divide.Scalar_mode]
   kind: elementwise
@@ -51,14 +59,17 @@ reciprocal:
   kind: elementwise
   rule:
     self: -grad * result.square().conj()
+  loop: 1 / self
 addcmul:
   kind: elementwise
   linear: self + tensor1 * tensor2
   body: self + value * tensor1 * tensor2
+  loop: body
 addcdiv:
   kind: elementwise
   linear: self + tensor1
   body: self + value * tensor1 / tensor2
+  loop: body
 lerp:
   kind: elementwise
   linear: self + end
@@ -66,6 +77,8 @@ lerp:
     self: grad * (1 - weight).conj()
     end: grad * weight.conj()
     weight: grad * (end - self).conj()
+  loop: >
+    where(abs(weight) < 0.5, self + weight * (end - self), end - (end - self) * (1 - weight))
 fmod:
   kind: elementwise
   rule:
@@ -84,14 +97,17 @@ frac:
   kind: elementwise
   rule:
     self: grad
+  loop: floating(self) - trunc(self)
 deg2rad:
   kind: elementwise
   linear: self
   body: self * (math.pi / 180)
+  loop: body
 rad2deg:
   kind: elementwise
   linear: self
   body: self * (180 / math.pi)
+  loop: body
 ldexp:
   kind: elementwise
   linear: self
@@ -107,18 +123,22 @@ square:
   view: false
   rule:
     self: grad * (2 * self).conj()
+  loop: self * self
 sqrt:
   kind: elementwise
   rule:
     self: grad / (2 * result).conj()
+  loop: sqrt(self)
 rsqrt:
   kind: elementwise
   rule:
     self: grad * (-0.5 * result ** 3).conj()
+  loop: 1 / sqrt(self)
 pow:
   kind: elementwise
   rule:
     self: grad * (exponent * self ** (exponent if exponent == 0 else exponent - 1)).conj()
+  loop: self ** exponent
 pow.Tensor_Tensor:
   kind: elementwise
   rule:
@@ -127,12 +147,14 @@ pow.Tensor_Tensor:
       nonzero_base: where((self == 0) & (exponent == 0), 1, base)
     self: grad * (exponent * nonzero_base ** (exponent - 1)).conj()
     exponent: grad * power_by_exponent(base, exponent, result).conj()
+  loop: self ** exponent
 pow.Scalar:
   kind: elementwise
   rule:
     exponent: >
       grad * result.conj() * math.log(self) if not self.isComplex() and self > 0
       else grad * power_by_exponent(result.new_full([], self), exponent, result).conj()
+  loop: contiguous(self ** exponent)
 float_power.Tensor_Scalar:
   kind: elementwise
   body: self.to(promote_types(self.dtype, torch.float64)) ** exponent
@@ -149,6 +171,7 @@ hypot:
   rule:
     self: grad * divide_or_zero(self, result)
     other: grad * divide_or_zero(other, result)
+  loop: hypot(self, other)
 
 abs:
   also: [absolute]
@@ -156,6 +179,7 @@ abs:
   gives: real
   rule:
     self: grad * self.sgn()
+  loop: abs(self)
 sgn:
   kind: elementwise
   rule:
@@ -163,6 +187,7 @@ sgn:
     self: >
       divide_or_zero(grad - result * real(grad * result.conj()), self.abs())
       if self.is_complex() else zeros_like(grad)
+  loop: sign(self)
 copysign:
   kind: elementwise
   rule:
@@ -181,6 +206,7 @@ conj:
   linear: self
   rule:
     self: grad.conj()
+  loop: self
 conj_physical:
   also: [_conj_physical]
   kind: elementwise
@@ -194,6 +220,7 @@ real:
   gives: real
   rule:
     self: grad.to(self.dtype)
+  loop: self
 imag:
   kind: elementwise
   linear: self
@@ -221,6 +248,7 @@ where.self:
     condition: non_differentiable
     self: where(condition, grad, 0)
     other: where(condition, 0, grad)
+  loop: where(condition, self, other)
 masked_fill:
   kind: elementwise
   linear: self + value
@@ -228,6 +256,7 @@ masked_fill:
     self: where(mask, 0, grad)
     mask: non_differentiable
     value: where(mask, grad, 0)
+  loop: contiguous(cast(where(mask, value, self), self))
 nan_to_num:
   kind: elementwise
   rule:
@@ -238,28 +267,34 @@ maximum:
   rule:
     self: split_at_tie(grad, self < other, self == other)
     other: split_at_tie(grad, other < self, self == other)
+  loop: maximum(self, other)
 minimum:
   also: [min.other]
   kind: elementwise
   rule:
     self: split_at_tie(grad, self > other, self == other)
     other: split_at_tie(grad, other > self, self == other)
+  loop: minimum(self, other)
 fmax:
   kind: elementwise
   body: where((self >= other) | other.isnan(), self, other)
+  loop: body
 fmin:
   kind: elementwise
   body: where((self <= other) | other.isnan(), self, other)
+  loop: body
 clamp_min:
   kind: elementwise
   rule:
     self: where(self >= min, grad, 0)
     min: where(self < min, grad, 0)
+  loop: maximum(self, min)
 clamp_max:
   kind: elementwise
   rule:
     self: where(self <= max, grad, 0)
     max: where(self > max, grad, 0)
+  loop: minimum(self, max)
 clamp:
   also: [clip]
   kind: elementwise
@@ -269,6 +304,9 @@ clamp:
       else (self >= min) & (self <= max), grad, 0)
     min: where(self < min if max is None else (self < min) & (min < max), grad, 0)
     max: where(self > max if min is None else (self > max) | (min > max), grad, 0)
+  loop: >
+    (minimum(maximum(self, min), max) if max is not None else maximum(self, min))
+    if min is not None else minimum(self, max)
 
 clone:
   also: [contiguous, alias, positive, resolve_conj, resolve_neg, lift_fresh,
@@ -277,11 +315,15 @@ clone:
   linear: self
   rule:
     self: grad
+  loop:
+    clone: self
+    contiguous: contiguous(self)
 to.dtype:
   kind: elementwise
   linear: self
   rule:
     self: unless_rounded(grad, dtype)
+  loop: cast(self, dtype)
 to.device:
   also: [to.dtype_layout, _to_copy]
   kind: same_shape
@@ -299,6 +341,7 @@ type_as:
   rule:
     self: cast_back(unless_rounded(grad, other.dtype), self.dtype).to(self.device)
     other: non_differentiable
+  loop: cast(self, other)
 copy:
   kind: same_shape
   linear: src

@@ -3,19 +3,47 @@ floor:
   also: [ceil, round, special_round, trunc, fix, sign, signbit, floor_divide, heaviside]
   kind: elementwise
   constant: true
+  loop:
+    floor: floor(self)
+    ceil: ceil(self)
+    round: round(self)
+    trunc: trunc(self)
+    sign: sign(self)
 eq:
   also: [ne, not_equal, lt, less, le, less_equal, gt, greater, ge, greater_equal, isclose]
   kind: elementwise
   constant: true
+  loop:
+    eq: self == other
+    ne: self != other
+    lt: self < other
+    le: self <= other
+    gt: self > other
+    ge: self >= other
 logical_not:
   also: [logical_and, logical_or, logical_xor, bitwise_not, bitwise_and, bitwise_or,
     bitwise_xor, bitwise_left_shift, bitwise_right_shift, gcd, lcm]
   kind: elementwise
   constant: true
+  loop:
+    logical_not: logical_not(self)
+    bitwise_not: bitwise_not(self)
+    logical_and: logical_and(self, other)
+    logical_or: logical_or(self, other)
+    logical_xor: logical_xor(self, other)
+    bitwise_and: bitwise_and(self, other)
+    bitwise_or: bitwise_or(self, other)
+    bitwise_xor: bitwise_xor(self, other)
 isnan:
   also: [isfinite, isinf, isneginf, isposinf, isreal]
   kind: elementwise
   constant: finite
+  loop:
+    isnan: self != self
+    isfinite: (self > -inf) & (self < inf)
+    isinf: (self == -inf) | (self == inf)
+    isneginf: self == -inf
+    isposinf: self == inf
 all:
   also: [any, argmax, argmin, count_nonzero]
   kind: reduction
@@ -33,6 +61,7 @@ detach:
   kind: same_shape
   linear: self
   constant: true
+  loop: self
 data:
   kind: same_shape
   linear: self
@@ -43,19 +72,26 @@ zeros:
   also: [new_zeros, _efficientzerotensor]
   linear: 0
   constant: shape
+  loop:
+    new_zeros: expand(cast_if_given(cast(0, self), dtype), size)
 zeros_like:
   also: [zero]
   kind: same_shape
   linear: 0
   constant: shape
+  loop:
+    zeros_like: cast_if_given(filled(0, self), dtype)
 full:
   also: [new_full]
   linear: fill_value
   constant: shape
+  loop:
+    new_full: expand(cast(fill_value, self), size)
 full_like:
   kind: same_shape
   linear: fill_value
   constant: shape
+  loop: filled(fill_value, self)
 scalar_tensor:
   linear: s
   constant: shape
@@ -63,11 +99,15 @@ ones_like:
   also: [rand_like, randn_like, randint_like]
   kind: same_shape
   constant: shape
+  loop:
+    ones_like: cast_if_given(filled(1, self), dtype)
 ones:
   also: [new_ones, arange, eye, rand, randn, randint, randperm, tril_indices, triu_indices,
     fft_fftfreq, fft_rfftfreq, hann_window, hamming_window, result_type, promote_types,
     is_same_size]
   constant: shape
+  loop:
+    new_ones: expand(cast_if_given(cast(1, self), dtype), size)
 empty:
   also: [empty_like, empty_strided, new_empty, new_empty_strided]
   constant: empty

@@ -4,6 +4,7 @@ gather:
   rule:
     self: scattered(grad, self.shape, dim, index)
     index: non_differentiable
+  loop: gather(self, dim, index)
 take_along_dim:
   linear: self
   body: >
@@ -42,6 +43,7 @@ scatter.src:
     self: grad.scatter(dim, index, 0)
     index: non_differentiable
     src: resized(grad.gather(dim, index), src.shape)
+  loop: scatter(self, dim, index, src if src is not None else value)
 scatter_add:
   kind: same_shape
   linear: self + src
@@ -49,6 +51,7 @@ scatter_add:
     self: grad
     index: non_differentiable
     src: resized(grad.gather(dim, index), src.shape)
+  loop: scatter_add(self, dim, index, src)
 scatter_reduce:
   kind: same_shape
   rule:

@@ -1,17 +1,22 @@
 # Losses, in plain maths, so that each can be one loop.
 mse_loss:
   body: apply_loss_reduction((self - target).square(), reduction)
+  loop: body
 l1_loss:
   view: false
   body: apply_loss_reduction((self - target).abs(), reduction)
+  loop: body
 huber_loss:
   body: apply_loss_reduction(huber(self - target, delta), reduction)
+  loop: body
 smooth_l1_loss:
   body: >
     apply_loss_reduction(
     huber(self - target, beta) / beta if beta > 0 else (self - target).abs(), reduction)
+  loop: body
 soft_margin_loss:
   body: apply_loss_reduction(-log_sigmoid(self * target), reduction)
+  loop: body
 binary_cross_entropy:
   rule:
     let:
@@ -41,16 +46,19 @@ binary_cross_entropy_with_logits:
       (share * binary_cross_entropy_with_logits(self, target, None, pos_weight,
       Reduction::None)).to(weight.dtype)
     pos_weight: (-each * target * log_sigmoid(self)).to(pos_weight.dtype)
+  loop: body
 kl_div:
   view: false
   body: >
     apply_loss_reduction(target.exp() * (target - self) if log_target
     else xlogy(target, target) - target * self, reduction)
+  loop: body
 poisson_nll_loss:
   body: >
     apply_loss_reduction(biased(
     input.exp() - target * input if log_input else input - target * (input + eps).log(),
     stirling(where(target > 1, target, 1)) * (target > 1) if full else None), reduction)
+  loop: body
 
 nll_loss:
   also: [nll_loss2d, nll_loss_nd]
@@ -64,24 +72,29 @@ cross_entropy_loss:
     reduction, label_smoothing) if target.is_floating_point()
     else label_loss(class_weighted(self.log_softmax(class_dim(self.ndim)), weight), target,
     weight, reduction, ignore_index, label_smoothing)
+  loop: body
 
 hinge_embedding_loss:
   body: >
     apply_loss_reduction(where(target != 1, (margin - self).clamp_min(0), 0)
     + where(target != -1, self, 0), reduction)
+  loop: body
 margin_ranking_loss:
   body: apply_loss_reduction((margin - target * (input1 - input2)).clamp_min(0), reduction)
+  loop: body
 cosine_embedding_loss:
   body: >
     apply_loss_reduction(cosine_loss(
     (input1 * input2).sum(-1) * (squared_length(input1) * squared_length(input2)).rsqrt(),
     target, margin), reduction)
+  loop: body
 triplet_margin_loss:
   body: >
     apply_loss_reduction((margin + pairwise_distance(anchor, positive, p, eps)
     - (pairwise_distance(anchor, negative, p, eps)
     .minimum(pairwise_distance(positive, negative, p, eps)) if swap
     else pairwise_distance(anchor, negative, p, eps))).clamp_min(0), reduction)
+  loop: body
 multi_margin_loss:
   body: >
     apply_loss_reduction(weighted(class_margins(atleast_2d(self), target.reshape([-1, 1]), p,

@@ -14,6 +14,7 @@ layer_norm:
       .to(input.dtype)
     weight: (grad * standardized(widened(input), dims, eps)).to(weight.dtype)
     bias: grad.to(bias.dtype)
+  loop: body
 native_layer_norm:
   body: >
     (layer_norm(input, normalized_shape, weight, bias, eps),
@@ -35,6 +36,7 @@ rms_norm:
       ((scaled - normalized * (scaled * normalized).mean(dims, keepdim=True)) * scale)
       .to(input.dtype)
     weight: cast_back(grad * normalized, weight.dtype)
+  loop: body
 group_norm:
   kind: same_shape
   view: false
@@ -107,6 +109,7 @@ cosine_similarity:
 pairwise_distance:
   view: false
   body: linalg_vector_norm(x1 - x2 + eps, p, [-1], keepdim)
+  loop: body
 cdist:
   also: [_cdist_forward]
   rule:

@@ -4,6 +4,7 @@ sum:
   linear: self
   rule:
     self: undo_cast(grad, self.dtype, dtype).expand(self.shape)
+  loop: sum(cast_if_given(self, dtype), None, False)
 sum.dim_IntList:
   kind: reduction
   linear: self
@@ -11,11 +12,13 @@ sum.dim_IntList:
     self: >
       restore_dims(undo_cast(grad, self.dtype, dtype), dim, keepdim, self.ndim)
       .expand(self.shape)
+  loop: sum(cast_if_given(self, dtype), dim, keepdim)
 mean:
   kind: reduction
   linear: self
   rule:
     self: (undo_cast(grad, self.dtype, dtype) / self.numel()).expand(self.shape)
+  loop: mean(cast_if_given(self, dtype), None, False)
 mean.dim:
   kind: reduction
   linear: self
@@ -23,6 +26,7 @@ mean.dim:
     let:
       share: undo_cast(grad, self.dtype, dtype) / num_reduced(self.shape, dim)
     self: restore_dims(share, dim, keepdim, self.ndim).expand(self.shape)
+  loop: mean(cast_if_given(self, dtype), dim, keepdim)
 nansum:
   kind: reduction
   linear: self
@@ -51,6 +55,9 @@ logsumexp:
     let:
       log_total: restore_dims(unless_empty_sum(result), dim, keepdim, self.ndim)
     self: restore_dims(grad, dim, keepdim, self.ndim) * (self - log_total).exp().conj()
+  loop: >
+    kept_if((shift := where(abs(peak := amax(self, dim)) == inf, 0, peak))
+    + log(sum(exp(self - shift), dim)), dim, keepdim)
 trace:
   linear: self
   body: self.diagonal().sum()
@@ -60,6 +67,10 @@ var.correction:
   gives: real
   rule:
     self: restore_dims(grad * 2, dim, keepdim, self.ndim) * deviation(self, dim, correction)
+  loop: >
+    kept_if(sum((gap := floating(self) - mean(self, dim)) * gap, dim)
+    / maximum(sum(filled(1, self), dim) - (correction if correction is not None else 1), 0),
+    dim, keepdim)
 std.correction:
   kind: reduction
   gives: real
@@ -67,6 +78,10 @@ std.correction:
     self: >
       restore_dims(divide_or_zero(grad, result), dim, keepdim, self.ndim)
       * deviation(self, dim, correction)
+  loop: >
+    kept_if(sqrt(sum((gap := floating(self) - mean(self, dim)) * gap, dim)
+    / maximum(sum(filled(1, self), dim) - (correction if correction is not None else 1), 0)),
+    dim, keepdim)
 var:
   kind: reduction
   view: false
@@ -77,6 +92,7 @@ var.dim:
   view: false
   gives: real
   body: self.var(dim, correction=1 if unbiased else 0, keepdim=keepdim)
+  loop: body
 std:
   kind: reduction
   view: false
@@ -87,6 +103,7 @@ std.dim:
   view: false
   gives: real
   body: self.std(dim, correction=1 if unbiased else 0, keepdim=keepdim)
+  loop: body
 var_mean:
   body: (self.var(unbiased), self.mean())
 var_mean.dim:
@@ -112,6 +129,11 @@ linalg_vector_norm:
         divide_or_zero(restored, norm) * self if ord == 2
         else restored * norm_slope(cast_if_given(self, dtype), norm, ord, dim)
     self: undo_cast(gradient, self.dtype, dtype)
+  loop: >
+    kept_if(sqrt(sum((real := floating(cast_if_given(self, dtype))) * real, dim)) if ord == 2
+    else sum(abs(floating(cast_if_given(self, dtype))), dim) if ord == 1
+    else amax(abs(floating(cast_if_given(self, dtype))), dim) if ord == inf
+    else unfused(), dim, keepdim)
 norm.Scalar:
   kind: reduction
   gives: real
@@ -124,6 +146,7 @@ norm.ScalarOpt_dim:
   kind: reduction
   gives: real
   body: linalg_vector_norm(self, p.value_or(2), dim, keepdim)
+  loop: body
 norm.ScalarOpt_dim_dtype:
   kind: reduction
   gives: real
@@ -142,6 +165,9 @@ amax:
     let:
       is_extreme: self == restore_dims(result, dim, keepdim, self.ndim)
     self: shared_among(restore_dims(grad, dim, keepdim, self.ndim), is_extreme, dim)
+  loop:
+    amax: amax(self, dim, keepdim)
+    amin: amin(self, dim, keepdim)
 aminmax:
   body: >
     (self.min(), self.max()) if dim is None and not keepdim

@@ -5,6 +5,8 @@ view:
   linear: self
   rule:
     self: grad.reshape(self.shape)
+  loop:
+    squeeze: squeeze(self, dim)
 _unsafe_view:
   also: [atleast_1d, atleast_2d, atleast_3d]
   linear: self
@@ -29,20 +31,27 @@ unsqueeze:
   linear: self
   rule:
     self: grad.squeeze(dim)
+  loop:
+    unsqueeze: unsqueeze(self, dim)
 expand:
   also: [broadcast_to, expand_copy]
   linear: self
   rule:
     self: grad.sum_to_size(self.shape)
+  loop:
+    expand: expand(self, size)
+    broadcast_to: expand(self, size)
 expand_as:
   linear: self
   shape_only: [other]
   body: self.expand(other.shape)
+  loop: body
 sum_to_size:
   linear: self
   view: true
   rule:
     self: grad.expand(self.shape)
+  loop: sum_to(self, size)
 broadcast_tensors:
   linear: tensors
   view: true

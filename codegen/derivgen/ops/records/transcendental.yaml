@@ -3,78 +3,95 @@ exp:
   kind: elementwise
   rule:
     self: grad * result.conj()
+  loop: exp(self)
 exp2:
   also: [special_exp2]
   kind: elementwise
   rule:
     self: grad * (result * M_LN2).conj()
+  loop: exp2(self)
 expm1:
   also: [special_expm1]
   kind: elementwise
   rule:
     self: grad * self.exp().conj()
+  loop: expm1(self)
 log:
   kind: elementwise
   rule:
     self: grad / self.conj()
+  loop: log(self)
 log2:
   kind: elementwise
   rule:
     self: grad / (self * M_LN2).conj()
+  loop: log2(self)
 log10:
   kind: elementwise
   rule:
     self: grad / (self * M_LN10).conj()
+  loop: log10(self)
 log1p:
   also: [special_log1p]
   kind: elementwise
   rule:
     self: grad / (1 + self).conj()
+  loop: log1p(self)
 sigmoid:
   also: [special_expit]
   kind: elementwise
   rule:
     self: grad * (result * (1 - result)).conj()
+  loop: sigmoid(self)
 
 sin:
   kind: elementwise
   rule:
     self: grad * self.cos().conj()
+  loop: sin(self)
 cos:
   kind: elementwise
   rule:
     self: -grad * self.sin().conj()
+  loop: cos(self)
 tan:
   kind: elementwise
   rule:
     self: grad * (1 + result.square()).conj()
+  loop: tan(self)
 asin:
   also: [arcsin]
   kind: elementwise
   rule:
     self: grad * (1 - self.square()).rsqrt().conj()
+  loop: asin(self)
 acos:
   also: [arccos]
   kind: elementwise
   rule:
     self: -grad * (1 - self.square()).rsqrt().conj()
+  loop: acos(self)
 atan:
   also: [arctan]
   kind: elementwise
   rule:
     self: grad / (1 + self.square()).conj()
+  loop: atan(self)
 sinh:
   kind: elementwise
   rule:
     self: grad * self.cosh().conj()
+  loop: sinh(self)
 cosh:
   kind: elementwise
   rule:
     self: grad * self.sinh().conj()
+  loop: cosh(self)
 tanh:
   kind: elementwise
   rule:
     self: grad * (1 - result.square()).conj()
+  loop: tanh(self)
 asinh:
   also: [arcsinh]
   kind: elementwise
@@ -99,6 +116,7 @@ atan2:
       scaled: divide_or_zero(grad, self.square() + other.square())
     self: scaled * other
     other: -scaled * self
+  loop: atan2(self, other)
 sinc:
   also: [special_sinc]
   kind: elementwise
@@ -124,6 +142,7 @@ logaddexp:
   rule:
     self: grad * share_of_sum(self - other, result).conj()
     other: grad * share_of_sum(other - self, result).conj()
+  loop: maximum(self, other) + log1p(exp(where((gap := -abs(self - other)) < 0, gap, 0)))
 logaddexp2:
   kind: elementwise
   rule:
@@ -136,6 +155,7 @@ xlogy:
   rule:
     self: grad * where((self == 0) & (other <= 0), 1, other).to(result.dtype).log()
     other: grad * (self / where((self == 0) & (other == 0), 1, other))
+  loop: where((self == 0) & (other == other), 0, self * log(other))
 xlogy.Scalar_Self:
   also: [special_xlogy.self_scalar]
   kind: elementwise
@@ -167,11 +187,13 @@ erf:
   kind: elementwise
   rule:
     self: grad * ((-self.square()).exp() * M_2_SQRTPI)
+  loop: erf(self)
 erfc:
   also: [special_erfc]
   kind: elementwise
   rule:
     self: grad * ((-self.square()).exp() * -M_2_SQRTPI)
+  loop: erfc(self)
 erfinv:
   also: [special_erfinv]
   kind: elementwise
@@ -185,6 +207,7 @@ special_ndtr:
   kind: elementwise
   rule:
     self: grad * normal_density(self)
+  loop: (1 + erf(self * 0.7071067811865476)) * 0.5
 special_ndtri:
   kind: elementwise
   rule:
