@@ -94,8 +94,8 @@ def _rename(
         if formula.tree is None:
             return None
         for node in formula.nodes:
-            if isinstance(node, tree.Comprehension):
-                bound.add(node.variable)
+            if isinstance(node, tree.Loop):
+                bound.update(node.names)
             elif isinstance(node, tree.Lambda):
                 bound.update(node.parameters)
             elif isinstance(node, tree.Name) and node.name in spellings:

@@ -6,8 +6,8 @@ from itertools import count
 
 from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.resolve.expansion import Inliner, is_trivial
-from derivgen.frontend.resolve.functions import tuple_value
 from derivgen.frontend.resolve.model import ResolvedSpec
+from derivgen.frontend.resolve.operators import tuple_value
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Helper, Op
 from derivgen.frontend.spec.schema import Schema
@@ -75,7 +75,7 @@ class Linker:
         return linked
 
     def _link(self, value: Value) -> Value | None:
-        if name_of(value) == "each":
+        if name_of(value) == "each" and name_of(value.operands[1]) == "length":
             return self._loop(value)
         if not isinstance(value, Call) or not isinstance(value.callee, Op | Helper):
             return None

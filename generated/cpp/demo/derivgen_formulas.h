@@ -174,6 +174,44 @@ std::vector<T> repeat(const std::vector<T>& items, int64_t count) {
   return repeated;
 }
 
+template <class T>
+T list_sum(const std::vector<T>& numbers) {
+  T total(0);
+  for (const T& number : numbers) {
+    total = total + number;
+  }
+  return total;
+}
+
+template <class T>
+T list_product(const std::vector<T>& numbers) {
+  T total(1);
+  for (const T& number : numbers) {
+    total = total * number;
+  }
+  return total;
+}
+
+// Stable, as Python's is. Unlike `std::sort`, it also stays in bounds beside a NaN.
+template <class T>
+std::vector<T> sorted(std::vector<T> numbers) {
+  const auto is_less = [](const T& left, const T& right) { return left < right; };
+  for (auto next = numbers.begin(); next != numbers.end(); ++next) {
+    std::rotate(std::upper_bound(numbers.begin(), next, *next, is_less), next, next + 1);
+  }
+  return numbers;
+}
+
+inline std::vector<int64_t> true_positions(const std::vector<bool>& flags) {
+  std::vector<int64_t> positions;
+  for (int64_t position = 0; position < length(flags); ++position) {
+    if (flags[position]) {
+      positions.push_back(position);
+    }
+  }
+  return positions;
+}
+
 // Tensors.
 
 // All that zeros of a tensor's kind need, and none of its storage.

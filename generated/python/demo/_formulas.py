@@ -151,6 +151,7 @@ acos, atan, sinh, cosh = map(_as_in_c, (math.acos, math.atan, math.sinh, math.co
 tanh, lgamma, floor, ceil = map(
     _as_in_c, (math.tanh, math.lgamma, math.floor, math.ceil)
 )
+asinh, acosh, atanh = map(_as_in_c, (math.asinh, math.acosh, math.atanh))
 
 
 def truncating_divide(numerator, denominator):
@@ -171,6 +172,13 @@ def round_to_float32(number):
 
 def as_list(items):
     return None if items is None else list(items)
+
+
+list_sum, list_product, sorted = sum, math.prod, sorted
+
+
+def true_positions(flags):
+    return [position for position, flag in enumerate(flags) if flag]
 
 
 def conjugate(number):

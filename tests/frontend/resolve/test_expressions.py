@@ -78,7 +78,7 @@ MISTAKES = """
     x * z  unknown-name  z
     torch.float33  unknown-name  torch.float33
     at::coss(x)  unknown-function  at::coss
-    F.dropout(x)  unknown-function  F.dropout(x)
+    F.drop(x)  unknown-function  F.drop(x)
     torch.ops.mine.op(x)  unknown-function  torch.ops.mine.op(x)
     x.coss()  unknown-method  coss
     x.shpae  unknown-method  shpae
@@ -98,20 +98,19 @@ MISTAKES = """
     [x, 1]  wrong-type  1
     x[p]  wrong-type  p
     x[::-1]  wrong-type  -1
-    x[y, 0]  wrong-type  x[y, 0]
+    x[y, [p]]  wrong-type  [p]
     x.max(0)[n]  wrong-type  n
-    sum(ts)  wrong-type  sum(ts)
+    max(ts)  wrong-type  max(ts)
     x.max(0)[2]  index-out-of-range  x.max(0)[2]
     std::get<2>(x.max(0))  index-out-of-range  std::get<2>(x.max(0))
     (z + 1).sum(0).cos() * 2  unknown-name  z
 """
 # What C++ makes of each, and a spelling of each reading that library form accepts.
 DISAGREEMENTS = """
-    1 / 2  truncating_divide(1, 2)  1 // 2  1.0 / 2
+    n / 2  truncating_divide(n, 2)  n // 2  n / 2.0
     n / m  truncating_divide(n, m)  n // m  float(n) / m
     n % m  fmod(n, m)  fmod(n, m)  remainder(n, m)
     n > 0 & m < 1  and(>(n, 0), <(m, 1))  (n > 0) & (m < 1)  n > (0 & m)
-    0 < n < 5  <(<(0, n), 5)  (0 < n) < 5  (0 < n) & (n < 5)
     d ? 1 : 2  if(is_present(d), 1, 2)  d is not None ? 1 : 2  d is not None and d != 0 ? 1 : 2
 """
 
@@ -178,7 +177,6 @@ def test_only_pytorch_form_allows_what_cpp_may_declare(formula):
         ("x.shape()", "it is an attribute: write `.shape` with no parentheses"),
         ("x.zeros_like()", "it is a function: write `at::zeros_like(...)`"),
         ("x.numel", "if it is a method, write `.numel()`"),
-        ("x.data", "write `.detach()`"),
         ("x.cos(1)", "its signature is `cos(Tensor self) -> Tensor`"),
         ("x if k else 0", "for a tensor of zeros, write `zeros_like(...)`"),
     ],

@@ -28,18 +28,17 @@ RULES = (
     Rule(
         "ambiguous-operator",
         "In library form, an expression that C++ and Python read differently.",
-        """`1 / 2` is 0 in C++ and 0.5 in Python. They also differ on `%` of a negative
-        number, on `a > 0 & b < 1` and on `a < b < c`. The help shows how to write each
-        reading. PyTorch form always means what C++ means.""",
+        """They differ on `n / 2` of an integer, on `%` of a negative number and on
+        `a > 0 & b < 1`. The help shows how to write each reading.""",
         """
         ops:
-          - name: halve(Tensor input) -> Tensor
-            input: grad * (1 / 2)
+          - name: scale(Tensor input, int n) -> Tensor
+            input: grad * (n / 2)
         """,
         """
         ops:
-          - name: halve(Tensor input) -> Tensor
-            input: grad * (1.0 / 2)
+          - name: scale(Tensor input, int n) -> Tensor
+            input: grad * (n / 2.0)
         """,
     ),
     Rule(

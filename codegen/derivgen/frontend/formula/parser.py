@@ -19,7 +19,7 @@ _LEVELS = (
     ("|",),
     ("^",),
     ("&",),
-    ("==", "!=", "is"),
+    ("==", "!=", "is", "in"),
     ("<", "<=", ">", ">="),
     ("<<", ">>"),
     ("+", "-"),
@@ -28,7 +28,8 @@ _LEVELS = (
 _PRECEDENCE = {
     operator: level for level, group in enumerate(_LEVELS, 1) for operator in group
 }
-_NOT = _PRECEDENCE.pop("not")
+_NOT = _PRECEDENCE["not"]
+_PRECEDENCE["not"] = _PRECEDENCE["in"]  # Between two values, it opens `not in`.
 _UNARY = len(_LEVELS) + 1
 _PREFIXES = frozenset({"-", "+", "~", "!", "*"})
 _SUFFIXES = frozenset({".", "->", "(", "{", "[", "**"})
@@ -46,7 +47,9 @@ _CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "None"
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _NUMBER = re.compile(r"(0[xX][0-9a-fA-F]+|.*?)([uU]?[lL]{0,2}|[fF])", re.DOTALL)
 _HINTS = {
-    "in": "for `x in (a, b)`, write `x == a or x == b`",
+    "for": "put a comprehension in brackets of its own: `[f(a) for a in items]`",
+    ":": "formulas have no dictionary and no `:=`: choose with `if`, name with `let`",
+    "**": "give each keyword argument by its name",
     "=": "a formula is one expression: compare with `==`, and name values with `let`",
     ";": "a formula is one expression, with no `;`: name values with `let`",
 }
@@ -146,7 +149,10 @@ class _Parser:
         kind, text, start = self.tokens[self.position]
         found = "the end of the formula" if kind == "end" else quote(text)
         message = f"expected {expected}, found {found}"
-        return TextError(message, start, start + len(text), _HINTS.get(kind))
+        help = _HINTS.get(kind)
+        if self.position and self.tokens[self.position - 1][1] == "lambda":
+            help = "formulas have no `lambda`: write a comprehension or a `body` helper"
+        return TextError(message, start, start + len(text), help)
 
     # formula: expression ("," expression)*
     def formula(self) -> Node:
@@ -164,7 +170,10 @@ class _Parser:
         # Half of all expressions are a lone name, which this shortcut makes cheap.
         if self.kind == "name" and self.tokens[self.position + 1][0] in _CLOSERS:
             return self.primary()
+        has_star = self.kind == "*"
         first = self.binary(1)
+        if has_star:
+            first = tree.with_star_outside(first)
         if self.kind != "?" and self.kind != "if":
             return first
         self.depth += 1
@@ -201,6 +210,8 @@ class _Parser:
             operator = self.advance()[0]
             if operator == "is" and self.accept("not"):
                 operator = "is not"
+            elif operator == "not":
+                operator = f"not {self.expect('in')[0]}"
             right = self.binary(level + 1)
             operator = _SYNONYMS.get(operator, operator)
             left = tree.Binary(left.start, right.end, operator, left, right)
@@ -248,7 +259,11 @@ class _Parser:
             elif keywords:
                 raise self.unexpected("a keyword argument or `)`")
             else:
-                arguments.append(self.expression())
+                argument = self.expression()
+                is_generator = self.kind == "for"
+                arguments.append(
+                    self.comprehension(argument) if is_generator else argument
+                )
             if not self.accept(","):
                 break
         end = self.expect(")")[2] + 1
@@ -338,7 +353,48 @@ class _Parser:
         self.expect(";")
         return tree.Lambda(start, self.expect("}")[2] + 1, tuple(parameters), body)
 
-    # sequence: OPEN (expression ",")* CLOSE | "[" expression "for" NAME "in" binary "]"
+    # comprehension: expression ("for" targets "in" binary ("if" binary)*)+
+    def comprehension(self, item: Node) -> tree.Comprehension:
+        loops = []
+        while self.kind == "for":
+            start = self.advance()[2]
+            self.deepen()  # Each is a level to the resolver.
+            target = self.targets()
+            self.expect("in")
+            parts = [self.binary(1)]
+            while self.accept("if"):
+                self.deepen()
+                parts.append(self.binary(1))
+            loops.append(
+                tree.Loop(start, parts[-1].end, target, parts[0], (*parts[1:],))
+            )
+        self.depth -= sum(len(loop.children()) for loop in loops)
+        return tree.Comprehension(item.start, loops[-1].end, item, tuple(loops))
+
+    # targets: (NAME | "(" targets ")") ("," (NAME | "(" targets ")"))* [","]
+    def targets(self) -> Node:
+        self.deepen()
+        items: list[Node] = []
+        has_comma = False
+        while not items or (has_comma and self.kind in ("name", "(")):
+            if self.accept("("):
+                items.append(self.targets())
+                self.expect(")")
+            else:
+                _, name, start = self.expect("name")
+                items.append(tree.Name(start, start + len(name), name))
+            has_comma = self.accept(",")
+        self.depth -= 1
+        if len(items) == 1 and not has_comma:
+            return items[0]
+        return tree.Sequence(items[0].start, items[-1].end, "(", tuple(items))
+
+    def deepen(self) -> None:
+        self.depth += 1
+        if self.depth > MAX_FORMULA_DEPTH:
+            raise _too_deep(self.tokens[self.position][2])
+
+    # sequence: OPEN (expression ",")* CLOSE | OPEN comprehension CLOSE
     def sequence(self) -> Node:
         bracket, _, start = self.advance()
         closing = _CLOSING[bracket]
@@ -346,12 +402,10 @@ class _Parser:
         has_comma = False
         while self.kind != closing:
             items.append(self.expression())
-            if bracket == "[" and not has_comma and self.accept("for"):
-                variable = self.expect("name")[1]
-                self.expect("in")
-                iterable = self.binary(1)
-                end = self.expect("]")[2] + 1
-                return tree.Comprehension(start, end, items[0], variable, iterable)
+            if self.kind == "for" and bracket != "{" and not has_comma:
+                loops = self.comprehension(items[0]).loops
+                end = self.expect(closing)[2] + 1
+                return tree.Comprehension(start, end, items[0], loops)
             if not self.accept(","):
                 break
             has_comma = True

@@ -48,10 +48,11 @@ def print_formula(node: tree.Node | None) -> str:
         case tree.Sequence(bracket=bracket, items=items):
             comma = "," if bracket == "(" and len(items) == 1 else ""
             return f"{bracket}{_join(items)}{comma}{_CLOSING[bracket]}"
-        case tree.Comprehension(item=item, variable=variable, iterable=iterable):
-            return (
-                f"[{print_formula(item)} for {variable} in {print_formula(iterable)}]"
-            )
+        case tree.Comprehension():
+            return f"[{' '.join(map(print_formula, node.children()))}]"
+        case tree.Loop(target=target):
+            rest = " if ".join(map(print_formula, node.children()))
+            return f"for {print_formula(target)} in {rest}"
         case tree.Lambda(parameters=parameters, body=body):
             declared = ", ".join(f"auto {name}" for name in parameters)
             return f"[]({declared}) {{ return {print_formula(body)}; }}"

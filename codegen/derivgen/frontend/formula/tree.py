@@ -164,15 +164,30 @@ class Sequence(Node):
 
 
 @dataclass(eq=False, repr=False)
-class Comprehension(Node):
-    """`[item for variable in iterable]`."""
+class Loop(Node):
+    """`for target in iterable if condition`. The target is a `Name`, or a `Sequence` of targets."""
 
-    item: Node
-    variable: str
+    target: Node
     iterable: Node
+    conditions: tuple[Node, ...]
 
     def children(self) -> tuple[Node, ...]:
-        return (self.item, self.iterable)
+        return (self.iterable, *self.conditions)
+
+    @property
+    def names(self) -> list[str]:
+        return [node.name for node in walk(self.target) if isinstance(node, Name)]
+
+
+@dataclass(eq=False, repr=False)
+class Comprehension(Node):
+    """`[item for ...]`, or a generator, which gives the same list."""
+
+    item: Node
+    loops: tuple[Loop, ...]
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.item, *self.loops)
 
 
 @dataclass(eq=False, repr=False)
@@ -193,6 +208,27 @@ def walk(root: Node) -> Iterator[Node]:
         node = pending.pop()
         yield node
         pending.extend(node.children()[::-1])
+
+
+def is_starred(node: Node) -> bool:
+    return type(node) is Unary and node.operator == "*"
+
+
+def with_star_outside(node: Node) -> Node:
+    """Python's `*[1] * n` unpacks the whole product. C++'s `*d * 2` is left as it is."""
+    spine = []
+    first = node
+    while isinstance(first, Binary):
+        spine.append(first)
+        first = first.left
+    if not (spine and isinstance(first, Unary) and first.operator == "*"):
+        return node
+    whole = first.operand
+    if not any(type(part) is Sequence for part in (whole, *(b.right for b in spine))):
+        return node
+    for step in reversed(spine):
+        whole = Binary(whole.start, step.end, step.operator, whole, step.right)
+    return Unary(node.start, node.end, "*", whole)
 
 
 def ungrouped(node: Node) -> Node:

@@ -55,7 +55,7 @@ class Callables(NamedTuple):
         short = unqualified(name)
         builtin = FUNCTIONS.get(short) or BUILTINS.get(name)
         if builtin := builtin or cpp_function(short, function):
-            return _apply(name, builtin, None, arguments)
+            return apply(name, builtin, None, arguments)
         values = arguments.values
         math_name = short.removeprefix("math.")
         is_aten = name.startswith(("at::", "torch::", "torch.", "F."))
@@ -65,15 +65,12 @@ class Callables(NamedTuple):
                 on_numbers = Arguments(
                     numbers[: len(arguments.positional)], arguments.keywords
                 )
-                return _apply(name, NUMBER_FUNCTIONS[math_name], None, on_numbers)
+                return apply(name, NUMBER_FUNCTIONS[math_name], None, on_numbers)
             if has_opaque(values):
                 return unknown(f"the overload of `{name}` cannot be told", *values)
             if short != math_name:
                 help = f"for a tensor, write `torch.{math_name}`"
                 raise Mistake("wrong-type", f"`{name}` takes numbers", help=help)
-        if name == "sum" and values and values[0].type.is_list:
-            help = "add the items with `+`, or write `torch.stack(items).sum(0)`"
-            raise Mistake("wrong-type", "`sum` is ATen's, and takes no list", help=help)
         overload = None
         if "." in name:
             short, overload = aten_name(name, arguments)
@@ -156,11 +153,11 @@ class Callables(NamedTuple):
         if name in METHODS["optional"] and (
             owner.type.is_optional or owner.type.is_tensor
         ):
-            return _apply(name, METHODS["optional"][name], owner, arguments)
+            return apply(name, METHODS["optional"][name], owner, arguments)
         owner = as_required(owner)
         members = METHODS.get(owner.type.required.name, {})
         if name in members:
-            return _apply(name, members[name], owner, arguments)
+            return apply(name, members[name], owner, arguments)
         if owner.type.is_tensor:
             overloads = self.table.overloads(name.removesuffix("_symint"))
             if methods := [item for item in overloads if Flag.METHOD in item.flags]:
@@ -231,6 +228,8 @@ def attribute(owner: Value, node: tree.Attribute) -> Value:
     if name in fields:
         return element(owner, fields.index(name))
     help = HINTS.get(name) or suggest(name, [*members, *fields])
+    if owner.type.is_tuple and not fields:
+        help = "take an item by its position, or give a `let` a name for each: `a, b:`"
     if name in METHODS.get(owner.type.required.name, ()) or not help:
         help = f"if it is a method, write `.{name}()`"
     raise _unknown_member(node, f"`{owner.type}` has no attribute {quote(name)}", help)
@@ -243,7 +242,7 @@ def _unknown_member(
     return Mistake("unknown-method", message, name, help, rests_on_table=True)
 
 
-def _apply(
+def apply(
     name: str, function: Callable[..., Value], owner: Value | None, arguments: Arguments
 ) -> Value:
     """Calls one of the resolver's own functions, which have no schema to bind to."""

@@ -37,6 +37,9 @@ _PYTHON_TYPES: dict[Type, type] = {
     types.FLOAT: float,
 }
 _NARROWING = {(types.SYMINT, types.INT): 1, (types.SCALAR, types.FLOAT): 5}
+# Of taking `math.ceil(p)` for an integer. It loses to every other conversion.
+WHOLE_NUMBER_COST = 1000
+_KEEP_WHOLE = ("+", "-", "*", "**", "//", "%", "min", "max", "abs", "negate", "convert")
 
 
 @cache
@@ -113,7 +116,28 @@ def cost(value: Value, target: Type) -> int | None:
         return _total(list(map(cost, value.operands, target.items))) if fits else None
     if isinstance(value, Literal) and value.type == types.INT and target == types.BOOL:
         return 8 if value.value in (0, 1) else None
-    return _type_cost(value.type, target)
+    distance = _type_cost(value.type, target)
+    if distance is None and _is_whole_in_python(value):
+        return _more(_type_cost(types.INT, target), WHOLE_NUMBER_COST)
+    return distance
+
+
+def _is_whole_in_python(value: Value) -> bool:
+    """For `math.ceil(p)`, `2 ** n` and `lengths.max().item()`, typed wider here."""
+    if value.type not in (types.FLOAT, types.SCALAR):
+        return False
+    name = name_of(value)
+    if name == "math":
+        return getattr(value.operands[0], "value", None) in ("floor", "ceil")
+    return name == "aten.item" or (
+        name in _KEEP_WHOLE and all(map(_is_whole_operand, value.operands))
+    )
+
+
+def _is_whole_operand(value: Value) -> bool:
+    if isinstance(value, Literal):  # By now it has the type of the other operand.
+        return not isinstance(value.value, complex) and value.value % 1 == 0
+    return value.type in _INTEGERS or _is_whole_in_python(value)
 
 
 def convert(value: Value, target: Type) -> Value:
@@ -137,6 +161,9 @@ def _convert(value: Value, target: Type) -> Value:
     is_none = isinstance(value, Literal) and value.value is None
     if is_none or (_is_empty_braces(value) and not target.is_list):
         return absent(target)
+    if _type_cost(source, target) is None and _is_whole_in_python(value):
+        whole = primitive("truncate", types.INT, convert(value, types.SCALAR))
+        return convert(whole, target)
     if target.is_tensor:
         return value  # An absent tensor is an undefined one, so both types are one.
     if name == "if":
@@ -218,8 +245,12 @@ def as_condition(value: Value, is_library_form: bool) -> Value:
                 "write `x is not None`, or `x is not None and x != 0`",
             )
         return primitive("is_present", types.BOOL, value)
-    if type in (types.INT, types.SYMINT, types.FLOAT):
+    if type in NUMBERS:
         return primitive("!=", types.BOOL, value, convert(literal(0), type))
+    if type.is_list:
+        return primitive(
+            "!=", types.BOOL, primitive("length", types.INT, value), literal(0)
+        )
     raise wrong_type(value, "a condition")
 
 

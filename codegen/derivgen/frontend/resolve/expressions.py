@@ -3,37 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 from typing import Any
 
 from derivgen.diagnostics import Diagnostic, Severity, suggest
 from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve import calls, indexing, operators
+from derivgen.frontend.resolve import calls, invoking, operators, sequences, subscripts
 from derivgen.frontend.resolve.calls import Callables
 from derivgen.frontend.resolve.conversions import (
     as_condition,
-    as_required,
     convert,
     has_opaque,
     is_opaque,
     join,
 )
-from derivgen.frontend.resolve.functions import dtype_limit, tuple_value, unqualified
-from derivgen.frontend.resolve.members import length
-from derivgen.frontend.resolve.mistakes import Mistake, ambiguous, wrong_type
-from derivgen.frontend.resolve.overloads import Arguments, Keyword
+from derivgen.frontend.resolve.functions import dtype_limit, unqualified
+from derivgen.frontend.resolve.mistakes import Mistake, wrong_type
+from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.frontend.spec import types
-from derivgen.frontend.spec.constants import CONSTANTS
+from derivgen.frontend.spec.constants import CONSTANTS, PYTHON_TYPES
 from derivgen.frontend.spec.model import Formula
 from derivgen.ir.values import (
     Literal,
     Primitive,
-    Role,
-    Unknown,
     Value,
     Variable,
     literal,
@@ -41,7 +38,6 @@ from derivgen.ir.values import (
     negation,
     primitive,
     unknown,
-    variable,
     walk,
 )
 from derivgen.limits import MAX_EXPANDED_SIZE
@@ -49,7 +45,7 @@ from derivgen.limits import MAX_EXPANDED_SIZE
 _SHORT_FORMULA_LENGTH = 200
 # Finding the nearest name takes milliseconds, which thousands of mistakes would add up.
 _MAX_SEARCHES = 100
-_MODULES = ("torch", "math", "F")
+_MODULES = ("torch", "math", "F", "nn", "np")
 
 
 class FormulaResolver:
@@ -69,6 +65,8 @@ class FormulaResolver:
         self.is_library_form = callables.is_library_form
         self.owner = owner
         self.diagnostics = diagnostics
+        # For each comprehension around here that is being written out, its length.
+        self.copies: tuple[int, ...] = ()
 
     def resolve(self, fit: Callable[[Value], Value] | None = None) -> Value:
         """The formula's value, after `fit`, which may raise a `Mistake` too."""
@@ -115,6 +113,9 @@ class FormulaResolver:
         value.origin = node
         return value
 
+    def dispatch(self, node: tree.Node) -> Value:
+        return _VISITORS[type(node)](self, node)
+
     def constant(self, node: tree.Constant) -> Value:
         return literal(node.value)
 
@@ -127,6 +128,8 @@ class FormulaResolver:
             return _fresh(value)
         if constant := CONSTANTS.get(unqualified(name)):
             return Literal(constant[0], (), constant[1])
+        if name in PYTHON_TYPES:  # `dtype=bool`
+            return Literal(types.DTYPE, (), PYTHON_TYPES[name])
         # C++ may have a constant of its own in scope.
         if not self.is_library_form and re.match(r"k[A-Z]|[A-Z][A-Z_]+$|\w+::", name):
             return unknown(f"the constant `{name}` is not known")
@@ -152,10 +155,14 @@ class FormulaResolver:
                 "unknown-name", message, help=partial(suggest, path, CONSTANTS)
             )
         call = node.owner
-        if isinstance(call, tree.Call) and len(call.arguments) == 1:
+        if isinstance(call, tree.Call) and len(call.arguments) <= 1:
             function = self.module_path(call.function)
             if function in ("torch.finfo", "torch.iinfo") and not call.keywords:
-                dtype = self.visit(call.arguments[0])
+                dtype = (
+                    self.visit(call.arguments[0])
+                    if call.arguments
+                    else invoking.from_library(self, "torch.get_default_dtype")
+                )
                 if is_opaque(dtype.type):
                     return _opaque(dtype)
                 return dtype_limit(function, dtype, node.name)
@@ -166,28 +173,56 @@ class FormulaResolver:
         if is_opaque(operand.type):
             return _opaque(operand)
         if node.operator in ("!", "not"):
-            return negation(as_condition(operand, self.is_library_form))
+            return negation(self.condition(operand))
         return operators.unary(node.operator, operand)
 
+    def condition(self, value: Value) -> Value:
+        if value.type == types.TENSOR:
+            from derivgen.frontend.resolve.knowledge import is_zero_dimensional
+
+            if is_zero_dimensional(value):
+                return aten("is_nonzero", value)
+        return as_condition(value, self.is_library_form)
+
     def binary(self, node: tree.Binary) -> Value:
-        operator = node.operator
-        left, right = self.visit(node.left), self.visit(node.right)
+        if node.operator in ("and", "or"):
+            return self.junction(node)
         if self.is_library_form:
-            _check_precedence(node)
-        if operator in ("and", "or"):
-            conditions = [
-                as_condition(side, self.is_library_form) for side in (left, right)
-            ]
-            return primitive(operator, types.BOOL, *conditions)
+            from derivgen.frontend.resolve.conditions import library_form_binary
+
+            return library_form_binary(self, node)
+        return self.operate(
+            node.operator, self.visit(node.left), self.visit(node.right)
+        )
+
+    def operate(self, operator: str, left: Value, right: Value) -> Value:
         if is_opaque(left.type) or is_opaque(right.type):
             return _opaque(left, right)
+        if operator in ("in", "not in"):
+            is_in = sequences.contains(right, left)
+            return is_in if operator == "in" else negation(is_in)
         return operators.binary(operator, left, right, self.is_library_form)
 
+    def junction(self, node: tree.Binary) -> Value:
+        left, right = self.visit(node.left), self.visit(node.right)
+        if types.BOOL not in (left.type, right.type):
+            from derivgen.frontend.resolve.conditions import first_that_decides
+
+            if value := first_that_decides(self, node, left, right):
+                return value
+        conditions = map(self.condition, (left, right))
+        return primitive(node.operator, types.BOOL, *conditions)
+
     def conditional(self, node: tree.Conditional) -> Value:
-        condition, then, otherwise = map(self.visit, node.children())
-        condition = as_condition(condition, self.is_library_form)
+        return self.choice(*map(self.visit, node.children()))
+
+    def choice(self, condition: Value, then: Value, otherwise: Value) -> Value:
+        condition = self.condition(condition)
         type = join(then.type, otherwise.type)
-        if type is None and (then.type.is_list or otherwise.type.is_list):
+        is_sequence = any(
+            side.type.is_list or side.type.is_tuple for side in (then, otherwise)
+        )
+        if type is None and is_sequence:
             then, otherwise = operators.as_list(then), operators.as_list(otherwise)
             type = join(then.type, otherwise.type)
         if type is None:
@@ -201,69 +236,66 @@ class FormulaResolver:
         )
 
     def sequence(self, node: tree.Sequence) -> Value:
-        if any(map(_is_starred, node.items)):
-            return self.unpacked(node.items)
+        if any(map(tree.is_starred, node.items)):
+            return self.packed(*self.starred(node.items))
         items = [self.visit(item) for item in node.items]
-        return (
-            tuple_value(*items) if node.bracket == "(" else operators.list_value(*items)
-        )
+        make = operators.tuple_value if node.bracket == "(" else operators.list_value
+        return make(*items)
 
-    def unpacked(self, nodes: tuple[tree.Node, ...]) -> Value:
+    def starred(self, nodes: Sequence[tree.Node]) -> tuple[list[Value], list[bool]]:
+        """The value of each of `a, *b`, and whether it has a star."""
+        stars = [*map(tree.is_starred, nodes)]
+        pairs = zip(nodes, stars, strict=True)
+        return [self.visit(n.children()[0] if star else n) for n, star in pairs], stars
+
+    def packed(self, values: Sequence[Value], stars: Sequence[bool]) -> Value:
         """`[*x.shape[:-1], 2]`."""
-        parts = []
-        for node in nodes:
-            value = self.visit(node.operand if _is_starred(node) else node)  # type: ignore[attr-defined]
-            if is_opaque(value.type):
-                return _opaque(value)
-            if _is_starred(node):
-                value = operators.as_list(as_required(value))
-            is_list = _is_starred(node) and value.type.is_list
-            parts.append(value if is_list else operators.list_value(value))
-        whole = parts[0]
-        for part in parts[1:]:
-            whole = operators.concatenation(whole, part)
-        return whole
+        if has_opaque(values):
+            return _opaque(*values)
+        return reduce(
+            operators.concatenation,
+            (
+                sequences.spread(value) if has_star else operators.list_value(value)
+                for value, has_star in zip(values, stars, strict=True)
+            ),
+        )
 
     def comprehension(self, node: tree.Comprehension) -> Value:
-        items = operators.as_list(as_required(self.visit(node.iterable)))
-        if is_opaque(items.type):
-            return _opaque(items)
-        if not items.type.is_list:
-            raise wrong_type(items, "a list after `in`")
-        index = variable(Role.LOCAL, f"index#{node.start}", types.INT)
-        # Each item reads the list, which is to be computed once.
-        source = items
-        if not isinstance(items, Variable) and name_of(items) not in ("list", "sizes"):
-            source = variable(Role.LOCAL, f"items#{node.start}", items.type)
-        item = self.within({node.variable: indexing.item(source, index)}, node.item)
-        type = types.list_of(item.type)
-        whole = primitive("each", type, index, length(source), item)
-        return (
-            whole if source is items else primitive("let", type, source, items, whole)
-        )
+        from derivgen.frontend.resolve.comprehensions import comprehension
+
+        return comprehension(self, node)
 
     def function_literal(self, node: tree.Lambda) -> Value:
         reason = "a C++ lambda cannot be generated"
         names: dict[str, Value] = {name: unknown(reason) for name in node.parameters}
-        body = self.within(names, node.body)
+        with self.names(names):
+            body = self.visit(node.body)
         if self.is_library_form:
             raise Mistake("wrong-type", reason, help="write `[... for item in items]`")
         return unknown(reason, body)
 
-    def within(self, names: dict[str, Value], node: tree.Node) -> Value:
+    @contextmanager
+    def names(self, names: dict[str, Value]) -> Iterator[None]:
         outer, self.scope = self.scope, self.scope.extended(names)
-        value = self.visit(node)
-        self.scope = outer
-        return value
+        try:
+            yield
+        finally:
+            self.scope = outer
 
     def subscript(self, node: tree.Subscript) -> Value:
         owner = self.visit(node.owner)
         indices = [self.index(index) for index in node.indices]
-        values = [index for index in indices if isinstance(index, Value)]
+        values = [
+            part
+            for index in indices
+            for part in (index if isinstance(index, tuple) else [index])
+            if part
+        ]
         if has_opaque((owner, *values)):
             return _opaque(owner, *values)
+        tensorize = partial(invoking.from_library, self, "_indices")
         try:
-            return _fresh(indexing.subscript(owner, indices))
+            return _fresh(subscripts.subscript(owner, indices, tensorize))
         except Mistake as mistake:
             is_grads = (
                 node.owner == tree.Name(0, 0, "grads")
@@ -277,45 +309,13 @@ class FormulaResolver:
                 return unknown(mistake.message, owner)  # `check_grad_usage` reports it.
             raise
 
-    def index(self, node: tree.Node) -> indexing.Index:
+    def index(self, node: tree.Node) -> subscripts.Index:
         if isinstance(node, tree.Slice):
             parts = (node.lower, node.upper, node.step)
-            return indexing.Range(
+            return subscripts.Range(
                 *(self.visit(part) if part else None for part in parts)
             )
         return None if isinstance(node, tree.Dots) else self.visit(node)
-
-    def call(self, node: tree.Call) -> Value:
-        function = node.function
-        receiver = None
-        if type(function) is tree.Attribute:
-            if path := self.module_path(function.owner):
-                function = tree.Name(
-                    function.start, function.end, f"{path}.{function.name}"
-                )
-            else:
-                receiver = self.visit(function.owner)
-        if self.is_library_form and any(map(_is_starred, node.arguments)):
-            positional = [self.unpacked(node.arguments)]  # `x.view(*sizes, -1)`
-        else:
-            positional = [*map(self.visit, node.arguments)]
-        keywords = node.keywords and [
-            Keyword(item.name, self.visit(item.value), item) for item in node.keywords
-        ]
-        arguments = Arguments(positional, keywords or (), receiver, False)
-        try:
-            if type(function) is tree.Name:
-                value = self.callables.function(function, arguments)
-                if (supplied := self.callables.supplied) and type(value) is Unknown:
-                    return supplied(function.name, arguments, self.scope) or value
-                return value
-            if type(function) is tree.Attribute:
-                return self.callables.method(function, arguments)
-            raise Mistake(
-                "wrong-type", "only a function or a method can be called", function
-            )
-        except Mistake as mistake:
-            return self.report(mistake, node, *arguments.values)
 
 
 _VISITORS: dict[type, Callable[[FormulaResolver, Any], Value]] = {
@@ -330,7 +330,7 @@ _VISITORS: dict[type, Callable[[FormulaResolver, Any], Value]] = {
     tree.Comprehension: FormulaResolver.comprehension,
     tree.Lambda: FormulaResolver.function_literal,
     tree.Subscript: FormulaResolver.subscript,
-    tree.Call: FormulaResolver.call,
+    tree.Call: invoking.call,
 }
 
 
@@ -345,26 +345,3 @@ def _fresh(value: Value) -> Value:
 
 def _opaque(*operands: Value) -> Value:
     return unknown("an operand's type is not known", *operands)
-
-
-def _is_starred(node: tree.Node) -> bool:
-    return isinstance(node, tree.Unary) and node.operator == "*"
-
-
-def _check_precedence(node: tree.Binary) -> None:
-    comparisons = (*operators.COMPARISONS, "is", "is not")
-    inner = [side for side in node.children() if isinstance(side, tree.Binary)]
-    if not any(side.operator in comparisons for side in inner):
-        return
-    if node.operator in operators.BITWISE:
-        mark = node.operator
-        raise ambiguous(
-            f"C++ compares before `{mark}`, and Python after",
-            f"write `(a > 0) {mark} (b < 1)` for C++'s reading, "
-            f"or `a > (0 {mark} b)` for Python's",
-        )
-    if node.operator in comparisons:
-        raise ambiguous(
-            "Python chains comparisons, and C++ compares the first one's result",
-            "write `(a < b) & (b < c)` for Python's reading, or `(a < b) < c` for C++'s",
-        )

@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 
 from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.conversions import as_condition, as_required, convert
+from derivgen.frontend.resolve.conversions import as_condition, convert
 from derivgen.frontend.resolve.indexing import item
 from derivgen.frontend.resolve.members import cast, length, metadata, size_product
 from derivgen.frontend.resolve.mistakes import Mistake, wrong_type
-from derivgen.frontend.resolve.operators import arithmetic, as_list, number_type, power
+from derivgen.frontend.resolve.operators import (
+    arithmetic,
+    number_type,
+    power,
+    tuple_value,
+)
 from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.resolve.sequences import range_of, to_list
+from derivgen.frontend.resolve.sharing import Bindings, is_light
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.types import BOOL, FLOAT, INT, SCALAR, SYMINT, TENSOR, Type
 from derivgen.ir.values import (
     Literal,
-    Role,
     Value,
     absent,
     any_of,
     literal,
+    name_of,
     primitive,
-    variable,
 )
 
 Function = Callable[..., Value]
@@ -31,7 +37,7 @@ Function = Callable[..., Value]
 MATH_FUNCTIONS = (
     *("exp", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc", "lgamma"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
-    *("floor", "ceil"),
+    *("asinh", "acosh", "atanh", "floor", "ceil"),
 )
 
 
@@ -91,30 +97,21 @@ def _wrap_opt_if(tensor: Value, condition: Value) -> Value:
 def _len(items: Value) -> Value:
     if items.type.is_tensor:
         return item(metadata("sizes", items), literal(0))
-    return length(_list(items))
+    if name_of(items) in ("list", "tuple") and all(map(is_light, items.operands)):
+        return literal(len(items.operands))
+    return length(to_list(items))
 
 
-def _list(items: Value) -> Value:
-    items = as_list(as_required(items))
-    if not items.type.is_list:
-        raise wrong_type(items, "a list")
-    return items
-
-
-def _range(first: Value, last: Value | None = None) -> Value:
-    start, stop = (convert(bound, INT) for bound in (first, last or first))
-    size = arithmetic("-", stop, start) if last else stop
-    # Its item holds `start`, which may hold another range, so each needs its own index.
-    place = first.origin.start if first.origin else 0
-    index = variable(Role.LOCAL, f"index#r{place}", INT)
-    number = arithmetic("+", start, index) if last else index
-    size = arithmetic("max", size, literal(0))
-    return primitive("each", types.list_of(INT), index, size, number)
+def _bool(value: Value) -> Value:
+    if value.type.is_tensor:
+        return aten("is_nonzero", value)
+    return as_condition(value, True)
 
 
 def _float(number: Value) -> Value:
-    if isinstance(number, Literal) and number.value in ("inf", "-inf", "nan"):
-        return literal(float(number.value))
+    if isinstance(number, Literal) and number.type == types.STR:
+        with suppress(ValueError):
+            return literal(float(number.value))
     # As a `Scalar`, a size stays symbolic.
     if number.type == SYMINT:
         return arithmetic("*", number, literal(1.0))
@@ -148,18 +145,19 @@ FUNCTIONS: dict[str, Function] = {
     "len": _len,
     "int": lambda number: number if number.type == SYMINT else cast(number, INT),
     "float": _float,
-    "bool": lambda value: as_condition(value, True),
+    "bool": _bool,
 }
 # Keys are whole, since `torch.range` and `std::tuple` are other things.
 BUILTINS: dict[str, Function] = {
-    **dict.fromkeys(("list", "tuple", "torch.Size"), _list),
-    "range": _range,
+    **dict.fromkeys(("list", "tuple", "torch.Size"), to_list),
+    "range": range_of,
     "math.prod": size_product,
     "torch.device": lambda name: convert(name, types.DEVICE),
 }
 _FINFO = {name: name for name in ("max", "min", "eps", "tiny")} | {
     "smallest_normal": "tiny"
 }
+_INTEGER_DTYPES = ("uint8", "int8", "int16", "int32", "int64", "uint16", "uint32")
 
 
 def dtype_limit(function: str, dtype: Value, name: str) -> Value:
@@ -170,15 +168,23 @@ def dtype_limit(function: str, dtype: Value, name: str) -> Value:
     dtype = convert(dtype, types.DTYPE)
     if function == "torch.finfo":
         return primitive("finfo", FLOAT, dtype, literal(_FINFO[name]))
-    match = re.fullmatch(r"(u?)int(\d+)", str(getattr(dtype, "value", "")))
-    if not match or match[0] == "uint64":
-        raise wrong_type(dtype, "an integer dtype by name, such as `torch.int8`")
-    lowest = 0 if match[1] else -(2 ** (int(match[2]) - 1))
-    return literal(lowest if name == "min" else lowest + 2 ** int(match[2]) - 1)
+    if isinstance(dtype, Literal):
+        if dtype.value not in _INTEGER_DTYPES:
+            raise wrong_type(dtype, "an integer dtype, such as `torch.int8`")
+        return _integer_limit(dtype.value, name)
+    bindings = Bindings()
+    dtype = bindings.share(dtype, "dtype")
+    value = primitive("fail", INT, literal("`torch.iinfo` needs an integer dtype"))
+    for known_dtype in _INTEGER_DTYPES[4::-1]:
+        is_it = primitive("==", BOOL, dtype, Literal(types.DTYPE, (), known_dtype))
+        value = primitive("if", INT, is_it, _integer_limit(known_dtype, name), value)
+    return bindings.close(value)
 
 
-def tuple_value(*items: Value) -> Value:
-    return primitive("tuple", types.tuple_of(*(item.type for item in items)), *items)
+def _integer_limit(dtype: str, name: str) -> Value:
+    sign, _, bits = dtype.partition("int")
+    lowest = 0 if sign else -(2 ** (int(bits) - 1))
+    return literal(lowest if name == "min" else lowest + 2 ** int(bits) - 1)
 
 
 _CPP_TYPES = {

@@ -158,6 +158,7 @@ ATTRIBUTES: dict[str, dict[str, Member]] = {
         "ndim": _rank,
         "T": _op("numpy_T"),
         "H": _op("matrix_H"),
+        "data": _op("detach"),
         **{name: _op(name) for name in ("mT", "mH", "real", "imag")},
     },
     "ScalarType": {
@@ -181,6 +182,8 @@ METHODS: dict[str, _Members] = {
         **_GEOMETRY,
         **{f"sym_{name}": member for name, member in _GEOMETRY.items()},
         **{name: _cast_to(name) for name in ("bool", "bfloat16", *DTYPE_SYNONYMS)},
+        "byte": _cast_to("uint8"),
+        "char": _cast_to("int8"),
         "dim": _rank,
         "ndimension": _rank,
         "nelement": _reader("numel"),

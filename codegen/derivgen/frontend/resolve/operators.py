@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve.conversions import as_required, convert, join
 from derivgen.frontend.resolve.mistakes import Mistake, ambiguous, wrong_type
 from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.resolve.sharing import Bindings
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.types import BOOL, FLOAT, INT, NUMBERS, SCALAR, SYMINT, Type
 from derivgen.ir.values import (
     Literal,
     Value,
+    Variable,
     literal,
     name_of,
     negation,
@@ -36,6 +39,13 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="} | {
     operator: operator for operator in ("+", "*", "==", "!=", *BITWISE)
 }
 _WHOLE = (BOOL, INT, SYMINT)
+_CHAINED = frozenset({*COMPARISONS, "is", "is not", "in", "not in"})
+# Python has one object for each value of these, so `is` compares them.
+_SINGLETONS = (BOOL, types.DTYPE, types.LAYOUT, types.MEMORY_FORMAT)
+
+
+def is_comparison(node: tree.Node) -> bool:
+    return type(node) is tree.Binary and node.operator in _CHAINED
 
 
 def unary(operator: str, operand: Value) -> Value:
@@ -71,10 +81,13 @@ def binary(operator: str, left: Value, right: Value, is_library_form: bool) -> V
     if operator in ("is", "is not", "==", "!=") and right.type == types.NONE:
         is_present = presence(left)
         return is_present if operator in ("is not", "!=") else negation(is_present)
+    if operator in ("==", "!=") and left.type == types.NONE:
+        return binary(operator, right, left, is_library_form)
     if operator in ("is", "is not"):
-        raise wrong_type(
-            right, f"`None` after `{operator}`", "compare with `==` or `!=`"
-        )
+        if right.type not in _SINGLETONS or left.type.required != right.type:
+            help = "compare with `==` or `!=`"
+            raise wrong_type(right, f"`None` after `{operator}`", help)
+        operator = "==" if operator == "is" else "!="
     if left.type.is_tensor or right.type.is_tensor:
         return _on_tensors(operator, left, right)
     if operator in ("==", "!=") and not (
@@ -87,6 +100,8 @@ def binary(operator: str, left: Value, right: Value, is_library_form: bool) -> V
     left, right = as_list(left), as_list(right)
     if operator == "+" and left.type.is_list and right.type.is_list:
         return concatenation(left, right)
+    if operator == "*" and right.type.is_list:
+        left, right = right, left
     if operator == "*" and left.type.is_list and right.type in _WHOLE:
         type = types.list_of(left.type.item)
         return primitive("repeat", type, left, convert(right, INT))
@@ -96,6 +111,10 @@ def binary(operator: str, left: Value, right: Value, is_library_form: bool) -> V
 def as_list(value: Value) -> Value:
     """A written-out tuple as a list, since Python's sizes are both. Else `value`."""
     return list_value(*value.operands) if name_of(value) == "tuple" else value
+
+
+def tuple_value(*items: Value) -> Value:
+    return primitive("tuple", types.tuple_of(*(item.type for item in items)), *items)
 
 
 def list_value(*items: Value) -> Value:
@@ -144,8 +163,15 @@ def _on_tensors(operator: str, left: Value, right: Value) -> Value:
         if operator == "/":
             inverse = aten("reciprocal", right)
             return inverse if left == literal(1) else aten("mul", inverse, left)
-        if operator == "//":
-            raise _undefined(operator, left, right)
+        if operator == "//":  # ATen has no overload for a number on the left.
+            bindings = Bindings()
+            left, right = bindings.share(left, "number"), bindings.share(
+                right, "divisor"
+            )
+            filled = aten(
+                "full_like", right, left, dtype=aten("result_type", right, left)
+            )
+            return bindings.close(_on_tensors(operator, filled, right))
     if operator == "//":
         return aten("div", left, right, rounding_mode=literal("floor"))
     return aten(_TENSOR_FUNCTIONS[operator], left, right)
@@ -170,13 +196,19 @@ def _on_numbers(
     elif operator in (*BITWISE, "<<", ">>", "@"):
         raise _undefined(operator, left, right)
     elif operator == "/" and type in _WHOLE:
+        if is_library_form and isinstance(
+            left, Literal
+        ):  # `1 / n` is never meant as 0.
+            return arithmetic(operator, left, right, number_type(type, FLOAT))
         if is_library_form:
             raise ambiguous(
                 "C++ rounds the quotient of two integers, and Python does not",
                 "write `a // b` for a whole number, or `float(a) / b` for a fraction",
             )
         operator = "truncating_divide"
-    elif operator == "%" and not (_is_non_negative(left) and _is_non_negative(right)):
+    elif operator == "%" and not all(
+        _is_non_negative(side, True) for side in (left, right)
+    ):
         if is_library_form:
             raise ambiguous(
                 "for a negative number, `%` differs between C++ and Python",
@@ -199,17 +231,26 @@ def arithmetic(name: str, left: Value, right: Value, type: Type | None = None) -
 def power(base: Value, exponent: Value) -> Value:
     type = number_type(base.type, exponent.type)
     if type in _WHOLE:
-        if _is_non_negative(exponent):
+        if _is_non_negative(exponent) and not _overflows(base, exponent):
             return primitive("**", type, convert(base, type), convert(exponent, INT))
         type = number_type(type, FLOAT)
     return primitive("**", type, convert(base, type), convert(exponent, type))
 
 
-def _is_non_negative(value: Value) -> bool:
+def _overflows(base: Value, exponent: Value) -> bool:
+    if not (isinstance(base, Literal) and isinstance(exponent, Literal)):
+        return False
+    return bool(abs(base.value) ** min(exponent.value, 64) >= 2**63)
+
+
+def _is_non_negative(value: Value, counts_indices: bool = False) -> bool:
+    """A loop's index does not count in `2 ** i`, which has always been a float."""
+    if isinstance(value, Variable):
+        return counts_indices and value.name.startswith("index#")
     if isinstance(value, Literal):
         return value.type != SCALAR and bool(value.value >= 0)
     name = name_of(value)
-    if name in ("+", "*", "//", "%", "convert", "item", "slice"):
+    if name in ("+", "*", "//", "%", "convert", "item", "slice", "list"):
         operands = value.operands[:1] if name in ("item", "slice") else value.operands
-        return all(map(_is_non_negative, operands))
+        return all(_is_non_negative(item, counts_indices) for item in operands)
     return name in ("sizes", "numel", "length", "abs")

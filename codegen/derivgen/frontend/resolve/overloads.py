@@ -8,7 +8,12 @@ from typing import NamedTuple
 
 from derivgen.diagnostics import count, suggest
 from derivgen.frontend.formula.tree import Node
-from derivgen.frontend.resolve.conversions import convert, cost, has_opaque
+from derivgen.frontend.resolve.conversions import (
+    WHOLE_NUMBER_COST,
+    convert,
+    cost,
+    has_opaque,
+)
 from derivgen.frontend.resolve.mistakes import Mistake
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Helper, Op
@@ -24,7 +29,7 @@ from derivgen.ir.values import (
 from derivgen.ops.signatures import AtenFunction, packaged_table
 
 Callee = AtenFunction | Helper | Op
-_SYNONYMS = {"input": "self", "axis": "dim", "keepdims": "keepdim"}
+SYNONYMS = {"input": "self", "axis": "dim", "keepdims": "keepdim"}
 OPTION_NAMES = ("dtype", "layout", "device")
 
 
@@ -78,7 +83,9 @@ def resolve_call(name: str, callees: Sequence[Callee], arguments: Arguments) -> 
             fits, key = _try_all(callees, packed)[0], None
         if not fits:
             raise _mistake(name, misfits, arguments)
-        _, callee, bound = min(fits, key=itemgetter(0))
+        distance, callee, bound = min(fits, key=itemgetter(0))
+        if distance >= WHOLE_NUMBER_COST:
+            key = None
         if fits[1:] and has_opaque(values):
             returned = {_schema_of(fit[1]).return_type for fit in fits}
             if len(returned) > 1:
@@ -167,7 +174,7 @@ def _bind(
         else:
             bound[free.pop(0)] = value
     for name, value, node in arguments.keywords:
-        spelling = name if name in names else _SYNONYMS.get(name, name)
+        spelling = name if name in names else SYNONYMS.get(name, name)
         if spelling not in names:
             return _Misfit(1, "wrong-arguments", f"has no parameter `{name}`", node)
         if bound.setdefault(names.index(spelling), value) is not value:

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from derivgen.diagnostics import count, quote, suggest
 from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve.conversions import is_opaque
-from derivgen.frontend.resolve.functions import tuple_value
 from derivgen.frontend.resolve.mistakes import Mistake
-from derivgen.frontend.resolve.operators import list_value
+from derivgen.frontend.resolve.operators import list_value, tuple_value
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.gradients import spelling_of
 from derivgen.frontend.spec.model import Derivatives, Op

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from derivgen.frontend.resolve.mistakes import Mistake
 from derivgen.frontend.resolve.operators import list_value
 from derivgen.frontend.resolve.overloads import Arguments, Keyword
@@ -23,33 +25,39 @@ FUNCTIONAL = {name: name for name in _SAME_AS_ATEN.split()} | {
 }
 _SUBMODULES = ("torch.linalg", "torch.special", "torch.fft")
 # In Python, these take their tensors one by one, after this many other arguments.
-_VARIADIC = {"einsum": 1, "broadcast_tensors": 0, "meshgrid": 0, "block_diag": 0}
-_NO_LOOP = "write `[f(a[i], b[i]) for i in range(len(a))]`"
-_NO_CONSTRUCTOR = "use the number itself, or `x.new_full([], number)` for a tensor"
+_VARIADIC = {"einsum": 1} | dict.fromkeys(
+    ["broadcast_tensors", "meshgrid", "block_diag", "cartesian_prod", "chain_matmul"], 0
+)
+_IN_A_HELPER = "move this into a helper with a `python` source"
+_NO_FUNCTIONS = "write a comprehension: `[f(item) for item in items if test(item)]`"
 # What to write for Python that formulas do not have.
 HINTS = {
-    **dict.fromkeys(("zip", "enumerate", "map"), _NO_LOOP),
-    **dict.fromkeys(("tensor", "as_tensor", "new_tensor"), _NO_CONSTRUCTOR),
-    "prod": "for a tensor's size write `x.numel()`, or let `reshape` work out a `-1`",
-    "normalize": "write `x / x.norm(dim=dim, keepdim=True).clamp_min(eps)`",
-    "unfold": "`F.unfold` is ATen's `im2col`",
-    "fold": "`F.fold` is ATen's `col2im`",
+    **dict.fromkeys(("map", "filter"), _NO_FUNCTIONS),
+    **dict.fromkeys(("numpy", "tolist", "from_numpy", "data_ptr"), _IN_A_HELPER),
     **dict.fromkeys(
-        ("reversed", "sorted"), "build the list with `[... for i in range(n)]`"
+        ("rearrange", "repeat"), "write it with `reshape`, `permute` and `expand`"
     ),
-    "data": "write `.detach()`",
+    **dict.fromkeys(
+        ("isinstance", "type", "hasattr", "getattr"),
+        "the schema fixes each type: test an optional value with `is None`",
+    ),
+    **dict.fromkeys(
+        ("no_grad", "requires_grad_", "backward"),
+        "a formula has no graph of its own: `x.detach()` stops a gradient",
+    ),
+    "reduce": "write `sum(items)` or `math.prod(items)`",
+    "slice": "write the slice in the brackets, or `x.narrow(dim, start, length)`",
+    "prod": "for a list write `math.prod(items)`",
     "grad": "the incoming gradient is `grad`",
-    "cuda": "write `.to(other.device)`",
-    **dict.fromkeys(
-        ("numpy", "tolist"), "move this into a helper with a `python` source"
-    ),
+    "new": "write `x.new_empty(sizes)` or `x.new_tensor(values)`",
+    "multi_head_attention_forward": "use `F.linear` and `F.scaled_dot_product_attention`",
 }
 
 
 def aten_name(path: str, arguments: Arguments) -> tuple[str, str | None]:
     """ATen's name for `F.silu` or `torch.linalg.norm`, and the overload if it is given."""
     module, _, name = path.rpartition(".")
-    if module in ("F", "torch.nn.functional"):
+    if module in ("F", "torch.nn.functional", "nn.functional"):
         # The third argument is `inplace` in Python, and a scale in ATen.
         if name in FUNCTIONAL and not (name == "elu" and arguments.positional[2:]):
             return FUNCTIONAL[name], None
@@ -67,6 +75,9 @@ def aten_name(path: str, arguments: Arguments) -> tuple[str, str | None]:
         op = path.removeprefix("torch.ops.").replace(".", "::", 1)
         help = f"declare it under `helpers`, with its schema and `op: {op}`"
         raise Mistake("unknown-function", f"`{path}` has no known schema", help=help)
+    if re.match(r"(torch\.)?nn\.[A-Z]", path):
+        help = "call the function of `torch.nn.functional`, as in `F.relu(x)`"
+        raise Mistake("unknown-function", "a formula cannot hold a module", help=help)
     return path.removeprefix("torch."), None
 
 

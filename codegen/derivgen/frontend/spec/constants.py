@@ -59,9 +59,11 @@ DTYPE_SYNONYMS = {
     "cfloat": "complex64",
     "cdouble": "complex128",
 }
+# What PyTorch makes of Python's own types, as in `dtype=float`.
+PYTHON_TYPES = {"bool": "bool", "int": "int64", "float": "float64"}
 _NUMBERS = {
-    "M_PI math.pi torch.pi": math.pi,
-    "M_E math.e torch.e": math.e,
+    "M_PI math.pi torch.pi np.pi": math.pi,
+    "M_E math.e torch.e np.e": math.e,
     "M_PI_2": math.pi / 2,
     "M_PI_4": math.pi / 4,
     "M_1_PI": 1 / math.pi,
@@ -74,13 +76,15 @@ _NUMBERS = {
     "M_SQRT2": math.sqrt(2),
     "M_SQRT1_2": math.sqrt(0.5),
     "math.tau": math.tau,
-    "INFINITY math.inf torch.inf": math.inf,
-    "NAN math.nan torch.nan": math.nan,
+    "INFINITY math.inf torch.inf np.inf": math.inf,
+    "NAN math.nan torch.nan np.nan": math.nan,
 }
 
 
 def _constants() -> dict[str, tuple[Type, str | float | None]]:
-    table: dict[str, tuple[Type, str | float | None]] = {"nullopt": (types.NONE, None)}
+    table: dict[str, tuple[Type, str | float | None]] = {}
+    for spelling in ("nullopt", "torch.newaxis", "np.newaxis"):
+        table[spelling] = (types.NONE, None)
     for type, members in ENUMERATIONS.items():
         for name, member in members.items():
             for spelling in (f"torch.{name}", f"k{member}", f"{type}::{member}"):

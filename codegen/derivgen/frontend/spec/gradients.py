@@ -87,8 +87,11 @@ def _gradient_like_names(
             elif not (isinstance(parent, tree.Call) and parent.function is node):
                 names.append((node, None))
         elif isinstance(node, tree.Comprehension):
-            pending.append((node.iterable, node, bound))
-            pending.append((node.item, node, (*bound, node.variable)))
+            for loop in node.loops:
+                pending.append((loop.iterable, node, bound))
+                bound += tuple(loop.names)
+                pending += ((test, node, bound) for test in loop.conditions)
+            pending.append((node.item, node, bound))
         else:
             if isinstance(node, tree.Lambda):
                 bound += node.parameters

@@ -1,0 +1,158 @@
+"""Comprehensions and generators: written out where the items are known, else a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING
+
+from derivgen.diagnostics import count
+from derivgen.frontend.formula import tree
+from derivgen.frontend.resolve.conversions import convert, has_opaque, is_opaque
+from derivgen.frontend.resolve.indexing import item
+from derivgen.frontend.resolve.knowledge import known_truth
+from derivgen.frontend.resolve.members import length
+from derivgen.frontend.resolve.mistakes import Mistake
+from derivgen.frontend.resolve.operators import concatenation, list_value
+from derivgen.frontend.resolve.sequences import Items, each, items_of, true_positions
+from derivgen.frontend.resolve.sharing import Bindings
+from derivgen.frontend.spec import types
+from derivgen.ir.values import Value, element, literal, name_of, primitive, unknown
+
+if TYPE_CHECKING:
+    from derivgen.frontend.resolve.expressions import FormulaResolver
+
+# How often one item's formula may be written out, over all the loops around it.
+_MAX_COPIES = 64
+# Each failed try at writing out is followed by a loop, which doubles the work.
+_MAX_WRITTEN_LOOPS = 3
+_OPAQUE = "an operand's type is not known"
+
+
+def comprehension(resolver: FormulaResolver, node: tree.Comprehension) -> Value:
+    return _loop(resolver, node.item, node.loops)
+
+
+def _loop(
+    resolver: FormulaResolver, body: tree.Node, loops: Sequence[tree.Loop]
+) -> Value:
+    source = resolver.visit(loops[0].iterable)
+    if is_opaque(source.type):
+        return unknown(_OPAQUE, source)
+    bindings = Bindings()
+    items = items_of(source, bindings)
+    value = _try_writing_out(resolver, body, loops, items)
+    return bindings.close(value or _at_run_time(resolver, body, loops, items))
+
+
+def _try_writing_out(
+    resolver: FormulaResolver, body: tree.Node, loops: Sequence[tree.Loop], items: Items
+) -> Value | None:
+    """None if a copy has a mistake, which may be in a branch that its item never takes."""
+    outer = resolver.copies
+    copies = (*outer, len(items.written or ()))
+    if not 0 < reduce(int.__mul__, copies) <= _MAX_COPIES:
+        return None
+    if len(copies) > _MAX_WRITTEN_LOOPS:
+        return None
+    num_earlier = len(resolver.diagnostics)
+    resolver.copies = copies
+    try:
+        parts = [_one(resolver, body, loops, value) for value in items.written or ()]
+        if len(resolver.diagnostics) == num_earlier:
+            return _joined(parts)
+    except Mistake:
+        if loops[1:]:
+            raise
+    finally:
+        resolver.copies = outer
+    if loops[1:]:
+        return unknown(_OPAQUE)
+    del resolver.diagnostics[num_earlier:]
+    return None
+
+
+def _joined(parts: Sequence[Value]) -> Value:
+    if has_opaque(parts):
+        return unknown(_OPAQUE, *parts)
+    if all(name_of(part) == "list" for part in parts):
+        return list_value(*(value for part in parts for value in part.operands))
+    return reduce(concatenation, parts)
+
+
+def _one(
+    resolver: FormulaResolver, body: tree.Node, loops: Sequence[tree.Loop], value: Value
+) -> Value:
+    """The list that one item adds."""
+    with resolver.names(_unpacked(loops[0].target, value)):
+        test = _test(resolver, loops[0])
+        if test and known_truth(test) is False:
+            return list_value()
+        if loops[1:]:
+            added = _loop(resolver, body, loops[1:])
+        else:
+            added = list_value(resolver.visit(body))
+    if not test or known_truth(test):
+        return added
+    return primitive("if", added.type, test, added, primitive("list", added.type))
+
+
+def _test(resolver: FormulaResolver, loop: tree.Loop) -> Value | None:
+    tests = [resolver.condition(resolver.visit(node)) for node in loop.conditions]
+    if not tests:
+        return None
+    return reduce(lambda left, right: primitive("and", types.BOOL, left, right), tests)
+
+
+def _at_run_time(
+    resolver: FormulaResolver, body: tree.Node, loops: Sequence[tree.Loop], items: Items
+) -> Value:
+    loop = loops[0]
+    if loops[1:]:
+        raise Mistake(
+            "wrong-type",
+            "before a second `for`, the first needs a short list that is written out",
+            loop.iterable,
+            "nest two comprehensions, and join the inner lists with `torch.cat`",
+        )
+
+    def result(index: Value) -> Value:
+        with resolver.names(_unpacked(loop.target, items.at(index))):
+            return resolver.visit(body)
+
+    def test(index: Value) -> Value:
+        with resolver.names(_unpacked(loop.target, items.at(index))):
+            return _test(resolver, loop) or literal(True)
+
+    if not loop.conditions:
+        return each(items.size, result)
+    bindings = Bindings()
+    kept = bindings.share(true_positions(each(items.size, test)), "kept")
+    return bindings.close(each(length(kept), lambda at: result(item(kept, at))))
+
+
+def _unpacked(target: tree.Node, value: Value) -> dict[str, Value]:
+    if isinstance(target, tree.Name):
+        return {target.name: value}
+    targets, type = target.children(), value.type
+    if is_opaque(type):
+        parts = [value] * len(targets)
+    elif type.is_tuple:
+        parts = [element(value, at) for at in range(len(type.items))]
+    elif name_of(value) == "list":
+        parts = [*value.operands]
+    elif type.is_list:
+        message = f"each item must be a list of {len(targets)} values"
+        failure = convert(primitive("fail", types.NEVER, literal(message)), type)
+        fits = primitive("==", types.BOOL, length(value), literal(len(targets)))
+        checked = primitive("if", type, fits, value, failure)
+        parts = [item(checked, literal(at)) for at in range(len(targets))]
+    else:
+        parts = [value]
+    if len(parts) != len(targets) or (len(parts) == 1 and parts[0] is value):
+        message = f"each item is `{type}`, not {count(len(targets), 'value')}"
+        raise Mistake("wrong-value-count", message, target)
+    names: dict[str, Value] = {}
+    for inner, part in zip(targets, parts, strict=True):
+        names |= _unpacked(inner, part)
+    return names

@@ -1,0 +1,151 @@
+"""Python's ways with conditions: `0 < p < 1`, `p or 1`, `x + (b if k else 0)`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from typing import TYPE_CHECKING
+
+from derivgen.frontend.formula import tree
+from derivgen.frontend.resolve import operators
+from derivgen.frontend.resolve.conversions import (
+    as_condition,
+    as_required,
+    convert,
+    has_opaque,
+    join,
+)
+from derivgen.frontend.resolve.mistakes import Mistake, ambiguous
+from derivgen.frontend.resolve.sharing import Bindings
+from derivgen.frontend.spec import types
+from derivgen.ir.values import Value, literal, primitive, unknown
+
+if TYPE_CHECKING:
+    from derivgen.frontend.resolve.expressions import FormulaResolver
+
+
+def library_form_binary(resolver: FormulaResolver, node: tree.Binary) -> Value:
+    operator = node.operator
+    if any(map(operators.is_comparison, node.children())):
+        if operators.is_comparison(node):
+            return _chain(resolver, node)
+        if operator in operators.BITWISE:
+            for side in node.children():
+                resolver.visit(side)
+            raise ambiguous(
+                f"C++ compares before `{operator}`, and Python after",
+                f"write `(a > 0) {operator} (b < 1)` for C++'s reading, "
+                f"or `a > (0 {operator} b)` for Python's",
+            )
+    remainder = tree.ungrouped(node.left)
+    is_remainder = isinstance(remainder, tree.Binary) and remainder.operator == "%"
+    if is_remainder and operator in ("==", "!=") and tree.integer_of(node.right) == 0:
+        # The languages agree on whether one number divides another.
+        left, right = map(resolver.visit, remainder.children())
+        if not has_opaque((left, right)):
+            left = operators.binary("%", left, right, is_library_form=False)
+        else:
+            left = resolver.operate("%", left, right)
+        return resolver.operate(operator, left, literal(0))
+    return _with_choices(resolver, node)
+
+
+def _flattened(node: tree.Node) -> tuple[list[tree.Node], list[str]]:
+    """The operands and the operators of `a < b == c`, which C++'s order has nested."""
+    if not operators.is_comparison(node):
+        return [node], []
+    assert isinstance(node, tree.Binary)
+    left, before = _flattened(node.left)
+    right, after = _flattened(node.right)
+    return left + right, [*before, node.operator, *after]
+
+
+def _chain(resolver: FormulaResolver, node: tree.Binary) -> Value:
+    nodes, marks = _flattened(node)
+    values = [*map(resolver.visit, nodes)]
+    if has_opaque(values):
+        return unknown("an operand's type is not known", *values)
+
+    def rest(left: Value, position: int) -> Value:
+        bindings = Bindings()
+        is_last = position == len(marks) - 1
+        right = values[position + 1]
+        if not is_last:
+            left, right = bindings.share(left, "left"), bindings.share(right, "middle")
+        test = resolver.operate(marks[position], left, right)
+        if test.type.is_tensor:
+            message = "comparisons of tensors cannot be chained"
+            help = "write `(0 < x) & (x < 1)`"
+            raise Mistake("ambiguous-operator", message, help=help)
+        if not is_last:
+            test = primitive("and", types.BOOL, test, rest(right, position + 1))
+        return bindings.close(test)
+
+    return rest(values[0], 0)
+
+
+def first_that_decides(
+    resolver: FormulaResolver, node: tree.Binary, left: Value, right: Value
+) -> Value | None:
+    """`p or 1.0`, which in Python is one of the two numbers. None for other operands."""
+    kinds = left.type.required, right.type.required
+    operator = node.operator
+    is_python = (
+        operator in resolver.formula.text.value[node.left.end : node.right.start]
+    )
+    if not (is_python and all(kind in types.NUMBERS[1:] for kind in kinds)):
+        return None
+    bindings = Bindings()
+    left = bindings.share(left, "left")
+    zero = operators.binary("!=", as_required(left), literal(0), True)
+    tests = [as_condition(left, False)] * left.type.is_optional + [zero]
+    is_true = reduce(
+        lambda first, then: primitive("and", types.BOOL, first, then), tests
+    )
+    branches = (as_required(left), right) if operator == "or" else (right, left)
+    type = join(branches[0].type, branches[1].type)
+    assert type
+    then, otherwise = (convert(branch, type) for branch in branches)
+    return bindings.close(primitive("if", type, is_true, then, otherwise))
+
+
+def _operand_of(
+    resolver: FormulaResolver, node: tree.Node
+) -> tuple[Value, Value, Value] | Value:
+    """A value, or else the parts of a choice between a tensor and a number."""
+    inner = tree.ungrouped(node)
+    if not isinstance(inner, tree.Conditional):
+        return resolver.visit(node)
+    test, then, otherwise = map(resolver.visit, inner.children())
+    kinds = {then.type.required, otherwise.type.required}
+    try:
+        if types.TENSOR in kinds and kinds & {*types.NUMBERS}:
+            return resolver.condition(test), then, otherwise
+        value = resolver.choice(test, then, otherwise)
+    except Mistake as mistake:
+        value = resolver.report(mistake, inner)
+    value.origin = node
+    return value
+
+
+def _with_choices(resolver: FormulaResolver, node: tree.Binary) -> Value:
+    """`x + (b if k else 0)` as `x + b if k else x + 0`, since no type holds both."""
+    sides = [_operand_of(resolver, side) for side in (node.left, node.right)]
+    left, right = sides
+    if isinstance(left, Value) and isinstance(right, Value):
+        return resolver.operate(node.operator, left, right)
+    bindings = Bindings()
+
+    def split(side: tuple[Value, Value, Value] | Value) -> Callable[..., Value]:
+        if isinstance(side, Value):
+            shared = bindings.share(side, "operand")
+            return lambda use: use(shared)
+        test, then, otherwise = side
+        return lambda use: resolver.choice(test, use(then), use(otherwise))
+
+    if not isinstance(left, Value) and not isinstance(right, Value):
+        resolver.choice(*left)  # Which refuses it.
+    first, second = split(left), split(right)
+    return bindings.close(
+        first(lambda a: second(lambda b: resolver.operate(node.operator, a, b)))
+    )

@@ -1,0 +1,179 @@
+"""Subscripts, with PyTorch's rules for tensors and Python's for lists and tuples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from derivgen.frontend.resolve.conversions import as_required, cost
+from derivgen.frontend.resolve.indexing import item
+from derivgen.frontend.resolve.members import length, metadata
+from derivgen.frontend.resolve.mistakes import Mistake, wrong_type
+from derivgen.frontend.resolve.operators import arithmetic, concatenation
+from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.resolve.sequences import sliced
+from derivgen.frontend.resolve.sharing import Bindings
+from derivgen.frontend.spec import types
+from derivgen.ir.values import Literal, Value, absent, literal, name_of, primitive
+
+_INDICES = types.list_of(types.OPTIONAL_TENSOR)
+
+
+class Range(NamedTuple):
+    lower: Value | None = None
+    upper: Value | None = None
+    step: Value | None = None
+
+
+# None is `...`.
+Index = Value | Range | None
+# Makes a list into a tensor of indices, on the device of the first argument.
+Tensorize = Callable[[Value, Value], Value]
+
+
+def subscript(owner: Value, indices: Sequence[Index], tensorize: Tensorize) -> Value:
+    owner = as_required(owner)
+    index = indices[0]
+    if owner.type.is_tensor:
+        if len(indices) == 1 and isinstance(index, Value) and name_of(index) == "tuple":
+            indices = index.operands
+        elif len(indices) == 1 and isinstance(index, Value) and _is_tensor_list(index):
+            return aten("index", owner, index)  # As in `x[torch.where(mask)]`.
+        return _of_tensor(owner, indices, tensorize)
+    if not (owner.type.is_list or owner.type.is_tuple):
+        raise wrong_type(owner, "a tensor, a list or a tuple before `[`")
+    if len(indices) > 1 or index is None:
+        raise Mistake("wrong-type", f"`{owner.type}` takes one index")
+    return sliced(owner, *index) if isinstance(index, Range) else item(owner, index)
+
+
+def _is_tensor_list(index: Value) -> bool:
+    return index.type.is_list and index.type.item.is_tensor
+
+
+def _is_advanced(index: Index) -> bool:
+    if not isinstance(index, Value):
+        return False
+    return index.type.is_tensor or index.type.is_list or index.type.is_tuple
+
+
+def _is_everything(index: Index) -> bool:
+    return isinstance(index, Range) and not any(index)
+
+
+def _of_tensor(tensor: Value, indices: Sequence[Index], tensorize: Tensorize) -> Value:
+    dots = [position for position, index in enumerate(indices) if index is None]
+    if len(dots) > 1:
+        raise Mistake("wrong-type", "a subscript can hold only one `...`")
+    split = dots[0] if dots else len(indices)
+    bindings = Bindings()
+    spans: list[Value | None] = [None] * len(indices)
+    if any(map(_is_advanced, indices)):
+        tensor = bindings.share(tensor, "indexed")
+        pairs = [_prepared(tensor, index, bindings, tensorize) for index in indices]
+        indices, spans = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    # Numbers, slices and None apply first. After the dots, dimensions count from the end.
+    groups = []
+    for places, sign in (range(split), "+"), (range(len(indices) - 1, split, -1), "-"):
+        dim: Value = literal(0 if sign == "+" else -1)
+        slots: list[tuple[Value | None, Value]] = []
+        for index, span in ((indices[at], spans[at]) for at in places):
+            assert index is not None
+            if span:
+                assert isinstance(index, Value)
+                slots.append((index, span))
+            else:
+                tensor, keeps_dim = _index_one(tensor, dim, index)
+                if not keeps_dim:
+                    continue
+                slots.append((None, literal(1)))
+            dim = _moved(dim, sign, slots[-1][1])
+        groups.append(slots)
+    head, tail = groups[0], groups[1][::-1]
+    if any(index for index, _ in tail):
+        tensor = bindings.share(tensor, "indexed")
+        covered = reduce(lambda a, b: _moved(a, "+", b), (b for _, b in head + tail))
+        gap = arithmetic("-", length(metadata("sizes", tensor)), covered)
+        skipped = primitive("repeat", _INDICES, _listed([(None, gap)]), gap)
+        whole = concatenation(skipped, _listed(_trimmed(tail)))
+        whole = concatenation(_listed(head), whole) if head else whole
+        tensor = aten("index", tensor, whole)
+    elif head := _trimmed(head):
+        tensor = aten("index", tensor, _listed(head))
+    return bindings.close(tensor)
+
+
+def _prepared(
+    tensor: Value, index: Index, bindings: Bindings, tensorize: Tensorize
+) -> tuple[Index, Value | None]:
+    """An index that may be read twice, and how many dimensions it takes if advanced."""
+    from derivgen.frontend.resolve.knowledge import is_integer_tensor
+
+    if isinstance(index, Range):
+        return Range(*(end and bindings.share(end, "bound") for end in index)), None
+    if index is None or not _is_advanced(index):
+        return index and bindings.share(index, "index"), None
+    if not index.type.is_tensor:
+        kinds = {kind.required for kind in index.type.items}
+        if not kinds <= {types.BOOL, types.INT, types.SYMINT, types.NEVER}:
+            help = "write the indices one by one, as in `x[rows, columns]`"
+            raise wrong_type(index, "a flat list of integers", help)
+        return bindings.share(tensorize(tensor, index), "indices"), literal(1)
+    shared = bindings.share(index, "indices")
+    if is_integer_tensor(index):
+        return shared, literal(1)
+    # A mask takes as many dimensions as it has.
+    dtype = metadata("dtype", shared)
+    tests = (
+        primitive("==", types.BOOL, dtype, Literal(types.DTYPE, (), name))
+        for name in ("bool", "uint8")
+    )
+    is_mask = primitive("or", types.BOOL, *tests)
+    rank = length(metadata("sizes", shared))
+    return shared, primitive("if", types.INT, is_mask, rank, literal(1))
+
+
+def _moved(dim: Value, sign: str, span: Value) -> Value:
+    if isinstance(dim, Literal) and isinstance(span, Literal):
+        return literal(dim.value + (span.value if sign == "+" else -span.value))
+    if isinstance(dim, Literal) and dim.value == 0 and sign == "+":
+        return span
+    return arithmetic(sign, dim, span)
+
+
+def _trimmed(
+    slots: list[tuple[Value | None, Value]],
+) -> list[tuple[Value | None, Value]]:
+    """Without the `:` at the end."""
+    while slots and not slots[-1][0]:
+        slots = slots[:-1]
+    return slots
+
+
+def _listed(slots: Sequence[tuple[Value | None, Value]]) -> Value:
+    indices = (index or absent(types.OPTIONAL_TENSOR) for index, _ in slots)
+    return primitive("list", _INDICES, *indices)
+
+
+def _index_one(tensor: Value, dim: Value, index: Value | Range) -> tuple[Value, bool]:
+    """The tensor after one basic index, and whether that leaves a dimension there."""
+    if _is_everything(index):
+        return tensor, True
+    if isinstance(index, Range):
+        for bound in filter(None, index):
+            if bound.type.is_tensor:
+                raise wrong_type(bound, "an integer", "write `int(tensor)`")
+        step = index.step if index.step and index.step.type != types.NONE else None
+        if isinstance(step, Literal) and step.type == types.INT and step.value < 1:
+            message = "a tensor's slice needs a positive step"
+            raise Mistake("wrong-type", message, step.origin, "reverse with `flip`")
+        bounds = [bound or literal(None) for bound in index[:2]]
+        return aten("slice", tensor, dim, *bounds, *filter(None, [step])), True
+    if index.type == types.NONE:
+        return aten("unsqueeze", tensor, dim), True
+    if index.type.required == types.BOOL or cost(index, types.SYMINT) is None:
+        raise wrong_type(
+            index, "an integer, a slice, `None`, `...`, a list or a tensor"
+        )
+    return aten("select", tensor, dim, index), False
