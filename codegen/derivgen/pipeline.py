@@ -104,6 +104,11 @@ def prepare(
     if not spec.is_library_form:
         # Only now, so that the findings are those of `lint`, which never loads them.
         resolved = resolve_spec(spec, *context, supplies_helpers=True)
+        diagnostics += [
+            item
+            for item in resolved.diagnostics
+            if item.rule == "limit-exceeded" and item not in diagnostics
+        ]
     # An entry that could not be read has only its diagnostics to show for its name.
     names = [op.name for op in spec.ops] + [item.op for item in diagnostics if item.op]
     if keep_going:

@@ -68,9 +68,9 @@ def test_a_broken_op_gives_its_own_findings(name, finding):
 
 
 def test_an_op_that_no_back_end_can_write(pytorch_derivatives):
-    status, stdout, stderr = derivgen("explain", "sinc", pytorch_derivatives)
+    status, stdout, stderr = derivgen("explain", "sparse_mask", pytorch_derivatives)
     assert (status, stdout) == (1, "")
-    assert stderr.count("the helper `sinc_backward` is not defined") == 1
+    assert stderr.count("the helper `sparse_mask_backward` is not defined") == 1
     assert "--keep-going" not in stderr
 
 

@@ -11,7 +11,7 @@ import torch
 
 import derivgen
 from tests.conformance.replay import STAGES
-from tests.conformance.survey import Survey, entries, twin_names
+from tests.conformance.survey import Survey, entries, sample_calls, twin_names
 from tests.support.libraries import PYTORCH_SPEC, TARGETS, load_twins
 
 
@@ -76,7 +76,7 @@ def main():
         for name in entries()
         if any(fnmatchcase(name, pattern) for pattern in arguments.op or ["*"])
     ]
-    survey = Survey(chosen if arguments.op else None)
+    survey = Survey(sample_calls(chosen if arguments.op else None))
     has_differences = False
     for target in arguments.target or TARGETS:
         library = load_twins(target)

@@ -13,7 +13,7 @@ GRADIENTS = "gradients"
 SECOND = "second derivatives"
 TANGENTS = "tangents"
 STAGES = (VALUES, GRADIENTS, SECOND, TANGENTS)
-# Both sides run the same formula, so only the order of rounding may differ.
+# Both sides do the same maths, so only the rounding may differ.
 _TOLERANCE = {"rtol": 1e-9, "atol": 1e-11}
 _MAX_SINGLES = 4
 
@@ -70,9 +70,13 @@ def _with_tensors(schema, args):
 
 
 class Replay:
-    """One call. The built-in op decides what is asked: whatever it can answer."""
+    """One call. The built-in op decides what is asked: whatever it can answer.
 
-    def __init__(self, builtin, call):
+    With `finite_only`, an element for which it gives an infinity or NaN is not compared.
+    """
+
+    def __init__(self, builtin, call, finite_only=False):
+        self.finite_only = finite_only
         args = _with_tensors(builtin._schema, call.args)
         self.leaves, self.structure = tree_flatten((args, call.kwargs))
         self.builtin = builtin
@@ -103,7 +107,7 @@ class Replay:
         if probe not in self.expected:
             try:
                 self.expected[probe] = self.observe(self.builtin, probe)
-            except RuntimeError:
+            except (RuntimeError, IndexError):
                 return False
         return True
 
@@ -183,7 +187,7 @@ class Replay:
         if len(seen.values) != len(expected.values):
             return f"{len(seen.values)} results, not {len(expected.values)}"
         for position, pair in enumerate(zip(seen.values, expected.values, strict=True)):
-            if message := _mismatch(*pair):
+            if message := _mismatch(*pair, self.finite_only):
                 return f"result {position}: {message}"
         for ours, theirs in zip(seen.nodes, expected.nodes, strict=True):
             if ours[1] != theirs[1]:
@@ -201,15 +205,18 @@ def _differentiate(roots, inputs, incoming, create_graph):
     return list(torch.autograd.grad(roots, inputs, incoming, **options))
 
 
-def _mismatch(ours, theirs):
+def _mismatch(ours, theirs, finite_only):
     ours, theirs = (_dense(item) for item in (ours, theirs))
     if (ours is None) != (theirs is None):  # A missing derivative is zero.
         ours = torch.zeros_like(theirs) if ours is None else ours
         theirs = torch.zeros_like(ours) if theirs is None else theirs
     if not torch.is_tensor(theirs):
         return None if ours == theirs else f"{ours!r}, not {theirs!r}"
-    if (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype) and ours.equal(theirs):
-        return None
+    if (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype):
+        if finite_only:
+            ours = ours.where(theirs.isfinite(), theirs)
+        if ours.equal(theirs):
+            return None
     try:
         torch.testing.assert_close(ours, theirs, equal_nan=True, **_TOLERANCE)
     except AssertionError as error:

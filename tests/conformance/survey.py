@@ -46,11 +46,16 @@ def builtin(name):
     return getattr(getattr(torch.ops.aten, name), overload or "default")
 
 
-class Survey:
-    """Records the calls, and asks the built-in ops, once for any number of back ends."""
+def sample_calls(names=None):
+    return record_calls(names or list(entries()), only_own=bool(names))
 
-    def __init__(self, names=None):
-        self.calls = record_calls(names or list(entries()), only_own=bool(names))
+
+class Survey:
+    """Asks the built-in ops about each call once, for any number of back ends."""
+
+    def __init__(self, calls, finite_only=False):
+        self.calls = calls
+        self.finite_only = finite_only
         self.replays = {}
 
     def compare(self, name, functions):
@@ -64,7 +69,9 @@ class Survey:
         ):
             if name not in self.replays:
                 calls = self.calls.get(name, ())
-                self.replays[name] = [Replay(builtin(name), call) for call in calls]
+                self.replays[name] = [
+                    Replay(builtin(name), call, self.finite_only) for call in calls
+                ]
             for replay in self.replays[name]:
                 outcome.num_calls += 1
                 for probe, expected in replay.expected.items():

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.conformance.replay import SECOND, TANGENTS
-from tests.conformance.survey import Survey, builtin, twin_names
+from tests.conformance.survey import Survey, builtin, sample_calls, twin_names
 from tests.support.libraries import TARGETS, load, load_twins
 
 WRONG_TWINS = """\
@@ -24,7 +24,7 @@ WRONG_TWINS = """\
 
 @pytest.fixture(scope="module")
 def survey():
-    return Survey()
+    return Survey(sample_calls())
 
 
 @pytest.fixture(scope="module", params=TARGETS)
@@ -34,7 +34,7 @@ def outcomes(request, survey):
 
 
 def test_most_entries_have_a_twin(outcomes):
-    assert len(outcomes) >= 450
+    assert len(outcomes) >= 640
 
 
 def test_no_twin_differs(outcomes):
@@ -44,10 +44,10 @@ def test_no_twin_differs(outcomes):
 
 def test_enough_twins_match(outcomes):
     matches = [outcome for outcome in outcomes.values() if outcome.is_match]
-    assert len(matches) >= 260
-    assert sum(outcome.agreements[SECOND] > 0 for outcome in matches) >= 250
-    assert sum(outcome.agreements[TANGENTS] > 0 for outcome in matches) >= 240
-    assert sum(outcome.has_complex for outcome in matches) >= 110
+    assert len(matches) >= 400
+    assert sum(outcome.agreements[SECOND] > 0 for outcome in matches) >= 385
+    assert sum(outcome.agreements[TANGENTS] > 0 for outcome in matches) >= 370
+    assert sum(outcome.has_complex for outcome in matches) >= 180
 
 
 @pytest.fixture(scope="module")

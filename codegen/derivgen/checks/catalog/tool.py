@@ -12,7 +12,7 @@ RULES = (
         out with a warning. `lint` never reports this.""",
         """
         - name: sinc(Tensor self) -> Tensor
-          self: sinc_backward(grad, self)
+          self: my_sinc_backward(grad, self)
         """,
         """
         - name: sinc(Tensor self) -> Tensor

@@ -10,10 +10,13 @@ from derivgen.frontend.resolve.overloads import Arguments, Keyword, resolve_call
 from derivgen.frontend.resolve.packaged import PackagedHelpers
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.frontend.spec.model import Helper
-from derivgen.ir.values import Call, Value, Variable, name_of
+from derivgen.ir.values import Call, Role, Value, Variable, name_of
 
 # The steps that the bodies share. PyTorch's own names with an underscore say what they are.
 _PRIVATE = re.compile(r"_(?!.*(backward|jvp))")
+# Parameters that the C++ lacks, and the other half of which argument fills each. There
+# `cat_jvp(tensors, dim)` finds the tangents on the tensors themselves.
+_IMPLIED = {"tangents": (Role.ARGUMENT, "_t"), "primal": (Role.TANGENT, "_p")}
 
 
 class PyTorchHelpers:
@@ -29,8 +32,8 @@ class PyTorchHelpers:
         if _PRIVATE.match(name) or name not in self.packaged:
             return None
         overloads = self.packaged[name]
-        if "tangents" in overloads[0].schema.by_name:
-            arguments = _with_tangents(arguments, scope)
+        for keyword in _IMPLIED.keys() & overloads[0].schema.by_name.keys():
+            arguments = _with_implied(keyword, arguments, scope)
         try:
             call = resolve_call(name, overloads, arguments)
         except Mistake:
@@ -43,11 +46,11 @@ class PyTorchHelpers:
         return call
 
 
-def _with_tangents(arguments: Arguments, scope: Scope) -> Arguments:
-    """In C++, `cat_jvp(tensors, dim)` finds the tangents on the tensors themselves."""
-    tensors = arguments.positional[0] if arguments.positional else None
-    if isinstance(tensors, Variable) and (
-        tangents := scope.names.get(f"{tensors.name}_t")
-    ):
-        return arguments._replace(keywords=[Keyword("tangents", tangents)])
+def _with_implied(keyword: str, arguments: Arguments, scope: Scope) -> Arguments:
+    role, suffix = _IMPLIED[keyword]
+    for given in arguments.positional:
+        if isinstance(given, Variable) and given.role is role:
+            value = scope.names.get(given.name + suffix)
+            if value:
+                return arguments._replace(keywords=[Keyword(keyword, value)])
     return arguments

@@ -54,7 +54,7 @@ def resolve_spec(
     entries = tuple(
         EntryResolver(op, callables, diagnostics).resolve() for op in spec.ops
     )
-    if spec.is_library_form or helper_files:
+    if spec.is_library_form or helper_files or supplies_helpers:
         from derivgen.frontend.resolve.expansion import check_expansion
 
         diagnostics += check_expansion(entries, helpers)
