@@ -90,6 +90,12 @@ def _shapes(add, real, wavy, given):
     add("index.Tensor", real(3, 2, 2), [None, torch.tensor([1, 1, -1])])
     add("index.Tensor", real(3), [torch.tensor([False, False, False])])
     add("masked_fill.Tensor", real(2, 2), torch.tensor([True, False]), real())
+    add("roll", real(2, 3), [1, -4], [-1, 0])
+    add("roll", real(2, 3), [2])
+    add("as_strided", real(6), [3, 3], [1, 1], 1)
+    add("as_strided", real(2, 3), [2, 2], [0, 2])
+    add("as_strided", real(2, 3), [0, 2], [1, 2])
+    add("as_strided", real(), [], [])
     for kind in "prod", "mean", "amax", "amin":
         for include_self in True, False:
             rest = given([0, 2, 3, 0.5]), kind

@@ -19,6 +19,11 @@ _PYTHON_ONLY = ("zip", "enumerate", "reversed", "sorted", "divmod")
 
 
 def call(resolver: FormulaResolver, node: tree.Call) -> Value:
+    if resolver.callables.supplied:
+        from derivgen.frontend.resolve.pytorch_helpers import as_comprehension
+
+        if comprehension := as_comprehension(node):
+            return resolver.visit(comprehension)
     function = node.function
     receiver = None
     if type(function) is tree.Attribute:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve.mistakes import Mistake
 from derivgen.frontend.resolve.model import ResolvedHelper
 from derivgen.frontend.resolve.overloads import Arguments, Keyword, resolve_call
@@ -44,6 +45,20 @@ class PyTorchHelpers:
                 # It reads no argument, and some have no spelling outside C++.
                 return body
         return call
+
+
+def as_comprehension(call: tree.Call) -> tree.Comprehension | None:
+    """`fmap(items, [](int item){ return ...; })`, which no body could stand for."""
+    match call:
+        case tree.Call(
+            function=tree.Name(name="fmap"),
+            arguments=(items, tree.Lambda(parameters=(name,), body=body)),
+            keywords=(),
+        ):
+            target = tree.Name(call.start, call.end, name)
+            loop = tree.Loop(call.start, call.end, target, items, ())
+            return tree.Comprehension(call.start, call.end, body, (loop,))
+    return None
 
 
 def _with_implied(keyword: str, arguments: Arguments, scope: Scope) -> Arguments:

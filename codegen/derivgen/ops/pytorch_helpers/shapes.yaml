@@ -42,6 +42,41 @@
 - name: slice_backward_wrapper(Tensor grad, SymInt[] sizes, int dim, SymInt? start, SymInt? end, SymInt step) -> Tensor
   body: torch.slice_backward(grad, sizes, dim, start.value_or(0), end.value_or(sizes[dim]), step)
 
+# Strided views. Each element is matched to its place in a stretch of storage that holds
+# both the input and the view. Elements of the input that share a place share its gradient.
+
+- name: TensorGeometry(Tensor input) -> SymInt[][]
+  body: "[input.shape, input.stride(), [input.storage_offset()]]"
+
+- name: as_strided_backward(Tensor grad, SymInt[][] input, SymInt[] sizes, SymInt[] strides, SymInt? offset) -> Tensor
+  body: >
+    grad.new_zeros(input[0]) if grad.numel() == 0 or 0 in input[0]
+    else _through_storage(grad, input, [sizes, strides, [offset.value_or(input[2][0])]])
+
+- name: _through_storage(Tensor grad, SymInt[][] input, SymInt[][] view) -> Tensor
+  body: >
+    _by_place(
+      grad, input, view, min(input[2][0], view[2][0]),
+      arange(max(_end(input), _end(view)) - min(input[2][0], view[2][0]), device=grad.device)
+    )
+
+- name: _end(SymInt[][] geometry) -> SymInt
+  body: geometry[2][0] + sum((size - 1) * stride for size, stride in zip(geometry[0], geometry[1])) + 1
+
+- name: _by_place(Tensor grad, SymInt[][] input, SymInt[][] view, SymInt start, Tensor places) -> Tensor
+  body: >
+    _shared_by_place(
+      grad.new_zeros(places.shape).index_add(
+        0, places.as_strided(view[0], view[1], view[2][0] - start).flatten(), grad.flatten()
+      ),
+      places.as_strided(input[0], input[1], input[2][0] - start).flatten()
+    ).reshape(input[0])
+
+- name: _shared_by_place(Tensor stored, Tensor places) -> Tensor
+  body: >
+    stored.index_select(0, places)
+    / places.new_zeros(stored.shape).index_add(0, places, ones_like(places)).index_select(0, places)
+
 # Padding and tiling
 
 - name: constant_pad_nd_backward(Tensor grad, SymInt[] pad) -> Tensor
