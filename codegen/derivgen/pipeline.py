@@ -150,6 +150,10 @@ def render(
     resolved, refusals = without_namesakes(resolved, keep_going)
     refusals = [item for item in refusals if is_chosen(item.op or "", op_patterns)]
     chosen = [entry for entry in resolved.ops if is_chosen(entry.op.name, op_patterns)]
+    if namespace == "aten":
+        from derivgen.passes.overrides import with_in_place_forms
+
+        resolved, chosen = with_in_place_forms(resolved, chosen)
     planner = LibraryPlanner(resolved, namespace, chosen)
     plans = {target: planner.library(target, keep_going) for target in targets}
     findings = (item for _, diagnostics in plans.values() for item in diagnostics)

@@ -28,6 +28,10 @@ PROBE = """
         "div": node_and_slope(lambda input: input / torch.tensor(4.0)),
         "number": node_and_slope(lambda input: input / 4),
         "in_place": node_and_slope(lambda input: input.clone().acosh_()),
+        "sin_": node_and_slope(lambda input: input.clone().sin_()),
+        "div_": node_and_slope(lambda input: input.clone().div_(4)),
+        "cos_": node_and_slope(lambda input: input.clone().cos_()),
+        "acosh": node_and_slope(torch.acosh),
         "cos": node_and_slope(torch.cos),
         "meta": torch.ones(1, device="meta", requires_grad=True).sin().grad_fn.name(),
         "func": torch.func.grad(torch.sin)(torch.tensor(2.0)).item(),
@@ -50,6 +54,16 @@ def test_the_built_in_op_gets_the_new_node(seen):
     assert seen["func"] == seen["jvp"] == 3
 
 
+def test_the_in_place_form_gets_it_too(seen):
+    assert seen["sin_"] == seen["sin"]
+    assert seen["div_"] == seen["div"]
+
+
+def test_an_entry_for_the_in_place_form_wins(seen):
+    assert seen["acosh"][1] == 9
+    assert seen["in_place"][1] == 5
+
+
 def test_a_helpers_file_supplies_what_a_formula_calls(seen):
     assert seen["div"] == ["DivBackwardAutogradCPU0", 40]
 
@@ -61,7 +75,7 @@ def test_a_number_may_still_stand_for_a_tensor(seen):
 
 def test_other_keys_keep_the_built_in_node(seen):
     assert seen["meta"] == "SinBackward0"
-    assert seen["cos"] == ["CosBackward0", -0.909]
+    assert seen["cos"] == seen["cos_"] == ["CosBackward0", -0.909]
 
 
 @pytest.mark.parametrize("target", TARGETS)
