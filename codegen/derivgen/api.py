@@ -10,9 +10,8 @@ from typing import TypeVar
 from derivgen.checks.selection import select_rules
 from derivgen.diagnostics import Diagnostic, has_errors, in_file_order
 from derivgen.errors import SpecError, UsageError
-from derivgen.frontend.files import AnyPath, read_bytes, read_context
+from derivgen.frontend.files import AnyPath, load_spec, read_context
 from derivgen.frontend.spec.model import Spec
-from derivgen.frontend.spec.reader import read_spec
 from derivgen.pipeline import lint_spec, prepare, render
 
 _Item = TypeVar("_Item", bound=AnyPath)
@@ -26,11 +25,8 @@ def load(
 
     An entry whose schema cannot be read is missing from `Spec.ops`. Raises `OSError`.
     """
-    return read_spec(
-        os.fspath(path),
-        read_bytes(path),
-        entries_key=entries_key,
-        extra_keys=listed(extra_keys),
+    return load_spec(
+        os.fspath(path), entries_key=entries_key, extra_keys=listed(extra_keys)
     )
 
 
@@ -64,6 +60,7 @@ def generate(
     """
     from derivgen.output.files import OutputError
     from derivgen.output.folders import write_output
+    from derivgen.output.ownership import check_replacement
 
     targets, ops = listed(targets), listed(ops)
     if not targets or not set(targets) <= set(_TARGETS):
@@ -88,7 +85,9 @@ def generate(
     if has_errors(diagnostics):
         raise SpecError(diagnostics)
     try:
-        write_output(Path(output_dir), namespace, rendered.folders)
+        output, names = Path(output_dir), rendered.op_names
+        diagnostics += check_replacement(resolved.spec, output, namespace, names)
+        write_output(output, namespace, rendered.folders, names)
     except OutputError as error:
         raise OSError(str(error)) from None
     return diagnostics

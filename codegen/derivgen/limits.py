@@ -6,6 +6,9 @@ import sys
 MAX_FILE_SIZE = 4_000_000
 MAX_YAML_NODES = 150_000
 MAX_YAML_DEPTH = 50
+# The size holds for a spec's files together, too.
+MAX_INCLUDED_FILES = 1000
+MAX_INCLUDE_DEPTH = 50
 # Also of a list of a schema's names, such as the key `input, weight`.
 MAX_SCHEMA_LENGTH = 10_000
 MAX_FORMULA_LENGTH = 50_000

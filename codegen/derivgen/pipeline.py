@@ -2,7 +2,7 @@
 
 | Stage | From | To |
 | --- | --- | --- |
-| `frontend.spec.reader.read_spec` | bytes | entries, with their formulas parsed |
+| `frontend.files.load_spec` | files | entries, with their formulas parsed |
 | `analyze` | those | typed values, and every finding |
 | `lint_spec` | those | the findings that are selected and not waived |
 | `prepare` | those | the entries that may become nodes |
@@ -83,8 +83,10 @@ def lint_spec(
     resolved, found = analyze(spec, context, opted_in=selection.opted_in)
     if is_generating:  # No node needs them, and `verify` reports them op by op.
         found = [item for item in found if item.rule != "invalid-sample"]
-    sources = [spec.source, *(file.source for file in context.helper_files)]
-    return Analysis(resolved, reported(found, sources, selection, is_generating))
+    shared = [source for file in context.helper_files for source in file.sources]
+    return Analysis(
+        resolved, reported(found, spec.sources, shared, selection, is_generating)
+    )
 
 
 def prepare(

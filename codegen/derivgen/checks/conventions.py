@@ -117,5 +117,8 @@ def _rename(
     # With overloads, a keyword may belong to another of them.
     if callers and sum(other.schema.name == schema.name for other in owners) > 1:
         return None
+    # A fix edits one file.
+    if any(edit.span.source is not owner.span.source for edit in callers):
+        return None
     ordered = sorted({*edits, *callers}, key=lambda edit: edit.span.start)
     return Fix(tuple(ordered), is_safe=False)

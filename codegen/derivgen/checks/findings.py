@@ -18,12 +18,15 @@ if TYPE_CHECKING:
 def reported(
     found: Sequence[Diagnostic],
     sources: Sequence[Source],
+    helper_sources: Sequence[Source],
     selection: Selection,
     is_generating: bool,
 ) -> list[Diagnostic]:
-    """What is left of `found`. `sources` has the spec first, and then its helper files."""
+    """What is left of `found`. `sources` are the spec's own files."""
     # Most files have none, and are spared the import.
-    may_have_waivers = any("derivgen" in source.text for source in sources)
+    may_have_waivers = any(
+        "derivgen" in source.text for source in (*sources, *helper_sources)
+    )
     if may_have_waivers:
         from derivgen.checks.waivers import find_waivers, waiving_rules
     used: set[Span] = set()
@@ -41,7 +44,7 @@ def reported(
         # A fatal error hides findings: surely in its entry, and perhaps in others.
         is_broken = any(map(is_fatal, kept))
         broken = {item.op for item in found if is_fatal(item)}
-        for waiver in find_waivers(sources[0]):
+        for waiver in (item for source in sources for item in find_waivers(source)):
             is_checked = not is_broken and waiver.op not in broken
             kept += _unused(waiver, used, selection, is_checked)
     return in_file_order(kept)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 
 from derivgen.checks import arguments, declarations
@@ -12,6 +13,18 @@ from derivgen.checks.sizes import check_symbolic_sizes
 from derivgen.checks.survey import survey
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.model import ResolvedSpec
+from derivgen.frontend.spec.model import Formula
+
+# The last letters of each function that makes a tensor from no other.
+_FACTORY = re.compile(
+    r"(?:zeros|ones|full|empty|eye|range|space|rand[a-z]*|normal|window|freq|_indices"
+    r"|strided|ensor|array)(?:_symint)?\s*\((?!\))"
+)
+
+
+def _makes_tensor(formula: Formula) -> bool:
+    """Spares most formulas a walk."""
+    return bool(_FACTORY.search(formula.text.value))
 
 
 def run_checks(
@@ -28,12 +41,21 @@ def run_checks(
     helpers_have_defaults = spec.is_library_form or any(
         item.default for helper in resolved.helpers for item in helper.schema.arguments
     )
+    has_factory_helpers = any(
+        item.body and _makes_tensor(item.body) for item in resolved.helpers
+    )
     for entry in survey(resolved):
         reserved = list(declarations.check_reserved_names(entry.op))
         usage = check_grad_usage(entry.op)
         found += reserved + usage
         found += declarations.check_unused_lets(entry)
         found += check_symbolic_sizes(entry)
+        if has_factory_helpers or any(
+            _makes_tensor(item) for item, _ in entry.formulas
+        ):
+            from derivgen.checks.devices import check_devices
+
+            found += check_devices(entry)
         found += check_mutation(entry, may_hide_writes)
         found += arguments.check_gradient_dtypes(entry)
         found += arguments.check_dropped_arguments(

@@ -33,7 +33,9 @@ def is_fatal(diagnostic: Diagnostic) -> bool:
 def is_unreadable(diagnostic: Diagnostic) -> bool:
     """Whether the file itself is refused. That is always reported, and always stops."""
     rule = diagnostic.rule
-    return rule == "invalid-yaml" or (rule == "limit-exceeded" and not diagnostic.op)
+    return rule in ("invalid-yaml", "invalid-include") or (
+        rule == "limit-exceeded" and not diagnostic.op
+    )
 
 
 class Selection(NamedTuple):

@@ -11,6 +11,7 @@ from derivgen.cli.formats import MACHINE_FORMATS
 from derivgen.cli.generate import (
     add_rendering_arguments,
     load_and_render,
+    replacement_warnings,
     result_stream,
 )
 from derivgen.compile.library import CompileError, compile_library
@@ -60,6 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
         return common.report(diagnostics, arguments.format)
     # A missing tool is named before anything is written.
     find_toolchain(arguments.source)
+    diagnostics += replacement_warnings(arguments, loaded, rendered)
     if diagnostics and arguments.format not in MACHINE_FORMATS:
         common.report(diagnostics, arguments.format)  # Not only after a long build.
         diagnostics = []
@@ -70,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         # Held across both steps, so that this run compiles the text that it wrote.
         with locked(folder.parent):
-            write_output(output, namespace, rendered.folders)
+            write_output(output, namespace, rendered.folders, rendered.op_names)
             _show(f"building {folder} ({mode})")
             library = compile_library(
                 folder,

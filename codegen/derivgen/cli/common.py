@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from derivgen.cli.formats import FORMATS, MACHINE_FORMATS, write_diagnostics
 from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import Diagnostic, has_errors
 from derivgen.errors import UsageError
-from derivgen.frontend.files import Context, read_bytes, read_context
+from derivgen.frontend import files
+from derivgen.frontend.files import Context, read_context
 from derivgen.frontend.resolve.model import ResolvedSpec
 from derivgen.frontend.spec.model import Spec
-from derivgen.frontend.spec.reader import read_spec
 
 __all__ = [
     "Loaded",
@@ -107,9 +107,18 @@ def load_context(arguments: argparse.Namespace) -> Context:
     return read_context(arguments.helpers, arguments.header, arguments.native_functions)
 
 
-def load_spec(arguments: argparse.Namespace, path: str, data: bytes) -> Spec:
-    return read_spec(
-        path, data, entries_key=arguments.entries_key, extra_keys=arguments.extra_key
+def load_spec(
+    arguments: argparse.Namespace,
+    path: str,
+    data: bytes | None = None,
+    unsaved: Mapping[str, bytes] | None = None,
+) -> Spec:
+    return files.load_spec(
+        path,
+        data,
+        entries_key=arguments.entries_key,
+        extra_keys=arguments.extra_key,
+        unsaved=unsaved,
     )
 
 
@@ -117,18 +126,21 @@ def load(arguments: argparse.Namespace) -> Loaded:
     """The spec that `add_spec_arguments` names, checked and ready to render."""
     from derivgen.pipeline import prepare
 
-    spec = load_spec(arguments, arguments.spec, read_bytes(arguments.spec))
+    spec = load_spec(arguments, arguments.spec)
+    context = load_context(arguments)
     prepared = prepare(
         spec,
-        load_context(arguments),
+        context,
         namespace=arguments.namespace,
         op_patterns=arguments.op,
         keep_going=arguments.keep_going,
         ignore=arguments.ignore,
     )
-    files = [arguments.spec, *arguments.helpers, *arguments.header]
-    files += filter(None, [arguments.native_functions, arguments.settings_file])
-    return Loaded(*prepared, files)
+    specs = (spec, *context.helper_files)
+    paths = [source.path for file in specs for source in file.sources]
+    paths += arguments.header
+    paths += filter(None, [arguments.native_functions, arguments.settings_file])
+    return Loaded(*prepared, paths)
 
 
 def report(diagnostics: Sequence[Diagnostic], format: str) -> int:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from derivgen import version
+from derivgen.checks.selection import select_rules
 from derivgen.cli import common
 from derivgen.cli.formats import MACHINE_FORMATS
 from derivgen.diagnostics import Diagnostic, count, has_errors
@@ -19,6 +20,7 @@ from derivgen.output.depfile import depfile_text
 from derivgen.output.files import write_if_changed
 from derivgen.output.folders import compare_output, output_paths, write_output
 from derivgen.output.manifest import MANIFEST_NAME
+from derivgen.output.ownership import check_replacement
 from derivgen.pipeline import Rendered, render
 from derivgen.source import Source, Span
 
@@ -131,6 +133,8 @@ def run(arguments: argparse.Namespace) -> int:
     loaded, rendered = load_and_render(arguments, targets)
     if rendered and arguments.check:
         return _check(arguments, loaded, rendered)
+    if rendered and not arguments.list_outputs:
+        loaded.diagnostics.extend(replacement_warnings(arguments, loaded, rendered))
     status = common.report(loaded.diagnostics, arguments.format)
     if not rendered:
         return status
@@ -141,12 +145,23 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.depfile:
         # First, so that an interrupted run never leaves fresh files with old inputs.
         _write_depfile(arguments.depfile, outputs, _inputs(arguments, loaded, rendered))
-    changes = write_output(arguments.output, loaded.namespace, rendered.folders)
+    changes = write_output(
+        arguments.output, loaded.namespace, rendered.folders, rendered.op_names
+    )
     for change in changes:
         if change.path.name != MANIFEST_NAME:
             verb = "removed" if change.new is None else "wrote"
             print(verb, change.path, file=result_stream(arguments))
     return 0
+
+
+def replacement_warnings(
+    arguments: argparse.Namespace, loaded: common.Loaded, rendered: Rendered
+) -> list[Diagnostic]:
+    selection = select_rules(ignore=arguments.ignore)
+    spec, names = loaded.resolved.spec, rendered.op_names
+    found = check_replacement(spec, arguments.output, loaded.namespace, names)
+    return [item for item in found if selection.reports(item.rule)]
 
 
 def _inputs(

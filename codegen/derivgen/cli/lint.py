@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,10 +16,11 @@ from derivgen.cli.formats.terminal import print_error
 from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import Diagnostic, count
 from derivgen.errors import UsageError
-from derivgen.frontend.files import Context, read_bytes
-from derivgen.frontend.spec.reader import read_spec
+from derivgen.frontend.files import Context, load_spec, read_bytes
+from derivgen.frontend.spec.model import Spec
 from derivgen.limits import MAX_FILE_SIZE
 from derivgen.pipeline import lint_spec
+from derivgen.source import Source
 
 if TYPE_CHECKING:
     from derivgen.checks.fixes import Checked
@@ -99,11 +100,33 @@ def run(arguments: argparse.Namespace) -> int:
 def _lint(
     path: str, name: str, options: argparse.Namespace, context: Context
 ) -> tuple[list[Diagnostic], int]:
-    """What is left to report in one file, and the number of fixes made."""
+    """What is left to report in one file and its includes, and the number of fixes made."""
     data = _read_stdin() if path == _STDIN else read_bytes(path)
-    check = partial(_check, name, options, context)
-    if not options.fix:
-        return check(data)[1], 0
+    spec, visible = _read(name, data, options, context)
+    owner = _includer(name, options) if spec.is_library_form else None
+    if options.fix:
+        check = partial(_check, name, owner, options, context)
+        found, num_fixed = _fix(path, data, check, options)
+        for source in () if path == _STDIN else spec.included:
+            check = partial(_check, source.path, owner or name, options, context)
+            found, more = _fix(source.path, read_bytes(source.path), check, options)
+            num_fixed += more
+    elif owner:
+        found, num_fixed = _check(name, owner, options, context, data)[1], 0
+    else:
+        found, num_fixed = _findings(spec, options, visible), 0
+    if owner:
+        own = {os.path.realpath(source.path) for source in spec.sources}
+        found = [item for item in found if os.path.realpath(item.file) in own]
+    return found, num_fixed
+
+
+def _fix(
+    path: str,
+    data: bytes,
+    check: Callable[[bytes], Checked],
+    options: argparse.Namespace,
+) -> tuple[list[Diagnostic], int]:
     from derivgen.checks.fixes import fix_all, replace_file
 
     fixed = fix_all(data, check, options.unsafe_fixes)
@@ -124,24 +147,71 @@ def _read_stdin() -> bytes:
     return sys.stdin.buffer.read(MAX_FILE_SIZE + 1)
 
 
-def _check(
-    name: str, options: argparse.Namespace, context: Context, data: bytes
-) -> Checked:
-    selection = select_rules(options.select, options.extend_select, options.ignore)
+def _includer(name: str, options: argparse.Namespace) -> str | None:
+    """The spec that includes `name`, whose names mean something only within it.
+
+    It is one of the named files, the `spec` setting, or a `derivatives.yaml` above it.
+    """
+    from pathlib import Path
+
+    real = os.path.realpath(name)
+    candidates = [options.spec, *options.files]
+    for folder in Path(real).parents:
+        candidates.append(os.path.relpath(folder / DEFAULT_SPEC))
+        if (folder / ".git").exists():
+            break
+    owner, num_included = None, 0
+    for path in dict.fromkeys(candidates):
+        if os.path.realpath(path) == real or not os.path.isfile(path):
+            continue
+        data = read_bytes(path)
+        if b"include" in data.replace(b"\0", b""):
+            included = common.load_spec(options, path, data).included
+            is_in = any(os.path.realpath(source.path) == real for source in included)
+            if is_in and len(included) > num_included:  # The outermost has the most.
+                owner, num_included = path, len(included)
+    return owner
+
+
+def _read(
+    name: str, data: bytes, options: argparse.Namespace, context: Context
+) -> tuple[Spec, Context]:
     helper_paths = [os.path.realpath(file.source.path) for file in context.helper_files]
-    if os.path.realpath(name) in helper_paths:
-        # A hook passes every changed file. This one sees the helper files before it.
-        index = helper_paths.index(os.path.realpath(name))
-        context = context._replace(helper_files=context.helper_files[:index])
-        spec = read_spec(name, data, is_helper_file=True)
-    else:
-        spec = common.load_spec(options, name, data)
+    if os.path.realpath(name) not in helper_paths:
+        return common.load_spec(options, name, data), context
+    # A hook passes every changed file. This one sees the helper files before it.
+    index = helper_paths.index(os.path.realpath(name))
+    context = context._replace(helper_files=context.helper_files[:index])
+    return load_spec(name, data, is_helper_file=True), context
+
+
+def _check(
+    name: str,
+    owner: str | None,
+    options: argparse.Namespace,
+    context: Context,
+    data: bytes,
+) -> Checked:
+    """With `data` as the text of `name`, which is a spec or a part of `owner`."""
+    if owner is None:
+        spec, context = _read(name, data, options, context)
+        return spec.source, _findings(spec, options, context)
+    real = os.path.realpath(name)
+    spec = common.load_spec(options, owner, unsaved={real: data})
+    sources = (item for item in spec.included if os.path.realpath(item.path) == real)
+    return next(sources, Source(name, "")), _findings(spec, options, context)
+
+
+def _findings(
+    spec: Spec, options: argparse.Namespace, context: Context
+) -> list[Diagnostic]:
+    selection = select_rules(options.select, options.extend_select, options.ignore)
     analysis = lint_spec(spec, context, selection)
     if len(options.files) <= 1 and not options.fix:
         # Freeing the trees is 2% of a run that is about to end. A cycle puts it off.
         cycle: list[object] = [analysis]
         cycle.append(cycle)
-    return spec.source, analysis.diagnostics
+    return analysis.diagnostics
 
 
 def _summary(

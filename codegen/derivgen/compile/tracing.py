@@ -91,7 +91,7 @@ def _first_origin(
 
 
 def _op_at(spec: Spec, span: Span) -> str | None:
-    for op in spec.ops if span.source is spec.source else ():
-        if op.span.start <= span.start < op.span.end:
+    for op in spec.ops:
+        if span.source is op.span.source and op.span.start <= span.start < op.span.end:
             return op.name
     return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from derivgen.errors import UsageError
@@ -30,6 +30,35 @@ def read_bytes(path: AnyPath) -> bytes:
         return file.read(MAX_FILE_SIZE + 1)
 
 
+def load_spec(
+    path: str,
+    data: bytes | None = None,
+    *,
+    entries_key: str | None = None,
+    extra_keys: Collection[str] = (),
+    is_helper_file: bool = False,
+    unsaved: Mapping[str, bytes] | None = None,
+) -> Spec:
+    """A spec with the files that it includes. `unsaved` stands in for some, by real path."""
+    spec = read_spec(
+        path,
+        read_bytes(path) if data is None else data,
+        entries_key=entries_key,
+        extra_keys=extra_keys,
+        is_helper_file=is_helper_file,
+    )
+    if not spec.includes:
+        return spec
+    from derivgen.frontend.spec.includes import with_included
+
+    def read(path: str) -> Spec:
+        data = (unsaved or {}).get(os.path.realpath(path))
+        data = read_bytes(path) if data is None else data
+        return read_spec(path, data, extra_keys=extra_keys)
+
+    return with_included(spec, read)
+
+
 def _read_whole(path: AnyPath) -> bytes:
     with open(path, "rb") as file:
         return file.read()
@@ -49,7 +78,7 @@ def read_context(
     native_functions: AnyPath | None = None,
 ) -> Context:
     helper_files = [
-        read_spec(path, read_bytes(path), is_helper_file=True)
+        load_spec(path, is_helper_file=True)
         for path in dict.fromkeys(os.fspath(item) for item in helpers)
     ]
     table = declared = None

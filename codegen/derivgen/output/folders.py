@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -64,7 +64,12 @@ def compare_output(output: Path, namespace: str, folders: Folders) -> list[Compa
     return comparisons
 
 
-def write_output(output: Path, namespace: str, folders: Folders) -> list[Change]:
+def write_output(
+    output: Path,
+    namespace: str,
+    folders: Folders,
+    op_names: Mapping[str, Sequence[str]] | None = None,
+) -> list[Change]:
     """Makes each `output/TARGET/namespace` hold its files, and returns what changed.
 
     Raises `OutputError` or `OSError`. Nothing is replaced until all the new text is on
@@ -78,7 +83,8 @@ def write_output(output: Path, namespace: str, folders: Folders) -> list[Change]
             stack.enter_context(locked(folder))
             _remove_staged(folder)  # What a killed run left.
             stack.callback(_remove_staged, folder)
-            comparisons.append(_compare(folder, target, files))
+            ops = (op_names or {}).get(target, ())
+            comparisons.append(_compare(folder, target, files, ops))
             _refuse_foreign_files(comparisons[-1])
         steps = [step for item in comparisons for step in _steps(item)]
         staged = [_stage(step, index) for index, step in enumerate(steps)]
@@ -90,10 +96,13 @@ def write_output(output: Path, namespace: str, folders: Folders) -> list[Change]
     return [change for item in comparisons for change in item.changes]
 
 
-def _compare(folder: Path, target: str, files: Mapping[str, str]) -> Comparison:
+def _compare(
+    folder: Path, target: str, files: Mapping[str, str], ops: Sequence[str] = ()
+) -> Comparison:
     assert all(FILE_NAME.fullmatch(name) for name in files), sorted(files)
     found = read_manifest(folder)
-    wanted = Manifest(frozenset(files), current_versions(target))
+    names = tuple(sorted(ops)) or (found.ops if found else ())
+    wanted = Manifest(frozenset(files), current_versions(target), names)
     changes = []
     for name in sorted(wanted.files.union(found.files if found else ())):
         old = read_if_present(folder / name)

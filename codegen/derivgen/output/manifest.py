@@ -20,11 +20,13 @@ class Manifest(NamedTuple):
     files: frozenset[str]
     # Of the tools that last changed a file. They explain stale output and never cause it.
     versions: dict[str, str]
+    ops: tuple[str, ...] = ()  # They tell specs apart. Nor do they cause stale output.
 
     def encode(self) -> bytes:
         fields = {
             "format": _FORMAT,
             "written_by": self.versions,
+            "ops": self.ops,
             "files": sorted(self.files),
         }
         return json.dumps(fields, indent=2).encode() + b"\n"
@@ -53,7 +55,9 @@ def read_manifest(folder: Path) -> Manifest | None:
         case {"format": 1, "written_by": dict(versions), "files": list(files)} if all(
             isinstance(name, str) and FILE_NAME.fullmatch(name) for name in files
         ):
-            return Manifest(frozenset(files), versions)
+            ops = fields.get("ops")
+            names = map(str, ops) if isinstance(ops, list) else ()
+            return Manifest(frozenset(files), versions, tuple(names))
     raise OutputError(
         f"{path} is damaged, so derivgen cannot tell which files are its own: "
         "restore it, or delete the generated files together with it"

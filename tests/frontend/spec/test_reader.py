@@ -2,6 +2,7 @@ import pytest
 
 from derivgen.frontend.formula.parser import parse_formula
 from derivgen.frontend.spec.gradients import differentiable_outputs
+from tests.checks.linting import library_form, lint, pytorch_form, resolve, rules
 from tests.support.reading import only_finding, read, spelling
 
 HEAD = "- name: f(Tensor x, Tensor y, int n) -> Tensor\n"
@@ -194,3 +195,34 @@ def test_another_dialect():
 def test_a_bare_list_in_a_helper_file_holds_helpers():
     spec = read("- {name: f() -> int, body: 1}", is_helper_file=True)
     assert ([helper.name for helper in spec.helpers], spec.ops) == (["f"], ())
+
+
+def test_a_return_that_is_named_like_an_argument():
+    schema = "f(Tensor x, Tensor y) -> (Tensor x, Tensor z)"
+    formulas = {"x": "grad_x * x_return + grad_z * x", "x_return": "x_t * x_return"}
+    assert rules(pytorch_form(schema, **formulas)) == []
+    # A `let` of that name keeps its meaning, which here is no tensor.
+    let = {"x_return": "y.dim()"}
+    text = library_form(schema, let=let, x="(grad_x + grad_z).unsqueeze(x_return)")
+    assert rules(text) == []
+
+
+def test_yaml_s_own_infinity_and_nan():
+    text = """
+        - name: f(Tensor x, float p) -> Tensor
+          samples: [{x: [.inf, -.inf, +.Inf, .nan, .NaN], p: -.INF}]
+    """
+    assert lint(text) == []
+    (_, items), (_, last) = resolve(text).spec.ops[0].samples[0].arguments
+    trees = [item.tree for item in (*items, last)]
+    numbers = [repr(getattr(tree, "operand", tree).value) for tree in trees]
+    assert numbers == ["inf", "inf", "inf", "nan", "nan", "inf"]
+    assert [tree.operator for tree in (trees[1], trees[5])] == ["-", "-"]
+
+
+def test_a_file_from_before_schemas_had_returns_gets_one_error():
+    entries = [f"- name: f{at}(Tensor self)\n  self: grad\n" for at in range(300)]
+    (finding,) = lint("".join(entries))
+    assert (finding.rule, finding.line) == ("invalid-schema", 1)
+    assert "from before PyTorch's schemas named their returns" in finding.message
+    assert [finding.line for finding in lint("".join(entries[:2]))] == [1, 3]

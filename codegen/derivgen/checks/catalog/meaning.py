@@ -126,6 +126,20 @@ RULES = (
         """,
     ),
     Rule(
+        "missing-device",
+        "A tensor made with no device, which meets the inputs or is returned.",
+        """It is made on the CPU, so the op fails on a GPU. A 0-d tensor and an index are
+        exempt, since PyTorch takes those beside any device. A warning.""",
+        """
+        - name: shift(Tensor input) -> Tensor
+          input: grad * torch.arange(3)
+        """,
+        """
+        - name: shift(Tensor input) -> Tensor
+          input: grad * torch.arange(3, device=grad.device)
+        """,
+    ),
+    Rule(
         "dropped-argument",
         "A helper's parameter left at its default, though the op has an argument of that name.",
         f"""The derivative is then right only while the caller uses the default too. Pass

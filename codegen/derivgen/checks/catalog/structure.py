@@ -45,6 +45,18 @@ RULES = (
         _TRIPLE,
     ),
     Rule(
+        "invalid-include",
+        "An `include` that cannot be read, or that leads back to itself.",
+        """A path is relative to the file that lists it. An included file is a mapping,
+        with no `namespace` or with the spec's own.""",
+        """
+        include: [no_such_file.yaml]
+        """,
+        """
+        include: []
+        """,
+    ),
+    Rule(
         "empty-formula",
         "A key with no formula.",
         """derivgen does not guess whether the gradient is zero or absent. Write the

@@ -27,6 +27,14 @@ RULES = (
         is_found_by_lint=False,
     ),
     Rule(
+        "replaced-output",
+        "Under `generate` or `build`, output that another spec wrote for this namespace.",
+        """A namespace has one output folder, so the other spec's ops are lost. Give each
+        spec its own namespace, or `include` one in the other. Specs are told apart by
+        their ops' names, so renaming most ops gets this once too. A warning.""",
+        is_found_by_lint=False,
+    ),
+    Rule(
         "compile-error",
         "Under `build`, a formula or a helper that the C++ compiler or the linker refused.",
         """The message is the compiler's own, placed on the spec's line. Most often a `cpp`

@@ -31,6 +31,8 @@ _KIND = re.compile(
     "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.DOTALL
 )
 _KEYWORDS = frozenset({"and", "or", "not", "if", "else", "is", "for", "in"})
+_NUMBER = re.compile(r"(0[xX][0-9a-fA-F]+|.*?)([uU]?[lL]{0,2}|[fF])", re.DOTALL)
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 
 
 @lru_cache(maxsize=4096)
@@ -76,3 +78,32 @@ def _check_comment(comment: str, start: int, keeps_lines: bool) -> None:
             start + 1,
             help="write `/* ... */`, or open the formula with `|`",
         )
+
+
+def number_of(text: str, start: int) -> int | float | complex:
+    match = _NUMBER.fullmatch(text)
+    assert match
+    digits = match[1]
+    try:
+        if digits[-1] in "jJ":
+            return complex(digits)
+        if digits[:2] not in ("0x", "0X") and any(mark in digits for mark in ".eE"):
+            return float(digits)
+        value = int(digits, 0)  # Refuses `010`, which is octal in C++.
+    except ValueError:
+        message = f"{quote(text)} is not a number"
+        raise TextError(message, start, start + len(text)) from None
+    if value >= 2**63:
+        message = f"{quote(text)} does not fit in 64 bits"
+        raise TextError(message, start, start + len(text), help="write it as a float")
+    return value
+
+
+def string_of(text: str, start: int) -> str:
+    def unescape(match: re.Match[str]) -> str:
+        if match[1] not in _ESCAPES:
+            offset = start + 1 + match.start()
+            raise TextError(f"unknown escape {quote(match[0])}", offset, offset + 2)
+        return _ESCAPES[match[1]]
+
+    return re.sub(r"(?s)\\(.)", unescape, text[1:-1])

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from functools import lru_cache
 
 from derivgen.diagnostics import TextError, quote
 from derivgen.frontend.formula import tree
-from derivgen.frontend.formula.lexer import Token, tokenize
+from derivgen.frontend.formula.lexer import Token, number_of, string_of, tokenize
 from derivgen.frontend.formula.tree import Node
 from derivgen.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, allow_deep_recursion
 
@@ -45,7 +44,6 @@ _TEMPLATE_FOLLOWERS = {
 _SYNONYMS = {"||": "or", "&&": "and"}
 _CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "None": None}
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
-_NUMBER = re.compile(r"(0[xX][0-9a-fA-F]+|.*?)([uU]?[lL]{0,2}|[fF])", re.DOTALL)
 _HINTS = {
     "for": "put a comprehension in brackets of its own: `[f(a) for a in items]`",
     ":": "formulas have no dictionary and no `:=`: choose with `if`, name with `let`",
@@ -53,7 +51,6 @@ _HINTS = {
     "=": "a formula is one expression: compare with `==`, and name values with `let`",
     ";": "a formula is one expression, with no `;`: name values with `let`",
 }
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 
 
 @lru_cache(maxsize=1024)  # A third of PyTorch's formulas repeat an earlier one.
@@ -89,35 +86,6 @@ def _check_depth(root: Node) -> None:
         if not level:
             return
     raise _too_deep(level[0].start)
-
-
-def _number(text: str, start: int) -> int | float | complex:
-    match = _NUMBER.fullmatch(text)
-    assert match
-    digits = match[1]
-    try:
-        if digits[-1] in "jJ":
-            return complex(digits)
-        if digits[:2] not in ("0x", "0X") and any(mark in digits for mark in ".eE"):
-            return float(digits)
-        value = int(digits, 0)  # Refuses `010`, which is octal in C++.
-    except ValueError:
-        message = f"{quote(text)} is not a number"
-        raise TextError(message, start, start + len(text)) from None
-    if value >= 2**63:
-        message = f"{quote(text)} does not fit in 64 bits"
-        raise TextError(message, start, start + len(text), help="write it as a float")
-    return value
-
-
-def _string(text: str, start: int) -> str:
-    def unescape(match: re.Match[str]) -> str:
-        if match[1] not in _ESCAPES:
-            offset = start + 1 + match.start()
-            raise TextError(f"unknown escape {quote(match[0])}", offset, offset + 2)
-        return _ESCAPES[match[1]]
-
-    return re.sub(r"(?s)\\(.)", unescape, text[1:-1])
 
 
 class _Parser:
@@ -299,7 +267,9 @@ class _Parser:
             return tree.Name(start, end, name)
         if kind == "number" or kind == "string":
             _, text, start = self.advance()
-            value = _number(text, start) if kind == "number" else _string(text, start)
+            value = (
+                number_of(text, start) if kind == "number" else string_of(text, start)
+            )
             return tree.Constant(start, start + len(text), value)
         if kind == "[":
             ahead = [
@@ -309,6 +279,9 @@ class _Parser:
                 return self.function_literal()
         if kind in _CLOSING:
             return self.sequence()
+        if kind == "." and self.tokens[self.position + 1][1].lower() in ("inf", "nan"):
+            start, (_, word, offset) = self.advance()[2], self.advance()  # As in YAML.
+            return tree.Constant(start, offset + len(word), float(word))
         raise self.unexpected("a value")
 
     # template: "<" TYPE ("," TYPE)* ">", before "(" or "{". Else the "<" compares.

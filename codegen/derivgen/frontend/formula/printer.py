@@ -20,7 +20,7 @@ def print_formula(node: tree.Node | None) -> str:
         case tree.Constant(value=str() as text):
             return f'"{text.translate(_ESCAPES)}"'
         case tree.Constant(value=value):
-            return repr(value).replace("inf", "1e999")
+            return repr(value).replace("inf", "1e999").replace("nan", ".nan")
         case tree.Dots():
             return "..."
         case tree.Group(inner=inner):

@@ -214,7 +214,8 @@ class _EntryReader:
 
     def lets(self, node: yaml.Node, _: Text) -> tuple[Definition, ...]:
         lets = []
-        taken = {*self.schema.by_name, *self.outputs}
+        taken = {name for name in self.outputs if not name.endswith("_return")}
+        taken |= {item.name for item in (*self.schema.arguments, *self.schema.returns)}
         for key, value in self.reader.mapping(node, "`let`").values():
             names = self.reader.words(key)
             for name in names:

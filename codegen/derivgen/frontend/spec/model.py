@@ -112,7 +112,15 @@ class Op:
 
     @cached_property
     def output_positions(self) -> dict[str, int]:
-        return output_positions(self.schema)
+        positions = output_positions(self.schema)
+        for word in (word for let in self.lets for word in let.names):
+            if word.value.endswith("_return") and word.value not in self.return_names:
+                positions.pop(word.value, None)
+        return positions
+
+    @property
+    def return_names(self) -> list[str]:
+        return [item.name for item in self.schema.returns]
 
     @cached_property
     def hidden_positions(self) -> frozenset[int]:
@@ -159,7 +167,7 @@ class Helper:
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """One file."""
+    """One file, with the ops and helpers of those that it includes."""
 
     source: Source
     is_library_form: bool
@@ -168,6 +176,12 @@ class Spec:
     helpers: tuple[Helper, ...]
     # What reading found. An entry whose schema is broken is not among `ops`.
     diagnostics: tuple[Diagnostic, ...]
+    includes: tuple[Text, ...] = ()  # The paths that this file's `include` lists.
+    included: tuple[Source, ...] = ()  # Each file that they led to.
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return (self.source, *self.included)
 
 
 def outputs_of(schema: Schema) -> tuple[Argument, ...]:
@@ -194,4 +208,11 @@ def output_positions(schema: Schema) -> dict[str, int]:
     positions = {f"result{position}": position for position in range(len(outputs))}
     if len(outputs) == 1:
         positions = {"result": 0}
+    for position, item in enumerate(schema.returns):
+        # As in torchgen, a return that is named like an argument is `NAME_return`, and
+        # its gradient is still `grad_NAME`.
+        if item.name in schema.by_name:
+            positions[item.name] = position
+            if f"{item.name}_return" not in schema.by_name:
+                positions[f"{item.name}_return"] = position
     return positions | {item.name: position for position, item in enumerate(outputs)}

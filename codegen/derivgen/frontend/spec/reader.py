@@ -18,7 +18,8 @@ from derivgen.source import Source, Span, Text
 
 # It becomes a folder, a Python package and a C++ namespace.
 NAMESPACE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
-_KEYS = ("namespace", "helpers", "ops")
+_MIN_OLD_ENTRIES = 3  # Fewer are more likely slips.
+_KEYS = ("namespace", "include", "helpers", "ops")
 
 
 def read_spec(
@@ -30,6 +31,8 @@ def read_spec(
     is_helper_file: bool = False,
 ) -> Spec:
     """The spec in `data`. Mistakes go to its `diagnostics`, and are never raised.
+
+    It opens no file: `frontend.files.load_spec` adds those that the spec includes.
 
     `entries_key` names the key that holds a PyTorch-form list. In a helper file, a bare
     list holds helpers.
@@ -59,6 +62,7 @@ def _read_root(
     namespace = None
     entries: list[yaml.Node] = []
     declarations: list[yaml.Node] = []
+    includes: list[Text | None] = []
     is_library_form = False
     if isinstance(root, yaml.SequenceNode):
         (declarations if is_helper_file else entries).extend(root.value)
@@ -81,10 +85,15 @@ def _read_root(
                     (entries if name == "ops" else declarations).extend(
                         reader.items(value)
                     )
+                elif name == "include" and name not in extra_keys:
+                    what = "each file of `include`"
+                    includes = [reader.text(item, what) for item in reader.items(value)]
                 elif name not in extra_keys:
                     _report_unknown_key(reader, key, value)
     elif not reader.diagnostics:
         _report_no_spec(reader, source, root)
+    if not is_library_form and _predates_returns(reader, entries):
+        entries = []
     helpers = [read_helper(reader, node) for node in declarations]
     ops = [read_op(reader, node, is_library_form, extra_keys) for node in entries]
     return Spec(
@@ -94,7 +103,29 @@ def _read_root(
         tuple(filter(None, ops)),
         tuple(filter(None, helpers)),
         tuple(reader.diagnostics),
+        tuple(filter(None, includes)),
     )
+
+
+def _predates_returns(reader: FieldReader, entries: list[yaml.Node]) -> bool:
+    """Reports a file whose every schema would be an error of its own."""
+    names = (
+        value
+        for entry in entries
+        if isinstance(entry, yaml.MappingNode)
+        for key, value in entry.value
+        if key.value == "name" and isinstance(value, yaml.ScalarNode)
+    )
+    old = [name for name in names if "->" not in name.value and "(" in name.value]
+    if len(old) < _MIN_OLD_ENTRIES or 2 * len(old) <= len(entries):
+        return False
+    message = (
+        f"{len(old)} of the {len(entries)} entries have no `->`: "
+        "this file is from before PyTorch's schemas named their returns"
+    )
+    help = "write each `name` as a whole schema, as in `abs(Tensor self) -> Tensor`"
+    reader.report("invalid-schema", message, old[0], help)
+    return True
 
 
 def _report_unknown_key(reader: FieldReader, key: Text, value: yaml.Node) -> None:
