@@ -1,9 +1,11 @@
 - id: derivgen-lint
   name: derivgen lint
   description: Check derivative formulas.
-  entry: derivgen lint
+  entry: derivgen lint --also-spec
   language: python
   files: (^|/)derivatives\.ya?ml$
+  # The `spec` setting can name any file.
+  always_run: true
   require_serial: true
   minimum_pre_commit_version: 3.2.0
   stages: [pre-commit, pre-merge-commit, pre-push, manual]

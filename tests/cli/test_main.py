@@ -131,3 +131,13 @@ def test_lint_imports_neither_torch_black_nor_jinja2(pytorch_derivatives):
     assert set(statuses) == {0}
     assert "derivgen.checks.fixes" in modules
     assert not {"torch", "torchgen", "black", "jinja2"} & set(modules)
+
+
+def test_a_pyyaml_without_libyaml_is_named():
+    code = "import sys; sys.modules['yaml._yaml'] = None\n"
+    code += "from derivgen.cli.main import main; sys.exit(main(['lint']))"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert run.returncode == 2
+    assert run.stderr.startswith(
+        "derivgen: error: this PyYAML was built without libyaml"
+    )

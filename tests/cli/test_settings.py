@@ -135,3 +135,18 @@ def test_a_broken_file_that_is_not_for_derivgen_does_not_matter():
     write(WARNING)
     write("[project", "pyproject.toml")
     assert derivgen("lint").status == 0
+
+
+def test_a_hook_lints_the_spec_once_beside_its_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ops.yaml", "other.yaml":
+        (tmp_path / name).write_text("- name: f(Tensor x) -> Tensor\n  x: (\n")
+
+    def files(*given):
+        lines = derivgen("lint", "--also-spec", "--format=concise", *given).stdout
+        return [line.partition(":")[0] for line in lines.splitlines()]
+
+    assert derivgen("lint", "--also-spec").status == 0
+    (tmp_path / "pyproject.toml").write_text('[tool.derivgen]\nspec = "ops.yaml"\n')
+    assert files() == files("ops.yaml") == ["ops.yaml"]
+    assert sorted(files("other.yaml")) == ["ops.yaml", "other.yaml"]

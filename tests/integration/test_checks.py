@@ -50,6 +50,10 @@ def test_the_hooks_regenerate_and_stop_a_mistake(project, tmp_path):
     edit(project / "derivatives.yaml", *MISSPELT)
     said = run_hooks(1)
     assert said.count("Failed") == said.count("--> derivatives.yaml:6:") == 2
+    (project / "derivatives.yaml").rename(project / "ops.yaml")
+    (project / "pyproject.toml").write_text('[tool.derivgen]\nspec = "ops.yaml"\n')
+    said = run_hooks(1)
+    assert said.count("Failed") == said.count("--> ops.yaml:6:") == 2
 
 
 def test_each_example_on_the_page_is_a_file_that_the_tests_run():

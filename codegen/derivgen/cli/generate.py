@@ -38,6 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="only this back end (default: both)",
     )
     parser.add_argument(
+        "--depfile-format",
+        choices=("make", "ninja"),
+        help="who reads the depfile (default: ninja if build.ninja is here, else make)",
+    )
+    parser.add_argument(
         "--depfile",
         type=Path,
         metavar="FILE",
@@ -144,7 +149,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     if arguments.depfile:
         # First, so that an interrupted run never leaves fresh files with old inputs.
-        _write_depfile(arguments.depfile, outputs, _inputs(arguments, loaded, rendered))
+        _write_depfile(arguments, outputs, _inputs(arguments, loaded, rendered))
     changes = write_output(
         arguments.output, loaded.namespace, rendered.folders, rendered.op_names
     )
@@ -178,10 +183,18 @@ def _inputs(
     return list(dict.fromkeys([*paths, Path(version.__file__)]))
 
 
-def _write_depfile(path: Path, outputs: list[Path], inputs: list[Path]) -> None:
+def _write_depfile(
+    arguments: argparse.Namespace, outputs: list[Path], inputs: list[Path]
+) -> None:
+    path = arguments.depfile
     if path.resolve() in {item.resolve() for item in (*inputs, *outputs)}:
         raise UsageError(f"the depfile would overwrite {path}, which this run uses")
-    write_if_changed(path, os.fsencode(depfile_text(outputs, inputs)))
+    # ninja runs every command in the folder of its build file.
+    reader = arguments.depfile_format or (
+        "ninja" if os.path.isfile("build.ninja") else "make"
+    )
+    text = depfile_text(outputs, inputs, is_for_ninja=reader == "ninja")
+    write_if_changed(path, os.fsencode(text))
 
 
 def _check(

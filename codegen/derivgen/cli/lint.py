@@ -13,7 +13,7 @@ from derivgen.checks.selection import select_rules
 from derivgen.cli import common
 from derivgen.cli.formats import MACHINE_FORMATS, write_diagnostics
 from derivgen.cli.formats.terminal import print_error
-from derivgen.cli.settings import DEFAULT_SPEC
+from derivgen.cli.settings import DEFAULT_SPEC, find_settings
 from derivgen.diagnostics import Diagnostic, count
 from derivgen.errors import UsageError
 from derivgen.frontend.files import Context, load_spec, read_bytes
@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, help in (
         ("--fix", "apply the safe fixes in place"),
         ("--unsafe-fixes", "with --fix, also apply those that can break callers"),
+        ("--also-spec", "also check the `spec` setting's file, if there is one"),
         ("--strict", "exit with 1 on warnings too"),
     ):
         parser.add_argument(flag, action="store_true", help=help)
@@ -63,6 +64,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     paths = list(dict.fromkeys(arguments.files or [arguments.spec]))
+    if arguments.also_spec:
+        spec = find_settings("")[1].get("spec")
+        is_new = spec and os.path.abspath(spec) not in map(
+            os.path.abspath, arguments.files
+        )
+        paths = list(dict.fromkeys(arguments.files)) + ([spec] if is_new else [])
     prints_text = arguments.fix and _STDIN in paths
     contexts: dict[str | None, Context] = {}
     diagnostics: list[Diagnostic] = []

@@ -38,7 +38,7 @@ function(derivgen_add_library target)
   set(depfile "${CMAKE_CURRENT_BINARY_DIR}/derivgen/${target}.d")
   execute_process(
     COMMAND "${DERIVGEN_EXECUTABLE}" generate "${spec}" --target cpp -o "${output}"
-      --depfile "${depfile}" ${arg_ARGS}
+      --depfile "${depfile}" --depfile-format ninja ${arg_ARGS}
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     RESULT_VARIABLE status
     OUTPUT_QUIET)
@@ -53,7 +53,11 @@ function(derivgen_add_library target)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${output}/cpp>")
-  target_link_libraries(${target} PUBLIC torch)
+  target_link_libraries(${target} PUBLIC torch PRIVATE ${CMAKE_DL_LIBS})
+  # With no build type CMake does not optimise. A level in the user's own flags stands.
+  if(NOT CMAKE_CXX_FLAGS MATCHES "(^| )[-/]O")
+    target_compile_options(${target} PRIVATE "$<$<AND:$<CONFIG:>,$<COMPILE_LANGUAGE:CXX>>:-O2>")
+  endif()
   # at::parallel_for is inlined, and runs on one thread without OpenMP.
   find_package(OpenMP QUIET COMPONENTS CXX)
   if(TARGET OpenMP::OpenMP_CXX)
@@ -67,7 +71,6 @@ function(_derivgen_read_depfile depfile outputs_name inputs_name)
   string(REGEX REPLACE ":? \\\\\n" ";" text "${text}")
   string(REGEX REPLACE "\n.*" "" text "${text}")
   string(REGEX REPLACE "\\\\(.)" "\\1" text "${text}")
-  string(REPLACE "$(strip =)" "=" text "${text}")
   string(REPLACE "$$" "$" text "${text}")
   set(outputs "")
   set(inputs "")

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from derivgen.errors import UsageError
 from derivgen.limits import MAX_FILE_SIZE, MAX_YAML_DEPTH, MAX_YAML_NODES
+
+if not yaml.__with_libyaml__:
+    raise UsageError(
+        "this PyYAML was built without libyaml, which derivgen needs: "
+        "run `pip install --force-reinstall --only-binary :all: PyYAML`"
+    )
 
 NULL = "tag:yaml.org,2002:null"
 MERGE = "tag:yaml.org,2002:merge"
