@@ -5,10 +5,6 @@
 
 namespace DERIVGEN_NAMESPACE::runtime {
 
-inline bool is_followed(const at::Tensor& tensor) {
-  return (tensor.requires_grad() && at::GradMode::is_enabled()) || has_tangent(tensor);
-}
-
 inline at::Tensor untracked(const at::Tensor& tensor) {
   return tensor.requires_grad() || has_tangent(tensor) ? tensor.detach() : tensor;
 }
@@ -30,7 +26,14 @@ class AutogradCall {
       change_tensors(mutable_arguments_, derivatives_.constants - signature_.mutated, untracked);
     }
     make_contiguous(entry_, mutable_arguments_);
+    if (keys.has(Key::Python)) {
+      entry_.notice->give_if_compiling();
+    }
     find_what_is_tracked();
+    if (entry_.definition.reads_needs) {
+      pass_on_needs();
+    }
+    refuse_complex(arguments_, derivatives_.inputs | derivatives_.constants);
     if (signature_.mutated) {
       prepare_writes();
     }
@@ -44,6 +47,7 @@ class AutogradCall {
     Stack outputs = arguments_.vec();
     call_below(op, keys, outputs);
     signature_.place_written(arguments_, outputs);
+    refuse_complex(outputs, derivatives_.outputs - derivatives_.guarded);
     separate_outputs(outputs);
     if (node_) {
       set_history(outputs);
@@ -53,9 +57,9 @@ class AutogradCall {
     }
     if (node_) {  // Last, so that a saved output has its history and its tangent.
       node_->save_outputs(arguments_, outputs, needs_);
-#if TORCH_VERSION_MINOR >= 14
-      attached_ ? torch::autograd::fire_node_creation_hooks(attached_) : void();
-#endif
+      if (is_attached_) {
+        rebased_ ? releases::announce(rebased_) : releases::announce(node_);
+      }
     }
     outputs.resize(signature_.schema.returns().size());
     replace_top(stack_, signature_.num_arguments, std::move(outputs));
@@ -76,6 +80,24 @@ class AutogradCall {
         !derivatives_.condition(arguments_)) {
       needs_ = {};
       has_tangents_ = false;
+    }
+  }
+
+  // A kernel cannot tell from its tensors, since torch.func unwraps them and a compiled graph
+  // runs without autograd. So every level sets its bits in an argument, which a trace records.
+  void pass_on_needs() {
+    c10::IValue& bits = mutable_arguments_[signature_.num_arguments - (entry_.sample ? 2 : 1)];
+    for (const size_t position : derivatives_.inputs) {
+      bits = bits.toInt() | int64_t{any_tensor(arguments_, {position}, is_followed)} << position;
+    }
+  }
+
+  void refuse_complex(Values values, Positions positions) const {
+    if (derivatives_.refuses_complex && (needs_ || has_tangents_)) {
+      TORCH_CHECK_NOT_IMPLEMENTED(
+          !any_tensor(values, positions, std::mem_fn(&at::Tensor::is_complex)),
+          entry_.definition.title,
+          " has no complex derivative; if its formulas hold, add `complex: true`");
     }
   }
 
@@ -114,14 +136,10 @@ class AutogradCall {
     }
     torch::autograd::edge_list edges;
     edges.reserve(state.inputs.size());
-    const bool may_autocast = is_any_autocast_enabled();
+    state.autocast = autocast_state();
     for_each_tensor(arguments_, derivatives_.inputs, [&](const at::Tensor& tensor) {
       edges.push_back(tensor.defined() ? torch::autograd::impl::gradient_edge(tensor)
                                        : torch::autograd::Edge());
-      if (may_autocast && tensor.defined() && is_autocast_enabled(tensor.device().type())) {
-        state.autocast_device = tensor.device();
-        state.autocast_dtype = at::autocast::get_autocast_dtype(tensor.device().type());
-      }
     });
     // After a write to a view, autograd takes the first edge for that view's.
     if (const Positions written = derivatives_.outputs & signature_.written) {
@@ -140,13 +158,20 @@ class AutogradCall {
     const c10::impl::ExcludeDispatchKeyGuard below(
         has_aliases ? c10::autograd_dispatch_keyset
                     : c10::autograd_dispatch_keyset_with_ADInplaceOrView);
-    // A trace has no autocast state when it is run, and cannot hold this view.
-    const bool is_traced = keys.has_any(c10::DispatchKeySet({Key::Python, Key::Functionalize}));
-    if (is_traced && (signature_.views || is_any_autocast_enabled()) && entry_.is_formula() &&
-        !is_transforming()) {
-      return run(entry_, entry_.kernel, stack);
+    if (keys.has_any(c10::DispatchKeySet({Key::Python, Key::Functionalize})) &&
+        must_be_inlined()) {
+      return run_inlined(entry_, stack);
     }
+    const c10::OptionalDeviceGuard device(entry_.kernel ? std::nullopt
+                                                        : accelerator_of(signature_, arguments_));
     op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
+  }
+
+  // A trace has no autocast state when it is run, and only a plain one can hold this view.
+  bool must_be_inlined() const {
+    const bool is_plain_trace = is_in(Mode::PROXY) && !is_in(Mode::FUNCTIONAL);
+    return entry_.is_formula() && !is_transforming() &&
+           (is_any_autocast_enabled() || (signature_.views && !is_plain_trace));
   }
 
   // Keeps this op's history off the tensors that are not its own to give one.
@@ -180,18 +205,12 @@ class AutogradCall {
           return;
         }
         autograd::Edge edge(node_, node_->add_input_metadata(tensor));
-#if TORCH_VERSION_MINOR >= 14
-        attached_ = node_;
+        is_attached_ = true;
         if (signature_.written[position]) {
-          attached_ = autograd::impl::rebase_history(tensor, std::move(edge));
-          return;
+          rebased_ = releases::rebase_history(tensor, std::move(edge));
+        } else {
+          autograd::impl::set_gradient_edge(tensor, std::move(edge));
         }
-#else
-        if (signature_.written[position]) {
-          return autograd::impl::rebase_history(tensor, std::move(edge));
-        }
-#endif
-        autograd::impl::set_gradient_edge(tensor, std::move(edge));
       });
     }
   }
@@ -268,10 +287,9 @@ class AutogradCall {
   const Values arguments_;
   Positions needs_;
   bool has_tangents_ = false;
-  c10::intrusive_ptr<Node> node_;
-#if TORCH_VERSION_MINOR >= 14
-  c10::intrusive_ptr<torch::autograd::Node> attached_;  // `node_`, or what wraps it for a view.
-#endif
+  NodePointer node_;
+  bool is_attached_ = false;
+  releases::Pointer<torch::autograd::Node> rebased_;
 };
 
 }  // namespace DERIVGEN_NAMESPACE::runtime

@@ -255,8 +255,8 @@ class BatchedNode final : public Node {
   Record arguments_, outputs_;
 };
 
-c10::intrusive_ptr<Node> make_node(const Entry& entry, const Derivatives& derivatives) {
-  c10::intrusive_ptr<Node> node = entry.sample ? make<BatchedNode>() : derivatives.make();
+NodePointer make_node(const Entry& entry, const Derivatives& derivatives) {
+  NodePointer node = entry.sample ? make<BatchedNode>() : derivatives.make();
   node->state.entry = &entry;
   node->state.derivatives = &derivatives;
   node->state.inputs.positions = derivatives.inputs;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "derivgen_autograd_impl.h"
-#include "derivgen_caching_impl.h"
 #include "derivgen_library.h"
+#include "derivgen_self_check_impl.h"
 
 #include <ATen/FunctionalTensorWrapper.h>
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
@@ -26,10 +26,20 @@ inline void replace_values(const at::Tensor& target, const at::Tensor& value) {
   functional::sync(target);
 }
 
+// The schema of a private op that also takes the bits of `needs_of`.
+inline std::string with_needs(std::string schema) {
+  const size_t levels = schema.rfind("SymInt[] _vmap_levels) -> ");
+  levels == schema.npos ? schema.insert(schema.rfind(") -> "), ", int _derivgen_needs=0")
+                        : schema.insert(levels, "int _derivgen_needs, ");
+  return "_" + schema.insert(schema.find_first_of(".("), "_needing");
+}
+
 class Registry {
  public:
   // A throw while a library loads would abort the process, so this only says what is wrong.
-  Registry(const char* name, std::initializer_list<const Operators*> groups) : name_(name) {
+  // No op runs before `probe`, if there is one, has passed the self-check.
+  Registry(const char* name, std::initializer_list<const Operators*> groups, const Callee* probe)
+      : name_(name), probe_(probe) {
     try {
       TORCH_CHECK(!is_defined("_derivgen_python"),
                   "the Python back end already serves it, and only one back end can");
@@ -37,14 +47,15 @@ class Registry {
       if (!is_defined("_derivgen_cpp")) {
         library_->def("_derivgen_cpp() -> ()");
       }
-      std::string tag = " " + name_;
+      if (!is_defined("_derivgen_inlined")) {
+        add_inlined();
+      }
       for (const Operators* group : groups) {
         for (const Operator* definition : group->definitions) {
           add(*definition);
         }
-        tag = tag + ":" + group->digest;
+        notice_.add_digest(group->digest);
       }
-      add_to_cache_key(tag);
     } catch (const c10::Error& error) {
       library_.reset();
       std::fprintf(stderr, "derivgen: the C++ library for `%s` registers nothing: %s\n", name,
@@ -80,32 +91,80 @@ class Registry {
   }
 
   // With a kernel, the op is this library's to define.
-  Entry& declare(const Operator& definition, const char* schema, Function kernel) {
+  Entry& declare(const Operator& definition, const std::string& schema, Function kernel) {
     Entry& entry = entries_.emplace_back(definition, torch::jit::parseSchema(name_ + "::" + schema),
                                          std::move(kernel));
+    entry.notice = &notice_;
+    entry.inlined = &inlined_;
+    const Signature& signature = entry.signature;
+    notice_.add_name(signature.schema.name());
     if (entry.kernel) {
-      TORCH_CHECK(!c10::Dispatcher::singleton().findSchema(entry.signature.schema.operator_name()),
+      TORCH_CHECK(!c10::Dispatcher::singleton().findSchema(signature.schema.operator_name()),
                   definition.title, " is already defined in this process");
+      // TorchScript merges equal calls, even of a random op, unless it is told to assume the
+      // worst. It cannot be told that of a schema with alias marks.
+      c10::FunctionSchema defined = signature.schema;
+      defined.setAliasAnalysis(defined.hasAnyAliasInfo() ? c10::AliasAnalysisKind::FROM_SCHEMA
+                                                         : c10::AliasAnalysisKind::CONSERVATIVE);
       const std::vector<at::Tag> tags(definition.is_random, at::Tag::nondeterministic_seeded);
-      library_->def(c10::FunctionSchema(entry.signature.schema), tags);
+      library_->def(std::move(defined), tags);
+      if (definition.is_random && signature.views && !signature.mutated) {
+        implement(entry, Key::Tracer, [title = definition.title](Handle, Keys, Stack&) {
+          TORCH_CHECK_NOT_IMPLEMENTED(false, "torch.jit.trace would merge calls of ", title,
+                                      ", which returns a random view; use torch.export");
+        });
+      }
     }
     return entry;
   }
 
   void add(const Operator& definition) {
-    const Entry& entry = declare(definition, definition.schema, definition.kernel);
+    const bool reads_needs = definition.reads_needs;
+    const auto own = [&](const char* schema) { return reads_needs ? with_needs(schema) : schema; };
+    const Entry& entry = declare(definition, own(definition.schema), definition.kernel);
     add_kernels(entry);
     add_autograd(entry);
     add_autocast(entry);
     if (definition.functional && !has_kernel(entry, Key::Functionalize)) {
-      add_functional(entry);
+      add_functional(entry, own(definition.functional));
     }
     if (definition.batched) {
-      add_batched(entry);
+      add_batched(entry, own(definition.batched));
+    }
+    if (reads_needs) {
+      add_composite(entry, definition.schema, [&entry](Values arguments, Stack& results) {
+        results = arguments.vec();
+        entry.callee.call_boxed(results);
+      });
     }
     if (definition.wrapper) {
-      add_wrapper(entry);
+      add_composite(entry, definition.wrapper, [&entry](Values arguments, Stack& results) {
+        Stack outputs = arguments.vec();
+        entry.callee.call_boxed(outputs);
+        for (const size_t position : entry.definition.shown) {
+          results.push_back(outputs[position]);
+        }
+      });
     }
+  }
+
+  void add_inlined() {
+    const Entry& entry = declare({.title = ""}, inlined_schema, [](auto, auto&) {});
+    add_kernels(entry);
+    implement(entry, Key::Autograd, [this](Handle op, Keys keys, Stack& stack) {
+      notice_.give_if_compiling();
+      forbid_derivatives(Values(top(stack, 3), 3));
+      const at::AutoDispatchBelowADInplaceOrView below;
+      op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
+    });
+    implement(entry, Key::FuncTorchBatched, [](Handle op, Keys, Stack& stack) {
+      const int64_t level = innermost_layer()->level;
+      const c10::impl::ExcludeDispatchKeyGuard below(Key::FuncTorchBatched);
+      change_tensors(top(stack, 3), {0, 1}, [&](const at::Tensor& tensor) {
+        return std::get<0>(functorch::unwrapTensorAtLevel(tensor, level));
+      });
+      op.callBoxed(stack);
+    });
   }
 
   void add_kernel(const Entry& entry, Key key, Function kernel) {
@@ -170,7 +229,9 @@ class Registry {
     }
     for (const auto& [key, derivatives] : chosen) {
       implement(entry, key,
-                [&entry, derivatives = derivatives](Handle op, Keys keys, Stack& stack) {
+                [&entry, derivatives = derivatives, probe = probe_](Handle op, Keys keys,
+                                                                    Stack& stack) {
+                  probe ? self_check::require(*probe) : void();
                   AutogradCall(entry, *derivatives, stack)(op, keys);
                 });
     }
@@ -196,7 +257,7 @@ class Registry {
         implement(entry, key, [&entry, key = key](Handle op, Keys keys, Stack& stack) {
           // As in `AutogradCall::call_below`, which inference mode skips.
           if (c10::InferenceMode::is_enabled() && !is_transforming()) {
-            return run(entry, entry.kernel, stack);
+            return run_inlined(entry, stack);
           }
           op.redispatchBoxed(keys & Keys(Keys::FULL_AFTER, key), &stack);
         });
@@ -204,30 +265,25 @@ class Registry {
     }
   }
 
-  void add_wrapper(const Entry& entry) {
-    const Function drop_hidden = [&entry](Values arguments, Stack& results) {
-      Stack outputs = arguments.vec();
-      entry.callee.find().callBoxed(outputs);
-      for (const size_t position : entry.definition.shown) {
-        results.push_back(outputs[position]);
-      }
-    };
+  // An op that only calls `entry`.
+  void add_composite(const Entry& entry, const char* schema, Function call) {
     const Operator definition{.title = entry.definition.title,
                               .is_random = entry.definition.is_random};
-    const Entry& wrapper = declare(definition, entry.definition.wrapper, drop_hidden);
+    const Entry& composite = declare(definition, schema, std::move(call));
     for (const Key key : {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition,
                           Key::FuncTorchVmapMode}) {
-      implement(wrapper, key,
-                [&wrapper](Handle, Keys, Stack& stack) { run(wrapper, wrapper.kernel, stack); });
+      implement(composite, key, [&composite](Handle, Keys, Stack& stack) {
+        run(composite, composite.kernel, stack);
+      });
     }
   }
 
-  void add_batched(const Entry& entry) {
+  void add_batched(const Entry& entry, const std::string& schema) {
     Operator definition = entry.definition;
     definition.may_alias = true;
     definition.contiguous = {};  // It holds for a sample.
     Entry& batched = declare(
-        definition, definition.batched,
+        definition, schema,
         [&entry](Values arguments, Stack& results) { run_batched(entry, arguments, results); });
     batched.sample = &entry;
     add_kernels(batched);
@@ -246,7 +302,7 @@ class Registry {
 
   // Tracing cannot hold an op that returns what it overwrote, so it gets a copying twin.
   // That returns the new value of each mutated argument, then the other returns.
-  void add_functional(const Entry& entry) {
+  void add_functional(const Entry& entry, const std::string& schema) {
     const Signature& signature = entry.signature;
     const Function copying = [&entry, &signature](Values given, Stack& results) {
       Stack arguments = given.vec();
@@ -263,7 +319,7 @@ class Registry {
     };
     const Operator definition{.title = entry.definition.title,
                               .is_random = entry.definition.is_random};
-    const Entry& functional = declare(definition, entry.definition.functional, copying);
+    const Entry& functional = declare(definition, schema, copying);
     add_kernels(functional);
     implement(functional, Key::Autograd, [&functional](Handle op, Keys keys, Stack& stack) {
       const size_t count = functional.signature.num_arguments;
@@ -295,14 +351,25 @@ class Registry {
     });
   }
 
-  std::string name_;
+  const std::string name_, inlined_name_ = name_ + "::_derivgen_inlined";
+  const Callee* const probe_;
+  const Callee inlined_{inlined_name_.c_str(), "", name_.c_str()};
+  CompilerNotice notice_{name_};
   std::list<Entry> entries_;
   std::optional<torch::Library> library_;
 };
 
 bool register_library(const char* name, std::initializer_list<const Operators*> groups) {
-  // It is never destroyed, since a node may outlive this library's statics.
-  return new Registry(name, groups);
+  // These are never destroyed, since a node may outlive this library's statics.
+  const Callee* probe = nullptr;
+  if (self_check::is_needed()) {
+    const std::string own = c10::str("_derivgen_check_", name, "_", &absent_tensor);
+    const Operator* const definition = &self_check::definition;
+    const Operators group{definition, ""};
+    new Registry(own.c_str(), {&group}, nullptr);
+    probe = new Callee{(new std::string(own + "::probe"))->c_str(), "", name};
+  }
+  return new Registry(name, groups, probe);
 }
 
 const c10::OperatorHandle& find_operator(const char* name, const char* overload) {

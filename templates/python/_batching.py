@@ -141,7 +141,8 @@ class BatchedNode(Node):
     def __init__(self, operator, node):
         self.operator = operator
         self.node = node
-        for name in ("name", "inputs", "outputs", "constants", "asks_engine"):
+        shared = "name inputs outputs constants asks_engine refuses_complex guarded"
+        for name in shared.split():
             setattr(self, name, getattr(node, name))
         if node.condition:
             self.condition = lambda *arguments: node.condition(*arguments[:-1])

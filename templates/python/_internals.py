@@ -1,47 +1,85 @@
-"""Every private PyTorch API that these nodes use.
+"""The private PyTorch APIs that the nodes use.
 
 The public ones give wrong nested derivatives with no error, so there is no way round
-them. They can change in any release, which is why the version is checked.
+them. They can change in any release, which is why an unknown one is checked.
 """
 
 import contextlib
-import os
+import functools
 
 import torch
 
-_SUPPORTED = ("2.13", "2.14")
-_release = ".".join(torch.__version__.split(".")[:2])
-if _release not in _SUPPORTED and not os.environ.get("DERIVGEN_ALLOW_ANY_TORCH"):
-    raise ImportError(
-        f"these nodes support torch {' and '.join(_SUPPORTED)}, not {torch.__version__}"
-        ". Generate them with a derivgen that supports it, or set "
-        "DERIVGEN_ALLOW_ANY_TORCH=1 and run `derivgen verify`."
-    )
+from ._releases import private
 
-_C = torch._C
-_functorch = _C._functorch
 _forward_ad = torch.autograd.forward_ad
-_Key = _C.DispatchKey
+_Key = private("_C.DispatchKey")
+_KeySet = private("_C.DispatchKeySet")
+_CreationMeta = private("_C._autograd.CreationMeta")
+_Mode = private("_C._TorchDispatchModeKey")
+_Function = private("autograd.function._SingleLevelFunction")
 
-parse_schema = _C.parse_schema
-any_requires_grad = _C._any_requires_grad
-is_any_autocast_enabled = _C._is_any_autocast_enabled
-is_transforming = _C._are_functorch_transforms_active
-retains_graph = _C._autograd._get_current_graph_task_keep_graph
-unwrap_if_dead = _functorch.unwrap_if_dead
-BelowAutograd = _C._AutoDispatchBelowAutograd
-WithoutAutocast = _C._DisableAutocast
+parse_schema = private("_C.parse_schema")
+any_requires_grad = private("_C._any_requires_grad")
+is_transforming = private("_C._are_functorch_transforms_active")
+retains_graph = private("_C._autograd._get_current_graph_task_keep_graph")
+unwrap_if_dead = private("_C._functorch.unwrap_if_dead")
+unwrap_batched = private("_C._functorch._unwrap_batched")
+add_batch_dim = private("_C._functorch._add_batch_dim")
+remove_batch_dim = private("_C._functorch._remove_batch_dim")
+single_level = private("_functorch.utils.enable_single_level_autograd_function")
+BelowAutograd = private("_C._AutoDispatchBelowAutograd")
+WithoutAutocast = private("_C._DisableAutocast")
+own_device_type = private("_C._get_privateuse1_backend_name")
+# It is quick, but overlooks MPS and MAIA.
+is_common_autocast_enabled = private("_C._is_any_autocast_enabled")
 
 _is_compiling = torch.compiler.is_compiling
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
-_num_dispatch_modes = _C._len_torch_dispatch_stack
-_has_function_mode = _C._is_torch_function_mode_enabled
-_is_jit_tracing = _C._is_tracing
+_ExcludeDispatchKeyGuard = private("_C._ExcludeDispatchKeyGuard")
+_ForceDispatchKeyGuard = private("_C._ForceDispatchKeyGuard")
+_creation_meta = private("_C._autograd._get_creation_meta")
+_set_creation_meta = private("_C._autograd._set_creation_meta")
+_current_autograd_node = private("_C._current_autograd_node")
+_find_schema = private("_C._dispatch_find_schema_or_throw")
+_dispatch_has_kernel = private("_C._dispatch_has_kernel")
+_has_kernel_for_key = private("_C._dispatch_has_kernel_for_dispatch_key")
+_dispatch_keyset_full_after = private("_C._dispatch_keyset_full_after")
+_excluded_keys = private("_C._dispatch_tls_local_exclude_set")
+_included_keys = private("_C._dispatch_tls_local_include_set")
+_FrameAction = private("_C._dynamo.eval_frame._FrameAction")
+_FrameExecStrategy = private("_C._dynamo.eval_frame._FrameExecStrategy")
+_set_code_exec_strategy = private("_C._dynamo.eval_frame.set_code_exec_strategy")
+_CVmapInterpreterPtr = private("_C._functorch.CVmapInterpreterPtr")
+_unwrap_for_grad = private("_C._functorch._unwrap_for_grad")
+_vmap_decrement_nesting = private("_C._functorch._vmap_decrement_nesting")
+_vmap_increment_nesting = private("_C._functorch._vmap_increment_nesting")
+_wrap_for_grad = private("_C._functorch._wrap_for_grad")
+_is_legacy_batchedtensor = private("_C._functorch.is_legacy_batchedtensor")
+_peek_interpreter_stack = private("_C._functorch.peek_interpreter_stack")
+_pop_dynamic_layer_stack = private("_C._functorch.pop_dynamic_layer_stack")
+_push_dynamic_layer_stack = private("_C._functorch.push_dynamic_layer_stack")
+_get_dispatch_mode = private("_C._get_dispatch_mode")
+_has_storage = private("_C._has_storage")
+_is_alias_of = private("_C._is_alias_of")
+_is_fwd_grad_enabled = private("_C._is_fwd_grad_enabled")
+_has_function_mode = private("_C._is_torch_function_mode_enabled")
+_is_jit_tracing = private("_C._is_tracing")
+_num_dispatch_modes = private("_C._len_torch_dispatch_stack")
+_parse_dispatch_key = private("_C._parse_dispatch_key")
+_will_engine_execute_node = private("_C._will_engine_execute_node")
+_from_functional_tensor = private("_from_functional_tensor")
+_functionalize_commit_update = private("_functionalize_commit_update")
+_functionalize_replace = private("_functionalize_replace")
+_functionalize_sync = private("_functionalize_sync")
+_compile_context = private("_guards.CompileContext.try_get")
+_is_functional_tensor = private("_is_functional_tensor")
+_find_registration = private("_library.simple_registry.singleton.find")
+_unpack_dual = private("_unpack_dual")
+_set_fwd_grad_enabled = private("autograd.forward_ad._set_fwd_grad_enabled")
+private("autograd.forward_ad._current_level")
 
-_BACKENDS = "CPU CUDA XLA MPS IPU XPU HPU Lazy Meta Other NestedTensor"
-AUTOGRAD_KEYS = [f"Autograd{name}" for name in _BACKENDS.split()]
-AUTOGRAD_KEYS += [f"AutogradPrivateUse{number}" for number in (1, 2, 3)]
-AUTOCAST_DEVICES = {"CPU": "cpu", "CUDA": "cuda", "XPU": "xpu", "MPS": "mps"}
+_BACKENDS = "CPU CUDA XLA MPS IPU XPU HPU Lazy Meta MTIA MAIA Other NestedTensor"
+_BACKENDS += " PrivateUse1 PrivateUse2 PrivateUse3"
 
 
 def is_observed():
@@ -52,9 +90,29 @@ def is_observed():
         or _forward_ad._current_level >= 0
         or _num_dispatch_modes()
         or _has_function_mode()
-        or is_any_autocast_enabled()
+        or is_common_autocast_enabled()
         or _is_jit_tracing()
     )
+
+
+@functools.cache
+def keys_of(functionality):
+    """Each back end that this release has a key such as `AutogradCPU` for."""
+    keys = {functionality + name: name for name in _BACKENDS.split()}
+    return {key: keys[key] for key in keys if _parse_dispatch_key(key) is not None}
+
+
+def is_tracing():
+    """Whether `make_fx` is recording, as it does for compiling and for exporting."""
+    return _get_dispatch_mode(_Mode.PROXY) is not None
+
+
+def is_functionalizing():
+    return _get_dispatch_mode(_Mode.FUNCTIONAL) is not None
+
+
+def is_in_torch_compile():
+    return _compile_context() is not None
 
 
 def is_in_forward_mode():
@@ -67,7 +125,7 @@ def has_plain_memory(tensor):
         or tensor.is_conj()
         or tensor.is_neg()
         or tensor._is_zerotensor()
-        or _functorch.is_legacy_batchedtensor(tensor)
+        or _is_legacy_batchedtensor(tensor)
     )
 
 
@@ -78,8 +136,8 @@ def with_storage(tensor):
 
 
 def is_alias(first, second):
-    has_storage = _C._has_storage(first) and _C._has_storage(second)
-    return first is second or (has_storage and _C._is_alias_of(first, second))
+    has_storage = _has_storage(first) and _has_storage(second)
+    return first is second or (has_storage and _is_alias_of(first, second))
 
 
 def is_view(tensor):
@@ -90,7 +148,7 @@ def check_write(tensor):
     """Raises, in autograd's own words, if it could not record a write to `tensor`."""
     subject = None
     if tensor._is_view():
-        if _C._autograd._get_creation_meta(tensor) != _C._autograd.CreationMeta.DEFAULT:
+        if _creation_meta(tensor) != _CreationMeta.DEFAULT:
             subject = "a view that cannot be modified inplace"
         elif tensor.requires_grad and tensor._base.is_leaf:
             subject = "a view of a leaf Variable that requires grad"
@@ -102,29 +160,28 @@ def check_write(tensor):
 
 def allow_writes(view):
     """Lifts the ban on writing to a view that a Function returned."""
-    kinds = _C._autograd.CreationMeta
     is_single = isinstance(view, torch.Tensor) and view._is_view()
-    if is_single and _C._autograd._get_creation_meta(view) == kinds.IN_CUSTOM_FUNCTION:
-        _C._autograd._set_creation_meta(view, kinds.DEFAULT)
+    if is_single and _creation_meta(view) == _CreationMeta.IN_CUSTOM_FUNCTION:
+        _set_creation_meta(view, _CreationMeta.DEFAULT)
 
 
 def unpack_dual(tensor):
-    return torch._unpack_dual(tensor, 0)
+    return _unpack_dual(tensor, 0)
 
 
 def view_primal(tensor):
     # Unpacking a view would give it its base's tangent, and it can have only one.
-    with _forward_ad._set_fwd_grad_enabled(False):
+    with _set_fwd_grad_enabled(False):
         return torch.ops.aten._fw_primal.default(tensor, 0)
 
 
 def grad_modes():
-    return torch.is_grad_enabled(), _C._is_fwd_grad_enabled()
+    return torch.is_grad_enabled(), _is_fwd_grad_enabled()
 
 
 @contextlib.contextmanager
 def with_grad_modes(reverse, forward):
-    with torch.set_grad_enabled(reverse), _forward_ad._set_fwd_grad_enabled(forward):
+    with torch.set_grad_enabled(reverse), _set_fwd_grad_enabled(forward):
         yield
 
 
@@ -134,34 +191,34 @@ def schema_of(op):
 
 def is_defined(name, overload=""):
     try:
-        _C._dispatch_find_schema_or_throw(name, overload)
+        _find_schema(name, overload)
     except RuntimeError:
         return False
     return True
 
 
 def has_kernel(name, key):
-    return _C._dispatch_has_kernel(name) and (
-        _C._dispatch_has_kernel_for_dispatch_key(name, key)
-    )
+    return _dispatch_has_kernel(name) and (_has_kernel_for_key(name, key))
+
+
+@functools.cache
+def _all_after(key):
+    return _dispatch_keyset_full_after(_parse_dispatch_key(key))
 
 
 def keys_after(keys, key):
-    return keys & _C._dispatch_keyset_full_after(getattr(_Key, key))
+    return keys & _all_after(key)
 
 
 def below_writes():
     """Keeps the calls inside a kernel from bumping versions a second time."""
-    return _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(_Key.ADInplaceOrView))
+    return _ExcludeDispatchKeyGuard(_KeySet(_Key.ADInplaceOrView))
 
 
 def skip_dynamo(function):
     """Keeps Dynamo out of a kernel, without the seconds that importing it takes."""
-    frames = _C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(
-        function.__code__, frames._FrameExecStrategy(skip, skip)
-    )
+    skip = _FrameAction.SKIP
+    _set_code_exec_strategy(function.__code__, _FrameExecStrategy(skip, skip))
     return function
 
 
@@ -173,12 +230,12 @@ def constant_for_dynamo(function):
 
 def replace_values(target, value):
     """A write, under functionalization, that leaves no copy in the graph."""
-    if not (torch._is_functional_tensor(target) and torch._is_functional_tensor(value)):
+    if not (_is_functional_tensor(target) and _is_functional_tensor(value)):
         target.copy_(value)
         return
-    torch._functionalize_replace(target, torch._from_functional_tensor(value))
-    torch._functionalize_commit_update(target)
-    torch._functionalize_sync(target)
+    _functionalize_replace(target, _from_functional_tensor(value))
+    _functionalize_commit_update(target)
+    _functionalize_sync(target)
 
 
 def make_function(name, forward, backward, jvp=None, **attributes):
@@ -186,7 +243,7 @@ def make_function(name, forward, backward, jvp=None, **attributes):
     methods = {"forward": forward, "backward": backward, "jvp": jvp}
     function = type(
         name.rpartition("Backward")[0],
-        (torch.autograd.function._SingleLevelFunction,),
+        (_Function,),
         {key: staticmethod(method) for key, method in methods.items() if method},
     )
     function._compiled_autograd_key = lambda ctx: (ctx._autograd_function_id,)
@@ -198,14 +255,11 @@ def make_function(name, forward, backward, jvp=None, **attributes):
     return function.apply
 
 
-single_level = torch._functorch.utils.enable_single_level_autograd_function
-
-
 def wanted(ctx):
     """`ctx.needs_input_grad`, less what `backward(inputs=...)` did not ask for."""
     needs = ctx.needs_input_grad
     # When another node runs this one, the engine knows nothing of its edges.
-    if _is_compiling() or sum(needs) < 2 or _C._current_autograd_node() is not ctx:
+    if _is_compiling() or sum(needs) < 2 or _current_autograd_node() is not ctx:
         return needs
     nodes = (node for node, _ in ctx.next_functions if node is not None)
     return [is_needed and _will_execute(next(nodes)) for is_needed in needs]
@@ -213,7 +267,7 @@ def wanted(ctx):
 
 def _will_execute(node):
     try:
-        return _C._will_engine_execute_node(node)
+        return _will_engine_execute_node(node)
     except RuntimeError:  # It refuses for just the leaves that `autograd.grad` wants.
         return True
 
@@ -223,15 +277,15 @@ _RANDOMNESS = ("error", "same", "different")
 
 def current_vmap():
     """The level, the batch size and the randomness, as a number, of the innermost vmap."""
-    interpreter = _functorch.peek_interpreter_stack()  # `layer` does not keep it alive.
-    layer = _functorch.CVmapInterpreterPtr(interpreter)
+    interpreter = _peek_interpreter_stack()  # `layer` does not keep it alive.
+    layer = _CVmapInterpreterPtr(interpreter)
     randomness = _RANDOMNESS.index(layer.randomness().name.lower())
     return layer.level(), layer.batchSize(), randomness
 
 
 def below_vmap():
-    keys = _C.DispatchKeySet(_Key.FuncTorchBatched).add(_Key.FuncTorchVmapMode)
-    return _C._ExcludeDispatchKeyGuard(keys)
+    keys = _KeySet(_Key.FuncTorchBatched).add(_Key.FuncTorchVmapMode)
+    return _ExcludeDispatchKeyGuard(keys)
 
 
 _VMAP_KEYS = (
@@ -243,26 +297,22 @@ _VMAP_KEYS = (
 
 
 def _enabling(keys):
-    excluded = _C._dispatch_tls_local_exclude_set()
+    excluded = _excluded_keys()
     for key in keys:
         excluded = excluded.remove(key)
-    return _C._ForceDispatchKeyGuard(_C._dispatch_tls_local_include_set(), excluded)
+    return _ForceDispatchKeyGuard(_included_keys(), excluded)
 
 
 @contextlib.contextmanager
 def new_vmap(size, randomness):
     # Inside a dispatch mode or a subclass, as when tracing, these are shut off.
     with _enabling(_VMAP_KEYS):
-        level = _functorch._vmap_increment_nesting(size, _RANDOMNESS[randomness])
+        level = _vmap_increment_nesting(size, _RANDOMNESS[randomness])
         try:
             yield level
         finally:
-            _functorch._vmap_decrement_nesting()
+            _vmap_decrement_nesting()
 
-
-unwrap_batched = _functorch._unwrap_batched
-add_batch_dim = _functorch._add_batch_dim
-remove_batch_dim = _functorch._remove_batch_dim
 
 # A transform shuts these off while it handles an op.
 _TRANSFORM_KEYS = (
@@ -284,23 +334,23 @@ def call_below_transform(function, tensors):
     """
     if not is_transforming():
         return function(tensors)
-    level = _functorch.peek_interpreter_stack().level()
+    level = _peek_interpreter_stack().level()
 
     def each(change, items):
         return [None if item is None else change(item, level) for item in items]
 
-    tensors = each(_functorch._unwrap_for_grad, tensors)
+    tensors = each(_unwrap_for_grad, tensors)
     with _enabling(_TRANSFORM_KEYS):
-        layer = _functorch.pop_dynamic_layer_stack()
+        layer = _pop_dynamic_layer_stack()
         try:
             results = function(tensors)
         finally:
-            _functorch.push_dynamic_layer_stack(layer)
-    return each(_functorch._wrap_for_grad, results)
+            _push_dynamic_layer_stack(layer)
+    return each(_wrap_for_grad, results)
 
 
 def register_fake(library, name, function):
     # The public call reads its caller's source, which takes milliseconds an op.
-    entry = torch._library.simple_registry.singleton.find(name)
+    entry = _find_registration(name)
     handle = entry.fake_impl.register(function, __file__, library, allow_override=True)
     library._registration_handles.append(handle)

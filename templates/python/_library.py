@@ -1,33 +1,38 @@
 """Registers ops and their kernels with the dispatcher."""
 
 import functools
-import zlib
 
 import torch
 
-from . import _internals
-from ._autograd import AutogradKernel, is_differentiated
+from . import _devices, _internals, _needs, _releases, _self_check, _tracing
+from ._autograd import AutogradKernel
 from ._batching import BatchedNode, batched_kernel, batching_rule
 from ._operators import Operator
 from ._structure import changed, flatten, pick, placed, tensors_in
+from ._tracking import is_differentiated
 
 
 class Library:
-    def __init__(self, namespace, module_spec):
+    def __init__(self, namespace, module_spec=None):
+        if module_spec and _releases.NEEDS_CHECK:
+            _self_check.run(Library)
         if _internals.is_defined(f"{namespace}::_derivgen_cpp"):
             raise ImportError(
                 f"the C++ back end already serves `{namespace}` in this process, "
                 "and only one back end can"
             )
         self.namespace = namespace
-        # torch.compile caches a backward graph under the names of the forward's ops, so
-        # it would go on using a formula that has since been changed.
-        digest = zlib.crc32(module_spec.loader.get_data(module_spec.origin))
-        torch.compiler.config.cache_key_tag += f" {namespace}:{digest:08x}"
+        if module_spec:
+            _tracing.add_to_cache_key(module_spec)
         # The registrations last as long as this object.
         self._library = torch.library.Library(namespace, "FRAGMENT")
         if not _internals.is_defined(f"{namespace}::_derivgen_python"):
             self._library.define("_derivgen_python() -> ()")
+        if not _internals.is_defined(f"{namespace}::_derivgen_inlined"):
+            _tracing.define_inlined(self._library)
+
+    def remove(self):
+        self._library._destroy()
 
     def add(
         self,
@@ -35,13 +40,19 @@ class Library:
         *,
         wrapper=None,
         shown=(),
-        batched=None,
-        functional=None,
+        reads_needs=False,
         **options,
     ):
         """`wrapper`, `batched` and `functional` are the schemas of ops that serve this one."""
+        operator = (self._add_needing if reads_needs else self._add)(schema, **options)
+        if wrapper:
+            self._add_wrapper(operator, wrapper, shown)
+        return operator
+
+    def _add(self, schema, batched=None, functional=None, **options):
         operator = Operator(self.namespace, schema, **options)
         signature = operator.signature
+        _tracing.names.add(f"{self.namespace}::{operator.name}")
         if operator.kernel:
             self._define(schema, operator)
         self._add_autograd(operator)
@@ -56,9 +67,15 @@ class Library:
             self._add_functional(operator, functional)
         if batched:
             self._add_batched(operator, batched)
-        if wrapper:
-            self._add_wrapper(operator, wrapper, shown)
         return operator
+
+    def _add_needing(self, schema, **options):
+        inner = self._add(**_needs.private_options(schema, **options))
+        public = self._add_composite(
+            inner, schema, lambda arguments: inner.dispatch(*arguments, 0)
+        )
+        public.call = _needs.public_call(inner, public)
+        return public
 
     def _name(self, operator):
         overload = f".{operator.overload}" if operator.overload else ""
@@ -81,9 +98,16 @@ class Library:
             f"{self.namespace}::{operator.name}", operator.overload
         ):
             raise ImportError(f"{operator.title} is already defined in this process")
-        self._library.define(
-            schema, tags=(torch.Tag.nondeterministic_seeded,) * operator.is_random
-        )
+        # TorchScript merges equal calls, even of a random op, unless it is told to assume
+        # the worst. It cannot be told that of a schema with alias marks.
+        signature = operator.signature
+        analysis = "FROM_SCHEMA" if signature.has_aliases else "CONSERVATIVE"
+        tags = (torch.Tag.nondeterministic_seeded,) * operator.is_random
+        self._library.define(schema, analysis, tags=tags)
+        if operator.is_random and signature.views and not signature.mutated:
+            self._register(
+                operator, "Tracer", functools.partial(_untraceable, operator)
+            )
 
     def _define(self, schema, operator):
         self._define_schema(schema, operator)
@@ -108,17 +132,16 @@ class Library:
         }
         if default := kernels.pop("Default", None):
             # A composite kernel of the user's would win over the alias key `Autograd`.
-            keys = ["Autograd"] if operator.kernel else _internals.AUTOGRAD_KEYS
+            keys = ["Autograd"] if operator.kernel else _internals.keys_of("Autograd")
             kernels = dict.fromkeys(keys, default) | kernels
         for key, kernel in kernels.items():
             self._register(operator, key, kernel)
 
     def _add_autocast(self, operator):
-        for backend, device in _internals.AUTOCAST_DEVICES.items():
-            key = f"Autocast{backend}"
+        for key, backend in _internals.keys_of("Autocast").items():
             if operator.autocast:
                 self._register(
-                    operator, key, functools.partial(_cast, operator, device)
+                    operator, key, functools.partial(_cast, operator, backend)
                 )
             elif operator.is_formula:
                 self._register(
@@ -126,19 +149,27 @@ class Library:
                 )
 
     def _add_wrapper(self, operator, schema, shown):
-        def kernel(_, arguments):
-            return drop_hidden(
-                operator.dispatch(*arguments), operator.signature.num_returns, shown
-            )
+        def call(arguments):
+            num_returns = operator.signature.num_returns
+            return drop_hidden(operator.dispatch(*arguments), num_returns, shown)
 
+        self._add_composite(operator, schema, call)
+
+    def _add_composite(self, operator, schema, call):
+        """An op that only calls `operator`."""
         public = Operator(
-            self.namespace, schema, title=operator.title, kernel=kernel, nodes={}
+            self.namespace,
+            schema,
+            title=operator.title,
+            kernel=call,
+            nodes={},
+            is_random=operator.is_random,
         )
         self._define_schema(schema, public)
-        self._register(public, "CompositeImplicitAutograd", kernel)
-        self._register(public, "FuncTorchBatchedDecomposition", kernel)
-        if operator.is_random:
-            self._register(public, "FuncTorchVmapMode", kernel)
+        keys = ["CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"]
+        for key in keys + ["FuncTorchVmapMode"] * operator.is_random:
+            self._register(public, key, lambda _, arguments: call(arguments))
+        return public
 
     def _add_batched(self, operator, schema):
         batched = self.add(
@@ -206,6 +237,13 @@ def drop_hidden(result, num_returns, shown):
     return tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
 
 
+def _untraceable(operator, *_):
+    raise NotImplementedError(
+        f"torch.jit.trace would merge calls of {operator.title}, which returns a "
+        "random view; use torch.export"
+    )
+
+
 def _batch(operator, batched, _, arguments):
     return batching_rule(operator, batched, arguments)
 
@@ -245,7 +283,9 @@ def _dense_zeros_kernel(operator):
     return kernel
 
 
-def _cast(operator, device, _, arguments):
+def _cast(operator, backend, _, arguments):
+    device = _devices.type_of(backend)
+
     def cast(tensor):
         is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
         return (
@@ -263,5 +303,5 @@ def _cast(operator, device, _, arguments):
 def _keep_autocast(operator, key, keys, arguments):
     # As in `Operator.below_autograd`, which inference mode skips.
     if torch.is_inference_mode_enabled() and not _internals.is_transforming():
-        return operator.run(arguments)
+        return operator.run_inlined(arguments)
     return operator.redispatch(keys, key, arguments)

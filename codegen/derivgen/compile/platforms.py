@@ -15,6 +15,8 @@ class Platform:
     default_compiler = "g++"
     library_name = "lib{}.so"
     object_suffix = ".o"
+    conda_folder = ""
+    system_libraries: Sequence[str] = ("-ldl",)
     cuda_library_folders: Sequence[str] = ("lib64", "lib")
     # The lines of ninja's rules.
     compile_rule: Sequence[str] = (
@@ -72,6 +74,8 @@ class Windows(Platform):
     default_compiler = "cl"
     library_name = "{}.dll"
     object_suffix = ".obj"
+    conda_folder = "Library"
+    system_libraries = ()
     cuda_library_folders = ("lib/x64",)
     compile_rule = (
         "command = $compiler /showIncludes $compile_flags $includes /c $in /Fo$out",

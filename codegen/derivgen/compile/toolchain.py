@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -74,17 +75,23 @@ class Toolchain(NamedTuple):
             ]
             folder = next(filter(Path.is_dir, folders), folders[0])
             flags += platform.libraries(folder, ["cudart"])
-        return flags + _words_of("LDFLAGS", platform)
+        return [*flags, *platform.system_libraries, *_words_of("LDFLAGS", platform)]
 
     def _include_folders(self) -> list[Path]:
-        include = self.torch_folder / "include"
+        include = self._headers()
         # The last two serve kernels that include `torch/extension.h`.
         python = Path(sysconfig.get_path("include"))
         cuda = [self.cuda.folder / "include"] if self.cuda else []
         return [include, include / "torch/csrc/api/include", python, *cuda]
 
+    def _headers(self) -> Path:
+        own = self.torch_folder / "include"
+        # conda puts them with those of its other packages.
+        shared = Path(sys.prefix, self.platform.conda_folder, "include")
+        return own if (own / "ATen").is_dir() or not shared.is_dir() else shared
+
     def _has_openmp(self) -> bool:
-        config = (self.torch_folder / "include/ATen/Config.h").read_bytes()
+        config = (self._headers() / "ATen/Config.h").read_bytes()
         return b"#define AT_PARALLEL_OPENMP 1" in config
 
 

@@ -17,7 +17,7 @@ add_library(demo_nodes SHARED
 set_target_properties(demo_nodes PROPERTIES OUTPUT_NAME "demo")
 target_compile_features(demo_nodes PUBLIC cxx_std_20)
 target_include_directories(demo_nodes PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/..")
-target_link_libraries(demo_nodes PUBLIC torch)
+target_link_libraries(demo_nodes PUBLIC torch PRIVATE ${CMAKE_DL_LIBS})
 # Unoptimised, a fused loop is slower than the calls that it replaces.
 if(NOT MSVC)
   target_compile_options(demo_nodes PRIVATE "$<$<CONFIG:>:-O2>")

@@ -1,10 +1,10 @@
 // A registered op, and its kernels below autograd.
 #pragma once
 
-#include "derivgen_modes_impl.h"
-#include "derivgen_signature_impl.h"
+#include "derivgen_tracing_impl.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/DeviceGuard.h>
 #include <torch/csrc/autograd/VariableTypeUtils.h>
 
 namespace DERIVGEN_NAMESPACE::runtime {
@@ -24,6 +24,8 @@ struct Entry {
   const Callee callee{signature.schema.name().c_str(), signature.schema.overload_name().c_str(),
                       definition.title};
   const Entry* sample = nullptr;  // The op that this one runs on a batch, if it does.
+  CompilerNotice* notice = nullptr;
+  const Callee* inlined = nullptr;  // The op of `inlined_schema`.
   mutable std::atomic<bool> is_schema_checked = false;
 };
 
@@ -71,6 +73,20 @@ inline void conform(const Signature& signature, Values arguments, Stack& results
   }
 }
 
+// The device to make current, since a kernel is launched on that one. A fake tensor may name
+// one that the machine does not have.
+inline std::optional<at::Device> accelerator_of(const Signature& signature, Values arguments) {
+  std::optional<at::Device> device;
+  for_each_tensor(arguments, signature.tensors, [&](const at::Tensor& tensor) {
+    const c10::DispatchKeySet keys = tensor.key_set();
+    if (!keys.has_backend(c10::BackendComponent::CPUBit) && !device && tensor.defined() &&
+        !keys.has_backend(c10::BackendComponent::MetaBit) && !keys.has(Key::Python)) {
+      device = tensor.device();
+    }
+  });
+  return device;
+}
+
 // Replaces the arguments on `stack` with what `kernel` gives for them.
 inline void run(const Entry& entry, const Function& kernel, Stack& stack) {
   const Signature& signature = entry.signature;
@@ -80,6 +96,8 @@ inline void run(const Entry& entry, const Function& kernel, Stack& stack) {
   if (is_any_autocast_enabled()) {
     cache.emplace();
   }
+  const c10::OptionalDeviceGuard device(
+      accelerator_of(signature, Values(arguments, signature.num_arguments)));
   Stack results;
   kernel(Values(arguments, signature.num_arguments), results);
   if (entry.definition.may_alias && !results.empty()) {
@@ -87,6 +105,28 @@ inline void run(const Entry& entry, const Function& kernel, Stack& stack) {
   }
   fit_to_schema(results.data(), signature.schema.returns());
   replace_top(stack, signature.num_arguments, std::move(results));
+}
+
+// Whatever watches sees the calls in `forward`, and not the op.
+inline void run_inlined(const Entry& entry, Stack& stack) {
+  const Signature& signature = entry.signature;
+  Positions inputs, outputs;
+  for (const Derivatives& derivatives : entry.definition.derivatives) {
+    inputs = inputs | derivatives.inputs;
+    outputs = outputs | derivatives.outputs;
+  }
+  const auto present = [&](size_t count, Positions positions) {
+    std::vector<at::Tensor> tensors = flatten(Values(top(stack, count), count), positions);
+    std::erase_if(tensors, [](const at::Tensor& tensor) { return !tensor.defined(); });
+    return tensors;
+  };
+  Stack note{present(signature.num_arguments, inputs)};
+  run(entry, entry.kernel, stack);
+  if (inputs && may_differentiate_later()) {
+    note.emplace_back(present(signature.sources.size(), outputs));
+    note.emplace_back(entry.definition.title);
+    entry.inlined->call_boxed(note);
+  }
 }
 
 // Such a view cannot be rebuilt from its base's strides.

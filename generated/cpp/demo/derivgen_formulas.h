@@ -55,19 +55,45 @@ int64_t truncate(const at::Scalar& number);
 int64_t power(int64_t base, int64_t exponent);
 c10::SymInt power(const c10::SymInt& base, int64_t exponent);
 
+// On integers. Each raises where the result does not fit in 64 bits.
+int64_t add(int64_t left, int64_t right);
+int64_t subtract(int64_t left, int64_t right);
+int64_t multiply(int64_t left, int64_t right);
+int64_t negate(int64_t number);
+int64_t abs(int64_t number);
+int64_t shift_left(int64_t number, int64_t count);
+int64_t shift_right(int64_t number, int64_t count);
+int64_t truncate(double number);
+c10::SymInt add(const c10::SymInt& left, const c10::SymInt& right);
+c10::SymInt subtract(const c10::SymInt& left, const c10::SymInt& right);
+c10::SymInt multiply(const c10::SymInt& left, const c10::SymInt& right);
+c10::SymInt negate(const c10::SymInt& number);
+c10::SymInt abs(const c10::SymInt& number);
+c10::SymInt shift_left(const c10::SymInt& number, const c10::SymInt& count);
+c10::SymInt shift_right(const c10::SymInt& number, const c10::SymInt& count);
+
 int64_t floor_divide(int64_t numerator, int64_t denominator);
 c10::SymInt floor_divide(const c10::SymInt& numerator, const c10::SymInt& denominator);
 double floor_divide(double numerator, double denominator);
 
 template <class T>
 T remainder(const T& numerator, const T& denominator) {
-  return numerator - floor_divide(numerator, denominator) * denominator;
+  if constexpr (std::is_floating_point_v<T>) {
+    const T rest = std::fmod(numerator, denominator);
+    return rest != 0 && (rest < 0) != (denominator < 0) ? rest + denominator : rest;
+  } else if constexpr (std::is_integral_v<T>) {
+    TORCH_CHECK(denominator != 0, "a formula divides an integer by zero");
+    const T rest = denominator == -1 ? 0 : numerator % denominator;
+    return rest != 0 && (rest < 0) != (denominator < 0) ? rest + denominator : rest;
+  } else {
+    return subtract(numerator, multiply(floor_divide(numerator, denominator), denominator));
+  }
 }
 
 template <class T>
 T truncating_divide(const T& numerator, const T& denominator) {
   const bool is_negative = (numerator < 0) != (denominator < 0);
-  return is_negative ? -floor_divide(-numerator, denominator)
+  return is_negative ? negate(floor_divide(negate(numerator), denominator))
                      : floor_divide(numerator, denominator);
 }
 
@@ -127,6 +153,8 @@ To convert(const From& value) {
     }(std::make_index_sequence<std::tuple_size_v<To>>());
   } else if constexpr (std::is_same_v<From, c10::SymInt> && std::is_arithmetic_v<To>) {
     return static_cast<To>(value.guard_int(__FILE__, __LINE__));
+  } else if constexpr (std::is_same_v<From, double> && std::is_same_v<To, int64_t>) {
+    return truncate(value);
   } else if constexpr (std::is_same_v<From, at::Scalar>) {
     return value.template to<To>();
   } else {

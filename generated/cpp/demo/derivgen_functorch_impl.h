@@ -5,7 +5,7 @@
 // is the same in every supported release, and which `innermost_layer` checks.
 #pragma once
 
-#include "derivgen_config.h"
+#include "derivgen_releases.h"
 
 #include <ATen/functorch/BatchedTensorImpl.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
@@ -38,8 +38,8 @@ TORCH_API int64_t initAndPushDynamicLayer(TransformType type, std::optional<c10:
                                           std::optional<RandomnessType> randomness,
                                           std::optional<bool> grad_mode = {},
                                           std::optional<bool> forward_grad_mode = {},
-                                          std::optional<bool> adds_back_views = {},
-                                          std::optional<bool> inference_mode = {});
+                                          std::optional<bool> adds_back_views = {}
+                                              DERIVGEN_LATER_LAYER_PARAMETERS);
 TORCH_API DynamicLayer popDynamicLayerAndDeleteMetadata();
 TORCH_API const std::vector<DynamicLayer>& getDynamicLayerStack();
 TORCH_API std::tuple<Tensor, std::optional<int64_t>> unwrapTensorAtLevel(const Tensor& tensor,

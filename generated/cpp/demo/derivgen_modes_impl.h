@@ -8,8 +8,6 @@
 
 // Their own header includes all of ATen, which would double the time to compile.
 namespace at::autocast {
-TORCH_API bool is_autocast_enabled(at::DeviceType device_type);
-TORCH_API void set_autocast_enabled(at::DeviceType device_type, bool enabled);
 TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);
 TORCH_API void set_autocast_dtype(at::DeviceType device_type, at::ScalarType dtype);
 TORCH_API bool is_autocast_cache_enabled();
@@ -25,6 +23,11 @@ constexpr std::pair<Key, at::DeviceType> autocast_devices[] = {
     {Key::AutocastCUDA, at::kCUDA},
     {Key::AutocastXPU, at::kXPU},
     {Key::AutocastMPS, at::kMPS},
+    {Key::AutocastXLA, at::kXLA},
+    {Key::AutocastHPU, at::kHPU},
+    {Key::AutocastIPU, at::kIPU},
+    {Key::AutocastMTIA, at::kMTIA},
+    {Key::AutocastMAIA, at::kMAIA},
     {Key::AutocastPrivateUse1, at::kPrivateUse1},
 };
 
@@ -45,13 +48,16 @@ inline bool is_any_autocast_enabled() {
   return autocast_keys().has_any(c10::autocast_dispatch_keyset);
 }
 
-inline bool is_autocast_enabled(at::DeviceType device) {
-  for (const auto& [key, type] : autocast_devices) {
-    if (type == device) {
-      return autocast_keys().has(key);
+// For each of `autocast_devices`, its dtype, or `Undefined` if it is off. Empty if all are.
+inline std::vector<int64_t> autocast_state() {
+  std::vector<int64_t> state;
+  if (const auto keys = autocast_keys(); keys.has_any(c10::autocast_dispatch_keyset)) {
+    for (const auto& [key, device] : autocast_devices) {
+      state.push_back(static_cast<int64_t>(keys.has(key) ? at::autocast::get_autocast_dtype(device)
+                                                         : at::ScalarType::Undefined));
     }
   }
-  return false;
+  return state;
 }
 
 // Autocast would hand a cast that a kernel made, which has no history, to later ops.
@@ -64,21 +70,31 @@ class WithoutAutocastCache {
   bool was_enabled_ = at::autocast::is_autocast_cache_enabled();
 };
 
+// Turns on just the autocast that `autocast_state` gave.
 class WithAutocast : WithoutAutocastCache {
  public:
-  WithAutocast(at::DeviceType device, at::ScalarType dtype) : device_(device) {
-    at::autocast::set_autocast_enabled(device, true);
-    at::autocast::set_autocast_dtype(device, dtype);
+  explicit WithAutocast(const std::vector<int64_t>& state) {
+    auto keys = c10::impl::tls_local_dispatch_key_set();
+    keys.excluded_ = keys.excluded_ | c10::autocast_dispatch_keyset;
+    for (size_t index = 0; index < state.size(); ++index) {
+      const auto [key, device] = autocast_devices[index];
+      if (const auto dtype = at::ScalarType(state[index]); dtype != at::ScalarType::Undefined) {
+        keys.excluded_ = keys.excluded_.remove(key);
+        dtypes_.emplace_back(device, at::autocast::get_autocast_dtype(device));
+        at::autocast::set_autocast_dtype(device, dtype);
+      }
+    }
+    keys_.emplace(keys);
   }
   ~WithAutocast() {
-    at::autocast::set_autocast_enabled(device_, was_enabled_);
-    at::autocast::set_autocast_dtype(device_, dtype_);
+    for (const auto& [device, dtype] : dtypes_) {
+      at::autocast::set_autocast_dtype(device, dtype);
+    }
   }
 
  private:
-  at::DeviceType device_;
-  bool was_enabled_ = at::autocast::is_autocast_enabled(device_);
-  at::ScalarType dtype_ = at::autocast::get_autocast_dtype(device_);
+  std::optional<c10::impl::ForceDispatchKeyGuard> keys_;
+  std::vector<std::pair<at::DeviceType, at::ScalarType>> dtypes_;
 };
 
 inline bool is_differentiable(const at::Tensor& tensor) {
@@ -90,5 +106,9 @@ inline const at::Tensor& tangent_of(const at::Tensor& tensor) {
 }
 
 inline bool has_tangent(const at::Tensor& tensor) { return tangent_of(tensor).defined(); }
+
+inline bool is_followed(const at::Tensor& tensor) {
+  return (tensor.requires_grad() && at::GradMode::is_enabled()) || has_tangent(tensor);
+}
 
 }  // namespace DERIVGEN_NAMESPACE::runtime

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "derivgen_formulas.h"
+#include "derivgen_releases.h"
 
-#include <torch/csrc/autograd/node.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include <bit>
@@ -38,13 +38,13 @@ class Positions {
   constexpr size_t operator*() const { return std::countr_zero(bits_); }
   constexpr void operator++() { bits_ &= bits_ - 1; }
 
- private:
   static constexpr Positions of(uint64_t bits) {
     Positions positions;
     positions.bits_ = bits;
     return positions;
   }
 
+ private:
   uint64_t bits_ = 0;
 };
 
@@ -129,7 +129,7 @@ class Fields {
 struct Derivatives;
 struct Entry;
 
-class Node : public torch::autograd::TraceableFunction {
+class Node : public releases::Node {
  public:
   // Called before the kernel, and then after it.
   virtual void save_inputs(Values /*arguments*/, Positions /*needs*/) {}
@@ -139,7 +139,6 @@ class Node : public torch::autograd::TraceableFunction {
 
   std::string name() const final;
   void release_variables() final;
-  void release_resources() final;
   void compiled_args(torch::autograd::CompiledNodeArgs& args) const final;
   std::vector<at::Tensor> apply_with_saved(const std::vector<at::Tensor>& gradients,
                                            torch::autograd::SwapSavedVariables& swap) final;
@@ -151,9 +150,7 @@ class Node : public torch::autograd::TraceableFunction {
     Layout inputs, outputs;
     // The input whose edge has changed places with the first.
     int64_t first_edge = 0;
-    // The autocast that forward ran under, if any.
-    std::optional<at::Device> autocast_device;
-    at::ScalarType autocast_dtype = at::kFloat;
+    std::vector<int64_t> autocast;  // What forward ran under, from `autocast_state`.
     bool is_in_graph = true;
   } state;
 
@@ -167,7 +164,7 @@ class Node : public torch::autograd::TraceableFunction {
   std::vector<at::Tensor> unpack(const std::vector<Saved>& saved);
   std::optional<std::vector<at::Tensor>> unpack(const std::optional<std::vector<Saved>>& saved);
 
-  virtual void release() {}
+  using releases::Node::release;
   static void release(Saved& saved) { saved.variable.reset_data(); }
   static void release(std::vector<Saved>& saved);
   static void release(std::optional<std::vector<Saved>>& saved);
@@ -179,9 +176,11 @@ class Node : public torch::autograd::TraceableFunction {
   void visit_all(Fields& fields);
 };
 
+using NodePointer = releases::Pointer<Node>;
+
 template <class T>
-c10::intrusive_ptr<Node> make() {
-  return c10::make_intrusive<T>();
+NodePointer make() {
+  return releases::make_node<T>();
 }
 
 // An op's derivatives for one dispatch key.
@@ -195,13 +194,18 @@ struct Derivatives {
   Positions arguments_read;
   Positions outputs_read;
   bool tangents_read_original = false;
+  bool refuses_complex = false;
+  Positions guarded;  // Hidden outputs that take no gradient, and so may be complex.
   bool (*condition)(Values arguments) = nullptr;
-  c10::intrusive_ptr<Node> (*make)() = nullptr;
+  NodePointer (*make)() = nullptr;
   void (*tangents)(Values arguments, Values outputs, const Tensors& tangents,
                    Tensors& results) = nullptr;
 };
 
 using Kernel = void (*)(Values arguments, Stack& results);
+
+// The arguments that this call is differentiated with respect to, at any level.
+inline Positions needs_of(Values arguments) { return Positions::of(arguments.back().toInt()); }
 
 struct Operator {
   const char* schema;
@@ -212,6 +216,7 @@ struct Operator {
   bool is_opaque = false;  // The kernel is the user's.
   bool may_alias = false;  // The kernel may return an input, or a view, undeclared.
   bool is_random = false;
+  bool reads_needs = false;  // The kernel and the fake call `needs_of`.
   bool forbids_view_writes = false;
   Positions contiguous;
   std::optional<at::ScalarType> autocast;

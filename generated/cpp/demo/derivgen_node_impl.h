@@ -8,7 +8,7 @@
 namespace DERIVGEN_NAMESPACE::runtime {
 
 // A node that is in no graph yet, and has kept nothing.
-c10::intrusive_ptr<Node> make_node(const Entry& entry, const Derivatives& derivatives);
+NodePointer make_node(const Entry& entry, const Derivatives& derivatives);
 
 std::vector<at::Tensor> Tensors::many(size_t position) const {
   return {flat.begin() + layout.start(position), flat.begin() + layout.stop(position)};
@@ -74,11 +74,6 @@ void Node::release_variables() {
   release();
 }
 
-void Node::release_resources() {
-  TraceableFunction::release_resources();
-  release();
-}
-
 std::string Node::name() const { return state.derivatives->name; }
 
 Positions Node::wanted() const {
@@ -96,12 +91,9 @@ Positions Node::wanted() const {
 }
 
 std::vector<at::Tensor> Node::run(std::vector<at::Tensor>&& gradients, Positions needs) {
-  std::optional<c10::impl::ExcludeDispatchKeyGuard> without_autocast;
-  std::optional<WithAutocast> with_autocast;
-  if (state.autocast_device) {
-    with_autocast.emplace(state.autocast_device->type(), state.autocast_dtype);
-  } else if (is_any_autocast_enabled()) {
-    without_autocast.emplace(c10::autocast_dispatch_keyset);
+  std::optional<WithAutocast> autocast;
+  if (!state.autocast.empty() || is_any_autocast_enabled()) {
+    autocast.emplace(state.autocast);
   }
   Tensors results{state.inputs, std::vector<at::Tensor>(state.inputs.size())};
   backward({state.outputs, std::move(gradients)}, needs, results);
@@ -125,8 +117,7 @@ void Fields::visit(formulas::Metadata& metadata) {
 }
 
 void Node::visit_all(Fields& fields) {
-  fields(state.inputs.ends, state.outputs.ends, state.first_edge, state.autocast_device,
-         state.autocast_dtype);
+  fields(state.inputs.ends, state.outputs.ends, state.first_edge, state.autocast);
   visit(fields);
 }
 

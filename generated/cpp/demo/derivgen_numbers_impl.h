@@ -35,18 +35,36 @@ at::Scalar on_numbers(const at::Scalar& left, const at::Scalar& right, Operation
   return on_reals(left, right, operation);
 }
 
+constexpr int64_t lowest = std::numeric_limits<int64_t>::min();
+constexpr int64_t highest = std::numeric_limits<int64_t>::max();
+
+void check_fits(bool fits) {
+  TORCH_CHECK(fits, "an integer in a formula overflows 64 bits; compute it as a float");
+}
+
+// Symbolic integers have no limit.
+template <class Operation>
+c10::SymInt on_sizes(const c10::SymInt& left, const c10::SymInt& right,
+                     int64_t (*checked)(int64_t, int64_t), Operation symbolic) {
+  const auto first = left.maybe_as_int(), second = right.maybe_as_int();
+  return first && second ? c10::SymInt(checked(*first, *second)) : symbolic(left, right);
+}
+
 }  // namespace
 
 at::Scalar operator+(const at::Scalar& left, const at::Scalar& right) {
-  return on_numbers(left, right, std::plus());
+  return is_whole(left) && is_whole(right) ? formulas::add(left.toSymInt(), right.toSymInt())
+                                           : on_numbers(left, right, std::plus());
 }
 
 at::Scalar operator-(const at::Scalar& left, const at::Scalar& right) {
-  return on_numbers(left, right, std::minus());
+  return is_whole(left) && is_whole(right) ? formulas::subtract(left.toSymInt(), right.toSymInt())
+                                           : on_numbers(left, right, std::minus());
 }
 
 at::Scalar operator*(const at::Scalar& left, const at::Scalar& right) {
-  return on_numbers(left, right, std::multiplies());
+  return is_whole(left) && is_whole(right) ? formulas::multiply(left.toSymInt(), right.toSymInt())
+                                           : on_numbers(left, right, std::multiplies());
 }
 
 at::Scalar operator/(const at::Scalar& left, const at::Scalar& right) {
@@ -75,7 +93,7 @@ bool equal(const at::Scalar& left, const at::Scalar& right) {
 }
 
 at::Scalar negate(const at::Scalar& number) {
-  return number.isSymbolic() || number.isBoolean() ? number * at::Scalar(-1) : -number;
+  return number.isSymbolic() || is_whole(number) ? number * at::Scalar(-1) : -number;
 }
 
 at::Scalar abs(const at::Scalar& number) {
@@ -112,12 +130,76 @@ at::Scalar max(const at::Scalar& left, const at::Scalar& right) {
 
 int64_t truncate(const at::Scalar& number) { return number.toLong(); }
 
+int64_t truncate(double number) {
+  check_fits(-0x1p63 <= number && number < 0x1p63);
+  return static_cast<int64_t>(number);
+}
+
+int64_t add(int64_t left, int64_t right) {
+  check_fits(right < 0 ? left >= lowest - right : left <= highest - right);
+  return left + right;
+}
+
+int64_t subtract(int64_t left, int64_t right) {
+  check_fits(right < 0 ? left <= highest + right : left >= lowest + right);
+  return left - right;
+}
+
+int64_t multiply(int64_t left, int64_t right) {
+  if (left == 0 || left == -1) {
+    return left ? negate(right) : 0;
+  }
+  const auto wrapped = static_cast<int64_t>(static_cast<uint64_t>(left) * right);
+  check_fits(wrapped / left == right);
+  return wrapped;
+}
+
+int64_t negate(int64_t number) { return subtract(int64_t{0}, number); }
+
+int64_t abs(int64_t number) { return number < 0 ? negate(number) : number; }
+
+int64_t shift_right(int64_t number, int64_t count) {
+  TORCH_CHECK(count >= 0, "a formula shifts by a negative count");
+  return number >> std::min<int64_t>(count, 63);
+}
+
+int64_t shift_left(int64_t number, int64_t count) {
+  const int64_t shifted = 0 <= count && count < 64 ? number << count : 0;
+  check_fits(shift_right(shifted, count) == number);
+  return shifted;
+}
+
+c10::SymInt add(const c10::SymInt& left, const c10::SymInt& right) {
+  return on_sizes(left, right, add, std::plus());
+}
+
+c10::SymInt subtract(const c10::SymInt& left, const c10::SymInt& right) {
+  return on_sizes(left, right, subtract, std::minus());
+}
+
+c10::SymInt multiply(const c10::SymInt& left, const c10::SymInt& right) {
+  return on_sizes(left, right, multiply, std::multiplies());
+}
+
+c10::SymInt negate(const c10::SymInt& number) { return subtract(c10::SymInt(0), number); }
+
+c10::SymInt abs(const c10::SymInt& number) { return number.max(negate(number)); }
+
+c10::SymInt shift_left(const c10::SymInt& number, const c10::SymInt& count) {
+  return shift_left(formulas::convert<int64_t>(number), formulas::convert<int64_t>(count));
+}
+
+c10::SymInt shift_right(const c10::SymInt& number, const c10::SymInt& count) {
+  return shift_right(formulas::convert<int64_t>(number), formulas::convert<int64_t>(count));
+}
+
 c10::SymInt power(const c10::SymInt& base, int64_t exponent) {
+  TORCH_CHECK(exponent >= 0, "a formula raises an integer to a negative power");
   if (exponent <= 1) {
     return exponent == 1 ? base : 1;
   }
   const c10::SymInt half = power(base, exponent / 2);
-  return exponent % 2 ? half * half * base : half * half;
+  return exponent % 2 ? multiply(multiply(half, half), base) : multiply(half, half);
 }
 
 int64_t power(int64_t base, int64_t exponent) {
@@ -126,7 +208,7 @@ int64_t power(int64_t base, int64_t exponent) {
 
 int64_t floor_divide(int64_t numerator, int64_t denominator) {
   TORCH_CHECK(denominator != 0, "a formula divides an integer by zero");
-  return c10::div_floor_integer(numerator, denominator);
+  return denominator == -1 ? negate(numerator) : c10::div_floor_integer(numerator, denominator);
 }
 
 c10::SymInt floor_divide(const c10::SymInt& numerator, const c10::SymInt& denominator) {

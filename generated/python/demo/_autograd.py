@@ -1,10 +1,9 @@
 """Puts a node into the graph from a dispatcher kernel, wherever the op is called."""
 
-import contextlib
-
 import torch
 
-from . import _formulas, _internals
+from . import _devices, _formulas, _internals, _tracing
+from ._releases import name_missing_function
 from ._structure import (
     changed,
     flatten,
@@ -14,6 +13,7 @@ from ._structure import (
     regroup,
     tensors_in,
 )
+from ._tracking import has_tangent, is_differentiable, is_differentiated
 
 
 class Node:
@@ -33,6 +33,8 @@ class Node:
     condition = None
     asks_engine = False
     tangents_read_original = False
+    refuses_complex = False
+    guarded = ()  # Hidden outputs that take no gradient, and so may be complex.
     arguments_read = ()
     outputs_read = ()
 
@@ -49,49 +51,16 @@ class Context:
         self.saved_tensors = values
 
 
-def _autocast_of(tensor):
-    """The device and the dtype if autocast is on, False if off, and None if unknown."""
-    if _internals.is_transforming():  # It hides the state, and runs backward itself.
-        return None
-    device = tensor.device.type
-    if _internals.is_any_autocast_enabled() and torch.amp.is_autocast_available(device):
-        dtype = torch.get_autocast_dtype(device)
-        return torch.is_autocast_enabled(device) and (device, dtype)
-    return False
-
-
-def _restored(autocast):
-    if autocast:
-        return torch.autocast(*autocast, cache_enabled=False)
-    if autocast is False and _internals.is_any_autocast_enabled():
-        return _internals.WithoutAutocast()
-    return contextlib.nullcontext()
-
-
-def _is_differentiable(tensor):
-    return tensor is not None and (tensor.is_floating_point() or tensor.is_complex())
-
-
 def fit_tangent(tangent, output):
     """Autograd neither broadcasts a tangent nor casts it."""
-    if tangent is None or not _is_differentiable(output):
+    if tangent is None or not is_differentiable(output):
         return None
     tangent = _formulas.match_domain(tangent, output.is_complex()).to(output.dtype)
     return tangent if tangent.shape == output.shape else tangent.expand(output.shape)
 
 
-def _has_tangent(tensor):
-    is_possible = _internals.is_in_forward_mode() and _is_differentiable(tensor)
-    return is_possible and _internals.unpack_dual(tensor)[1] is not None
-
-
-def is_differentiated(tensors):
-    needs_grad = torch.is_grad_enabled() and _internals.any_requires_grad(*tensors)
-    return needs_grad or any(map(_has_tangent, tensors))
-
-
 def _untracked(tensor):
-    is_tracked = tensor.requires_grad or _has_tangent(tensor)
+    is_tracked = tensor.requires_grad or has_tangent(tensor)
     return tensor.detach() if is_tracked else tensor
 
 
@@ -118,13 +87,32 @@ class AutogradKernel:
         self._apply = None
 
     def __call__(self, keys, arguments):
+        if (position := self.operator.signature.needs_position) is not None:
+            arguments = self._with_needs(arguments, position)
+
         def general(*arguments):
             return self._call(keys, arguments)
 
         direct = self.operator.direct
         return direct(*arguments, otherwise=general) if direct else general(*arguments)
 
+    def _with_needs(self, arguments, needs_position):
+        """Adds the inputs that this level of autograd differentiates."""
+        needs = arguments[needs_position]
+        for position in self.inputs:
+            needs |= is_differentiated(tensors_in(arguments, [position])) << position
+        return placed(arguments, [needs_position], [needs])
+
+    def _refuse_complex(self, values, positions):
+        tensors = tensors_in(values, positions) if self.node.refuses_complex else ()
+        if any(
+            isinstance(item, torch.Tensor) and item.is_complex() for item in tensors
+        ):
+            _formulas.refuse_complex(self.operator.title)
+
     def _call(self, keys, arguments):
+        if _internals.is_tracing():
+            _tracing.keep_calls_apart()
         operator, node = self.operator, self.node
         signature = operator.signature
         given = arguments
@@ -145,7 +133,7 @@ class AutogradKernel:
 
         tensors = tensors_in(arguments, self.inputs)
         needs_grad = torch.is_grad_enabled() and _internals.any_requires_grad(*tensors)
-        has_tangents = any(map(_has_tangent, tensors))
+        has_tangents = any(map(has_tangent, tensors))
         is_tracked = needs_grad or has_tangents
         if is_tracked and node.condition:
             is_tracked = node.condition(*arguments)
@@ -154,6 +142,7 @@ class AutogradKernel:
         if not is_tracked:
             outputs = signature.outputs_of(arguments, redispatch(arguments))
             return self._result(outputs)
+        self._refuse_complex(arguments, [*node.inputs, *node.constants])
         if signature.views and _internals.is_transforming():
             message = f"{operator.title} returns a view, which torch.func cannot track"
             raise NotImplementedError(f"{message} in Python; use the C++ back end")
@@ -170,6 +159,9 @@ class AutogradKernel:
                 tracked = self._apply(call, *flatten(pick(arguments, self.inputs))[0])
             lengths = flatten(pick(call.outputs, node.outputs))[1]
             outputs = placed(call.outputs, node.outputs, regroup(tracked, lengths))
+        except AttributeError as error:
+            name_missing_function(operator.title, error)
+            raise
         finally:
             vars(call).clear()  # The node holds `call`, and must not hold its tensors.
         if operator.allows_view_writes:
@@ -192,7 +184,7 @@ class AutogradKernel:
                 has_history = torch.is_grad_enabled() and tensor.requires_grad
                 if needs_grad or has_history:
                     _internals.check_write(tensor)
-                if position not in tracked and (has_history or _has_tangent(tensor)):
+                if position not in tracked and (has_history or has_tangent(tensor)):
                     raise NotImplementedError(
                         f"{self.operator.title} overwrites `{signature.names[position]}`, "
                         "which is being differentiated, and has no formula for that"
@@ -204,6 +196,7 @@ class AutogradKernel:
             signature.written[at] for at in node.outputs if at in signature.written
         ]
         buffers = [at for at in signature.mutated if at not in dirty]
+        unguarded = [at for at in node.outputs if at not in node.guarded]
 
         def forward(ctx, call, *tensors):
             def kernel(*arguments):
@@ -216,7 +209,7 @@ class AutogradKernel:
             ctx.call = call
             ctx.input_lengths = flatten(pick(arguments, self.inputs))[1]
             if call.needs_grad:
-                ctx.autocast = _autocast_of(tensors_in(arguments, self.inputs)[0])
+                ctx.autocast = _devices.autocast_state()
                 context = Context(kernel, self._needs(ctx.needs_input_grad, ctx))
                 result = node.forward(context, *arguments)
                 saved, ctx.saved_lengths = flatten(context.saved_tensors)
@@ -230,6 +223,7 @@ class AutogradKernel:
                 ctx.mark_dirty(*tensors_in(arguments, dirty))
                 torch.autograd.graph.increment_version(tensors_in(arguments, buffers))
             call.outputs = signature.outputs_of(arguments, result)
+            self._refuse_complex(call.outputs, unguarded)
             tracked, ctx.output_lengths = flatten(pick(call.outputs, node.outputs))
             return tuple(tracked)
 
@@ -248,8 +242,12 @@ class AutogradKernel:
             groups = regroup(incoming, ctx.output_lengths)
             gradients = placed([None] * num_outputs, node.outputs, groups)
             saved = regroup(ctx.saved_tensors, ctx.saved_lengths)
-            with _restored(ctx.autocast):
-                results = node.backward(ctx, self._needs(flags, ctx), saved, *gradients)
+            arguments = ctx, self._needs(flags, ctx), saved, *gradients
+            try:
+                results = _devices.call_under(ctx.autocast, node.backward, arguments)
+            except AttributeError as error:
+                name_missing_function(self.operator.title, error)
+                raise
             items = [None, *flatten_like(pick(results, self.inputs), ctx.input_lengths)]
             return tuple([item if flags[at] else None for at, item in enumerate(items)])
 
@@ -259,12 +257,12 @@ class AutogradKernel:
         node, signature = self.node, self.operator.signature
 
         def primal(tensor):
-            return _internals.unpack_dual(tensor)[0] if _has_tangent(tensor) else tensor
+            return _internals.unpack_dual(tensor)[0] if has_tangent(tensor) else tensor
 
         def jvp(ctx, _, *incoming):
             call = ctx.call
             outputs = flatten(pick(call.outputs, node.outputs))[0]
-            if not any(map(_is_differentiable, outputs)):
+            if not any(map(is_differentiable, outputs)):
                 return (None,) * len(outputs)
             groups = regroup(incoming, ctx.input_lengths)
             tangents = placed(call.arguments, self.inputs, groups)
@@ -302,7 +300,7 @@ class AutogradKernel:
 
 def _acceptable(tangent, output, viewed):
     """A Function must give each output a tangent, and a view's must be a view."""
-    if tangent is None and _is_differentiable(output):
+    if tangent is None and is_differentiable(output):
         return torch.zeros_like(output)
     if tangent is not None and any(tangent is other for other in viewed):
         return torch.ops.aten.alias.default(tangent)

@@ -1,28 +1,52 @@
-"""Calls an op without the dispatcher, which costs several times what a small op does."""
+"""Calls an op without the dispatcher, which costs several times what a small op does.
+
+Even a loop over the arguments shows in the time of a small op. So each op gets a function
+that is written for its schema, as `dataclasses` writes an `__init__`.
+"""
+
+import textwrap
 
 import torch
 
-from . import _internals
+from . import _devices, _formulas, _internals
+from ._releases import name_missing_function
 from ._structure import tensors_in
 
-
-class _NeedsDispatcher(Exception):
-    pass
-
-
-def _same(value):
-    return value
-
-
-_CONVERTERS = {
-    "float": {int: float, float: float},
-    "int": {int: int},
-    "bool": {bool: bool},
-    "number": {int: int, float: float, complex: complex},
-    "str": {str: str},
-    "ScalarType": {torch.dtype: _same},
-    "List[int]": dict.fromkeys((list, tuple, torch.Size), list),
+# For a type of a schema: the Python types that it takes as they are, or by one call.
+_TYPES = {
+    "Tensor": ((torch.Tensor, torch.nn.Parameter), "unwrap_if_dead({})"),
+    "float": ((int, float), "float({})"),
+    "int": ((int,), "{}"),
+    "bool": ((bool,), "{}"),
+    "number": ((int, float, complex), "{}"),
+    "str": ((str,), "{}"),
+    "ScalarType": ((torch.dtype,), "{}"),
+    "List[int]": ((list, tuple, torch.Size), "list({})"),
 }
+_SOURCE = """
+def call({given}, otherwise=dispatch):
+    if is_observed() or not ({has_plain_types}):
+        return otherwise({given})
+    {conversions}
+    if {is_on_cpu}:
+        apply = apply_on_cpu
+    elif is_ready_for({tensors}):
+        apply = apply_elsewhere
+    else:
+        return otherwise({given})
+    try:
+        if not (({requires_grad}) and is_grad_enabled()):
+            return kernel({plain})
+        if {has_complex_input}:
+            refuse_complex(title)
+        result = apply({plain})
+    except AttributeError as error:
+        name_missing_function(title, error)
+        raise
+    if {has_complex_output}:
+        refuse_complex(title)
+    return result
+"""
 
 
 def direct_call(operator):
@@ -39,61 +63,91 @@ def direct_call(operator):
         or node.condition
     ):
         return None
-    tables = [_converters(operator, node, at) for at in range(len(signature.names))]
     kernel = operator.kernel or operator.call_user_kernel
-    apply = _apply(signature, node, kernel)
-    is_observed, is_grad_enabled = _internals.is_observed, torch.is_grad_enabled
-    any_requires_grad = _internals.any_requires_grad
-
-    def call(*arguments, otherwise=operator.dispatch):
-        if is_observed():
-            return otherwise(*arguments)
-        plain = []
-        try:
-            for table, argument in zip(tables, arguments):  # noqa: B905
-                plain.append(table[type(argument)](argument))
-        except (KeyError, _NeedsDispatcher):
-            plain = None
-        if plain is None:
-            return otherwise(*arguments)
-        if is_grad_enabled() and any_requires_grad(*plain):
-            return apply(*plain)
-        return kernel(*plain)
-
-    return call
-
-
-def _converters(operator, node, position):
-    """By Python type, how to make an argument what the dispatcher would pass on."""
-    name, table = operator.signature.types[position], {}
-    if name.startswith("Optional["):
-        name, table = name.removeprefix("Optional[")[:-1], {type(None): _same}
-    if name != "Tensor":
-        return table | _CONVERTERS.get(name, {})
-    convert = _tensor_converter(
-        position in node.constants, position in operator.contiguous, operator.is_opaque
+    names = {
+        "title": operator.title,
+        "dispatch": operator.dispatch,
+        "kernel": kernel,
+        "apply_on_cpu": _apply(operator, kernel, _internals.is_common_autocast_enabled),
+        "apply_elsewhere": _apply(operator, kernel, _devices.is_autocast_enabled),
+        "is_observed": _internals.is_observed,
+        "is_grad_enabled": torch.is_grad_enabled,
+        "is_ready_for": _devices.is_ready_for,
+        "unwrap_if_dead": _internals.unwrap_if_dead,
+        "has_plain_memory": _internals.has_plain_memory,
+        "refuse_complex": _formulas.refuse_complex,
+        "name_missing_function": name_missing_function,
+    }
+    for at, name in enumerate(signature.types):
+        types = _TYPES.get(_required(name), ((),))[0]
+        names[f"types{at}"] = (*types, *[type(None)] * (name != _required(name)))
+    body = textwrap.indent(_source(operator, node), "    ")
+    source, scope = f"def make({', '.join(names)}):{body}    return call", {}
+    exec(
+        compile(source, f"<direct call of {operator.title}>", "exec"), globals(), scope
     )
-    return table | dict.fromkeys((torch.Tensor, torch.nn.Parameter), convert)
+    return scope["make"](**names)
 
 
-def _tensor_converter(is_constant, is_contiguous, is_opaque):
-    if not (is_constant or is_contiguous or is_opaque):
-        return _internals.unwrap_if_dead
-
-    def convert(tensor):
-        tensor = _internals.unwrap_if_dead(tensor)
-        if is_opaque and not _internals.has_plain_memory(tensor):
-            raise _NeedsDispatcher
-        tensor = tensor.detach() if is_constant else tensor
-        return tensor.contiguous() if is_contiguous else tensor
-
-    return convert
+def _required(name):
+    return name[len("Optional[") : -1] if name.startswith("Optional[") else name
 
 
-def _apply(signature, node, kernel):
+def _source(operator, node):
+    signature = operator.signature
+    positions = range(len(signature.names))
+    optional = [at for at in positions if signature.types[at].startswith("Optional[")]
+
+    def each(template, chosen):
+        return [
+            f"plain{at} is not None and " * (at in optional)
+            + template.format(f"plain{at}")
+            for at in chosen
+        ]
+
+    conversions = []
+    for at in positions:
+        value = _TYPES.get(_required(signature.types[at]), (0, "{}"))[1]
+        value = value.format(f"given{at}") + ".detach()" * (at in node.constants)
+        value += ".contiguous()" * (at in operator.contiguous)
+        absent = f"None if given{at} is None else " * (at in optional)
+        conversions.append(f"plain{at} = {absent}{value}")
+    given = ", ".join(f"given{at}" for at in positions)
+    if operator.is_opaque:
+        is_lazy = " or ".join(each("not has_plain_memory({})", signature.tensors))
+        conversions.append(f"if {is_lazy}: return otherwise({given})")
+    is_real = node.refuses_complex
+    outputs = [
+        f"result[{at}]" if signature.num_returns > 1 else "result"
+        for at in node.outputs
+        if is_real and at not in node.guarded
+    ]
+    inputs = [at for at in signature.tensors if at in (*node.inputs, *node.constants)]
+    return _SOURCE.format(
+        given=given,
+        plain=", ".join(f"plain{at}" for at in positions),
+        tensors=", ".join(f"plain{at}" for at in signature.tensors),
+        has_plain_types=" and ".join(
+            f"type(given{at}) in types{at}" for at in positions
+        ),
+        conversions="\n    ".join(conversions),
+        is_on_cpu=f"not ({' or '.join(each('not {}.is_cpu', signature.tensors))})",
+        requires_grad=" or ".join(each("{}.requires_grad", signature.tensors)),
+        has_complex_input=" or ".join(each("{}.is_complex()", inputs * is_real))
+        or False,
+        has_complex_output=" or ".join(
+            f"({item} is not None and {item}.is_complex())" for item in outputs
+        )
+        or False,
+    )
+
+
+def _apply(operator, kernel, is_autocast_enabled):
+    node, title = operator.nodes["Default"], operator.title
     formulas, asks_engine, wanted = node.backward, node.asks_engine, _internals.wanted
-    is_any_autocast_enabled = _internals.is_any_autocast_enabled
-    untracked = [at for at in signature.tensor_outputs if at not in node.outputs]
+    untracked = [
+        at for at in operator.signature.tensor_outputs if at not in node.outputs
+    ]
 
     def marking_forward(ctx, *arguments):
         outputs = node.forward(ctx, *arguments)
@@ -102,10 +156,14 @@ def _apply(signature, node, kernel):
 
     def backward(ctx, *gradients):
         needs = wanted(ctx) if asks_engine else ctx.needs_input_grad
-        if is_any_autocast_enabled():  # Forward ran without it.
-            with _internals.WithoutAutocast():
-                return formulas(ctx, needs, ctx.saved_tensors, *gradients)
-        return formulas(ctx, needs, ctx.saved_tensors, *gradients)
+        try:
+            if is_autocast_enabled():  # Forward ran without it.
+                with _internals.WithoutAutocast():
+                    return formulas(ctx, needs, ctx.saved_tensors, *gradients)
+            return formulas(ctx, needs, ctx.saved_tensors, *gradients)
+        except AttributeError as error:
+            name_missing_function(title, error)
+            raise
 
     forward = marking_forward if untracked else node.forward
     return _internals.make_function(

@@ -17,6 +17,12 @@ def fail(message):
     raise NotImplementedError(message)
 
 
+def refuse_complex(title):
+    fail(
+        f"{title} has no complex derivative; if its formulas hold, add `complex: true`"
+    )
+
+
 class Metadata(NamedTuple):
     sizes: torch.Size
     dtype: torch.dtype

@@ -7,8 +7,9 @@ import sys
 
 import torch
 
-from . import _internals
+from . import _devices, _internals, _tracing
 from ._direct import direct_call
+from ._releases import name_missing_function
 from ._signature import Signature, differ
 from ._structure import changed, tensors_in
 
@@ -42,6 +43,7 @@ def python_kernel(target, title):
     """The function `module:name`, imported when it is first called."""
     module, _, path = target.partition(":")
     functions = []
+    _tracing.kernel_modules.add(module)
 
     def kernel(*arguments, **keywords):
         if functions:
@@ -155,17 +157,40 @@ class Operator:
         skips_writes = signature.mutated and not records_writes
         guard = _internals.below_writes() if skips_writes else contextlib.nullcontext()
         with _internals.BelowAutograd(), guard:
-            # A trace has no autocast state when it is run, and cannot hold this view.
-            shows_calls = signature.views or _internals.is_any_autocast_enabled()
-            if shows_calls and self.is_formula and not _internals.is_transforming():
-                return self.run(arguments)
+            if self.is_formula and self._must_be_inlined():
+                return self.run_inlined(arguments)
             if has_numbers:
                 return self.dispatch(*arguments)
             key = "ADInplaceOrView" if skips_writes else "AutogradOther"
-            result = signature.with_written(
-                arguments, self.redispatch(keys, key, arguments)
-            )
+            with _devices.current(tensors_in(arguments, signature.tensors)):
+                result = self.redispatch(keys, key, arguments)
+            result = signature.with_written(arguments, result)
             return result if self.kernel else self._distinct(arguments, result)
+
+    def _must_be_inlined(self):
+        if _internals.is_transforming():
+            return False
+        # A trace has no autocast state when it is run.
+        if _devices.is_autocast_enabled():
+            return True
+        # PyTorch's own view ops record the view. Only a plain trace can hold this one.
+        is_plain_trace = _internals.is_tracing() and not _internals.is_functionalizing()
+        return bool(self.signature.views) and not is_plain_trace
+
+    def run_inlined(self, arguments):
+        """Whatever watches sees the calls in `forward`, and not the op."""
+        inputs = sorted({at for node in self.nodes.values() for at in node.inputs})
+        result = self.run(arguments)
+        if inputs and _tracing.may_differentiate_later():
+            signature = self.signature
+            outputs = signature.outputs_of(arguments, result)
+            tracked = sorted(
+                {at for node in self.nodes.values() for at in node.outputs}
+            )
+            getattr(torch.ops, self.namespace)._derivgen_inlined.default(
+                tensors_in(arguments, inputs), tensors_in(outputs, tracked), self.title
+            )
+        return result
 
     def call_user_kernel(self, *arguments):
         """For an op that the user's own library defines."""
@@ -201,8 +226,12 @@ class Operator:
         # A cast that is cached here has no history, so a later op would lose a gradient.
         has_cache = torch.is_autocast_cache_enabled()
         torch.set_autocast_cache_enabled(False)
+        device = _devices.current(tensors_in(arguments, self.signature.tensors))
         try:
-            with torch.set_grad_enabled(records_views):
+            with torch.set_grad_enabled(records_views), device:
                 return (kernel or self.kernel)(*arguments)
+        except AttributeError as error:
+            name_missing_function(self.title, error)
+            raise
         finally:
             torch.set_autocast_cache_enabled(has_cache)

@@ -5,6 +5,7 @@ import torch
 from . import _internals
 from ._structure import changed, flatten, map_tensors, pick, placed, tensors_in
 
+NEEDS = "_derivgen_needs"  # The argument that `_needs.py` adds.
 # A schema holds the defaults of these types as numbers.
 _ENUMERATIONS = {
     "ScalarType": (
@@ -45,6 +46,7 @@ class Signature:
     def __init__(self, schema):
         arguments, returns = schema.arguments, schema.returns
         self.names = [argument.name for argument in arguments]
+        self.needs_position = self.names.index(NEEDS) if NEEDS in self.names else None
         self.types = [str(argument.real_type) for argument in arguments]
         self.defaults = [_default(argument) for argument in arguments]
         self.num_positional = sum(not argument.kwarg_only for argument in arguments)
@@ -69,6 +71,7 @@ class Signature:
             if _is_written(output)
         } or dict(enumerate([] if returns else self.mutated))
         self.new_outputs = [at for at in self.tensor_outputs if at not in self.written]
+        self.has_aliases = any(item.alias_info for item in (*arguments, *returns))
         self.has_lists = any(
             _has_tensors(item) and "List" in str(item.type)
             for item in (*arguments, *returns)

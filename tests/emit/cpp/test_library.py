@@ -1,14 +1,12 @@
 """The C++ library as a whole: its header, its CMake file, and what loading it does."""
 
 import json
-import re
 import subprocess
 import sys
 
 import pytest
 import torch
 
-import derivgen
 from derivgen.compile.toolchain import find_toolchain
 from tests.emit.features.loading import load_features
 from tests.support.libraries import ROOT, load_root_spec, make
@@ -19,7 +17,7 @@ _PROGRAM = """
 #include <demo_cpp/demo_cpp.h>
 #include <features_cpp/features_cpp.h>
 #include <ATen/ops/ones.h>
-#include <torch/csrc/autograd/node.h>
+#include <torch/csrc/autograd/function.h>
 #include <iostream>
 
 int main() {
@@ -100,24 +98,3 @@ def test_loaded_after_python_it_says_so_and_registers_nothing(tmp_path):
         "`demo_cpp` registers nothing: the Python back end already serves it"
         in run.stderr
     )
-
-
-def test_a_changed_formula_changes_the_key_of_compiled_graphs(tmp_path):
-    def digest(folder):
-        return re.search(
-            r'definitions, "(\w+)"', (folder / "demo_cpp/nodes.cpp").read_text()
-        )[1]
-
-    library = load_root_spec("cpp")
-    run = _python(
-        f"torch.ops.load_library({str(library.path)!r})\nprint(torch.compiler.config.cache_key_tag)"
-    )
-    assert run.stdout.split() == [f"demo_cpp:{digest(_folder_of(library))}"]
-    text = (ROOT / "derivatives.yaml").read_text()
-    (tmp_path / "spec.yaml").write_text(
-        text.replace("grad_output * 2", "grad_output * 3")
-    )
-    derivgen.generate(
-        tmp_path / "spec.yaml", tmp_path, namespace="demo_cpp", targets="cpp"
-    )
-    assert digest(tmp_path / "cpp") != digest(_folder_of(library))

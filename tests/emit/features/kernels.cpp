@@ -1,6 +1,7 @@
 #include "kernels.h"
 
 #include <ATen/Dispatch.h>
+#include <c10/core/impl/FakeGuardImpl.h>
 
 #include <atomic>
 #include <cmath>
@@ -91,6 +92,21 @@ Tensor log(const Tensor& like) {
   Tensor output = like.new_empty({4}, at::kLong);
   std::copy(entries.begin(), entries.end(), items<int64_t>(output));
   return output;
+}
+
+Tensor jitter(const Tensor& input) {
+  return input.add(input.clone().uniform_());
+}
+
+// PyTorch's own stand-in for a machine with eight devices.
+using EightDevices = c10::impl::FakeGuardImpl<at::kPrivateUse1>;
+
+extern "C" C10_EXPORT void simulate_eight_devices() {
+  c10::impl::DeviceGuardImplRegistrar(at::kPrivateUse1, new EightDevices);
+}
+
+int64_t current_device(const Tensor&) {
+  return EightDevices::getDeviceIndex();
 }
 
 Tensor cosine(const Tensor& input) {

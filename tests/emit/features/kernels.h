@@ -24,6 +24,8 @@ void add_to(const Tensor& total, const Tensor& input);
 Tensor combine(const Tensor& first, const std::optional<Tensor>& second);
 Tensor identity(const Tensor& input);
 Tensor log(const Tensor& like);
+Tensor jitter(const Tensor& input);
+int64_t current_device(const Tensor& like);
 Tensor cosine(const Tensor& input);
 
 } // namespace raw

@@ -57,6 +57,14 @@ def log(like):
     return torch.tensor(_log)
 
 
+def jitter(input):
+    return input + torch.rand_like(input)
+
+
+def current_device(like):
+    return torch.accelerator.current_device_index()
+
+
 def cosine(input):
     return input.cos()
 

@@ -4,7 +4,6 @@ import inspect
 import itertools
 import math
 import shutil
-import sys
 import typing
 from collections.abc import Sequence
 
@@ -131,45 +130,20 @@ def test_it_is_refused_after_the_cpp_library(tmp_path):
         open_library("python", namespace, path)
 
 
-def test_it_stands_alone_anywhere_and_checks_the_torch_version(tmp_path):
+def test_it_stands_alone_anywhere(tmp_path):
     shutil.copytree(load_root_spec("python").path, tmp_path / "outer" / "renamed")
     code = """
-        import os, sys
+        import sys
         import torch
         sys.modules["derivgen"] = None
         sys.path.insert(0, sys.argv[1])
-        version, torch.__version__ = torch.__version__, "2.9.1"
-        try:
-            import outer.renamed
-        except ImportError as error:
-            print(error)
-        os.environ["DERIVGEN_ALLOW_ANY_TORCH"] = "1"
         import outer.renamed
         print(outer.renamed.swish(torch.ones(1, requires_grad=True)).grad_fn.name())
         print("torch._dynamo" in sys.modules)
     """
-    refusal, name, has_dynamo = run_in_child(code, tmp_path).stdout.splitlines()
-    assert "support torch 2.13 and 2.14, not 2.9.1" in refusal
+    name, has_dynamo = run_in_child(code, tmp_path).stdout.splitlines()
     assert name == "SwishBackward0"
     assert has_dynamo == "False"  # It takes seconds to import.
-
-
-def test_a_changed_formula_changes_the_key_of_compiled_graphs(tmp_path):
-    tags = []
-    for number, factor in enumerate((2, 3, 2)):
-        spec = tmp_path / "derivatives.yaml"
-        spec.write_text(f"namespace: unused\n{EXTERNAL.replace('3', str(factor))}")
-        path = make(spec, "cached", "python", output=tmp_path / str(number))
-        with torch.compiler.config.patch(cache_key_tag="mine"):
-            library = open_library("python", "cached", path)
-            tags.append(torch.compiler.config.cache_key_tag)
-        library.module._nodes.library._library._destroy()
-        for name in [
-            name for name in sys.modules if name.startswith("generated_cached")
-        ]:
-            del sys.modules[name]
-    assert tags[0] == tags[2] != tags[1]
-    assert tags[0].startswith("mine ")
 
 
 @pytest.mark.parametrize(
@@ -208,5 +182,6 @@ def test_an_op_made_by_custom_op(generate):
 @pytest.mark.parametrize("name", MATH_FUNCTIONS)
 def test_the_runtime_has_every_function_of_numbers(module, name):
     function = getattr(module._nodes.formulas, name)
-    assert function(0.5) == getattr(math, name)(0.5)
+    number = 1.5 if name == "acosh" else 0.5
+    assert function(number) == getattr(math, name)(number)
     assert all(isinstance(function(edge), float) for edge in (-1e9, 0.0, 1e9, math.inf))

@@ -69,7 +69,16 @@ _STANDARD = {
         "sqrt": "std::sqrt",
         "abs": "std::abs",
     },
-    types.INT: {"abs": "std::abs"},
+}
+# On integers, these raise where C++'s own operators would overflow.
+_CHECKED = {
+    "+": "add",
+    "-": "subtract",
+    "*": "multiply",
+    "<<": "shift_left",
+    ">>": "shift_right",
+    "negate": "negate",
+    "abs": "abs",
 }
 Printed = tuple[str, int]
 
@@ -223,6 +232,8 @@ class Printer:
             case "==" | "!=" if first.type.base == types.SCALAR:
                 text = f"formulas::equal({self._joined(operands)})"
                 return (text, _ATOM) if name == "==" else (f"!{text}", _UNARY)
+            case _ if name in _CHECKED and type in (types.INT, types.SYMINT):
+                return f"formulas::{_CHECKED[name]}({self._joined(operands)})", _ATOM
             case "and" | "or":
                 return self._infix({"and": "&&", "or": "||"}[name], *operands)
             case _ if name in _LEVELS:
@@ -295,8 +306,6 @@ class Printer:
                     f"{type_name(type)}(std::{name}({self._joined(operands)}))",
                     _ATOM,
                 )
-            case "abs" if type == types.SYMINT:
-                return f"formulas::abs({self.text(first)}).toSymInt()", _ATOM
         function = _STANDARD.get(type, {}).get(name) or _FUNCTIONS.get(
             name, f"formulas::{name}"
         )
@@ -306,6 +315,8 @@ class Printer:
         source, name = value.type, type_name(target)
         if type_name(source) == name:
             return self._print(value)
+        if source == types.FLOAT and target in (types.INT, types.SYMINT):
+            return f"{name}(formulas::truncate({self.text(value)}))", _ATOM
         if (
             source in (types.BOOL, types.INT, types.FLOAT, types.STR)
             or target == types.SCALAR
