@@ -202,8 +202,11 @@ class Printer:
         if sum(at <= last for at in call.positions) <= last:
             every = enumerate(zip(schema.arguments, all_arguments(call), strict=True))
             pairs = [pair for at, pair in every if at <= last or at in call.positions]
-        # Python's own bindings take no None in a list of tensors.
-        if any(parameter.type == _OPTIONAL_TENSORS for parameter, _ in pairs):
+        # Python's own bindings take no None in a list of tensors, and those of `to`
+        # take no memory format by position.
+        if any(parameter.type == _OPTIONAL_TENSORS for parameter, _ in pairs) or (
+            name == "to" and pairs[-1][0].name == "memory_format"
+        ):
             flags = ""
         has_function = Flag.PYTHON_FUNCTION in flags and Flag.FUNCTION in flags
         has_method = (

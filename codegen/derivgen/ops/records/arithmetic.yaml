@@ -112,6 +112,10 @@ ldexp:
   kind: elementwise
   linear: self
   body: self * 2.0 ** other.to(result_type(self, other))
+frexp:
+  rule:
+    output_differentiability: [true, false]
+    self: grad * (-exponent.to(self.dtype)).exp2()
 nextafter:
   kind: elementwise
   rule:

@@ -54,7 +54,7 @@ argsort:
 nonzero:
   also: [nonzero_numpy, nonzero_static, argwhere, where.default, one_hot, bucketize, searchsorted,
     isin, equal, allclose, is_nonzero, histc, linalg_matrix_rank, repeat_interleave.Tensor,
-    view.dtype, multinomial, bernoulli, poisson]
+    view.dtype, multinomial, bernoulli, poisson, binomial, normal]
   constant: true
 detach:
   also: [detach_copy]
@@ -62,6 +62,10 @@ detach:
   linear: self
   constant: true
   loop: self
+item:
+  also: [_local_scalar_dense]
+  linear: self
+  constant: true
 data:
   kind: same_shape
   linear: self
@@ -96,14 +100,16 @@ scalar_tensor:
   linear: s
   constant: shape
 ones_like:
-  also: [rand_like, randn_like, randint_like]
+  also: [rand_like, randn_like, randint_like, uniform, exponential, cauchy, geometric,
+    log_normal, random]
   kind: same_shape
   constant: shape
   loop:
     ones_like: cast_if_given(filled(1, self), dtype)
 ones:
   also: [new_ones, arange, eye, rand, randn, randint, randperm, tril_indices, triu_indices,
-    fft_fftfreq, fft_rfftfreq, hann_window, hamming_window, result_type, promote_types,
+    fft_fftfreq, fft_rfftfreq, hann_window, hamming_window, bartlett_window, blackman_window,
+    kaiser_window, linspace.default, logspace.default, range, result_type, promote_types,
     is_same_size]
   constant: shape
   loop:

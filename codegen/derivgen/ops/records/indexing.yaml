@@ -106,11 +106,11 @@ index_fill:
   kind: same_shape
   linear: self + value
   rule:
-    let:
-      is_filled: zeros_like(grad, dtype=torch.bool).index_fill(dim, index, True)
     self: grad.index_fill(dim, index, 0)
     index: non_differentiable
-    value: cast_back(where(is_filled, grad, 0).sum(), value.dtype)
+    value: >
+      cast_back(where(zeros_like(grad, dtype=torch.bool).index_fill(dim, index, True), grad, 0)
+      .sum(), value.dtype)
 index_put:
   also: [_unsafe_index_put]
   kind: same_shape

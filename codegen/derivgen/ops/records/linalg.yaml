@@ -22,6 +22,10 @@ linalg_tensorinv:
   body: >
     linalg_inv(self.reshape([math.prod(self.shape[:ind]), math.prod(self.shape[ind:])]))
     .reshape(self.shape[ind:] + self.shape[:ind])
+linalg_tensorsolve:
+  linear: other
+  body: >
+    solved_tensor(self if dims is None else self.movedim(dims, range(-len(dims), 0)), other)
 linalg_det:
   view: false
   rule:
@@ -206,12 +210,15 @@ linalg_matrix_norm:
   gives: real
   body: matrix_norm_by_order(cast_if_given(self, dtype), ord, dim, keepdim)
 linalg_matrix_norm.str_ord:
+  gives: real
   body: >
     linalg_vector_norm(self, 2, dim, keepdim, dtype=dtype) if ord == "fro"
     else nuclear_norm(cast_if_given(self, dtype), dim, keepdim)
 nuclear_norm:
+  gives: real
   body: nuclear_norm(self, [-2, -1], keepdim)
 nuclear_norm.dim:
+  gives: real
   body: restore_dims(spectrum(self, dim).sum(-1), dim, not keepdim, self.ndim)
 linalg_norm:
   view: false
@@ -221,16 +228,23 @@ linalg_norm:
     if ord is not None and (self.ndim if dim is None else len(dim)) == 2
     else linalg_vector_norm(self, ord.value_or(2), dim, keepdim, dtype=dtype)
 linalg_norm.ord_str:
+  gives: real
   body: linalg_matrix_norm(self, ord, dim.value_or([0, 1]), keepdim, dtype=dtype)
 linalg_cond:
+  gives: real
   body: >
     (linalg_svdvals(self)[..., 0] / linalg_svdvals(self)[..., -1]) ** (p.value_or(2) / 2.0)
     if abs(p.value_or(2)) == 2
     else linalg_matrix_norm(self, p.value()) * linalg_matrix_norm(linalg_inv(self), p.value())
 linalg_cond.p_str:
+  gives: real
   body: linalg_matrix_norm(self, p) * linalg_matrix_norm(linalg_inv(self), p)
 linalg_vander:
   body: atleast_1d(x).unsqueeze(-1) ** arange(N.value_or(atleast_1d(x).size(-1)), device=x.device)
+vander:
+  body: >
+    x.unsqueeze(-1) ** arange(N.value_or(x.size(0)), device=x.device)
+    .flip([-1][:0 if increasing else 1])
 cov:
   body: >
     covariance(atleast_2d(self), correction,

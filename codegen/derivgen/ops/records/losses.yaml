@@ -3,6 +3,7 @@ mse_loss:
   body: apply_loss_reduction((self - target).square(), reduction)
   loop: body
 l1_loss:
+  gives: real
   view: false
   body: apply_loss_reduction((self - target).abs(), reduction)
   loop: body
@@ -89,6 +90,7 @@ cosine_embedding_loss:
     target, margin), reduction)
   loop: body
 triplet_margin_loss:
+  gives: real
   body: >
     apply_loss_reduction((margin + pairwise_distance(anchor, positive, p, eps)
     - (pairwise_distance(anchor, negative, p, eps)
@@ -105,3 +107,22 @@ multilabel_margin_loss:
   body: >
     apply_loss_reduction(label_margins(atleast_1d(self), atleast_1d(target).clamp_min(0),
     (atleast_1d(target) < 0).cumsum(-1) == 0), reduction)
+
+ctc_loss.IntList:
+  body: >
+    reduced_ctc(_ctc_loss(log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1), targets,
+    input_lengths, target_lengths, blank, zero_infinity)[0],
+    stack([targets.new_full([], length) for length in target_lengths]), log_probs.shape[1:-1],
+    reduction, zero_infinity)
+ctc_loss.Tensor:
+  body: >
+    reduced_ctc(_ctc_loss(log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1), targets,
+    input_lengths.flatten(), target_lengths.flatten(), blank, zero_infinity)[0],
+    target_lengths, log_probs.shape[1:-1], reduction, zero_infinity)
+_ctc_loss:
+  rule:
+    output_differentiability: [true, false]
+    log_probs: >
+      grad.unsqueeze(1) * _ctc_loss_backward(ones_like(result0), log_probs, targets,
+      input_lengths, target_lengths, result0, result1, blank, zero_infinity)
+    targets: non_differentiable

@@ -52,6 +52,10 @@ group_norm:
     input: through_standardized(scaled, groups, [-1], eps).reshape(input.shape).to(input.dtype)
     weight: channel_sums(grad * normalized, input.ndim - 2).to(weight.dtype)
     bias: channel_sums(grad, input.ndim - 2).to(bias.dtype)
+native_group_norm:
+  body: >
+    (group_norm(input, group, weight, bias, eps), in_groups(input.detach(), group).mean(-1),
+    inverse_std(in_groups(input.detach(), group), [-1], eps).squeeze(-1))
 batch_norm:
   kind: same_shape
   view: false
@@ -91,6 +95,7 @@ instance_norm:
     running_mean: non_differentiable
     running_var: non_differentiable
 norm_except_dim:
+  gives: real
   body: linalg_vector_norm(v, pow) if dim == -1 else slice_norms(v, pow, dim)
 _weight_norm:
   kind: same_shape
@@ -107,6 +112,7 @@ cosine_similarity:
     (unit_vectors(broadcast_tensors([x1, x2])[0], dim, eps)
     * unit_vectors(broadcast_tensors([x1, x2])[1], dim, eps)).sum(dim)
 pairwise_distance:
+  gives: real
   view: false
   body: linalg_vector_norm(x1 - x2 + eps, p, [-1], keepdim)
   loop: body

@@ -134,6 +134,7 @@ tensordot:
       at_least(tensordot(left.conj(), grad, range(num_free), range(num_free))
       .movedim(range(count), dims_other), other.shape)
 einsum:
+  # Its rule is in ops/einsum.py.
   linear: product(tensors)
   view: true
 linalg_multi_dot:
@@ -142,3 +143,12 @@ linalg_multi_dot:
 chain_matmul:
   linear: product(matrices)
   body: chained(matrices)
+
+rnn_tanh_cell:
+  body: (linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh)).tanh()
+rnn_relu_cell:
+  body: (linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh)).relu()
+gru_cell:
+  body: gru_step(linear(input, w_ih, b_ih).chunk(3, -1), linear(hx, w_hh, b_hh).chunk(3, -1), hx)
+lstm_cell:
+  body: lstm_step((linear(input, w_ih, b_ih) + linear(hx[0], w_hh, b_hh)).chunk(4, -1), hx[1])

@@ -153,6 +153,7 @@ norm.ScalarOpt_dim_dtype:
   body: linalg_vector_norm(self, p.value_or(2), dim, keepdim, dtype=dtype)
 frobenius_norm:
   kind: reduction
+  gives: real
   body: linalg_vector_norm(self, 2, dim, keepdim)
 dist:
   gives: real

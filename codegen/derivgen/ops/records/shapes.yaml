@@ -174,6 +174,13 @@ unfold:
 as_strided:
   also: [as_strided_copy]
   linear: self
+  rule:
+    let:
+      first: storage_offset.value_or(self.storage_offset()) - self.storage_offset()
+      positions: arange(self.numel(), device=self.device).as_strided(size, stride, first)
+    self: >
+      grad.new_zeros(self.shape).put(positions, grad, True) if self.is_contiguous()
+      else not_implemented("as_strided", "its input is not contiguous")
 diagonal:
   also: [diagonal_copy]
   linear: self
@@ -275,6 +282,11 @@ column_stack:
   body: >
     cat([part.reshape([part.numel(), 1] if part.ndim < 2 else part.shape)
     for part in tensors], 1)
+pad_sequence:
+  body: >
+    stack([constant_pad_nd(sequence, [0, 0] * (sequence.ndim - 1)
+    + sides(max([other.size(0) for other in sequences]) - sequence.size(0), padding_side),
+    padding_value) for sequence in sequences], 0 if batch_first else 1)
 block_diag:
   linear: tensors
   rule:

@@ -33,8 +33,8 @@ native_layer_norm_backward:
 _weight_norm_interface_backward:
   also: [_weight_norm_differentiable_backward]
   linear: grad_w
-item:
-  also: [_masked_scale, _to_dense, chalf, coalesce, sparse_mask, to_sparse]
+_masked_scale:
+  also: [_to_dense, coalesce, sparse_mask, to_sparse]
   linear: self
 lift:
   also: [to_dense]
@@ -42,3 +42,6 @@ lift:
   view: true
 dequantize:
   view: true
+native_batch_norm:
+  also: [batch_norm_update_stats, _batch_norm_impl_index]
+  writes: [running_mean, running_var]

@@ -195,3 +195,8 @@
     lu_unpack(LU, pivots).P @ lu_gradient(
     gradient[..., :pivots.size(-1)], gradient[..., :pivots.size(-1), :],
     lu_unpack(LU, pivots).L, lu_unpack(LU, pivots).U, pivots.size(-1))
+
+- name: solved_tensor(Tensor tensor, Tensor side) -> Tensor
+  body: >
+    linalg_solve(tensor.reshape([side.numel(), side.numel()]), side.flatten())
+    .reshape(tensor.shape[side.ndim:])

@@ -70,3 +70,10 @@
 - name: stirling(Tensor count) -> Tensor
   doc: Approximates the logarithm of a factorial.
   body: count * count.log() - count + 0.5 * (count * math.tau).log()
+
+- name: reduced_ctc(Tensor losses, Tensor lengths, SymInt[] sizes, int reduction,
+    bool zero_infinity) -> Tensor
+  body: >
+    apply_loss_reduction(((where(losses == math.inf, 0, losses) if zero_infinity else losses)
+    / (lengths.to(losses.device).clamp_min(1) if reduction == Reduction::Mean
+    else losses.new_ones([]))).reshape(sizes), reduction)

@@ -157,3 +157,16 @@
   body: >
     gaps.sign() * (gaps.abs() == distance) if p == math.inf
     else norm_slope(gaps, distance, p, [-1])
+
+- name: gru_step(Tensor[] from_input, Tensor[] from_state, Tensor state) -> Tensor
+  doc: The parts are for the reset gate, the update gate and the candidate.
+  body: >
+    (from_input[2] + (from_input[0] + from_state[0]).sigmoid() * from_state[2]).tanh()
+    .lerp(state, (from_input[1] + from_state[1]).sigmoid())
+
+- name: lstm_memory(Tensor[] gates, Tensor memory) -> Tensor
+  doc: The parts are for the input gate, the forget gate, the candidate and the output gate.
+  body: gates[1].sigmoid() * memory + gates[0].sigmoid() * gates[2].tanh()
+
+- name: lstm_step(Tensor[] gates, Tensor memory) -> (Tensor, Tensor)
+  body: (gates[3].sigmoid() * lstm_memory(gates, memory).tanh(), lstm_memory(gates, memory))

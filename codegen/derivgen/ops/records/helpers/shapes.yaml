@@ -69,5 +69,11 @@
     .index_add(0, indices.flatten(), ones_like(indices).flatten())[indices].unsqueeze(-1)
 
 - name: at_least(Tensor input, SymInt[] sizes) -> Tensor
-  doc: Broadcasts against `sizes`, which has the same rank.
-  body: input.expand([sizes[d] if input.size(d) == 1 else input.size(d) for d in range(len(sizes))])
+  body: input.expand(torch.broadcast_shapes(input.shape, sizes))
+
+- name: as_operand(Tensor gradient, SymInt[] sizes, ScalarType dtype) -> Tensor
+  doc: In a product, either side may have been broadcast along any dimension.
+  body: cast_back(at_least(gradient, sizes).sum_to_size(sizes), dtype)
+
+- name: sides(SymInt amount, str side) -> SymInt[]
+  body: '[amount, 0] if side == "left" else [0, amount]'
