@@ -13,7 +13,7 @@ from typing import Any
 from derivgen.diagnostics import Diagnostic
 from derivgen.errors import UsageError
 from derivgen.frontend.files import AnyPath
-from derivgen.verify.results import Report
+from derivgen.verify.results import BASIC_CHECKS, Report
 
 __all__ = ["check_gradients", "make_spec_test"]
 
@@ -24,17 +24,19 @@ def check_gradients(
     reference: Callable[..., Any] | None = None,
     seed: int = 0,
     ignore: Iterable[str] = (),
+    quick: bool = False,
 ) -> dict[str, str]:
     """Checks the derivatives of `function`, such as a hand-written `Function.apply`.
 
-    `args` is one call. Its shapes and other arguments stay, while its tensors' values,
+    `args` is one call. Its other arguments stay, while its tensors' values, sizes,
     strides and precision vary. Those that require grad are differentiated, or all
     floating ones if none does. `reference` takes the same arguments, and gives the
-    expected derivatives. `ignore` names rules not to apply.
+    expected derivatives. `ignore` names rules not to apply. `quick` runs only the basic
+    checks, on the given shapes.
 
     Raises `AssertionError` if a check fails, or if the gradient could not be compared
     with anything. Otherwise gives each check's outcome: `ok`, `warning`, `waived` or
-    `skipped: REASON`.
+    `skipped: REASON`. A check that `quick` leaves out is there only if it is not `ok`.
     """
     __tracebackhide__ = True
     from derivgen.api import listed
@@ -43,7 +45,7 @@ def check_gradients(
     from derivgen.verify.examination import examine
 
     ignored = select_rules(ignore=listed(ignore)).ignored
-    report = examine(op_of(function, args, reference, seed, ignored))
+    report = examine(op_of(function, args, reference, seed, ignored, quick))
     texts = [
         "\n  ".join(
             [
@@ -63,6 +65,7 @@ def check_gradients(
     return {
         check: f"{status}: {reason}" if status == "skipped" else status
         for check, (status, reason) in report.outcomes.items()
+        if check in BASIC_CHECKS or status != "ok"
     }
 
 
@@ -83,6 +86,7 @@ def make_spec_test(
     imports: Iterable[str] = (),
     sources: Iterable[AnyPath] = (),
     include_dirs: Iterable[AnyPath] = (),
+    quick: bool = False,
 ) -> Callable[[str], None]:
     """A pytest test with one case for each op: `test_ops = make_spec_test("ops.yaml")`.
 
@@ -106,6 +110,7 @@ def make_spec_test(
         target=target,
         device=device,
         seed=seed,
+        is_quick=quick,
         op_patterns=ops,
         imports=imports,
         search_path=sys.path,
@@ -116,6 +121,7 @@ def make_spec_test(
     session = Session(compiled, options)
     words = ["derivgen", "verify", os.fspath(spec), "--namespace", compiled.namespace]
     words += ["--target", target, "--device", device, "--seed", str(seed)]
+    words += ["--quick"] * quick
     repeated: dict[str, Iterable[AnyPath]] = {
         "--helpers": helpers,
         "--import": imports,

@@ -42,7 +42,8 @@ def read_table(text):
     return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in body}
 
 
-def verify(spec, *flags, cwd=None):
+def verify(spec, *flags, cwd=None, is_quick=True):
+    flags += ("--quick",) * is_quick
     done = command(spec, "--format", "json", *flags, cwd=cwd)
     assert done.returncode in (0, 1), done.stderr
     diagnostics = json.loads(done.stdout)

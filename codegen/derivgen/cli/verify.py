@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import shlex
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,7 @@ from derivgen.verify.table import table_lines
 _REPEATED = {
     "namespace": "--namespace",
     "keep_going": "--keep-going",
+    "quick": "--quick",
     "helpers": "--helpers",
     "header": "--header",
     "extra_key": "--extra-key",
@@ -84,6 +86,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--strict", action="store_true", help="exit with 1 on warnings too"
     )
+    parser.add_argument(
+        "--quick", action="store_true", help="only the basic checks, on small inputs"
+    )
     add_template_arguments(parser)
     add_source_arguments(parser)
     parser.add_argument(
@@ -122,8 +127,35 @@ def _show(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+class _Findings:
+    """Prints each op's findings as it ends. JSON and SARIF wait, as they are one document."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.format = arguments.format
+        self.is_strict = arguments.strict
+        self.all: list[Diagnostic] = []
+        self.is_held = self.format in ("json", "sarif")
+
+    def add(self, diagnostics: Sequence[Diagnostic]) -> None:
+        self.all += diagnostics
+        if self.format == "concise":
+            diagnostics = [
+                replace(item, message=item.message.replace("\n", "; "))
+                for item in diagnostics
+            ]
+        if not self.is_held:
+            common.report(in_file_order(diagnostics), self.format)
+
+    def finish(self, diagnostics: Sequence[Diagnostic] = ()) -> int:
+        """Gives the exit status."""
+        self.add(diagnostics)
+        if self.is_held:
+            common.report(in_file_order(self.all), self.format)
+        return int(has_errors(self.all) or bool(self.is_strict and self.all))
+
+
 def _verify_all(
-    session: Session, arguments: argparse.Namespace, diagnostics: list[Diagnostic]
+    session: Session, arguments: argparse.Namespace, findings: _Findings
 ) -> list[Report]:
     """On a terminal the progress is one line that changes, and elsewhere a line an op."""
     reports = []
@@ -142,25 +174,16 @@ def _verify_all(
         if not is_terminal or report.verdict != "passed":
             _show(f"{label}: {report.verdict}")
         reports.append(report)
-        diagnostics += found
+        findings.add(found)
     return reports
-
-
-def _report(diagnostics: list[Diagnostic], arguments: argparse.Namespace) -> int:
-    if arguments.format == "concise":
-        diagnostics = [
-            replace(item, message=item.message.replace("\n", "; "))
-            for item in diagnostics
-        ]
-    status = common.report(in_file_order(diagnostics), arguments.format)
-    return status or int(bool(arguments.strict and diagnostics))
 
 
 def run(arguments: argparse.Namespace) -> int:
     check_paths(arguments)
     loaded = common.load(arguments)
+    findings = _Findings(arguments)
     if loaded.has_errors:
-        return _report(loaded.diagnostics, arguments)
+        return findings.finish(loaded.diagnostics)
     options = Options(
         target=arguments.target,
         device=arguments.device,
@@ -168,6 +191,7 @@ def run(arguments: argparse.Namespace) -> int:
         timeout=arguments.timeout,
         op_patterns=arguments.op,
         keep_going=arguments.keep_going,
+        is_quick=arguments.quick,
         ignored=select_rules(ignore=arguments.ignore).ignored,
         imports=arguments.imports,
         templates=arguments.templates,
@@ -180,13 +204,14 @@ def run(arguments: argparse.Namespace) -> int:
         compiled = CompiledSpec(loaded.resolved, loaded.namespace, options)
     diagnostics = [*loaded.diagnostics, *compiled.diagnostics]
     if has_errors(diagnostics):
-        return _report(diagnostics, arguments)
+        return findings.finish(diagnostics)
+    findings.add(diagnostics)
     try:
         with closing(Session(compiled, options, _show)) as session:
-            reports = _verify_all(session, arguments, diagnostics)
+            reports = _verify_all(session, arguments, findings)
     except SpecError as error:
-        return _report([*diagnostics, *error.diagnostics], arguments)
-    status = _report(diagnostics, arguments)
+        return findings.finish(error.diagnostics)
+    status = findings.finish()
     print(
         *map(printable, table_lines(reports)), sep="\n", file=result_stream(arguments)
     )

@@ -64,6 +64,7 @@ def op_of(
     reference: Callable[..., Any] | None,
     seed: int,
     ignored: Collection[str],
+    is_quick: bool,
 ) -> CheckedOp:
     arguments = dict(zip(_argument_names(function, len(values)), values, strict=True))
     tensors, inexact = tensors_of(arguments), inexact_of(arguments)
@@ -99,4 +100,5 @@ def op_of(
         reference=by_position(reference) if reference else None,
         waivers=_Everywhere(ignored),
         is_generated=False,
+        is_quick=is_quick,
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import torch
@@ -26,6 +26,9 @@ Direction = Mapping[int, Tensor]
 
 _QUICK_STEP = 1e-5
 _QUICK_TOLERANCE = 1e-7
+# Among many elements, some cross a kink at any longer step.
+_SHORT_STEP = 1e-8
+_MANY = 1000
 _STEPS = (1e-4, 1e-2, 1e-6)
 # Uneven, so that rounding errors fall into no pattern.
 _OFFSETS = (-1.0, -0.77, -0.46, -0.21, 0.0, 0.19, 0.43, 0.79, 1.0)
@@ -43,6 +46,7 @@ class Slope(NamedTuple):
 class Mismatch(NamedTuple):
     position: int  # In the flattened input.
     expected: complex
+    source: str = ""  # Of `expected`, if it is not the usual one.
 
 
 @cache
@@ -81,11 +85,18 @@ class Differences:
         self.units = [(largest(input) or 2.0) / 2 for input in inputs]
         self.size = float(self.weights.norm())
         self.level = float((self.weights * self.center).norm())
+        self.is_sharp = False  # Whether the last `compare` agreed to many digits.
 
     @property
     def is_repeatable(self) -> bool:
         """False for an op whose randomness does not come from PyTorch's generator."""
         return abs(self._change({}, 0)) <= 64 * self.precision * self.level
+
+    @cached_property
+    def _true_precision(self) -> float:
+        """A kernel may take float64 and compute in float32."""
+        is_single = torch.equal(self.center.float().double(), self.center)
+        return max(self.precision, torch.finfo(torch.float32).eps * is_single)
 
     def _change(self, direction: Direction, step: float) -> float:
         moved = list(self.inputs)
@@ -107,10 +118,7 @@ class Differences:
         values = powers.new_tensor(changes)
         coefficients = inverse @ values
         residual = float((powers @ coefficients - values).norm()) / math.sqrt(5)
-        # A kernel may take float64 and compute in float32.
-        is_single = torch.equal(self.center.float().double(), self.center)
-        precision = max(self.precision, torch.finfo(torch.float32).eps * is_single)
-        rounding = 8 * precision * (self.level + self.size / 10)
+        rounding = 8 * self._true_precision * (self.level + self.size / 10)
         _, linear, quadratic, _ = coefficients.tolist()
         error = (_SAFETY * residual + rounding) / step + 1e-11 * self.size
         return Slope(linear / step, error, 2 * quadratic / step**2, not any(changes))
@@ -170,26 +178,55 @@ class Differences:
         """
         direction = self.direction(index)
         terms = inner(gradient, direction)
+        self.is_sharp = False
         if not terms.isfinite().all():
             position = int((~terms.isfinite()).flatten().byte().argmax())
             return self._confirm(index, gradient, position, precision)
         actual, scale = float(terms.sum()), float(terms.norm())
-        if self.precision < 1e-10:
-            ahead, behind = (
-                self._change({index: direction}, side * _QUICK_STEP) for side in (1, -1)
-            )
-            rounding = 2 * self.precision * self.level / _QUICK_STEP
-            if (
-                abs((ahead - behind) / (2 * _QUICK_STEP) - actual)
-                <= _QUICK_TOLERANCE * scale + rounding
-            ):
-                return True
+        steps = [_QUICK_STEP, *[_SHORT_STEP] * (direction.numel() > _MANY)]
+        self.is_sharp = self.precision < 1e-10 and any(
+            self._agrees({index: direction}, step, actual, scale) for step in steps
+        )
+        if self.is_sharp:
+            return True
         slope = self.slope({index: direction})
         is_clear = slope.error <= max(scale, 1e-3 * self.size) / 20
         if not abs(slope.value - actual) > slope.error + _QUICK_TOLERANCE * scale:
             return is_clear
         position = self._locate(index, direction, terms, slope)
         return self._confirm(index, gradient, position, precision)
+
+    def _agrees(
+        self, direction: Direction, step: float, actual: float, scale: float
+    ) -> bool:
+        ahead, behind = (self._change(direction, side * step) for side in (1, -1))
+        rounding = 2 * self.precision * self.level / step
+        allowed = _QUICK_TOLERANCE * scale + rounding
+        return abs((ahead - behind) / (2 * step) - actual) <= allowed
+
+    def is_faint(self, index: int, gradient: Tensor) -> bool:
+        """Whether `compare` would have let a gradient pass that is a tenth of a percent off."""
+        scale = float(widened(gradient).norm()) * self.units[index]
+        quick = 2 * self.precision * self.level / _QUICK_STEP
+        fitted = 8 * self._true_precision * (self.level + self.size / 10) / max(_STEPS)
+        return scale < 1e3 * max(quick, fitted / 10, 1e-11 * self.size)
+
+    def compare_faint(
+        self, index: int, gradient: Tensor, precision: float
+    ) -> Mismatch | bool:
+        """As `compare`, but with every tolerance relative to the function's value."""
+        self.size *= min(1.0, largest(self.center))
+        direction = self.direction(index)
+        terms = inner(gradient, direction)
+        scale = float(terms.norm())
+        if not scale and not self._change({index: direction}, max(_STEPS)):
+            return False
+        slope = self.slope({index: direction})
+        allowed = relative_tolerance(precision) * scale
+        if not abs(slope.value - float(terms.sum())) > slope.error + allowed:
+            return slope.error < scale / 100
+        position = self._locate(index, direction, terms, slope)
+        return self._confirm(index, gradient, position, 0)
 
     def _locate(
         self, index: int, direction: Tensor, terms: Tensor, whole: Slope

@@ -1,9 +1,9 @@
-"""Runs every check on every case of one op, and sums up."""
+"""Runs the checks of one op: the basic ones on each small case, and then the deeper ones."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,29 +11,38 @@ from typing import NamedTuple
 import torch
 
 from derivgen.verify.checks.consistency import check_strides, check_subsets
+from derivgen.verify.checks.dtypes import survey_dtypes
+from derivgen.verify.checks.fakes import survey_fakes
 from derivgen.verify.checks.findings import (
     Check,
     Finding,
-    Passed,
     Skipped,
     is_refusal,
     raised,
     reason_of,
 )
 from derivgen.verify.checks.gradients import check_backward_runs, check_gradients
+from derivgen.verify.checks.infinities import survey_infinities
+from derivgen.verify.checks.modes import survey_modes
 from derivgen.verify.checks.references import check_reference
+from derivgen.verify.checks.repeats import hidden_cause, survey_repeats
 from derivgen.verify.checks.safety import check_nan, check_writes
 from derivgen.verify.checks.second import check_second_derivative
+from derivgen.verify.checks.sizes import survey_offsets, survey_sizes
+from derivgen.verify.checks.survey import Survey
 from derivgen.verify.checks.tangents import check_tangents
+from derivgen.verify.checks.ties import survey_ties
 from derivgen.verify.inputs.cases import Case, Kind, outline
+from derivgen.verify.inputs.edges import Edges
 from derivgen.verify.inputs.shrinking import shrink
-from derivgen.verify.inputs.starting import cases_of, find_starts
+from derivgen.verify.inputs.starting import Start, cases_of, find_starts
+from derivgen.verify.ledger import Ledger
 from derivgen.verify.op import CheckedOp
 from derivgen.verify.results import (
-    CHECKS,
+    BASIC_CHECKS,
+    Checkpoint,
     Failure,
-    Outcome,
-    Place,
+    Pace,
     Report,
     all_skipped,
     first_line,
@@ -41,14 +50,29 @@ from derivgen.verify.results import (
 )
 from derivgen.verify.tensors import is_finite
 from derivgen.verify.trial import Trial, call, copies_of
+from derivgen.verify.watching import Overflows
 
 
 class Step(NamedTuple):
+    """A check of one case."""
+
     column: str
     check: Check
     kinds: Collection[Kind]
     # After its failure, whatever else is said of that input would be the same mistake.
     is_basic: bool = False
+    is_inside: bool = False  # It is about the op's own inputs, which `domain` gives.
+
+    def findings(self, trial: Trial) -> Iterator[Finding]:
+        return self.check(trial.inside if self.is_inside else trial)
+
+
+class Stage(NamedTuple):
+    """A deeper check, which makes inputs of its own."""
+
+    column: str
+    run: Callable[[Survey], Iterator[Finding]]
+    pace: Pace = "usual"
 
 
 _ALL = tuple(Kind)
@@ -56,21 +80,26 @@ _NUMERIC = (Kind.THOROUGH, Kind.PLAIN, Kind.SPECIAL)
 _RUNS = Step("gradient", check_backward_runs, _ALL, is_basic=True)
 _STEPS = (
     _RUNS,
-    Step("writes", check_writes, (Kind.THOROUGH,), is_basic=True),
-    Step("nan", check_nan, _ALL, is_basic=True),
+    Step("writes", check_writes, (Kind.THOROUGH,), is_basic=True, is_inside=True),
+    Step("nan", check_nan, _ALL, is_basic=True, is_inside=True),
     Step("", check_reference, (Kind.THOROUGH,), is_basic=True),
-    Step("gradient", check_gradients, _NUMERIC, is_basic=True),
-    Step("strides", check_strides, (Kind.THOROUGH,)),
-    Step("subsets", check_subsets, (Kind.THOROUGH,)),
+    Step("gradient", check_gradients, (*_NUMERIC, Kind.EDGE), is_basic=True),
+    Step("strides", check_strides, (Kind.THOROUGH,), is_inside=True),
+    Step("subsets", check_subsets, (Kind.THOROUGH,), is_inside=True),
     Step("tangent", check_tangents, _ALL),
     Step("second", check_second_derivative, _NUMERIC),
 )
-# Checks that a waiver keeps from running at all, so that no failure shows it.
-_WAIVED_EARLY = {
-    "gradient": "wrong-gradient",
-    "complex": "wrong-complex-gradient",
-    "second": "wrong-second-derivative",
-}
+# A cause comes before its symptoms: a wrong `fake` also breaks `torch.compile`.
+_STAGES = (
+    Stage("repeats", survey_repeats),
+    Stage("gradient", survey_ties),
+    Stage("nan", survey_infinities),
+    Stage("fake", survey_fakes, "compiling"),
+    Stage("modes", survey_modes, "compiling"),
+    Stage("sizes", survey_sizes, "enlarged"),
+    Stage("dtypes", survey_dtypes),
+    Stage("sizes", survey_offsets, "enlarged"),
+)
 
 
 def examine(op: CheckedOp) -> Report:
@@ -84,12 +113,20 @@ def examine(op: CheckedOp) -> Report:
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")
-        return _Examination(op).report()
+        if not op.differentiable:
+            return Report(op.name, all_skipped("no argument has a derivative"))
+        starts = find_starts(op)
+        if starts[0].bases:
+            return _Examination(op, starts).report()
+        reason = f"the forward took none of the inputs that were tried ({starts[0].drawer.rejection})"
+        if starts[0].rejected:
+            return Report(op.name, all_skipped(reason), starts[0].rejected)
+        return unverified(op.name, reason, "add `samples`")
 
 
 def _findings(step: Step, trial: Trial) -> Iterator[Finding]:
     try:
-        yield from step.check(trial)
+        yield from step.findings(trial)
     except Exception as error:
         # The op worked a moment ago, on much the same input.
         summary = f"the op raises in the {step.column or 'reference'} check"
@@ -102,41 +139,65 @@ def _kind_of(failure: Failure) -> tuple[object, ...]:
     return failure.rule, failure.is_placed and failure.place, is_wrong_value
 
 
+def _column(step: Step, case: Case) -> str:
+    return "complex" if step.column == "gradient" and case.is_complex else step.column
+
+
+def _oddity(trial: Trial) -> str:
+    """Why a failure on this case is only a warning, if it is."""
+    case = trial.case
+    if case.kind is Kind.EDGE and not case.oddity:
+        watcher = Overflows(trial.op.device)
+        watcher.watch(trial)
+        return watcher.first and f"values at which `{watcher.first}` overflows"
+    return case.oddity
+
+
 class _Examination:
-    def __init__(self, op: CheckedOp) -> None:
+    def __init__(self, op: CheckedOp, starts: list[Start]) -> None:
         self.op = op
-        self.failures: dict[tuple[str, Place], Failure] = {}
-        self.columns: dict[tuple[str, Place], str] = {}  # Of each failure.
-        self.passed: set[str] = set()
-        self.waived: set[str] = set()
-        self.reasons: dict[str, str] = {}  # By column, why it was first skipped.
+        self.starts = starts
+        self.ledger = Ledger(op, starts[0].rejected)
+        self.survey = Survey(starts[0].drawer, starts[0].bases, self._trial)
         self.finished: set[Step] = set()
-        # Of the arguments: those that failed, those compared, and why others were not.
-        self.broken: set[str] = set()
-        self.compared: set[str] = set()
-        self.gaps: dict[str, str] = {}
-        self.has_outputs = self.has_subsets = self.has_complex = self.has_real = False
 
     def report(self) -> Report:
-        op = self.op
-        if not op.differentiable:
-            return Report(op.name, all_skipped("no argument has a derivative"))
-        starts = find_starts(op)
-        rejected = starts[0].rejected
-        if not starts[0].bases:
-            reason = f"the forward took none of the inputs that were tried ({starts[0].drawer.rejection})"
-            if rejected:
-                return Report(op.name, all_skipped(reason), rejected)
-            return unverified(op.name, reason, "add `samples`")
-        num_cases = 0
-        for case in cases_of(starts):
-            num_cases += self._run_case(case)
-        failures = [*rejected, *self.failures.values(), *self._gaps()]
-        return Report(op.name, self._outcomes(), failures, num_cases)
+        for case in cases_of(self.starts):
+            self._run_case(case)
+        if not self.op.is_quick and self.survey.cases:
+            self._go_deeper()
+        return self.ledger.report()
 
-    def _trial(self, case: Case) -> Trial:
+    def _go_deeper(self) -> None:
+        """Until the first error, so that one mistake is reported once."""
+        ledger, survey = self.ledger, self.survey
+        for case in () if ledger.has_errors else Edges(survey.drawer, survey.bases):
+            self._run_case(case)
+        for number, stage in enumerate(_STAGES):
+            rest = [item.column for item in _STAGES[number:]]
+            absent = [*BASIC_CHECKS, *["fake"] * (not self.op.is_opaque)]
+            rest = [column for column in rest if column not in absent]
+            if ledger.has_errors:
+                for column in set(rest) - ledger.passed:
+                    ledger.note(column, Skipped("another check failed first"))
+                return
+            self.op.checkpoint(
+                Checkpoint(ledger.report(), stage.column, rest, stage.pace)
+            )
+            survey.begin(stage.column, number)
+            for finding in stage.run(survey):
+                if not isinstance(finding, Failure):
+                    ledger.note(stage.column, finding)
+                elif ledger.add(stage.column, finding):
+                    break
+            ledger.num_cases += survey.num_new_cases
+
+    def _trial(self, case: Case) -> Trial | None:
         """Without the inputs that have failed, or that have no derivative."""
-        frozen = {key for key in case.tensors if key.name in self.broken}
+        self.op.announce(f"backward, on {outline(case.arguments)}")
+        if self._is_out_of_bounds(case):
+            return None
+        frozen = {key for key in case.tensors if key.name in self.ledger.broken}
         trial = Trial(self.op, replace(case, frozen=frozenset(frozen)))
         if not trial.tracked or not self._refusal(trial):
             return trial
@@ -145,7 +206,7 @@ class _Examination:
             alone = Trial(self.op, replace(case, frozen=others))
             if reason := self._refusal(alone):
                 frozen.add(key)
-                self._note(self._column(_RUNS, case), Skipped(reason, key.name))
+                self.ledger.note(_column(_RUNS, case), Skipped(reason, key.name))
         return Trial(self.op, replace(case, frozen=frozenset(frozen)))
 
     def _refusal(self, trial: Trial) -> str:
@@ -156,39 +217,34 @@ class _Examination:
                 return reason_of(error)
         return ""
 
-    def _column(self, step: Step, case: Case) -> str:
-        return (
-            "complex" if step.column == "gradient" and case.is_complex else step.column
-        )
-
-    def _run_case(self, case: Case) -> bool:
-        op, inputs = self.op, outline(case.arguments)
-        op.announce(f"backward, on {inputs}")
-        if self._is_out_of_bounds(case):
-            return False
-        trial = self._trial(case)
-        self.has_complex |= case.is_complex
-        self.has_real |= not case.is_complex
+    def _run_case(self, case: Case) -> None:
+        op, ledger, inputs = self.op, self.ledger, outline(case.arguments)
+        if not (trial := self._trial(case)):
+            return
+        ledger.has_complex |= case.is_complex
+        ledger.has_real |= not case.is_complex
         if not trial.tracked:
-            return False
+            return
+        ledger.num_cases += 1
         for step in _STEPS:
             if case.kind not in step.kinds or step in self.finished:
                 continue
-            column = self._column(step, case)
+            column = _column(step, case)
             op.announce(f"the {column or 'reference'} check, on {inputs}")
             failures = self._run_step(step, trial)
             for failure in failures:
-                self._record(step, trial.case, failure)
+                self._record(step, trial, failure)
             if step is _RUNS and (failures or not trial.outputs):
-                break
-            self.has_outputs = True
-            self.has_subsets |= max(len(trial.tracked), len(trial.outputs)) > 1
+                return
+            ledger.has_outputs = True
+            ledger.has_subsets |= max(len(trial.tracked), len(trial.outputs)) > 1
             errors = [item for item in failures if not item.is_warning]
             if step.is_basic and not all(
                 op.waives(item.rule, item.place) for item in errors
             ):
-                break
-        return True
+                return
+        if not case.oddity:
+            self.survey.cases.append(trial.case)
 
     def _is_out_of_bounds(self, case: Case) -> bool:
         """For a twin, whether ATen's own op declines to differentiate `case`.
@@ -206,62 +262,48 @@ class _Examination:
             elif case.is_complex:
                 trial.run()
         except Exception as error:
-            self.reasons.setdefault(
-                "gradient", f"ATen's own op raises {first_line(error)}"
-            )
+            reason = f"ATen's own op raises {first_line(error)}"
+            self.ledger.note("gradient", Skipped(reason))
             return True
         return False
 
     def _run_step(self, step: Step, trial: Trial) -> list[Failure]:
-        column = self._column(step, trial.case)
-        failures: dict[tuple[str, Place], Failure] = {}
+        failures: dict[tuple[str, object], Failure] = {}
         for finding in _findings(step, trial):
             if isinstance(finding, Failure):
                 failures.setdefault((finding.rule, finding.place), finding)
             else:
-                self._note(column, finding)
+                self.ledger.note(_column(step, trial.case), finding)
         return list(failures.values())
 
-    def _note(self, column: str, finding: Passed | Skipped) -> None:
-        if isinstance(finding, Passed):
-            self.passed.add(column)
-            self.compared.add(finding.argument)
-        else:
-            self.reasons.setdefault(column, finding.reason)
-            if finding.argument:
-                self.gaps.setdefault(finding.argument, finding.reason)
-
-    def _record(self, step: Step, case: Case, failure: Failure) -> None:
-        op, column = self.op, self._column(step, case)
-        is_warning = failure.is_warning or bool(case.oddity)
-        known = self.failures.get((failure.rule, failure.place))
-        if known and (is_warning or not known.is_warning):
+    def _record(self, step: Step, trial: Trial, failure: Failure) -> None:
+        op, ledger, case = self.op, self.ledger, trial.case
+        oddity, column = _oddity(trial), _column(step, case)
+        is_warning = failure.is_warning or bool(oddity)
+        if not ledger.is_new(replace(failure, is_warning=is_warning)):
             return
         if not (failure.is_placed and op.waives(failure.rule, failure.place)):
-            failure = shrink(
-                op, case, failure, partial(self._fails_alike, step, failure)
-            )
-        if op.waives(failure.rule, failure.place):
-            self.waived.add(column)
-            return
-        if case.oddity:
+            if cause := hidden_cause(trial):
+                failure, column = cause, "repeats"
+            else:
+                fails = partial(self._fails_alike, step, failure)
+                failure = shrink(op, case, failure, fails)
+        if oddity:
             help = "if the op is not meant for that, name the argument in `samples`"
             failure = replace(
                 failure,
-                summary=f"{failure.summary}, for {case.oddity}",
-                help=failure.help if case.kind is Kind.EXTREME else help,
+                summary=f"{failure.summary}, for {oddity}",
+                help=failure.help if case.kind in (Kind.EXTREME, Kind.EDGE) else help,
                 is_warning=True,
             )
-        self.failures[failure.rule, failure.place] = failure
-        self.columns[failure.rule, failure.place] = column
-        if failure.is_warning:
+        if not ledger.add(column, failure):
             return
-        if not step.is_basic:
+        if not step.is_basic and column != "repeats":
             self.finished.add(step)
         elif failure.place.kind == "gradient":
-            self.broken.add(failure.place.name)
+            ledger.broken.add(failure.place.name)
         else:
-            self.broken.update(case.arguments)
+            ledger.broken.update(case.arguments)
 
     def _fails_alike(self, step: Step, failure: Failure, case: Case) -> Failure | None:
         self.op.announce(
@@ -274,63 +316,9 @@ class _Examination:
             outputs = call(self.op, case, copies_of(trial.tensors))
             if not trial.tracked or not is_finite(list(outputs.values())):
                 return None
-            for found in step.check(trial):
+            for found in step.findings(trial):
                 if isinstance(found, Failure) and _kind_of(found) == _kind_of(failure):
                     return found
         except Exception:  # The forward rejects it, or it fails an earlier check.
             pass
         return None
-
-    def _gaps(self) -> Iterator[Failure]:
-        """A warning for each gradient that had nothing to be compared with."""
-        op = self.op
-        for name in op.differentiable:
-            place = Place("gradient", name)
-            is_waived = any(
-                op.waives(rule, place) for rule in ("unverified-op", "wrong-gradient")
-            )
-            is_open = name in self.gaps or (self.has_outputs and not self.broken)
-            if is_open and not is_waived and name not in self.compared | self.broken:
-                reason = self.gaps.get(
-                    name, "it has no elements in any input that the forward took"
-                )
-                summary = f"the gradient of `{name}` is not checked: {reason}"
-                yield Failure("unverified-op", place, summary, is_warning=True)
-
-    def _outcomes(self) -> dict[str, Outcome]:
-        outcomes = {column: self._outcome(column) for column in CHECKS}
-        if not self.has_complex and (self.op.original or not self.op.supports_complex):
-            del outcomes["complex"]
-        if self.has_complex and not self.has_real:
-            del outcomes["gradient"]
-        if self.has_outputs and not self.has_subsets:
-            del outcomes["subsets"]
-        return outcomes
-
-    def _outcome(self, column: str) -> Outcome:
-        op = self.op
-        failures = [
-            item for key, item in self.failures.items() if self.columns[key] == column
-        ]
-        if any(not failure.is_warning for failure in failures):
-            return Outcome("FAILED")
-        if failures:
-            return Outcome("warning")
-        places = [Place("gradient", name) for name in op.differentiable]
-        rule = _WAIVED_EARLY.get(column, "")
-        if column in self.waived or any(op.waives(rule, place) for place in places):
-            return Outcome("waived")
-        if column in self.passed:
-            # Forward mode may have a formula for some inputs only.
-            return Outcome("ok", self.reasons.get(column, "") * (column == "tangent"))
-        if column in self.reasons:
-            return Outcome("skipped", self.reasons[column])
-        if self.broken:
-            return Outcome("skipped", "another check failed first")
-        if not self.has_outputs:
-            return Outcome("skipped", "no output requires grad")
-        if column == "complex" and not self.has_complex:
-            return Outcome("skipped", "the forward takes no complex input")
-        return Outcome(
-            "skipped", "it applies to none of the inputs that the forward takes"
-        )

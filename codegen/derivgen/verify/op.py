@@ -9,10 +9,16 @@ from typing import Any, NamedTuple
 import torch
 
 from derivgen.frontend.spec.types import Type
-from derivgen.verify.results import Comparand, Place
+from derivgen.verify.results import Checkpoint, Comparand, Place
 
 Arguments = Mapping[str, Any]
 Function = Callable[[Arguments], Any]
+
+# To waive the second is to waive the first.
+_WIDER_RULES = {
+    "wrong-complex-gradient": "wrong-gradient",
+    "intermediate-overflow": "nan-gradient",
+}
 
 
 class Parameter(NamedTuple):
@@ -35,6 +41,19 @@ class CheckedOp:
     samples: Sequence[Arguments] = ()
     has_recorded_samples: bool = False  # From PyTorch's tests, and so not the user's.
     reference: Function | None = None
+    is_derived_from_reference: bool = False
+    # The forward with no node, if autograd of it is the true derivative.
+    traced: Function | None = None
+    # Takes any drawn arguments to ones that the op is meant for. `call` applies it.
+    domain: Callable[[Arguments], Arguments] | None = None
+    takes_any_values: bool = True  # False inside a domain.
+    dtypes: Sequence[torch.dtype] = ()  # Empty if it does not say.
+    has_autocast: bool = False
+    namespace: str = ""
+    kernels: Sequence[str] = ()  # The helpers that it calls and that are no formulas.
+    has_plain_forward: bool = False  # It runs only PyTorch's own ops.
+    is_users_op: bool = False  # The user's library defines it, and not the spec.
+    is_quick: bool = False
     supports_complex: bool = False
     comparands: Sequence[Comparand] = ()
     waivers: Container[tuple[str, Place]] = frozenset()
@@ -44,6 +63,14 @@ class CheckedOp:
     original: Function | None = None
     # Called before each step with what a crash in it should be blamed on.
     announce: Callable[[str], None] = lambda step: None
+    # Called before each call of the op, and before each deeper check.
+    pulse: Callable[[], None] = lambda: None
+    checkpoint: Callable[[Checkpoint], None] = lambda checkpoint: None
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it runs code of the user's, which may treat sizes and dtypes apart."""
+        return bool(self.kernels) or not self.has_plain_forward
 
     @property
     def differentiable(self) -> list[str]:
@@ -54,6 +81,6 @@ class CheckedOp:
         return names[position] if position < len(names) else f"output{position}"
 
     def waives(self, rule: str, place: Place) -> bool:
-        if rule == "wrong-complex-gradient" and self.waives("wrong-gradient", place):
+        if rule in _WIDER_RULES and self.waives(_WIDER_RULES[rule], place):
             return True
         return (rule, place) in self.waivers

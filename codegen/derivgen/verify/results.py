@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-# The columns of the closing table.
-CHECKS = (
+# The columns of the closing table. Any run has these.
+BASIC_CHECKS = (
     "gradient",
     "complex",
     "second",
@@ -16,8 +16,11 @@ CHECKS = (
     "subsets",
     "writes",
 )
+CHECKS = (*BASIC_CHECKS, "repeats", "fake", "modes", "sizes", "dtypes", "dispatch")
 FORWARD = "the forward"  # The step that only asks whether the op takes an input.
 Status = Literal["ok", "FAILED", "warning", "waived", "skipped"]
+# Whether a call that outlasts the time limit is hung, compiling, or only too large.
+Pace = Literal["usual", "compiling", "enlarged"]
 Verdict = Literal["passed", "FAILED", "unverified"]
 
 
@@ -95,8 +98,18 @@ class Report:
         return "passed" if is_passed else "unverified"
 
 
+class Checkpoint(NamedTuple):
+    """What is known before a deeper check, in case the op does not survive it."""
+
+    report: Report
+    column: str
+    rest: list[str]  # The columns that are still to come.
+    pace: Pace
+
+
 def all_skipped(reason: str) -> dict[str, Outcome]:
-    return {check: Outcome("skipped", reason) for check in CHECKS if check != "complex"}
+    checks = (check for check in BASIC_CHECKS if check != "complex")
+    return dict.fromkeys(checks, Outcome("skipped", reason))
 
 
 def unverified(op: str, reason: str, help: str = "") -> Report:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from derivgen.diagnostics import count
-from derivgen.verify.results import CHECKS, Report
+from derivgen.verify.results import BASIC_CHECKS, CHECKS, Report
 
 
 def _skipped(report: Report) -> Iterator[str]:
@@ -21,9 +21,11 @@ def _skipped(report: Report) -> Iterator[str]:
 
 
 def table_lines(reports: Sequence[Report]) -> Iterator[str]:
-    rows = [["op", *CHECKS, "result"]]
+    used = {check for report in reports for check in report.outcomes}
+    checks = [check for check in CHECKS if check in BASIC_CHECKS or check in used]
+    rows = [["op", *checks, "result"]]
     for report in reports:
-        outcomes = [report.outcomes.get(check) for check in CHECKS]
+        outcomes = [report.outcomes.get(check) for check in checks]
         rows.append(
             [
                 report.op,

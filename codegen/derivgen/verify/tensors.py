@@ -27,15 +27,13 @@ WIDER = Domain(9.0, 45.0, 0)
 OVERFLOWING = Domain(750.0, 900.0, 0)  # exp() of these is no float64.
 WEIGHTS = Domain(0.5, 1.5, 0)
 
-LAYOUTS = ("transposed", "sliced", "expanded")
-
 
 def is_inexact(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
 def is_finite(tensors: Sequence[Tensor]) -> bool:
-    return all(bool(widened(tensor).isfinite().all()) for tensor in tensors)
+    return all(bool(tensor.detach().to_dense().isfinite().all()) for tensor in tensors)
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -45,6 +43,13 @@ def widened(tensor: Tensor) -> Tensor:
     return (
         (plain if plain.layout == torch.strided else plain.to_dense()).cpu().to(dtype)
     )
+
+
+def doubled(tensor: Tensor) -> Tensor:
+    """In double precision where it is, and with its history."""
+    if not is_inexact(tensor):
+        return tensor
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
 def inner(first: Tensor, second: Tensor) -> Tensor:
@@ -119,33 +124,3 @@ class Sampler:
         parts = torch.view_as_real(spread) if model.is_complex() else spread
         parts.copy_(parts.sign() * 2 ** (parts.abs().floor() - 1))
         return spread.to(model.device, model.dtype)
-
-
-def has_layout(tensor: Tensor, layout: str) -> bool:
-    """Whether `layout` makes a difference to a tensor of this shape."""
-    num_long_dims = sum(size > 1 for size in tensor.shape) if tensor.numel() else 0
-    return num_long_dims >= (2 if layout == "transposed" else 1)
-
-
-def suited_to(tensor: Tensor, layout: str) -> Tensor:
-    """Contiguous values that `layout` can hold: an expanded tensor repeats itself."""
-    if layout != "expanded" or not has_layout(tensor, layout):
-        return tensor
-    return arranged(tensor, layout).contiguous()
-
-
-def arranged(tensor: Tensor, layout: str | None) -> Tensor:
-    """A copy in new memory. A kernel that ignores its strides stays within that memory."""
-    shape = tensor.shape
-    if layout is None or not has_layout(tensor, layout):
-        return tensor.clone(memory_format=torch.contiguous_format)
-    if layout == "transposed":
-        backwards = tuple(reversed(range(tensor.dim())))
-        return tensor.new_empty(shape[::-1]).permute(backwards).detach().copy_(tensor)
-    if layout == "sliced":
-        memory = tensor.new_full((2 * tensor.numel() + 1,), 7 * is_inexact(tensor))
-        return memory[1::2].view(shape).detach().copy_(tensor)
-    memory = tensor.clone(memory_format=torch.contiguous_format)
-    strides = list(memory.stride())
-    strides[next(dim for dim, size in enumerate(shape) if size > 1)] = 0
-    return memory.as_strided(shape, strides).detach()

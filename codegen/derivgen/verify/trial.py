@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,11 +12,11 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from derivgen.verify.inputs.cases import Case, Key, placed, shown
-from derivgen.verify.op import CheckedOp, Function
+from derivgen.verify.layouts import arranged
+from derivgen.verify.op import Arguments, CheckedOp, Function
 from derivgen.verify.tensors import (
     WEIGHTS,
     Sampler,
-    arranged,
     epsilon,
     is_inexact,
     widened,
@@ -48,6 +49,10 @@ def outputs_of(op: CheckedOp, result: Any) -> dict[Key, Tensor]:
     return outputs
 
 
+def inside_domain(op: CheckedOp, arguments: Arguments) -> Arguments:
+    return op.domain(arguments) if op.domain else arguments
+
+
 def call(
     op: CheckedOp,
     case: Case,
@@ -55,8 +60,10 @@ def call(
     function: Function | None = None,
 ) -> dict[Key, Tensor]:
     """Calls the op on these very tensors. A random op draws the same numbers each time."""
+    op.pulse()
+    arguments = inside_domain(op, placed(case.arguments, tensors))
     seed_device(op.device, case.seed)
-    result = (function or op.function)(placed(case.arguments, tensors))
+    result = (function or op.function)(arguments)
     # A backward pass that draws again must not get the forward's numbers by accident.
     seed_device(op.device, case.seed + 1)
     return outputs_of(op, result)
@@ -134,7 +141,10 @@ def copies_of(tensors: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
 class Trial:
     """A case with its plain results, which every check compares against."""
 
-    def __init__(self, op: CheckedOp, case: Case) -> None:
+    def __init__(
+        self, op: CheckedOp, case: Case, weights: Mapping[Key, Tensor] | None = None
+    ) -> None:
+        self._given_weights = weights
         self.op = op
         self.case = case
         self.tensors = case.tensors
@@ -149,6 +159,18 @@ class Trial:
             and key not in case.frozen
         ]
         self.inputs = [self.tensors[key] for key in self.tracked]
+
+    @cached_property
+    def _inside(self) -> Trial:
+        op = replace(self.op, domain=None, takes_any_values=False)
+        case = replace(self.case, arguments=inside_domain(self.op, self.case.arguments))
+        tensors = {key: item.contiguous() for key, item in case.tensors.items()}
+        return Trial(op, case.with_tensors(tensors))
+
+    @property
+    def inside(self) -> Trial:
+        """With the inputs that the op itself gets, once its `domain` has been applied."""
+        return self._inside if self.op.domain else self
 
     def sampler(self, purpose: int) -> Sampler:
         return Sampler(self.case.seed * 16 + purpose)
@@ -183,6 +205,8 @@ class Trial:
     @cached_property
     def weights(self) -> dict[Key, Tensor]:
         """An incoming gradient for each differentiable output."""
+        if given := self._given_weights:
+            return {key: given[key].to(item) for key, item in self.outputs.items()}
         sampler = self.sampler(0)
         weights = {}
         for key, output in self.outputs.items():
@@ -224,4 +248,7 @@ class Trial:
         ]
         for key, weight in (self.weights if weights is None else weights).items():
             parts.append(f"{self.weight_name(key)}={shown(weight)}")
-        return ", ".join(parts)
+        text = ", ".join(parts)
+        if self.op.domain:
+            text += f"; `domain` makes them {self.inside.describe({})}"
+        return text

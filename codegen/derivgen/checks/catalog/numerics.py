@@ -66,6 +66,46 @@ _RULES = (
         finds them in kernels too. Write to a copy.""",
     ),
     Rule(
+        "dtype-dependent-gradient",
+        "A result that is wrong, or raises, in one dtype or under autocast.",
+        """Each dtype that the op takes is compared with float64. Add up in float32, and
+        make no constant of a fixed dtype. If the op is not meant for a dtype, list the
+        others under `dtypes`. For a kernel with one element type, set `autocast`.""",
+    ),
+    Rule(
+        "intermediate-overflow",
+        "A result that is lost to an overflow, though its dtype could hold it.",
+        """In float16, `x * x` overflows from 256 on. Reorder the formula, or compute in
+        float32. A warning if it shows only on very large or small drawn values.""",
+    ),
+    Rule(
+        "wrong-fake",
+        "A `fake` whose shapes, dtypes, strides or numbers are not the kernel's.",
+        """`torch.compile` builds the code around a kernel from its `fake`, and takes
+        returned numbers from it too. `empty_like` keeps its input's strides, and
+        `input.new_empty(input.shape)` is contiguous.""",
+    ),
+    Rule(
+        "mode-dependent-gradient",
+        "A result that changes under `torch.compile`, `torch.func` or a plain `backward()`.",
+        """Each mode must agree with eager mode. Look for a branch on `retain_variables`
+        or the grad mode, and for state that a kernel keeps between calls. A warning if
+        the op only raises when it is compiled or transformed.""",
+    ),
+    Rule(
+        "nondeterministic-kernel",
+        "A kernel whose result differs from run to run.",
+        """A difference beyond rounding points to a race. One in the last bits, as from
+        atomic adds, is allowed unless `torch.use_deterministic_algorithms` is on: the
+        kernel must then add in a fixed order, or raise.""",
+    ),
+    Rule(
+        "unwritten-memory",
+        "A gradient or an output that holds memory which was never written.",
+        """It came from `empty`, and the kernel skipped some elements or added to them.
+        Write every element, or start from zeros.""",
+    ),
+    Rule(
         "kernel-crash",
         "An op that crashed or hung the process.",
         "Look for a kernel that assumes a shape, a dtype or contiguous memory.",

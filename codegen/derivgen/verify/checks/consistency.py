@@ -20,14 +20,17 @@ from derivgen.verify.checks.findings import (
 )
 from derivgen.verify.checks.gradients import NOT_REPEATABLE
 from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Key
-from derivgen.verify.results import Failure, Place, first_line
-from derivgen.verify.tensors import (
+from derivgen.verify.layouts import (
+    CHANNELS_LAST,
     LAYOUTS,
     arranged,
     has_layout,
+    suited_to,
+)
+from derivgen.verify.results import Failure, Place, first_line
+from derivgen.verify.tensors import (
     is_finite,
     is_inexact,
-    suited_to,
 )
 from derivgen.verify.trial import Trial, copies_of
 
@@ -46,8 +49,8 @@ def _is_repeatable(trial: Trial) -> bool:
     )
 
 
-def check_strides(trial: Trial) -> Iterator[Finding]:
-    for layout in LAYOUTS:
+def check_strides(trial: Trial, layouts: Sequence[str] = ()) -> Iterator[Finding]:
+    for layout in layouts or (*LAYOUTS, *[CHANNELS_LAST] * (not trial.op.is_quick)):
         for key in list(trial.weights)[:MAX_KEYS_ALONE]:
             if has_layout(trial.weights[key], layout):
                 yield from _with_strided_gradient(trial, key, layout)
@@ -58,7 +61,11 @@ def check_strides(trial: Trial) -> Iterator[Finding]:
             # Repeated indices, or a write to repeated memory, would be another case.
             and (
                 layout != "expanded"
-                or (is_inexact(tensor) and key.name not in trial.mutated)
+                or (
+                    is_inexact(tensor)
+                    and key.name not in trial.mutated
+                    and trial.op.takes_any_values
+                )
             )
         ]
         groups = [[key] for key in keys[:MAX_KEYS_ALONE]] + [keys] * (len(keys) > 1)

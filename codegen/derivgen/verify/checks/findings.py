@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ from derivgen.verify.differences import Differences
 from derivgen.verify.inputs.cases import Key, placed, shown_mismatch
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import epsilon, largest, widened, worst_difference
-from derivgen.verify.trial import Trial, copies_of
+from derivgen.verify.trial import Run, Trial, copies_of, inside_domain
 
 # How ATen says that it lacks a derivative. "not implemented for 'Half'" is about a dtype.
 _MISSING = re.compile(
@@ -24,15 +26,55 @@ _MISSING = re.compile(
 
 class Passed(NamedTuple):
     argument: str = ""  # Whose gradient was compared.
+    is_near_zero: bool = False  # So any other gradient near zero would have passed.
 
 
 class Skipped(NamedTuple):
     reason: str
     argument: str = ""
+    is_hidden: bool = False  # The gradient is too small to be seen.
 
 
 Finding = Passed | Skipped | Failure
 Check = Callable[[Trial], Iterator[Finding]]
+
+
+class Result(NamedTuple):
+    """An output, or the gradient of an input."""
+
+    key: Key
+    is_gradient: bool
+
+    @property
+    def place(self) -> Place:
+        return gradient_place(self.key) if self.is_gradient else Place("forward")
+
+    def __str__(self) -> str:
+        return f"the gradient of `{self.key}`" if self.is_gradient else f"`{self.key}`"
+
+
+Results = dict[Result, Tensor]
+
+
+def results_of(trial: Trial, run: Run | None = None) -> Results:
+    """Of a new forward pass, unless one is given. The outputs come first."""
+    run = run or trial.run()
+    outputs = copies_of({key: run.outputs[key] for key in trial.outputs})
+    gradients = copies_of(run.gradients(copies_of(trial.weights)))
+    return {Result(key, False): item for key, item in outputs.items()} | {
+        Result(key, True): item for key, item in gradients.items()
+    }
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """PyTorch's compiler logs each exception, which becomes a finding anyway."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def is_refusal(error: Exception) -> bool:
@@ -80,8 +122,10 @@ def is_random(trial: Trial) -> bool:
     get_state = torch.get_rng_state
     if device.type != "cpu":
         get_state = partial(torch.get_device_module(device).get_rng_state, device)
+    copies = placed(trial.case.arguments, copies_of(trial.tensors))
+    arguments = inside_domain(trial.op, copies)
     before = get_state()
-    trial.op.function(placed(trial.case.arguments, copies_of(trial.tensors)))
+    trial.op.function(arguments)
     return not torch.equal(get_state(), before) or any(
         not torch.equal(output, trial.outputs[key])
         for _ in range(4)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from derivgen.verify.checks.faint import ask_autograd, is_faint, look_closer
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
@@ -27,7 +28,9 @@ NO_FLOAT64 = (
     "the op has no float64, so finite differences can show only large errors; "
     "add a `reference`"
 )
-NOT_REPEATABLE = "the op is random, and `torch.manual_seed` does not repeat its result"
+NOT_REPEATABLE = (
+    "the op is random: it differs from run to run, even after `torch.manual_seed`"
+)
 
 
 def gradient_rule(trial: Trial) -> str:
@@ -66,6 +69,8 @@ def check_gradients(trial: Trial) -> Iterator[Finding]:
     )
     reason = "the op is random, and its gradient does not follow one draw"
     for key, result in compare(trial, keys):
+        if trial.op.reference and isinstance(result, Passed) and is_faint(trial, key):
+            result = look_closer(trial, key)
         # A reference that draws other numbers can agree only by chance.
         is_by_reference = trial.op.reference and isinstance(result, Passed)
         is_doubtful = is_by_reference or isinstance(result, Mismatch)
@@ -88,15 +93,26 @@ def _compare_with_differences(
 ) -> Iterator[tuple[Key, Finding | Mismatch]]:
     differences = differences_of(trial)
     is_repeatable = differences.is_repeatable
+    # Among so many elements, some are.
+    is_near_kink = trial.case.kind in (Kind.EDGE, Kind.LARGE)
     for key in keys:
         if not is_repeatable:
             yield key, Skipped(NOT_REPEATABLE, key.name)
             continue
-        result = differences.compare(trial.tracked.index(key), trial.gradients[key])
+        index, gradient = trial.tracked.index(key), trial.gradients[key]
+        result = differences.compare(index, gradient)
         if isinstance(result, Mismatch):
             yield key, result
         elif precision_of(trial) > 1e-10:
             yield key, Skipped(NO_FLOAT64, key.name)
+        elif differences.is_faint(index, gradient):
+            yield key, look_closer(trial, key)
+        elif (
+            is_near_kink
+            and not differences.is_sharp
+            and (found := ask_autograd(trial, key))
+        ):
+            yield key, found
         elif result:
             yield key, Passed(key.name)
         else:
@@ -105,7 +121,9 @@ def _compare_with_differences(
 
 
 def _wrong(trial: Trial, key: Key, mismatch: Mismatch) -> Failure:
-    source = "the reference" if trial.op.reference else "finite differences"
+    source = mismatch.source or (
+        "the reference" if trial.op.reference else "finite differences"
+    )
     gradient = trial.gradients[key]
     summary, help = f"the gradient of `{key}` is wrong", ""
     if trial.case.is_complex:

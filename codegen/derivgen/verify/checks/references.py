@@ -21,6 +21,7 @@ from derivgen.verify.inputs.cases import Key, Kind, shown_mismatch
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import (
     WEIGHTS,
+    doubled,
     is_finite,
     largest,
     widened,
@@ -29,12 +30,6 @@ from derivgen.verify.tensors import (
 from derivgen.verify.trial import Map, Trial, as_leaves, call, gradients_of
 
 _PLACE = Place("reference")
-
-
-def _doubled(tensor: Tensor) -> Tensor:
-    if not tensor.is_floating_point() and not tensor.is_complex():
-        return tensor
-    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
 class Reference:
@@ -60,7 +55,7 @@ class Reference:
         trial = self.trial
         tensors = trial.tensors | dict(zip(trial.tracked, inputs, strict=True))
         copies = {
-            key: (_doubled(item) if is_doubled else item).clone()
+            key: (doubled(item) if is_doubled else item).clone()
             for key, item in tensors.items()
         }
         found = list(call(trial.op, trial.case, copies, trial.op.reference).values())
@@ -103,7 +98,7 @@ def mismatches(
     precision, rounding = precision_of(trial), rounding_of(trial)
     wide, wide_weights = inputs, weights
     if exact != plain:
-        wide, wide_weights = list(map(_doubled, inputs)), list(map(_doubled, weights))
+        wide, wide_weights = list(map(doubled, inputs)), list(map(doubled, weights))
     expected = gradients_of(exact, wide, wide_weights)
     pairs = list(zip(actual, expected, strict=True))
     if all(worst_difference(*pair, precision, rounding) is None for pair in pairs):
@@ -183,7 +178,9 @@ def check_reference(trial: Trial) -> Iterator[Finding]:
             summary,
             difference[1],
             inputs,
-            is_warning=True,
+            "derivatives come from it, so the two must agree"
+            * trial.op.is_derived_from_reference,
+            is_warning=not trial.op.is_derived_from_reference,
         )
 
 
@@ -202,7 +199,7 @@ def compare_with_reference(
         return
     weights = list(trial.weights.values())
     if not reference.is_traced:
-        wide = list(map(_doubled, trial.inputs))
+        wide = list(map(doubled, trial.inputs))
         differences = Differences(reference, wide, weights, trial.sampler(1))
         for key in keys:
             index, gradient = trial.tracked.index(key), trial.gradients[key]

@@ -29,9 +29,9 @@ from derivgen.verify.inputs.cases import (
     shown_element,
     shown_mismatch,
 )
+from derivgen.verify.layouts import arranged
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import (
-    arranged,
     inner,
     is_finite,
     relative_tolerance,

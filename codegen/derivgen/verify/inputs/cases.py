@@ -34,6 +34,8 @@ class Kind(Enum):
     THOROUGH = "a main shape or an option, also run with other strides and subsets"
     PLAIN = "another shape, or other values"
     SPECIAL = "exact zeros or ones"
+    EDGE = "values beside a threshold, or of an unusual magnitude"
+    LARGE = "one dimension enlarged"
     EXTREME = "values at which exp() overflows"
 
 
@@ -82,7 +84,7 @@ def inexact_of(arguments: Arguments) -> dict[Key, Tensor]:
     }
 
 
-def placed(arguments: Arguments, tensors: Mapping[Key, Tensor]) -> dict[str, Any]:
+def placed(arguments: Arguments, tensors: Mapping[Key, Any]) -> dict[str, Any]:
     result = dict(arguments)
     for (name, position), tensor in tensors.items():
         if position is None:

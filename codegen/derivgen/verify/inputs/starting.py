@@ -34,8 +34,9 @@ def _start(op: CheckedOp, dtype: torch.dtype | None, limit: int | None = None) -
     start = Start(drawer, [], [])
     for number, sample in enumerate(op.samples):
         drawer.rejection = ""
-        if cases := drawer.complete(drawer.given(sample), limit=1):
-            start.bases.append(Base(cases[0], tuple(sample)))
+        given = drawer.given(sample)
+        if cases := drawer.complete(given, limit=1):
+            start.bases.append(Base(cases[0], given))
         elif not op.has_recorded_samples:
             place, inputs = Place("sample", str(number)), outline(sample)
             if drawer.rejection == NOT_FINITE:  # It may be right, as a mask of -inf is.
@@ -50,7 +51,7 @@ def _start(op: CheckedOp, dtype: torch.dtype | None, limit: int | None = None) -
     return start
 
 
-def _has_dtype(device: torch.device, dtype: torch.dtype | None) -> bool:
+def has_dtype(device: torch.device, dtype: torch.dtype | None) -> bool:
     try:
         torch.empty(0, dtype=dtype, device=device)
     except (RuntimeError, TypeError):  # Some accelerators have no float64.
@@ -66,7 +67,8 @@ def find_starts(op: CheckedOp) -> list[Start]:
     found: list[Start] = []
     fallbacks: list[Start] = []
     for dtype in _DTYPES if op.samples else _DTYPES[:-1]:
-        if not _has_dtype(op.device, dtype):
+        is_listed = not (op.dtypes and dtype) or dtype in op.dtypes
+        if not is_listed or not has_dtype(op.device, dtype):
             continue
         # ATen's kernels have float64 if they have anything that could be checked.
         if (found and not (op.reference and dtype)) or (fallbacks and op.original):

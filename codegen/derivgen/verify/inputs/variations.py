@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, product
+from types import MappingProxyType
 from typing import NamedTuple
 
 import torch
@@ -16,7 +17,7 @@ from derivgen.verify import tensors
 from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Case, Key, Kind, inexact_of
 from derivgen.verify.inputs.drawing import Drawer, in_dtype
 from derivgen.verify.inputs.options import Choice, choices_for, is_dimension
-from derivgen.verify.op import Parameter
+from derivgen.verify.op import Arguments, Parameter
 from derivgen.verify.tensors import Domain
 
 _NUM_THOROUGH = 3  # Of the drawn shapes. Every sample is.
@@ -29,11 +30,39 @@ Changes = dict[str, object]
 
 class Base(NamedTuple):
     case: Case
-    named: Collection[str] = ()  # The arguments that a sample fixes.
+    named: Arguments = MappingProxyType({})  # What a sample fixes, with its values.
 
     @property
     def size(self) -> int:
         return min((tensor.numel() for tensor in self.case.tensors.values()), default=0)
+
+    @property
+    def num_sizes(self) -> int:
+        shapes = (tensor.shape for tensor in self.case.tensors.values())
+        return len({size for shape in shapes for size in shape if size > 1})
+
+
+def distinct_bases(bases: Sequence[Base]) -> list[Base]:
+    """A few whose tensors differ in rank, since a kernel may have a path for each."""
+    by_ranks: dict[tuple[int, ...], Base] = {}
+    for base in bases:
+        ranks = tuple(tensor.dim() for tensor in base.case.tensors.values())
+        known = by_ranks.get(ranks)
+        # Two dimensions of one size may be taken for a square, which grows too fast.
+        is_better = not known or base.num_sizes > known.num_sizes
+        if base.size and any(ranks) and is_better:
+            by_ranks[ranks] = base
+    if any(base.named for base in bases):
+        return list(by_ranks.values())[:_NUM_VARIED]
+
+    # Matrices are the cheapest to enlarge, and what broadcasts is summed in backward.
+    def merit(ranks: tuple[int, ...]) -> tuple[float, bool]:
+        return abs(max(ranks) - 2.1), sorted(set(ranks)) != [1, 2]
+
+    alike = [ranks for ranks in by_ranks if len(set(ranks)) == 1]
+    mixed = [ranks for ranks in by_ranks if len(set(ranks)) > 1]
+    chosen = sorted(mixed, key=merit)[:2] + sorted(alike, key=merit)[:3]
+    return [by_ranks[ranks] for ranks in chosen]
 
 
 def _alone_and_together(case: Case) -> list[list[Key]]:

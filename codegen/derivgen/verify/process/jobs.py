@@ -21,6 +21,7 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT
     op_patterns: Sequence[str] = ()
     keep_going: bool = False
+    is_quick: bool = False
     ignored: Collection[str] = ()
     imports: Sequence[str] = ()
     # For modules, after the spec's folder and this one.
@@ -79,3 +80,4 @@ class Job:
     imports: Sequence[str]
     device: str
     seed: int
+    is_quick: bool

@@ -8,7 +8,7 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from derivgen.diagnostics import suggest
 from derivgen.errors import UsageError
 from derivgen.frontend.spec.schema import Argument, Schema
-from derivgen.verify.inputs.cases import tensors_of
+from derivgen.verify.inputs.cases import inexact_of, placed, tensors_of
 from derivgen.verify.op import Arguments, CheckedOp, Function, Parameter
 from derivgen.verify.process.jobs import Entry, Job, Source
 from derivgen.verify.results import Failure, Place, first_line
@@ -166,6 +166,13 @@ class Library:
         is_recorded = entry.is_twin and not entry.samples
         if is_recorded:
             samples = [self._coerced(entry, item) for item in _recorded_samples(schema)]
+        original = (
+            _by_name(_overload("aten", schema), schema) if entry.is_twin else None
+        )
+        traced = entry.forward and self._formula(entry.forward)
+        reference = entry.reference and self._reference(entry.reference, schema)
+        if entry.dtypes and "float64" not in entry.dtypes:
+            reference = reference or traced  # Which has float64, though the op has not.
         return CheckedOp(
             name=schema.full_name,
             function=self._function(entry),
@@ -185,13 +192,21 @@ class Library:
             output_names=entry.output_names,
             samples=samples,
             has_recorded_samples=is_recorded,
-            reference=entry.reference and self._reference(entry.reference, schema),
+            reference=reference,
+            is_derived_from_reference=entry.is_derived_from_reference,
+            traced=traced or original,
+            domain=partial(self._inside, entry.domain) if entry.domain else None,
+            dtypes=[getattr(torch, name) for name in entry.dtypes],
+            has_autocast=bool(entry.autocast),
+            namespace=self.job.namespace,
+            kernels=entry.kernels,
+            has_plain_forward=entry.has_plain_forward,
+            is_users_op=not (entry.has_forward or entry.is_twin),
+            is_quick=self.job.is_quick,
             supports_complex=entry.supports_complex,
             comparands=entry.comparands,
             waivers=entry.waivers,
-            original=(
-                _by_name(_overload("aten", schema), schema) if entry.is_twin else None
-            ),
+            original=original,
         )
 
     def _function(self, entry: Entry) -> Function:
@@ -228,10 +243,30 @@ class Library:
             zip(source.names, getattr(self.formulas, source.function)(), strict=True)
         )
 
+    def _formula(self, source: Source) -> Function:
+        formula = getattr(self.formulas, source.function)
+        return lambda arguments: formula(*arguments.values())
+
+    def _inside(self, domain: Mapping[str, Source], arguments: Arguments) -> Arguments:
+        """Every formula reads the drawn values, in float32 at least."""
+        drawn = inexact_of(arguments)
+        wide = {
+            key: item.to(torch.promote_types(item.dtype, torch.float32))
+            for key, item in drawn.items()
+        }
+        inside = {**arguments} | {
+            name: self._formula(source)(placed(arguments, wide))
+            for name, source in domain.items()
+            if arguments[name] is not None
+        }
+        found = inexact_of(inside).items()
+        return placed(
+            inside, {key: at.to(drawn[key].dtype) for key, at in found if key in drawn}
+        )
+
     def _reference(self, source: Source, schema: Schema) -> Function:
         if ":" not in source.function:
-            formula = getattr(self.formulas, source.function)
-            return lambda arguments: formula(*arguments.values())
+            return self._formula(source)
         try:
             return _by_name(pkgutil.resolve_name(source.function), schema)
         except Exception as error:

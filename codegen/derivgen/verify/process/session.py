@@ -98,6 +98,7 @@ class Session:
             options.imports,
             options.device,
             options.seed,
+            options.is_quick,
         )
         supervisor = Supervisor(job, options.timeout)
         self._cleanup.callback(supervisor.close)
@@ -131,6 +132,7 @@ class Session:
             # These may have no key of their own, and then fall to the entry's name.
             Place("forward"),
             Place("fake"),
+            *(Place("fake", kernel) for kernel in entry.kernels),
             *(Place("gradient", argument) for argument in entry.differentiable),
             *(Place("tangent", output) for output in entry.output_names),
         ]

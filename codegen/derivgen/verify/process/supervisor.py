@@ -18,7 +18,9 @@ from derivgen.verify.process.jobs import Entry, Job
 from derivgen.verify.results import (
     ENTRY,
     FORWARD,
+    Checkpoint,
     Failure,
+    Outcome,
     Report,
     all_skipped,
     unverified,
@@ -109,28 +111,53 @@ class Supervisor:
 
     def verify(self, entry: Entry) -> Report:
         worker = self._started()
-        timeout = max(self.timeout, _LOADING_SECONDS)
+        timeout = patience = max(self.timeout, _LOADING_SECONDS)
+        checkpoint: Checkpoint | None = None
         try:
             worker.send(entry)
-            while (message := worker.receive(timeout)) is None:
-                timeout = self.timeout
+            while isinstance(message := worker.receive(timeout), Checkpoint | None):
+                checkpoint = message or checkpoint
+                is_compiling = checkpoint and checkpoint.pace == "compiling"
+                timeout = patience if is_compiling else self.timeout
         except BaseException:  # Or its answer would be taken for the next entry's.
             self.close()
             raise
         if isinstance(message, Report):
             return message
         fate, self._worker = worker.fate(message, timeout), None
+        # That is how the system answers a process that takes too much memory.
+        is_killed = worker.process.returncode == -9
+        return self._after_death(entry, checkpoint, fate, message is _SILENT, is_killed)
+
+    def _after_death(
+        self,
+        entry: Entry,
+        checkpoint: Checkpoint | None,
+        fate: str,
+        is_hung: bool,
+        is_killed: bool,
+    ) -> Report:
         step = Path(self.job.step_file).read_bytes().partition(b"\0")[0].decode()
         where, _, inputs = step.partition(", on ")
         name, summary = entry.schema.full_name, f"the op {fate} in {where}"
-        if entry.is_twin and where == FORWARD:
-            # Some of ATen's private ops trust their caller, and no formula has run.
-            return unverified(
-                name, f"ATen's kernel {fate} on {inputs}", "add `samples`"
-            )
-        help = "`--timeout SECONDS` gives a slow kernel longer" * (message is _SILENT)
+        help = "`--timeout SECONDS` gives a slow kernel longer" * is_hung
         failure = Failure("kernel-crash", ENTRY, summary, inputs=inputs, help=help)
-        return Report(name, all_skipped(f"the op {fate}"), [failure])
+        # Some of ATen's private ops trust their caller, and no formula has run.
+        is_atens = entry.is_twin and where == FORWARD
+        if checkpoint is None and is_atens:
+            reason = f"ATen's kernel {fate} on {inputs}"
+            return unverified(name, reason, "add `samples`")
+        if checkpoint is None:
+            return Report(name, all_skipped(f"the op {fate}"), [failure])
+        report, column, rest, pace = checkpoint
+        reason = f"the op {fate} on {inputs}"
+        if pace == "enlarged" and is_hung:
+            reason = f"time ran out on {inputs}"
+        report.outcomes |= dict.fromkeys(rest, Outcome("skipped", reason))
+        if not is_atens and not (pace == "enlarged" and (is_hung or is_killed)):
+            report.outcomes[column] = Outcome("FAILED")
+            report.failures.append(failure)
+        return report
 
     def close(self) -> None:
         if self._worker:

@@ -2,7 +2,7 @@
 
 It reads a `Job` and then one `Entry` at a time from standard input. For the job it
 answers None or a `UsageError`. For an entry it sends None now and then to show that it
-lives, and then a `Report`.
+lives, a `Checkpoint` before each deeper check, and then a `Report`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any, BinaryIO
@@ -23,10 +24,9 @@ import torch
 
 from derivgen.errors import UsageError
 from derivgen.verify.examination import examine
-from derivgen.verify.op import Arguments, Function
 from derivgen.verify.process.jobs import Entry
 from derivgen.verify.process.loading import InvalidSource, Library
-from derivgen.verify.results import Report, all_skipped
+from derivgen.verify.results import Outcome, Report, all_skipped
 
 _PULSE_SECONDS = 0.1
 
@@ -36,18 +36,25 @@ def _send(answers: BinaryIO, message: object) -> None:
     answers.flush()
 
 
-def _pulsing(function: Function, answers: BinaryIO) -> Function:
+def _pulse(answers: BinaryIO) -> Callable[[], None]:
     """So that the time limit is on one call of the op, however many a check makes."""
     due = 0.0
 
-    def wrapped(arguments: Arguments) -> Any:
+    def pulse() -> None:
         nonlocal due
         if time.monotonic() >= due:
             _send(answers, None)
             due = time.monotonic() + _PULSE_SECONDS
-        return function(arguments)
 
-    return wrapped
+    return pulse
+
+
+def _unused_variants(entry: Entry, device: torch.device) -> dict[str, Outcome]:
+    own = f"Autograd{torch._C._dispatch_key_for_device(device.type)}"
+    used = own if own in entry.dispatch_keys else "Default"
+    names = ", ".join(f"`{key}`" for key in entry.dispatch_keys if key != used)
+    reason = f"the formulas for {names} do not run on `{device.type}`; see `--device`"
+    return {"dispatch": Outcome("skipped", reason)} if names else {}
 
 
 def _report(
@@ -58,8 +65,11 @@ def _report(
         op = library.checked_op(entry)
     except InvalidSource as error:
         return Report(entry.schema.full_name, all_skipped(str(error)), [error.failure])
-    function = _pulsing(op.function, answers)
-    report = examine(replace(op, function=function, announce=announce))
+    checkpoint = partial(_send, answers)
+    report = examine(
+        replace(op, announce=announce, pulse=_pulse(answers), checkpoint=checkpoint)
+    )
+    report.outcomes |= _unused_variants(entry, library.device)
     # After a fault on an accelerator every later call fails, so this process must end.
     torch.zeros(1, device=library.device).item()
     return report

@@ -1,0 +1,258 @@
+"""Each dtype that the op takes, and autocast, against the op in double precision."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from enum import Enum
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+
+from derivgen.verify import tensors as ranges
+from derivgen.verify.checks.fakes import check_fakes
+from derivgen.verify.checks.findings import (
+    Finding,
+    Passed,
+    Result,
+    Results,
+    Skipped,
+    is_random,
+    raised,
+)
+from derivgen.verify.checks.precision import Comparison, Setting, name_of
+from derivgen.verify.checks.repeats import check_repeats
+from derivgen.verify.inputs.cases import (
+    Case,
+    inexact_of,
+    shown_mismatch,
+)
+from derivgen.verify.inputs.growing import enlarged
+from derivgen.verify.inputs.starting import has_dtype
+from derivgen.verify.results import Failure, Place, first_line
+from derivgen.verify.tensors import Domain, epsilon
+from derivgen.verify.trial import Trial
+
+if TYPE_CHECKING:
+    from derivgen.verify.checks.survey import Survey
+
+_RULE = "dtype-dependent-gradient"
+_OVERFLOW = "intermediate-overflow"
+_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_NUM_ORDINARY = 8
+_SMALL, _LARGE = Domain(1e-3, 4e-3, 0), Domain(260.0, 600.0, 0)
+
+
+class _Values(Enum):
+    """The text says what they are, in a message."""
+
+    GIVEN = ""
+    ORDINARY = " "
+    LONG = " in a long sum"
+    EXTREME = " for very large or small values"
+
+
+class _Input(NamedTuple):
+    case: Case
+    values: _Values
+
+
+def _drawn(survey: Survey, case: Case, domain: Domain) -> Case | None:
+    drawer = survey.drawer
+    inexact = inexact_of(case.arguments).items()
+    drawn = {key: drawer.sampler.like(item, domain) for key, item in inexact}
+    case = case.with_tensors(drawn)
+    return case if drawer.accepts(case) else None
+
+
+def _grown(survey: Survey) -> Iterator[_Input]:
+    """A partial block, and sums whose terms have one sign, so that the total is large."""
+    is_opaque = survey.op.is_opaque
+    for at, growths in enumerate(filter(None, survey.growths)):
+        for growth in growths:
+            reached = survey.reached.get(growth, 0)
+            # A formula's sums are PyTorch's own, so its first shape is enough.
+            limits = (70, 4200, 33000) if is_opaque else () if at else (70, 4200)
+            sizes = [size for size in growth.sizes() if size <= reached]
+            for limit in limits:
+                size = max((item for item in sizes if item <= limit), default=0)
+                sizes = [item for item in sizes if item > limit]
+                if not size:
+                    continue
+                case = enlarged(survey.drawer, growth, size, growths)
+                if size <= 70:
+                    drawn, values = survey.drawer.redrawn(case), _Values.ORDINARY
+                else:
+                    drawn, values = _drawn(survey, case, ranges.UNIT), _Values.LONG
+                if drawn:
+                    yield _Input(drawn, values)
+
+
+def _inputs(survey: Survey) -> Iterator[_Input]:
+    for case in survey.thorough[:_NUM_ORDINARY]:
+        yield _Input(case, _Values.ORDINARY)
+    if not survey.op.has_recorded_samples:
+        given = [base for base in survey.bases if inexact_of(base.named)]
+        for base in given[:_NUM_ORDINARY]:
+            yield _Input(base.case, _Values.GIVEN)
+    yield from _grown(survey)
+    for case in survey.thorough[:1]:
+        for domain in (ranges.WIDER, _LARGE, _SMALL, Domain(0, 0, 1)):
+            positive = domain._replace(sign=1)
+            if drawn := _drawn(survey, case, domain) or _drawn(survey, case, positive):
+                yield _Input(drawn, _Values.EXTREME)
+
+
+class _Dtypes:
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self.op = survey.op
+        self.taken: set[torch.dtype] = set()
+        self.rejections: dict[torch.dtype, Failure] = {}
+
+    def settings(self, trial: Trial, values: _Values) -> Iterator[Setting]:
+        op, main = self.op, self.survey.drawer.dtype
+        for dtype in _DTYPES:
+            is_listed = dtype in op.dtypes or not op.dtypes
+            is_coarser = torch.finfo(dtype).eps > epsilon(trial.inputs)
+            is_compared = is_coarser or bool(op.reference and main != torch.float64)
+            is_needless = values is _Values.LONG and dtype == torch.float32
+            is_possible = dtype == torch.float32 or not trial.case.is_complex
+            if is_listed and is_compared and is_possible and not is_needless:
+                yield from [Setting(dtype)] * has_dtype(op.device, dtype)
+        has_autocast = torch.amp.is_autocast_available(op.device.type)
+        if values is _Values.ORDINARY and has_autocast and not trial.case.is_complex:
+            lower = torch.get_autocast_dtype(op.device.type)
+            yield Setting(torch.float32, lower)
+            # An activation comes from an earlier layer, and the weights stay float32.
+            yield Setting(torch.float32, lower, is_first_lower=True)
+
+    def _trial(self, case: Case) -> Trial | None:
+        with suppress(Exception):  # In the main dtype, that is for the other checks.
+            trial = self.survey.trial(case)
+            if trial and trial.inside.outputs and trial.inside.gradients:
+                return trial.inside
+        return None
+
+    def findings(self) -> Iterator[Finding]:
+        for case, values in _inputs(self.survey):
+            if not (trial := self._trial(case)):
+                continue
+            for setting in self.settings(trial, values):
+                self.survey.announce(trial.case, f" {setting}")
+                yield from self._check(trial, setting, values)
+        for dtype in self.op.dtypes:
+            if dtype in self.rejections and dtype not in self.taken:
+                yield self.rejections[dtype]
+
+    def _check(
+        self, trial: Trial, setting: Setting, values: _Values
+    ) -> Iterator[Finding]:
+        comparison = Comparison(trial, setting, is_positive=values is _Values.LONG)
+        low = comparison.low
+        try:
+            low.outputs  # noqa: B018
+        except Exception as error:
+            summary = f"the forward raises {setting}, which `dtypes` lists"
+            self.rejections.setdefault(
+                setting.dtype,
+                Failure(
+                    _RULE,
+                    Place("forward"),
+                    summary,
+                    first_line(error),
+                    low.describe({}),
+                ),
+            )
+            return
+        is_new = setting.dtype not in self.taken and not setting.autocast
+        self.taken.add(setting.dtype)
+        try:
+            actual = comparison.actual
+        except Exception as error:
+            if values is not _Values.EXTREME:
+                yield self._on_raising(comparison, error)
+            return
+        if is_new:
+            failures = [*check_fakes(low), *check_repeats(low)]
+            yield from (item for item in failures if isinstance(item, Failure))
+        tolerance = 0.5 if values is _Values.EXTREME else None
+        found = comparison.first_mismatch(tolerance)
+        if not found:
+            yield Passed()
+        elif is_random(trial):
+            yield Skipped("the op is random, and another dtype draws other numbers")
+        else:
+            yield self._wrong(comparison, actual, *found, values)
+
+    def _on_raising(self, comparison: Comparison, error: Exception) -> Finding:
+        op, low, setting = self.op, comparison.low, comparison.setting
+        is_listed = setting.dtype in op.dtypes and not setting.autocast
+        if "not implemented for '" in str(error) and not (op.is_opaque or is_listed):
+            return Skipped(f"{setting}, backward raises {first_line(error)}")
+        summary = f"backward raises {setting}, where the forward runs"
+        help = "if the op is not meant for that dtype, list the others under `dtypes`"
+        if setting.autocast:
+            help = "add `autocast: float32`, or cast the operands to one dtype"
+        if not op.is_generated:
+            help = "see `torch.amp.custom_bwd`" * bool(setting.autocast)
+        failure = raised(low, _RULE, summary, error, comparison.describe(), help)
+        # PyTorch's own formulas are written for a backward pass with autocast off.
+        is_cast = epsilon(list(low.outputs.values())) > epsilon(low.inputs)
+        is_doubtful = op.original or not (op.is_opaque or is_cast)
+        return replace(failure, is_warning=bool(setting.autocast and is_doubtful))
+
+    def _wrong(
+        self,
+        comparison: Comparison,
+        actual: Results,
+        result: Result,
+        position: int,
+        values: _Values,
+    ) -> Failure:
+        op, setting = self.op, comparison.setting
+        expected = comparison.expected[result].flatten()[position].item()
+        evidence = shown_mismatch(
+            result.key, actual[result], expected, position, comparison.source
+        )
+        where, inputs = f"{setting}{values.value.rstrip()}", comparison.describe()
+        is_finite = bool(actual[result].flatten()[position].isfinite())
+        culprit = comparison.overflow()
+        if culprit or not is_finite or values is _Values.EXTREME:
+            cause = f"`{culprit}`" if culprit else "a value on the way"
+            verb = "overflows" if culprit else "overflows or underflows"
+            is_error = values is _Values.GIVEN or (
+                values is _Values.ORDINARY and not comparison.is_autograd_infinite()
+            )
+            # The forward of a formula is what its author asked PyTorch for.
+            is_error &= op.is_opaque or comparison.has_finite_outputs
+            return Failure(
+                _OVERFLOW,
+                result.place,
+                f"{result} is lost {where}: {cause} {verb}",
+                evidence,
+                inputs,
+                "reorder the formula, compute in float32, or list the op's `dtypes`",
+                is_warning=not is_error,
+            )
+        is_long = values is _Values.LONG
+        # Many kernels take halves without being meant for them. A reference vouches for
+        # every dtype, unless `autocast` is there to keep halves away.
+        is_meant = setting.dtype in op.dtypes or (op.reference and not op.has_autocast)
+        return Failure(
+            _RULE,
+            result.place,
+            f"{result} is wrong {where}",
+            evidence,
+            inputs,
+            f"add up in float32, not in {name_of(setting.dtype)}" * is_long,
+            is_warning=is_long and not (is_meant and op.is_opaque),
+        )
+
+
+def survey_dtypes(survey: Survey) -> Iterator[Finding]:
+    if survey.drawer.dtype is None:
+        yield Skipped("the op takes only the mixed dtypes of its samples")
+    else:
+        yield from _Dtypes(survey).findings()

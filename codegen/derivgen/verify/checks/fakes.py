@@ -1,0 +1,157 @@
+"""Each kernel against its `fake`, from which `torch.compile` knows its results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from derivgen.verify.checks.findings import Finding, Passed, Skipped, quietly
+from derivgen.verify.inputs.cases import outline
+from derivgen.verify.layouts import CHANNELS_LAST, arranged, has_layout
+from derivgen.verify.results import Failure, Place, first_line
+from derivgen.verify.trial import Trial, copies_of
+from derivgen.verify.watching import Watcher
+
+if TYPE_CHECKING:
+    from derivgen.verify.checks.survey import Survey
+
+_RULE = "wrong-fake"
+_NO_FAKE = ("has no `fake`", "no fake impl", "no Meta", "UnsupportedOperator")
+_STRIDES_HELP = "`empty_like` keeps its input's strides, and `new_empty` is contiguous"
+
+
+def _are_equal(fake: Any, real: Any) -> bool:
+    """A size that depends on the data is a symbol, which stands for any number."""
+    return isinstance(fake, torch.SymInt | torch.SymFloat) or bool(fake == real)
+
+
+def _difference(fake: Any, real: Any) -> tuple[str, object, object] | None:
+    if real is None:
+        return None
+    if not isinstance(real, Tensor) or not isinstance(fake, Tensor):
+        is_number = not isinstance(real, Tensor) and not isinstance(fake, Tensor)
+        is_same = is_number and _are_equal(fake, real)
+        return None if is_same else ("value", outline(fake), outline(real))
+    if fake.dim() != real.dim() or not all(map(_are_equal, fake.shape, real.shape)):
+        return "shape", list(fake.shape), list(real.shape)
+    if fake.dtype != real.dtype:
+        return "dtype", fake.dtype, real.dtype
+    if fake.device.type != real.device.type:
+        return "device", fake.device, real.device
+    if real.layout == torch.strided and real.numel():
+        strides = zip(fake.stride(), real.stride(), real.shape, strict=True)
+        if not all(size == 1 or _are_equal(*pair) for *pair, size in strides):
+            return "strides", list(fake.stride()), list(real.stride())
+    return None
+
+
+def _fake_result(op: Any, args: Any, kwargs: Any) -> Any:
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_fallback_kernels=False)
+
+    def fake(tensor: Tensor) -> Tensor:
+        shape, strides = tensor.shape, tensor.stride()
+        return torch.empty_strided(
+            shape, strides, dtype=tensor.dtype, device=tensor.device
+        )
+
+    with quietly(), mode:
+        args, kwargs = tree_map_only(Tensor, fake, (args, kwargs))
+        return op(*args, **kwargs)
+
+
+class _Kernels(Watcher):
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial.op.device)
+        self.trial = trial
+        self.findings: list[Finding] = []
+
+    def _kernel_of(self, op: Any) -> str | None:
+        """The user's name for it, unless it is an op that only holds a formula."""
+        checked = self.trial.op
+        namespace, _, name = op._schema.name.partition("::")
+        if namespace != checked.namespace:
+            return f"{namespace}::{name}"
+        helpers = [item for item in checked.kernels if f"_{item}_" in name]
+        if helpers and "_helper" in name:
+            return max(helpers, key=len)
+        is_own = name == checked.name.partition(".")[0] and checked.is_users_op
+        return name if is_own else None
+
+    def custom(self, op: Any, args: Any, kwargs: Any) -> Any:
+        name = self._kernel_of(op)
+        if name is None:
+            return super().custom(op, args, kwargs)
+        real = op(*args, **kwargs)
+        self.findings.append(self._compare(name, op, args, kwargs, real))
+        return real
+
+    def _compare(
+        self, name: str, op: Any, args: Any, kwargs: Any, real: Any
+    ) -> Finding:
+        def failure(summary: str, evidence: str, help: str = "") -> Failure:
+            shown = ", ".join(map(_with_strides, [*args, *kwargs.values()]))
+            inputs = f"{self.trial.describe({})}; the call is {name}({shown})"
+            place = Place("fake", name if name in self.trial.op.kernels else "")
+            summary = f"the `fake` of `{name}` {summary}"
+            return Failure(_RULE, place, summary, evidence, inputs, help)
+
+        try:
+            fakes = tree_leaves(_fake_result(op, args, kwargs))
+        except Exception as error:
+            if any(words in f"{error!r}" for words in _NO_FAKE):
+                return Skipped(f"`{name}` has no `fake`")
+            return failure("raises where the kernel runs", first_line(error))
+        reals = tree_leaves(real)
+        if len(fakes) != len(reals):
+            evidence = f"expected {len(reals)} (the kernel), actual {len(fakes)}"
+            return failure("gives another number of results", evidence)
+        for position, pair in enumerate(zip(fakes, reals, strict=True)):
+            if found := _difference(*pair):
+                what, actual, expected = found
+                which = f" for result {position}" * (len(reals) > 1)
+                return failure(
+                    f"gives the wrong {what}{which}",
+                    f"expected {expected} (the kernel), actual {actual}",
+                    _STRIDES_HELP * (what == "strides"),
+                )
+        return Passed()
+
+
+def _with_strides(value: Any) -> str:
+    is_strided = isinstance(value, Tensor) and not value.is_contiguous()
+    return outline(value) + (
+        f" with strides {list(value.stride())}" if is_strided else ""
+    )
+
+
+def check_fakes(trial: Trial, layout: str | None = None) -> Iterator[Finding]:
+    if not trial.op.is_opaque:
+        return
+    watcher, weights = _Kernels(trial), copies_of(trial.weights)
+    weights = {key: arranged(weight, layout) for key, weight in weights.items()}
+    layouts = dict.fromkeys(trial.tensors, layout) if layout else {}
+    with suppress(Exception), watcher:  # The other checks tell of that.
+        trial.run(layouts=layouts).gradients(weights)
+    yield from watcher.findings
+
+
+def survey_fakes(survey: Survey) -> Iterator[Finding]:
+    seen = set()
+    for case in survey.cases if survey.op.is_opaque else ():
+        if (inputs := outline(case.arguments)) in seen:
+            continue
+        seen.add(inputs)
+        trial = survey.known(case)
+        found = list(check_fakes(trial))
+        yield from found
+        for layout in ("transposed", "sliced", CHANNELS_LAST) if found else ():
+            if any(has_layout(item, layout) for item in trial.tensors.values()):
+                yield from check_fakes(trial, layout)

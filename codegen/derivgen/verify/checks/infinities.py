@@ -1,0 +1,149 @@
+"""Inputs that hold minus infinity, as masked logits do.
+
+An output may then be infinite. It gets no incoming gradient, as if the loss left it out,
+and must not spoil the others.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from derivgen.verify.checks.findings import Finding, first_difference
+from derivgen.verify.checks.gradients import check_gradients
+from derivgen.verify.checks.safety import check_nan
+from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Case, Key, Kind, inexact_of
+from derivgen.verify.op import CheckedOp, Function
+from derivgen.verify.results import Failure
+from derivgen.verify.tensors import is_finite, is_inexact
+from derivgen.verify.trial import Trial, call, copies_of
+
+if TYPE_CHECKING:
+    from derivgen.verify.checks.survey import Survey
+
+_NUM_CASES = 4
+_HELP = "-inf minus -inf is NaN, and so is 0 times inf; mask the infinite value first"
+
+
+def _finite_part(function: Function) -> Function:
+    def masked(output: Tensor) -> Tensor:
+        return output.masked_fill(output.isinf(), 0) if is_inexact(output) else output
+
+    return lambda arguments: tree_map_only(Tensor, masked, function(arguments))
+
+
+def _trial(survey: Survey, case: Case) -> Trial | None:
+    """None if the forward rejects `case`, or gives NaN."""
+    op = survey.op
+    masked = replace(
+        op,
+        function=_finite_part(op.function),
+        reference=op.reference and _finite_part(op.reference),
+        traced=op.traced and _finite_part(op.traced),
+    )
+    survey.announce(case)
+    trial = Trial(masked, replace(case, kind=Kind.SPECIAL))
+    with suppress(Exception):
+        if trial.outputs and is_finite(list(trial.outputs.values())):
+            trial.gradients  # noqa: B018
+            survey.num_new_cases += 1
+            return trial
+    return None
+
+
+def _has_nan(trial: Trial) -> bool:
+    return any(bool(item.isnan().any()) for item in trial.gradients.values())
+
+
+def _is_finite_by_autograd(trial: Trial) -> bool:
+    with suppress(Exception):
+        traced = trial.op.traced
+        op = traced and replace(trial.op, function=traced)
+        return bool(op and not _has_nan(Trial(op, trial.case)))
+    return False
+
+
+def _takes_logits(op: CheckedOp, case: Case, key: Key) -> bool:
+    """Whether adding a constant changes no gradient, as in the family of softmax."""
+    with suppress(Exception):
+        trial = Trial(op, case)
+        shifted = Trial(op, case.with_tensors({key: case.tensors[key] + 0.75}))
+        return not first_difference(trial, shifted.gradients, trial.gradients, "")
+    return False
+
+
+def _findings(trial: Trial, where: str) -> Iterator[Finding]:
+    is_nan = _has_nan(trial)
+    for finding in check_nan(trial) if is_nan else check_gradients(trial):
+        if isinstance(finding, Failure) and is_nan:
+            summary = finding.summary.replace("where the op is finite", where)
+            yield replace(finding, summary=summary, help=_HELP)
+        elif isinstance(finding, Failure):
+            yield replace(finding, summary=f"{finding.summary} {where}")
+
+
+def _masked(case: Case, keys: Sequence[Key], dim: int | None) -> Case:
+    """The last row along `dim`, or else only the last element."""
+    tensors = copies_of({key: case.tensors[key] for key in keys})
+    for tensor in tensors.values():
+        index: list[int | slice] = [-1] * tensor.dim()
+        if dim is not None and -tensor.dim() <= dim < tensor.dim():
+            index[dim] = slice(None)
+        tensor[tuple(index)] = -math.inf
+    return case.with_tensors(tensors)
+
+
+def _check_drawn(survey: Survey, case: Case) -> Iterator[Finding]:
+    op = survey.op
+    keys = [key for key, item in inexact_of(case.arguments).items() if item.numel()]
+    # Most ops were never meant for infinities. One that copes with a single one is.
+    coping = []
+    for key in keys[:MAX_KEYS_ALONE]:
+        if not (trial := _trial(survey, _masked(case, [key], None))):
+            continue
+        found = _findings(trial, f"where `{key}` holds -inf")
+        outputs = call(op, trial.case, copies_of(trial.tensors))
+        if not _has_nan(trial):
+            coping.append(key)
+            yield from found
+        elif _takes_logits(op, case, key) and _has_finite(outputs):
+            # The gradient of a temperature is NaN by any formula.
+            own = trial.gradients.get(key)
+            is_own = own is None or bool(own.isnan().any())
+            yield from found if is_own else _as_warnings(found)
+        elif is_finite(list(outputs.values())) and _is_finite_by_autograd(trial):
+            yield from _as_warnings(found)
+    rank = max((case.tensors[key].dim() for key in coping), default=0)
+    for group in [[key] for key in coping] + [coping] * (len(coping) > 1):
+        names = " and ".join(f"`{key}`" for key in group)
+        for dim in range(-1, -max(rank, 1) - 1, -1):
+            if trial := _trial(survey, _masked(case, group, dim)):
+                yield from _findings(trial, f"for a row of -inf in {names}")
+
+
+def _has_finite(outputs: dict[Key, Tensor]) -> bool:
+    inexact = filter(is_inexact, outputs.values())
+    return any(bool(item.isfinite().any()) for item in inexact)
+
+
+def _as_warnings(findings: Iterator[Finding]) -> Iterator[Finding]:
+    failures = (item for item in findings if isinstance(item, Failure))
+    return (replace(item, is_warning=True) for item in failures)
+
+
+def survey_infinities(survey: Survey) -> Iterator[Finding]:
+    frozen = survey.cases[0].frozen
+    for base in survey.bases:
+        case = replace(base.case.with_arguments(base.named), frozen=frozen)
+        is_given = any(item.isinf().any() for item in inexact_of(base.named).values())
+        if is_given and (trial := _trial(survey, case)):
+            yield from _findings(trial, "where a sample holds an infinity")
+    for case in () if survey.op.domain else survey.thorough[:_NUM_CASES]:
+        if not case.is_complex:
+            yield from _check_drawn(survey, case)

@@ -1,0 +1,211 @@
+"""Compares one run in low precision with the same run in high precision.
+
+A right formula can be far off at a kink or where it is ill-conditioned, but by chance.
+So a mismatch counts only if it is still there after the inputs have moved.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from derivgen.verify.checks.findings import Result, Results, results_of
+from derivgen.verify.inputs.cases import Key, inexact_of
+from derivgen.verify.inputs.drawing import in_dtype
+from derivgen.verify.op import Arguments, Function
+from derivgen.verify.tensors import (
+    WEIGHTS,
+    is_finite,
+    largest,
+    relative_tolerance,
+    widened,
+)
+from derivgen.verify.trial import Trial
+from derivgen.verify.watching import Overflows
+
+Tensors = Mapping[Key, Tensor]
+_NUM_CONFIRMATIONS = 2
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+class Setting(NamedTuple):
+    dtype: torch.dtype
+    autocast: torch.dtype | None = None  # Around the forward only.
+    is_first_lower: bool = False  # The first tensor has the dtype of autocast.
+
+    def __str__(self) -> str:
+        if self.autocast:
+            return f"after a forward under autocast to {name_of(self.autocast)}"
+        return f"in {name_of(self.dtype)}"
+
+
+class Comparison:
+    def __init__(
+        self,
+        trial: Trial,
+        setting: Setting,
+        is_positive: bool,
+        tensors: Tensors | None = None,
+    ) -> None:
+        self.trial = trial
+        self.setting = setting
+        self.is_positive = is_positive
+        self.limits = torch.finfo(setting.autocast or setting.dtype)
+        given = tensors or inexact_of(trial.case.arguments)
+        self.tensors = {
+            key: in_dtype(item, setting.dtype) for key, item in given.items()
+        }
+        if setting.is_first_lower:
+            first = next(iter(given))
+            self.tensors[first] = in_dtype(given[first], setting.autocast)
+        sampler = trial.sampler(7)
+        self.weights = {
+            key: sampler.powers_of_two(widened(output))
+            for key, output in trial.outputs.items()
+        }
+        if is_positive:
+            self.weights = {key: item.abs() for key, item in self.weights.items()}
+        self.low = self._low(trial.op.function)
+        op, self.dtype = trial.op, trial.inputs[0].real.dtype
+        self.function, self.source = op.function, f"in {name_of(self.dtype)}"
+        if op.reference and self.dtype != torch.float64:
+            self.function, self.source = op.reference, "the reference"
+            self.dtype = torch.float64
+
+    def _low(self, function: Function) -> Trial:
+        trial, lower = self.trial, self.setting.autocast
+
+        def with_autocast(arguments: Arguments) -> Any:
+            with torch.autocast(trial.op.device.type, lower):
+                return function(arguments)
+
+        op = replace(trial.op, function=with_autocast if lower else function)
+        return Trial(op, trial.case.with_tensors(self.tensors), self.weights)
+
+    def _high(self, tensors: Tensors) -> Results:
+        wide = {key: in_dtype(item, self.dtype) for key, item in tensors.items()}
+        op = replace(self.trial.op, function=self.function)
+        found = results_of(Trial(op, self.trial.case.with_tensors(wide), self.weights))
+        return {result: widened(item) for result, item in found.items()}
+
+    @cached_property
+    def actual(self) -> Results:
+        return results_of(self.low, self.low.plain)
+
+    @cached_property
+    def expected(self) -> Results:
+        return self._high(self.tensors)
+
+    @cached_property
+    def _by_autograd(self) -> Results:
+        """What PyTorch makes of the forward in this dtype. A formula need be no better."""
+        op = self.trial.op
+        with suppress(Exception):
+            if function := op.traced or op.reference:
+                return results_of(self._low(function))
+        return {}
+
+    def describe(self) -> str:
+        return self.low.describe()
+
+    @property
+    def has_finite_outputs(self) -> bool:
+        return is_finite(list(self.low.outputs.values()))
+
+    def is_autograd_infinite(self) -> bool:
+        return not is_finite(list(self._by_autograd.values()))
+
+    def overflow(self) -> str:
+        watcher = Overflows(self.trial.op.device)
+        watcher.watch(self.low)
+        return watcher.first
+
+    def _rounding(self, result: Result) -> float:
+        """What may be left of terms that cancel."""
+        if not result.is_gradient:
+            return 4 * self.limits.eps * max(map(largest, self.tensors.values()))
+        num_terms = sum(item.numel() for item in self.weights.values())
+        share = num_terms / max(self.tensors[result.key].numel(), 1)
+        return self.limits.eps * 4 * share
+
+    def _excess(self, tolerance: float) -> Results:
+        """By how much each element is off, for the results that are off anywhere."""
+        expected, op = self.expected, self.trial.op
+        if not all(largest(item) < self.limits.max / 2 for item in expected.values()):
+            return {}
+        found = {}
+        for result, tensor in self.actual.items():
+            exact = expected.get(result)
+            is_waived = self.function is op.reference and op.waives(
+                "wrong-gradient", result.place
+            )
+            if exact is None or exact.shape != tensor.shape or is_waived:
+                continue
+            # How well a formula's forward is rounded is its author's choice.
+            is_free = not result.is_gradient and not op.is_opaque
+            if not tensor.numel() or (is_free and is_finite([tensor])):
+                continue
+            allowed = tolerance * (exact.abs() + largest(exact) / 2)
+            allowed += self._rounding(result) + self.limits.tiny
+            excess = ((widened(tensor) - exact).abs() - allowed).nan_to_num(math.inf)
+            excess.masked_fill_(~exact.isfinite(), 0)
+            if excess.max() > 0:
+                found[result] = excess
+        return found
+
+    def _unexplained(self, tolerance: float) -> dict[Result, Tensor]:
+        """Where more is off than the rounding of the inputs, or PyTorch's own, explains."""
+        excess = self._excess(tolerance)
+        if not excess:
+            return {}
+        sampler, size = self.trial.sampler(8), 2 * self.limits.eps
+        wide = {key: in_dtype(item, self.dtype) for key, item in self.tensors.items()}
+        slack = {result: torch.zeros_like(item) for result, item in excess.items()}
+        for _ in range(3):
+            nudges = {
+                key: sampler.like(wide[key], WEIGHTS) * wide[key] * size
+                for key in self.trial.tracked
+            }
+            for side in (1, -1):
+                moved = {key: wide[key] + side * item for key, item in nudges.items()}
+                found = self._high(wide | moved)
+                for result in slack:
+                    change = (found[result] - self.expected[result]).abs()
+                    slack[result] = slack[result].maximum(2 * change)
+        for result in slack.keys() & self._by_autograd.keys():
+            error = widened(self._by_autograd[result]) - self.expected[result]
+            slack[result] += 3 * largest(error)
+        return {result: item > slack[result] for result, item in excess.items()}
+
+    def first_mismatch(self, tolerance: float | None) -> tuple[Result, int] | None:
+        tolerance = tolerance or 2 * relative_tolerance(self.limits.eps)
+        sampler = self.trial.sampler(9)
+        try:
+            masks = self._unexplained(tolerance)
+            for _ in range(_NUM_CONFIRMATIONS):
+                if not any(mask.any() for mask in masks.values()):
+                    return None
+                given = inexact_of(self.trial.case.arguments)
+                moved = given | {
+                    key: given[key] * (1 + sampler.like(given[key], WEIGHTS) / 10)
+                    for key in self.trial.tracked
+                }
+                other = Comparison(self.trial, self.setting, self.is_positive, moved)
+                again = other._unexplained(tolerance)
+                masks = {at: masks[at] & again[at] for at in masks if at in again}
+        except Exception:  # Rounding or moving took the inputs out of the op's domain.
+            return None
+        for result, mask in masks.items():
+            if mask.any():
+                return result, int(mask.flatten().byte().argmax())
+        return None

@@ -1,0 +1,271 @@
+"""Large and awkward sizes, where a kernel's last block is partial or an offset wraps."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from derivgen.verify import budget
+from derivgen.verify.checks.consistency import check_strides
+from derivgen.verify.checks.fakes import check_fakes
+from derivgen.verify.checks.findings import Check, Finding, Skipped
+from derivgen.verify.checks.gradients import check_backward_runs, check_gradients
+from derivgen.verify.checks.references import check_reference
+from derivgen.verify.checks.repeats import check_repeats, find_unwritten, hidden_cause
+from derivgen.verify.checks.safety import check_nan
+from derivgen.verify.checks.tangents import check_tangents
+from derivgen.verify.inputs.cases import Case, Kind
+from derivgen.verify.inputs.drawing import NOT_FINITE
+from derivgen.verify.inputs.growing import (
+    Growth,
+    enlarged,
+    num_elements,
+    with_last_index,
+)
+from derivgen.verify.layouts import FAR_LAYOUTS
+from derivgen.verify.results import Failure
+from derivgen.verify.trial import Trial
+
+if TYPE_CHECKING:
+    from derivgen.verify.checks.survey import Survey
+
+# A formula treats every size alike, so past its first shape it gets fewer than a kernel.
+_MAX_SIZE_OF_FORMULA = 257
+_MAX_SIZE_OF_OPTION = 1025
+_MAX_SIZE_OF_EXTRAS = 257  # For strides and `fake`.
+_NUM_OPTIONS = 6
+_MAX_THREADED_SIZE = 20_000
+_NO_MEMORY = "memory ran out"
+
+
+def _check_unwritten(trial: Trial) -> Iterator[Finding]:
+    yield from filter(None, [find_unwritten(trial)])
+
+
+def _check_new_nan(trial: Trial) -> Iterator[Finding]:
+    """A long product underflows, and autograd then gives NaN too."""
+    found = [item for item in check_nan(trial) if isinstance(item, Failure)]
+    if found and trial.op.traced:
+        traced = Trial(replace(trial.op, function=trial.op.traced), trial.case)
+        if any(item.isnan().any() for item in traced.gradients.values()):
+            return
+    yield from found
+
+
+def _checks(trial: Trial, size: int) -> Iterator[tuple[Check, Trial]]:
+    yield check_backward_runs, trial
+    if not trial.outputs:
+        return
+    is_opaque = trial.op.is_opaque
+    if is_opaque:
+        yield _check_unwritten, trial.inside
+    yield _check_new_nan, trial.inside
+    yield check_reference, trial
+    yield check_gradients, trial
+    if size <= _MAX_SIZE_OF_EXTRAS if is_opaque else 32 < size < 64:
+        yield check_strides, trial.inside
+    if is_opaque or 32 < size < 64:
+        yield check_tangents, trial
+    if is_opaque:
+        yield check_fakes, trial.inside
+    if is_opaque and 64 < size < 128:
+        yield check_repeats, trial.inside
+
+
+class _Ladder:
+    """One growth, from size to size."""
+
+    def __init__(
+        self, survey: Survey, growth: Growth, siblings: Sequence[Growth], number: int
+    ) -> None:
+        self.survey = survey
+        self.growth = growth
+        self.siblings = siblings
+        self.number = number
+
+    def _case(self, size: int) -> Case | str:
+        """Or why there is none."""
+        drawer, growth = self.survey.drawer, self.growth
+        self.survey.reseed(self.number << 20 | size)
+        case = enlarged(drawer, growth, size, self.siblings)
+        if num_elements(case) > budget.MAX_ELEMENTS:
+            return "the inputs would be too large"
+        drawer.rejection = ""
+        # Only PyTorch's own ops are sure to refuse an index that is out of range.
+        if self.survey.op.has_plain_forward:
+            pointing = with_last_index(growth, case, size)
+            if pointing is not case and (drawn := drawer.redrawn(pointing)):
+                return drawn
+        drawer.rejection = ""
+        if drawn := drawer.redrawn(case):
+            return drawn
+        if budget.is_out_of_memory(drawer.rejection):
+            return _NO_MEMORY
+        is_finite = drawer.rejection != NOT_FINITE
+        return f"the forward raises {drawer.rejection}" if is_finite else NOT_FINITE
+
+    def _findings(self, case: Case, size: int) -> list[Finding]:
+        """Up to the first error."""
+        found: list[Finding] = []
+        trial = self.survey.trial(case)
+        if not trial:
+            return found
+        trial.case = replace(trial.case, kind=Kind.LARGE)
+        for check, given in _checks(trial, size):
+            for finding in self.survey.run(check, given):
+                if not isinstance(finding, Failure):
+                    found += [finding] * (check is check_gradients)
+                elif budget.is_out_of_memory(finding.evidence):
+                    return [Skipped(_NO_MEMORY)]
+                elif finding.is_warning or trial.op.waives(finding.rule, finding.place):
+                    found.append(finding)
+                else:
+                    return [hidden_cause(trial) or finding]
+            if check is check_backward_runs and found:
+                break
+        return found
+
+    def _at(self, size: int) -> list[Finding] | str:
+        with budget.limited_memory(self.survey.op.device):
+            case = self._case(size)
+            found = case if isinstance(case, str) else self._findings(case, size)
+        return _NO_MEMORY if found == [Skipped(_NO_MEMORY)] else found
+
+    def _excuse(self, size: int) -> str:
+        """What is new at the first size, if that alone explains a failure there."""
+        growth = self.growth
+        if size % 2 and not growth.size % 2:
+            even = self._at(size + 1)
+            if not isinstance(even, str) and not _errors(even):
+                self.growth = replace(growth, step=2)
+                return "an odd size"
+        repeated = {}
+        for key in growth.indices:
+            values = growth.case.tensors[key].clone()
+            if 1 < values.numel() == len(set(values.flatten().tolist())):
+                values.view(-1)[1] = values.view(-1)[0]
+                repeated[key] = values
+        drawn = repeated and self.survey.drawer.redrawn(
+            growth.case.with_tensors(repeated)
+        )
+        return "a repeated index" if drawn and _errors(self._findings(drawn, 0)) else ""
+
+    def climb(self, limit: int, deadline: float) -> Iterator[Finding]:
+        survey, first = self.survey, self.growth
+        size, seconds = first.size, []
+        while size := next((at for at in self.growth.sizes() if size < at <= limit), 0):
+            start = time.process_time()
+            found = self._at(size) if start < deadline else "time ran out"
+            if isinstance(found, str):
+                yield Skipped(f"{first} from {size} on: {found}")
+                return
+            seconds.append(time.process_time() - start)
+            is_first = size == first.sizes()[0] and survey.op.samples
+            excuse = self._excuse(size) if is_first and _errors(found) else ""
+            for finding in found:
+                yield _placed(finding, f"when {first} has size {size}", excuse)
+            if excuse and self.growth is first:
+                return
+            survey.reached[first] = size
+            if not budget.may_double(seconds):
+                deadline = 0
+
+
+def _errors(findings: Sequence[Finding]) -> bool:
+    return any(isinstance(item, Failure) and not item.is_warning for item in findings)
+
+
+def _placed(finding: Finding, when: str, excuse: str = "") -> Finding:
+    if not isinstance(finding, Failure):
+        return finding
+    finding = replace(finding, summary=f"{finding.summary}, {when}")
+    if not excuse:
+        return finding
+    return replace(
+        finding,
+        summary=f"{finding.summary}; no sample has {excuse}",
+        help="if the op is not meant for that, make the forward refuse it",
+        is_warning=True,
+    )
+
+
+def _options(survey: Survey) -> Iterator[tuple[Growth, Sequence[Growth]]]:
+    """The growths of each shape again, for the cases that differ from it in an option."""
+    for case in survey.thorough:
+        for growths in filter(None, survey.growths):
+            base = growths[0].case
+            shapes = [
+                {key: (item.shape, item.dtype) for key, item in each.tensors.items()}
+                for each in (case, base)
+            ]
+            changed = {
+                name
+                for name, value in case.arguments.items()
+                if not any(key.name == name for key in base.tensors)
+                and value != base.arguments[name]
+            }
+            if shapes[0] == shapes[1] and changed:
+                kept = [
+                    replace(growth, case=case)
+                    for growth in growths
+                    if not any(axis.key.name in changed for axis in growth.axes)
+                ]
+                yield from ((growth, kept) for growth in kept)
+
+
+def survey_sizes(survey: Survey) -> Iterator[Finding]:
+    op = survey.op
+    deadline = time.process_time() + budget.MAX_SECONDS_PER_OP
+    if not any(survey.growths):
+        yield Skipped("the op runs on no larger input that was tried")
+    ladders: list[tuple[Growth, Sequence[Growth], int]] = [
+        (growth, growths, 2**17 if op.is_opaque or not at else _MAX_SIZE_OF_FORMULA)
+        for at, growths in enumerate(filter(None, survey.growths))
+        for growth in growths
+    ]
+    if op.is_opaque:
+        options = list(_options(survey))[: 3 * _NUM_OPTIONS]
+        ladders += [(*pair, _MAX_SIZE_OF_OPTION) for pair in options]
+    for number, (growth, siblings, limit) in enumerate(ladders):
+        # One slow dimension leaves time for the others.
+        now = time.process_time()
+        share = (deadline - now) * (1 if number == len(ladders) - 1 else 0.6)
+        yield from _Ladder(survey, growth, siblings, number).climb(limit, now + share)
+    yield from _survey_threads(survey)
+
+
+def _survey_threads(survey: Survey) -> Iterator[Finding]:
+    """A race needs threads, and an input large enough to be shared among them."""
+    growths = next(filter(None, survey.growths), []) if survey.op.is_opaque else []
+    for growth in growths:
+        limit = min(survey.reached.get(growth, 0), _MAX_THREADED_SIZE)
+        for size in [at for at in growth.sizes() if at <= limit][-1:]:
+            case = enlarged(survey.drawer, growth, size, growths)
+            trial = survey.trial(survey.drawer.redrawn(case))
+            with budget.threads(2):
+                found = list(survey.run(check_repeats, trial.inside)) if trial else []
+            failures = (item for item in found if isinstance(item, Failure))
+            yield from (
+                _placed(at, f"when {growth} has size {size}") for at in failures
+            )
+
+
+def survey_offsets(survey: Survey) -> Iterator[Finding]:
+    op = survey.op
+    check = partial(check_strides, layouts=FAR_LAYOUTS)
+    for base in () if op.original else survey.shapes:
+        trial = survey.trial(survey.drawer.redrawn(base.case) or base.case)
+        with budget.limited_memory(op.device) if trial else nullcontext():
+            survey.announce(base.case, " with offsets past 2^31")
+            found = list(survey.run(check, trial.inside)) if trial else []
+        for finding in found:
+            if not isinstance(finding, Failure):
+                continue
+            if budget.is_out_of_memory(finding.evidence):
+                yield Skipped(f"offsets past 2^31: {_NO_MEMORY}")
+            else:
+                yield replace(finding, help="compute offsets in 64-bit integers")

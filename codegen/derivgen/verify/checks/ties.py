@@ -1,0 +1,156 @@
+"""At a tie, any share of the gradient is valid, but the shares must add up.
+
+Tied elements that move together stay tied, so the op is smooth in that direction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from derivgen.verify.checks.findings import (
+    Finding,
+    differences_of,
+    gradient_place,
+    is_at_kink,
+    is_random,
+    precision_of,
+    rounding_of,
+)
+from derivgen.verify.checks.references import Reference
+from derivgen.verify.inputs.cases import Key, inexact_of, shown_element, shown_number
+from derivgen.verify.results import Failure
+from derivgen.verify.tensors import WEIGHTS, inner, is_finite, largest, widened
+from derivgen.verify.trial import Trial, gradients_of
+
+if TYPE_CHECKING:
+    from derivgen.verify.checks.survey import Survey
+
+Tensors = Mapping[Key, Tensor]
+# Copies some elements over others. It is linear, so it ties a direction as it ties values.
+Tying = Callable[[Tensors], dict[Key, Tensor]]
+_NUM_CASES = 6
+_MAX_ELEMENTS_TRIED = 48
+
+
+def _along(size: int, length: int, tensors: Tensors) -> dict[Key, Tensor]:
+    """Runs of `length` equal elements, along each dimension of that size."""
+    tied = dict(tensors)
+    for key, tensor in tensors.items():
+        index = torch.arange(size, device=tensor.device) // length * length
+        for dim in range(tensor.dim()):
+            if tensor.size(dim) == size:
+                tied[key] = tied[key].index_select(dim, index)
+    return tied
+
+
+def _across(tensors: Tensors) -> dict[Key, Tensor]:
+    """Tensors of one shape are equal."""
+    firsts = {item.shape: item for item in reversed(list(tensors.values()))}
+    return {key: firsts[item.shape].clone() for key, item in tensors.items()}
+
+
+def _everywhere(tensors: Tensors) -> dict[Key, Tensor]:
+    first = next(iter(tensors.values())).flatten()[0]
+    return {key: first.expand(item.shape).clone() for key, item in tensors.items()}
+
+
+def _tyings(tensors: Tensors) -> Iterator[Tying]:
+    sizes = {size for item in tensors.values() for size in item.shape if size > 1}
+    for size in sorted(sizes, reverse=True):
+        yield from (partial(_along, size, length) for length in sorted({2, size}))
+    if len({item.shape for item in tensors.values()}) < len(tensors):
+        yield _across
+    yield _everywhere
+
+
+class _Slopes:
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self.differences = differences_of(trial)
+        self.expected: list[Tensor] | None = None
+        if trial.op.reference:
+            weights = list(trial.weights.values())
+            self.expected = gradients_of(Reference(trial).plain, trial.inputs, weights)
+
+    def mismatch(self, direction: Tensors) -> tuple[float, float] | None:
+        """The expected slope and the actual one, if they differ."""
+        trial = self.trial
+        changes = [direction[key] for key in trial.tracked]
+
+        def terms(gradients: list[Tensor]) -> Tensor:
+            pairs = zip(gradients, changes, strict=True)
+            return torch.cat([inner(*pair).flatten() for pair in pairs])
+
+        actual = terms(list(trial.gradients.values()))
+        if self.expected:
+            expected, error = float(terms(self.expected).sum()), 0.0
+        else:
+            expected, error, *_ = self.differences.slope(dict(enumerate(changes)))
+        scale = float(actual.abs().sum()) + abs(expected)
+        allowed = max(1e-3, 8 * precision_of(trial)) * scale + 4 * rounding_of(trial)
+        total = float(actual.sum())
+        return (expected, total) if abs(total - expected) > error + allowed else None
+
+
+def _check(trial: Trial, tying: Tying, keys: list[Key]) -> Iterator[Finding]:
+    zeros = {
+        key: torch.zeros_like(widened(trial.tensors[key])) for key in trial.tracked
+    }
+    sampler, slopes = trial.sampler(5), _Slopes(trial)
+    scale = max(map(largest, trial.inputs)) / 2
+    drawn = {key: sampler.like(zeros[key], WEIGHTS).abs() * scale for key in keys}
+    if not slopes.mismatch(zeros | tying(drawn)):
+        return
+    if is_random(trial) or not (trial.op.reference or is_at_kink(trial)):
+        return
+    # One set of tied elements makes a plainer message.
+    for key in keys:
+        for position in range(min(zeros[key].numel(), _MAX_ELEMENTS_TRIED)):
+            unit = {name: zeros[name].contiguous().clone() for name in keys}
+            unit[key].view(-1)[position] = 1
+            direction = zeros | tying(unit)
+            count = sum(int(item.count_nonzero()) for item in direction.values())
+            if count > 1 and (found := slopes.mismatch(direction)):
+                where = shown_element(key, zeros[key], position)
+                source = "the reference" if trial.op.reference else "finite differences"
+                expected, actual = map(shown_number, found)
+                yield Failure(
+                    "wrong-gradient",
+                    gradient_place(key),
+                    f"the gradient of `{key}` is wrong at a tie",
+                    f"summed over {where} and the {count - 1} tied with it: "
+                    f"expected {expected} ({source}), actual {actual}",
+                    trial.describe(),
+                    "tied elements share one gradient: divide by their number, or choose one",
+                )
+                return
+
+
+def survey_ties(survey: Survey) -> Iterator[Finding]:
+    op = survey.op
+    waived = {
+        name
+        for name in op.differentiable
+        if op.waives("wrong-gradient", gradient_place(Key(name)))
+    }
+    for case in survey.thorough[:_NUM_CASES]:
+        tensors = {
+            key: item
+            for key, item in inexact_of(case.arguments).items()
+            if key.name in set(op.differentiable) - waived
+            and key not in case.frozen
+            and item.numel()
+        }
+        for tying in _tyings(tensors) if tensors and not case.is_complex else ():
+            tied = case.with_tensors(tying(tensors))
+            trial = survey.drawer.accepts(tied) and survey.trial(tied)
+            try:
+                if trial and is_finite(list(trial.gradients.values())):
+                    yield from _check(trial, tying, list(tensors))
+            except Exception:  # Equal rows make a matrix singular.
+                continue
