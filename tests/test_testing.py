@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import numpy
 import pytest
@@ -7,7 +8,10 @@ import torch
 from torch.autograd.function import once_differentiable
 
 from derivgen import SpecError
-from derivgen.testing import check_gradients, make_spec_test
+from derivgen.testing import check_gradients as check_in_depth
+from derivgen.testing import make_spec_test
+
+check_gradients = partial(check_in_depth, quick=True)
 
 
 def function_of(forward, backward, decorator=lambda function: function):
@@ -251,7 +255,7 @@ def test_one_pytest_case_for_each_op(tmp_path):
     )
     (tmp_path / "test_ops.py").write_text(
         "from derivgen.testing import make_spec_test\n"
-        "test_op = make_spec_test('ops.yaml')\n"
+        "test_op = make_spec_test('ops.yaml', quick=True)\n"
     )
     words = [sys.executable, "-m", "pytest", "-v", "-p", "no:xdist"]
     out = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True).stdout

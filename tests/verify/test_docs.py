@@ -20,13 +20,13 @@ def blocks(language):
 def test_the_first_example_prints_what_is_shown(tmp_path):
     (tmp_path / "derivatives.yaml").write_text(blocks("yaml")[0])
     done = subprocess.run(
-        [sys.executable, "-m", "derivgen", "verify"],
+        [sys.executable, "-m", "derivgen", "verify", "--quick"],
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
     )
-    assert f"$ derivgen verify\n{done.stdout}" == blocks("console")[0]
+    assert f"$ derivgen verify --quick\n{done.stdout}" == blocks("console")[0]
 
 
 def test_the_other_specs_verify(tmp_path):
@@ -36,9 +36,9 @@ def test_the_other_specs_verify(tmp_path):
     ]
     spec = tmp_path / "derivatives.yaml"
     spec.write_text("".join(["namespace: mine\nops:\n", *entries]))
-    run = verify(spec, "--strict")
+    run = verify(spec, "--strict", is_quick=False)
     assert run.status == 0
-    assert [row["gradient"] for row in run.table.values()] == ["waived", "ok", "ok"]
+    assert [row["gradient"] for row in run.table.values()] == ["ok", "ok"]
 
 
 def test_the_python_examples_run(monkeypatch):

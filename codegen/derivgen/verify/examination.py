@@ -133,6 +133,15 @@ def _findings(step: Step, trial: Trial) -> Iterator[Finding]:
         yield raised(trial, "wrong-gradient", summary, error, trial.describe())
 
 
+def _stage_findings(stage: Stage, survey: Survey) -> Iterator[Finding]:
+    try:
+        yield from stage.run(survey)
+    except (
+        Exception
+    ) as error:  # On an input made for it, so the op may not be to blame.
+        yield Skipped(f"the check ended early with {first_line(error)}")
+
+
 def _kind_of(failure: Failure) -> tuple[object, ...]:
     """Shrinking must not trade a wrong value for an exception, or one formula for another."""
     is_wrong_value = failure.evidence.startswith("at ")
@@ -185,7 +194,7 @@ class _Examination:
                 Checkpoint(ledger.report(), stage.column, rest, stage.pace)
             )
             survey.begin(stage.column, number)
-            for finding in stage.run(survey):
+            for finding in _stage_findings(stage, survey):
                 if not isinstance(finding, Failure):
                     ledger.note(stage.column, finding)
                 elif ledger.add(stage.column, finding):

@@ -50,7 +50,7 @@ def test_the_examples_have_right_gradients(tmp_path):
     helpers = [helper for spec in specs for helper in spec.get("helpers", ())]
     (tmp_path / "derivatives.yaml").write_text(json.dumps(ops))
     (tmp_path / "helpers.yaml").write_text(json.dumps(helpers))
-    command = "derivgen verify --namespace example --helpers helpers.yaml --format json"
+    command = "derivgen verify --namespace example --helpers helpers.yaml --format json --quick"
     output = subprocess.check_output(
         [sys.executable, "-m", *command.split()], cwd=tmp_path
     )

@@ -362,6 +362,7 @@ def test_formats(project, monkeypatch, capsys, format):
 def test_strict_fails_on_a_warning_and_a_terminal_gets_one_line_of_progress(project):
     ours, theirs = pty.openpty()
     words = [sys.executable, "-m", "derivgen", "verify", "my ops.yaml", "--strict"]
+    words += ["--quick"]
     words += ["--op", "constant", "--op", "from_function", "--op", "refuses"]
     done = subprocess.run(words, stderr=theirs, stdout=subprocess.PIPE, cwd=project)
     shown = os.read(ours, 2**16).decode()

@@ -233,7 +233,7 @@ class _Dtypes:
                 f"{result} is lost {where}: {cause} {verb}",
                 evidence,
                 inputs,
-                "reorder the formula, compute in float32, or list the op's `dtypes`",
+                "reorder the formula, or compute in float32",
                 is_warning=not is_error,
             )
         is_long = values is _Values.LONG
