@@ -155,14 +155,21 @@ def test_the_deepest_expansion_becomes_python_that_compiles():
 @pytest.mark.parametrize(
     ("wrap", "depth"),
     [
-        ("x.dim() > 1 ? x : {}", limits.MAX_NESTED_CONDITIONS),
-        ("x.dim() > 1 ? {} : x", limits.MAX_NESTED_CONDITIONS),
-        ("cat([{} for i in range(2)])", limits.MAX_NESTED_COMPREHENSIONS),
+        ("x.dim() > {level} ? -x : {inner}", limits.MAX_NESTED_CONDITIONS),
+        ("x.dim() > {level} ? {inner} : -x", limits.MAX_NESTED_CONDITIONS),
+        ("cat([{inner} for n in range(n + 1)])", limits.MAX_NESTED_COMPREHENSIONS),
     ],
 )
 def test_blocks_nest_only_as_deep_as_python_allows(wrap, depth):
-    assert_compiles(generate_with(nested(wrap, depth, "y")))
-    result = generate_with(nested(wrap, depth * 2, "y"))
+    def distinct(depth):
+        """A condition that is asked again opens no block, nor does an invariant loop."""
+        text = "y"
+        for level in range(depth - 1):
+            text = wrap.format(level=level, inner=text)
+        return f"cat([{text} for n in range(x.dim())])"
+
+    assert_compiles(generate_with(distinct(depth)))
+    result = generate_with(distinct(depth * 2))
     assert result.status == 1
     assert "a formula may nest at most" in result.stderr
 

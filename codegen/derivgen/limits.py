@@ -16,6 +16,8 @@ MAX_FORMULA_DEPTH = 200
 # Both count a formula with its `body` helpers written out in place.
 MAX_EXPANDED_SIZE = 20_000
 MAX_EXPANDED_DEPTH = 400
+# What writing helpers out adds to all the formulas of a spec together.
+MAX_ADDED_SIZE = 100_000
 # In one formula, with its helpers written out. Python allows 100 indents and 20 loops.
 MAX_NESTED_CONDITIONS = 60
 MAX_NESTED_COMPREHENSIONS = 15

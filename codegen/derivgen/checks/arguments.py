@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from derivgen.checks.algebra import SHAPES, Shape
 from derivgen.checks.survey import Entry, written_call
 from derivgen.diagnostics import Diagnostic, Severity, count
 from derivgen.frontend.formula import tree
@@ -13,6 +13,7 @@ from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedSpec
 from derivgen.frontend.resolve.scope import mentions
 from derivgen.frontend.spec.model import Formula
 from derivgen.frontend.spec.schema import Schema
+from derivgen.ir.facts import linearity_of
 from derivgen.ir.values import (
     Call,
     Primitive,
@@ -78,7 +79,7 @@ def _last_casts(
                 models = operands[:1] if name == "handle_r_to_c" else operands[1:]
                 for model in filter(None, map(_model_of, models)):
                     yield formula, value, model
-            elif value.aten_name and SHAPES.get(name) is Shape.LINEAR:
+            elif _only_moves_values(value):
                 inner = [operands[0]]
         elif (call := written_call(value)) and isinstance(
             call.function, tree.Attribute
@@ -88,6 +89,13 @@ def _last_casts(
             for model in filter(None, map(_model_of, models)):
                 yield formula, value, model
         pending += [(formula, item, position) for item in inner]
+
+
+def _only_moves_values(call: Call) -> bool:
+    """Whether `call` is linear in its first operand, and scales it by no other."""
+    linearity = linearity_of(call)
+    is_linear = linearity is not None and linearity.terms == ((0,),)
+    return is_linear and not re.search("div|xlog|backward", call.schema.name)
 
 
 def _model_of(value: Value) -> str | None:

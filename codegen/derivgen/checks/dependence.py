@@ -9,13 +9,12 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from derivgen.checks.algebra import OPERATORS, SHAPES, TAKES_A_MODEL, Shape, is_term
 from derivgen.checks.survey import Bodies
 from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.resolve.members import METADATA
-from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Formula, Op
+from derivgen.ir.facts import Linearity, is_literal, linearity_of, record_of, rounds
 from derivgen.ir.values import (
     Call,
     Literal,
@@ -25,6 +24,7 @@ from derivgen.ir.values import (
     Variable,
     walk,
 )
+from derivgen.ops.records import Record, record_named
 from derivgen.ops.signatures import AtenFunction
 
 
@@ -56,10 +56,9 @@ CONSTANT = Fact(Degree.CONSTANT)
 # NaN marks what is outside the domain, and empty memory is overwritten: neither is a term.
 _NO_TERM = Fact(Degree.UNKNOWN)
 _MAX_NESTED_OPS = 4  # Helpers have a limit of their own.
-_NO_VALUES = (Shape.ZEROS, Shape.EMPTY)
-_WITH_TERMS = (Shape.SUM, Shape.OVERWRITE, Shape.FILL)
-# The added term, then the two factors.
-_AFFINE_POSITIONS = {Shape.ADDS_PRODUCT: (0, 1, 2), Shape.ADDS_BIAS: (2, 0, 1)}
+_SUM = "one term does not depend on {}"
+# What a call such as `scatter` writes over its first operand, maybe over all of it.
+_OVERWRITING = ("src", "source", "values")
 _NOTHING: frozenset[str] = frozenset()
 _DEGREE = attrgetter("degree")
 _READS = attrgetter("reads")
@@ -131,7 +130,12 @@ class Dependence:
 
     def primitive(self, value: Primitive) -> Fact:
         name, operands = value.name, value.operands
-        if name in METADATA or name in ("is_present", "length", "options"):
+        if name in METADATA or name in (
+            "is_present",
+            "length",
+            "options",
+            "needs_grad",
+        ):
             return CONSTANT
         if name == "fail":
             return ZERO
@@ -162,7 +166,7 @@ class Dependence:
             return self.choice(value, *facts)
         if name == "repeat":
             return facts[0]._replace(items=None)
-        return self.apply(OPERATORS.get(name), name, value, facts)
+        return self.operator(name, value, facts)
 
     def choice(
         self, value: Value, condition: Fact, then: Fact, otherwise: Fact
@@ -193,67 +197,95 @@ class Dependence:
         return self.sum(value, (then, otherwise), reason)
 
     def aten(self, call: Call, facts: list[Fact]) -> Fact:
-        schema = call.callee.schema
-        name = schema.name.removesuffix("_")
-        shape = SHAPES.get(name)
-        if facts.count(CONSTANT) == len(facts) and shape not in _NO_VALUES:
+        record, name = record_of(call), call.schema.name.removesuffix("_")
+        if record is None:
+            is_backward = name.endswith("_backward") and facts
+            takes_gradient = is_backward and "grad" in call.schema.arguments[0].name
+            return self.linear(call, facts) if takes_gradient else _unjudged(facts)
+        if record.constant == "empty":
+            return _NO_TERM
+        if record.terms == ():
+            return ZERO
+        if facts.count(CONSTANT) == len(facts):
             return CONSTANT
-        if name in TAKES_A_MODEL:
-            facts = facts[:1]
-        if shape in _WITH_TERMS:
-            kinds = [is_term(schema.arguments[at]) for at in call.positions]
-            pairs = list(zip(facts, kinds, strict=True))
-            terms = _flattened([fact for fact, is_added in pairs if is_added])
-            if shape is Shape.FILL:
-                return terms[-1] if terms else CONSTANT
-            places = [fact for fact, is_added in pairs if not is_added and fact.reads]
-            if places:
-                return self.product(call, [*places, _unjudged(terms)])
-            facts = terms
-        elif shape is Shape.ADDS_PRODUCT or shape is Shape.ADDS_BIAS:
-            return self.affine(call, facts, shape)
-        elif not any(map(_READS, facts)):
-            pass
-        elif name in ("eq", "ne") and ZERO in facts:
+        if record.terms is None and record.constant in ("shape", "finite"):
+            return CONSTANT
+        if name in ("eq", "ne") and ZERO in facts:
             return CONSTANT  # Scaling moves no zero.
-        elif name == "pow" and getattr(call.operands[1], "value", None) == 1:
-            shape = Shape.LINEAR
-        elif name in ("to", "div", "divide") and any(map(_rounds, call.operands[1:])):
+        mode = call.operand("rounding_mode") if record.unless else None
+        is_rounded = is_literal(mode, "floor") or is_literal(mode, "trunc")
+        if is_rounded or (name == "to" and rounds(call)):
             return self.flawed(call, facts, "this rounds {}")
-        elif shape is None and name.endswith(("_backward", "_backward_data")):
-            is_gradient = schema.arguments[0].name.startswith("grad")
-            shape = Shape.LINEAR if is_gradient else None
-        return self.apply(shape, name, call, facts)
+        if linearity := linearity_of(call):
+            return self.terms(call, record, linearity, facts)
+        if record.terms or record.is_nearly_linear:
+            return self.linear(call, facts)
+        return self.nonlinear(name, call, facts, record)
 
-    def affine(self, call: Call, facts: list[Fact], shape: Shape) -> Fact:
-        given = dict(zip(call.positions, facts, strict=True))
-        term, *factors = (given.get(at, ZERO) for at in _AFFINE_POSITIONS[shape])
+    def terms(
+        self, call: Call, record: Record, linearity: Linearity, facts: list[Fact]
+    ) -> Fact:
+        terms: list[Fact] = []
+        for places in linearity.terms:
+            factors = _flattened([facts[at] for at in places])
+            if places[1:] or linearity.multiplies_items:
+                terms.append(self.product(call, factors))
+            else:
+                terms += factors
+        taken = set(linearity.shape_only).union(*linearity.terms)
+        others = [fact for at, fact in enumerate(facts) if at not in taken]
+        if record.constant != "shape" and any(map(_READS, others)):
+            name = call.schema.name
+            is_scaled = record.kind == "elementwise" or name.endswith("_data")
+            if is_scaled and linearity.terms == ((0,),):
+                return self.quotient(name, call, facts)
+            return self.product(call, [_unjudged(terms), _unjudged(others)])
+        if len(terms) < 2:
+            return terms[0] if terms else CONSTANT
+        names = call.schema.by_name
         # A weight such as `beta` may be zero, which removes a term.
-        if shape is Shape.ADDS_PRODUCT and any(fact != CONSTANT for fact in facts[3:]):
+        is_weighted = "beta" in names or "tensor1" in names
+        if (is_weighted and any(fact != CONSTANT for fact in others)) or (
+            terms[0] == CONSTANT
+            and any(name in names for name in _OVERWRITING)
+            and "add" not in call.schema.name
+        ):
             return _unjudged(facts)
-        terms = term, self.product(call, factors)
-        return self.sum(call, terms, "one term does not depend on {}")
+        return self.sum(call, terms, _SUM)
 
     def untyped(self, value: Value, facts: list[Fact]) -> Fact:
         """A C++ helper's call, or an operator or a method on what one returns."""
         node = value.origin and tree.ungrouped(value.origin)
-        shape, name = None, ""
         if isinstance(node, tree.Binary) and len(facts) == 2:
-            shape = OPERATORS.get(node.operator)
-        elif isinstance(node, tree.Unary) and node.operator == "-":
-            shape = Shape.LINEAR
-        elif isinstance(node, tree.Call) and not facts:
+            return self.operator(node.operator, value, facts)
+        if isinstance(node, tree.Unary) and node.operator == "-":
+            return self.linear(value, facts)
+        if not isinstance(node, tree.Call):
+            return _unjudged(facts)
+        if not facts:
             return ZERO  # With nothing to work on, a helper is there to raise.
-        elif isinstance(node, tree.Call):
-            name = getattr(node.function, "name", "").removesuffix("_symint")
-            if isinstance(node.function, tree.Attribute):
-                shape = SHAPES.get(name.removesuffix("_"))
-                # Without a schema, a term cannot be told from an index.
-                if shape in _WITH_TERMS or shape in _AFFINE_POSITIONS:
-                    shape = None
-            elif name.endswith("_backward") and not any(map(_READS, facts[1:])):
-                shape = Shape.LINEAR if facts[0].reads else None
-        return self.apply(shape, name, value, facts)
+        name = getattr(node.function, "name", "").removesuffix("_symint")
+        if not isinstance(node.function, tree.Attribute):
+            is_linear = name.endswith("_backward") and not any(map(_READS, facts[1:]))
+            return facts[0] if is_linear and facts[0].reads else _unjudged(facts)
+        record = record_named(name)
+        if record and record.terms == ():
+            return ZERO
+        if record and record.terms is None and record.constant in (None, "true"):
+            return self.nonlinear(name, value, facts, record)
+        # Without a schema, a term cannot be told from an index.
+        if (
+            not record
+            or not record.terms
+            or record.terms[1:]
+            or record.constant == "shape"
+        ):
+            return _unjudged(facts)
+        if record.terms[0].factors[1:]:
+            return self.product(value, facts[:2])
+        if record.kind == "elementwise":
+            return self.quotient(name, value, facts)
+        return self.linear(value, facts)
 
     def follow(self, call: Call, facts: list[Fact]) -> Fact:
         callee = call.callee
@@ -285,33 +317,38 @@ class Dependence:
         flaw = earlier or Flaw(reason, self.formula, call.origin)
         return _with_flaw(self.followed[key], flaw)
 
-    def apply(
-        self, shape: Shape | None, name: str, value: Value, facts: list[Fact]
+    def operator(self, name: str, value: Value, facts: list[Fact]) -> Fact:
+        """On numbers, or on what a C++ helper returns."""
+        if name in ("+", "-"):
+            return self.sum(value, facts, _SUM)
+        if name in ("*", "@"):
+            return self.product(value, facts)
+        if name == "/":
+            return self.quotient(name, value, facts)
+        is_linear = name in ("negate", "conjugate")
+        return self.linear(value, facts) if is_linear else _unjudged(facts)
+
+    def linear(self, value: Value, facts: list[Fact]) -> Fact:
+        """For what is linear in its first operand."""
+        if not any(map(_READS, facts[1:])):
+            return facts[0]._replace(items=None) if facts[0].items else facts[0]
+        return self.product(value, [_unjudged(facts[:1]), _unjudged(facts[1:])])
+
+    def quotient(self, name: str, value: Value, facts: list[Fact]) -> Fact:
+        """For what is linear in its first operand, and not in its second."""
+        if len(facts) < 2 or facts[1].degree is not Degree.LINEAR:
+            return self.linear(value, facts)
+        if name == "/" or "div" in name:
+            return self.flawed(value, facts, "this divides by {}")
+        reason = f"`{name}` can take {{}} as its first argument only"
+        return self.flawed(value, facts, reason)
+
+    def nonlinear(
+        self, name: str, value: Value, facts: list[Fact], record: Record
     ) -> Fact:
-        if shape is None or not facts:
-            return ZERO if shape is Shape.ZEROS else _unjudged(facts)
-        if shape is Shape.PRODUCT:
-            return self.product(value, _flattened(facts[name == "einsum" :][:2]))
-        if shape is Shape.LINEAR or shape is Shape.QUOTIENT:
-            if not any(map(_READS, facts[1:])):
-                return facts[0]._replace(items=None) if facts[0].items else facts[0]
-            if shape is Shape.QUOTIENT and facts[1].degree is Degree.LINEAR:
-                reason = f"`{name}` can take {{}} as its first argument only"
-                if name == "/" or "div" in name or not name:
-                    reason = "this divides by {}"
-                return self.flawed(value, facts, reason)
-            return self.product(value, [_unjudged(facts[:1]), _unjudged(facts[1:])])
-        if shape is Shape.SUM or shape is Shape.OVERWRITE:
-            if shape is Shape.OVERWRITE and facts[0] == CONSTANT:
-                return _unjudged(facts)
-            return self.sum(value, facts, "one term does not depend on {}")
-        if shape is Shape.NONLINEAR:
-            if any([fact.degree is Degree.LINEAR for fact in facts]):
-                return self.flawed(value, facts, f"`{name}` is not linear in {{}}")
-            return _unjudged(facts)
-        if shape is Shape.ZEROS:
-            return ZERO
-        return _NO_TERM if shape is Shape.EMPTY else CONSTANT
+        if is_nonlinear(record) and any(fact.degree is Degree.LINEAR for fact in facts):
+            return self.flawed(value, facts, f"`{name}` is not linear in {{}}")
+        return _unjudged(facts)
 
     def product(self, value: Value, factors: Sequence[Fact]) -> Fact:
         if ZERO in factors:
@@ -341,15 +378,11 @@ class Dependence:
         return Fact(Degree.NONLINEAR, _reads(facts), flaw)
 
 
-def _rounds(operand: Value) -> bool:
-    """Whether `operand` is a rounding mode, or a dtype of whole numbers or of 8 bits."""
-    if type(operand) is Primitive and operand.name == "some":
-        operand = operand.operands[0]
-    if type(operand) is not Literal:
+def is_nonlinear(record: Record | None) -> bool:
+    """A composite of no known kind may be linear for some values of its options."""
+    if record is None or record.terms is not None or record.is_nearly_linear:
         return False
-    if operand.type == types.DTYPE:
-        return str(operand.value).startswith(("bool", "int", "uint", "float8"))
-    return operand.value in ("floor", "trunc")
+    return bool(record.kind) or ("body" not in record.fields and not record.is_view)
 
 
 def _with_flaw(fact: Fact, flaw: Flaw | None) -> Fact:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from derivgen.checks.algebra import SHAPES, Shape
-from derivgen.checks.dependence import Degree, Dependence, Fact, seed
+from derivgen.checks.dependence import Degree, Dependence, Fact, is_nonlinear, seed
 from derivgen.checks.grad_usage import grad_usage
 from derivgen.checks.survey import Entry
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedDerivatives
 from derivgen.frontend.resolve.scope import overwritten_argument
 from derivgen.ir.values import Role
+from derivgen.ops.records import record_for
 
 _AUTOMATIC = ("auto_linear", "auto_element_wise")
 
@@ -174,10 +174,7 @@ def _check_auto_linear(
     inputs = [name for item in variant.gradients for name in item.targets]
     seeds = {(Role.ARGUMENT, name): seed(name) for name in inputs}
     reason = None
-    if (
-        entry.resolved.twin
-        and SHAPES.get(op.schema.name.rstrip("_")) is Shape.NONLINEAR
-    ):
+    if entry.resolved.twin and is_nonlinear(record_for(op.schema)):
         reason = f"ATen's `{op.schema.name}` is not"
     if op.forward and forward and op.forward not in entry.broken:
         whole = Dependence(entry.bodies, seeds).of(op.forward, forward)

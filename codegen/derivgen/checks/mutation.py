@@ -15,16 +15,10 @@ from derivgen.frontend.resolve.model import ResolvedDerivatives
 from derivgen.frontend.resolve.scope import overwritten_argument
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Formula, Helper, Op
+from derivgen.ir.facts import aliased_places
 from derivgen.ir.values import Call, Primitive, Role, Value, Variable
 from derivgen.ops.signatures import AtenFunction
 
-# These may return an operand, or a view of one, though their schemas do not say so.
-_UNDECLARED_VIEWS = """
-    _unsafe_view alpha_dropout atleast_1d atleast_2d atleast_3d broadcast_tensors
-    cartesian_prod conj_physical data dequantize diff dropout einsum feature_alpha_dropout
-    feature_dropout meshgrid sum_to_size to_dense type_as unsafe_chunk unsafe_split
-    unsafe_split_with_sizes"""
-_MAY_ALIAS = frozenset(_UNDECLARED_VIEWS.split())
 _IN_PLACE_NAME = re.compile(r"_(?:_symint)?\s*\(")
 
 # The variables whose memory a value may share.
@@ -81,8 +75,9 @@ class _Effects:
         shared = {item.name for item in schema.arguments if item.alias}
         if not any(item.alias for item in schema.returns):
             shared = set()
-        if isinstance(callee, AtenFunction) and schema.name in _MAY_ALIAS:
-            shared = {"self", "input", "tensors"}
+        if isinstance(callee, AtenFunction):
+            places = aliased_places(call, is_sure=True)
+            shared = {schema.arguments[call.positions[at]].name for at in places}
         if isinstance(callee, Helper) and callee in self.bodies:
             returned, overwritten = self.summary(callee)
             shared |= {root.name for root in returned}

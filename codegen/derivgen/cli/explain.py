@@ -35,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-fuse", action="store_true", help="leave out what would be fused"
     )
+    parser.add_argument(
+        "--graph", action="store_true", help="also print the op's graphs"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -85,7 +88,7 @@ def _explain_op(name: str, arguments: argparse.Namespace) -> int:
     diagnostics = [item for item in diagnostics if item.op in names]
     entries = [entry for entry in resolved.ops if entry.op.name in names]
     descriptions = [
-        describe_op(resolved, entry, namespace, not arguments.no_fuse)
+        describe_op(resolved, entry, namespace, not arguments.no_fuse, arguments.graph)
         for entry in entries
     ]
     diagnostics += [found for item in descriptions for found in item.diagnostics]

@@ -11,7 +11,7 @@ from derivgen.frontend.spec.model import Helper
 from derivgen.frontend.spec.schema import Argument, Schema
 from derivgen.ir.values import Literal, Value, Variable, walk
 from derivgen.passes.model import Block, LibraryPlan, NodePlan
-from derivgen.passes.operators import SCHEMA_KEYWORDS
+from derivgen.passes.schemas import SCHEMA_KEYWORDS
 from derivgen.passes.statements import values_in
 
 # ATen calls with two operands that read better as operators, in either language.

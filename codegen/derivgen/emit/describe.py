@@ -39,7 +39,11 @@ class Description(NamedTuple):
 
 
 def describe_op(
-    resolved: ResolvedSpec, entry: ResolvedOp, namespace: str, fuses: bool = True
+    resolved: ResolvedSpec,
+    entry: ResolvedOp,
+    namespace: str,
+    fuses: bool = True,
+    shows_graphs: bool = False,
 ) -> Description:
     """What the nodes of `entry` save, when, and which modes they support."""
     planner = LibraryPlanner(resolved, namespace, [entry])
@@ -71,7 +75,18 @@ def describe_op(
         sections.append(
             _fusion(next(item for item in fused if item.key == operator.key))
         )
+    if shows_graphs:
+        sections += _graphs(operator)
     return Description("\n\n".join("\n".join(lines) for lines in sections), [])
+
+
+def _graphs(operator: OperatorPlan) -> Iterator[list[str]]:
+    for title, function in operator.functions.items():
+        if function.program:
+            yield [
+                f"Graph of {title}",
+                *(f"  {line}" for line in function.program.lines()),
+            ]
 
 
 def _kernel(entry: ResolvedOp, operator: OperatorPlan) -> str:
@@ -122,7 +137,8 @@ def _fusion(operator: OperatorPlan) -> list[str]:
         values += [("forward", value) for value in parts]
     for node in operator.nodes:
         values += [
-            (names.of(item.target), item.value) for item in _assignments(node.backward)
+            (names.of(item.target), item.value)
+            for item in _assignments(node.backward.body)
         ]
     calls: dict[str, list[str]] = {}
     for name, value in values:
@@ -147,6 +163,8 @@ def _saved(slot: Slot) -> str:
     owner = next(part for part in walk(slot.value) if isinstance(part, Variable))
     if kind := name_of(slot.value):
         return _SAVED_AS.get(kind, f"{kind} of {{}}").format(owner.name)
+    if owner.role is Role.NEEDS:
+        return _SAVED_AS["requires_grad"].format(owner.name)
     if not slot.is_tensor:
         return f"value of {owner.name}"
     return f"{'tensors' if owner.type.required.is_list else 'tensor'} {owner.name}"

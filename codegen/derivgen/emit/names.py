@@ -148,9 +148,7 @@ _RESERVED = frozenset(
 
 
 def _preferred(variable: Variable, has_one_output: bool) -> str:
-    name, _, kind = variable.name.partition("#")
-    is_filled = variable.role is Role.LET and kind in ("gradient", "tangent")
-    role = Role(kind) if is_filled else variable.role
+    name, role = variable.name.partition("#")[0], variable.role
     if role is Role.GRADIENT:
         is_unnamed = name.startswith("result") and (
             has_one_output or name[6:].isdigit()
@@ -160,7 +158,7 @@ def _preferred(variable: Variable, has_one_output: bool) -> str:
         name = f"{name}_tangent"
     elif role is Role.NEEDS:
         name = f"needs_{name}"
-    return f"{name}_or_zeros" if is_filled else name
+    return name
 
 
 class Names:
@@ -202,5 +200,5 @@ class Names:
 
     def forget_locals(self) -> None:
         """Frees the names of one function's locals for the next function."""
-        for key in [key for key in self._names if key[0] in (Role.LOCAL, Role.LET)]:
+        for key in [key for key in self._names if key[0] is Role.LOCAL]:
             self._taken.remove(self._names.pop(key))

@@ -1,47 +1,79 @@
-"""The typed tree that the checks, the plan and both back ends read.
+"""Typed values: the parts of formulas, as the checks, the passes and the emitters see them.
 
 Every spelling is gone by now: `a * b`, `a.mul(b)` and `at::mul(a, b)` are one `Call`.
-Like syntax nodes, values are never changed once built.
+The resolver gives a tree of them. A `Graph` makes equal values one object, so only
+variables and literals compare by what they say, and the rest by identity.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from derivgen.frontend.formula.tree import Node
 from derivgen.frontend.spec import types
-from derivgen.frontend.spec.model import Helper, Op
+from derivgen.frontend.spec.model import Formula, Helper, Op
 from derivgen.frontend.spec.schema import Argument, Schema
 from derivgen.frontend.spec.types import Type
 from derivgen.ops.signatures import AtenFunction
 
 
-@dataclass(slots=True, unsafe_hash=True, repr=False)
+class Stamp(NamedTuple):
+    """Marks a value whose turn matters, such as a write or a random draw.
+
+    It is never merged with another stamped value, nor moved past one.
+    """
+
+    number: int
+    is_effect: bool  # A write or a draw, which runs even if nothing reads it.
+    indices: frozenset[Variable] = frozenset()  # Of the loops that it runs in.
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Value:
     """A part of a formula, with its type."""
 
     type: Type
     operands: tuple[Value, ...]
-    # Where the formula says it. None for what the resolver adds. Set once, by the resolver.
-    origin: Node | None = field(default=None, kw_only=True, compare=False)
+    # Where `formula` says it. None for what the compiler adds.
+    origin: Node | None = field(default=None, kw_only=True)
+    # These three are set only in a graph.
+    formula: Formula | None = field(default=None, kw_only=True)
+    label: str | None = field(default=None, kw_only=True)  # Its name in generated code.
+    stamp: Stamp | None = field(default=None, kw_only=True)
+
+    @property
+    def operation(self) -> Hashable:
+        """What tells it from another value of its class, type and operands."""
+        return None
 
     # Each method that `dataclass` writes adds to every run's start, so this is shared.
     def __repr__(self) -> str:
-        parts = [
-            repr(getattr(self, item.name)) for item in fields(self) if item.compare
-        ]
-        return f"{type(self).__name__}({', '.join(parts)})"
+        return f"{type(self).__name__}({self.operation!r}: {self.type})"
 
 
-@dataclass(slots=True, unsafe_hash=True, repr=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Literal(Value):
     """A number, a string, None of any optional type, or a constant's Python name."""
 
     value: Any
+
+    @property
+    def operation(self) -> Hashable:
+        return repr(self.value)  # Which tells 0.0 from -0.0, and 1 from 1.0.
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            type(other) is Literal
+            and self.type == other.type
+            and self.operation == other.operation
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.operation)
 
 
 class Role(Enum):
@@ -57,34 +89,61 @@ class Role(Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and slow.
 
 
-@dataclass(slots=True, unsafe_hash=True, repr=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Variable(Value):
     """A named value that the formula reads."""
 
     role: Role
     name: str
 
+    @property
+    def operation(self) -> Hashable:
+        return self.role, self.name
 
-@dataclass(slots=True, unsafe_hash=True, repr=False)
+    def __eq__(self, other: object) -> bool:
+        return (
+            type(other) is Variable
+            and self.name == other.name
+            and self.role is other.role
+            and self.type == other.type
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Primitive(Value):
     """What is no dispatcher op: `if`, `list`, `sizes`, `+` on numbers, and so on.
 
-    Each back end has one spelling for each name. Three take special operands:
-    `if(condition, then, otherwise)`, `let(variable, value, body)` and
-    `each(index, count, item)`, which makes a list.
+    Each back end has one spelling for each name, except for these:
+
+    - `if(condition, then, otherwise)`, `and` and `or` compute only what they must.
+    - `each(index, count, item)` makes a list.
+    - `let(variable, value, body)` shares a value in a tree. A graph has none.
+    - `do(steps..., result)` gives stamped values their order.
+    - `own(tensor)` is a temporary to write to: `tensor` itself, or a copy if it is shared.
     """
 
     name: str
 
+    @property
+    def operation(self) -> Hashable:
+        return self.name
 
-@dataclass(slots=True, unsafe_hash=True, repr=False)
+
+@dataclass(slots=True, eq=False, repr=False)
 class Call(Value):
     """A call whose operands are already converted to its parameters' types."""
 
     callee: AtenFunction | Helper | Op
     # Each operand's parameter. The rest take their defaults.
     positions: tuple[int, ...]
-    is_method: bool = field(default=False, compare=False)  # As the formula spelt it.
+    is_method: bool = False  # As the formula spelt it.
+
+    @property
+    def operation(self) -> Hashable:
+        return self.callee, self.positions
 
     @property
     def schema(self) -> Schema:
@@ -101,12 +160,43 @@ class Call(Value):
         arguments = self.schema.arguments
         return zip((arguments[at] for at in self.positions), self.operands, strict=True)
 
+    def operand(self, name: str) -> Value | None:
+        """What is given for the parameter `name`."""
+        return next((value for item, value in self.bound() if item.name == name), None)
 
-@dataclass(slots=True, unsafe_hash=True, repr=False)
+
+@dataclass(slots=True, eq=False, repr=False)
+class OperatorCall(Value):
+    """In a graph: a call, with every argument, of another operator of the same library."""
+
+    key: str  # Its `OperatorPlan.key`.
+    callee: Op | Helper | None = None  # None for an operator that the plan adds.
+
+    @property
+    def operation(self) -> Hashable:
+        return self.key
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class KernelCall(Value):
+    """In a graph: a direct call, with every argument, of a helper's kernel."""
+
+    helper: Helper
+
+    @property
+    def operation(self) -> Hashable:
+        return self.helper
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Unknown(Value):
     """What derivgen cannot see into. It lints quietly, and cannot be generated."""
 
     reason: str
+
+    @property
+    def operation(self) -> Hashable:
+        return self.reason
 
 
 def literal(value: bool | float | complex | str | None) -> Literal:
@@ -127,6 +217,15 @@ FALSE = literal(False)
 
 def variable(role: Role, name: str, type: Type) -> Variable:
     return Variable(type, (), role, name)
+
+
+def of(role: Role, item: Argument) -> Variable:
+    """The variable for an argument or an output, or for its gradient or tangent."""
+    return Variable(item.type, (), role, item.name)
+
+
+def needs(argument: Argument) -> Variable:
+    return Variable(types.BOOL, (), Role.NEEDS, argument.name)
 
 
 def primitive(name: str, type: Type, *operands: Value) -> Primitive:
@@ -177,6 +276,26 @@ def all_of(conditions: Sequence[Value]) -> Value:
     return _junction("and", TRUE, conditions)
 
 
+def choice(condition: Value, then: Value, otherwise: Value) -> Value:
+    if isinstance(condition, Literal):
+        return then if condition.value else otherwise
+    return primitive("if", then.type, condition, then, otherwise)
+
+
+def is_present(value: Value) -> Value:
+    """For a list of gradients or tangents: whether any is."""
+    name = "any_present" if value.type.required.is_list else "is_present"
+    return primitive(name, types.BOOL, value)
+
+
+def any_present(values: Iterable[Value]) -> Value:
+    return any_of(list(map(is_present, values)))
+
+
+def fail(message: str) -> Value:
+    return primitive("fail", types.NEVER, literal(message))
+
+
 def element(whole: Value, position: int) -> Value:
     """An item of a tuple."""
     if name_of(whole) == "tuple":
@@ -185,7 +304,7 @@ def element(whole: Value, position: int) -> Value:
 
 
 def walk(root: Value) -> Iterator[Value]:
-    """Every value, parents first."""
+    """Every value of a tree, parents first. For a graph, see `in_order`."""
     pending = [root]
     while pending:
         value = pending.pop()
@@ -200,20 +319,30 @@ def variables(root: Value, role: Role) -> list[Variable]:
 
 
 def with_operands(value: Value, operands: Sequence[Value]) -> Value:
-    if all(new is old for new, old in zip(operands, value.operands, strict=True)):
-        return value
-    type, operands = value.type, tuple(operands)
-    if isinstance(value, Call):
-        return Call(type, operands, value.callee, value.positions, value.is_method)
-    if isinstance(value, Primitive):
-        return Primitive(type, operands, value.name)
-    changed = copy(value)
-    changed.operands = operands
+    operands = tuple(operands)
+    return value if operands == value.operands else rebuilt(value, operands)
+
+
+def rebuilt(value: Value, operands: tuple[Value, ...]) -> Value:
+    """A new value that does to `operands` what `value` does to its own."""
+    changed: Value
+    # `copy` takes ten times as long.
+    if type(value) is Call:
+        changed = Call(
+            value.type, operands, value.callee, value.positions, value.is_method
+        )
+    elif type(value) is Primitive:
+        changed = Primitive(value.type, operands, value.name)
+    else:
+        changed = copy(value)
+        changed.operands = operands
+    changed.origin, changed.formula = value.origin, value.formula
+    changed.label, changed.stamp = value.label, value.stamp
     return changed
 
 
 def rewrite(root: Value, change: Callable[[Value], Value | None]) -> Value:
-    """`root` with each outermost value for which `change` has an answer replaced."""
+    """The tree `root`, with each outermost value for which `change` has an answer replaced."""
     changed = change(root)
     if changed is not None:
         return changed

@@ -1,40 +1,60 @@
-"""Whether a value is surely a new tensor."""
+"""Whether values are surely new tensors, each with memory of its own."""
 
 from __future__ import annotations
 
-from derivgen.ir.values import Call, Literal, Value, name_of
-from derivgen.ops.signatures import AtenFunction, Flag
-from derivgen.passes.model import OperatorCall
-from derivgen.passes.zeros import PRODUCTS
+from collections.abc import Sequence
+
+from derivgen.ir.facts import aliased_places
+from derivgen.ir.graph import Graph
+from derivgen.ir.values import Call, Literal, OperatorCall, Value, name_of
 
 # The operands that a primitive may give back.
 _PASSED_ON = {
     "if": slice(1, None),
-    "let": slice(2, None),
+    "do": slice(-1, None),
     "each": slice(2, None),
     "tuple": slice(None),
     "list": slice(None),
     "add_present": slice(None),
-    "get": slice(1),
     "zero_unless": slice(1, None),
-    "fail": slice(0),
+    "match_domain": slice(1),
+    **dict.fromkeys(("fail", "own", "copy"), slice(0)),
 }
 
 
-def may_alias(value: Value) -> bool:
-    """Whether `value` may hold a tensor that exists already, or a view of any."""
-    name = name_of(value)
-    if name in _PASSED_ON:
-        return any(map(may_alias, value.operands[_PASSED_ON[name]]))
-    if isinstance(value, Literal) or not (
-        value.type.has_tensors or value.type.is_tuple
-    ):
-        return False
-    if isinstance(value, Call) and isinstance(value.callee, AtenFunction):
-        schema = value.schema
-        is_undeclared = "unsafe" in schema.name or schema.name == "lift"
-        is_composite = Flag.COMPOSITE in value.callee.flags and name not in PRODUCTS
-        return (
-            is_undeclared or is_composite or any(item.alias for item in schema.returns)
-        )
-    return value.returns_alias if isinstance(value, OperatorCall) else True
+def may_alias(graph: Graph, roots: Sequence[Value]) -> bool:
+    """Whether `roots` may hold a tensor that exists already, a view, or one tensor twice."""
+    seen: set[Value] = set()
+    pending = list(roots)
+    while pending:
+        value = pending.pop()
+        holds_tensors = value.type.has_tensors or value.type.is_tuple
+        if isinstance(value, Literal) or not holds_tensors:
+            continue
+        name = name_of(value)
+        if value in seen and name not in ("fail", "own"):
+            return True
+        seen.add(value)
+        if name == "each" and value.operands[0] not in graph.indices(value.operands[2]):
+            return True
+        if name in _PASSED_ON:
+            pending += value.operands[_PASSED_ON[name]]
+        elif name == "get":
+            whole = value.operands[0]
+            if name_of(whole) in _PASSED_ON:
+                pending.append(whole)
+            elif _may_return_operand(whole):
+                return True
+        elif _may_return_operand(value):
+            return True
+    return False
+
+
+def _may_return_operand(value: Value) -> bool:
+    if isinstance(value, Call):
+        places = aliased_places(value)
+        return any(name_of(value.operands[at]) != "own" for at in places)
+    if isinstance(value, OperatorCall):
+        returns = value.callee.schema.returns if value.callee else ()
+        return any(item.alias for item in returns)
+    return True

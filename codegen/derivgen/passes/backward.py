@@ -2,187 +2,120 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from typing import NamedTuple
 
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.facts import is_zeros, kind_of
+from derivgen.ir.graph import in_order
 from derivgen.ir.values import (
     FALSE,
     Call,
+    KernelCall,
     Literal,
+    OperatorCall,
     Role,
     Value,
     Variable,
     all_of,
     any_of,
-    element,
+    any_present,
+    is_present,
     name_of,
+    needs,
+    negation,
+    of,
     primitive,
-    variable,
-    walk,
 )
-from derivgen.ops.signatures import AtenFunction, Flag
+from derivgen.passes.domains import may_make_complex
 from derivgen.passes.model import (
-    Assign,
-    Block,
-    Declare,
-    KernelCall,
-    OperatorCall,
+    Function,
+    Program,
     Slot,
     Statement,
     Step,
+    result_variable,
 )
-from derivgen.passes.node import NodeFormulas, needs, of, refuse, span_of
+from derivgen.passes.node import NodeFormulas, refuse
 from derivgen.passes.saving import Saving
-from derivgen.passes.statements import Lowering, find_reads
-from derivgen.passes.zeros import ZEROS, Zeros, any_present
-
-_MAKES_COMPLEX = re.compile(r"fft|complex|polar|eig|^to$")
+from derivgen.passes.scheduling import pruned, schedule
+from derivgen.passes.zeros import with_missing_as_zeros
 
 
 class Backward(NamedTuple):
-    has_gradient: Value
-    body: Block
+    lacks_gradient: Value
+    function: Function
     gradients: dict[Argument, Variable]
     slots: tuple[Slot, ...]
-    missing: tuple[Argument, ...]
     is_costly: bool
 
 
 def _result(argument: Argument) -> Variable:
     type = types.TENSORS if argument.type.required.is_list else types.TENSOR
-    return variable(Role.LOCAL, f"grad_{argument.name}#result", type)
+    return result_variable(f"grad_{argument.name}", type)
 
 
-def plan_backward(subject: NodeFormulas) -> Backward:
-    incoming = tuple(of(Role.GRADIENT, output) for output in subject.outputs)
-    hidden = tuple(of(Role.GRADIENT, output) for output in subject.guarded)
-    zeros = Zeros(subject.lets)
-    # A let may run for any one gradient, so it can count on no more than this.
-    own_lets = {
-        let: zeros.protect(value, incoming) for let, value in subject.lets.items()
-    }
-    steps = _steps(subject, zeros, incoming)
-    saving = Saving(subject.op)
-    lets = {let: saving.hoist(value) for let, value in zeros.fills.items()}
-    for let, value in own_lets.items():
-        value = subject.guard_hidden(saving.hoist(value), lets)
-        lets[let] = value
-    steps = [
-        replace(step, value=subject.guard_hidden(saving.hoist(step.value), lets))
-        for step in steps
+def plan_backward(node: NodeFormulas) -> Backward:
+    formulas = node.variant.gradients
+    incoming = [of(Role.GRADIENT, output) for output in node.outputs]
+    hidden = [of(Role.GRADIENT, output) for output in node.guarded]
+    answered = [node.op.schema.by_name[name] for name in formulas]
+    gradients = {item: _result(item) for item in answered if item in node.inputs}
+    missing = [
+        item for item in node.inputs if item not in answered and item not in node.reborn
     ]
-    reads = find_reads(steps, lets)
-    slots = saving.slots(reads)
-
-    answered = {
-        name for definition in subject.variant.gradients for name in definition.targets
-    }
-    missing = tuple(
-        item
-        for item in subject.inputs
-        if item.name not in answered and item not in subject.reborn
+    steps = [
+        Step(result, _in_domain(node, item, formulas[item.name]), needs(item))
+        for item, result in gradients.items()
+    ]
+    program = node.program(
+        steps, list(map(needs, node.inputs)), list(map(is_present, incoming))
     )
-    gradients = {
-        item: _result(item) for item in subject.inputs if item.name in answered
-    }
-    spans = dict(
-        zip(subject.lets, map(span_of, subject.variant.lets.values()), strict=True)
-    )
-    body = (
-        *_refusals(subject, missing),
-        *_contiguous(subject, [read for read in reads if read.type.has_tensors]),
-        *map(Declare, gradients.values()),
-        *Lowering().steps(steps, lets, spans, reads),
-    )
-    is_costly = bool(missing or own_lets) or any(
-        _is_costly(value) for _, value in subject.gradients
-    )
+    saving = Saving(node.op, node.inputs)
+    program = pruned(saving.hoisted(with_missing_as_zeros(program)))
+    program = _with_contiguous(node, node.with_guards(program))
+    program = replace(program, before=tuple(_refusals(node, missing)))
     return Backward(
-        any_present(incoming + hidden), body, gradients, slots, missing, is_costly
+        all_of([negation(is_present(item)) for item in incoming + hidden]),
+        schedule(program),
+        gradients,
+        saving.slots([program]),
+        bool(missing) or any(map(_is_costly, formulas.values())),
     )
 
 
-def _steps(
-    subject: NodeFormulas, zeros: Zeros, incoming: tuple[Variable, ...]
-) -> list[Step]:
-    steps = []
-    for definition, whole in subject.gradients:
-        arguments = [subject.op.schema.by_name[name] for name in definition.targets]
-        groups = [(arguments, whole)]
-        if (
-            name_of(whole) == "tuple"
-        ):  # Its items share no work, so each runs only if needed.
-            groups = [
-                ([item], value)
-                for item, value in zip(arguments, whole.operands, strict=True)
-            ]
-        for targets, value in groups:
-            sources = zeros.sources(value)
-            conditions = [any_of([needs(target) for target in targets])]
-            if sources and set(sources) != set(incoming):
-                conditions.append(any_present(sources))
-            value = _in_domain(
-                subject, targets, zeros.protect(value, sources or incoming)
-            )
-            results = tuple(map(_result, targets))
-            steps.append(Step(results, value, all_of(conditions), span_of(definition)))
-    return steps
-
-
-def _in_domain(subject: NodeFormulas, targets: list[Argument], value: Value) -> Value:
+def _in_domain(node: NodeFormulas, argument: Argument, gradient: Value) -> Value:
     """A real input gets the real part of a complex gradient, which the engine refuses."""
-    is_plain = isinstance(value, Literal) or name_of(value) in ("fail", *ZEROS)
-    parts = [value, *subject.lets.values()]
+    supports_complex = node.op.supports_complex
+    is_plain = isinstance(gradient, Literal) or is_zeros(gradient)
     if is_plain or not (
-        subject.op.supports_complex or any(map(_may_make_complex, parts))
+        supports_complex or any(map(may_make_complex, in_order([gradient])))
     ):
-        return value
-
-    def matched(target: Argument, gradient: Value) -> Value:
-        primal = of(Role.ARGUMENT, target)
-        if target.type.required.is_list:
-            like = primitive("metadata", types.list_of(types.METADATA), primal)
-            return primitive("match_domains", types.TENSORS, gradient, like)
+        return gradient
+    primal = of(Role.ARGUMENT, argument)
+    if argument.type.required.is_list:
+        like = primitive("metadata", types.list_of(types.METADATA), primal)
+        matched = primitive("match_domains", types.TENSORS, gradient, like)
+    else:
         is_complex = primitive("has_complex", types.BOOL, primal)
-        flag = is_complex if subject.op.supports_complex else FALSE
-        return primitive("match_domain", types.TENSOR, gradient, flag)
-
-    if len(targets) == 1:
-        return matched(targets[0], value)
-    whole = variable(Role.LOCAL, "gradients#joint", value.type)
-    items = [matched(target, element(whole, at)) for at, target in enumerate(targets)]
-    return primitive(
-        "let", value.type, whole, value, primitive("tuple", value.type, *items)
-    )
+        flag = is_complex if supports_complex else FALSE
+        matched = primitive("match_domain", types.TENSOR, gradient, flag)
+    matched.formula = gradient.formula
+    return matched
 
 
-def _may_make_complex(root: Value) -> bool:
-    for value in walk(root):
-        if isinstance(value, Call) and _MAKES_COMPLEX.search(value.schema.name):
-            return True
-        if isinstance(value, Literal) and isinstance(value.value, complex):
-            return True
-        if isinstance(value, Variable) and value.type.base == types.SCALAR:
-            return True
-        if isinstance(value, OperatorCall | KernelCall):
-            return True
-    return False
-
-
-def _refusals(subject: NodeFormulas, missing: tuple[Argument, ...]) -> list[Statement]:
-    title = subject.title
-    if subject.refusal:
-        return [refuse(any_of([needs(item) for item in missing]), subject.refusal)]
+def _refusals(node: NodeFormulas, missing: list[Argument]) -> list[Statement]:
+    title = node.title
+    if node.refusal:
+        return [refuse(any_of([needs(item) for item in missing]), node.refusal)]
     statements: list[Statement] = [
         refuse(
             any_present([of(Role.GRADIENT, output)]),
             f"{title} has no derivative through its hidden `{output.name}`; "
             f"use `grad_{output.name}` in its formulas",
         )
-        for output in subject.guarded
+        for output in node.guarded
     ]
     for argument in missing:
         name = argument.name
@@ -194,9 +127,9 @@ def _refusals(subject: NodeFormulas, missing: tuple[Argument, ...]) -> list[Stat
     return statements
 
 
-def _contiguous(subject: NodeFormulas, reads: list[Variable]) -> list[Statement]:
+def _with_contiguous(node: NodeFormulas, program: Program) -> Program:
     """Hooks may unpack a saved tensor with other strides, so those are seen to as well."""
-    op = subject.op
+    op = node.op
     names = {word.value for word in op.contiguous}
     of_gradients = names - set(op.schema.by_name)
     named = {
@@ -205,24 +138,30 @@ def _contiguous(subject: NodeFormulas, reads: list[Variable]) -> list[Statement]
         if name[5:] in op.output_positions
     }
     takes_all = any(name[5:] not in op.output_positions for name in of_gradients)
-    return [
-        Assign(read, primitive("contiguous", read.type, read))
-        for read in reads
-        if (read.role is Role.ARGUMENT and read.name in names)
-        or (read.role is Role.GRADIENT and (takes_all or read.name in named))
-    ]
+
+    def change(old: Value, new: Value) -> Value | None:
+        if (
+            name_of(old) in ("is_present", "any_present")
+            and not old.operands[0].operands
+        ):
+            return old
+        if isinstance(old, Variable) and (
+            (old.role is Role.ARGUMENT and old.name in names)
+            or (old.role is Role.GRADIENT and (takes_all or old.name in named))
+        ):
+            made = primitive("contiguous", old.type, old)
+            is_gradient = old.role is Role.GRADIENT
+            made.label = f"contiguous_{'grad' if is_gradient else old.name}"
+            return made
+        return None
+
+    return program.rewritten(change) if names else program
 
 
 def _is_costly(value: Value) -> bool:
     """Whether asking the engine is cheaper than computing `value` for nothing."""
+    parts = in_order([value])
     calls = [
-        part
-        for part in walk(value)
-        if isinstance(part, Call | OperatorCall | KernelCall)
+        item for item in parts if isinstance(item, Call | OperatorCall | KernelCall)
     ]
-    return len(calls) > 1 or not all(
-        isinstance(call, Call)
-        and isinstance(call.callee, AtenFunction)
-        and Flag.POINTWISE in call.callee.flags
-        for call in calls
-    )
+    return len(calls) > 1 or any(kind_of(call) != "elementwise" for call in calls)

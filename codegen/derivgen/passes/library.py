@@ -49,23 +49,23 @@ class LibraryPlanner:
             return []
         try:
             if isinstance(owner, Helper):
-                plans, linker = self.planner.helper(
+                plans, callees = self.planner.helper(
                     owner, sorted(self.helper_users[owner])
                 )
             elif owner in self.entries:
-                plans, linker = self.planner.entry(self.entries[owner])
+                plans, callees = self.planner.entry(self.entries[owner])
             else:
                 raise CannotGenerate("it has errors")
         except CannotGenerate as error:
             self.plans[key] = error
             return []
         self.plans |= {plan.key: plan for plan in plans}
-        for callee in linker.callees.values():
+        for callee in callees:
             if isinstance(callee, Helper):
                 self.helper_users.setdefault(callee, []).append(
                     f"{self.namespace}::{owner.name}"
                 )
-        return list(linker.callees.values())
+        return callees
 
     def library(
         self, target: str, keep_going: bool

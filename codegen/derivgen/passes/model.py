@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from derivgen.frontend.spec.model import Helper
 from derivgen.frontend.spec.schema import Argument, Schema
-from derivgen.ir.values import FALSE, Value, Variable
+from derivgen.frontend.spec.types import Type
+from derivgen.ir.graph import Graph
+from derivgen.ir.printing import GraphText
+from derivgen.ir.values import FALSE, TRUE, Role, Value, Variable, variable
 from derivgen.source import Span
 
 
@@ -15,23 +19,6 @@ class CannotGenerate(Exception):
         super().__init__(reason)
         self.reason = reason
         self.span = span
-
-
-@dataclass(slots=True, unsafe_hash=True)
-class OperatorCall(Value):
-    """A call, with every argument, of another operator of the same library."""
-
-    key: str  # Its `OperatorPlan.key`.
-    returns_alias: bool = False
-    # The parameters of a helper's kernel that take nothing for a missing gradient.
-    optional_positions: tuple[int, ...] = ()
-
-
-@dataclass(slots=True, unsafe_hash=True)
-class KernelCall(Value):
-    """A direct call, with every argument, of a `python`, `cpp` or `op` helper."""
-
-    helper: Helper
 
 
 @dataclass(frozen=True)
@@ -62,13 +49,14 @@ class If:
 
 @dataclass(frozen=True)
 class Loop:
-    """Makes the new list `target`, running `body` and then appending `item` each time."""
+    """Makes the list `target`, running `body` and then appending `item` each time."""
 
     target: Variable
     index: Variable
     count: Value
     body: Block
     item: Value
+    is_new: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,10 +70,81 @@ Statement = Declare | Assign | Evaluate | If | Loop | Origin
 Block = tuple[Statement, ...]
 
 
+def result_variable(name: str, type: Type) -> Variable:
+    """Where a function leaves a gradient or a tangent. It is None unless it is set."""
+    return variable(Role.LOCAL, f"{name}#result", type)
+
+
+def is_result(variable: Variable) -> bool:
+    return variable.name.endswith("#result")
+
+
+@dataclass(frozen=True)
+class Step:
+    """`target = value`, if `condition` holds."""
+
+    target: Variable | None  # None for what the function returns.
+    value: Value
+    condition: Value = TRUE
+
+
+@dataclass(frozen=True)
+class Program:
+    """One function as a graph: what a pass takes and gives, until it is scheduled."""
+
+    graph: Graph
+    steps: tuple[Step, ...]
+    # Of each group, at least one condition holds whenever the function runs.
+    facts: tuple[tuple[Value, ...], ...] = ()
+    returns_value: bool = False
+    # Statements that are scheduled already, such as refusals.
+    before: Block = ()
+    after: Block = ()
+
+    @property
+    def roots(self) -> list[Value]:
+        return [part for step in self.steps for part in (step.condition, step.value)]
+
+    def lines(self) -> Iterator[str]:
+        steps = [step for step in self.steps if step.condition != FALSE]
+        text = GraphText(
+            [part for step in steps for part in (step.condition, step.value)]
+        )
+        yield from text.lines()
+        for step in steps:
+            start = f"{text.of(step.target)} =" if step.target else "return"
+            end = "" if step.condition == TRUE else f" if {text.of(step.condition)}"
+            yield f"{start} {text.of(step.value)}{end}"
+
+    def with_roots(self, roots: Iterable[Value]) -> Program:
+        """The same steps, over new `roots`."""
+        parts = iter(roots)
+        steps = (
+            Step(step.target, value, condition)
+            for step, condition, value in zip(self.steps, parts, parts, strict=True)
+        )
+        return replace(self, steps=tuple(steps))
+
+    def rewritten(self, change: Callable[[Value, Value], Value | None]) -> Program:
+        roots = self.roots
+        return self.with_roots(
+            map(self.graph.rewrite(roots, change).__getitem__, roots)
+        )
+
+    def substituted(self, replacements: Mapping[Value, Value]) -> Program:
+        return self.with_roots(self.graph.substitute(self.roots, replacements))
+
+
 @dataclass(frozen=True)
 class Function:
-    body: Block
-    result: Value | None
+    """A scheduled program."""
+
+    body: Block = ()
+    result: Value | None = None
+    program: Program | None = None
+
+
+_NOTHING = Function()
 
 
 @dataclass(frozen=True)
@@ -104,16 +163,6 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Step:
-    """`targets = value`, if `condition` holds. Several targets take a tuple apart."""
-
-    targets: tuple[Variable, ...]
-    value: Value
-    condition: Value
-    span: Span | None = None
-
-
-@dataclass(frozen=True)
 class NodePlan:
     """With no `inputs`, nothing is differentiable and no node is ever made."""
 
@@ -125,18 +174,18 @@ class NodePlan:
     constants: tuple[int, ...] = ()  # `non_differentiable`, so detached.
     condition: Function | None = None  # If it gives false, no node is made.
 
-    input_checks: Block = ()
-    output_checks: Block = ()
+    refuses_complex: bool = False
+    guarded: tuple[int, ...] = ()  # Hidden outputs through which a derivative raises.
     slots: tuple[Slot, ...] = ()
 
-    has_gradient: Value = FALSE  # If false, backward gives nothing.
-    backward: Block = ()
+    lacks_gradient: Value = TRUE  # If true, backward gives nothing.
+    backward: Function = _NOTHING
     # What `backward` leaves, by argument position.
     gradients: dict[int, Variable] = field(default_factory=dict)
     # Whether to ask the engine which gradients `backward(inputs=...)` wants.
     asks_engine: bool = False
 
-    forward_mode: Block = ()
+    forward_mode: Function = _NOTHING
     # What `forward_mode` leaves, by output position.
     tangents: dict[int, Variable] = field(default_factory=dict)
     tangents_read_original: bool = False  # An argument from before the op overwrote it.
@@ -157,17 +206,17 @@ class OperatorPlan:
     outputs: tuple[Argument, ...]  # The returns, or else the mutated arguments.
     kernel: Function | None  # None if the op exists already.
     nodes: tuple[NodePlan, ...]
-    callees: tuple[str, ...]  # The keys of the operators that it calls.
-    helpers: tuple[Helper, ...]  # Those that it calls directly.
+    callees: tuple[str, ...] = ()  # The keys of the operators that it calls.
+    helpers: tuple[Helper, ...] = ()  # Those that it calls directly.
 
     # The kernel is the user's: it needs plain tensors, and `fake` for tracing.
     is_opaque: bool = False
     fake: Function | None = None
     may_alias: bool = False  # The kernel may return an input, or a view, undeclared.
     is_random: bool = False
+    reads_needs: bool = False  # The kernel asks which inputs are differentiated.
     contiguous: tuple[int, ...] = ()
     autocast: str | None = None
-    supports_complex: bool = False
     # A view's history is rebuilt from strides after a write, which loses the formula.
     forbids_view_writes: bool = False
 
@@ -180,6 +229,16 @@ class OperatorPlan:
     public_schema: Schema | None = None
     shown: tuple[int, ...] = ()  # The positions of the returns that are not hidden.
     doc: str | None = None
+
+    @property
+    def functions(self) -> dict[str, Function]:
+        """Each one, under a title."""
+        found = {"forward": self.kernel, "fake": self.fake}
+        for node in self.nodes:
+            found[f"condition of {node.name}"] = node.condition
+            found[f"backward of {node.name}"] = node.backward
+            found[f"tangents of {node.name}"] = node.forward_mode
+        return {title: function for title, function in found.items() if function}
 
     @property
     def has_wrapper(self) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from derivgen.ir.values import (
     Literal,
+    OperatorCall,
     Role,
     Value,
     Variable,
@@ -20,7 +21,6 @@ from derivgen.passes.model import (
     If,
     Loop,
     NodePlan,
-    OperatorCall,
     OperatorPlan,
 )
 from derivgen.passes.statements import values_in
@@ -37,16 +37,13 @@ class Support(NamedTuple):
 def modes_of(
     operator: OperatorPlan, node: NodePlan, operators: Operators
 ) -> dict[str, Support]:
-    complex_checks = node.input_checks + node.output_checks
-    forward_mode = tuple(
-        statement for statement in node.forward_mode if statement not in complex_checks
-    )
+    refusal = f"{operator.title} has no complex derivative; if its formulas hold, add `complex: true`"
     return {
         "backward": _backward(operator, node),
         "second derivative": _second_derivative(operator, node, operators),
-        "forward mode": _support(forward_mode, node.tangents.values()),
-        "complex inputs": Support(
-            "yes" if operator.supports_complex else "no", _refusals(complex_checks)
+        "forward mode": _support(node.forward_mode.body, node.tangents.values()),
+        "complex inputs": (
+            Support("no", [refusal]) if node.refuses_complex else Support("yes")
         ),
         "vmap": _vmap(operator, operators),
         "torch.compile": _tracing(operator, operators),
@@ -102,7 +99,7 @@ def _backward(operator: OperatorPlan, node: NodePlan) -> Support:
 
     block = tuple(
         statement
-        for statement in node.backward
+        for statement in node.backward.body
         if not isinstance(statement, If)
         or not is_for_hidden(statement.condition)
         or any(_assignments(statement.then))
@@ -118,7 +115,7 @@ def _second_derivative(
     if first.verdict == "no":
         return Support("no")
     obstacles: dict[Variable, list[Support]] = {}
-    for target, value in _assignments(node.backward):
+    for target, value in _assignments(node.backward.body):
         found = obstacles.setdefault(target, [])
         for part in _differentiated_parts(value):
             if isinstance(part, Variable) and part != target:

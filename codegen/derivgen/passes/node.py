@@ -3,59 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 from derivgen.frontend.resolve.indexing import item
 from derivgen.frontend.resolve.members import METADATA, length
-from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedDerivatives
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Op
 from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.graph import Graph
 from derivgen.ir.values import (
+    FALSE,
+    OperatorCall,
     Role,
     Value,
-    Variable,
-    any_of,
-    literal,
+    choice,
+    fail,
     name_of,
+    of,
     primitive,
-    rewrite,
-    variable,
+    with_operands,
 )
-from derivgen.passes.linking import Linker, identifier
-from derivgen.passes.model import Block, Evaluate, If, OperatorCall
-from derivgen.source import Span
+from derivgen.passes.entries import LinkedOp, Variant
+from derivgen.passes.linking import identifier
+from derivgen.passes.model import Evaluate, If, Program, Step
 
-
-def fail(message: str) -> Value:
-    return primitive("fail", types.NEVER, literal(message))
+# These read nothing of a tensor that a derivative could pass through.
+_INERT = frozenset({"aten.detach", "is_present", "length", *METADATA})
 
 
 def refuse(condition: Value, message: str) -> If:
     return If(condition, (Evaluate(fail(message)),))
 
 
-def of(role: Role, argument: Argument) -> Variable:
-    return variable(role, argument.name, argument.type)
-
-
-def needs(argument: Argument) -> Variable:
-    return variable(Role.NEEDS, argument.name, types.BOOL)
-
-
-def for_each(value: Value, change: Callable[[Value], Value]) -> Value:
+def for_each(graph: Graph, value: Value, change: Callable[[Value], Value]) -> Value:
     """`change` applied to a tensor, or to each of a list of them."""
     if not value.type.is_list:
         return change(value)
-    index = variable(Role.LOCAL, "index#each", types.INT)
-    whole = (
-        value
-        if isinstance(value, Variable)
-        else variable(Role.LOCAL, "sequence#each", value.type)
-    )
-    changed = change(item(whole, index))
-    loop = primitive("each", types.list_of(changed.type), index, length(whole), changed)
-    return loop if whole is value else primitive("let", loop.type, whole, value, loop)
+    index = graph.local("index", types.INT)
+    changed = change(item(value, index))
+    return primitive("each", types.list_of(changed.type), index, length(value), changed)
 
 
 def guard_key(op: Op, output: Argument) -> str:
@@ -65,24 +50,19 @@ def guard_key(op: Op, output: Argument) -> str:
 class NodeFormulas:
     def __init__(
         self,
-        op: Op,
+        linked: LinkedOp,
+        variant: Variant,
         title: str,
-        variant: ResolvedDerivatives,
-        linker: Linker,
         refusal: str | None = None,
     ) -> None:
-        self.op = op
+        self.op = op = linked.op
+        self.graph = linked.graph
         self.title = title
         self.variant = variant
-        self.linker = linker
         self.refusal = refusal  # For a private op, why it has no derivative at all.
-        self.guards: dict[str, Argument] = {}  # The hidden values that formulas read.
         constant = {word.value for word in variant.derivatives.non_differentiable}
         tensors = [item for item in op.schema.arguments if item.type.has_tensors]
-        written = {
-            op.schema.aliased_by(op.outputs[at]): op.outputs[at]
-            for at in variant.outputs
-        }
+        written = {op.schema.aliased_by(op.outputs[at]) for at in variant.outputs}
         # Formulas for other inputs give an overwritten constant a history after all.
         self.reborn = [
             item
@@ -109,63 +89,37 @@ class NodeFormulas:
             if at not in variant.outputs and op.outputs[at].type.has_tensors
         ]
 
-    def linked(self, definition: ResolvedDefinition) -> Value:
-        return self.linker.link(definition.value, span_of(definition))
+    def program(self, steps: Sequence[Step], *facts: Sequence[Value]) -> Program:
+        add = self.graph.add
+        hints = [Step(None, value, FALSE) for value in self.variant.first]
+        own = [
+            Step(step.target, add(step.value), add(step.condition)) for step in steps
+        ]
+        return Program(self.graph, (*hints, *own), tuple(map(tuple, facts)))
 
-    @cached_property
-    def lets(self) -> dict[Variable, Value]:
-        return {
-            variable(Role.LET, name, definition.value.type): self.linked(definition)
-            for name, definition in self.variant.lets.items()
-        }
-
-    @cached_property
-    def gradients(self) -> list[tuple[ResolvedDefinition, Value]]:
-        return [(item, self.linked(item)) for item in self.variant.gradients]
-
-    def guard_hidden(self, root: Value, guards: dict[Variable, Value]) -> Value:
+    def with_guards(self, program: Program) -> Program:
         """Routes hidden values through an op that has no derivative.
 
         Nothing says how they depend on the inputs, so a higher derivative through one
-        would silently miss a term. `guards` receives the lets that this adds.
+        would silently miss a term.
         """
-        hidden = {of(Role.OUTPUT, output): output for output in self.guarded}
+        hidden: dict[Value, Argument] = {
+            of(Role.OUTPUT, output): output for output in self.guarded
+        }
 
-        def route(value: Value) -> Value | None:
-            is_inert = name_of(value) in (
-                "aten.detach",
-                "is_present",
-                "length",
-                *METADATA,
-            )
-            if is_inert and isinstance(value.operands[0], Variable):
-                return value
-            if not isinstance(value, Variable) or value not in hidden:
+        def route(old: Value, new: Value) -> Value | None:
+            if name_of(old) in _INERT and old.operands[0] in hidden:
+                return with_operands(new, (old.operands[0], *new.operands[1:]))
+            if old not in hidden:
                 return None
-            key = guard_key(self.op, hidden[value])
-            self.guards[key] = hidden[value]
-            guarded = variable(Role.LET, f"guarded_{value.name}#hidden", value.type)
-            guards[guarded] = for_each(value, lambda tensor: _guarded(key, tensor))
+            key = guard_key(self.op, hidden[old])
+            guarded = for_each(self.graph, old, lambda tensor: _guarded(key, tensor))
+            guarded.label = f"guarded_{hidden[old].name}"
             return guarded
 
-        return rewrite(root, route) if hidden else root
-
-    def complex_check(self, role: Role, tensors: Sequence[Argument]) -> Block:
-        if self.op.supports_complex or not tensors:
-            return ()
-        tests = [
-            primitive("has_complex", types.BOOL, of(role, item)) for item in tensors
-        ]
-        message = f"{self.title} has no complex derivative; if its formulas hold, add `complex: true`"
-        return (refuse(any_of(tests), message),)
+        return program.rewritten(route) if hidden else program
 
 
 def _guarded(key: str, tensor: Value) -> Value:
     call = OperatorCall(types.TENSOR, (tensor,), key)
-    return primitive(
-        "if", types.TENSOR, primitive("is_tracked", types.BOOL, tensor), call, tensor
-    )
-
-
-def span_of(definition: ResolvedDefinition) -> Span:
-    return definition.definition.formula.text.span
+    return choice(primitive("is_tracked", types.BOOL, tensor), call, tensor)

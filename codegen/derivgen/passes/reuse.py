@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedOp
 from derivgen.frontend.spec.model import Op
-from derivgen.ir.values import Role, Value, Variable, substitute
-from derivgen.passes.node import of
+from derivgen.ir.values import Role, Value, Variable, of, substitute
 
 
 def with_reused_formulas(

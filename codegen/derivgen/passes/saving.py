@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from derivgen.frontend.resolve.members import METADATA, metadata
-from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.resolve.members import METADATA
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Op
+from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.guards import Guard, Guards, Path, Test, condition_of
 from derivgen.ir.values import (
     TRUE,
-    Call,
     Role,
     Value,
     Variable,
     literal,
     name_of,
+    needs,
+    of,
     primitive,
-    rewrite,
     variable,
     walk,
-    with_operands,
 )
-from derivgen.passes.model import Slot
-from derivgen.passes.statements import Path, condition_of
+from derivgen.passes.likenesses import OPTIONS, without_templates
+from derivgen.passes.model import Program, Slot
+from derivgen.passes.scheduling import needs_of
 
-_BY_SHAPE = {
-    "aten.expand_as": "expand",
-    "aten.view_as": "view",
-    "aten.reshape_as": "reshape",
-}
-_FACTORIES = ("zeros", "ones", "full", "empty")
-_LIKE = {f"aten.{name}_like": name for name in _FACTORIES}
-_NEW = {f"aten.new_{name}": name for name in _FACTORIES}
-_OPTIONS = ("dtype", "layout", "device")
 # Suffixes for what a primitive reads from a tensor or a list without its storage.
 _SUFFIXES = {name: name for name in METADATA} | {
     "is_present": "is_present",
@@ -48,6 +40,7 @@ _OF_STORAGE = (
     "is_contiguous",
     "requires_grad",
 )
+_OF_BACKWARD = ("is_grad_enabled", "is_differentiating", "retains_graph")
 
 
 def is_primal(value: Value) -> bool:
@@ -63,106 +56,68 @@ def _is_template(value: Value) -> bool:
     return is_primal(value.operands[0] if name_of(value) == "item" else value)
 
 
-def _without_template(call: Value) -> Value | None:
-    """`zeros_like(x)` and its like, spelt so that they read only `x`'s metadata."""
-    name, operands = name_of(call), call.operands
-    if not isinstance(call, Call) or not operands:
-        return None
-    if len(operands) == 2 and operands[1].type.is_tensor and _is_template(operands[1]):
-        tensor, template = operands
-        if name in _BY_SHAPE:
-            return aten(_BY_SHAPE[name], tensor, metadata("sizes", template))
-        if name in ("aten.type_as", "aten.to"):
-            return aten(
-                "to", tensor, metadata("device", template), metadata("dtype", template)
-            )
-    if (name in _LIKE or name in _NEW) and _is_template(template := operands[0]):
-        given = list(call.bound())[1:]
-        positional = [
-            value for parameter, value in given if not parameter.is_keyword_only
-        ]
-        keywords = {
-            parameter.name: value
-            for parameter, value in given
-            if parameter.is_keyword_only
-        }
-        if set(keywords) <= set(_OPTIONS) and all(
-            name_of(item) == "some" for item in keywords.values()
-        ):
-            if name in _LIKE:
-                positional.insert(0, metadata("sizes", template))
-            options = {option: metadata(option, template) for option in _OPTIONS}
-            return aten((_LIKE | _NEW)[name], *positional, **(options | keywords))
-    return None
-
-
 class Saving:
-    def __init__(self, op: Op) -> None:
+    def __init__(self, op: Op, inputs: Sequence[Argument]) -> None:
         self.op = op
+        self.inputs = {of(Role.ARGUMENT, item): item for item in inputs}
         self.metadata: dict[Variable, Value] = {}
 
-    def hoist(self, root: Value) -> Value:
-        """`root`, reading saved metadata wherever it needs no more of a tensor."""
-        return rewrite(root, self._hoist)
+    def hoisted(self, program: Program) -> Program:
+        """`program`, reading saved metadata wherever it needs no more of a tensor."""
+        return without_templates(program, _is_template).rewritten(self._hoist)
 
-    def _hoist(self, value: Value) -> Value | None:
+    def _hoist(self, _: Value, value: Value) -> Value | None:
         name, operands = name_of(value), value.operands
-        if isinstance(value, Call):
-            if (
-                operands
-                and value.schema.arguments[0].is_mutated
-                and name_of(operands[0]) in _LIKE | _NEW
-            ):
-                # Under vmap, what is written to must be batched as its template is.
-                return with_operands(
-                    value, [operands[0], *map(self.hoist, operands[1:])]
-                )
-            simpler = _without_template(value)
-            return simpler and self.hoist(simpler)
         if name not in _SUFFIXES:
             return None
         owner = operands[0]
         if isinstance(owner, Variable) and is_primal(owner):
             key = f"{owner.name}_{_SUFFIXES[name]}#{owner.role.value}"
             saved = variable(Role.SAVED, key, value.type)
-            self.metadata[saved] = value
+            self.metadata[saved] = primitive(name, value.type, owner)
             return saved
         if (
-            name in ("sizes", *_OPTIONS)
+            name in ("sizes", *OPTIONS)
             and name_of(owner) == "item"
             and _is_template(owner)
         ):
             whole = primitive(
                 "metadata", types.list_of(types.METADATA), owner.operands[0]
             )
-            one = self.hoist(
-                primitive("item", types.METADATA, whole, owner.operands[1])
-            )
+            items = self._hoist(whole, whole) or whole
+            one = primitive("item", types.METADATA, items, owner.operands[1])
             return primitive("from_metadata", value.type, one, literal(name))
         return None
 
-    def slots(self, reads: Mapping[Variable, Sequence[Path]]) -> tuple[Slot, ...]:
+    def slots(self, programs: Sequence[Program]) -> tuple[Slot, ...]:
+        guards = Guards(programs[0].graph, programs[0].facts)
+        reads: dict[Value, Guard] = {}
+        for program in programs:
+            for value, guard in needs_of(program).guards.items():
+                if isinstance(value, Variable):
+                    reads[value] = (*reads.get(value, ()), *guard)
         slots = []
-        for role, items in (Role.ARGUMENT, self.op.schema.arguments), (
-            Role.OUTPUT,
-            self.op.outputs,
-        ):
-            for item in items:
-                primal = variable(role, item.name, item.type)
-                is_after = self._is_after_kernel(primal)
-                if primal in reads:
-                    slots.append(self._slot(primal, reads[primal], is_after))
-                for saved, value in self.metadata.items():
-                    if saved in reads and value.operands[0] == primal:
-                        slots.append(
-                            Slot(saved, value, self._is_readable(value), is_after)
-                        )
+        primals = [of(Role.ARGUMENT, item) for item in self.op.schema.arguments]
+        primals += [of(Role.OUTPUT, item) for item in self.op.outputs]
+        for primal in primals:
+            is_after = self._is_after_kernel(primal)
+            if primal in reads:
+                paths = (_known_in_forward(path, guards) for path in reads[primal])
+                condition = condition_of(guards.any((path,) for path in paths))
+                slots.append(self._slot(primal, condition, is_after))
+            for saved, value in self.metadata.items():
+                if saved not in reads or value.operands[0] != primal:
+                    continue
+                # Under vmap or torch.func, the tensor's own flag is false.
+                if name_of(value) == "requires_grad" and primal in self.inputs:
+                    slots.append(Slot(saved, needs(self.inputs[primal]), TRUE, False))
+                else:
+                    slots.append(Slot(saved, value, self._is_readable(value), is_after))
         return tuple(slots)
 
-    def _slot(self, primal: Variable, paths: Sequence[Path], is_after: bool) -> Slot:
+    def _slot(self, primal: Variable, condition: Value, is_after: bool) -> Slot:
         if not primal.type.has_tensors:
             return Slot(primal, primal, TRUE, is_after)
-        condition = condition_of(paths, _is_known_in_forward)
         is_output = primal.role is Role.OUTPUT
         is_overwritten = not is_after and self.op.schema.by_name[primal.name].is_mutated
         value = primitive("snapshot", primal.type, primal) if is_overwritten else primal
@@ -204,20 +159,29 @@ def storage_reads(slots: Sequence[Slot], role: Role) -> set[str]:
     }
 
 
-def _is_known_in_forward(condition: Value) -> bool:
-    """Whether `condition` holds in forward whenever it will hold in backward."""
-    found = [part for part in walk(condition) if isinstance(part, Variable)]
-    if any(part.role is Role.NEEDS for part in found):
-        # Backward may need fewer gradients than forward thought, so none may be negated.
-        return all(
-            name_of(part) in ("and", "or")
-            or (isinstance(part, Variable) and part.role is Role.NEEDS)
-            for part in walk(condition)
+def _known_in_forward(path: Path, guards: Guards) -> Path:
+    """The tests of `path` that hold in forward whenever they will hold in backward."""
+    kept: list[Test] = []
+    is_safe = True
+    for test, holds in path:
+        parts = list(walk(test)) if guards.is_static(test) else [test]
+        found = [part for part in parts if isinstance(part, Variable)]
+        if isinstance(test, Variable) and test.role is Role.NEEDS:
+            # Backward may need fewer gradients than forward thought.
+            kept += [(test, holds)] * holds
+        elif is_safe and guards.is_static(test) and _is_of_arguments(parts):
+            kept.append((test, holds))
+        elif len(found) != 1 or found[0].role is not Role.GRADIENT:
+            is_safe = False  # A later test may raise where this one fails.
+    return tuple(kept)
+
+
+def _is_of_arguments(parts: Sequence[Value]) -> bool:
+    return all(
+        (
+            part.role is Role.ARGUMENT and not part.type.has_tensors
+            if isinstance(part, Variable)
+            else name_of(part) not in _OF_BACKWARD
         )
-    is_of_backward = any(
-        name_of(part) in ("is_grad_enabled", "retains_graph")
-        for part in walk(condition)
-    )
-    return not is_of_backward and all(
-        part.role is Role.ARGUMENT and not part.type.has_tensors for part in found
+        for part in parts
     )

@@ -2,187 +2,154 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from derivgen.frontend.resolve.members import metadata
 from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.graph import in_order
 from derivgen.ir.values import (
+    FALSE,
     TRUE,
     Role,
     Value,
     Variable,
     all_of,
     any_of,
-    element,
+    any_present,
+    fail,
+    is_present,
     literal,
     name_of,
+    needs,
+    of,
     primitive,
-    substitute,
-    variable,
-    variables,
 )
 from derivgen.passes.aliasing import may_alias
-from derivgen.passes.model import Block, Declare, Evaluate, Statement, Step
-from derivgen.passes.node import NodeFormulas, fail, for_each, of, refuse, span_of
-from derivgen.passes.statements import Lowering, find_reads
-from derivgen.passes.zeros import Zeros, any_present
+from derivgen.passes.model import (
+    Evaluate,
+    Function,
+    Program,
+    Statement,
+    Step,
+    result_variable,
+)
+from derivgen.passes.needs import asked_for, with_needs
+from derivgen.passes.node import NodeFormulas, for_each, refuse
+from derivgen.passes.scheduling import pruned, schedule
+from derivgen.passes.vanishing import Vanishing
+from derivgen.passes.zeros import sum_of_present, with_missing_as_zeros
 
 
 class ForwardMode(NamedTuple):
-    body: Block
+    function: Function
     tangents: dict[Argument, Variable]
     reads_original: bool
 
 
 def _result(output: Argument) -> Variable:
     type = types.TENSORS if output.type.is_list else types.TENSOR
-    return variable(Role.LOCAL, f"{output.name}_tangent#result", type)
+    return result_variable(f"{output.name}_tangent", type)
 
 
-def plan_forward_mode(subject: NodeFormulas) -> ForwardMode:
-    op = subject.op
-    outputs = {output.name: output for output in op.outputs}
-    definitions = [
-        definition
-        for definition in subject.variant.tangents
-        if any(outputs[name] in subject.outputs for name in definition.targets)
-    ]
-    if not definitions:
-        message = subject.refusal or _no_formula(subject, subject.outputs[0])
-        return ForwardMode((Evaluate(fail(message)),), {}, False)
-
-    own_lets: dict[Variable, Value] = {}
-    values = [
-        (
-            _element_wise(subject, own_lets)
-            if name_of(item.value) == "auto_element_wise"
-            else subject.linked(item)
-        )
-        for item in definitions
-    ]
-    zeros = Zeros(own_lets)
-    lets: dict[Variable, Value] = {}
-    for let, value in own_lets.items():
-        value = subject.guard_hidden(zeros.protect(value, zeros.sources(value)), lets)
-        lets[let] = value
-    steps = []
-    for definition, value in zip(definitions, values, strict=True):
-        targets = [outputs[name] for name in definition.targets]
-        sources = zeros.sources(value)
-        safe = _unshared(targets, zeros.sum_of_present(value, sources))
-        condition = any_present(sources) if sources else TRUE
-        results = tuple(map(_result, targets))
-        steps.append(
-            Step(
-                results,
-                subject.guard_hidden(safe, lets),
-                condition,
-                span_of(definition),
-            )
-        )
-    # Its presence makes a guard raise. It is NaN in case it is ever seen.
-    for output in subject.guarded:
-        marker = for_each(of(Role.OUTPUT, output), _marker)
-        steps.append(Step((_result(output),), marker, TRUE))
-
-    lets = zeros.fills | lets
-    reads = find_reads(steps, lets)
-    assigned = {target for step in steps for target in step.targets}
-    tangents = {
-        output: _result(output) for output in op.outputs if _result(output) in assigned
+def plan_forward_mode(node: NodeFormulas) -> ForwardMode:
+    op, graph = node.op, node.graph
+    formulas = {
+        output: node.variant.tangents[output.name]
+        for output in node.outputs
+        if output.name in node.variant.tangents
     }
-    sources_read = {source for value in values for source in zeros.sources(value)}
-    body = (
-        *_refusals(subject, sources_read, tangents),
-        *map(Declare, tangents.values()),
-        *Lowering().steps(steps, lets, {}, reads),
+    if not formulas:
+        message = node.refusal or _no_formula(node, node.outputs[0])
+        return ForwardMode(Function((Evaluate(fail(message)),)), {}, False)
+    flags: dict[Value, Value] = {needs(item): FALSE for item in op.schema.arguments}
+    flags |= {needs(item): is_present(of(Role.TANGENT, item)) for item in node.inputs}
+    values = with_needs(graph, list(formulas.values()), ["requires_grad"], asked_for)
+    formulas = dict(zip(formulas, graph.substitute(values, flags), strict=True))
+    vanishing = Vanishing(list(formulas.values()))
+    steps = [
+        Step(_result(output), sum_of_present(graph, value, vanishing))
+        for output, value in formulas.items()
+    ]
+    incoming = [is_present(of(Role.TANGENT, item)) for item in node.inputs]
+    program = with_missing_as_zeros(node.program(steps, incoming))
+    program = _unshared(node.with_guards(pruned(program)), formulas)
+    # Its presence makes a guard raise. It is NaN in case it is ever seen.
+    markers = [
+        Step(_result(item), graph.add(for_each(graph, of(Role.OUTPUT, item), _marker)))
+        for item in node.guarded
+    ]
+    tangents = {
+        item: _result(item) for item in op.outputs if item in (*formulas, *node.guarded)
+    }
+    read = set(in_order(formulas.values()))
+    program = replace(
+        program,
+        steps=(*program.steps, *markers),
+        before=tuple(_refusals(node, read, tangents)),
     )
-    overwritten = (
-        of(Role.ARGUMENT, item) for item in op.schema.arguments if item.is_mutated
-    )
-    formulas = (*values, *own_lets.values())
-    read = {item for value in formulas for item in variables(value, Role.ARGUMENT)}
-    return ForwardMode(body, tangents, any(item in read for item in overwritten))
+    overwritten = (item for item in op.schema.arguments if item.is_mutated)
+    reads_original = any(of(Role.ARGUMENT, item) in read for item in overwritten)
+    return ForwardMode(schedule(program), tangents, reads_original)
 
 
 def _marker(output: Value) -> Value:
     return aten("mul", aten("detach", output), literal(float("nan")))
 
 
-def _element_wise(subject: NodeFormulas, lets: dict[Variable, Value]) -> Value:
-    """With a diagonal Jacobian, a tangent is the conjugate of the backward formula's."""
-    definition, value = subject.gradients[0]
-    argument = subject.op.schema.by_name[definition.targets[0]]
-    tangent: Value = of(Role.TANGENT, argument)
-    is_complex = subject.op.supports_complex
-    if is_complex:
-        tangent = aten("conj", tangent)
-    replacements = {of(Role.GRADIENT, output): tangent for output in subject.outputs}
-    replacements[variable(Role.NEEDS, argument.name, types.BOOL)] = TRUE
-    lets |= {let: substitute(item, replacements) for let, item in subject.lets.items()}
-    value = substitute(value, replacements)
-    return aten("conj", value) if is_complex and name_of(value) != "fail" else value
+def _unshared(program: Program, outputs: Iterable[Argument]) -> Program:
+    """A later write to an output's tangent must reach no other tensor."""
+    fresh = {_result(output) for output in outputs if not output.alias}
+    steps, taken = [], list[Value]()
+    for step in program.steps:
+        value = step.value
+        inner = value.operands[0] if name_of(value) == "aten.conj" else value
+        if step.target in fresh and may_alias(program.graph, [*taken, inner]):
+            value = program.graph.add(primitive("own", value.type, value))
+        elif step.target in fresh:
+            taken.append(inner)
+        steps.append(replace(step, value=value))
+    return replace(program, steps=tuple(steps))
 
 
-def _unshared(targets: list[Argument], value: Value) -> Value:
-    """A later write to the output's tangent must not reach an input's."""
-    inner = value.operands[0] if name_of(value) == "aten.conj" else value
-    if not may_alias(inner) or all(target.alias for target in targets):
-        return value
-    if len(targets) == 1:
-        return primitive("copy", value.type, value)
-    whole = variable(Role.LOCAL, "tangents#joint", value.type)
-    items = [element(whole, at) for at in range(len(targets))]
-    copies = [
-        item if target.alias else primitive("copy", item.type, item)
-        for target, item in zip(targets, items, strict=True)
-    ]
-    return primitive(
-        "let", value.type, whole, value, primitive("tuple", value.type, *copies)
-    )
-
-
-def _no_formula(subject: NodeFormulas, output: Argument) -> str:
-    return f"{subject.title} has no forward-mode formula; add `{output.name}: FORMULA`"
+def _no_formula(node: NodeFormulas, output: Argument) -> str:
+    return f"{node.title} has no forward-mode formula; add `{output.name}: FORMULA`"
 
 
 def _refusals(
-    subject: NodeFormulas,
-    sources_read: set[Variable],
+    node: NodeFormulas,
+    read: set[Value],
     tangents: dict[Argument, Variable],
 ) -> list[Statement]:
-    arguments = subject.inputs + subject.constants
-    statements = [
-        *subject.complex_check(Role.ARGUMENT, arguments),
-        *subject.complex_check(Role.OUTPUT, subject.outputs),
-    ]
-    for output in subject.outputs:
+    statements: list[Statement] = []
+    for output in node.outputs:
         if output not in tangents:
             statements.append(
-                refuse(_is_differentiable(output), _no_formula(subject, output))
+                refuse(_is_differentiable(output), _no_formula(node, output))
             )
     # An input may be left out only if backward says that nothing depends on it.
-    zeros = Zeros(subject.lets)
+    gradients = node.variant.gradients
+    vanishing = Vanishing(list(gradients.values()))
     inert = {
         name
-        for definition, value in subject.gradients
-        for name in definition.targets
+        for name, value in gradients.items()
         if name_of(value) != "fail"
-        and (zeros.support(value) == () or not zeros.sources(value))
+        and (vanishing.supports[value] == () or not vanishing.sources[value])
     }
-    for argument in subject.inputs:
+    for argument in node.inputs:
         tangent = of(Role.TANGENT, argument)
         if (
-            tangent not in sources_read
+            tangent not in read
             and argument.name not in inert
-            and argument not in subject.reborn
+            and argument not in node.reborn
         ):
             name = argument.name
             message = (
-                f"{subject.title} has no forward-mode formula for `{name}`; "
-                f"use `{name}_t` in `{subject.outputs[0].name}`"
+                f"{node.title} has no forward-mode formula for `{name}`; "
+                f"use `{name}_t` in `{node.outputs[0].name}`"
             )
             statements.append(refuse(any_present([tangent]), message))
     return statements

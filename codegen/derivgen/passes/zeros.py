@@ -2,282 +2,206 @@
 
 Real zeros stand in for it, which keeps every shape and dtype as the formula has them.
 But zero times infinity is NaN, so a product of missing values is replaced by zeros too.
+`pruned` then takes out what the function's own conditions make needless.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 
 from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec import types
+from derivgen.frontend.spec.model import Helper
+from derivgen.ir.facts import linearity_of
+from derivgen.ir.graph import Graph
 from derivgen.ir.values import (
-    Call,
-    Literal,
+    FALSE,
+    KernelCall,
+    OperatorCall,
     Role,
     Value,
     Variable,
     absent,
-    any_of,
+    all_of,
+    any_present,
+    choice,
     name_of,
     primitive,
     variable,
-    walk,
     with_operands,
 )
-from derivgen.passes.model import KernelCall, OperatorCall
+from derivgen.passes.model import Program, Step
+from derivgen.passes.vanishing import Sources, Vanishing, is_source, is_source_item
 
-# The gradients or tangents that make a value zero when they are all missing.
-Support = tuple[Variable, ...]
-
-_SOURCES = {Role.GRADIENT: Role.OUTPUT, Role.TANGENT: Role.ARGUMENT}
-ZEROS = frozenset({"aten.zeros", "aten.zeros_like", "aten.new_zeros"})
-PRODUCTS = frozenset(
-    f"aten.{name}"
-    for name in [
-        "mul",
-        "multiply",
-        "matmul",
-        "mm",
-        "bmm",
-        "mv",
-        "dot",
-        "vdot",
-        "inner",
-        "outer",
-        "ger",
-        "kron",
-        "cross",
-        "linalg_cross",
-        "linalg_vecdot",
-        "tensordot",
-    ]
-)
-_QUOTIENTS = frozenset({"aten.div", "aten.divide", "aten.true_divide"})
-_LINEAR = frozenset(
-    f"aten.{name}"
-    for name in [
-        "neg",
-        "conj",
-        "conj_physical",
-        "real",
-        "imag",
-        "clone",
-        "contiguous",
-        "detach",
-        "to",
-        "type_as",
-        "sum",
-        "mean",
-        "cumsum",
-        "sum_to_size",
-        "view",
-        "view_as",
-        "reshape",
-        "reshape_as",
-        "expand",
-        "expand_as",
-        "flatten",
-        "unflatten",
-        "squeeze",
-        "unsqueeze",
-        "t",
-        "transpose",
-        "permute",
-        "movedim",
-        "mT",
-        "mH",
-        "numpy_T",
-        "flip",
-        "roll",
-        "repeat",
-        "select",
-        "slice",
-        "narrow",
-        "index",
-        "index_select",
-        "gather",
-        "diagonal",
-        "diag",
-        "diag_embed",
-        "tril",
-        "triu",
-        "trace",
-        "view_as_real",
-        "view_as_complex",
-    ]
-)
-# For each, the operands that must all be zero.
-_MIXTURES = {
-    "aten.add": (0, 1),
-    "aten.sub": (0, 1),
-    "aten.where": (1, 2),
-    "aten.masked_fill": (0, 2),
-    "if": (1, 2),
-}
+_PRIMALS = {Role.GRADIENT: Role.OUTPUT, Role.TANGENT: Role.ARGUMENT}
+_MAX_TERMS = 32
 
 
-def is_source(value: Value) -> bool:
-    return isinstance(value, Variable) and value.role in _SOURCES
+def with_missing_as_zeros(program: Program) -> Program:
+    """Each step also runs only if something that it reads is present."""
+    vanishing = Vanishing(program.roots)
+    protection = _Protection(program, vanishing)
+    new = program.graph.rewrite(program.roots, protection.change)
+    steps = []
+    for step in program.steps:
+        value, condition = new[step.value], step.condition
+        if (sources := vanishing.sources[step.value]) and condition != FALSE:
+            condition = all_of([condition, any_present(sources)])
+            value = protection.cleaned(step.value, value, sources)
+        add = program.graph.add
+        steps.append(Step(step.target, add(value), add(condition)))
+    return replace(program, steps=tuple(steps))
 
 
-def any_present(sources: Iterable[Value]) -> Value:
-    return any_of(
-        [
-            primitive(
-                "any_present" if item.type.is_list else "is_present", types.BOOL, item
+class _Protection:
+    def __init__(self, program: Program, vanishing: Vanishing) -> None:
+        self.vanishing = vanishing
+        self.supports = dict(vanishing.supports)
+        self.products = set(vanishing.products)
+        self.new: dict[Value, Value] = {}
+        self.add = program.graph.add
+        for step in program.steps:
+            self._trust_last_term(step.value)
+
+    def _trust_last_term(self, root: Value) -> None:
+        """A derivative is linear. If all its terms but one vanish, so does that one."""
+        terms = _terms(root)
+        unknown = [term for term in terms if self.supports.get(term) is None]
+        if len(unknown) == 1 < len(terms) and self.vanishing.sources.get(unknown[0]):
+            self.supports[unknown[0]] = self.vanishing.sources[unknown[0]]
+            self.products.add(unknown[0])
+
+    def change(self, old: Value, new: Value) -> Value:
+        self.new[old] = self.add(self._changed(old, new))
+        return self.new[old]
+
+    def _changed(self, old: Value, new: Value) -> Value:
+        if is_source(old):
+            assert isinstance(old, Variable)
+            return _filled(old)
+        if not self.vanishing.sources[old]:
+            return new
+        name = name_of(old)
+        if name in ("is_present", "any_present"):
+            return self._presence(old, old.operands[0])
+        support = self.supports[old]
+        operands = list(new.operands)
+        # What holds no tensor reads only sizes, or a number that is not linear anyway.
+        if old.type.has_tensors or old.type.is_tuple:
+            for place, operand in enumerate(old.operands):
+                operands[place] = self.cleaned(operand, operands[place], support)
+            if linearity_of(old):
+                self._clean_factors(old, operands)
+        for place in _optional_parameters(old):
+            if self._is_raw(old.operands[place]):
+                operands[place] = old.operands[place]
+        return with_operands(new, operands)
+
+    def _presence(self, test: Value, value: Value) -> Value:
+        """A formula that asks whether a gradient is there gets the truth."""
+        if name_of(value) != "if" or not self.vanishing.sources[value]:
+            return with_operands(
+                test, [value if self._is_raw(value) else self.new[value]]
             )
-            for item in sources
-        ]
+        condition, *branches = value.operands
+        answers = (self.add(self._presence(test, branch)) for branch in branches)
+        return choice(self.new[condition], *answers)
+
+    @staticmethod
+    def _is_raw(value: Value) -> bool:
+        return is_source(value) or is_source_item(value)
+
+    def cleaned(self, old: Value, new: Value, wider: Sources | None) -> Value:
+        """`new`, for a place that counts whenever one of `wider` is present."""
+        support = self.supports[old]
+        if not support or old not in self.products or {*support} == {*(wider or ())}:
+            return new
+        if name_of(old) == "list":
+            items = [self.cleaned(item, self.new[item], wider) for item in old.operands]
+            return with_operands(new, items)
+        return _zero_unless(support, new) if old.type.is_tensor else new
+
+    def _clean_factors(self, call: Value, operands: list[Value]) -> None:
+        """For a call such as `addcmul`, which multiplies and then adds by itself."""
+        linearity = linearity_of(call)
+        assert linearity
+        for term in linearity.terms if len(linearity.terms) > 1 else ():
+            support = self.vanishing.support_of([call.operands[at] for at in term])
+            if support and {*support} != {*(self.supports[call] or ())}:
+                for at in term:
+                    if (
+                        not self.supports[call.operands[at]]
+                        and operands[at].type.is_tensor
+                    ):
+                        operands[at] = _zero_unless(support, operands[at])
+
+
+def _zero_unless(support: Sources, value: Value) -> Value:
+    return primitive("zero_unless", value.type, any_present(support), value)
+
+
+def _optional_parameters(value: Value) -> list[int]:
+    """Where a kernel takes nothing for zero. For ATen, None may mean ones."""
+    helper = value.helper if isinstance(value, KernelCall) else None
+    if isinstance(value, OperatorCall) and isinstance(value.callee, Helper):
+        helper = value.callee
+    parameters = helper.schema.arguments if helper else ()
+    return [at for at, item in enumerate(parameters) if item.type.is_optional]
+
+
+def _filled(source: Variable) -> Value:
+    primal = variable(_PRIMALS[source.role], source.name, source.type)
+    is_list = source.type.required.is_list
+    type = types.list_of(types.METADATA) if is_list else types.METADATA
+    filled = primitive(
+        "or_zeros", source.type, source, primitive("metadata", type, primal)
     )
+    is_gradient = source.role is Role.GRADIENT
+    name = f"grad_{source.name}" if is_gradient else f"{source.name}_tangent"
+    filled.label = f"{name}_or_zeros"
+    return filled
 
 
-def _scales_first(value: Value) -> bool:
-    """Whether `value` is its first operand times something that may be infinite."""
-    if not isinstance(value, Call) or not value.aten_name or not value.type.is_tensor:
-        return False
-    takes_gradient = value.schema.arguments[0].name.startswith("grad")
-    return name_of(value) in _QUOTIENTS or (
-        takes_gradient and "backward" in value.aten_name
-    )
+def sum_of_present(graph: Graph, tangent: Value, vanishing: Vanishing) -> Value:
+    """`tangent`, with the terms that are zero left out.
 
-
-class Zeros:
-    """For the formulas of one direction of one node."""
-
-    def __init__(self, lets: Mapping[Variable, Value]) -> None:
-        self.fills: dict[Variable, Value] = {}
-        self._supports: dict[Variable, Support | None] = {}
-        self._sources: dict[Variable, Support] = {}
-        for let, value in lets.items():
-            self._supports[let] = self.support(value)
-            self._sources[let] = self.sources(value)
-
-    def sources(self, value: Value) -> Support:
-        """The gradients or tangents that `value` reads, through lets too."""
-        found: list[Variable] = []
-        for part in walk(value):
-            if isinstance(part, Variable):
-                found += [part] if is_source(part) else self._sources.get(part, ())
-        return tuple(dict.fromkeys(found))
-
-    def support(self, value: Value) -> Support | None:
-        """None if `value` is not known to vanish with its sources."""
-        if isinstance(value, Variable):
-            return (value,) if is_source(value) else self._supports.get(value)
-        if isinstance(value, Literal):
-            return () if value.value == 0 else None
-        name, operands = name_of(value), value.operands
-        if name in ZEROS:
-            return ()
-        if name == "let":
-            assert isinstance(operands[0], Variable)
-            self._supports[operands[0]] = self.support(operands[1])
-            return self.support(operands[2])
-        if name in PRODUCTS:
-            return next(filter(None, map(self.support, operands[:2])), None)
-        if name in _MIXTURES and len(operands) > _MIXTURES[name][-1]:
-            parts = [self.support(operands[at]) for at in _MIXTURES[name]]
-            if None in parts:
-                return None
-            return tuple(
-                dict.fromkeys(source for part in parts for source in part or ())
-            )
-        return (
-            self.support(operands[0])
-            if name in _LINEAR or _scales_first(value)
-            else None
+    That can narrow its shape and dtype, which is harmless only here: a tangent is
+    broadcast and cast to its output's.
+    """
+    parts = []
+    for term, is_negated in _signed_terms(tangent):
+        support = vanishing.supports[term]
+        term = aten("neg", term) if is_negated else term
+        parts.append(
+            choice(any_present(support), term, absent(term.type)) if support else term
         )
+    if len(parts) == 1 or len(vanishing.sources[tangent]) < 2:
+        return tangent
+    return graph.add(reduce(_add_present, parts))
 
-    def protect(self, value: Value, live: Support, covered: Support = ()) -> Value:
-        """`value`, safe wherever at least one of `live` is present.
 
-        If all of `covered` are missing it is still computed, but then thrown away.
-        """
-        if isinstance(value, Variable):
-            is_present = live == (value,) and not value.type.is_list
-            return self._filled(value) if is_source(value) and not is_present else value
-        name, operands = name_of(value), value.operands
-        if not operands or (name == "is_present" and is_source(operands[0])):
-            return value
-        if name == "let":
-            self.support(value)
-        is_product = name in PRODUCTS or _scales_first(value)
-        if is_product and not isinstance(
-            operands[-1] if len(operands) == 2 else None, Literal
-        ):
-            support = self.support(value)
-            known = (group for group in (live, covered) if group)
-            if support and not any(set(group) <= set(support) for group in known):
-                product = self.protect(value, live, support)
-                return primitive(
-                    "zero_unless", value.type, any_present(support), product
-                )
-        lives = [live] * len(operands)
-        if name == "if" and name_of(operands[0]) == "is_present":
-            tested = operands[0].operands[0]
-            lives[1] = (
-                (tested,)
-                if isinstance(tested, Variable) and is_source(tested)
-                else live
-            )
-        for position in self._optional_parameters(value):
-            source = operands[position]
-            if isinstance(source, Variable) and is_source(source):
-                lives[position] = (source,)
-        pairs = zip(operands, lives, strict=True)
-        return with_operands(value, [self.protect(*pair, covered) for pair in pairs])
-
-    def _optional_parameters(self, value: Value) -> tuple[int, ...]:
-        """Where a kernel takes nothing for zero. For ATen, None may mean ones."""
-        if isinstance(value, KernelCall):
-            parameters = value.helper.schema.arguments
-            return tuple(
-                at for at, item in enumerate(parameters) if item.type.is_optional
-            )
-        return value.optional_positions if isinstance(value, OperatorCall) else ()
-
-    def _filled(self, source: Variable) -> Variable:
-        filled = variable(Role.LET, f"{source.name}#{source.role.value}", source.type)
-        primal = variable(_SOURCES[source.role], source.name, source.type)
-        type = types.list_of(types.METADATA) if source.type.is_list else types.METADATA
-        like = primitive("metadata", type, primal)
-        self.fills[filled] = primitive("or_zeros", source.type, source, like)
-        return filled
-
-    def sum_of_present(self, value: Value, live: Support) -> Value:
-        """A tangent, with the terms that are zero left out.
-
-        That can narrow its shape and dtype, which is harmless only here: a tangent is
-        broadcast and cast to its output's.
-        """
-        terms = _terms(value)
-        if len(terms) == 1:
-            return self.protect(value, live)
-        parts: list[Value] = []
-        for term in terms:
-            support = self.support(term)
-            if support and not (live and set(live) <= set(support)):
-                branches = self.protect(term, support), absent(term.type)
-                parts.append(
-                    primitive("if", term.type, any_present(support), *branches)
-                )
-            else:
-                parts.append(self.protect(term, live))
-        total = parts[0]
-        for part in parts[1:]:
-            total = primitive("add_present", types.TENSOR, total, part)
-        return total
+def _add_present(first: Value, second: Value) -> Value:
+    return primitive("add_present", types.TENSOR, first, second)
 
 
 def _terms(value: Value) -> list[Value]:
-    name, operands = name_of(value), value.operands
-    if (
-        name in ("aten.add", "aten.sub")
-        and len(operands) == 2
-        and operands[1].type.is_tensor
-    ):
-        right = (
-            _terms(operands[1]) if name == "aten.add" else [aten("neg", operands[1])]
-        )
-        return _terms(operands[0]) + right
-    return [value]
+    return [term for term, _ in _signed_terms(value)]
+
+
+def _signed_terms(root: Value) -> Sequence[tuple[Value, bool]]:
+    terms: list[tuple[Value, bool]] = []
+    pending = [(root, False)]
+    while pending:
+        value, is_negated = pending.pop()
+        name, operands = name_of(value), value.operands
+        is_sum = name in ("aten.add", "aten.sub") and len(operands) == 2
+        is_split = is_sum and operands[1].type.is_tensor and not value.stamp
+        is_named = value.label and value is not root
+        if is_split and not is_named and len(terms) + len(pending) < _MAX_TERMS:
+            pending.append((operands[1], is_negated != (name == "aten.sub")))
+            pending.append((operands[0], is_negated))
+        else:
+            terms.append((value, is_negated))
+    return terms

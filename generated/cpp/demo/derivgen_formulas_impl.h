@@ -59,7 +59,7 @@ Tensors or_zeros(const std::optional<Tensors>& tensors, const std::vector<Metada
 }
 
 at::Tensor zero_unless(bool is_present, at::Tensor product) {
-  return is_present ? product : at::zeros_like(product);
+  return is_present || !product.defined() ? product : at::zeros_like(product);
 }
 
 at::Tensor add_present(const at::Tensor& first, const at::Tensor& second) {

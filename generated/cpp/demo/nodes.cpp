@@ -39,23 +39,8 @@ struct SoftplusBackward0 final : Node {
   void save_inputs(Values arguments, Positions needs) override {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const auto beta = unbox<double>(arguments[1]);
-    const bool needs_input = needs[0];
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::softplus has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input) {
-      saved.input = keep(input);
-    }
+    saved.input = keep(input);
     saved.beta = beta;
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::softplus has no complex derivative; if its formulas hold, add `complex: true`");
-    }
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -63,13 +48,9 @@ struct SoftplusBackward0 final : Node {
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto input = unpack(saved.input);
     const auto& beta = saved.beta;
-    Lazy grad_input{};
-    if (needs_input) {
-      grad_input = grad_output * (Lazy(input) * beta).sigmoid();
-    }
+    Lazy grad_input = grad_output * (Lazy(input) * beta).sigmoid();
     results.set(0, grad_input.tensor());
   }
 
@@ -77,20 +58,8 @@ struct SoftplusBackward0 final : Node {
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const auto beta = unbox<double>(arguments[1]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::softplus has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::softplus has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    if (input_tangent.defined()) {
-      result_tangent = input_tangent * (input * beta).sigmoid();
-    }
+    at::Tensor result_tangent = input_tangent * (input * beta).sigmoid();
     results.set(0, std::move(result_tangent));
   }
 
@@ -109,6 +78,7 @@ constexpr Derivatives softplus_op_derivatives[] = {
         .inputs = {0},
         .outputs = {0},
         .arguments_read = {0},
+        .refuses_complex = true,
         .make = make<SoftplusBackward0>,
         .tangents = SoftplusBackward0::forward_mode,
     },
@@ -127,7 +97,8 @@ constexpr Operator softplus_op_definition{
 void swish_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const auto beta = unbox<double>(arguments[1]);
-  push<at::Tensor>(results, (input * (Lazy(input) * beta).sigmoid()).tensor());
+  const Lazy opening = (Lazy(input) * beta).sigmoid();
+  push<at::Tensor>(results, (input * opening).tensor());
 }
 
 struct SwishBackward0 final : Node {
@@ -139,23 +110,8 @@ struct SwishBackward0 final : Node {
   void save_inputs(Values arguments, Positions needs) override {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const auto beta = unbox<double>(arguments[1]);
-    const bool needs_input = needs[0];
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::swish has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input) {
-      saved.input = keep(input);
-    }
+    saved.input = keep(input);
     saved.beta = beta;
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::swish has no complex derivative; if its formulas hold, add `complex: true`");
-    }
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -163,17 +119,11 @@ struct SwishBackward0 final : Node {
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto input = unpack(saved.input);
     const auto& beta = saved.beta;
-    Lazy grad_input{};
-    Lazy opening{};
-    if (needs_input) {
-      opening = (Lazy(input) * beta).sigmoid();
-    }
-    if (needs_input) {
-      grad_input = grad_output * opening * (Lazy(input) * beta * opening.rsub(1) + 1);
-    }
+    const Lazy product = Lazy(input) * beta;
+    const Lazy opening = product.sigmoid();
+    Lazy grad_input = grad_output * opening * (product * opening.rsub(1) + 1);
     results.set(0, grad_input.tensor());
   }
 
@@ -181,24 +131,10 @@ struct SwishBackward0 final : Node {
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const auto beta = unbox<double>(arguments[1]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::swish has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::swish has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    at::Tensor opening{};
-    if (input_tangent.defined()) {
-      opening = (input * beta).sigmoid();
-    }
-    if (input_tangent.defined()) {
-      result_tangent = input_tangent * opening * (input * beta * at::rsub(opening, 1) + 1);
-    }
+    const at::Tensor product = input * beta;
+    const at::Tensor opening = product.sigmoid();
+    at::Tensor result_tangent = input_tangent * opening * (product * at::rsub(opening, 1) + 1);
     results.set(0, std::move(result_tangent));
   }
 
@@ -217,6 +153,7 @@ constexpr Derivatives swish_op_derivatives[] = {
         .inputs = {0},
         .outputs = {0},
         .arguments_read = {0},
+        .refuses_complex = true,
         .make = make<SwishBackward0>,
         .tangents = SwishBackward0::forward_mode,
     },
@@ -245,22 +182,7 @@ struct MishBackward0 final : Node {
 
   void save_inputs(Values arguments, Positions needs) override {
     const at::Tensor& input = unbox_tensor(arguments[0]);
-    const bool needs_input = needs[0];
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::mish has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input) {
-      saved.input = keep(input);
-    }
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::mish has no complex derivative; if its formulas hold, add `complex: true`");
-    }
+    saved.input = keep(input);
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -268,42 +190,20 @@ struct MishBackward0 final : Node {
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto input = unpack(saved.input);
-    Lazy grad_input{};
-    Lazy squashed{};
-    if (needs_input) {
-      squashed = Lazy(at::softplus(input, 1, 40)).tanh();
-    }
-    if (needs_input) {
-      grad_input =
-          grad_output * (squashed + input * Lazy(input).sigmoid() * (squashed * squashed).rsub(1));
-    }
+    const Lazy squashed = Lazy(at::softplus(input, 1, 40)).tanh();
+    Lazy grad_input =
+        grad_output * (squashed + input * Lazy(input).sigmoid() * (squashed * squashed).rsub(1));
     results.set(0, grad_input.tensor());
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::mish has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::mish has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    at::Tensor squashed{};
-    if (input_tangent.defined()) {
-      squashed = at::softplus(input, 1, 40).tanh();
-    }
-    if (input_tangent.defined()) {
-      result_tangent =
-          input_tangent * (squashed + input * input.sigmoid() * at::rsub(squashed * squashed, 1));
-    }
+    const at::Tensor squashed = at::softplus(input, 1, 40).tanh();
+    at::Tensor result_tangent =
+        input_tangent * (squashed + input * input.sigmoid() * at::rsub(squashed * squashed, 1));
     results.set(0, std::move(result_tangent));
   }
 
@@ -322,6 +222,7 @@ constexpr Derivatives mish_op_derivatives[] = {
         .inputs = {0},
         .outputs = {0},
         .arguments_read = {0},
+        .refuses_complex = true,
         .make = make<MishBackward0>,
         .tangents = MishBackward0::forward_mode,
     },
@@ -339,16 +240,9 @@ constexpr Operator mish_op_definition{
 
 void gelu_tanh_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
-  push<at::Tensor>(
-      results,
-      (
-          Lazy(input) *
-          0.5 *
-          (
-              (
-                  (input + Lazy(input).pow(3) * 0.044715) *
-                  std::sqrt(2.0 / 3.141592653589793)).tanh() +
-              1)).tensor());
+  const Lazy squashed =
+      ((input + Lazy(input).pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
+  push<at::Tensor>(results, (Lazy(input) * 0.5 * (squashed + 1)).tensor());
 }
 
 struct GeluTanhBackward0 final : Node {
@@ -358,22 +252,7 @@ struct GeluTanhBackward0 final : Node {
 
   void save_inputs(Values arguments, Positions needs) override {
     const at::Tensor& input = unbox_tensor(arguments[0]);
-    const bool needs_input = needs[0];
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::gelu_tanh has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input) {
-      saved.input = keep(input);
-    }
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::gelu_tanh has no complex derivative; if its formulas hold, add `complex: true`");
-    }
+    saved.input = keep(input);
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -381,51 +260,24 @@ struct GeluTanhBackward0 final : Node {
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto input = unpack(saved.input);
-    Lazy grad_input{};
-    Lazy squashed{};
-    if (needs_input) {
-      squashed =
-          ((input + Lazy(input).pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
-    }
-    Lazy slope{};
-    if (needs_input) {
-      slope = (Lazy(input) * (3.0 * 0.044715) * input + 1) * std::sqrt(2.0 / 3.141592653589793);
-    }
-    if (needs_input) {
-      grad_input =
-          Lazy(grad_output) * 0.5 * (squashed + 1 + input * slope * (squashed * squashed).rsub(1));
-    }
+    const Lazy squashed =
+        ((input + Lazy(input).pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
+    const Lazy slope = (Lazy(input) * 0.134145 * input + 1) * std::sqrt(2.0 / 3.141592653589793);
+    Lazy grad_input =
+        Lazy(grad_output) * 0.5 * (squashed + 1 + input * slope * (squashed * squashed).rsub(1));
     results.set(0, grad_input.tensor());
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::gelu_tanh has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::gelu_tanh has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    at::Tensor squashed{};
-    if (input_tangent.defined()) {
-      squashed = ((input + input.pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
-    }
-    at::Tensor slope{};
-    if (input_tangent.defined()) {
-      slope = (input * (3.0 * 0.044715) * input + 1) * std::sqrt(2.0 / 3.141592653589793);
-    }
-    if (input_tangent.defined()) {
-      result_tangent =
-          input_tangent * 0.5 * (squashed + 1 + input * slope * at::rsub(squashed * squashed, 1));
-    }
+    const at::Tensor squashed =
+        ((input + input.pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
+    const at::Tensor slope = (input * 0.134145 * input + 1) * std::sqrt(2.0 / 3.141592653589793);
+    at::Tensor result_tangent =
+        input_tangent * 0.5 * (squashed + 1 + input * slope * at::rsub(squashed * squashed, 1));
     results.set(0, std::move(result_tangent));
   }
 
@@ -444,6 +296,7 @@ constexpr Derivatives gelu_tanh_op_derivatives[] = {
         .inputs = {0},
         .outputs = {0},
         .arguments_read = {0},
+        .refuses_complex = true,
         .make = make<GeluTanhBackward0>,
         .tangents = GeluTanhBackward0::forward_mode,
     },
@@ -471,22 +324,7 @@ struct SquaredReluBackward0 final : Node {
 
   void save_inputs(Values arguments, Positions needs) override {
     const at::Tensor& input = unbox_tensor(arguments[0]);
-    const bool needs_input = needs[0];
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::squared_relu has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input) {
-      saved.input = keep(input);
-    }
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::squared_relu has no complex derivative; if its formulas hold, add `complex: true`");
-    }
+    saved.input = keep(input);
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -494,32 +332,16 @@ struct SquaredReluBackward0 final : Node {
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto input = unpack(saved.input);
-    Lazy grad_input{};
-    if (needs_input) {
-      grad_input = Lazy(grad_output) * 2 * Lazy(input).relu();
-    }
+    Lazy grad_input = Lazy(grad_output) * 2 * Lazy(input).relu();
     results.set(0, grad_input.tensor());
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::squared_relu has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::squared_relu has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    if (input_tangent.defined()) {
-      result_tangent = input_tangent * 2 * input.relu();
-    }
+    at::Tensor result_tangent = input_tangent * 2 * input.relu();
     results.set(0, std::move(result_tangent));
   }
 
@@ -538,6 +360,7 @@ constexpr Derivatives squared_relu_op_derivatives[] = {
         .inputs = {0},
         .outputs = {0},
         .arguments_read = {0},
+        .refuses_complex = true,
         .make = make<SquaredReluBackward0>,
         .tangents = SquaredReluBackward0::forward_mode,
     },
@@ -548,7 +371,6 @@ constexpr Operator squared_relu_op_definition{
     .title = "demo::squared_relu",
     .kernel = squared_relu_op_kernel,
     .derivatives = squared_relu_op_derivatives,
-    .may_alias = true,
     .batched = "_squared_relu_batched(Tensor input, SymInt[] _vmap_levels) -> Tensor",
 };
 
@@ -567,25 +389,13 @@ struct SoftCapBackward0 final : Node {
   } saved;
 
   void save_inputs(Values arguments, Positions needs) override {
-    const at::Tensor& input = unbox_tensor(arguments[0]);
     const auto cap = unbox<double>(arguments[1]);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::soft_cap has no complex derivative; if its formulas hold, add `complex: true`");
-    }
     saved.cap = cap;
   }
 
   void save_outputs(Values arguments, Values outputs, Positions needs) override {
     const at::Tensor& result = unbox_tensor(outputs[0]);
-    const bool needs_input = needs[0];
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::soft_cap has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input) {
-      saved.result = keep(result, /*is_output=*/true);
-    }
+    saved.result = keep(result, /*is_output=*/true);
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -593,34 +403,18 @@ struct SoftCapBackward0 final : Node {
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto& cap = saved.cap;
     const auto result = unpack(saved.result);
-    Lazy grad_input{};
-    if (needs_input) {
-      grad_input = grad_output * (Lazy(result) / cap).square().rsub(1);
-    }
+    Lazy grad_input = grad_output * (Lazy(result) / cap).square().rsub(1);
     results.set(0, grad_input.tensor());
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
-    const at::Tensor& input = unbox_tensor(arguments[0]);
     const auto cap = unbox<double>(arguments[1]);
     const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::soft_cap has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::soft_cap has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    if (input_tangent.defined()) {
-      result_tangent = input_tangent * at::rsub((result / cap).square(), 1);
-    }
+    at::Tensor result_tangent = input_tangent * at::rsub((result / cap).square(), 1);
     results.set(0, std::move(result_tangent));
   }
 
@@ -639,6 +433,7 @@ constexpr Derivatives soft_cap_op_derivatives[] = {
         .inputs = {0},
         .outputs = {0},
         .outputs_read = {0},
+        .refuses_complex = true,
         .make = make<SoftCapBackward0>,
         .tangents = SoftCapBackward0::forward_mode,
     },
@@ -657,7 +452,8 @@ constexpr Operator soft_cap_op_definition{
 void swiglu_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& gate = unbox_tensor(arguments[0]);
   const at::Tensor& value = unbox_tensor(arguments[1]);
-  push<at::Tensor>(results, (gate * Lazy(gate).sigmoid() * value).tensor());
+  const Lazy opening = Lazy(gate).sigmoid();
+  push<at::Tensor>(results, (gate * opening * value).tensor());
 }
 
 struct SwigluBackward0 final : Node {
@@ -670,24 +466,9 @@ struct SwigluBackward0 final : Node {
     const at::Tensor& gate = unbox_tensor(arguments[0]);
     const at::Tensor& value = unbox_tensor(arguments[1]);
     const bool needs_gate = needs[0];
-    const bool needs_value = needs[1];
-    if (formulas::has_complex(gate) || formulas::has_complex(value)) {
-      formulas::fail(
-          "demo::swiglu has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_gate || needs_value) {
-      saved.gate = keep(gate);
-    }
+    saved.gate = keep(gate);
     if (needs_gate) {
       saved.value = keep(value);
-    }
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::swiglu has no complex derivative; if its formulas hold, add `complex: true`");
     }
   }
 
@@ -700,15 +481,12 @@ struct SwigluBackward0 final : Node {
     const bool needs_value = needs[1];
     const auto gate = unpack(saved.gate);
     const auto value = unpack(saved.value);
+    const Lazy opening = Lazy(gate).sigmoid();
     Lazy grad_gate{};
-    Lazy grad_value{};
-    Lazy opening{};
-    if (needs_gate || needs_value) {
-      opening = Lazy(gate).sigmoid();
-    }
     if (needs_gate) {
       grad_gate = Lazy(grad_output) * value * opening * (gate * opening.rsub(1) + 1);
     }
+    Lazy grad_value{};
     if (needs_value) {
       grad_value = Lazy(grad_output) * gate * opening;
     }
@@ -721,26 +499,15 @@ struct SwigluBackward0 final : Node {
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& gate = unbox_tensor(arguments[0]);
     const at::Tensor& value = unbox_tensor(arguments[1]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& gate_tangent = tangents.one(0);
     const at::Tensor& value_tangent = tangents.one(1);
-    if (formulas::has_complex(gate) || formulas::has_complex(value)) {
-      formulas::fail(
-          "demo::swiglu has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::swiglu has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    if (gate_tangent.defined() || value_tangent.defined()) {
-      result_tangent =
-          formulas::add_present(
-              gate_tangent.defined() ?
-              gate_tangent * value * gate.sigmoid() * (gate * at::rsub(gate.sigmoid(), 1) + 1) :
-              at::Tensor(),
-              value_tangent.defined() ? value_tangent * gate * gate.sigmoid() : at::Tensor());
-    }
+    const at::Tensor opening = gate.sigmoid();
+    at::Tensor result_tangent =
+        formulas::add_present(
+            gate_tangent.defined() ?
+            gate_tangent * value * opening * (gate * at::rsub(opening, 1) + 1) :
+            at::Tensor(),
+            value_tangent.defined() ? value_tangent * gate * opening : at::Tensor());
     results.set(0, std::move(result_tangent));
   }
 
@@ -760,6 +527,7 @@ constexpr Derivatives swiglu_op_derivatives[] = {
         .inputs = {0, 1},
         .outputs = {0},
         .arguments_read = {0, 1},
+        .refuses_complex = true,
         .make = make<SwigluBackward0>,
         .tangents = SwigluBackward0::forward_mode,
     },
@@ -790,26 +558,8 @@ struct SnakeBackward0 final : Node {
   void save_inputs(Values arguments, Positions needs) override {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& frequency = unbox_tensor(arguments[1]);
-    const bool needs_input = needs[0];
-    const bool needs_frequency = needs[1];
-    if (formulas::has_complex(input) || formulas::has_complex(frequency)) {
-      formulas::fail(
-          "demo::snake has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_frequency || needs_input) {
-      saved.input = keep(input);
-    }
-    if (needs_input || needs_frequency) {
-      saved.frequency = keep(frequency);
-    }
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::snake has no complex derivative; if its formulas hold, add `complex: true`");
-    }
+    saved.input = keep(input);
+    saved.frequency = keep(frequency);
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -821,15 +571,12 @@ struct SnakeBackward0 final : Node {
     const bool needs_frequency = needs[1];
     const auto input = unpack(saved.input);
     const auto frequency = unpack(saved.frequency);
+    const Lazy ripple = (Lazy(frequency) * 2 * input).sin();
     Lazy grad_input{};
-    Lazy grad_frequency{};
-    Lazy ripple{};
-    if (needs_input || needs_frequency) {
-      ripple = (Lazy(frequency) * 2 * input).sin();
-    }
     if (needs_input) {
       grad_input = grad_output * (frequency * ripple + 1);
     }
+    Lazy grad_frequency{};
     if (needs_frequency) {
       grad_frequency = Lazy(grad_output) * input * ripple;
     }
@@ -842,39 +589,23 @@ struct SnakeBackward0 final : Node {
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& frequency = unbox_tensor(arguments[1]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& frequency_tangent = tangents.one(1);
-    if (formulas::has_complex(input) || formulas::has_complex(frequency)) {
-      formulas::fail(
-          "demo::snake has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::snake has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    at::Tensor input_tangent_or_zeros{};
-    if (input_tangent.defined() || frequency_tangent.defined()) {
-      input_tangent_or_zeros = formulas::or_zeros(input_tangent, formulas::metadata(input));
-    }
-    at::Tensor frequency_tangent_or_zeros{};
-    if (input_tangent.defined() || frequency_tangent.defined()) {
-      frequency_tangent_or_zeros =
-          formulas::or_zeros(frequency_tangent, formulas::metadata(frequency));
-    }
-    if (input_tangent.defined() || frequency_tangent.defined()) {
-      result_tangent =
-          formulas::copy(
-              formulas::add_present(
-                  input_tangent.defined() ? input_tangent : at::Tensor(),
-                  (frequency * 2 * input).sin() *
-                  (
-                      formulas::zero_unless(
-                          input_tangent.defined(), frequency * input_tangent_or_zeros) +
-                      formulas::zero_unless(
-                          frequency_tangent.defined(), frequency_tangent_or_zeros * input))));
-    }
+    const at::Tensor input_tangent_or_zeros =
+        formulas::or_zeros(input_tangent, formulas::metadata(input));
+    const at::Tensor ripple = (frequency * 2 * input).sin();
+    const at::Tensor frequency_tangent_or_zeros =
+        formulas::or_zeros(frequency_tangent, formulas::metadata(frequency));
+    at::Tensor result_tangent =
+        formulas::copy(
+            formulas::add_present(
+                input_tangent.defined() ? input_tangent_or_zeros : at::Tensor(),
+                ripple *
+                (
+                    formulas::zero_unless(
+                        input_tangent.defined(), frequency * input_tangent_or_zeros) +
+                    formulas::zero_unless(
+                        frequency_tangent.defined(), frequency_tangent_or_zeros * input))));
     results.set(0, std::move(result_tangent));
   }
 
@@ -894,6 +625,7 @@ constexpr Derivatives snake_op_derivatives[] = {
         .inputs = {0, 1},
         .outputs = {0},
         .arguments_read = {0, 1},
+        .refuses_complex = true,
         .make = make<SnakeBackward0>,
         .tangents = SnakeBackward0::forward_mode,
     },
@@ -926,30 +658,14 @@ struct ProjectBackward0 final : Node {
   void save_inputs(Values arguments, Positions needs) override {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& weight = unbox_tensor(arguments[1]);
-    const at::Tensor& bias = unbox_tensor(arguments[2]);
     const bool needs_input = needs[0];
     const bool needs_weight = needs[1];
-    if (
-        formulas::has_complex(input) ||
-        formulas::has_complex(weight) ||
-        formulas::has_complex(bias)) {
-      formulas::fail(
-          "demo::project has no complex derivative; if its formulas hold, add `complex: true`");
-    }
     if (needs_weight) {
       saved.input = keep(input);
     }
     saved.input_sizes = input.sym_sizes().vec();
     if (needs_input) {
       saved.weight = keep(weight);
-    }
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::project has no complex derivative; if its formulas hold, add `complex: true`");
     }
   }
 
@@ -965,17 +681,18 @@ struct ProjectBackward0 final : Node {
     const auto& input_sizes = saved.input_sizes;
     const auto weight = unpack(saved.weight);
     at::Tensor grad_input{};
-    at::Tensor grad_weight{};
-    at::Tensor grad_bias{};
     if (needs_input) {
       grad_input = grad_output.matmul(weight);
     }
+    at::Tensor grad_weight{};
     if (needs_weight) {
-      grad_weight =
-          grad_output.reshape_symint(
-              std::vector<c10::SymInt>{-1, grad_output.sym_size(-1)}).t().matmul(
-              input.reshape_symint(std::vector<c10::SymInt>{-1, formulas::item(input_sizes, -1)}));
+      const at::Tensor rows_grad =
+          grad_output.reshape_symint(std::vector<c10::SymInt>{-1, grad_output.sym_size(-1)});
+      const at::Tensor rows_input =
+          input.reshape_symint(std::vector<c10::SymInt>{-1, formulas::item(input_sizes, -1)});
+      grad_weight = rows_grad.t().matmul(rows_input);
     }
+    at::Tensor grad_bias{};
     if (needs_bias) {
       grad_bias = grad_output;
     }
@@ -993,32 +710,18 @@ struct ProjectBackward0 final : Node {
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& weight_tangent = tangents.one(1);
     const at::Tensor& bias_tangent = tangents.one(2);
-    if (
-        formulas::has_complex(input) ||
-        formulas::has_complex(weight) ||
-        formulas::has_complex(bias)) {
-      formulas::fail(
-          "demo::project has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::project has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    if (input_tangent.defined() || weight_tangent.defined() || bias_tangent.defined()) {
-      result_tangent =
-          formulas::copy(
-              formulas::add_present(
-                  formulas::add_present(
-                      input_tangent.defined() ? input_tangent.matmul(weight.t()) : at::Tensor(),
-                      weight_tangent.defined() ? input.matmul(weight_tangent.t()) : at::Tensor()),
-                  bias_tangent.defined() ?
-                  (
-                      bias.defined() ?
-                      bias_tangent :
-                      result.new_zeros_symint(std::vector<c10::SymInt>{})) :
-                  at::Tensor()));
-    }
+    at::Tensor result_tangent =
+        formulas::copy(
+            formulas::add_present(
+                formulas::add_present(
+                    input_tangent.defined() ? input_tangent.matmul(weight.t()) : at::Tensor(),
+                    weight_tangent.defined() ? input.matmul(weight_tangent.t()) : at::Tensor()),
+                bias_tangent.defined() ?
+                (
+                    bias.defined() ?
+                    bias_tangent :
+                    result.new_zeros_symint(std::vector<c10::SymInt>{})) :
+                at::Tensor()));
     results.set(0, std::move(result_tangent));
   }
 
@@ -1038,6 +741,7 @@ constexpr Derivatives project_op_derivatives[] = {
         .inputs = {0, 1, 2},
         .outputs = {0},
         .arguments_read = {0, 1},
+        .refuses_complex = true,
         .make = make<ProjectBackward0>,
         .tangents = ProjectBackward0::forward_mode,
     },
@@ -1048,7 +752,6 @@ constexpr Operator project_op_definition{
     .title = "demo::project",
     .kernel = project_op_kernel,
     .derivatives = project_op_derivatives,
-    .may_alias = true,
     .batched =
         "_project_batched(Tensor input, Tensor weight, Tensor? bias, SymInt[] _vmap_levels) -> Tensor",
 };
@@ -1058,7 +761,7 @@ constexpr Operator project_op_definition{
 void float8_linear_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor& weight = unbox_tensor(arguments[1]);
-  const Lazy scale =
+  const Lazy float8_scale_input =
       input.sym_numel() > 0 ?
       Lazy(input.detach().abs().amax().to(at::ScalarType::Float)).clamp_min(1e-12).reciprocal() *
       formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
@@ -1069,7 +772,15 @@ void float8_linear_op_kernel(Values arguments, Stack& results) {
               std::nullopt,
               std::nullopt,
               std::nullopt));
-  const Lazy scale2 =
+  const Lazy scaled_cast_input =
+      (input.to(at::ScalarType::Float) * float8_scale_input).clamp(
+          -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
+          formulas::finfo(
+              at::ScalarType::Float8_e4m3fn,
+              "max")).tensor().to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
+      float8_scale_input;
+  const at::Tensor through_float8_input = scaled_cast_input.tensor().to(input.scalar_type());
+  const Lazy float8_scale_weight =
       weight.sym_numel() > 0 ?
       Lazy(weight.detach().abs().amax().to(at::ScalarType::Float)).clamp_min(1e-12).reciprocal() *
       formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
@@ -1080,22 +791,15 @@ void float8_linear_op_kernel(Values arguments, Stack& results) {
               std::nullopt,
               std::nullopt,
               std::nullopt));
-  push<at::Tensor>(
-      results,
-      (
-          (input.to(at::ScalarType::Float) * scale).clamp(
-              -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-              formulas::finfo(
-                  at::ScalarType::Float8_e4m3fn,
-                  "max")).tensor().to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
-          scale).tensor().to(input.scalar_type()).matmul(
-          (
-              (weight.to(at::ScalarType::Float) * scale2).clamp(
-                  -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-                  formulas::finfo(
-                      at::ScalarType::Float8_e4m3fn,
-                      "max")).tensor().to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
-              scale2).tensor().to(weight.scalar_type()).t()));
+  const Lazy scaled_cast_weight =
+      (weight.to(at::ScalarType::Float) * float8_scale_weight).clamp(
+          -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
+          formulas::finfo(
+              at::ScalarType::Float8_e4m3fn,
+              "max")).tensor().to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
+      float8_scale_weight;
+  const at::Tensor through_float8_weight = scaled_cast_weight.tensor().to(weight.scalar_type());
+  push<at::Tensor>(results, through_float8_input.matmul(through_float8_weight.t()));
 }
 
 struct Float8LinearBackward0 final : Node {
@@ -1117,10 +821,6 @@ struct Float8LinearBackward0 final : Node {
     const at::Tensor& weight = unbox_tensor(arguments[1]);
     const bool needs_input = needs[0];
     const bool needs_weight = needs[1];
-    if (formulas::has_complex(input) || formulas::has_complex(weight)) {
-      formulas::fail(
-          "demo::float8_linear has no complex derivative; if its formulas hold, add `complex: true`");
-    }
     if (needs_weight) {
       saved.input = keep(input);
     }
@@ -1135,14 +835,6 @@ struct Float8LinearBackward0 final : Node {
     saved.weight_layout = weight.layout();
     saved.weight_device = weight.device();
     saved.weight_dtype = weight.scalar_type();
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::float8_linear has no complex derivative; if its formulas hold, add `complex: true`");
-    }
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -1162,34 +854,30 @@ struct Float8LinearBackward0 final : Node {
     const auto& weight_layout = saved.weight_layout;
     const auto& weight_device = saved.weight_device;
     const auto& weight_dtype = saved.weight_dtype;
+    const Lazy float8_scale_grad =
+        grad_output.sym_numel() > 0 ?
+        Lazy(
+            grad_output.detach().abs().amax().to(
+                at::ScalarType::Float)).clamp_min(1e-12).reciprocal() *
+        formulas::finfo(at::ScalarType::Float8_e5m2, "max") :
+        Lazy(
+            grad_output.new_ones_symint(
+                std::vector<c10::SymInt>{},
+                at::ScalarType::Float,
+                std::nullopt,
+                std::nullopt,
+                std::nullopt));
+    const Lazy scaled_cast_grad =
+        (grad_output.to(at::ScalarType::Float) * float8_scale_grad).clamp(
+            -formulas::finfo(at::ScalarType::Float8_e5m2, "max"),
+            formulas::finfo(
+                at::ScalarType::Float8_e5m2,
+                "max")).tensor().to(at::ScalarType::Float8_e5m2).to(at::ScalarType::Float) /
+        float8_scale_grad;
+    const at::Tensor grad_float8 = scaled_cast_grad.tensor().to(grad_output.scalar_type());
     at::Tensor grad_input{};
-    at::Tensor grad_weight{};
-    at::Tensor grad_float8{};
-    if (needs_input || needs_weight) {
-      const Lazy scale =
-          grad_output.sym_numel() > 0 ?
-          Lazy(
-              grad_output.detach().abs().amax().to(
-                  at::ScalarType::Float)).clamp_min(1e-12).reciprocal() *
-          formulas::finfo(at::ScalarType::Float8_e5m2, "max") :
-          Lazy(
-              grad_output.new_ones_symint(
-                  std::vector<c10::SymInt>{},
-                  at::ScalarType::Float,
-                  std::nullopt,
-                  std::nullopt,
-                  std::nullopt));
-      grad_float8 =
-          (
-              (grad_output.to(at::ScalarType::Float) * scale).clamp(
-                  -formulas::finfo(at::ScalarType::Float8_e5m2, "max"),
-                  formulas::finfo(
-                      at::ScalarType::Float8_e5m2,
-                      "max")).tensor().to(at::ScalarType::Float8_e5m2).to(at::ScalarType::Float) /
-              scale).tensor().to(grad_output.scalar_type());
-    }
     if (needs_input) {
-      const Lazy scale2 =
+      const Lazy float8_scale_weight =
           weight_numel > 0 ?
           Lazy(
               weight.detach().abs().amax().to(
@@ -1202,21 +890,21 @@ struct Float8LinearBackward0 final : Node {
                   weight_layout,
                   weight_device,
                   std::nullopt));
-      grad_input =
-          formulas::match_domain(
-              grad_float8.matmul(
-                  (
-                      (weight.to(at::ScalarType::Float) * scale2).clamp(
-                          -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-                          formulas::finfo(
-                              at::ScalarType::Float8_e4m3fn,
-                              "max")).tensor().to(
-                                  at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
-                      scale2).tensor().to(weight_dtype)),
-              false);
+      const Lazy scaled_cast_weight =
+          (weight.to(at::ScalarType::Float) * float8_scale_weight).clamp(
+              -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
+              formulas::finfo(
+                  at::ScalarType::Float8_e4m3fn,
+                  "max")).tensor().to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
+          float8_scale_weight;
+      const at::Tensor through_float8_weight = scaled_cast_weight.tensor().to(weight_dtype);
+      grad_input = grad_float8.matmul(through_float8_weight);
     }
+    at::Tensor grad_weight{};
     if (needs_weight) {
-      const Lazy scale3 =
+      const at::Tensor rows =
+          grad_float8.reshape_symint(std::vector<c10::SymInt>{-1, grad_float8.sym_size(-1)});
+      const Lazy float8_scale_input =
           input_numel > 0 ?
           Lazy(
               input.detach().abs().amax().to(at::ScalarType::Float)).clamp_min(1e-12).reciprocal() *
@@ -1228,20 +916,18 @@ struct Float8LinearBackward0 final : Node {
                   input_layout,
                   input_device,
                   std::nullopt));
-      const at::Tensor input2 =
-          (
-              (input.to(at::ScalarType::Float) * scale3).clamp(
-                  -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-                  formulas::finfo(
-                      at::ScalarType::Float8_e4m3fn,
-                      "max")).tensor().to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
-              scale3).tensor().to(input_dtype);
-      grad_weight =
-          formulas::match_domain(
-              grad_float8.reshape_symint(
-                  std::vector<c10::SymInt>{-1, grad_float8.sym_size(-1)}).t().matmul(
-                  input2.reshape_symint(std::vector<c10::SymInt>{-1, input2.sym_size(-1)})),
-              false);
+      const Lazy scaled_cast_input =
+          (input.to(at::ScalarType::Float) * float8_scale_input).clamp(
+              -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
+              formulas::finfo(
+                  at::ScalarType::Float8_e4m3fn,
+                  "max")).tensor().to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
+          float8_scale_input;
+      const at::Tensor through_float8_input = scaled_cast_input.tensor().to(input_dtype);
+      const at::Tensor rows2 =
+          through_float8_input.reshape_symint(
+              std::vector<c10::SymInt>{-1, through_float8_input.sym_size(-1)});
+      grad_weight = rows.t().matmul(rows2);
     }
     results.set(0, std::move(grad_input));
     results.set(1, std::move(grad_weight));
@@ -1278,6 +964,7 @@ constexpr Derivatives float8_linear_op_derivatives[] = {
         .inputs = {0, 1},
         .outputs = {0},
         .arguments_read = {0, 1},
+        .refuses_complex = true,
         .make = make<Float8LinearBackward0>,
         .tangents = Float8LinearBackward0::forward_mode,
     },
@@ -1298,12 +985,10 @@ void rms_norm_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor& weight = unbox_tensor(arguments[1]);
   const auto eps = unbox<double>(arguments[2]);
-  push<at::Tensor>(
-      results,
-      (
-          input *
-          (Lazy(input.square().mean(std::vector<int64_t>{-1}, true)) + eps).rsqrt() *
-          weight).tensor());
+  const Lazy inverse_rms =
+      (Lazy(input.square().mean(std::vector<int64_t>{-1}, true)) + eps).rsqrt();
+  const Lazy normalized = input * inverse_rms;
+  push<at::Tensor>(results, (normalized * weight).tensor());
 }
 
 struct RmsNormBackward0 final : Node {
@@ -1318,26 +1003,11 @@ struct RmsNormBackward0 final : Node {
     const at::Tensor& weight = unbox_tensor(arguments[1]);
     const auto eps = unbox<double>(arguments[2]);
     const bool needs_input = needs[0];
-    const bool needs_weight = needs[1];
-    if (formulas::has_complex(input) || formulas::has_complex(weight)) {
-      formulas::fail(
-          "demo::rms_norm has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input || needs_weight) {
-      saved.input = keep(input);
-    }
+    saved.input = keep(input);
     if (needs_input) {
       saved.weight = keep(weight);
     }
     saved.eps = eps;
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::rms_norm has no complex derivative; if its formulas hold, add `complex: true`");
-    }
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -1350,27 +1020,19 @@ struct RmsNormBackward0 final : Node {
     const auto input = unpack(saved.input);
     const auto weight = unpack(saved.weight);
     const auto& eps = saved.eps;
+    const Lazy inverse_rms =
+        (Lazy(input.square().mean(std::vector<int64_t>{-1}, true)) + eps).rsqrt();
+    const Lazy normalized = input * inverse_rms;
     Lazy grad_input{};
-    Lazy grad_weight{};
-    Lazy inverse_rms{};
-    if (needs_input || needs_weight) {
-      inverse_rms = (Lazy(input.square().mean(std::vector<int64_t>{-1}, true)) + eps).rsqrt();
-    }
-    Lazy normalized{};
-    if (needs_input || needs_weight) {
-      normalized = input * inverse_rms;
-    }
-    Lazy scaled{};
     if (needs_input) {
-      scaled = Lazy(grad_output) * weight;
-    }
-    if (needs_input) {
+      const Lazy scaled = Lazy(grad_output) * weight;
       grad_input =
           (
               scaled -
               normalized * (scaled * normalized).tensor().mean(std::vector<int64_t>{-1}, true)) *
           inverse_rms;
     }
+    Lazy grad_weight{};
     if (needs_weight) {
       grad_weight = grad_output * normalized;
     }
@@ -1384,40 +1046,26 @@ struct RmsNormBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& weight = unbox_tensor(arguments[1]);
     const auto eps = unbox<double>(arguments[2]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& weight_tangent = tangents.one(1);
-    if (formulas::has_complex(input) || formulas::has_complex(weight)) {
-      formulas::fail(
-          "demo::rms_norm has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::rms_norm has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    at::Tensor weight_tangent_or_zeros{};
-    if (weight_tangent.defined() || input_tangent.defined()) {
-      weight_tangent_or_zeros = formulas::or_zeros(weight_tangent, formulas::metadata(weight));
-    }
-    at::Tensor input_tangent_or_zeros{};
-    if (weight_tangent.defined() || input_tangent.defined()) {
-      input_tangent_or_zeros = formulas::or_zeros(input_tangent, formulas::metadata(input));
-    }
-    if (weight_tangent.defined() || input_tangent.defined()) {
-      result_tangent =
-          (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt() *
-          (
-              formulas::zero_unless(weight_tangent.defined(), input * weight_tangent_or_zeros) +
-              formulas::zero_unless(
-                  input_tangent.defined(),
-                  weight *
-                  (
-                      input_tangent_or_zeros -
-                      input *
-                      (input * input_tangent_or_zeros).mean(std::vector<int64_t>{-1}, true) /
-                      (input.square().mean(std::vector<int64_t>{-1}, true) + eps))));
-    }
+    const at::Tensor total = input.square().mean(std::vector<int64_t>{-1}, true) + eps;
+    const at::Tensor inverse_rms = total.rsqrt();
+    const at::Tensor weight_tangent_or_zeros =
+        formulas::or_zeros(weight_tangent, formulas::metadata(weight));
+    const at::Tensor input_tangent_or_zeros =
+        formulas::or_zeros(input_tangent, formulas::metadata(input));
+    at::Tensor result_tangent =
+        inverse_rms *
+        (
+            formulas::zero_unless(weight_tangent.defined(), input * weight_tangent_or_zeros) +
+            formulas::zero_unless(
+                input_tangent.defined(),
+                weight *
+                (
+                    input_tangent_or_zeros -
+                    input *
+                    (input * input_tangent_or_zeros).mean(std::vector<int64_t>{-1}, true) /
+                    total)));
     results.set(0, std::move(result_tangent));
   }
 
@@ -1437,6 +1085,7 @@ constexpr Derivatives rms_norm_op_derivatives[] = {
         .inputs = {0, 1},
         .outputs = {0},
         .arguments_read = {0, 1},
+        .refuses_complex = true,
         .make = make<RmsNormBackward0>,
         .tangents = RmsNormBackward0::forward_mode,
     },
@@ -1457,23 +1106,15 @@ void rotary_embedding_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor& cos = unbox_tensor(arguments[1]);
   const at::Tensor& sin = unbox_tensor(arguments[2]);
-  push<at::Tensor>(
-      results,
-      (
-          Lazy(input) * cos +
-          Lazy(
-              at::cat(
-                  std::vector<at::Tensor>{
-                      -input.slice_symint(
-                          -1,
-                          formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)),
-                          std::nullopt),
-                      input.slice_symint(
-                          -1,
-                          std::nullopt,
-                          formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
-                  -1)) *
-          sin).tensor());
+  const at::Tensor swap_halves_input =
+      at::cat(
+          std::vector<at::Tensor>{
+              -input.slice_symint(
+                  -1, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)), std::nullopt),
+              input.slice_symint(
+                  -1, std::nullopt, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
+          -1);
+  push<at::Tensor>(results, (Lazy(input) * cos + Lazy(swap_halves_input) * sin).tensor());
 }
 
 struct RotaryEmbeddingBackward0 final : Node {
@@ -1491,10 +1132,6 @@ struct RotaryEmbeddingBackward0 final : Node {
     const bool needs_input = needs[0];
     const bool needs_cos = needs[1];
     const bool needs_sin = needs[2];
-    if (formulas::has_complex(input) || formulas::has_complex(cos) || formulas::has_complex(sin)) {
-      formulas::fail(
-          "demo::rotary_embedding has no complex derivative; if its formulas hold, add `complex: true`");
-    }
     if (needs_cos || needs_sin) {
       saved.input = keep(input);
     }
@@ -1504,14 +1141,6 @@ struct RotaryEmbeddingBackward0 final : Node {
     }
     if (needs_input) {
       saved.sin = keep(sin);
-    }
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::rotary_embedding has no complex derivative; if its formulas hold, add `complex: true`");
     }
   }
 
@@ -1528,30 +1157,29 @@ struct RotaryEmbeddingBackward0 final : Node {
     const auto cos = unpack(saved.cos);
     const auto sin = unpack(saved.sin);
     Lazy grad_input{};
-    Lazy grad_cos{};
-    Lazy grad_sin{};
     if (needs_input) {
-      const Lazy input2 = Lazy(grad_output) * sin;
-      grad_input =
-          Lazy(grad_output) * cos -
+      const Lazy product = Lazy(grad_output) * sin;
+      const at::Tensor swap_halves =
           at::cat(
               std::vector<at::Tensor>{
-                  -input2.tensor().slice_symint(
+                  -product.tensor().slice_symint(
                       -1,
-                      formulas::floor_divide(input2.tensor().sym_size(-1), c10::SymInt(2)),
+                      formulas::floor_divide(product.tensor().sym_size(-1), c10::SymInt(2)),
                       std::nullopt),
-                  input2.tensor().slice_symint(
+                  product.tensor().slice_symint(
                       -1,
                       std::nullopt,
-                      formulas::floor_divide(input2.tensor().sym_size(-1), c10::SymInt(2)))},
+                      formulas::floor_divide(product.tensor().sym_size(-1), c10::SymInt(2)))},
               -1);
+      grad_input = Lazy(grad_output) * cos - swap_halves;
     }
+    Lazy grad_cos{};
     if (needs_cos) {
       grad_cos = Lazy(grad_output) * input;
     }
+    Lazy grad_sin{};
     if (needs_sin) {
-      grad_sin =
-          Lazy(grad_output) *
+      const at::Tensor swap_halves_input =
           at::cat(
               std::vector<at::Tensor>{
                   -input.slice_symint(
@@ -1563,6 +1191,7 @@ struct RotaryEmbeddingBackward0 final : Node {
                       std::nullopt,
                       formulas::floor_divide(formulas::item(input_sizes, -1), c10::SymInt(2)))},
               -1);
+      grad_sin = Lazy(grad_output) * swap_halves_input;
     }
     Lazy::compute({&grad_input, &grad_cos, &grad_sin});
     results.set(0, grad_input.tensor());
@@ -1575,59 +1204,50 @@ struct RotaryEmbeddingBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& cos = unbox_tensor(arguments[1]);
     const at::Tensor& sin = unbox_tensor(arguments[2]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& cos_tangent = tangents.one(1);
     const at::Tensor& sin_tangent = tangents.one(2);
-    if (formulas::has_complex(input) || formulas::has_complex(cos) || formulas::has_complex(sin)) {
-      formulas::fail(
-          "demo::rotary_embedding has no complex derivative; if its formulas hold, add `complex: true`");
+    at::Tensor chosen{};
+    if (input_tangent.defined()) {
+      const at::Tensor swap_halves_tangent =
+          at::cat(
+              std::vector<at::Tensor>{
+                  -input_tangent.slice_symint(
+                      -1,
+                      formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)),
+                      std::nullopt),
+                  input_tangent.slice_symint(
+                      -1,
+                      std::nullopt,
+                      formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)))},
+              -1);
+      chosen = swap_halves_tangent * sin;
+    } else {
+      chosen = at::Tensor();
     }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::rotary_embedding has no complex derivative; if its formulas hold, add `complex: true`");
+    at::Tensor chosen2{};
+    if (sin_tangent.defined()) {
+      const at::Tensor swap_halves_input =
+          at::cat(
+              std::vector<at::Tensor>{
+                  -input.slice_symint(
+                      -1, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)), std::nullopt),
+                  input.slice_symint(
+                      -1,
+                      std::nullopt,
+                      formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
+              -1);
+      chosen2 = swap_halves_input * sin_tangent;
+    } else {
+      chosen2 = at::Tensor();
     }
-    at::Tensor result_tangent{};
-    at::Tensor input_tangent_or_zeros{};
-    if (input_tangent.defined() || cos_tangent.defined() || sin_tangent.defined()) {
-      input_tangent_or_zeros = formulas::or_zeros(input_tangent, formulas::metadata(input));
-    }
-    if (input_tangent.defined() || cos_tangent.defined() || sin_tangent.defined()) {
-      result_tangent =
-          formulas::add_present(
-              formulas::add_present(
-                  formulas::add_present(
-                      input_tangent.defined() ? input_tangent * cos : at::Tensor(),
-                      at::cat(
-                          std::vector<at::Tensor>{
-                              -input_tangent_or_zeros.slice_symint(
-                                  -1,
-                                  formulas::floor_divide(
-                                      input_tangent_or_zeros.sym_size(-1), c10::SymInt(2)),
-                                  std::nullopt),
-                              input_tangent_or_zeros.slice_symint(
-                                  -1,
-                                  std::nullopt,
-                                  formulas::floor_divide(
-                                      input_tangent_or_zeros.sym_size(-1), c10::SymInt(2)))},
-                          -1) *
-                      sin),
-                  cos_tangent.defined() ? input * cos_tangent : at::Tensor()),
-              sin_tangent.defined() ?
-              at::cat(
-                  std::vector<at::Tensor>{
-                      -input.slice_symint(
-                          -1,
-                          formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)),
-                          std::nullopt),
-                      input.slice_symint(
-                          -1,
-                          std::nullopt,
-                          formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
-                  -1) *
-              sin_tangent :
-              at::Tensor());
-    }
+    at::Tensor result_tangent =
+        formulas::add_present(
+            formulas::add_present(
+                formulas::add_present(
+                    input_tangent.defined() ? input_tangent * cos : at::Tensor(), chosen),
+                cos_tangent.defined() ? input * cos_tangent : at::Tensor()),
+            chosen2);
     results.set(0, std::move(result_tangent));
   }
 
@@ -1648,6 +1268,7 @@ constexpr Derivatives rotary_embedding_op_derivatives[] = {
         .inputs = {0, 1, 2},
         .outputs = {0},
         .arguments_read = {0, 1, 2},
+        .refuses_complex = true,
         .make = make<RotaryEmbeddingBackward0>,
         .tangents = RotaryEmbeddingBackward0::forward_mode,
     },
@@ -1683,26 +1304,13 @@ struct MaskedSoftmaxBackward0 final : Node {
   } saved;
 
   void save_inputs(Values arguments, Positions needs) override {
-    const at::Tensor& input = unbox_tensor(arguments[0]);
-    const at::Tensor& mask = unbox_tensor(arguments[1]);
     const auto dim = unbox<int64_t>(arguments[2]);
-    if (formulas::has_complex(input) || formulas::has_complex(mask)) {
-      formulas::fail(
-          "demo::masked_softmax has no complex derivative; if its formulas hold, add `complex: true`");
-    }
     saved.dim = dim;
   }
 
   void save_outputs(Values arguments, Values outputs, Positions needs) override {
     const at::Tensor& result = unbox_tensor(outputs[0]);
-    const bool needs_input = needs[0];
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::masked_softmax has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input) {
-      saved.result = keep(result, /*is_output=*/true);
-    }
+    saved.result = keep(result, /*is_output=*/true);
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -1710,38 +1318,20 @@ struct MaskedSoftmaxBackward0 final : Node {
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto& dim = saved.dim;
     const auto result = unpack(saved.result);
-    Lazy grad_input{};
-    if (needs_input) {
-      grad_input =
-          result *
-          (Lazy(grad_output) - (grad_output * result).sum(std::vector<int64_t>{dim}, true));
-    }
+    Lazy grad_input =
+        result * (Lazy(grad_output) - (grad_output * result).sum(std::vector<int64_t>{dim}, true));
     results.set(0, grad_input.tensor());
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
-    const at::Tensor& input = unbox_tensor(arguments[0]);
-    const at::Tensor& mask = unbox_tensor(arguments[1]);
     const auto dim = unbox<int64_t>(arguments[2]);
     const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input) || formulas::has_complex(mask)) {
-      formulas::fail(
-          "demo::masked_softmax has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::masked_softmax has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    if (input_tangent.defined()) {
-      result_tangent =
-          result * (input_tangent - (input_tangent * result).sum(std::vector<int64_t>{dim}, true));
-    }
+    at::Tensor result_tangent =
+        result * (input_tangent - (input_tangent * result).sum(std::vector<int64_t>{dim}, true));
     results.set(0, std::move(result_tangent));
   }
 
@@ -1761,6 +1351,7 @@ constexpr Derivatives masked_softmax_op_derivatives[] = {
         .outputs = {0},
         .constants = {1},
         .outputs_read = {0},
+        .refuses_complex = true,
         .make = make<MaskedSoftmaxBackward0>,
         .tangents = MaskedSoftmaxBackward0::forward_mode,
     },
@@ -1805,13 +1396,9 @@ struct ReverseCumsumBackward0 final : Node {
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto& input_is_complex = saved.input_is_complex;
     const auto& dim = saved.dim;
-    at::Tensor grad_input{};
-    if (needs_input) {
-      grad_input = formulas::match_domain(grad_output.cumsum(dim), input_is_complex);
-    }
+    at::Tensor grad_input = formulas::match_domain(grad_output.cumsum(dim), input_is_complex);
     results.set(0, std::move(grad_input));
   }
 
@@ -1819,10 +1406,7 @@ struct ReverseCumsumBackward0 final : Node {
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const auto dim = unbox<int64_t>(arguments[1]);
     const at::Tensor& input_tangent = tangents.one(0);
-    at::Tensor result_tangent{};
-    if (input_tangent.defined()) {
-      result_tangent = reverse_cumsum_op.call<at::Tensor>(input_tangent, dim);
-    }
+    at::Tensor result_tangent = reverse_cumsum_op.call<at::Tensor>(input_tangent, dim);
     results.set(0, std::move(result_tangent));
   }
 
@@ -1853,9 +1437,8 @@ constexpr Operator reverse_cumsum_op_definition{
 
 void log_cosh_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
-  push<at::Tensor>(
-      results,
-      (Lazy(input).abs() + (Lazy(input).abs() * -2).exp().log1p() - 0.6931471805599453).tensor());
+  const Lazy abs_ = Lazy(input).abs();
+  push<at::Tensor>(results, (abs_ + (abs_ * -2).exp().log1p() - 0.6931471805599453).tensor());
 }
 
 struct LogCoshBackward0 final : Node {
@@ -1865,22 +1448,7 @@ struct LogCoshBackward0 final : Node {
 
   void save_inputs(Values arguments, Positions needs) override {
     const at::Tensor& input = unbox_tensor(arguments[0]);
-    const bool needs_input = needs[0];
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::log_cosh has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input) {
-      saved.input = keep(input);
-    }
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::log_cosh has no complex derivative; if its formulas hold, add `complex: true`");
-    }
+    saved.input = keep(input);
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -1888,32 +1456,16 @@ struct LogCoshBackward0 final : Node {
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto input = unpack(saved.input);
-    Lazy grad_input{};
-    if (needs_input) {
-      grad_input = grad_output * Lazy(input).tanh();
-    }
+    Lazy grad_input = grad_output * Lazy(input).tanh();
     results.set(0, grad_input.tensor());
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::log_cosh has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::log_cosh has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    if (input_tangent.defined()) {
-      result_tangent = input_tangent * input.tanh();
-    }
+    at::Tensor result_tangent = input_tangent * input.tanh();
     results.set(0, std::move(result_tangent));
   }
 
@@ -1932,6 +1484,7 @@ constexpr Derivatives log_cosh_op_derivatives[] = {
         .inputs = {0},
         .outputs = {0},
         .arguments_read = {0},
+        .refuses_complex = true,
         .make = make<LogCoshBackward0>,
         .tangents = LogCoshBackward0::forward_mode,
     },
@@ -1960,26 +1513,12 @@ struct SafeNormBackward0 final : Node {
 
   void save_inputs(Values arguments, Positions needs) override {
     const at::Tensor& input = unbox_tensor(arguments[0]);
-    const bool needs_input = needs[0];
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::safe_norm has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input) {
-      saved.input = keep(input);
-    }
+    saved.input = keep(input);
   }
 
   void save_outputs(Values arguments, Values outputs, Positions needs) override {
     const at::Tensor& result = unbox_tensor(outputs[0]);
-    const bool needs_input = needs[0];
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::safe_norm has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input) {
-      saved.result = keep(result, /*is_output=*/true);
-    }
+    saved.result = keep(result, /*is_output=*/true);
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -1987,18 +1526,10 @@ struct SafeNormBackward0 final : Node {
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto input = unpack(saved.input);
     const auto result = unpack(saved.result);
-    Lazy grad_input{};
-    if (needs_input) {
-      grad_input =
-          Lazy(
-              (
-                  grad_output /
-                  Lazy(result).masked_fill(Lazy(result) == 0, 1)).tensor().unsqueeze(-1)) *
-          input;
-    }
+    const Lazy unit_safe_result = Lazy(result).masked_fill(Lazy(result) == 0, 1);
+    Lazy grad_input = Lazy((grad_output / unit_safe_result).tensor().unsqueeze(-1)) * input;
     results.set(0, grad_input.tensor());
   }
 
@@ -2007,20 +1538,9 @@ struct SafeNormBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::safe_norm has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::safe_norm has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    if (input_tangent.defined()) {
-      result_tangent =
-          (input * input_tangent).sum(std::vector<int64_t>{-1}) /
-          result.masked_fill(result == 0, 1);
-    }
+    const at::Tensor unit_safe_result = result.masked_fill(result == 0, 1);
+    at::Tensor result_tangent =
+        (input * input_tangent).sum(std::vector<int64_t>{-1}) / unit_safe_result;
     results.set(0, std::move(result_tangent));
   }
 
@@ -2041,6 +1561,7 @@ constexpr Derivatives safe_norm_op_derivatives[] = {
         .outputs = {0},
         .arguments_read = {0},
         .outputs_read = {0},
+        .refuses_complex = true,
         .make = make<SafeNormBackward0>,
         .tangents = SafeNormBackward0::forward_mode,
     },
@@ -2070,82 +1591,40 @@ struct SincosBackward0 final : Node {
     formulas::Metadata cosine_metadata{};
   } saved;
 
-  void save_inputs(Values arguments, Positions needs) override {
-    const at::Tensor& input = unbox_tensor(arguments[0]);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::sincos has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-  }
-
   void save_outputs(Values arguments, Values outputs, Positions needs) override {
     const at::Tensor& sine = unbox_tensor(outputs[0]);
     const at::Tensor& cosine = unbox_tensor(outputs[1]);
-    const bool needs_input = needs[0];
-    if (formulas::has_complex(sine) || formulas::has_complex(cosine)) {
-      formulas::fail(
-          "demo::sincos has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (needs_input) {
-      saved.sine = keep(sine, /*is_output=*/true);
-    }
+    saved.sine = keep(sine, /*is_output=*/true);
     saved.sine_metadata = formulas::metadata(sine);
-    if (needs_input) {
-      saved.cosine = keep(cosine, /*is_output=*/true);
-    }
+    saved.cosine = keep(cosine, /*is_output=*/true);
     saved.cosine_metadata = formulas::metadata(cosine);
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
     const at::Tensor& grad_sine = gradients.one(0);
     const at::Tensor& grad_cosine = gradients.one(1);
-    if (!(grad_sine.defined() || grad_cosine.defined())) {
+    if (!grad_sine.defined() && !grad_cosine.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto sine = unpack(saved.sine);
     const auto& sine_metadata = saved.sine_metadata;
     const auto cosine = unpack(saved.cosine);
     const auto& cosine_metadata = saved.cosine_metadata;
-    Lazy grad_input{};
-    at::Tensor grad_sine_or_zeros{};
-    if (needs_input) {
-      grad_sine_or_zeros = formulas::or_zeros(grad_sine, sine_metadata);
-    }
-    at::Tensor grad_cosine_or_zeros{};
-    if (needs_input) {
-      grad_cosine_or_zeros = formulas::or_zeros(grad_cosine, cosine_metadata);
-    }
-    if (needs_input) {
-      grad_input =
-          formulas::zero_unless(grad_sine.defined(), Lazy(grad_sine_or_zeros) * cosine) -
-          formulas::zero_unless(grad_cosine.defined(), Lazy(grad_cosine_or_zeros) * sine);
-    }
+    const at::Tensor grad_sine_or_zeros = formulas::or_zeros(grad_sine, sine_metadata);
+    const at::Tensor grad_cosine_or_zeros = formulas::or_zeros(grad_cosine, cosine_metadata);
+    Lazy grad_input =
+        formulas::zero_unless(grad_sine.defined(), Lazy(grad_sine_or_zeros) * cosine) -
+        formulas::zero_unless(grad_cosine.defined(), Lazy(grad_cosine_or_zeros) * sine);
     results.set(0, grad_input.tensor());
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
-    const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& sine = unbox_tensor(outputs[0]);
     const at::Tensor& cosine = unbox_tensor(outputs[1]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::sincos has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(sine) || formulas::has_complex(cosine)) {
-      formulas::fail(
-          "demo::sincos has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor sine_tangent{};
-    at::Tensor cosine_tangent{};
-    if (input_tangent.defined()) {
-      sine_tangent = input_tangent * cosine;
-    }
-    if (input_tangent.defined()) {
-      cosine_tangent = -input_tangent * sine;
-    }
+    at::Tensor sine_tangent = input_tangent * cosine;
+    at::Tensor cosine_tangent = -input_tangent * sine;
     results.set(0, std::move(sine_tangent));
     results.set(1, std::move(cosine_tangent));
   }
@@ -2166,6 +1645,7 @@ constexpr Derivatives sincos_op_derivatives[] = {
         .inputs = {0},
         .outputs = {0, 1},
         .outputs_read = {0, 1},
+        .refuses_complex = true,
         .make = make<SincosBackward0>,
         .tangents = SincosBackward0::forward_mode,
     },
@@ -2223,10 +1703,10 @@ struct MultiplyConjugateBackward0 final : Node {
     const auto other = unpack(saved.other);
     const auto& other_is_complex = saved.other_is_complex;
     at::Tensor grad_input{};
-    at::Tensor grad_other{};
     if (needs_input) {
       grad_input = formulas::match_domain(grad_output * other, input_is_complex);
     }
+    at::Tensor grad_other{};
     if (needs_other) {
       grad_other = formulas::match_domain(grad_output.conj() * input, other_is_complex);
     }
@@ -2240,13 +1720,10 @@ struct MultiplyConjugateBackward0 final : Node {
     const at::Tensor& other = unbox_tensor(arguments[1]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& other_tangent = tangents.one(1);
-    at::Tensor result_tangent{};
-    if (input_tangent.defined() || other_tangent.defined()) {
-      result_tangent =
-          formulas::add_present(
-              input_tangent.defined() ? input_tangent * other.conj() : at::Tensor(),
-              other_tangent.defined() ? input * other_tangent.conj() : at::Tensor());
-    }
+    at::Tensor result_tangent =
+        formulas::add_present(
+            input_tangent.defined() ? input_tangent * other.conj() : at::Tensor(),
+            other_tangent.defined() ? input * other_tangent.conj() : at::Tensor());
     results.set(0, std::move(result_tangent));
   }
 
@@ -2288,52 +1765,19 @@ void round_straight_through_op_kernel(Values arguments, Stack& results) {
 }
 
 struct RoundStraightThroughBackward0 final : Node {
-  void save_inputs(Values arguments, Positions needs) override {
-    const at::Tensor& input = unbox_tensor(arguments[0]);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::round_straight_through has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::round_straight_through has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-  }
-
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
     const at::Tensor& grad_output = gradients.one(0);
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
-    at::Tensor grad_input{};
-    if (needs_input) {
-      grad_input = grad_output;
-    }
+    at::Tensor grad_input = grad_output;
     results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
-    const at::Tensor& input = unbox_tensor(arguments[0]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::round_straight_through has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::round_straight_through has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    if (input_tangent.defined()) {
-      result_tangent = formulas::copy(input_tangent);
-    }
+    at::Tensor result_tangent = formulas::copy(input_tangent);
     results.set(0, std::move(result_tangent));
   }
 };
@@ -2343,6 +1787,7 @@ constexpr Derivatives round_straight_through_op_derivatives[] = {
         .name = "RoundStraightThroughBackward0",
         .inputs = {0},
         .outputs = {0},
+        .refuses_complex = true,
         .make = make<RoundStraightThroughBackward0>,
         .tangents = RoundStraightThroughBackward0::forward_mode,
     },
@@ -2369,21 +1814,8 @@ struct ReverseGradientBackward0 final : Node {
   } saved;
 
   void save_inputs(Values arguments, Positions needs) override {
-    const at::Tensor& input = unbox_tensor(arguments[0]);
     const auto scale = unbox<double>(arguments[1]);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::reverse_gradient has no complex derivative; if its formulas hold, add `complex: true`");
-    }
     saved.scale = scale;
-  }
-
-  void save_outputs(Values arguments, Values outputs, Positions needs) override {
-    const at::Tensor& result = unbox_tensor(outputs[0]);
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::reverse_gradient has no complex derivative; if its formulas hold, add `complex: true`");
-    }
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -2391,33 +1823,16 @@ struct ReverseGradientBackward0 final : Node {
     if (!grad_output.defined()) {
       return;
     }
-    const bool needs_input = needs[0];
     const auto& scale = saved.scale;
-    at::Tensor grad_input{};
-    if (needs_input) {
-      grad_input = grad_output * -scale;
-    }
+    at::Tensor grad_input = grad_output * -scale;
     results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
-    const at::Tensor& input = unbox_tensor(arguments[0]);
     const auto scale = unbox<double>(arguments[1]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    if (formulas::has_complex(input)) {
-      formulas::fail(
-          "demo::reverse_gradient has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    if (formulas::has_complex(result)) {
-      formulas::fail(
-          "demo::reverse_gradient has no complex derivative; if its formulas hold, add `complex: true`");
-    }
-    at::Tensor result_tangent{};
-    if (input_tangent.defined()) {
-      result_tangent = input_tangent * -scale;
-    }
+    at::Tensor result_tangent = input_tangent * -scale;
     results.set(0, std::move(result_tangent));
   }
 
@@ -2431,6 +1846,7 @@ constexpr Derivatives reverse_gradient_op_derivatives[] = {
         .name = "ReverseGradientBackward0",
         .inputs = {0},
         .outputs = {0},
+        .refuses_complex = true,
         .make = make<ReverseGradientBackward0>,
         .tangents = ReverseGradientBackward0::forward_mode,
     },
@@ -2471,6 +1887,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "62e8d9cd"};
+extern constinit const Operators nodes{definitions, "22edc629"};
 
 }  // namespace DERIVGEN_NAMESPACE

@@ -57,7 +57,7 @@ def or_zeros(value, like):
 
 def zero_unless(is_present, product):
     """A product of zeros that stand for a missing gradient may hold NaN."""
-    return product if is_present else torch.zeros_like(product)
+    return product if is_present or product is None else torch.zeros_like(product)
 
 
 def add_present(first, second):

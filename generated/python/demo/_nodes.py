@@ -22,49 +22,28 @@ class SoftplusBackward0(Node):
     inputs = (0,)
     outputs = (0,)
     arguments_read = (0,)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input, beta):
-        if input.is_complex():
-            formulas.fail(
-                "demo::softplus has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        needs_input = ctx.needs_input_grad[0]
         ctx.kept_beta = beta
         result = ctx.kernel(input, beta)
-        if result.is_complex():
-            formulas.fail(
-                "demo::softplus has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(input if needs_input else None)
+        ctx.save_for_backward(input)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 2
-        needs_input = needs[0]
+            return None, None
         (input,) = saved
         beta = ctx.kept_beta
-        grad_input = None
-        if needs_input:
-            grad_input = grad_output * (input * beta).sigmoid()
+        grad_input = grad_output * (input * beta).sigmoid()
         return grad_input, None
 
     @staticmethod
     def tangents(input, beta, result, input_tangent):
-        if input.is_complex():
-            formulas.fail(
-                "demo::softplus has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::softplus has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        if input_tangent is not None:
-            result_tangent = input_tangent * (input * beta).sigmoid()
+        result_tangent = input_tangent * (input * beta).sigmoid()
         return (result_tangent,)
 
 
@@ -79,7 +58,8 @@ softplus_op = library.add(
 
 # swish(Tensor input, float beta=1.0) -> Tensor
 def swish_kernel(input, beta):
-    return input * (input * beta).sigmoid()
+    opening = (input * beta).sigmoid()
+    return input * opening
 
 
 class SwishBackward0(Node):
@@ -89,57 +69,32 @@ class SwishBackward0(Node):
     inputs = (0,)
     outputs = (0,)
     arguments_read = (0,)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input, beta):
-        if input.is_complex():
-            formulas.fail(
-                "demo::swish has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        needs_input = ctx.needs_input_grad[0]
         ctx.kept_beta = beta
         result = ctx.kernel(input, beta)
-        if result.is_complex():
-            formulas.fail(
-                "demo::swish has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(input if needs_input else None)
+        ctx.save_for_backward(input)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 2
-        needs_input = needs[0]
+            return None, None
         (input,) = saved
         beta = ctx.kept_beta
-        grad_input = None
-        opening = None
-        if needs_input:
-            opening = (input * beta).sigmoid()
-        if needs_input:
-            grad_input = grad_output * opening * (input * beta * (1 - opening) + 1)
+        product = input * beta
+        opening = product.sigmoid()
+        grad_input = grad_output * opening * (product * (1 - opening) + 1)
         return grad_input, None
 
     @staticmethod
     def tangents(input, beta, result, input_tangent):
-        if input.is_complex():
-            formulas.fail(
-                "demo::swish has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::swish has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        opening = None
-        if input_tangent is not None:
-            opening = (input * beta).sigmoid()
-        if input_tangent is not None:
-            result_tangent = (
-                input_tangent * opening * (input * beta * (1 - opening) + 1)
-            )
+        product = input * beta
+        opening = product.sigmoid()
+        result_tangent = input_tangent * opening * (product * (1 - opening) + 1)
         return (result_tangent,)
 
 
@@ -164,57 +119,32 @@ class MishBackward0(Node):
     inputs = (0,)
     outputs = (0,)
     arguments_read = (0,)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input):
-        if input.is_complex():
-            formulas.fail(
-                "demo::mish has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        needs_input = ctx.needs_input_grad[0]
         result = ctx.kernel(input)
-        if result.is_complex():
-            formulas.fail(
-                "demo::mish has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(input if needs_input else None)
+        ctx.save_for_backward(input)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 1
-        needs_input = needs[0]
+            return (None,)
         (input,) = saved
-        grad_input = None
-        squashed = None
-        if needs_input:
-            squashed = torch.ops.aten.softplus.default(input, 1, 40).tanh()
-        if needs_input:
-            grad_input = grad_output * (
-                squashed + input * input.sigmoid() * (1 - squashed * squashed)
-            )
+        squashed = torch.ops.aten.softplus.default(input, 1, 40).tanh()
+        grad_input = grad_output * (
+            squashed + input * input.sigmoid() * (1 - squashed * squashed)
+        )
         return (grad_input,)
 
     @staticmethod
     def tangents(input, result, input_tangent):
-        if input.is_complex():
-            formulas.fail(
-                "demo::mish has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::mish has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        squashed = None
-        if input_tangent is not None:
-            squashed = torch.ops.aten.softplus.default(input, 1, 40).tanh()
-        if input_tangent is not None:
-            result_tangent = input_tangent * (
-                squashed + input * input.sigmoid() * (1 - squashed * squashed)
-            )
+        squashed = torch.ops.aten.softplus.default(input, 1, 40).tanh()
+        result_tangent = input_tangent * (
+            squashed + input * input.sigmoid() * (1 - squashed * squashed)
+        )
         return (result_tangent,)
 
 
@@ -229,17 +159,10 @@ mish_op = library.add(
 
 # gelu_tanh(Tensor input) -> Tensor
 def gelu_tanh_kernel(input):
-    return (
-        input
-        * 0.5
-        * (
-            (
-                (input + input.pow(3) * 0.044715)
-                * formulas.sqrt(2.0 / 3.141592653589793)
-            ).tanh()
-            + 1
-        )
-    )
+    squashed = (
+        (input + input.pow(3) * 0.044715) * formulas.sqrt(2.0 / 3.141592653589793)
+    ).tanh()
+    return input * 0.5 * (squashed + 1)
 
 
 class GeluTanhBackward0(Node):
@@ -249,77 +172,42 @@ class GeluTanhBackward0(Node):
     inputs = (0,)
     outputs = (0,)
     arguments_read = (0,)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input):
-        if input.is_complex():
-            formulas.fail(
-                "demo::gelu_tanh has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        needs_input = ctx.needs_input_grad[0]
         result = ctx.kernel(input)
-        if result.is_complex():
-            formulas.fail(
-                "demo::gelu_tanh has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(input if needs_input else None)
+        ctx.save_for_backward(input)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 1
-        needs_input = needs[0]
+            return (None,)
         (input,) = saved
-        grad_input = None
-        squashed = None
-        if needs_input:
-            squashed = (
-                (input + input.pow(3) * 0.044715)
-                * formulas.sqrt(2.0 / 3.141592653589793)
-            ).tanh()
-        slope = None
-        if needs_input:
-            slope = (input * (3.0 * 0.044715) * input + 1) * formulas.sqrt(
-                2.0 / 3.141592653589793
-            )
-        if needs_input:
-            grad_input = (
-                grad_output
-                * 0.5
-                * (squashed + 1 + input * slope * (1 - squashed * squashed))
-            )
+        squashed = (
+            (input + input.pow(3) * 0.044715) * formulas.sqrt(2.0 / 3.141592653589793)
+        ).tanh()
+        slope = (input * 0.134145 * input + 1) * formulas.sqrt(2.0 / 3.141592653589793)
+        grad_input = (
+            grad_output
+            * 0.5
+            * (squashed + 1 + input * slope * (1 - squashed * squashed))
+        )
         return (grad_input,)
 
     @staticmethod
     def tangents(input, result, input_tangent):
-        if input.is_complex():
-            formulas.fail(
-                "demo::gelu_tanh has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::gelu_tanh has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        squashed = None
-        if input_tangent is not None:
-            squashed = (
-                (input + input.pow(3) * 0.044715)
-                * formulas.sqrt(2.0 / 3.141592653589793)
-            ).tanh()
-        slope = None
-        if input_tangent is not None:
-            slope = (input * (3.0 * 0.044715) * input + 1) * formulas.sqrt(
-                2.0 / 3.141592653589793
-            )
-        if input_tangent is not None:
-            result_tangent = (
-                input_tangent
-                * 0.5
-                * (squashed + 1 + input * slope * (1 - squashed * squashed))
-            )
+        squashed = (
+            (input + input.pow(3) * 0.044715) * formulas.sqrt(2.0 / 3.141592653589793)
+        ).tanh()
+        slope = (input * 0.134145 * input + 1) * formulas.sqrt(2.0 / 3.141592653589793)
+        result_tangent = (
+            input_tangent
+            * 0.5
+            * (squashed + 1 + input * slope * (1 - squashed * squashed))
+        )
         return (result_tangent,)
 
 
@@ -344,47 +232,26 @@ class SquaredReluBackward0(Node):
     inputs = (0,)
     outputs = (0,)
     arguments_read = (0,)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input):
-        if input.is_complex():
-            formulas.fail(
-                "demo::squared_relu has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        needs_input = ctx.needs_input_grad[0]
         result = ctx.kernel(input)
-        if result.is_complex():
-            formulas.fail(
-                "demo::squared_relu has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(input if needs_input else None)
+        ctx.save_for_backward(input)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 1
-        needs_input = needs[0]
+            return (None,)
         (input,) = saved
-        grad_input = None
-        if needs_input:
-            grad_input = grad_output * 2 * input.relu()
+        grad_input = grad_output * 2 * input.relu()
         return (grad_input,)
 
     @staticmethod
     def tangents(input, result, input_tangent):
-        if input.is_complex():
-            formulas.fail(
-                "demo::squared_relu has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::squared_relu has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        if input_tangent is not None:
-            result_tangent = input_tangent * 2 * input.relu()
+        result_tangent = input_tangent * 2 * input.relu()
         return (result_tangent,)
 
 
@@ -393,7 +260,6 @@ squared_relu_op = library.add(
     title="demo::squared_relu",
     kernel=squared_relu_kernel,
     nodes={"Default": SquaredReluBackward0},
-    may_alias=True,
     batched="_squared_relu_batched(Tensor input, SymInt[] _vmap_levels) -> Tensor",
 )
 
@@ -410,49 +276,28 @@ class SoftCapBackward0(Node):
     inputs = (0,)
     outputs = (0,)
     outputs_read = (0,)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input, cap):
-        if input.is_complex():
-            formulas.fail(
-                "demo::soft_cap has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        needs_input = ctx.needs_input_grad[0]
         ctx.kept_cap = cap
         result = ctx.kernel(input, cap)
-        if result.is_complex():
-            formulas.fail(
-                "demo::soft_cap has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(result if needs_input else None)
+        ctx.save_for_backward(result)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 2
-        needs_input = needs[0]
+            return None, None
         (result,) = saved
         cap = ctx.kept_cap
-        grad_input = None
-        if needs_input:
-            grad_input = grad_output * (1 - (result / cap).square())
+        grad_input = grad_output * (1 - (result / cap).square())
         return grad_input, None
 
     @staticmethod
     def tangents(input, cap, result, input_tangent):
-        if input.is_complex():
-            formulas.fail(
-                "demo::soft_cap has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::soft_cap has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        if input_tangent is not None:
-            result_tangent = input_tangent * (1 - (result / cap).square())
+        result_tangent = input_tangent * (1 - (result / cap).square())
         return (result_tangent,)
 
 
@@ -467,7 +312,8 @@ soft_cap_op = library.add(
 
 # swiglu(Tensor gate, Tensor value) -> Tensor
 def swiglu_kernel(gate, value):
-    return gate * gate.sigmoid() * value
+    opening = gate.sigmoid()
+    return gate * opening * value
 
 
 class SwigluBackward0(Node):
@@ -478,71 +324,43 @@ class SwigluBackward0(Node):
     outputs = (0,)
     arguments_read = (0, 1)
     asks_engine = True
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, gate, value):
-        if gate.is_complex() or value.is_complex():
-            formulas.fail(
-                "demo::swiglu has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         needs_gate = ctx.needs_input_grad[0]
-        needs_value = ctx.needs_input_grad[1]
         result = ctx.kernel(gate, value)
-        if result.is_complex():
-            formulas.fail(
-                "demo::swiglu has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(
-            gate if needs_gate or needs_value else None, value if needs_gate else None
-        )
+        ctx.save_for_backward(gate, value if needs_gate else None)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 2
+            return None, None
         needs_gate = needs[0]
         needs_value = needs[1]
         gate, value = saved
+        opening = gate.sigmoid()
         grad_gate = None
-        grad_value = None
-        opening = None
-        if needs_gate or needs_value:
-            opening = gate.sigmoid()
         if needs_gate:
             grad_gate = grad_output * value * opening * (gate * (1 - opening) + 1)
+        grad_value = None
         if needs_value:
             grad_value = grad_output * gate * opening
         return grad_gate, grad_value
 
     @staticmethod
     def tangents(gate, value, result, gate_tangent, value_tangent):
-        if gate.is_complex() or value.is_complex():
-            formulas.fail(
-                "demo::swiglu has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::swiglu has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        if gate_tangent is not None or value_tangent is not None:
-            result_tangent = formulas.add_present(
-                (
-                    gate_tangent
-                    * value
-                    * gate.sigmoid()
-                    * (gate * (1 - gate.sigmoid()) + 1)
-                    if gate_tangent is not None
-                    else None
-                ),
-                (
-                    value_tangent * gate * gate.sigmoid()
-                    if value_tangent is not None
-                    else None
-                ),
-            )
+        opening = gate.sigmoid()
+        result_tangent = formulas.add_present(
+            (
+                gate_tangent * value * opening * (gate * (1 - opening) + 1)
+                if gate_tangent is not None
+                else None
+            ),
+            value_tangent * gate * opening if value_tangent is not None else None,
+        )
         return (result_tangent,)
 
 
@@ -568,83 +386,55 @@ class SnakeBackward0(Node):
     outputs = (0,)
     arguments_read = (0, 1)
     asks_engine = True
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input, frequency):
-        if input.is_complex() or frequency.is_complex():
-            formulas.fail(
-                "demo::snake has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        needs_input = ctx.needs_input_grad[0]
-        needs_frequency = ctx.needs_input_grad[1]
         result = ctx.kernel(input, frequency)
-        if result.is_complex():
-            formulas.fail(
-                "demo::snake has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(
-            input if needs_frequency or needs_input else None,
-            frequency if needs_input or needs_frequency else None,
-        )
+        ctx.save_for_backward(input, frequency)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 2
+            return None, None
         needs_input = needs[0]
         needs_frequency = needs[1]
         input, frequency = saved
+        ripple = (frequency * 2 * input).sin()
         grad_input = None
-        grad_frequency = None
-        ripple = None
-        if needs_input or needs_frequency:
-            ripple = (frequency * 2 * input).sin()
         if needs_input:
             grad_input = grad_output * (frequency * ripple + 1)
+        grad_frequency = None
         if needs_frequency:
             grad_frequency = grad_output * input * ripple
         return grad_input, grad_frequency
 
     @staticmethod
     def tangents(input, frequency, result, input_tangent, frequency_tangent):
-        if input.is_complex() or frequency.is_complex():
-            formulas.fail(
-                "demo::snake has no complex derivative; if its formulas hold, add `complex: true`"
+        input_tangent_or_zeros = formulas.or_zeros(
+            input_tangent, formulas.metadata(input)
+        )
+        ripple = (frequency * 2 * input).sin()
+        frequency_tangent_or_zeros = formulas.or_zeros(
+            frequency_tangent, formulas.metadata(frequency)
+        )
+        result_tangent = formulas.copy(
+            formulas.add_present(
+                input_tangent_or_zeros if input_tangent is not None else None,
+                ripple
+                * (
+                    formulas.zero_unless(
+                        input_tangent is not None, frequency * input_tangent_or_zeros
+                    )
+                    + formulas.zero_unless(
+                        frequency_tangent is not None,
+                        frequency_tangent_or_zeros * input,
+                    )
+                ),
             )
-        if result.is_complex():
-            formulas.fail(
-                "demo::snake has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        input_tangent_or_zeros = None
-        if input_tangent is not None or frequency_tangent is not None:
-            input_tangent_or_zeros = formulas.or_zeros(
-                input_tangent, formulas.metadata(input)
-            )
-        frequency_tangent_or_zeros = None
-        if input_tangent is not None or frequency_tangent is not None:
-            frequency_tangent_or_zeros = formulas.or_zeros(
-                frequency_tangent, formulas.metadata(frequency)
-            )
-        if input_tangent is not None or frequency_tangent is not None:
-            result_tangent = formulas.copy(
-                formulas.add_present(
-                    input_tangent if input_tangent is not None else None,
-                    (frequency * 2 * input).sin()
-                    * (
-                        formulas.zero_unless(
-                            input_tangent is not None,
-                            frequency * input_tangent_or_zeros,
-                        )
-                        + formulas.zero_unless(
-                            frequency_tangent is not None,
-                            frequency_tangent_or_zeros * input,
-                        )
-                    ),
-                )
-            )
+        )
         return (result_tangent,)
 
 
@@ -670,21 +460,14 @@ class ProjectBackward0(Node):
     outputs = (0,)
     arguments_read = (0, 1)
     asks_engine = True
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input, weight, bias):
-        if input.is_complex() or weight.is_complex() or formulas.has_complex(bias):
-            formulas.fail(
-                "demo::project has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         needs_input = ctx.needs_input_grad[0]
         needs_weight = ctx.needs_input_grad[1]
         ctx.kept_input_sizes = input.shape
         result = ctx.kernel(input, weight, bias)
-        if result.is_complex():
-            formulas.fail(
-                "demo::project has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         ctx.save_for_backward(
             input if needs_weight else None, weight if needs_input else None
         )
@@ -694,21 +477,21 @@ class ProjectBackward0(Node):
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 3
+            return None, None, None
         needs_input = needs[0]
         needs_weight = needs[1]
         needs_bias = needs[2]
         input, weight = saved
         input_sizes = ctx.kept_input_sizes
         grad_input = None
-        grad_weight = None
-        grad_bias = None
         if needs_input:
             grad_input = grad_output @ weight
+        grad_weight = None
         if needs_weight:
-            grad_weight = grad_output.reshape(
-                [-1, grad_output.shape[-1]]
-            ).t() @ input.reshape([-1, input_sizes[-1]])
+            rows_grad = grad_output.reshape([-1, grad_output.shape[-1]])
+            rows_input = input.reshape([-1, input_sizes[-1]])
+            grad_weight = rows_grad.t() @ rows_input
+        grad_bias = None
         if needs_bias:
             grad_bias = grad_output
         return grad_input, grad_weight, grad_bias
@@ -717,41 +500,19 @@ class ProjectBackward0(Node):
     def tangents(
         input, weight, bias, result, input_tangent, weight_tangent, bias_tangent
     ):
-        if input.is_complex() or weight.is_complex() or formulas.has_complex(bias):
-            formulas.fail(
-                "demo::project has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::project has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        if (
-            input_tangent is not None
-            or weight_tangent is not None
-            or bias_tangent is not None
-        ):
-            result_tangent = formulas.copy(
+        result_tangent = formulas.copy(
+            formulas.add_present(
                 formulas.add_present(
-                    formulas.add_present(
-                        (
-                            input_tangent @ weight.t()
-                            if input_tangent is not None
-                            else None
-                        ),
-                        (
-                            input @ weight_tangent.t()
-                            if weight_tangent is not None
-                            else None
-                        ),
-                    ),
-                    (
-                        (bias_tangent if bias is not None else result.new_zeros([]))
-                        if bias_tangent is not None
-                        else None
-                    ),
-                )
+                    input_tangent @ weight.t() if input_tangent is not None else None,
+                    input @ weight_tangent.t() if weight_tangent is not None else None,
+                ),
+                (
+                    (bias_tangent if bias is not None else result.new_zeros([]))
+                    if bias_tangent is not None
+                    else None
+                ),
             )
+        )
         return (result_tangent,)
 
 
@@ -760,44 +521,33 @@ project_op = library.add(
     title="demo::project",
     kernel=project_kernel,
     nodes={"Default": ProjectBackward0},
-    may_alias=True,
     batched="_project_batched(Tensor input, Tensor weight, Tensor? bias, SymInt[] _vmap_levels) -> Tensor",
 )
 
 
 # float8_linear(Tensor input, Tensor weight) -> Tensor
 def float8_linear_kernel(input, weight):
-    scale = (
+    float8_scale_input = (
         torch.detach(input).abs().amax().to(torch.float32).clamp(1e-12).reciprocal()
         * torch.finfo(torch.float8_e4m3fn).max
         if input.numel() > 0
         else input.new_ones([], dtype=torch.float32)
     )
-    scale2 = (
+    scaled_cast_input = (input.to(torch.float32) * float8_scale_input).clamp(
+        -torch.finfo(torch.float8_e4m3fn).max, torch.finfo(torch.float8_e4m3fn).max
+    ).to(torch.float8_e4m3fn).to(torch.float32) / float8_scale_input
+    through_float8_input = scaled_cast_input.to(input.dtype)
+    float8_scale_weight = (
         torch.detach(weight).abs().amax().to(torch.float32).clamp(1e-12).reciprocal()
         * torch.finfo(torch.float8_e4m3fn).max
         if weight.numel() > 0
         else weight.new_ones([], dtype=torch.float32)
     )
-    return (
-        (input.to(torch.float32) * scale)
-        .clamp(
-            -torch.finfo(torch.float8_e4m3fn).max, torch.finfo(torch.float8_e4m3fn).max
-        )
-        .to(torch.float8_e4m3fn)
-        .to(torch.float32)
-        / scale
-    ).to(input.dtype) @ (
-        (weight.to(torch.float32) * scale2)
-        .clamp(
-            -torch.finfo(torch.float8_e4m3fn).max, torch.finfo(torch.float8_e4m3fn).max
-        )
-        .to(torch.float8_e4m3fn)
-        .to(torch.float32)
-        / scale2
-    ).to(
-        weight.dtype
-    ).t()
+    scaled_cast_weight = (weight.to(torch.float32) * float8_scale_weight).clamp(
+        -torch.finfo(torch.float8_e4m3fn).max, torch.finfo(torch.float8_e4m3fn).max
+    ).to(torch.float8_e4m3fn).to(torch.float32) / float8_scale_weight
+    through_float8_weight = scaled_cast_weight.to(weight.dtype)
+    return through_float8_input @ through_float8_weight.t()
 
 
 class Float8LinearBackward0(Node):
@@ -808,13 +558,10 @@ class Float8LinearBackward0(Node):
     outputs = (0,)
     arguments_read = (0, 1)
     asks_engine = True
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input, weight):
-        if input.is_complex() or weight.is_complex():
-            formulas.fail(
-                "demo::float8_linear has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         needs_input = ctx.needs_input_grad[0]
         needs_weight = ctx.needs_input_grad[1]
         ctx.kept_input_numel = input.numel()
@@ -826,10 +573,6 @@ class Float8LinearBackward0(Node):
         ctx.kept_weight_device = weight.device
         ctx.kept_weight_dtype = weight.dtype
         result = ctx.kernel(input, weight)
-        if result.is_complex():
-            formulas.fail(
-                "demo::float8_linear has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         ctx.save_for_backward(
             input if needs_weight else None, weight if needs_input else None
         )
@@ -839,7 +582,7 @@ class Float8LinearBackward0(Node):
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 2
+            return None, None
         needs_input = needs[0]
         needs_weight = needs[1]
         input, weight = saved
@@ -851,33 +594,24 @@ class Float8LinearBackward0(Node):
         weight_layout = ctx.kept_weight_layout
         weight_device = ctx.kept_weight_device
         weight_dtype = ctx.kept_weight_dtype
+        float8_scale_grad = (
+            torch.detach(grad_output)
+            .abs()
+            .amax()
+            .to(torch.float32)
+            .clamp(1e-12)
+            .reciprocal()
+            * torch.finfo(torch.float8_e5m2).max
+            if grad_output.numel() > 0
+            else grad_output.new_ones([], dtype=torch.float32)
+        )
+        scaled_cast_grad = (grad_output.to(torch.float32) * float8_scale_grad).clamp(
+            -torch.finfo(torch.float8_e5m2).max, torch.finfo(torch.float8_e5m2).max
+        ).to(torch.float8_e5m2).to(torch.float32) / float8_scale_grad
+        grad_float8 = scaled_cast_grad.to(grad_output.dtype)
         grad_input = None
-        grad_weight = None
-        grad_float8 = None
-        if needs_input or needs_weight:
-            scale = (
-                torch.detach(grad_output)
-                .abs()
-                .amax()
-                .to(torch.float32)
-                .clamp(1e-12)
-                .reciprocal()
-                * torch.finfo(torch.float8_e5m2).max
-                if grad_output.numel() > 0
-                else grad_output.new_ones([], dtype=torch.float32)
-            )
-            grad_float8 = (
-                (grad_output.to(torch.float32) * scale)
-                .clamp(
-                    -torch.finfo(torch.float8_e5m2).max,
-                    torch.finfo(torch.float8_e5m2).max,
-                )
-                .to(torch.float8_e5m2)
-                .to(torch.float32)
-                / scale
-            ).to(grad_output.dtype)
         if needs_input:
-            scale2 = (
+            float8_scale_weight = (
                 torch.detach(weight)
                 .abs()
                 .amax()
@@ -890,22 +624,16 @@ class Float8LinearBackward0(Node):
                     [], dtype=torch.float32, layout=weight_layout, device=weight_device
                 )
             )
-            grad_input = formulas.match_domain(
-                grad_float8
-                @ (
-                    (weight.to(torch.float32) * scale2)
-                    .clamp(
-                        -torch.finfo(torch.float8_e4m3fn).max,
-                        torch.finfo(torch.float8_e4m3fn).max,
-                    )
-                    .to(torch.float8_e4m3fn)
-                    .to(torch.float32)
-                    / scale2
-                ).to(weight_dtype),
-                False,
-            )
+            scaled_cast_weight = (weight.to(torch.float32) * float8_scale_weight).clamp(
+                -torch.finfo(torch.float8_e4m3fn).max,
+                torch.finfo(torch.float8_e4m3fn).max,
+            ).to(torch.float8_e4m3fn).to(torch.float32) / float8_scale_weight
+            through_float8_weight = scaled_cast_weight.to(weight_dtype)
+            grad_input = grad_float8 @ through_float8_weight
+        grad_weight = None
         if needs_weight:
-            scale3 = (
+            rows = grad_float8.reshape([-1, grad_float8.shape[-1]])
+            float8_scale_input = (
                 torch.detach(input)
                 .abs()
                 .amax()
@@ -918,21 +646,13 @@ class Float8LinearBackward0(Node):
                     [], dtype=torch.float32, layout=input_layout, device=input_device
                 )
             )
-            input2 = (
-                (input.to(torch.float32) * scale3)
-                .clamp(
-                    -torch.finfo(torch.float8_e4m3fn).max,
-                    torch.finfo(torch.float8_e4m3fn).max,
-                )
-                .to(torch.float8_e4m3fn)
-                .to(torch.float32)
-                / scale3
-            ).to(input_dtype)
-            grad_weight = formulas.match_domain(
-                grad_float8.reshape([-1, grad_float8.shape[-1]]).t()
-                @ input2.reshape([-1, input2.shape[-1]]),
-                False,
-            )
+            scaled_cast_input = (input.to(torch.float32) * float8_scale_input).clamp(
+                -torch.finfo(torch.float8_e4m3fn).max,
+                torch.finfo(torch.float8_e4m3fn).max,
+            ).to(torch.float8_e4m3fn).to(torch.float32) / float8_scale_input
+            through_float8_input = scaled_cast_input.to(input_dtype)
+            rows2 = through_float8_input.reshape([-1, through_float8_input.shape[-1]])
+            grad_weight = rows.t() @ rows2
         return grad_input, grad_weight
 
     @staticmethod
@@ -953,7 +673,9 @@ float8_linear_op = library.add(
 
 # rms_norm(Tensor input, Tensor weight, float eps=1e-6) -> Tensor
 def rms_norm_kernel(input, weight, eps):
-    return input * (input.square().mean([-1], True) + eps).rsqrt() * weight
+    inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
+    normalized = input * inverse_rms
+    return normalized * weight
 
 
 class RmsNormBackward0(Node):
@@ -964,92 +686,61 @@ class RmsNormBackward0(Node):
     outputs = (0,)
     arguments_read = (0, 1)
     asks_engine = True
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input, weight, eps):
-        if input.is_complex() or weight.is_complex():
-            formulas.fail(
-                "demo::rms_norm has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         needs_input = ctx.needs_input_grad[0]
-        needs_weight = ctx.needs_input_grad[1]
         ctx.kept_eps = eps
         result = ctx.kernel(input, weight, eps)
-        if result.is_complex():
-            formulas.fail(
-                "demo::rms_norm has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(
-            input if needs_input or needs_weight else None,
-            weight if needs_input else None,
-        )
+        ctx.save_for_backward(input, weight if needs_input else None)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 3
+            return None, None, None
         needs_input = needs[0]
         needs_weight = needs[1]
         input, weight = saved
         eps = ctx.kept_eps
+        inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
+        normalized = input * inverse_rms
         grad_input = None
-        grad_weight = None
-        inverse_rms = None
-        if needs_input or needs_weight:
-            inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
-        normalized = None
-        if needs_input or needs_weight:
-            normalized = input * inverse_rms
-        scaled = None
         if needs_input:
             scaled = grad_output * weight
-        if needs_input:
             grad_input = (
                 scaled - normalized * (scaled * normalized).mean([-1], True)
             ) * inverse_rms
+        grad_weight = None
         if needs_weight:
             grad_weight = grad_output * normalized
         return grad_input, grad_weight, None
 
     @staticmethod
     def tangents(input, weight, eps, result, input_tangent, weight_tangent):
-        if input.is_complex() or weight.is_complex():
-            formulas.fail(
-                "demo::rms_norm has no complex derivative; if its formulas hold, add `complex: true`"
+        total = input.square().mean([-1], True) + eps
+        inverse_rms = total.rsqrt()
+        weight_tangent_or_zeros = formulas.or_zeros(
+            weight_tangent, formulas.metadata(weight)
+        )
+        input_tangent_or_zeros = formulas.or_zeros(
+            input_tangent, formulas.metadata(input)
+        )
+        result_tangent = inverse_rms * (
+            formulas.zero_unless(
+                weight_tangent is not None, input * weight_tangent_or_zeros
             )
-        if result.is_complex():
-            formulas.fail(
-                "demo::rms_norm has no complex derivative; if its formulas hold, add `complex: true`"
+            + formulas.zero_unless(
+                input_tangent is not None,
+                weight
+                * (
+                    input_tangent_or_zeros
+                    - input * (input * input_tangent_or_zeros).mean([-1], True) / total
+                ),
             )
-        result_tangent = None
-        weight_tangent_or_zeros = None
-        if weight_tangent is not None or input_tangent is not None:
-            weight_tangent_or_zeros = formulas.or_zeros(
-                weight_tangent, formulas.metadata(weight)
-            )
-        input_tangent_or_zeros = None
-        if weight_tangent is not None or input_tangent is not None:
-            input_tangent_or_zeros = formulas.or_zeros(
-                input_tangent, formulas.metadata(input)
-            )
-        if weight_tangent is not None or input_tangent is not None:
-            result_tangent = (input.square().mean([-1], True) + eps).rsqrt() * (
-                formulas.zero_unless(
-                    weight_tangent is not None, input * weight_tangent_or_zeros
-                )
-                + formulas.zero_unless(
-                    input_tangent is not None,
-                    weight
-                    * (
-                        input_tangent_or_zeros
-                        - input
-                        * (input * input_tangent_or_zeros).mean([-1], True)
-                        / (input.square().mean([-1], True) + eps)
-                    ),
-                )
-            )
+        )
         return (result_tangent,)
 
 
@@ -1064,17 +755,14 @@ rms_norm_op = library.add(
 
 # rotary_embedding(Tensor input, Tensor cos, Tensor sin) -> Tensor
 def rotary_embedding_kernel(input, cos, sin):
-    return (
-        input * cos
-        + torch.cat(
-            [
-                -torch.ops.aten.slice.Tensor(input, -1, input.shape[-1] // 2, None),
-                torch.ops.aten.slice.Tensor(input, -1, None, input.shape[-1] // 2),
-            ],
-            -1,
-        )
-        * sin
+    swap_halves_input = torch.cat(
+        [
+            -torch.ops.aten.slice.Tensor(input, -1, input.shape[-1] // 2, None),
+            torch.ops.aten.slice.Tensor(input, -1, None, input.shape[-1] // 2),
+        ],
+        -1,
     )
+    return input * cos + swap_halves_input * sin
 
 
 class RotaryEmbeddingBackward0(Node):
@@ -1085,22 +773,15 @@ class RotaryEmbeddingBackward0(Node):
     outputs = (0,)
     arguments_read = (0, 1, 2)
     asks_engine = True
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input, cos, sin):
-        if input.is_complex() or cos.is_complex() or sin.is_complex():
-            formulas.fail(
-                "demo::rotary_embedding has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         needs_input = ctx.needs_input_grad[0]
         needs_cos = ctx.needs_input_grad[1]
         needs_sin = ctx.needs_input_grad[2]
         ctx.kept_input_sizes = input.shape
         result = ctx.kernel(input, cos, sin)
-        if result.is_complex():
-            formulas.fail(
-                "demo::rotary_embedding has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         ctx.save_for_backward(
             input if needs_cos or needs_sin else None,
             cos if needs_input else None,
@@ -1112,107 +793,79 @@ class RotaryEmbeddingBackward0(Node):
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 3
+            return None, None, None
         needs_input = needs[0]
         needs_cos = needs[1]
         needs_sin = needs[2]
         input, cos, sin = saved
         input_sizes = ctx.kept_input_sizes
         grad_input = None
-        grad_cos = None
-        grad_sin = None
         if needs_input:
-            input2 = grad_output * sin
-            grad_input = grad_output * cos - torch.cat(
+            product = grad_output * sin
+            swap_halves = torch.cat(
                 [
                     -torch.ops.aten.slice.Tensor(
-                        input2, -1, input2.shape[-1] // 2, None
+                        product, -1, product.shape[-1] // 2, None
                     ),
                     torch.ops.aten.slice.Tensor(
-                        input2, -1, None, input2.shape[-1] // 2
+                        product, -1, None, product.shape[-1] // 2
                     ),
                 ],
                 -1,
             )
+            grad_input = grad_output * cos - swap_halves
+        grad_cos = None
         if needs_cos:
             grad_cos = grad_output * input
+        grad_sin = None
         if needs_sin:
-            grad_sin = grad_output * torch.cat(
+            swap_halves_input = torch.cat(
                 [
                     -torch.ops.aten.slice.Tensor(input, -1, input_sizes[-1] // 2, None),
                     torch.ops.aten.slice.Tensor(input, -1, None, input_sizes[-1] // 2),
                 ],
                 -1,
             )
+            grad_sin = grad_output * swap_halves_input
         return grad_input, grad_cos, grad_sin
 
     @staticmethod
     def tangents(input, cos, sin, result, input_tangent, cos_tangent, sin_tangent):
-        if input.is_complex() or cos.is_complex() or sin.is_complex():
-            formulas.fail(
-                "demo::rotary_embedding has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::rotary_embedding has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        input_tangent_or_zeros = None
-        if (
-            input_tangent is not None
-            or cos_tangent is not None
-            or sin_tangent is not None
-        ):
-            input_tangent_or_zeros = formulas.or_zeros(
-                input_tangent, formulas.metadata(input)
-            )
-        if (
-            input_tangent is not None
-            or cos_tangent is not None
-            or sin_tangent is not None
-        ):
-            result_tangent = formulas.add_present(
-                formulas.add_present(
-                    formulas.add_present(
-                        input_tangent * cos if input_tangent is not None else None,
-                        torch.cat(
-                            [
-                                -torch.ops.aten.slice.Tensor(
-                                    input_tangent_or_zeros,
-                                    -1,
-                                    input_tangent_or_zeros.shape[-1] // 2,
-                                    None,
-                                ),
-                                torch.ops.aten.slice.Tensor(
-                                    input_tangent_or_zeros,
-                                    -1,
-                                    None,
-                                    input_tangent_or_zeros.shape[-1] // 2,
-                                ),
-                            ],
-                            -1,
-                        )
-                        * sin,
+        if input_tangent is not None:
+            swap_halves_tangent = torch.cat(
+                [
+                    -torch.ops.aten.slice.Tensor(
+                        input_tangent, -1, input_tangent.shape[-1] // 2, None
                     ),
-                    input * cos_tangent if cos_tangent is not None else None,
-                ),
-                (
-                    torch.cat(
-                        [
-                            -torch.ops.aten.slice.Tensor(
-                                input, -1, input.shape[-1] // 2, None
-                            ),
-                            torch.ops.aten.slice.Tensor(
-                                input, -1, None, input.shape[-1] // 2
-                            ),
-                        ],
-                        -1,
-                    )
-                    * sin_tangent
-                    if sin_tangent is not None
-                    else None
-                ),
+                    torch.ops.aten.slice.Tensor(
+                        input_tangent, -1, None, input_tangent.shape[-1] // 2
+                    ),
+                ],
+                -1,
             )
+            chosen = swap_halves_tangent * sin
+        else:
+            chosen = None
+        if sin_tangent is not None:
+            swap_halves_input = torch.cat(
+                [
+                    -torch.ops.aten.slice.Tensor(input, -1, input.shape[-1] // 2, None),
+                    torch.ops.aten.slice.Tensor(input, -1, None, input.shape[-1] // 2),
+                ],
+                -1,
+            )
+            chosen2 = swap_halves_input * sin_tangent
+        else:
+            chosen2 = None
+        result_tangent = formulas.add_present(
+            formulas.add_present(
+                formulas.add_present(
+                    input_tangent * cos if input_tangent is not None else None, chosen
+                ),
+                input * cos_tangent if cos_tangent is not None else None,
+            ),
+            chosen2,
+        )
         return (result_tangent,)
 
 
@@ -1241,53 +894,30 @@ class MaskedSoftmaxBackward0(Node):
     outputs = (0,)
     constants = (1,)
     outputs_read = (0,)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input, mask, dim):
-        if input.is_complex() or mask.is_complex():
-            formulas.fail(
-                "demo::masked_softmax has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        needs_input = ctx.needs_input_grad[0]
         ctx.kept_dim = dim
         result = ctx.kernel(input, mask, dim)
-        if result.is_complex():
-            formulas.fail(
-                "demo::masked_softmax has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(result if needs_input else None)
+        ctx.save_for_backward(result)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 3
-        needs_input = needs[0]
+            return None, None, None
         (result,) = saved
         dim = ctx.kept_dim
-        grad_input = None
-        if needs_input:
-            grad_input = result * (
-                grad_output - (grad_output * result).sum([dim], True)
-            )
+        grad_input = result * (grad_output - (grad_output * result).sum([dim], True))
         return grad_input, None, None
 
     @staticmethod
     def tangents(input, mask, dim, result, input_tangent):
-        if input.is_complex() or mask.is_complex():
-            formulas.fail(
-                "demo::masked_softmax has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::masked_softmax has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        if input_tangent is not None:
-            result_tangent = result * (
-                input_tangent - (input_tangent * result).sum([dim], True)
-            )
+        result_tangent = result * (
+            input_tangent - (input_tangent * result).sum([dim], True)
+        )
         return (result_tangent,)
 
 
@@ -1323,22 +953,15 @@ class ReverseCumsumBackward0(Node):
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 2
-        needs_input = needs[0]
+            return None, None
         input_is_complex = ctx.kept_input_is_complex
         dim = ctx.kept_dim
-        grad_input = None
-        if needs_input:
-            grad_input = formulas.match_domain(
-                grad_output.cumsum(dim), input_is_complex
-            )
+        grad_input = formulas.match_domain(grad_output.cumsum(dim), input_is_complex)
         return grad_input, None
 
     @staticmethod
     def tangents(input, dim, result, input_tangent):
-        result_tangent = None
-        if input_tangent is not None:
-            result_tangent = reverse_cumsum_op.call(input_tangent, dim)
+        result_tangent = reverse_cumsum_op.call(input_tangent, dim)
         return (result_tangent,)
 
 
@@ -1353,7 +976,8 @@ reverse_cumsum_op = library.add(
 
 # log_cosh(Tensor input) -> Tensor
 def log_cosh_kernel(input):
-    return input.abs() + (input.abs() * -2).exp().log1p() - 0.6931471805599453
+    abs_ = input.abs()
+    return abs_ + (abs_ * -2).exp().log1p() - 0.6931471805599453
 
 
 class LogCoshBackward0(Node):
@@ -1363,47 +987,26 @@ class LogCoshBackward0(Node):
     inputs = (0,)
     outputs = (0,)
     arguments_read = (0,)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input):
-        if input.is_complex():
-            formulas.fail(
-                "demo::log_cosh has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        needs_input = ctx.needs_input_grad[0]
         result = ctx.kernel(input)
-        if result.is_complex():
-            formulas.fail(
-                "demo::log_cosh has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(input if needs_input else None)
+        ctx.save_for_backward(input)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 1
-        needs_input = needs[0]
+            return (None,)
         (input,) = saved
-        grad_input = None
-        if needs_input:
-            grad_input = grad_output * input.tanh()
+        grad_input = grad_output * input.tanh()
         return (grad_input,)
 
     @staticmethod
     def tangents(input, result, input_tangent):
-        if input.is_complex():
-            formulas.fail(
-                "demo::log_cosh has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::log_cosh has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        if input_tangent is not None:
-            result_tangent = input_tangent * input.tanh()
+        result_tangent = input_tangent * input.tanh()
         return (result_tangent,)
 
 
@@ -1429,53 +1032,28 @@ class SafeNormBackward0(Node):
     outputs = (0,)
     arguments_read = (0,)
     outputs_read = (0,)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input):
-        if input.is_complex():
-            formulas.fail(
-                "demo::safe_norm has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        needs_input = ctx.needs_input_grad[0]
         result = ctx.kernel(input)
-        if result.is_complex():
-            formulas.fail(
-                "demo::safe_norm has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        ctx.save_for_backward(
-            input if needs_input else None, result if needs_input else None
-        )
+        ctx.save_for_backward(input, result)
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 1
-        needs_input = needs[0]
+            return (None,)
         input, result = saved
-        grad_input = None
-        if needs_input:
-            grad_input = (grad_output / result.masked_fill(result == 0, 1)).unsqueeze(
-                -1
-            ) * input
+        unit_safe_result = result.masked_fill(result == 0, 1)
+        grad_input = (grad_output / unit_safe_result).unsqueeze(-1) * input
         return (grad_input,)
 
     @staticmethod
     def tangents(input, result, input_tangent):
-        if input.is_complex():
-            formulas.fail(
-                "demo::safe_norm has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::safe_norm has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        if input_tangent is not None:
-            result_tangent = (input * input_tangent).sum([-1]) / result.masked_fill(
-                result == 0, 1
-            )
+        unit_safe_result = result.masked_fill(result == 0, 1)
+        result_tangent = (input * input_tangent).sum([-1]) / unit_safe_result
         return (result_tangent,)
 
 
@@ -1500,66 +1078,35 @@ class SincosBackward0(Node):
     inputs = (0,)
     outputs = (0, 1)
     outputs_read = (0, 1)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input):
-        if input.is_complex():
-            formulas.fail(
-                "demo::sincos has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        needs_input = ctx.needs_input_grad[0]
         sine, cosine = ctx.kernel(input)
-        if formulas.has_complex(sine) or formulas.has_complex(cosine):
-            formulas.fail(
-                "demo::sincos has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         ctx.kept_sine_metadata = formulas.metadata(sine)
         ctx.kept_cosine_metadata = formulas.metadata(cosine)
-        ctx.save_for_backward(
-            sine if needs_input else None, cosine if needs_input else None
-        )
+        ctx.save_for_backward(sine, cosine)
         ctx.materialize_grads = False
         return sine, cosine
 
     @staticmethod
     def backward(ctx, needs, saved, grad_sine, grad_cosine):
-        if not (grad_sine is not None or grad_cosine is not None):
-            return (None,) * 1
-        needs_input = needs[0]
+        if grad_sine is None and grad_cosine is None:
+            return (None,)
         sine, cosine = saved
         sine_metadata = ctx.kept_sine_metadata
         cosine_metadata = ctx.kept_cosine_metadata
-        grad_input = None
-        grad_sine_or_zeros = None
-        if needs_input:
-            grad_sine_or_zeros = formulas.or_zeros(grad_sine, sine_metadata)
-        grad_cosine_or_zeros = None
-        if needs_input:
-            grad_cosine_or_zeros = formulas.or_zeros(grad_cosine, cosine_metadata)
-        if needs_input:
-            grad_input = formulas.zero_unless(
-                grad_sine is not None, grad_sine_or_zeros * cosine
-            ) - formulas.zero_unless(
-                grad_cosine is not None, grad_cosine_or_zeros * sine
-            )
+        grad_sine_or_zeros = formulas.or_zeros(grad_sine, sine_metadata)
+        grad_cosine_or_zeros = formulas.or_zeros(grad_cosine, cosine_metadata)
+        grad_input = formulas.zero_unless(
+            grad_sine is not None, grad_sine_or_zeros * cosine
+        ) - formulas.zero_unless(grad_cosine is not None, grad_cosine_or_zeros * sine)
         return (grad_input,)
 
     @staticmethod
     def tangents(input, sine, cosine, input_tangent):
-        if input.is_complex():
-            formulas.fail(
-                "demo::sincos has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if formulas.has_complex(sine) or formulas.has_complex(cosine):
-            formulas.fail(
-                "demo::sincos has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        sine_tangent = None
-        cosine_tangent = None
-        if input_tangent is not None:
-            sine_tangent = input_tangent * cosine
-        if input_tangent is not None:
-            cosine_tangent = -input_tangent * sine
+        sine_tangent = input_tangent * cosine
+        cosine_tangent = -input_tangent * sine
         return sine_tangent, cosine_tangent
 
 
@@ -1602,16 +1149,16 @@ class MultiplyConjugateBackward0(Node):
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 2
+            return None, None
         needs_input = needs[0]
         needs_other = needs[1]
         input, other = saved
         input_is_complex = ctx.kept_input_is_complex
         other_is_complex = ctx.kept_other_is_complex
         grad_input = None
-        grad_other = None
         if needs_input:
             grad_input = formulas.match_domain(grad_output * other, input_is_complex)
+        grad_other = None
         if needs_other:
             grad_other = formulas.match_domain(
                 grad_output.conj() * input, other_is_complex
@@ -1620,12 +1167,10 @@ class MultiplyConjugateBackward0(Node):
 
     @staticmethod
     def tangents(input, other, result, input_tangent, other_tangent):
-        result_tangent = None
-        if input_tangent is not None or other_tangent is not None:
-            result_tangent = formulas.add_present(
-                input_tangent * other.conj() if input_tangent is not None else None,
-                input * other_tangent.conj() if other_tangent is not None else None,
-            )
+        result_tangent = formulas.add_present(
+            input_tangent * other.conj() if input_tangent is not None else None,
+            input * other_tangent.conj() if other_tangent is not None else None,
+        )
         return (result_tangent,)
 
 
@@ -1649,44 +1194,24 @@ class RoundStraightThroughBackward0(Node):
     name = "RoundStraightThroughBackward0"
     inputs = (0,)
     outputs = (0,)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input):
-        if input.is_complex():
-            formulas.fail(
-                "demo::round_straight_through has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         result = ctx.kernel(input)
-        if result.is_complex():
-            formulas.fail(
-                "demo::round_straight_through has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 1
-        needs_input = needs[0]
-        grad_input = None
-        if needs_input:
-            grad_input = grad_output
+            return (None,)
+        grad_input = grad_output
         return (grad_input,)
 
     @staticmethod
     def tangents(input, result, input_tangent):
-        if input.is_complex():
-            formulas.fail(
-                "demo::round_straight_through has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::round_straight_through has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        if input_tangent is not None:
-            result_tangent = formulas.copy(input_tangent)
+        result_tangent = formulas.copy(input_tangent)
         return (result_tangent,)
 
 
@@ -1710,46 +1235,26 @@ class ReverseGradientBackward0(Node):
     name = "ReverseGradientBackward0"
     inputs = (0,)
     outputs = (0,)
+    refuses_complex = True
 
     @staticmethod
     def forward(ctx, input, scale):
-        if input.is_complex():
-            formulas.fail(
-                "demo::reverse_gradient has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         ctx.kept_scale = scale
         result = ctx.kernel(input, scale)
-        if result.is_complex():
-            formulas.fail(
-                "demo::reverse_gradient has no complex derivative; if its formulas hold, add `complex: true`"
-            )
         ctx.materialize_grads = False
         return result
 
     @staticmethod
     def backward(ctx, needs, saved, grad_output):
         if grad_output is None:
-            return (None,) * 2
-        needs_input = needs[0]
+            return None, None
         scale = ctx.kept_scale
-        grad_input = None
-        if needs_input:
-            grad_input = grad_output * -scale
+        grad_input = grad_output * -scale
         return grad_input, None
 
     @staticmethod
     def tangents(input, scale, result, input_tangent):
-        if input.is_complex():
-            formulas.fail(
-                "demo::reverse_gradient has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        if result.is_complex():
-            formulas.fail(
-                "demo::reverse_gradient has no complex derivative; if its formulas hold, add `complex: true`"
-            )
-        result_tangent = None
-        if input_tangent is not None:
-            result_tangent = input_tangent * -scale
+        result_tangent = input_tangent * -scale
         return (result_tangent,)
 
 

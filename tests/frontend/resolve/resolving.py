@@ -43,6 +43,14 @@ def mark_in(formula, form="library", **options):
     return finding.rule, marked(finding)
 
 
+def structure(value):
+    """Equal for two trees that say the same, since values compare by identity."""
+    operation = value.operation
+    if isinstance(value, Variable) and value.role is Role.LOCAL:
+        operation = value.name.partition("#")[0]
+    return type(value), value.type, operation, tuple(map(structure, value.operands))
+
+
 def show(value):
     """Calls with their overloads, and primitives but for those that only convert."""
     operands = ", ".join(map(show, value.operands))

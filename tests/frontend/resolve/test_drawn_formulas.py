@@ -9,6 +9,7 @@ from derivgen.frontend.formula.parser import parse_formula
 from derivgen.frontend.formula.printer import print_formula
 from tests.checks.linting import resolve
 from tests.frontend.resolve.drawing import ARGUMENTS, draw_formulas
+from tests.frontend.resolve.resolving import structure
 
 
 def entries(formulas):
@@ -21,7 +22,7 @@ def entries(formulas):
 def values(spec):
     resolved = resolve(json.dumps(spec))
     assert not resolved.spec.diagnostics and not resolved.diagnostics
-    return [entry.forward for entry in resolved.ops]
+    return [structure(entry.forward) for entry in resolved.ops]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,7 +1,14 @@
 import pytest
 
 from tests.checks.linting import rows
-from tests.frontend.resolve.resolving import FORMS, mark_in, mistake_in, show, value_of
+from tests.frontend.resolve.resolving import (
+    FORMS,
+    mark_in,
+    mistake_in,
+    show,
+    structure,
+    value_of,
+)
 
 # Each row is one value, spelt in several ways.
 SAME = """
@@ -122,7 +129,7 @@ def cases(table):
 @pytest.mark.parametrize("form", FORMS)
 @cases(SAME)
 def test_spellings_give_one_value(form, row):
-    first, *others = (value_of(formula, form) for formula in row)
+    first, *others = (structure(value_of(formula, form)) for formula in row)
     assert others == [first] * (len(row) - 1)
 
 
@@ -150,7 +157,8 @@ def test_where_the_languages_disagree(row):
 
 @pytest.mark.parametrize("formula", ["x / 2", "p / 2", "x % 2", "x.shape[0] % 2"])
 def test_where_they_agree_both_forms_give_one_value(formula):
-    assert value_of(formula, "pytorch") == value_of(formula, "library")
+    first, second = (structure(value_of(formula, form)) for form in FORMS)
+    assert first == second
 
 
 def test_library_form_refuses_a_dimension_in_the_place_of_keepdim():

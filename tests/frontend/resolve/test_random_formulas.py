@@ -2,13 +2,15 @@
 
 import random
 
-from derivgen.checks.algebra import SHAPES
 from derivgen.checks.registry import RULES
 from derivgen.checks.runner import run_checks
-from derivgen.frontend.resolve.expansion import Inliner
 from derivgen.frontend.resolve.functions import BUILTINS, FUNCTIONS, NUMBER_FUNCTIONS
 from derivgen.frontend.resolve.members import ATTRIBUTES, METHODS
+from derivgen.ir.graph import Graph
+from derivgen.ops.records import all_records
 from derivgen.ops.signatures import packaged_table
+from derivgen.passes.callees import Callees
+from derivgen.passes.linking import Source, link
 from tests.checks.linting import library_form, pytorch_form, resolve
 
 ARGUMENTS = (
@@ -84,7 +86,16 @@ class Writer:
             return self.formula(depth - 1)
 
         def name(names):
-            return self.pick(self.pick((names, names, list(SHAPES), self.aten)))
+            return self.pick(
+                self.pick(
+                    (
+                        names,
+                        names,
+                        [name for name in all_records() if "." not in name],
+                        self.aten,
+                    )
+                )
+            )
 
         keyword = self.pick("dim dtype p self other")
         return self.pick(
@@ -139,7 +150,7 @@ def test_every_mistake_is_a_finding():
             if not resolved.diagnostics:
                 num_clean += 1
                 for item in resolved.ops[0].variants[0].gradients:
-                    Inliner(resolved.helpers).inline(item.value)
+                    link(Graph(), Callees(resolved), [Source(item.value)])
         except Exception as error:
             error.add_note(text)
             raise

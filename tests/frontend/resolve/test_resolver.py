@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from derivgen.frontend.resolve.expansion import Inliner
+from derivgen.ir.graph import Graph
+from derivgen.passes.callees import Callees
+from derivgen.passes.linking import Source, link
 from tests.checks.linting import library_form, lint, pytorch_form, resolve, rules
 from tests.frontend.resolve.resolving import show
 
@@ -15,11 +17,15 @@ def body(signature, formula):
     return {"name": f"{signature} -> Tensor", "body": formula}
 
 
-def inlined(text, **options):
+def linked(text, **options):
     resolved = resolve(text, **options)
     assert not resolved.diagnostics
     value = resolved.ops[0].variants[0].gradients[0].value
-    return show(Inliner(resolved.helpers).inline(value))
+    return link(Graph(), Callees(resolved), [Source(value)]).values[0]
+
+
+def inlined(text, **options):
+    return show(linked(text, **options))
 
 
 def test_a_bare_name_is_a_helper_then_an_op_then_atens():
@@ -66,7 +72,9 @@ def test_overloads_keywords_and_defaults():
 
 def test_an_argument_that_the_body_repeats_is_computed_once():
     text = library_form(SCHEMA, [body("h(Tensor g)", "g * g")], x="h(x.exp())")
-    assert inlined(text) == "let(local:g, exp(x), mul.Tensor(local:g, local:g))"
+    first, second = linked(text).operands
+    assert first is second
+    assert show(first) == "exp(x)"
 
 
 def test_a_parameter_does_not_capture_the_callers_name():

@@ -19,10 +19,18 @@ from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Helper
 from derivgen.frontend.spec.schema import Argument
 from derivgen.frontend.spec.types import Type
-from derivgen.ir.values import Call, Literal, Primitive, Value, Variable, name_of
+from derivgen.ir.values import (
+    Call,
+    KernelCall,
+    Literal,
+    OperatorCall,
+    Primitive,
+    Value,
+    Variable,
+    name_of,
+)
 from derivgen.ops.signatures import AtenFunction
 from derivgen.passes.linking import key_of
-from derivgen.passes.model import KernelCall, OperatorCall
 
 # C++'s precedence, loosest first. The bitwise operators share a level, to get parentheses.
 _ANY, _OR, _AND, _BITS, _COMPARE, _SUM, _PRODUCT, _UNARY, _ATOM = range(9)

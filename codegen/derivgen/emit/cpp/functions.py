@@ -13,10 +13,9 @@ from derivgen.emit.names import CPP_KEYWORDS, Names
 from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.types import Type
-from derivgen.ir.values import Literal, Role, Value, name_of
+from derivgen.ir.values import Literal, Role, Value, name_of, of
 from derivgen.passes.linking import identifier
 from derivgen.passes.model import OperatorPlan
-from derivgen.passes.node import of
 
 _BY_VALUE = (
     types.BOOL,

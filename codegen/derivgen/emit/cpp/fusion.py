@@ -11,8 +11,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from derivgen.frontend.spec import types
+from derivgen.ir.graph import Graph
 from derivgen.ir.values import (
     Call,
+    KernelCall,
+    OperatorCall,
     Role,
     Value,
     Variable,
@@ -28,11 +31,9 @@ from derivgen.passes.model import (
     Declare,
     Evaluate,
     If,
-    KernelCall,
     LibraryPlan,
     Loop,
     NodePlan,
-    OperatorCall,
     OperatorPlan,
     Statement,
 )
@@ -62,7 +63,7 @@ PRIMITIVES = {
 _PASSED_ON = {"if": (1, 2), "zero_unless": (1,), "match_domain": (0,)}
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True, eq=False)
 class FusedCall(Value):
     """A primitive whose operands are lazy tensors, plain ones, or numbers."""
 
@@ -103,7 +104,7 @@ def _fuse_operator(operator: OperatorPlan, writers: Collection[str]) -> Operator
 
 
 def _fuse_node(node: NodePlan, writers: Collection[str]) -> NodePlan:
-    fused = _fuse(node.backward, None, writers)
+    fused = _fuse(node.backward.body, None, writers)
     if not fused:
         return node
     gradients = {
@@ -114,7 +115,11 @@ def _fuse_node(node: NodePlan, writers: Collection[str]) -> NodePlan:
     together = (
         [Evaluate(primitive("compute", types.NONE, *siblings))] if siblings[1:] else []
     )
-    return replace(node, backward=(*fused.body, *together), gradients=gradients)
+    return replace(
+        node,
+        backward=replace(node.backward, body=(*fused.body, *together)),
+        gradients=gradients,
+    )
 
 
 def _fuse(body: Block, result: Value | None, writers: Collection[str]) -> _Fused | None:
@@ -139,7 +144,8 @@ def _writes(value: Value, writers: Collection[str]) -> bool:
         return value.helper.schema.is_mutating
     if isinstance(value, Call):
         return any(
-            parameter.is_mutated and may_alias(operand)
+            parameter.is_mutated
+            and (not isinstance(operand, Call) or may_alias(Graph(), [operand]))
             for parameter, operand in value.bound()
         )
     return isinstance(value, OperatorCall) and value.key in writers
@@ -245,9 +251,14 @@ class _Fusion:
                 return If(
                     self.plain(condition), self.block(then), self.block(otherwise)
                 )
-            case Loop(target, index, count, body, item):
+            case Loop(target, index, count, body, item, is_new):
                 return Loop(
-                    target, index, self.plain(count), self.block(body), self.plain(item)
+                    target,
+                    index,
+                    self.plain(count),
+                    self.block(body),
+                    self.plain(item),
+                    is_new,
                 )
         return statement
 

@@ -22,9 +22,8 @@ from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import DEFAULT_KEY
 from derivgen.frontend.spec.schema import Argument
 from derivgen.frontend.spec.types import Type
-from derivgen.ir.values import TRUE, Literal, Role, Variable, negation
-from derivgen.passes.model import Assign, Block, Function, NodePlan, OperatorPlan, Slot
-from derivgen.passes.node import needs, of
+from derivgen.ir.values import TRUE, Literal, Role, Variable, needs, of
+from derivgen.passes.model import Block, Function, NodePlan, OperatorPlan, Slot
 
 
 class Definition(NamedTuple):
@@ -110,13 +109,11 @@ class OperatorPrinter:
         source: str,
         items: Sequence[Argument],
         read: Collection[Variable],
-        changed: Collection[Variable] = (),
     ) -> Iterator[str]:
         for position, item in enumerate(items):
             if (variable := of(role, item)) in read:
                 is_one = item.type.is_tensor
-                type = type_name(item.type)
-                type = type if variable in changed else f"const {type}{'&' * is_one}"
+                type = f"const {type_name(item.type)}{'&' * is_one}"
                 yield f"{type} {self.names.of(variable)} = {source}.{'one' if is_one else 'many'}({position});"
 
     def _results(self, results: dict[int, Variable]) -> Iterator[str]:
@@ -130,6 +127,8 @@ class OperatorPrinter:
             *self._primals(variables_read(function.body, [function.result])),
             *self._lines(function.body),
         ]
+        if self.plan.reads_needs:
+            lines.insert(0, "const Positions needs = needs_of(arguments);")
         if function.result:
             type = self.plan.schema.return_type
             lines.append(
@@ -150,6 +149,10 @@ class OperatorPrinter:
             return NodeClass(class_name, (), (), attributes)
         if node.tangents_read_original:
             attributes.append(".tangents_read_original = true")
+        if node.refuses_complex:
+            attributes.append(".refuses_complex = true")
+        if node.guarded:
+            attributes.append(f".guarded = {_positions(node.guarded)}")
         methods = [
             *self._saving(node),
             self._backward(node),
@@ -179,19 +182,18 @@ class OperatorPrinter:
         return self._definition("static bool condition(Values arguments)", lines, 2)
 
     def _saving(self, node: NodePlan) -> Iterator[Definition]:
-        for is_after, checks, header in (
-            (False, node.input_checks, "save_inputs(Values arguments"),
-            (True, node.output_checks, "save_outputs(Values arguments, Values outputs"),
+        for is_after, header in (
+            (False, "save_inputs(Values arguments"),
+            (True, "save_outputs(Values arguments, Values outputs"),
         ):
             slots = [slot for slot in node.slots if slot.is_after_kernel == is_after]
-            if slots or checks:
+            if slots:
                 read = variables_read(
-                    checks,
+                    (),
                     (part for slot in slots for part in (slot.condition, slot.value)),
                 )
                 lines = [
                     *self._primals(read),
-                    *self._lines(checks),
                     *(line for slot in slots for line in self._save(slot)),
                 ]
                 yield self._definition(
@@ -212,13 +214,10 @@ class OperatorPrinter:
         return [f"if ({self.printer.text(slot.condition)}) {{", f"  {line}", "}"]
 
     def _backward(self, node: NodePlan) -> Definition:
-        read = variables_read(node.backward, [node.has_gradient])
-        changed = {item.target for item in node.backward if isinstance(item, Assign)}
+        read = variables_read(node.backward.body, [node.lacks_gradient])
         lines = [
-            *self._incoming(
-                Role.GRADIENT, "gradients", self.plan.outputs, read, changed
-            ),
-            f"if ({self.printer.text(negation(node.has_gradient))}) {{",
+            *self._incoming(Role.GRADIENT, "gradients", self.plan.outputs, read),
+            f"if ({self.printer.text(node.lacks_gradient)}) {{",
             "  return;",
             "}",
             *self._needs(read),
@@ -226,21 +225,19 @@ class OperatorPrinter:
         for slot in node.slots:
             name = self.names.of(slot.variable)
             if slot.is_tensor:
-                lines.append(
-                    f"{'' if slot.variable in changed else 'const '}auto {name} = unpack(saved.{name});"
-                )
+                lines.append(f"const auto {name} = unpack(saved.{name});")
             else:
                 lines.append(f"const auto& {name} = saved.{name};")
-        lines += [*self._lines(node.backward), *self._results(node.gradients)]
+        lines += [*self._lines(node.backward.body), *self._results(node.gradients)]
         header = "void backward(const Tensors& gradients, Positions needs, Tensors& results) override"
         return self._definition(header, lines, 2)
 
     def _tangents(self, node: NodePlan) -> Definition:
-        read = variables_read(node.forward_mode)
+        read = variables_read(node.forward_mode.body)
         lines = [
             *self._primals(read),
             *self._incoming(Role.TANGENT, "tangents", self.plan.schema.arguments, read),
-            *self._lines(node.forward_mode),
+            *self._lines(node.forward_mode.body),
             *self._results(node.tangents),
         ]
         parameters = "Values arguments, Values outputs, const Tensors& tangents, Tensors& results"
@@ -271,7 +268,7 @@ class OperatorPrinter:
         yield f".derivatives = {self.key}_derivatives"
         yield from (
             f".{name} = true"
-            for name in ("is_opaque", "may_alias", "is_random")
+            for name in ("is_opaque", "may_alias", "is_random", "reads_needs")
             if getattr(plan, name)
         )
         if plan.forbids_view_writes and any(

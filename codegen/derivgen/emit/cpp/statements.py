@@ -10,7 +10,16 @@ from derivgen.emit.cpp.spelling import empty_value, type_name
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import Value, Variable, name_of, primitive
-from derivgen.passes.model import Assign, Block, Declare, Evaluate, If, Loop, Origin
+from derivgen.passes.model import (
+    Assign,
+    Block,
+    Declare,
+    Evaluate,
+    If,
+    Loop,
+    Origin,
+    is_result,
+)
 
 
 def lines_of(block: Block, printer: Printer, marks: Marks) -> Iterator[str]:
@@ -21,7 +30,10 @@ def lines_of(block: Block, printer: Printer, marks: Marks) -> Iterator[str]:
             case Declare(target):
                 yield f"{type_name(target.type)} {printer.text(target)}{empty_value(target.type)};"
             case Assign(target, value, is_new):
-                prefix = f"const {type_name(target.type)} " if is_new else ""
+                prefix = (
+                    f"{'const ' * (not is_result(target))}{type_name(target.type)} "
+                    * is_new
+                )
                 yield f"{prefix}{printer.text(target)} = {typed(value, target.type, printer)};"
             case Evaluate(value):
                 yield f"{printer.text(value)};"
@@ -32,9 +44,10 @@ def lines_of(block: Block, printer: Printer, marks: Marks) -> Iterator[str]:
                     yield "} else {"
                     yield from indented(lines_of(otherwise, printer, marks))
                 yield "}"
-            case Loop(target, index, count, body, item):
+            case Loop(target, index, count, body, item, is_new):
                 items, counter = printer.text(target), printer.text(index)
-                yield f"{type_name(target.type)} {items};"
+                if is_new:
+                    yield f"{type_name(target.type)} {items};"
                 yield f"for (const int64_t {counter} : c10::irange({printer.text(count)})) {{"
                 yield from indented(lines_of(body, printer, marks))
                 yield f"  {items}.push_back({printer.text(item)});"

@@ -12,19 +12,19 @@ from derivgen.frontend.spec import types
 from derivgen.frontend.spec.constants import ENUMERATIONS
 from derivgen.frontend.spec.model import Helper
 from derivgen.frontend.spec.schema import Argument
-from derivgen.ir.values import Call, Literal, Primitive, Value, Variable, name_of
+from derivgen.ir.values import (
+    Call,
+    KernelCall,
+    Literal,
+    OperatorCall,
+    Primitive,
+    Value,
+    Variable,
+    name_of,
+)
 from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.passes.linking import all_arguments, key_of
-from derivgen.passes.model import (
-    Assign,
-    Block,
-    Declare,
-    Evaluate,
-    If,
-    KernelCall,
-    Loop,
-    OperatorCall,
-)
+from derivgen.passes.model import Assign, Block, Declare, Evaluate, If, Loop, is_result
 
 # Python's precedence, loosest first.
 (
@@ -316,7 +316,7 @@ class Printer:
     def lines(self, block: Block) -> Iterator[str]:
         for statement in block:
             match statement:
-                case Declare(target):
+                case Declare(target) if is_result(target):
                     yield f"{self.text(target)} = None"
                 case Assign(target, value):
                     yield f"{self.text(target)} = {self.text(value)}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from derivgen.emit.names import Names
@@ -11,17 +10,11 @@ from derivgen.emit.templates import Templates
 from derivgen.frontend.resolve.model import ResolvedSpec
 from derivgen.frontend.spec.model import Helper, Op
 from derivgen.frontend.spec.schema import Schema
-from derivgen.ir.values import Role, Value, rewrite
-from derivgen.passes.linking import Linker, key_of
-from derivgen.passes.model import (
-    CannotGenerate,
-    KernelCall,
-    OperatorCall,
-    OperatorPlan,
-)
-from derivgen.passes.node import of
-from derivgen.passes.operators import OperatorPlanner
-from derivgen.passes.statements import Lowering
+from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.values import KernelCall, OperatorCall, Role, Value, of
+from derivgen.passes.linking import Source, check_supported, key_of, link
+from derivgen.passes.model import CannotGenerate, OperatorPlan
+from derivgen.passes.operators import OperatorPlanner, function_of
 from derivgen.source import Span
 
 _HEADER = """\
@@ -42,25 +35,31 @@ class FormulaPackage:
         self.resolved = resolved
         self.namespace = namespace
         self.called_ops: list[Op] = []  # The library must have these.
+        self._graph = Graph()
+        self._planner = OperatorPlanner(resolved, namespace)
         self._globals: dict[str, str] = {}
         self._functions: list[str] = []
 
     def link(self, value: Value, span: Span) -> Value:
         """`value` ready for `add`, alone or within a list. Raises `CannotGenerate`."""
-        linker = Linker(self.resolved)
-        linked = linker.link(value, span)
-        for callee in (*linker.callees.values(), *linker.direct_helpers):
-            if isinstance(callee, Op):
-                self._declare_op(callee)
-            else:
-                self._declare_helper(callee, span)
-        return _with_direct_calls(linked, linker.callees)
+        (linked,) = link(self._graph, self._planner.callees, [Source(value)]).values
+        try:
+            check_supported([linked])
+        except CannotGenerate as error:
+            raise CannotGenerate(error.reason, span) from None
+        linked = self._graph.rewrite([linked], _direct)[linked]
+        for part in in_order([linked]):
+            if isinstance(part, KernelCall):
+                self._declare_helper(part.helper, span)
+            elif isinstance(part, OperatorCall) and isinstance(part.callee, Op):
+                self._declare_op(part.callee)
+        return linked
 
     def _declare_op(self, op: Op) -> None:
         entry = next((item for item in self.resolved.ops if item.op is op), None)
         if entry is None:
             raise CannotGenerate(f"`{op.name}` is left out")
-        plan = OperatorPlanner(self.resolved, self.namespace).entry(entry)[0][0]
+        plan = self._planner.entry(entry).operators[0]
         target = string(f"{self.namespace}::{plan.schema.full_name}")
         self._globals[key_of(op)] = (
             f"SimpleNamespace(call=op_kernel({target}, {string(plan.title)}))"
@@ -88,7 +87,7 @@ class FormulaPackage:
         parameters = ", ".join(
             names.of(of(Role.ARGUMENT, item)) for item in schema.arguments
         )
-        function = Lowering().function(value, True, None)
+        function = function_of(self._graph, value)
         assert function.result
         body = [
             *printer.lines(function.body),
@@ -108,16 +107,8 @@ class FormulaPackage:
         }
 
 
-def _with_direct_calls(root: Value, callees: Mapping[str, Op | Helper]) -> Value:
+def _direct(_: Value, value: Value) -> Value | None:
     """An opaque helper's own op exists only in a library whose nodes use it."""
-
-    def direct(value: Value) -> Value | None:
-        if not isinstance(value, OperatorCall):
-            return None
-        callee = callees[value.key]
-        if not isinstance(callee, Helper):
-            return None
-        operands = tuple(rewrite(item, direct) for item in value.operands)
-        return KernelCall(value.type, operands, callee)
-
-    return rewrite(root, direct)
+    if isinstance(value, OperatorCall) and isinstance(value.callee, Helper):
+        return KernelCall(value.type, value.operands, value.callee, stamp=value.stamp)
+    return None

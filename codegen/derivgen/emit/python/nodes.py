@@ -20,19 +20,16 @@ from derivgen.ir.values import (
     Variable,
     absent,
     name_of,
-    negation,
+    needs,
+    of,
     primitive,
 )
 from derivgen.passes.model import (
-    Assign,
-    Block,
     Function,
-    If,
     NodePlan,
     OperatorPlan,
     Slot,
 )
-from derivgen.passes.node import needs, of
 
 
 class Definition(NamedTuple):
@@ -88,10 +85,14 @@ class OperatorPrinter:
         return Definition(name, parameters, body)
 
     def _function(self, name: str, function: Function, depth: int) -> Definition:
-        lines = list(self.printer.lines(function.body))
+        read = variables_read(function.body, [function.result])
+        flags = list(self._needs(read, "needs"))
+        lines = [*flags, *self.printer.lines(function.body)]
         if function.result:
             lines.append(f"return {self.printer.bare(function.result)}")
-        return self._definition(name, self.parameters, lines, depth)
+        takes_needs = self.plan.reads_needs and function is self.plan.kernel
+        parameters = [*self.parameters, *["needs"] * takes_needs]
+        return self._definition(name, parameters, lines, depth)
 
     def _node(self, node: NodePlan, class_names: set[str]) -> NodeClass:
         class_name = claim_class_name(node, class_names)
@@ -100,9 +101,11 @@ class OperatorPrinter:
             attributes.append((name, tuple_text(map(str, positions))))
         attributes += [
             (name, "True")
-            for name in ("asks_engine", "tangents_read_original")
+            for name in ("asks_engine", "tangents_read_original", "refuses_complex")
             if getattr(node, name)
         ]
+        if node.guarded:
+            attributes.append(("guarded", tuple_text(map(str, node.guarded))))
         methods = []
         if node.inputs:
             if node.condition:
@@ -125,13 +128,12 @@ class OperatorPrinter:
         )
 
     def _forward(self, node: NodePlan) -> Definition:
-        printer, names = self.printer, self.names
-        read = variables_read((), (slot.condition for slot in node.slots))
-        before = [
-            *printer.lines(node.input_checks),
-            *self._needs(read, "ctx.needs_input_grad"),
-        ]
-        after = list(printer.lines(node.output_checks))
+        names = self.names
+        read = variables_read(
+            (), (part for slot in node.slots for part in (slot.condition, slot.value))
+        )
+        before = list(self._needs(read, "ctx.needs_input_grad"))
+        after: list[str] = []
         tensors = []
         for slot in node.slots:
             name, value = names.of(slot.variable), self._slot_value(slot)
@@ -157,9 +159,7 @@ class OperatorPrinter:
         else:
             arguments = zip(self.parameters, self.plan.schema.arguments, strict=True)
             mutated = [name for name, argument in arguments if argument.is_mutated]
-            read = variables_read(
-                node.output_checks, (slot.value for slot in node.slots)
-            )
+            read = variables_read((), (slot.value for slot in node.slots))
             aliases = [
                 f"{names.of(of(Role.OUTPUT, output))} = {name}"
                 for output, name in zip(self.plan.outputs, mutated, strict=True)
@@ -175,15 +175,10 @@ class OperatorPrinter:
             names.of(node.gradients[at]) if at in node.gradients else "None"
             for at in range(len(self.parameters))
         ]
-        # A joint formula gives every gradient, with anything for those that are not needed.
-        joint = set(_taken_from_tuples(node.backward))
-        for position, gradient in node.gradients.items():
-            if gradient in joint:
-                results[position] += f" if needs[{position}] else None"
         lines = [
-            f"if {printer.text(negation(node.has_gradient))}:",
-            f"    return (None,) * {len(results)}",
-            *self._needs(variables_read(node.backward), "needs"),
+            f"if {printer.text(node.lacks_gradient)}:",
+            f"    return {tuple_text(['None'] * len(results), is_bare=True)}",
+            *self._needs(variables_read(node.backward.body), "needs"),
         ]
         if tensors := [
             names.of(slot.variable) for slot in node.slots if slot.is_tensor
@@ -192,7 +187,7 @@ class OperatorPrinter:
         kept = (names.of(slot.variable) for slot in node.slots if not slot.is_tensor)
         lines += [f"{name} = ctx.kept_{name}" for name in kept]
         lines += [
-            *printer.lines(node.backward),
+            *printer.lines(node.backward.body),
             f"return {tuple_text(results, is_bare=True)}",
         ]
         return self._definition(
@@ -202,7 +197,7 @@ class OperatorPrinter:
     def _tangents(self, node: NodePlan) -> Definition:
         names, arguments = self.names, self.plan.schema.arguments
         incoming = [names.of(of(Role.TANGENT, arguments[at])) for at in node.inputs]
-        lines = list(self.printer.lines(node.forward_mode))
+        lines = list(self.printer.lines(node.forward_mode.body))
         if node.tangents:
             results = [
                 names.of(node.tangents[at]) if at in node.tangents else "None"
@@ -230,7 +225,7 @@ class OperatorPrinter:
         yield from _bracketed("nodes={", nodes, "}")
         yield from (
             f"{name}=True"
-            for name in ("is_opaque", "may_alias", "is_random")
+            for name in ("is_opaque", "may_alias", "is_random", "reads_needs")
             if getattr(plan, name)
         )
         is_view = any(
@@ -251,14 +246,6 @@ class OperatorPrinter:
         ):
             if schema:
                 yield f"{name}={string(schema_text(schema))}"
-
-
-def _taken_from_tuples(block: Block) -> Iterator[Variable]:
-    for statement in block:
-        if isinstance(statement, If):
-            yield from _taken_from_tuples(statement.then)
-        elif isinstance(statement, Assign) and name_of(statement.value) == "get":
-            yield statement.target
 
 
 def _bracketed(opening: str, items: Sequence[str], closing: str) -> Iterator[str]:

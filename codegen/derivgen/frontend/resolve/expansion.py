@@ -1,94 +1,19 @@
-"""Writes `body` helpers out in place, and refuses those that never end or grow too far."""
+"""Refuses `body` helpers that never end, or grow too far when they are written out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
 
 from derivgen.diagnostics import Diagnostic
-from derivgen.frontend.resolve.conversions import default_of
-from derivgen.frontend.resolve.members import METADATA
 from derivgen.frontend.resolve.model import ResolvedHelper, ResolvedOp
 from derivgen.frontend.spec.model import Formula, Helper, Op
 from derivgen.ir.values import (
     Call,
-    Literal,
-    Role,
     Value,
-    Variable,
-    name_of,
-    primitive,
-    rewrite,
-    substitute,
-    variable,
-    variables,
     walk,
 )
-from derivgen.limits import MAX_EXPANDED_DEPTH, MAX_EXPANDED_SIZE
+from derivgen.limits import MAX_ADDED_SIZE, MAX_EXPANDED_DEPTH, MAX_EXPANDED_SIZE
 from derivgen.ops.signatures import packaged_table
-
-
-class Inliner:
-    """Only for a spec that `check_expansion` has passed."""
-
-    def __init__(self, helpers: Mapping[Helper, ResolvedHelper]) -> None:
-        self.helpers = helpers
-        self.numbers = count()
-
-    def inline(self, root: Value) -> Value:
-        """`root` with no call of a `body` helper. Each argument is computed once."""
-        return rewrite(root, self._expand)
-
-    def _expand(self, call: Value) -> Value | None:
-        if not (isinstance(call, Call) and isinstance(call.callee, Helper)):
-            return None
-        body = self.helpers[call.callee].body
-        if body is None:
-            return None
-        body = self.inline(body)
-        given = {
-            parameter.name: self.inline(operand) for parameter, operand in call.bound()
-        }
-        # The body's own locals get new names, or a nested call would capture them.
-        replacements: dict[Variable, Value] = {
-            local: self._local(local.name, local)
-            for local in variables(body, Role.LOCAL)
-        }
-        bindings = []
-        for parameter in call.schema.arguments:
-            operand = given.get(parameter.name) or default_of(parameter)
-            own = variable(Role.ARGUMENT, parameter.name, parameter.type)
-            uses = [
-                value
-                for value in walk(body)
-                if isinstance(value, Variable) and value == own
-            ]
-            is_repeated = len(uses) > 1 or any(
-                name_of(value) == "each" for value in walk(body)
-            )
-            if is_repeated and not is_trivial(operand):
-                local = self._local(parameter.name, operand)
-                bindings.append((local, operand))
-                operand = local
-            replacements[own] = operand
-        body = substitute(body, replacements)
-        for local, operand in reversed(bindings):
-            body = primitive("let", body.type, local, operand, body)
-        return body
-
-    def _local(self, name: str, like: Value) -> Variable:
-        # What follows the `#` only tells locals apart. The plan names them.
-        return variable(
-            Role.LOCAL, f"{name.partition('#')[0]}#i{next(self.numbers)}", like.type
-        )
-
-
-def is_trivial(value: Value) -> bool:
-    """Whether `value` is short enough to repeat, and costs next to nothing."""
-    if isinstance(value, Variable | Literal):
-        return True
-    is_light = name_of(value) in (*METADATA, "convert", "some", "get", "conjugate")
-    return is_light and all(map(is_trivial, value.operands))
 
 
 def check_expansion(
@@ -117,10 +42,23 @@ def check_expansion(
             if _is_too_large(extents[owner]):
                 yield _too_large(_formula_of(owner), owner.name)
                 del extents[owner]  # Or each of its callers would be reported too.
+    num_added = 0
     for entry in ops:
         for formula, value in entry.formulas():
-            if _is_too_large(_extent(value, extents)):
+            extent = _extent(value, extents)
+            if _is_too_large(extent):
                 yield _too_large(formula, entry.op.name)
+                continue
+            num_added += extent[0] - _extent(value, {})[0]
+            if num_added > MAX_ADDED_SIZE:
+                message = (
+                    f"written out, helpers may add at most {MAX_ADDED_SIZE:,} parts "
+                    "to the formulas of one spec"
+                )
+                help = "make a large helper an op, which is generated once"
+                span = formula.locate(None)
+                yield Diagnostic("limit-exceeded", message, span, help=help)
+                return
 
 
 def _callees_first(

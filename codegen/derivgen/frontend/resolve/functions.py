@@ -88,6 +88,12 @@ def _not_implemented(name: Value, reason: Value | None = None) -> Value:
     return primitive("fail", types.NEVER, literal(message))
 
 
+def _needs_grad(input: Value) -> Value:
+    if not input.type.has_tensors:
+        raise wrong_type(input, "a tensor, or a list of them")
+    return primitive("needs_grad", BOOL, input)
+
+
 def _wrap_opt_if(tensor: Value, condition: Value) -> Value:
     type = types.OPTIONAL_TENSOR
     branches = convert(tensor, type), absent(type)
@@ -134,6 +140,7 @@ def _is_grad_enabled() -> Value:
 FUNCTIONS: dict[str, Function] = {
     "not_implemented": _not_implemented,
     "not_implemented_list": _not_implemented,
+    "needs_grad": _needs_grad,
     "wrap_opt_if": _wrap_opt_if,
     "GradMode::is_enabled": _is_grad_enabled,
     "is_grad_enabled": _is_grad_enabled,

@@ -53,6 +53,9 @@ class ResolvedOp:
     condition: Value | None  # From `output_differentiability`.
     variants: tuple[ResolvedDerivatives, ...]
 
+    def forward_parts(self) -> list[Value]:
+        return [self.forward] if self.forward else []
+
     def formulas(self) -> list[tuple[Formula, Value]]:
         """The `forward`, then each dispatch key's `let` values and derivatives."""
         pairs = (

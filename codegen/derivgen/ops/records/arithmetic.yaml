@@ -263,6 +263,7 @@ masked_fill:
   loop: contiguous(cast(where(mask, value, self), self))
 nan_to_num:
   kind: elementwise
+  nearly_linear: true
   rule:
     self: where(self.isfinite(), grad, 0)
 maximum:

@@ -1,0 +1,184 @@
+"""What a primitive comes to when its operands show it: `len([a, b])`, `x if True else y`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from derivgen.frontend.spec import types
+from derivgen.ir.values import (
+    FALSE,
+    TRUE,
+    Call,
+    Literal,
+    Primitive,
+    Role,
+    Value,
+    Variable,
+    literal,
+    name_of,
+    negation,
+    primitive,
+)
+
+_COMPARISONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "min": min,
+    "max": max,
+    "abs": abs,
+    "negate": operator.neg,
+    "conjugate": lambda number: number,
+}
+_EXACT_TYPES = {types.INT: int, types.SYMINT: int, types.FLOAT: float}
+# `3 * 0.044715` reads better than what it comes to.
+_MAX_DIGITS = 8
+
+
+def folded(value: Value) -> Value | None:
+    """A simpler value that is equal to `value` on both back ends, if there is one."""
+    if type(value) is not Primitive:
+        return None
+    if fold := _FOLDS.get(value.name):
+        return fold(value, *value.operands)
+    numbers = [item.value for item in value.operands if type(item) is Literal]
+    if len(numbers) < len(value.operands):
+        return None
+    if value.name in ("==", "!=") or (
+        value.name in _COMPARISONS and complex not in map(type, numbers)
+    ):
+        return literal(_COMPARISONS[value.name](*numbers))
+    if value.name == "is_complex_number":
+        return literal(isinstance(numbers[0], complex))
+    if value.name in _ARITHMETIC and {*map(type, numbers)} <= {int, float}:
+        divides_by_zero = value.name in ("/", "//", "%") and not numbers[1]
+        if not divides_by_zero and all(number == number for number in numbers):
+            result = _ARITHMETIC[value.name](*numbers)
+            if len(repr(result)) <= _MAX_DIGITS:
+                return Literal(value.type, (), result)
+    return None
+
+
+def _if(value: Value, condition: Value, then: Value, otherwise: Value) -> Value | None:
+    if type(condition) is Literal:
+        return then if condition.value else otherwise
+    if name_of(condition) == "not":
+        return primitive("if", value.type, condition.operands[0], otherwise, then)
+    is_moot = then == otherwise and name_of(then) != "fail"
+    return then if is_moot else None
+
+
+def _junction(neutral: Literal) -> Callable[..., Value | None]:
+    def fold(_: Value, first: Value, second: Value) -> Value | None:
+        if type(first) is Literal:
+            return second if first == neutral else first
+        return first if second in (neutral, first) else None
+
+    return fold
+
+
+def _not(_: Value, condition: Value) -> Value | None:
+    is_simple = type(condition) is Literal or name_of(condition) == "not"
+    return negation(condition) if is_simple else None
+
+
+def _is_present(_: Value, value: Value) -> Value | None:
+    if type(value) is Literal:
+        return literal(value.value is not None)
+    is_required = type(value) is Variable and (
+        value.role is Role.ARGUMENT and value.type == types.TENSOR
+    )
+    # A backward kernel may give an undefined tensor.
+    is_computed = type(value) is Call and "backward" not in value.schema.name
+    return TRUE if is_required or is_computed or name_of(value) == "some" else None
+
+
+def _unwrap(_: Value, value: Value) -> Value | None:
+    return value.operands[0] if name_of(value) == "some" else None
+
+
+def _convert(value: Value, source: Value) -> Value | None:
+    target = value.type
+    if source.type == target:
+        return source
+    if type(source) is Literal:
+        if source.value is None:
+            return Literal(target, (), None) if target.is_optional else None
+        exact = _EXACT_TYPES.get(target)
+        if target == types.SCALAR or (exact is float and type(source.value) is int):
+            return Literal(target, (), exact(source.value) if exact else source.value)
+        return (
+            Literal(target, (), source.value) if type(source.value) is exact else None
+        )
+    name = name_of(source)
+    is_same_kind = target.is_list if name == "list" else target.is_optional
+    if name in ("list", "some") and is_same_kind and target.item.base in types.NUMBERS:
+        items = [primitive("convert", target.item, item) for item in source.operands]
+        if all(item.type.is_list == target.item.is_list for item in source.operands):
+            return primitive(str(name), target, *items)
+    return None
+
+
+def _item(_: Value, whole: Value, position: Value) -> Value | None:
+    if name_of(whole) in ("list", "tuple") and type(position) is Literal:
+        items = whole.operands
+        if -len(items) <= position.value < len(items):
+            return items[int(position.value)]
+    return None
+
+
+def _length(_: Value, items: Value) -> Value | None:
+    name = name_of(items)
+    if name == "list":
+        return literal(len(items.operands))
+    return items.operands[1] if name == "each" and not items.stamp else None
+
+
+def _concatenate(value: Value, first: Value, second: Value) -> Value | None:
+    if name_of(first) == name_of(second) == "list":
+        return primitive("list", value.type, *first.operands, *second.operands)
+    return None
+
+
+def _do(_: Value, *parts: Value) -> Value | None:
+    return parts[-1] if parts[:-1] in ((), parts[-1:]) else None
+
+
+def _dtype_test(*prefixes: str) -> Callable[..., Value | None]:
+    def fold(_: Value, dtype: Value) -> Value | None:
+        if type(dtype) is not Literal:
+            return None
+        return TRUE if str(dtype.value).startswith(prefixes) else FALSE
+
+    return fold
+
+
+_FOLDS: dict[str, Callable[..., Value | None]] = {
+    "if": _if,
+    "and": _junction(TRUE),
+    "or": _junction(FALSE),
+    "not": _not,
+    "is_present": _is_present,
+    "unwrap": _unwrap,
+    "convert": _convert,
+    "get": _item,
+    "item": _item,
+    "length": _length,
+    "concatenate": _concatenate,
+    "is_complex_dtype": _dtype_test("complex"),
+    "is_floating_dtype": _dtype_test("float", "bfloat"),
+    "do": _do,
+}

@@ -1,0 +1,238 @@
+"""When a value is needed. A *guard* lists the paths of conditions that lead to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from itertools import takewhile
+from typing import NamedTuple
+
+from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.values import (
+    Literal,
+    Primitive,
+    Value,
+    Variable,
+    all_of,
+    any_of,
+    is_present,
+    name_of,
+    negation,
+)
+
+# A condition, and whether it holds.
+Test = tuple[Value, bool]
+# Asked in order, since a test may be safe only after the ones before it.
+Path = tuple[Test, ...]
+Guard = tuple[Path, ...]
+ALWAYS: Guard = ((),)
+NEVER: Guard = ()
+
+# Past this, paths become one test, or a chain of conditions would multiply them.
+_MAX_PATHS = 16
+_MAX_TEST_SIZE = 400
+_PASS_TENSORS_ON = frozenset(
+    {"if", "do", "own", "fail", "get", "item", "slice", "list", "concatenate"}
+    | {"some", "unwrap", "convert"}
+)
+
+
+class Needs(NamedTuple):
+    guards: dict[Value, Guard]  # Only of the values that are ever needed.
+    # Values that come to one of their operands wherever they are needed.
+    decided: dict[Value, Value]
+
+
+def _is_flag(condition: Value) -> bool:
+    """Whether `condition` can be asked in any order."""
+    if name_of(condition) in ("and", "or", "not", "is_present", "any_present"):
+        return all(map(_is_flag, condition.operands))
+    return type(condition) is Variable
+
+
+def is_plumbing(value: Value) -> bool:
+    """Whether `value` itself does no work on tensors, so that it can be said twice."""
+    if type(value) is not Primitive:
+        return type(value) in (Variable, Literal)
+    if value.stamp or value.name == "each":
+        return False
+    return value.name in _PASS_TENSORS_ON or not value.type.has_tensors
+
+
+def common_start(guard: Guard) -> Path:
+    columns = takewhile(lambda tests: len(set(tests)) == 1, zip(*guard, strict=False))
+    return tuple(tests[0] for tests in columns)
+
+
+class Guards:
+    """Each of `facts` lists conditions of which at least one is known to hold."""
+
+    def __init__(self, graph: Graph, facts: Iterable[Iterable[Value]] = ()) -> None:
+        self.graph = graph
+        self.facts = [{(graph.add(item), True) for item in fact} for fact in facts]
+        self._sizes: dict[Value, int] = {}
+        self._of: dict[Test, Guard] = {}
+
+    def of(self, condition: Value, holds: bool = True) -> Guard:
+        if (condition, holds) not in self._of:
+            self._of[condition, holds] = self._split(condition, holds)
+        return self._of[condition, holds]
+
+    def _split(self, condition: Value, holds: bool) -> Guard:
+        if type(condition) is Literal:
+            return ALWAYS if bool(condition.value) == holds else NEVER
+        name, operands = name_of(condition), condition.operands
+        if name == "not":
+            return self.of(operands[0], not holds)
+        if name == ("and" if holds else "or"):
+            return self.both(*(self.of(item, holds) for item in operands))
+        if name in ("and", "or") and _is_flag(condition):
+            return self.either(*(self.of(item, holds) for item in operands))
+        if {(condition, True)} in self.facts:
+            return ALWAYS if holds else NEVER
+        return (((condition, holds),),)
+
+    def both(self, first: Guard, second: Guard) -> Guard:
+        if first == ALWAYS or second == ALWAYS:
+            return second if first == ALWAYS else first
+        return self._simplest(
+            tuple(dict.fromkeys((*start, *end)))
+            for start in first
+            for end in second
+            if not any((test, not holds) in start for test, holds in end)
+        )
+
+    def either(self, first: Guard, second: Guard) -> Guard:
+        if first in (second, ALWAYS) or not second:
+            return first
+        return self._simplest((*first, *second)) if first else second
+
+    def any(self, guards: Iterable[Guard]) -> Guard:
+        return reduce(self.either, guards, NEVER)
+
+    def implies(self, first: Guard, second: Guard) -> bool:
+        """False may also mean that it cannot be shown."""
+        return all(any({*other} <= {*path} for other in second) for path in first)
+
+    def _simplest(self, paths: Iterable[Path]) -> Guard:
+        kept: dict[frozenset[Test], Path] = {}
+        pending = list(paths)[::-1]
+        while pending:
+            path = pending.pop()
+            tests = frozenset(path)
+            if any(other <= tests for other in kept):
+                continue
+            kept = {other: kept[other] for other in kept if not tests < other}
+            kept[tests] = path
+            # Paths that differ only in tests of which one must hold need none of those.
+            for test in path:
+                rest = tests - {test}
+                cases = [{test, (test[0], not test[1])}]
+                cases += [fact for fact in self.facts if test in fact]
+                if any(all(rest | {one} in kept for one in case) for case in cases):
+                    pending.append(tuple(item for item in path if item != test))
+                    break
+        guard = tuple(kept.values())
+        return self._gathered(guard) if len(guard) > _MAX_PATHS else guard
+
+    def _gathered(self, guard: Guard) -> Guard:
+        static = tuple(
+            path for path in guard if all(self.is_static(test) for test, _ in path)
+        )
+        if len(static) < 2 or all(len(path) == 1 for path in static):
+            return guard
+        start = common_start(static)
+        rest = self.condition(tuple(path[len(start) :] for path in static))
+        others = (path for path in guard if path not in static)
+        return ((*start, (rest, True)), *others)
+
+    def is_static(self, condition: Value) -> bool:
+        """Whether `condition` calls nothing, so that it can be asked again at no cost."""
+        return self._size(condition) <= _MAX_TEST_SIZE
+
+    def _size(self, value: Value) -> int:
+        if value not in self._sizes:
+            is_free = is_plumbing(value) and name_of(value) not in ("do", "fail")
+            self._sizes[value] = (
+                1 + sum(map(self._size, value.operands))
+                if is_free
+                else _MAX_TEST_SIZE + 1
+            )
+        return self._sizes[value]
+
+    def condition(self, guard: Guard) -> Value:
+        return self.graph.add(condition_of(guard))
+
+    def needs(
+        self,
+        roots: Sequence[tuple[Value, Guard]],
+        order: Sequence[Value] | None = None,
+        edges: Callable[[Value], Iterable[tuple[Value, Guard]] | None] | None = None,
+    ) -> Needs:
+        """Follows each root down to its variables. `edges` may answer for a value."""
+        guards: dict[Value, Guard] = {}
+        decided: dict[Value, Value] = {}
+
+        def reach(value: Value, guard: Guard) -> None:
+            if guard:
+                guards[value] = self.either(guard, guards.get(value, NEVER))
+
+        for root in reversed(roots):
+            reach(*root)
+        for value in reversed(order or in_order(root for root, _ in roots)):
+            guard = guards.get(value)
+            if not guard or not value.operands:
+                continue
+            if (own := edges(value) if edges else None) is not None:
+                for operand, condition in own:
+                    reach(operand, self.both(guard, condition))
+            elif type(value) is not Primitive:
+                for operand in value.operands:
+                    reach(operand, guard)
+            elif outcome := self._outcome(value, guard):
+                decided[value] = outcome
+                reach(outcome, guard)
+            else:
+                for operand, condition in self._edges(value):
+                    reach(operand, self.both(guard, condition))
+        return Needs(guards, decided)
+
+    def _edges(self, value: Primitive) -> Iterable[tuple[Value, Guard]]:
+        if value.name == "do":
+            # A step that is no effect is there only for its order.
+            *steps, result = value.operands
+            kept = [item for item in steps if not item.stamp or item.stamp.is_effect]
+            return [(operand, ALWAYS) for operand in (*kept, result)]
+        if value.name not in ("if", "and", "or"):
+            return [(operand, ALWAYS) for operand in value.operands]
+        test, *branches = value.operands
+        outcomes = (False,) if value.name == "or" else (True, False)
+        conditions = [ALWAYS, *(self.of(test, holds) for holds in outcomes)]
+        return zip((test, *branches), conditions, strict=False)
+
+    def _outcome(self, value: Primitive, guard: Guard) -> Value | None:
+        operands = value.operands
+        if value.name in ("and", "or"):
+            if not self.both(guard, self.of(operands[0], value.name == "and")):
+                return operands[0]
+        elif value.name == "or_zeros":
+            known = self.of(self.graph.add(is_present(operands[0])))
+            if not value.type.is_list and self.implies(guard, known):
+                return operands[0]
+        elif value.name in ("if", "zero_unless"):
+            for holds, branch in zip((True, False), operands[1:], strict=False):
+                if self.implies(guard, self.of(operands[0], holds)) or not self.both(
+                    guard, self.of(operands[0], not holds)
+                ):
+                    return branch
+        return None
+
+
+def condition_of(guard: Guard) -> Value:
+    start = common_start(guard)
+    rests = [all_of(_conditions(path[len(start) :])) for path in guard]
+    return all_of([*_conditions(start), any_of(rests)])
+
+
+def _conditions(path: Path) -> list[Value]:
+    return [test if holds else negation(test) for test, holds in path]

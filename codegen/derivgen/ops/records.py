@@ -1,0 +1,95 @@
+"""All that the compiler knows of each ATen function, beyond its signature.
+
+The records are in `records/*.yaml`. docs/compiler.md describes their fields.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import yaml
+
+from derivgen.caching import cached_property
+from derivgen.frontend.spec.schema import Schema
+
+FOLDER = os.path.join(os.path.dirname(__file__), "records")
+
+
+class Term(NamedTuple):
+    """A product of parameters. A function is linear in each, with the others held."""
+
+    factors: tuple[str, ...]
+    multiplies_items: bool = False  # The one factor is a list, as for `einsum`.
+
+
+class Record:
+    def __init__(self, name: str, fields: dict[str, Any]) -> None:
+        self.name = name
+        self.fields = fields
+        # `elementwise`, `reduction` or `same_shape`.
+        self.kind: str | None = fields.get("kind")
+        # Why it has no gradient: `true`, `shape`, `empty` or `finite`.
+        self.constant: str | None = fields.get("constant")
+        # `real` or `complex`, if it can differ from its operands in that.
+        self.gives: str | None = fields.get("gives")
+        # For `lint`: it changes only what is not finite, and so counts as linear.
+        self.is_nearly_linear = "nearly_linear" in fields
+        self.unless: Sequence[str] = fields.get("unless", ())
+        self.shape_only: Sequence[str] = fields.get("shape_only", ())
+        self.writes: Sequence[str] = fields.get("writes", ())
+        # For a composite: whether it may return an operand. None if that is not known.
+        self.is_view: bool | None = {"true": True, "false": False}.get(
+            fields.get("view", "")
+        )
+
+    def __repr__(self) -> str:
+        return f"Record({self.name!r})"
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...] | None:
+        """The function as a sum of products. None if it is not linear in anything."""
+        text = self.fields.get("linear")
+        if text is None:
+            return None
+        if text.startswith("product("):
+            return (Term((text[len("product(") : -1],), multiplies_items=True),)
+        parts = text.replace(" ", "").split("+")
+        return tuple(Term(tuple(part.split("*"))) for part in parts if part != "0")
+
+
+def _plain(node: Any) -> Any:
+    """Strings, lists and dictionaries. PyYAML's own constructor would slow `lint`."""
+    if type(node) is yaml.ScalarNode:
+        return node.value
+    if type(node) is yaml.SequenceNode:
+        return [_plain(item) for item in node.value]
+    return {key.value: _plain(value) for key, value in node.value}
+
+
+@cache
+def all_records() -> dict[str, Record]:
+    """By `NAME`, or by `NAME.overload` where one overload differs."""
+    records: dict[str, Record] = {}
+    for file_name in sorted(os.listdir(FOLDER)):
+        if file_name.endswith(".yaml") and not file_name.startswith("_"):
+            with open(os.path.join(FOLDER, file_name), "rb") as file:
+                root = yaml.compose(file.read(), yaml.CSafeLoader)
+            for name, fields in _plain(root).items():
+                record = Record(name, fields)
+                records |= dict.fromkeys((name, *fields.get("also", ())), record)
+    return records
+
+
+def record_named(name: str, overload: str = "") -> Record | None:
+    """An in-place function has the record of the one that it is named after."""
+    records = all_records()
+    if not name.endswith("__"):
+        name = name.removesuffix("_")
+    return records.get(f"{name}.{overload or 'default'}") or records.get(name)
+
+
+def record_for(schema: Schema) -> Record | None:
+    return record_named(schema.name, schema.overload)

@@ -1,0 +1,77 @@
+"""What linking has to know of the ops and helpers that a formula calls."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
+from derivgen.frontend.spec.model import Helper, Op
+from derivgen.ir.facts import draws
+from derivgen.ir.graph import in_order
+from derivgen.ir.values import Call, Value
+
+
+class Effect(IntEnum):
+    NONE = 0
+    ORDER = 1  # It may give another result each time, but need not run if it is unread.
+    KEPT = 2  # It writes or draws.
+
+
+class Callees:
+    def __init__(self, resolved: ResolvedSpec) -> None:
+        self.resolved = resolved
+        self.entries: dict[Op, ResolvedOp] = {item.op: item for item in resolved.ops}
+        self._named = set(resolved.spec.helpers)
+        self._calls: dict[Op | Helper, list[Call] | None] = {}
+        self._reach: dict[Op | Helper, tuple[bool, bool]] = {}
+
+    def body_of(self, helper: Helper) -> Value | None:
+        return self.resolved.helpers[helper].body
+
+    def keeps_name(self, helper: Helper) -> bool:
+        """Whether generated code names its result. Those of the package need not."""
+        return helper in self._named
+
+    def effect_of(self, callee: Op | Helper) -> Effect:
+        is_random, is_opaque = self._reached(callee)
+        if is_random or not callee.schema.returns:
+            return Effect.KEPT
+        return Effect.ORDER if is_opaque else Effect.NONE
+
+    def is_random(self, callee: Op | Helper) -> bool:
+        return self._reached(callee)[0]
+
+    def _reached(self, root: Op | Helper) -> tuple[bool, bool]:
+        """Whether `root` comes to a draw, and whether to a kernel of the user's."""
+        path = [root]
+        while path:
+            owner = path[-1]
+            calls = self._calls_of(owner)
+            inner = [
+                item.callee
+                for item in calls or ()
+                if isinstance(item.callee, Op | Helper)
+            ]
+            # Lint refuses a forward that calls itself, so this ends.
+            if waiting := [item for item in inner if item not in self._reach]:
+                path += dict.fromkeys(waiting)
+                continue
+            found = [self._reach[item] for item in inner]
+            self._reach[path.pop()] = (
+                any(map(draws, calls or ())) or any(item[0] for item in found),
+                calls is None or any(item[1] for item in found),
+            )
+        return self._reach[root]
+
+    def _calls_of(self, owner: Op | Helper) -> list[Call] | None:
+        """None for a kernel that cannot be seen into."""
+        if owner not in self._calls:
+            roots: list[Value] | None = None
+            if isinstance(owner, Helper):
+                body = self.body_of(owner)
+                roots = [body] if body else None
+            elif entry := self.entries.get(owner):
+                roots = entry.forward_parts() or None
+            calls = [item for item in in_order(roots or ()) if isinstance(item, Call)]
+            self._calls[owner] = calls if roots else None
+        return self._calls[owner]
