@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from derivgen.diagnostics import Diagnostic
+from derivgen.source import Span
 
 
 class UsageError(ValueError):
@@ -23,3 +24,12 @@ class SpecError(ValueError):
     def __str__(self) -> str:
         errors = (item for item in self.diagnostics if item.severity == "error")
         return "\n".join(map(str, errors))
+
+
+class CannotGenerate(Exception):
+    """An entry lints, and no node can be made of it. It becomes a diagnostic."""
+
+    def __init__(self, reason: str, span: Span | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.span = span

@@ -21,6 +21,7 @@ MAX_ADDED_SIZE = 100_000
 # In one formula, with its helpers written out. Python allows 100 indents and 20 loops.
 MAX_NESTED_CONDITIONS = 60
 MAX_NESTED_COMPREHENSIONS = 15
+MAX_CONDITION_PATHS = 200  # That lead to one value.
 # In keys, schemas and syntax. A file with more is hardly a spec, and reading stops.
 MAX_READING_ERRORS = 1000
 

@@ -7,8 +7,10 @@ from functools import reduce
 from itertools import takewhile
 from typing import NamedTuple
 
+from derivgen.errors import CannotGenerate
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.values import (
+    TRUE,
     Literal,
     Primitive,
     Value,
@@ -19,6 +21,7 @@ from derivgen.ir.values import (
     name_of,
     negation,
 )
+from derivgen.limits import MAX_CONDITION_PATHS
 
 # A condition, and whether it holds.
 Test = tuple[Value, bool]
@@ -133,6 +136,11 @@ class Guards:
                     pending.append(tuple(item for item in path if item != test))
                     break
         guard = tuple(kept.values())
+        if len(guard) > MAX_CONDITION_PATHS:
+            raise CannotGenerate(
+                f"a value may be needed under at most {MAX_CONDITION_PATHS} "
+                "combinations of conditions"
+            )
         return self._gathered(guard) if len(guard) > _MAX_PATHS else guard
 
     def _gathered(self, guard: Guard) -> Guard:
@@ -143,6 +151,8 @@ class Guards:
             return guard
         start = common_start(static)
         rest = self.condition(tuple(path[len(start) :] for path in static))
+        if not self.is_static(rest):
+            return guard
         others = (path for path in guard if path not in static)
         return ((*start, (rest, True)), *others)
 
@@ -229,10 +239,17 @@ class Guards:
 
 
 def condition_of(guard: Guard) -> Value:
+    """Paths that begin alike ask their common tests once."""
+    if not all(guard):
+        return TRUE
     start = common_start(guard)
-    rests = [all_of(_conditions(path[len(start) :])) for path in guard]
-    return all_of([*_conditions(start), any_of(rests)])
-
-
-def _conditions(path: Path) -> list[Value]:
-    return [test if holds else negation(test) for test, holds in path]
+    groups: dict[Test, list[Path]] = {}
+    for path in guard:
+        if path == start:
+            groups = {}
+            break
+        groups.setdefault(path[len(start)], []).append(path[len(start) :])
+    tests = [test if holds else negation(test) for test, holds in start]
+    if groups or not guard:
+        tests.append(any_of([condition_of(tuple(paths)) for paths in groups.values()]))
+    return all_of(tests)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from derivgen.diagnostics import Diagnostic
+from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
 from derivgen.frontend.spec.model import Helper, Op
 from derivgen.passes.linking import key_of
-from derivgen.passes.model import CannotGenerate, LibraryPlan, OperatorPlan
+from derivgen.passes.model import LibraryPlan, OperatorPlan
 from derivgen.passes.operators import OperatorPlanner
 
 LANGUAGES = {"python": "Python", "cpp": "C++"}

@@ -8,6 +8,7 @@ from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
+from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.resolve.operators import tuple_value
 from derivgen.frontend.spec import types
@@ -34,7 +35,6 @@ from derivgen.ir.values import (
 )
 from derivgen.passes.aliasing import may_alias
 from derivgen.passes.callees import Callees, Effect
-from derivgen.passes.model import CannotGenerate
 
 # Comprehensions of a known length become lists, up to this many items in all.
 _MAX_UNROLLED = 16

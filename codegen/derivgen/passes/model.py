@@ -14,13 +14,6 @@ from derivgen.ir.values import FALSE, TRUE, Role, Value, Variable, variable
 from derivgen.source import Span
 
 
-class CannotGenerate(Exception):
-    def __init__(self, reason: str, span: Span | None = None) -> None:
-        super().__init__(reason)
-        self.reason = reason
-        self.span = span
-
-
 @dataclass(frozen=True)
 class Declare:
     """Brings `target` into being as None, or as its type's empty value."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
 from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec import types
@@ -21,7 +22,6 @@ from derivgen.passes.callees import Callees
 from derivgen.passes.entries import LinkedOp, link_entry, without_formulas
 from derivgen.passes.linking import Source, check_supported, key_of, link
 from derivgen.passes.model import (
-    CannotGenerate,
     Function,
     NodePlan,
     OperatorPlan,

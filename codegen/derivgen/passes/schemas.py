@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.schema import Argument, Schema
 from derivgen.ir.values import Literal, Unknown, walk
 from derivgen.passes.linking import is_supported
-from derivgen.passes.model import CannotGenerate
 
 # The C++ runtime holds a set of positions in one word.
 MAX_POSITIONS = 63

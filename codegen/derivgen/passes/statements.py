@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+from derivgen.errors import CannotGenerate
 from derivgen.frontend.spec.model import Formula
 from derivgen.ir.guards import NEVER, Guard, common_start, condition_of
 from derivgen.ir.values import Role, Stamp, Value, Variable, all_of, negation, walk
@@ -15,7 +16,6 @@ from derivgen.limits import MAX_NESTED_COMPREHENSIONS, MAX_NESTED_CONDITIONS
 from derivgen.passes.model import (
     Assign,
     Block,
-    CannotGenerate,
     Declare,
     Evaluate,
     If,

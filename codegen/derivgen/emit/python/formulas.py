@@ -7,13 +7,14 @@ from dataclasses import replace
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer, indented, kernel_name, string
 from derivgen.emit.templates import Templates
+from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.model import ResolvedSpec
 from derivgen.frontend.spec.model import Helper, Op
 from derivgen.frontend.spec.schema import Schema
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.values import KernelCall, OperatorCall, Role, Value, of
 from derivgen.passes.linking import Source, check_supported, key_of, link
-from derivgen.passes.model import CannotGenerate, OperatorPlan
+from derivgen.passes.model import OperatorPlan
 from derivgen.passes.operators import OperatorPlanner, function_of
 from derivgen.source import Span
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from derivgen.diagnostics import Diagnostic, has_errors
 from derivgen.emit.python.formulas import FormulaPackage
 from derivgen.emit.python.functions import python_name
-from derivgen.errors import SpecError
+from derivgen.errors import CannotGenerate, SpecError
 from derivgen.frontend.files import AnyPath, read_context
 from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve.conversions import default_of
@@ -18,7 +18,6 @@ from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedOp, Reso
 from derivgen.frontend.spec.model import Formula, Helper, Op, Spec
 from derivgen.ir.values import Value, name_of
 from derivgen.passes.linking import identifier
-from derivgen.passes.model import CannotGenerate
 from derivgen.passes.reuse import with_reused_formulas
 from derivgen.pipeline import is_chosen, prepare, render
 from derivgen.source import Span, Text
