@@ -41,7 +41,7 @@ def report(target, outcomes, num_shown):
     num_uncalled = sum(not outcome.num_calls for outcome in outcomes.values())
     num_rest = len(outcomes) - len(matches) - len(differing) - num_uncalled
     rows = [
-        ("twins", len(outcomes)),
+        ("are rebuilt", len(outcomes)),
         ("match", len(matches)),
         *(
             (f"  with {stage}", sum(item.agreements[stage] > 0 for item in matches))

@@ -15,7 +15,7 @@
   body: divisor.masked_fill(divisor == 0, 1)
 
 - name: _quotient_or_zero(Tensor dividend, Tensor divisor) -> Tensor
-  body: (dividend / divisor).masked_fill(divisor == 0, 0)
+  body: (dividend / _nonzero(divisor)).masked_fill(divisor == 0, 0)
 
 - name: _to_copy_backward(Tensor grad, ScalarType dtype, Layout layout, Device device) -> Tensor
   body: _in_domain(grad, dtype).to(device, dtype)
@@ -61,7 +61,7 @@
 
 - name: _power_slope(Tensor base, Tensor exponent) -> Tensor
   doc: A zeroth power is flat even where the base has no inverse.
-  body: exponent * base.pow(where((exponent == 0) & ~base.reciprocal().isfinite(), 0, exponent - 1))
+  body: exponent * where((exponent == 0) & ~base.reciprocal().isfinite(), 1, base).pow(exponent - 1)
 
 - name: pow_backward_exponent(Tensor grad, Tensor base, Tensor exponent, Tensor result) -> Tensor
   body: grad * (result * _log_of_base(base.to(result.dtype), exponent)).conj()
@@ -85,10 +85,7 @@
   body: grad * (180 / math.pi)
 
 - name: atan2_backward(Tensor grad, Tensor up, Tensor across, bool[2] mask) -> (Tensor?, Tensor?)
-  body: _turned(grad * _inverse_or_zero(up * up + across * across), up, across, mask)
-
-- name: _inverse_or_zero(Tensor input) -> Tensor
-  body: (input != 0) / _nonzero(input)
+  body: _turned(_quotient_or_zero(grad, up * up + across * across), up, across, mask)
 
 - name: _turned(Tensor scale, Tensor up, Tensor across, bool[2] mask) -> (Tensor?, Tensor?)
   body: (scale * across if mask[0] else None, -scale * up if mask[1] else None)
