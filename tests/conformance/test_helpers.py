@@ -171,3 +171,14 @@ def test_narrow_dtypes_stay_narrow(twins, name, arguments, dtype):
     ):
         assert ours.dtype == dtype
         assert (ours - theirs).norm() < 4 * torch.finfo(dtype).eps * theirs.norm()
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr], ids=str)
+def test_a_sparse_factor_is_not_asked_for_its_strides(twins, layout):
+    seen = []
+    for mm in twins.overload("mm"), builtin("mm"):
+        inputs = real(2, 3).to_sparse(layout=layout), real(3, 4)
+        output = mm(*(input.requires_grad_() for input in inputs))
+        seen.append(torch.autograd.grad(output, inputs, real(2, 4)))
+    torch.testing.assert_close(*seen)

@@ -44,10 +44,10 @@ def test_no_twin_differs(outcomes):
 
 def test_enough_twins_match(outcomes):
     matches = [outcome for outcome in outcomes.values() if outcome.is_match]
-    assert len(matches) >= 400
-    assert sum(outcome.agreements[SECOND] > 0 for outcome in matches) >= 385
-    assert sum(outcome.agreements[TANGENTS] > 0 for outcome in matches) >= 370
-    assert sum(outcome.has_complex for outcome in matches) >= 180
+    assert len(matches) >= 405
+    assert sum(outcome.agreements[SECOND] > 0 for outcome in matches) >= 395
+    assert sum(outcome.agreements[TANGENTS] > 0 for outcome in matches) >= 380
+    assert sum(outcome.has_complex for outcome in matches) >= 190
 
 
 @pytest.fixture(scope="module")
