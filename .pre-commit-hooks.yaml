@@ -4,7 +4,7 @@
   entry: derivgen lint --also-spec
   language: python
   files: (^|/)derivatives\.ya?ml$
-  # The `spec` setting can name any file.
+  # The `spec` setting and `include` can name any file.
   always_run: true
   require_serial: true
   minimum_pre_commit_version: 3.2.0

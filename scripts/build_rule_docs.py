@@ -5,9 +5,11 @@ Run it as `python scripts/build_rule_docs.py` after changing a rule's text.
 
 from __future__ import annotations
 
+from difflib import unified_diff
 from pathlib import Path
+from textwrap import dedent
 
-from derivgen.checks.registry import GROUPS
+from derivgen.checks.registry import GROUPS, Rule
 
 PAGE_PATH = Path(__file__).parents[1] / "docs/rules.md"
 INTRODUCTION = """\
@@ -15,23 +17,27 @@ INTRODUCTION = """\
 
 # Rules
 
-Every finding names one of these rules. A finding is an error unless its rule says
-otherwise. `derivgen explain RULE` prints a rule's section, and [lint.md](lint.md) shows how to
-select, ignore and waive rules.
+Every finding names one of these rules, and is an error unless the rule says otherwise. In an example,
+`-` marks the mistake and `+` the mend. `derivgen explain RULE` prints one rule, and
+[lint.md](lint.md) shows how to turn rules off.
 """
+
+
+def example(rule: Rule) -> str:
+    wrong, right = (
+        dedent(text).strip().split("\n") for text in (rule.wrong, rule.right)
+    )
+    lines = [*unified_diff(wrong, right, n=len(wrong), lineterm="")][3:]  # No header.
+    return "\n".join(["```diff", *lines, "```"])
 
 
 def page() -> str:
     parts = [INTRODUCTION]
     for title, rules in GROUPS.items():
-        rows = [
-            f"| [`{rule.name}`](#{rule.name}){' (opt-in)' * rule.is_opt_in} | {rule.summary} |\n"
-            for rule in rules
-        ]
-        parts.append("".join([f"| {title} | Finds |\n| --- | --- |\n", *rows]))
-    for title, rules in GROUPS.items():
         parts.append(f"## {title}\n")
-        parts += [f"### {rule.name}\n\n{rule.doc}" for rule in rules]
+        for rule in rules:
+            parts.append(f"### {rule.name}\n\n{rule.prose}\n")
+            parts += [f"{example(rule)}\n"] if rule.wrong else []
     return "\n".join(parts)
 
 

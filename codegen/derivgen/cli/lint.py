@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, help in (
         ("--fix", "apply the safe fixes in place"),
         ("--unsafe-fixes", "with --fix, also apply those that can break callers"),
-        ("--also-spec", "also check the `spec` setting's file, if there is one"),
+        ("--also-spec", "also check the project's spec, if there is one"),
         ("--strict", "exit with 1 on warnings too"),
     ):
         parser.add_argument(flag, action="store_true", help=help)
@@ -65,7 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     paths = list(dict.fromkeys(arguments.files or [arguments.spec]))
     if arguments.also_spec:
-        spec = find_settings("")[1].get("spec")
+        default = DEFAULT_SPEC if os.path.isfile(DEFAULT_SPEC) else None
+        spec = find_settings("")[1].get("spec", default)
         is_new = spec and os.path.abspath(spec) not in map(
             os.path.abspath, arguments.files
         )

@@ -119,6 +119,9 @@ F.huber_loss(input, target, reduction="mean", delta=1.0, weight=None):
   _reduced(_scaled(at::huber_loss(input, target, 0, delta), weight), reduction)
 F.cross_entropy(input, target, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction="mean", label_smoothing=0.0):
   at::cross_entropy_loss(input, target, weight, _reduction(reduction), ignore_index, label_smoothing)
+F.linear_cross_entropy(input, linear_weight, target, linear_bias=None, weight=None, reduction="mean", ignore_index=None, label_smoothing=0.0, options=None):
+  F.cross_entropy(at::linear(input, linear_weight, linear_bias), target, weight, None,
+  -100 if ignore_index is None else ignore_index, None, reduction, label_smoothing)
 F.nll_loss(input, target, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction="mean"):
   at::nll_loss_nd(input, target, weight, _reduction(reduction), ignore_index)
 F.binary_cross_entropy(input, target, weight=None, size_average=None, reduce=None, reduction="mean"):
@@ -245,6 +248,9 @@ F.interpolate F.upsample(input, size=None, scale_factor=None, mode="nearest", al
   else _resized(input, _scaled_sizes(input, _per_side(scale_factor, input)), None, mode, align_corners == True, antialias)
   if mode == "area" or recompute_scale_factor == True
   else _resized(input, None, _per_side(scale_factor, input), mode, align_corners == True, antialias)
+F.upsample_nearest(input, size=None, scale_factor=None): F.interpolate(input, size, scale_factor)
+F.upsample_bilinear(input, size=None, scale_factor=None):
+  F.interpolate(input, size, scale_factor, "bilinear", True)
 _per_side(value, input): _sides(value, input.dim() - 2)
 _scaled_sizes(input, factors):
   "[int(size * factor) for size, factor in zip(input.shape[2:], factors)]"
@@ -305,6 +311,9 @@ _tensor(data, dtype, device):
 _indices(tensor, items):
   at::empty([0], dtype=torch.int64, device=tensor.device) if len(items) == 0
   else at::stack([at::full([], item, device=tensor.device) for item in items])
+_with_axes(tensor, place, count):
+  tensor.view(tensor.shape + [1] * count if place is None
+  else tensor.shape[:place] + [1] * count + tensor.shape[place:])
 torch.get_default_dtype(): at::empty([]).dtype
 Tensor.cuda(input): input.to("cuda")
 
@@ -352,6 +361,8 @@ round(number, ndigits=None):
   else refuse("`round` of a number takes no digits", "write `round(number * 100) / 100.0`")
 _to_even(below, number):
   int(below) + int(number - below > 0.5 or (number - below == 0.5 and fmod(below, 2) != 0))
+complex(real, imag=0):
+  real + imag * 1j if is_number(real) and is_number(imag) else misfit()
 divmod(left, right): (left // right, remainder(left, right))
 math.trunc torch.sym_int(number): int(number)
 torch.sym_float(number): float(number)

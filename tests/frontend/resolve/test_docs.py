@@ -87,7 +87,9 @@ def test_each_reading_of_an_ambiguous_formula(row):
 
 
 def test_each_function_resolves():
-    formulas = [formula for row in table(FORMULAS, "Functions") for formula in row[1]]
+    formulas = [
+        formula for row in table(FORMULAS, "What you can write") for formula in row[1]
+    ]
     assert len(formulas) > 30
     for formula in formulas:
         # A `let` cannot hold options, so they go to a call.

@@ -132,7 +132,8 @@ REFUSED = """
     F.interpolate(x, 2, mode='cubic')  bicubic
     torch.nn.ReLU()(x)  F.relu(x)
     np.tanh(x)  PyTorch's function
-    torch.tensor(x.tolist())  `python` source
+    torch.tensor(x.tolist())  [int(item) for item in x]
+    torch.full([2], x.max())  its signature is
     map(x, ts)  comprehension
     isinstance(b, int)  is None
     torch.atan2(*ts)  a, b: x.unbind(-1)

@@ -4,6 +4,7 @@ import random
 
 from derivgen.checks.registry import RULES
 from derivgen.checks.runner import run_checks
+from derivgen.frontend.resolve.functional import definitions
 from derivgen.frontend.resolve.functions import BUILTINS, FUNCTIONS, NUMBER_FUNCTIONS
 from derivgen.frontend.resolve.members import ATTRIBUTES, METHODS
 from derivgen.ir.graph import Graph
@@ -30,7 +31,7 @@ ATOMS = f"""{TENSORS} ts os n s p c k d dims pair m t v fs 0 1 -1 2 0.5 1j 1e999
     "mean" "inf" [] {{}} () grads grad_a grad_b grad_input_mask i ts_t original_self_t
     torch.float32 torch.int8 at::kHalf std::nullopt M_PI kOther nothing x.shape x.options()
     x.dtype not_implemented("f") Tensor() auto_linear auto_element_wise"""
-OPERATORS = "+ - * * / // % ** @ == != < >= & | ^ << and or is"
+OPERATORS = "+ - * * / // % ** @ == != < >= & | ^ << and or is in"
 CALLED = [
     *(
         *FUNCTIONS,
@@ -46,6 +47,8 @@ CALLED = [
     *("static_cast<int>", "std::optional<Tensor>", "Tensor", "IntArrayRef", "Scalar"),
     *("std::vector<int64_t>", "F.elu", "torch.einsum", "torch.ops.aten.sum.default"),
     *("handle_r_to_c", "maybe_multiply", "math.sqrt", "at::zeros", "torch.finfo", "to"),
+    *["zip", "enumerate", "reversed", "sorted", "sum", "any", "all", "min", "max", "round", "range"] * 4,
+    *(name for name in definitions() if not name.startswith("_")),
 ]
 MEMBERS = [
     name for group in (*METHODS.values(), *ATTRIBUTES.values()) for name in group
@@ -114,6 +117,10 @@ class Writer:
                 lambda: self.pick("[%s] {%s} (%s)") % self.some(depth - 1),
                 lambda: f"[*{one()}, {one()}]",
                 lambda: f"[{one()} for i in {one()}]",
+                lambda: f"sum({one()} for i, w in {one()} if {one()})",
+                lambda: f"[{one()} for i in ({one()}, {one()}) for u in {one()}]",
+                lambda: f"({one()} < {one()} <= {one()})",
+                lambda: f"{name(CALLED)}({one()}, *{one()})",
                 lambda: f"fmap({one()}, [](int i){{return {one()};}})",
             )
         )()
@@ -142,7 +149,7 @@ class Writer:
 def test_every_mistake_is_a_finding():
     writer = Writer(0)
     num_clean = 0
-    for _ in range(1200):
+    for _ in range(1500):
         text = writer.spec()
         try:
             resolved = resolve(text)

@@ -72,6 +72,7 @@ def test_a_finding_has_its_own_file_and_line():
     # As a hook names it: alone, or with the spec.
     assert places("ops/losses.yaml") == expected
     assert places("ops/losses.yaml", "derivatives.yaml", "shared.yaml") == expected
+    assert places("--also-spec") == expected
     assert places("shared.yaml") == []
 
 

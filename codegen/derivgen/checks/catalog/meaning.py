@@ -2,7 +2,7 @@
 
 from derivgen.checks.rule import Rule
 
-_BY_FORM = "An error in library form, and a warning in PyTorch form."
+_BY_FORM = "A warning in PyTorch form."
 _SQUASH = """
     - name: squash(Tensor input) -> Tensor
       input: grad * (1 - result ** 2)
@@ -12,10 +12,9 @@ RULES = (
     Rule(
         "ignored-gradient",
         "A backward formula whose value does not depend on an incoming gradient.",
-        f"""A formula is the local derivative times the incoming gradient. Without that
-        factor it is right only for `output.sum().backward()`, so a quick test passes.
-        Zeros, an undefined tensor and `not_implemented(...)` need no gradient.
-        {_BY_FORM}""",
+        f"""Without that factor it is right only for `output.sum().backward()`, so a
+        quick test passes. Zeros, an undefined tensor and `not_implemented(...)` are
+        exempt. {_BY_FORM}""",
         """
         - name: squash(Tensor input) -> Tensor
           input: 1 - result ** 2
@@ -26,11 +25,10 @@ RULES = (
         "nonlinear-gradient",
         "A formula that is not linear in the incoming gradients or the tangents.",
         f"""Twice the gradient in must give twice the gradient out, or loss scaling and
-        accumulation go wrong. `grad * grad`, `grad.abs()`, `x / grad` and `grad + x` all
-        break that. The rule follows `let` values and `body` helpers, and trusts a kernel
-        that it cannot see into. An op that clips or quantises its gradient on purpose,
-        or whose nonlinear steps cancel, as `exp` of `log` does, waives it with
-        `# derivgen: ignore[nonlinear-gradient]`. {_BY_FORM}""",
+        accumulation go wrong. `grad * grad`, `grad.abs()`, `x / grad` and `grad + x`
+        break that. The rule follows `let` values and `body` helpers, and trusts
+        kernels. Waive it if you clip or quantise on purpose, or if nonlinear steps
+        cancel. {_BY_FORM}""",
         """
         - name: squash(Tensor input) -> Tensor
           input: grad * 1 - result ** 2
@@ -40,9 +38,8 @@ RULES = (
     Rule(
         "unread-gradient",
         "A differentiable output whose gradient no formula reads.",
-        f"""Whatever flows back through that output is dropped without an error. Add its
-        term, or mark the output `hidden` or false in `output_differentiability`.
-        {_BY_FORM}""",
+        f"""That gradient is silently dropped. Add its term, or mark the output `hidden`
+        or false in `output_differentiability`. {_BY_FORM}""",
         """
         - name: sincos(Tensor input) -> (Tensor sine, Tensor cosine)
           input: grad_sine * cosine
@@ -55,9 +52,8 @@ RULES = (
     Rule(
         "ignored-tangent",
         "Forward-mode formulas that leave out a tangent.",
-        f"""An input with a backward formula moves the output, so its tangent must appear
-        in a forward-mode formula. Otherwise `jvp` silently drops that term. An input
-        whose gradient is zero is exempt. {_BY_FORM}""",
+        f"""`jvp` would silently drop that term. Each input with a backward formula
+        needs one, unless its gradient is zero. {_BY_FORM}""",
         """
         - name: times(Tensor input, Tensor other) -> Tensor
           input: grad * other
@@ -74,12 +70,10 @@ RULES = (
     Rule(
         "unsafe-in-place",
         "An in-place call on a gradient, a tangent, a saved value or a view of one.",
-        f"""Other nodes may hold the same gradient, the caller still holds the inputs, and
-        a second backward pass reads the saved values again. `reshape`, `contiguous` and
-        `to` count as views, since they may return their input. Use the out-of-place
-        call. Writing into a fresh tensor is fine, unless it is a `let` that is read
-        again. An in-place op's forward-mode formula may update the tangent of the
-        argument that the op overwrites. {_BY_FORM}""",
+        f"""Other nodes, the caller or a second backward pass may read it again.
+        `reshape`, `contiguous` and `to` count as views. You may write to a fresh
+        tensor, unless it is a `let` that is read again, and to the tangent of the
+        argument that an in-place op overwrites. {_BY_FORM}""",
         """
         - name: triple(Tensor input) -> Tensor
           input: grad.mul_(3)
@@ -92,9 +86,8 @@ RULES = (
     Rule(
         "undeclared-mutation",
         "A `forward` that writes to an argument that its schema does not mark.",
-        """Autograd and `torch.compile` trust the schema, so they would go on using the
-        overwritten values. Use the out-of-place call, or mark the argument
-        `Tensor(a!)`.""",
+        """Autograd and `torch.compile` trust the schema, and would use the overwritten
+        values. Use the out-of-place call, or write `Tensor(a!)`.""",
         """
         ops:
           - name: triple(Tensor input) -> Tensor
@@ -111,9 +104,8 @@ RULES = (
     Rule(
         "wrong-gradient-dtype",
         "A gradient that is cast by the dtype of another differentiable input.",
-        f"""This is what a copied line leaves behind. It goes unseen while the inputs have
-        one dtype, and then loses precision or an imaginary part. Cast by the input that
-        the formula is for. {_BY_FORM}""",
+        f"""Once the dtypes differ, it loses precision or an imaginary part. Cast by the
+        input that the formula is for. {_BY_FORM}""",
         """
         - name: plus(Tensor self, Tensor other) -> Tensor
           self: handle_r_to_c(self.scalar_type(), grad)
@@ -142,11 +134,10 @@ RULES = (
     Rule(
         "dropped-argument",
         "A helper's parameter left at its default, though the op has an argument of that name.",
-        f"""The derivative is then right only while the caller uses the default too. Pass
-        the argument on. If the default is what you mean, write its value in the call.
-        The rule covers helpers, those of a `--header` too, the spec's ops, ATen's
-        `*_backward` functions and ATen's function of the op's own name. {_BY_FORM} It is
-        only a warning if the formula uses the argument elsewhere.""",
+        """The derivative is then right only for the default. Pass the argument on, or
+        write the value that you mean. It covers helpers, those of a `--header` too, the
+        spec's ops, ATen's `*_backward` functions and ATen's function of the op's name.
+        A warning in PyTorch form, or if the formula uses the argument elsewhere.""",
         """
         helpers:
           - name: slope(Tensor output, float sharpness=1.0) -> Tensor

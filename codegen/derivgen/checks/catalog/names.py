@@ -2,8 +2,8 @@
 
 from derivgen.checks.rule import Rule
 
-_ON_TABLE = """In PyTorch form, a finding that rests on ATen's signatures is a warning,
-since releases and forks differ. With `--native-functions` it is an error."""
+_ON_TABLE = """In PyTorch form, a misfit with ATen is a warning, since forks differ,
+unless `--native-functions` is given."""
 _WAVE = """
     - name: wave(Tensor input) -> Tensor
       input: grad * input.cos()
@@ -54,11 +54,8 @@ RULES = (
     Rule(
         "unknown-function",
         "A call of a function that does not exist.",
-        f"""In library form a function is a helper, an op of the spec or ATen's. In
-        PyTorch form an unknown function outside `at::` is taken for a C++ helper, unless
-        `--header` lists those that exist.
-
-        {_ON_TABLE}""",
+        f"""PyTorch form takes an unknown function outside `at::` for a C++ helper,
+        unless `--header` lists them. {_ON_TABLE}""",
         """
         - name: wave(Tensor input) -> Tensor
           input: grad * at::coss(input)
@@ -88,10 +85,7 @@ RULES = (
     Rule(
         "wrong-type",
         "A value whose type does not fit where it stands.",
-        f"""That covers arguments, operands, conditions and the formula's own value. A
-        tensor is never a condition: choose by element with `where`.
-
-        {_ON_TABLE}""",
+        f"""To choose by element, use `where`, not `if`. {_ON_TABLE}""",
         """
         - name: rectify(Tensor input) -> Tensor
           input: grad if input > 0 else zeros_like(grad)
@@ -129,8 +123,8 @@ RULES = (
     Rule(
         "mixed-grad-usage",
         "An entry that mixes `grad`, `grads` and `grad_NAME`.",
-        """`grad` says that one output has a gradient, and `grads` that several do. A
-        mixture easily reads one gradient twice and another never. Choose one spelling.""",
+        """A mixture easily reads one gradient twice and another never. Choose one
+        spelling.""",
         """
         - name: sincos(Tensor input) -> (Tensor sine, Tensor cosine)
           input: grad * cosine - grads[1] * sine
@@ -140,8 +134,8 @@ RULES = (
     Rule(
         "only-first-grad",
         "An entry that reads `grads[0]` and no other gradient.",
-        """`grads` keeps the later outputs differentiable, so their gradients would be
-        dropped silently. Use them too, or write `grad` if there is only one.""",
+        """With `grads`, the later outputs stay differentiable, and their gradients are
+        silently dropped. Use them too, or write `grad`.""",
         """
         - name: wave(Tensor input) -> Tensor
           input: grads[0] * input.cos()
@@ -151,9 +145,8 @@ RULES = (
     Rule(
         "ambiguous-grad",
         "In library form, a bare `grad` in an op with several differentiable outputs.",
-        """PyTorch form silently makes the later outputs non-differentiable. Library form
-        wants it said: name each gradient, or mark the other outputs `hidden` or false in
-        `output_differentiability`.""",
+        """Name each gradient, or mark the other outputs `hidden` or false in
+        `output_differentiability`. PyTorch form assumes the latter.""",
         """
         ops:
           - name: wave(Tensor input) -> (Tensor sine, Tensor cosine)
@@ -235,9 +228,7 @@ RULES = (
         "non-symbolic-size",
         "In PyTorch form, `sizes()`, `size(dim)` or `strides()` in a backward formula.",
         """They give plain integers, so `torch.compile` recompiles for every shape, and
-        PyTorch's own generator refuses most of them. The fix adds `sym_`, and `_symint`
-        to the ATen call that takes the sizes. It is unsafe where that call takes only
-        plain integers. In library form every size is symbolic. A warning.""",
+        PyTorch's own generator refuses most of them. `--fix` mends it. A warning.""",
         """
         - name: total(Tensor self) -> Tensor
           self: grad.expand(self.sizes())

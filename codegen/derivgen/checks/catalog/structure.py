@@ -11,8 +11,8 @@ RULES = (
     Rule(
         "invalid-yaml",
         "A file that is not YAML.",
-        """Nothing else in the file can be checked. The usual causes are a tab in the
-        indentation, and a formula with `: ` in it and no quotes around it.""",
+        """The usual causes are a tab in the indentation, and an unquoted formula with
+        `: ` in it.""",
         """
         - name: flip_sign(Tensor input, bool flips) -> Tensor
           input: flips ? -grad : grad
@@ -25,8 +25,8 @@ RULES = (
     Rule(
         "invalid-spec",
         "A value of the wrong kind, or a part that is missing.",
-        """A spec is a list of entries, or a mapping with `ops`. Every entry has a `name`,
-        and every helper has one source. The message says what was expected.""",
+        """A spec is a list of entries, or a mapping with `ops`. Every entry has a
+        `name`, and every helper one source.""",
         """
         - input: grad * 3
         """,
@@ -35,9 +35,8 @@ RULES = (
     Rule(
         "invalid-schema",
         "A `name` that is not a schema that PyTorch accepts.",
-        """The schema is registered with the dispatcher, and gives the formulas their
-        types. Every argument needs a type and a name. In library form each type must be
-        one of PyTorch's, and each default must fit its type.""",
+        """Every argument needs a type and a name, and the returns follow `->`. In
+        library form each type must be PyTorch's, and each default must fit its type.""",
         """
         - name: triple(input) -> Tensor
           input: grad * 3
@@ -70,9 +69,8 @@ RULES = (
     Rule(
         "limit-exceeded",
         "Input that is too long or nested too deeply.",
-        """The limits keep the time and the memory of a run bounded, and are far above
-        real use. The message gives the limit. Name the parts of a long formula with
-        `let`, or move them into a kernel.""",
+        """The limits bound a run's time and memory. Name the parts of a long formula
+        with `let`, or move them into a kernel.""",
     ),
     Rule(
         "unknown-key",
@@ -131,9 +129,8 @@ RULES = (
     Rule(
         "name-clash",
         "An op whose name is taken in the generated code or in `torch.ops`.",
-        """The Python function of `scale.by` is `scale_by`, so it cannot stand beside an
-        op of that name. `torch.ops.NS` and its ops also have attributes of their own,
-        such as `name` and `default`, which would hide an op or an overload. Rename it.""",
+        """The Python function of `scale.by` is `scale_by`. `torch.ops.NS` and its ops
+        have attributes such as `name` and `default`. Rename the op.""",
         """
         ops:
           - name: scale.by(Tensor input, float factor) -> Tensor
@@ -152,10 +149,9 @@ RULES = (
     Rule(
         "reserved-name",
         "An argument, a return or a `let` with a name that formulas need.",
-        """`grad`, `grads`, `grad_input_mask`, `retain_variables`, `result`, `result0`
-        and the like already mean something in a formula, as do `NAME_p` and `NAME_t`
-        for a tensor `NAME` in a forward-mode one. The formula would silently read the
-        wrong value. Rename it.""",
+        """These are `grad`, `grads`, `grad_input_mask`, `retain_variables`, `result`,
+        `result0` and so on, and in forward mode a tensor's `NAME_p` and `NAME_t`. A
+        formula would read the wrong value.""",
         """
         - name: weigh(Tensor input, Tensor grad) -> Tensor
           input: grad * grad
@@ -255,8 +251,7 @@ RULES = (
     Rule(
         "missing-formula",
         "A tensor argument with no formula.",
-        """That is legal, and asking for its gradient raises at run time. Select this
-        rule to have every tensor accounted for: write its formula, or
+        """That is legal: asking for its gradient raises. Write its formula, or
         `non_differentiable`. A warning.""",
         """
         - name: pick(Tensor input, Tensor mask) -> Tensor
@@ -272,9 +267,9 @@ RULES = (
     Rule(
         "unconventional-name",
         "A name such as `x`, `w`, `dL_dY` or `go` where PyTorch has a usual one.",
-        """PyTorch says `input`, `weight`, `bias` and `grad_output`, and people pass those
-        as keywords. The fix renames the argument throughout its entry. That breaks
-        callers who use the keyword, so it needs `--unsafe-fixes`. A warning.""",
+        """People pass `input`, `weight`, `bias` and `grad_output` as keywords. The fix
+        renames the argument, which can break callers, so it needs `--unsafe-fixes`. A
+        warning.""",
         """
         - name: project(Tensor x, Tensor w) -> Tensor
           x: grad @ w

@@ -6,10 +6,9 @@ RULES = (
     Rule(
         "cannot-generate",
         "An entry that lints, but that a back end cannot write.",
-        """Most often a formula in PyTorch form calls a C++ helper that derivgen has no
-        definition of. The message names the cause. Define the helper in a `--helpers`
-        file, choose other entries with `--op`, or pass `--keep-going` to leave the entry
-        out with a warning. `lint` never reports this.""",
+        """Most often a formula in PyTorch form calls a C++ helper that derivgen lacks.
+        Define it in a `--helpers` file, choose other entries with `--op`, or leave the
+        entry out with `--keep-going`. `lint` never reports this.""",
         """
         - name: sinc(Tensor self) -> Tensor
           self: my_sinc_backward(grad, self)

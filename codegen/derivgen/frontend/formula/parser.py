@@ -237,11 +237,9 @@ class _Parser:
         end = self.expect(")")[2] + 1
         return tree.Call(function.start, end, function, (*arguments,), (*keywords,))
 
-    # index: "..." | expression | [expression] ":" [expression] [":" [expression]]
+    # index: expression | [expression] ":" [expression] [":" [expression]]
     def index(self) -> Node:
         start = self.tokens[self.position][2]
-        if self.accept("..."):
-            return tree.Dots(start, start + 3)
         lower = None if self.kind == ":" else self.expression()
         if lower and self.kind != ":":
             return lower
@@ -251,7 +249,7 @@ class _Parser:
         step = self.expression() if has_step else None
         return tree.Slice(start, self.tokens[self.position][2], lower, upper, step)
 
-    # primary: NAME [template] | NUMBER | STRING | lambda | sequence
+    # primary: NAME [template] | NUMBER | STRING | "..." | lambda | sequence
     def primary(self) -> Node:
         kind = self.kind
         if kind == "name":
@@ -279,6 +277,9 @@ class _Parser:
                 return self.function_literal()
         if kind in _CLOSING:
             return self.sequence()
+        if kind == "...":
+            start = self.advance()[2]
+            return tree.Dots(start, start + 3)
         if kind == "." and self.tokens[self.position + 1][1].lower() in ("inf", "nan"):
             start, (_, word, offset) = self.advance()[2], self.advance()  # As in YAML.
             return tree.Constant(start, offset + len(word), float(word))

@@ -160,6 +160,8 @@ class Callables(NamedTuple):
             return apply(name, members[name], owner, arguments)
         if owner.type.is_tensor:
             overloads = self.table.overloads(name.removesuffix("_symint"))
+            if name == "stft" and self.is_library_form:  # As `torch.stft` is.
+                overloads = [item for item in overloads if item.schema.overload]
             if methods := [item for item in overloads if Flag.METHOD in item.flags]:
                 return self._call_aten(name, name, methods, arguments)
         message = f"`{owner.type}` has no method {quote(name)}"

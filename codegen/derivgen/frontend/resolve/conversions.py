@@ -235,7 +235,8 @@ def as_condition(value: Value, is_library_form: bool) -> Value:
         return value
     if type.is_tensor:
         help = (
-            "use `where(...)` to choose by element, or `is not None` to test presence"
+            "choose by element with `where(...)`, test presence with `is not None`, "
+            "or read one element with `bool(...)`"
         )
         raise wrong_type(value, "a condition", help)
     if type.is_optional:

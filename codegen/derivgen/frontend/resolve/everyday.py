@@ -15,12 +15,13 @@ from derivgen.frontend.resolve.conversions import has_opaque
 from derivgen.frontend.resolve.expressions import FormulaResolver
 from derivgen.frontend.resolve.functional import Refusal, definitions, expand
 from derivgen.frontend.resolve.invoking import Function, invoke, native_call
+from derivgen.frontend.resolve.knowledge import is_zero_dimensional
 from derivgen.frontend.resolve.mistakes import Mistake
-from derivgen.frontend.resolve.overloads import Arguments
+from derivgen.frontend.resolve.overloads import Arguments, aten
 from derivgen.frontend.resolve.sharing import Bindings
 from derivgen.frontend.resolve.spellings import FUNCTIONAL, HINTS
 from derivgen.frontend.spec import types
-from derivgen.ir.values import Literal, Value, literal, name_of, unknown
+from derivgen.ir.values import Literal, Value, literal, name_of, unknown, walk
 
 _MISSING = ("unknown-function", "unknown-method")
 _FUNCTIONAL = ("torch.nn.functional.", "nn.functional.")
@@ -104,7 +105,36 @@ def call_as_python(
             return native_call(resolver, function, loosened)
         except Mistake:
             pass
+    if mistake.rule == "wrong-type" and (
+        value := _with_sizes_read(resolver, function, arguments)
+    ):
+        return value
     raise mistake
+
+
+def _with_sizes_read(
+    resolver: FormulaResolver, function: Function, arguments: Arguments
+) -> Value | None:
+    """`torch.arange(lengths.max())`. Only for integers, or a gradient would be cut off."""
+
+    def read(value: Value) -> Value:
+        return aten("item", value) if is_zero_dimensional(value) else value
+
+    positional = [*map(read, arguments.positional)]
+    keywords = [item._replace(value=read(item.value)) for item in arguments.keywords]
+    numbers = arguments._replace(positional=positional, keywords=keywords)
+    try:
+        call = native_call(resolver, function, numbers)
+    except Mistake:
+        return None
+    added = [
+        new
+        for new, old in zip(numbers.values, arguments.values, strict=True)
+        if new is not old
+    ]
+    truncated = [part.operands[0] for part in walk(call) if name_of(part) == "truncate"]
+    is_safe = all(any(number is other for other in truncated) for number in added)
+    return call if is_safe or name_of(call) == "aten.arange" else None
 
 
 def _numpy(

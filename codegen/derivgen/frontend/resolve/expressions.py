@@ -119,6 +119,11 @@ class FormulaResolver:
     def constant(self, node: tree.Constant) -> Value:
         return literal(node.value)
 
+    def dots(self, node: tree.Dots) -> Value:
+        raise Mistake(
+            "syntax-error", "`...` can stand only as an index, as in `x[..., 0]`"
+        )
+
     def group(self, node: tree.Group) -> Value:
         return self.visit(node.inner)
 
@@ -284,6 +289,9 @@ class FormulaResolver:
 
     def subscript(self, node: tree.Subscript) -> Value:
         owner = self.visit(node.owner)
+        if owner.type.is_tensor and (axes := subscripts.new_axes(node.indices)):
+            place, count = literal(axes[0]), self.visit(axes[1])
+            return invoking.from_library(self, "_with_axes", owner, place, count)
         indices = [self.index(index) for index in node.indices]
         values = [
             part
@@ -320,6 +328,7 @@ class FormulaResolver:
 
 _VISITORS: dict[type, Callable[[FormulaResolver, Any], Value]] = {
     tree.Constant: FormulaResolver.constant,
+    tree.Dots: FormulaResolver.dots,
     tree.Group: FormulaResolver.group,
     tree.Name: FormulaResolver.name,
     tree.Attribute: FormulaResolver.attribute,

@@ -122,7 +122,10 @@ def list_value(*items: Value) -> Value:
     for item in items:
         joined = join(type, item.type)
         if joined is None:
-            raise wrong_type(item, f"`{type}` like the items before it")
+            help = None
+            if types.TENSOR in (type, item.type):
+                help = "make a number a tensor with `x.new_tensor(number)`"
+            raise wrong_type(item, f"`{type}` like the items before it", help)
         type = joined
     return primitive(
         "list", types.list_of(type), *(convert(item, type) for item in items)
@@ -209,6 +212,8 @@ def _on_numbers(
     elif operator == "%" and not all(
         _is_non_negative(side, True) for side in (left, right)
     ):
+        if is_library_form and _is_meant_as_in_python(left):
+            return arithmetic(operator, left, right, type)
         if is_library_form:
             raise ambiguous(
                 "for a negative number, `%` differs between C++ and Python",
@@ -235,6 +240,14 @@ def power(base: Value, exponent: Value) -> Value:
             return primitive("**", type, convert(base, type), convert(exponent, INT))
         type = number_type(type, FLOAT)
     return primitive("**", type, convert(base, type), convert(exponent, type))
+
+
+def _is_meant_as_in_python(dividend: Value) -> bool:
+    """For `size % n`, and the paddings `-size % n` and `(n - size % n) % n`."""
+    name, operands = name_of(dividend), dividend.operands
+    if name == "negate" or (name == "-" and name_of(operands[1]) == "%"):
+        dividend = operands[0] if name == "negate" else operands[1].operands[0]
+    return not isinstance(dividend, Literal) and _is_non_negative(dividend, True)
 
 
 def _overflows(base: Value, exponent: Value) -> bool:

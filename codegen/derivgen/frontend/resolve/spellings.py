@@ -19,7 +19,7 @@ _SAME_AS_ATEN = """
     hardswish hardtanh layer_norm leaky_relu linear log_softmax max_pool1d max_pool2d
     max_pool3d mish one_hot pad pixel_shuffle pixel_unshuffle prelu relu relu6 rms_norm
     scaled_dot_product_attention selu sigmoid silu softmax softplus softshrink tanh
-    threshold"""
+    threshold celu_ elu_ hardtanh_ leaky_relu_ relu_ selu_ threshold_"""
 FUNCTIONAL = {name: name for name in _SAME_AS_ATEN.split()} | {
     "logsigmoid": "log_sigmoid"
 }
@@ -33,7 +33,7 @@ _NO_FUNCTIONS = "write a comprehension: `[f(item) for item in items if test(item
 # What to write for Python that formulas do not have.
 HINTS = {
     **dict.fromkeys(("map", "filter"), _NO_FUNCTIONS),
-    **dict.fromkeys(("numpy", "tolist", "from_numpy", "data_ptr"), _IN_A_HELPER),
+    **dict.fromkeys(("numpy", "from_numpy", "data_ptr"), _IN_A_HELPER),
     **dict.fromkeys(
         ("rearrange", "repeat"), "write it with `reshape`, `permute` and `expand`"
     ),
@@ -47,6 +47,7 @@ HINTS = {
     ),
     "reduce": "write `sum(items)` or `math.prod(items)`",
     "slice": "write the slice in the brackets, or `x.narrow(dim, start, length)`",
+    "tolist": "write `[int(item) for item in x]`, or the same with `float`",
     "prod": "for a list write `math.prod(items)`",
     "grad": "the incoming gradient is `grad`",
     "new": "write `x.new_empty(sizes)` or `x.new_tensor(values)`",
@@ -75,6 +76,11 @@ def aten_name(path: str, arguments: Arguments) -> tuple[str, str | None]:
         op = path.removeprefix("torch.ops.").replace(".", "::", 1)
         help = f"declare it under `helpers`, with its schema and `op: {op}`"
         raise Mistake("unknown-function", f"`{path}` has no known schema", help=help)
+    if path == "torch.stft":  # Unlike ATen's first overload, it centres its frames.
+        return "stft", "center"
+    if path.startswith("torch.distributions."):
+        help = "write the formula out, as with `torch.special.ndtr` for a normal CDF"
+        raise Mistake("unknown-function", "a formula cannot hold an object", help=help)
     if re.match(r"(torch\.)?nn\.[A-Z]", path):
         help = "call the function of `torch.nn.functional`, as in `F.relu(x)`"
         raise Mistake("unknown-function", "a formula cannot hold a module", help=help)

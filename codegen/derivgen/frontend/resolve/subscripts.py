@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from derivgen.frontend.formula import tree
+from derivgen.frontend.formula.parser import parse_formula
 from derivgen.frontend.resolve.conversions import as_required, cost
 from derivgen.frontend.resolve.indexing import item
 from derivgen.frontend.resolve.members import length, metadata
@@ -46,6 +48,26 @@ def subscript(owner: Value, indices: Sequence[Index], tensorize: Tensorize) -> V
     if len(indices) > 1 or index is None:
         raise Mistake("wrong-type", f"`{owner.type}` takes one index")
     return sliced(owner, *index) if isinstance(index, Range) else item(owner, index)
+
+
+def new_axes(indices: Sequence[tree.Node]) -> tuple[int | None, tree.Node] | None:
+    """For `x[(...,) + (None,) * n]` and its like: where the axes go, and how many.
+
+    The place is None for the end.
+    """
+    node, place = indices[0], 0
+    if indices[1:] or type(node) is not tree.Binary:
+        return None
+    if node.operator == "+" and node.right == parse_formula("(...,)"):
+        node = node.left
+    elif node.operator == "+" and node.left == parse_formula("(slice(None),)"):
+        node, place = node.right, 1
+    elif node.operator == "+" and node.left == parse_formula("(...,)"):
+        node, place = node.right, -1
+    is_product = isinstance(node, tree.Binary) and node.operator == "*"
+    if is_product and node.children()[0] == parse_formula("(None,)"):
+        return None if place < 0 else place, node.children()[1]
+    return None
 
 
 def _is_tensor_list(index: Value) -> bool:
@@ -115,7 +137,7 @@ def _prepared(
     if index is None or not _is_advanced(index):
         return index and bindings.share(index, "index"), None
     if not index.type.is_tensor:
-        kinds = {kind.required for kind in index.type.items}
+        kinds = {*index.type.items}
         if not kinds <= {types.BOOL, types.INT, types.SYMINT, types.NEVER}:
             help = "write the indices one by one, as in `x[rows, columns]`"
             raise wrong_type(index, "a flat list of integers", help)
