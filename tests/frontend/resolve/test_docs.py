@@ -17,6 +17,7 @@ from tests.frontend.resolve.resolving import (
     FORMS,
     mistake_in,
     show,
+    structure,
     value_of,
 )
 
@@ -73,7 +74,7 @@ def test_the_examples_are_for_the_stated_arguments():
 @pytest.mark.parametrize("row", table(FORMULAS, "Spellings"), ids=lambda row: row[1][0])
 def test_both_sides_are_one_formula(form, row):
     (cpp,), (python,) = row
-    assert value_of(cpp, form) == value_of(python, form)
+    assert structure(value_of(cpp, form)) == structure(value_of(python, form))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from derivgen.frontend.resolve.functional import definition_of, definitions
-from tests.checks.linting import rows
+from tests.checks.linting import library_form, rows
 from tests.frontend.resolve.resolving import mark_in, mistake_in, show, value_of
 
 ARGUMENTS = (
@@ -99,6 +99,22 @@ def test_each_back_end_gives_pytorch_s_value(title, target):
             torch.testing.assert_close(ours, theirs, msg=f"{formula}: {{}}".format)
 
 
+def test_a_reduction_that_is_left_out_is_the_mean(tmp_path):
+    import torch
+
+    from tests.support.libraries import make, open_library
+
+    forward = "torch.binary_cross_entropy_with_logits(x, y) + torch.kl_div(x, y)"
+    spec = tmp_path / "spec.yaml"
+    spec.write_text(library_form("f(Tensor x, Tensor y) -> Tensor", forward=forward))
+    path = make(spec, "left_out", "python", output=tmp_path)
+    x, y = torch.rand(2, 3)
+    aten = torch.ops.aten
+    expected = aten.binary_cross_entropy_with_logits(x, y, None, None, 1)
+    actual = open_library("python", "left_out", path).module.f(x, y)
+    torch.testing.assert_close(actual, expected + aten.kl_div(x, y, 1))
+
+
 def test_every_definition_parses():
     assert all(map(definition_of, definitions()))
 
@@ -139,6 +155,9 @@ REFUSED = """
     torch.atan2(*ts)  a, b: x.unbind(-1)
     max(ts)  torch.stack(items)
     x[: y.max()]  int(tensor)
+    x[(0,) * n]  one by one
+    x[tuple(dims)]  one by one
+    x[(y,) + (None,) * n]  one by one
     dims[::n]  range(start, stop, step)
     round(p, 2)  round(number * 100) / 100
     [i + j for i in dims for j in dims]  nest two comprehensions

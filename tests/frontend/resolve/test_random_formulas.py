@@ -47,7 +47,20 @@ CALLED = [
     *("static_cast<int>", "std::optional<Tensor>", "Tensor", "IntArrayRef", "Scalar"),
     *("std::vector<int64_t>", "F.elu", "torch.einsum", "torch.ops.aten.sum.default"),
     *("handle_r_to_c", "maybe_multiply", "math.sqrt", "at::zeros", "torch.finfo", "to"),
-    *["zip", "enumerate", "reversed", "sorted", "sum", "any", "all", "min", "max", "round", "range"] * 4,
+    *[
+        "zip",
+        "enumerate",
+        "reversed",
+        "sorted",
+        "sum",
+        "any",
+        "all",
+        "min",
+        "max",
+        "round",
+        "range",
+    ]
+    * 4,
     *(name for name in definitions() if not name.startswith("_")),
 ]
 MEMBERS = [

@@ -208,6 +208,9 @@ class Printer:
             name == "to" and pairs[-1][0].name == "memory_format"
         ):
             flags = ""
+        # They also read a `reduction` that is left out as none, where ATen takes the mean.
+        if any(item.default == "Mean" for item in schema.arguments[last + 1 :]):
+            flags = ""
         has_function = Flag.PYTHON_FUNCTION in flags and Flag.FUNCTION in flags
         has_method = (
             Flag.PYTHON_METHOD in flags

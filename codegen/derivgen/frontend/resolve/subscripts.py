@@ -14,10 +14,10 @@ from derivgen.frontend.resolve.members import length, metadata
 from derivgen.frontend.resolve.mistakes import Mistake, wrong_type
 from derivgen.frontend.resolve.operators import arithmetic, concatenation
 from derivgen.frontend.resolve.overloads import aten
-from derivgen.frontend.resolve.sequences import sliced
+from derivgen.frontend.resolve.sequences import items_of, sliced
 from derivgen.frontend.resolve.sharing import Bindings
 from derivgen.frontend.spec import types
-from derivgen.ir.values import Literal, Value, absent, literal, name_of, primitive
+from derivgen.ir.values import Literal, Value, absent, literal, primitive
 
 _INDICES = types.list_of(types.OPTIONAL_TENSOR)
 
@@ -38,10 +38,8 @@ def subscript(owner: Value, indices: Sequence[Index], tensorize: Tensorize) -> V
     owner = as_required(owner)
     index = indices[0]
     if owner.type.is_tensor:
-        if len(indices) == 1 and isinstance(index, Value) and name_of(index) == "tuple":
-            indices = index.operands
-        elif len(indices) == 1 and isinstance(index, Value) and _is_tensor_list(index):
-            return aten("index", owner, index)  # As in `x[torch.where(mask)]`.
+        if len(indices) == 1 and isinstance(index, Value):
+            return _by_one(owner, index, tensorize)
         return _of_tensor(owner, indices, tensorize)
     if not (owner.type.is_list or owner.type.is_tuple):
         raise wrong_type(owner, "a tensor, a list or a tuple before `[`")
@@ -70,8 +68,32 @@ def new_axes(indices: Sequence[tree.Node]) -> tuple[int | None, tree.Node] | Non
     return None
 
 
-def _is_tensor_list(index: Value) -> bool:
-    return index.type.is_list and index.type.item.is_tensor
+def _by_one(tensor: Value, index: Value, tensorize: Tensorize) -> Value:
+    """A tuple holds an index for each dimension, and a list several for the first."""
+    type = index.type
+    if type.is_tuple:
+        bindings = Bindings()
+        tensor = bindings.share(tensor, "indexed")
+        parts = items_of(index, bindings).written or ()
+        return bindings.close(_of_tensor(tensor, parts, tensorize))
+    if type.is_list and type.item == types.TENSOR:
+        return aten("index", tensor, index)  # As in `x[torch.where(mask)]`.
+    if type.is_list and not _is_list_in_python(index.origin):
+        help = "write the indices one by one, or `list(...)` for several rows"
+        message = "a tuple of indices must be written out"
+        raise Mistake("wrong-type", message, index.origin, help)
+    return _of_tensor(tensor, [index], tensorize)
+
+
+def _is_list_in_python(node: tree.Node | None) -> bool:
+    """Here a shape and a sum of tuples are lists too."""
+    while isinstance(node, tree.Binary | tree.Subscript | tree.Group):
+        node = node.children()[0]
+    if isinstance(node, tree.Call):
+        return getattr(node.function, "name", None) in ("list", "range", "sorted")
+    if isinstance(node, tree.Sequence):
+        return node.bracket != "("
+    return isinstance(node, tree.Name | tree.Comprehension)
 
 
 def _is_advanced(index: Index) -> bool:
