@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from derivgen.frontend.resolve.functional import definition_of, definitions
-from tests.checks.linting import library_form, rows
+from tests.checks.linting import library_form, lint, rows
 from tests.frontend.resolve.resolving import mark_in, mistake_in, show, value_of
 
 ARGUMENTS = (
@@ -129,6 +129,8 @@ WRITTEN_OUT = """
     1 / 3  1.0 / 3.0
     0 < p < 1  0 < p and p < 1
     n in (1, m)  n == 1 or n == m
+    [*b, x]  [b] + [x]
+    torch.add(x, *b)  x + b
     sum(x)  at::sum(x)
     max(x, y)  at::max(x, y)
     round(x)  at::round(x)
@@ -190,6 +192,31 @@ def test_a_mistake_is_marked_once_in_the_user_s_text(formula, marked):
 def test_an_operand_is_computed_once():
     for formula in "F.softsign(x.exp())", "sum(u * u for u in [x.exp()])":
         assert show(value_of(formula)).count("exp") == 1
+
+
+def nested(pattern, innermost, depth):
+    for _ in range(depth):
+        innermost = pattern.replace("$", innermost)
+    return innermost
+
+
+@pytest.mark.parametrize(
+    ("formula", "rules"),
+    [
+        (nested("[(u, u) for u in $]", "[x]", 60), {"limit-exceeded"}),
+        (nested("[[u, u] for u in $]", "[x]", 60), set()),
+        (nested("sum($ * i for i in range(4))", "x", 30), set()),
+        (nested("sum($ for i in [1])", "z", 40), {"unknown-name"}),
+        (nested("F.softsign($)", "x", 150), set()),
+        (nested("list(zip($, dims))[::-2]", "dims", 30), set()),
+        (f"sum([{'x, ' * 12000}])", set()),
+        (f"n in ({'1, ' * 12000})", set()),
+    ],
+    ids=range(8),
+)
+def test_writing_out_does_not_blow_up(formula, rules):
+    text = library_form(f"f({ARGUMENTS}) -> ()", forward=formula)
+    assert {finding.rule for finding in lint(text)} == rules
 
 
 def test_a_spec_s_own_names_come_first():

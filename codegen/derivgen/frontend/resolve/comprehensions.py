@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from math import prod
 from typing import TYPE_CHECKING
 
 from derivgen.diagnostics import count
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # How often one item's formula may be written out, over all the loops around it.
 _MAX_COPIES = 64
+_MAX_WRITTEN_LENGTH = 5000  # In characters, with every copy.
+_MAX_TYPE_SIZE = 500
 # Each failed try at writing out is followed by a loop, which doubles the work.
 _MAX_WRITTEN_LOOPS = 3
 _OPAQUE = "an operand's type is not known"
@@ -41,19 +44,35 @@ def _loop(
         return unknown(_OPAQUE, source)
     bindings = Bindings()
     items = items_of(source, bindings)
-    value = _try_writing_out(resolver, body, loops, items)
-    return bindings.close(value or _at_run_time(resolver, body, loops, items))
+    outer = resolver.copies
+    try:
+        value = _try_writing_out(resolver, body, loops, items)
+        resolver.copies = (*outer, 1) if items.written else outer
+        value = value or _at_run_time(resolver, body, loops, items)
+    finally:
+        resolver.copies = outer
+    return bindings.close(value)
+
+
+def _result(resolver: FormulaResolver, body: tree.Node) -> Value:
+    """Refuses `(u, u)` nested so often that its type would be too large to handle."""
+    value = resolver.visit(body)
+    parts = [value.type]
+    for part in parts:
+        parts += part.items
+        if len(parts) > _MAX_TYPE_SIZE:
+            message = f"an item's type may have at most {_MAX_TYPE_SIZE} parts"
+            raise Mistake("limit-exceeded", message, body)
+    return value
 
 
 def _try_writing_out(
     resolver: FormulaResolver, body: tree.Node, loops: Sequence[tree.Loop], items: Items
 ) -> Value | None:
     """None if a copy has a mistake, which may be in a branch that its item never takes."""
-    outer = resolver.copies
-    copies = (*outer, len(items.written or ()))
-    if not 0 < reduce(int.__mul__, copies) <= _MAX_COPIES:
-        return None
-    if len(copies) > _MAX_WRITTEN_LOOPS:
+    copies = (*resolver.copies, len(items.written or ()))
+    most = min(_MAX_COPIES, _MAX_WRITTEN_LENGTH // (loops[-1].end - body.start))
+    if not 0 < prod(copies) <= most or len(copies) > _MAX_WRITTEN_LOOPS:
         return None
     num_earlier = len(resolver.diagnostics)
     resolver.copies = copies
@@ -64,8 +83,6 @@ def _try_writing_out(
     except Mistake:
         if loops[1:]:
             raise
-    finally:
-        resolver.copies = outer
     if loops[1:]:
         return unknown(_OPAQUE)
     del resolver.diagnostics[num_earlier:]
@@ -91,7 +108,7 @@ def _one(
         if loops[1:]:
             added = _loop(resolver, body, loops[1:])
         else:
-            added = list_value(resolver.visit(body))
+            added = list_value(_result(resolver, body))
     if not test or known_truth(test):
         return added
     return primitive("if", added.type, test, added, primitive("list", added.type))
@@ -118,7 +135,7 @@ def _at_run_time(
 
     def result(index: Value) -> Value:
         with resolver.names(_unpacked(loop.target, items.at(index))):
-            return resolver.visit(body)
+            return _result(resolver, body)
 
     def test(index: Value) -> Value:
         with resolver.names(_unpacked(loop.target, items.at(index))):

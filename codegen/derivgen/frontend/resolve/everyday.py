@@ -11,7 +11,7 @@ from derivgen.diagnostics import suggest
 from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve import sequences
 from derivgen.frontend.resolve.calls import apply
-from derivgen.frontend.resolve.conversions import has_opaque
+from derivgen.frontend.resolve.conversions import as_required, has_opaque
 from derivgen.frontend.resolve.expressions import FormulaResolver
 from derivgen.frontend.resolve.functional import Refusal, definitions, expand
 from derivgen.frontend.resolve.invoking import Function, invoke, native_call
@@ -210,6 +210,8 @@ def call_with_stars(
     for value, is_spread in zip(values, is_starred, strict=True):
         if not is_spread:
             spliced.append(bindings.share(value, "argument"))
+        elif sequences.is_dereferenced(value):
+            spliced.append(bindings.share(as_required(value), "argument"))
         elif (items := _known_items(value, bindings)) is not None:
             spliced += items
         else:

@@ -15,6 +15,7 @@ from derivgen.frontend.resolve.members import length, metadata
 from derivgen.frontend.resolve.mistakes import Mistake, wrong_type
 from derivgen.frontend.resolve.operators import (
     arithmetic,
+    as_list,
     binary,
     list_value,
     number_type,
@@ -39,6 +40,7 @@ from derivgen.ir.values import (
 )
 
 _MAX_WRITTEN_RANGE = 16
+_MAX_WRITTEN_ITEMS = 64
 _MAX_FORMULA_OF_ITEM = 40
 
 
@@ -62,7 +64,12 @@ def items_of(source: Value, bindings: Bindings) -> Items:
         assert isinstance(index, Variable)
         size = bindings.share(size, "count")
         return Items(size, lambda place: substitute(formula, {index: place}))
-    whole = bindings.share(source, "items")
+    if (
+        len(source.operands) > _MAX_WRITTEN_ITEMS
+    ):  # Or a sum of them would nest too deeply.
+        whole = bindings.name(as_list(source), "items")
+    else:
+        whole = bindings.share(source, "items")
     if whole.type.is_tuple:
         parts = [element(whole, at) for at in range(len(whole.type.items))]
     elif name_of(whole) == "list":
@@ -343,8 +350,14 @@ def contains(source: Value, wanted: Value) -> Value:
     )
 
 
+def is_dereferenced(source: Value) -> bool:
+    """Whether `*source` is C++'s way to read an optional value."""
+    return source.type.is_optional and not source.type.item.is_list
+
+
 def spread(source: Value) -> Value:
     """What `*source` stands for in a list."""
-    source = as_required(source)
-    is_whole = source.type.is_tensor or source.type.is_tuple or source.type.is_list
-    return to_list(source) if is_whole else list_value(source)  # C++'s `*optional`.
+    kind = source.type.required
+    if is_dereferenced(source) or not (kind.is_tensor or kind.items):
+        return list_value(as_required(source))
+    return to_list(source)

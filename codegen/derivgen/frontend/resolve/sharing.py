@@ -22,6 +22,7 @@ from derivgen.ir.values import (
 from derivgen.ops.signatures import AtenFunction, Flag
 
 _MAX_LIGHT_SIZE = 6
+_MAX_INNER_SIZE = 60
 _LIGHT = frozenset(
     [
         "sizes",
@@ -97,18 +98,27 @@ class Bindings:
             self._pairs.append((local, bound))
         return value
 
-    def share(self, value: Value, name: str) -> Value:
+    def name(self, value: Value, name: str) -> Value:
+        local = new_local(name, value.type)
+        self._pairs.append((local, value))
+        return local
+
+    def share(self, value: Value, name: str, depth: int = 0) -> Value:
         """A stand-in for `value` that may be repeated. A list still shows its items."""
-        origin, value = value.origin, self.opened(value)
+        origin = value.origin
+        if value.type.is_list or value.type.is_tuple:
+            value = self.opened(value)
         if is_light(value):
             return value
-        shared: Value
-        if isinstance(value, Primitive) and value.name in ("list", "tuple"):
-            items = [self.share(item, name) for item in value.operands]
-            shared = primitive(value.name, value.type, *items)
+        is_written = isinstance(value, Primitive) and value.name in ("list", "tuple")
+        # Repeating a large inner list could double a formula at each level.
+        if is_written and not (
+            depth and any(islice(walk(value), _MAX_INNER_SIZE, None))
+        ):
+            items = [self.share(item, name, depth + 1) for item in value.operands]
+            shared: Value = primitive(str(name_of(value)), value.type, *items)
         else:
-            shared = new_local(name, value.type)
-            self._pairs.append((shared, value))
+            shared = self.name(value, name)
         shared.origin = origin
         return shared
 
