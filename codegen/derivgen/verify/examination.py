@@ -32,7 +32,7 @@ from derivgen.verify.checks.sizes import survey_offsets, survey_sizes
 from derivgen.verify.checks.survey import Survey
 from derivgen.verify.checks.tangents import check_tangents
 from derivgen.verify.checks.ties import survey_ties
-from derivgen.verify.inputs.cases import Case, Kind, outline
+from derivgen.verify.inputs.cases import Case, Kind, inexact_of, outline
 from derivgen.verify.inputs.edges import Edges
 from derivgen.verify.inputs.shrinking import shrink
 from derivgen.verify.inputs.starting import Start, cases_of, find_starts
@@ -100,6 +100,12 @@ _STAGES = (
     Stage("dtypes", survey_dtypes),
     Stage("sizes", survey_offsets, "enlarged"),
 )
+# These are also looked for at each size, and in each dtype.
+_OWN_COLUMNS = {
+    "wrong-fake": "fake",
+    "unwritten-memory": "repeats",
+    "nondeterministic-kernel": "repeats",
+}
 
 
 def examine(op: CheckedOp) -> Report:
@@ -142,6 +148,20 @@ def _stage_findings(stage: Stage, survey: Survey) -> Iterator[Finding]:
         yield Skipped(f"the check ended early with {first_line(error)}")
 
 
+def _domain_fails(step: Step, trial: Trial) -> bool:
+    """Then the op is not to blame, as when PyTorch has no second derivative of `domain`."""
+    if not trial.op.domain or step.is_basic:
+        return False
+    alone = replace(
+        trial.op,
+        function=lambda arguments: tuple(inexact_of(arguments).values()),
+        output_names=(),
+        reference=None,
+    )
+    found = _findings(step, Trial(alone, trial.case))
+    return any(isinstance(item, Failure) for item in found)
+
+
 def _kind_of(failure: Failure) -> tuple[object, ...]:
     """Shrinking must not trade a wrong value for an exception, or one formula for another."""
     is_wrong_value = failure.evidence.startswith("at ")
@@ -173,7 +193,7 @@ class _Examination:
     def report(self) -> Report:
         for case in cases_of(self.starts):
             self._run_case(case)
-        if not self.op.is_quick and self.survey.cases:
+        if not self.op.is_quick and (self.survey.cases or self.ledger.has_errors):
             self._go_deeper()
         return self.ledger.report()
 
@@ -197,7 +217,7 @@ class _Examination:
             for finding in _stage_findings(stage, survey):
                 if not isinstance(finding, Failure):
                     ledger.note(stage.column, finding)
-                elif ledger.add(stage.column, finding):
+                elif ledger.add(_OWN_COLUMNS.get(finding.rule, stage.column), finding):
                     break
             ledger.num_cases += survey.num_new_cases
 
@@ -283,6 +303,10 @@ class _Examination:
                 failures.setdefault((finding.rule, finding.place), finding)
             else:
                 self.ledger.note(_column(step, trial.case), finding)
+        if failures and not step.is_inside and _domain_fails(step, trial):
+            reason = "the formula of `domain` fails this check by itself"
+            self.ledger.note(_column(step, trial.case), Skipped(reason))
+            return []
         return list(failures.values())
 
     def _record(self, step: Step, trial: Trial, failure: Failure) -> None:

@@ -174,6 +174,9 @@ class _Dtypes:
             if values is not _Values.EXTREME:
                 yield self._on_raising(comparison, error)
             return
+        # The forward of a formula is what its author asked PyTorch for.
+        if self.op.has_plain_forward and not comparison.has_finite_outputs:
+            return
         if is_new:
             failures = [*check_fakes(low), *check_repeats(low)]
             yield from (item for item in failures if isinstance(item, Failure))
@@ -185,6 +188,15 @@ class _Dtypes:
             yield Skipped("the op is random, and another dtype draws other numbers")
         else:
             yield self._wrong(comparison, actual, *found, values)
+
+    def _is_meant_for(self, dtype: torch.dtype) -> bool:
+        """Many kernels take halves without being meant for them.
+
+        A reference vouches for every dtype, unless `autocast` is there to keep halves away.
+        """
+        op = self.op
+        is_vouched_for = bool(op.reference) and not op.has_autocast
+        return dtype == torch.float32 or dtype in op.dtypes or is_vouched_for
 
     def _on_raising(self, comparison: Comparison, error: Exception) -> Finding:
         op, low, setting = self.op, comparison.low, comparison.setting
@@ -198,10 +210,13 @@ class _Dtypes:
         if not op.is_generated:
             help = "see `torch.amp.custom_bwd`" * bool(setting.autocast)
         failure = raised(low, _RULE, summary, error, comparison.describe(), help)
+        if not setting.autocast:
+            is_doubtful = op.is_opaque and not self._is_meant_for(setting.dtype)
+            return replace(failure, is_warning=is_doubtful)
         # PyTorch's own formulas are written for a backward pass with autocast off.
         is_cast = epsilon(list(low.outputs.values())) > epsilon(low.inputs)
-        is_doubtful = op.original or not (op.is_opaque or is_cast)
-        return replace(failure, is_warning=bool(setting.autocast and is_doubtful))
+        is_doubtful = bool(op.original) or not (op.is_opaque or is_cast)
+        return replace(failure, is_warning=is_doubtful)
 
     def _wrong(
         self,
@@ -225,8 +240,6 @@ class _Dtypes:
             is_error = values is _Values.GIVEN or (
                 values is _Values.ORDINARY and not comparison.is_autograd_infinite()
             )
-            # The forward of a formula is what its author asked PyTorch for.
-            is_error &= op.is_opaque or comparison.has_finite_outputs
             return Failure(
                 _OVERFLOW,
                 result.place,
@@ -237,9 +250,6 @@ class _Dtypes:
                 is_warning=not is_error,
             )
         is_long = values is _Values.LONG
-        # Many kernels take halves without being meant for them. A reference vouches for
-        # every dtype, unless `autocast` is there to keep halves away.
-        is_meant = setting.dtype in op.dtypes or (op.reference and not op.has_autocast)
         return Failure(
             _RULE,
             result.place,
@@ -247,7 +257,8 @@ class _Dtypes:
             evidence,
             inputs,
             f"add up in float32, not in {name_of(setting.dtype)}" * is_long,
-            is_warning=is_long and not (is_meant and op.is_opaque),
+            is_warning=is_long
+            and not (op.is_opaque and self._is_meant_for(setting.dtype)),
         )
 
 

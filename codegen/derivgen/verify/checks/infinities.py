@@ -124,7 +124,13 @@ def _check_drawn(survey: Survey, case: Case) -> Iterator[Finding]:
         names = " and ".join(f"`{key}`" for key in group)
         for dim in range(-1, -max(rank, 1) - 1, -1):
             if trial := _trial(survey, _masked(case, group, dim)):
-                yield from _findings(trial, f"for a row of -inf in {names}")
+                found = _findings(trial, f"for a row of -inf in {names}")
+                outputs = call(op, trial.case, copies_of(trial.tensors))
+                # An op that is infinite there need be no better than PyTorch's own.
+                is_meant = is_finite(list(outputs.values())) or _is_finite_by_autograd(
+                    trial
+                )
+                yield from found if is_meant else _as_warnings(found)
 
 
 def _has_finite(outputs: dict[Key, Tensor]) -> bool:

@@ -152,8 +152,7 @@ class Comparison:
             if exact is None or exact.shape != tensor.shape or is_waived:
                 continue
             # How well a formula's forward is rounded is its author's choice.
-            is_free = not result.is_gradient and not op.is_opaque
-            if not tensor.numel() or (is_free and is_finite([tensor])):
+            if not tensor.numel() or (op.has_plain_forward and not result.is_gradient):
                 continue
             allowed = tolerance * (exact.abs() + largest(exact) / 2)
             allowed += self._rounding(result) + self.limits.tiny
