@@ -58,8 +58,6 @@ def _check_new_nan(trial: Trial) -> Iterator[Finding]:
 
 def _checks(trial: Trial, size: int) -> Iterator[tuple[Check, Trial]]:
     yield check_backward_runs, trial
-    if not trial.outputs:
-        return
     is_opaque = trial.op.is_opaque
     if is_opaque:
         yield _check_unwritten, trial.inside

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -72,6 +73,9 @@ class Survey:
         trial = case and self._trial_of(replace(case, kind=Kind.PLAIN))
         if not trial or not trial.tracked:
             return None
+        with suppress(Exception):  # A check will tell of that.
+            if not trial.outputs:
+                return None
         self.num_new_cases += 1
         self.announce(trial.case)
         return trial
