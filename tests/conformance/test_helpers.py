@@ -131,6 +131,13 @@ def test_a_singular_matrix_has_its_cofactors_for_a_gradient(twins):
     torch.testing.assert_close(matrices.grad, cofactors)
 
 
+@pytest.mark.parametrize("full_matrices", [False, True])
+def test_values_that_repeat_have_a_gradient(twins, full_matrices):
+    matrix = torch.eye(3, 2, dtype=torch.float64).requires_grad_()
+    twins.ops._linalg_svd(matrix, full_matrices)[1].sum().backward()
+    torch.testing.assert_close(matrix.grad, matrix.detach())
+
+
 @pytest.mark.parametrize(
     ("name", "output"), [("_linalg_svd", 0), ("linalg_eig", 1), ("_linalg_eigh", 1)]
 )
