@@ -17,6 +17,8 @@ WRONG = """
     x * (b if k else torch.hann_window(n))  torch.hann_window(n)
     F.mse_loss(x, torch.randn(n))  torch.randn(n)
     x.index_select(0, torch.randperm(n))  torch.randperm(n)
+    at::ones({3}, x.options()) * at::eye(3)  at::eye(3)
+    at::zeros_symint(x.sym_sizes())  at::zeros_symint(x.sym_sizes())
     torch.zeros(x.shape)  torch.zeros(x.shape)
     sum(x * torch.full([n], i) for i in range(2))  torch.full([n], i)
 """

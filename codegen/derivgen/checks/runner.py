@@ -15,16 +15,20 @@ from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.model import ResolvedSpec
 from derivgen.frontend.spec.model import Formula
 
-# The last letters of each function that makes a tensor from no other.
+# The last letters of each function that makes a tensor from no other. Searching for the
+# parenthesis first is several times as fast.
+_ENDINGS = """zeros ones full empty eye range space rand randn randint randperm normal window
+    freq l_indices u_indices strided ensor array
+    zeros_symint ones_symint full_symint empty_symint"""
 _FACTORY = re.compile(
-    r"(?:zeros|ones|full|empty|eye|range|space|rand[a-z]*|normal|window|freq|_indices"
-    r"|strided|ensor|array)(?:_symint)?\s*\((?!\))"
+    rf"\((?!\))(?:{'|'.join(f'(?<={ending}.)' for ending in _ENDINGS.split())})"
 )
 
 
 def _makes_tensor(formula: Formula) -> bool:
-    """Spares most formulas a walk."""
-    return bool(_FACTORY.search(formula.text.value))
+    """Spares most formulas a walk. In C++, `options()` gives a call its device."""
+    text = formula.text.value
+    return len(_FACTORY.findall(text)) > text.count(".options())")
 
 
 def run_checks(
