@@ -6,6 +6,7 @@ The records are in `records/*.yaml`. docs/compiler.md describes their fields.
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from derivgen.caching import cached_property
 from derivgen.frontend.spec.schema import Schema
 
 FOLDER = os.path.join(os.path.dirname(__file__), "records")
+_ALSO = re.compile(r"\n  also: \[([^\]]*)\]")
 
 
 class Term(NamedTuple):
@@ -70,25 +72,39 @@ def _plain(node: Any) -> Any:
 
 
 @cache
-def all_records() -> dict[str, Record]:
-    """By `NAME`, or by `NAME.overload` where one overload differs."""
-    records: dict[str, Record] = {}
+def _texts() -> dict[str, str]:
+    """Each record's YAML, by every name that it has. `lint` parses only those it needs."""
+    texts: dict[str, str] = {}
     for file_name in sorted(os.listdir(FOLDER)):
         if file_name.endswith(".yaml") and not file_name.startswith("_"):
-            with open(os.path.join(FOLDER, file_name), "rb") as file:
-                root = yaml.compose(file.read(), yaml.CSafeLoader)
-            for name, fields in _plain(root).items():
-                record = Record(name, fields)
-                records |= dict.fromkeys((name, *fields.get("also", ())), record)
-    return records
+            with open(os.path.join(FOLDER, file_name), encoding="utf-8") as file:
+                blocks = re.split(r"\n(?=\w)", "\n" + file.read())[1:]
+            for text in blocks:
+                texts[text.partition(":")[0]] = text
+                if also := _ALSO.search(text):
+                    texts |= dict.fromkeys(also[1].replace(",", " ").split(), text)
+    return texts
 
 
+@cache
+def _parsed(text: str) -> Record:
+    ((name, fields),) = _plain(yaml.compose(f"{text}\n", yaml.CBaseLoader)).items()
+    return Record(name, fields)
+
+
+def all_records() -> dict[str, Record]:
+    """By `NAME`, or by `NAME.overload` where one overload differs."""
+    return {name: _parsed(text) for name, text in _texts().items()}
+
+
+@cache
 def record_named(name: str, overload: str = "") -> Record | None:
     """An in-place function has the record of the one that it is named after."""
-    records = all_records()
+    texts = _texts()
     if not name.endswith("__"):
         name = name.removesuffix("_")
-    return records.get(f"{name}.{overload or 'default'}") or records.get(name)
+    text = texts.get(f"{name}.{overload or 'default'}") or texts.get(name)
+    return _parsed(text) if text else None
 
 
 def record_for(schema: Schema) -> Record | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from derivgen.frontend.resolve.functional import definition_of, definitions
-from tests.checks.linting import library_form, lint, rows
+from tests.checks.linting import library_form, lint, resolve, rows
 from tests.frontend.resolve.resolving import mark_in, mistake_in, show, value_of
 
 ARGUMENTS = (
@@ -217,6 +217,16 @@ def nested(pattern, innermost, depth):
 def test_writing_out_does_not_blow_up(formula, rules):
     text = library_form(f"f({ARGUMENTS}) -> ()", forward=formula)
     assert {finding.rule for finding in lint(text)} == rules
+
+
+def test_a_let_keeps_the_names_of_its_call_s_returns():
+    def resolved(field):
+        let = {"top": "x.topk(2)", "part": f"top.{field}"}
+        return resolve(library_form("f(Tensor x) -> Tensor", let=let))
+
+    lets = resolved("indices").ops[0].variants[0].lets
+    assert show(lets["part"].value) == "get(let:top, 1)"
+    assert [item.rule for item in resolved("U").diagnostics] == ["unknown-method"]
 
 
 def test_a_spec_s_own_names_come_first():

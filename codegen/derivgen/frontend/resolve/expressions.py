@@ -31,6 +31,7 @@ from derivgen.frontend.spec.model import Formula
 from derivgen.ir.values import (
     Literal,
     Primitive,
+    Role,
     Value,
     Variable,
     literal,
@@ -171,7 +172,11 @@ class FormulaResolver:
                 if is_opaque(dtype.type):
                     return _opaque(dtype)
                 return dtype_limit(function, dtype, node.name)
-        return calls.attribute(self.visit(node.owner), node)
+        owner = self.visit(node.owner)
+        field = None
+        if type(owner) is Variable and owner.role is Role.LET and owner.type.is_tuple:
+            field = self.scope.find(f"{owner.name}.{node.name}")
+        return field or calls.attribute(owner, node)
 
     def unary(self, node: tree.Unary) -> Value:
         operand = self.visit(node.operand)

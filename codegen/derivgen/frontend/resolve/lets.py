@@ -15,6 +15,7 @@ from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Formula, Op
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import (
+    Call,
     Literal,
     Role,
     Value,
@@ -53,10 +54,23 @@ class Lets:
                 except _TooDeep:
                     self.depth = 0
 
+    def _field(self, name: str, field: str) -> Value | None:
+        """`top.values`, where the `let` is a call with named returns."""
+        call = self.resolved[name].value if name in self.resolved else None
+        names = (
+            [item.name for item in call.schema.returns] if type(call) is Call else []
+        )
+        whole = self.value(name)
+        return (
+            item(whole, literal(names.index(field)))
+            if whole and field in names
+            else None
+        )
+
     def value(self, name: str) -> Value | None:
         let = self.definitions.get(name)
         if let is None:
-            return None
+            return self._field(*name.split(".")) if "." in name else None
         names = tuple(word.value for word in let.names)
         key = "_and_".join(names)
         while names[1:] and key in self.definitions:
