@@ -21,7 +21,7 @@ _ENDINGS = """zeros ones full empty eye range space rand randn randint randperm 
     freq l_indices u_indices strided ensor array
     zeros_symint ones_symint full_symint empty_symint"""
 _FACTORY = re.compile(
-    rf"\((?!\))(?:{'|'.join(f'(?<={ending}.)' for ending in _ENDINGS.split())})"
+    rf"\((?!\))(?<!new_zeros_symint.)(?:{'|'.join(f'(?<={ending}.)' for ending in _ENDINGS.split())})"
 )
 
 

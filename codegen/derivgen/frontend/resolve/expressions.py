@@ -46,6 +46,7 @@ from derivgen.limits import MAX_EXPANDED_SIZE
 _SHORT_FORMULA_LENGTH = 200
 # Finding the nearest name takes milliseconds, which thousands of mistakes would add up.
 _MAX_SEARCHES = 100
+_COMPOUND = (tree.Binary, tree.Group)
 _MODULES = ("torch", "math", "F", "nn", "np")
 
 
@@ -197,7 +198,9 @@ class FormulaResolver:
     def binary(self, node: tree.Binary) -> Value:
         if node.operator in ("and", "or"):
             return self.junction(node)
-        if self.is_library_form:
+        if self.is_library_form and (
+            type(node.left) in _COMPOUND or type(node.right) in _COMPOUND
+        ):
             from derivgen.frontend.resolve.conditions import library_form_binary
 
             return library_form_binary(self, node)
