@@ -1,3 +1,4 @@
+import resource
 import subprocess
 import sys
 from functools import partial
@@ -243,6 +244,25 @@ def test_a_large_tensor(x):
 
     with pytest.raises(AssertionError, match=r"at input\[99, 199\]"):
         check_gradients(function_of(torch.sin, backward), torch.zeros(100, 200))
+
+
+@pytest.mark.slow
+def test_the_deeper_checks_run_by_default(x):
+    right = function_of(torch.sin, lambda grad, x: grad * x.cos())
+    state = torch.get_num_threads(), resource.getrlimit(resource.RLIMIT_DATA)
+    assert check_in_depth(right, x) == check_gradients(right, x)
+    assert (torch.get_num_threads(), resource.getrlimit(resource.RLIMIT_DATA)) == state
+    assert not torch.are_deterministic_algorithms_enabled()
+
+    def in_one_block(grad, x):
+        return grad * x.cos() * (torch.arange(x.size(1)) < 64)
+
+    with pytest.raises(AssertionError, match="dimension 1 of `input` has size 65"):
+        check_in_depth(function_of(torch.sin, in_one_block), x)
+
+    product = function_of(torch.mm, lambda grad, a, b: (grad @ b.t(), a.t() @ grad))
+    with pytest.raises(AssertionError, match=r"(?s)under autocast.*custom_bwd"):
+        check_in_depth(product, x, x.t() + 1)
 
 
 def test_one_pytest_case_for_each_op(tmp_path):

@@ -30,6 +30,15 @@ def test_the_root_spec_verifies(target):
     }
 
 
+@pytest.mark.slow
+def test_in_depth_it_gets_no_error():
+    ops = ["gelu_tanh", "float8_linear", "masked_softmax", "rotary_embedding"]
+    run = verify(SPEC, *(f"--op={op}" for op in ops), is_quick=False)
+    assert run.status == 0
+    assert run.rules("gelu_tanh") == [("warning", "intermediate-overflow")]
+    assert {run.table[op]["modes"] for op in ops} == {"ok"}
+
+
 def test_mutated_formulas_are_caught(tmp_path):
     mutants = sample_of_mutants(60, seed=0)
     fates = judge(mutants, tmp_path)

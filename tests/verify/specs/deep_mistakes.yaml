@@ -74,7 +74,7 @@ ops:
   - name: half_total(Tensor x, Tensor bias) -> Tensor
     forward: x + bias
     x: grad
-    bias: column_sums(grad, False)  # dtype-dependent-gradient: in bfloat16 in a long sum
+    bias: column_sums(grad, False)  # dtype-dependent-gradient: in bfloat16 on a long input
     dtypes: [float64, bfloat16]
     samples: {x: "randn([5, 2])", bias: "randn([2])"}
   - name: half_branch(Tensor x) -> Tensor

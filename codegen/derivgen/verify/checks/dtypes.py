@@ -21,7 +21,7 @@ from derivgen.verify.checks.findings import (
     is_random,
     raised,
 )
-from derivgen.verify.checks.precision import Comparison, Setting, name_of
+from derivgen.verify.checks.precision import Comparison, Setting
 from derivgen.verify.checks.repeats import check_repeats
 from derivgen.verify.inputs.cases import (
     Case,
@@ -49,7 +49,7 @@ class _Values(Enum):
 
     GIVEN = ""
     ORDINARY = " "
-    LONG = " in a long sum"
+    LONG = " on a long input"
     EXTREME = " for very large or small values"
 
 
@@ -117,8 +117,9 @@ class _Dtypes:
             is_listed = dtype in op.dtypes or not op.dtypes
             is_coarser = torch.finfo(dtype).eps > epsilon(trial.inputs)
             is_compared = is_coarser or bool(op.reference and main != torch.float64)
-            is_needless = values is _Values.LONG and dtype == torch.float32
-            is_possible = dtype == torch.float32 or not trial.case.is_complex
+            is_single = dtype == torch.float32
+            is_needless = values is _Values.LONG and is_single and not op.is_opaque
+            is_possible = is_single or not trial.case.is_complex
             if is_listed and is_compared and is_possible and not is_needless:
                 yield from [Setting(dtype)] * has_dtype(op.device, dtype)
         has_autocast = torch.amp.is_autocast_available(op.device.type)
@@ -250,13 +251,15 @@ class _Dtypes:
                 is_warning=not is_error,
             )
         is_long = values is _Values.LONG
+        if is_long and setting.dtype != torch.float32:
+            where += ", as if a sum were kept in that dtype"
         return Failure(
             _RULE,
             result.place,
             f"{result} is wrong {where}",
             evidence,
             inputs,
-            f"add up in float32, not in {name_of(setting.dtype)}" * is_long,
+            "add up in float32" * (is_long and setting.dtype != torch.float32),
             is_warning=is_long
             and not (op.is_opaque and self._is_meant_for(setting.dtype)),
         )

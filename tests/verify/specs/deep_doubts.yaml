@@ -1,0 +1,37 @@
+# Each comment gives a warning. The entry is right for the inputs that it was meant for.
+namespace: deep_doubts
+
+helpers:
+  - name: column_sums(Tensor terms, bool is_mended) -> Tensor
+    python: deep_kernels:column_sums
+  - name: slow_if_large(Tensor grad) -> Tensor
+    python: deep_kernels:slow_if_large
+
+ops:
+  - name: swapped_halves(Tensor x) -> Tensor
+    forward: x.roll(x.size(0) // 2, 0)
+    x: grad.roll(x.size(0) // 2, 0)  # wrong-gradient: no sample has an odd size
+    samples: {x: "randn([4])"}
+  - name: permuted(Tensor x, Tensor order) -> Tensor
+    forward: x.index_select(0, order)
+    x: zeros_like(x).index_copy(0, order, grad)  # wrong-gradient: no sample has a repeated index
+    order: non_differentiable
+    samples: {x: "randn([3])", order: [2, 0, 1]}
+  - name: unmeant_half(Tensor x, Tensor bias) -> Tensor
+    forward: x + bias
+    x: grad
+    bias: column_sums(grad, False)  # dtype-dependent-gradient: on a long input
+    samples: {x: "randn([5, 2])", bias: "randn([2])"}
+  - name: root_of_squares(Tensor x) -> Tensor
+    forward: x.asinh()
+    x: grad * (x * x + 1).sqrt() / (x * x + 1)  # intermediate-overflow: `mul` overflows
+    samples: {x: [0.5, 2]}
+  - name: infinite_row(Tensor x) -> Tensor
+    forward: x.logsumexp(-1, keepdim=True)
+    x: grad * (x - result).exp()  # nan-gradient: a row of -inf
+    dtypes: [float64]
+    samples: {x: "randn([2, 3])"}
+  - name: slow(Tensor x) -> Tensor
+    forward: x * 2
+    x: slow_if_large(grad)
+    samples: {x: "randn([4])"}
