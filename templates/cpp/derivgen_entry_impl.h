@@ -38,6 +38,27 @@ inline void check_schema(const Entry& entry, const c10::OperatorHandle& op) {
   }
 }
 
+inline void check_dtypes(const Entry& entry, Values arguments) {
+  const uint64_t dtypes = entry.definition.dtypes;
+  for (const size_t position : dtypes ? entry.signature.tensors : Positions()) {
+    for_each_tensor(arguments, {position}, [&](const at::Tensor& tensor) {
+      const auto dtype = tensor.defined() ? c10::toRealValueType(tensor.scalar_type()) : at::kLong;
+      if (!c10::isFloatingType(dtype) || (dtypes & dtype_set({dtype}))) {
+        return;
+      }
+      std::string names;
+      for (const at::ScalarType each : {at::kDouble, at::kFloat, at::kHalf, at::kBFloat16}) {
+        if (dtypes & dtype_set({each})) {
+          names += c10::str(names.empty() ? "" : ", ", each);
+        }
+      }
+      TORCH_CHECK(false, entry.definition.title, " does not take ", tensor.scalar_type(), " for `",
+                  entry.signature.schema.arguments()[position].name(), "`; its `dtypes` are ",
+                  names);
+    });
+  }
+}
+
 inline void make_contiguous(const Entry& entry, MutableValues arguments) {
   if (entry.definition.contiguous) {
     change_tensors(arguments, entry.definition.contiguous,
@@ -91,6 +112,7 @@ inline std::optional<at::Device> accelerator_of(const Signature& signature, Valu
 inline void run(const Entry& entry, const Function& kernel, Stack& stack) {
   const Signature& signature = entry.signature;
   const MutableValues arguments = top(stack, signature.num_arguments);
+  check_dtypes(entry, Values(arguments, signature.num_arguments));
   make_contiguous(entry, arguments);
   std::optional<WithoutAutocastCache> cache;
   if (is_any_autocast_enabled()) {

@@ -178,11 +178,13 @@ class Registry {
     const Operator& definition = entry.definition;
     if (entry.kernel) {
       add_kernel(entry, Key::CompositeExplicitAutograd, entry.kernel);
-    } else if (definition.contiguous) {
-      // Inference mode skips the autograd kernel, which does this otherwise.
+    } else if (definition.contiguous || definition.dtypes) {
+      // This runs before the user's kernel even in inference mode, which skips autograd's.
       implement(entry, Key::BackendSelect, [&entry](Handle op, Keys keys, Stack& stack) {
         check_schema(entry, op);
-        make_contiguous(entry, top(stack, entry.signature.num_arguments));
+        const size_t count = entry.signature.num_arguments;
+        check_dtypes(entry, Values(top(stack, count), count));
+        make_contiguous(entry, top(stack, count));
         op.redispatchBoxed(keys & Keys(Keys::FULL_AFTER, Key::BackendSelect), &stack);
       });
     }

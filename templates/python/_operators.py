@@ -93,6 +93,7 @@ class Operator:
         allows_view_writes=False,
         contiguous=(),
         autocast=None,
+        dtypes=(),
     ):
         self.schema = _internals.parse_schema(schema)
         self.namespace = namespace
@@ -107,6 +108,8 @@ class Operator:
         self.allows_view_writes = allows_view_writes
         self.contiguous = contiguous
         self.autocast = autocast
+        self.dtypes = dtypes
+        kernel = self._with_dtypes(kernel) if kernel and dtypes else kernel
         # None for an op that the user's own library defines.
         self.formula = (
             self._with_contiguous(kernel) if kernel and contiguous else kernel
@@ -114,6 +117,24 @@ class Operator:
         self.kernel = self.conforming(self.formula) if may_alias else self.formula
         self.direct = direct_call(self)
         self.call = self.direct or self.dispatch
+
+    def check_dtypes(self, arguments):
+        for position in self.signature.tensors if self.dtypes else ():
+            for tensor in tensors_in(arguments, [position]):
+                dtype = tensor.dtype.to_real()
+                if dtype.is_floating_point and dtype not in self.dtypes:
+                    raise RuntimeError(
+                        f"{self.title} does not take {tensor.dtype} for "
+                        f"`{self.signature.names[position]}`; its `dtypes` are "
+                        f"{', '.join(map(str, self.dtypes))}"
+                    )
+
+    def _with_dtypes(self, kernel):
+        def wrapped(*arguments):
+            self.check_dtypes(arguments)
+            return kernel(*arguments)
+
+        return wrapped
 
     def _with_contiguous(self, kernel):
         def wrapped(*arguments):

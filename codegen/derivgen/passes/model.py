@@ -210,6 +210,7 @@ class OperatorPlan:
     reads_needs: bool = False  # The kernel asks which inputs are differentiated.
     contiguous: tuple[int, ...] = ()
     autocast: str | None = None
+    dtypes: tuple[str, ...] = ()  # The floating ones that it takes. Empty for any.
     # A view's history is rebuilt from strides after a write, which loses the formula.
     forbids_view_writes: bool = False
 

@@ -121,6 +121,7 @@ class OperatorPlanner:
                 schema.arguments, {word.value for word in declared.contiguous}
             ),
             autocast=op.autocast,
+            dtypes=op.dtypes,
             forbids_view_writes=op.is_library_form,
             batched_schema=batched_schema(schema) if forward else None,
             functional_schema=(

@@ -207,6 +207,14 @@ using Kernel = void (*)(Values arguments, Stack& results);
 // The arguments that this call is differentiated with respect to, at any level.
 inline Positions needs_of(Values arguments) { return Positions::of(arguments.back().toInt()); }
 
+constexpr uint64_t dtype_set(std::initializer_list<at::ScalarType> dtypes) {
+  uint64_t bits = 0;
+  for (const at::ScalarType dtype : dtypes) {
+    bits |= uint64_t{1} << static_cast<int>(dtype);
+  }
+  return bits;
+}
+
 struct Operator {
   const char* schema;
   const char* title;        // What messages call it.
@@ -220,6 +228,7 @@ struct Operator {
   bool forbids_view_writes = false;
   Positions contiguous;
   std::optional<at::ScalarType> autocast;
+  uint64_t dtypes = 0;  // The floating ones that it takes, or 0 for any.
   // The schemas of the ops that serve this one.
   const char* wrapper = nullptr;
   Positions shown;  // The returns that `wrapper` has.

@@ -59,8 +59,8 @@ class Library:
         self._add_autocast(operator)
         if signature.mutated and not self._has(operator, "ADInplaceOrView"):
             self._register(operator, "ADInplaceOrView", _write_recorder(operator))
-        if operator.contiguous and not operator.kernel:
-            self._register(operator, "BackendSelect", _contiguous_kernel(operator))
+        if (operator.contiguous or operator.dtypes) and not operator.kernel:
+            self._register(operator, "BackendSelect", _preparing_kernel(operator))
         if operator.is_opaque:
             self._register(operator, "ZeroTensor", _dense_zeros_kernel(operator))
         if functional and not self._has(operator, "Functionalize"):
@@ -261,10 +261,11 @@ def _write_recorder(operator):
     return kernel
 
 
-def _contiguous_kernel(operator):
-    """Inference mode skips the autograd kernel, which does this otherwise."""
+def _preparing_kernel(operator):
+    """It runs before the user's kernel even in inference mode, which skips autograd's."""
 
     def kernel(keys, arguments):
+        operator.check_dtypes(arguments)
         arguments = changed(arguments, operator.contiguous, torch.Tensor.contiguous)
         return operator.redispatch(keys, "BackendSelect", arguments)
 

@@ -279,6 +279,9 @@ class OperatorPrinter:
             yield f".contiguous = {_positions(plan.contiguous)}"
         if plan.autocast:
             yield f".autocast = {loose_literal(Literal(types.DTYPE, (), plan.autocast))}"
+        if plan.dtypes:
+            dtypes = (Literal(types.DTYPE, (), name) for name in plan.dtypes)
+            yield f".dtypes = dtype_set({{{', '.join(map(loose_literal, dtypes))}}})"
         if plan.has_wrapper and plan.public_schema:
             yield f".wrapper = {string(schema_text(plan.public_schema))}"
             yield f".shown = {_positions(plan.shown)}"

@@ -237,6 +237,9 @@ class OperatorPrinter:
             yield from _bracketed("contiguous=[", list(map(str, plan.contiguous)), "]")
         if plan.autocast:
             yield f"autocast=torch.{plan.autocast}"
+        if plan.dtypes:
+            dtypes = [f"torch.{name}" for name in plan.dtypes]
+            yield from _bracketed("dtypes=[", dtypes, "]")
         if plan.has_wrapper and plan.public_schema:
             yield f"wrapper={string(schema_text(plan.public_schema))}"
             yield from _bracketed("shown=[", list(map(str, plan.shown)), "]")
