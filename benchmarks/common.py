@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.util import find_spec
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 
@@ -56,6 +57,19 @@ def _timed(case: Callable[[], object], count: int) -> float:
     for _ in range(count):
         case()
     return (time.perf_counter() - start) / count
+
+
+def peak_megabytes(case: Callable[[], object]) -> float:
+    """The most that tensors made by `case` take at once."""
+    from torch.autograd.profiler import profile
+
+    with profile(profile_memory=True) as record:
+        case()
+    events = [
+        item for item in record.kineto_results.events() if item.name() == "[memory]"
+    ]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate(event.nbytes() for event in events)) / 2**20
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,90 +1,129 @@
-"""The root spec's element-wise ops in C++, against plain autograd and `torch.compile`.
+"""C++ nodes against `torch.compile` of the same forward, in forward plus backward."""
 
-Each is forward plus backward, on 2^22 elements of float32.
-"""
-
-import math
-from collections.abc import Callable
-from inspect import signature
-from itertools import accumulate
+import sys
+from collections.abc import Callable, Sequence
+from statistics import geometric_mean
+from typing import NamedTuple
 
 import torch
 
-from benchmarks.common import ROOT, build, print_table, seconds_each
+from benchmarks.cases import (
+    DERIVED,
+    PLAIN,
+    WRITTEN,
+    Function,
+    build_ops,
+    inputs_of,
+    op_of,
+)
+from benchmarks.common import peak_megabytes, print_table, seconds_each
 
-SIZE = 2**22
-# Each op's `forward`, as it would be written with no derivgen.
-PLAIN = {
-    "softplus": lambda input: torch.logaddexp(input, input.new_zeros(())),
-    "swish": lambda input: input * input.sigmoid(),
-    "mish": lambda input: input * torch.logaddexp(input, input.new_zeros(())).tanh(),
-    "gelu_tanh": lambda input: 0.5
-    * input
-    * (1 + (math.sqrt(2 / math.pi) * (input + 0.044715 * input**3)).tanh()),
-    "squared_relu": lambda input: input.relu().square(),
-    "soft_cap": lambda input: (input / 30).tanh() * 30,
-    "swiglu": lambda gate, value: gate * gate.sigmoid() * value,
-    "snake": lambda input, frequency: input + (frequency * input).sin().square(),
-    "log_cosh": lambda input: input.abs()
-    + (-2 * input.abs()).exp().log1p()
-    - math.log(2),
+ROW_OPS = ["rms_norm", "layer_norm", "capped_softmax", "cross_entropy"]
+
+
+class Setting(NamedTuple):
+    shape: tuple[int, int]
+    num_threads: int = 1
+    dtype: torch.dtype = torch.float32
+
+
+LARGE = Setting((4096, 1024))
+SETTINGS = {
+    "8 elements": Setting((1, 8)),
+    "2^18": Setting((256, 1024)),
+    "2^22": LARGE,
+    "2^22, two threads": LARGE._replace(num_threads=2),
+    "2^22, bfloat16": LARGE._replace(dtype=torch.bfloat16),
+}
+ROW_SETTINGS = {
+    f"rows of {length:,}": Setting((2**22 // length, length))
+    for length in (16, 64, 2**17)
 }
 
 
-def step(
-    function: Callable[..., torch.Tensor], num_inputs: int
-) -> Callable[[], object]:
-    torch.manual_seed(0)
-    inputs = [torch.randn(SIZE, requires_grad=True) for _ in range(num_inputs)]
-    grad_output = torch.randn(SIZE)
-    return lambda: torch.autograd.grad(function(*inputs), inputs, grad_output)
+def step(function: Function, inputs: Sequence[torch.Tensor]) -> Callable[[], object]:
+    leaves = [tensor for tensor in inputs if tensor.requires_grad]
+    output = function(*inputs)
+    torch.manual_seed(1)
+    grad_output = torch.randn(output.shape).bfloat16().to(output.dtype)
+
+    def run() -> list[torch.Tensor]:
+        output = function(*inputs)
+        return [output, *torch.autograd.grad(output, leaves, grad_output)]
+
+    return run
 
 
-def peak_megabytes(case: Callable[[], object]) -> int:
-    """The most that tensors made by `case` take at once."""
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        case()
-    events = [
-        event for event in profile.kineto_results.events() if event.name() == "[memory]"
+def steps(name: str, setting: Setting) -> dict[str, Callable[[], object]]:
+    """Ours and the compiled one, once ours is seen to be right."""
+    torch.set_num_threads(setting.num_threads)
+    torch.compiler.reset()  # Inductor fixes the number of threads when it compiles.
+    inputs = inputs_of(name, setting.shape, setting.dtype)
+    ours = step(op_of(name), inputs)
+    wide = [
+        tensor.float() if tensor.is_floating_point() else tensor for tensor in inputs
     ]
-    events.sort(key=lambda event: event.start_ns())
-    return round(max(accumulate(event.nbytes() for event in events)) / 2**20)
+    tolerance = 1e-4 if setting.dtype == torch.float32 else 2e-2
+    for actual, expected in zip(ours(), step(PLAIN[name], wide)(), strict=True):
+        if (actual - expected).abs().max() > tolerance * expected.abs().max():
+            sys.exit(f"{name} is wrong at {setting}")
+    return {
+        "ours": ours,
+        "compiled": step(torch.compile(PLAIN[name], dynamic=False), inputs),
+    }
 
 
-def row(name: str) -> list[object]:
-    plain = PLAIN[name]
-    num_inputs = len(signature(plain).parameters)
-    ratios = []
-    for num_threads in (1, 2):
-        torch.set_num_threads(num_threads)
-        torch.compiler.reset()  # Inductor fixes the number of threads when it compiles.
-        ways = {
-            "derivgen": getattr(torch.ops.demo, name),
-            "plain": plain,
-            "compiled": torch.compile(plain),
+def speed_up(name: str, setting: Setting) -> float:
+    times = seconds_each(steps(name, setting))
+    return times["compiled"] / times["ours"]
+
+
+def print_speed_ups(names: Sequence[str], settings: dict[str, Setting]) -> None:
+    rows = {
+        name: [speed_up(name, item) for item in settings.values()] for name in names
+    }
+    rows["geometric mean"] = list(map(geometric_mean, zip(*rows.values(), strict=True)))
+    print_table(["Op", *settings], ([name, *row] for name, row in rows.items()))
+
+
+def memory_row(name: str) -> list[object]:
+    """A kernel's bytes are those of the tensors that it must read and write."""
+    cases = steps(name, LARGE)
+    inputs = inputs_of(name, LARGE.shape, LARGE.dtype)
+    leaves = [tensor for tensor in inputs if tensor.requires_grad]
+    output = op_of(name)(*inputs)
+    grad_output, source = torch.randn_like(output), torch.randn(LARGE.shape)
+    target = torch.empty_like(source)
+    traffic = {
+        "copy": [source, target],
+        "forward": [*inputs, output],
+        "backward": [*inputs, grad_output, *leaves],
+    }
+    times = seconds_each(
+        {
+            "copy": lambda: target.copy_(source),
+            "forward": lambda: op_of(name)(*inputs),
+            "backward": lambda: torch.autograd.grad(output, leaves, grad_output, True),
         }
-        cases = {way: step(function, num_inputs) for way, function in ways.items()}
-        torch.testing.assert_close(
-            cases["derivgen"](), cases["plain"](), rtol=1e-4, atol=1e-4
-        )
-        times = seconds_each(cases, num_rounds=9)
-        ratios += [times[peer] / times["derivgen"] for peer in ("plain", "compiled")]
-    return [
-        name,
-        *ratios,
-        " / ".join(str(peak_megabytes(case)) for case in cases.values()),
-    ]
+    )
+    rates = {
+        key: sum(item.nbytes for item in traffic[key]) / times[key] for key in times
+    }
+    cases["eager"] = step(PLAIN[name], inputs)
+    shares = (f"{rates[key] / rates['copy']:.0%}" for key in ("forward", "backward"))
+    return [name, *shares, *map(peak_megabytes, cases.values())]
 
 
 def main() -> None:
-    torch.ops.load_library(build(ROOT / "derivatives.yaml", "demo"))
-    peers = [
-        f"{peer}, {threads}"
-        for threads in ("1 thread", "2 threads")
-        for peer in ("plain", "compiled")
-    ]
-    print("How many times as fast derivgen's op is as each peer.\n")
-    print_table(["Op", *peers, "Peak MB: derivgen / plain / compiled"], map(row, PLAIN))
+    for path in build_ops():
+        torch.ops.load_library(path)
+    print("How many times as fast derivgen's op is as `torch.compile`.\n")
+    print_speed_ups(list(WRITTEN), SETTINGS)
+    print_speed_ups(list(DERIVED), SETTINGS)
+    print_speed_ups(ROW_OPS, ROW_SETTINGS)
+    print("The share of a copy's bandwidth, and peak MB, at 2^22 elements.\n")
+    header = ["Op", "Forward", "Backward", "MB", "MB, compiled", "MB, eager"]
+    print_table(header, map(memory_row, PLAIN))
 
 
 if __name__ == "__main__":

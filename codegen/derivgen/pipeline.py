@@ -173,10 +173,10 @@ def render(
             rendered.folders[target] = render_package(library, loader)
         else:
             from derivgen.emit.cpp.library import render_library
+            from derivgen.passes.fusion.library import fuse_library
 
-            rendered.folders[target], rendered.origins = render_library(
-                library, loader, fuses
-            )
+            library = fuse_library(library) if fuses else library
+            rendered.folders[target], rendered.origins = render_library(library, loader)
     rendered.template_files = list(loader.files_used)
     return rendered
 

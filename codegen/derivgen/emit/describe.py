@@ -8,18 +8,19 @@ from textwrap import wrap
 from typing import NamedTuple
 
 from derivgen.diagnostics import Diagnostic
-from derivgen.emit.cpp.fusion import fuse_library, fused_calls
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer
 from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
 from derivgen.frontend.spec.model import DEFAULT_KEY, Formula
 from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.graph import in_order
 from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, walk
+from derivgen.passes.fusion.groups import LoopCall
+from derivgen.passes.fusion.library import fuse_library
 from derivgen.passes.library import LANGUAGES, LibraryPlanner
 from derivgen.passes.linking import key_of
-from derivgen.passes.model import Assign, Block, If, NodePlan, OperatorPlan, Slot
+from derivgen.passes.model import NodePlan, OperatorPlan, Slot
 from derivgen.passes.modes import Operators, modes_of
-from derivgen.passes.statements import values_in
 
 _WIDTH = 88
 _SAVED_AS = {
@@ -129,30 +130,12 @@ def _node(
 
 
 def _fusion(operator: OperatorPlan) -> list[str]:
-    """The element-wise calls that each value takes from a fused loop."""
-    names = Names(operator, ())
-    values: list[tuple[str, Value]] = []
-    if operator.kernel and operator.kernel.result:
-        parts = (*values_in(operator.kernel.body), operator.kernel.result)
-        values += [("forward", value) for value in parts]
-    for node in operator.nodes:
-        values += [
-            (names.of(item.target), item.value)
-            for item in _assignments(node.backward.body)
-        ]
-    calls: dict[str, list[str]] = {}
-    for name, value in values:
-        calls.setdefault(name, []).extend(fused_calls(value))
-    rows = [(name, [", ".join(found)]) for name, found in calls.items() if found]
+    """The calls that each loop stands for."""
+    programs = (function.program for function in operator.functions.values())
+    values = in_order(root for item in programs if item for root in item.roots)
+    groups = (value.group for value in values if isinstance(value, LoopCall))
+    rows = [(group.name, [", ".join(group.calls)]) for group in groups]
     return ["Fused in C++", *_table(rows)] if rows else ["Nothing is fused in C++"]
-
-
-def _assignments(block: Block) -> Iterator[Assign]:
-    for statement in block:
-        if isinstance(statement, Assign):
-            yield statement
-        elif isinstance(statement, If):
-            yield from _assignments(statement.then + statement.otherwise)
 
 
 def _names(items: Sequence[Argument], positions: Iterable[int]) -> str:

@@ -9,10 +9,11 @@ endif()
 
 add_library(demo_nodes SHARED
   library.cpp
+  loops.cpp
+  loops.h
   nodes.cpp
   runtime.cpp
-  vector_avx2.cpp
-  vector_avx512.cpp
+  transfers.cpp
 )
 set_target_properties(demo_nodes PROPERTIES OUTPUT_NAME "demo")
 target_compile_features(demo_nodes PUBLIC cxx_std_20)

@@ -1,100 +1,65 @@
-// Fuses the element-wise part of a formula into one pass over memory.
+// Runs a fused group as one compiled loop, if its arguments suit that.
 //
-// A call on a `Lazy` is only noted, and all that was noted runs as one loop when a tensor
-// is asked for. Where that would hide something, such as a call from autograd or from a
-// dispatch mode, or where the operands do not suit it, ATen is called at once instead.
+// They do not where the loop would hide something, such as a call from autograd or from a
+// dispatch mode, or where ATen would raise. The caller then makes ATen's calls one by one.
 #pragma once
 
-#include "derivgen_formulas.h"
-#include "derivgen_primitives.h"
+#include "derivgen_node.h"
 
 namespace DERIVGEN_NAMESPACE::fusion {
 
-struct Term;
+struct Group;
 
-// A tensor, a number, or a tensor that is yet to be computed.
-class Lazy {
- public:
-  Lazy();
-  Lazy(at::Tensor tensor);
-  Lazy(const at::Scalar& number);
-  template <class Number>
-    requires std::is_constructible_v<at::Scalar, Number>
-  Lazy(Number number) : Lazy(static_cast<const at::Scalar&>(at::Scalar(number))) {}
-  // Out of line, since they would be most of the time to compile a formula.
-  Lazy(const Lazy&);
-  Lazy(Lazy&&) noexcept;
-  Lazy& operator=(Lazy) noexcept;
-  ~Lazy();
-
-  at::Tensor tensor() const;
-  at::ScalarType scalar_type() const;
-
-#define DERIVGEN_METHOD(name, value) \
-  Lazy name() const { return call(Primitive::name, this); }
-  DERIVGEN_UNARY(DERIVGEN_METHOD)
-  DERIVGEN_TESTS(DERIVGEN_METHOD)
-  DERIVGEN_NEGATIONS(DERIVGEN_METHOD)
-#undef DERIVGEN_METHOD
-#define DERIVGEN_METHOD(name, value) \
-  Lazy name(const Lazy& other) const { return call(Primitive::name, this, &other); }
-  DERIVGEN_BINARY(DERIVGEN_METHOD)
-  DERIVGEN_PAIRS(DERIVGEN_METHOD)
-  DERIVGEN_LOGIC(DERIVGEN_METHOD)
-  DERIVGEN_METHOD(rsub, )
-  DERIVGEN_METHOD(pow, )
-#undef DERIVGEN_METHOD
-#define DERIVGEN_OPERATOR(symbol, name)                              \
-  friend Lazy operator symbol(const Lazy& left, const Lazy& right) { \
-    return call(Primitive::name, &left, &right);                     \
-  }
-  DERIVGEN_OPERATOR(+, add)
-  DERIVGEN_OPERATOR(-, sub)
-  DERIVGEN_OPERATOR(*, mul)
-  DERIVGEN_OPERATOR(/, div)
-  DERIVGEN_OPERATOR(==, eq)
-  DERIVGEN_OPERATOR(!=, ne)
-  DERIVGEN_OPERATOR(<, lt)
-  DERIVGEN_OPERATOR(<=, le)
-  DERIVGEN_OPERATOR(>, gt)
-  DERIVGEN_OPERATOR(>=, ge)
-#undef DERIVGEN_OPERATOR
-
-  Lazy conj() const;
-  Lazy clamp(const Lazy& lowest, const Lazy& highest) const {
-    return call(Primitive::clamp, this, &lowest, &highest);
-  }
-  // This is the condition.
-  Lazy where(const Lazy& then, const Lazy& otherwise) const {
-    return call(Primitive::where, this, &then, &otherwise);
-  }
-  Lazy masked_fill(const Lazy& mask, const Lazy& value) const {
-    return call(Primitive::masked_fill, this, &mask, &value);
-  }
-  // Only for a value that nothing else holds.
-  Lazy masked_fill_(const Lazy& mask, const Lazy& value) const {
-    return call(Primitive::masked_fill_, this, &mask, &value);
-  }
-
-  // Computes, in one pass for each shape, those that are yet to be.
-  static void compute(std::initializer_list<const Lazy*> values);
-
- private:
-  friend struct Term;
-  friend class Program;
-  static Lazy call(Primitive primitive, const Lazy* a, const Lazy* b = nullptr,
-                   const Lazy* c = nullptr);
-
-  at::Tensor tensor_;
-  std::optional<at::Scalar> number_;
-  std::shared_ptr<Term> term_;
+// The argument whose gradient an output is.
+struct Edge {
+  const runtime::Node* node;
+  size_t position;
 };
 
+// Refers to what it is made from.
+struct Argument {
+  enum class Kind : uint8_t { none, tensor, truth, integer, real, dtype, dims, sizes, edge, other };
+
+  Argument(std::nullopt_t) {}
+  Argument(const at::Tensor& value) : kind(Kind::tensor), tensor(&value) {}
+  Argument(bool value) : kind(Kind::truth), number(value) {}
+  Argument(int64_t value) : kind(Kind::integer), number(static_cast<double>(value)) {}
+  Argument(double value) : kind(Kind::real), number(value) {}
+  Argument(at::ScalarType value) : kind(Kind::dtype), dtype(value) {}
+  Argument(const std::vector<int64_t>& value) : kind(Kind::dims), dims(&value) {}
+  Argument(const std::vector<c10::SymInt>& value) : kind(Kind::sizes), sizes(&value) {}
+  Argument(const Edge& value) : kind(Kind::edge), edge(&value) {}
+  // Whether it is where a loop's tensors are.
+  Argument(at::Device value) : Argument(value.is_cpu()) {}
+  Argument(at::Layout value) : Argument(value == at::kStrided) {}
+  Argument(const c10::SymInt& value);
+  Argument(const at::Scalar& value);
+  template <class T>
+  Argument(const std::optional<T>& value) : Argument(value ? Argument(*value) : std::nullopt) {}
+
+  Kind kind = Kind::none;
+  union {
+    const at::Tensor* tensor = nullptr;
+    double number;
+    at::ScalarType dtype;
+    const std::vector<int64_t>* dims;
+    const std::vector<c10::SymInt>* sizes;
+    const Edge* edge;
+  };
+};
+
+bool run(const Group& group, c10::ArrayRef<Argument> arguments, at::Tensor* outputs);
+
+// Whether the loop ran, and then its outputs.
+template <size_t NumOutputs>
+auto run(const Group& group, std::initializer_list<Argument> arguments) {
+  std::array<at::Tensor, NumOutputs> outputs;
+  const bool has_run = run(group, arguments, outputs.data());
+  return std::apply([&](auto&... items) { return std::tuple(has_run, std::move(items)...); },
+                    outputs);
+}
+
+template <size_t NumOutputs>
+using Result = decltype(run<NumOutputs>(std::declval<const Group&>(), {}));
+
 }  // namespace DERIVGEN_NAMESPACE::fusion
-
-namespace DERIVGEN_NAMESPACE::formulas {
-
-fusion::Lazy zero_unless(bool is_present, const fusion::Lazy& product);
-fusion::Lazy match_domain(const fusion::Lazy& gradient, bool is_complex);
-
-}  // namespace DERIVGEN_NAMESPACE::formulas

@@ -4,16 +4,73 @@
 #include "derivgen_node.h"
 
 #include <ATen/ops/cat.h>
+#include <ATen/ops/clamp_ops.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/rsub.h>
 #include <ATen/ops/softplus.h>
 
 namespace DERIVGEN_NAMESPACE {
+
+namespace groups {
+extern const fusion::Group softplus_forward;
+extern const fusion::Group softplus_backward;
+extern const fusion::Group softplus_tangents;
+extern const fusion::Group swish_forward;
+extern const fusion::Group swish_backward;
+extern const fusion::Group swish_tangents;
+extern const fusion::Group mish_forward;
+extern const fusion::Group mish_backward;
+extern const fusion::Group mish_tangents;
+extern const fusion::Group gelu_tanh_forward;
+extern const fusion::Group gelu_tanh_backward;
+extern const fusion::Group gelu_tanh_tangents;
+extern const fusion::Group squared_relu_forward;
+extern const fusion::Group squared_relu_backward;
+extern const fusion::Group squared_relu_tangents;
+extern const fusion::Group soft_cap_forward;
+extern const fusion::Group soft_cap_backward;
+extern const fusion::Group soft_cap_tangents;
+extern const fusion::Group swiglu_forward;
+extern const fusion::Group swiglu_backward;
+extern const fusion::Group swiglu_tangents;
+extern const fusion::Group snake_forward;
+extern const fusion::Group snake_backward;
+extern const fusion::Group snake_tangents;
+extern const fusion::Group float8_linear_forward_2;
+extern const fusion::Group float8_linear_forward;
+extern const fusion::Group float8_linear_forward_4;
+extern const fusion::Group float8_linear_forward_3;
+extern const fusion::Group float8_linear_backward_2;
+extern const fusion::Group float8_linear_backward;
+extern const fusion::Group float8_linear_backward_4;
+extern const fusion::Group float8_linear_backward_3;
+extern const fusion::Group float8_linear_backward_6;
+extern const fusion::Group float8_linear_backward_5;
+extern const fusion::Group rms_norm_forward;
+extern const fusion::Group rms_norm_backward;
+extern const fusion::Group rms_norm_tangents;
+extern const fusion::Group rotary_embedding_forward;
+extern const fusion::Group rotary_embedding_backward_2;
+extern const fusion::Group rotary_embedding_backward;
+extern const fusion::Group masked_softmax_forward;
+extern const fusion::Group masked_softmax_backward;
+extern const fusion::Group masked_softmax_tangents;
+extern const fusion::Group log_cosh_forward;
+extern const fusion::Group log_cosh_backward;
+extern const fusion::Group log_cosh_tangents;
+extern const fusion::Group safe_norm_forward;
+extern const fusion::Group safe_norm_backward;
+extern const fusion::Group safe_norm_tangents;
+extern const fusion::Group sincos_forward;
+extern const fusion::Group sincos_backward;
+extern const fusion::Group sincos_tangents;
+extern const fusion::Group multiply_conjugate_backward;
+}  // namespace groups
+
 namespace {
 
 using namespace runtime;
-using fusion::Lazy;
 
 const Callee softplus_op{"demo::softplus", "", "demo::softplus"};
 const Callee reverse_cumsum_op{"demo::reverse_cumsum", "", "demo::reverse_cumsum"};
@@ -23,11 +80,14 @@ const Callee reverse_cumsum_op{"demo::reverse_cumsum", "", "demo::reverse_cumsum
 void softplus_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const auto beta = unbox<double>(arguments[1]);
+  const fusion::Result<1> fused =
+      fusion::run<1>(groups::softplus_forward, {input, beta, std::vector<c10::SymInt>{}});
+  const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(
       results,
-      (
-          (Lazy(input) * beta).logaddexp(input.new_zeros_symint(std::vector<c10::SymInt>{})) /
-          beta).tensor());
+      is_fused ?
+      std::get<1>(fused) :
+      (input * beta).logaddexp(input.new_zeros_symint(std::vector<c10::SymInt>{})) / beta);
 }
 
 struct SoftplusBackward0 final : Node {
@@ -50,8 +110,12 @@ struct SoftplusBackward0 final : Node {
     }
     const auto input = unpack(saved.input);
     const auto& beta = saved.beta;
-    Lazy grad_input = grad_output * (Lazy(input) * beta).sigmoid();
-    results.set(0, grad_input.tensor());
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::softplus_backward, {grad_output, input, beta, fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor grad_input = is_fused ? std::get<1>(fused) : grad_output * (input * beta).sigmoid();
+    results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
@@ -59,7 +123,11 @@ struct SoftplusBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const auto beta = unbox<double>(arguments[1]);
     const at::Tensor& input_tangent = tangents.one(0);
-    at::Tensor result_tangent = input_tangent * (input * beta).sigmoid();
+    const fusion::Result<1> fused =
+        fusion::run<1>(groups::softplus_tangents, {input_tangent, input, beta});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor result_tangent =
+        is_fused ? std::get<1>(fused) : input_tangent * (input * beta).sigmoid();
     results.set(0, std::move(result_tangent));
   }
 
@@ -97,8 +165,16 @@ constexpr Operator softplus_op_definition{
 void swish_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const auto beta = unbox<double>(arguments[1]);
-  const Lazy opening = (Lazy(input) * beta).sigmoid();
-  push<at::Tensor>(results, (input * opening).tensor());
+  const fusion::Result<1> fused = fusion::run<1>(groups::swish_forward, {input, beta});
+  const bool is_fused = std::get<0>(fused);
+  at::Tensor chosen{};
+  if (is_fused) {
+    chosen = std::get<1>(fused);
+  } else {
+    const at::Tensor opening = (input * beta).sigmoid();
+    chosen = input * opening;
+  }
+  push<at::Tensor>(results, chosen);
 }
 
 struct SwishBackward0 final : Node {
@@ -121,10 +197,18 @@ struct SwishBackward0 final : Node {
     }
     const auto input = unpack(saved.input);
     const auto& beta = saved.beta;
-    const Lazy product = Lazy(input) * beta;
-    const Lazy opening = product.sigmoid();
-    Lazy grad_input = grad_output * opening * (product * opening.rsub(1) + 1);
-    results.set(0, grad_input.tensor());
+    const fusion::Result<1> fused =
+        fusion::run<1>(groups::swish_backward, {grad_output, input, beta, fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor grad_input{};
+    if (is_fused) {
+      grad_input = std::get<1>(fused);
+    } else {
+      const at::Tensor product = input * beta;
+      const at::Tensor opening = product.sigmoid();
+      grad_input = grad_output * opening * (product * at::rsub(opening, 1) + 1);
+    }
+    results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
@@ -132,9 +216,17 @@ struct SwishBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const auto beta = unbox<double>(arguments[1]);
     const at::Tensor& input_tangent = tangents.one(0);
-    const at::Tensor product = input * beta;
-    const at::Tensor opening = product.sigmoid();
-    at::Tensor result_tangent = input_tangent * opening * (product * at::rsub(opening, 1) + 1);
+    const fusion::Result<1> fused =
+        fusion::run<1>(groups::swish_tangents, {input_tangent, input, beta});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor result_tangent{};
+    if (is_fused) {
+      result_tangent = std::get<1>(fused);
+    } else {
+      const at::Tensor product = input * beta;
+      const at::Tensor opening = product.sigmoid();
+      result_tangent = input_tangent * opening * (product * at::rsub(opening, 1) + 1);
+    }
     results.set(0, std::move(result_tangent));
   }
 
@@ -171,8 +263,10 @@ constexpr Operator swish_op_definition{
 
 void mish_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
-  push<at::Tensor>(
-      results, (input * Lazy(softplus_op.call<at::Tensor>(input, 1.0)).tanh()).tensor());
+  const at::Tensor softplus = softplus_op.call<at::Tensor>(input, 1.0);
+  const fusion::Result<1> fused = fusion::run<1>(groups::mish_forward, {input, softplus});
+  const bool is_fused = std::get<0>(fused);
+  push<at::Tensor>(results, is_fused ? std::get<1>(fused) : input * softplus.tanh());
 }
 
 struct MishBackward0 final : Node {
@@ -191,19 +285,34 @@ struct MishBackward0 final : Node {
       return;
     }
     const auto input = unpack(saved.input);
-    const Lazy squashed = Lazy(at::softplus(input, 1, 40)).tanh();
-    Lazy grad_input =
-        grad_output * (squashed + input * Lazy(input).sigmoid() * (squashed * squashed).rsub(1));
-    results.set(0, grad_input.tensor());
+    const fusion::Result<1> fused =
+        fusion::run<1>(groups::mish_backward, {grad_output, input, fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor grad_input{};
+    if (is_fused) {
+      grad_input = std::get<1>(fused);
+    } else {
+      const at::Tensor squashed = at::softplus(input, 1, 40).tanh();
+      grad_input =
+          grad_output * (squashed + input * input.sigmoid() * at::rsub(squashed * squashed, 1));
+    }
+    results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    const at::Tensor squashed = at::softplus(input, 1, 40).tanh();
-    at::Tensor result_tangent =
-        input_tangent * (squashed + input * input.sigmoid() * at::rsub(squashed * squashed, 1));
+    const fusion::Result<1> fused = fusion::run<1>(groups::mish_tangents, {input_tangent, input});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor result_tangent{};
+    if (is_fused) {
+      result_tangent = std::get<1>(fused);
+    } else {
+      const at::Tensor squashed = at::softplus(input, 1, 40).tanh();
+      result_tangent =
+          input_tangent * (squashed + input * input.sigmoid() * at::rsub(squashed * squashed, 1));
+    }
     results.set(0, std::move(result_tangent));
   }
 
@@ -240,9 +349,18 @@ constexpr Operator mish_op_definition{
 
 void gelu_tanh_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
-  const Lazy squashed =
-      ((input + Lazy(input).pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
-  push<at::Tensor>(results, (Lazy(input) * 0.5 * (squashed + 1)).tensor());
+  const fusion::Result<1> fused =
+      fusion::run<1>(groups::gelu_tanh_forward, {input, std::sqrt(2.0 / 3.141592653589793)});
+  const bool is_fused = std::get<0>(fused);
+  at::Tensor chosen{};
+  if (is_fused) {
+    chosen = std::get<1>(fused);
+  } else {
+    const at::Tensor squashed =
+        ((input + input.pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
+    chosen = input * 0.5 * (squashed + 1);
+  }
+  push<at::Tensor>(results, chosen);
 }
 
 struct GeluTanhBackward0 final : Node {
@@ -261,23 +379,42 @@ struct GeluTanhBackward0 final : Node {
       return;
     }
     const auto input = unpack(saved.input);
-    const Lazy squashed =
-        ((input + Lazy(input).pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
-    const Lazy slope = (Lazy(input) * 0.134145 * input + 1) * std::sqrt(2.0 / 3.141592653589793);
-    Lazy grad_input =
-        Lazy(grad_output) * 0.5 * (squashed + 1 + input * slope * (squashed * squashed).rsub(1));
-    results.set(0, grad_input.tensor());
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::gelu_tanh_backward,
+            {grad_output, input, std::sqrt(2.0 / 3.141592653589793), fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor grad_input{};
+    if (is_fused) {
+      grad_input = std::get<1>(fused);
+    } else {
+      const at::Tensor squashed =
+          ((input + input.pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
+      const at::Tensor slope = (input * 0.134145 * input + 1) * std::sqrt(2.0 / 3.141592653589793);
+      grad_input =
+          grad_output * 0.5 * (squashed + 1 + input * slope * at::rsub(squashed * squashed, 1));
+    }
+    results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    const at::Tensor squashed =
-        ((input + input.pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
-    const at::Tensor slope = (input * 0.134145 * input + 1) * std::sqrt(2.0 / 3.141592653589793);
-    at::Tensor result_tangent =
-        input_tangent * 0.5 * (squashed + 1 + input * slope * at::rsub(squashed * squashed, 1));
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::gelu_tanh_tangents, {input_tangent, input, std::sqrt(2.0 / 3.141592653589793)});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor result_tangent{};
+    if (is_fused) {
+      result_tangent = std::get<1>(fused);
+    } else {
+      const at::Tensor squashed =
+          ((input + input.pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
+      const at::Tensor slope = (input * 0.134145 * input + 1) * std::sqrt(2.0 / 3.141592653589793);
+      result_tangent =
+          input_tangent * 0.5 * (squashed + 1 + input * slope * at::rsub(squashed * squashed, 1));
+    }
     results.set(0, std::move(result_tangent));
   }
 
@@ -314,7 +451,9 @@ constexpr Operator gelu_tanh_op_definition{
 
 void squared_relu_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
-  push<at::Tensor>(results, Lazy(input).relu().square().tensor());
+  const fusion::Result<1> fused = fusion::run<1>(groups::squared_relu_forward, {input});
+  const bool is_fused = std::get<0>(fused);
+  push<at::Tensor>(results, is_fused ? std::get<1>(fused) : input.relu().square());
 }
 
 struct SquaredReluBackward0 final : Node {
@@ -333,15 +472,21 @@ struct SquaredReluBackward0 final : Node {
       return;
     }
     const auto input = unpack(saved.input);
-    Lazy grad_input = Lazy(grad_output) * 2 * Lazy(input).relu();
-    results.set(0, grad_input.tensor());
+    const fusion::Result<1> fused =
+        fusion::run<1>(groups::squared_relu_backward, {grad_output, input, fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor grad_input = is_fused ? std::get<1>(fused) : grad_output * 2 * input.relu();
+    results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    at::Tensor result_tangent = input_tangent * 2 * input.relu();
+    const fusion::Result<1> fused =
+        fusion::run<1>(groups::squared_relu_tangents, {input_tangent, input});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor result_tangent = is_fused ? std::get<1>(fused) : input_tangent * 2 * input.relu();
     results.set(0, std::move(result_tangent));
   }
 
@@ -379,7 +524,9 @@ constexpr Operator squared_relu_op_definition{
 void soft_cap_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const auto cap = unbox<double>(arguments[1]);
-  push<at::Tensor>(results, ((Lazy(input) / cap).tanh() * cap).tensor());
+  const fusion::Result<1> fused = fusion::run<1>(groups::soft_cap_forward, {input, cap});
+  const bool is_fused = std::get<0>(fused);
+  push<at::Tensor>(results, is_fused ? std::get<1>(fused) : (input / cap).tanh() * cap);
 }
 
 struct SoftCapBackward0 final : Node {
@@ -405,8 +552,13 @@ struct SoftCapBackward0 final : Node {
     }
     const auto& cap = saved.cap;
     const auto result = unpack(saved.result);
-    Lazy grad_input = grad_output * (Lazy(result) / cap).square().rsub(1);
-    results.set(0, grad_input.tensor());
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::soft_cap_backward, {grad_output, result, cap, fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor grad_input =
+        is_fused ? std::get<1>(fused) : grad_output * at::rsub((result / cap).square(), 1);
+    results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
@@ -414,7 +566,11 @@ struct SoftCapBackward0 final : Node {
     const auto cap = unbox<double>(arguments[1]);
     const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    at::Tensor result_tangent = input_tangent * at::rsub((result / cap).square(), 1);
+    const fusion::Result<1> fused =
+        fusion::run<1>(groups::soft_cap_tangents, {input_tangent, result, cap});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor result_tangent =
+        is_fused ? std::get<1>(fused) : input_tangent * at::rsub((result / cap).square(), 1);
     results.set(0, std::move(result_tangent));
   }
 
@@ -452,8 +608,16 @@ constexpr Operator soft_cap_op_definition{
 void swiglu_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& gate = unbox_tensor(arguments[0]);
   const at::Tensor& value = unbox_tensor(arguments[1]);
-  const Lazy opening = Lazy(gate).sigmoid();
-  push<at::Tensor>(results, (gate * opening * value).tensor());
+  const fusion::Result<1> fused = fusion::run<1>(groups::swiglu_forward, {gate, value});
+  const bool is_fused = std::get<0>(fused);
+  at::Tensor chosen{};
+  if (is_fused) {
+    chosen = std::get<1>(fused);
+  } else {
+    const at::Tensor opening = gate.sigmoid();
+    chosen = gate * opening * value;
+  }
+  push<at::Tensor>(results, chosen);
 }
 
 struct SwigluBackward0 final : Node {
@@ -481,18 +645,40 @@ struct SwigluBackward0 final : Node {
     const bool needs_value = needs[1];
     const auto gate = unpack(saved.gate);
     const auto value = unpack(saved.value);
-    const Lazy opening = Lazy(gate).sigmoid();
-    Lazy grad_gate{};
+    const fusion::Result<2> fused =
+        fusion::run<2>(
+            groups::swiglu_backward,
+            {
+                grad_output,
+                gate,
+                value,
+                needs_value,
+                fusion::Edge{this, 1},
+                needs_gate,
+                fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor opening{};
+    if (!is_fused) {
+      opening = gate.sigmoid();
+    }
+    at::Tensor grad_gate{};
     if (needs_gate) {
-      grad_gate = Lazy(grad_output) * value * opening * (gate * opening.rsub(1) + 1);
+      if (is_fused) {
+        grad_gate = std::get<1>(fused);
+      } else {
+        grad_gate = grad_output * value * opening * (gate * at::rsub(opening, 1) + 1);
+      }
     }
-    Lazy grad_value{};
+    at::Tensor grad_value{};
     if (needs_value) {
-      grad_value = Lazy(grad_output) * gate * opening;
+      if (is_fused) {
+        grad_value = std::get<2>(fused);
+      } else {
+        grad_value = grad_output * gate * opening;
+      }
     }
-    Lazy::compute({&grad_gate, &grad_value});
-    results.set(0, grad_gate.tensor());
-    results.set(1, grad_value.tensor());
+    results.set(0, std::move(grad_gate));
+    results.set(1, std::move(grad_value));
   }
 
   static void forward_mode(
@@ -501,13 +687,46 @@ struct SwigluBackward0 final : Node {
     const at::Tensor& value = unbox_tensor(arguments[1]);
     const at::Tensor& gate_tangent = tangents.one(0);
     const at::Tensor& value_tangent = tangents.one(1);
-    const at::Tensor opening = gate.sigmoid();
-    at::Tensor result_tangent =
-        formulas::add_present(
-            gate_tangent.defined() ?
-            gate_tangent * value * opening * (gate * at::rsub(opening, 1) + 1) :
-            at::Tensor(),
-            value_tangent.defined() ? value_tangent * gate * opening : at::Tensor());
+    const fusion::Result<2> fused =
+        fusion::run<2>(
+            groups::swiglu_tangents,
+            {
+                value_tangent,
+                gate,
+                gate_tangent,
+                value,
+                value_tangent.defined(),
+                gate_tangent.defined()});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor opening{};
+    if (!is_fused) {
+      opening = gate.sigmoid();
+    }
+    at::Tensor chosen{};
+    if (gate_tangent.defined()) {
+      at::Tensor chosen2{};
+      if (is_fused) {
+        chosen2 = std::get<1>(fused);
+      } else {
+        chosen2 = gate_tangent * value * opening * (gate * at::rsub(opening, 1) + 1);
+      }
+      chosen = chosen2;
+    } else {
+      chosen = at::Tensor();
+    }
+    at::Tensor chosen3{};
+    if (value_tangent.defined()) {
+      at::Tensor chosen4{};
+      if (is_fused) {
+        chosen4 = std::get<2>(fused);
+      } else {
+        chosen4 = value_tangent * gate * opening;
+      }
+      chosen3 = chosen4;
+    } else {
+      chosen3 = at::Tensor();
+    }
+    at::Tensor result_tangent = formulas::add_present(chosen, chosen3);
     results.set(0, std::move(result_tangent));
   }
 
@@ -546,7 +765,10 @@ constexpr Operator swiglu_op_definition{
 void snake_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor& frequency = unbox_tensor(arguments[1]);
-  push<at::Tensor>(results, (input + (Lazy(frequency) * input).sin().square()).tensor());
+  const fusion::Result<1> fused = fusion::run<1>(groups::snake_forward, {input, frequency});
+  const bool is_fused = std::get<0>(fused);
+  push<at::Tensor>(
+      results, is_fused ? std::get<1>(fused) : input + (frequency * input).sin().square());
 }
 
 struct SnakeBackward0 final : Node {
@@ -571,18 +793,40 @@ struct SnakeBackward0 final : Node {
     const bool needs_frequency = needs[1];
     const auto input = unpack(saved.input);
     const auto frequency = unpack(saved.frequency);
-    const Lazy ripple = (Lazy(frequency) * 2 * input).sin();
-    Lazy grad_input{};
+    const fusion::Result<2> fused =
+        fusion::run<2>(
+            groups::snake_backward,
+            {
+                grad_output,
+                input,
+                frequency,
+                needs_frequency,
+                fusion::Edge{this, 1},
+                needs_input,
+                fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor ripple{};
+    if (!is_fused) {
+      ripple = (frequency * 2 * input).sin();
+    }
+    at::Tensor grad_input{};
     if (needs_input) {
-      grad_input = grad_output * (frequency * ripple + 1);
+      if (is_fused) {
+        grad_input = std::get<1>(fused);
+      } else {
+        grad_input = grad_output * (frequency * ripple + 1);
+      }
     }
-    Lazy grad_frequency{};
+    at::Tensor grad_frequency{};
     if (needs_frequency) {
-      grad_frequency = Lazy(grad_output) * input * ripple;
+      if (is_fused) {
+        grad_frequency = std::get<2>(fused);
+      } else {
+        grad_frequency = grad_output * input * ripple;
+      }
     }
-    Lazy::compute({&grad_input, &grad_frequency});
-    results.set(0, grad_input.tensor());
-    results.set(1, grad_frequency.tensor());
+    results.set(0, std::move(grad_input));
+    results.set(1, std::move(grad_frequency));
   }
 
   static void forward_mode(
@@ -593,19 +837,35 @@ struct SnakeBackward0 final : Node {
     const at::Tensor& frequency_tangent = tangents.one(1);
     const at::Tensor input_tangent_or_zeros =
         formulas::or_zeros(input_tangent, formulas::metadata(input));
-    const at::Tensor ripple = (frequency * 2 * input).sin();
     const at::Tensor frequency_tangent_or_zeros =
         formulas::or_zeros(frequency_tangent, formulas::metadata(frequency));
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::snake_tangents,
+            {
+                frequency,
+                input,
+                input_tangent_or_zeros,
+                frequency_tangent_or_zeros,
+                input_tangent.defined(),
+                frequency_tangent.defined()});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor chosen{};
+    if (is_fused) {
+      chosen = std::get<1>(fused);
+    } else {
+      const at::Tensor ripple = (frequency * 2 * input).sin();
+      chosen =
+          ripple *
+          (
+              formulas::zero_unless(input_tangent.defined(), frequency * input_tangent_or_zeros) +
+              formulas::zero_unless(
+                  frequency_tangent.defined(), frequency_tangent_or_zeros * input));
+    }
     at::Tensor result_tangent =
         formulas::copy(
             formulas::add_present(
-                input_tangent.defined() ? input_tangent_or_zeros : at::Tensor(),
-                ripple *
-                (
-                    formulas::zero_unless(
-                        input_tangent.defined(), frequency * input_tangent_or_zeros) +
-                    formulas::zero_unless(
-                        frequency_tangent.defined(), frequency_tangent_or_zeros * input))));
+                input_tangent.defined() ? input_tangent_or_zeros : at::Tensor(), chosen));
     results.set(0, std::move(result_tangent));
   }
 
@@ -761,44 +1021,96 @@ constexpr Operator project_op_definition{
 void float8_linear_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor& weight = unbox_tensor(arguments[1]);
-  const Lazy float8_scale_input =
-      input.sym_numel() > 0 ?
-      Lazy(input.detach().abs().amax().to(at::ScalarType::Float)).clamp_min(1e-12).reciprocal() *
-      formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
-      Lazy(
-          input.new_ones_symint(
-              std::vector<c10::SymInt>{},
+  at::Tensor float8_scale_input{};
+  if (input.sym_numel() > 0) {
+    const at::Tensor amax = input.detach().abs().amax();
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::float8_linear_forward_2,
+            {amax, at::ScalarType::Float, formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
+    const bool is_fused = std::get<0>(fused);
+    float8_scale_input =
+        is_fused ?
+        std::get<1>(fused) :
+        at::_ops::clamp::call(amax.to(at::ScalarType::Float), 1e-12, std::nullopt).reciprocal() *
+        formulas::finfo(at::ScalarType::Float8_e4m3fn, "max");
+  } else {
+    float8_scale_input =
+        input.new_ones_symint(
+            std::vector<c10::SymInt>{},
+            at::ScalarType::Float,
+            std::nullopt,
+            std::nullopt,
+            std::nullopt);
+  }
+  const fusion::Result<1> fused2 =
+      fusion::run<1>(
+          groups::float8_linear_forward,
+          {
+              input,
+              float8_scale_input,
               at::ScalarType::Float,
-              std::nullopt,
-              std::nullopt,
-              std::nullopt));
-  const Lazy scaled_cast_input =
-      (input.to(at::ScalarType::Float) * float8_scale_input).clamp(
-          -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-          formulas::finfo(
-              at::ScalarType::Float8_e4m3fn,
-              "max")).tensor().to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
+              -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
+              formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
+  const bool is_fused2 = std::get<0>(fused2);
+  const at::Tensor scaled_cast_input =
+      (
+          is_fused2 ?
+          std::get<1>(fused2) :
+          at::_ops::clamp::call(
+              input.to(at::ScalarType::Float) * float8_scale_input,
+              at::Scalar(-formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")),
+              at::Scalar(
+                  formulas::finfo(
+                      at::ScalarType::Float8_e4m3fn,
+                      "max")))).to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
       float8_scale_input;
-  const at::Tensor through_float8_input = scaled_cast_input.tensor().to(input.scalar_type());
-  const Lazy float8_scale_weight =
-      weight.sym_numel() > 0 ?
-      Lazy(weight.detach().abs().amax().to(at::ScalarType::Float)).clamp_min(1e-12).reciprocal() *
-      formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
-      Lazy(
-          weight.new_ones_symint(
-              std::vector<c10::SymInt>{},
+  const at::Tensor through_float8_input = scaled_cast_input.to(input.scalar_type());
+  at::Tensor float8_scale_weight{};
+  if (weight.sym_numel() > 0) {
+    const at::Tensor amax2 = weight.detach().abs().amax();
+    const fusion::Result<1> fused3 =
+        fusion::run<1>(
+            groups::float8_linear_forward_4,
+            {amax2, at::ScalarType::Float, formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
+    const bool is_fused3 = std::get<0>(fused3);
+    float8_scale_weight =
+        is_fused3 ?
+        std::get<1>(fused3) :
+        at::_ops::clamp::call(amax2.to(at::ScalarType::Float), 1e-12, std::nullopt).reciprocal() *
+        formulas::finfo(at::ScalarType::Float8_e4m3fn, "max");
+  } else {
+    float8_scale_weight =
+        weight.new_ones_symint(
+            std::vector<c10::SymInt>{},
+            at::ScalarType::Float,
+            std::nullopt,
+            std::nullopt,
+            std::nullopt);
+  }
+  const fusion::Result<1> fused4 =
+      fusion::run<1>(
+          groups::float8_linear_forward_3,
+          {
+              weight,
+              float8_scale_weight,
               at::ScalarType::Float,
-              std::nullopt,
-              std::nullopt,
-              std::nullopt));
-  const Lazy scaled_cast_weight =
-      (weight.to(at::ScalarType::Float) * float8_scale_weight).clamp(
-          -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-          formulas::finfo(
-              at::ScalarType::Float8_e4m3fn,
-              "max")).tensor().to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
+              -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
+              formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
+  const bool is_fused4 = std::get<0>(fused4);
+  const at::Tensor scaled_cast_weight =
+      (
+          is_fused4 ?
+          std::get<1>(fused4) :
+          at::_ops::clamp::call(
+              weight.to(at::ScalarType::Float) * float8_scale_weight,
+              at::Scalar(-formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")),
+              at::Scalar(
+                  formulas::finfo(
+                      at::ScalarType::Float8_e4m3fn,
+                      "max")))).to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
       float8_scale_weight;
-  const at::Tensor through_float8_weight = scaled_cast_weight.tensor().to(weight.scalar_type());
+  const at::Tensor through_float8_weight = scaled_cast_weight.to(weight.scalar_type());
   push<at::Tensor>(results, through_float8_input.matmul(through_float8_weight.t()));
 }
 
@@ -854,76 +1166,157 @@ struct Float8LinearBackward0 final : Node {
     const auto& weight_layout = saved.weight_layout;
     const auto& weight_device = saved.weight_device;
     const auto& weight_dtype = saved.weight_dtype;
-    const Lazy float8_scale_grad =
-        grad_output.sym_numel() > 0 ?
-        Lazy(
-            grad_output.detach().abs().amax().to(
-                at::ScalarType::Float)).clamp_min(1e-12).reciprocal() *
-        formulas::finfo(at::ScalarType::Float8_e5m2, "max") :
-        Lazy(
-            grad_output.new_ones_symint(
-                std::vector<c10::SymInt>{},
+    at::Tensor float8_scale_grad{};
+    if (grad_output.sym_numel() > 0) {
+      const at::Tensor amax = grad_output.detach().abs().amax();
+      const fusion::Result<1> fused =
+          fusion::run<1>(
+              groups::float8_linear_backward_2,
+              {amax, at::ScalarType::Float, formulas::finfo(at::ScalarType::Float8_e5m2, "max")});
+      const bool is_fused = std::get<0>(fused);
+      float8_scale_grad =
+          is_fused ?
+          std::get<1>(fused) :
+          at::_ops::clamp::call(amax.to(at::ScalarType::Float), 1e-12, std::nullopt).reciprocal() *
+          formulas::finfo(at::ScalarType::Float8_e5m2, "max");
+    } else {
+      float8_scale_grad =
+          grad_output.new_ones_symint(
+              std::vector<c10::SymInt>{},
+              at::ScalarType::Float,
+              std::nullopt,
+              std::nullopt,
+              std::nullopt);
+    }
+    const fusion::Result<1> fused2 =
+        fusion::run<1>(
+            groups::float8_linear_backward,
+            {
+                grad_output,
+                float8_scale_grad,
                 at::ScalarType::Float,
-                std::nullopt,
-                std::nullopt,
-                std::nullopt));
-    const Lazy scaled_cast_grad =
-        (grad_output.to(at::ScalarType::Float) * float8_scale_grad).clamp(
-            -formulas::finfo(at::ScalarType::Float8_e5m2, "max"),
-            formulas::finfo(
-                at::ScalarType::Float8_e5m2,
-                "max")).tensor().to(at::ScalarType::Float8_e5m2).to(at::ScalarType::Float) /
+                -formulas::finfo(at::ScalarType::Float8_e5m2, "max"),
+                formulas::finfo(at::ScalarType::Float8_e5m2, "max")});
+    const bool is_fused2 = std::get<0>(fused2);
+    const at::Tensor scaled_cast_grad =
+        (
+            is_fused2 ?
+            std::get<1>(fused2) :
+            at::_ops::clamp::call(
+                grad_output.to(at::ScalarType::Float) * float8_scale_grad,
+                at::Scalar(-formulas::finfo(at::ScalarType::Float8_e5m2, "max")),
+                at::Scalar(
+                    formulas::finfo(
+                        at::ScalarType::Float8_e5m2,
+                        "max")))).to(at::ScalarType::Float8_e5m2).to(at::ScalarType::Float) /
         float8_scale_grad;
-    const at::Tensor grad_float8 = scaled_cast_grad.tensor().to(grad_output.scalar_type());
+    const at::Tensor grad_float8 = scaled_cast_grad.to(grad_output.scalar_type());
     at::Tensor grad_input{};
     if (needs_input) {
-      const Lazy float8_scale_weight =
-          weight_numel > 0 ?
-          Lazy(
-              weight.detach().abs().amax().to(
-                  at::ScalarType::Float)).clamp_min(1e-12).reciprocal() *
-          formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
-          Lazy(
-              at::ones_symint(
-                  std::vector<c10::SymInt>{},
+      at::Tensor float8_scale_weight{};
+      if (weight_numel > 0) {
+        const at::Tensor amax2 = weight.detach().abs().amax();
+        const fusion::Result<1> fused3 =
+            fusion::run<1>(
+                groups::float8_linear_backward_4,
+                {
+                    amax2,
+                    at::ScalarType::Float,
+                    formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
+        const bool is_fused3 = std::get<0>(fused3);
+        float8_scale_weight =
+            is_fused3 ?
+            std::get<1>(fused3) :
+            at::_ops::clamp::call(
+                amax2.to(at::ScalarType::Float), 1e-12, std::nullopt).reciprocal() *
+            formulas::finfo(at::ScalarType::Float8_e4m3fn, "max");
+      } else {
+        float8_scale_weight =
+            at::ones_symint(
+                std::vector<c10::SymInt>{},
+                at::ScalarType::Float,
+                weight_layout,
+                weight_device,
+                std::nullopt);
+      }
+      const fusion::Result<1> fused4 =
+          fusion::run<1>(
+              groups::float8_linear_backward_3,
+              {
+                  weight,
+                  float8_scale_weight,
                   at::ScalarType::Float,
-                  weight_layout,
-                  weight_device,
-                  std::nullopt));
-      const Lazy scaled_cast_weight =
-          (weight.to(at::ScalarType::Float) * float8_scale_weight).clamp(
-              -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-              formulas::finfo(
-                  at::ScalarType::Float8_e4m3fn,
-                  "max")).tensor().to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
+                  -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
+                  formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
+      const bool is_fused4 = std::get<0>(fused4);
+      const at::Tensor scaled_cast_weight =
+          (
+              is_fused4 ?
+              std::get<1>(fused4) :
+              at::_ops::clamp::call(
+                  weight.to(at::ScalarType::Float) * float8_scale_weight,
+                  at::Scalar(-formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")),
+                  at::Scalar(
+                      formulas::finfo(
+                          at::ScalarType::Float8_e4m3fn,
+                          "max")))).to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
           float8_scale_weight;
-      const at::Tensor through_float8_weight = scaled_cast_weight.tensor().to(weight_dtype);
+      const at::Tensor through_float8_weight = scaled_cast_weight.to(weight_dtype);
       grad_input = grad_float8.matmul(through_float8_weight);
     }
     at::Tensor grad_weight{};
     if (needs_weight) {
       const at::Tensor rows =
           grad_float8.reshape_symint(std::vector<c10::SymInt>{-1, grad_float8.sym_size(-1)});
-      const Lazy float8_scale_input =
-          input_numel > 0 ?
-          Lazy(
-              input.detach().abs().amax().to(at::ScalarType::Float)).clamp_min(1e-12).reciprocal() *
-          formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
-          Lazy(
-              at::ones_symint(
-                  std::vector<c10::SymInt>{},
+      at::Tensor float8_scale_input{};
+      if (input_numel > 0) {
+        const at::Tensor amax3 = input.detach().abs().amax();
+        const fusion::Result<1> fused5 =
+            fusion::run<1>(
+                groups::float8_linear_backward_6,
+                {
+                    amax3,
+                    at::ScalarType::Float,
+                    formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
+        const bool is_fused5 = std::get<0>(fused5);
+        float8_scale_input =
+            is_fused5 ?
+            std::get<1>(fused5) :
+            at::_ops::clamp::call(
+                amax3.to(at::ScalarType::Float), 1e-12, std::nullopt).reciprocal() *
+            formulas::finfo(at::ScalarType::Float8_e4m3fn, "max");
+      } else {
+        float8_scale_input =
+            at::ones_symint(
+                std::vector<c10::SymInt>{},
+                at::ScalarType::Float,
+                input_layout,
+                input_device,
+                std::nullopt);
+      }
+      const fusion::Result<1> fused6 =
+          fusion::run<1>(
+              groups::float8_linear_backward_5,
+              {
+                  input,
+                  float8_scale_input,
                   at::ScalarType::Float,
-                  input_layout,
-                  input_device,
-                  std::nullopt));
-      const Lazy scaled_cast_input =
-          (input.to(at::ScalarType::Float) * float8_scale_input).clamp(
-              -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-              formulas::finfo(
-                  at::ScalarType::Float8_e4m3fn,
-                  "max")).tensor().to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
+                  -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
+                  formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
+      const bool is_fused6 = std::get<0>(fused6);
+      const at::Tensor scaled_cast_input =
+          (
+              is_fused6 ?
+              std::get<1>(fused6) :
+              at::_ops::clamp::call(
+                  input.to(at::ScalarType::Float) * float8_scale_input,
+                  at::Scalar(-formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")),
+                  at::Scalar(
+                      formulas::finfo(
+                          at::ScalarType::Float8_e4m3fn,
+                          "max")))).to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
           float8_scale_input;
-      const at::Tensor through_float8_input = scaled_cast_input.tensor().to(input_dtype);
+      const at::Tensor through_float8_input = scaled_cast_input.to(input_dtype);
       const at::Tensor rows2 =
           through_float8_input.reshape_symint(
               std::vector<c10::SymInt>{-1, through_float8_input.sym_size(-1)});
@@ -985,10 +1378,19 @@ void rms_norm_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor& weight = unbox_tensor(arguments[1]);
   const auto eps = unbox<double>(arguments[2]);
-  const Lazy inverse_rms =
-      (Lazy(input.square().mean(std::vector<int64_t>{-1}, true)) + eps).rsqrt();
-  const Lazy normalized = input * inverse_rms;
-  push<at::Tensor>(results, (normalized * weight).tensor());
+  const fusion::Result<1> fused =
+      fusion::run<1>(groups::rms_norm_forward, {input, weight, std::vector<int64_t>{-1}, eps});
+  const bool is_fused = std::get<0>(fused);
+  at::Tensor chosen{};
+  if (is_fused) {
+    chosen = std::get<1>(fused);
+  } else {
+    const at::Tensor inverse_rms =
+        (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
+    const at::Tensor normalized = input * inverse_rms;
+    chosen = normalized * weight;
+  }
+  push<at::Tensor>(results, chosen);
 }
 
 struct RmsNormBackward0 final : Node {
@@ -1020,25 +1422,47 @@ struct RmsNormBackward0 final : Node {
     const auto input = unpack(saved.input);
     const auto weight = unpack(saved.weight);
     const auto& eps = saved.eps;
-    const Lazy inverse_rms =
-        (Lazy(input.square().mean(std::vector<int64_t>{-1}, true)) + eps).rsqrt();
-    const Lazy normalized = input * inverse_rms;
-    Lazy grad_input{};
+    const fusion::Result<2> fused =
+        fusion::run<2>(
+            groups::rms_norm_backward,
+            {
+                grad_output,
+                input,
+                weight,
+                needs_weight,
+                std::vector<int64_t>{-1},
+                eps,
+                fusion::Edge{this, 1},
+                needs_input,
+                fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor inverse_rms{};
+    at::Tensor normalized{};
+    if (!is_fused) {
+      inverse_rms = (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
+      normalized = input * inverse_rms;
+    }
+    at::Tensor grad_input{};
     if (needs_input) {
-      const Lazy scaled = Lazy(grad_output) * weight;
-      grad_input =
-          (
-              scaled -
-              normalized * (scaled * normalized).tensor().mean(std::vector<int64_t>{-1}, true)) *
-          inverse_rms;
+      if (is_fused) {
+        grad_input = std::get<1>(fused);
+      } else {
+        const at::Tensor scaled = grad_output * weight;
+        grad_input =
+            (scaled - normalized * (scaled * normalized).mean(std::vector<int64_t>{-1}, true)) *
+            inverse_rms;
+      }
     }
-    Lazy grad_weight{};
+    at::Tensor grad_weight{};
     if (needs_weight) {
-      grad_weight = grad_output * normalized;
+      if (is_fused) {
+        grad_weight = std::get<2>(fused);
+      } else {
+        grad_weight = grad_output * normalized;
+      }
     }
-    Lazy::compute({&grad_input, &grad_weight});
-    results.set(0, grad_input.tensor());
-    results.set(1, grad_weight.tensor());
+    results.set(0, std::move(grad_input));
+    results.set(1, std::move(grad_weight));
   }
 
   static void forward_mode(
@@ -1048,24 +1472,42 @@ struct RmsNormBackward0 final : Node {
     const auto eps = unbox<double>(arguments[2]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& weight_tangent = tangents.one(1);
-    const at::Tensor total = input.square().mean(std::vector<int64_t>{-1}, true) + eps;
-    const at::Tensor inverse_rms = total.rsqrt();
     const at::Tensor weight_tangent_or_zeros =
         formulas::or_zeros(weight_tangent, formulas::metadata(weight));
     const at::Tensor input_tangent_or_zeros =
         formulas::or_zeros(input_tangent, formulas::metadata(input));
-    at::Tensor result_tangent =
-        inverse_rms *
-        (
-            formulas::zero_unless(weight_tangent.defined(), input * weight_tangent_or_zeros) +
-            formulas::zero_unless(
-                input_tangent.defined(),
-                weight *
-                (
-                    input_tangent_or_zeros -
-                    input *
-                    (input * input_tangent_or_zeros).mean(std::vector<int64_t>{-1}, true) /
-                    total)));
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::rms_norm_tangents,
+            {
+                input,
+                weight_tangent_or_zeros,
+                weight,
+                input_tangent_or_zeros,
+                std::vector<int64_t>{-1},
+                eps,
+                weight_tangent.defined(),
+                input_tangent.defined()});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor result_tangent{};
+    if (is_fused) {
+      result_tangent = std::get<1>(fused);
+    } else {
+      const at::Tensor total = input.square().mean(std::vector<int64_t>{-1}, true) + eps;
+      const at::Tensor inverse_rms = total.rsqrt();
+      result_tangent =
+          inverse_rms *
+          (
+              formulas::zero_unless(weight_tangent.defined(), input * weight_tangent_or_zeros) +
+              formulas::zero_unless(
+                  input_tangent.defined(),
+                  weight *
+                  (
+                      input_tangent_or_zeros -
+                      input *
+                      (input * input_tangent_or_zeros).mean(std::vector<int64_t>{-1}, true) /
+                      total)));
+    }
     results.set(0, std::move(result_tangent));
   }
 
@@ -1114,7 +1556,10 @@ void rotary_embedding_op_kernel(Values arguments, Stack& results) {
               input.slice_symint(
                   -1, std::nullopt, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
           -1);
-  push<at::Tensor>(results, (Lazy(input) * cos + Lazy(swap_halves_input) * sin).tensor());
+  const fusion::Result<1> fused =
+      fusion::run<1>(groups::rotary_embedding_forward, {input, cos, swap_halves_input, sin});
+  const bool is_fused = std::get<0>(fused);
+  push<at::Tensor>(results, is_fused ? std::get<1>(fused) : input * cos + swap_halves_input * sin);
 }
 
 struct RotaryEmbeddingBackward0 final : Node {
@@ -1156,28 +1601,43 @@ struct RotaryEmbeddingBackward0 final : Node {
     const auto& input_sizes = saved.input_sizes;
     const auto cos = unpack(saved.cos);
     const auto sin = unpack(saved.sin);
-    Lazy grad_input{};
+    fusion::Result<2> fused{};
+    bool is_fused{};
+    if (needs_input || needs_cos) {
+      fused =
+          fusion::run<2>(
+              groups::rotary_embedding_backward_2,
+              {grad_output, input, sin, needs_cos, fusion::Edge{this, 1}, needs_input});
+      is_fused = std::get<0>(fused);
+    }
+    at::Tensor grad_input{};
     if (needs_input) {
-      const Lazy product = Lazy(grad_output) * sin;
+      at::Tensor product{};
+      if (!is_fused) {
+        product = grad_output * sin;
+      }
+      const std::optional<c10::SymInt> some =
+          std::optional<c10::SymInt>(
+              formulas::floor_divide(
+                  (is_fused ? std::get<1>(fused) : product).sym_size(-1), c10::SymInt(2)));
       const at::Tensor swap_halves =
           at::cat(
               std::vector<at::Tensor>{
-                  -product.tensor().slice_symint(
-                      -1,
-                      formulas::floor_divide(product.tensor().sym_size(-1), c10::SymInt(2)),
-                      std::nullopt),
-                  product.tensor().slice_symint(
-                      -1,
-                      std::nullopt,
-                      formulas::floor_divide(product.tensor().sym_size(-1), c10::SymInt(2)))},
+                  -(is_fused ? std::get<1>(fused) : product).slice_symint(-1, some, std::nullopt),
+                  (is_fused ? std::get<1>(fused) : product).slice_symint(-1, std::nullopt, some)},
               -1);
-      grad_input = Lazy(grad_output) * cos - swap_halves;
+      const fusion::Result<1> fused2 =
+          fusion::run<1>(
+              groups::rotary_embedding_backward,
+              {grad_output, cos, swap_halves, fusion::Edge{this, 0}});
+      const bool is_fused2 = std::get<0>(fused2);
+      grad_input = is_fused2 ? std::get<1>(fused2) : grad_output * cos - swap_halves;
     }
-    Lazy grad_cos{};
+    at::Tensor grad_cos{};
     if (needs_cos) {
-      grad_cos = Lazy(grad_output) * input;
+      grad_cos = is_fused ? std::get<2>(fused) : grad_output * input;
     }
-    Lazy grad_sin{};
+    at::Tensor grad_sin{};
     if (needs_sin) {
       const at::Tensor swap_halves_input =
           at::cat(
@@ -1191,12 +1651,11 @@ struct RotaryEmbeddingBackward0 final : Node {
                       std::nullopt,
                       formulas::floor_divide(formulas::item(input_sizes, -1), c10::SymInt(2)))},
               -1);
-      grad_sin = Lazy(grad_output) * swap_halves_input;
+      grad_sin = grad_output * swap_halves_input;
     }
-    Lazy::compute({&grad_input, &grad_cos, &grad_sin});
-    results.set(0, grad_input.tensor());
-    results.set(1, grad_cos.tensor());
-    results.set(2, grad_sin.tensor());
+    results.set(0, std::move(grad_input));
+    results.set(1, std::move(grad_cos));
+    results.set(2, std::move(grad_sin));
   }
 
   static void forward_mode(
@@ -1289,11 +1748,23 @@ void masked_softmax_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor& mask = unbox_tensor(arguments[1]);
   const auto dim = unbox<int64_t>(arguments[2]);
+  const fusion::Result<1> fused =
+      fusion::run<1>(
+          groups::masked_softmax_forward,
+          {
+              mask,
+              input,
+              formulas::finfo(input.scalar_type(), "min"),
+              at::ScalarType::Float,
+              std::vector<int64_t>{dim}});
+  const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(
       results,
-      Lazy(input).masked_fill(
-          Lazy(mask).bitwise_not(),
-          formulas::finfo(input.scalar_type(), "min")).tensor().softmax(dim) *
+      is_fused ?
+      std::get<1>(fused) :
+      input.masked_fill(
+          mask.bitwise_not(),
+          at::Scalar(formulas::finfo(input.scalar_type(), "min"))).softmax(dim) *
       mask);
 }
 
@@ -1320,9 +1791,16 @@ struct MaskedSoftmaxBackward0 final : Node {
     }
     const auto& dim = saved.dim;
     const auto result = unpack(saved.result);
-    Lazy grad_input =
-        result * (Lazy(grad_output) - (grad_output * result).sum(std::vector<int64_t>{dim}, true));
-    results.set(0, grad_input.tensor());
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::masked_softmax_backward,
+            {result, grad_output, std::vector<int64_t>{dim}, fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor grad_input =
+        is_fused ?
+        std::get<1>(fused) :
+        result * (grad_output - (grad_output * result).sum(std::vector<int64_t>{dim}, true));
+    results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
@@ -1330,7 +1808,13 @@ struct MaskedSoftmaxBackward0 final : Node {
     const auto dim = unbox<int64_t>(arguments[2]);
     const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::masked_softmax_tangents, {result, input_tangent, std::vector<int64_t>{dim}});
+    const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent =
+        is_fused ?
+        std::get<1>(fused) :
         result * (input_tangent - (input_tangent * result).sum(std::vector<int64_t>{dim}, true));
     results.set(0, std::move(result_tangent));
   }
@@ -1437,8 +1921,16 @@ constexpr Operator reverse_cumsum_op_definition{
 
 void log_cosh_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
-  const Lazy abs_ = Lazy(input).abs();
-  push<at::Tensor>(results, (abs_ + (abs_ * -2).exp().log1p() - 0.6931471805599453).tensor());
+  const fusion::Result<1> fused = fusion::run<1>(groups::log_cosh_forward, {input});
+  const bool is_fused = std::get<0>(fused);
+  at::Tensor chosen{};
+  if (is_fused) {
+    chosen = std::get<1>(fused);
+  } else {
+    const at::Tensor abs_ = input.abs();
+    chosen = abs_ + (abs_ * -2).exp().log1p() - 0.6931471805599453;
+  }
+  push<at::Tensor>(results, chosen);
 }
 
 struct LogCoshBackward0 final : Node {
@@ -1457,15 +1949,21 @@ struct LogCoshBackward0 final : Node {
       return;
     }
     const auto input = unpack(saved.input);
-    Lazy grad_input = grad_output * Lazy(input).tanh();
-    results.set(0, grad_input.tensor());
+    const fusion::Result<1> fused =
+        fusion::run<1>(groups::log_cosh_backward, {grad_output, input, fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor grad_input = is_fused ? std::get<1>(fused) : grad_output * input.tanh();
+    results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    at::Tensor result_tangent = input_tangent * input.tanh();
+    const fusion::Result<1> fused =
+        fusion::run<1>(groups::log_cosh_tangents, {input_tangent, input});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor result_tangent = is_fused ? std::get<1>(fused) : input_tangent * input.tanh();
     results.set(0, std::move(result_tangent));
   }
 
@@ -1502,7 +2000,11 @@ constexpr Operator log_cosh_op_definition{
 
 void safe_norm_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
-  push<at::Tensor>(results, input.square().sum(std::vector<int64_t>{-1}).sqrt());
+  const fusion::Result<1> fused =
+      fusion::run<1>(groups::safe_norm_forward, {input, std::vector<int64_t>{-1}});
+  const bool is_fused = std::get<0>(fused);
+  push<at::Tensor>(
+      results, is_fused ? std::get<1>(fused) : input.square().sum(std::vector<int64_t>{-1}).sqrt());
 }
 
 struct SafeNormBackward0 final : Node {
@@ -1528,9 +2030,19 @@ struct SafeNormBackward0 final : Node {
     }
     const auto input = unpack(saved.input);
     const auto result = unpack(saved.result);
-    const Lazy unit_safe_result = Lazy(result).masked_fill(Lazy(result) == 0, 1);
-    Lazy grad_input = Lazy((grad_output / unit_safe_result).tensor().unsqueeze(-1)) * input;
-    results.set(0, grad_input.tensor());
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::safe_norm_backward,
+            {grad_output, result, result, input, int64_t{-1}, fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor grad_input{};
+    if (is_fused) {
+      grad_input = std::get<1>(fused);
+    } else {
+      const at::Tensor unit_safe_result = result.masked_fill(result == 0, 1);
+      grad_input = (grad_output / unit_safe_result).unsqueeze(-1) * input;
+    }
+    results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
@@ -1538,9 +2050,18 @@ struct SafeNormBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    const at::Tensor unit_safe_result = result.masked_fill(result == 0, 1);
-    at::Tensor result_tangent =
-        (input * input_tangent).sum(std::vector<int64_t>{-1}) / unit_safe_result;
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::safe_norm_tangents,
+            {input, input_tangent, result, result, std::vector<int64_t>{-1}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor result_tangent{};
+    if (is_fused) {
+      result_tangent = std::get<1>(fused);
+    } else {
+      const at::Tensor unit_safe_result = result.masked_fill(result == 0, 1);
+      result_tangent = (input * input_tangent).sum(std::vector<int64_t>{-1}) / unit_safe_result;
+    }
     results.set(0, std::move(result_tangent));
   }
 
@@ -1579,8 +2100,15 @@ constexpr Operator safe_norm_op_definition{
 
 void sincos_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
+  const fusion::Result<2> fused = fusion::run<2>(groups::sincos_forward, {input});
+  const bool is_fused = std::get<0>(fused);
   push<std::tuple<at::Tensor,
-  at::Tensor>>(results, std::tuple<at::Tensor, at::Tensor>(input.sin(), input.cos()));
+  at::Tensor>>(
+      results,
+      std::tuple<at::Tensor,
+      at::Tensor>(
+          is_fused ? std::get<1>(fused) : input.sin(),
+          is_fused ? std::get<2>(fused) : input.cos()));
 }
 
 struct SincosBackward0 final : Node {
@@ -1612,10 +2140,24 @@ struct SincosBackward0 final : Node {
     const auto& cosine_metadata = saved.cosine_metadata;
     const at::Tensor grad_sine_or_zeros = formulas::or_zeros(grad_sine, sine_metadata);
     const at::Tensor grad_cosine_or_zeros = formulas::or_zeros(grad_cosine, cosine_metadata);
-    Lazy grad_input =
-        formulas::zero_unless(grad_sine.defined(), Lazy(grad_sine_or_zeros) * cosine) -
-        formulas::zero_unless(grad_cosine.defined(), Lazy(grad_cosine_or_zeros) * sine);
-    results.set(0, grad_input.tensor());
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            groups::sincos_backward,
+            {
+                grad_sine_or_zeros,
+                cosine,
+                grad_cosine_or_zeros,
+                sine,
+                grad_sine.defined(),
+                grad_cosine.defined(),
+                fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor grad_input =
+        is_fused ?
+        std::get<1>(fused) :
+        formulas::zero_unless(grad_sine.defined(), grad_sine_or_zeros * cosine) -
+        formulas::zero_unless(grad_cosine.defined(), grad_cosine_or_zeros * sine);
+    results.set(0, std::move(grad_input));
   }
 
   static void forward_mode(
@@ -1623,8 +2165,11 @@ struct SincosBackward0 final : Node {
     const at::Tensor& sine = unbox_tensor(outputs[0]);
     const at::Tensor& cosine = unbox_tensor(outputs[1]);
     const at::Tensor& input_tangent = tangents.one(0);
-    at::Tensor sine_tangent = input_tangent * cosine;
-    at::Tensor cosine_tangent = -input_tangent * sine;
+    const fusion::Result<2> fused =
+        fusion::run<2>(groups::sincos_tangents, {input_tangent, sine, cosine});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor sine_tangent = is_fused ? std::get<1>(fused) : input_tangent * cosine;
+    at::Tensor cosine_tangent = is_fused ? std::get<2>(fused) : -input_tangent * sine;
     results.set(0, std::move(sine_tangent));
     results.set(1, std::move(cosine_tangent));
   }
@@ -1702,13 +2247,29 @@ struct MultiplyConjugateBackward0 final : Node {
     const auto& input_is_complex = saved.input_is_complex;
     const auto other = unpack(saved.other);
     const auto& other_is_complex = saved.other_is_complex;
+    const fusion::Result<2> fused =
+        fusion::run<2>(
+            groups::multiply_conjugate_backward,
+            {
+                grad_output,
+                input,
+                other,
+                needs_other,
+                fusion::Edge{this, 1},
+                needs_input,
+                fusion::Edge{this, 0}});
+    const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input{};
     if (needs_input) {
-      grad_input = formulas::match_domain(grad_output * other, input_is_complex);
+      grad_input =
+          formulas::match_domain(
+              is_fused ? std::get<1>(fused) : grad_output * other, input_is_complex);
     }
     at::Tensor grad_other{};
     if (needs_other) {
-      grad_other = formulas::match_domain(grad_output.conj() * input, other_is_complex);
+      grad_other =
+          formulas::match_domain(
+              is_fused ? std::get<2>(fused) : grad_output.conj() * input, other_is_complex);
     }
     results.set(0, std::move(grad_input));
     results.set(1, std::move(grad_other));
@@ -1887,6 +2448,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "22edc629"};
+extern constinit const Operators nodes{definitions, "90f17138"};
 
 }  // namespace DERIVGEN_NAMESPACE

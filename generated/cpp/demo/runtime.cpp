@@ -4,5 +4,5 @@
 
 #include "derivgen_formulas_impl.h"
 #include "derivgen_numbers_impl.h"
-#include "derivgen_program_impl.h"
+#include "derivgen_fusion_impl.h"
 #include "derivgen_registry_impl.h"

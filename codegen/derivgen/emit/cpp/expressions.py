@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from derivgen.emit.cpp.calls import Form, spelling_of
-from derivgen.emit.cpp.fusion import LAZY, FusedCall, as_lazy
 from derivgen.emit.cpp.spelling import (
     exact_literal,
     loose_literal,
@@ -30,6 +29,7 @@ from derivgen.ir.values import (
     name_of,
 )
 from derivgen.ops.signatures import AtenFunction
+from derivgen.passes.fusion.groups import Group, LoopCall
 from derivgen.passes.linking import key_of
 
 # C++'s precedence, loosest first. The bitwise operators share a level, to get parentheses.
@@ -55,7 +55,6 @@ _SUFFIXES = {
     "is_nested": ".is_nested()",
     "requires_grad": ".requires_grad()",
     "unwrap": ".value()",
-    "computed": ".tensor()",
     "conjugate": ".conj()",
     "is_complex_number": ".isComplex()",
 }
@@ -64,7 +63,6 @@ _FUNCTIONS = {
     "%": "formulas::remainder",
     "**": "formulas::power",
     "snapshot": "formulas::copy",
-    "lazy": "Lazy",
     "is_complex_dtype": "at::isComplexType",
     "is_floating_dtype": "at::isFloatingType",
     "is_grad_enabled": "at::GradMode::is_enabled",
@@ -100,7 +98,7 @@ class Printer:
     def __init__(self, names: Names) -> None:
         self.names = names
         self.headers: set[str] = set()
-        self.is_fused = False
+        self.groups: dict[Group, None] = {}
 
     def text(self, value: Value, level: int = _ANY) -> str:
         if isinstance(value, Variable):
@@ -125,7 +123,7 @@ class Printer:
             return self._aten(value)
         if isinstance(value, Primitive):
             return self._primitive(value)
-        if isinstance(value, FusedCall):
+        if isinstance(value, LoopCall):
             return self._fused(value)
         if isinstance(value, Literal):
             text = exact_literal(value)
@@ -190,14 +188,11 @@ class Printer:
             text = f"{type_name(call.type)}({text})"
         return text, _ATOM
 
-    def _fused(self, call: FusedCall) -> Printed:
-        self.is_fused = True
-        first, *rest = map(_unconverted, call.operands)
-        if call.name in TENSOR_OPERATORS:
-            first = first if rest[0].type == LAZY else as_lazy(first)
-            return self._infix(TENSOR_OPERATORS[call.name], first, rest[0])
-        arguments = ", ".join(map(self.loose, rest))
-        return f"{self.text(as_lazy(first), _ATOM)}.{call.name}({arguments})", _ATOM
+    def _fused(self, call: LoopCall) -> Printed:
+        group = call.group
+        self.groups[group] = None
+        arguments = f"groups::{group.name}, {{{self._joined(call.operands)}}}"
+        return f"fusion::run<{len(group.outputs)}>({arguments})", _ATOM
 
     def _argument(self, parameter: Argument, value: Value) -> str:
         type = parameter.type
@@ -266,9 +261,8 @@ class Printer:
                     f"{type_name(type)}{{{', '.join(map(self.loose, operands))}}}",
                     _ATOM,
                 )
-            case "compute":
-                addresses = ", ".join(f"&{self.text(item)}" for item in operands)
-                return f"Lazy::compute({{{addresses}}})", _ATOM
+            case "edge":
+                return f"fusion::Edge{{this, {self.loose(first)}}}", _ATOM
             case "tuple":
                 return f"{type_name(type)}({self._joined(operands)})", _ATOM
             case "get":

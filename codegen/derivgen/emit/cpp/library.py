@@ -8,27 +8,20 @@ from zlib import crc32
 
 from derivgen.emit.cpp.expressions import callee_name
 from derivgen.emit.cpp.functions import cpp_name, public_function
-from derivgen.emit.cpp.fusion import fuse_library
 from derivgen.emit.cpp.layout import Marks
 from derivgen.emit.cpp.nodes import OperatorPrinter
 from derivgen.emit.cpp.spelling import string
 from derivgen.emit.declarations import helper_titles
+from derivgen.emit.loops.files import loop_files
 from derivgen.emit.templates import Templates
+from derivgen.passes.fusion.groups import Group
 from derivgen.passes.model import LibraryPlan, OperatorPlan
 from derivgen.source import Span
 
 # A file costs seconds before its first op, and one edit recompiles all of its ops.
 _OPERATORS_PER_FILE = 64
 # What the code of a node calls without qualifying it.
-_RUNTIME_NAMES = frozenset({"push", "unbox", "unbox_tensor", "Lazy"})
-# The features that PyTorch asks of a machine for each, and the macros that they imply.
-_INSTRUCTION_SETS = {
-    "AVX2": {"features": "avx2,fma,f16c", "macros": ["__AVX__", "__AVX2__"]},
-    "AVX512": {
-        "features": "avx512f,avx512bw,avx512vl,avx512dq,fma,f16c",
-        "macros": ["__AVX__", "__AVX2__", "__AVX512F__"],
-    },
-}
+_RUNTIME_NAMES = frozenset({"push", "unbox", "unbox_tensor", "fusion", "groups"})
 _DIGEST_MARK = "DIGEST"
 Origins = dict[str, list[tuple[int, Span]]]
 
@@ -36,27 +29,26 @@ Origins = dict[str, list[tuple[int, Span]]]
 class _NodesFile(NamedTuple):
     text: str
     origins: list[tuple[int, Span]]
-    is_fused: bool
+    loops: list[Group]
 
 
 def render_library(
-    library: LibraryPlan, templates: Templates, fuses: bool
+    library: LibraryPlan, templates: Templates
 ) -> tuple[dict[str, str], Origins]:
     namespace = library.namespace
     context = {"namespace": namespace, "runtime_namespace": f"derivgen_{namespace}"}
     files: dict[str, str] = {}
-    library = fuse_library(library) if fuses else library
     origins: Origins = {}
     groups = _groups(library.operators)
     is_fused = False
     for group, operators in groups.items():
         name, file = f"{group}.cpp", _nodes_file(library, group, operators, templates)
         files[name], origins[name] = file.text, file.origins
-        is_fused |= file.is_fused
-    for name, details in _INSTRUCTION_SETS.items() if is_fused else ():
-        files[f"vector_{name.lower()}.cpp"] = templates.render(
-            "cpp/fusion/vector.cpp.jinja", capability=name, **details
-        )
+        if file.loops:
+            is_fused = True
+            files |= loop_files(group.replace("nodes", "loops"), file.loops, templates)
+    if is_fused:
+        files["transfers.cpp"] = templates.render("cpp/loops/transfers.cpp.jinja")
     files["runtime.cpp"] = templates.render("cpp/runtime.cpp.jinja", is_fused=is_fused)
     files["library.cpp"] = templates.render(
         "cpp/library.cpp.jinja", groups=list(groups), **context
@@ -79,7 +71,7 @@ def render_library(
     files["derivgen_namespace.h"] = templates.render(
         "cpp/derivgen_namespace.h.jinja", **context
     )
-    for folder in ("cpp", "cpp/fusion")[: 1 + is_fused]:
+    for folder in ("cpp", "cpp/loops")[: 1 + is_fused]:
         files |= templates.runtime(folder, "*.h")
     return files, origins
 
@@ -128,7 +120,7 @@ def _nodes_file(
     printed = [
         OperatorPrinter(item, module_names, class_names, marks) for item in operators
     ]
-    is_fused = any(item.printer.is_fused for item in printed)
+    loops = [group for item in printed for group in item.printer.groups]
     aten_headers = {header for item in printed for header in item.printer.headers}
     helpers = (helper for item in operators for helper in item.helpers if not helper.op)
     own_headers = dict.fromkeys(
@@ -139,7 +131,7 @@ def _nodes_file(
         namespace=library.namespace,
         group=group,
         digest_mark=_DIGEST_MARK,
-        is_fused=is_fused,
+        loops=loops,
         # In angle brackets, the user's header is never mistaken for one of this folder.
         includes=[
             [f"<{header}>" for header in headers]
@@ -150,4 +142,4 @@ def _nodes_file(
     )
     text, origins = marks.finish(text)
     head, _, tail = text.rpartition(_DIGEST_MARK)
-    return _NodesFile(f"{head}{crc32(head.encode()):08x}{tail}", origins, is_fused)
+    return _NodesFile(f"{head}{crc32(head.encode()):08x}{tail}", origins, loops)

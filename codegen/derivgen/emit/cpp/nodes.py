@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from derivgen.emit.cpp.expressions import Printer
-from derivgen.emit.cpp.fusion import LAZY
 from derivgen.emit.cpp.layout import Marks, indented
 from derivgen.emit.cpp.spelling import empty_value, loose_literal, string, type_name
 from derivgen.emit.cpp.statements import lines_of, typed
@@ -118,9 +117,7 @@ class OperatorPrinter:
 
     def _results(self, results: dict[int, Variable]) -> Iterator[str]:
         for position, result in results.items():
-            name = self.names.of(result)
-            value = f"{name}.tensor()" if result.type == LAZY else f"std::move({name})"
-            yield f"results.set({position}, {value});"
+            yield f"results.set({position}, std::move({self.names.of(result)}));"
 
     def _kernel(self, kind: str, function: Function) -> Definition:
         lines = [

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from functools import cache
 
-from derivgen.emit.cpp.fusion import LAZY
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.constants import ENUMERATIONS
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import Literal
+from derivgen.passes.fusion.groups import LOOP_RESULT
 
 _TYPES = {
     types.TENSOR: "at::Tensor",
@@ -27,7 +27,6 @@ _TYPES = {
     types.NONE: "std::nullopt_t",
     types.NEVER: "formulas::Never",
     types.METADATA: "formulas::Metadata",
-    LAZY: "Lazy",
 }
 _TEMPLATES = {"list": "std::vector", "optional": "std::optional", "tuple": "std::tuple"}
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
@@ -39,6 +38,8 @@ def type_name(type: Type) -> str:
     """A type that owns its contents. An absent tensor is an undefined one."""
     if type.is_tensor:
         return "at::Tensor"
+    if type.name == LOOP_RESULT:
+        return f"fusion::Result<{len(type.items) - 1}>"
     if type.name in _TEMPLATES:
         return f"{_TEMPLATES[type.name]}<{', '.join(map(type_name, type.items))}>"
     return _TYPES[type]

@@ -77,7 +77,7 @@ log_sigmoid:
   view: false
   rule:
     self: grad * (-self).sigmoid()
-  loop: minimum(self, 0) - log1p(exp(-abs(self)))
+  loop: contiguous(minimum(self, 0) - log1p(exp(-abs(self))))
 hardsigmoid:
   kind: elementwise
   rule:
@@ -111,7 +111,7 @@ softmax:
   body: plain_softmax(cast_if_given(self, dtype), dim)
   rule:
     self: undo_cast(through_softmax(grad, result, dim), self.dtype, dtype)
-  loop: body
+  loop: contiguous(body)
 _safe_softmax:
   kind: same_shape
   rule:
@@ -119,7 +119,7 @@ _safe_softmax:
 _softmax:
   kind: same_shape
   body: softmax(self.float() if half_to_float else self, dim)
-  loop: body
+  loop: contiguous(body)
 log_softmax:
   also: [special_log_softmax]
   kind: same_shape
@@ -127,11 +127,11 @@ log_softmax:
   body: plain_log_softmax(cast_if_given(self, dtype), dim)
   rule:
     self: undo_cast(grad - result.exp() * grad.sum(dim, keepdim=True), self.dtype, dtype)
-  loop: body
+  loop: contiguous(body)
 _log_softmax:
   kind: same_shape
   body: log_softmax(self.float() if half_to_float else self, dim)
-  loop: body
+  loop: contiguous(body)
 
 native_dropout:
   rule:

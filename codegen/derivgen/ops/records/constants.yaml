@@ -77,6 +77,7 @@ zeros:
   linear: 0
   constant: shape
   loop:
+    zeros: expand(placed(placed(cast(0, dtype), layout), device), size)
     new_zeros: expand(cast_if_given(cast(0, self), dtype), size)
 zeros_like:
   also: [zero]
@@ -90,6 +91,7 @@ full:
   linear: fill_value
   constant: shape
   loop:
+    full: expand(placed(placed(cast(fill_value, dtype), layout), device), size)
     new_full: expand(cast(fill_value, self), size)
 full_like:
   kind: same_shape
@@ -113,6 +115,7 @@ ones:
     is_same_size]
   constant: shape
   loop:
+    ones: expand(placed(placed(cast(1, dtype), layout), device), size)
     new_ones: expand(cast_if_given(cast(1, self), dtype), size)
 empty:
   also: [empty_like, empty_strided, new_empty, new_empty_strided]

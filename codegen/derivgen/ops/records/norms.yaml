@@ -14,7 +14,7 @@ layer_norm:
       .to(input.dtype)
     weight: (grad * standardized(widened(input), dims, eps)).to(weight.dtype)
     bias: grad.to(bias.dtype)
-  loop: body
+  loop: contiguous(body)
 native_layer_norm:
   body: >
     (layer_norm(input, normalized_shape, weight, bias, eps),
@@ -36,7 +36,7 @@ rms_norm:
       ((scaled - normalized * (scaled * normalized).mean(dims, keepdim=True)) * scale)
       .to(input.dtype)
     weight: cast_back(grad * normalized, weight.dtype)
-  loop: body
+  loop: contiguous(body)
 group_norm:
   kind: same_shape
   view: false

@@ -1,0 +1,1 @@
+"""Prints fusion groups as C++ loops, in files that include nothing of torch's."""

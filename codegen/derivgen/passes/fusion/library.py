@@ -1,0 +1,118 @@
+"""Fuses the forward, the backward and the tangents of each operator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import count
+
+from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.values import Call, Role, Value, element, name_of, variable
+from derivgen.ops.signatures import AtenFunction, Flag
+from derivgen.passes.fusion.bodies import body_of
+from derivgen.passes.fusion.groups import REDUCTIONS
+from derivgen.passes.fusion.partition import subterms
+from derivgen.passes.fusion.programs import Context, fuse_program
+from derivgen.passes.fusion.spelling import Part, Term, spelt
+from derivgen.passes.fusion.ties import tied_values
+from derivgen.passes.model import Function, LibraryPlan, NodePlan, OperatorPlan
+from derivgen.passes.scheduling import schedule
+
+
+def fuse_library(library: LibraryPlan) -> LibraryPlan:
+    operators = (_fuse_operator(item) for item in library.operators)
+    return replace(library, operators=tuple(operators))
+
+
+def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
+    stem = operator.key.removesuffix("_op")
+    names = {
+        part: _names(f"{stem}_{part}") for part in ("forward", "backward", "tangents")
+    }
+    kept = {node.name: _kept(operator, node) for node in operator.nodes}
+    tied: set[Value] = set()
+    for node in operator.nodes:
+        for program in (node.backward.program, node.forward_mode.program):
+            if program:
+                tied |= tied_values(program.graph, program.roots, kept[node.name])
+
+    def fused(function: Function, part: str, node: NodePlan | None = None) -> Function:
+        program = function.program
+        if not program:
+            return function
+
+        def body(call: Call) -> Value | None:
+            # A twin's forward is the built-in kernel, with its checks.
+            assert isinstance(call.callee, AtenFunction)
+            is_twin = call.aten_name == operator.schema.name
+            is_kept = is_twin and Flag.COMPOSITE not in call.callee.flags
+            return None if is_kept else body_of(program.graph, call)
+
+        context = Context(names[part], body, tied)
+        if node:
+            context = context._replace(
+                row_values=_row_values(program.graph, kept[node.name]),
+                gradients={target: at for at, target in node.gradients.items()},
+            )
+        changed = fuse_program(program, context)
+        return function if changed is program else schedule(changed)
+
+    nodes = (
+        replace(
+            node,
+            backward=fused(node.backward, "backward", node),
+            forward_mode=fused(node.forward_mode, "tangents", node),
+        )
+        for node in operator.nodes
+    )
+    kernel = operator.kernel and fused(operator.kernel, "forward")
+    return replace(operator, kernel=kernel, nodes=tuple(nodes))
+
+
+def _names(first: str) -> Iterator[str]:
+    yield first
+    yield from (f"{first}_{number}" for number in count(2))
+
+
+def _kept(operator: OperatorPlan, node: NodePlan) -> dict[Value, Value]:
+    """What forward computes for each variable by which a node knows an output."""
+    program = operator.kernel and operator.kernel.program
+    if not program or not program.returns_value:
+        return {}
+    whole = program.steps[-1].value
+    while name_of(whole) == "do":
+        whole = whole.operands[-1]
+    kept: dict[Value, Value] = {
+        variable(Role.OUTPUT, item.name, item.type): (
+            element(whole, position) if whole.type.is_tuple else whole
+        )
+        for position, item in enumerate(operator.outputs)
+    }
+    return kept | {
+        slot.variable: kept[slot.value] for slot in node.slots if slot.value in kept
+    }
+
+
+def _row_values(graph: Graph, kept: Mapping[Value, Value]) -> set[Value]:
+    """Those of `kept` that have one value a row, so that work on them is done once a row."""
+    found: set[Value] = set()
+
+    def is_row(part: Part) -> bool:
+        if not isinstance(part, Term):
+            return part in found
+        if part.instruction in ("squeeze", "expand") or part.instruction in REDUCTIONS:
+            return part.instruction in REDUCTIONS
+        operands = part.operands[:1] if part.instruction == "cast" else part.operands
+        tensors = [item for item in operands if _has_tensor(item)]
+        return bool(tensors) and all(map(is_row, tensors))
+
+    for value in in_order(kept.values()):
+        term = spelt(value, graph)
+        if term and not term.instruction.startswith("total_") and is_row(term):
+            found.add(value)
+    return {name for name, value in kept.items() if value in found}
+
+
+def _has_tensor(part: Part) -> bool:
+    leaves = [item for term in subterms(part) for item in term.operands] or [part]
+    return any(isinstance(item, Value) and item.type.is_tensor for item in leaves)

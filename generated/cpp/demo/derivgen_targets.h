@@ -1,0 +1,60 @@
+// Compiles the header DERIVGEN_LOOPS for each instruction set, on `float` and on `double`.
+// The file that includes this one needs no compiler flags of its own.
+
+// A formula's `a * b + c` rounds twice, as ATen's does, and so gives the same bits in every
+// pass that computes it.
+#ifdef __clang__
+#pragma clang fp contract(off)
+#else
+#pragma GCC optimize("fp-contract=off")
+#endif
+
+#include "derivgen_group.h"
+
+#include <cmath>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
+
+#define DERIVGEN_PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define DERIVGEN_BEGIN_TARGET(features) \
+  DERIVGEN_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define DERIVGEN_END_TARGET DERIVGEN_PRAGMA(clang attribute pop)
+#else
+#define DERIVGEN_BEGIN_TARGET(features) \
+  DERIVGEN_PRAGMA(GCC push_options) DERIVGEN_PRAGMA(GCC target(features))
+#define DERIVGEN_END_TARGET DERIVGEN_PRAGMA(GCC pop_options)
+#endif
+
+#ifdef __OPTIMIZE__
+#define DERIVGEN_INLINE [[gnu::always_inline]] inline
+#else
+#define DERIVGEN_INLINE inline
+#endif
+#define DERIVGEN_CALLED [[gnu::noinline]] inline
+
+#define DERIVGEN_VECTOR_BITS 128
+#define DERIVGEN_FLOAT_VARIANT baseline_float
+#define DERIVGEN_DOUBLE_VARIANT baseline_double
+#include "derivgen_variants.h"
+
+// The features are those that PyTorch asks of a machine for each.
+#ifdef __x86_64__
+DERIVGEN_BEGIN_TARGET("avx2,fma,f16c")
+#define DERIVGEN_VECTOR_BITS 256
+#define DERIVGEN_FLOAT_VARIANT avx2_float
+#define DERIVGEN_DOUBLE_VARIANT avx2_double
+#include "derivgen_variants.h"
+DERIVGEN_END_TARGET
+
+DERIVGEN_BEGIN_TARGET("avx512f,avx512bw,avx512vl,avx512dq,fma,f16c")
+#define DERIVGEN_VECTOR_BITS 512
+#define DERIVGEN_FLOAT_VARIANT avx512_float
+#define DERIVGEN_DOUBLE_VARIANT avx512_double
+#include "derivgen_variants.h"
+DERIVGEN_END_TARGET
+#endif

@@ -1,0 +1,71 @@
+// What a compiled loop and the code that runs it agree on. It needs nothing of torch's.
+//
+// A loop sees only runs of `float` or `double`. Whatever else a tensor holds, and however it is
+// laid out, reaches the loop through a buffer that stays in the cache.
+#pragma once
+
+#include "derivgen_namespace.h"
+
+#include <cstddef>
+#include <cstdint>
+
+namespace DERIVGEN_NAMESPACE::fusion {
+
+// One tensor's part of a block.
+struct Operand {
+  void* data = nullptr;  // Null for an output that is not wanted.
+  int64_t row_step = 0;  // In elements.
+  // Zero for an input that is the same all along a row. A row is then one vector of copies.
+  int64_t column_mask = -1;
+  bool adds = false;  // Whether an output is added to what is there.
+};
+
+// The type that a value is rounded to, where that is narrower than the loop's own.
+enum class Rounding : uint8_t { none, float32, float16, bfloat16, boolean };
+
+struct Block {
+  int64_t num_rows, length;
+  const Operand* operands;  // The inputs, and then the outputs.
+  const double* numbers;
+  const Rounding* roundings;
+  void* scratch;  // Rows in which one pass leaves costly values for a later one.
+};
+
+// False if an index is out of range.
+using Loop = bool (*)(const Block&);
+
+// Every vector's size in bytes divides this.
+inline constexpr int64_t widest_vector = 64;
+
+enum Target { baseline_target, avx2_target, avx512_target, num_targets };
+
+// A function for each target, on `float` and on `double`.
+template <class Function>
+using Variants = Function[num_targets][2];
+
+#ifdef __x86_64__
+#define DERIVGEN_VARIANTS(name)                                                             \
+  {                                                                                         \
+    {baseline_float::name, baseline_double::name}, {avx2_float::name, avx2_double::name}, { \
+      avx512_float::name, avx512_double::name                                               \
+    }                                                                                       \
+  }
+#else
+#define DERIVGEN_VARIANTS(name)                     \
+  {                                                 \
+    { baseline_float::name, baseline_double::name } \
+  }
+#endif
+
+// Moves runs between a tensor and a loop's buffer.
+struct Transfers {
+  // Each gives how many of the first elements it has converted.
+  int64_t (*widen)(Rounding type, const void* source, void* target, int64_t length);
+  int64_t (*narrow)(Rounding type, const void* source, void* target, int64_t length);
+  void (*add)(const void* source, double* target, int64_t length);
+  double (*sum)(const void* source, int64_t length);
+};
+
+extern const Variants<const Transfers*> transfers;
+
+}  // namespace DERIVGEN_NAMESPACE::fusion

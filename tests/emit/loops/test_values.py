@@ -1,0 +1,275 @@
+"""Fused C++ against the Python back end, which makes the same ATen calls one by one."""
+
+import os
+import random
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.emit.loops.comparing import (
+    DTYPES,
+    LENGTHS,
+    assert_same,
+    broadcastable,
+    gradients,
+    scrambled,
+    special_pairs,
+    work,
+)
+from tests.emit.loops.fused_spec import (
+    ALONG_ROWS,
+    ELEMENT_WISE,
+    NUM_RANDOM_OPS,
+    load_fused,
+)
+from tests.support.libraries import ROOT
+
+pytestmark = pytest.mark.cpp
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def compare_each(fused, unfused, *arguments):
+    for number, uses in enumerate(ELEMENT_WISE):
+        results = (
+            getattr(ops, f"each{number}")(*arguments) for ops in (fused, unfused)
+        )
+        for use, actual, expected in zip(uses, *results, strict=True):
+            assert_same(actual, expected, use)
+
+
+def compare_rows(fused, unfused, first, second, index):
+    """ATen rounds a half type between steps, so its float64 result is the one to match."""
+    tolerance = max(
+        torch.finfo(first.dtype).eps * 2, 1e-12 if first.itemsize == 8 else 5e-5
+    )
+    for number, uses in enumerate(ALONG_ROWS):
+        name = f"rows{number}"
+        results = zip(
+            uses,
+            getattr(fused, name)(first, second, index),
+            getattr(unfused, name)(first, second, index),
+            getattr(unfused, name)(first.double(), second.double(), index),
+            strict=True,
+        )
+        for use, actual, like, exact in results:
+            message = f"{use} on {first.shape} {first.stride()} {first.dtype}"
+            # A sum's error goes with the size of its terms.
+            error = tolerance * (first.numel() ** 0.5 if "sum" in use else 1)
+            assert_same(
+                actual,
+                torch.empty_like(like).copy_(exact),
+                message,
+                rtol=tolerance,
+                atol=error,
+            )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_each_function_on_special_values(fused, unfused, dtype):
+    first, second = special_pairs(dtype)
+    compare_each(fused, unfused, first, second, torch.rand(first.shape) > 0.5)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_functions_run_in_loops(fused, dtype):
+    first, second = torch.randn(2, 3, 5).to(dtype)
+    for number, uses in enumerate(ELEMENT_WISE):
+        assert set(work(getattr(fused, f"each{number}"), first, second, first > 0)) == {
+            "fused"
+        }, uses
+    for number, uses in enumerate(ALONG_ROWS):
+        index = torch.randint(5, (3, 1))
+        assert set(work(getattr(fused, f"rows{number}"), first, second, index)) == {
+            "fused"
+        }, uses
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_each_function_broadcasts_and_orders_strides_as_aten_does(fused, unfused, seed):
+    generator = random.Random(seed)
+    shape = [generator.choice([1, 2, 3, 5, 32]) for _ in range(generator.randint(1, 3))]
+    dtype = generator.choice(DTYPES)
+    first, second, mask = (
+        scrambled(broadcastable(shape, generator), generator, dtype) for _ in range(3)
+    )
+    compare_each(fused, unfused, first, second, mask > 0)
+
+
+@pytest.mark.parametrize("length", LENGTHS[1:])
+def test_reductions_at_lengths_around_vectors_and_blocks(fused, unfused, length):
+    generator = random.Random(length)
+    for dtype in DTYPES[:2] if length > 2049 else DTYPES:
+        outer = generator.choice(
+            [[1], [3], [2, 3], [35]] if length < 600 else [[2], [3]]
+        )
+        first, second = (
+            scrambled([*outer, length], generator, dtype) for _ in range(2)
+        )
+        compare_rows(fused, unfused, first, second, torch.randint(length, (*outer, 1)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2])
+def test_reductions_on_special_values(fused, unfused, dtype):
+    first = special_pairs(dtype).T
+    index = torch.randint(2, (len(first), 1))
+    for number, uses in enumerate(ALONG_ROWS):
+        arguments = first, torch.randn_like(first), index
+        results = (
+            getattr(ops, f"rows{number}")(*arguments) for ops in (fused, unfused)
+        )
+        for use, actual, expected in zip(uses, *results, strict=True):
+            assert_same(actual, expected, use)
+
+
+@pytest.mark.parametrize("number", range(NUM_RANDOM_OPS))
+def test_random_formulas(fused, unfused, number):
+    generator = random.Random(number)
+    for _ in range(16):
+        shape = [
+            generator.choice([0, 1, 3, 3, 8, 8, 33])
+            for _ in range(generator.randint(0, 3))
+        ]
+        dtypes = generator.choice(
+            [[torch.float64] * 2] * 3 + [DTYPES[:2], DTYPES[1::-1], DTYPES[:1] * 2]
+        )
+        first, second = (
+            scrambled(broadcastable(shape, generator), generator, dtype)
+            for dtype in dtypes
+        )
+        grad = scrambled(
+            list(torch.broadcast_shapes(first.shape, second.shape)), generator
+        )
+        needs = generator.choice([(True, True), (True, False), (False, True)])
+        arguments = first, second, grad, needs, generator.choice([0.5, 1.5])
+        results = (
+            gradients(getattr(ops, f"random{number}"), *arguments)
+            for ops in (fused, unfused)
+        )
+        # A sum of many float32 terms loses a few digits either way.
+        tolerance = 1e-4 if torch.float32 in dtypes else 1e-11
+        for actual, expected in zip(*results, strict=True):
+            assert_same(
+                actual, expected, f"{shape} {dtypes}", rtol=tolerance, atol=tolerance
+            )
+
+
+@pytest.mark.parametrize("length", LENGTHS)
+def test_gradients_at_lengths_around_vectors_and_blocks(fused, unfused, length):
+    """With mixed dtypes, and a parameter of every shape that broadcasts."""
+    generator = random.Random(length)
+    for name in ("siblings", "norm") * 4:
+        shape = [
+            *generator.choice([[], [3], [2, 3], [67]] if length < 600 else [[], [2]]),
+            length,
+        ]
+        first = scrambled(shape, generator, generator.choice(DTYPES))
+        sizes = [
+            generator.choice([size, 1])
+            for size in shape[generator.randrange(len(shape)) :]
+        ]
+        second = scrambled(
+            sizes, generator, generator.choice([first.dtype, torch.float32])
+        )
+        grad = scrambled(shape, generator, torch.bfloat16).half()
+        needs = generator.choice([(True, True), (True, False), (False, True)])
+        results = zip(
+            gradients(getattr(fused, name), first, second, grad, needs),
+            gradients(getattr(unfused, name), first, second, grad, needs),
+            gradients(
+                getattr(unfused, name), first.double(), second.double(), grad, needs
+            ),
+            strict=True,
+        )
+        for actual, like, exact in results:
+            tolerance = max(torch.finfo(like.dtype).eps, 1e-5)
+            num_terms = first.numel() / like.numel()
+            assert_same(
+                actual,
+                torch.empty_like(like).copy_(exact),
+                f"{name} of {shape} {first.dtype} and {sizes} {second.dtype}",
+                rtol=tolerance,
+                atol=1e-5 * num_terms**0.5,
+            )
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2, -1, -3])
+def test_a_row_can_be_any_one_dimension(fused, unfused, dim):
+    arguments = *torch.randn(3, 5, 40, 37), (True, True), dim
+    assert work(gradients, fused.norm, *arguments) == ["fused", "fused"]
+    assert_close(*(gradients(ops.norm, *arguments) for ops in (fused, unfused)))
+
+
+def test_an_absent_tensor_is_fused_too(fused, unfused):
+    first = torch.randn(3, 5, requires_grad=True)
+
+    def run(ops):
+        return torch.autograd.grad(ops.norm(first, None), first, first.detach())
+
+    assert work(run, fused) == ["fused", "fused"]
+    assert_close(run(fused), run(unfused))
+
+
+@pytest.mark.parametrize("shape", [(2, 3_000_001), (1_000_003, 3), (20_000, 100)])
+def test_long_sums_are_as_accurate_as_atens_and_repeat(fused, unfused, shape):
+    first = torch.rand(shape) + 0.1
+    results = zip(
+        fused.sums(first),
+        unfused.sums(first),
+        unfused.sums(first.double()),
+        strict=True,
+    )
+    for actual, atens, exact in results:
+        errors = [((item - exact) / exact).abs().max() for item in (actual, atens)]
+        assert errors[0] <= max(2 * errors[1], 2 * torch.finfo().eps)
+    assert_close(fused.sums(first), fused.sums(first), rtol=0, atol=0)
+
+
+def test_erf_is_accurate_near_zero(fused):
+    ratios = fused.erf_ratio(torch.tensor([1e-4, 1e-6, 1e-7, 1e-30]))
+    assert_close(ratios, torch.full([4], 2 / torch.pi**0.5))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_recomputed_value_equals_the_kept_one(fused, dtype, create_graph):
+    first = torch.randn(1000, 8).to(dtype).requires_grad_()
+    for op, num_reached in (fused.peak, 1), (fused.tie, 8):
+        (grad,) = torch.autograd.grad(op(first).sum(), first, create_graph=create_graph)
+        assert grad.count_nonzero(-1).min() >= num_reached
+
+
+@pytest.mark.parametrize("dtype", DTYPES[2:])
+def test_floor_sees_a_rounded_value(fused, unfused, dtype):
+    first = torch.arange(-2000, 2000).to(dtype)
+    assert_close(fused.whole(first)[1], unfused.whole(first)[1], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("largest", [100, 2**22, 2**24 + 1, 2**61])
+def test_integers_stay_exact(fused, unfused, largest):
+    first = torch.tensor([0, -7, largest])
+    assert_close(fused.whole(first), unfused.whole(first), rtol=0, atol=0)
+    assert_close(fused.tie(first > 0), unfused.tie(first > 0), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("capability", ["default", "avx2"])
+def test_the_narrower_instructions_agree(capability):
+    if capability == "avx2" and torch.backends.cpu.get_cpu_capability() != "AVX512":
+        pytest.skip("the other tests run it, or this machine cannot")
+    load_fused("cpp")
+    chosen = "special_values or in_loops or (lengths and (17 or 33 or 2049)) or floor"
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", chosen]
+    environment = {**os.environ, "ATEN_CPU_CAPABILITY": capability}
+    run = subprocess.run(
+        command, cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout
