@@ -33,3 +33,4 @@ class CannotGenerate(Exception):
         super().__init__(reason)
         self.reason = reason
         self.span = span
+        self.help: str | None = None

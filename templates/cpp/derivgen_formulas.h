@@ -266,6 +266,8 @@ Tensors or_zeros(const std::optional<Tensors>& tensors, const std::vector<Metada
 // A product of zeros that stand for a missing gradient may hold NaN.
 at::Tensor zero_unless(bool is_present, at::Tensor product);
 at::Tensor add_present(const at::Tensor& first, const at::Tensor& second);
+// `gradient` may be larger than its argument, and `more` has the argument's shape.
+at::Tensor add_gradients(const at::Tensor& gradient, const at::Tensor& more);
 at::Tensor match_domain(at::Tensor gradient, bool is_complex);
 Tensors match_domains(Tensors gradients, const std::vector<Metadata>& likes);
 
@@ -294,6 +296,14 @@ T copy(const T& value) {
   return each_tensor(value, [](const at::Tensor& tensor) { return tensor.clone(); });
 }
 
+using Shape = std::vector<c10::SymInt>;
+Shape broadcast_shapes(Shape first, Shape second);
+Shape reduced_shape(const Shape& sizes, const std::optional<std::vector<int64_t>>& dims,
+                    bool keepdim);
+Shape unsqueezed_shape(Shape sizes, int64_t dim);
+
+// In backward: whether a derivative may be taken of what it computes.
+bool is_differentiating();
 // Whether a derivative may be taken through what is computed from `tensor`.
 bool is_tracked(const at::Tensor& tensor);
 bool retains_graph();

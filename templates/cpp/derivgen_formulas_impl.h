@@ -69,6 +69,44 @@ at::Tensor add_present(const at::Tensor& first, const at::Tensor& second) {
   return first + second;
 }
 
+at::Tensor add_gradients(const at::Tensor& gradient, const at::Tensor& more) {
+  if (!gradient.defined() || !more.defined()) {
+    return add_present(gradient, more);
+  }
+  return gradient.sum_to_size_symint(more.sym_sizes()) + more;
+}
+
+Shape broadcast_shapes(Shape first, Shape second) {
+  if (first.size() < second.size()) {
+    first.swap(second);
+  }
+  for (size_t back = 1; back <= second.size(); ++back) {
+    if (c10::SymInt& size = first[first.size() - back]; size == 1) {
+      size = second[second.size() - back];
+    }
+  }
+  return first;
+}
+
+Shape reduced_shape(const Shape& sizes, const std::optional<std::vector<int64_t>>& dims,
+                    bool keepdim) {
+  Shape reduced;
+  for (int64_t dim = 0; dim < length(sizes); ++dim) {
+    const auto is_here = [&](int64_t other) { return other == dim || other + length(sizes) == dim; };
+    if (dims && !dims->empty() && std::ranges::none_of(*dims, is_here)) {
+      reduced.push_back(sizes[dim]);
+    } else if (keepdim) {
+      reduced.emplace_back(1);
+    }
+  }
+  return reduced;
+}
+
+Shape unsqueezed_shape(Shape sizes, int64_t dim) {
+  sizes.emplace(sizes.begin() + checked_index(dim, length(sizes) + 1), 1);
+  return sizes;
+}
+
 at::Tensor match_domain(at::Tensor gradient, bool is_complex) {
   return !is_complex && has_complex(gradient) ? at::real(gradient) : gradient;
 }
@@ -80,10 +118,13 @@ Tensors match_domains(Tensors gradients, const std::vector<Metadata>& likes) {
   return gradients;
 }
 
+bool is_differentiating() {
+  return at::GradMode::is_enabled() || runtime::is_transforming() ||
+         torch::autograd::ForwardADLevel::try_get_by_idx(0);
+}
+
 bool is_tracked(const at::Tensor& tensor) {
-  return runtime::is_differentiable(tensor) &&
-         (at::GradMode::is_enabled() || runtime::is_transforming() ||
-          torch::autograd::ForwardADLevel::try_get_by_idx(0));
+  return runtime::is_differentiable(tensor) && is_differentiating();
 }
 
 bool retains_graph() { return torch::autograd::get_current_graph_task_keep_graph(); }

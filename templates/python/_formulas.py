@@ -66,6 +66,33 @@ def add_present(first, second):
     return first + second
 
 
+def add_gradients(gradient, more):
+    """`gradient` may be larger than its argument, and `more` has the argument's shape."""
+    if gradient is None or more is None:
+        return more if gradient is None else gradient
+    return gradient.sum_to_size(more.shape) + more
+
+
+def broadcast_shapes(first, second):
+    if len(first) < len(second):
+        first, second = second, first
+    start = len(first) - len(second)
+    pairs = zip(first[start:], second, strict=True)
+    return [*first[:start], *(other if size == 1 else size for size, other in pairs)]
+
+
+def reduced_shape(sizes, dims, keepdim):
+    reduced = [dim % len(sizes) for dim in dims] if dims and sizes else range(len(sizes))
+    if keepdim:
+        return [1 if dim in reduced else size for dim, size in enumerate(sizes)]
+    return [size for dim, size in enumerate(sizes) if dim not in reduced]
+
+
+def unsqueezed_shape(sizes, dim):
+    dim %= len(sizes) + 1
+    return [*sizes[:dim], 1, *sizes[dim:]]
+
+
 def match_domain(gradient, is_complex):
     if gradient is None or is_complex or not gradient.is_complex():
         return gradient
@@ -97,6 +124,11 @@ def is_tracked(tensor):
     """Whether a derivative may be taken through what is computed from `tensor`."""
     if tensor is None or not (tensor.is_floating_point() or tensor.is_complex()):
         return False
+    return is_differentiating()
+
+
+def is_differentiating():
+    """In backward: whether a derivative may be taken of what it computes."""
     return torch.is_grad_enabled() or (
         _internals.is_transforming() or _internals.is_in_forward_mode()
     )

@@ -73,7 +73,7 @@ LINEAR = """
     grad[0] * x
     grad[w]
     x[w] * grad
-    zeros(x.shape)
+    zeros(x.shape, device=x.device)
     grad.new_zeros(x.shape)
     grad * isfinite(grad)
     diag_embed(grad) @ x

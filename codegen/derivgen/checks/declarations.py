@@ -10,10 +10,10 @@ from functools import lru_cache
 from derivgen.checks.survey import Entry, formulas_of
 from derivgen.diagnostics import Diagnostic, Label
 from derivgen.frontend.formula import tree
+from derivgen.frontend.resolve.model import lets_read
 from derivgen.frontend.resolve.scope import mentions
 from derivgen.frontend.spec.model import Formula, Helper, Op, Spec
 from derivgen.frontend.spec.schema import Argument
-from derivgen.ir.values import Role, variables
 from derivgen.source import Span
 
 # `torch.ops.NS` and its ops look these up in themselves before they ask the dispatcher.
@@ -131,18 +131,17 @@ def check_unused_lets(entry: Entry) -> Iterator[Diagnostic]:
     op, variants = entry.op, entry.resolved.variants
     if not op.lets or entry.broken or op.has_errors:
         return
+    shared = list(filter(None, (entry.resolved.forward, entry.resolved.reference)))
     used = set()
     for variant in variants:
-        pending = list(variant.gradients)
-        for item in pending:
-            for variable in variables(item.value, Role.LET):
-                if (let := variant.lets[variable.name]).definition not in used:
-                    used.add(let.definition)
-                    pending.append(let)
+        roots = [item.value for item in (*variant.gradients, *variant.tangents)]
+        used |= {
+            let.definition for let in lets_read(variant.lets, roots + shared).values()
+        }
     for definition in op.lets:
         if definition not in used:
             word = definition.names[0]
-            message = f"no backward formula reads `{word.text.value}`"
+            message = f"no formula reads `{word.text.value}`"
             help = "use it, or remove it"
             yield Diagnostic("unused-let", message, word.span, op.name, "warning", help)
 

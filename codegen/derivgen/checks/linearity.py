@@ -29,7 +29,9 @@ def check_linearity(entry: Entry, has_sound_grad_usage: bool) -> Iterator[Diagno
             yield from _unread_gradients(entry, outputs, gradients)
         if variant.tangents:
             moving = [
-                name for _, name, fact in gradients if fact.degree is not Degree.ZERO
+                name
+                for item, name, fact in gradients
+                if fact.degree is not Degree.ZERO and not item.definition.is_auto
             ]
             yield from _check_tangents(entry, variant, outputs, moving)
 
@@ -48,7 +50,7 @@ def _facts(
 
     def fact_of(item: ResolvedDefinition) -> Fact:
         formula = item.definition.formula
-        if formula in entry.broken:
+        if formula in entry.broken or item.definition.is_auto:
             everything = frozenset().union(*[fact.reads for fact in seeds.values()])
             return Fact(Degree.UNKNOWN, everything)
         return dependence.of(formula, item.value)
@@ -133,7 +135,7 @@ def _check_tangents(
     written = []
     for item in variant.tangents:
         keyword = item.definition.formula.keyword
-        if keyword not in _AUTOMATIC:
+        if keyword not in _AUTOMATIC and not item.definition.is_auto:
             written.append(item)
         elif keyword == "auto_linear" and item.definition.formula not in entry.broken:
             yield from _check_auto_linear(entry, variant, item)
@@ -176,8 +178,11 @@ def _check_auto_linear(
     reason = None
     if entry.resolved.twin and is_nonlinear(record_for(op.schema)):
         reason = f"ATen's `{op.schema.name}` is not"
-    if op.forward and forward and op.forward not in entry.broken:
-        whole = Dependence(entry.bodies, seeds).of(op.forward, forward)
+    is_followed = op in entry.bodies or not entry.resolved.shares_lets
+    if op.forward and forward and op.forward not in entry.broken and is_followed:
+        whole = Dependence(entry.bodies, seeds).of(
+            op.forward, entry.bodies.get(op, forward)
+        )
         for at, fact in enumerate(
             whole.items if whole.items and op.outputs[1:] else [whole]
         ):

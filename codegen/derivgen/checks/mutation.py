@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from derivgen.checks.survey import Bodies, Entry
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve.members import METADATA
-from derivgen.frontend.resolve.model import ResolvedDerivatives
+from derivgen.frontend.resolve.model import ResolvedDerivatives, lets_read
 from derivgen.frontend.resolve.scope import overwritten_argument
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Formula, Helper, Op
@@ -141,8 +141,17 @@ def check_mutation(entry: Entry, may_hide_writes: bool) -> Iterator[Diagnostic]:
     text = " ".join([formula.text.value for formula, _ in entry.formulas])
     if not may_hide_writes and not _IN_PLACE_NAME.search(text):
         return
+    lets = entry.resolved.variants[0].lets
+    shared = lets_read(lets, [forward] if forward else [])
+    effects, writes = _Effects(entry.bodies), []
+    for name, let in shared.items():
+        effects.writes = []
+        effects.define(name, let.value)
+        writes.append((let.definition.formula, effects.writes))
     if op.forward and forward:
-        for root, name, node in _sorted(_Effects(entry.bodies).writes_of(forward)):
+        writes.append((op.forward, effects.writes_of(forward)))
+    for formula, found in writes:
+        for root, name, node in _sorted(found):
             if (
                 root.role is Role.ARGUMENT
                 and not op.schema.by_name[root.name].is_mutated
@@ -150,26 +159,29 @@ def check_mutation(entry: Entry, may_hide_writes: bool) -> Iterator[Diagnostic]:
                 yield Diagnostic(
                     "undeclared-mutation",
                     f"`{name}` writes to `{root.name}`, which the schema does not mark",
-                    op.forward.locate(node),
+                    formula.locate(node),
                     op.name,
                     help=f"work on a copy, or declare `Tensor(a!) {root.name}`",
                 )
     for variant in entry.resolved.variants:
-        yield from _check_derivatives(entry, variant)
+        yield from _check_derivatives(entry, variant, shared)
 
 
 def _check_derivatives(
-    entry: Entry, variant: ResolvedDerivatives
+    entry: Entry, variant: ResolvedDerivatives, shared: Collection[str]
 ) -> Iterator[Diagnostic]:
+    """`shared` names the `let` values that forward computes."""
     effects = _Effects(entry.bodies)
     writes: list[tuple[Formula, list[_Write]]] = []
     for name, let in variant.lets.items():
         effects.writes = []
         effects.define(name, let.value)
-        writes.append((let.definition.formula, effects.writes))
+        if name not in shared:
+            writes.append((let.definition.formula, effects.writes))
     for item in (*variant.gradients, *variant.tangents):
         writes.append((item.definition.formula, effects.writes_of(item.value)))
     num_reads = _count_let_reads(variant) if variant.lets else Counter()
+    num_reads.update(list(shared))
     for formula, found in writes:
         reported = set()
         for root, name, node in _sorted(found):
@@ -214,7 +226,10 @@ def _describe(op: Op, root: Variable, num_reads: Counter[str]) -> str | None:
 
 def _count_let_reads(variant: ResolvedDerivatives) -> Counter[str]:
     reads: Counter[str] = Counter()
-    pending = [item.value for item in (*variant.lets.values(), *variant.gradients)]
+    pending = [
+        item.value
+        for item in (*variant.lets.values(), *variant.gradients, *variant.tangents)
+    ]
     while pending:
         value = pending.pop()
         first = value.operands[0] if value.operands else value

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from derivgen.checks import arguments, declarations
+from derivgen.checks.derivation import check_derivation
 from derivgen.checks.grad_usage import check_grad_usage
 from derivgen.checks.linearity import check_linearity
 from derivgen.checks.mutation import check_mutation, may_write
@@ -75,6 +76,7 @@ def run_checks(
             from derivgen.frontend.resolve.inputs import check_inputs
 
             found += check_inputs(op, resolved.callables)
+    found += check_derivation(resolved, found)
     if "missing-formula" in opted_in:
         found += declarations.check_missing_formulas(spec.ops)
     if "unconventional-name" in opted_in:

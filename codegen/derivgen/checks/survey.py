@@ -12,6 +12,7 @@ from derivgen.frontend.spec.model import Formula, Helper, Op
 from derivgen.ir.values import Value
 
 Bodies = Mapping[Helper | Op, Value]
+_MAX_LETS = 100  # Following more would nest too deeply.
 
 
 class Entry(NamedTuple):
@@ -58,7 +59,11 @@ def _bodies(spec: ResolvedSpec) -> Bodies:
     }
     bodies: dict[Helper | Op, Value | None] = {
         **{helper: resolved.body for helper, resolved in spec.helpers.items()},
-        **{entry.op: entry.forward for entry in spec.ops if entry.forward},
+        **{
+            entry.op: entry.closed(entry.forward)
+            for entry in spec.ops
+            if entry.forward and len(entry.op.lets) < _MAX_LETS
+        },
     }
     return {
         owner: body

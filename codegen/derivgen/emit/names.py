@@ -166,7 +166,7 @@ class Names:
 
     def __init__(self, operator: OperatorPlan, module_names: Collection[str]) -> None:
         self._module_names = module_names
-        self._has_one_output = len(operator.outputs) == 1
+        self._has_one_output = len(operator.outputs) == 1 or operator.shown == (0,)
         # An op with several outputs may leave some out without saying so in its schema.
         self.uncertain_outputs = {
             item.name for item in operator.outputs[len(operator.outputs) == 1 :]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from derivgen.errors import UsageError
 from derivgen.frontend.resolve.headers import Declared, declared_functions
+from derivgen.frontend.spec.derived import with_derived
 from derivgen.frontend.spec.model import Spec
 from derivgen.frontend.spec.reader import read_spec
 from derivgen.limits import MAX_FILE_SIZE
@@ -56,7 +58,8 @@ def load_spec(
         data = read_bytes(path) if data is None else data
         return read_spec(path, data, extra_keys=extra_keys)
 
-    return with_included(spec, read)
+    whole = with_included(spec, read)
+    return replace(whole, ops=with_derived(whole.ops, spec.derives))
 
 
 def _read_whole(path: AnyPath) -> bytes:

@@ -6,6 +6,7 @@ function's record.
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from typing import NamedTuple
 
@@ -17,6 +18,9 @@ from derivgen.ops.signatures import AtenFunction, Flag
 
 # Parameters whose value, if it is this one, turns a random function's draws off.
 _DRAWS_OFF = {"dropout_p": 0, "train": False, "training": False}
+_TESTS = re.compile(
+    r"eq|ne|[lg][te]|logical_.*|is(nan|finite|(pos|neg)?inf|close)|signbit"
+)
 
 
 class Linearity(NamedTuple):
@@ -152,6 +156,19 @@ def draws(value: Value) -> bool:
             if is_off_by_default or is_literal(given, off):
                 return False
     return True
+
+
+def is_boolean(value: Value) -> bool:
+    """Whether `value` is surely a tensor of booleans."""
+    name = (name_of(value) or "").removeprefix("aten.")
+    if name.startswith("bitwise_"):
+        return all(map(is_boolean, value.operands))
+    return type(value) is Call and value.type.is_tensor and bool(_TESTS.fullmatch(name))
+
+
+def is_nothing(value: Value) -> bool:
+    """Whether `value` adds nothing to a sum."""
+    return is_zeros(value) and name_of(value) != "fail"
 
 
 def is_zeros(value: Value) -> bool:

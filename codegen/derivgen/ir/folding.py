@@ -144,6 +144,8 @@ def _length(_: Value, items: Value) -> Value | None:
     name = name_of(items)
     if name == "list":
         return literal(len(items.operands))
+    if name == "reduced_shape" and items.operands[2] == TRUE:
+        return primitive("length", types.INT, items.operands[0])
     return items.operands[1] if name == "each" and not items.stamp else None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
+from typing import Generic, TypeVar
 
 from derivgen.frontend.spec import types
 from derivgen.ir.folding import folded
@@ -18,6 +19,7 @@ from derivgen.ir.values import (
 )
 
 _NO_INDICES: frozenset[Variable] = frozenset()
+_Fact = TypeVar("_Fact")
 
 
 def _operands(value: Value) -> Sequence[Value]:
@@ -53,13 +55,43 @@ def variables_in(roots: Iterable[Value], *roles: Role) -> list[Variable]:
     return [item for item in found if type(item) is Variable and item.role in roles]
 
 
+class Analysis(Generic[_Fact]):
+    """A fact about each value that follows from those about its operands."""
+
+    def __init__(self) -> None:
+        self.known: dict[Value, _Fact] = {}
+
+    def compute(self, value: Value) -> _Fact:
+        raise NotImplementedError
+
+    def __getitem__(self, root: Value) -> _Fact:
+        known = self.known
+        if root not in known:
+            for value in in_order(
+                [root], lambda item: () if item in known else item.operands
+            ):
+                if value not in known:
+                    known[value] = self.compute(value)
+        return known[root]
+
+
+class _Indices(Analysis[frozenset[Variable]]):
+    def compute(self, value: Value) -> frozenset[Variable]:
+        if type(value) is Variable and value.name.startswith("index#"):
+            return frozenset([value])
+        found = _NO_INDICES.union(*[self.known[item] for item in value.operands])
+        if name_of(value) == "each":
+            found -= {value.operands[0]}
+        return found | value.stamp.indices if value.stamp else found
+
+
 class Graph:
     """Holds all the functions of one op, so that backward can name what forward computed."""
 
     def __init__(self) -> None:
         self._values: dict[object, Value] = {}
         self._members: set[int] = set()
-        self._indices: dict[Value, frozenset[Variable]] = {}
+        self._indices = _Indices()
         self._numbers = count(1)
 
     def __contains__(self, value: Value) -> bool:
@@ -136,17 +168,4 @@ class Graph:
 
     def indices(self, root: Value) -> frozenset[Variable]:
         """The loop indices that `root` depends on, but for those of its own loops."""
-        known = self._indices
-        if root not in known:
-            for value in in_order(
-                [root], lambda item: item.operands * (item not in known)
-            ):
-                if value in known:
-                    continue
-                found = _NO_INDICES.union(*[known[item] for item in value.operands])
-                if type(value) is Variable and value.name.startswith("index#"):
-                    found = frozenset([value])
-                elif name_of(value) == "each":
-                    found -= {value.operands[0]}
-                known[value] = found | value.stamp.indices if value.stamp else found
-        return known[root]
+        return self._indices[root]

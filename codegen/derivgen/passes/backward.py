@@ -28,9 +28,11 @@ from derivgen.ir.values import (
     of,
     primitive,
 )
-from derivgen.passes.domains import may_make_complex
 from derivgen.passes.model import (
+    Assign,
+    Block,
     Function,
+    If,
     Program,
     Slot,
     Statement,
@@ -69,29 +71,63 @@ def plan_backward(node: NodeFormulas) -> Backward:
         Step(result, _in_domain(node, item, formulas[item.name]), needs(item))
         for item, result in gradients.items()
     ]
-    program = node.program(
-        steps, list(map(needs, node.inputs)), list(map(is_present, incoming))
-    )
+    tracked = [of(Role.GRADIENT, output) for output in node.tracked]
+    facts: list[list[Value]] = [
+        list(map(needs, node.inputs)),
+        list(map(is_present, incoming + tracked)),
+    ]
     saving = Saving(node.op, node.inputs)
-    program = pruned(saving.hoisted(with_missing_as_zeros(program)))
-    program = _with_contiguous(node, node.with_guards(program))
-    program = replace(program, before=tuple(_refusals(node, missing)))
+
+    def prepared(program: Program) -> Program:
+        program = pruned(saving.hoisted(with_missing_as_zeros(program)))
+        return _with_contiguous(node, node.with_guards(program))
+
+    programs = [prepared(node.program(steps, *facts))]
+    after: Block = ()
+    if node.variant.higher:
+        totals = {
+            item: _higher(node, item)
+            for item in gradients
+            if item.name in node.variant.higher
+        }
+        programs.append(prepared(node.program(list(totals.values()), facts[0])))
+        after = _added(
+            programs[1], tracked, {gradients[item]: totals[item] for item in totals}
+        )
+    program = replace(programs[0], before=tuple(_refusals(node, missing)), after=after)
     return Backward(
-        all_of([negation(is_present(item)) for item in incoming + hidden]),
+        all_of([negation(is_present(item)) for item in incoming + hidden + tracked]),
         schedule(program),
         gradients,
-        saving.slots([program]),
+        saving.slots(programs),
         bool(missing) or any(map(_is_costly, formulas.values())),
     )
+
+
+def _higher(node: NodeFormulas, argument: Argument) -> Step:
+    """What the gradients of the kept values add, in a higher derivative."""
+    value = _in_domain(node, argument, node.variant.higher[argument.name])
+    return Step(
+        result_variable(f"more_{argument.name}", types.TENSOR), value, needs(argument)
+    )
+
+
+def _added(
+    program: Program, tracked: list[Variable], steps: dict[Variable, Step]
+) -> Block:
+    body = list(schedule(program).body)
+    for gradient, step in steps.items():
+        assert step.target
+        total = primitive("add_gradients", types.TENSOR, gradient, step.target)
+        body.append(Assign(gradient, total))
+    return (If(any_present(tracked), tuple(body)),)
 
 
 def _in_domain(node: NodeFormulas, argument: Argument, gradient: Value) -> Value:
     """A real input gets the real part of a complex gradient, which the engine refuses."""
     supports_complex = node.op.supports_complex
     is_plain = isinstance(gradient, Literal) or is_zeros(gradient)
-    if is_plain or not (
-        supports_complex or any(map(may_make_complex, in_order([gradient])))
-    ):
+    if is_plain or not node.domains[gradient]:
         return gradient
     primal = of(Role.ARGUMENT, argument)
     if argument.type.required.is_list:

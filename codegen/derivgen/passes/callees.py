@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
+from derivgen.frontend.resolve.packaged import record_helpers
 from derivgen.frontend.spec.model import Helper, Op
 from derivgen.ir.facts import draws
 from derivgen.ir.graph import in_order
 from derivgen.ir.values import Call, Value
+from derivgen.limits import MAX_ADDED_SIZE
+from derivgen.passes.reuse import with_reused_formulas
 
 
 class Effect(IntEnum):
@@ -21,12 +25,53 @@ class Callees:
     def __init__(self, resolved: ResolvedSpec) -> None:
         self.resolved = resolved
         self.entries: dict[Op, ResolvedOp] = {item.op: item for item in resolved.ops}
+        self.by_name = {item.op.name: item for item in resolved.ops}
+        self._num_spent = 0
         self._named = set(resolved.spec.helpers)
         self._calls: dict[Op | Helper, list[Call] | None] = {}
         self._reach: dict[Op | Helper, tuple[bool, bool]] = {}
 
     def body_of(self, helper: Helper) -> Value | None:
-        return self.resolved.helpers[helper].body
+        return (
+            self.resolved.helpers.get(helper) or record_helpers().resolved[helper]
+        ).body
+
+    def entry_of(self, op: Op) -> ResolvedOp | None:
+        """With the formulas that an in-place op takes from its sibling."""
+        entry = self.entries.get(op)
+        return entry and with_reused_formulas(entry, self.by_name)[0]
+
+    def inlined_forward(self, op: Op) -> Value | None:
+        """The forward of an op that is nothing more than that, with all else derived."""
+        entry = self.entries.get(op)
+        if not entry or not entry.forward or entry.variants[1:] or op.hidden:
+            return None
+        variant = entry.variants[0]
+        definitions = *variant.gradients, *variant.tangents
+        num_tensors = sum(item.type.has_tensors for item in op.schema.arguments)
+        has_options = (
+            op.reference or op.autocast or op.dtypes or op.output_differentiability
+        )
+        is_plain = (
+            all(item.definition.is_auto for item in definitions)
+            and sum(len(item.targets) for item in variant.gradients) == num_tensors
+            and not (has_options or op.contiguous or op.saves or op.recomputes)
+            and not any(item.alias for item in op.schema.arguments)
+        )
+        return entry.closed(entry.forward) if is_plain else None
+
+    def spend(self, num_parts: int) -> None:
+        """For what writing ops out in their callers adds to the spec."""
+        self._num_spent += num_parts
+        if self.is_spent:
+            raise CannotGenerate(
+                f"written out, derived ops may add at most {MAX_ADDED_SIZE:,} parts to "
+                "the formulas that call them"
+            )
+
+    @property
+    def is_spent(self) -> bool:
+        return self._num_spent > MAX_ADDED_SIZE
 
     def keeps_name(self, helper: Helper) -> bool:
         """Whether generated code names its result. Those of the package need not."""
@@ -71,7 +116,7 @@ class Callees:
                 body = self.body_of(owner)
                 roots = [body] if body else None
             elif entry := self.entries.get(owner):
-                roots = entry.forward_parts() or None
+                roots = [entry.closed(entry.forward)] if entry.forward else None
             calls = [item for item in in_order(roots or ()) if isinstance(item, Call)]
             self._calls[owner] = calls if roots else None
         return self._calls[owner]

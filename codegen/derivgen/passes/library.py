@@ -113,8 +113,8 @@ class LibraryPlanner:
 def _report(entry: ResolvedOp, error: CannotGenerate, keep_going: bool) -> Diagnostic:
     op = entry.op
     outcome = "is left out" if keep_going else "cannot be generated"
-    help = None
-    if not keep_going:
+    help = error.help
+    if not keep_going and not help:
         help = "`--keep-going` leaves such entries out"
         if "is not defined" in error.reason:
             help = f"declare it in a `--helpers` file; {help}"

@@ -5,7 +5,7 @@ Such an `x` is called a *template* here. Backward then need not keep its memory.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from derivgen.frontend.resolve.members import metadata
 from derivgen.frontend.resolve.overloads import aten
@@ -31,10 +31,8 @@ _SEES_STRIDES = frozenset(
 )
 
 
-def without_templates(
-    program: Program, is_template: Callable[[Value], bool]
-) -> Program:
-    order = in_order(program.roots)
+def strided_likenesses(order: Sequence[Value]) -> set[Value]:
+    """The calls among `order` that need their template itself."""
     # Under vmap, what is written to must be batched as its template is.
     written = {value.operands[0] for value in order if name_of(value) == "own"}
     watchers = [
@@ -43,21 +41,27 @@ def without_templates(
         if name_of(value) in _SEES_STRIDES
         or isinstance(value, KernelCall | OperatorCall)
     ]
-    watched = set(in_order(item for value in watchers for item in value.operands))
+    watched = in_order(item for value in watchers for item in value.operands)
+    return written | {item for item in watched if name_of(item) in _LIKE}
+
+
+def without_templates(
+    program: Program, is_template: Callable[[Value], bool]
+) -> Program:
+    order = in_order(program.roots)
+    strided = strided_likenesses(order)
 
     def change(old: Value, new: Value) -> Value | None:
-        if not isinstance(new, Call) or not new.operands or old.stamp or old in written:
+        if not isinstance(new, Call) or not new.operands or old.stamp or old in strided:
             return None
-        if old in watched and name_of(old) in _LIKE:
-            return None
-        return _without_template(new, is_template)
+        return without_template(new, is_template)
 
     names = set(map(name_of, order))
     is_idle = names.isdisjoint((*_BY_SHAPE, *_LIKE, *_NEW, "aten.type_as", "aten.to"))
     return program if is_idle else program.rewritten(change)
 
 
-def _without_template(call: Call, is_template: Callable[[Value], bool]) -> Value | None:
+def without_template(call: Call, is_template: Callable[[Value], bool]) -> Value | None:
     name, operands = name_of(call), call.operands
     if len(operands) == 2 and operands[1].type.is_tensor and is_template(operands[1]):
         tensor, template = operands

@@ -28,13 +28,18 @@ from derivgen.ir.values import (
     Variable,
     element,
     literal,
+    name_of,
+    of,
     primitive,
     rebuilt,
     variable,
+    walk,
     with_operands,
 )
+from derivgen.ops.signatures import AtenFunction
 from derivgen.passes.aliasing import may_alias
 from derivgen.passes.callees import Callees, Effect
+from derivgen.passes.rules import body_for, rule_for
 
 # Comprehensions of a known length become lists, up to this many items in all.
 _MAX_UNROLLED = 16
@@ -118,24 +123,60 @@ def link(
     callees: Callees,
     sources: Sequence[Source],
     lets: Mapping[Variable, Source] | None = None,
-    known: Mapping[Variable, Value] | None = None,
+    known: Mapping[Value, Value] | None = None,
+    call: Value | None = None,
+    *,
+    expands: bool = False,
 ) -> Linked:
     """The formulas of one function. Each of `lets` comes after those that it reads.
 
-    `known` gives values of the graph for some variables.
+    `known` gives values of the graph for some variables. With `call`, the formulas are
+    those of its callee. With `expands`, what a derivative has to see into is written out:
+    derived ops, and composites that draw.
     """
     care = _Care.DRAWS
     while True:
         try:
-            return _Linker(graph, callees, care).function(
+            return _Linker(graph, callees, care, call, expands).function(
                 sources, lets or {}, known or {}
             )
         except _NeedsCare as signal:
             care = signal.care
 
 
+def arguments_of(graph: Graph, schema: Schema, call: Value) -> dict[Value, Value]:
+    """What each parameter of its callee stands for, in a call of the graph."""
+
+    def copied(default: Value) -> Value:
+        if default in graph or not default.operands:
+            return graph.add(default)
+        return graph.add(rebuilt(default, tuple(map(copied, default.operands))))
+
+    operands = all_arguments(call) if isinstance(call, Call) else call.operands
+    parameters = (of(Role.ARGUMENT, item) for item in schema.arguments)
+    return dict(zip(parameters, map(copied, operands), strict=True))
+
+
+def link_body(graph: Graph, callees: Callees, call: Value) -> Value | None:
+    """A composite call, written out, if its record has a `body` that fits."""
+    entry = body_for(call)
+    if not entry or not entry.forward or isinstance(entry.forward, Unknown):
+        return None
+    known = arguments_of(graph, entry.op.schema, call)
+    return link(graph, callees, [Source(entry.forward)], {}, known, call).values[0]
+
+
 class _Linker:
-    def __init__(self, graph: Graph, callees: Callees, care: _Care) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        callees: Callees,
+        care: _Care,
+        call: Value | None,
+        expands: bool,
+    ) -> None:
+        self.expands = expands
+        self.caller = call
         self.graph = graph
         self.callees = callees
         self.care = care
@@ -145,14 +186,14 @@ class _Linker:
         self.indices: frozenset[Variable] = frozenset()
         self.num_copies = 1  # That the unrolled comprehensions around make.
         self.formula: Formula | None = None
-        self.helper_call: Value | None = None  # The outermost one that is under way.
-        self.expansions: dict[tuple[Helper, tuple[Value, ...]], Value] = {}
+        self.helper_call = call  # The outermost one that is under way.
+        self.expansions: dict[tuple[object, tuple[Value, ...]], Value] = {}
 
     def function(
         self,
         sources: Sequence[Source],
         lets: Mapping[Variable, Source],
-        known: Mapping[Variable, Value],
+        known: Mapping[Value, Value],
     ) -> Linked:
         self.scope.update(known.items())
         for let, (value, self.formula) in lets.items():
@@ -169,8 +210,9 @@ class _Linker:
         outer, self.steps = self.steps, []
         result = self.visit(value)
         steps, self.steps = self.steps, outer
-        if label and result.operands:
-            result.label = label  # The spec's name is better than a helper's.
+        # The spec's name is better than a helper's, and a rule's name is not.
+        if label and result.operands and not (self.caller and result.label):
+            result.label = label
         if not steps:
             return result, False
         whole = self.graph.add(primitive("do", result.type, *steps, result))
@@ -202,7 +244,8 @@ class _Linker:
         return tuple(map(self.visit, operands))
 
     def add(self, value: Value, source: Value, effect: Effect = Effect.NONE) -> Value:
-        value.formula, value.origin = self.formula, (self.helper_call or source).origin
+        value.formula = self.caller.formula if self.caller else self.formula
+        value.origin = (self.helper_call or source).origin
         if effect:
             value.stamp = self.graph.stamp(effect is Effect.KEPT, self.indices)
         value = self.graph.add(value)
@@ -211,9 +254,12 @@ class _Linker:
         return value
 
     def let(self, value: Value) -> Value:
-        local, bound, body = value.operands
-        self.scope[local] = self.visit(bound)
-        return self.visit(body)
+        while name_of(value) == "let" and value not in self.scope:
+            local, bound, value = value.operands
+            self.scope[local] = self.visit(bound)
+            if isinstance(local, Variable) and local.role is Role.LET:
+                self.graph.named(self.scope[local], local.name)
+        return self.visit(value)
 
     def branches(self, value: Value) -> Value:
         test, *branches = value.operands
@@ -255,6 +301,8 @@ class _Linker:
         assert isinstance(linked, Call)
         callee = call.callee
         if isinstance(callee, Helper) and (body := self.callees.body_of(callee)):
+            return self.inline(callee, body, linked)
+        if self.expands and (body := self.expansion(linked)):
             return self.inline(callee, body, linked)
         places = written_places(call.schema, linked)
         if places and self.care is not _Care.READS:
@@ -312,7 +360,17 @@ class _Linker:
             return max(effect, Effect.ORDER)
         return effect
 
-    def inline(self, helper: Helper, body: Value, call: Call) -> Value:
+    def expansion(self, call: Call) -> Value | None:
+        if isinstance(call.callee, Op):
+            body = self.callees.inlined_forward(call.callee)
+            self.callees.spend(sum(1 for _ in walk(body)) if body else 0)
+            return body
+        entry = body_for(call) if draws(call) and not rule_for(call) else None
+        return entry.forward if entry else None
+
+    def inline(
+        self, helper: Helper | Op | AtenFunction, body: Value, call: Call
+    ) -> Value:
         operands = tuple(map(self.argument, all_arguments(call)))
         if found := self.expansions.get((helper, operands)):
             return found
@@ -327,7 +385,11 @@ class _Linker:
         self.scope, self.helper_call = outer
         if len(self.steps) == num_steps:
             self.expansions[helper, operands] = result
-        if result not in operands and self.callees.keeps_name(helper):
+        if (
+            result not in operands
+            and isinstance(helper, Helper)
+            and self.callees.keeps_name(helper)
+        ):
             self.graph.named(result, _label(helper, operands))
         return result
 

@@ -168,7 +168,7 @@ class NodePlan:
     condition: Function | None = None  # If it gives false, no node is made.
 
     refuses_complex: bool = False
-    guarded: tuple[int, ...] = ()  # Hidden outputs through which a derivative raises.
+    guarded: tuple[int, ...] = ()  # The tracked outputs that callers do not see.
     slots: tuple[Slot, ...] = ()
 
     lacks_gradient: Value = TRUE  # If true, backward gives nothing.
@@ -223,6 +223,7 @@ class OperatorPlan:
     public_schema: Schema | None = None
     shown: tuple[int, ...] = ()  # The positions of the returns that are not hidden.
     doc: str | None = None
+    recomputed: tuple[str, ...] = ()  # What backward computes again of the forward.
 
     @property
     def functions(self) -> dict[str, Function]:

@@ -90,7 +90,9 @@ def _backward(operator: OperatorPlan, node: NodePlan) -> Support:
     # Only a higher derivative can send a gradient to a hidden output.
     hidden = {
         output.name
-        for position, output in enumerate(operator.schema.returns)
+        for position, output in enumerate(
+            operator.outputs[: len(operator.schema.returns)]
+        )
         if operator.public_schema and position not in operator.shown
     }
 

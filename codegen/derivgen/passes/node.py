@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from derivgen.frontend.resolve.indexing import item
-from derivgen.frontend.resolve.members import METADATA, length
+from derivgen.frontend.resolve.members import METADATA
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Op
 from derivgen.frontend.spec.schema import Argument
-from derivgen.ir.graph import Graph
 from derivgen.ir.values import (
     FALSE,
     OperatorCall,
@@ -22,8 +20,10 @@ from derivgen.ir.values import (
     primitive,
     with_operands,
 )
-from derivgen.passes.entries import LinkedOp, Variant
+from derivgen.passes.domains import Domains
+from derivgen.passes.linked import LinkedOp, Variant
 from derivgen.passes.linking import identifier
+from derivgen.passes.loops import for_each
 from derivgen.passes.model import Evaluate, If, Program, Step
 
 # These read nothing of a tensor that a derivative could pass through.
@@ -32,15 +32,6 @@ _INERT = frozenset({"aten.detach", "is_present", "length", *METADATA})
 
 def refuse(condition: Value, message: str) -> If:
     return If(condition, (Evaluate(fail(message)),))
-
-
-def for_each(graph: Graph, value: Value, change: Callable[[Value], Value]) -> Value:
-    """`change` applied to a tensor, or to each of a list of them."""
-    if not value.type.is_list:
-        return change(value)
-    index = graph.local("index", types.INT)
-    changed = change(item(value, index))
-    return primitive("each", types.list_of(changed.type), index, length(value), changed)
 
 
 def guard_key(op: Op, output: Argument) -> str:
@@ -86,8 +77,16 @@ class NodeFormulas:
         self.guarded = [
             op.outputs[at]
             for at in sorted(op.hidden_positions)
-            if at not in variant.outputs and op.outputs[at].type.has_tensors
+            if at not in (*variant.outputs, *variant.tracked, *linked.inert)
+            and op.outputs[at].type.has_tensors
         ]
+        self.domains = Domains(op.supports_complex)
+        # The refusal of complex numbers does not reach what callers do not see.
+        for output in (*linked.may_be_complex, *self.guarded):
+            self.domains.known |= {
+                of(role, output): True for role in (Role.OUTPUT, Role.GRADIENT)
+            }
+        self.tracked = [op.outputs[at] for at in variant.tracked]
 
     def program(self, steps: Sequence[Step], *facts: Sequence[Value]) -> Program:
         add = self.graph.add

@@ -9,17 +9,28 @@ from typing import NamedTuple
 
 from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
+from derivgen.frontend.resolve.operators import tuple_value
 from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import DEFAULT_KEY, Helper, Op
 from derivgen.frontend.spec.schema import Argument, Schema
 from derivgen.ir.facts import draws
 from derivgen.ir.graph import Graph, in_order, variables_in
-from derivgen.ir.values import KernelCall, OperatorCall, Role, Value, of, walk
+from derivgen.ir.values import (
+    KernelCall,
+    OperatorCall,
+    Role,
+    Value,
+    element,
+    of,
+    rebuilt,
+    walk,
+)
 from derivgen.passes.aliasing import may_alias
 from derivgen.passes.backward import plan_backward
 from derivgen.passes.callees import Callees
-from derivgen.passes.entries import LinkedOp, link_entry, without_formulas
+from derivgen.passes.entries import link_entry
+from derivgen.passes.linked import LinkedOp, without_formulas
 from derivgen.passes.linking import Source, check_supported, key_of, link
 from derivgen.passes.model import (
     Function,
@@ -76,8 +87,8 @@ class OperatorPlanner:
         self.resolved = resolved
         self.namespace = namespace
         self.callees = Callees(resolved)
+        self._has_shared_values = any(entry.may_keep for entry in resolved.ops)
         self.numbers = node_numbers(resolved.spec.ops)
-        self.entries = {entry.op.name: entry for entry in resolved.ops}
 
     def entry(self, entry: ResolvedOp) -> Planned:
         """The entry's operator, then the guards of its hidden values."""
@@ -88,8 +99,10 @@ class OperatorPlanner:
                 f"the dispatcher does not take `{min(words)}` as a name"
             )
         title = f"{self.namespace}::{declared.name}"
-        entry, namesake = with_reused_formulas(entry, self.entries)
+        entry, namesake = with_reused_formulas(entry, self.callees.by_name)
         linked = link_entry(entry, self.callees, self.namespace != "aten")
+        if self._has_shared_values:
+            linked = linked.rewritten(self.widened)
         op, graph, forward = linked.op, linked.graph, linked.forward
         if forward:
             (forward,) = with_needs(graph, [forward], ["requires_grad"], asked_for)
@@ -100,7 +113,9 @@ class OperatorPlanner:
             for variant in linked.variants
         )
         schema = replace(op.schema, namespace="")
-        if forward and op.hidden:
+        kept = tuple(Argument("", item.type) for item in op.kept)
+        schema = replace(schema, returns=schema.returns + kept)
+        if forward and op.hidden_positions:
             schema = replace(schema, name=f"_{schema.name}_with_hidden")
         plan = OperatorPlan(
             key=key_of(op),
@@ -132,12 +147,35 @@ class OperatorPlanner:
                 at for at in range(len(schema.returns)) if at not in op.hidden_positions
             ),
             doc=op.doc,
+            recomputed=linked.recomputed,
         )
         planned = _with_callees(plan)
         for output in op.outputs:
             if guard_key(op, output) in planned.operators[0].callees:
                 planned.operators.append(self._guard(op, title, output))
         return planned
+
+    def widened(self, _: Value, call: Value) -> Value | None:
+        """A call of an op that keeps values gives those too, after what it declares."""
+        if not isinstance(call, OperatorCall) or not isinstance(call.callee, Op):
+            return None
+        entry = self.callees.entries.get(call.callee)
+        try:
+            kept = (
+                link_entry(entry, self.callees).op.kept
+                if entry and entry.may_keep
+                else ()
+            )
+        except CannotGenerate:
+            return None  # The caller is then left out.
+        if not kept:
+            return None
+        declared = call.type.items if call.type.is_tuple else (call.type,)
+        whole = rebuilt(call, call.operands)
+        whole.type = types.tuple_of(*declared, *(item.type for item in kept))
+        whole.label = None
+        items = [element(whole, at) for at in range(len(declared))]
+        return tuple_value(*items) if call.type.is_tuple else items[0]
 
     def _draws(self, value: Value) -> bool:
         callee = value.callee if isinstance(value, OperatorCall) else None
@@ -160,6 +198,7 @@ class OperatorPlanner:
         traced: Function | None
         if fake := self.resolved.helpers[helper].fake:
             values = link(graph, self.callees, [Source(fake, helper.fake)]).values
+            values = [graph.rewrite(values, self.widened)[values[0]]]
             check_supported(values)
             traced = function_of(graph, values[0], has_returns)
         elif helper.op:  # The dispatcher's op has a fake kernel of its own.
@@ -252,10 +291,12 @@ def _node(
         dispatch_key=key,
         inputs=tuple(map(arguments.index, node.inputs)),
         constants=constants,
-        outputs=tuple(sorted(map(op.outputs.index, node.outputs + node.guarded))),
+        outputs=tuple(
+            sorted(map(op.outputs.index, node.outputs + node.guarded + node.tracked))
+        ),
         condition=condition,
         refuses_complex=not op.supports_complex,
-        guarded=tuple(map(op.outputs.index, node.guarded)),
+        guarded=tuple(sorted(map(op.outputs.index, node.guarded + node.tracked))),
         slots=backward.slots,
         lacks_gradient=backward.lacks_gradient,
         backward=backward.function,

@@ -58,10 +58,17 @@ def with_reused_formulas(
         supports_complex=op.supports_complex or sibling.op.supports_complex,
         contiguous=op.contiguous + sibling.op.contiguous,
     )
+    reference = entry.reference and entry.closed(entry.reference)
+    # It is derived as its sibling is, which takes no note of the writes.
+    if sibling.has_auto and (source := sibling.op.reference or sibling.op.forward):
+        merged = replace(merged, reference=source, derives=sibling.op.derives)
+        reference = sibling.reference if sibling.op.reference else sibling.forward
     return (
         replace(
             entry,
-            op=merged,
+            op=replace(merged, saves=(), recomputes=()),
+            forward=entry.forward and entry.closed(entry.forward),
+            reference=reference,
             variants=variants,
             condition=entry.condition or sibling.condition,
         ),

@@ -140,7 +140,7 @@ class _Scheduler:
                 is_wanted = is_certain and not self.guards.is_static(value)
                 if self.graph.indices(value) <= around and _can_name(value):
                     is_named = value.stamp or value.label or value in self.outer
-                    if is_named or is_wanted or name_of(value) == "do":
+                    if is_named or is_wanted or name_of(value) in ("do", "each"):
                         found[value] = None
                         continue
                 is_lazy = name_of(value) in ("if", "and", "or")

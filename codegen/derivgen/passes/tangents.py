@@ -29,6 +29,7 @@ from derivgen.ir.values import (
     primitive,
 )
 from derivgen.passes.aliasing import may_alias
+from derivgen.passes.loops import for_each
 from derivgen.passes.model import (
     Evaluate,
     Function,
@@ -38,7 +39,7 @@ from derivgen.passes.model import (
     result_variable,
 )
 from derivgen.passes.needs import asked_for, with_needs
-from derivgen.passes.node import NodeFormulas, for_each, refuse
+from derivgen.passes.node import NodeFormulas, refuse
 from derivgen.passes.scheduling import pruned, schedule
 from derivgen.passes.vanishing import Vanishing
 from derivgen.passes.zeros import sum_of_present, with_missing_as_zeros
@@ -59,9 +60,12 @@ def plan_forward_mode(node: NodeFormulas) -> ForwardMode:
     op, graph = node.op, node.graph
     formulas = {
         output: node.variant.tangents[output.name]
-        for output in node.outputs
+        for output in node.outputs + node.tracked
         if output.name in node.variant.tangents
     }
+    refusals = [value for value in formulas.values() if name_of(value) == "fail"]
+    if refusals and len(refusals) == len(formulas):
+        return ForwardMode(Function((Evaluate(refusals[0]),)), {}, False)
     if not formulas:
         message = node.refusal or _no_formula(node, node.outputs[0])
         return ForwardMode(Function((Evaluate(fail(message)),)), {}, False)

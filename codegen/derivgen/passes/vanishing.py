@@ -28,7 +28,7 @@ from derivgen.ir.values import (
 Sources = tuple[Value, ...]
 
 # The operands of which a primitive is a sum, or a selection.
-_TERMS = {
+TERMS = {
     "if": slice(1, None),
     "zero_unless": slice(1, None),
     "do": slice(-1, None),
@@ -92,8 +92,8 @@ class Vanishing:
         if is_source_item(value):
             return (value,)
         name = name_of(value)
-        if name in _TERMS:
-            parts = [self.supports[item] for item in value.operands[_TERMS[name]]]
+        if name in TERMS:
+            parts = [self.supports[item] for item in value.operands[TERMS[name]]]
         else:
             linearity = linearity_of(value)
             if not linearity or linearity.has_constant_term:

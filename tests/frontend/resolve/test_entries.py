@@ -99,7 +99,7 @@ def test_a_joint_formula_is_a_tuple(formula):
         ({"x": "grad", "result": "grad_output"}, "grad-in-forward", "grad_output"),
         ({"x": "grad", "result": "x_t * x"}, "bare-input-in-forward", "x"),
         ({"mask": "non_differentiable", "result": "mask_t"}, "unknown-name", "mask_t"),
-        ({"let": {"u": "x"}, "x": "grad", "result": "x_t * u"}, "unknown-name", "u"),
+        ({"let": {"u": "grad"}, "x": "u", "result": "x_t * u"}, "unknown-name", "u"),
         ({"forward": "x * result"}, "unknown-name", "result"),
         ({"x": "grad * result0"}, "index-out-of-range", "result0"),
         (

@@ -10,6 +10,30 @@ _SQUASH = """
 
 RULES = (
     Rule(
+        "cannot-derive",
+        "A derivative that `auto` or `derive: true` cannot give safely.",
+        """The forward calls a function with no derivative rule, or a kernel and the entry
+        has no `reference` formula. Or `result: auto` stands over backward formulas that
+        are not provably linear in the gradient. Write that formula by hand. The rule also
+        finds a random draw or a write that backward would have to repeat.""",
+        """
+        namespace: demo
+        ops:
+          - name: clipped(Tensor input) -> Tensor
+            forward: input * 1
+            input: grad * grad.abs().le(1)  # derivgen: ignore[nonlinear-gradient]
+            result: auto
+        """,
+        """
+        namespace: demo
+        ops:
+          - name: clipped(Tensor input) -> Tensor
+            forward: input * 1
+            input: grad * grad.abs().le(1)  # derivgen: ignore[nonlinear-gradient]
+            result: input_t
+        """,
+    ),
+    Rule(
         "ignored-gradient",
         "A backward formula whose value does not depend on an incoming gradient.",
         f"""Without that factor it is right only for `output.sum().backward()`, so a

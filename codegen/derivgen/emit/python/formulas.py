@@ -49,6 +49,7 @@ class FormulaPackage:
         except CannotGenerate as error:
             raise CannotGenerate(error.reason, span) from None
         linked = self._graph.rewrite([linked], _direct)[linked]
+        linked = self._graph.rewrite([linked], self._planner.widened)[linked]
         for part in in_order([linked]):
             if isinstance(part, KernelCall):
                 self._declare_helper(part.helper, span)

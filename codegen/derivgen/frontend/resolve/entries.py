@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from derivgen.diagnostics import Diagnostic, count
 from derivgen.frontend.formula import tree
@@ -55,9 +56,13 @@ from derivgen.ir.values import (
 from derivgen.ops.signatures import AtenFunction
 from derivgen.source import Text
 
+if TYPE_CHECKING:
+    from derivgen.frontend.resolve.lets import Lets
+
 Fit = Callable[[Value], Value]
 _NAME = attrgetter("name")
 _AUTOMATIC = ("auto_linear", "auto_element_wise")
+_AUTO = primitive("auto", types.TENSOR)
 
 
 def fit_values(expected: Sequence[Type], what: str) -> Fit:
@@ -121,6 +126,7 @@ class EntryResolver:
         self.diagnostics = diagnostics
         self.name = op.name
         self.values = entry_values(op)
+        self.lets: Lets | None = None  # Of the dispatch key that was resolved last.
 
     def formula(self, formula: Formula, scope: Scope, fit: Fit | None = None) -> Value:
         return FormulaResolver(
@@ -131,10 +137,12 @@ class EntryResolver:
         op = self.op
         if op.is_library_form:
             self.diagnostics += check_schema(op.schema, op.name_text)
-        forward = condition = None
+        variants = tuple(map(self.variant, op.derivatives))
+        self.check_saves()
+        forward = condition = reference = None
         if op.forward:
             forward = self.formula(
-                op.forward, argument_scope(op.schema), fit_returns(op.schema)
+                op.forward, self.forward_scope(), fit_returns(op.schema)
             )
         for flag in op.output_differentiability or ():
             if isinstance(flag, Formula):
@@ -143,9 +151,32 @@ class EntryResolver:
                     flag, scope, lambda value: as_condition(value, op.is_library_form)
                 )
         if isinstance(op.reference, Formula):
-            self.formula(op.reference, argument_scope(op.schema))
-        variants = tuple(map(self.variant, op.derivatives))
-        return ResolvedOp(op, self.twin(), forward, condition, variants)
+            reference = self.formula(op.reference, self.forward_scope())
+        return ResolvedOp(op, self.twin(), forward, condition, variants, reference)
+
+    def forward_scope(self) -> Scope:
+        def let_names() -> list[str]:
+            return list(self.lets.definitions) if self.lets else []
+
+        return Scope(argument_scope(self.op.schema).names, self.shared_let, let_names)
+
+    def shared_let(self, name: str) -> Value | None:
+        return self.lets.shared(name) if self.lets else None
+
+    def check_saves(self) -> None:
+        lets = self.lets
+        for word in self.op.saves if lets else ():
+            value = lets.value(word.value) if lets else None
+            if lets and value and (lets.reads_backward(value) or not self.op.forward):
+                reason = (
+                    "it reads a gradient or an output"
+                    if self.op.forward
+                    else "the entry has no `forward`"
+                )
+                message = f"`{word.value}` cannot be saved, since {reason}"
+                self.diagnostics.append(
+                    Diagnostic("invalid-spec", message, word.span, self.name)
+                )
 
     def twin(self) -> AtenFunction | None:
         op = self.op
@@ -164,7 +195,7 @@ class EntryResolver:
         if op.lets:
             from derivgen.frontend.resolve.lets import Lets
 
-            lets = Lets(op, self.formula)
+            self.lets = lets = Lets(op, self.formula)
             scope = backward_scope(op, self.values, outputs, lets.value)
             lets.scope = _with_mask(scope, [item.name for item in self.inputs(variant)])
             lets.resolve_all()
@@ -186,6 +217,8 @@ class EntryResolver:
     def gradient(self, definition: Definition, scope: Scope) -> ResolvedDefinition:
         targets = [self.op.schema.by_name[word.value] for word in definition.names]
         names = tuple(map(_NAME, targets))
+        if definition.is_auto:
+            return ResolvedDefinition(definition, names, _AUTO)
         if definition.formula.keyword in _AUTOMATIC:
             message = f"`{definition.formula.keyword}` is for a forward-mode formula"
             return ResolvedDefinition(
@@ -204,11 +237,16 @@ class EntryResolver:
             op.outputs[op.output_positions[word.value]] for word in definition.names
         ]
         names = tuple(map(_NAME, targets))
+        if definition.is_auto:
+            return ResolvedDefinition(definition, names, _AUTO)
         if definition.formula.keyword in _AUTOMATIC:
             value = self.automatic(definition, names, self.inputs(variant))
             return ResolvedDefinition(definition, names, value)
         value = self.derivative(
-            definition, tangent_scope(op, self.values, variant), targets, Role.OUTPUT
+            definition,
+            tangent_scope(op, self.values, variant, self.shared_let),
+            targets,
+            Role.OUTPUT,
         )
         if overwritten := overwritten_argument(op):
             original = variable(Role.LOCAL, "original_tangent", overwritten.type)

@@ -22,7 +22,7 @@ def check_expansion(
     bodies: dict[Helper | Op, Value] = {
         helper: resolved.body for helper, resolved in helpers.items() if resolved.body
     }
-    bodies |= {entry.op: entry.forward for entry in ops if entry.forward}
+    bodies |= {entry.op: entry.closed(entry.forward) for entry in ops if entry.forward}
     graph = {
         owner: [
             value.callee

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import islice
 
 from derivgen.diagnostics import count
 from derivgen.frontend.resolve.conversions import convert, is_opaque
@@ -12,6 +13,7 @@ from derivgen.frontend.resolve.mistakes import Mistake
 from derivgen.frontend.resolve.model import ResolvedDefinition
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.frontend.spec import types
+from derivgen.frontend.spec.constants import CONSTANTS
 from derivgen.frontend.spec.model import Formula, Op
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import (
@@ -19,12 +21,15 @@ from derivgen.ir.values import (
     Literal,
     Role,
     Value,
+    Variable,
     literal,
     name_of,
     primitive,
     variable,
+    walk,
 )
 
+MODULES = ("torch", "math", "F")
 # Each of these keeps the interpreter's stack, or a type's size, within bounds.
 _MAX_PENDING = 10
 _MAX_NESTING = 4
@@ -44,6 +49,7 @@ class Lets:
         self.resolved: dict[str, ResolvedDefinition] = {}
         self.started: list[str] = []  # Each waits for the next.
         self.depth = 0
+        self._of_backward: dict[str, bool] = {}
 
     def resolve_all(self) -> None:
         for name in self.definitions:
@@ -65,6 +71,33 @@ class Lets:
             item(whole, literal(names.index(field)))
             if whole and field in names
             else None
+        )
+
+    def shared(self, name: str) -> Value | None:
+        """For `forward`, a `reference` or a tangent, where a constant keeps its name."""
+        if name not in self.definitions or name in CONSTANTS or name in MODULES:
+            return None
+        value = self.value(name)
+        assert value
+        if self.reads_backward(value):
+            message = f"`{name}` reads a gradient or an output, so only backward formulas can read it"
+            raise Mistake("unknown-name", message)
+        return value
+
+    def reads_backward(self, value: Value) -> bool:
+        for name, let in islice(self.resolved.items(), len(self._of_backward), None):
+            self._of_backward[name] = self._reads_backward(let.value)
+        return self._reads_backward(value)
+
+    def _reads_backward(self, value: Value) -> bool:
+        return any(
+            (
+                part.role in (Role.GRADIENT, Role.OUTPUT, Role.NEEDS)
+                or (part.role is Role.LET and self._of_backward[part.name])
+                if isinstance(part, Variable)
+                else name_of(part) == "retains_graph"
+            )
+            for part in walk(value)
         )
 
     def value(self, name: str) -> Value | None:

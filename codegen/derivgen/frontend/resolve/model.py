@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from derivgen.diagnostics import Diagnostic
@@ -16,7 +16,7 @@ from derivgen.frontend.spec.model import (
     Op,
     Spec,
 )
-from derivgen.ir.values import Value
+from derivgen.ir.values import Role, Value, primitive, variable, variables
 from derivgen.ops.signatures import AtenFunction
 
 
@@ -52,9 +52,34 @@ class ResolvedOp:
     forward: Value | None
     condition: Value | None  # From `output_differentiability`.
     variants: tuple[ResolvedDerivatives, ...]
+    reference: Value | None = None  # If it is a formula.
 
-    def forward_parts(self) -> list[Value]:
-        return [self.forward] if self.forward else []
+    @property
+    def has_auto(self) -> bool:
+        return any(
+            item.definition.is_auto
+            for variant in self.variants
+            for item in (*variant.gradients, *variant.tangents)
+        )
+
+    @property
+    def shares_lets(self) -> bool:
+        """Whether `forward` reads a `let`."""
+        return bool(self.op.lets and self.forward and variables(self.forward, Role.LET))
+
+    @property
+    def may_keep(self) -> bool:
+        """Whether backward may read values that forward computes."""
+        return (
+            bool(self.op.saves or self.op.derives) or self.has_auto or self.shares_lets
+        )
+
+    def closed(self, root: Value) -> Value:
+        """The forward or the reference, within the `let` values that it reads."""
+        for name, let in reversed(lets_read(self.variants[0].lets, [root]).items()):
+            local = variable(Role.LET, name, let.value.type)
+            root = primitive("let", root.type, local, let.value, root)
+        return root
 
     def formulas(self) -> list[tuple[Formula, Value]]:
         """The `forward`, then each dispatch key's `let` values and derivatives."""
@@ -88,3 +113,23 @@ class ResolvedSpec:
     diagnostics: tuple[Diagnostic, ...]  # Only what resolving found.
     declared: Declared | None = None  # The C++ helpers, if a header lists them.
     callables: Callables | None = None  # For formulas that are resolved later: samples.
+
+
+def lets_read(
+    lets: Mapping[str, ResolvedDefinition], roots: Iterable[Value]
+) -> dict[str, ResolvedDefinition]:
+    """Those of `lets` that `roots` read, directly or not, in their order."""
+    pending, read = list(roots) if lets else [], set()
+    while pending:
+        for item in variables(pending.pop(), Role.LET):
+            if item.name in lets and item.name not in read:
+                read.add(item.name)
+                pending.append(lets[item.name].value)
+    return {name: let for name, let in lets.items() if name in read}
+
+
+def let_variable(entry: ResolvedOp, name: str) -> Value:
+    """What holds the `let` value `name`, alone or among others."""
+    lets = entry.variants[0].lets.items()
+    key, let = next(pair for pair in lets if name in pair[1].targets)
+    return variable(Role.LET, key, let.value.type)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from derivgen import ops
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.calls import Callables
 from derivgen.frontend.resolve.model import ResolvedHelper
-from derivgen.frontend.resolve.resolver import resolve_helper
+from derivgen.frontend.resolve.resolver import by_name, general_helpers, resolve_helper
 from derivgen.frontend.spec.model import Helper, Spec
 from derivgen.frontend.spec.reader import read_spec
 from derivgen.ops.signatures import packaged_table
@@ -23,10 +25,16 @@ class PackagedHelpers(Mapping[str, Sequence[Helper]]):
     Looking a name up adds its bodies, and those that they call, to `resolved`.
     """
 
-    def __init__(self, folder: str, resolved: dict[Helper, ResolvedHelper]) -> None:
+    def __init__(
+        self,
+        folder: str,
+        resolved: dict[Helper, ResolvedHelper],
+        outer: dict[str, Any] | None = None,
+    ) -> None:
         self._paths = _index(folder)
-        self._resolved = resolved
-        self._callables = Callables(packaged_table(), self, {}, True)
+        self.resolved = resolved
+        helpers = ChainMap(self, outer) if outer else self  # type: ignore[arg-type]
+        self.callables = Callables(packaged_table(), helpers, {}, True)
         self._found: dict[str, list[Helper]] = {}
         self.diagnostics: list[Diagnostic] = []  # Any is a fault of the package.
 
@@ -37,8 +45,8 @@ class PackagedHelpers(Mapping[str, Sequence[Helper]]):
             overloads = [item for item in file.helpers if item.schema.name == name]
             self._found[name] = overloads  # First, since one may call another.
             for item in overloads:
-                self._resolved[item] = resolve_helper(
-                    item, self._callables, self.diagnostics
+                self.resolved[item] = resolve_helper(
+                    item, self.callables, self.diagnostics
                 )
         return self._found[name]
 
@@ -47,6 +55,12 @@ class PackagedHelpers(Mapping[str, Sequence[Helper]]):
 
     def __len__(self) -> int:
         return len(self._paths)
+
+
+@cache
+def record_helpers() -> PackagedHelpers:
+    """Those that the rules and the bodies in ATen's records call."""
+    return PackagedHelpers("records/helpers", {}, by_name(general_helpers().helpers))
 
 
 @cache

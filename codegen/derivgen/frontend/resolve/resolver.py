@@ -35,18 +35,18 @@ def resolve_spec(
     """
     table = table or packaged_table()
     helpers: dict[Helper, ResolvedHelper] = {}
-    by_name: dict[str, list[Helper]] = {}
+    visible: dict[str, list[Helper]] = {}
     diagnostics: list[Diagnostic] = []
-    ops = _by_name(spec.ops) if spec.is_library_form else {}
+    ops = by_name(spec.ops) if spec.is_library_form else {}
     # A later file's helper hides an earlier one's of that name.
-    for file in (_general_helpers(), *helper_files, spec):
-        by_name = by_name | _by_name(file.helpers)
-        is_general = file is _general_helpers()
+    for file in (general_helpers(), *helper_files, spec):
+        visible = visible | by_name(file.helpers)
+        is_general = file is general_helpers()
         signatures = packaged_table() if is_general else table
-        callables = Callables(signatures, by_name, ops if file is spec else {}, True)
+        callables = Callables(signatures, visible, ops if file is spec else {}, True)
         for helper in file.helpers:
             helpers[helper] = resolve_helper(helper, callables, diagnostics)
-    callables = Callables(table, by_name, ops, spec.is_library_form, declared)
+    callables = Callables(table, visible, ops, spec.is_library_form, declared)
     if supplies_helpers:
         from derivgen.frontend.resolve.pytorch_helpers import PyTorchHelpers
 
@@ -63,13 +63,13 @@ def resolve_spec(
 
 
 @cache
-def _general_helpers() -> Spec:
+def general_helpers() -> Spec:
     name = "general_helpers.yaml"
     with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
         return read_spec(name, file.read(), is_helper_file=True)
 
 
-def _by_name(items: Iterable[_Named]) -> dict[str, list[_Named]]:
+def by_name(items: Iterable[_Named]) -> dict[str, list[_Named]]:
     groups: dict[str, list[_Named]] = {}
     for item in items:
         schema = item.schema

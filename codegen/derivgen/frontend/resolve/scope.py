@@ -149,7 +149,12 @@ def overwritten_argument(op: Op) -> Argument | None:
     return None
 
 
-def tangent_scope(op: Op, values: dict[str, Value], variant: Derivatives) -> Scope:
+def tangent_scope(
+    op: Op,
+    values: dict[str, Value],
+    variant: Derivatives,
+    let_value: Callable[[str], Value | None],
+) -> Scope:
     names = dict(values)
     differentiable = {word.value for item in variant.gradients for word in item.names}
     constant = {word.value for word in variant.non_differentiable}
@@ -189,11 +194,8 @@ def tangent_scope(op: Op, values: dict[str, Value], variant: Derivatives) -> Sco
         if name.endswith("_t") and name[:-2] in constant:
             message = f"`{name[:-2]}` is `non_differentiable`, so there is no `{name}`"
             raise Mistake("unknown-name", message)
-        if any(name == word.value for let in op.lets for word in let.names):
-            message = f"`{name}` is a `let`, which only backward formulas can read"
-            raise Mistake(
-                "unknown-name", message, help="share it through a `body` helper"
-            )
+        if value := let_value(name):
+            return value
         _check_result_name(op, name)
         return None
 

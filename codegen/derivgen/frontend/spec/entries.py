@@ -11,6 +11,7 @@ import yaml
 from derivgen.diagnostics import Label, count, quote, suggest
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.constants import dtype_named
+from derivgen.frontend.spec.derived import read_derive
 from derivgen.frontend.spec.document import span_of
 from derivgen.frontend.spec.fields import PYTHON_TARGET, FieldReader, Fields
 from derivgen.frontend.spec.loader import NULL
@@ -36,7 +37,7 @@ DISPATCH_KEYS = (
 _FLOATING_DTYPES = ("float16", "bfloat16", "float32", "float64")
 _DTYPES_HELP = "write `float32`, `float64`, `float16` or `bfloat16`"
 # Keys that the first release lacked, so that a spec may have its own meaning for one.
-_LATER_OPTIONS = ("dtypes", "domain")
+_LATER_OPTIONS = ("dtypes", "domain", "derive", "save", "recompute")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -53,7 +54,7 @@ def read_op(
     if not named:
         return None
     schema, name_text = named
-    entry = _EntryReader(reader, schema)
+    entry = _EntryReader(reader, schema, fields)
     options: dict[str, Any] = {"supports_complex": not is_library_form}
     formulas: Fields = {}
     variants: list[Derivatives] = []
@@ -72,6 +73,11 @@ def read_op(
             extras.append((name, repr(_plain(value))))
         else:
             formulas[name] = (key, value)
+    saved = {word.value for word in options.get("saves", ())}
+    for word in options.get("recomputes", ()):
+        if word.value in saved:
+            message = f"`{word.value}` is in both `save` and `recompute`"
+            reader.report("invalid-spec", message, word.span)
     if formulas or not variants:
         if any(variant.dispatch_key == DEFAULT_KEY for variant in variants):
             key = next(iter(formulas.values()))[0]
@@ -105,10 +111,15 @@ def _plain(node: yaml.Node) -> object:
 
 
 class _EntryReader:
-    def __init__(self, reader: FieldReader, schema: Schema) -> None:
+    def __init__(self, reader: FieldReader, schema: Schema, fields: Fields) -> None:
         self.reader = reader
         self.schema = schema
         self.outputs = output_positions(schema)
+        lets = fields["let"][1] if "let" in fields else None
+        keys = lets.value if isinstance(lets, yaml.MappingNode) else ()
+        self.let_names = [
+            name for key, _ in keys for name in _IDENTIFIER.findall(str(key.value))
+        ]
         self.owner = f"`{schema.full_name}`"
         self.tensor_arguments = {
             argument.name for argument in schema.arguments if argument.type.has_tensors
@@ -157,7 +168,10 @@ class _EntryReader:
                         name.span,
                         labels=(Label(first.span, "the first is here"),),
                     )
-            definition = Definition(names, self.reader.formula(value, key))
+            formula = self.reader.formula(value, key)
+            taken = *self.schema.by_name, *self.outputs, *self.let_names
+            is_auto = formula.keyword == "auto" and "auto" not in taken
+            definition = Definition(names, formula, is_auto)
             if is_tangent:
                 tangents.append(definition)
             elif definition.formula.keyword == "non_differentiable":
@@ -241,6 +255,12 @@ class _EntryReader:
     def hidden(self, node: yaml.Node, key: Text) -> tuple[Word, ...]:
         known = self.outputs if self.schema.returns else ()
         return self.known_words(node, key, known, "the returns")
+
+    def let_words(self, node: yaml.Node, key: Text) -> tuple[Word, ...]:
+        return self.known_words(node, key, self.let_names, "the `let` values")
+
+    def derive(self, node: yaml.Node, _: Text) -> Text | bool | None:
+        return read_derive(self.reader, node)
 
     def contiguous(self, node: yaml.Node, key: Text) -> tuple[Word, ...]:
         # A copy of an argument would take a write, or a view, meant for the original.
@@ -338,6 +358,9 @@ _OPTIONS = {
     ),
     "forward": ("forward", _EntryReader.formula),
     "let": ("lets", _EntryReader.lets),
+    "save": ("saves", _EntryReader.let_words),
+    "recompute": ("recomputes", _EntryReader.let_words),
+    "derive": ("derives", _EntryReader.derive),
     "hidden": ("hidden", _EntryReader.hidden),
     "contiguous": ("contiguous", _EntryReader.contiguous),
     "autocast": ("autocast", _EntryReader.autocast),

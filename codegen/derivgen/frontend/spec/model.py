@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from derivgen.caching import cached_property
 from derivgen.diagnostics import Diagnostic
@@ -53,6 +53,8 @@ class Definition:
 
     names: tuple[Word, ...]
     formula: Formula
+    is_auto: bool = False
+    is_implied: bool = False  # By `derive: true`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +84,13 @@ class Op:
     output_differentiability: tuple[bool | Formula, ...] | None = None
     forward: Formula | None = None
     lets: tuple[Definition, ...] = ()
+    saves: tuple[Word, ...] = ()
+    recomputes: tuple[Word, ...] = ()
+    # The value of `derive` if it is true, here or for the file. None if neither says.
+    derives: Text | Literal[False] | None = None
     hidden: tuple[Word, ...] = ()
+    # Only in a plan: more hidden outputs, for what backward keeps of the forward.
+    kept: tuple[Argument, ...] = ()
     contiguous: tuple[Word, ...] = ()
     autocast: str | None = None  # A dtype's name in Python: `float32`.
     supports_complex: bool = False
@@ -108,7 +116,7 @@ class Op:
 
     @cached_property
     def outputs(self) -> tuple[Argument, ...]:
-        return outputs_of(self.schema)
+        return outputs_of(self.schema) + self.kept
 
     @cached_property
     def output_positions(self) -> dict[str, int]:
@@ -124,7 +132,10 @@ class Op:
 
     @cached_property
     def hidden_positions(self) -> frozenset[int]:
-        return frozenset(self.output_positions[word.value] for word in self.hidden)
+        kept = range(len(self.outputs) - len(self.kept), len(self.outputs))
+        return frozenset(
+            [*(self.output_positions[word.value] for word in self.hidden), *kept]
+        )
 
     @cached_property
     def public_schema(self) -> Schema:
@@ -177,6 +188,7 @@ class Spec:
     # What reading found. An entry whose schema is broken is not among `ops`.
     diagnostics: tuple[Diagnostic, ...]
     includes: tuple[Text, ...] = ()  # The paths that this file's `include` lists.
+    derives: Text | None = None  # The value of `derive`, if it is true.
     included: tuple[Source, ...] = ()  # Each file that they led to.
 
     @property

@@ -8,6 +8,7 @@ from collections.abc import Collection
 import yaml
 
 from derivgen.diagnostics import Diagnostic, quote, suggest
+from derivgen.frontend.spec.derived import read_derive, with_derived
 from derivgen.frontend.spec.document import read_document
 from derivgen.frontend.spec.entries import read_op
 from derivgen.frontend.spec.fields import FieldReader
@@ -19,7 +20,7 @@ from derivgen.source import Source, Span, Text
 # It becomes a folder, a Python package and a C++ namespace.
 NAMESPACE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 _MIN_OLD_ENTRIES = 3  # Fewer are more likely slips.
-_KEYS = ("namespace", "include", "helpers", "ops")
+_KEYS = ("namespace", "include", "derive", "helpers", "ops")
 
 
 def read_spec(
@@ -64,6 +65,7 @@ def _read_root(
     declarations: list[yaml.Node] = []
     includes: list[Text | None] = []
     is_library_form = False
+    derives = None
     if isinstance(root, yaml.SequenceNode):
         (declarations if is_helper_file else entries).extend(root.value)
     elif isinstance(root, yaml.MappingNode):
@@ -85,6 +87,8 @@ def _read_root(
                     (entries if name == "ops" else declarations).extend(
                         reader.items(value)
                     )
+                elif name == "derive" and name not in extra_keys:
+                    derives = read_derive(reader, value)
                 elif name == "include" and name not in extra_keys:
                     what = "each file of `include`"
                     includes = [reader.text(item, what) for item in reader.items(value)]
@@ -100,10 +104,11 @@ def _read_root(
         source,
         is_library_form,
         namespace,
-        tuple(filter(None, ops)),
+        with_derived(list(filter(None, ops)), derives),
         tuple(filter(None, helpers)),
         tuple(reader.diagnostics),
         tuple(filter(None, includes)),
+        derives or None,
     )
 
 

@@ -175,7 +175,7 @@ class _EntryReader:
         inputs = InputResolver(op, self.resolved.callables)
         try:
             samples = tuple(self._samples(op, inputs))
-            reference = self._reference(op, inputs)
+            reference = self._reference(entry)
             domain = {
                 name: self._function(op, value)
                 for name, value in inputs.domain().items()
@@ -210,7 +210,9 @@ class _EntryReader:
             samples=samples,
             reference=reference,
             domain=domain,
-            is_derived_from_reference=False,
+            is_derived_from_reference=bool(
+                entry.reference and (entry.has_auto or op.derives)
+            ),
             dtypes=op.dtypes,
             supports_complex=op.supports_complex,
             is_twin=entry.twin is not None,
@@ -271,7 +273,7 @@ class _EntryReader:
         if any(word in item.text.value for item in formulas for word in words):
             return None
         try:
-            return self._function(op, entry.forward)
+            return self._function(op, entry.closed(entry.forward))
         except CannotGenerate:
             return None
 
@@ -290,7 +292,12 @@ class _EntryReader:
             return [Source(op.samples.value.strip())]
         return [self._source(op, inputs.sample(item)) for item in op.samples]
 
-    def _reference(self, op: Op, inputs: InputResolver) -> Source | None:
-        if isinstance(op.reference, Formula):
-            return self._function(op, inputs.formula(op.reference, op.schema))
-        return Source(op.reference.value.strip()) if op.reference else None
+    def _reference(self, entry: ResolvedOp) -> Source | None:
+        op = entry.op
+        if isinstance(op.reference, Text):
+            return Source(op.reference.value.strip())
+        return (
+            self._function(op, entry.closed(entry.reference))
+            if entry.reference
+            else None
+        )

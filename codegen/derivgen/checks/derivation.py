@@ -1,0 +1,47 @@
+"""Reports what cannot be derived or kept, by trying it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from derivgen.diagnostics import Diagnostic
+from derivgen.errors import CannotGenerate
+from derivgen.frontend.resolve.model import ResolvedSpec
+
+# With these, following calls might never end.
+_FATAL = ("recursive-definition", "limit-exceeded")
+
+
+def check_derivation(
+    resolved: ResolvedSpec, found: Sequence[Diagnostic]
+) -> list[Diagnostic]:
+    faulty = {item.op for item in (*resolved.spec.diagnostics, *resolved.diagnostics)}
+    entries = [
+        entry
+        for entry in resolved.ops
+        if entry.op.name not in faulty and entry.may_keep
+    ]
+    if not entries or any(item.rule in _FATAL for item in found):
+        return []
+    from derivgen.passes.callees import Callees
+    from derivgen.passes.derive.context import CannotDerive
+    from derivgen.passes.entries import link_entry
+
+    callees, errors = Callees(resolved), []
+    for entry in entries:
+        op = entry.op
+        try:
+            link_entry(entry, callees)
+        except CannotDerive as error:
+            span = error.span or op.name_span
+            errors.append(
+                Diagnostic(
+                    "cannot-derive", error.reason, span, op.name, help=error.help
+                )
+            )
+        except CannotGenerate as error:
+            # Any other reason has a finding of its own, or is left to `generate`.
+            if callees.is_spent:
+                errors.append(Diagnostic("limit-exceeded", error.reason, op.name_span))
+                break
+    return errors

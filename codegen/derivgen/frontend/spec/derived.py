@@ -1,0 +1,78 @@
+"""What `derive: true` stands for: `auto`, under each key that an entry leaves out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import yaml
+
+from derivgen.frontend.formula.tree import Name
+from derivgen.frontend.spec.fields import FieldReader
+from derivgen.frontend.spec.gradients import differentiable_outputs
+from derivgen.frontend.spec.model import Definition, Derivatives, Formula, Op, Word
+from derivgen.source import Text
+
+
+def read_derive(reader: FieldReader, node: yaml.Node) -> Text | Literal[False]:
+    return (reader.boolean(node, "`derive`") and reader.text(node, "`derive`")) or False
+
+
+def with_derived(
+    ops: Sequence[Op], default: Text | Literal[False] | None
+) -> tuple[Op, ...]:
+    """`default` is the value of the file's own `derive`, if that is true."""
+    if default is None and not any(op.derives for op in ops):
+        return tuple(ops)
+    names = {op.schema.name for op in ops}
+
+    def completed(op: Op) -> Op:
+        name = op.schema.name
+        is_bare = all(variant.is_empty for variant in op.derivatives)
+        has_sibling = is_bare and name.endswith("_") and name[:-1] in names
+        if op.derives is None and default is not None and not has_sibling:
+            op = replace(op, derives=default)
+        if not op.derives or op.has_errors:
+            return op
+        variants = (_completed(op, variant, op.derives) for variant in op.derivatives)
+        return replace(op, derivatives=tuple(variants))
+
+    return tuple(map(completed, ops))
+
+
+def _completed(op: Op, variant: Derivatives, text: Text) -> Derivatives:
+    def implied(name: str) -> Definition:
+        formula = Formula(text, Name(0, len(text.value), "auto"))
+        return Definition(
+            (Word(name, op.name_text, _place(op, name)),), formula, True, True
+        )
+
+    given = {word.value for item in variant.gradients for word in item.names}
+    given |= {word.value for word in variant.non_differentiable}
+    outputs = differentiable_outputs(op, variant)
+    written = {op.schema.aliased_by(op.outputs[at]) for at in outputs}
+    gradients = [
+        implied(item.name)
+        for item in op.schema.arguments
+        # A buffer, which is overwritten and not returned, has no gradient.
+        if item.type.has_tensors and item.name not in given and outputs
+        if not item.is_mutated or item in written
+    ]
+    taken = {
+        op.output_positions[word.value]
+        for item in variant.tangents
+        for word in item.names
+    }
+    tangents = [implied(op.outputs[at].name) for at in outputs if at not in taken]
+    if not (gradients or variant.gradients):
+        return variant
+    return replace(
+        variant,
+        gradients=(*variant.gradients, *gradients),
+        tangents=(*variant.tangents, *tangents),
+    )
+
+
+def _place(op: Op, name: str) -> int:
+    return max(op.name_text.value.find(name, op.name_text.value.find("(")), 0)

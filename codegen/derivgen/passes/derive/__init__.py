@@ -1,0 +1,1 @@
+"""Derivation: gradients and tangents from a forward, and tangents from a backward."""

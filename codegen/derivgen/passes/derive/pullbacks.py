@@ -1,0 +1,175 @@
+"""The backward formulas of one call: an ATen function's rule, or an op's own entry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from derivgen.frontend.resolve.model import ResolvedOp
+from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.spec.model import Op
+from derivgen.frontend.spec.types import optional
+from derivgen.ir.values import (
+    Call,
+    OperatorCall,
+    Role,
+    Value,
+    absent,
+    choice,
+    element,
+    is_present,
+    literal,
+    needs,
+    of,
+)
+from derivgen.passes.definitions import link_definitions
+from derivgen.passes.derive.context import CannotDerive, Context, title_of
+from derivgen.passes.linking import Source, arguments_of, link
+from derivgen.passes.loops import for_each
+from derivgen.passes.rules import rule_for
+
+# Derives an entry's `auto` gradients. It takes the arguments by variable, the cotangents
+# by the output's position, and the names that are wanted.
+Derive = Callable[
+    [ResolvedOp, Mapping[Value, Value], Mapping[int, Value], Sequence[str]],
+    dict[str, Value],
+]
+
+
+class Pullback:
+    """`call` is over the values that formulas should read, and comes to `result`."""
+
+    def __init__(
+        self, context: Context, call: Value, result: Value, derive: Derive
+    ) -> None:
+        self.context = context
+        self.call = call
+        self.derive = derive
+        self.entry = entry = _entry_for(context, call)
+        self.variant = entry.variants[0]
+        self.is_trusted = isinstance(call, Call)  # To be linear in its cotangents.
+        op, add = entry.op, context.graph.add
+        positions = (
+            call.positions if isinstance(call, Call) else range(len(call.operands))
+        )
+        self.parameters = [op.schema.arguments[at] for at in positions]
+        self.outputs = self.variant.outputs
+        self.hidden = op.hidden_positions.difference(self.outputs)
+        self.results = [
+            add(element(result, at)) if result.type.is_tuple else result
+            for at in range(len(op.outputs))
+        ]
+        self.arguments = arguments_of(context.graph, op.schema, call)
+        for word in op.contiguous:
+            if parameter := op.schema.by_name.get(word.value):
+                variable = of(Role.ARGUMENT, parameter)
+                self.arguments[variable] = self._contiguous(self.arguments[variable])
+
+    def _contiguous(self, value: Value) -> Value:
+        def change(tensor: Value) -> Value:
+            made = aten("contiguous", tensor)
+            return (
+                choice(is_present(tensor), made, tensor)
+                if tensor.type.is_optional
+                else made
+            )
+
+        return self.context.graph.add(for_each(self.context.graph, value, change))
+
+    def moves(self, place: int) -> bool:
+        """Whether a derivative passes through the operand at `place`."""
+        constants = self.variant.derivatives.non_differentiable
+        name = self.parameters[place].name
+        return bool(self.outputs) and all(word.value != name for word in constants)
+
+    def refuse_hidden(self, position: int) -> None:
+        if position in self.hidden:
+            name = self.entry.op.outputs[position].name
+            reason = (
+                f"{title_of(self.call)} has no derivative through its hidden `{name}`"
+            )
+            raise CannotDerive(reason, self.call)
+
+    def _known(self, places: Sequence[int]) -> dict[Value, Value]:
+        op, moving = self.entry.op, [self.parameters[at] for at in places]
+        known = dict(self.arguments)
+        known |= {needs(item): literal(item in moving) for item in op.schema.arguments}
+        outputs = (of(Role.OUTPUT, item) for item in op.outputs)
+        return known | dict(zip(outputs, self.results, strict=True))
+
+    def gradients(
+        self, cotangents: Sequence[Value], places: Sequence[int]
+    ) -> list[Value]:
+        """For the operands at `places`, given a cotangent for each of `outputs`."""
+        op, context = self.entry.op, self.context
+        names = [self.parameters[at].name for at in places]
+        if any(word.value not in op.schema.by_name for word in op.contiguous):
+            cotangents = list(map(self._contiguous, cotangents))
+        seeds = dict(zip(self.outputs, cotangents, strict=True))
+        known = self._known(places)
+        known |= {of(Role.GRADIENT, op.outputs[at]): seed for at, seed in seeds.items()}
+        wanted = [item for item in self.variant.gradients if {*item.targets} & {*names}]
+        written = [item for item in wanted if not item.definition.is_auto]
+        found = link_definitions(
+            context.graph, context.callees, written, self.variant.lets, known, self.call
+        ).values
+        if derived := [
+            name for item in wanted if item not in written for name in item.targets
+        ]:
+            found |= self.derive(self.entry, self.arguments, seeds, derived)
+        for name in names:
+            if name not in found:
+                what = "derivative rule" if self.is_trusted else "formula"
+                reason = f"{title_of(self.call)} has no {what} for `{name}`"
+                raise CannotDerive(reason, self.call)
+        return [self._if_tracked(found[name]) for name in names]
+
+    def tangents(self, seeds: Mapping[int, Value]) -> list[Value] | None:
+        """For each of `outputs`, if the entry writes them all out. `seeds` is by place."""
+        op, context = self.entry.op, self.context
+        written = [
+            item
+            for item in self.variant.tangents
+            if not item.definition.is_auto
+            and item.definition.formula.keyword != "auto_element_wise"
+        ]
+        names = [op.outputs[at].name for at in self.outputs]
+        if not {*names} <= {name for item in written for name in item.targets}:
+            return None
+        if op.schema.is_mutating:  # Such formulas may write to a tangent.
+            return None
+        known = self._known(list(seeds))
+        for place, item in enumerate(self.parameters):
+            if item.type.has_tensors:
+                operand = self.call.operands[place]
+                known[of(Role.TANGENT, item)] = seeds.get(place) or context.zeros(
+                    operand
+                )
+        found = link_definitions(
+            context.graph, context.callees, written, self.variant.lets, known, self.call
+        ).values
+        return [self._if_tracked(found[name]) for name in names]
+
+    def _if_tracked(self, derivative: Value) -> Value:
+        if not self.entry.condition:
+            return derivative
+        context = self.context
+        sources = [Source(self.entry.condition)]
+        (holds,) = link(
+            context.graph, context.callees, sources, {}, self.arguments
+        ).values
+        nothing = absent(optional(derivative.type))
+        return context.graph.add(choice(holds, derivative, nothing))
+
+
+def _entry_for(context: Context, call: Value) -> ResolvedOp:
+    title = title_of(call)
+    if isinstance(call, Call):
+        if entry := rule_for(call):
+            return entry
+        raise CannotDerive(f"{title} has no derivative rule", call)
+    if not isinstance(call, OperatorCall) or not isinstance(call.callee, Op):
+        raise CannotDerive(f"{title} is a kernel, which derivgen cannot see into", call)
+    entry = context.callees.entry_of(call.callee)
+    if entry is None or len(entry.variants) > 1:
+        raise CannotDerive(f"{title} has no one set of formulas", call)
+    return entry
