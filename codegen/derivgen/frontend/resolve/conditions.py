@@ -87,18 +87,22 @@ def _chain(resolver: FormulaResolver, node: tree.Binary) -> Value:
 def first_that_decides(
     resolver: FormulaResolver, node: tree.Binary, left: Value, right: Value
 ) -> Value | None:
-    """`p or 1.0`, which in Python is one of the two numbers. None for other operands."""
+    """`p or 1.0` and `dims or [0]`, which in Python are one of the two. Else None."""
+    operator, text = node.operator, resolver.formula.text.value
+    if operator not in text[node.left.end : node.right.start]:  # It is `||` or `&&`.
+        return None
+    left, right = operators.as_list(left), operators.as_list(right)
     kinds = left.type.required, right.type.required
-    operator = node.operator
-    is_python = (
-        operator in resolver.formula.text.value[node.left.end : node.right.start]
-    )
-    if not (is_python and all(kind in types.NUMBERS[1:] for kind in kinds)):
+    if kinds[0].is_list and kinds[1] in types.NUMBERS and operator == "and":
+        left = resolver.condition(left)
+    elif not all(kind in types.NUMBERS[1:] or kind.is_list for kind in kinds):
+        return None
+    if join(left.type, right.type) is None:
         return None
     bindings = Bindings()
     left = bindings.share(left, "left")
-    zero = operators.binary("!=", as_required(left), literal(0), True)
-    tests = [as_condition(left, False)] * left.type.is_optional + [zero]
+    tests = [as_condition(left, False)] * left.type.is_optional
+    tests.append(as_condition(as_required(left), False))
     is_true = reduce(
         lambda first, then: primitive("and", types.BOOL, first, then), tests
     )
