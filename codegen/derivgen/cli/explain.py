@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import argparse
 import os
+from functools import partial
 
-from derivgen.checks.broken import is_confined, without_broken, without_namesakes
 from derivgen.checks.registry import GROUPS, RULES
 from derivgen.cli import common
+from derivgen.cli.entries import chosen_entries
 from derivgen.cli.formats.terminal import printable
 from derivgen.cli.settings import DEFAULT_SPEC
-from derivgen.diagnostics import has_errors, quote, suggest
+from derivgen.diagnostics import quote, suggest
 from derivgen.errors import UsageError
-from derivgen.frontend.files import read_bytes
-from derivgen.frontend.spec.model import Spec
-from derivgen.pipeline import prepare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,26 +65,9 @@ def _rule_list() -> str:
 def _explain_op(name: str, arguments: argparse.Namespace) -> int:
     from derivgen.emit.describe import describe_op
 
-    spec = common.load_spec(arguments, arguments.spec, read_bytes(arguments.spec))
-    resolved, namespace, diagnostics = prepare(
-        spec,
-        common.load_context(arguments),
-        namespace=arguments.namespace or spec.namespace or "NS",
-        ignore=arguments.ignore,
+    resolved, namespace, entries, num_names, diagnostics = chosen_entries(
+        arguments, partial(_unknown, name, f"{arguments.spec} has no such op")
     )
-    # Mistakes in other entries do not matter here.
-    if has_errors(item for item in diagnostics if not is_confined(item)):
-        return common.report(diagnostics, "text")
-    names = _entries_named(name.removeprefix(f"{namespace}::"), spec)
-    if not names:
-        candidates = [text for op in spec.ops for text in (op.name, op.schema.name)]
-        raise _unknown(name, f"{arguments.spec} has no such op", candidates)
-    resolved, callers = without_broken(resolved, diagnostics)
-    resolved, namesakes = without_namesakes(resolved, keep_going=False)
-    if not has_errors(item for item in diagnostics if item.op in names):
-        diagnostics += callers + namesakes
-    diagnostics = [item for item in diagnostics if item.op in names]
-    entries = [entry for entry in resolved.ops if entry.op.name in names]
     descriptions = [
         describe_op(resolved, entry, namespace, not arguments.no_fuse, arguments.graph)
         for entry in entries
@@ -95,16 +76,7 @@ def _explain_op(name: str, arguments: argparse.Namespace) -> int:
     common.report(diagnostics, "text")
     if texts := [item.text for item in descriptions if item.text]:
         print(*map(printable, "\n\n\n".join(texts).split("\n")), sep="\n")
-    return int(len(texts) < len(names))
-
-
-def _entries_named(name: str, spec: Spec) -> list[str]:
-    """The entry of that name, or else each overload of it."""
-    names = [op.name for op in spec.ops]
-    # An entry whose schema is broken is known only from its diagnostic.
-    names += [item.op for item in spec.diagnostics if item.op]
-    overloads = (item for item in names if item.partition(".")[0] == name)
-    return [name] if name in names else list(dict.fromkeys(overloads))
+    return int(len(texts) < num_names)
 
 
 def _unknown(name: str, reason: str, ops: list[str]) -> UsageError:

@@ -22,6 +22,7 @@ COMMANDS = {
     "lint": "Check formula files.",
     "verify": "Check the formulas numerically.",
     "explain": "Describe a lint rule, or the node of an op.",
+    "derive": "Print an entry with its derived formulas written out.",
 }
 # These run torch and the user's code, whose cycles can hold large tensors.
 _NEEDS_COLLECTOR = ("verify", "build")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from textwrap import wrap
 from typing import NamedTuple
@@ -120,11 +120,17 @@ def _node(
             rows.append(("made only if", flag.text.value))
     yield [f"{node.name}{scope}", *_table((key, [text]) for key, text in rows if text)]
     printer = Printer(Names(operator, ()))
+    kept = {item.name for item in operator.outputs[len(entry.op.outputs) :]}
     saved = [
-        (_saved(slot), [_when(slot.condition, len(node.inputs), printer)])
+        (_saved(slot, kept), [_when(slot.condition, len(node.inputs), printer)])
         for slot in sorted(node.slots, key=lambda slot: not slot.is_tensor)
     ]
     yield ["Saves", *_table(saved)] if saved else ["Saves nothing"]
+    if operator.recomputed:
+        yield [
+            "Computes again",
+            *(f"  {line}" for line in _wrapped(", ".join(operator.recomputed), 2)),
+        ]
     modes = modes_of(operator, node, operators).items()
     yield ["Modes", *_table((name, [verdict, *why]) for name, (verdict, why) in modes)]
 
@@ -142,8 +148,11 @@ def _names(items: Sequence[Argument], positions: Iterable[int]) -> str:
     return ", ".join(items[position].name for position in positions)
 
 
-def _saved(slot: Slot) -> str:
+def _saved(slot: Slot, kept: Collection[str]) -> str:
     owner = next(part for part in walk(slot.value) if isinstance(part, Variable))
+    if owner.role is Role.OUTPUT and owner.name in kept:
+        noun = owner.name.removeprefix("kept_").removeprefix("shape_of_")
+        owner = replace(owner, name=f"{noun}, from forward" if slot.is_tensor else noun)
     if kind := name_of(slot.value):
         return _SAVED_AS.get(kind, f"{kind} of {{}}").format(owner.name)
     if owner.role is Role.NEEDS:

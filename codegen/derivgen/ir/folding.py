@@ -155,6 +155,13 @@ def _concatenate(value: Value, first: Value, second: Value) -> Value | None:
     return None
 
 
+def _product(value: Value, items: Value) -> Value | None:
+    is_one = name_of(items) == "list" and len(items.operands) == 1
+    return (
+        items.operands[0] if is_one and items.operands[0].type == value.type else None
+    )
+
+
 def _do(_: Value, *parts: Value) -> Value | None:
     return parts[-1] if parts[:-1] in ((), parts[-1:]) else None
 
@@ -182,5 +189,6 @@ _FOLDS: dict[str, Callable[..., Value | None]] = {
     "concatenate": _concatenate,
     "is_complex_dtype": _dtype_test("complex"),
     "is_floating_dtype": _dtype_test("float", "bfloat"),
+    "list_product": _product,
     "do": _do,
 }

@@ -183,13 +183,18 @@ class Guards:
         guards: dict[Value, Guard] = {}
         decided: dict[Value, Value] = {}
 
+        order = order or in_order(root for root, _ in roots)
+        has_loops = not edges and any(name_of(value) == "each" for value in order)
+
         def reach(value: Value, guard: Guard) -> None:
+            if has_loops:
+                guard = self._outside_loops(guard, value)
             if guard:
                 guards[value] = self.either(guard, guards.get(value, NEVER))
 
         for root in reversed(roots):
             reach(*root)
-        for value in reversed(order or in_order(root for root, _ in roots)):
+        for value in reversed(order):
             guard = guards.get(value)
             if not guard or not value.operands:
                 continue
@@ -206,6 +211,15 @@ class Guards:
                 for operand, condition in self._edges(value):
                     reach(operand, self.both(guard, condition))
         return Needs(guards, decided)
+
+    def _outside_loops(self, guard: Guard, value: Value) -> Guard:
+        """What is the same in each turn of a loop cannot depend on a test of the index."""
+        indices = self.graph.indices
+        paths = (
+            tuple(takewhile(lambda test: indices(test[0]) <= indices(value), path))
+            for path in guard
+        )
+        return self._simplest(paths)
 
     def _edges(self, value: Primitive) -> Iterable[tuple[Value, Guard]]:
         if value.name == "do":

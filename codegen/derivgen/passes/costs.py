@@ -67,6 +67,31 @@ def is_view(value: Value) -> bool:
     )
 
 
+def is_costly(context: Context, value: Value) -> bool:
+    value = value.operands[0] if name_of(value) == "get" else value
+    if type(value) is Primitive or not value.operands:
+        return False
+    record, linearity = record_of(value), linearity_of(value)
+    if not isinstance(value, Call) or record is None:
+        return True
+    if record.kind or is_view(value) or record.constant in ("shape", "empty"):
+        return False
+    if linearity:
+        is_product = linearity.multiplies_items or any(
+            term[1:] for term in linearity.terms
+        )
+        return is_product or value.schema.name.startswith(
+            ("fft", "_fft", "linalg", "grid")
+        )
+    body = link_body(context.graph, context.callees, value)
+    if not body:
+        return True
+    inner = in_order(
+        [body], lambda item: () if item in value.operands else item.operands
+    )
+    return any(is_costly(context, item) for item in inner if item not in value.operands)
+
+
 class Costs:
     """`candidates` are the values of forward that may be kept. `outputs` are kept anyway."""
 
@@ -192,34 +217,10 @@ class Costs:
             and not self.context.graph.indices(value)
         )
 
-    def is_costly(self, value: Value) -> bool:
-        value = value.operands[0] if name_of(value) == "get" else value
-        if type(value) is Primitive or not value.operands:
-            return False
-        record, linearity = record_of(value), linearity_of(value)
-        if not isinstance(value, Call) or record is None:
-            return True
-        if record.kind or is_view(value) or record.constant in ("shape", "empty"):
-            return False
-        if linearity:
-            is_product = linearity.multiplies_items or any(
-                term[1:] for term in linearity.terms
-            )
-            return is_product or value.schema.name.startswith(
-                ("fft", "_fft", "linalg", "grid")
-            )
-        body = link_body(self.context.graph, self.context.callees, value)
-        if not body:
-            return True
-        inner = in_order(
-            [body], lambda item: () if item in value.operands else item.operands
-        )
-        return any(self.is_costly(item) for item in inner if item not in value.operands)
-
     def is_fixed(self, value: Value) -> bool:
         """Whether backward reads `value` from forward, however much memory that takes."""
         return self.is_unrepeatable(value) or (
-            self.may_keep(value) and self.is_costly(value)
+            self.may_keep(value) and is_costly(self.context, value)
         )
 
     def ban_compared(self, roots: Sequence[Value]) -> None:

@@ -23,6 +23,7 @@ from derivgen.ir.graph import in_order
 from derivgen.ir.guards import ALWAYS, Guards
 from derivgen.ir.values import (
     TRUE,
+    Call,
     Literal,
     Role,
     Value,
@@ -77,7 +78,8 @@ class Keeping:
         self.deriver = deriver
         self.forward = forward = deriver.forward
         self.context = context = deriver.context
-        self.saved = saved
+        # Where forward writes, backward computes them again from what it has to keep.
+        self.saved = saved = [item for item in saved if forward.is_plain]
         variants = [item for item in linked.variants if item.gradients or item.tangents]
         self.is_derived = any(item.derived for item in variants)
         constants = {
@@ -115,7 +117,7 @@ class Keeping:
             self.exact.clear()
         roots = [value for item in variants for value in item.gradients.values()]
         everything = [root for item in variants for root in item.roots]
-        is_asked = self.is_derived or bool(self.op.derives)
+        is_asked = deriver.entry.has_auto or bool(self.op.derives)
         self.costs = costs = Costs(
             context, forward.parts, candidates, self.outputs, everything, is_asked
         )
@@ -163,12 +165,15 @@ class Keeping:
             for at, item in enumerate(kept, start)
             if item.history not in (History.TRACKED, History.REFUSED)
         )
+        again = [
+            item
+            for item in self.read
+            if item in self.forward.parts and not self._is_kept(item)
+        ]
         labels = (
-            item.label
-            for item in in_order(self.read)
-            if item in self.read
-            and item in self.forward.parts
-            and not self._is_kept(item)
+            item.label or item.schema.name
+            for item in again
+            if isinstance(item, Call) and item.type.is_tensor
         )
         return replace(
             self.linked,

@@ -100,7 +100,7 @@ class _Scheduler:
         self.names = dict(outer)
         named = self._choose_names()
         for value in filter(named.__contains__, self.order):
-            self.names[value] = self.graph.local(_noun(value), value.type)
+            self.names[value] = self.graph.local(noun_of(value), value.type)
 
     def _parts(self, value: Value) -> Sequence[Value]:
         if value in self.outer:
@@ -335,7 +335,7 @@ def _can_name(value: Value) -> bool:
     return bool(value.operands) and is_typed and name_of(value) not in ("own", "fail")
 
 
-def _noun(value: Value) -> str:
+def noun_of(value: Value) -> str:
     if value.label:
         return value.label
     if isinstance(value, KernelCall):

@@ -40,7 +40,7 @@ from derivgen.passes.model import Assign, Block, Declare, Evaluate, If, Loop, is
     _SUM,
     _PRODUCT,
     _UNARY,
-    _ATOM,
+    ATOM,
 ) = range(13)
 _LEVELS = {
     "or": _OR,
@@ -133,19 +133,19 @@ class Printer:
 
     def _print(self, value: Value) -> Printed:
         if isinstance(value, Variable):
-            return self.names.of(value), _ATOM
+            return self.names.of(value), ATOM
         if isinstance(value, Call):
             return self._aten(value)
         if isinstance(value, Primitive):
             return self._primitive(value)
         if isinstance(value, Literal):
             text = self._literal(value)
-            return text, _UNARY if text[0] == "-" or text[0].isdigit() else _ATOM
+            return text, _UNARY if text[0] == "-" or text[0].isdigit() else ATOM
         if isinstance(value, OperatorCall):
-            return f"{value.key}.call({self.joined(value.operands)})", _ATOM
+            return f"{value.key}.call({self.joined(value.operands)})", ATOM
         assert isinstance(value, KernelCall)
         pairs = zip(value.helper.schema.arguments, value.operands, strict=True)
-        return f"{kernel_name(value.helper)}({self._arguments(pairs)})", _ATOM
+        return f"{kernel_name(value.helper)}({self._arguments(pairs)})", ATOM
 
     def _literal(self, literal: Literal) -> str:
         value = literal.value
@@ -182,17 +182,21 @@ class Printer:
             parts.append(text)
         return ", ".join(parts)
 
-    def _aten(self, call: Call) -> Printed:
-        assert isinstance(call.callee, AtenFunction)
-        schema, flags, operands = call.schema, call.callee.flags, call.operands
-        name = schema.name
-        if len(operands) == 2 == len(schema.arguments[: call.positions[-1] + 1]):
+    def _operator(self, call: Call) -> Printed | None:
+        name, operands = call.schema.name, call.operands
+        if call.positions == (0, 1):
             if name in TENSOR_OPERATORS or name == "matmul":
                 return self._infix(TENSOR_OPERATORS.get(name, "@"), *operands)
             if name == "rsub":
                 return self._infix("-", operands[1], operands[0])
-        if name == "neg":
-            return f"-{self.text(operands[0], _ATOM)}", _UNARY
+        return (f"-{self.text(operands[0], ATOM)}", _UNARY) if name == "neg" else None
+
+    def _aten(self, call: Call) -> Printed:
+        assert isinstance(call.callee, AtenFunction)
+        schema, flags, operands = call.schema, call.callee.flags, call.operands
+        name = schema.name
+        if operator := self._operator(call):
+            return operator
         # A positional default before a given argument has to be written out.
         last = max(
             (at for at in call.positions if not schema.arguments[at].is_keyword_only),
@@ -219,19 +223,19 @@ class Printer:
         )
         if has_method and (call.is_method or not has_function):
             return (
-                f"{self.text(operands[0], _ATOM)}.{name}({self._arguments(pairs[1:])})",
-                _ATOM,
+                f"{self.text(operands[0], ATOM)}.{name}({self._arguments(pairs[1:])})",
+                ATOM,
             )
         function = _attribute(f"torch.ops.aten.{name}", schema.overload or "default")
         return (
             f"{f'torch.{name}' if has_function else function}({self._arguments(pairs)})",
-            _ATOM,
+            ATOM,
         )
 
     def _primitive(self, value: Primitive) -> Printed:
         name, operands = value.name, value.operands
         if name in _SUFFIXES:
-            return self.text(operands[0], _ATOM) + _SUFFIXES[name], _ATOM
+            return self.text(operands[0], ATOM) + _SUFFIXES[name], ATOM
         first = operands[0] if operands else value
         match name:
             case "==" | "!=" if first.type.required.is_list:
@@ -252,45 +256,45 @@ class Printer:
             case "not":
                 return f"not {self.text(first, _BIT_OR)}", _NOT
             case "negate":
-                return f"-{self.text(first, _ATOM)}", _UNARY
+                return f"-{self.text(first, ATOM)}", _UNARY
             case "if":
                 test, then, otherwise = (
                     self.text(operand, _OR) for operand in operands
                 )
                 return f"{then} if {test} else {otherwise}", _ANY
             case "list":
-                return f"[{self.joined(operands)}]", _ATOM
+                return f"[{self.joined(operands)}]", ATOM
             case "tuple":
-                return tuple_text(map(self.text, operands)), _ATOM
+                return tuple_text(map(self.text, operands)), ATOM
             case "get" | "item":
-                return f"{self.text(first, _ATOM)}[{self.text(operands[1])}]", _ATOM
+                return f"{self.text(first, ATOM)}[{self.text(operands[1])}]", ATOM
             case "slice":
                 bounds = (
                     "" if isinstance(item, Literal) else self.text(item, _OR)
                     for item in operands[1:]
                 )
-                return f"{self.text(first, _ATOM)}[{':'.join(bounds)}]", _ATOM
+                return f"{self.text(first, ATOM)}[{':'.join(bounds)}]", ATOM
             case "concatenate":
-                return f"[{', '.join(self._spread(value))}]", _ATOM
+                return f"[{', '.join(self._spread(value))}]", ATOM
             case "repeat":
                 return self._infix("*", *operands)
             case "has_complex" if first.type == types.TENSOR and not self._is_optional(
                 first
             ):
-                return f"{self.text(first, _ATOM)}.is_complex()", _ATOM
+                return f"{self.text(first, ATOM)}.is_complex()", ATOM
             case "conjugate":
-                return f"formulas.conjugate({self.text(first)})", _ATOM
+                return f"formulas.conjugate({self.text(first)})", ATOM
             case "is_complex_number":
-                return f"isinstance({self.text(first)}, complex)", _ATOM
+                return f"isinstance({self.text(first)}, complex)", ATOM
             case "math":
-                return f"formulas.{word(first)}({self.text(operands[1])})", _ATOM
+                return f"formulas.{word(first)}({self.text(operands[1])})", ATOM
             case "finfo":
-                return f"torch.finfo({self.text(first)}).{word(operands[1])}", _ATOM
+                return f"torch.finfo({self.text(first)}).{word(operands[1])}", ATOM
             case "from_metadata":
-                return f"{self.text(first, _ATOM)}.{word(operands[1])}", _ATOM
+                return f"{self.text(first, ATOM)}.{word(operands[1])}", ATOM
         return (
             f"{_FUNCTIONS.get(name, f'formulas.{name}')}({self.joined(operands)})",
-            _ATOM,
+            ATOM,
         )
 
     def _is_optional(self, tensor: Value) -> bool:
@@ -305,15 +309,15 @@ class Printer:
         elif name_of(value) == "list":
             yield from map(self.text, value.operands)
         else:
-            yield f"*{self.text(value, _ATOM)}"
+            yield f"*{self.text(value, ATOM)}"
 
     def _convert(self, value: Value, target: types.Type) -> Printed:
         if target == types.FLOAT:
-            return f"torch.sym_float({self.text(value)})", _ATOM
+            return f"torch.sym_float({self.text(value)})", ATOM
         if target == types.DEVICE:
-            return f"torch.device({self.text(value)})", _ATOM
+            return f"torch.device({self.text(value)})", ATOM
         if value.type == types.BOOL and target != types.SCALAR:
-            return f"int({self.text(value)})", _ATOM
+            return f"int({self.text(value)})", ATOM
         return self._print(value)
 
     def lines(self, block: Block) -> Iterator[str]:

@@ -196,7 +196,10 @@ class EntryResolver:
             from derivgen.frontend.resolve.lets import Lets
 
             self.lets = lets = Lets(op, self.formula)
-            scope = backward_scope(op, self.values, outputs, lets.value)
+            scope = backward_scope(op, self.values, outputs, lets.for_backward)
+            lets.tangent_scope = tangent_scope(
+                op, self.values, variant, lets.for_tangents
+            )
             lets.scope = _with_mask(scope, [item.name for item in self.inputs(variant)])
             lets.resolve_all()
         else:
@@ -244,7 +247,11 @@ class EntryResolver:
             return ResolvedDefinition(definition, names, value)
         value = self.derivative(
             definition,
-            tangent_scope(op, self.values, variant, self.shared_let),
+            (
+                self.lets.tangent_scope
+                if self.lets
+                else tangent_scope(op, self.values, variant, self.shared_let)
+            ),
             targets,
             Role.OUTPUT,
         )

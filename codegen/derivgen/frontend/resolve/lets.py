@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import islice
 
 from derivgen.diagnostics import count
+from derivgen.frontend.formula.tree import Name
 from derivgen.frontend.resolve.conversions import convert, is_opaque
 from derivgen.frontend.resolve.indexing import item
 from derivgen.frontend.resolve.members import length
@@ -14,7 +15,7 @@ from derivgen.frontend.resolve.model import ResolvedDefinition
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.constants import CONSTANTS
-from derivgen.frontend.spec.model import Formula, Op
+from derivgen.frontend.spec.model import Definition, Formula, Op
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import (
     Call,
@@ -29,7 +30,7 @@ from derivgen.ir.values import (
     walk,
 )
 
-MODULES = ("torch", "math", "F")
+MODULES = ("torch", "math", "F", "nn", "np")
 # Each of these keeps the interpreter's stack, or a type's size, within bounds.
 _MAX_PENDING = 10
 _MAX_NESTING = 4
@@ -44,7 +45,8 @@ class _TooDeep(Exception):
 class Lets:
     def __init__(self, op: Op, resolve: _Resolve) -> None:
         self.resolve = resolve
-        self.scope = Scope({})
+        self.scope = self.tangent_scope = Scope({})
+        self.of_tangents = _of_tangents(op)
         self.definitions = {word.value: let for let in op.lets for word in let.names}
         self.resolved: dict[str, ResolvedDefinition] = {}
         self.started: list[str] = []  # Each waits for the next.
@@ -73,13 +75,24 @@ class Lets:
             else None
         )
 
+    def for_backward(self, name: str) -> Value | None:
+        if self.definitions.get(name) in self.of_tangents:
+            message = (
+                f"`{name}` reads `NAME_t` or `NAME_p`, so only tangents can read it"
+            )
+            raise Mistake("tangent-in-backward", message)
+        return self.value(name)
+
+    def for_tangents(self, name: str) -> Value | None:
+        is_own = self.definitions.get(name) in self.of_tangents
+        return self.value(name) if is_own else self.shared(name)
+
     def shared(self, name: str) -> Value | None:
         """For `forward`, a `reference` or a tangent, where a constant keeps its name."""
-        if name not in self.definitions or name in CONSTANTS or name in MODULES:
+        if name in CONSTANTS or name.partition(".")[0] in MODULES:
             return None
-        value = self.value(name)
-        assert value
-        if self.reads_backward(value):
+        value = self.for_backward(name)
+        if value and self.reads_backward(value):
             message = f"`{name}` reads a gradient or an output, so only backward formulas can read it"
             raise Mistake("unknown-name", message)
         return value
@@ -117,7 +130,9 @@ class Lets:
                 raise _TooDeep
             self.depth += 1
             value = self.resolve(
-                let.formula, self.scope, lambda whole: _fit(whole, names)
+                let.formula,
+                self.tangent_scope if let in self.of_tangents else self.scope,
+                lambda whole: _fit(whole, names),
             )
             self.depth -= 1
             self.started.pop()
@@ -126,6 +141,32 @@ class Lets:
         if len(names) == 1 or is_opaque(whole.type):
             return whole
         return item(whole, literal(names.index(name)))
+
+
+def _of_tangents(op: Op) -> set[Definition]:
+    """The `let` values that a tangent reads, and that speak of tangents themselves."""
+    by_name = {word.value: let for let in op.lets for word in let.names}
+    words = {
+        f"{argument.name}_{end}" for argument in op.schema.arguments for end in "pt"
+    }
+    words -= {*by_name, *op.schema.by_name, *op.output_positions}
+    readers: dict[Definition, list[Definition]] = {}
+    found = []
+    pending = [reader for variant in op.derivatives for reader in variant.tangents]
+    for reader in pending:
+        names = {node.name for node in reader.formula.nodes if type(node) is Name}
+        if reader in readers and names & words:
+            found.append(reader)
+        for let in (by_name[name] for name in names & by_name.keys()):
+            pending += [let] * (let not in readers)
+            readers.setdefault(let, []).append(reader)
+    for reader in found:
+        found += [
+            other
+            for other in readers[reader]
+            if other in readers and other not in found
+        ]
+    return set(found)
 
 
 def _fit(value: Value, names: tuple[str, ...]) -> Value:

@@ -34,6 +34,14 @@ def _simpler(context: Context, value: Value) -> Value | None:
     first = operands[0]
     if name in ("is_complex_dtype", "is_complex_number"):
         return None if context.domains[first] else FALSE
+    if name == "sizes" and first.operands and len(shape := context.shapes[first]) == 1:
+        (source,) = shape
+        is_other = isinstance(source, Value) and source is not first
+        return (
+            with_operands(value, [source])
+            if isinstance(source, Value) and is_other
+            else None
+        )
     if name in _REAL_IDENTITIES and not context.domains[first]:
         return first
     if name == "aten.mH" and not context.domains[first]:

@@ -1,0 +1,1 @@
+"""Writes derived formulas back as the text of a spec."""

@@ -1,0 +1,76 @@
+"""Chooses the `let` values of an entry whose derived formulas are written out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from derivgen.frontend.spec.constants import CONSTANTS
+from derivgen.ir.facts import kind_of
+from derivgen.ir.graph import Analysis, Graph, in_order
+from derivgen.ir.guards import is_plumbing
+from derivgen.ir.values import Role, Value, Variable, name_of
+from derivgen.passes.scheduling import noun_of
+
+# A formula of more parts than this reads better in pieces.
+_MAX_SIZE = 14
+_MAX_REPEATED_SIZE = 5
+
+
+class Roles(Analysis[frozenset[Role]]):
+    """Those of the variables that a value reads."""
+
+    def compute(self, value: Value) -> frozenset[Role]:
+        own = [value.role] if isinstance(value, Variable) else []
+        return frozenset(own).union(*[self[item] for item in value.operands])
+
+
+def shared_parts(
+    graph: Graph,
+    roots: Sequence[Value],
+    named: Mapping[Value, str],
+    forced: Collection[Value],
+    taken: set[str],
+) -> dict[Value, str]:
+    """Names for what `roots` say twice, or at length. `named` has names already."""
+
+    def parts(value: Value) -> Sequence[Value]:
+        if value in named:
+            return ()
+        return value.operands[-1:] if name_of(value) == "do" else value.operands
+
+    order, roles = in_order(roots, parts), Roles()
+    uses = Counter([*roots, *(item for value in order for item in parts(value))])
+    sizes: dict[Value, int] = {}
+    names: dict[Value, str] = {}
+    for value in order:
+        sizes[value] = size = 1 + sum(sizes[item] for item in parts(value))
+        is_short = is_plumbing(value) and (
+            size <= _MAX_REPEATED_SIZE or name_of(value) in ("some", "convert")
+        )
+        is_long = size > _MAX_SIZE and value.type.is_tensor and value not in roots
+        is_wanted = (uses[value] > 1 and not is_short) or is_long or value in forced
+        # A tangent may read an output only by itself.
+        is_private = Role.OUTPUT in roles[value] and Role.TANGENT not in roles[value]
+        can_name = (
+            parts(value) and not graph.indices(value) and name_of(value) != "fail"
+        )
+        if is_wanted and can_name and not is_private:
+            stem = _stem(value, roles[value])
+            free = (
+                f"{stem}{number if number > 1 else ''}"
+                for number in range(1, len(taken) + 3)
+            )
+            names[value] = next(
+                name for name in free if name not in taken and name not in CONSTANTS
+            )
+            taken.add(names[value])
+            sizes[value] = 1
+    return names
+
+
+def _stem(value: Value, roles: Collection[Role]) -> str:
+    noun = noun_of(value)
+    if Role.GRADIENT in roles and not value.label:
+        return "back" if kind_of(value) == "elementwise" else f"back_{noun}"
+    return f"{noun}_tangent" if Role.TANGENT in roles and not value.label else noun
