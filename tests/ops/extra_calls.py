@@ -79,6 +79,11 @@ def _of_real_numbers(new):
     yield aten._weight_norm, matrix, new(3, 1), 0
     yield aten.pad_sequence, [new(2, 3), new(4, 3)], True, 1.5
     yield aten.pad_sequence, [new(3), new(1)], False, 0.0, "left"
+    yield aten.cdist, new(2, 30, 3), new(4, 3)
+    query, key, mask = new(1, 2, 3, 4), new(1, 2, 5, 4), new(3, 5)
+    yield aten.scaled_dot_product_attention, query, key, new(1, 2, 5, 4), mask
+    yield aten.scaled_dot_product_attention, query, key, key, mask > 1, 0.0, True
+    yield aten.scaled_dot_product_attention, query, key, key, mask > 1
     yield aten.vander, new(4)
     yield aten.vander, new(4), 3, True
     state = new(3, 2)

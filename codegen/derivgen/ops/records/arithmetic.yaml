@@ -261,6 +261,11 @@ masked_fill:
     mask: non_differentiable
     value: where(mask, grad, 0)
   loop: contiguous(cast(where(mask, value, self), self))
+heaviside:
+  kind: elementwise
+  rule:
+    self: zeros_like(grad)
+    values: where(self == 0, grad, 0)
 nan_to_num:
   kind: elementwise
   nearly_linear: true

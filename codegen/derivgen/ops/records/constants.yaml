@@ -1,6 +1,6 @@
 # Functions whose gradient is zero.
 floor:
-  also: [ceil, round, special_round, trunc, fix, sign, signbit, floor_divide, heaviside]
+  also: [ceil, round, special_round, trunc, fix, sign, signbit, floor_divide]
   kind: elementwise
   constant: true
   loop:

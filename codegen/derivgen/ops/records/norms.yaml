@@ -73,8 +73,13 @@ batch_norm:
       .to(input.dtype)
     weight: (grad * normalized).sum(dims).to(weight.dtype)
     bias: grad.sum(dims).to(bias.dtype)
-    running_mean: non_differentiable
-    running_var: non_differentiable
+    running_mean: >
+      zeros_like(running_mean) if training
+      else -(scaled * scale).sum(dims).expand(running_mean.shape).to(running_mean.dtype)
+    running_var: >
+      zeros_like(running_var) if training
+      else (scaled * normalized * (-0.5 * scale.square())).sum(dims)
+      .expand(running_var.shape).to(running_var.dtype)
 instance_norm:
   kind: same_shape
   view: false
@@ -92,8 +97,13 @@ instance_norm:
       else scaled * scale).to(input.dtype)
     weight: channel_sums(grad * normalized, input.ndim - 2).to(weight.dtype)
     bias: channel_sums(grad, input.ndim - 2).to(bias.dtype)
-    running_mean: non_differentiable
-    running_var: non_differentiable
+    running_mean: >
+      zeros_like(running_mean) if use_input_stats
+      else -channel_sums(scaled * scale, input.ndim - 2).to(running_mean.dtype)
+    running_var: >
+      zeros_like(running_var) if use_input_stats
+      else channel_sums(scaled * normalized * (-0.5 * scale.square()), input.ndim - 2)
+      .to(running_var.dtype)
 norm_except_dim:
   gives: real
   body: linalg_vector_norm(v, pow) if dim == -1 else slice_norms(v, pow, dim)
@@ -120,12 +130,15 @@ cdist:
   also: [_cdist_forward]
   rule:
     let:
-      # The Euclidean distance needs no tensor of all the differences.
+      # Where forward multiplies matrices, which is quicker and less exact, so does this.
+      uses_products: >
+        p == 2 and (compute_mode.value_or(0) == 1
+        or (compute_mode.value_or(0) == 0 and max(x1.size(-2), x2.size(-2)) > 25))
       pulls: divide_or_zero(grad, result)
       gaps: x1.unsqueeze(-2) - x2.unsqueeze(-3)
       terms: grad.unsqueeze(-1) * distance_slope(gaps, result.unsqueeze(-1), p)
-    x1: pulls.sum(-1, keepdim=True) * x1 - pulls @ x2 if p == 2 else terms.sum(-2)
-    x2: pulls.sum(-2).unsqueeze(-1) * x2 - pulls.mT @ x1 if p == 2 else -terms.sum(-3)
+    x1: pulls.sum(-1, keepdim=True) * x1 - pulls @ x2 if uses_products else terms.sum(-2)
+    x2: pulls.sum(-2).unsqueeze(-1) * x2 - pulls.mT @ x1 if uses_products else -terms.sum(-3)
 pdist:
   also: [_pdist_forward]
   rule:
@@ -148,7 +161,7 @@ scaled_dot_product_attention:
       shares: >
         not_implemented("scaled_dot_product_attention", "its dropout is drawn out of sight")
         if dropout_p > 0
-        else _safe_softmax(masked_scores(queries @ keys.mT, attn_mask, is_causal), -1)
+        else _safe_softmax(causal(masked(queries @ keys.mT, attn_mask), is_causal), -1)
       grad_scores: through_softmax(widened(grad) @ values.mT, shares, -1)
     query: (grad_scores @ keys * factor).to(query.dtype)
     key: summed_over_group(grad_scores.mT @ queries, key.shape, enable_gqa).to(key.dtype)

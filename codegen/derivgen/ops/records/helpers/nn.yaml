@@ -145,12 +145,15 @@
 - name: summed_over_group(Tensor gradient, SymInt[] sizes, bool is_grouped) -> Tensor
   body: gradient.unflatten(-3, [sizes[-3], -1]).sum(-3) if is_grouped else gradient
 
-- name: masked_scores(Tensor scores, Tensor? mask, bool is_causal) -> Tensor
+- name: masked(Tensor scores, Tensor? mask) -> Tensor
+  body: >
+    scores if mask is None
+    else where(mask, scores, -math.inf) if mask.dtype == torch.bool else scores + mask
+
+- name: causal(Tensor scores, bool is_causal) -> Tensor
   body: >
     where(ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril(), scores,
-    -math.inf) if is_causal
-    else scores if mask is None
-    else where(mask, scores, -math.inf) if mask.dtype == torch.bool else scores + mask
+    -math.inf) if is_causal else scores
 
 - name: distance_slope(Tensor gaps, Tensor distance, float p) -> Tensor
   doc: Unlike a norm, a largest gap that ties takes the whole gradient.
