@@ -51,6 +51,11 @@ def with_field(*fields):
     ]
 
 
+def can_be_entry(name):
+    """An entry may have no parameter named `grad`."""
+    return "grad" not in schema_of(name).by_name
+
+
 def schema_of(name):
     return packaged_table().find(name).schema
 

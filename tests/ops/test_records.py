@@ -61,6 +61,7 @@ def test_fields_are_known_and_name_parameters():
         used = [factor for term in _terms(record.get("linear", 0)) for factor in term]
         for field in "unless", "shape_only", "writes", "rule":
             used += record.get(field, ())
+        known |= {"grad_output"} if "grad" in known else set()
         assert set(used) - {"let", "output_differentiability"} <= known, name
 
 

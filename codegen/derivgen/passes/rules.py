@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
@@ -11,14 +12,18 @@ from derivgen.frontend.resolve.entries import EntryResolver
 from derivgen.frontend.resolve.model import ResolvedOp
 from derivgen.frontend.resolve.packaged import record_helpers
 from derivgen.frontend.spec.reader import read_spec
+from derivgen.frontend.spec.schema import parse_schema
 from derivgen.ir.facts import record_of
-from derivgen.ir.values import Call, Value
+from derivgen.ir.values import Call, Literal, Value, name_of
+from derivgen.ops.einsum import einsum_rule
 from derivgen.ops.records import record_for
 from derivgen.ops.signatures import AtenFunction
 
 
 def rule_for(call: Value) -> ResolvedOp | None:
     """The rule, as an entry with the function's own schema."""
+    if name_of(call) == "aten.einsum" and isinstance(call.operands[0], Literal):
+        return _einsum_entry(call.callee, call.operands[0].value)  # type: ignore[attr-defined]
     return _entry(call.callee, "rule") if _has(call, "rule") else None  # type: ignore[attr-defined]
 
 
@@ -36,7 +41,10 @@ def _has(call: Value, field: str) -> bool:
 
 @cache
 def _entry(function: AtenFunction, field: str) -> ResolvedOp:
-    schema, record = function.schema, record_for(function.schema)
+    record = record_for(function.schema)
+    # In a rule, `grad` is the incoming gradient and never a parameter.
+    signature = re.sub(r"(?<= )grad(?=[,)])", "grad_output", function.text)
+    schema = parse_schema(signature)
     assert record
     fields: dict[str, Any] = (
         {"forward": record.fields["body"]} if field == "body" else {}
@@ -46,8 +54,18 @@ def _entry(function: AtenFunction, field: str) -> ResolvedOp:
             fields[key] = [flag == "true" for flag in formula]
         elif key == "let" or _are_tensors(key.split(","), schema.by_name):
             fields[key] = formula
-    text = json.dumps({"ops": [{"name": function.text, **fields}]})
-    (op,) = read_spec(f"the record of {schema.full_name}", text.encode()).ops
+    return _resolved(signature, fields)
+
+
+@cache
+def _einsum_entry(function: AtenFunction, equation: str) -> ResolvedOp | None:
+    rule = einsum_rule(equation)
+    return _resolved(function.text, rule) if rule else None
+
+
+def _resolved(signature: str, fields: Mapping[str, Any]) -> ResolvedOp:
+    text = json.dumps({"ops": [{"name": signature, **fields}]})
+    (op,) = read_spec(f"the record of {signature.partition('(')[0]}", text.encode()).ops
     # A formula that does not fit this overload is unknown, and is refused where it is used.
     return EntryResolver(op, record_helpers().callables, []).resolve()
 

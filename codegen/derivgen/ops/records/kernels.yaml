@@ -131,6 +131,8 @@ unfold_backward:
     grad_in: grad.unfold(dim, size, step)
 matrix_exp_backward:
   linear: grad
+  rule:
+    grad_output: matrix_exp_backward(self.mH, grad)
 
 # These scale each element by a slope, and so are their own transposes.
 threshold_backward:

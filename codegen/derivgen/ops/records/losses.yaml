@@ -126,3 +126,5 @@ _ctc_loss:
       grad.unsqueeze(1) * _ctc_loss_backward(ones_like(result0), log_probs, targets,
       input_lengths, target_lengths, result0, result1, blank, zero_infinity)
     targets: non_differentiable
+    input_lengths: non_differentiable
+    target_lengths: non_differentiable

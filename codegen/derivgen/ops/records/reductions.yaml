@@ -60,7 +60,8 @@ logsumexp:
     + log(sum(exp(self - shift), dim)), dim, keepdim)
 trace:
   linear: self
-  body: self.diagonal().sum()
+  rule:
+    self: diagonal_backward(grad.expand([min(self.shape)]), self.shape, 0, 0, 1)
 
 var.correction:
   kind: reduction

@@ -173,7 +173,8 @@ unfold:
     self: unfold_backward(grad, self.shape, dimension, size, step)
 as_strided:
   also: [as_strided_copy]
-  linear: self
+  # A tangent need not be laid out as its value is.
+  nearly_linear: true
   rule:
     let:
       first: storage_offset.value_or(self.storage_offset()) - self.storage_offset()

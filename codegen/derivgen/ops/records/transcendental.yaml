@@ -113,9 +113,10 @@ atan2:
   kind: elementwise
   rule:
     let:
-      scaled: divide_or_zero(grad, self.square() + other.square())
-    self: scaled * other
-    other: -scaled * self
+      # A sum of squares would leave the range of float16.
+      radius: self.hypot(other)
+    self: grad * divide_or_zero(divide_or_zero(other, radius), radius)
+    other: -grad * divide_or_zero(divide_or_zero(self, radius), radius)
   loop: atan2(self, other)
 sinc:
   also: [special_sinc]

@@ -159,7 +159,10 @@
   body: linalg_svdvals(input.movedim(dim, [-2, -1]))
 
 - name: extreme(Tensor input, int[] dim, bool keepdim, bool is_largest) -> Tensor
-  body: input.amax(dim, keepdim) if is_largest else input.amin(dim, keepdim)
+  doc: >
+    The copy stands for the composite's result, whose last bit may differ, so that the
+    rule compares `input` with its own extreme.
+  body: (input.amax(dim, keepdim) if is_largest else input.amin(dim, keepdim)).clone()
 
 - name: matrix_norm_by_order(Tensor input, Scalar ord, int[] dim, bool keepdim) -> Tensor
   body: >
