@@ -11,6 +11,10 @@ helpers:
     doc: Rotates each pair (i, i + n/2) of the last dimension by a quarter turn.
     body: cat([-input[..., input.size(-1) // 2:], input[..., :input.size(-1) // 2]], -1)
 
+  - name: swap_back(Tensor input) -> Tensor
+    doc: Undoes `swap_halves`, for an odd size too.
+    body: cat([input[..., (input.size(-1) + 1) // 2:], -input[..., :(input.size(-1) + 1) // 2]], -1)
+
   - name: float8_scale(Tensor input, ScalarType dtype) -> Tensor
     doc: The factor that stretches `input` over the range of `dtype`.
     body: >
@@ -153,7 +157,7 @@ ops:
   - name: rotary_embedding(Tensor input, Tensor cos, Tensor sin) -> Tensor
     doc: Rotates the pairs (i, i + n/2) of the last dimension by the given angles.
     forward: input * cos + swap_halves(input) * sin
-    input: grad_output * cos - swap_halves(grad_output * sin)
+    input: grad_output * cos + swap_back(grad_output * sin)
     cos: grad_output * input
     sin: grad_output * swap_halves(input)
     result: >

@@ -36,6 +36,7 @@ def test_in_depth_it_gets_no_error():
     run = verify(SPEC, *(f"--op={op}" for op in ops), is_quick=False)
     assert run.status == 0
     assert run.rules("gelu_tanh") == [("warning", "intermediate-overflow")]
+    assert run.of("rotary_embedding") == []
     assert {run.table[op]["modes"] for op in ops} == {"ok"}
 
 

@@ -82,7 +82,7 @@ _STEPS = (
     _RUNS,
     Step("writes", check_writes, (Kind.THOROUGH,), is_basic=True, is_inside=True),
     Step("nan", check_nan, _ALL, is_basic=True, is_inside=True),
-    Step("", check_reference, (Kind.THOROUGH,), is_basic=True),
+    Step("", check_reference, (*_NUMERIC, Kind.EDGE), is_basic=True),
     Step("gradient", check_gradients, (*_NUMERIC, Kind.EDGE), is_basic=True),
     Step("strides", check_strides, (Kind.THOROUGH,), is_inside=True),
     Step("subsets", check_subsets, (Kind.THOROUGH,), is_inside=True),

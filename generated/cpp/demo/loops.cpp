@@ -741,10 +741,10 @@ extern constinit const Group rotary_embedding_backward_2{
 constexpr Step rotary_embedding_backward_steps[] = {
     {Rule::argument, Level::element},  // 0: grad_output
     {Rule::argument, Level::element},  // 1: cos
-    {Rule::argument, Level::element},  // 2: swap_halves
+    {Rule::argument, Level::element},  // 2: swap_back
     {Rule::argument, Level::uniform},  // 3: argument
     {Rule::multiplicative, Level::element, {0, 1}},  // 4: mul
-    {Rule::additive, Level::element, {4, 2}},  // 5: sub
+    {Rule::additive, Level::element, {4, 2}},  // 5: add
 };
 constexpr Output rotary_embedding_backward_outputs[] =
     {{.step = 5, .finish = Finish::gradient, .target = 3}};

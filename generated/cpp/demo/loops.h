@@ -716,13 +716,13 @@ bool rotary_embedding_backward(const Block& block) {
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row grad_output_row = row_of(block, 0, row);
     const Row cos_row = row_of(block, 1, row);
-    const Row swap_halves_row = row_of(block, 2, row);
+    const Row swap_back_row = row_of(block, 2, row);
     const Row grad_input_row = row_of(block, 4, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector cos_value = cos_row.load(lanes);
-      const Vector swap_halves = swap_halves_row.load(lanes);
-      grad_input_row.accumulate(lanes, grad_output * cos_value - swap_halves);
+      const Vector swap_back = swap_back_row.load(lanes);
+      grad_input_row.accumulate(lanes, grad_output * cos_value + swap_back);
     }
   }
   return true;

@@ -1619,19 +1619,21 @@ struct RotaryEmbeddingBackward0 final : Node {
       const std::optional<c10::SymInt> some =
           std::optional<c10::SymInt>(
               formulas::floor_divide(
-                  (is_fused ? std::get<1>(fused) : product).sym_size(-1), c10::SymInt(2)));
-      const at::Tensor swap_halves =
+                  formulas::add(
+                      (is_fused ? std::get<1>(fused) : product).sym_size(-1), c10::SymInt(1)),
+                  c10::SymInt(2)));
+      const at::Tensor swap_back =
           at::cat(
               std::vector<at::Tensor>{
-                  -(is_fused ? std::get<1>(fused) : product).slice_symint(-1, some, std::nullopt),
-                  (is_fused ? std::get<1>(fused) : product).slice_symint(-1, std::nullopt, some)},
+                  (is_fused ? std::get<1>(fused) : product).slice_symint(-1, some, std::nullopt),
+                  -(is_fused ? std::get<1>(fused) : product).slice_symint(-1, std::nullopt, some)},
               -1);
       const fusion::Result<1> fused2 =
           fusion::run<1>(
               groups::rotary_embedding_backward,
-              {grad_output, cos, swap_halves, fusion::Edge{this, 0}});
+              {grad_output, cos, swap_back, fusion::Edge{this, 0}});
       const bool is_fused2 = std::get<0>(fused2);
-      grad_input = is_fused2 ? std::get<1>(fused2) : grad_output * cos - swap_halves;
+      grad_input = is_fused2 ? std::get<1>(fused2) : grad_output * cos + swap_back;
     }
     at::Tensor grad_cos{};
     if (needs_cos) {
@@ -2448,6 +2450,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "90f17138"};
+extern constinit const Operators nodes{definitions, "1aae18a8"};
 
 }  // namespace DERIVGEN_NAMESPACE

@@ -802,18 +802,15 @@ class RotaryEmbeddingBackward0(Node):
         grad_input = None
         if needs_input:
             product = grad_output * sin
-            swap_halves = torch.cat(
+            some = (product.shape[-1] + 1) // 2
+            swap_back = torch.cat(
                 [
-                    -torch.ops.aten.slice.Tensor(
-                        product, -1, product.shape[-1] // 2, None
-                    ),
-                    torch.ops.aten.slice.Tensor(
-                        product, -1, None, product.shape[-1] // 2
-                    ),
+                    torch.ops.aten.slice.Tensor(product, -1, some, None),
+                    -torch.ops.aten.slice.Tensor(product, -1, None, some),
                 ],
                 -1,
             )
-            grad_input = grad_output * cos - swap_halves
+            grad_input = grad_output * cos + swap_back
         grad_cos = None
         if needs_cos:
             grad_cos = grad_output * input

@@ -158,7 +158,8 @@ def has_reference_value(trial: Trial) -> bool:
 
 def check_reference(trial: Trial) -> Iterator[Finding]:
     """That the reference runs, and computes what the op does."""
-    if not trial.op.reference:
+    is_main = trial.case.kind in (Kind.THOROUGH, Kind.LARGE)
+    if not trial.op.reference or not (is_main or trial.op.is_derived_from_reference):
         return
     try:
         difference = _value_difference(trial)

@@ -141,12 +141,12 @@ class _Ladder:
             if not isinstance(even, str) and not _errors(even):
                 self.growth = replace(growth, step=2)
                 return "an odd size"
-        repeated = {}
-        for key in growth.indices:
-            values = growth.case.tensors[key].clone()
-            if 1 < values.numel() == len(set(values.flatten().tolist())):
-                values.view(-1)[1] = values.view(-1)[0]
-                repeated[key] = values
+        tensors = growth.case.tensors
+        repeated = {
+            key: tensors[key].narrow(dim, 0, 1).expand_as(tensors[key]).contiguous()
+            for key, dim, _ in growth.axes
+            if dim is not None and key in growth.indices
+        }
         drawn = repeated and self.survey.drawer.redrawn(
             growth.case.with_tensors(repeated)
         )

@@ -6,7 +6,9 @@ Tied elements that move together stay tied, so the op is smooth in that directio
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import torch
@@ -22,7 +24,13 @@ from derivgen.verify.checks.findings import (
     rounding_of,
 )
 from derivgen.verify.checks.references import Reference
-from derivgen.verify.inputs.cases import Key, inexact_of, shown_element, shown_number
+from derivgen.verify.inputs.cases import (
+    Case,
+    Key,
+    inexact_of,
+    shown_element,
+    shown_number,
+)
 from derivgen.verify.results import Failure
 from derivgen.verify.tensors import WEIGHTS, inner, is_finite, largest, widened
 from derivgen.verify.trial import Trial, gradients_of
@@ -34,6 +42,7 @@ Tensors = Mapping[Key, Tensor]
 # Copies some elements over others. It is linear, so it ties a direction as it ties values.
 Tying = Callable[[Tensors], dict[Key, Tensor]]
 _NUM_CASES = 6
+_SCALES = (1.0, 0.93, 0.87, 0.79)
 _MAX_ELEMENTS_TRIED = 48
 
 
@@ -97,7 +106,7 @@ class _Slopes:
         return (expected, total) if abs(total - expected) > error + allowed else None
 
 
-def _check(trial: Trial, tying: Tying, keys: list[Key]) -> Iterator[Finding]:
+def _check(trial: Trial, tying: Tying, keys: list[Key]) -> Iterator[Failure]:
     zeros = {
         key: torch.zeros_like(widened(trial.tensors[key])) for key in trial.tracked
     }
@@ -131,6 +140,21 @@ def _check(trial: Trial, tying: Tying, keys: list[Key]) -> Iterator[Finding]:
                 return
 
 
+def _failure(
+    survey: Survey, case: Case, tying: Tying, tensors: Tensors, scale: float
+) -> Failure | None:
+    # With few bits, equal values add up exactly.
+    short = {
+        key: (item * scale).float().to(item.dtype) for key, item in tensors.items()
+    }
+    tied = case.with_tensors(tying(short))
+    with suppress(Exception):  # Equal rows make a matrix singular.
+        trial = survey.drawer.accepts(tied) and survey.trial(tied)
+        if trial and is_finite(list(trial.gradients.values())):
+            return next(_check(trial, tying, list(tensors)), None)
+    return None
+
+
 def survey_ties(survey: Survey) -> Iterator[Finding]:
     op = survey.op
     waived = {
@@ -147,10 +171,8 @@ def survey_ties(survey: Survey) -> Iterator[Finding]:
             and item.numel()
         }
         for tying in _tyings(tensors) if tensors and not case.is_complex else ():
-            tied = case.with_tensors(tying(tensors))
-            trial = survey.drawer.accepts(tied) and survey.trial(tied)
-            try:
-                if trial and is_finite(list(trial.gradients.values())):
-                    yield from _check(trial, tying, list(tensors))
-            except Exception:  # Equal rows make a matrix singular.
-                continue
+            # A deviation that should be 0 may be left as rounding, but not for every value.
+            found = (_failure(survey, case, tying, tensors, by) for by in _SCALES)
+            failures = list(takewhile(bool, found))
+            if len(failures) == len(_SCALES):
+                yield from filter(None, failures[:1])
