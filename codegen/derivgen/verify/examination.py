@@ -17,6 +17,7 @@ from derivgen.verify.checks.findings import (
     Check,
     Finding,
     Skipped,
+    domain_fails,
     is_refusal,
     raised,
     reason_of,
@@ -32,7 +33,7 @@ from derivgen.verify.checks.sizes import survey_offsets, survey_sizes
 from derivgen.verify.checks.survey import Survey
 from derivgen.verify.checks.tangents import check_tangents
 from derivgen.verify.checks.ties import survey_ties
-from derivgen.verify.inputs.cases import Case, Kind, inexact_of, outline
+from derivgen.verify.inputs.cases import Case, Kind, outline
 from derivgen.verify.inputs.edges import Edges
 from derivgen.verify.inputs.shrinking import shrink
 from derivgen.verify.inputs.starting import Start, cases_of, find_starts
@@ -146,20 +147,6 @@ def _stage_findings(stage: Stage, survey: Survey) -> Iterator[Finding]:
         Exception
     ) as error:  # On an input made for it, so the op may not be to blame.
         yield Skipped(f"the check ended early with {first_line(error)}")
-
-
-def _domain_fails(step: Step, trial: Trial) -> bool:
-    """Then the op is not to blame, as when PyTorch has no second derivative of `domain`."""
-    if not trial.op.domain or step.is_basic:
-        return False
-    alone = replace(
-        trial.op,
-        function=lambda arguments: tuple(inexact_of(arguments).values()),
-        output_names=(),
-        reference=None,
-    )
-    found = _findings(step, Trial(alone, trial.case))
-    return any(isinstance(item, Failure) for item in found)
 
 
 def _kind_of(failure: Failure) -> tuple[object, ...]:
@@ -303,7 +290,8 @@ class _Examination:
                 failures.setdefault((finding.rule, finding.place), finding)
             else:
                 self.ledger.note(_column(step, trial.case), finding)
-        if failures and not step.is_inside and _domain_fails(step, trial):
+        is_through_domain = not (step.is_inside or step.is_basic)
+        if failures and is_through_domain and domain_fails(step.check, trial):
             reason = "the formula of `domain` fails this check by itself"
             self.ledger.note(_column(step, trial.case), Skipped(reason))
             return []

@@ -52,6 +52,20 @@ ops:
     forward: offset_sine(x, 1e18)
     x: grad * x.cos() * 2
 
+  - name: derived_from_another(Tensor x) -> Tensor
+    forward: offset_sine(x, 1)
+    reference: x.sin()
+    derive: true
+  - name: derived_from_nearly(Tensor x) -> Tensor
+    forward: offset_sine(x, 0) + (x > 20)
+    reference: x.sin()
+    x: grad * x.cos()
+    derive: true
+  - name: right_derived(Tensor x) -> Tensor
+    forward: offset_sine(x, 1)
+    reference: x.sin() + 1
+    derive: true
+
   - name: right_on_simplex(Tensor p) -> Tensor
     forward: p / p.sum(-1, keepdim=True)
     p: grad - (grad * p).sum(-1, keepdim=True)
@@ -87,6 +101,8 @@ def run(tmp_path_factory):
         ("tiny_by_reference", "wrong-gradient"),
         ("under_large_value", "wrong-gradient"),
         ("wrong_on_simplex", "wrong-gradient"),
+        ("derived_from_another", "reference-mismatch"),
+        ("derived_from_nearly", "reference-mismatch"),
     ],
 )
 def test_the_cause_is_named(run, op, rule):
@@ -95,7 +111,7 @@ def test_the_cause_is_named(run, op, rule):
 
 def test_right_entries_pass(run):
     names = [name for name in run.table if name.startswith("right_")]
-    assert len(names) == 4
+    assert len(names) == 5
     assert [item for name in names for item in run.of(name)] == []
     assert {run.table[name]["result"] for name in names} == {"passed"}
 

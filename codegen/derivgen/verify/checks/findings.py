@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from derivgen.verify.differences import Differences
-from derivgen.verify.inputs.cases import Key, placed, shown_mismatch
+from derivgen.verify.inputs.cases import Key, inexact_of, placed, shown_mismatch
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import epsilon, largest, widened, worst_difference
 from derivgen.verify.trial import Run, Trial, copies_of, inside_domain
@@ -99,6 +100,22 @@ def raised(
     return Failure(
         rule, place, summary, first_line(error), inputs, help, is_placed=False
     )
+
+
+def domain_fails(check: Check, trial: Trial) -> bool:
+    """Then the op is not to blame, as when PyTorch has no tangent for its `domain`."""
+    if not trial.op.domain:
+        return False
+    alone = replace(
+        trial.op,
+        function=lambda arguments: tuple(inexact_of(arguments).values()),
+        output_names=(),
+        reference=None,
+    )
+    try:
+        return any(isinstance(at, Failure) for at in check(Trial(alone, trial.case)))
+    except Exception:
+        return True
 
 
 def differences_of(trial: Trial) -> Differences:

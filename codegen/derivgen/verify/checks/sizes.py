@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from derivgen.verify import budget
 from derivgen.verify.checks.consistency import check_strides
 from derivgen.verify.checks.fakes import check_fakes
-from derivgen.verify.checks.findings import Check, Finding, Skipped
+from derivgen.verify.checks.findings import Check, Finding, Skipped, domain_fails
 from derivgen.verify.checks.gradients import check_backward_runs, check_gradients
 from derivgen.verify.checks.references import check_reference
 from derivgen.verify.checks.repeats import check_repeats, find_unwritten, hidden_cause
@@ -56,6 +56,12 @@ def _check_new_nan(trial: Trial) -> Iterator[Finding]:
     yield from found
 
 
+def _check_tangents(trial: Trial) -> Iterator[Finding]:
+    found = list(check_tangents(trial))
+    if not (_errors(found) and domain_fails(check_tangents, trial)):
+        yield from found
+
+
 def _checks(trial: Trial, size: int) -> Iterator[tuple[Check, Trial]]:
     yield check_backward_runs, trial
     is_opaque = trial.op.is_opaque
@@ -67,7 +73,7 @@ def _checks(trial: Trial, size: int) -> Iterator[tuple[Check, Trial]]:
     if size <= _MAX_SIZE_OF_EXTRAS if is_opaque else 32 < size < 64:
         yield check_strides, trial.inside
     if is_opaque or 32 < size < 64:
-        yield check_tangents, trial
+        yield _check_tangents, trial
     if is_opaque:
         yield check_fakes, trial.inside
     if is_opaque and 64 < size < 128:
