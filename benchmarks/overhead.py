@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks import kernels
 from benchmarks.common import build, import_package, print_table, seconds_each
 
 SPEC = Path(__file__).with_name("multiply.yaml")
@@ -27,6 +28,17 @@ class Multiply(torch.autograd.Function):
         return input * other
 
     backward = staticmethod(multiply_backward)
+
+
+class MultiplyByKernels(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, input, other):
+        ctx.save_for_backward(input, other)
+        return kernels.product(input, other)
+
+    @staticmethod
+    def backward(ctx, grad_output):
+        return kernels.product_backward(grad_output, *ctx.saved_tensors)
 
 
 @torch.library.custom_op("overhead_custom::multiply", mutates_args=())
@@ -54,13 +66,17 @@ def chain(multiply: Callable[..., torch.Tensor]) -> Callable[[], None]:
 
 def main() -> None:
     torch.set_num_threads(1)
-    torch.ops.load_library(build(SPEC, "overhead_cpp"))
+    torch.ops.load_library(build(SPEC, "overhead_cpp", "--op", "multiply"))
+    package = import_package(SPEC, "overhead_python")
     aten, function = "`torch.ops.aten.mul.Tensor`", "hand-written `autograd.Function`"
+    by_kernels = "hand-written Function over kernels"
     ways = {
         aten: torch.ops.aten.mul.Tensor,
         "C++ node": torch.ops.overhead_cpp.multiply.default,
         function: Multiply.apply,
-        "Python node": import_package(SPEC, "overhead_python").multiply,
+        "Python node": package.multiply,
+        by_kernels: MultiplyByKernels.apply,
+        "Python node over kernels": package.multiply_by_kernels,
         "`custom_op`": custom_multiply,
     }
     times = seconds_each(
@@ -73,7 +89,7 @@ def main() -> None:
                 name,
                 time / CHAIN_LENGTH * 1e6,
                 time / times[aten],
-                time / times[function],
+                time / times[by_kernels if "kernels" in name else function],
             ]
             for name, time in times.items()
         ),

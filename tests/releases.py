@@ -28,7 +28,7 @@ TOOLS = [
     "pytest",
     "PyYAML",
 ]
-MATRIX = ["matrix", "tracing", "graphs", "writes", "refusals", "devices"]
+MATRIX = ["matrix", "tracing", "graphs", "needs", "writes", "refusals", "devices"]
 VARIABLES = {"PYTHONPATH": str(ROOT / "codegen"), "DERIVGEN_ALLOW_ANY_TORCH": ""}
 VARIABLES |= {"DERIVGEN_CHECK_TORCH": "1"}
 ON_OLDEST_PYTHON = """
@@ -68,7 +68,16 @@ def check(python, targets, folder):
     for target in targets:
         chosen = "cpp" if target == "cpp" else "not cpp"
         # Inductor would take longer than all the rest.
-        options = ["-q", "--tb=short", "-Wignore", "-m", chosen, "-k", "not inductor"]
+        options = [
+            "-q",
+            "--tb=line",
+            "--show-capture=no",
+            "-Wignore",
+            "-m",
+            chosen,
+            "-k",
+            "not inductor",
+        ]
         yield passes(python, "-m", "pytest", *options, *files)
         options = ["--target", target, "--build-dir", folder / "verify"]
         yield passes(python, "-m", "derivgen", "verify", *options)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from derivgen.diagnostics import Diagnostic
     from derivgen.errors import SpecError
     from derivgen.frontend.spec.model import Spec
+    from derivgen.importing import import_ops
 
 __all__ = [
     "Diagnostic",
@@ -25,6 +26,7 @@ __all__ = [
     "check_grad_usage",
     "generate",
     "grad_usage",
+    "import_ops",
     "load",
 ]
 
@@ -38,6 +40,7 @@ _MODULES = {
     "check_grad_usage": "checks.grad_usage",
     "generate": "api",
     "grad_usage": "checks.grad_usage",
+    "import_ops": "importing",
     "load": "api",
 }
 

@@ -6,6 +6,7 @@
 #include "derivgen_self_check_impl.h"
 
 #include <ATen/FunctionalTensorWrapper.h>
+#include <ATen/core/PythonFallbackKernel.h>
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 #include <torch/library.h>
 
@@ -125,6 +126,9 @@ class Registry {
     add_kernels(entry);
     add_autograd(entry);
     add_autocast(entry);
+    if (entry.is_made_of_ops()) {
+      add_subclasses(entry);
+    }
     if (definition.functional && !has_kernel(entry, Key::Functionalize)) {
       add_functional(entry, own(definition.functional));
     }
@@ -146,6 +150,20 @@ class Registry {
         }
       });
     }
+  }
+
+  // This key is set by any subclass or dispatch mode, even where autograd's are not.
+  void add_subclasses(const Entry& entry) {
+    implement(entry, Key::PythonTLSSnapshot, [&entry](Handle op, Keys keys, Stack& stack) {
+      const at::impl::MaybeSetTLSOnEntryGuard snapshot;  // All that this key is for.
+      keys = keys & Keys(Keys::FULL_AFTER, Key::PythonTLSSnapshot);
+      if (is_for_onnx()) {
+        return run(entry, entry.kernel, stack);
+      }
+      !keys.has_any(c10::autograd_dispatch_keyset) && subclasses::are_among(entry, stack)
+          ? subclasses::call(entry, op, keys, stack)
+          : op.redispatchBoxed(keys, &stack);
+    });
   }
 
   void add_inlined() {

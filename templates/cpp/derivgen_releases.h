@@ -79,6 +79,16 @@ inline Pointer<torch::autograd::Node> rebase_history(const at::Tensor& tensor,
 #endif
 }
 
+// The Python object of a subclass's tensor.
+template <class Slot>
+void* python_object(const Slot* slot) {
+  if constexpr (requires { slot->load_pyobj(); }) {
+    return slot->load_pyobj();
+  } else {
+    return slot->_unchecked_untagged_pyobj();
+  }
+}
+
 template <class T>
 void announce([[maybe_unused]] const Pointer<T>& node) {
 #if DERIVGEN_TORCH >= 214

@@ -24,6 +24,12 @@ inline bool may_differentiate_later() {
            python::run("import torch\nanswer = torch._guards.CompileContext.try_get() is not None"));
 }
 
+// ONNX knows only ATen's ops, and has no derivatives to lose.
+inline bool is_for_onnx() {
+  return is_in(Mode::FUNCTIONAL) && python::run("import sys\nonnx = sys.modules.get('torch.onnx')\n"
+                                                "answer = onnx and onnx.is_in_onnx_export()");
+}
+
 // What the compiler has to be told of a library. It is told when it first meets one of the
 // ops, since Python cannot safely be called while a library loads.
 class CompilerNotice {

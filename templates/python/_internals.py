@@ -29,6 +29,8 @@ remove_batch_dim = private("_C._functorch._remove_batch_dim")
 single_level = private("_functorch.utils.enable_single_level_autograd_function")
 BelowAutograd = private("_C._AutoDispatchBelowAutograd")
 WithoutAutocast = private("_C._DisableAutocast")
+storage_address = private("_C._storage_address")
+num_storage_users = private("_C._storage_Use_Count")
 own_device_type = private("_C._get_privateuse1_backend_name")
 # It is quick, but overlooks MPS and MAIA.
 is_common_autocast_enabled = private("_C._is_any_autocast_enabled")
@@ -49,6 +51,7 @@ _included_keys = private("_C._dispatch_tls_local_include_set")
 _FrameAction = private("_C._dynamo.eval_frame._FrameAction")
 _FrameExecStrategy = private("_C._dynamo.eval_frame._FrameExecStrategy")
 _set_code_exec_strategy = private("_C._dynamo.eval_frame.set_code_exec_strategy")
+_TensorGuards = private("_C._dynamo.guards.TensorGuards")
 _CVmapInterpreterPtr = private("_C._functorch.CVmapInterpreterPtr")
 _unwrap_for_grad = private("_C._functorch._unwrap_for_grad")
 _vmap_decrement_nesting = private("_C._functorch._vmap_decrement_nesting")
@@ -62,7 +65,7 @@ _get_dispatch_mode = private("_C._get_dispatch_mode")
 _has_storage = private("_C._has_storage")
 _is_alias_of = private("_C._is_alias_of")
 _is_fwd_grad_enabled = private("_C._is_fwd_grad_enabled")
-_has_function_mode = private("_C._is_torch_function_mode_enabled")
+has_function_mode = private("_C._is_torch_function_mode_enabled")
 _is_jit_tracing = private("_C._is_tracing")
 _num_dispatch_modes = private("_C._len_torch_dispatch_stack")
 _parse_dispatch_key = private("_C._parse_dispatch_key")
@@ -75,6 +78,7 @@ _compile_context = private("_guards.CompileContext.try_get")
 _is_functional_tensor = private("_is_functional_tensor")
 _find_registration = private("_library.simple_registry.singleton.find")
 _unpack_dual = private("_unpack_dual")
+runs_every_node = private("autograd._is_checkpoint_valid")
 _set_fwd_grad_enabled = private("autograd.forward_ad._set_fwd_grad_enabled")
 private("autograd.forward_ad._current_level")
 
@@ -86,10 +90,10 @@ def is_observed():
     """Whether something needs to see the op itself, and not the calls inside it."""
     return (
         _is_dynamo_compiling()
-        or is_transforming()
         or _forward_ad._current_level >= 0
+        or has_function_mode()
+        or is_transforming()
         or _num_dispatch_modes()
-        or _has_function_mode()
         or is_common_autocast_enabled()
         or _is_jit_tracing()
     )
@@ -115,6 +119,10 @@ def is_in_torch_compile():
     return _compile_context() is not None
 
 
+def may_record():
+    return torch.is_grad_enabled() or is_transforming() or is_in_forward_mode()
+
+
 def is_in_forward_mode():
     return _forward_ad._current_level >= 0
 
@@ -127,6 +135,18 @@ def has_plain_memory(tensor):
         or tensor._is_zerotensor()
         or _is_legacy_batchedtensor(tensor)
     )
+
+
+def matcher(tensors):
+    """Dynamo's test of whether other tensors would be dispatched just as these are now.
+
+    In one call it compares their types, dtypes, devices, ranks and `requires_grad`, and
+    their dispatch keys together with those of this thread's modes.
+    """
+    any_sizes = [[None] * tensor.dim() for tensor in tensors]
+    return _TensorGuards(
+        *tensors, dynamic_dims_sizes=any_sizes, dynamic_dims_strides=any_sizes
+    ).check
 
 
 def with_storage(tensor):

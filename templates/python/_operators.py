@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from . import _devices, _internals, _tracing
+from . import _devices, _internals, _subclasses, _tracing
 from ._direct import direct_call
 from ._releases import name_missing_function
 from ._signature import Signature, differ
@@ -42,18 +42,17 @@ def _import(module, path, title):
 def python_kernel(target, title):
     """The function `module:name`, imported when it is first called."""
     module, _, path = target.partition(":")
-    functions = []
     _tracing.kernel_modules.add(module)
 
-    def kernel(*arguments, **keywords):
-        if functions:
-            return functions[0](*arguments, **keywords)
+    def load(*arguments, **keywords):
         _import(module, path, title)
         function = _attribute(sys.modules[module], path)
         if not torch.compiler.is_dynamo_compiling():
-            functions.append(function)
+            # From now on, a call runs no Python but the kernel's own.
+            kernel.__setstate__((function, (), {}, None))
         return function(*arguments, **keywords)
 
+    kernel = functools.partial(load)
     return kernel
 
 
@@ -110,7 +109,11 @@ class Operator:
         self.autocast = autocast
         self.dtypes = dtypes
         kernel = self._with_dtypes(kernel) if kernel and dtypes else kernel
+        self.lacks_rule = False  # Whether DTensor has been seen to.
+        self.may_alias = bool(kernel) and may_alias
+        self.stand_in = None  # For the dispatcher, once the package has been reloaded.
         # None for an op that the user's own library defines.
+        self.given_kernel = kernel
         self.formula = (
             self._with_contiguous(kernel) if kernel and contiguous else kernel
         )
@@ -147,8 +150,17 @@ class Operator:
         return lambda *arguments: conform(arguments, kernel(*arguments), title)
 
     def dispatch(self, *arguments):
+        if self.stand_in:
+            return self.stand_in(arguments)
         op = _find(self.namespace, self.name, self.overload, self.title)
         positional, keywords = self.signature.split(arguments)
+        # The autograd kernel does these too, but another op's kernel runs below it.
+        if not torch.compiler.is_dynamo_compiling():
+            if self.is_made_of_ops and _tracing.is_for_onnx():
+                return self.run(arguments)
+            if not _internals.may_record() and _subclasses.are_among(self, arguments):
+                call_whole = functools.partial(op, *positional, **keywords)
+                return _subclasses.call(self, arguments, call_whole)
         return op(*positional, **keywords)
 
     @functools.cached_property
@@ -178,13 +190,19 @@ class Operator:
         skips_writes = signature.mutated and not records_writes
         guard = _internals.below_writes() if skips_writes else contextlib.nullcontext()
         with _internals.BelowAutograd(), guard:
+            if self.stand_in or (self.is_made_of_ops and _tracing.is_for_onnx()):
+                return self.run(arguments)
+            key = "ADInplaceOrView" if skips_writes else "AutogradOther"
+            call_whole = functools.partial(self.redispatch, keys, key, arguments)
             if self.is_formula and self._must_be_inlined():
                 return self.run_inlined(arguments)
             if has_numbers:
                 return self.dispatch(*arguments)
-            key = "ADInplaceOrView" if skips_writes else "AutogradOther"
-            with _devices.current(tensors_in(arguments, signature.tensors)):
-                result = self.redispatch(keys, key, arguments)
+            if _subclasses.are_among(self, arguments):
+                result = _subclasses.call(self, arguments, call_whole)
+            else:
+                with _devices.current(tensors_in(arguments, signature.tensors)):
+                    result = call_whole()
             result = signature.with_written(arguments, result)
             return result if self.kernel else self._distinct(arguments, result)
 
@@ -234,12 +252,12 @@ class Operator:
         return signature.result_of(changed(outputs, signature.new_outputs, own))
 
     @property
+    def is_made_of_ops(self):
+        return bool(self.kernel and self.nodes) and not self.is_opaque
+
+    @property
     def is_formula(self):
-        return (
-            self.kernel is not None
-            and not self.is_opaque
-            and not self.signature.mutated
-        )
+        return self.is_made_of_ops and not self.signature.mutated
 
     def run(self, arguments, kernel=None):
         """Runs the kernel below autograd, where no op inside it may make a node."""

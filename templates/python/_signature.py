@@ -3,7 +3,7 @@
 import torch
 
 from . import _internals
-from ._structure import changed, flatten, map_tensors, pick, placed, tensors_in
+from ._structure import LISTS, changed, flatten, map_tensors, pick, placed, tensors_in
 
 NEEDS = "_derivgen_needs"  # The argument that `_needs.py` adds.
 # A schema holds the defaults of these types as numbers.
@@ -113,9 +113,7 @@ class Signature:
         """`result`, sharing memory with `arguments` just as the schema says."""
         if not self.num_returns:
             return None
-        is_several = (
-            isinstance(result, tuple | list) and len(result) == self.num_returns
-        )
+        is_several = isinstance(result, LISTS) and len(result) == self.num_returns
         if self.num_returns > 1 and not is_several:
             raise TypeError(f"{title} must return {self.num_returns} values")
         outputs = self.outputs_of(arguments, result)

@@ -1,8 +1,11 @@
 """What keeps torch.compile, torch.export and make_fx from changing a result."""
 
-import contextlib
 import functools
-import importlib.util
+import importlib
+import inspect
+import os
+import sys
+import sysconfig
 import zlib
 from pathlib import Path
 
@@ -38,12 +41,26 @@ def add_to_cache_key(module_spec):
 
 
 @functools.cache
-def _digest_of(module):
-    """The calls in a `differentiable` kernel are part of the cached graph."""
-    with contextlib.suppress(ImportError, AttributeError, ValueError, OSError):
-        found = importlib.util.find_spec(module)
-        return f":{zlib.crc32(found.loader.get_data(found.origin)):08x}"
-    return ""
+def _digest_of(name):
+    """The calls in a `differentiable` kernel are part of the cached graph.
+
+    So this covers its module, and those that it imports, other than installed ones.
+    """
+    try:
+        modules = [importlib.import_module(name)]
+    except ImportError:  # Calling the kernel says so.
+        return ""
+    installed = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+    digest = 0
+    for module in modules:
+        path = getattr(module, "__file__", None) or ""
+        is_installed = path.startswith(installed)
+        if os.path.isfile(path) and not (is_installed and module is not modules[0]):
+            digest = zlib.crc32(Path(path).read_bytes(), digest)
+            for other in map(inspect.getmodule, list(vars(module).values())):
+                if other and other not in modules and not is_installed:
+                    modules.append(other)
+    return f":{digest:08x}"
 
 
 class _AnyOfOurs:
@@ -67,6 +84,12 @@ def may_differentiate_later():
     return _internals.is_tracing() and not (
         _internals.is_functionalizing() and _internals.is_in_torch_compile()
     )
+
+
+def is_for_onnx():
+    """ONNX knows only ATen's ops, and has no derivatives to lose."""
+    onnx = sys.modules.get("torch.onnx")
+    return onnx and _internals.is_functionalizing() and onnx.is_in_onnx_export()
 
 
 def define_inlined(library):

@@ -24,6 +24,7 @@ RUNTIME = """\
 template <class T> int size_of(T value) { return value.size(); }
 #define FAIL(x) x + undeclared
 namespace lib { int kernel(); }
+namespace at { class Tensor {}; }
 """
 
 
@@ -36,6 +37,16 @@ namespace lib { int kernel(); }
         ("", "int b = FAIL(1);", [(10, "second", "undeclared")]),
         ("#include <lib/missing.h>", "", [(3, None, "No such file")]),
         ("", "int b = lib::kernel();", [(3, None, "no source defines `lib::kernel`")]),
+        (
+            "#include <ATen/ops/novel.h>",
+            "int b = at::novel_(1);",
+            [(10, "second", "`second` calls `novel`, which")],
+        ),
+        (
+            "int a = at::Tensor().novel();",
+            "",
+            [(8, "first", "`first` calls `novel`, which")],
+        ),
         ("int f(); int a = f();", "", [(1, None, "the C++ build failed")]),
     ],
 )

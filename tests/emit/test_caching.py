@@ -56,7 +56,8 @@ def run(target, tmp_path, monkeypatch):
     def run(code, in_formula, in_kernel):
         files = {
             "spec.yaml": SPEC.format(in_formula),
-            "cached_kernels.py": f"def slope(grad): return grad * {in_kernel}",
+            "cached_kernels.py": "from cached_inner import slope",
+            "cached_inner.py": f"def slope(grad): return grad * {in_kernel}",
             "slope.h": "at::Tensor slope(const at::Tensor& grad);",
             "slope.cpp": "#include <ATen/core/Tensor.h>\n"
             f"at::Tensor slope(const at::Tensor& grad) {{ return grad.mul({in_kernel}); }}",

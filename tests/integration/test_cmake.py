@@ -1,5 +1,6 @@
 """`derivgen_add_library` under the real CMake, with both Ninja and Make."""
 
+import json
 import os
 
 import pytest
@@ -23,7 +24,7 @@ LOADING = "torch.ops.load_library('build/libfastops.so')"
 def test_the_example_builds_and_follows_its_spec(tmp_path, generator):
     project = copy_example(tmp_path / "my project")
     spec = project / "derivatives.yaml"
-    run("sh", "configure.sh", cwd=project, CMAKE_GENERATOR=generator)
+    run("sh", "configure.sh", cwd=project, CMAKE_GENERATOR=generator, CXXFLAGS="-O0")
 
     def build():
         """The objects that were compiled."""
@@ -94,6 +95,16 @@ def test_deleted_outputs_come_back_and_other_inputs_are_followed(tmp_path, gener
     project.refresh()
     assert "RenamedBackward0" in project.text()
     assert "ReverseCumsumBackward0" not in project.text()
+
+
+def test_it_optimises_unless_there_is_a_build_type(tmp_path):
+    project = Project(tmp_path / "project", GENERATORS[1], "fastops")
+    project.configure()
+    for build_type in "", "Debug":
+        flags = f"-DCMAKE_BUILD_TYPE={build_type}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
+        run("cmake", "-B", "build", *flags, cwd=project.folder)
+        steps = json.loads((project.folder / "build/compile_commands.json").read_text())
+        assert {" -O2 " in step["command"] for step in steps} == {not build_type}
 
 
 def test_a_name_that_cmake_would_read_as_code_is_refused(tmp_path):

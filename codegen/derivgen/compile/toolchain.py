@@ -85,10 +85,10 @@ class Toolchain(NamedTuple):
         return [include, include / "torch/csrc/api/include", python, *cuda]
 
     def _headers(self) -> Path:
-        own = self.torch_folder / "include"
-        # conda puts them with those of its other packages.
+        # conda puts them with those of its other packages, and may leave a link.
+        aten = self.torch_folder / "include/ATen"
         shared = Path(sys.prefix, self.platform.conda_folder, "include")
-        return own if (own / "ATen").is_dir() or not shared.is_dir() else shared
+        return aten.resolve().parent if aten.is_dir() else shared
 
     def _has_openmp(self) -> bool:
         config = (self._headers() / "ATen/Config.h").read_bytes()

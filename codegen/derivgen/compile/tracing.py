@@ -20,6 +20,10 @@ _PLACED = re.compile(r"(?P<file>.+?):(?P<line>\d+):(?:\d+:)? +(?P<text>.*)")
 _ERROR = re.compile(r"(?:fatal )?error: (.*)")
 _UNDEFINED = re.compile(r"undefined (?:reference to [`']|symbol: )([\w:]+)")
 _NO_HEADER = re.compile(r"'?(.+?)(?:: No such file or directory|' file not found)")
+_ATEN_HEADER = re.compile(r"ATen/ops/(\w+?)(?:_ops)?\.h")
+_NO_METHOD = re.compile(
+    r"(?:.*at::Tensor. has no member named .(\w+)|no member named '(\w+)' in 'at::Tensor')"
+)
 _MAX_MESSAGE_LENGTH = 300
 
 
@@ -45,8 +49,16 @@ def trace_errors(
         if includers:
             help = "name the folder that holds it with `-I DIR`"
             report(includers[0].name_text.span, message, help)
-        elif traced := _first_origin(places, folder.resolve(), origins):
+            continue
+        function = None
+        if header and (aten := _ATEN_HEADER.fullmatch(header[1])):
+            function, places = aten[1], _uses(aten[1], places[0][0])
+        elif method := _NO_METHOD.match(message):
+            function = method[1] or method[2]
+        if traced := _first_origin(places, folder.resolve(), origins):
             span, place = traced
+            if function and (op := _op_at(spec, span)):
+                message = f"`{op}` calls `{function}`, which this torch does not have"
             report(span, f"the C++ does not compile: {message}", f"it is at {place}")
     undefined = set(_UNDEFINED.findall(log))
     for helper in spec.helpers:
@@ -77,6 +89,12 @@ def _errors(log: str) -> Iterator[tuple[str, list[tuple[str, int]]]]:
             message, places, callers = error and error[1], [place, *callers], []
     if message:
         yield message, places
+
+
+def _uses(function: str, file: str) -> list[tuple[str, int]]:
+    call = re.compile(rf"\bat::(?:_ops::)?{function}(?:_\w*)?(?:::call)?\(")
+    lines = Path(file).read_text("utf-8", "replace").split("\n")
+    return [(file, number) for number, line in enumerate(lines, 1) if call.search(line)]
 
 
 def _first_origin(

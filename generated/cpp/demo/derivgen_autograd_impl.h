@@ -2,6 +2,7 @@
 #pragma once
 
 #include "derivgen_batching_impl.h"
+#include "derivgen_subclasses_impl.h"
 
 namespace DERIVGEN_NAMESPACE::runtime {
 
@@ -158,13 +159,18 @@ class AutogradCall {
     const c10::impl::ExcludeDispatchKeyGuard below(
         has_aliases ? c10::autograd_dispatch_keyset
                     : c10::autograd_dispatch_keyset_with_ADInplaceOrView);
-    if (keys.has_any(c10::DispatchKeySet({Key::Python, Key::Functionalize})) &&
-        must_be_inlined()) {
-      return run_inlined(entry_, stack);
+    keys = keys & c10::after_autograd_keyset;
+    if (keys.has_any(c10::DispatchKeySet({Key::Python, Key::Functionalize}))) {
+      if (must_be_inlined()) {
+        return run_inlined(entry_, stack);
+      }
+      if (subclasses::are_among(entry_, stack)) {
+        return subclasses::call(entry_, op, keys, stack);
+      }
     }
     const c10::OptionalDeviceGuard device(entry_.kernel ? std::nullopt
                                                         : accelerator_of(signature_, arguments_));
-    op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
+    op.redispatchBoxed(keys, &stack);
   }
 
   // A trace has no autocast state when it is run, and only a plain one can hold this view.

@@ -16,7 +16,8 @@ struct Entry {
       : definition(definition), signature(std::move(schema)), kernel(std::move(kernel)) {}
 
   // Whether the kernel is made of other ops, which something may need to see.
-  bool is_formula() const { return kernel && !definition.is_opaque && !signature.mutated; }
+  bool is_made_of_ops() const { return kernel && !definition.is_opaque; }
+  bool is_formula() const { return is_made_of_ops() && !signature.mutated; }
 
   const Operator definition;
   const Signature signature;
@@ -26,6 +27,7 @@ struct Entry {
   const Entry* sample = nullptr;  // The op that this one runs on a batch, if it does.
   CompilerNotice* notice = nullptr;
   const Callee* inlined = nullptr;  // The op of `inlined_schema`.
+  mutable std::atomic<bool> lacks_rule = false;  // Whether DTensor has been seen to.
   mutable std::atomic<bool> is_schema_checked = false;
 };
 

@@ -40,6 +40,32 @@ Result call(const char* name, Arguments... arguments) {
   return reinterpret_cast<Result (*)(Arguments...)>(function)(arguments...);
 }
 
+inline bool has_attribute(void* object, const char* name) {
+  const int lock = call<int>("PyGILState_Ensure");
+  const bool is_found = call<int>("PyObject_HasAttrString", object, name);
+  call<void>("PyGILState_Release", lock);
+  return is_found;
+}
+
+// Whether the message has `words`. If so, the error is no longer pending in Python, where
+// PyTorch leaves some errors with no message in the C++ exception.
+inline bool take_error(const char* words, const std::exception& error) {
+  const int lock = call<int>("PyGILState_Ensure");
+  void *type = nullptr, *value = nullptr, *traceback = nullptr;
+  call<void>("PyErr_Fetch", &type, &value, &traceback);
+  std::string message = error.what();
+  if (void* const text = value ? call<void*>("PyObject_Str", value) : nullptr) {
+    const char* const characters = call<const char*>("PyUnicode_AsUTF8", text);
+    message += characters ? characters : "";
+    call<void>("Py_DecRef", text);
+  }
+  call<void>("PyErr_Restore", type, value, traceback);
+  const bool has_words = message.find(words) != message.npos;
+  has_words ? call<void>("PyErr_Clear") : void();
+  call<void>("PyGILState_Release", lock);
+  return has_words;
+}
+
 // Runs statements, and says whether they bound the name `answer` to something true.
 inline bool run(const std::string& code) {
   const int lock = call<int>("PyGILState_Ensure");

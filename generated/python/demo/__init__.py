@@ -7,6 +7,9 @@ import torch as _torch
 
 from . import _nodes
 
+if "__all__" in globals():  # As after `importlib.reload`.
+    _nodes = _nodes.library.reload()
+
 __all__ = [
     "float8_linear",
     "gelu_tanh",

@@ -120,7 +120,7 @@ class AutogradKernel:
         numbers = [
             at
             for at in signature.tensors
-            if isinstance(given[at], int | float | complex)
+            if isinstance(given[at], (int, float, complex))
         ]
         arguments = changed(arguments, numbers, _as_tensor)
         constants = [at for at in node.constants if at not in signature.mutated]

@@ -5,6 +5,7 @@ that is written for its schema, as `dataclasses` writes an `__init__`.
 """
 
 import textwrap
+from functools import partial
 
 import torch
 
@@ -14,32 +15,42 @@ from ._structure import tensors_in
 
 # For a type of a schema: the Python types that it takes as they are, or by one call.
 _TYPES = {
-    "Tensor": ((torch.Tensor, torch.nn.Parameter), "unwrap_if_dead({})"),
     "float": ((int, float), "float({})"),
     "int": ((int,), "{}"),
     "bool": ((bool,), "{}"),
     "number": ((int, float, complex), "{}"),
     "str": ((str,), "{}"),
     "ScalarType": ((torch.dtype,), "{}"),
+    "Device": ((torch.device,), "{}"),
+    "Generator": ((torch.Generator,), "{}"),
     "List[int]": ((list, tuple, torch.Size), "list({})"),
+    "List[bool]": ((list, tuple), "list({})"),
+    "List[float]": ((list, tuple), "list(map(float, {}))"),
 }
 _SOURCE = """
 def call({given}, otherwise=dispatch):
-    if is_observed() or not ({has_plain_types}):
+    if (
+        is_dynamo_compiling()
+        or forward_ad._current_level >= 0
+        or has_function_mode()
+        or not ({has_plain_types})
+    ):
+        return otherwise({given})
+    for matches, requires_grad, is_on_cpu in kinds:
+        if matches({tensors}):
+            break
+    else:
+        kind = learn([{tensors}])
+        if not kind:
+            return otherwise({given})
+        requires_grad, is_on_cpu = kind
+    if not (is_on_cpu or is_ready_for({tensors})):
         return otherwise({given})
     {conversions}
-    if {is_on_cpu}:
-        apply = apply_on_cpu
-    elif is_ready_for({tensors}):
-        apply = apply_elsewhere
-    else:
-        return otherwise({given})
     try:
-        if not (({requires_grad}) and is_grad_enabled()):
-            return kernel({plain})
-        if {has_complex_input}:
-            refuse_complex(title)
-        result = apply({plain})
+        if not (requires_grad and is_grad_enabled()):
+            {call_without_node}
+        result = (apply_on_cpu if is_on_cpu else apply_elsewhere)({given})
     except AttributeError as error:
         name_missing_function(title, error)
         raise
@@ -47,6 +58,14 @@ def call({given}, otherwise=dispatch):
         refuse_complex(title)
     return result
 """
+_CONFORM_IF_SHARED = """result = formula({given})
+            try:
+                if {is_fresh}:
+                    return result
+            except RuntimeError:  # It has no storage.
+                pass
+            return conform(({given},), result, title)"""
+_MAX_NUM_KINDS = 8
 
 
 def direct_call(operator):
@@ -63,24 +82,37 @@ def direct_call(operator):
         or node.condition
     ):
         return None
-    kernel = operator.kernel or operator.call_user_kernel
+    # The call makes the arguments contiguous by itself.
+    formula = operator.given_kernel or operator.call_user_kernel
+    kernel = operator.conforming(formula) if operator.may_alias else formula
+    kinds = []
     names = {
         "title": operator.title,
         "dispatch": operator.dispatch,
-        "kernel": kernel,
+        "formula": formula,
+        "conform": signature.conform,
+        "kinds": kinds,
+        "learn": partial(_learn, operator, kinds),
         "apply_on_cpu": _apply(operator, kernel, _internals.is_common_autocast_enabled),
         "apply_elsewhere": _apply(operator, kernel, _devices.is_autocast_enabled),
-        "is_observed": _internals.is_observed,
+        # The parts of `is_observed` that no dispatch key shows.
+        "is_dynamo_compiling": torch.compiler.is_dynamo_compiling,
+        "forward_ad": torch.autograd.forward_ad,
+        "has_function_mode": _internals.has_function_mode,
         "is_grad_enabled": torch.is_grad_enabled,
         "is_ready_for": _devices.is_ready_for,
-        "unwrap_if_dead": _internals.unwrap_if_dead,
-        "has_plain_memory": _internals.has_plain_memory,
+        "Tensor": torch.Tensor,
+        "storage_address": _internals.storage_address,
+        "num_storage_users": _internals.num_storage_users,
         "refuse_complex": _formulas.refuse_complex,
         "name_missing_function": name_missing_function,
     }
     for at, name in enumerate(signature.types):
+        is_optional = name != _required(name)
         types = _TYPES.get(_required(name), ((),))[0]
-        names[f"types{at}"] = (*types, *[type(None)] * (name != _required(name)))
+        names[f"types{at}"] = (*types, *[type(None)] * is_optional)
+        if is_optional and at in signature.tensors:
+            names[f"absent{at}"] = torch.empty((), dtype=torch.bool, device="cpu")
     body = textwrap.indent(_source(operator, node), "    ")
     source, scope = f"def make({', '.join(names)}):{body}    return call", {}
     exec(
@@ -89,62 +121,98 @@ def direct_call(operator):
     return scope["make"](**names)
 
 
+def _learn(operator, kinds, tensors):
+    """Whether any requires grad and whether all are on the CPU, if they are plain.
+
+    Asking each tensor takes as long as a small op, so `kinds` keeps the answers.
+    """
+    if _internals.is_observed() or not all(
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and _internals.unwrap_if_dead(tensor) is tensor
+        and (_internals.has_plain_memory(tensor) or not operator.is_opaque)
+        for tensor in tensors
+    ):
+        return None
+    node = operator.nodes["Default"]
+    by_position = dict(zip(operator.signature.tensors, tensors, strict=True))
+    requires_grad = any(
+        tensor.requires_grad
+        for at, tensor in by_position.items()
+        if at not in node.constants
+    )
+    if requires_grad and node.refuses_complex:
+        tracked = [at for at in by_position if at in (*node.inputs, *node.constants)]
+        if any(by_position[at].is_complex() for at in tracked):
+            return None
+    kind = requires_grad, all(tensor.is_cpu for tensor in tensors)
+    # The matcher reads strides, and refuses a tensor that is given twice.
+    is_strided = all(
+        item.layout is torch.strided and not item.is_nested for item in tensors
+    )
+    if is_strided and len(set(map(id, tensors))) == len(tensors):
+        kinds[:] = (_internals.matcher(tensors), *kind), *kinds[: _MAX_NUM_KINDS - 1]
+    return kind
+
+
 def _required(name):
     return name[len("Optional[") : -1] if name.startswith("Optional[") else name
 
 
+def _is_fresh(signature):
+    """A quick test that nothing else holds a result, or its memory."""
+    count, tests = signature.num_returns, []
+    taken = [f"given{at}" for at in signature.tensors]
+    if count > 1:
+        tests.append(f"type(result) is tuple and len(result) == {count}")
+    for at in signature.tensor_outputs:
+        name = f"output{at}"
+        tests.append(f"type({name} := result{f'[{at}]' * (count > 1)}) is Tensor")
+        tests += [f"{name} is not {other}" for other in taken]
+        tests.append(f"num_storage_users(storage_address({name})) == 1")
+        taken.append(name)
+    return " and ".join(tests) or False
+
+
 def _source(operator, node):
     signature = operator.signature
-    positions = range(len(signature.names))
-    optional = [at for at in positions if signature.types[at].startswith("Optional[")]
-
-    def each(template, chosen):
-        return [
-            f"plain{at} is not None and " * (at in optional)
-            + template.format(f"plain{at}")
-            for at in chosen
-        ]
-
-    conversions = []
-    for at in positions:
-        value = _TYPES.get(_required(signature.types[at]), (0, "{}"))[1]
-        value = value.format(f"given{at}") + ".detach()" * (at in node.constants)
-        value += ".contiguous()" * (at in operator.contiguous)
-        absent = f"None if given{at} is None else " * (at in optional)
-        conversions.append(f"plain{at} = {absent}{value}")
-    given = ", ".join(f"given{at}" for at in positions)
-    if operator.is_opaque:
-        is_lazy = " or ".join(each("not has_plain_memory({})", signature.tensors))
-        conversions.append(f"if {is_lazy}: return otherwise({given})")
-    is_real = node.refuses_complex
+    given = ", ".join(f"given{at}" for at in range(len(signature.names)))
+    tensors, type_tests, conversions = [], [], []
+    for at, type_name in enumerate(signature.types):
+        name, is_optional = f"given{at}", type_name != _required(type_name)
+        value = _TYPES.get(_required(type_name), ((), "{}"))[1].format(name)
+        if at in signature.tensors:
+            tensors.append(f"absent{at} if {name} is None else " * is_optional + name)
+            value += ".detach()" * (at in node.constants)
+            value += ".contiguous()" * (at in operator.contiguous)
+        else:
+            type_tests.append(f"type({name}) in types{at}")
+        if value != name:
+            test = f"if {name} is not None: " * is_optional
+            conversions.append(f"{test}{name} = {value}")
+    call = f"return formula({given})"
+    if operator.may_alias:
+        call = _CONFORM_IF_SHARED.format(given=given, is_fresh=_is_fresh(signature))
     outputs = [
         f"result[{at}]" if signature.num_returns > 1 else "result"
         for at in node.outputs
-        if is_real and at not in node.guarded
+        if node.refuses_complex and at not in node.guarded
     ]
-    inputs = [at for at in signature.tensors if at in (*node.inputs, *node.constants)]
+    complex_tests = [f"{item} is not None and {item}.is_complex()" for item in outputs]
     return _SOURCE.format(
         given=given,
-        plain=", ".join(f"plain{at}" for at in positions),
-        tensors=", ".join(f"plain{at}" for at in signature.tensors),
-        has_plain_types=" and ".join(
-            f"type(given{at}) in types{at}" for at in positions
-        ),
+        tensors=", ".join(tensors),
+        has_plain_types=" and ".join(type_tests) or True,
         conversions="\n    ".join(conversions),
-        is_on_cpu=f"not ({' or '.join(each('not {}.is_cpu', signature.tensors))})",
-        requires_grad=" or ".join(each("{}.requires_grad", signature.tensors)),
-        has_complex_input=" or ".join(each("{}.is_complex()", inputs * is_real))
-        or False,
-        has_complex_output=" or ".join(
-            f"({item} is not None and {item}.is_complex())" for item in outputs
-        )
-        or False,
+        call_without_node=call,
+        has_complex_output=" or ".join(complex_tests) or False,
     )
 
 
 def _apply(operator, kernel, is_autocast_enabled):
     node, title = operator.nodes["Default"], operator.title
     formulas, asks_engine, wanted = node.backward, node.asks_engine, _internals.wanted
+    is_compiling = torch.compiler.is_dynamo_compiling
+    runs_every_node = _internals.runs_every_node
     untracked = [
         at for at in operator.signature.tensor_outputs if at not in node.outputs
     ]
@@ -155,7 +223,8 @@ def _apply(operator, kernel, is_autocast_enabled):
         return outputs
 
     def backward(ctx, *gradients):
-        needs = wanted(ctx) if asks_engine else ctx.needs_input_grad
+        asks = asks_engine and not is_compiling() and not runs_every_node()
+        needs = wanted(ctx) if asks else ctx.needs_input_grad
         try:
             if is_autocast_enabled():  # Forward ran without it.
                 with _internals.WithoutAutocast():

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 
 from . import _internals
-from ._structure import map_tensors
+from ._structure import LISTS, map_tensors
+from ._tracking import is_differentiable
 
 retains_graph = _internals.retains_graph
 
@@ -42,7 +43,9 @@ def any_present(tensors):
 
 
 def has_complex(value):
-    tensors = value if isinstance(value, list | tuple) else [value]
+    if isinstance(value, torch.Tensor):
+        return value.is_complex()
+    tensors = value if isinstance(value, LISTS) else [value]
     return any(tensor is not None and tensor.is_complex() for tensor in tensors)
 
 
@@ -107,6 +110,8 @@ def match_domains(gradients, likes):
 
 
 def contiguous(value):
+    if isinstance(value, torch.Tensor):
+        return value.contiguous()
     return map_tensors(lambda tensor: tensor.contiguous(), value)
 
 
@@ -122,16 +127,11 @@ def snapshot(value):
 
 def is_tracked(tensor):
     """Whether a derivative may be taken through what is computed from `tensor`."""
-    if tensor is None or not (tensor.is_floating_point() or tensor.is_complex()):
-        return False
-    return is_differentiating()
+    return _internals.may_record() and is_differentiable(tensor)
 
 
-def is_differentiating():
-    """In backward: whether a derivative may be taken of what it computes."""
-    return torch.is_grad_enabled() or (
-        _internals.is_transforming() or _internals.is_in_forward_mode()
-    )
+# In backward: whether a derivative may be taken of what it computes.
+is_differentiating = _internals.may_record
 
 
 def memory_format(tensor):

@@ -4,7 +4,7 @@ import functools
 
 import torch
 
-from . import _devices, _internals, _needs, _releases, _self_check, _tracing
+from . import _devices, _internals, _needs, _releases, _reloading, _self_check, _tracing
 from ._autograd import AutogradKernel
 from ._batching import BatchedNode, batched_kernel, batching_rule
 from ._operators import Operator
@@ -22,17 +22,25 @@ class Library:
                 "and only one back end can"
             )
         self.namespace = namespace
+        self._package = module_spec and module_spec.parent
+        self._operators = []
         if module_spec:
             _tracing.add_to_cache_key(module_spec)
-        # The registrations last as long as this object.
+        # The registrations last as long as these objects.
         self._library = torch.library.Library(namespace, "FRAGMENT")
         if not _internals.is_defined(f"{namespace}::_derivgen_python"):
-            self._library.define("_derivgen_python() -> ()")
+            shared = _reloading.lasting_library(namespace)
+            shared.define("_derivgen_python() -> ()")
         if not _internals.is_defined(f"{namespace}::_derivgen_inlined"):
-            _tracing.define_inlined(self._library)
+            _tracing.define_inlined(_reloading.lasting_library(namespace))
 
     def remove(self):
         self._library._destroy()
+
+    def reload(self):
+        """Puts the package's files, as they are now, in place of this library."""
+        _reloading.unregister(self._library, self._operators)
+        return _reloading.import_nodes(self._package)
 
     def add(
         self,
@@ -98,12 +106,14 @@ class Library:
             f"{self.namespace}::{operator.name}", operator.overload
         ):
             raise ImportError(f"{operator.title} is already defined in this process")
+        self._operators.append(operator)
         # TorchScript merges equal calls, even of a random op, unless it is told to assume
         # the worst. It cannot be told that of a schema with alias marks.
         signature = operator.signature
         analysis = "FROM_SCHEMA" if signature.has_aliases else "CONSERVATIVE"
         tags = (torch.Tag.nondeterministic_seeded,) * operator.is_random
         self._library.define(schema, analysis, tags=tags)
+        _reloading.refresh(operator)
         if operator.is_random and signature.views and not signature.mutated:
             self._register(
                 operator, "Tracer", functools.partial(_untraceable, operator)
@@ -161,7 +171,7 @@ class Library:
             self.namespace,
             schema,
             title=operator.title,
-            kernel=call,
+            kernel=lambda *arguments: call(arguments),
             nodes={},
             is_random=operator.is_random,
         )

@@ -90,6 +90,12 @@ def _find_change(library):
             return f"{name} raises {error!r}"
         if value != expected:
             return f"{name} comes out as {value}, where {expected} is right"
+    plain = torch.ones(1)
+    matches = _internals.matcher([plain])
+    with torch.inference_mode():
+        overlooks_mode = matches(plain)
+    if overlooks_mode or matches(torch._neg_view(plain)):
+        return "`TensorGuards` overlooks a dispatch key"
     return None
 
 

@@ -2,12 +2,14 @@
 
 import torch
 
+LISTS = (list, tuple)  # Dynamo cannot trace `list | tuple` in torch 2.8.
+
 
 def flatten(values):
     """The items of `values` with its lists opened, and the length of each list."""
     items, lengths = [], []
     for value in values:
-        is_list = isinstance(value, list | tuple)
+        is_list = isinstance(value, LISTS)
         items += value if is_list else [value]
         lengths.append(len(value) if is_list else None)
     return items, lengths
@@ -56,7 +58,7 @@ def tensors_in(values, positions):
 
 def map_tensors(change, value):
     """`change` applied to a tensor, to each in a list, and not to None."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, LISTS):
         return [None if item is None else change(item) for item in value]
     return None if value is None else change(value)
 

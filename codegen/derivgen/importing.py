@@ -1,0 +1,116 @@
+"""`import_ops`: from a spec to its ops in one call, for notebooks and scripts."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+
+from derivgen.api import generate, listed, load
+from derivgen.compile.runtime_cache import cache_folder
+from derivgen.errors import UsageError
+from derivgen.frontend.files import AnyPath
+from derivgen.output.files import locked
+from derivgen.output.folders import folder_of
+from derivgen.version import __version__
+
+_lock = threading.RLock()
+# By namespace and target: the text that was last imported, and the C++ library's digest.
+_texts: dict[tuple[str, str], list[str]] = {}
+_digests: dict[str, str] = {}
+
+
+def import_ops(
+    spec: AnyPath,
+    *,
+    target: str = "python",
+    sources: Iterable[AnyPath] = (),
+    include_dirs: Iterable[AnyPath] = (),
+) -> ModuleType:
+    """The ops of `spec` as it is now, generated into derivgen's cache.
+
+    For C++ that is `torch.ops.NS`, built with the kernels in `sources`. Raises
+    `SpecError` if the spec has errors, and `ImportError` if the C++ does not build or
+    this process has loaded an earlier build of it.
+    """
+    if target not in ("python", "cpp"):
+        raise UsageError(f"`target` takes 'python' or 'cpp', not {target!r}")
+    import torch
+
+    path, loaded = Path(spec).resolve(), load(spec)
+    files = [Path(item).resolve() for item in listed(sources)]
+    folders = [*(Path(item).resolve() for item in listed(include_dirs)), path.parent]
+    owner = repr((path, files, folders, sys.prefix, torch.__version__, __version__))
+    output = cache_folder() / "imported" / _digest(owner.encode())
+    output.mkdir(parents=True, exist_ok=True)
+    namespace = loaded.namespace or ""
+    texts = [owner, *(source.text for source in loaded.sources)]
+    with _lock, locked(output):
+        key = namespace, target
+        is_fresh = _texts.get(key) == texts
+        if not (is_fresh and folder_of(output, target, namespace).is_dir()):
+            _texts.pop(key, None)
+            generate(loaded, output, targets=target)
+        if target == "cpp":
+            module = _load_library(namespace, output, files, folders)
+        else:
+            module = _import_package(namespace, output, is_fresh)
+        _texts[key] = texts
+    return module
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _import_package(namespace: str, output: Path, is_fresh: bool) -> ModuleType:
+    """Running a package's `__init__.py` in a module that has run it before reloads it."""
+    name = f"derivgen_ops_{namespace}"
+    if is_fresh and name in sys.modules:
+        return sys.modules[name]
+    path = folder_of(output, "python", namespace) / "__init__.py"
+    found = importlib.util.spec_from_file_location(name, path)
+    assert found and found.loader
+    new = importlib.util.module_from_spec(found)
+    module = sys.modules.setdefault(name, new)
+    for function in getattr(module, "__all__", ()):
+        vars(module).pop(function, None)
+    vars(module).update(vars(new))
+    found.loader.exec_module(module)
+    return module
+
+
+def _load_library(
+    namespace: str, output: Path, sources: list[Path], include_dirs: list[Path]
+) -> ModuleType:
+    import torch
+
+    from derivgen.compile.library import CompileError, compile_library
+
+    ops: ModuleType = getattr(torch.ops, namespace)
+    is_served = hasattr(ops, "_derivgen_python") or hasattr(ops, "_derivgen_cpp")
+    if is_served and namespace not in _digests:
+        raise ImportError(f"other nodes already serve `{namespace}` in this process")
+    try:
+        library = compile_library(
+            folder_of(output, "cpp", namespace),
+            output / "release",
+            sources=sources,
+            include_dirs=include_dirs,
+        )
+    except CompileError as error:
+        raise ImportError(f"`{namespace}` does not build:\n{error.log}") from None
+    digest = _digest(library.read_bytes())
+    if namespace not in _digests:
+        torch.ops.load_library(os.fspath(library))  # type: ignore[no-untyped-call]
+    if _digests.setdefault(namespace, digest) != digest:
+        raise ImportError(
+            f"`{namespace}` has changed, and a process cannot unload a C++ library: "
+            "restart Python, or use target='python' while you edit"
+        )
+    return ops
