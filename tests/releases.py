@@ -79,7 +79,7 @@ def check(python, targets, folder):
             "not inductor",
         ]
         yield passes(python, "-m", "pytest", *options, *files)
-        options = ["--target", target, "--build-dir", folder / "verify"]
+        options = ["--quick", "--target", target, "--build-dir", folder / "verify"]
         yield passes(python, "-m", "derivgen", "verify", *options)
 
 

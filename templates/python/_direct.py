@@ -84,7 +84,7 @@ def direct_call(operator):
         return None
     # The call makes the arguments contiguous by itself.
     formula = operator.given_kernel or operator.call_user_kernel
-    kernel = operator.conforming(formula) if operator.may_alias else formula
+    kernel = operator.finishing(formula) if operator.kernel else formula
     kinds = []
     names = {
         "title": operator.title,

@@ -145,3 +145,16 @@ def test_a_small_model_trains(ops):
         optimizer.step()
         losses.append(loss.item())
     assert losses[-1] < losses[0] / 20
+
+
+def test_a_result_that_aten_gives_as_a_view_is_a_tensor_of_its_own(target):
+    library = load_root_spec(target)
+    inputs = torch.ones(2, 3, 4), torch.ones(5, 4)
+    for op in library.function("project"), library.ops.project:
+        bias = torch.ones(5, requires_grad=True)
+        op(*inputs, bias).mul_(2).sum().backward()
+        assert bias.grad.tolist() == [12] * 5
+        with torch.autograd.forward_ad.dual_level():
+            dual = torch.autograd.forward_ad.make_dual(bias, torch.ones(5))
+            tangent = torch.autograd.forward_ad.unpack_dual(op(*inputs, dual)).tangent
+        assert tangent.equal(torch.ones(2, 3, 5))

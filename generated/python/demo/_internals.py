@@ -31,6 +31,7 @@ BelowAutograd = private("_C._AutoDispatchBelowAutograd")
 WithoutAutocast = private("_C._DisableAutocast")
 storage_address = private("_C._storage_address")
 num_storage_users = private("_C._storage_Use_Count")
+is_view = private("Tensor._is_view")
 own_device_type = private("_C._get_privateuse1_backend_name")
 # It is quick, but overlooks MPS and MAIA.
 is_common_autocast_enabled = private("_C._is_any_autocast_enabled")
@@ -158,10 +159,6 @@ def with_storage(tensor):
 def is_alias(first, second):
     has_storage = _has_storage(first) and _has_storage(second)
     return first is second or (has_storage and _is_alias_of(first, second))
-
-
-def is_view(tensor):
-    return tensor._is_view()
 
 
 def check_write(tensor):

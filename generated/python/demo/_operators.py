@@ -76,6 +76,10 @@ def op_kernel(target, title):
     return kernel
 
 
+def _unviewed(tensor):
+    return tensor.detach() if _internals.is_view(tensor) else tensor
+
+
 class Operator:
     def __init__(
         self,
@@ -117,7 +121,7 @@ class Operator:
         self.formula = (
             self._with_contiguous(kernel) if kernel and contiguous else kernel
         )
-        self.kernel = self.conforming(self.formula) if may_alias else self.formula
+        self.kernel = kernel and self.finishing(self.formula)
         self.direct = direct_call(self)
         self.call = self.direct or self.dispatch
 
@@ -144,6 +148,27 @@ class Operator:
             return kernel(*changed(arguments, self.contiguous, torch.Tensor.contiguous))
 
         return wrapped
+
+    def finishing(self, kernel):
+        """Even a new result can be a view of a temporary, as that of `linear` is.
+
+        Autograd would refuse a write to it, and a tangent with other strides.
+        """
+        if self.may_alias:
+            return self.conforming(kernel)
+        signature, is_view = self.signature, _internals.is_view
+        fresh = [at for at in signature.new_outputs if at not in signature.views]
+
+        def single(*arguments):
+            result = kernel(*arguments)
+            return result.detach() if result is not None and is_view(result) else result
+
+        def several(*arguments):
+            outputs = signature.outputs_of(arguments, kernel(*arguments))
+            return signature.result_of(changed(outputs, fresh, _unviewed))
+
+        is_single = [str(item.type) for item in self.schema.returns] == ["Tensor"]
+        return (single if is_single else several) if fresh else kernel
 
     def conforming(self, kernel):
         conform, title = self.signature.conform, self.title
