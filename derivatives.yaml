@@ -1,5 +1,6 @@
 # Ops that people write autograd glue for by hand. `derivgen generate` turns this file
-# into generated/python/demo and generated/cpp/demo.
+# into generated/python/demo and generated/cpp/demo. Some entries derive their formulas.
+# The others show how to write them, where that is cheaper, safer or not the true derivative.
 namespace: demo
 
 helpers:
@@ -46,10 +47,7 @@ ops:
   - name: swish(Tensor input, float beta=1.0) -> Tensor
     doc: Computes `input * sigmoid(beta * input)`.
     forward: input * (input * beta).sigmoid()
-    let:
-      opening: (input * beta).sigmoid()
-    input: grad_output * opening * (1 + beta * input * (1 - opening))
-    result: auto_element_wise
+    derive: true
 
   - name: mish(Tensor input) -> Tensor
     doc: Computes `input * tanh(softplus(input))`.
@@ -71,8 +69,7 @@ ops:
   - name: squared_relu(Tensor input) -> Tensor
     doc: Computes `relu(input) ** 2`.
     forward: input.relu().square()
-    input: grad_output * 2 * input.relu()
-    result: auto_element_wise
+    derive: true
 
   - name: soft_cap(Tensor input, float cap=30.0) -> Tensor
     doc: Squashes logits into the range from `-cap` to `cap`.
@@ -83,13 +80,7 @@ ops:
   - name: swiglu(Tensor gate, Tensor value) -> Tensor
     doc: Computes `silu(gate) * value`, and keeps no intermediate for backward.
     forward: gate * gate.sigmoid() * value
-    let:
-      opening: gate.sigmoid()
-    gate: grad_output * value * opening * (1 + gate * (1 - opening))
-    value: grad_output * gate * opening
-    result: >
-      gate_t * value_p * gate_p.sigmoid() * (1 + gate_p * (1 - gate_p.sigmoid()))
-      + value_t * gate_p * gate_p.sigmoid()
+    derive: true
 
   - name: snake(Tensor input, Tensor frequency) -> Tensor
     doc: Computes `input + sin(frequency * input) ** 2`, the periodic activation of vocoders.
@@ -98,9 +89,7 @@ ops:
       ripple: (2 * frequency * input).sin()
     input: grad_output * (1 + frequency * ripple)
     frequency: grad_output * input * ripple
-    result: >
-      input_t
-      + (2 * frequency_p * input_p).sin() * (frequency_p * input_t + frequency_t * input_p)
+    result: auto
 
   # Layers
 
@@ -139,18 +128,10 @@ ops:
 
   - name: rms_norm(Tensor input, Tensor weight, float eps=1e-6) -> Tensor
     doc: Divides each row by its root mean square, and scales it by `weight`.
-    forward: input * (input.square().mean(-1, keepdim=True) + eps).rsqrt() * weight
     let:
       inverse_rms: (input.square().mean(-1, keepdim=True) + eps).rsqrt()
-      normalized: input * inverse_rms
-      scaled: grad_output * weight
-    input: (scaled - normalized * (scaled * normalized).mean(-1, keepdim=True)) * inverse_rms
-    weight: grad_output * normalized
-    result: >
-      (input_p.square().mean(-1, keepdim=True) + eps).rsqrt() * (
-        input_p * weight_t
-        + weight_p * (input_t - input_p * (input_p * input_t).mean(-1, keepdim=True)
-                                / (input_p.square().mean(-1, keepdim=True) + eps)))
+    forward: input * inverse_rms * weight
+    derive: true
     samples:
       - {input: "randn([2, 3, 4])", weight: "randn([4])"}
 
@@ -160,9 +141,7 @@ ops:
     input: grad_output * cos + swap_back(grad_output * sin)
     cos: grad_output * input
     sin: grad_output * swap_halves(input)
-    result: >
-      input_t * cos_p + swap_halves(input_t) * sin_p
-      + input_p * cos_t + swap_halves(input_p) * sin_t
+    result: auto
     samples:
       - {input: "randn([2, 3, 4])", cos: "randn([3, 4])", sin: "randn([3, 4])"}
 
@@ -214,9 +193,7 @@ ops:
     doc: Computes `input * conj(other)`, the cross-spectrum of two signals.
     complex: true
     forward: input * other.conj()
-    input: grad_output * other
-    other: grad_output.conj() * input
-    result: input_t * other_p.conj() + input_p * other_t.conj()
+    derive: true
 
   # Gradients that are not the true derivative, on purpose
 

@@ -124,7 +124,10 @@ def blaming_templates(folder: Path | None) -> Iterator[None]:
         for frame in reversed(extract_tb(error.__traceback__)):
             path = Path(frame.filename)
             if folder and path.suffix != ".py" and path.is_relative_to(folder):
-                raise UsageError(f"{path}:{frame.lineno}: {error}") from None
+                raise UsageError(
+                    f"{path}:{frame.lineno}: {error}; if it was written for another release, "
+                    "make your changes again in a copy of this release's template"
+                ) from None
         raise
 
 

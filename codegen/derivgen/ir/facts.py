@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.schema import Schema
-from derivgen.ir.values import Call, Literal, Primitive, Value, name_of
+from derivgen.ir.values import Call, Literal, Primitive, Value, name_of, walk
 from derivgen.ops.records import Record, record_for
 from derivgen.ops.signatures import AtenFunction, Flag
 
@@ -156,6 +156,15 @@ def draws(value: Value) -> bool:
             if is_off_by_default or is_literal(given, off):
                 return False
     return True
+
+
+def may_have_effects(root: Value) -> bool:
+    """For a tree: whether it may draw or write, were it not linked yet."""
+    return any(
+        type(part) is Call
+        and (not part.aten_name or part.schema.is_mutating or draws(part))
+        for part in walk(root)
+    )
 
 
 def is_boolean(value: Value) -> bool:

@@ -188,7 +188,7 @@ class Guards:
 
         def reach(value: Value, guard: Guard) -> None:
             if has_loops:
-                guard = self._outside_loops(guard, value)
+                guard = self.outside_loops(guard, value)
             if guard:
                 guards[value] = self.either(guard, guards.get(value, NEVER))
 
@@ -212,7 +212,7 @@ class Guards:
                     reach(operand, self.both(guard, condition))
         return Needs(guards, decided)
 
-    def _outside_loops(self, guard: Guard, value: Value) -> Guard:
+    def outside_loops(self, guard: Guard, value: Value) -> Guard:
         """What is the same in each turn of a loop cannot depend on a test of the index."""
         indices = self.graph.indices
         paths = (

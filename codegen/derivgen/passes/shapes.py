@@ -17,7 +17,7 @@ from derivgen.ir.facts import (
     record_of,
     unwrapped,
 )
-from derivgen.ir.graph import Analysis
+from derivgen.ir.graph import Analysis, Graph
 from derivgen.ir.values import (
     FALSE,
     Call,
@@ -75,8 +75,10 @@ def broadcast(shapes: Iterable[Shape]) -> Shape:
 
 
 class Shapes(Analysis[Shape]):
-    def __init__(self) -> None:
+    def __init__(self, graph: Graph) -> None:
         super().__init__()
+        self.graph = graph
+        self._spelled: dict[Shape, Value] = {}
         self._ranks: dict[Value | Reduced, int] = {}
 
     def compute(self, value: Value) -> Shape:
@@ -132,14 +134,13 @@ class Shapes(Analysis[Shape]):
         return all(isinstance(part, Reduced) for part in self[value])
 
     def sizes(self, shape: Shape) -> Value:
-        parts = [
-            self._sizes(part) for part in sorted(shape, key=self._ranks.__getitem__)
-        ]
-        if not parts:
-            return primitive("list", types.SIZES)
-        return reduce(
-            lambda a, b: primitive("broadcast_shapes", types.SIZES, a, b), parts
-        )
+        if shape not in self._spelled:
+            parts = map(self._sizes, sorted(shape, key=self._ranks.__getitem__))
+            whole = next(parts, primitive("list", types.SIZES))
+            for part in parts:
+                whole = primitive("broadcast_shapes", types.SIZES, whole, part)
+            self._spelled[shape] = self.graph.add(whole)
+        return self._spelled[shape]
 
     def _sizes(self, part: Value | Reduced) -> Value:
         if isinstance(part, Reduced):

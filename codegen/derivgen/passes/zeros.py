@@ -18,6 +18,7 @@ from derivgen.ir.facts import linearity_of
 from derivgen.ir.graph import Graph
 from derivgen.ir.values import (
     FALSE,
+    Call,
     KernelCall,
     OperatorCall,
     Role,
@@ -32,6 +33,7 @@ from derivgen.ir.values import (
     variable,
     with_operands,
 )
+from derivgen.passes.bodies import body_of
 from derivgen.passes.model import Program, Step
 from derivgen.passes.vanishing import Sources, Vanishing, is_source, is_source_item
 
@@ -42,6 +44,16 @@ _MAX_TERMS = 32
 def with_missing_as_zeros(program: Program) -> Program:
     """Each step also runs only if something that it reads is present."""
     vanishing = Vanishing(program.roots)
+    # Within a call such as `addcdiv`, no one term could be replaced.
+    bodies = {
+        value: body
+        for value, sources in vanishing.sources.items()
+        if sources[1:] and isinstance(value, Call) and _hides_terms(value)
+        if (body := body_of(program.graph, value))
+    }
+    if bodies:
+        outermost = list(bodies.items())[-1]
+        return with_missing_as_zeros(program.substituted(dict([outermost])))
     protection = _Protection(program, vanishing)
     new = program.graph.rewrite(program.roots, protection.change)
     steps = []
@@ -136,6 +148,19 @@ class _Protection:
                         and operands[at].type.is_tensor
                     ):
                         operands[at] = _zero_unless(support, operands[at])
+
+
+def _hides_terms(call: Call) -> bool:
+    linearity = linearity_of(call)
+    if (
+        not linearity
+        or not linearity.terms[1:]
+        or call.stamp
+        or call.schema.is_mutating
+    ):
+        return False
+    tensors = {at for at, item in enumerate(call.operands) if item.type.is_tensor}
+    return bool(tensors.difference(*linearity.terms))
 
 
 def _zero_unless(support: Sources, value: Value) -> Value:

@@ -60,7 +60,7 @@ constexpr Step swish_forward_steps[] = {
     {Rule::argument, Level::element},  // 0: input
     {Rule::argument, Level::uniform},  // 1: beta
     {Rule::multiplicative, Level::element, {0, 1}},  // 2: mul
-    {Rule::real, Level::element, {2}},  // 3: opening
+    {Rule::real, Level::element, {2}},  // 3: sigmoid
     {Rule::multiplicative, Level::element, {0, 3}},  // 4: mul
 };
 constexpr Output swish_forward_outputs[] = {{.step = 4}};
@@ -72,16 +72,18 @@ constexpr Step swish_backward_steps[] = {
     {Rule::argument, Level::element},  // 1: input
     {Rule::argument, Level::uniform},  // 2: beta
     {Rule::argument, Level::uniform},  // 3: argument
-    {Rule::multiplicative, Level::element, {1, 2}},  // 4: mul
-    {Rule::real, Level::element, {4}},  // 5: opening
-    {Rule::multiplicative, Level::element, {0, 5}},  // 6: mul
+    {Rule::multiplicative, Level::element, {0, 1}},  // 4: mul
+    {Rule::multiplicative, Level::element, {1, 2}},  // 5: mul
+    {Rule::real, Level::element, {5}},  // 6: sigmoid
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 7: constant
-    {Rule::additive, Level::element, {7, 5}},  // 8: sub
-    {Rule::multiplicative, Level::element, {4, 8}},  // 9: mul
-    {Rule::additive, Level::element, {9, 7}},  // 10: add
-    {Rule::multiplicative, Level::element, {6, 10}},  // 11: mul
+    {Rule::additive, Level::element, {7, 6}},  // 8: sub
+    {Rule::multiplicative, Level::element, {6, 8}},  // 9: mul
+    {Rule::multiplicative, Level::element, {4, 9}},  // 10: mul
+    {Rule::multiplicative, Level::element, {10, 2}},  // 11: mul
+    {Rule::multiplicative, Level::element, {0, 6}},  // 12: mul
+    {Rule::additive, Level::element, {11, 12}},  // 13: add
 };
-constexpr Output swish_backward_outputs[] = {{.step = 11, .finish = Finish::gradient, .target = 3}};
+constexpr Output swish_backward_outputs[] = {{.step = 13, .finish = Finish::gradient, .target = 3}};
 extern constinit const Group swish_backward{
     swish_backward_steps, swish_backward_outputs, DERIVGEN_VARIANTS(swish_backward)};
 
@@ -90,15 +92,17 @@ constexpr Step swish_tangents_steps[] = {
     {Rule::argument, Level::element},  // 1: input
     {Rule::argument, Level::uniform},  // 2: beta
     {Rule::multiplicative, Level::element, {1, 2}},  // 3: mul
-    {Rule::real, Level::element, {3}},  // 4: opening
+    {Rule::real, Level::element, {3}},  // 4: sigmoid
     {Rule::multiplicative, Level::element, {0, 4}},  // 5: mul
-    {Rule::integer_constant, Level::uniform, {}, 1.0},  // 6: constant
-    {Rule::additive, Level::element, {6, 4}},  // 7: sub
-    {Rule::multiplicative, Level::element, {3, 7}},  // 8: mul
-    {Rule::additive, Level::element, {8, 6}},  // 9: add
-    {Rule::multiplicative, Level::element, {5, 9}},  // 10: mul
+    {Rule::multiplicative, Level::element, {0, 2}},  // 6: mul
+    {Rule::integer_constant, Level::uniform, {}, 1.0},  // 7: constant
+    {Rule::additive, Level::element, {7, 4}},  // 8: sub
+    {Rule::multiplicative, Level::element, {4, 8}},  // 9: mul
+    {Rule::multiplicative, Level::element, {6, 9}},  // 10: mul
+    {Rule::multiplicative, Level::element, {10, 1}},  // 11: mul
+    {Rule::additive, Level::element, {5, 11}},  // 12: add
 };
-constexpr Output swish_tangents_outputs[] = {{.step = 10}};
+constexpr Output swish_tangents_outputs[] = {{.step = 12}};
 extern constinit const Group swish_tangents{
     swish_tangents_steps, swish_tangents_outputs, DERIVGEN_VARIANTS(swish_tangents)};
 
@@ -258,32 +262,38 @@ extern constinit const Group squared_relu_forward{
     DERIVGEN_VARIANTS(squared_relu_forward)};
 
 constexpr Step squared_relu_backward_steps[] = {
-    {Rule::argument, Level::element},  // 0: grad_output
-    {Rule::argument, Level::element},  // 1: input
+    {Rule::argument, Level::element},  // 0: input
+    {Rule::argument, Level::element},  // 1: grad_output
     {Rule::argument, Level::uniform},  // 2: argument
-    {Rule::integer_constant, Level::uniform, {}, 2.0},  // 3: constant
-    {Rule::multiplicative, Level::element, {0, 3}},  // 4: mul
-    {Rule::integer_constant, Level::uniform, {}, 0.0},  // 5: constant
-    {Rule::selecting, Level::element, {1, 5}},  // 6: maximum
-    {Rule::multiplicative, Level::element, {4, 6}},  // 7: mul
+    {Rule::integer_constant, Level::uniform, {}, 0.0},  // 3: constant
+    {Rule::selecting, Level::element, {0, 3}},  // 4: maximum
+    {Rule::rounded, Level::element, {4, 3}},  // 5: rounded
+    {Rule::comparing, Level::element, {5, 3}},  // 6: le
+    {Rule::integer_constant, Level::uniform, {}, 2.0},  // 7: constant
+    {Rule::multiplicative, Level::element, {4, 7}},  // 8: mul
+    {Rule::multiplicative, Level::element, {1, 8}},  // 9: mul
+    {Rule::where, Level::element, {6, 3, 9}},  // 10: where
 };
 constexpr Output squared_relu_backward_outputs[] =
-    {{.step = 7, .finish = Finish::gradient, .target = 2}};
+    {{.step = 10, .finish = Finish::gradient, .target = 2}};
 extern constinit const Group squared_relu_backward{
     squared_relu_backward_steps,
     squared_relu_backward_outputs,
     DERIVGEN_VARIANTS(squared_relu_backward)};
 
 constexpr Step squared_relu_tangents_steps[] = {
-    {Rule::argument, Level::element},  // 0: input_tangent
-    {Rule::argument, Level::element},  // 1: input
-    {Rule::integer_constant, Level::uniform, {}, 2.0},  // 2: constant
-    {Rule::multiplicative, Level::element, {0, 2}},  // 3: mul
-    {Rule::integer_constant, Level::uniform, {}, 0.0},  // 4: constant
-    {Rule::selecting, Level::element, {1, 4}},  // 5: maximum
-    {Rule::multiplicative, Level::element, {3, 5}},  // 6: mul
+    {Rule::argument, Level::element},  // 0: input
+    {Rule::argument, Level::element},  // 1: input_tangent
+    {Rule::integer_constant, Level::uniform, {}, 0.0},  // 2: constant
+    {Rule::selecting, Level::element, {0, 2}},  // 3: maximum
+    {Rule::rounded, Level::element, {3, 2}},  // 4: rounded
+    {Rule::comparing, Level::element, {4, 2}},  // 5: le
+    {Rule::where, Level::element, {5, 2, 1}},  // 6: where
+    {Rule::integer_constant, Level::uniform, {}, 2.0},  // 7: constant
+    {Rule::multiplicative, Level::element, {3, 7}},  // 8: mul
+    {Rule::multiplicative, Level::element, {6, 8}},  // 9: mul
 };
-constexpr Output squared_relu_tangents_outputs[] = {{.step = 6}};
+constexpr Output squared_relu_tangents_outputs[] = {{.step = 9}};
 extern constinit const Group squared_relu_tangents{
     squared_relu_tangents_steps,
     squared_relu_tangents_outputs,
@@ -333,7 +343,7 @@ extern constinit const Group soft_cap_tangents{
 constexpr Step swiglu_forward_steps[] = {
     {Rule::argument, Level::element},  // 0: gate
     {Rule::argument, Level::element},  // 1: value
-    {Rule::real, Level::element, {0}},  // 2: opening
+    {Rule::real, Level::element, {0}},  // 2: sigmoid
     {Rule::multiplicative, Level::element, {0, 2}},  // 3: mul
     {Rule::multiplicative, Level::element, {3, 1}},  // 4: mul
 };
@@ -349,20 +359,21 @@ constexpr Step swiglu_backward_steps[] = {
     {Rule::argument, Level::uniform},  // 4: argument
     {Rule::argument, Level::uniform},  // 5: needs_gate
     {Rule::argument, Level::uniform},  // 6: argument
-    {Rule::multiplicative, Level::element, {0, 1}},  // 7: mul
-    {Rule::real, Level::element, {1}},  // 8: opening
-    {Rule::multiplicative, Level::element, {7, 8}},  // 9: mul
+    {Rule::real, Level::element, {1}},  // 7: sigmoid
+    {Rule::multiplicative, Level::element, {1, 7}},  // 8: mul
+    {Rule::multiplicative, Level::element, {0, 8}},  // 9: mul
     {Rule::multiplicative, Level::element, {0, 2}},  // 10: mul
-    {Rule::multiplicative, Level::element, {10, 8}},  // 11: mul
+    {Rule::multiplicative, Level::element, {10, 1}},  // 11: mul
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 12: constant
-    {Rule::additive, Level::element, {12, 8}},  // 13: sub
-    {Rule::multiplicative, Level::element, {1, 13}},  // 14: mul
-    {Rule::additive, Level::element, {14, 12}},  // 15: add
-    {Rule::multiplicative, Level::element, {11, 15}},  // 16: mul
+    {Rule::additive, Level::element, {12, 7}},  // 13: sub
+    {Rule::multiplicative, Level::element, {7, 13}},  // 14: mul
+    {Rule::multiplicative, Level::element, {11, 14}},  // 15: mul
+    {Rule::multiplicative, Level::element, {10, 7}},  // 16: mul
+    {Rule::additive, Level::element, {15, 16}},  // 17: add
 };
 constexpr Output swiglu_backward_outputs[] =
     {
-        {.step = 16, .wanted = 5, .finish = Finish::gradient, .target = 6},
+        {.step = 17, .wanted = 5, .finish = Finish::gradient, .target = 6},
         {.step = 9, .wanted = 3, .finish = Finish::gradient, .target = 4}};
 extern constinit const Group swiglu_backward{
     swiglu_backward_steps, swiglu_backward_outputs, DERIVGEN_VARIANTS(swiglu_backward)};
@@ -374,18 +385,19 @@ constexpr Step swiglu_tangents_steps[] = {
     {Rule::argument, Level::element},  // 3: value
     {Rule::argument, Level::uniform},  // 4: argument
     {Rule::argument, Level::uniform},  // 5: argument
-    {Rule::multiplicative, Level::element, {0, 1}},  // 6: mul
-    {Rule::real, Level::element, {1}},  // 7: opening
-    {Rule::multiplicative, Level::element, {6, 7}},  // 8: mul
-    {Rule::multiplicative, Level::element, {2, 3}},  // 9: mul
-    {Rule::multiplicative, Level::element, {9, 7}},  // 10: mul
-    {Rule::integer_constant, Level::uniform, {}, 1.0},  // 11: constant
-    {Rule::additive, Level::element, {11, 7}},  // 12: sub
-    {Rule::multiplicative, Level::element, {1, 12}},  // 13: mul
-    {Rule::additive, Level::element, {13, 11}},  // 14: add
-    {Rule::multiplicative, Level::element, {10, 14}},  // 15: mul
+    {Rule::real, Level::element, {1}},  // 6: sigmoid
+    {Rule::multiplicative, Level::element, {1, 6}},  // 7: mul
+    {Rule::multiplicative, Level::element, {0, 7}},  // 8: mul
+    {Rule::multiplicative, Level::element, {2, 6}},  // 9: mul
+    {Rule::integer_constant, Level::uniform, {}, 1.0},  // 10: constant
+    {Rule::additive, Level::element, {10, 6}},  // 11: sub
+    {Rule::multiplicative, Level::element, {6, 11}},  // 12: mul
+    {Rule::multiplicative, Level::element, {2, 12}},  // 13: mul
+    {Rule::multiplicative, Level::element, {13, 1}},  // 14: mul
+    {Rule::additive, Level::element, {9, 14}},  // 15: add
+    {Rule::multiplicative, Level::element, {15, 3}},  // 16: mul
 };
-constexpr Output swiglu_tangents_outputs[] = {{.step = 15, .wanted = 5}, {.step = 8, .wanted = 4}};
+constexpr Output swiglu_tangents_outputs[] = {{.step = 16, .wanted = 5}, {.step = 8, .wanted = 4}};
 extern constinit const Group swiglu_tangents{
     swiglu_tangents_steps, swiglu_tangents_outputs, DERIVGEN_VARIANTS(swiglu_tangents)};
 
@@ -428,27 +440,24 @@ extern constinit const Group snake_backward{
     snake_backward_steps, snake_backward_outputs, DERIVGEN_VARIANTS(snake_backward)};
 
 constexpr Step snake_tangents_steps[] = {
-    {Rule::argument, Level::element},  // 0: frequency
-    {Rule::argument, Level::element},  // 1: input
-    {Rule::argument, Level::element},  // 2: input_tangent_or_zeros
-    {Rule::argument, Level::element},  // 3: frequency_tangent_or_zeros
+    {Rule::argument, Level::element},  // 0: frequency_tangent
+    {Rule::argument, Level::element},  // 1: frequency
+    {Rule::argument, Level::element},  // 2: input
+    {Rule::argument, Level::element},  // 3: input_tangent
     {Rule::argument, Level::uniform},  // 4: argument
     {Rule::argument, Level::uniform},  // 5: argument
     {Rule::integer_constant, Level::uniform, {}, 2.0},  // 6: constant
-    {Rule::multiplicative, Level::element, {0, 6}},  // 7: mul
-    {Rule::multiplicative, Level::element, {7, 1}},  // 8: mul
+    {Rule::multiplicative, Level::element, {1, 6}},  // 7: mul
+    {Rule::multiplicative, Level::element, {7, 2}},  // 8: mul
     {Rule::real, Level::element, {8}},  // 9: ripple
-    {Rule::multiplicative, Level::element, {0, 2}},  // 10: mul
-    {Rule::integer_constant, Level::uniform, {}, 0.0},  // 11: constant
-    {Rule::filled, Level::element, {11, 10}},  // 12: filled
-    {Rule::choose, Level::element, {4, 10, 12}},  // 13: choose
-    {Rule::multiplicative, Level::element, {3, 1}},  // 14: mul
-    {Rule::filled, Level::element, {11, 14}},  // 15: filled
-    {Rule::choose, Level::element, {5, 14, 15}},  // 16: choose
-    {Rule::additive, Level::element, {13, 16}},  // 17: add
-    {Rule::multiplicative, Level::element, {9, 17}},  // 18: mul
+    {Rule::multiplicative, Level::element, {0, 9}},  // 10: mul
+    {Rule::multiplicative, Level::element, {10, 2}},  // 11: mul
+    {Rule::multiplicative, Level::element, {1, 9}},  // 12: mul
+    {Rule::integer_constant, Level::uniform, {}, 1.0},  // 13: constant
+    {Rule::additive, Level::element, {12, 13}},  // 14: add
+    {Rule::multiplicative, Level::element, {3, 14}},  // 15: mul
 };
-constexpr Output snake_tangents_outputs[] = {{.step = 18}};
+constexpr Output snake_tangents_outputs[] = {{.step = 15, .wanted = 5}, {.step = 11, .wanted = 4}};
 extern constinit const Group snake_tangents{
     snake_tangents_steps, snake_tangents_outputs, DERIVGEN_VARIANTS(snake_tangents)};
 
@@ -633,76 +642,86 @@ constexpr Step rms_norm_forward_steps[] = {
     {Rule::additive, Level::row, {6, 3}},  // 7: add
     {Rule::real, Level::row, {7}},  // 8: sqrt
     {Rule::real, Level::row, {4, 8}},  // 9: inverse_rms
-    {Rule::multiplicative, Level::element, {0, 9}},  // 10: normalized
+    {Rule::multiplicative, Level::element, {0, 9}},  // 10: mul
     {Rule::multiplicative, Level::element, {10, 1}},  // 11: mul
 };
-constexpr Output rms_norm_forward_outputs[] = {{.step = 11}};
+constexpr Output rms_norm_forward_outputs[] = {{.step = 6}, {.step = 7}, {.step = 9}, {.step = 11}};
 extern constinit const Group rms_norm_forward{
     rms_norm_forward_steps, rms_norm_forward_outputs, DERIVGEN_VARIANTS(rms_norm_forward)};
 
 constexpr Step rms_norm_backward_steps[] = {
     {Rule::argument, Level::element},  // 0: grad_output
     {Rule::argument, Level::element},  // 1: input
-    {Rule::argument, Level::element},  // 2: weight
-    {Rule::argument, Level::uniform},  // 3: needs_weight
-    {Rule::argument, Level::uniform},  // 4: argument
-    {Rule::argument, Level::uniform},  // 5: eps
+    {Rule::argument, Level::row},  // 2: kept_inverse_rms
+    {Rule::argument, Level::element},  // 3: weight
+    {Rule::argument, Level::uniform},  // 4: needs_weight
+    {Rule::argument, Level::uniform},  // 5: argument
     {Rule::argument, Level::uniform},  // 6: argument
     {Rule::argument, Level::uniform},  // 7: needs_input
     {Rule::argument, Level::uniform},  // 8: argument
-    {Rule::integer_constant, Level::uniform, {}, 1.0},  // 9: constant
-    {Rule::multiplicative, Level::element, {1, 1}},  // 10: mul
-    {Rule::mean, Level::row, {10, 4}},  // 11: mean
-    {Rule::additive, Level::row, {11, 5}},  // 12: add
-    {Rule::real, Level::row, {12}},  // 13: sqrt
-    {Rule::real, Level::row, {9, 13}},  // 14: inverse_rms
-    {Rule::multiplicative, Level::element, {1, 14}},  // 15: normalized
-    {Rule::multiplicative, Level::element, {0, 15}},  // 16: mul
-    {Rule::multiplicative, Level::element, {0, 2}},  // 17: scaled
-    {Rule::multiplicative, Level::element, {17, 15}},  // 18: mul
-    {Rule::mean, Level::row, {18, 4}},  // 19: mean
-    {Rule::multiplicative, Level::element, {15, 19}},  // 20: mul
-    {Rule::additive, Level::element, {17, 20}},  // 21: sub
-    {Rule::multiplicative, Level::element, {21, 14}},  // 22: mul
+    {Rule::argument, Level::uniform},  // 9: argument
+    {Rule::argument, Level::uniform},  // 10: input_sizes
+    {Rule::argument, Level::uniform},  // 11: argument
+    {Rule::refuse, Level::uniform},  // 12: refuse
+    {Rule::choose, Level::row, {5, 12, 2}},  // 13: inverse_rms
+    {Rule::multiplicative, Level::element, {1, 13}},  // 14: mul
+    {Rule::multiplicative, Level::element, {0, 14}},  // 15: mul
+    {Rule::multiplicative, Level::element, {0, 3}},  // 16: mul
+    {Rule::multiplicative, Level::element, {16, 1}},  // 17: mul
+    {Rule::sum_to, Level::row, {17, 8}},  // 18: sum_to
+    {Rule::integer_constant, Level::uniform, {}, 3.0},  // 19: constant
+    {Rule::real_only, Level::row, {13, 19}},  // 20: pow
+    {Rule::real_constant, Level::uniform, {}, 0.5},  // 21: constant
+    {Rule::multiplicative, Level::row, {20, 21}},  // 22: mul
+    {Rule::multiplicative, Level::row, {18, 22}},  // 23: mul
+    {Rule::real, Level::row, {23, 9}},  // 24: share
+    {Rule::integer_constant, Level::uniform, {}, 2.0},  // 25: constant
+    {Rule::multiplicative, Level::element, {1, 25}},  // 26: mul
+    {Rule::multiplicative, Level::element, {24, 26}},  // 27: mul
+    {Rule::multiplicative, Level::element, {16, 13}},  // 28: mul
+    {Rule::sum_to, Level::row, {28, 10}},  // 29: sum_to
+    {Rule::additive, Level::element, {27, 29}},  // 30: add
 };
 constexpr Output rms_norm_backward_outputs[] =
     {
-        {.step = 22, .wanted = 7, .finish = Finish::gradient, .target = 8},
-        {.step = 16, .wanted = 3, .finish = Finish::gradient, .target = 6}};
+        {.step = 30, .wanted = 7, .finish = Finish::gradient, .target = 11},
+        {.step = 15, .wanted = 4, .finish = Finish::gradient, .target = 6}};
 extern constinit const Group rms_norm_backward{
     rms_norm_backward_steps, rms_norm_backward_outputs, DERIVGEN_VARIANTS(rms_norm_backward)};
 
 constexpr Step rms_norm_tangents_steps[] = {
-    {Rule::argument, Level::element},  // 0: input
-    {Rule::argument, Level::element},  // 1: weight_tangent_or_zeros
-    {Rule::argument, Level::element},  // 2: weight
-    {Rule::argument, Level::element},  // 3: input_tangent_or_zeros
+    {Rule::argument, Level::element},  // 0: weight_tangent
+    {Rule::argument, Level::element},  // 1: input
+    {Rule::argument, Level::element},  // 2: input_tangent
+    {Rule::argument, Level::element},  // 3: weight
     {Rule::argument, Level::uniform},  // 4: argument
-    {Rule::argument, Level::uniform},  // 5: eps
-    {Rule::argument, Level::uniform},  // 6: argument
+    {Rule::argument, Level::uniform},  // 5: argument
+    {Rule::argument, Level::uniform},  // 6: eps
     {Rule::argument, Level::uniform},  // 7: argument
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 8: constant
-    {Rule::multiplicative, Level::element, {0, 0}},  // 9: mul
-    {Rule::mean, Level::row, {9, 4}},  // 10: mean
-    {Rule::additive, Level::row, {10, 5}},  // 11: add
+    {Rule::multiplicative, Level::element, {1, 1}},  // 9: mul
+    {Rule::mean, Level::row, {9, 5}},  // 10: mean
+    {Rule::additive, Level::row, {10, 6}},  // 11: add
     {Rule::real, Level::row, {11}},  // 12: sqrt
     {Rule::real, Level::row, {8, 12}},  // 13: inverse_rms
-    {Rule::multiplicative, Level::element, {0, 1}},  // 14: mul
-    {Rule::integer_constant, Level::uniform, {}, 0.0},  // 15: constant
-    {Rule::filled, Level::element, {15, 14}},  // 16: filled
-    {Rule::choose, Level::element, {6, 14, 16}},  // 17: choose
-    {Rule::multiplicative, Level::element, {0, 3}},  // 18: mul
-    {Rule::mean, Level::row, {18, 4}},  // 19: mean
-    {Rule::multiplicative, Level::element, {0, 19}},  // 20: mul
-    {Rule::real, Level::element, {20, 11}},  // 21: div
-    {Rule::additive, Level::element, {3, 21}},  // 22: sub
-    {Rule::multiplicative, Level::element, {2, 22}},  // 23: mul
-    {Rule::filled, Level::element, {15, 23}},  // 24: filled
-    {Rule::choose, Level::element, {7, 23, 24}},  // 25: choose
-    {Rule::additive, Level::element, {17, 25}},  // 26: add
-    {Rule::multiplicative, Level::element, {13, 26}},  // 27: mul
+    {Rule::multiplicative, Level::element, {1, 13}},  // 14: mul
+    {Rule::multiplicative, Level::element, {0, 14}},  // 15: mul
+    {Rule::multiplicative, Level::element, {2, 13}},  // 16: mul
+    {Rule::integer_constant, Level::uniform, {}, 2.0},  // 17: constant
+    {Rule::multiplicative, Level::element, {1, 17}},  // 18: mul
+    {Rule::multiplicative, Level::element, {2, 18}},  // 19: mul
+    {Rule::mean, Level::row, {19, 5}},  // 20: mean
+    {Rule::integer_constant, Level::uniform, {}, 3.0},  // 21: constant
+    {Rule::real_only, Level::row, {13, 21}},  // 22: pow
+    {Rule::real_constant, Level::uniform, {}, 0.5},  // 23: constant
+    {Rule::multiplicative, Level::row, {22, 23}},  // 24: mul
+    {Rule::multiplicative, Level::row, {20, 24}},  // 25: mul
+    {Rule::multiplicative, Level::element, {25, 1}},  // 26: mul
+    {Rule::additive, Level::element, {16, 26}},  // 27: add
+    {Rule::multiplicative, Level::element, {27, 3}},  // 28: mul
 };
-constexpr Output rms_norm_tangents_outputs[] = {{.step = 27}};
+constexpr Output rms_norm_tangents_outputs[] =
+    {{.step = 28, .wanted = 7}, {.step = 15, .wanted = 4}};
 extern constinit const Group rms_norm_tangents{
     rms_norm_tangents_steps, rms_norm_tangents_outputs, DERIVGEN_VARIANTS(rms_norm_tangents)};
 
@@ -752,6 +771,56 @@ extern constinit const Group rotary_embedding_backward{
     rotary_embedding_backward_steps,
     rotary_embedding_backward_outputs,
     DERIVGEN_VARIANTS(rotary_embedding_backward)};
+
+constexpr Step rotary_embedding_tangents_steps[] = {
+    {Rule::argument, Level::element},  // 0: cos_tangent
+    {Rule::argument, Level::element},  // 1: result
+    {Rule::argument, Level::element},  // 2: input
+    {Rule::argument, Level::element},  // 3: sin
+    {Rule::argument, Level::uniform},  // 4: argument
+    {Rule::argument, Level::uniform},  // 5: argument
+    {Rule::expand, Level::element, {0, 1}},  // 6: expand
+    {Rule::multiplicative, Level::element, {6, 2}},  // 7: mul
+    {Rule::multiplicative, Level::element, {1, 3}},  // 8: mul
+};
+constexpr Output rotary_embedding_tangents_outputs[] =
+    {{.step = 8, .wanted = 5}, {.step = 7, .wanted = 4}};
+extern constinit const Group rotary_embedding_tangents{
+    rotary_embedding_tangents_steps,
+    rotary_embedding_tangents_outputs,
+    DERIVGEN_VARIANTS(rotary_embedding_tangents)};
+
+constexpr Step rotary_embedding_tangents_2_steps[] = {
+    {Rule::argument, Level::element},  // 0: input_tangent
+    {Rule::argument, Level::row},  // 1: swap_back
+    {Rule::argument, Level::element},  // 2: swap_back
+    {Rule::argument, Level::element},  // 3: cos
+    {Rule::argument, Level::row},  // 4: result
+    {Rule::argument, Level::uniform},  // 5: argument
+    {Rule::expand, Level::element, {0, 5}},  // 6: expand
+    {Rule::sum_to, Level::row, {6, 1}},  // 7: sum_to
+    {Rule::cast, Level::row, {7, 2}},  // 8: cast
+    {Rule::multiplicative, Level::element, {6, 3}},  // 9: mul
+    {Rule::sum_to, Level::row, {9, 4}},  // 10: sum_to
+};
+constexpr Output rotary_embedding_tangents_2_outputs[] = {{.step = 10}, {.step = 8}};
+extern constinit const Group rotary_embedding_tangents_2{
+    rotary_embedding_tangents_2_steps,
+    rotary_embedding_tangents_2_outputs,
+    DERIVGEN_VARIANTS(rotary_embedding_tangents_2)};
+
+constexpr Step rotary_embedding_tangents_3_steps[] = {
+    {Rule::argument, Level::element},  // 0: argument
+    {Rule::argument, Level::element},  // 1: argument
+    {Rule::argument, Level::element},  // 2: sin
+    {Rule::additive, Level::element, {0, 1}},  // 3: add
+    {Rule::multiplicative, Level::element, {3, 2}},  // 4: mul
+};
+constexpr Output rotary_embedding_tangents_3_outputs[] = {{.step = 4}};
+extern constinit const Group rotary_embedding_tangents_3{
+    rotary_embedding_tangents_3_steps,
+    rotary_embedding_tangents_3_outputs,
+    DERIVGEN_VARIANTS(rotary_embedding_tangents_3)};
 
 constexpr Step masked_softmax_forward_steps[] = {
     {Rule::argument, Level::element},  // 0: mask
@@ -955,15 +1024,17 @@ constexpr Step multiply_conjugate_backward_steps[] = {
     {Rule::argument, Level::element},  // 2: other
     {Rule::argument, Level::uniform},  // 3: needs_other
     {Rule::argument, Level::uniform},  // 4: argument
-    {Rule::argument, Level::uniform},  // 5: needs_input
-    {Rule::argument, Level::uniform},  // 6: argument
-    {Rule::multiplicative, Level::element, {0, 1}},  // 7: mul
-    {Rule::multiplicative, Level::element, {0, 2}},  // 8: mul
+    {Rule::argument, Level::uniform},  // 5: argument
+    {Rule::argument, Level::uniform},  // 6: needs_input
+    {Rule::argument, Level::uniform},  // 7: argument
+    {Rule::multiplicative, Level::element, {0, 1}},  // 8: mul
+    {Rule::choose, Level::element, {4, 8, 8}},  // 9: choose
+    {Rule::multiplicative, Level::element, {0, 2}},  // 10: mul
 };
 constexpr Output multiply_conjugate_backward_outputs[] =
     {
-        {.step = 8, .wanted = 5, .finish = Finish::gradient, .target = 6},
-        {.step = 7, .wanted = 3, .finish = Finish::gradient, .target = 4}};
+        {.step = 10, .wanted = 6, .finish = Finish::gradient, .target = 7},
+        {.step = 9, .wanted = 3, .finish = Finish::gradient, .target = 5}};
 extern constinit const Group multiply_conjugate_backward{
     multiply_conjugate_backward_steps,
     multiply_conjugate_backward_outputs,

@@ -57,8 +57,7 @@ bool swish_forward(const Block& block) {
     const Row result_row = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector input = input_row.load(lanes);
-      const Vector opening = sigmoid(input * beta);
-      result_row.store(lanes, input * opening);
+      result_row.store(lanes, input * sigmoid(input * beta));
     }
   }
   return true;
@@ -73,10 +72,11 @@ bool swish_backward(const Block& block) {
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
-      const Vector product = input * beta;
-      const Vector opening = sigmoid(product);
+      const Vector sigmoid_value = sigmoid(input * beta);
       grad_input_row.accumulate(
-          lanes, grad_output * opening * (product * (splat(1) - opening) + splat(1)));
+          lanes,
+          grad_output * input * (sigmoid_value * (splat(1) - sigmoid_value)) * beta +
+          grad_output * sigmoid_value);
     }
   }
   return true;
@@ -91,10 +91,11 @@ bool swish_tangents(const Block& block) {
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector input = input_row.load(lanes);
-      const Vector product = input * beta;
-      const Vector opening = sigmoid(product);
+      const Vector sigmoid_value = sigmoid(input * beta);
       result_row.store(
-          lanes, input_tangent * opening * (product * (splat(1) - opening) + splat(1)));
+          lanes,
+          input_tangent * sigmoid_value +
+          input_tangent * beta * (sigmoid_value * (splat(1) - sigmoid_value)) * input);
     }
   }
   return true;
@@ -221,28 +222,40 @@ bool squared_relu_forward(const Block& block) {
 }
 
 bool squared_relu_backward(const Block& block) {
+  const Rounding rounding = block.roundings[5];
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row grad_output_row = row_of(block, 0, row);
-    const Row input_row = row_of(block, 1, row);
+    const Row input_row = row_of(block, 0, row);
+    const Row grad_output_row = row_of(block, 1, row);
     const Row grad_input_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
-      const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
-      grad_input_row.accumulate(lanes, grad_output * splat(2) * maximum(input, splat(0)));
+      const Vector grad_output = grad_output_row.load(lanes);
+      const Vector maximum_value = maximum(input, splat(0));
+      grad_input_row.accumulate(
+          lanes,
+          where(
+              rounded(maximum_value, rounding) <= splat(0),
+              splat(0),
+              grad_output * (maximum_value * splat(2))));
     }
   }
   return true;
 }
 
 bool squared_relu_tangents(const Block& block) {
+  const Rounding rounding = block.roundings[4];
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row input_tangent_row = row_of(block, 0, row);
-    const Row input_row = row_of(block, 1, row);
+    const Row input_row = row_of(block, 0, row);
+    const Row input_tangent_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
-      const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector input = input_row.load(lanes);
-      result_row.store(lanes, input_tangent * splat(2) * maximum(input, splat(0)));
+      const Vector input_tangent = input_tangent_row.load(lanes);
+      const Vector maximum_value = maximum(input, splat(0));
+      result_row.store(
+          lanes,
+          where(rounded(maximum_value, rounding) <= splat(0), splat(0), input_tangent) *
+          (maximum_value * splat(2)));
     }
   }
   return true;
@@ -301,8 +314,7 @@ bool swiglu_forward(const Block& block) {
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector gate = gate_row.load(lanes);
       const Vector value = value_row.load(lanes);
-      const Vector opening = sigmoid(gate);
-      result_row.store(lanes, gate * opening * value);
+      result_row.store(lanes, gate * sigmoid(gate) * value);
     }
   }
   return true;
@@ -319,10 +331,12 @@ bool swiglu_backward(const Block& block) {
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector gate = gate_row.load(lanes);
       const Vector value = value_row.load(lanes);
-      const Vector opening = sigmoid(gate);
+      const Vector sigmoid_value = sigmoid(gate);
+      const Vector product = grad_output * value;
       grad_gate_row.accumulate(
-          lanes, grad_output * value * opening * (gate * (splat(1) - opening) + splat(1)));
-      grad_value_row.accumulate(lanes, grad_output * gate * opening);
+          lanes,
+          product * gate * (sigmoid_value * (splat(1) - sigmoid_value)) + product * sigmoid_value);
+      grad_value_row.accumulate(lanes, grad_output * (gate * sigmoid_value));
     }
   }
   return true;
@@ -341,10 +355,14 @@ bool swiglu_tangents(const Block& block) {
       const Vector gate = gate_row.load(lanes);
       const Vector gate_tangent = gate_tangent_row.load(lanes);
       const Vector value = value_row.load(lanes);
-      const Vector opening = sigmoid(gate);
+      const Vector sigmoid_value = sigmoid(gate);
       result_row.store(
-          lanes, gate_tangent * value * opening * (gate * (splat(1) - opening) + splat(1)));
-      result_row2.store(lanes, value_tangent * gate * opening);
+          lanes,
+          (
+              gate_tangent * sigmoid_value +
+              gate_tangent * (sigmoid_value * (splat(1) - sigmoid_value)) * gate) *
+          value);
+      result_row2.store(lanes, value_tangent * (gate * sigmoid_value));
     }
   }
   return true;
@@ -385,28 +403,21 @@ bool snake_backward(const Block& block) {
 }
 
 bool snake_tangents(const Block& block) {
-  const Vector given = number(block, 4);
-  const Vector given2 = number(block, 5);
-  const Vector value = splat(0);
-  const Vector value2 = splat(0);
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row frequency_row = row_of(block, 0, row);
-    const Row input_row = row_of(block, 1, row);
-    const Row input_tangent_or_zeros_row = row_of(block, 2, row);
-    const Row frequency_tangent_or_zeros_row = row_of(block, 3, row);
+    const Row frequency_tangent_row = row_of(block, 0, row);
+    const Row frequency_row = row_of(block, 1, row);
+    const Row input_row = row_of(block, 2, row);
+    const Row input_tangent_row = row_of(block, 3, row);
     const Row result_row = row_of(block, 6, row);
+    const Row result_row2 = row_of(block, 7, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector frequency_tangent = frequency_tangent_row.load(lanes);
       const Vector frequency = frequency_row.load(lanes);
       const Vector input = input_row.load(lanes);
-      const Vector input_tangent_or_zeros = input_tangent_or_zeros_row.load(lanes);
-      const Vector frequency_tangent_or_zeros = frequency_tangent_or_zeros_row.load(lanes);
+      const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector ripple = sin(frequency * splat(2) * input);
-      result_row.store(
-          lanes,
-          ripple *
-          (
-              (given[0] ? frequency * input_tangent_or_zeros : value) +
-              (given2[0] ? frequency_tangent_or_zeros * input : value2)));
+      result_row.store(lanes, input_tangent * (frequency * ripple + splat(1)));
+      result_row2.store(lanes, frequency_tangent * ripple * input);
     }
   }
   return true;
@@ -584,93 +595,92 @@ bool rms_norm_forward(const Block& block) {
     const Row input_row = row_of(block, 0, row);
     const Row weight_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 4, row);
+    const Row result_row2 = row_of(block, 5, row);
+    const Row inverse_rms_row = row_of(block, 6, row);
+    const Row result_row3 = row_of(block, 7, row);
     Sum average_so_far;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector input = input_row.load(lanes);
       average_so_far.add(lanes, input * input);
     }
-    const Vector inverse_rms = splat(1) / sqrt(average_so_far.result() / Real(block.length) + eps);
+    const Vector average = average_so_far.result() / Real(block.length);
+    const Vector total = average + eps;
+    const Vector inverse_rms = splat(1) / sqrt(total);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector input = input_row.load(lanes);
       const Vector weight = weight_row.load(lanes);
-      const Vector normalized = input * inverse_rms;
-      result_row.store(lanes, normalized * weight);
+      result_row3.store(lanes, input * inverse_rms * weight);
     }
+    result_row.store(average);
+    result_row2.store(total);
+    inverse_rms_row.store(inverse_rms);
   }
   return true;
 }
 
 bool rms_norm_backward(const Block& block) {
-  const Vector eps = number(block, 5);
+  const Vector given = number(block, 5);
+  const Vector given2 = number(block, 9);
+  const Vector refuse_value = Vector{};
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row grad_output_row = row_of(block, 0, row);
     const Row input_row = row_of(block, 1, row);
-    const Row weight_row = row_of(block, 2, row);
-    const Row grad_input_row = row_of(block, 9, row);
-    const Row grad_weight_row = row_of(block, 10, row);
-    Sum average_so_far;
-    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
-      const Vector input = input_row.load(lanes);
-      average_so_far.add(lanes, input * input);
-    }
-    const Vector inverse_rms = splat(1) / sqrt(average_so_far.result() / Real(block.length) + eps);
-    Sum average_so_far2;
+    const Row weight_row = row_of(block, 3, row);
+    const Row grad_input_row = row_of(block, 12, row);
+    const Row grad_weight_row = row_of(block, 13, row);
+    const Vector kept_inverse_rms = row_of(block, 2, row).load();
+    const Vector inverse_rms = given[0] ? refuse_value : kept_inverse_rms;
+    Sum total_so_far;
+    Sum total_so_far2;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector weight = weight_row.load(lanes);
-      const Vector normalized = input * inverse_rms;
-      const Vector scaled = grad_output * weight;
-      average_so_far2.add(lanes, scaled * normalized);
-      grad_weight_row.accumulate(lanes, grad_output * normalized);
+      const Vector product = grad_output * weight;
+      total_so_far.add(lanes, summand(product * input, lanes, block.numbers[18]));
+      total_so_far2.add(lanes, summand(product * inverse_rms, lanes, block.numbers[29]));
+      grad_weight_row.accumulate(lanes, grad_output * (input * inverse_rms));
     }
-    const Vector average = average_so_far2.result() / Real(block.length);
+    const Vector share =
+        total_so_far.result() * (power(inverse_rms, splat(3)) * splat(-0.5)) / given2;
+    const Vector total = total_so_far2.result();
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
-      const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
-      const Vector weight = weight_row.load(lanes);
-      const Vector normalized = input * inverse_rms;
-      const Vector scaled = grad_output * weight;
-      grad_input_row.accumulate(lanes, (scaled - normalized * average) * inverse_rms);
+      grad_input_row.accumulate(lanes, share * (input * splat(2)) + total);
     }
   }
   return true;
 }
 
 bool rms_norm_tangents(const Block& block) {
-  const Vector eps = number(block, 5);
-  const Vector given = number(block, 6);
-  const Vector given2 = number(block, 7);
-  const Vector value = splat(0);
-  const Vector value2 = splat(0);
+  const Vector eps = number(block, 6);
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row input_row = row_of(block, 0, row);
-    const Row weight_tangent_or_zeros_row = row_of(block, 1, row);
-    const Row weight_row = row_of(block, 2, row);
-    const Row input_tangent_or_zeros_row = row_of(block, 3, row);
+    const Row weight_tangent_row = row_of(block, 0, row);
+    const Row input_row = row_of(block, 1, row);
+    const Row input_tangent_row = row_of(block, 2, row);
+    const Row weight_row = row_of(block, 3, row);
     const Row result_row = row_of(block, 8, row);
+    const Row result_row2 = row_of(block, 9, row);
     Sum average_so_far;
     Sum average_so_far2;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector input = input_row.load(lanes);
-      const Vector input_tangent_or_zeros = input_tangent_or_zeros_row.load(lanes);
+      const Vector input_tangent = input_tangent_row.load(lanes);
       average_so_far.add(lanes, input * input);
-      average_so_far2.add(lanes, input * input_tangent_or_zeros);
+      average_so_far2.add(lanes, input_tangent * (input * splat(2)));
     }
-    const Vector total = average_so_far.result() / Real(block.length) + eps;
-    const Vector inverse_rms = splat(1) / sqrt(total);
-    const Vector average = average_so_far2.result() / Real(block.length);
+    const Vector inverse_rms = splat(1) / sqrt(average_so_far.result() / Real(block.length) + eps);
+    const Vector product =
+        average_so_far2.result() /
+        Real(block.length) *
+        (power(inverse_rms, splat(3)) * splat(-0.5));
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector weight_tangent = weight_tangent_row.load(lanes);
       const Vector input = input_row.load(lanes);
-      const Vector weight_tangent_or_zeros = weight_tangent_or_zeros_row.load(lanes);
+      const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector weight = weight_row.load(lanes);
-      const Vector input_tangent_or_zeros = input_tangent_or_zeros_row.load(lanes);
-      result_row.store(
-          lanes,
-          inverse_rms *
-          (
-              (given[0] ? input * weight_tangent_or_zeros : value) +
-              (given2[0] ? weight * (input_tangent_or_zeros - input * average / total) : value2)));
+      result_row.store(lanes, (input_tangent * inverse_rms + product * input) * weight);
+      result_row2.store(lanes, weight_tangent * (input * inverse_rms));
     }
   }
   return true;
@@ -723,6 +733,60 @@ bool rotary_embedding_backward(const Block& block) {
       const Vector cos_value = cos_row.load(lanes);
       const Vector swap_back = swap_back_row.load(lanes);
       grad_input_row.accumulate(lanes, grad_output * cos_value + swap_back);
+    }
+  }
+  return true;
+}
+
+bool rotary_embedding_tangents(const Block& block) {
+  for (int64_t row = 0; row < block.num_rows; ++row) {
+    const Row cos_tangent_row = row_of(block, 0, row);
+    const Row result_row = row_of(block, 1, row);
+    const Row input_row = row_of(block, 2, row);
+    const Row sin_row = row_of(block, 3, row);
+    const Row result_row2 = row_of(block, 6, row);
+    const Row result_row3 = row_of(block, 7, row);
+    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector cos_tangent = cos_tangent_row.load(lanes);
+      const Vector result = result_row.load(lanes);
+      const Vector input = input_row.load(lanes);
+      const Vector sin_value = sin_row.load(lanes);
+      result_row2.store(lanes, result * sin_value);
+      result_row3.store(lanes, cos_tangent * input);
+    }
+  }
+  return true;
+}
+
+bool rotary_embedding_tangents_2(const Block& block) {
+  for (int64_t row = 0; row < block.num_rows; ++row) {
+    const Row input_tangent_row = row_of(block, 0, row);
+    const Row cos_row = row_of(block, 3, row);
+    const Row result_row = row_of(block, 6, row);
+    const Row result_row2 = row_of(block, 7, row);
+    Sum total_so_far;
+    Sum total_so_far2;
+    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector input_tangent = input_tangent_row.load(lanes);
+      const Vector cos_value = cos_row.load(lanes);
+      total_so_far.add(lanes, summand(input_tangent, lanes, block.numbers[7]));
+      total_so_far2.add(lanes, summand(input_tangent * cos_value, lanes, block.numbers[10]));
+    }
+    result_row.store(total_so_far2.result());
+    result_row2.store(total_so_far.result());
+  }
+  return true;
+}
+
+bool rotary_embedding_tangents_3(const Block& block) {
+  for (int64_t row = 0; row < block.num_rows; ++row) {
+    const Row given_row = row_of(block, 0, row);
+    const Row given_row2 = row_of(block, 1, row);
+    const Row sin_row = row_of(block, 2, row);
+    const Row result_row = row_of(block, 3, row);
+    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector sin_value = sin_row.load(lanes);
+      result_row.store(lanes, (given_row.load(lanes) + given_row2.load(lanes)) * sin_value);
     }
   }
   return true;
@@ -959,18 +1023,20 @@ bool sincos_tangents(const Block& block) {
 }
 
 bool multiply_conjugate_backward(const Block& block) {
+  const Vector given = number(block, 4);
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row grad_output_row = row_of(block, 0, row);
     const Row input_row = row_of(block, 1, row);
     const Row other_row = row_of(block, 2, row);
-    const Row grad_input_row = row_of(block, 7, row);
-    const Row grad_other_row = row_of(block, 8, row);
+    const Row grad_input_row = row_of(block, 8, row);
+    const Row grad_other_row = row_of(block, 9, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector other = other_row.load(lanes);
+      const Vector product = grad_output * input;
       grad_input_row.accumulate(lanes, grad_output * other);
-      grad_other_row.accumulate(lanes, grad_output * input);
+      grad_other_row.accumulate(lanes, given[0] ? product : product);
     }
   }
   return true;

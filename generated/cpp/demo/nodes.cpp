@@ -7,8 +7,12 @@
 #include <ATen/ops/clamp_ops.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/ones.h>
+#include <ATen/ops/promote_types.h>
+#include <ATen/ops/real.h>
 #include <ATen/ops/rsub.h>
+#include <ATen/ops/slice_backward.h>
 #include <ATen/ops/softplus.h>
+#include <ATen/ops/where.h>
 
 namespace DERIVGEN_NAMESPACE {
 
@@ -53,6 +57,9 @@ extern const fusion::Group rms_norm_tangents;
 extern const fusion::Group rotary_embedding_forward;
 extern const fusion::Group rotary_embedding_backward_2;
 extern const fusion::Group rotary_embedding_backward;
+extern const fusion::Group rotary_embedding_tangents;
+extern const fusion::Group rotary_embedding_tangents_2;
+extern const fusion::Group rotary_embedding_tangents_3;
 extern const fusion::Group masked_softmax_forward;
 extern const fusion::Group masked_softmax_backward;
 extern const fusion::Group masked_softmax_tangents;
@@ -167,14 +174,7 @@ void swish_op_kernel(Values arguments, Stack& results) {
   const auto beta = unbox<double>(arguments[1]);
   const fusion::Result<1> fused = fusion::run<1>(groups::swish_forward, {input, beta});
   const bool is_fused = std::get<0>(fused);
-  at::Tensor chosen{};
-  if (is_fused) {
-    chosen = std::get<1>(fused);
-  } else {
-    const at::Tensor opening = (input * beta).sigmoid();
-    chosen = input * opening;
-  }
-  push<at::Tensor>(results, chosen);
+  push<at::Tensor>(results, is_fused ? std::get<1>(fused) : input * (input * beta).sigmoid());
 }
 
 struct SwishBackward0 final : Node {
@@ -204,9 +204,9 @@ struct SwishBackward0 final : Node {
     if (is_fused) {
       grad_input = std::get<1>(fused);
     } else {
-      const at::Tensor product = input * beta;
-      const at::Tensor opening = product.sigmoid();
-      grad_input = grad_output * opening * (product * at::rsub(opening, 1) + 1);
+      const at::Tensor sigmoid = (input * beta).sigmoid();
+      grad_input =
+          grad_output * input * (sigmoid * at::rsub(sigmoid, 1)) * beta + grad_output * sigmoid;
     }
     results.set(0, std::move(grad_input));
   }
@@ -223,9 +223,9 @@ struct SwishBackward0 final : Node {
     if (is_fused) {
       result_tangent = std::get<1>(fused);
     } else {
-      const at::Tensor product = input * beta;
-      const at::Tensor opening = product.sigmoid();
-      result_tangent = input_tangent * opening * (product * at::rsub(opening, 1) + 1);
+      const at::Tensor sigmoid = (input * beta).sigmoid();
+      result_tangent =
+          input_tangent * sigmoid + input_tangent * beta * (sigmoid * at::rsub(sigmoid, 1)) * input;
     }
     results.set(0, std::move(result_tangent));
   }
@@ -473,9 +473,15 @@ struct SquaredReluBackward0 final : Node {
     }
     const auto input = unpack(saved.input);
     const fusion::Result<1> fused =
-        fusion::run<1>(groups::squared_relu_backward, {grad_output, input, fusion::Edge{this, 0}});
+        fusion::run<1>(groups::squared_relu_backward, {input, grad_output, fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor grad_input = is_fused ? std::get<1>(fused) : grad_output * 2 * input.relu();
+    at::Tensor grad_input{};
+    if (is_fused) {
+      grad_input = std::get<1>(fused);
+    } else {
+      const at::Tensor relu = input.relu();
+      grad_input = at::where(relu <= 0, 0, grad_output * (relu * 2));
+    }
     results.set(0, std::move(grad_input));
   }
 
@@ -484,9 +490,15 @@ struct SquaredReluBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& input_tangent = tangents.one(0);
     const fusion::Result<1> fused =
-        fusion::run<1>(groups::squared_relu_tangents, {input_tangent, input});
+        fusion::run<1>(groups::squared_relu_tangents, {input, input_tangent});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor result_tangent = is_fused ? std::get<1>(fused) : input_tangent * 2 * input.relu();
+    at::Tensor result_tangent{};
+    if (is_fused) {
+      result_tangent = std::get<1>(fused);
+    } else {
+      const at::Tensor relu = input.relu();
+      result_tangent = at::where(relu <= 0, 0, input_tangent) * (relu * 2);
+    }
     results.set(0, std::move(result_tangent));
   }
 
@@ -610,14 +622,7 @@ void swiglu_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& value = unbox_tensor(arguments[1]);
   const fusion::Result<1> fused = fusion::run<1>(groups::swiglu_forward, {gate, value});
   const bool is_fused = std::get<0>(fused);
-  at::Tensor chosen{};
-  if (is_fused) {
-    chosen = std::get<1>(fused);
-  } else {
-    const at::Tensor opening = gate.sigmoid();
-    chosen = gate * opening * value;
-  }
-  push<at::Tensor>(results, chosen);
+  push<at::Tensor>(results, is_fused ? std::get<1>(fused) : gate * gate.sigmoid() * value);
 }
 
 struct SwigluBackward0 final : Node {
@@ -657,16 +662,17 @@ struct SwigluBackward0 final : Node {
                 needs_gate,
                 fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor opening{};
+    at::Tensor sigmoid{};
     if (!is_fused) {
-      opening = gate.sigmoid();
+      sigmoid = gate.sigmoid();
     }
     at::Tensor grad_gate{};
     if (needs_gate) {
       if (is_fused) {
         grad_gate = std::get<1>(fused);
       } else {
-        grad_gate = grad_output * value * opening * (gate * at::rsub(opening, 1) + 1);
+        const at::Tensor product = grad_output * value;
+        grad_gate = product * gate * (sigmoid * at::rsub(sigmoid, 1)) + product * sigmoid;
       }
     }
     at::Tensor grad_value{};
@@ -674,7 +680,7 @@ struct SwigluBackward0 final : Node {
       if (is_fused) {
         grad_value = std::get<2>(fused);
       } else {
-        grad_value = grad_output * gate * opening;
+        grad_value = grad_output * (gate * sigmoid);
       }
     }
     results.set(0, std::move(grad_gate));
@@ -698,9 +704,9 @@ struct SwigluBackward0 final : Node {
                 value_tangent.defined(),
                 gate_tangent.defined()});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor opening{};
+    at::Tensor sigmoid{};
     if (!is_fused) {
-      opening = gate.sigmoid();
+      sigmoid = gate.sigmoid();
     }
     at::Tensor chosen{};
     if (gate_tangent.defined()) {
@@ -708,7 +714,9 @@ struct SwigluBackward0 final : Node {
       if (is_fused) {
         chosen2 = std::get<1>(fused);
       } else {
-        chosen2 = gate_tangent * value * opening * (gate * at::rsub(opening, 1) + 1);
+        chosen2 =
+            (gate_tangent * sigmoid + gate_tangent * (sigmoid * at::rsub(sigmoid, 1)) * gate) *
+            value;
       }
       chosen = chosen2;
     } else {
@@ -720,7 +728,7 @@ struct SwigluBackward0 final : Node {
       if (is_fused) {
         chosen4 = std::get<2>(fused);
       } else {
-        chosen4 = value_tangent * gate * opening;
+        chosen4 = value_tangent * (gate * sigmoid);
       }
       chosen3 = chosen4;
     } else {
@@ -835,37 +843,46 @@ struct SnakeBackward0 final : Node {
     const at::Tensor& frequency = unbox_tensor(arguments[1]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& frequency_tangent = tangents.one(1);
-    const at::Tensor input_tangent_or_zeros =
-        formulas::or_zeros(input_tangent, formulas::metadata(input));
-    const at::Tensor frequency_tangent_or_zeros =
-        formulas::or_zeros(frequency_tangent, formulas::metadata(frequency));
-    const fusion::Result<1> fused =
-        fusion::run<1>(
+    const fusion::Result<2> fused =
+        fusion::run<2>(
             groups::snake_tangents,
             {
+                frequency_tangent,
                 frequency,
                 input,
-                input_tangent_or_zeros,
-                frequency_tangent_or_zeros,
-                input_tangent.defined(),
-                frequency_tangent.defined()});
+                input_tangent,
+                frequency_tangent.defined(),
+                input_tangent.defined()});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor chosen{};
-    if (is_fused) {
-      chosen = std::get<1>(fused);
-    } else {
-      const at::Tensor ripple = (frequency * 2 * input).sin();
-      chosen =
-          ripple *
-          (
-              formulas::zero_unless(input_tangent.defined(), frequency * input_tangent_or_zeros) +
-              formulas::zero_unless(
-                  frequency_tangent.defined(), frequency_tangent_or_zeros * input));
+    at::Tensor ripple{};
+    if (!is_fused) {
+      ripple = (frequency * 2 * input).sin();
     }
-    at::Tensor result_tangent =
-        formulas::copy(
-            formulas::add_present(
-                input_tangent.defined() ? input_tangent_or_zeros : at::Tensor(), chosen));
+    at::Tensor chosen{};
+    if (input_tangent.defined()) {
+      at::Tensor chosen2{};
+      if (is_fused) {
+        chosen2 = std::get<1>(fused);
+      } else {
+        chosen2 = input_tangent * (frequency * ripple + 1);
+      }
+      chosen = chosen2;
+    } else {
+      chosen = at::Tensor();
+    }
+    at::Tensor chosen3{};
+    if (frequency_tangent.defined()) {
+      at::Tensor chosen4{};
+      if (is_fused) {
+        chosen4 = std::get<2>(fused);
+      } else {
+        chosen4 = frequency_tangent * ripple * input;
+      }
+      chosen3 = chosen4;
+    } else {
+      chosen3 = at::Tensor();
+    }
+    at::Tensor result_tangent = formulas::add_present(chosen, chosen3);
     results.set(0, std::move(result_tangent));
   }
 
@@ -1372,32 +1389,51 @@ constexpr Operator float8_linear_op_definition{
         "_float8_linear_batched(Tensor input, Tensor weight, SymInt[] _vmap_levels) -> Tensor",
 };
 
-// rms_norm(Tensor input, Tensor weight, float eps=1e-6) -> Tensor
+// _rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-6) -> (Tensor, Tensor, Tensor, Tensor)
 
 void rms_norm_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor& weight = unbox_tensor(arguments[1]);
   const auto eps = unbox<double>(arguments[2]);
-  const fusion::Result<1> fused =
-      fusion::run<1>(groups::rms_norm_forward, {input, weight, std::vector<int64_t>{-1}, eps});
+  const fusion::Result<4> fused =
+      fusion::run<4>(groups::rms_norm_forward, {input, weight, std::vector<int64_t>{-1}, eps});
   const bool is_fused = std::get<0>(fused);
   at::Tensor chosen{};
+  at::Tensor inverse_rms{};
+  at::Tensor chosen2{};
+  at::Tensor chosen3{};
   if (is_fused) {
-    chosen = std::get<1>(fused);
+    chosen = std::get<4>(fused);
+    inverse_rms = std::get<3>(fused);
+    chosen2 = std::get<2>(fused);
+    chosen3 = std::get<1>(fused);
   } else {
-    const at::Tensor inverse_rms =
-        (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
-    const at::Tensor normalized = input * inverse_rms;
-    chosen = normalized * weight;
+    const at::Tensor mean = input.square().mean(std::vector<int64_t>{-1}, true);
+    const at::Tensor total = mean + eps;
+    const at::Tensor inverse_rms2 = total.rsqrt();
+    chosen = input * inverse_rms2 * weight;
+    inverse_rms = inverse_rms2;
+    chosen2 = total;
+    chosen3 = mean;
   }
-  push<at::Tensor>(results, chosen);
+  push<std::tuple<at::Tensor,
+  at::Tensor,
+  at::Tensor,
+  at::Tensor>>(
+      results,
+      std::tuple<at::Tensor,
+      at::Tensor,
+      at::Tensor,
+      at::Tensor>(chosen, inverse_rms, chosen2, chosen3));
 }
 
 struct RmsNormBackward0 final : Node {
   struct {
     Saved input;
+    std::vector<c10::SymInt> input_sizes{};
     Saved weight;
     double eps{};
+    Saved kept_inverse_rms;
   } saved;
 
   void save_inputs(Values arguments, Positions needs) override {
@@ -1406,10 +1442,16 @@ struct RmsNormBackward0 final : Node {
     const auto eps = unbox<double>(arguments[2]);
     const bool needs_input = needs[0];
     saved.input = keep(input);
+    saved.input_sizes = input.sym_sizes().vec();
     if (needs_input) {
       saved.weight = keep(weight);
     }
     saved.eps = eps;
+  }
+
+  void save_outputs(Values arguments, Values outputs, Positions needs) override {
+    const at::Tensor& kept_inverse_rms = unbox_tensor(outputs[1]);
+    saved.kept_inverse_rms = keep(kept_inverse_rms, /*is_output=*/true);
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -1420,37 +1462,69 @@ struct RmsNormBackward0 final : Node {
     const bool needs_input = needs[0];
     const bool needs_weight = needs[1];
     const auto input = unpack(saved.input);
+    const auto& input_sizes = saved.input_sizes;
     const auto weight = unpack(saved.weight);
     const auto& eps = saved.eps;
+    const auto kept_inverse_rms = unpack(saved.kept_inverse_rms);
+    c10::SymInt chosen{};
+    std::optional<c10::SymInt> chosen2{};
+    if (needs_input) {
+      chosen =
+          formulas::length(input_sizes) == 0 ?
+          formulas::list_product(input_sizes) :
+          formulas::item(input_sizes, -1);
+      chosen2 = std::optional<c10::SymInt>(chosen);
+    } else {
+      chosen2 = std::nullopt;
+    }
     const fusion::Result<2> fused =
         fusion::run<2>(
             groups::rms_norm_backward,
             {
                 grad_output,
                 input,
+                kept_inverse_rms,
                 weight,
                 needs_weight,
-                std::vector<int64_t>{-1},
-                eps,
+                formulas::is_differentiating(),
                 fusion::Edge{this, 1},
                 needs_input,
+                needs_input ?
+                std::optional<std::vector<c10::SymInt>>(
+                    formulas::reduced_shape(
+                        input_sizes,
+                        std::optional<std::vector<int64_t>>(std::vector<int64_t>{-1}),
+                        true)) :
+                std::optional<std::vector<c10::SymInt>>(),
+                chosen2,
+                input_sizes,
                 fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor inverse_rms{};
-    at::Tensor normalized{};
     if (!is_fused) {
-      inverse_rms = (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
-      normalized = input * inverse_rms;
+      if (formulas::is_differentiating()) {
+        const at::Tensor inverse_rms2 =
+            (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
+        inverse_rms = inverse_rms2;
+      } else {
+        inverse_rms = kept_inverse_rms;
+      }
     }
     at::Tensor grad_input{};
     if (needs_input) {
       if (is_fused) {
         grad_input = std::get<1>(fused);
       } else {
-        const at::Tensor scaled = grad_output * weight;
-        grad_input =
-            (scaled - normalized * (scaled * normalized).mean(std::vector<int64_t>{-1}, true)) *
-            inverse_rms;
+        const at::Tensor product = grad_output * weight;
+        const at::Tensor share =
+            (product * input).sum_to_size_symint(
+                formulas::reduced_shape(
+                    input_sizes,
+                    std::optional<std::vector<int64_t>>(std::vector<int64_t>{-1}),
+                    true)) *
+            (inverse_rms.pow(3) * -0.5) /
+            at::Scalar(chosen);
+        grad_input = share * (input * 2) + (product * inverse_rms).sum_to_size_symint(input_sizes);
       }
     }
     at::Tensor grad_weight{};
@@ -1458,7 +1532,7 @@ struct RmsNormBackward0 final : Node {
       if (is_fused) {
         grad_weight = std::get<2>(fused);
       } else {
-        grad_weight = grad_output * normalized;
+        grad_weight = grad_output * (input * inverse_rms);
       }
     }
     results.set(0, std::move(grad_input));
@@ -1472,52 +1546,65 @@ struct RmsNormBackward0 final : Node {
     const auto eps = unbox<double>(arguments[2]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& weight_tangent = tangents.one(1);
-    const at::Tensor weight_tangent_or_zeros =
-        formulas::or_zeros(weight_tangent, formulas::metadata(weight));
-    const at::Tensor input_tangent_or_zeros =
-        formulas::or_zeros(input_tangent, formulas::metadata(input));
-    const fusion::Result<1> fused =
-        fusion::run<1>(
+    const fusion::Result<2> fused =
+        fusion::run<2>(
             groups::rms_norm_tangents,
             {
+                weight_tangent,
                 input,
-                weight_tangent_or_zeros,
+                input_tangent,
                 weight,
-                input_tangent_or_zeros,
+                weight_tangent.defined(),
                 std::vector<int64_t>{-1},
                 eps,
-                weight_tangent.defined(),
                 input_tangent.defined()});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor result_tangent{};
-    if (is_fused) {
-      result_tangent = std::get<1>(fused);
-    } else {
-      const at::Tensor total = input.square().mean(std::vector<int64_t>{-1}, true) + eps;
-      const at::Tensor inverse_rms = total.rsqrt();
-      result_tangent =
-          inverse_rms *
-          (
-              formulas::zero_unless(weight_tangent.defined(), input * weight_tangent_or_zeros) +
-              formulas::zero_unless(
-                  input_tangent.defined(),
-                  weight *
-                  (
-                      input_tangent_or_zeros -
-                      input *
-                      (input * input_tangent_or_zeros).mean(std::vector<int64_t>{-1}, true) /
-                      total)));
+    at::Tensor inverse_rms{};
+    if (!is_fused) {
+      inverse_rms = (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
     }
+    at::Tensor chosen{};
+    if (input_tangent.defined()) {
+      at::Tensor chosen2{};
+      if (is_fused) {
+        chosen2 = std::get<1>(fused);
+      } else {
+        chosen2 =
+            (
+                input_tangent * inverse_rms +
+                (input_tangent * (input * 2)).mean(std::vector<int64_t>{-1}, true) *
+                (inverse_rms.pow(3) * -0.5) *
+                input) *
+            weight;
+      }
+      chosen = chosen2;
+    } else {
+      chosen = at::Tensor();
+    }
+    at::Tensor chosen3{};
+    if (weight_tangent.defined()) {
+      at::Tensor chosen4{};
+      if (is_fused) {
+        chosen4 = std::get<2>(fused);
+      } else {
+        chosen4 = weight_tangent * (input * inverse_rms);
+      }
+      chosen3 = chosen4;
+    } else {
+      chosen3 = at::Tensor();
+    }
+    at::Tensor result_tangent = formulas::add_present(chosen, chosen3);
     results.set(0, std::move(result_tangent));
   }
 
   void visit(Fields& fields) override {
-    fields(saved.input, saved.weight, saved.eps);
+    fields(saved.input, saved.input_sizes, saved.weight, saved.eps, saved.kept_inverse_rms);
   }
 
   void release() override {
     Node::release(saved.input);
     Node::release(saved.weight);
+    Node::release(saved.kept_inverse_rms);
   }
 };
 
@@ -1527,6 +1614,7 @@ constexpr Derivatives rms_norm_op_derivatives[] = {
         .inputs = {0, 1},
         .outputs = {0},
         .arguments_read = {0, 1},
+        .outputs_read = {1},
         .refuses_complex = true,
         .make = make<RmsNormBackward0>,
         .tangents = RmsNormBackward0::forward_mode,
@@ -1534,12 +1622,15 @@ constexpr Derivatives rms_norm_op_derivatives[] = {
 };
 
 constexpr Operator rms_norm_op_definition{
-    .schema = "rms_norm(Tensor input, Tensor weight, float eps=1e-06) -> Tensor",
+    .schema =
+        "_rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-06) -> (Tensor, Tensor, Tensor, Tensor)",
     .title = "demo::rms_norm",
     .kernel = rms_norm_op_kernel,
     .derivatives = rms_norm_op_derivatives,
+    .wrapper = "rms_norm(Tensor input, Tensor weight, float eps=1e-06) -> Tensor",
+    .shown = {0},
     .batched =
-        "_rms_norm_batched(Tensor input, Tensor weight, float eps, SymInt[] _vmap_levels) -> Tensor",
+        "__rms_norm_with_hidden_batched(Tensor input, Tensor weight, float eps, SymInt[] _vmap_levels) -> (Tensor, Tensor, Tensor, Tensor)",
 };
 
 // rotary_embedding(Tensor input, Tensor cos, Tensor sin) -> Tensor
@@ -1568,6 +1659,7 @@ struct RotaryEmbeddingBackward0 final : Node {
     std::vector<c10::SymInt> input_sizes{};
     Saved cos;
     Saved sin;
+    std::vector<c10::SymInt> sin_sizes{};
   } saved;
 
   void save_inputs(Values arguments, Positions needs) override {
@@ -1587,6 +1679,7 @@ struct RotaryEmbeddingBackward0 final : Node {
     if (needs_input) {
       saved.sin = keep(sin);
     }
+    saved.sin_sizes = sin.sym_sizes().vec();
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -1601,6 +1694,7 @@ struct RotaryEmbeddingBackward0 final : Node {
     const auto& input_sizes = saved.input_sizes;
     const auto cos = unpack(saved.cos);
     const auto sin = unpack(saved.sin);
+    const auto& sin_sizes = saved.sin_sizes;
     fusion::Result<2> fused{};
     bool is_fused{};
     if (needs_input || needs_cos) {
@@ -1620,7 +1714,9 @@ struct RotaryEmbeddingBackward0 final : Node {
           std::optional<c10::SymInt>(
               formulas::floor_divide(
                   formulas::add(
-                      (is_fused ? std::get<1>(fused) : product).sym_size(-1), c10::SymInt(1)),
+                      formulas::item(
+                          formulas::broadcast_shapes(sin_sizes, grad_output.sym_sizes().vec()), -1),
+                      c10::SymInt(1)),
                   c10::SymInt(2)));
       const at::Tensor swap_back =
           at::cat(
@@ -1665,30 +1761,22 @@ struct RotaryEmbeddingBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& cos = unbox_tensor(arguments[1]);
     const at::Tensor& sin = unbox_tensor(arguments[2]);
+    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& cos_tangent = tangents.one(1);
     const at::Tensor& sin_tangent = tangents.one(2);
-    at::Tensor chosen{};
-    if (input_tangent.defined()) {
-      const at::Tensor swap_halves_tangent =
-          at::cat(
-              std::vector<at::Tensor>{
-                  -input_tangent.slice_symint(
-                      -1,
-                      formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)),
-                      std::nullopt),
-                  input_tangent.slice_symint(
-                      -1,
-                      std::nullopt,
-                      formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)))},
-              -1);
-      chosen = swap_halves_tangent * sin;
-    } else {
-      chosen = at::Tensor();
+    fusion::Result<2> fused{};
+    bool is_fused{};
+    if (input_tangent.defined() || cos_tangent.defined()) {
+      fused =
+          fusion::run<2>(
+              groups::rotary_embedding_tangents,
+              {cos_tangent, result, input, sin, cos_tangent.defined(), input_tangent.defined()});
+      is_fused = std::get<0>(fused);
     }
-    at::Tensor chosen2{};
-    if (sin_tangent.defined()) {
-      const at::Tensor swap_halves_input =
+    at::Tensor swap_halves_input{};
+    if (input_tangent.defined() || sin_tangent.defined()) {
+      swap_halves_input =
           at::cat(
               std::vector<at::Tensor>{
                   -input.slice_symint(
@@ -1698,22 +1786,110 @@ struct RotaryEmbeddingBackward0 final : Node {
                       std::nullopt,
                       formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
               -1);
-      chosen2 = swap_halves_input * sin_tangent;
+    }
+    at::Tensor chosen{};
+    at::Tensor chosen2{};
+    if (input_tangent.defined()) {
+      at::Tensor product{};
+      if (!is_fused) {
+        product = result * sin;
+      }
+      const std::optional<c10::SymInt> some =
+          std::optional<c10::SymInt>(
+              formulas::floor_divide(
+                  formulas::add(result.sym_size(-1), c10::SymInt(1)), c10::SymInt(2)));
+      const at::Tensor slice =
+          (is_fused ? std::get<1>(fused) : product).slice_symint(-1, some, std::nullopt);
+      const at::Tensor slice2 =
+          (is_fused ? std::get<1>(fused) : product).slice_symint(-1, std::nullopt, some);
+      const at::Tensor swap_back = at::cat(std::vector<at::Tensor>{slice, -slice2}, -1);
+      const std::vector<c10::SymInt> broadcast_shapes =
+          formulas::broadcast_shapes(
+              formulas::broadcast_shapes(
+                  formulas::broadcast_shapes(
+                      formulas::broadcast_shapes(input.sym_sizes().vec(), cos.sym_sizes().vec()),
+                      swap_halves_input.sym_sizes().vec()),
+                  sin.sym_sizes().vec()),
+              swap_back.sym_sizes().vec());
+      const fusion::Result<2> fused2 =
+          fusion::run<2>(
+              groups::rotary_embedding_tangents_2,
+              {input_tangent, swap_back, swap_back, cos, result, broadcast_shapes});
+      const bool is_fused2 = std::get<0>(fused2);
+      at::Tensor chosen3{};
+      at::Tensor expand{};
+      if (is_fused2) {
+        chosen3 = std::get<1>(fused2);
+      } else {
+        expand = input_tangent.expand_symint(broadcast_shapes);
+        chosen3 = (expand * cos).sum_to_size_symint(result.sym_sizes().vec());
+      }
+      chosen = chosen3;
+      at::Tensor chosen4{};
+      if (is_fused2) {
+        chosen4 = std::get<2>(fused2);
+      } else {
+        chosen4 =
+            expand.sum_to_size_symint(swap_back.sym_sizes().vec()).to(swap_back.scalar_type());
+      }
+      const std::vector<at::Tensor> parts =
+          chosen4.split_with_sizes_symint(
+              std::vector<c10::SymInt>{
+                  slice.dim() == swap_back.dim() ? slice.sym_size(-1) : c10::SymInt(0),
+                  slice2.dim() == swap_back.dim() ? slice2.sym_size(-1) : c10::SymInt(0)},
+              -1);
+      const at::ScalarType promote_types =
+          at::promote_types(
+              at::promote_types(
+                  at::promote_types(input.scalar_type(), cos.scalar_type()),
+                  swap_halves_input.scalar_type()),
+              sin.scalar_type());
+      const at::Tensor slice_backward =
+          at::slice_backward_symint(
+              formulas::item(parts, 0).to(promote_types).reshape_symint(slice.sym_sizes().vec()),
+              result.sym_sizes().vec(),
+              -1,
+              formulas::floor_divide(
+                  formulas::add(result.sym_size(-1), c10::SymInt(1)), c10::SymInt(2)),
+              result.sym_size(-1),
+              1);
+      const at::Tensor slice_backward2 =
+          at::slice_backward_symint(
+              -formulas::item(parts, 1).to(promote_types).reshape_symint(slice2.sym_sizes().vec()),
+              result.sym_sizes().vec(),
+              -1,
+              0,
+              formulas::floor_divide(
+                  formulas::add(result.sym_size(-1), c10::SymInt(1)), c10::SymInt(2)),
+              1);
+      const fusion::Result<1> fused3 =
+          fusion::run<1>(
+              groups::rotary_embedding_tangents_3, {slice_backward, slice_backward2, sin});
+      const bool is_fused3 = std::get<0>(fused3);
+      chosen2 = is_fused3 ? std::get<1>(fused3) : (slice_backward + slice_backward2) * sin;
     } else {
+      chosen = at::Tensor();
       chosen2 = at::Tensor();
     }
     at::Tensor result_tangent =
-        formulas::add_present(
+        formulas::copy(
             formulas::add_present(
                 formulas::add_present(
-                    input_tangent.defined() ? input_tangent * cos : at::Tensor(), chosen),
-                cos_tangent.defined() ? input * cos_tangent : at::Tensor()),
-            chosen2);
+                    formulas::add_present(chosen, chosen2),
+                    cos_tangent.defined() ?
+                    (
+                        is_fused ?
+                        std::get<2>(fused) :
+                        cos_tangent.expand_symint(result.sym_sizes().vec()) * input) :
+                    at::Tensor()),
+                sin_tangent.defined() ?
+                sin_tangent.expand_symint(result.sym_sizes().vec()) * swap_halves_input :
+                at::Tensor()));
     results.set(0, std::move(result_tangent));
   }
 
   void visit(Fields& fields) override {
-    fields(saved.input, saved.input_sizes, saved.cos, saved.sin);
+    fields(saved.input, saved.input_sizes, saved.cos, saved.sin, saved.sin_sizes);
   }
 
   void release() override {
@@ -2220,6 +2396,7 @@ struct MultiplyConjugateBackward0 final : Node {
     Saved input;
     bool input_is_complex{};
     Saved other;
+    at::ScalarType other_dtype{};
     bool other_is_complex{};
   } saved;
 
@@ -2235,6 +2412,7 @@ struct MultiplyConjugateBackward0 final : Node {
     if (needs_input) {
       saved.other = keep(other);
     }
+    saved.other_dtype = other.scalar_type();
     saved.other_is_complex = formulas::has_complex(other);
   }
 
@@ -2248,6 +2426,7 @@ struct MultiplyConjugateBackward0 final : Node {
     const auto input = unpack(saved.input);
     const auto& input_is_complex = saved.input_is_complex;
     const auto other = unpack(saved.other);
+    const auto& other_dtype = saved.other_dtype;
     const auto& other_is_complex = saved.other_is_complex;
     const fusion::Result<2> fused =
         fusion::run<2>(
@@ -2257,6 +2436,7 @@ struct MultiplyConjugateBackward0 final : Node {
                 input,
                 other,
                 needs_other,
+                needs_other ? at::isComplexType(other_dtype) : false,
                 fusion::Edge{this, 1},
                 needs_input,
                 fusion::Edge{this, 0}});
@@ -2269,9 +2449,14 @@ struct MultiplyConjugateBackward0 final : Node {
     }
     at::Tensor grad_other{};
     if (needs_other) {
-      grad_other =
-          formulas::match_domain(
-              is_fused ? std::get<2>(fused) : grad_output.conj() * input, other_is_complex);
+      at::Tensor chosen{};
+      if (is_fused) {
+        chosen = std::get<2>(fused);
+      } else {
+        const at::Tensor product = grad_output * input.conj();
+        chosen = (at::isComplexType(other_dtype) ? product : at::real(product)).conj();
+      }
+      grad_other = formulas::match_domain(chosen, other_is_complex);
     }
     results.set(0, std::move(grad_input));
     results.set(1, std::move(grad_other));
@@ -2291,7 +2476,12 @@ struct MultiplyConjugateBackward0 final : Node {
   }
 
   void visit(Fields& fields) override {
-    fields(saved.input, saved.input_is_complex, saved.other, saved.other_is_complex);
+    fields(
+        saved.input,
+        saved.input_is_complex,
+        saved.other,
+        saved.other_dtype,
+        saved.other_is_complex);
   }
 
   void release() override {
@@ -2450,6 +2640,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "1aae18a8"};
+extern constinit const Operators nodes{definitions, "56a80c59"};
 
 }  // namespace DERIVGEN_NAMESPACE

@@ -123,7 +123,7 @@ def rms_norm(
 
     Calls `demo::rms_norm`, with the spec's derivatives.
     """
-    return _nodes.rms_norm_op.call(input, weight, eps)
+    return _nodes.rms_norm_op.call(input, weight, eps)[0]
 
 
 def rotary_embedding(

@@ -58,8 +58,7 @@ softplus_op = library.add(
 
 # swish(Tensor input, float beta=1.0) -> Tensor
 def swish_kernel(input, beta):
-    opening = (input * beta).sigmoid()
-    return input * opening
+    return input * (input * beta).sigmoid()
 
 
 class SwishBackward0(Node):
@@ -85,16 +84,20 @@ class SwishBackward0(Node):
             return None, None
         (input,) = saved
         beta = ctx.kept_beta
-        product = input * beta
-        opening = product.sigmoid()
-        grad_input = grad_output * opening * (product * (1 - opening) + 1)
+        sigmoid = (input * beta).sigmoid()
+        grad_input = (
+            grad_output * input * (sigmoid * (1 - sigmoid)) * beta
+            + grad_output * sigmoid
+        )
         return grad_input, None
 
     @staticmethod
     def tangents(input, beta, result, input_tangent):
-        product = input * beta
-        opening = product.sigmoid()
-        result_tangent = input_tangent * opening * (product * (1 - opening) + 1)
+        sigmoid = (input * beta).sigmoid()
+        result_tangent = (
+            input_tangent * sigmoid
+            + input_tangent * beta * (sigmoid * (1 - sigmoid)) * input
+        )
         return (result_tangent,)
 
 
@@ -246,12 +249,14 @@ class SquaredReluBackward0(Node):
         if grad_output is None:
             return (None,)
         (input,) = saved
-        grad_input = grad_output * 2 * input.relu()
+        relu = input.relu()
+        grad_input = torch.where(relu <= 0, 0, grad_output * (relu * 2))
         return (grad_input,)
 
     @staticmethod
     def tangents(input, result, input_tangent):
-        result_tangent = input_tangent * 2 * input.relu()
+        relu = input.relu()
+        result_tangent = torch.where(relu <= 0, 0, input_tangent) * (relu * 2)
         return (result_tangent,)
 
 
@@ -312,8 +317,7 @@ soft_cap_op = library.add(
 
 # swiglu(Tensor gate, Tensor value) -> Tensor
 def swiglu_kernel(gate, value):
-    opening = gate.sigmoid()
-    return gate * opening * value
+    return gate * gate.sigmoid() * value
 
 
 class SwigluBackward0(Node):
@@ -341,25 +345,30 @@ class SwigluBackward0(Node):
         needs_gate = needs[0]
         needs_value = needs[1]
         gate, value = saved
-        opening = gate.sigmoid()
+        sigmoid = gate.sigmoid()
         grad_gate = None
         if needs_gate:
-            grad_gate = grad_output * value * opening * (gate * (1 - opening) + 1)
+            product = grad_output * value
+            grad_gate = product * gate * (sigmoid * (1 - sigmoid)) + product * sigmoid
         grad_value = None
         if needs_value:
-            grad_value = grad_output * gate * opening
+            grad_value = grad_output * (gate * sigmoid)
         return grad_gate, grad_value
 
     @staticmethod
     def tangents(gate, value, result, gate_tangent, value_tangent):
-        opening = gate.sigmoid()
+        sigmoid = gate.sigmoid()
         result_tangent = formulas.add_present(
             (
-                gate_tangent * value * opening * (gate * (1 - opening) + 1)
+                (
+                    gate_tangent * sigmoid
+                    + gate_tangent * (sigmoid * (1 - sigmoid)) * gate
+                )
+                * value
                 if gate_tangent is not None
                 else None
             ),
-            value_tangent * gate * opening if value_tangent is not None else None,
+            value_tangent * (gate * sigmoid) if value_tangent is not None else None,
         )
         return (result_tangent,)
 
@@ -413,27 +422,18 @@ class SnakeBackward0(Node):
 
     @staticmethod
     def tangents(input, frequency, result, input_tangent, frequency_tangent):
-        input_tangent_or_zeros = formulas.or_zeros(
-            input_tangent, formulas.metadata(input)
-        )
         ripple = (frequency * 2 * input).sin()
-        frequency_tangent_or_zeros = formulas.or_zeros(
-            frequency_tangent, formulas.metadata(frequency)
-        )
-        result_tangent = formulas.copy(
-            formulas.add_present(
-                input_tangent_or_zeros if input_tangent is not None else None,
-                ripple
-                * (
-                    formulas.zero_unless(
-                        input_tangent is not None, frequency * input_tangent_or_zeros
-                    )
-                    + formulas.zero_unless(
-                        frequency_tangent is not None,
-                        frequency_tangent_or_zeros * input,
-                    )
-                ),
-            )
+        result_tangent = formulas.add_present(
+            (
+                input_tangent * (frequency * ripple + 1)
+                if input_tangent is not None
+                else None
+            ),
+            (
+                frequency_tangent * ripple * input
+                if frequency_tangent is not None
+                else None
+            ),
         )
         return (result_tangent,)
 
@@ -671,11 +671,12 @@ float8_linear_op = library.add(
 )
 
 
-# rms_norm(Tensor input, Tensor weight, float eps=1e-6) -> Tensor
+# _rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-6) -> (Tensor, Tensor, Tensor, Tensor)
 def rms_norm_kernel(input, weight, eps):
-    inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
-    normalized = input * inverse_rms
-    return normalized * weight
+    mean = input.square().mean([-1], True)
+    total = mean + eps
+    inverse_rms = total.rsqrt()
+    return input * inverse_rms * weight, inverse_rms, total, mean
 
 
 class RmsNormBackward0(Node):
@@ -685,71 +686,106 @@ class RmsNormBackward0(Node):
     inputs = (0, 1)
     outputs = (0,)
     arguments_read = (0, 1)
+    outputs_read = (1,)
     asks_engine = True
     refuses_complex = True
 
     @staticmethod
     def forward(ctx, input, weight, eps):
         needs_input = ctx.needs_input_grad[0]
+        ctx.kept_input_sizes = input.shape
         ctx.kept_eps = eps
-        result = ctx.kernel(input, weight, eps)
-        ctx.save_for_backward(input, weight if needs_input else None)
+        result, kept_inverse_rms, kept_add, kept_mean = ctx.kernel(input, weight, eps)
+        ctx.save_for_backward(input, weight if needs_input else None, kept_inverse_rms)
         ctx.materialize_grads = False
-        return result
+        return result, kept_inverse_rms, kept_add, kept_mean
 
     @staticmethod
-    def backward(ctx, needs, saved, grad_output):
+    def backward(
+        ctx,
+        needs,
+        saved,
+        grad_output,
+        grad_kept_inverse_rms,
+        grad_kept_add,
+        grad_kept_mean,
+    ):
         if grad_output is None:
             return None, None, None
         needs_input = needs[0]
         needs_weight = needs[1]
-        input, weight = saved
+        input, weight, kept_inverse_rms = saved
+        input_sizes = ctx.kept_input_sizes
         eps = ctx.kept_eps
-        inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
-        normalized = input * inverse_rms
+        if formulas.is_differentiating():
+            inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
+            inverse_rms2 = inverse_rms
+        else:
+            inverse_rms2 = kept_inverse_rms
         grad_input = None
         if needs_input:
-            scaled = grad_output * weight
-            grad_input = (
-                scaled - normalized * (scaled * normalized).mean([-1], True)
-            ) * inverse_rms
+            product = grad_output * weight
+            share = (
+                (product * input).sum_to_size(
+                    formulas.reduced_shape(input_sizes, [-1], True)
+                )
+                * (inverse_rms2.pow(3) * -0.5)
+                / (
+                    formulas.list_product(input_sizes)
+                    if len(input_sizes) == 0
+                    else input_sizes[-1]
+                )
+            )
+            grad_input = share * (input * 2) + (product * inverse_rms2).sum_to_size(
+                input_sizes
+            )
         grad_weight = None
         if needs_weight:
-            grad_weight = grad_output * normalized
+            grad_weight = grad_output * (input * inverse_rms2)
         return grad_input, grad_weight, None
 
     @staticmethod
-    def tangents(input, weight, eps, result, input_tangent, weight_tangent):
-        total = input.square().mean([-1], True) + eps
-        inverse_rms = total.rsqrt()
-        weight_tangent_or_zeros = formulas.or_zeros(
-            weight_tangent, formulas.metadata(weight)
+    def tangents(
+        input,
+        weight,
+        eps,
+        result,
+        kept_inverse_rms,
+        kept_add,
+        kept_mean,
+        input_tangent,
+        weight_tangent,
+    ):
+        inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
+        result_tangent = formulas.add_present(
+            (
+                (
+                    input_tangent * inverse_rms
+                    + (input_tangent * (input * 2)).mean([-1], True)
+                    * (inverse_rms.pow(3) * -0.5)
+                    * input
+                )
+                * weight
+                if input_tangent is not None
+                else None
+            ),
+            (
+                weight_tangent * (input * inverse_rms)
+                if weight_tangent is not None
+                else None
+            ),
         )
-        input_tangent_or_zeros = formulas.or_zeros(
-            input_tangent, formulas.metadata(input)
-        )
-        result_tangent = inverse_rms * (
-            formulas.zero_unless(
-                weight_tangent is not None, input * weight_tangent_or_zeros
-            )
-            + formulas.zero_unless(
-                input_tangent is not None,
-                weight
-                * (
-                    input_tangent_or_zeros
-                    - input * (input * input_tangent_or_zeros).mean([-1], True) / total
-                ),
-            )
-        )
-        return (result_tangent,)
+        return result_tangent, None, None, None
 
 
 rms_norm_op = library.add(
-    "rms_norm(Tensor input, Tensor weight, float eps=1e-06) -> Tensor",
+    "_rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-06) -> (Tensor, Tensor, Tensor, Tensor)",
     title="demo::rms_norm",
     kernel=rms_norm_kernel,
     nodes={"Default": RmsNormBackward0},
-    batched="_rms_norm_batched(Tensor input, Tensor weight, float eps, SymInt[] _vmap_levels) -> Tensor",
+    wrapper="rms_norm(Tensor input, Tensor weight, float eps=1e-06) -> Tensor",
+    shown=[0],
+    batched="__rms_norm_with_hidden_batched(Tensor input, Tensor weight, float eps, SymInt[] _vmap_levels) -> (Tensor, Tensor, Tensor, Tensor)",
 )
 
 
@@ -781,6 +817,7 @@ class RotaryEmbeddingBackward0(Node):
         needs_cos = ctx.needs_input_grad[1]
         needs_sin = ctx.needs_input_grad[2]
         ctx.kept_input_sizes = input.shape
+        ctx.kept_sin_sizes = sin.shape
         result = ctx.kernel(input, cos, sin)
         ctx.save_for_backward(
             input if needs_cos or needs_sin else None,
@@ -799,10 +836,13 @@ class RotaryEmbeddingBackward0(Node):
         needs_sin = needs[2]
         input, cos, sin = saved
         input_sizes = ctx.kept_input_sizes
+        sin_sizes = ctx.kept_sin_sizes
         grad_input = None
         if needs_input:
             product = grad_output * sin
-            some = (product.shape[-1] + 1) // 2
+            some = (
+                formulas.broadcast_shapes(sin_sizes, grad_output.shape)[-1] + 1
+            ) // 2
             swap_back = torch.cat(
                 [
                     torch.ops.aten.slice.Tensor(product, -1, some, None),
@@ -828,22 +868,7 @@ class RotaryEmbeddingBackward0(Node):
 
     @staticmethod
     def tangents(input, cos, sin, result, input_tangent, cos_tangent, sin_tangent):
-        if input_tangent is not None:
-            swap_halves_tangent = torch.cat(
-                [
-                    -torch.ops.aten.slice.Tensor(
-                        input_tangent, -1, input_tangent.shape[-1] // 2, None
-                    ),
-                    torch.ops.aten.slice.Tensor(
-                        input_tangent, -1, None, input_tangent.shape[-1] // 2
-                    ),
-                ],
-                -1,
-            )
-            chosen = swap_halves_tangent * sin
-        else:
-            chosen = None
-        if sin_tangent is not None:
+        if input_tangent is not None or sin_tangent is not None:
             swap_halves_input = torch.cat(
                 [
                     -torch.ops.aten.slice.Tensor(input, -1, input.shape[-1] // 2, None),
@@ -851,17 +876,87 @@ class RotaryEmbeddingBackward0(Node):
                 ],
                 -1,
             )
-            chosen2 = swap_halves_input * sin_tangent
+        if input_tangent is not None:
+            product = result * sin
+            some = (result.shape[-1] + 1) // 2
+            slice = torch.ops.aten.slice.Tensor(product, -1, some, None)
+            slice2 = torch.ops.aten.slice.Tensor(product, -1, None, some)
+            swap_back = torch.cat([slice, -slice2], -1)
+            expand = input_tangent.expand(
+                formulas.broadcast_shapes(
+                    formulas.broadcast_shapes(
+                        formulas.broadcast_shapes(
+                            formulas.broadcast_shapes(input.shape, cos.shape),
+                            swap_halves_input.shape,
+                        ),
+                        sin.shape,
+                    ),
+                    swap_back.shape,
+                )
+            )
+            chosen = (expand * cos).sum_to_size(result.shape)
+            parts = (
+                expand.sum_to_size(swap_back.shape)
+                .to(swap_back.dtype)
+                .split_with_sizes(
+                    [
+                        (
+                            slice.shape[-1]
+                            if len(slice.shape) == len(swap_back.shape)
+                            else 0
+                        ),
+                        (
+                            slice2.shape[-1]
+                            if len(slice2.shape) == len(swap_back.shape)
+                            else 0
+                        ),
+                    ],
+                    -1,
+                )
+            )
+            promote_types = torch.promote_types(
+                torch.promote_types(
+                    torch.promote_types(input.dtype, cos.dtype), swap_halves_input.dtype
+                ),
+                sin.dtype,
+            )
+            chosen2 = (
+                torch.ops.aten.slice_backward.default(
+                    parts[0].to(promote_types).reshape(slice.shape),
+                    result.shape,
+                    -1,
+                    (result.shape[-1] + 1) // 2,
+                    result.shape[-1],
+                    1,
+                )
+                + torch.ops.aten.slice_backward.default(
+                    -parts[1].to(promote_types).reshape(slice2.shape),
+                    result.shape,
+                    -1,
+                    0,
+                    (result.shape[-1] + 1) // 2,
+                    1,
+                )
+            ) * sin
         else:
+            chosen = None
             chosen2 = None
-        result_tangent = formulas.add_present(
+        result_tangent = formulas.copy(
             formulas.add_present(
                 formulas.add_present(
-                    input_tangent * cos if input_tangent is not None else None, chosen
+                    formulas.add_present(chosen, chosen2),
+                    (
+                        cos_tangent.expand(result.shape) * input
+                        if cos_tangent is not None
+                        else None
+                    ),
                 ),
-                input * cos_tangent if cos_tangent is not None else None,
-            ),
-            chosen2,
+                (
+                    sin_tangent.expand(result.shape) * swap_halves_input
+                    if sin_tangent is not None
+                    else None
+                ),
+            )
         )
         return (result_tangent,)
 
@@ -1135,6 +1230,7 @@ class MultiplyConjugateBackward0(Node):
         needs_input = ctx.needs_input_grad[0]
         needs_other = ctx.needs_input_grad[1]
         ctx.kept_input_is_complex = input.is_complex()
+        ctx.kept_other_dtype = other.dtype
         ctx.kept_other_is_complex = other.is_complex()
         result = ctx.kernel(input, other)
         ctx.save_for_backward(
@@ -1151,14 +1247,17 @@ class MultiplyConjugateBackward0(Node):
         needs_other = needs[1]
         input, other = saved
         input_is_complex = ctx.kept_input_is_complex
+        other_dtype = ctx.kept_other_dtype
         other_is_complex = ctx.kept_other_is_complex
         grad_input = None
         if needs_input:
             grad_input = formulas.match_domain(grad_output * other, input_is_complex)
         grad_other = None
         if needs_other:
+            product = grad_output * input.conj()
             grad_other = formulas.match_domain(
-                grad_output.conj() * input, other_is_complex
+                (product if other_dtype.is_complex else torch.real(product)).conj(),
+                other_is_complex,
             )
         return grad_input, grad_other
 

@@ -101,7 +101,7 @@ class Context:
         self.guards = Guards(graph)
         self.activity = Activity()
         self.domains = Domains(op.supports_complex)
-        self.shapes = Shapes()
+        self.shapes = Shapes(graph)
         self.dtypes = Dtypes(self.domains)
         # Variables that stand for a cotangent, and the values that they are shaped like.
         self.stand_ins: dict[Value, Value] = {}

@@ -9,7 +9,7 @@ from itertools import count
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.values import Call, Role, Value, element, name_of, variable
 from derivgen.ops.signatures import AtenFunction, Flag
-from derivgen.passes.fusion.bodies import body_of
+from derivgen.passes.bodies import body_of
 from derivgen.passes.fusion.groups import REDUCTIONS
 from derivgen.passes.fusion.partition import subterms
 from derivgen.passes.fusion.programs import Context, fuse_program

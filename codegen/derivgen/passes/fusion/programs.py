@@ -264,6 +264,8 @@ class _Fusion:
     def _guard_of(self, operand: Value, reader: Value) -> Guard:
         """When `reader` needs `operand`."""
         guard = self.needs[reader]
+        if self.graph.indices(reader):
+            return self.guards.outside_loops(guard, operand)
         if name_of(reader) == "if" and reader not in self.decided:
             test, then, otherwise = reader.operands
             if (operand == then) != (operand == otherwise):

@@ -1,0 +1,38 @@
+import pytest
+
+from tests.passes.printing import graph, lines, plan, saved
+
+PAIR = "(Tensor x, Tensor y) -> Tensor"
+ONE = "(Tensor x) -> Tensor"
+
+
+def test_forward_returns_a_row_s_statistic():
+    operator = plan(ONE, forward="x / x.sum(-1, keepdim=True)", derive=True)
+    assert graph(operator, "forward") == lines("""
+        %0: Tensor = sum.dim_IntList(x, [-1], True)
+        %1: Tensor = div.Tensor(x, %0)
+        %2: (Tensor, Tensor) = tuple(%1, %0)
+        return %2
+    """)
+
+
+@pytest.mark.parametrize(
+    ("forward", "keys", "expected"),
+    [
+        ("(x * y).sin() * y", {}, ["x", "y"]),
+        ("(x + y).tanh()", {}, ["result"]),
+        ("(x + y).sin()", {}, ["kept_add"]),
+        ("where(x > 0, x, y)", {}, ["kept_gt"]),
+        ("u.sin()", {"let": {"u": "x @ y"}}, ["x", "y", "kept_u"]),
+        ("u.sin()", {"let": {"u": "x @ y"}, "recompute": "u"}, ["x", "y"]),
+        ("u.sin()", {"let": {"u": "x * y"}, "save": "u"}, ["x", "y", "kept_u"]),
+        ("x * u", {"let": {"u": "rand_like(y)"}}, ["kept_u"]),
+    ],
+)
+def test_what_is_kept(forward, keys, expected):
+    assert saved(plan(PAIR, forward=forward, derive=True, **keys)) == expected
+
+
+def test_an_entry_that_shares_no_let_keeps_only_what_it_names():
+    operator = plan(PAIR, forward="(x @ y).sin()", x="grad * (x @ y).cos() @ y.t()")
+    assert (saved(operator), operator.has_wrapper) == (["x", "y"], False)
