@@ -47,7 +47,9 @@ class GraphText:
             name, prefix = value.name.partition("#")[0], _PREFIXES.get(value.role)
             return f"{prefix}({name})" if prefix else name
         operands = ", ".join(map(self.of, value.operands))
-        return f"[{operands}]" if name_of(value) == "list" else operands
+        if name_of(value) == "list":
+            return f"[{operands}]"
+        return operands or f"{_title(value)}()"
 
     def lines(self) -> Iterator[str]:
         for value, name in self.names.items():
