@@ -197,7 +197,11 @@ class Dependence:
         return self.sum(value, (then, otherwise), reason)
 
     def aten(self, call: Call, facts: list[Fact]) -> Fact:
-        record, name = record_of(call), call.schema.name.removesuffix("_")
+        name = call.schema.name.removesuffix("_")
+        is_constant = facts.count(CONSTANT) == len(facts)
+        if is_constant and "zero" not in name and "empty" not in name:
+            return CONSTANT  # Most calls, whose records then need no reading.
+        record = record_of(call)
         if record is None:
             is_backward = name.endswith("_backward") and facts
             takes_gradient = is_backward and "grad" in call.schema.arguments[0].name
@@ -206,7 +210,7 @@ class Dependence:
             return _NO_TERM
         if record.terms == ():
             return ZERO
-        if facts.count(CONSTANT) == len(facts):
+        if is_constant:
             return CONSTANT
         if record.terms is None and record.constant in ("shape", "finite"):
             return CONSTANT
@@ -382,7 +386,7 @@ def is_nonlinear(record: Record | None) -> bool:
     """A composite of no known kind may be linear for some values of its options."""
     if record is None or record.terms is not None or record.is_nearly_linear:
         return False
-    return bool(record.kind) or ("body" not in record.fields and not record.is_view)
+    return bool(record.kind) or ("body" not in record.traits and not record.is_view)
 
 
 def _with_flaw(fact: Fact, flaw: Flaw | None) -> Fact:

@@ -17,6 +17,7 @@ from derivgen.caching import cached_property
 from derivgen.frontend.spec.schema import Schema
 
 FOLDER = os.path.join(os.path.dirname(__file__), "records")
+_FIELD = re.compile(r"\n  (\w+): ?(.*)")
 _ALSO = re.compile(r"\n  also: \[([^\]]*)\]")
 
 
@@ -27,33 +28,46 @@ class Term(NamedTuple):
     multiplies_items: bool = False  # The one factor is a list, as for `einsum`.
 
 
+def _names(text: str | None) -> Sequence[str]:
+    return text.strip("[]").replace(",", " ").split() if text else ()
+
+
 class Record:
-    def __init__(self, name: str, fields: dict[str, Any]) -> None:
-        self.name = name
-        self.fields = fields
+    def __init__(self, text: str) -> None:
+        self.name = text.partition(":")[0]
+        self._text = text
+        # The first line of each field, which for a trait is all of it. YAML would slow `lint`.
+        self.traits = traits = dict(_FIELD.findall(text))
         # `elementwise`, `reduction` or `same_shape`.
-        self.kind: str | None = fields.get("kind")
+        self.kind: str | None = traits.get("kind")
         # Why it has no gradient: `true`, `shape`, `empty` or `finite`.
-        self.constant: str | None = fields.get("constant")
+        self.constant: str | None = traits.get("constant")
         # `real` or `complex`, if it can differ from its operands in that.
-        self.gives: str | None = fields.get("gives")
+        self.gives: str | None = traits.get("gives")
         # For `lint`: it changes only what is not finite, and so counts as linear.
-        self.is_nearly_linear = "nearly_linear" in fields
-        self.unless: Sequence[str] = fields.get("unless", ())
-        self.shape_only: Sequence[str] = fields.get("shape_only", ())
-        self.writes: Sequence[str] = fields.get("writes", ())
+        self.is_nearly_linear = "nearly_linear" in traits
+        self.unless = _names(traits.get("unless"))
+        self.shape_only = _names(traits.get("shape_only"))
+        self.writes = _names(traits.get("writes"))
         # For a composite: whether it may return an operand. None if that is not known.
         self.is_view: bool | None = {"true": True, "false": False}.get(
-            fields.get("view", "")
+            traits.get("view", "")
         )
 
     def __repr__(self) -> str:
         return f"Record({self.name!r})"
 
     @cached_property
+    def fields(self) -> dict[str, Any]:
+        """All of it, with its formulas."""
+        return dict(
+            _plain(yaml.compose(f"{self._text}\n", yaml.CBaseLoader))[self.name]
+        )
+
+    @cached_property
     def terms(self) -> tuple[Term, ...] | None:
         """The function as a sum of products. None if it is not linear in anything."""
-        text = self.fields.get("linear")
+        text = self.traits.get("linear")
         if text is None:
             return None
         if text.startswith("product("):
@@ -86,10 +100,7 @@ def _texts() -> dict[str, str]:
     return texts
 
 
-@cache
-def _parsed(text: str) -> Record:
-    ((name, fields),) = _plain(yaml.compose(f"{text}\n", yaml.CBaseLoader)).items()
-    return Record(name, fields)
+_parsed = cache(Record)
 
 
 def all_records() -> dict[str, Record]:
