@@ -33,7 +33,9 @@ NEVER: Guard = ()
 
 # Past this, paths become one test, or a chain of conditions would multiply them.
 _MAX_PATHS = 16
-_MAX_TEST_SIZE = 400
+# A larger condition is asked once, and gets a name. One that gathers paths cannot.
+_MAX_TEST_SIZE = 16
+_MAX_GATHERED_SIZE = 400
 _PASS_TENSORS_ON = frozenset(
     {"if", "do", "own", "fail", "get", "item", "slice", "list", "concatenate"}
     | {"some", "unwrap", "convert"}
@@ -74,6 +76,8 @@ class Guards:
         self.graph = graph
         self.facts = [{(graph.add(item), True) for item in fact} for fact in facts]
         self._sizes: dict[Value, int] = {}
+        self._gathering: set[Value] = set()
+        self._simplified: dict[Guard, Guard] = {}
         self._of: dict[Test, Guard] = {}
 
     def of(self, condition: Value, holds: bool = True) -> Guard:
@@ -118,6 +122,14 @@ class Guards:
         return all(any({*other} <= {*path} for other in second) for path in first)
 
     def _simplest(self, paths: Iterable[Path]) -> Guard:
+        given = tuple(paths)
+        if not given or given == ALWAYS:
+            return given
+        if (known := self._simplified.get(given)) is None:
+            known = self._simplified[given] = self._merged(given)
+        return known
+
+    def _merged(self, paths: Guard) -> Guard:
         kept: dict[frozenset[Test], Path] = {}
         pending = list(paths)[::-1]
         while pending:
@@ -151,14 +163,15 @@ class Guards:
             return guard
         start = common_start(static)
         rest = self.condition(tuple(path[len(start) :] for path in static))
-        if not self.is_static(rest):
+        if self._size(rest) > _MAX_GATHERED_SIZE:
             return guard
+        self._gathering.add(rest)
         others = (path for path in guard if path not in static)
         return ((*start, (rest, True)), *others)
 
     def is_static(self, condition: Value) -> bool:
         """Whether `condition` calls nothing, so that it can be asked again at no cost."""
-        return self._size(condition) <= _MAX_TEST_SIZE
+        return self._size(condition) <= _MAX_TEST_SIZE or condition in self._gathering
 
     def _size(self, value: Value) -> int:
         if value not in self._sizes:
@@ -166,7 +179,7 @@ class Guards:
             self._sizes[value] = (
                 1 + sum(map(self._size, value.operands))
                 if is_free
-                else _MAX_TEST_SIZE + 1
+                else _MAX_GATHERED_SIZE + 1
             )
         return self._sizes[value]
 
@@ -187,10 +200,11 @@ class Guards:
         has_loops = not edges and any(name_of(value) == "each" for value in order)
 
         def reach(value: Value, guard: Guard) -> None:
-            if has_loops:
+            if has_loops and guard != ALWAYS:
                 guard = self.outside_loops(guard, value)
-            if guard:
-                guards[value] = self.either(guard, guards.get(value, NEVER))
+            if guard and type(value) is not Literal:
+                earlier = guards.get(value)
+                guards[value] = self.either(guard, earlier) if earlier else guard
 
         for root in reversed(roots):
             reach(*root)
@@ -215,6 +229,8 @@ class Guards:
     def outside_loops(self, guard: Guard, value: Value) -> Guard:
         """What is the same in each turn of a loop cannot depend on a test of the index."""
         indices = self.graph.indices
+        if not any([indices(test) for path in guard for test, _ in path]):
+            return guard
         paths = (
             tuple(takewhile(lambda test: indices(test[0]) <= indices(value), path))
             for path in guard

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from derivgen.frontend.spec import types
-from derivgen.ir.graph import in_order
+from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.guards import ALWAYS, NEVER, Guard, Guards, Needs, is_plumbing
 from derivgen.ir.values import (
     Call,
@@ -45,8 +46,15 @@ _VOID = types.tuple_of()
 
 def needs_of(program: Program) -> Needs:
     """When each value of `program` is needed, within loops too."""
-    guards = Guards(program.graph, program.facts)
-    return guards.needs(_roots(program.steps, guards))
+    return _needs(program.graph, program.steps, program.facts)
+
+
+@lru_cache(maxsize=8)  # Pruning, saving and fusing ask in turn.
+def _needs(
+    graph: Graph, steps: tuple[Step, ...], facts: tuple[tuple[Value, ...], ...]
+) -> Needs:
+    guards = Guards(graph, facts)
+    return guards.needs(_roots(steps, guards))
 
 
 def _roots(steps: Iterable[Step], guards: Guards) -> list[tuple[Value, Guard]]:
