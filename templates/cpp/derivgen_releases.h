@@ -79,6 +79,16 @@ inline Pointer<torch::autograd::Node> rebase_history(const at::Tensor& tensor,
 #endif
 }
 
+// The dtype that the engine casts a gradient to, if any.
+template <class Metadata>
+std::optional<at::ScalarType> gradient_dtype(const Metadata& expected) {
+  if constexpr (requires { expected.grad_dtype(); }) {
+    return expected.grad_dtype();
+  } else {
+    return c10::typeMetaToScalarType(expected.options().dtype());
+  }
+}
+
 // The Python object of a subclass's tensor.
 template <class Slot>
 void* python_object(const Slot* slot) {

@@ -153,7 +153,7 @@ class Call {
         expected ? c10::asIntArrayRefSlowOpt(expected->shape_as_dim_vector()) : std::nullopt;
     Shape shape;
     if (sizes && is_real(result.dtype) && shape.assign(*sizes) && shape.expands_to(result.shape)) {
-      const at::ScalarType dtype = expected->grad_dtype().value_or(result.dtype);
+      const at::ScalarType dtype = runtime::releases::gradient_dtype(*expected).value_or(result.dtype);
       result.shape = shape;
       result.dtype = is_real(dtype) ? dtype : result.dtype;
     }
