@@ -41,7 +41,6 @@ struct Facts {
   Shape shape;
   Dims strides;  // Only if some argument is not contiguous.
   at::ScalarType dtype = at::ScalarType::Undefined;
-  bool is_known = false;
   bool is_number = false;
   bool is_reduced = false;  // It depends on a whole row.
   bool uses_rows = false;
@@ -55,6 +54,7 @@ class Inference {
       : facts(group.steps.size()),
         numbers(group.steps.size()),
         roundings(group.steps.size()),
+        is_needed(group.steps.size()),
         steps_(group.steps),
         arguments_(arguments),
         watches_autograd_(
@@ -71,8 +71,7 @@ class Inference {
 
   // Of `index`, and of just those steps that it depends on. False if the loop cannot compute it.
   bool infer(int index) {
-    Facts& result = facts[index];
-    return result.is_known || (result.is_known = infer(index, steps_[index], result));
+    return is_needed[index] || (is_needed[index] = infer(index, steps_[index], facts[index]));
   }
 
   // None or an empty list stands for all. Empty if ATen would raise.
@@ -118,6 +117,7 @@ class Inference {
   c10::SmallVector<Facts, 48> facts;
   c10::SmallVector<double, 48> numbers;
   c10::SmallVector<Rounding, 48> roundings;
+  c10::SmallVector<bool, 48> is_needed;
   DimSet row_dims = 0;
   std::optional<Shape> row;  // Of size 1 outside `row_dims`. Set if a row is reduced.
   bool is_double = false;
@@ -156,6 +156,10 @@ class Inference {
       case Rule::choose:
         return arguments_[a].kind == Kind::truth && (numbers[a] = arguments_[a].number, true) &&
                copy(arguments_[a].number ? b : c, result);
+      case Rule::only_if:
+      case Rule::unless:
+        return arguments_[b].kind == Kind::truth &&
+               (arguments_[b].number != 0) == (step.rule == Rule::only_if) && copy(a, result);
       case Rule::where:
         return join({a, b, c}, result) && facts[a].dtype == at::kBool &&
                lay_out({a, b, c}, result) && promote({b, c}, result);

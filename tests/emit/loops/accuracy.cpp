@@ -86,7 +86,7 @@ void measure(int num_targets, int size) {
   std::vector<long double> wanted(size);
   draw(xs, ys, size);
   const Operand operands[] = {{xs.data()}, {ys.data()}, {results.data()}};
-  const Block block{1, size, operands, nullptr, nullptr, nullptr};
+  const Block block{1, size, operands, nullptr, nullptr, nullptr, nullptr};
   const auto check = [&](int function, const char* name, auto expected) {
     std::transform(xs.begin(), xs.end(), ys.begin(), wanted.begin(), expected);
     for (int target = 0; target < num_targets; ++target) {

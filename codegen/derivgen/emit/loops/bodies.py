@@ -186,6 +186,8 @@ class Body:
         for index in item.reductions:
             kind = _ACCUMULATORS.get(steps[index].instruction, "Sum")
             yield f"{kind} {self._row(index, 'so_far')};"
+            if schedule.is_optional(index):
+                yield f"const bool {self._row(index, 'is_needed')} = block.is_needed[{index}];"
         lines = [
             self._declare(index, _Text(f"{self._row(index, 'kept')}.load(lanes)"))
             for index in item.reloaded
@@ -200,7 +202,10 @@ class Body:
             term = self._vector(steps[index].operands[0])
             if steps[index].instruction == "sum_to":
                 term = f"summand({term}, lanes, block.numbers[{index}])"
-            lines.append(f"{self._row(index, 'so_far')}.add(lanes, {term});")
+            line = f"{self._row(index, 'so_far')}.add(lanes, {term});"
+            if schedule.is_optional(index):
+                line = f"if ({self._row(index, 'is_needed')}) {line}"
+            lines.append(line)
         for position in item.outputs:
             is_plain = self.group.outputs[position].finish is Finish.VALUE
             method = f"{self._output(position)}.{'store' if is_plain else 'accumulate'}"

@@ -60,6 +60,11 @@ class Schedule:
         self.used = self._cone(
             map(self.stored, range(len(group.outputs))), Varies.NEVER
         )
+        needs = list(map(self._needed_by, range(len(group.outputs))))
+        pairs = zip(needs, group.outputs, strict=True)
+        self._certain = set.intersection(*needs).union(
+            *(found for found, output in pairs if output.wanted is None)
+        )
         self.scratch: list[int] = []
         self.passes: list[Pass] = []
         for turn in range(max(self.turns) + 1):
@@ -106,6 +111,19 @@ class Schedule:
                 if index not in ends:
                     pending += self.group.steps[index].value_operands
         return sorted(found)
+
+    def is_optional(self, index: int) -> bool:
+        """Whether some calls have no use for a step."""
+        return index not in self._certain
+
+    def _needed_by(self, position: int) -> set[int]:
+        found, pending = set(), [self.stored(position)]
+        while pending:
+            found.add(index := pending.pop())
+            step = self.group.steps[index]
+            if step.instruction != "choose":
+                pending += set(step.value_operands) - found
+        return found
 
     def element_steps(self, root: int) -> list[int]:
         return self._cone([root], Varies.BY_ELEMENT)

@@ -7,6 +7,7 @@ view:
     self: grad.reshape(self.shape)
   loop:
     squeeze: squeeze(self, dim)
+    reshape: reshaped(self, shape)
 _unsafe_view:
   also: [atleast_1d, atleast_2d, atleast_3d]
   linear: self

@@ -25,6 +25,7 @@ _LEVELS = {
     "squeeze": Level.OUTER,
     "promote": Level.UNIFORM,
 }
+_REFUSALS = (Term("refuse"), Term("absent"))
 
 
 class Built(NamedTuple):
@@ -156,6 +157,10 @@ class Builder:
             name.startswith("scatter") and level is not Level.ELEMENT
         ):
             name, parts = "refuse", ()
+        refused = [item in _REFUSALS for item in parts[1:]]
+        if name == "choose" and refused.count(True) == 1:
+            name = "unless" if refused[0] else "only_if"
+            parts = parts[2 if refused[0] else 1], parts[0]
         asked = _ASKED.get(name, (level,) * len(parts))
         operands = tuple(
             (
@@ -167,6 +172,8 @@ class Builder:
         )
         if name == "rounded" and self._is_exact(*operands):
             return operands[0]
+        if name == "sum_to" and self._steps[operands[0]].level is Level.ROW:
+            name, level = "expand", Level.ROW
         step = Step(name, level, operands)
         if name not in ("expand", "filled", "scatter", "scatter_add"):
             levels = (self._steps[item].level for item in step.value_operands)

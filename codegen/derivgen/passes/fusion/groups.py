@@ -17,51 +17,29 @@ from derivgen.ir.values import Value
 
 LOOP_RESULT = "loop result"  # The name of a `LoopCall`'s type. `get` reads its items.
 # Each instruction's rule. templates/cpp/loops/derivgen_group.h says what a rule does.
-RULES = (
-    {
-        name: rule
-        for rule, names in {
-            "additive": "add sub neg abs sign floor ceil round trunc",
-            "multiplicative": "mul",
-            "selecting": "maximum minimum",
-            "real": """div sqrt exp exp2 expm1 log log2 log10 log1p sigmoid tanh sinh cosh erf
-            erfc sin cos tan asin acos atan atan2""",
-            # `floating` is its operand, which must not hold integers.
-            "real_only": "pow hypot floating",
-            "comparing": "eq ne lt le gt ge",
-            "logical": "logical_and logical_or logical_xor logical_not",
-            "bitwise": "bitwise_and bitwise_or bitwise_xor bitwise_not",
-            "extreme": "amax amin",
-            "scatter": "scatter scatter_add",
-        }.items()
-        for name in names.split()
-    }
-    | {
-        name: name
-        for name in [
-            "where",
-            "rounded",
-            "cast",
-            "promote",
-            "expand",
-            "filled",
-            "contiguous",
-            "unsqueeze",
-            "squeeze",
-            "choose",
-            "refuse",
-            "sum",
-            "mean",
-            "sum_to",
-            "gather",
-        ]
-    }
-)
+_SHARED_RULES = {
+    "additive": "add sub neg abs sign floor ceil round trunc",
+    "multiplicative": "mul",
+    "selecting": "maximum minimum",
+    "real": """div sqrt exp exp2 expm1 log log2 log10 log1p sigmoid tanh sinh cosh erf
+        erfc sin cos tan asin acos atan atan2""",
+    # `floating` is its operand, which must not hold integers.
+    "real_only": "pow hypot floating",
+    "comparing": "eq ne lt le gt ge",
+    "logical": "logical_and logical_or logical_xor logical_not",
+    "bitwise": "bitwise_and bitwise_or bitwise_xor bitwise_not",
+    "extreme": "amax amin",
+    "scatter": "scatter scatter_add",
+}
+_OWN_RULES = """where rounded cast promote expand filled contiguous unsqueeze squeeze
+    choose only_if unless refuse sum mean sum_to gather"""
+RULES = {name: rule for rule, names in _SHARED_RULES.items() for name in names.split()}
+RULES |= {name: name for name in _OWN_RULES.split()}
 # Their result is one value for each row. They keep its dimensions, with size 1.
 REDUCTIONS = frozenset({"sum", "mean", "amax", "amin", "sum_to", "gather"})
 # Their value is their first operand's.
-PASSED_ON = frozenset(
-    {"floating", "expand", "filled", "contiguous", "unsqueeze", "squeeze"}
+PASSED_ON = frozenset({"floating", "expand", "filled", "contiguous"}).union(
+    ("unsqueeze", "squeeze", "only_if", "unless")
 )
 _VALUE_PLACES = {
     **dict.fromkeys(PASSED_ON | REDUCTIONS | {"rounded", "cast"}, (0,)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from functools import cache
 
 from derivgen.ir.graph import in_order
 from derivgen.ir.values import Value
@@ -96,7 +97,8 @@ class Partition:
     ) -> None:
         self.roots = roots
         self.terms = dict(terms)
-        self._after = after
+        self._after = cache(after)
+        self._term_leaves: dict[int, tuple[Term, list[tuple[Value, Frame]]]] = {}
         self._weights = weights
         self.frames: dict[Value, Frame] = {}
         self._leaves: dict[Value, list[tuple[Value, Frame]]] = {}
@@ -109,10 +111,15 @@ class Partition:
     def leaves(self, value: Value) -> list[Value]:
         return [leaf for leaf, _ in self._leaves[value]]
 
+    def _leaves_of(self, term: Term) -> list[tuple[Value, Frame]]:
+        if id(term) not in self._term_leaves:
+            self._term_leaves[id(term)] = term, list(_leaves(term, Frame.FREE))
+        return self._term_leaves[id(term)][1]
+
     def _parts(self, value: Value) -> Sequence[Value]:
         if value not in self.terms:
             return value.operands
-        leaves = _leaves(self.terms[value], Frame.FREE)
+        leaves = self._leaves_of(self.terms[value])
         return [*self._after(value), *(leaf for leaf, _ in leaves)]
 
     def _attempt(self) -> bool:
@@ -159,7 +166,7 @@ class Partition:
                 frame = _frame(term, self.frames)
                 self._leaves[value] = [
                     (leaf, frame if asked is Frame.FREE else asked)
-                    for leaf, asked in _leaves(term, Frame.FREE)
+                    for leaf, asked in self._leaves_of(term)
                 ]
                 if not is_total(term):
                     self.frames[value] = frame

@@ -26,10 +26,11 @@ from derivgen.ir.values import (
 )
 from derivgen.passes.fusion.building import Builder
 from derivgen.passes.fusion.groups import LOOP_RESULT, Group, LoopCall
-from derivgen.passes.fusion.partition import Partition
-from derivgen.passes.fusion.spelling import Term, has_body, loop_field, spelt
+from derivgen.passes.fusion.partition import Partition, does_work
+from derivgen.passes.fusion.spelling import Term, has_body, is_row_shape, loop_field, spelt
 from derivgen.passes.model import Program
-from derivgen.passes.scheduling import needs_of, pruned
+from derivgen.passes.scheduling import needs_of
+from derivgen.passes.shapes import Shapes
 
 EDGE = types.Type("gradient edge")
 
@@ -45,6 +46,9 @@ class Context(NamedTuple):
 
 def fuse_program(program: Program, context: Context) -> Program:
     """`program` itself, if it has no group."""
+    calls = filter(loop_field, in_order(program.roots))
+    if sum(1 + has_body(call) for call in calls) < 2:
+        return program
     return _Fusion(program, context).result() or program
 
 
@@ -54,13 +58,21 @@ class _Fusion:
         self.context = context
         self.composites: dict[Value, Call] = {}  # By the marker that stands for each.
         self.tied = set(context.tied)
-        self.program = self._with_gradients_marked(program.rewritten(self._expanded))
+        self.shapes = Shapes()
+        self._test_places: dict[Value, int] = {}
+        self.program = self._with_gradients_marked(program.rewritten(self._inferred).rewritten(self._expanded))
         self.guards = Guards(self.graph, program.facts)
         self.needs, self.decided = needs_of(self.program)
         self.order = [
             item for item in in_order(self.program.roots) if item in self.needs
         ]
         self.places = {value: place for place, value in enumerate(self.order)}
+
+    def _inferred(self, old: Value, value: Value) -> Value | None:
+        """Asking a value for its sizes would make it exist."""
+        if old in self.tied:
+            self.tied.add(value)
+        return self.shapes.inferred(value)
 
     def _expanded(self, old: Value, value: Value) -> Value | None:
         """A composite's body, under a marker that remembers the call."""
@@ -74,6 +86,7 @@ class _Fusion:
         if body is None:
             return None
         given = set(in_order(value.operands))
+        body = self.graph.rewrite([body], self._inferred)[body]
         inner = self.graph.rewrite(
             [body], lambda old, new: old if old in given else self._expanded(old, new)
         )
@@ -123,12 +136,14 @@ class _Fusion:
 
     def _place(self, test: Value) -> int:
         """Of the last call that `test` waits for."""
-        calls = (
-            item for item in in_order([test]) if item.operands and item.type.has_tensors
-        )
-        return max(
-            (self.places.get(item, len(self.places)) for item in calls), default=-1
-        )
+        if test not in self._test_places:
+            self._test_places[test] = max(
+                self.places.get(item, len(self.places))
+                if item.operands and item.type.has_tensors
+                else -1
+                for item in in_order([test])
+            )
+        return self._test_places[test]
 
     def _term(self, value: Value) -> Term | None:
         if value in self.tied or self.graph.indices(value):
@@ -140,19 +155,26 @@ class _Fusion:
         term = None if all(paths) else spelt(value, self.graph)
         if term and value in self.decided:
             term = Term("same", (self.decided[value],))
-        if term and term.instruction == "sum_to" and value in self.results:
-            term = Term("total_sum_to", term.operands)
+        if term and term.instruction == "sum_to" and not is_row_shape(term.operands[1]):
+            # Within a loop it is taken to sum nothing, which `expand` checks.
+            name = "total_sum_to" if self._is_last(value) else "expand"
+            term = Term(name, term.operands)
         is_early = term and self._is_known_before(self.needs[value], self.places[value])
         return term if is_early else None
+
+    def _is_last(self, value: Value) -> bool:
+        """Whether a loop would do no more work on `value`."""
+        terms = ((reader, spelt(reader, self.graph)) for reader in self.readers[value])
+        return all(
+            not term or (not does_work(term) and self._is_last(reader))
+            for reader, term in terms
+        )
 
     def result(self) -> Program | None:
         self.readers: dict[Value, list[Value]] = defaultdict(list)
         for value in self.order:
             for operand in value.operands:
                 self.readers[operand].append(value)
-        self.results = {
-            value.operands[0] for value in self.order if name_of(value) == "gradient"
-        }
         terms = {value: term for value in self.order if (term := self._term(value))}
         if len(terms) < 2:
             return None
@@ -166,16 +188,13 @@ class _Fusion:
         }
         self.plain: dict[Value, Value] = {}
         self.final: dict[Value, Value] = {}
-        self.calls: dict[Value, tuple[Value, list[Value]]] = (
-            {}
-        )  # By a group's first member.
+        # By a group's first member.
+        self.calls: dict[Value, tuple[Value, list[Value]]] = {}
         for group in self.partition.groups:
             self.calls[group[0]] = self._loop_call(group)
         for value in in_order(self.program.roots, self._parts):
             self._rewrite(value)
-        return pruned(
-            self.program.with_roots(map(self.final.__getitem__, self.program.roots))
-        )
+        return self.program.with_roots(map(self.final.__getitem__, self.program.roots))
 
     def _interior(self, marker: Value) -> list[Value]:
         body, *operands = marker.operands

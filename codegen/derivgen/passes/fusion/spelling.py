@@ -166,6 +166,20 @@ def _can_cast(value: Part, dtype: str | None) -> bool:
     return dtype in ("float64", "float32", "float16", "bfloat16", "bool")
 
 
+def is_row_shape(sizes: Part) -> bool:
+    """Whether these are the sizes of a row's statistic."""
+    name = None if isinstance(sizes, Term) else name_of(sizes)
+    if name == "broadcast_shapes":
+        return all(map(is_row_shape, sizes.operands))
+    if name == "unsqueezed_shape":
+        return bool(row_key(sizes.operands[1]))
+    return (
+        name == "reduced_shape"
+        and bool(row_key(sizes.operands[1]))
+        and is_literal(sizes.operands[2], True)  # type: ignore[arg-type]
+    )
+
+
 def row_key(dims: Part) -> object | None:
     """Equal for equal dims. None for those that are unlikely to be one stretch of memory."""
     if isinstance(dims, Term):
@@ -294,6 +308,11 @@ class _Speller:
                 if not row_key(dims):
                     raise _Unfusable
                 return Term(name, (value, _given(dims), *operands[2:]))
+            case "reshaped", [value, Value() as sizes]:
+                if name_of(sizes) != "unsqueezed_shape":
+                    raise _Unfusable
+                whole = Term("expand", (value, sizes.operands[0]))
+                return self._call("unsqueeze", [whole, sizes.operands[1]], False)
             case "cast" | "expand" | "sum_to", [value, target]:
                 return Term(name, (value, _metadata(target)))
         return self._instruction(name, operands)

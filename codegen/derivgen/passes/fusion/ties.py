@@ -31,11 +31,12 @@ def tied_values(
 ) -> set[Value]:
     """Of backward or tangents, and of forward. `kept` has what forward computed for each."""
     computed = {name for name, value in kept.items() if value.operands}
+    order = in_order(roots, _parts) if computed else []
     reads_kept: set[Value] = set(computed)
     # They depend on rounded work that reads nothing kept, and so may repeat forward's.
     repeats: set[Value] = set()
     tied: list[Value] = []
-    for value in in_order(roots, _parts) if computed else ():
+    for value in order if not computed.isdisjoint(order) else ():
         operands = [item for item in _parts(value) if item.type.is_tensor]
         if not value.type.is_tensor or value in computed:
             continue

@@ -3,8 +3,8 @@
 
 - name: at_target(Tensor scores, Tensor target) -> Tensor
   body: >
-    scores.gather(class_dim(scores.ndim), target.long().reshape(
-    target.shape[:class_dim(scores.ndim)] + [1] + scores.shape[2:])).reshape(target.shape)
+    scores.gather(class_dim(scores.ndim), target.long().unsqueeze(class_dim(scores.ndim)))
+    .squeeze(class_dim(scores.ndim))
 
 - name: counted(Tensor target, SymInt ignore_index) -> Tensor
   doc: An ignored target reads class 0, and its term is dropped afterwards.
@@ -33,7 +33,8 @@
   doc: Of log-probabilities that are already weighted.
   body: >
     reduced_over_targets(
-    -smoothed(at_target(scores, counted(target, ignore_index)), scores, smoothing),
+    -smoothed(at_target(scores, counted(target.reshape([]) if scores.ndim == 1 else target,
+    ignore_index)), scores, smoothing),
     target, weight, reduction, ignore_index)
 
 - name: distribution_loss(Tensor scores, Tensor target, int reduction, float smoothing) -> Tensor
