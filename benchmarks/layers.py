@@ -37,7 +37,7 @@ SETTINGS = {
 }
 ROW_SETTINGS = {
     f"rows of {length:,}": Setting((2**22 // length, length))
-    for length in (16, 64, 2**17)
+    for length in (16, 2**17)
 }
 
 
@@ -119,7 +119,7 @@ def main() -> None:
         torch.ops.load_library(path)
     print("How many times as fast derivgen's op is as `torch.compile`.\n")
     print_speed_ups(list(WRITTEN), SETTINGS)
-    print_speed_ups(list(DERIVED), SETTINGS)
+    print_speed_ups(list(DERIVED), {key: SETTINGS[key] for key in ("2^18", "2^22")})
     print_speed_ups(ROW_OPS, ROW_SETTINGS)
     print("The share of a copy's bandwidth, and peak MB, at 2^22 elements.\n")
     header = ["Op", "Forward", "Backward", "MB", "MB, compiled", "MB, eager"]

@@ -95,6 +95,8 @@ class Shapes(Analysis[Shape]):
         name, operands = name_of(value), value.operands
         if name in ("own", "do"):
             return self[operands[-1]]
+        if name == "composite":  # Fusion's marker around a body.
+            return self[operands[0]]
         if name == "if" and self[operands[1]] == self[operands[2]]:
             return self[operands[1]]
         record = record_of(value)
@@ -111,6 +113,8 @@ class Shapes(Analysis[Shape]):
             return self._reduced(value)
         if value.aten_name == "gather":
             return self[operands[2]]
+        if name == "aten.squeeze" and (shape := self._squeezed(value)) is not None:
+            return shape
         if value.aten_name == "scalar_tensor":
             return SCALAR
         sizes = value.operand(_SIZED.get(value.schema.name, ""))
@@ -121,6 +125,21 @@ class Shapes(Analysis[Shape]):
             if sizes and name_of(sizes) == "list" and not sizes.operands
             else None
         )
+
+    def _squeezed(self, call: Call) -> Shape | None:
+        """Where it drops the dimension that `unsqueeze` added, as after a `gather`."""
+        part, *others = *self[call.operands[0]], None
+        if (
+            isinstance(part, Value)
+            and name_of(part) == "aten.unsqueeze"
+            and others == [None]
+        ):
+            return (
+                self[part.operands[0]]
+                if part.operands[1] == call.operand("dim")
+                else None
+            )
+        return None
 
     def _reduced(self, call: Call) -> Shape:
         dim = call.operand("dim") or literal(None)

@@ -124,7 +124,7 @@ class Call {
       }
       summed = result.shape = inference_.facts[output.target].shape;
     } else if (output.finish != Finish::value) {
-      const DimSet dims = inference_.dims_of(output.target, facts.shape.rank);
+      const DimSet dims = dims_of(arguments_[output.target], facts.shape.rank);
       summed = facts.shape.reduced(dims);
       result.shape = output.keeps_dims ? summed : summed.without(dims);
       result.dtype = is_real(facts.dtype) ? facts.dtype : at::kLong;

@@ -133,6 +133,17 @@ _WRITTEN = """
     scaled: grad if second is None else grad * second
   first: (scaled - first * scale * (scaled * first * scale).mean(dim, keepdim=True)) * scale
   second: grad * first * scale
+- name: layer_norm(Tensor first, Tensor second) -> Tensor
+  let:
+    centered: first + second - (first + second).mean(-1, keepdim=True)
+  forward: centered * (centered.square().mean(-1, keepdim=True) + 0.5).rsqrt() * second
+  derive: true
+- name: builtin_norm(Tensor first, Tensor second) -> Tensor
+  forward: F.silu(F.layer_norm(first, first.shape[-1:], second, second, 0.5))
+  derive: true
+- name: cross_entropy(Tensor first, Tensor target, int reduction=1) -> Tensor
+  forward: cross_entropy_loss(first, target, None, reduction, 1, 0.1)
+  derive: true
 - name: late_write(Tensor first) -> Tensor
   forward: first * 1
   let:

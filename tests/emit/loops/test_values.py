@@ -202,6 +202,41 @@ def test_gradients_at_lengths_around_vectors_and_blocks(fused, unfused, length):
             )
 
 
+@pytest.mark.parametrize("name", ["layer_norm", "builtin_norm"])
+@pytest.mark.parametrize("shape", [[7], [3, 1], [2, 3, 33], [70, 513]])
+def test_a_derived_norm_is_one_loop_each_way(fused, unfused, name, shape):
+    first, grad = torch.randn(2, *shape, dtype=torch.float64)
+    for needs in (True, True), (True, False), (False, True):
+        arguments = first, torch.randn(shape[-1], dtype=torch.float64), grad, needs
+        results = (
+            gradients(getattr(ops, name), *arguments) for ops in (fused, unfused)
+        )
+        assert_close(*results)
+        assert work(gradients, getattr(fused, name), *arguments) == ["fused", "fused"]
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.parametrize("shape", [[37], [5, 37], [4, 37, 3], [70, 1025]])
+def test_cross_entropy_makes_no_temporary(fused, reduction, shape):
+    first = torch.randn(shape, dtype=torch.float64, requires_grad=True)
+    dim = min(len(shape) - 1, 1)
+    target = torch.randint(4, first.sum(dim).shape)
+    target.view(-1)[0] = 2  # Or the mean might be over nothing.
+    number = ["none", "mean", "sum"].index(reduction)
+
+    def run(function, *options, **keywords):
+        loss = function(first, target, *options, **keywords)
+        return loss, torch.autograd.grad(loss, first, torch.full_like(loss, 0.5))
+
+    keywords = {"reduction": reduction, "ignore_index": 1, "label_smoothing": 0.1}
+    expected = run(torch.nn.functional.cross_entropy, **keywords)
+    assert_close(run(fused.cross_entropy, number), expected)
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        run(fused.cross_entropy, number)
+    events = profile.kineto_results.events()
+    assert sum(event.nbytes() >= first.nbytes for event in events) == 1
+
+
 @pytest.mark.parametrize("dim", [0, 1, 2, -1, -3])
 def test_a_row_can_be_any_one_dimension(fused, unfused, dim):
     arguments = *torch.randn(3, 5, 40, 37), (True, True), dim

@@ -204,8 +204,9 @@ class Body:
                 term = f"summand({term}, lanes, block.numbers[{index}])"
             line = f"{self._row(index, 'so_far')}.add(lanes, {term});"
             if schedule.is_optional(index):
-                line = f"if ({self._row(index, 'is_needed')}) {line}"
-            lines.append(line)
+                lines += [f"if ({self._row(index, 'is_needed')}) {{", f"  {line}", "}"]
+            else:
+                lines.append(line)
         for position in item.outputs:
             is_plain = self.group.outputs[position].finish is Finish.VALUE
             method = f"{self._output(position)}.{'store' if is_plain else 'accumulate'}"

@@ -27,7 +27,13 @@ from derivgen.ir.values import (
 from derivgen.passes.fusion.building import Builder
 from derivgen.passes.fusion.groups import LOOP_RESULT, Group, LoopCall
 from derivgen.passes.fusion.partition import Partition, does_work
-from derivgen.passes.fusion.spelling import Term, has_body, is_row_shape, loop_field, spelt
+from derivgen.passes.fusion.spelling import (
+    Term,
+    has_body,
+    is_row_shape,
+    loop_field,
+    spelt,
+)
 from derivgen.passes.model import Program
 from derivgen.passes.scheduling import needs_of
 from derivgen.passes.shapes import Shapes
@@ -60,7 +66,9 @@ class _Fusion:
         self.tied = set(context.tied)
         self.shapes = Shapes()
         self._test_places: dict[Value, int] = {}
-        self.program = self._with_gradients_marked(program.rewritten(self._inferred).rewritten(self._expanded))
+        self.program = self._with_gradients_marked(
+            program.rewritten(self._inferred).rewritten(self._expanded)
+        )
         self.guards = Guards(self.graph, program.facts)
         self.needs, self.decided = needs_of(self.program)
         self.order = [
@@ -138,9 +146,11 @@ class _Fusion:
         """Of the last call that `test` waits for."""
         if test not in self._test_places:
             self._test_places[test] = max(
-                self.places.get(item, len(self.places))
-                if item.operands and item.type.has_tensors
-                else -1
+                (
+                    self.places.get(item, len(self.places))
+                    if item.operands and item.type.has_tensors
+                    else -1
+                )
                 for item in in_order([test])
             )
         return self._test_places[test]
