@@ -36,8 +36,7 @@ SETTINGS = {
     "2^22, bfloat16": LARGE._replace(dtype=torch.bfloat16),
 }
 ROW_SETTINGS = {
-    f"rows of {length:,}": Setting((2**22 // length, length))
-    for length in (16, 2**17)
+    f"rows of {length:,}": Setting((2**22 // length, length)) for length in (16, 2**17)
 }
 
 

@@ -242,7 +242,7 @@ class Blocks {
       }
       if (!loop({is_packed_ ? 1 : num_rows, is_packed_ ? length * num_rows : length,
                  operands.data(), inference_.numbers.data(), inference_.roundings.data(),
-                 memory + width})) {
+                 inference_.is_needed.data(), memory + width})) {
         return false;
       }
       for (size_t index = 0; index < streams_.size(); ++index) {

@@ -40,7 +40,7 @@ DERIVGEN_INLINE Vector small_expm1(Vector x) {
 }
 
 DERIVGEN_INLINE Vector small_exp(Vector x) {
-  return fma(fma(polynomial(x, exp_coefficients), x, splat(1)), x, splat(1));
+  return fma(x * x, polynomial(x, exp_coefficients), x + 1);
 }
 
 DERIVGEN_INLINE Vector within_exp_limits(Vector x) {

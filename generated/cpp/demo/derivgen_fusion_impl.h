@@ -118,13 +118,17 @@ class Call {
     if (output.finish == Finish::gradient) {
       fit_to_edge(*arguments_[output.target].edge, result);
       summed = result.shape;
+      if (size_t(output.step) < arguments_.size() && summed == facts.shape) {
+        *result.tensor = *arguments_[output.step].tensor;
+        return true;
+      }
     } else if (output.finish == Finish::sum_to) {
       if (!inference_.infer(output.target) || !is_real(facts.dtype)) {
         return false;
       }
       summed = result.shape = inference_.facts[output.target].shape;
     } else if (output.finish != Finish::value) {
-      const DimSet dims = inference_.dims_of(output.target, facts.shape.rank);
+      const DimSet dims = dims_of(arguments_[output.target], facts.shape.rank);
       summed = facts.shape.reduced(dims);
       result.shape = output.keeps_dims ? summed : summed.without(dims);
       result.dtype = is_real(facts.dtype) ? facts.dtype : at::kLong;

@@ -34,6 +34,8 @@ enum class Rule : uint8_t {
   contiguous,  // (value)
   unsqueeze,   // (value, dims)
   squeeze,     // (value, dims)
+  only_if,     // (value, flag)
+  unless,      // (value, flag)
   choose,      // (flag, then, otherwise)
   // Along a row.
   sum,      // (value, dims)

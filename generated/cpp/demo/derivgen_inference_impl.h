@@ -1,53 +1,11 @@
 // Works out what ATen would have made of each step of a group, and whether the loop can do it.
 #pragma once
 
-#include "derivgen_fusion.h"
-#include "derivgen_group.h"
-#include "derivgen_modes_impl.h"
-#include "derivgen_shapes_impl.h"
+#include "derivgen_facts_impl.h"
 
 #include <ATen/native/TypeProperties.h>
 
-#include <cfloat>
-
 namespace DERIVGEN_NAMESPACE::fusion {
-
-using Kind = Argument::Kind;
-
-// A loop holds integers as reals. Up to here `float` has them all.
-inline constexpr double largest_integer = 1 << 24;
-// Of an integer tensor's elements. It is checked as they are read.
-inline constexpr double largest_input = largest_integer / 4;
-
-inline bool is_real(at::ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kBFloat16 ||
-         dtype == at::kHalf;
-}
-
-inline bool is_supported(at::ScalarType dtype) {
-  return is_real(dtype) || dtype == at::kBool || dtype == at::kLong || dtype == at::kInt;
-}
-
-inline Rounding rounding_to(at::ScalarType dtype) {
-  return dtype == at::kFloat      ? Rounding::float32
-         : dtype == at::kHalf     ? Rounding::float16
-         : dtype == at::kBFloat16 ? Rounding::bfloat16
-         : dtype == at::kBool     ? Rounding::boolean
-                                  : Rounding::none;
-}
-
-// What is known of one step.
-struct Facts {
-  Shape shape;
-  Dims strides;  // Only if some argument is not contiguous.
-  at::ScalarType dtype = at::ScalarType::Undefined;
-  bool is_known = false;
-  bool is_number = false;
-  bool is_reduced = false;  // It depends on a whole row.
-  bool uses_rows = false;
-  double bound = 1;    // On the size of a number or an integer.
-  uint64_t reads = 0;  // The tensor arguments whose values it depends on.
-};
 
 class Inference {
  public:
@@ -55,6 +13,7 @@ class Inference {
       : facts(group.steps.size()),
         numbers(group.steps.size()),
         roundings(group.steps.size()),
+        is_needed(group.steps.size()),
         steps_(group.steps),
         arguments_(arguments),
         watches_autograd_(
@@ -71,27 +30,7 @@ class Inference {
 
   // Of `index`, and of just those steps that it depends on. False if the loop cannot compute it.
   bool infer(int index) {
-    Facts& result = facts[index];
-    return result.is_known || (result.is_known = infer(index, steps_[index], result));
-  }
-
-  // None or an empty list stands for all. Empty if ATen would raise.
-  DimSet dims_of(int index, int rank) const {
-    const Argument absent = std::nullopt, &argument = index < 0 ? absent : arguments_[index];
-    const int64_t single = argument.kind == Kind::integer ? int64_t(argument.number) : 0;
-    const auto listed =
-        argument.kind == Kind::integer ? at::IntArrayRef(single) : list_of(argument);
-    if (!listed || listed->empty()) {
-      return listed || argument.kind == Kind::none ? (1 << rank) - 1 : 0;
-    }
-    DimSet dims = 0;
-    for (const int64_t dim : *listed) {
-      if (dim < -rank || dim >= rank) {
-        return 0;
-      }
-      dims |= 1 << (dim < 0 ? -dim - 1 : rank - dim - 1);
-    }
-    return std::popcount(dims) == std::ssize(*listed) ? dims : 0;
+    return is_needed[index] || (is_needed[index] = infer(index, steps_[index], facts[index]));
   }
 
   // Settles which dimensions make a row, once every output is inferred.
@@ -118,6 +57,7 @@ class Inference {
   c10::SmallVector<Facts, 48> facts;
   c10::SmallVector<double, 48> numbers;
   c10::SmallVector<Rounding, 48> roundings;
+  c10::SmallVector<bool, 48> is_needed;
   DimSet row_dims = 0;
   std::optional<Shape> row;  // Of size 1 outside `row_dims`. Set if a row is reduced.
   bool is_double = false;
@@ -126,36 +66,24 @@ class Inference {
  private:
   using Places = std::initializer_list<int>;
 
-  // Whether its memory is just its numbers.
-  static bool is_plain(const c10::TensorImpl& tensor) {
-    using runtime::Key;
-    constexpr c10::DispatchKeySet plain(
-        {Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU, Key::AutocastCPU});
-    return tensor.key_set().has(Key::CPU) && plain.isSupersetOf(tensor.key_set());
-  }
-
-  static std::optional<at::IntArrayRef> list_of(const Argument& argument) {
-    if (argument.kind == Kind::sizes) {
-      return c10::asIntArrayRefSlowOpt(*argument.sizes);
-    }
-    return argument.kind == Kind::dims ? std::optional<at::IntArrayRef>(*argument.dims)
-                                       : std::nullopt;
-  }
-
   bool infer(int index, const Step& step, Facts& result) {
     const auto [a, b, c, d] = step.operands;
     switch (step.rule) {
       case Rule::argument:
         return argument(index, result);
       case Rule::real_constant:
-        return number(at::kDouble, step.constant, result);
+        return as_number(at::kDouble, step.constant, result);
       case Rule::integer_constant:
-        return number(at::kLong, step.constant, result);
+        return as_number(at::kLong, step.constant, result);
       case Rule::truth_constant:
-        return number(at::kBool, step.constant, result);
+        return as_number(at::kBool, step.constant, result);
       case Rule::choose:
         return arguments_[a].kind == Kind::truth && (numbers[a] = arguments_[a].number, true) &&
                copy(arguments_[a].number ? b : c, result);
+      case Rule::only_if:
+      case Rule::unless:
+        return arguments_[b].kind == Kind::truth &&
+               (arguments_[b].number != 0) == (step.rule == Rule::only_if) && copy(a, result);
       case Rule::where:
         return join({a, b, c}, result) && facts[a].dtype == at::kBool &&
                lay_out({a, b, c}, result) && promote({b, c}, result);
@@ -179,13 +107,13 @@ class Inference {
       case Rule::unsqueeze:
         return copy(a, result) && unsqueeze(b, result);
       case Rule::squeeze:
-        return copy(a, result) && use_rows(dims_of(b, result.shape.rank), result) &&
+        return copy(a, result) && use_rows(dims_of(arguments_[b], result.shape.rank), result) &&
                result.shape == result.shape.reduced(row_dims) &&
                (result.shape = result.shape.without(row_dims), lay_out({}, result));
       case Rule::sum:
       case Rule::mean:
       case Rule::extreme:
-        return copy(a, result) && reduce(step, dims_of(b, result.shape.rank), result);
+        return copy(a, result) && reduce(step, dims_of(arguments_[b], result.shape.rank), result);
       case Rule::sum_to:
         return copy(a, result) && infer(b) && sum_to(index, step, facts[b].shape, result);
       case Rule::gather:
@@ -194,7 +122,7 @@ class Inference {
       case Rule::scatter:
         return join({a, c, d}, result) && index_into(a, b, c, result) && is_real(result.dtype) &&
                (facts[d].is_number
-                    ? fits(d, result.dtype)
+                    ? fits(facts[d], result.dtype)
                     : facts[d].shape == facts[c].shape && facts[d].dtype == result.dtype) &&
                lay_out({}, result);
       default:
@@ -211,11 +139,11 @@ class Inference {
         result.uses_rows = steps_[index].level != Level::element;
         return tensor(*argument.tensor, result);
       case Kind::truth:
-        return number(at::kBool, numbers[index] = argument.number, result);
+        return as_number(at::kBool, numbers[index] = argument.number, result);
       case Kind::integer:
-        return number(at::kLong, numbers[index] = argument.number, result);
+        return as_number(at::kLong, numbers[index] = argument.number, result);
       case Kind::real:
-        return number(at::kDouble, numbers[index] = argument.number, result);
+        return as_number(at::kDouble, numbers[index] = argument.number, result);
       case Kind::dtype:
         return is_supported(result.dtype = argument.dtype);
       default:
@@ -239,13 +167,6 @@ class Inference {
     result.strides = strides_of(tensor);
     return is_supported(result.dtype) &&
            !(refuses_halves_ && c10::isReducedFloatingType(result.dtype));
-  }
-
-  static bool number(at::ScalarType dtype, double value, Facts& result) {
-    result.dtype = dtype;
-    result.is_number = true;
-    result.bound = std::abs(value);
-    return true;
   }
 
   bool copy(int operand, Facts& result) {
@@ -301,23 +222,12 @@ class Inference {
     return at::native::result_type(state);
   }
 
-  // ATen raises for some numbers that a dtype cannot hold.
-  bool fits(int operand, at::ScalarType dtype) const {
-    const double size = facts[operand].bound;
-    const double largest = dtype == at::kDouble     ? DBL_MAX
-                           : dtype == at::kFloat    ? FLT_MAX
-                           : dtype == at::kBFloat16 ? 0x1.fep127
-                           : dtype == at::kHalf     ? 65504
-                                                    : largest_integer;
-    return !facts[operand].is_number || size <= largest || !std::isfinite(size);
-  }
-
   bool promote(Places operands, Facts& result) {
     result.dtype = common_dtype(operands);
     is_double |= result.dtype == at::kDouble;
     for (const int operand : operands) {
       result.bound = std::max(result.bound, facts[operand].bound);
-      if (!fits(operand, result.dtype)) {
+      if (!fits(facts[operand], result.dtype)) {
         return false;
       }
     }
@@ -364,7 +274,7 @@ class Inference {
     const bool is_whole = !is_real(result.dtype) || (result.is_number && result.bound == 0);
     const bool is_possible =
         is_real(dtype) || dtype == at::kBool || (is_whole && result.bound <= largest_integer);
-    const bool overflows = result.is_number && !fits(steps_[index].operands.first, dtype);
+    const bool overflows = result.is_number && !fits(facts[steps_[index].operands.first], dtype);
     roundings[index] = dtype == result.dtype ? Rounding::none : rounding_to(dtype);
     is_double |= dtype == at::kDouble || (dtype == at::kBool && result.dtype == at::kDouble);
     result.dtype = dtype;
@@ -392,7 +302,8 @@ class Inference {
   bool unsqueeze(int dims, Facts& result) {
     const auto listed = list_of(arguments_[dims]);
     const int rank = result.shape.rank + (listed ? static_cast<int>(listed->size()) : 1);
-    if (rank > max_rank || rank == result.shape.rank || !use_rows(dims_of(dims, rank), result)) {
+    if (rank > max_rank || rank == result.shape.rank ||
+        !use_rows(dims_of(arguments_[dims], rank), result)) {
       return false;
     }
     result.shape = result.shape.with_ones(row_dims);
@@ -443,7 +354,7 @@ class Inference {
     result.dtype = facts[source].dtype;
     result.bound = facts[source].bound;
     is_double |= result.dtype == at::kDouble;
-    return use_rows(dims_of(dim, shape.rank), result) && take_row(shape, result) &&
+    return use_rows(dims_of(arguments_[dim], shape.rank), result) && take_row(shape, result) &&
            facts[index].dtype == at::kLong && facts[index].shape == shape.reduced(row_dims) &&
            row->numel() <= largest_integer;
   }

@@ -26,8 +26,10 @@ enum class Rounding : uint8_t { none, float32, float16, bfloat16, boolean };
 struct Block {
   int64_t num_rows, length;
   const Operand* operands;  // The inputs, and then the outputs.
+  // These three have an item for each step of the group.
   const double* numbers;
   const Rounding* roundings;
+  const bool* is_needed;
   void* scratch;  // Rows in which one pass leaves costly values for a later one.
 };
 

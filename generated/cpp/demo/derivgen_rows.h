@@ -82,7 +82,9 @@ struct Row {
 
   // For an output that may be summed over rows.
   DERIVGEN_INLINE void accumulate(Lanes lanes, Vector x) const {
-    store(lanes, adds ? x + load(lanes) : x);
+    if (data) {
+      store(lanes, adds ? x + load(lanes) : x);
+    }
   }
 
   // For an operand with one value a row.

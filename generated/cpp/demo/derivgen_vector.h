@@ -191,7 +191,7 @@ DERIVGEN_INLINE Vector rounded(Vector x, Rounding rounding) {
 // The coefficients come lowest power first. A long one runs as two chains, to halve the wait.
 template <size_t Size>
 DERIVGEN_INLINE Vector polynomial(Vector x, const Real (&coefficients)[Size]) {
-  constexpr int num_chains = Size > 8 && has_fma ? 2 : 1;
+  constexpr int num_chains = Size > 3 && has_fma ? 2 : 1;
   const Vector step = num_chains == 2 ? x * x : x;
   Vector even = splat(coefficients[Size - 1]), odd = splat(coefficients[Size - 2]);
 #pragma GCC unroll 32

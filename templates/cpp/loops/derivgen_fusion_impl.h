@@ -118,6 +118,10 @@ class Call {
     if (output.finish == Finish::gradient) {
       fit_to_edge(*arguments_[output.target].edge, result);
       summed = result.shape;
+      if (size_t(output.step) < arguments_.size() && summed == facts.shape) {
+        *result.tensor = *arguments_[output.step].tensor;
+        return true;
+      }
     } else if (output.finish == Finish::sum_to) {
       if (!inference_.infer(output.target) || !is_real(facts.dtype)) {
         return false;

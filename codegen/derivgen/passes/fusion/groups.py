@@ -81,7 +81,8 @@ class Finish(Enum):
     """What is made of a step, over any dimensions, as the loop writes it."""
 
     VALUE = "value"
-    # Summed and cast as the engine would for the `edge` that is the target. It may be left.
+    # Summed and cast as the engine would for the `edge` that is the target. It may be left,
+    # and then a step that is an argument is given back as it is, not copied.
     GRADIENT = "gradient"
     SUM_TO = "sum_to"  # Summed to the target's sizes.
     SUM = "sum"  # Over the target's dims, or over all if there is none.

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cache
 
 from derivgen.ir.graph import in_order
-from derivgen.ir.values import Value
+from derivgen.ir.values import Value, Variable
 from derivgen.passes.fusion.groups import PASSED_ON, REDUCTIONS
 from derivgen.passes.fusion.spelling import Part, Term, row_key
 
@@ -268,6 +268,8 @@ class Partition:
         name = part.instruction
         if name in ("expand", "filled", "absent"):
             return True
+        if name == "total_gradient" and type(part.operands[0]) is Variable:
+            return False
         operands = part.operands[1:] if name == "choose" else part.operands[:1]
         return name in _FREE_OF_COST and any(
             self._is_view(operand, owner, homes) for operand in operands

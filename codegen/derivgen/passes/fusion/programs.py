@@ -14,6 +14,7 @@ from derivgen.ir.guards import ALWAYS, Guard, Guards
 from derivgen.ir.values import (
     FALSE,
     Call,
+    Role,
     Value,
     Variable,
     absent,
@@ -115,7 +116,10 @@ class _Fusion:
                     for place, item in enumerate(value.operands)
                 ]
                 return self.graph.add(with_operands(value, operands))
-            if value in self.tied or not spelt(value, self.graph):
+            is_passed_on = type(value) is Variable and value.role is Role.GRADIENT
+            if not is_passed_on and (
+                value in self.tied or not spelt(value, self.graph)
+            ):
                 return value
             marker = primitive("gradient", value.type, value, edge)
             marker.label = name
