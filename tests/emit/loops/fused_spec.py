@@ -133,7 +133,7 @@ _WRITTEN = """
     scaled: grad if second is None else grad * second
   first: (scaled - first * scale * (scaled * first * scale).mean(dim, keepdim=True)) * scale
   second: grad * first * scale
-- name: layer_norm(Tensor first, Tensor second) -> Tensor
+- name: added_norm(Tensor first, Tensor second) -> Tensor
   let:
     centered: first + second - (first + second).mean(-1, keepdim=True)
   forward: centered * (centered.square().mean(-1, keepdim=True) + 0.5).rsqrt() * second
