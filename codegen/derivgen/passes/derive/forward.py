@@ -224,7 +224,7 @@ class Forward:
                     if is_moving
                     else self._zero(operands[at])
                 )
-            return self.context.alike(_fresh(real, operands), result)
+            return self.context.alike(_for_any_strides(real, operands), result)
 
         if factors.issuperset(places) and all(
             len(term) == 1 for term in linearity.terms
@@ -272,6 +272,19 @@ class Forward:
                 both = choice(there, both, total or self.context.zeros(like))
             total = self.add(both)
         return total
+
+
+def _for_any_strides(call: Value, operands: Sequence[Value]) -> Value:
+    """A tangent may be broadcast, or otherwise laid out unlike its value."""
+    name = name_of(call)
+    if name in ("aten.view", "aten._unsafe_view", "aten._reshape_alias"):
+        return aten("reshape", *operands[:2])
+    if name == "aten.view_as_complex":
+        return aten(
+            "complex",
+            *(aten("select", operands[0], literal(-1), literal(at)) for at in (0, 1)),
+        )
+    return _fresh(call, operands)
 
 
 def _fresh(value: Value, operands: Sequence[Value]) -> Value:

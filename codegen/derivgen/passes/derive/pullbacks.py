@@ -8,6 +8,8 @@ from derivgen.frontend.resolve.model import ResolvedOp
 from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec.model import Op
 from derivgen.frontend.spec.types import optional
+from derivgen.ir.facts import is_zeros, linearity_of
+from derivgen.ir.graph import Graph
 from derivgen.ir.values import (
     Call,
     OperatorCall,
@@ -18,6 +20,7 @@ from derivgen.ir.values import (
     element,
     is_present,
     literal,
+    name_of,
     needs,
     of,
 )
@@ -121,7 +124,11 @@ class Pullback:
                 what = "derivative rule" if self.is_trusted else "formula"
                 reason = f"{title_of(self.call)} has no {what} for `{name}`"
                 raise CannotDerive(reason, self.call)
-        return [self._if_tracked(found[name]) for name in names]
+        gradients = [found[name] for name in names]
+        if self.is_trusted and len(cotangents) > 1:
+            zeros = set(filter(is_zeros, map(context.graph.add, cotangents)))
+            gradients = _without_terms_of(zeros, gradients, context.graph)
+        return list(map(self._if_tracked, gradients))
 
     def tangents(self, seeds: Mapping[int, Value]) -> list[Value] | None:
         """For each of `outputs`, if the entry writes them all out. `seeds` is by place."""
@@ -159,6 +166,34 @@ class Pullback:
         ).values
         nothing = absent(optional(derivative.type))
         return context.graph.add(choice(holds, derivative, nothing))
+
+
+def _without_terms_of(
+    zeros: set[Value], roots: list[Value], graph: Graph
+) -> list[Value]:
+    """Drops what a rule adds for an unused output, since zero times infinity is NaN.
+
+    In the rule of a function with several outputs, the terms of a sum have one shape.
+    """
+
+    def change(_: Value, value: Value) -> Value | None:
+        name, operands, linearity = name_of(value), value.operands, linearity_of(value)
+        if zeros.isdisjoint(operands):
+            return None
+        if name == "if":
+            vanishes = all(item in zeros or is_zeros(item) for item in operands[1:])
+        else:
+            terms = linearity.terms if linearity else [()]
+            vanishes = all(any(operands[at] in zeros for at in term) for term in terms)
+        if vanishes:
+            zeros.add(value)
+        elif name == "aten.add" and len(operands) == 2 and operands[1].type.is_tensor:
+            return operands[operands[0] in zeros]
+        return None
+
+    return (
+        list(map(graph.rewrite(roots, change).__getitem__, roots)) if zeros else roots
+    )
 
 
 def _entry_for(context: Context, call: Value) -> ResolvedOp:
