@@ -54,8 +54,8 @@ group_norm:
     bias: channel_sums(grad, input.ndim - 2).to(bias.dtype)
 native_group_norm:
   body: >
-    (group_norm(input, group, weight, bias, eps), in_groups(input.detach(), group).mean(-1),
-    inverse_std(in_groups(input.detach(), group), [-1], eps).squeeze(-1))
+    (group_norm(input, group, weight, bias, eps), in_groups(input, group).mean(-1),
+    inverse_std(in_groups(input, group), [-1], eps).squeeze(-1))
 batch_norm:
   kind: same_shape
   view: false

@@ -139,10 +139,12 @@ einsum:
   view: true
 linalg_multi_dot:
   linear: product(tensors)
-  body: chained(tensors)
+  rule:
+    tensors: chain_gradient(grad, as_matrices(tensors), i).reshape(tensors[i].shape)
 chain_matmul:
   linear: product(matrices)
-  body: chained(matrices)
+  rule:
+    matrices: chain_gradient(grad, matrices, i)
 
 rnn_tanh_cell:
   body: (linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh)).tanh()

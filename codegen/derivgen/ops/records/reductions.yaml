@@ -33,8 +33,11 @@ nansum:
   body: where(self.isnan(), 0, self).sum(dim, keepdim, dtype=dtype)
 nanmean:
   kind: reduction
-  linear: self
-  body: self.nansum(dim, keepdim, dtype=dtype) / (~self.isnan()).sum(dim, keepdim)
+  nearly_linear: true
+  rule:
+    let:
+      restored: restore_dims(undo_cast(grad, self.dtype, dtype), dim, keepdim, self.ndim)
+    self: where(self.isnan(), 0, restored / (~self.isnan()).sum(dim, keepdim=True).clamp_min(1))
 prod:
   kind: reduction
   rule:
@@ -242,7 +245,19 @@ logcumsumexp:
 diff:
   linear: self + prepend + append
   view: true
-  body: self if n == 0 else differences(extended(self, prepend, append, dim), n, dim)
+  rule:
+    let:
+      # The transpose of a difference is the negated difference, with zeros at both ends.
+      whole: >
+        constant_pad_nd(grad.movedim(dim, -1), [n, n]).diff(n).movedim(-1, dim)
+        * (1 - 2 * remainder(n, 2))
+      start: 0 if prepend is None or n == 0 else prepend.size(dim)
+      end: start + self.size(dim)
+    self: cast_back(whole.slice(dim, start, end), self.dtype)
+    prepend: zeros_like(prepend) if n == 0 else cast_back(whole.slice(dim, 0, start), prepend.dtype)
+    append: >
+      zeros_like(append) if n == 0
+      else cast_back(whole.narrow(dim, end, append.size(dim)), append.dtype)
 trapezoid.dx:
   also: [trapz.dx]
   linear: y

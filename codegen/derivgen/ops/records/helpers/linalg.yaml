@@ -4,14 +4,19 @@
     * right.reshape(interleaved(ones, right.shape)))
     .reshape([left.size(d) * right.size(d) for d in range(len(ones))])
 
-- name: times_item(Tensor product, Tensor[] factors, int position) -> Tensor
-  body: product @ factors[position] if position < len(factors) else product
-
-- name: chained(Tensor[] factors) -> Tensor
+- name: as_matrices(Tensor[] factors) -> Tensor[]
+  doc: The first may be a row, and the last a column.
   body: >
-    not_implemented("multi_dot", "of more than 6 matrices") if len(factors) > 6
-    else times_item(times_item(times_item(times_item(times_item(factors[0],
-    factors, 1), factors, 2), factors, 3), factors, 4), factors, 5)
+    [factors[k].reshape([1] * (2 - factors[k].ndim if k == 0 else 0) + factors[k].shape
+    + [1] * (0 if k == 0 else 2 - factors[k].ndim)) for k in range(len(factors))]
+
+- name: chain_gradient(Tensor gradient, Tensor[] factors, int position) -> Tensor
+  doc: Two identities make the product of no factor, or of one, a valid call.
+  body: >
+    linalg_multi_dot([identity(factors[0].size(0), factors[0])] * 2 + factors[:position]).mH
+    @ gradient.reshape([factors[0].size(0), factors[-1].size(1)])
+    @ linalg_multi_dot(factors[position + 1:]
+    + [identity(factors[-1].size(1), factors[0])] * 2).mH
 
 - name: identity(SymInt size, Tensor like) -> Tensor
   body: eye(size, dtype=like.dtype, device=like.device)

@@ -125,19 +125,3 @@
   body: >
     x.diff().reshape([x.size(0) - 1] + [1] * (rank - 1 - wrapped(dim, rank))) if x.ndim == 1
     else with_rank(x, rank).diff(1, dim)
-
-- name: extended(Tensor input, Tensor? before, Tensor? after, int dim) -> Tensor
-  body: >
-    (input if after is None else cat([input, after], dim)) if before is None
-    else cat([before, input], dim) if after is None else cat([before, input, after], dim)
-
-- name: differences(Tensor input, int n, int dim) -> Tensor
-  doc: The difference of order `n`, as a sum of shifts with binomial weights.
-  body: >
-    input.slice(dim, 1) - input.slice(dim, 0, -1) if n == 1
-    else input.slice(dim, 0, 0) if n >= input.size(dim)
-    else stack([input.narrow(dim, n - k, input.size(dim) - n) * signed_binomial(n, k)
-    for k in range(n + 1)]).sum(0)
-
-- name: signed_binomial(int n, int k) -> float
-  body: math.prod([float(j - n) / (j + 1) for j in range(k)])
