@@ -48,7 +48,8 @@ def rows() -> Iterator[str]:
     for schema in sorted(torch._C._jit_get_all_schemas(), key=str):
         is_out = any(argument.is_out for argument in schema.arguments)
         if str(schema).partition("(")[0] in derived and not is_out:
-            yield f"{Flag.FUNCTION} {str(schema).removeprefix('aten::')}"
+            text = str(schema).removeprefix("aten::")
+            yield f"{Flag.FUNCTION}{Flag.RANDOM * ('Generator' in text)} {text}"
 
 
 def table() -> str:

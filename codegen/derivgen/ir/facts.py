@@ -134,6 +134,8 @@ def aliased_places(call: Call, *, is_sure: bool = False) -> list[int]:
     schema, record = call.schema, record_of(call)
     if any(item.alias for item in schema.returns):
         return [place for place, (item, _) in enumerate(call.bound()) if item.alias]
+    if record and record.constant in ("shape", "empty"):
+        return []
     is_view = record.is_view if record else None
     if is_view is None and not is_sure:
         is_view = Flag.COMPOSITE in call.callee.flags or "unsafe" in schema.name

@@ -10,7 +10,7 @@ from derivgen.frontend.resolve.packaged import record_helpers
 from derivgen.frontend.spec.model import Helper, Op
 from derivgen.ir.facts import draws
 from derivgen.ir.graph import in_order
-from derivgen.ir.values import Call, Value
+from derivgen.ir.values import Call, Value, name_of
 from derivgen.limits import MAX_ADDED_SIZE
 from derivgen.passes.reuse import with_reused_formulas
 
@@ -82,6 +82,21 @@ class Callees:
         if is_random or not callee.schema.returns:
             return Effect.KEPT
         return Effect.ORDER if is_opaque else Effect.NONE
+
+    def reads_needs(self, op: Op) -> bool:
+        """Whether the forward of `op` asks what is differentiated."""
+        entry = self.entries.get(op)
+        pending = [entry.closed(entry.forward)] if entry and entry.forward else []
+        seen: set[Helper] = set()
+        while pending:
+            for value in in_order([pending.pop()]):
+                if name_of(value) in ("needs_grad", "requires_grad"):
+                    return True
+                callee = value.callee if isinstance(value, Call) else None
+                if isinstance(callee, Helper) and callee not in seen:
+                    seen.add(callee)
+                    pending += filter(None, [self.body_of(callee)])
+        return False
 
     def is_random(self, callee: Op | Helper) -> bool:
         return self._reached(callee)[0]

@@ -244,7 +244,19 @@ class Keeping:
             raise _cannot_keep(value)
         if name in DESCRIBED and (described := self._described(value, use)):
             return described
-        return with_operands(value, [self.mapped(item, use) for item in value.operands])
+        return self._over_mapped(value, use)
+
+    def _over_mapped(self, value: Value, use: _Use) -> Value:
+        def over(whole: Value) -> Value:
+            operands = [self.mapped(item, use) for item in whole.operands]
+            return with_operands(whole, operands)
+
+        # Autograd would differentiate the branch that a `where` did not choose.
+        if shielded := self.context.shielded.get(value):
+            if use is _Use.TANGENT:
+                return over(shielded)
+            return choice(IS_DIFFERENTIATING, over(shielded), over(value))
+        return over(value)
 
     def _described(self, read: Value, use: _Use) -> Value | None:
         """The shape or the dtype of a value that backward would not have otherwise."""
@@ -295,10 +307,9 @@ class Keeping:
         return self._if_computed(value, variable, value, use)
 
     def _again(self, value: Value, use: _Use) -> Value:
-        operands = [self.mapped(item, use) for item in value.operands]
         if name_of(value) == "get" and value.operands[0].stamp:
             raise _cannot_keep(value)
-        return with_operands(value, operands)
+        return self._over_mapped(value, use)
 
     def _if_computed(self, value: Value, kept: Value, again: Value, use: _Use) -> Value:
         """Forward may have had no use for `value`, and then backward computes it."""

@@ -79,6 +79,8 @@ class _Protection:
 
     def _trust_last_term(self, root: Value) -> None:
         """A derivative is linear. If all its terms but one vanish, so does that one."""
+        while name_of(root) in ("match_domain", "do"):
+            root = root.operands[0 if name_of(root) == "match_domain" else -1]
         terms = _terms(root)
         unknown = [term for term in terms if self.supports.get(term) is None]
         if len(unknown) == 1 < len(terms) and self.vanishing.sources.get(unknown[0]):
@@ -148,6 +150,9 @@ class _Protection:
                         and operands[at].type.is_tensor
                     ):
                         operands[at] = _zero_unless(support, operands[at])
+                if name_of(call) in ("aten.addcdiv", "aten.addcdiv_") and 1 in term:
+                    ones = aten("ones_like", operands[2])
+                    operands[2] = choice(any_present(support), operands[2], ones)
 
 
 def _hides_terms(call: Call) -> bool:

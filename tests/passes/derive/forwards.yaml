@@ -156,6 +156,18 @@ ops:
     forward: (F.dropout(x.sin(), p, True) * noise).exp()
     samples: [{x: "randn(4, 5)", p: 0.5}, {x: "randn(4, 5)", p: 0.0}]
 
+  - name: gumbel(Tensor x, Tensor y) -> Tensor
+    forward: F.gumbel_softmax(x * y, tau=0.5, hard=True) * y
+    samples: [{x: "randn(4, 5)", y: "randn(5)"}]
+
+  - name: one_hot(Tensor x) -> Tensor
+    forward: torch.zeros_like(x).scatter_(-1, x.argmax(-1, keepdim=True), 1.0) * x.sin()
+    samples: [{x: "randn(4, 5)"}]
+
+  - name: repeated(Tensor x, Tensor y, int count) -> Tensor
+    forward: torch.cat([x, y.exp()] * count).sin()
+    samples: [{x: "randn(2)", y: "randn(3)", count: 3}]
+
   - name: temporaries(Tensor x) -> Tensor
     forward: (x * 2).add_(x.sin()).masked_fill_(x > 1, 0).exp_()
     samples: [{x: "randn(4, 5)"}]

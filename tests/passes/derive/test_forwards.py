@@ -15,7 +15,7 @@ SPEC = Path(__file__).with_name("forwards.yaml")
 PLAIN = Plain(SPEC.read_text())
 BUFFERS = {"running": 1}
 # These write or draw, which torch.func does not take as they stand.
-IMPURE = {"running", "cube_", "noisy"}
+IMPURE = {"running", "cube_", "noisy", "gumbel"}
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
 every_op = pytest.mark.parametrize("name", PLAIN.entries)

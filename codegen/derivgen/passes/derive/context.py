@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.members import metadata
 from derivgen.frontend.resolve.overloads import aten
-from derivgen.frontend.spec.model import Op
+from derivgen.frontend.spec.model import Helper, Op
 from derivgen.ir.facts import record_of, rounds
 from derivgen.ir.graph import Analysis, Graph, variables_in
 from derivgen.ir.guards import Guards
@@ -45,6 +45,10 @@ def title_of(call: Value) -> str:
     if isinstance(call, OperatorCall) and call.callee:
         return f"`{call.callee.name}`"
     return f"`{call.schema.name if isinstance(call, Call) else call.operation}`"
+
+
+def is_opaque(value: Value) -> bool:
+    return isinstance(value, OperatorCall) and isinstance(value.callee, Helper)
 
 
 def holds_tensors(value: Value) -> bool:
@@ -105,6 +109,8 @@ class Context:
         self.dtypes = Dtypes(self.domains)
         # Variables that stand for a cotangent, and the values that they are shaped like.
         self.stand_ins: dict[Value, Value] = {}
+        # For a `where`, an equal one that autograd can differentiate without a NaN.
+        self.shielded: dict[Value, Value] = {}
 
     def alike(self, value: Value, model: Value) -> Value:
         """Notes that `value` has the shape, the dtype and the domain of `model`."""

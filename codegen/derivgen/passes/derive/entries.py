@@ -10,12 +10,11 @@ from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.model import ResolvedDerivatives, ResolvedOp
 from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec import types
-from derivgen.frontend.spec.model import Definition, Helper
+from derivgen.frontend.spec.model import Definition
 from derivgen.ir.graph import in_order
 from derivgen.ir.guards import ALWAYS
 from derivgen.ir.values import (
     KernelCall,
-    OperatorCall,
     Role,
     Value,
     absent,
@@ -24,7 +23,7 @@ from derivgen.ir.values import (
     of,
     primitive,
 )
-from derivgen.passes.derive.context import CannotDerive, title_of
+from derivgen.passes.derive.context import CannotDerive, is_opaque, title_of
 from derivgen.passes.derive.deriver import Deriver
 from derivgen.passes.derive.proof import Opaque
 from derivgen.passes.derive.simplifying import simplified
@@ -142,7 +141,7 @@ class EntryDeriver:
         names = [
             name
             for name, value in gradients.items()
-            if any(_is_opaque(part) or part in hidden for part in in_order([value]))
+            if any(is_opaque(part) or part in hidden for part in in_order([value]))
         ]
         try:
             found = self._gradients(variant, names)
@@ -222,10 +221,6 @@ class EntryDeriver:
         return context.graph.add(aten("add", *terms) if terms[1:] else terms[0])
 
 
-def _is_opaque(value: Value) -> bool:
-    return isinstance(value, OperatorCall) and isinstance(value.callee, Helper)
-
-
 def _explained(
     error: CannotDerive,
     what: str,
@@ -238,7 +233,7 @@ def _explained(
     explained.help = (
         "write " + " and ".join(f"`{name}: FORMULA`" for name in names) + " by hand"
     )
-    if isinstance(error.cause, KernelCall) or _is_opaque(
+    if isinstance(error.cause, KernelCall) or is_opaque(
         error.cause or absent(types.NONE)
     ):
         explained.help += ", or give a `reference` formula"

@@ -195,7 +195,7 @@ class Forward:
         if not pullback.is_trusted and (written := pullback.tangents(seeds)):
             return list(map(context.or_zeros, written, likes))
         stand_ins = list(map(context.stand_in, likes))
-        gradients = pullback.gradients(stand_ins, list(seeds))
+        gradients = pullback.gradients(stand_ins, list(seeds), is_for_tangent=True)
         if not pullback.is_trusted:
             check_linear(context, gradients, stand_ins, set(in_order(likes)))
         pairs = list(zip(gradients, seeds.values(), strict=True))

@@ -7,14 +7,20 @@ choose is shielded. `Model.value` gives back what a formula should read for each
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
+from derivgen.frontend.resolve.indexing import item as item_of
+from derivgen.frontend.resolve.members import length, metadata
+from derivgen.frontend.resolve.operators import arithmetic
 from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.spec import types
 from derivgen.ir.facts import draws, is_boolean, kind_of, linearity_of
 from derivgen.ir.graph import in_order
-from derivgen.ir.values import Call, Value, literal, name_of, with_operands
+from derivgen.ir.values import Call, Value, literal, name_of, primitive, with_operands
 from derivgen.passes.derive.context import Context, moving_operands
 from derivgen.passes.derive.writes import out_of_place
 from derivgen.passes.linking import link_body
+from derivgen.passes.loops import each
 from derivgen.passes.rules import rule_for
 from derivgen.passes.shapes import may_lack_operand
 
@@ -67,6 +73,12 @@ class Model:
             inner = self.of(value.operands[-1])
             self._values.setdefault(inner, value.operands[-1])
             return inner
+        if name_of(value) == "repeat":
+            items, count = value.operands
+            index = self.graph.local("index", types.INT)
+            own = item_of(items, arithmetic("%", index, length(items)))
+            total = arithmetic("*", length(items), count)
+            return self._model(self.graph.add(each(index, total, own)))
         call = value
         if isinstance(value, Call) and value.schema.is_mutating:
             call = self.graph.add(out_of_place(value))
@@ -111,6 +123,10 @@ class Model:
                     else self.value(part)
                 )
                 self._values[changed] = own
+                if not mask and _choices(part):
+                    shielded = self.graph.add(self.with_values(changed))
+                    if shielded is not own:
+                        self.context.shielded.setdefault(own, shielded)
         self._models = {
             value: new.get(part, part) for value, part in self._models.items()
         }
@@ -122,7 +138,7 @@ class Model:
         return is_floating and bool(self.context.activity[value])
 
     def _shieldable_operands(self, value: Value) -> list[Value]:
-        if self.is_active(value) or kind_of(value) == "elementwise":
+        if self.is_active(value) or _is_plain_work(value):
             return [
                 item for item in moving_operands(value) if self.context.activity[item]
             ]
@@ -150,7 +166,7 @@ class Model:
             uses = list(dict.fromkeys(wanted.get(part, [None])))
             own = None
             if is_risky[part] and None not in uses:
-                own = self._joined(list(filter(None, uses)), is_certain)
+                own = self._joined(part, list(filter(None, uses)), is_certain)
             if own:
                 masks[part] = own
             choices = _choices(part)
@@ -158,7 +174,10 @@ class Model:
                 mask = own
                 if place in choices:
                     condition, holds = choices[place]
-                    mask = self._within(own, (self.value(condition), holds))
+                    condition = self.value(condition)
+                    mask = self._within(own, (condition, holds))
+                    if own and {own[0], condition} <= is_certain:
+                        is_certain.add(mask[0])
                 wanted.setdefault(item, []).append(mask)
         return masks
 
@@ -173,18 +192,33 @@ class Model:
             return inner
         return self.graph.add(aten("logical_and", _true(outer), _true(inner))), True
 
-    def _joined(self, masks: list[_Mask], is_certain: set[Value]) -> _Mask | None:
-        """Masks of different shapes would widen each other's values."""
+    def _joined(
+        self, part: Value, masks: list[_Mask], is_certain: set[Value]
+    ) -> _Mask | None:
+        """Where any of `masks` chooses `part`."""
         if len(masks) == 1:
             return masks[0]
-        shapes = {self.context.shapes[condition] for condition, _ in masks}
         conditions = {condition for condition, _ in masks}
-        if len(shapes) > 1 or len(conditions) < len(masks) or conditions - is_certain:
+        if len(conditions) < len(masks) or conditions - is_certain:
             return None
-        whole = _true(masks[0])
-        for mask in masks[1:]:
-            whole = aten("logical_or", whole, _true(mask))
-        return self.graph.add(whole), True
+        terms = list(map(_true, masks))
+        # Masks of different shapes would widen each other's values.
+        if len({self.context.shapes[condition] for condition in conditions}) > 1:
+            if part not in is_certain:
+                return None
+            terms = [_narrowed(term, self.value(part)) for term in terms]
+        whole = self.graph.add(reduce(partial(aten, "logical_or"), terms))
+        is_certain.add(whole)
+        return whole, True
+
+
+def _narrowed(mask: Value, like: Value) -> Value:
+    """For each element of `like`, whether `mask` holds anywhere that it is broadcast."""
+    sizes = metadata("sizes", like)
+    both = primitive("broadcast_shapes", types.SIZES, metadata("sizes", mask), sizes)
+    return aten(
+        "ne", aten("sum_to_size", aten("expand", mask, both), sizes), literal(0)
+    )
 
 
 def _true(mask: _Mask) -> Value:
@@ -201,10 +235,12 @@ def _choices(value: Value) -> dict[int, _Mask]:
 
 def _is_plain_work(value: Value) -> bool:
     """Element-wise, with operands that can all be broadcast to a mask's shape."""
+    if name_of(value) == "if":
+        return value.type == types.TENSOR
     return (
         isinstance(value, Call)
         and kind_of(value) == "elementwise"
-        and value.aten_name != "masked_fill"
+        and not (value.aten_name == "masked_fill" and value.operands[2].type.is_tensor)
         and not (value.stamp or may_lack_operand(value))
     )
 
@@ -213,7 +249,7 @@ def _is_harmless(value: Value) -> bool:
     """Whether the derivative of `value` multiplies by no tensor."""
     linearity = linearity_of(value)
     if linearity is None:
-        return False
+        return name_of(value) == "if"
     taken = {at for term in linearity.terms for at in term}
     others = [item for at, item in enumerate(value.operands) if at not in taken]
     counts = [

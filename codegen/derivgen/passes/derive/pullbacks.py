@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from derivgen.frontend.resolve.model import ResolvedOp
 from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec.model import Op
 from derivgen.frontend.spec.types import optional
-from derivgen.ir.facts import is_zeros, linearity_of
-from derivgen.ir.graph import Graph
+from derivgen.ir.facts import is_boolean, is_zeros, linearity_of
+from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.values import (
     Call,
+    Literal,
     OperatorCall,
     Role,
     Value,
@@ -25,7 +26,8 @@ from derivgen.ir.values import (
     of,
 )
 from derivgen.passes.definitions import link_definitions
-from derivgen.passes.derive.context import CannotDerive, Context, title_of
+from derivgen.passes.derive.context import CannotDerive, Context, is_opaque, title_of
+from derivgen.passes.linked import IS_DIFFERENTIATING
 from derivgen.passes.linking import Source, arguments_of, link
 from derivgen.passes.loops import for_each
 from derivgen.passes.rules import rule_for
@@ -62,14 +64,62 @@ class Pullback:
             for at in range(len(op.outputs))
         ]
         self.arguments = arguments_of(context.graph, op.schema, call)
-        for word in op.contiguous:
-            if parameter := op.schema.by_name.get(word.value):
-                variable = of(Role.ARGUMENT, parameter)
-                self.arguments[variable] = self._contiguous(self.arguments[variable])
+        constants = self.variant.derivatives.non_differentiable
+        # The op's own node gives its formulas no history for a constant.
+        changes = {"contiguous": op.contiguous, "detach": constants}
+        for function, words in () if self.is_trusted else changes.items():
+            for word in words:
+                parameter = op.schema.by_name.get(word.value)
+                if parameter and parameter.type.has_tensors:
+                    variable = of(Role.ARGUMENT, parameter)
+                    value = self.arguments[variable]
+                    self.arguments[variable] = self._applied(function, value)
 
-    def _contiguous(self, value: Value) -> Value:
+    def _outputs(self, is_for_tangent: bool) -> list[Value]:
+        """What the formulas read for each output. A hidden one may be computed again.
+
+        Inside its caller's kernel, nothing tells the op that a gradient is wanted.
+        And a hidden output has no derivative, which a second derivative would need.
+        """
+        entry, graph, callees = self.entry, self.context.graph, self.context.callees
+        results = list(self.results)
+        if self.is_trusted or not self.hidden or not entry.forward:
+            return results
+        is_blind = callees.reads_needs(entry.op)
+        has_effects = entry.op.schema.is_mutating or callees.effect_of(entry.op)
+        if not is_blind and (entry.op.reference or has_effects):
+            return results
+        sources = [Source(entry.closed(entry.forward))]
+        (whole,) = link(graph, callees, sources, {}, self.arguments, self.call).values
+        whole = self._with_needs(whole, self.arguments.values())
+        for at in self.hidden:
+            again = graph.add(element(whole, at))
+            if is_blind:
+                results[at] = again
+            elif self.context.activity[again] and not is_boolean(again):
+                either = choice(IS_DIFFERENTIATING, again, results[at])
+                results[at] = again if is_for_tangent else graph.add(either)
+        return results
+
+    def _with_needs(self, root: Value, given: Iterable[Value]) -> Value:
+        """In the callee's formulas, `needs_grad` holds of whatever may move."""
+        if self.is_trusted:
+            return root
+        new = {item: item for item in given}
+        for item in in_order([root], lambda item: () if item in new else item.operands):
+            name = None if item in new else name_of(item)
+            if name == "needs_grad" or (
+                name == "requires_grad" and item.operands[0] in self.arguments.values()
+            ):
+                new[item] = literal(bool(self.context.activity[item.operands[0]]))
+        return self.context.graph.substitute([root], new)[0]
+
+    def _applied(self, function: str, value: Value) -> Value:
+        if isinstance(value, Literal):
+            return value
+
         def change(tensor: Value) -> Value:
-            made = aten("contiguous", tensor)
+            made = aten(function, tensor)
             return (
                 choice(is_present(tensor), made, tensor)
                 if tensor.type.is_optional
@@ -92,29 +142,41 @@ class Pullback:
             )
             raise CannotDerive(reason, self.call)
 
-    def _known(self, places: Sequence[int]) -> dict[Value, Value]:
+    def _known(self, places: Sequence[int], is_for_tangent: bool) -> dict[Value, Value]:
         op, moving = self.entry.op, [self.parameters[at] for at in places]
         known = dict(self.arguments)
         known |= {needs(item): literal(item in moving) for item in op.schema.arguments}
         outputs = (of(Role.OUTPUT, item) for item in op.outputs)
-        return known | dict(zip(outputs, self.results, strict=True))
+        return known | dict(zip(outputs, self._outputs(is_for_tangent), strict=True))
 
     def gradients(
-        self, cotangents: Sequence[Value], places: Sequence[int]
+        self,
+        cotangents: Sequence[Value],
+        places: Sequence[int],
+        is_for_tangent: bool = False,
     ) -> list[Value]:
-        """For the operands at `places`, given a cotangent for each of `outputs`."""
+        """For the operands at `places`, given a cotangent for each of `outputs`.
+
+        For a tangent, the callee's reference stands in for its kernels.
+        """
         op, context = self.entry.op, self.context
         names = [self.parameters[at].name for at in places]
         if any(word.value not in op.schema.by_name for word in op.contiguous):
-            cotangents = list(map(self._contiguous, cotangents))
+            cotangents = [self._applied("contiguous", item) for item in cotangents]
         seeds = dict(zip(self.outputs, cotangents, strict=True))
-        known = self._known(places)
+        known = self._known(places, is_for_tangent)
         known |= {of(Role.GRADIENT, op.outputs[at]): seed for at, seed in seeds.items()}
         wanted = [item for item in self.variant.gradients if {*item.targets} & {*names}]
         written = [item for item in wanted if not item.definition.is_auto]
         found = link_definitions(
             context.graph, context.callees, written, self.variant.lets, known, self.call
         ).values
+        for name, value in self._from_reference(found, seeds).items():
+            found[name] = context.graph.add(
+                value
+                if is_for_tangent
+                else choice(IS_DIFFERENTIATING, value, found[name])
+            )
         if derived := [
             name for item in wanted if item not in written for name in item.targets
         ]:
@@ -128,7 +190,33 @@ class Pullback:
         if self.is_trusted and len(cotangents) > 1:
             zeros = set(filter(is_zeros, map(context.graph.add, cotangents)))
             gradients = _without_terms_of(zeros, gradients, context.graph)
-        return list(map(self._if_tracked, gradients))
+        return [self._finished(item, known) for item in gradients]
+
+    def _from_reference(
+        self, written: Mapping[str, Value], seeds: Mapping[int, Value]
+    ) -> dict[str, Value]:
+        """In place of the formulas that have no derivative, as in the callee's own node."""
+        if not (self.entry.op.derives and self.entry.reference):
+            return {}
+        hidden = {self.results[at] for at in self.hidden}
+        given = {*self.arguments.values(), *self.results, *seeds.values()}
+
+        def is_blind(root: Value) -> bool:
+            order = in_order(
+                [root], lambda item: () if item in given else item.operands
+            )
+            return any(
+                item in hidden or (is_opaque(item) and item not in given)
+                for item in order
+            )
+
+        names = [name for name, value in written.items() if is_blind(value)]
+        try:
+            return (
+                self.derive(self.entry, self.arguments, seeds, names) if names else {}
+            )
+        except CannotDerive:
+            return {}
 
     def tangents(self, seeds: Mapping[int, Value]) -> list[Value] | None:
         """For each of `outputs`, if the entry writes them all out. `seeds` is by place."""
@@ -144,7 +232,7 @@ class Pullback:
             return None
         if op.schema.is_mutating:  # Such formulas may write to a tangent.
             return None
-        known = self._known(list(seeds))
+        known = self._known(list(seeds), True)
         for place, item in enumerate(self.parameters):
             if item.type.has_tensors:
                 operand = self.call.operands[place]
@@ -154,9 +242,10 @@ class Pullback:
         found = link_definitions(
             context.graph, context.callees, written, self.variant.lets, known, self.call
         ).values
-        return [self._if_tracked(found[name]) for name in names]
+        return [self._finished(found[name], known) for name in names]
 
-    def _if_tracked(self, derivative: Value) -> Value:
+    def _finished(self, derivative: Value, known: Mapping[Value, Value]) -> Value:
+        derivative = self._with_needs(derivative, known.values())
         if not self.entry.condition:
             return derivative
         context = self.context
