@@ -70,7 +70,8 @@ def check(python, targets, folder):
         # Inductor would take longer than all the rest.
         options = [
             "-q",
-            "--tb=line", "--maxfail=10",
+            "--tb=line",
+            "--maxfail=10",
             "--show-capture=no",
             "-Wignore",
             "-m",

@@ -662,30 +662,29 @@ constexpr Step rms_norm_backward_steps[] = {
     {Rule::argument, Level::uniform},  // 9: argument
     {Rule::argument, Level::uniform},  // 10: input_sizes
     {Rule::argument, Level::uniform},  // 11: argument
-    {Rule::refuse, Level::uniform},  // 12: refuse
-    {Rule::choose, Level::row, {5, 12, 2}},  // 13: inverse_rms
-    {Rule::multiplicative, Level::element, {1, 13}},  // 14: mul
-    {Rule::multiplicative, Level::element, {0, 14}},  // 15: mul
-    {Rule::multiplicative, Level::element, {0, 3}},  // 16: mul
-    {Rule::multiplicative, Level::element, {16, 1}},  // 17: mul
-    {Rule::sum_to, Level::row, {17, 8}},  // 18: sum_to
-    {Rule::integer_constant, Level::uniform, {}, 3.0},  // 19: constant
-    {Rule::real_only, Level::row, {13, 19}},  // 20: pow
-    {Rule::real_constant, Level::uniform, {}, 0.5},  // 21: constant
-    {Rule::multiplicative, Level::row, {20, 21}},  // 22: mul
-    {Rule::multiplicative, Level::row, {18, 22}},  // 23: mul
-    {Rule::real, Level::row, {23, 9}},  // 24: share
-    {Rule::integer_constant, Level::uniform, {}, 2.0},  // 25: constant
-    {Rule::multiplicative, Level::element, {1, 25}},  // 26: mul
-    {Rule::multiplicative, Level::element, {24, 26}},  // 27: mul
-    {Rule::multiplicative, Level::element, {16, 13}},  // 28: mul
-    {Rule::sum_to, Level::row, {28, 10}},  // 29: sum_to
-    {Rule::additive, Level::element, {27, 29}},  // 30: add
+    {Rule::unless, Level::row, {2, 5}},  // 12: inverse_rms
+    {Rule::multiplicative, Level::element, {1, 12}},  // 13: mul
+    {Rule::multiplicative, Level::element, {0, 13}},  // 14: mul
+    {Rule::multiplicative, Level::element, {0, 3}},  // 15: mul
+    {Rule::multiplicative, Level::element, {15, 1}},  // 16: mul
+    {Rule::sum_to, Level::row, {16, 8}},  // 17: sum_to
+    {Rule::integer_constant, Level::uniform, {}, 3.0},  // 18: constant
+    {Rule::real_only, Level::row, {12, 18}},  // 19: pow
+    {Rule::real_constant, Level::uniform, {}, 0.5},  // 20: constant
+    {Rule::multiplicative, Level::row, {19, 20}},  // 21: mul
+    {Rule::multiplicative, Level::row, {17, 21}},  // 22: mul
+    {Rule::real, Level::row, {22, 9}},  // 23: share
+    {Rule::integer_constant, Level::uniform, {}, 2.0},  // 24: constant
+    {Rule::multiplicative, Level::element, {1, 24}},  // 25: mul
+    {Rule::multiplicative, Level::element, {23, 25}},  // 26: mul
+    {Rule::multiplicative, Level::element, {15, 12}},  // 27: mul
+    {Rule::expand, Level::element, {27, 10}},  // 28: expand
+    {Rule::additive, Level::element, {26, 28}},  // 29: add
 };
 constexpr Output rms_norm_backward_outputs[] =
     {
-        {.step = 30, .wanted = 7, .finish = Finish::gradient, .target = 11},
-        {.step = 15, .wanted = 4, .finish = Finish::gradient, .target = 6}};
+        {.step = 29, .wanted = 7, .finish = Finish::gradient, .target = 11},
+        {.step = 14, .wanted = 4, .finish = Finish::gradient, .target = 6}};
 extern constinit const Group rms_norm_backward{
     rms_norm_backward_steps, rms_norm_backward_outputs, DERIVGEN_VARIANTS(rms_norm_backward)};
 
@@ -792,18 +791,17 @@ extern constinit const Group rotary_embedding_tangents{
 
 constexpr Step rotary_embedding_tangents_2_steps[] = {
     {Rule::argument, Level::element},  // 0: input_tangent
-    {Rule::argument, Level::row},  // 1: swap_back
-    {Rule::argument, Level::element},  // 2: swap_back
-    {Rule::argument, Level::element},  // 3: cos
-    {Rule::argument, Level::row},  // 4: result
-    {Rule::argument, Level::uniform},  // 5: argument
-    {Rule::expand, Level::element, {0, 5}},  // 6: expand
-    {Rule::sum_to, Level::row, {6, 1}},  // 7: sum_to
-    {Rule::cast, Level::row, {7, 2}},  // 8: cast
-    {Rule::multiplicative, Level::element, {6, 3}},  // 9: mul
-    {Rule::sum_to, Level::row, {9, 4}},  // 10: sum_to
+    {Rule::argument, Level::element},  // 1: swap_back
+    {Rule::argument, Level::element},  // 2: cos
+    {Rule::argument, Level::element},  // 3: result
+    {Rule::argument, Level::uniform},  // 4: argument
+    {Rule::expand, Level::element, {0, 4}},  // 5: expand
+    {Rule::multiplicative, Level::element, {5, 2}},  // 6: mul
 };
-constexpr Output rotary_embedding_tangents_2_outputs[] = {{.step = 10}, {.step = 8}};
+constexpr Output rotary_embedding_tangents_2_outputs[] =
+    {
+        {.step = 6, .finish = Finish::sum_to, .target = 3},
+        {.step = 5, .finish = Finish::sum_to, .target = 1}};
 extern constinit const Group rotary_embedding_tangents_2{
     rotary_embedding_tangents_2_steps,
     rotary_embedding_tangents_2_outputs,

@@ -619,9 +619,7 @@ bool rms_norm_forward(const Block& block) {
 }
 
 bool rms_norm_backward(const Block& block) {
-  const Vector given = number(block, 5);
-  const Vector given2 = number(block, 9);
-  const Vector refuse_value = Vector{};
+  const Vector given = number(block, 9);
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row grad_output_row = row_of(block, 0, row);
     const Row input_row = row_of(block, 1, row);
@@ -629,24 +627,26 @@ bool rms_norm_backward(const Block& block) {
     const Row grad_input_row = row_of(block, 12, row);
     const Row grad_weight_row = row_of(block, 13, row);
     const Vector kept_inverse_rms = row_of(block, 2, row).load();
-    const Vector inverse_rms = given[0] ? refuse_value : kept_inverse_rms;
     Sum total_so_far;
-    Sum total_so_far2;
+    const bool total_is_needed = block.is_needed[17];
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector weight = weight_row.load(lanes);
       const Vector product = grad_output * weight;
-      total_so_far.add(lanes, summand(product * input, lanes, block.numbers[18]));
-      total_so_far2.add(lanes, summand(product * inverse_rms, lanes, block.numbers[29]));
-      grad_weight_row.accumulate(lanes, grad_output * (input * inverse_rms));
+      if (total_is_needed) {
+        total_so_far.add(lanes, summand(product * input, lanes, block.numbers[17]));
+      }
+      grad_weight_row.accumulate(lanes, grad_output * (input * kept_inverse_rms));
     }
     const Vector share =
-        total_so_far.result() * (power(inverse_rms, splat(3)) * splat(-0.5)) / given2;
-    const Vector total = total_so_far2.result();
+        total_so_far.result() * (power(kept_inverse_rms, splat(3)) * splat(-0.5)) / given;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
-      grad_input_row.accumulate(lanes, share * (input * splat(2)) + total);
+      const Vector weight = weight_row.load(lanes);
+      const Vector product = grad_output * weight;
+      grad_input_row.accumulate(lanes, share * (input * splat(2)) + product * kept_inverse_rms);
     }
   }
   return true;
@@ -663,11 +663,14 @@ bool rms_norm_tangents(const Block& block) {
     const Row result_row2 = row_of(block, 9, row);
     Sum average_so_far;
     Sum average_so_far2;
+    const bool average_is_needed = block.is_needed[20];
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector input = input_row.load(lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
       average_so_far.add(lanes, input * input);
-      average_so_far2.add(lanes, input_tangent * (input * splat(2)));
+      if (average_is_needed) {
+        average_so_far2.add(lanes, input_tangent * (input * splat(2)));
+      }
     }
     const Vector inverse_rms = splat(1) / sqrt(average_so_far.result() / Real(block.length) + eps);
     const Vector product =
@@ -761,19 +764,15 @@ bool rotary_embedding_tangents(const Block& block) {
 bool rotary_embedding_tangents_2(const Block& block) {
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row input_tangent_row = row_of(block, 0, row);
-    const Row cos_row = row_of(block, 3, row);
-    const Row result_row = row_of(block, 6, row);
-    const Row result_row2 = row_of(block, 7, row);
-    Sum total_so_far;
-    Sum total_so_far2;
+    const Row cos_row = row_of(block, 2, row);
+    const Row result_row = row_of(block, 5, row);
+    const Row result_row2 = row_of(block, 6, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector cos_value = cos_row.load(lanes);
-      total_so_far.add(lanes, summand(input_tangent, lanes, block.numbers[7]));
-      total_so_far2.add(lanes, summand(input_tangent * cos_value, lanes, block.numbers[10]));
+      result_row.accumulate(lanes, input_tangent * cos_value);
+      result_row2.accumulate(lanes, input_tangent);
     }
-    result_row.store(total_so_far2.result());
-    result_row2.store(total_so_far.result());
   }
   return true;
 }

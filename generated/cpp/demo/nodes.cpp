@@ -1284,7 +1284,7 @@ struct Float8LinearBackward0 final : Node {
     at::Tensor grad_weight{};
     if (needs_weight) {
       const at::Tensor rows =
-          grad_float8.reshape_symint(std::vector<c10::SymInt>{-1, grad_float8.sym_size(-1)});
+          grad_float8.reshape_symint(std::vector<c10::SymInt>{-1, grad_output.sym_size(-1)});
       at::Tensor float8_scale_input{};
       if (input_numel > 0) {
         const at::Tensor amax3 = input.detach().abs().amax();
@@ -1335,8 +1335,7 @@ struct Float8LinearBackward0 final : Node {
           float8_scale_input;
       const at::Tensor through_float8_input = scaled_cast_input.to(input_dtype);
       const at::Tensor rows2 =
-          through_float8_input.reshape_symint(
-              std::vector<c10::SymInt>{-1, through_float8_input.sym_size(-1)});
+          through_float8_input.reshape_symint(std::vector<c10::SymInt>{-1, input.sym_size(-1)});
       grad_weight = rows.t().matmul(rows2);
     }
     results.set(0, std::move(grad_input));
@@ -1814,7 +1813,7 @@ struct RotaryEmbeddingBackward0 final : Node {
       const fusion::Result<2> fused2 =
           fusion::run<2>(
               groups::rotary_embedding_tangents_2,
-              {input_tangent, swap_back, swap_back, cos, result, broadcast_shapes});
+              {input_tangent, swap_back, cos, result, broadcast_shapes});
       const bool is_fused2 = std::get<0>(fused2);
       at::Tensor chosen3{};
       at::Tensor expand{};
@@ -1829,11 +1828,10 @@ struct RotaryEmbeddingBackward0 final : Node {
       if (is_fused2) {
         chosen4 = std::get<2>(fused2);
       } else {
-        chosen4 =
-            expand.sum_to_size_symint(swap_back.sym_sizes().vec()).to(swap_back.scalar_type());
+        chosen4 = expand.sum_to_size_symint(swap_back.sym_sizes().vec());
       }
       const std::vector<at::Tensor> parts =
-          chosen4.split_with_sizes_symint(
+          chosen4.to(swap_back.scalar_type()).split_with_sizes_symint(
               std::vector<c10::SymInt>{
                   slice.dim() == swap_back.dim() ? slice.sym_size(-1) : c10::SymInt(0),
                   slice2.dim() == swap_back.dim() ? slice2.sym_size(-1) : c10::SymInt(0)},
@@ -2640,6 +2638,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "56a80c59"};
+extern constinit const Operators nodes{definitions, "63da39ee"};
 
 }  // namespace DERIVGEN_NAMESPACE

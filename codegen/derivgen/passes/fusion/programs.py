@@ -65,7 +65,7 @@ class _Fusion:
         self.context = context
         self.composites: dict[Value, Call] = {}  # By the marker that stands for each.
         self.tied = set(context.tied)
-        self.shapes = Shapes()
+        self.shapes = Shapes(self.graph)
         self._test_places: dict[Value, int] = {}
         self.program = self._with_gradients_marked(
             program.rewritten(self._inferred).rewritten(self._expanded)
