@@ -90,7 +90,8 @@ def plan_backward(node: NodeFormulas) -> Backward:
             for item in gradients
             if item.name in node.variant.higher
         }
-        programs.append(prepared(node.program(list(totals.values()), facts[0])))
+        some = list(map(is_present, tracked))
+        programs.append(prepared(node.program(list(totals.values()), facts[0], some)))
         after = _added(
             programs[1], tracked, {gradients[item]: totals[item] for item in totals}
         )

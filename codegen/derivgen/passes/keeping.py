@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
 from derivgen.errors import CannotGenerate
@@ -31,7 +32,6 @@ from derivgen.ir.values import (
     absent,
     choice,
     element,
-    is_present,
     literal,
     name_of,
     of,
@@ -353,25 +353,37 @@ class Keeping:
                 if not item.operands
             ):
                 return History.RECOMPUTED
-        if self._can_track(value):
+        if value.type.is_tensor and (
+            value in self._trackable or self._can_track([value])
+        ):
             return History.TRACKED
         return History.REFUSED if is_fixed else History.RECOMPUTED
 
-    def _can_track(self, value: Value) -> bool:
-        if not value.type.is_tensor or any(
-            item.type.required.is_list for item in self.inputs
-        ):
+    @cached_property
+    def _trackable(self) -> set[Value]:
+        """Trying them together is linear in the forward, and nearly always works."""
+        values = [item for item in in_order(self.forward.parts) if item in self.read]
+        values = [
+            item
+            for item in values
+            if item.type.is_tensor and item.operands and self._is_kept(item)
+        ]
+        return set(values) if self._can_track(values) else set()
+
+    def _can_track(self, values: Sequence[Value]) -> bool:
+        if any(item.type.required.is_list for item in self.inputs):
             return False
         if self.op.reference or self.op.schema.is_mutating:
             return False
         deriver = self.deriver
         try:
             found = deriver.deriver.gradients(
-                [(value, self.context.stand_in(value), ALWAYS)], self.inputs
+                [(item, self.context.stand_in(item), ALWAYS) for item in values],
+                self.inputs,
             )
             deriver.finished(list(found.values()))
             if any(self._has_tangents(item) for item in self.linked.variants):
-                self._tangents_of([value])
+                self._tangents_of(values)
         except CannotDerive:
             return False
         return True
@@ -396,17 +408,15 @@ class Keeping:
         }
         if not tracked or not variant.gradients:
             return variant
-        guards, seeds = self.context.guards, []
-        for item in tracked.values():
-            gradient = of(Role.GRADIENT, item.output)
-            is_there = guards.of(self.graph.add(is_present(gradient)))
-            seeds.append(
-                (
-                    item.value,
-                    gradient,
-                    guards.both(is_there, guards.of(self._condition(item.value))),
-                )
+        # A test of each gradient's presence would multiply the paths through the graph.
+        seeds = [
+            (
+                item.value,
+                of(Role.GRADIENT, item.output),
+                self.context.guards.of(self._condition(item.value)),
             )
+            for item in tracked.values()
+        ]
         inputs = [item for item in self.inputs if item.name in variant.gradients]
         found = self.deriver.deriver.gradients(seeds, inputs, is_exact=True)
         values = self.deriver.finished(list(found.values()))

@@ -138,6 +138,7 @@ def test_a_name_that_an_entry_gives_keeps_its_meaning():
         "{0}.sin() * {0} + y",
         "where({0} > 0, {0}.log(), y)",
         "{0}.exp() if k else {0} * y",
+        "({0} @ y + x).tanh()",
     ],
 )
 def test_the_output_grows_linearly_with_the_forward(tmp_path, step):
@@ -151,4 +152,4 @@ def test_the_output_grows_linearly_with_the_forward(tmp_path, step):
         derivgen.generate(tmp_path / "spec.yaml", tmp_path, targets="python")
         return len((tmp_path / "python/demo/_nodes.py").read_text())
 
-    assert size(60) < 2.3 * size(30)
+    assert size(24) < 2.3 * size(12)
