@@ -34,9 +34,6 @@ from derivgen.source import Span
 if TYPE_CHECKING:
     from pathlib import Path
 
-if TYPE_CHECKING:
-    from pathlib import Path
-
 _NOTHING_MORE = Context()
 
 

@@ -77,6 +77,8 @@ def _if(value: Value, condition: Value, then: Value, otherwise: Value) -> Value 
         return then if condition.value else otherwise
     if name_of(condition) == "not":
         return primitive("if", value.type, condition.operands[0], otherwise, then)
+    if (then, otherwise) in ((TRUE, FALSE), (FALSE, TRUE)):
+        return condition if then == TRUE else negation(condition)
     is_moot = then == otherwise and name_of(then) != "fail"
     return then if is_moot else None
 
@@ -98,6 +100,10 @@ def _not(_: Value, condition: Value) -> Value | None:
 def _is_present(_: Value, value: Value) -> Value | None:
     if type(value) is Literal:
         return literal(value.value is not None)
+    if name_of(value) == "if":
+        condition, *branches = value.operands
+        answers = tuple(_is_present(_, item) for item in branches)
+        return {(TRUE, FALSE): condition, (FALSE, TRUE): negation(condition)}.get(answers)
     is_required = type(value) is Variable and (
         value.role is Role.ARGUMENT and value.type == types.TENSOR
     )

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
+from derivgen.errors import CannotGenerate
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.values import Call, Role, Value, element, name_of, variable
 from derivgen.ops.signatures import AtenFunction, Flag
@@ -54,8 +56,11 @@ def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
                 row_values=_row_values(program.graph, kept[node.name]),
                 gradients={target: at for at, target in node.gradients.items()},
             )
-        changed = fuse_program(program, context)
-        return function if changed is program else schedule(changed)
+        # Whether each loop ran is one more condition, and the calls work without loops.
+        with suppress(CannotGenerate):
+            changed = fuse_program(program, context)
+            return function if changed is program else schedule(changed)
+        return function
 
     nodes = (
         replace(
