@@ -102,8 +102,9 @@ def _is_present(_: Value, value: Value) -> Value | None:
         return literal(value.value is not None)
     if name_of(value) == "if":
         condition, *branches = value.operands
-        answers = tuple(_is_present(_, item) for item in branches)
-        return {(TRUE, FALSE): condition, (FALSE, TRUE): negation(condition)}.get(answers)
+        then, otherwise = (_is_present(_, item) for item in branches)
+        if {then, otherwise} == {TRUE, FALSE}:
+            return condition if then == TRUE else negation(condition)
     is_required = type(value) is Variable and (
         value.role is Role.ARGUMENT and value.type == types.TENSOR
     )

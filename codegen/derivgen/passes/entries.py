@@ -30,7 +30,7 @@ from derivgen.passes.derive.context import CannotDerive, Context
 from derivgen.passes.derive.deriver import Deriver, outputs_in
 from derivgen.passes.derive.entries import EntryDeriver
 from derivgen.passes.derive.writes import Purified
-from derivgen.passes.keeping import Keeping
+from derivgen.passes.keeping.reading import Keeping
 from derivgen.passes.linked import Forward, LinkedOp, Variant, without_formulas
 from derivgen.passes.linking import Source, check_supported, link
 from derivgen.passes.needs import as_in_forward, asked_for, with_needs

@@ -14,8 +14,8 @@ from derivgen.frontend.spec.gradients import gradient_uses
 from derivgen.ir.graph import in_order, variables_in
 from derivgen.ir.values import Literal, Role, Value, Variable, name_of
 from derivgen.passes.callees import Callees
-from derivgen.passes.costs import is_costly
 from derivgen.passes.entries import derive_entry
+from derivgen.passes.keeping.costs import is_costly
 
 
 def written_out(entry: ResolvedOp, callees: Callees) -> str:

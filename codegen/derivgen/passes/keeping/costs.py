@@ -22,8 +22,8 @@ from derivgen.ir.values import (
     name_of,
     with_operands,
 )
-from derivgen.passes.cuts import cheapest_cut
 from derivgen.passes.derive.context import Context
+from derivgen.passes.keeping.cuts import cheapest_cut
 from derivgen.passes.likenesses import strided_likenesses, without_template
 from derivgen.passes.linking import link_body
 

@@ -1,68 +1,41 @@
-"""Passes values from forward to backward, as hidden outputs of the op.
-
-A kept value has no history, so a second derivative through it would miss a term. Either
-backward computes it again whenever it is being differentiated, or the value is *tracked*:
-it gets a gradient and a tangent of its own, as any output does.
-"""
+"""Rewrites derivatives to read what is kept, and to compute the rest again."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from enum import Enum
-from functools import cached_property
-from typing import NamedTuple
 
-from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.conversions import convert
 from derivgen.frontend.resolve.members import metadata
-from derivgen.frontend.resolve.operators import tuple_value
 from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec import types
-from derivgen.frontend.spec.schema import Argument
 from derivgen.ir.graph import in_order
-from derivgen.ir.guards import ALWAYS, Guards
 from derivgen.ir.values import (
     TRUE,
     Call,
-    Literal,
     Role,
     Value,
-    Variable,
     absent,
     choice,
-    element,
     literal,
     name_of,
     of,
     primitive,
     with_operands,
 )
-from derivgen.passes.costs import DESCRIBED, Costs
-from derivgen.passes.derive.context import CannotDerive, title_of
+from derivgen.passes.derive.context import title_of
 from derivgen.passes.derive.entries import EntryDeriver
+from derivgen.passes.keeping.costs import DESCRIBED, Costs
+from derivgen.passes.keeping.hidden import HiddenOutputs, History, cannot_keep, whole_of
+from derivgen.passes.keeping.tracking import Tracking
 from derivgen.passes.linked import IS_DIFFERENTIATING, LinkedOp, Variant
-from derivgen.passes.schemas import MAX_POSITIONS
-
-
-class History(Enum):
-    NONE = "none"  # It depends on nothing that is differentiated.
-    RECOMPUTED = "recomputed"
-    TRACKED = "tracked"
-    REFUSED = "refused"  # A second derivative through it raises.
-    SHAPE = "shape"  # Only its shape and dtype are kept, in a tensor with no elements.
 
 
 class _Use(Enum):
     BACKWARD = "backward"
     AGAIN = "again"  # In backward, to give a kept value its history.
     TANGENT = "tangent"  # That runs beside forward, and has nothing kept for its sake.
-
-
-class _Kept(NamedTuple):
-    output: Argument
-    value: Value  # As derivatives say it.
-    history: History
 
 
 class Keeping:
@@ -134,10 +107,10 @@ class Keeping:
                 roots, lambda item: () if self._is_kept(item) else costs.parts(item)
             )
         )
-        self.kept: dict[tuple[Value, bool], _Kept] = {}
+        self.hidden = HiddenOutputs(linked, deriver, saved)
+        self.kept = self.hidden.kept
+        self.tracking = Tracking(self.hidden, deriver, self.inputs, self._kept_tensors)
         self._mapped: dict[tuple[Value, _Use], Value] = {}
-        forward_roots = [(item, ALWAYS) for item in (forward.value, *saved) if item]
-        self._guards = Guards(self.graph).needs(forward_roots).guards
 
     def _is_base(self, value: Value) -> bool:
         """Whether `value` is kept, and others are computed from it."""
@@ -149,13 +122,24 @@ class Keeping:
         is_row = self.costs.small[value] and bool(self.context.activity[value])
         return self._is_base(value) or (is_row and self.costs.may_keep(value))
 
+    def _kept_tensors(self) -> list[Value]:
+        read = (item for item in in_order(self.forward.parts) if item in self.read)
+        return [
+            item
+            for item in read
+            if item.type.is_tensor and item.operands and self._is_kept(item)
+        ]
+
     def result(self) -> LinkedOp:
         variants = [self._backward(item) for item in self.linked.variants]
         while True:
             # What a tracked value's own derivatives read may add to those that are kept.
             num_kept = len(self.kept)
-            done = [self._tangents(self._tracking(item)) for item in variants]
-            values = [self._in_forward(item) for item in list(self.kept.values())]
+            done = [
+                self._tangents(self.tracking.added_to(item, self.mapped))
+                for item in variants
+            ]
+            values = [self.hidden.in_forward(item) for item in list(self.kept.values())]
             if len(self.kept) == num_kept:
                 break
         kept = list(self.kept.values())
@@ -178,7 +162,7 @@ class Keeping:
         return replace(
             self.linked,
             op=replace(self.op, kept=tuple(item.output for item in kept)),
-            forward=self._extended(values) if kept else self.linked.forward,
+            forward=self.hidden.extended(values) if kept else self.linked.forward,
             variants=tuple(done),
             inert=frozenset(inert),
             may_be_complex=tuple(
@@ -241,7 +225,7 @@ class Keeping:
             and value in self.forward.parts
             and value not in self.costs.banned
         ):
-            raise _cannot_keep(value)
+            raise cannot_keep(value)
         if name in DESCRIBED and (described := self._described(value, use)):
             return described
         return self._over_mapped(value, use)
@@ -263,18 +247,18 @@ class Keeping:
         tensor = read.operands[0]
         if tensor not in self.costs.candidates or self.graph.indices(tensor):
             return None
-        if tensor.type.is_optional or not self._has_room():
+        if tensor.type.is_optional or not self.hidden.has_room():
             return None
         if kept := self.kept.get((tensor, False)):
             return self._if_computed(
-                tensor, with_operands(read, [_variable(kept)]), read, use
+                tensor, with_operands(read, [kept.variable]), read, use
             )
         is_computed = tensor in self.read and (
             len(self.inputs) == 1 or self._is_kept(tensor)
         )
         if is_computed or (use is _Use.TANGENT and (tensor, True) not in self.kept):
             return None
-        token = _variable(self._keep(tensor, History.SHAPE))
+        token = self.hidden.keep(tensor, History.SHAPE).variable
         described = with_operands(read, [token])
         if name_of(read) in ("sizes", "numel"):
             bounds = convert(literal(1), _BOUND), absent(_BOUND)
@@ -285,22 +269,23 @@ class Keeping:
             described = primitive("list_product", types.SYMINT, described)
         return self._if_computed(tensor, described, read, use)
 
-    def _has_room(self, spare: int = 8) -> bool:
-        return len(self.op.outputs) + len(self.kept) + spare < MAX_POSITIONS
-
     def _read(self, value: Value, use: _Use) -> Value:
         is_fixed = self.costs.is_unrepeatable(value)
         if value in self.exact:
             return self.outputs[value]
-        if not is_fixed and (value, False) not in self.kept and not self._has_room():
+        if (
+            not is_fixed
+            and (value, False) not in self.kept
+            and not self.hidden.has_room()
+        ):
             return self._computed(value, use)
         if value in self.outputs and not is_fixed:
             history, variable = History.RECOMPUTED, aten("detach", self.outputs[value])
         else:
-            kept = self.kept.get((value, False)) or self._keep(
+            kept = self.kept.get((value, False)) or self.hidden.keep(
                 value, self._history(value)
             )
-            history, variable = kept.history, _variable(kept)
+            history, variable = kept.history, kept.variable
         if history is History.RECOMPUTED:
             variable = choice(IS_DIFFERENTIATING, self._again(value, use), variable)
             variable.label = value.label
@@ -308,35 +293,22 @@ class Keeping:
 
     def _again(self, value: Value, use: _Use) -> Value:
         if name_of(value) == "get" and value.operands[0].stamp:
-            raise _cannot_keep(value)
+            raise cannot_keep(value)
         return self._over_mapped(value, use)
 
     def _if_computed(self, value: Value, kept: Value, again: Value, use: _Use) -> Value:
         """Forward may have had no use for `value`, and then backward computes it."""
-        condition = self._condition(value)
+        condition = self.hidden.condition(value)
         if condition == TRUE:
             return kept
         if self.costs.is_unrepeatable(value):
             message = (
-                f"forward did not run {title_of(_whole(value))}, which backward reads"
+                f"forward did not run {title_of(whole_of(value))}, which backward reads"
             )
             otherwise: Value = primitive("fail", kept.type, literal(message))
         else:
             otherwise = self._again(again, use)
         return choice(self.mapped(condition, use), kept, otherwise)
-
-    def _own(self, value: Value) -> Value:
-        """Forward's own value for one that derivatives name."""
-        if name_of(value) == "get" and value not in self.forward.parts:
-            return self.graph.add(
-                with_operands(value, [self._own(value.operands[0]), value.operands[1]])
-            )
-        return self.forward.parts[value]
-
-    def _condition(self, value: Value) -> Value:
-        own = self._own(value)
-        guard = self._guards.get(own) or self._guards.get(_whole(own), ALWAYS)
-        return self.context.guards.condition(guard)
 
     def _history(self, value: Value) -> History:
         if self.context.activity[value].isdisjoint(self.inputs):
@@ -353,164 +325,9 @@ class Keeping:
                 if not item.operands
             ):
                 return History.RECOMPUTED
-        if value.type.is_tensor and (
-            value in self._trackable or self._can_track([value])
-        ):
+        if self.tracking.can_track(value):
             return History.TRACKED
         return History.REFUSED if is_fixed else History.RECOMPUTED
 
-    @cached_property
-    def _trackable(self) -> set[Value]:
-        """Trying them together is linear in the forward, and nearly always works."""
-        values = [item for item in in_order(self.forward.parts) if item in self.read]
-        values = [
-            item
-            for item in values
-            if item.type.is_tensor and item.operands and self._is_kept(item)
-        ]
-        return set(values) if self._can_track(values) else set()
-
-    def _can_track(self, values: Sequence[Value]) -> bool:
-        if any(item.type.required.is_list for item in self.inputs):
-            return False
-        if self.op.reference or self.op.schema.is_mutating:
-            return False
-        deriver = self.deriver
-        try:
-            found = deriver.deriver.gradients(
-                [(item, self.context.stand_in(item), ALWAYS) for item in values],
-                self.inputs,
-            )
-            deriver.finished(list(found.values()))
-            if any(self._has_tangents(item) for item in self.linked.variants):
-                self._tangents_of(values)
-        except CannotDerive:
-            return False
-        return True
-
-    def _has_tangents(self, variant: Variant) -> bool:
-        return any(name_of(value) != "fail" for value in variant.tangents.values())
-
-    def _tangents_of(self, values: Sequence[Value]) -> list[Value]:
-        seeds: dict[Value, Value] = {
-            item: _with_role(item, Role.TANGENT) for item in self.inputs
-        }
-        found = self.deriver.deriver.tangents(values, seeds)
-        return self.deriver.finished(
-            [item or self.graph.add(_NOTHING) for item in found]
-        )
-
-    def _tracking(self, variant: Variant) -> Variant:
-        tracked = {
-            at: item
-            for at, item in enumerate(self.kept.values(), len(self.op.outputs))
-            if item.history is History.TRACKED
-        }
-        if not tracked or not variant.gradients:
-            return variant
-        # A test of each gradient's presence would multiply the paths through the graph.
-        seeds = [
-            (
-                item.value,
-                of(Role.GRADIENT, item.output),
-                self.context.guards.of(self._condition(item.value)),
-            )
-            for item in tracked.values()
-        ]
-        inputs = [item for item in self.inputs if item.name in variant.gradients]
-        found = self.deriver.deriver.gradients(seeds, inputs, is_exact=True)
-        values = self.deriver.finished(list(found.values()))
-        higher = {
-            item.name: self.mapped(value)
-            for item, value in zip(inputs, values, strict=True)
-            if not isinstance(value, Literal)
-        }
-        tangents = dict(variant.tangents)
-        if self._has_tangents(variant):
-            values = self._tangents_of([item.value for item in tracked.values()])
-            for item, value in zip(tracked.values(), values, strict=True):
-                chosen = choice(self._condition(item.value), value, _NOTHING)
-                tangents[item.output.name] = self.graph.add(chosen)
-        return replace(
-            variant, tangents=tangents, tracked=tuple(tracked), higher=higher
-        )
-
-    def _keep(self, value: Value, history: History) -> _Kept:
-        key = value, history is History.SHAPE
-        if key not in self.kept:
-            if (
-                not self._has_room(0)
-                or not self.op.schema.returns
-                or self.graph.indices(value)
-            ):
-                raise _cannot_keep(value)
-            noun = value.label or title_of(_whole(value)).strip("`_")
-            stem = f"{'shape_of' if key[1] else 'kept'}_{noun if noun.isidentifier() else 'value'}"
-            taken = {*self.op.schema.by_name, *self.op.output_positions}
-            taken |= {item.output.name for item in self.kept.values()}
-            names = (f"{stem}{number or ''}" for number in range(len(taken) + 1))
-            name = next(name for name in names if name not in taken)
-            self.kept[key] = _Kept(Argument(name, value.type.required), value, history)
-        return self.kept[key]
-
-    def _in_forward(self, kept: _Kept) -> Value:
-        value, condition = self._own(kept.value), self._condition(kept.value)
-        if kept.history is History.SHAPE:
-            zero = primitive("list", types.SIZES, convert(literal(0), types.SYMINT))
-            sizes = primitive(
-                "concatenate", types.SIZES, zero, metadata("sizes", value)
-            )
-            value = aten("new_empty", value, sizes)
-        if condition == TRUE:
-            return value
-        if not value.type.is_tensor:
-            raise _cannot_keep(kept.value)
-        # The schema promises a tensor.
-        tensors = (of(Role.ARGUMENT, item) for item in self.op.schema.arguments)
-        anchor = next((item for item in tensors if item.type == types.TENSOR), None)
-        sizes = primitive("list", types.SIZES, convert(literal(0), types.SYMINT))
-        nothing = aten("new_empty", anchor, sizes) if anchor else aten("zeros", sizes)
-        return choice(condition, value, nothing)
-
-    def _extended(self, values: Sequence[Value]) -> Value:
-        whole, steps = self.linked.forward, list[Value]()
-        assert whole
-        while name_of(whole) == "do":
-            *own, whole = whole.operands
-            steps += own
-        is_tuple = whole.type.is_tuple
-        outputs = (
-            [element(whole, at) for at in range(len(whole.type.items))]
-            if is_tuple
-            else [whole]
-        )
-        result = tuple_value(*outputs, *values)
-        return self.graph.add(primitive("do", result.type, *steps, result))
-
 
 _BOUND = types.optional(types.INT)
-_NOTHING = absent(types.OPTIONAL_TENSOR)
-
-
-def _with_role(variable: Variable, role: Role) -> Variable:
-    return Variable(variable.type, (), role, variable.name)
-
-
-def _variable(kept: _Kept) -> Value:
-    return of(Role.OUTPUT, kept.output)
-
-
-def _whole(value: Value) -> Value:
-    return value.operands[0] if name_of(value) == "get" else value
-
-
-def _cannot_keep(value: Value) -> CannotGenerate:
-    value = _whole(value)
-    error = CannotDerive(
-        f"backward reads what {title_of(value)} gives, which cannot be kept or repeated",
-        value,
-    )
-    error.help = (
-        "return it as a `hidden` output, or compute it outside the comprehension"
-    )
-    return error
