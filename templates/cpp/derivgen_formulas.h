@@ -296,6 +296,13 @@ T copy(const T& value) {
   return each_tensor(value, [](const at::Tensor& tensor) { return tensor.clone(); });
 }
 
+// A tensor to overwrite: the memory of `tensor` if that is on offer, or else a copy.
+at::Tensor reusable(const at::Tensor& tensor);
+template <class T>
+T reusable(const T& tensors) {
+  return copy(tensors);
+}
+
 using Shape = std::vector<c10::SymInt>;
 Shape broadcast_shapes(Shape first, Shape second);
 Shape reduced_shape(const Shape& sizes, const std::optional<std::vector<int64_t>>& dims,

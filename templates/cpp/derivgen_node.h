@@ -164,6 +164,9 @@ class Node : public releases::Node {
   std::vector<at::Tensor> unpack(const std::vector<Saved>& saved);
   std::optional<std::vector<at::Tensor>> unpack(const std::optional<std::vector<Saved>>& saved);
 
+  // Lets a kernel overwrite what was unpacked, if nothing else holds it.
+  void offer_saved(const at::Tensor& tensor);
+
   using releases::Node::release;
   static void release(Saved& saved) { saved.variable.reset_data(); }
   static void release(std::vector<Saved>& saved);
@@ -193,9 +196,11 @@ struct Derivatives {
   // The tensors whose storage backward reads.
   Positions arguments_read;
   Positions outputs_read;
+  Positions reused_gradients;  // The outputs whose gradients backward may overwrite.
   bool tangents_read_original = false;
   bool refuses_complex = false;
   Positions guarded;  // Hidden outputs that take no gradient, and so may be complex.
+  bool reuses_saved = false;
   bool (*condition)(Values arguments) = nullptr;
   NodePointer (*make)() = nullptr;
   void (*tangents)(Values arguments, Values outputs, const Tensors& tangents,
@@ -227,7 +232,11 @@ struct Operator {
   bool reads_needs = false;  // The kernel and the fake call `needs_of`.
   bool forbids_view_writes = false;
   Positions contiguous;
+  Positions reused;  // The arguments that forward may overwrite.
+  // The results that may stay views, of the helper with this name, or with none of the op.
+  Positions (*lent)(std::string_view name) = nullptr;
   std::optional<at::ScalarType> autocast;
+  Positions cast_back;  // The results that get the caller's dtype again.
   uint64_t dtypes = 0;  // The floating ones that it takes, or 0 for any.
   // The schemas of the ops that serve this one.
   const char* wrapper = nullptr;

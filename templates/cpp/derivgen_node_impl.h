@@ -44,8 +44,25 @@ std::optional<std::vector<Saved>> Node::keep(
 }
 
 at::Tensor Node::unpack(const Saved& saved) {
-  return state.is_in_graph ? saved.variable.unpack(saved.is_output ? getptr() : nullptr)
-                           : saved.lent;
+  if (!state.is_in_graph) {
+    return saved.lent;
+  }
+  at::Tensor tensor = saved.variable.unpack(saved.is_output ? getptr() : nullptr);
+  if (state.derivatives->reused_gradients || state.derivatives->reuses_saved) {
+    memory::close_unless_plain(this, tensor);
+  }
+  return tensor;
+}
+
+// Once the node has let go of what it saved, whatever holds that shows in a count.
+void Node::offer_saved(const at::Tensor& tensor) {
+  memory::Scope* const scope = memory::Scope::current;
+  if (scope && scope->owner == this && !formulas::retains_graph()) {
+    release();
+    if (memory::is_sole(tensor, /*counts_names=*/true)) {
+      scope->offered.push_back(tensor.storage());
+    }
+  }
 }
 
 std::vector<at::Tensor> Node::unpack(const std::vector<Saved>& saved) {
@@ -96,6 +113,15 @@ std::vector<at::Tensor> Node::run(std::vector<at::Tensor>&& gradients, Positions
     autocast.emplace(state.autocast);
   }
   Tensors results{state.inputs, std::vector<at::Tensor>(state.inputs.size())};
+  const Positions reused = state.derivatives->reused_gradients;
+  std::optional<memory::Scope> scope;
+  if ((reused || state.derivatives->reuses_saved) && state.is_in_graph && !state.entry->sample &&
+      memory::may_reuse_in_backward(this, gradients)) {
+    scope.emplace(this);
+    for (const size_t position : reused) {
+      memory::offer_gradient(*scope, gradients[state.outputs.start(position)]);
+    }
+  }
   backward({state.outputs, std::move(gradients)}, needs, results);
   if (state.first_edge) {
     std::swap(results.flat[0], results.flat[state.first_edge]);

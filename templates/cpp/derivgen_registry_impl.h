@@ -2,10 +2,11 @@
 #pragma once
 
 #include "derivgen_autograd_impl.h"
+#include "derivgen_functional_impl.h"
+#include "derivgen_kernels_impl.h"
 #include "derivgen_library.h"
 #include "derivgen_self_check_impl.h"
 
-#include <ATen/FunctionalTensorWrapper.h>
 #include <ATen/core/PythonFallbackKernel.h>
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 #include <torch/library.h>
@@ -14,18 +15,6 @@
 #include <list>
 
 namespace DERIVGEN_NAMESPACE::runtime {
-
-// `copy_` would put an op with no derivative into a traced graph.
-inline void replace_values(const at::Tensor& target, const at::Tensor& value) {
-  namespace functional = at::functionalization::impl;
-  if (!functional::isFunctionalTensor(target)) {
-    target.copy_(value);
-    return;
-  }
-  functional::replace_(target, functional::from_functional_tensor(value));
-  functional::commit_update(target);
-  functional::sync(target);
-}
 
 // The schema of a private op that also takes the bits of `needs_of`.
 inline std::string with_needs(std::string schema) {
@@ -122,7 +111,7 @@ class Registry {
   void add(const Operator& definition) {
     const bool reads_needs = definition.reads_needs;
     const auto own = [&](const char* schema) { return reads_needs ? with_needs(schema) : schema; };
-    const Entry& entry = declare(definition, own(definition.schema), definition.kernel);
+    Entry& entry = declare(definition, own(definition.schema), definition.kernel);
     add_kernels(entry);
     add_autograd(entry);
     add_autocast(entry);
@@ -194,8 +183,13 @@ class Registry {
 
   void add_kernels(const Entry& entry) {
     const Operator& definition = entry.definition;
+    const bool has_numbers = definition.fake && number_outputs(entry.signature);
+    const Function checked = [&entry](Values arguments, Stack& results) {
+      entry.kernel(arguments, results);
+      check_numbers(entry, arguments, results);
+    };
     if (entry.kernel) {
-      add_kernel(entry, Key::CompositeExplicitAutograd, entry.kernel);
+      add_kernel(entry, Key::CompositeExplicitAutograd, has_numbers ? checked : entry.kernel);
     } else if (definition.contiguous || definition.dtypes) {
       // This runs before the user's kernel even in inference mode, which skips autograd's.
       implement(entry, Key::BackendSelect, [&entry](Handle op, Keys keys, Stack& stack) {
@@ -211,7 +205,19 @@ class Registry {
         // Tracing would swallow a NotImplementedError, and this message with it.
         TORCH_CHECK(false, title, " has no `fake`, which tracing and meta tensors need");
       };
-      add_kernel(entry, Key::Meta, definition.fake ? Function(definition.fake) : refuse);
+      const Function fake = [&entry, has_numbers](Values arguments, Stack& results) {
+        const auto is_fake = [](const at::Tensor& item) { return item.key_set().has(Key::Python); };
+        const Positions tensors = entry.signature.tensors;
+        if (has_numbers && (!tensors || any_tensor(arguments, tensors, is_fake))) {
+          entry.is_traced = true;
+        }
+        entry.definition.fake(arguments, results);
+      };
+      add_kernel(entry, Key::Meta, definition.fake ? fake : refuse);
+      if (needs_own_loop(entry.signature)) {
+        implement(entry, Key::FuncTorchBatched,
+                  [&entry](Handle, Keys, Stack& stack) { looping_rule(entry, stack); });
+      }
       // A lazy zero says it is contiguous, and PyTorch would then hand over an expanded one.
       implement(entry, Key::ZeroTensor, [&entry](Handle op, Keys, Stack& stack) {
         const Signature& signature = entry.signature;
@@ -252,7 +258,12 @@ class Registry {
                 [&entry, derivatives = derivatives, probe = probe_](Handle op, Keys keys,
                                                                     Stack& stack) {
                   probe ? self_check::require(*probe) : void();
-                  AutogradCall(entry, *derivatives, stack)(op, keys);
+                  const auto call = [&] { AutogradCall(entry, *derivatives, stack)(op, keys); };
+                  if (!entry.definition.reused && !entry.definition.lent) {
+                    return call();
+                  }
+                  memory::call_forward(entry.definition, entry.signature,
+                                       entry.signature.num_arguments, stack, /*hides=*/false, call);
                 });
     }
   }
@@ -261,17 +272,7 @@ class Registry {
     for (const auto& [key, device] : autocast_devices) {
       if (entry.definition.autocast) {
         implement(entry, key, [&entry, device = device](Handle op, Keys, Stack& stack) {
-          check_schema(entry, op);
-          const Signature& signature = entry.signature;
-          const c10::impl::ExcludeDispatchKeyGuard without(c10::autocast_dispatch_keyset);
-          change_tensors(top(stack, signature.num_arguments), signature.tensors - signature.mutated,
-                         [&](const at::Tensor& tensor) {
-                           const bool is_eligible = tensor.is_floating_point() &&
-                                                    tensor.scalar_type() != at::kDouble &&
-                                                    tensor.device().type() == device;
-                           return is_eligible ? tensor.to(*entry.definition.autocast) : tensor;
-                         });
-          op.callBoxed(stack);
+          call_with_casts(entry, device, op, stack);
         });
       } else if (entry.is_formula()) {
         implement(entry, key, [&entry, key = key](Handle op, Keys keys, Stack& stack) {
@@ -292,8 +293,10 @@ class Registry {
     const Entry& composite = declare(definition, schema, std::move(call));
     for (const Key key : {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition,
                           Key::FuncTorchVmapMode}) {
-      implement(composite, key, [&composite](Handle, Keys, Stack& stack) {
-        run(composite, composite.kernel, stack);
+      implement(composite, key, [&entry, &composite](Handle, Keys, Stack& stack) {
+        memory::call_forward(entry.definition, entry.signature, composite.signature.num_arguments,
+                             stack, /*hides=*/true,
+                             [&] { run(composite, composite.kernel, stack); });
       });
     }
   }
@@ -302,6 +305,8 @@ class Registry {
     Operator definition = entry.definition;
     definition.may_alias = true;
     definition.contiguous = {};  // It holds for a sample.
+    definition.reused = {};      // Every sample may read the same tensor.
+    definition.lent = nullptr;
     Entry& batched = declare(
         definition, schema,
         [&entry](Values arguments, Stack& results) { run_batched(entry, arguments, results); });
@@ -320,55 +325,25 @@ class Registry {
     }
   }
 
-  // Tracing cannot hold an op that returns what it overwrote, so it gets a copying twin.
-  // That returns the new value of each mutated argument, then the other returns.
-  void add_functional(const Entry& entry, const std::string& schema) {
+  void add_functional(Entry& entry, const std::string& schema) {
     const Signature& signature = entry.signature;
-    const Function copying = [&entry, &signature](Values given, Stack& results) {
-      Stack arguments = given.vec();
-      change_tensors(arguments.data(), signature.mutated,
-                     [](const at::Tensor& tensor) { return tensor.clone(); });
-      Stack outputs = arguments;
-      entry.callee.find().callBoxed(outputs);
-      for (const size_t position : signature.mutated) {
-        results.push_back(arguments[position]);
-      }
-      for (size_t position = 0; position < outputs.size(); ++position) {
-        signature.written[position] ? void() : results.push_back(outputs[position]);
-      }
-    };
     const Operator definition{.title = entry.definition.title,
                               .is_random = entry.definition.is_random};
-    const Entry& functional = declare(definition, schema, copying);
-    add_kernels(functional);
-    implement(functional, Key::Autograd, [&functional](Handle op, Keys keys, Stack& stack) {
-      const size_t count = functional.signature.num_arguments;
-      if (any_tensor(Values(top(stack, count), count), functional.signature.tensors, is_followed)) {
-        return run(functional, functional.kernel, stack);  // The op itself makes the node.
+    const Entry& twin = declare(definition, schema, std::bind_front(run_on_copies, std::cref(entry)));
+    add_kernels(twin);
+    implement(twin, Key::Autograd, [&twin](Handle op, Keys keys, Stack& stack) {
+      const size_t count = twin.signature.num_arguments;
+      if (any_tensor(Values(top(stack, count), count), twin.signature.tensors, is_followed)) {
+        return run(twin, twin.kernel, stack);  // The op itself makes the node.
       }
       const at::AutoDispatchBelowADInplaceOrView below;
       op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
     });
-    implement(entry, Key::Functionalize, [&signature, &functional](Handle, Keys, Stack& stack) {
-      const Values arguments(top(stack, signature.num_arguments), signature.num_arguments);
-      Stack values = arguments.vec(), results;
-      functional.callee.find().callBoxed(values);
-      size_t next = 0;
-      for (const size_t position : signature.mutated) {
-        const TensorVector targets = flatten(arguments, {position}),
-                           updated = flatten(values, {next++});
-        for (size_t index = 0; index < targets.size(); ++index) {
-          if (targets[index].defined()) {
-            replace_values(targets[index], updated[index]);
-          }
-        }
-      }
-      for (size_t position = 0; position < signature.sources.size(); ++position) {
-        results.push_back(signature.written[position] ? arguments[signature.sources[position]]
-                                                      : values[next++]);
-      }
-      replace_top(stack, signature.num_arguments, std::move(results));
-    });
+    const auto call = [&signature, &twin](Stack& stack) { call_twin(signature, twin, stack); };
+    implement(entry, Key::Functionalize, [call](Handle, Keys, Stack& stack) { call(stack); });
+    if (signature.written && signature.written.size() < signature.schema.returns().size()) {
+      entry.call_functionally = call;
+    }
   }
 
   const std::string name_, inlined_name_ = name_ + "::_derivgen_inlined";

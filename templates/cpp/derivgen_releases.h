@@ -99,6 +99,18 @@ void* python_object(const Slot* slot) {
   }
 }
 
+// How many hold a tensor or a storage. Its Python object counts only with `counts_names`, and
+// if something names it.
+template <class Object>
+size_t num_holders(Object* object, size_t use_count, bool counts_names) {
+  auto& slot = *object->pyobj_slot();
+  if constexpr (requires { slot.has_unique_reference(); }) {
+    return use_count - (counts_names ? slot.has_unique_reference() : slot.load_pyobj() != nullptr);
+  } else {  // Here an object with no name holds nothing, and is held instead.
+    return use_count - (!counts_names && python_object(&slot) && !slot.owns_pyobj());
+  }
+}
+
 template <class T>
 void announce([[maybe_unused]] const Pointer<T>& node) {
 #if DERIVGEN_TORCH >= 214

@@ -1,8 +1,10 @@
 """Puts a node into the graph from a dispatcher kernel, wherever the op is called."""
 
+from functools import partial
+
 import torch
 
-from . import _devices, _formulas, _internals, _tracing
+from . import _devices, _formulas, _internals, _memory, _tracing
 from ._releases import name_missing_function
 from ._structure import (
     changed,
@@ -37,6 +39,8 @@ class Node:
     guarded = ()  # Hidden outputs that take no gradient, and so may be complex.
     arguments_read = ()
     outputs_read = ()
+    reused_gradients = ()  # The outputs whose gradients backward may overwrite.
+    reuses_saved = False
 
 
 class Context:
@@ -94,7 +98,9 @@ class AutogradKernel:
             return self._call(keys, arguments)
 
         direct = self.operator.direct
-        return direct(*arguments, otherwise=general) if direct else general(*arguments)
+        call = partial(direct, otherwise=general) if direct else general
+        memory = self.operator.memory
+        return memory.around(call, is_dispatched=True, hides=False)(*arguments)
 
     def _with_needs(self, arguments, needs_position):
         """Adds the inputs that this level of autograd differentiates."""
@@ -251,7 +257,7 @@ class AutogradKernel:
             items = [None, *flatten_like(pick(results, self.inputs), ctx.input_lengths)]
             return tuple([item if flags[at] else None for at, item in enumerate(items)])
 
-        return backward
+        return _memory.around_backward(node, backward, node.outputs)
 
     def _jvp(self):
         node, signature = self.node, self.operator.signature

@@ -9,7 +9,7 @@ from functools import partial
 
 import torch
 
-from . import _devices, _formulas, _internals
+from . import _devices, _formulas, _internals, _memory
 from ._releases import name_missing_function
 from ._structure import tensors_in
 
@@ -33,6 +33,7 @@ def call({given}, otherwise=dispatch):
         is_dynamo_compiling()
         or forward_ad._current_level >= 0
         or has_function_mode()
+        or num_dispatch_modes()
         or not ({has_plain_types})
     ):
         return otherwise({given})
@@ -95,10 +96,11 @@ def direct_call(operator):
         "learn": partial(_learn, operator, kinds),
         "apply_on_cpu": _apply(operator, kernel, _internals.is_common_autocast_enabled),
         "apply_elsewhere": _apply(operator, kernel, _devices.is_autocast_enabled),
-        # The parts of `is_observed` that no dispatch key shows.
+        # The parts of `is_observed` that the matcher misses.
         "is_dynamo_compiling": torch.compiler.is_dynamo_compiling,
         "forward_ad": torch.autograd.forward_ad,
         "has_function_mode": _internals.has_function_mode,
+        "num_dispatch_modes": _internals.num_dispatch_modes,
         "is_grad_enabled": torch.is_grad_enabled,
         "is_ready_for": _devices.is_ready_for,
         "Tensor": torch.Tensor,
@@ -235,6 +237,7 @@ def _apply(operator, kernel, is_autocast_enabled):
             raise
 
     forward = marking_forward if untracked else node.forward
+    backward = _memory.around_backward(node, backward)
     return _internals.make_function(
         node.name, forward, backward, kernel=staticmethod(kernel)
     )

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import torch
 
-from . import _internals
+from . import _internals, _memory
 from ._structure import LISTS, map_tensors
 from ._tracking import is_differentiable
 
 retains_graph = _internals.retains_graph
+reusable, offer_saved = _memory.reusable, _memory.offer_saved
 
 
 def fail(message):
@@ -85,7 +86,9 @@ def broadcast_shapes(first, second):
 
 
 def reduced_shape(sizes, dims, keepdim):
-    reduced = [dim % len(sizes) for dim in dims] if dims and sizes else range(len(sizes))
+    reduced = (
+        [dim % len(sizes) for dim in dims] if dims and sizes else range(len(sizes))
+    )
     if keepdim:
         return [1 if dim in reduced else size for dim, size in enumerate(sizes)]
     return [size for dim, size in enumerate(sizes) if dim not in reduced]

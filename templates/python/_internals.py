@@ -31,6 +31,11 @@ BelowAutograd = private("_C._AutoDispatchBelowAutograd")
 WithoutAutocast = private("_C._DisableAutocast")
 storage_address = private("_C._storage_address")
 num_storage_users = private("_C._storage_Use_Count")
+num_users = private("Tensor._use_count")
+base_of = private("Tensor._base").__get__
+has_storage = private("_C._has_storage")
+current_autograd_node = private("_C._current_autograd_node")
+WithoutSubclasses = private("_C.DisableTorchFunctionSubclass")
 is_view = private("Tensor._is_view")
 own_device_type = private("_C._get_privateuse1_backend_name")
 # It is quick, but overlooks MPS and MAIA.
@@ -42,7 +47,6 @@ _ExcludeDispatchKeyGuard = private("_C._ExcludeDispatchKeyGuard")
 _ForceDispatchKeyGuard = private("_C._ForceDispatchKeyGuard")
 _creation_meta = private("_C._autograd._get_creation_meta")
 _set_creation_meta = private("_C._autograd._set_creation_meta")
-_current_autograd_node = private("_C._current_autograd_node")
 _find_schema = private("_C._dispatch_find_schema_or_throw")
 _dispatch_has_kernel = private("_C._dispatch_has_kernel")
 _has_kernel_for_key = private("_C._dispatch_has_kernel_for_dispatch_key")
@@ -63,12 +67,11 @@ _peek_interpreter_stack = private("_C._functorch.peek_interpreter_stack")
 _pop_dynamic_layer_stack = private("_C._functorch.pop_dynamic_layer_stack")
 _push_dynamic_layer_stack = private("_C._functorch.push_dynamic_layer_stack")
 _get_dispatch_mode = private("_C._get_dispatch_mode")
-_has_storage = private("_C._has_storage")
 _is_alias_of = private("_C._is_alias_of")
 _is_fwd_grad_enabled = private("_C._is_fwd_grad_enabled")
 has_function_mode = private("_C._is_torch_function_mode_enabled")
 _is_jit_tracing = private("_C._is_tracing")
-_num_dispatch_modes = private("_C._len_torch_dispatch_stack")
+num_dispatch_modes = private("_C._len_torch_dispatch_stack")
 _parse_dispatch_key = private("_C._parse_dispatch_key")
 _will_engine_execute_node = private("_C._will_engine_execute_node")
 _from_functional_tensor = private("_from_functional_tensor")
@@ -78,6 +81,7 @@ _functionalize_sync = private("_functionalize_sync")
 _compile_context = private("_guards.CompileContext.try_get")
 _is_functional_tensor = private("_is_functional_tensor")
 _find_registration = private("_library.simple_registry.singleton.find")
+_top_hooks = private("_C._autograd._top_saved_tensors_default_hooks")
 _unpack_dual = private("_unpack_dual")
 runs_every_node = private("autograd._is_checkpoint_valid")
 _set_fwd_grad_enabled = private("autograd.forward_ad._set_fwd_grad_enabled")
@@ -94,7 +98,7 @@ def is_observed():
         or _forward_ad._current_level >= 0
         or has_function_mode()
         or is_transforming()
-        or _num_dispatch_modes()
+        or num_dispatch_modes()
         or is_common_autocast_enabled()
         or _is_jit_tracing()
     )
@@ -110,6 +114,24 @@ def keys_of(functionality):
 def is_tracing():
     """Whether `make_fx` is recording, as it does for compiling and for exporting."""
     return _get_dispatch_mode(_Mode.PROXY) is not None
+
+
+def is_rewriting():
+    """Whether a transform, a mode or a trace may see or replace the calls."""
+    return (
+        is_in_forward_mode()
+        or is_transforming()
+        or num_dispatch_modes()
+        or _is_jit_tracing()
+    )
+
+
+def is_making_graph():
+    return _is_compiling() or is_in_torch_compile() or is_tracing()
+
+
+def has_saved_tensor_hooks():
+    return _top_hooks(True) is not None
 
 
 def is_functionalizing():
@@ -142,7 +164,7 @@ def matcher(tensors):
     """Dynamo's test of whether other tensors would be dispatched just as these are now.
 
     In one call it compares their types, dtypes, devices, ranks and `requires_grad`, and
-    their dispatch keys together with those of this thread's modes.
+    their dispatch keys together with this thread's, less those of the compiler's modes.
     """
     any_sizes = [[None] * tensor.dim() for tensor in tensors]
     return _TensorGuards(
@@ -157,8 +179,8 @@ def with_storage(tensor):
 
 
 def is_alias(first, second):
-    has_storage = _has_storage(first) and _has_storage(second)
-    return first is second or (has_storage and _is_alias_of(first, second))
+    have_storage = has_storage(first) and has_storage(second)
+    return first is second or (have_storage and _is_alias_of(first, second))
 
 
 def check_write(tensor):
@@ -276,7 +298,7 @@ def wanted(ctx):
     """`ctx.needs_input_grad`, less what `backward(inputs=...)` did not ask for."""
     needs = ctx.needs_input_grad
     # When another node runs this one, the engine knows nothing of its edges.
-    if _is_compiling() or sum(needs) < 2 or _current_autograd_node() is not ctx:
+    if _is_compiling() or sum(needs) < 2 or current_autograd_node() is not ctx:
         return needs
     nodes = (node for node, _ in ctx.next_functions if node is not None)
     return [is_needed and _will_execute(next(nodes)) for is_needed in needs]

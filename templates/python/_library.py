@@ -4,7 +4,16 @@ import functools
 
 import torch
 
-from . import _devices, _internals, _needs, _releases, _reloading, _self_check, _tracing
+from . import (
+    _devices,
+    _internals,
+    _looping,
+    _needs,
+    _releases,
+    _reloading,
+    _self_check,
+    _tracing,
+)
 from ._autograd import AutogradKernel
 from ._batching import BatchedNode, batched_kernel, batching_rule
 from ._operators import Operator
@@ -71,6 +80,9 @@ class Library:
             self._register(operator, "BackendSelect", _preparing_kernel(operator))
         if operator.is_opaque:
             self._register(operator, "ZeroTensor", _dense_zeros_kernel(operator))
+        if operator.is_opaque and _looping.is_needed(operator):
+            rule = functools.partial(_looping.looping_rule, operator)
+            self._register(operator, "FuncTorchBatched", rule)
         if functional and not self._has(operator, "Functionalize"):
             self._add_functional(operator, functional)
         if batched:
@@ -82,7 +94,7 @@ class Library:
         public = self._add_composite(
             inner, schema, lambda arguments: inner.dispatch(*arguments, 0)
         )
-        public.call = _needs.public_call(inner, public)
+        public.call = inner.memory.around(_needs.public_call(inner, public))
         return public
 
     def _name(self, operator):
@@ -176,9 +188,11 @@ class Library:
             is_random=operator.is_random,
         )
         self._define_schema(schema, public)
+        public.memory = operator.memory
+        scoped = public.memory.around(public.given_kernel, is_dispatched=True)
         keys = ["CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"]
         for key in keys + ["FuncTorchVmapMode"] * operator.is_random:
-            self._register(public, key, lambda _, arguments: call(arguments))
+            self._register(public, key, lambda _, arguments: scoped(*arguments))
         return public
 
     def _add_batched(self, operator, schema):
@@ -192,6 +206,7 @@ class Library:
             may_alias=True,
             is_random=operator.is_random,
             autocast=operator.autocast,
+            cast_back=operator.cast_back,
         )
         # A random op must see a vmap even if none of its arguments is batched.
         for key in ("FuncTorchBatched", "FuncTorchVmapMode")[: 1 + operator.is_random]:
@@ -240,6 +255,8 @@ class Library:
             return signature.result_of(placed(outputs, signature.written, written))
 
         self._register(operator, "Functionalize", kernel)
+        if others and len(others) < signature.num_returns:
+            operator.call_functionally = functools.partial(kernel, None)
 
 
 def drop_hidden(result, num_returns, shown):
@@ -297,18 +314,28 @@ def _dense_zeros_kernel(operator):
 def _cast(operator, backend, _, arguments):
     device = _devices.type_of(backend)
 
+    given = []
+
     def cast(tensor):
         is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-        return (
-            tensor.to(operator.autocast)
-            if is_eligible and tensor.device.type == device
-            else tensor
-        )
+        if not is_eligible or tensor.device.type != device:
+            return tensor
+        given.append(tensor.dtype)
+        return tensor.to(operator.autocast)
+
+    def cast_back(tensor):
+        return tensor.to(given[0]) if tensor.dtype == operator.autocast else tensor
 
     signature = operator.signature
     positions = [at for at in signature.tensors if at not in signature.mutated]
     with _internals.WithoutAutocast():
-        return operator.dispatch(*changed(arguments, positions, cast))
+        casts = changed(arguments, positions, cast)
+        operator.memory.offer_casts(arguments, casts)
+        result = operator.dispatch(*casts)
+        if not (operator.cast_back and given):
+            return result
+        outputs = signature.outputs_of(arguments, result)
+        return signature.result_of(changed(outputs, operator.cast_back, cast_back))
 
 
 def _keep_autocast(operator, key, keys, arguments):

@@ -112,4 +112,7 @@ def test_a_forward_may_write_only_to_what_its_schema_marks():
     assert rules(library_form(SCHEMA, forward="x.exp().add_(w)", x="grad")) == []
     (finding,) = lint(library_form(IN_PLACE, forward="x.add_(w.t().neg_())", x="grad"))
     assert finding.rule == "undeclared-mutation"
-    assert finding.help == "work on a copy, or declare `Tensor(a!) w`"
+    assert (
+        finding.help
+        == "work on a copy, or declare `Tensor(a!) w`, or add `consumes: w`"
+    )

@@ -12,7 +12,7 @@ from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve.members import METADATA
 from derivgen.frontend.resolve.model import ResolvedDerivatives, lets_read
-from derivgen.frontend.resolve.scope import overwritten_argument
+from derivgen.frontend.resolve.scope import consumed_by, overwritten_argument
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Formula, Helper, Op
 from derivgen.ir.facts import aliased_places
@@ -155,13 +155,15 @@ def check_mutation(entry: Entry, may_hide_writes: bool) -> Iterator[Diagnostic]:
             if (
                 root.role is Role.ARGUMENT
                 and not op.schema.by_name[root.name].is_mutated
+                and root not in consumed_by(op)
             ):
                 yield Diagnostic(
                     "undeclared-mutation",
                     f"`{name}` writes to `{root.name}`, which the schema does not mark",
                     formula.locate(node),
                     op.name,
-                    help=f"work on a copy, or declare `Tensor(a!) {root.name}`",
+                    help=f"work on a copy, or declare `Tensor(a!) {root.name}`, "
+                    f"or add `consumes: {root.name}`",
                 )
     for variant in entry.resolved.variants:
         yield from _check_derivatives(entry, variant, shared)
@@ -204,6 +206,8 @@ def _describe(op: Op, root: Variable, num_reads: Counter[str]) -> str | None:
     """What `root` is and who else holds it. None if the formula may write to it."""
     name = root.name
     if not root.type.has_tensors and root.type.base in types.KNOWN:
+        return None
+    if root in consumed_by(op):
         return None
     if root.role is Role.GRADIENT:
         return "the incoming gradient, which other nodes may share"

@@ -10,7 +10,7 @@ from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Helper
 from derivgen.frontend.spec.schema import Argument, Schema
 from derivgen.ir.values import Literal, Value, Variable, walk
-from derivgen.passes.model import Block, LibraryPlan, NodePlan
+from derivgen.passes.model import Block, LibraryPlan, NodePlan, OperatorPlan
 from derivgen.passes.schemas import SCHEMA_KEYWORDS
 from derivgen.passes.statements import values_in
 
@@ -97,8 +97,29 @@ def claim_class_name(node: NodePlan, taken: set[str]) -> str:
 
 def position_sets(node: NodePlan) -> dict[str, tuple[int, ...]]:
     """Those that are not empty, by the name that both runtimes use, in C++'s order."""
-    names = ("inputs", "outputs", "constants", "arguments_read", "outputs_read")
+    names: tuple[str, ...] = (
+        "inputs",
+        "outputs",
+        "constants",
+        "arguments_read",
+        "outputs_read",
+    )
+    names += ("reused_gradients",)
     return {name: positions for name in names if (positions := getattr(node, name))}
+
+
+def lent_by_name(operator: OperatorPlan) -> dict[str, tuple[int, ...]]:
+    """`lent`, under the names that the dispatcher has for the helpers."""
+    return {key and f"_{key}": positions for key, positions in operator.lent.items()}
+
+
+def hazards(operator: OperatorPlan) -> list[str]:
+    """For the documentation of its function."""
+    return [
+        f"It may consume `{operator.schema.arguments[at].name}`: using that tensor, or "
+        "the one that it is a view of, afterwards raises."
+        for at in operator.reused
+    ]
 
 
 def word(literal: Value) -> str:

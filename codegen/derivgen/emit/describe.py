@@ -15,6 +15,7 @@ from derivgen.frontend.spec.model import DEFAULT_KEY, Formula
 from derivgen.frontend.spec.schema import Argument
 from derivgen.ir.graph import in_order
 from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, walk
+from derivgen.passes.copies import copies_of
 from derivgen.passes.fusion.groups import LoopCall
 from derivgen.passes.fusion.library import fuse_library
 from derivgen.passes.library import LANGUAGES, LibraryPlanner
@@ -71,6 +72,8 @@ def describe_op(
         sections.insert(1, _wrapped(operator.doc))
     for node in operator.nodes:
         sections += _node(entry, operator, node, operators)
+    if copies := copies_of(operator, operators):
+        sections.append(["Copies", *_table(copies.items())])
     if fuses and "cpp" in libraries:
         fused = fuse_library(libraries["cpp"]).operators
         sections.append(

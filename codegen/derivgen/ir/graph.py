@@ -88,7 +88,8 @@ class _Indices(Analysis[frozenset[Variable]]):
 class Graph:
     """Holds all the functions of one op, so that backward can name what forward computed."""
 
-    def __init__(self) -> None:
+    def __init__(self, consumed: frozenset[Variable] = frozenset()) -> None:
+        self.consumed = consumed  # A write to one of these goes through `own`.
         self._values: dict[object, Value] = {}
         self._members: set[int] = set()
         self._indices = _Indices()

@@ -123,6 +123,7 @@ class Primitive(Value):
     - `let(variable, value, body)` shares a value in a tree. A graph has none.
     - `do(steps..., result)` gives stamped values their order.
     - `own(tensor)` is a temporary to write to: `tensor` itself, or a copy if it is shared.
+    - `reusable(tensor)` is its memory if the run time offers that, and else a copy.
     """
 
     name: str

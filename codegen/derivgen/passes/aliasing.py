@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from derivgen.ir.facts import aliased_places
-from derivgen.ir.graph import Graph
-from derivgen.ir.values import Call, Literal, OperatorCall, Value, name_of
+from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.values import Call, Literal, OperatorCall, Value, Variable, name_of
 
 # The operands that a primitive may give back.
 _PASSED_ON = {
@@ -18,7 +18,7 @@ _PASSED_ON = {
     "add_present": slice(None),
     "zero_unless": slice(1, None),
     "match_domain": slice(1),
-    **dict.fromkeys(("fail", "own", "copy"), slice(0)),
+    **dict.fromkeys(("fail", "own", "copy", "reusable"), slice(0)),
 }
 
 
@@ -48,6 +48,22 @@ def may_alias(graph: Graph, roots: Sequence[Value]) -> bool:
         elif _may_return_operand(value):
             return True
     return False
+
+
+def passed_on(value: Value) -> Sequence[Value]:
+    """The operands whose memory `value` may share."""
+    if not (value.type.has_tensors or value.type.is_tuple):
+        return ()
+    if isinstance(value, Call):
+        return [value.operands[at] for at in aliased_places(value)]
+    if isinstance(value, OperatorCall) and value.callee:
+        return value.operands if _may_return_operand(value) else ()
+    return value.operands[_PASSED_ON.get(name_of(value) or "", slice(None))]
+
+
+def sources_of(value: Value) -> set[Variable]:
+    """The variables whose memory `value` may share."""
+    return {item for item in in_order([value], passed_on) if type(item) is Variable}
 
 
 def _may_return_operand(value: Value) -> bool:

@@ -28,6 +28,7 @@ from derivgen.ir.values import (
     of,
     primitive,
 )
+from derivgen.passes.consuming import with_reuse
 from derivgen.passes.model import (
     Assign,
     Block,
@@ -51,6 +52,7 @@ class Backward(NamedTuple):
     gradients: dict[Argument, Variable]
     slots: tuple[Slot, ...]
     is_costly: bool
+    obstacles: dict[Variable, str | None]
 
 
 def _result(argument: Argument) -> Variable:
@@ -92,6 +94,8 @@ def plan_backward(node: NodeFormulas) -> Backward:
         }
         some = list(map(is_present, tracked))
         programs.append(prepared(node.program(list(totals.values()), facts[0], some)))
+    programs, obstacles = with_reuse(programs)
+    if node.variant.higher:
         after = _added(
             programs[1], tracked, {gradients[item]: totals[item] for item in totals}
         )
@@ -102,6 +106,7 @@ def plan_backward(node: NodeFormulas) -> Backward:
         gradients,
         saving.slots(programs),
         bool(missing) or any(map(_is_costly, formulas.values())),
+        obstacles,
     )
 
 

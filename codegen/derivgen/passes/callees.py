@@ -55,7 +55,9 @@ class Callees:
         is_plain = (
             all(item.definition.is_auto for item in definitions)
             and sum(len(item.targets) for item in variant.gradients) == num_tensors
-            and not (has_options or op.contiguous or op.saves or op.recomputes)
+            and not (
+                has_options or op.contiguous or op.consumes or op.saves or op.recomputes
+            )
             and not any(item.alias for item in op.schema.arguments)
         )
         return entry.closed(entry.forward) if is_plain else None

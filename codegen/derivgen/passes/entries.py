@@ -12,6 +12,7 @@ from derivgen.frontend.resolve.model import (
     let_variable,
 )
 from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.resolve.scope import consumed_by
 from derivgen.frontend.spec.model import DEFAULT_KEY, Op
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.values import (
@@ -70,7 +71,7 @@ def derive_entry(
     entry: ResolvedOp, callees: Callees
 ) -> tuple[LinkedOp, EntryDeriver | None]:
     """With every formula, before anything is kept. No deriver if it has no work to do."""
-    op, graph = entry.op, Graph()
+    op, graph = entry.op, Graph(consumed_by(entry.op))
     forward = _forward(entry, graph, callees)
     condition = None
     if entry.condition:

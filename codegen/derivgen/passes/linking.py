@@ -37,7 +37,7 @@ from derivgen.ir.values import (
     with_operands,
 )
 from derivgen.ops.signatures import AtenFunction
-from derivgen.passes.aliasing import may_alias
+from derivgen.passes.aliasing import may_alias, sources_of
 from derivgen.passes.callees import Callees, Effect
 from derivgen.passes.rules import body_for, rule_for
 
@@ -305,6 +305,8 @@ class _Linker:
         if self.expands and (body := self.expansion(linked)):
             return self.inline(callee, body, linked)
         places = written_places(call.schema, linked)
+        if places and self.graph.consumed:
+            linked, places = self.with_consumed_operands(linked, places)
         if places and self.care is not _Care.READS:
             linked = self.with_own_operands(call, linked, places)
         effect = self.effect_of(linked, bool(places))
@@ -329,6 +331,21 @@ class _Linker:
         """An operand that is linked already, or a default."""
         is_linked = value in self.graph or not value.operands
         return self.graph.add(value) if is_linked else self.visit(value)
+
+    def with_consumed_operands(
+        self, linked: Call, places: list[int]
+    ) -> tuple[Call, list[int]]:
+        """Only the call's results show a write to what is consumed. Gives the other places."""
+        operands, others = list(linked.operands), []
+        for place in places:
+            tensor = operands[place]
+            if sources_of(tensor) & self.graph.consumed:
+                operands[place] = self.graph.add(primitive("own", tensor.type, tensor))
+            else:
+                others.append(place)
+        changed = with_operands(linked, operands)
+        assert isinstance(changed, Call)
+        return changed, others
 
     def with_own_operands(
         self, call: Call, linked: Call, places: Iterable[int]

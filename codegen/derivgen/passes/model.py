@@ -187,6 +187,16 @@ class NodePlan:
     arguments_read: tuple[int, ...] = ()
     outputs_read: tuple[int, ...] = ()
 
+    # What backward consumes, each with the reason if it always has to be copied.
+    obstacles: dict[Variable, str | None] = field(default_factory=dict)
+    reused_gradients: tuple[int, ...] = ()  # By the position of their outputs.
+
+    @property
+    def reused_slots(self) -> list[Slot]:
+        return [
+            slot for slot in self.slots if not self.obstacles.get(slot.variable, True)
+        ]
+
 
 @dataclass(frozen=True)
 class OperatorPlan:
@@ -209,7 +219,13 @@ class OperatorPlan:
     is_random: bool = False
     reads_needs: bool = False  # The kernel asks which inputs are differentiated.
     contiguous: tuple[int, ...] = ()
+    # What forward consumes, each with the reason if it always has to be copied.
+    obstacles: dict[Variable, str | None] = field(default_factory=dict)
+    reused: tuple[int, ...] = ()  # The arguments among those that need not be.
+    # The results that may stay views, by the key of a helper, or "" for the op's own.
+    lent: dict[str, tuple[int, ...]] = field(default_factory=dict)
     autocast: str | None = None
+    cast_back: tuple[int, ...] = ()  # The results that get the caller's dtype again.
     dtypes: tuple[str, ...] = ()  # The floating ones that it takes. Empty for any.
     # A view's history is rebuilt from strides after a write, which loses the formula.
     forbids_view_writes: bool = False

@@ -145,16 +145,48 @@ def _differentiated_parts(value: Value) -> Iterator[Value]:
 def _vmap(operator: OperatorPlan, operators: Operators) -> Support:
     if operator.kernel is None:
         return Support("by the rule of the op's own library, or else in a loop")
+    if reason := _refusal_of_vmap(operator):
+        return Support("no", [reason])
     if operator.batched_schema is None:
-        if any(item.alias and not item.is_mutated for item in operator.schema.returns):
-            return Support("no", ["PyTorch cannot loop over an op that returns a view"])
-        return Support("in a loop, where PyTorch's fallback allows it")
+        return Support("in a loop, if the tensor that it overwrites is batched")
+    limits = [
+        reason for item in operators.values() if (reason := _refusal_of_vmap(item))
+    ]
+    limits += [
+        f"{item.title} overwrites `{argument.name}`, which must be batched if any input is"
+        for item in operators.values()
+        for argument in item.schema.arguments
+        if argument.is_mutated
+    ]
     loops = [
         f"{item.title} runs once for each sample"
         for item in operators.values()
         if item.is_opaque
     ]
-    return Support("yes", loops)
+    return Support("partly" if limits else "yes", limits + loops)
+
+
+def _refusal_of_vmap(operator: OperatorPlan) -> str | None:
+    schema = operator.schema
+    if any(item.alias and not item.is_mutated for item in schema.returns):
+        return f"PyTorch cannot loop over {operator.title}, which returns a view"
+    if operator.batched_schema or operator.is_opaque or operator.kernel is None:
+        return None
+    aliased = [item for item in schema.arguments if item.alias]
+    is_in_place = (
+        aliased == [*schema.arguments[:1]] == [*map(schema.aliased_by, schema.returns)]
+        and bool(aliased)
+        and not any(
+            item.type.has_tensors and item.type.required.is_list
+            for item in schema.arguments
+        )
+    )
+    if is_in_place:
+        return None
+    return (
+        f"PyTorch cannot loop over {operator.title}, which does more than overwrite "
+        "and return its first argument"
+    )
 
 
 def _tracing(operator: OperatorPlan, operators: Operators) -> Support:

@@ -23,12 +23,14 @@ from derivgen.ir.values import (
     Value,
     element,
     of,
+    primitive,
     rebuilt,
     walk,
 )
 from derivgen.passes.aliasing import may_alias
 from derivgen.passes.backward import plan_backward
 from derivgen.passes.callees import Callees
+from derivgen.passes.consuming import consuming_key, lent_results, with_reuse
 from derivgen.passes.entries import link_entry
 from derivgen.passes.linked import LinkedOp, without_formulas
 from derivgen.passes.linking import Source, check_supported, key_of, link
@@ -49,6 +51,7 @@ from derivgen.passes.schemas import (
     SCHEMA_KEYWORDS,
     batched_schema,
     check_schema,
+    consuming_schema,
     functional_schema,
 )
 from derivgen.passes.statements import values_in
@@ -60,9 +63,13 @@ class Planned(NamedTuple):
     callees: list[Op | Helper]  # The other operators that they call.
 
 
-def function_of(graph: Graph, value: Value, returns_value: bool = True) -> Function:
+def _program_of(graph: Graph, value: Value, returns_value: bool) -> Program:
     steps = (Step(None, graph.add(value)),)
-    return schedule(pruned(Program(graph, steps, returns_value=returns_value)))
+    return pruned(Program(graph, steps, returns_value=returns_value))
+
+
+def function_of(graph: Graph, value: Value, returns_value: bool = True) -> Function:
+    return schedule(_program_of(graph, value, returns_value))
 
 
 def node_prefix(name: str) -> str:
@@ -123,9 +130,7 @@ class OperatorPlanner:
             span=op.name_span,
             schema=schema,
             outputs=op.outputs,
-            kernel=(
-                function_of(graph, forward, bool(schema.returns)) if forward else None
-            ),
+            kernel=None,
             nodes=nodes,
             may_alias=bool(
                 forward and (may_alias(graph, [forward]) or schema.is_mutating)
@@ -149,6 +154,13 @@ class OperatorPlanner:
             doc=op.doc,
             recomputed=linked.recomputed,
         )
+        if forward:
+            program = _program_of(graph, forward, bool(schema.returns))
+            plan = _with_kernel(plan, op, program)
+        if op.casts_back:
+            fresh = (at for at in plan.shown if not schema.returns[at].alias)
+            tensors = (at for at in fresh if schema.returns[at].type.has_tensors)
+            plan = replace(plan, cast_back=tuple(tensors))
         planned = _with_callees(plan)
         for output in op.outputs:
             if guard_key(op, output) in planned.operators[0].callees:
@@ -183,15 +195,30 @@ class OperatorPlanner:
 
     def helper(self, helper: Helper, users: Sequence[str]) -> Planned:
         """An op around a user's kernel, so that it is traced, batched and never differentiated."""
-        check_schema(helper.schema)
-        key = key_of(helper)
-        schema = replace(helper.schema, name=f"_{key}", overload="", namespace="")
+        check_schema(helper.schema, is_helper=True)
+        planned = self._helper(helper, users, key_of(helper), helper.schema)
+        if helper.schema.is_mutating:
+            key, schema = consuming_key(key_of(helper)), consuming_schema(helper.schema)
+            planned.operators.extend(self._helper(helper, users, key, schema).operators)
+        return planned
+
+    def _helper(
+        self, helper: Helper, users: Sequence[str], key: str, schema: Schema
+    ) -> Planned:
+        schema = replace(schema, name=f"_{key}", overload="", namespace="")
         title = f"the helper `{helper.name}` of {', '.join(users)}"
         refusal = (
             f"{title} is opaque, so no derivative can pass through it; "
             "if it is made of PyTorch ops, add `differentiable: true`"
         )
-        operands = tuple(of(Role.ARGUMENT, argument) for argument in schema.arguments)
+        operands = tuple(
+            (
+                primitive("reusable", item.type, of(Role.ARGUMENT, item))
+                if item.is_mutated and not schema.is_mutating
+                else of(Role.ARGUMENT, item)
+            )
+            for item in helper.schema.arguments
+        )
         graph = Graph()
         call = KernelCall(schema.return_type, operands, helper, stamp=graph.stamp(True))
         has_returns = bool(schema.returns)
@@ -259,6 +286,23 @@ class OperatorPlanner:
         )
 
 
+def _with_kernel(plan: OperatorPlan, op: Op, program: Program) -> OperatorPlan:
+    kept = {slot.variable for node in plan.nodes for slot in node.slots}
+    reuse = with_reuse([program], kept)
+    (program,) = reuse.programs
+    kernel = schedule(program)
+    lent = lent_results(op, program)
+    if not plan.may_alias:
+        lent.pop("", None)
+    return replace(
+        plan,
+        kernel=kernel,
+        obstacles=reuse.obstacles,
+        reused=_positions(op.schema.arguments, {item.name for item in reuse.offered}),
+        lent=lent,
+    )
+
+
 def _with_callees(plan: OperatorPlan) -> Planned:
     parts = [
         part
@@ -314,6 +358,12 @@ def _node(
             arguments, storage_reads(backward.slots, Role.ARGUMENT)
         ),
         outputs_read=_positions(op.outputs, storage_reads(backward.slots, Role.OUTPUT)),
+        obstacles=backward.obstacles,
+        reused_gradients=tuple(
+            at
+            for at, item in enumerate(op.outputs)
+            if not backward.obstacles.get(of(Role.GRADIENT, item), True)
+        ),
     )
 
 

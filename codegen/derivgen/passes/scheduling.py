@@ -328,7 +328,7 @@ class _Scheduler:
         if name == "own":
             tensor = value.operands[0]
             is_own = self.uses[tensor] == 1 and tensor not in self.outer
-            if (
+            if name_of(tensor) == "reusable" or (
                 is_own
                 and isinstance(tensor, Call)
                 and not may_alias(self.graph, [tensor])

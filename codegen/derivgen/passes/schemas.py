@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.conversions import default_of
+from derivgen.frontend.resolve.entries import KERNEL_TYPE_HELP
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.schema import Argument, Schema
 from derivgen.ir.values import Literal, Unknown, walk
@@ -22,7 +24,7 @@ SCHEMA_KEYWORDS = frozenset(
 )
 
 
-def check_schema(schema: Schema) -> None:
+def check_schema(schema: Schema, is_helper: bool = False) -> None:
     for group in (schema.arguments, schema.returns):
         if len(group) > MAX_POSITIONS:
             raise CannotGenerate(
@@ -33,7 +35,9 @@ def check_schema(schema: Schema) -> None:
                 item.type.required.is_list and item.type.required.item.required.is_list
             )
             if not is_supported(item.type) or is_nested:
-                raise CannotGenerate(f"the type `{item.type}` is not supported")
+                error = CannotGenerate(f"the type `{item.type}` is not supported")
+                error.help = KERNEL_TYPE_HELP if is_helper else None
+                raise error
             if item.default is not None:
                 _check_default(item)
     for result in schema.returns:
@@ -71,11 +75,20 @@ def batched_schema(schema: Schema) -> Schema | None:
     )
 
 
+def consuming_schema(schema: Schema) -> Schema:
+    """The same, but writing to nothing that its caller can see."""
+    return replace(
+        schema, arguments=_plain(schema.arguments), returns=_plain(schema.returns)
+    )
+
+
 def functional_schema(schema: Schema) -> Schema | None:
     """Returns the new value of each mutated argument, then the other returns."""
     mutated = [argument for argument in schema.arguments if argument.is_mutated]
-    # PyTorch itself can trace a mutation, but not a return that aliases one.
-    if not any(result.is_mutated for result in schema.returns):
+    # PyTorch itself can trace a mutation, if the op returns nothing but new tensors.
+    if not mutated or all(
+        item.type == types.TENSOR and not item.is_mutated for item in schema.returns
+    ):
         return None
     others = [result for result in schema.returns if not result.is_mutated]
     returns = tuple(Argument("", item.type) for item in mutated + others)

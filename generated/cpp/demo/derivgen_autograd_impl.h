@@ -164,6 +164,9 @@ class AutogradCall {
       if (must_be_inlined()) {
         return run_inlined(entry_, stack);
       }
+      if (entry_.call_functionally && is_in(Mode::FUNCTIONAL)) {
+        return entry_.call_functionally(stack);
+      }
       if (subclasses::are_among(entry_, stack)) {
         return subclasses::call(entry_, op, keys, stack);
       }

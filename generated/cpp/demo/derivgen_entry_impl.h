@@ -1,7 +1,7 @@
 // A registered op, and its kernels below autograd.
 #pragma once
 
-#include "derivgen_tracing_impl.h"
+#include "derivgen_memory_impl.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/DeviceGuard.h>
@@ -27,7 +27,10 @@ struct Entry {
   const Entry* sample = nullptr;  // The op that this one runs on a batch, if it does.
   CompilerNotice* notice = nullptr;
   const Callee* inlined = nullptr;  // The op of `inlined_schema`.
+  // The compiler refuses an op that returns both what it overwrote and something new.
+  std::function<void(Stack&)> call_functionally;
   mutable std::atomic<bool> lacks_rule = false;  // Whether DTensor has been seen to.
+  mutable std::atomic<bool> is_traced = false;   // Whether a graph has its `fake`'s numbers.
   mutable std::atomic<bool> is_schema_checked = false;
 };
 
@@ -72,14 +75,20 @@ inline void make_contiguous(const Entry& entry, MutableValues arguments) {
 inline void conform(const Signature& signature, Values arguments, Stack& results) {
   c10::SmallVector<at::Tensor, 8> taken;
   for_each_tensor(arguments, signature.tensors, [&](const at::Tensor& tensor) {
-    tensor.defined() ? taken.push_back(tensor) : void();
+    tensor.defined() && !memory::is_taken(tensor) ? taken.push_back(tensor) : void();
   });
   const Positions fresh = signature.tensor_outputs - signature.written - signature.views;
-  change_tensors(results.data(), fresh, [&](const at::Tensor& tensor) {
-    const auto is_shared = [&](const at::Tensor& other) { return is_alias(tensor, other); };
-    taken.push_back(std::ranges::any_of(taken, is_shared) ? tensor.clone() : tensor);
-    return taken.back();
-  });
+  const Positions lent = fresh & memory::lent_results(signature.schema.name());
+  for (const bool is_lent : {false, true}) {
+    change_tensors(results.data(), is_lent ? lent : fresh - lent, [&](const at::Tensor& tensor) {
+      const auto is_shared = [&](const at::Tensor& other) { return is_alias(tensor, other); };
+      const auto owner = std::ranges::find_if(taken, is_shared);
+      taken.push_back(owner == taken.end() ? tensor
+                      : is_lent            ? memory::lend(tensor, *owner)
+                                           : tensor.clone());
+      return taken.back();
+    });
+  }
   change_tensors(results.data(), signature.views, [&](const at::Tensor& tensor) {
     const auto is_same = [&](const at::Tensor& other) { return tensor.is_same(other); };
     return std::ranges::any_of(taken, is_same) ? tensor.alias() : tensor;

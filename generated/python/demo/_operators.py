@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from . import _devices, _internals, _subclasses, _tracing
+from . import _devices, _internals, _memory, _numbers, _subclasses, _tracing
 from ._direct import direct_call
 from ._releases import name_missing_function
 from ._signature import Signature, differ
@@ -95,7 +95,10 @@ class Operator:
         is_random=False,
         allows_view_writes=False,
         contiguous=(),
+        reused=(),
+        lent=None,
         autocast=None,
+        cast_back=(),
         dtypes=(),
     ):
         self.schema = _internals.parse_schema(schema)
@@ -105,17 +108,22 @@ class Operator:
         self.signature = Signature(self.schema)
         self.title = title
         self.nodes = nodes
+        if is_opaque:
+            kernel, fake = _numbers.with_numbers_checked(self, kernel, fake)
         self.fake = fake
         self.is_opaque = is_opaque
         self.is_random = is_random
         self.allows_view_writes = allows_view_writes
         self.contiguous = contiguous
         self.autocast = autocast
+        self.cast_back = cast_back
         self.dtypes = dtypes
         kernel = self._with_dtypes(kernel) if kernel and dtypes else kernel
         self.lacks_rule = False  # Whether DTensor has been seen to.
         self.may_alias = bool(kernel) and may_alias
         self.stand_in = None  # For the dispatcher, once the package has been reloaded.
+        # The compiler refuses an op that returns both what it overwrote and something new.
+        self.call_functionally = None
         # None for an op that the user's own library defines.
         self.given_kernel = kernel
         self.formula = (
@@ -123,7 +131,8 @@ class Operator:
         )
         self.kernel = kernel and self.finishing(self.formula)
         self.direct = direct_call(self)
-        self.call = self.direct or self.dispatch
+        self.memory = _memory.Forward(self, reused, lent or {})
+        self.call = self.memory.around(self.direct or self.dispatch)
 
     def check_dtypes(self, arguments):
         for position in self.signature.tensors if self.dtypes else ():
@@ -221,6 +230,8 @@ class Operator:
             call_whole = functools.partial(self.redispatch, keys, key, arguments)
             if self.is_formula and self._must_be_inlined():
                 return self.run_inlined(arguments)
+            if self.call_functionally and _internals.is_functionalizing():
+                return self.call_functionally(arguments)
             if has_numbers:
                 return self.dispatch(*arguments)
             if _subclasses.are_among(self, arguments):

@@ -2,7 +2,7 @@
 
 import torch
 
-from . import _internals
+from . import _internals, _memory
 from ._structure import LISTS, changed, flatten, map_tensors, pick, placed, tensors_in
 
 NEEDS = "_derivgen_needs"  # The argument that `_needs.py` adds.
@@ -45,6 +45,7 @@ def _is_written(item):
 class Signature:
     def __init__(self, schema):
         arguments, returns = schema.arguments, schema.returns
+        self.name = schema.name
         self.names = [argument.name for argument in arguments]
         self.needs_position = self.names.index(NEEDS) if NEEDS in self.names else None
         self.types = [str(argument.real_type) for argument in arguments]
@@ -117,12 +118,15 @@ class Signature:
         if self.num_returns > 1 and not is_several:
             raise TypeError(f"{title} must return {self.num_returns} values")
         outputs = self.outputs_of(arguments, result)
-        taken = tensors_in(arguments, self.tensors)
+        taken = _memory.still_owned(tensors_in(arguments, self.tensors))
+        lent = _memory.lent_results(self.name)
 
         def own(tensor):
             if not isinstance(tensor, torch.Tensor):
                 raise TypeError(f"{title} returned {type(tensor)} for a tensor")
-            if any(_internals.is_alias(tensor, other) for other in taken):
+            if owners := [item for item in taken if _internals.is_alias(tensor, item)]:
+                if position in lent:
+                    return _memory.lend(tensor, owners[0])
                 tensor = tensor.clone()
             elif _internals.is_view(tensor):  # Or no one could write to it later.
                 tensor = tensor.detach()
@@ -133,7 +137,7 @@ class Signature:
             is_input = any(tensor is other for other in taken)
             return torch.ops.aten.alias.default(tensor) if is_input else tensor
 
-        for position in self.tensor_outputs:
+        for position in sorted(self.tensor_outputs, key=lent.__contains__):
             if position in self.written:
                 target = arguments[self.written[position]]
                 pairs = flatten([target])[0], flatten([outputs[position]])[0]

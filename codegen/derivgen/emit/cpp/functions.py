@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from derivgen.emit.cpp.layout import indented
 from derivgen.emit.cpp.spelling import loose_literal, string, type_name
-from derivgen.emit.declarations import one_line
+from derivgen.emit.declarations import hazards, one_line
 from derivgen.emit.names import CPP_KEYWORDS, Names
 from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.spec import types
@@ -122,6 +122,7 @@ def public_function(
         else returns[0] if returns else "void"
     )
     comment = [*(operator.doc or "").splitlines(), f"Calls `{operator.title}`."]
+    comment += hazards(operator)
     return PublicFunction(
         [f" {one_line(line.expandtabs(4))}".rstrip() for line in comment],
         f"{result} {cpp_name(identifier(schema))}({', '.join(parameters)})",

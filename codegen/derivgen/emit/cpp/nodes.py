@@ -11,6 +11,7 @@ from derivgen.emit.cpp.spelling import empty_value, loose_literal, string, type_
 from derivgen.emit.cpp.statements import lines_of, typed
 from derivgen.emit.declarations import (
     claim_class_name,
+    lent_by_name,
     one_line,
     position_sets,
     schema_text,
@@ -156,6 +157,8 @@ class OperatorPrinter:
             self._tangents(node),
             *self._bookkeeping(node),
         ]
+        if node.reused_slots:
+            attributes.append(".reuses_saved = true")
         if node.condition:
             methods.insert(0, self._condition(node.condition))
             attributes.append(f".condition = {class_name}::condition")
@@ -225,6 +228,10 @@ class OperatorPrinter:
                 lines.append(f"const auto {name} = unpack(saved.{name});")
             else:
                 lines.append(f"const auto& {name} = saved.{name};")
+        lines += [
+            f"this->offer_saved({self.names.of(slot.variable)});"
+            for slot in node.reused_slots
+        ]
         lines += [*self._lines(node.backward.body), *self._results(node.gradients)]
         header = "void backward(const Tensors& gradients, Positions needs, Tensors& results) override"
         return self._definition(header, lines, 2)
@@ -274,8 +281,18 @@ class OperatorPrinter:
             yield ".forbids_view_writes = true"
         if plan.contiguous:
             yield f".contiguous = {_positions(plan.contiguous)}"
+        if plan.reused:
+            yield f".reused = {_positions(plan.reused)}"
+        if lent := lent_by_name(plan):
+            tests = (
+                f'name == "{name}" ? Positions{_positions(places)} : '
+                for name, places in lent.items()
+            )
+            yield f".lent = [](std::string_view name) {{ return {''.join(tests)}Positions(); }}"
         if plan.autocast:
             yield f".autocast = {loose_literal(Literal(types.DTYPE, (), plan.autocast))}"
+        if plan.cast_back:
+            yield f".cast_back = {_positions(plan.cast_back)}"
         if plan.dtypes:
             dtypes = (Literal(types.DTYPE, (), name) for name in plan.dtypes)
             yield f".dtypes = dtype_set({{{', '.join(map(loose_literal, dtypes))}}})"

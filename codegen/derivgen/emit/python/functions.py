@@ -6,7 +6,7 @@ import keyword
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from derivgen.emit.declarations import num_required
+from derivgen.emit.declarations import hazards, num_required
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer, indented, tuple_text
 from derivgen.frontend.resolve.conversions import default_of
@@ -75,6 +75,7 @@ def _docstring(operator: OperatorPlan, lists: Sequence[str]) -> list[str]:
     paragraphs += [
         f"`{name}` is a sequence of tensors, or a single tensor." for name in lists
     ]
+    paragraphs += hazards(operator)
     text = "\n\n".join(paragraphs).expandtabs(4)
     lines = [
         "".join(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from derivgen.emit.declarations import (
     claim_class_name,
+    lent_by_name,
     one_line,
     position_sets,
     schema_text,
@@ -104,6 +105,8 @@ class OperatorPrinter:
             for name in ("asks_engine", "tangents_read_original", "refuses_complex")
             if getattr(node, name)
         ]
+        if node.reused_slots:
+            attributes.append(("reuses_saved", "True"))
         if node.guarded:
             attributes.append(("guarded", tuple_text(map(str, node.guarded))))
         methods = []
@@ -183,6 +186,16 @@ class OperatorPrinter:
         if tensors := [
             names.of(slot.variable) for slot in node.slots if slot.is_tensor
         ]:
+            if node.reused_slots or node.reused_gradients:
+                offers = ["ctx", "saved"]
+                for kind, is_output in ("inputs", False), ("hidden", True):
+                    places = [
+                        tensors.index(names.of(slot.variable))
+                        for slot in node.reused_slots
+                        if slot.is_output == is_output
+                    ]
+                    offers += [f"{kind}={places}"] * bool(places)
+                lines.append(f"formulas.offer_saved({', '.join(offers)})")
             lines.append(f"{tuple_text(tensors, is_bare=True)} = saved")
         kept = (names.of(slot.variable) for slot in node.slots if not slot.is_tensor)
         lines += [f"{name} = ctx.kept_{name}" for name in kept]
@@ -235,8 +248,15 @@ class OperatorPrinter:
             yield "allows_view_writes=True"
         if plan.contiguous:
             yield from _bracketed("contiguous=[", list(map(str, plan.contiguous)), "]")
+        if plan.reused:
+            yield from _bracketed("reused=[", list(map(str, plan.reused)), "]")
+        if lent := lent_by_name(plan):
+            items = [f'"{name}": {list(places)}' for name, places in lent.items()]
+            yield from _bracketed("lent={", items, "}")
         if plan.autocast:
             yield f"autocast=torch.{plan.autocast}"
+        if plan.cast_back:
+            yield from _bracketed("cast_back=[", list(map(str, plan.cast_back)), "]")
         if plan.dtypes:
             dtypes = [f"torch.{name}" for name in plan.dtypes]
             yield from _bracketed("dtypes=[", dtypes, "]")

@@ -95,6 +95,13 @@ def fit_returns(schema: Schema) -> Fit | None:
     return fit_values(expected, "return") if expected else None
 
 
+KERNEL_TYPE_HELP = (
+    "a kernel gets only what a schema can hold: tensors, numbers, `str`, `ScalarType`, "
+    "`Device` and flat lists; pass a `str` or an `int` that stands for the value, and "
+    "look it up in a small function around the kernel"
+)
+
+
 def check_schema(schema: Schema, text: Text) -> list[Diagnostic]:
     """Unknown types and senseless defaults. In PyTorch form, they may be a fork's."""
     problems = []
@@ -112,6 +119,7 @@ def check_schema(schema: Schema, text: Text) -> list[Diagnostic]:
             message,
             text.locate(argument.start, argument.start + len(argument.name)),
             schema.full_name,
+            help=KERNEL_TYPE_HELP if is_opaque(argument.type.base) else None,
         )
         for argument, message in problems
     ]

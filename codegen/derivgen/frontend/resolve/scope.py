@@ -16,7 +16,7 @@ from derivgen.frontend.spec import types
 from derivgen.frontend.spec.gradients import spelling_of
 from derivgen.frontend.spec.model import Derivatives, Op
 from derivgen.frontend.spec.schema import Argument, Schema
-from derivgen.ir.values import Role, Value, primitive, unknown, variable
+from derivgen.ir.values import Role, Value, Variable, primitive, unknown, variable
 
 # Most entries have a `Tensor self`. A formula that reads a name gets a copy.
 _shared = lru_cache(maxsize=1024)(variable)
@@ -67,6 +67,20 @@ def entry_values(op: Op) -> dict[str, Value]:
 
 def gradient_of(output: Argument) -> Value:
     return variable(Role.GRADIENT, output.name, output.type)
+
+
+def consumed_by(op: Op) -> frozenset[Variable]:
+    """What `consumes` names. A plain `grad` is that of every output."""
+    found: list[Variable] = []
+    for name in (word.value for word in op.consumes):
+        if argument := op.schema.by_name.get(name):
+            found.append(variable(Role.ARGUMENT, name, argument.type))
+            continue
+        role = Role.OUTPUT if name in op.output_positions else Role.GRADIENT
+        at = op.output_positions.get(name if role is Role.OUTPUT else name[5:])
+        outputs = op.outputs if at is None else [op.outputs[at]]
+        found += (variable(role, item.name, item.type) for item in outputs)
+    return frozenset(found)
 
 
 def gradient_mask(names: Sequence[str]) -> Value:

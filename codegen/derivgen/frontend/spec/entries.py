@@ -10,6 +10,7 @@ import yaml
 
 from derivgen.diagnostics import Label, count, quote, suggest
 from derivgen.frontend.spec import types
+from derivgen.frontend.spec.combinations import check_together
 from derivgen.frontend.spec.constants import dtype_named
 from derivgen.frontend.spec.derived import read_derive
 from derivgen.frontend.spec.document import span_of
@@ -37,7 +38,15 @@ DISPATCH_KEYS = (
 _FLOATING_DTYPES = ("float16", "bfloat16", "float32", "float64")
 _DTYPES_HELP = "write `float32`, `float64`, `float16` or `bfloat16`"
 # Keys that the first release lacked, so that a spec may have its own meaning for one.
-_LATER_OPTIONS = ("dtypes", "domain", "derive", "save", "recompute")
+_LATER_OPTIONS = [
+    "dtypes",
+    "domain",
+    "derive",
+    "save",
+    "recompute",
+    "consumes",
+    "cast_back",
+]
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -73,11 +82,7 @@ def read_op(
             extras.append((name, repr(_plain(value))))
         else:
             formulas[name] = (key, value)
-    saved = {word.value for word in options.get("saves", ())}
-    for word in options.get("recomputes", ()):
-        if word.value in saved:
-            message = f"`{word.value}` is in both `save` and `recompute`"
-            reader.report("invalid-spec", message, word.span)
+    check_together(reader, schema, fields, options)
     if formulas or not variants:
         if any(variant.dispatch_key == DEFAULT_KEY for variant in variants):
             key = next(iter(formulas.values()))[0]
@@ -262,7 +267,7 @@ class _EntryReader:
     def derive(self, node: yaml.Node, _: Text) -> Text | bool | None:
         return read_derive(self.reader, node)
 
-    def contiguous(self, node: yaml.Node, key: Text) -> tuple[Word, ...]:
+    def unaliased(self) -> list[str]:
         # A copy of an argument would take a write, or a view, meant for the original.
         known = [
             argument.name
@@ -270,8 +275,19 @@ class _EntryReader:
             if argument.type.has_tensors and not argument.alias
         ]
         known += ["grad", "grads", "grad_output"]
-        known += [f"grad_{name}" for name in self.outputs]
+        return known + [f"grad_{name}" for name in self.outputs]
+
+    def contiguous(self, node: yaml.Node, key: Text) -> tuple[Word, ...]:
+        known = self.unaliased()
         return self.known_words(node, key, known, "the gradients or unaliased tensors")
+
+    def consumes(self, node: yaml.Node, key: Text) -> tuple[Word, ...]:
+        outputs = [name for name in self.outputs if name not in self.schema.by_name]
+        known = self.unaliased() + outputs
+        return self.known_words(node, key, known, "the gradients or unaliased tensors")
+
+    def cast_back(self, node: yaml.Node, _: Text) -> bool:
+        return self.reader.boolean(node, "`cast_back`")
 
     def autocast(self, node: yaml.Node, _: Text) -> str | None:
         text = self.reader.text(node, "`autocast`")
@@ -364,6 +380,8 @@ _OPTIONS = {
     "hidden": ("hidden", _EntryReader.hidden),
     "contiguous": ("contiguous", _EntryReader.contiguous),
     "autocast": ("autocast", _EntryReader.autocast),
+    "cast_back": ("casts_back", _EntryReader.cast_back),
+    "consumes": ("consumes", _EntryReader.consumes),
     "complex": ("supports_complex", _EntryReader.complex),
     "dtypes": ("dtypes", _EntryReader.dtypes),
     "domain": ("domain", _EntryReader.domain),

@@ -92,7 +92,9 @@ class Op:
     # Only in a plan: more hidden outputs, for what backward keeps of the forward.
     kept: tuple[Argument, ...] = ()
     contiguous: tuple[Word, ...] = ()
+    consumes: tuple[Word, ...] = ()
     autocast: str | None = None  # A dtype's name in Python: `float32`.
+    casts_back: bool = False  # Its results, to the dtype that the caller gave.
     supports_complex: bool = False
     dtypes: tuple[str, ...] = ()  # Named as `autocast` is. Empty if the op takes any.
     # For one argument each, what takes a drawn value of it into the op's domain.

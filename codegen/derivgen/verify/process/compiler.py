@@ -249,7 +249,7 @@ class _EntryReader:
 
     def _has_plain_forward(self, entry: ResolvedOp) -> bool:
         """Whether PyTorch's own ops are all that the forward runs."""
-        if not entry.op.forward:
+        if not entry.op.forward or entry.op.consumes:
             return entry.twin is not None
         formulas = [entry.op.forward, *self._lets_of_forward(entry.op)]
         return all(helper.body for helper in self._helpers(formulas))

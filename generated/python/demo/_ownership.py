@@ -1,0 +1,177 @@
+"""Whether anything else can reach a tensor's memory, and what is left once it is given up.
+
+A tensor may be held as a C++ tensor, through its storage or as a Python object, and each
+has a count of its own. What the counts are with no other holder depends on the releases
+of Python and PyTorch, so that is measured.
+"""
+
+import functools
+import sys
+
+import torch
+
+from . import _internals
+
+
+def is_plain(tensor):
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and _internals.has_storage(tensor)
+        and _internals.has_plain_memory(tensor)
+    )
+
+
+def is_dense(tensor):
+    return is_plain(tensor) and (
+        tensor.is_contiguous() or torch.ops.aten.is_non_overlapping_and_dense(tensor)
+    )
+
+
+def _counts(tensor):
+    return sys.getrefcount(tensor), _internals.num_users(tensor)
+
+
+def _base_counts(view):
+    base = _internals.base_of(view)
+    return _counts(base)
+
+
+def _item_counts(items, index):
+    tensor = items[index]
+    return _counts(tensor)
+
+
+def _storage_references(tensor):
+    return sys.getrefcount(tensor.untyped_storage())
+
+
+@functools.cache
+def _alone():
+    """The counts of an item of a list, of its base, and of its storage."""
+    with torch.inference_mode(False):
+        items = [torch.empty(1, device="cpu").view(1)]
+    return _item_counts(items, 0), _base_counts(items[0]), _storage_references(items[0])
+
+
+def _owns_storage(tensor):
+    address = _internals.storage_address(tensor)
+    num_users = _internals.num_storage_users(address)
+    num_others = num_users - 1 - _internals.is_view(tensor)
+    # The other may be its Python object, which stays once it has been asked for.
+    return num_others == 0 or (
+        num_others == 1
+        and _storage_references(tensor) == _alone()[2]
+        and _internals.num_storage_users(address) == num_users
+        and not hasattr(tensor.untyped_storage(), "_derivgen_is_foreign")
+    )
+
+
+def _owns_memory(tensor):
+    return (
+        is_plain(tensor)
+        and not tensor.is_inference()
+        and (not _internals.is_view(tensor) or _base_counts(tensor) == _alone()[1])
+        and _owns_storage(tensor)
+    )
+
+
+def _may_be_foreign(tensor):
+    """No count shows that memory belongs to, say, a NumPy array or another process."""
+    return not tensor.untyped_storage().resizable()
+
+
+def note_if_foreign(tensor):
+    """By backward, the op's own NumPy kernel may have made any saved tensor look so."""
+    if tensor.is_leaf and _may_be_foreign(tensor):
+        tensor.untyped_storage()._derivgen_is_foreign = True
+
+
+def owns_saved(saved, index, is_hidden):
+    return (
+        saved[index] is not None
+        and _item_counts(saved, index) == _alone()[0]
+        and (is_hidden or not saved[index].is_leaf)
+        and _owns_memory(saved[index])
+    )
+
+
+def owns_gradient(gradients, index, wrap):
+    """`wrap` made the function that has `gradients` from the engine."""
+    if gradients[index] is None:
+        return False
+    return (
+        _item_counts(gradients, index) == _gradient_alone(wrap)
+        and _owns_memory(gradients[index])
+        and not _may_be_foreign(gradients[index])
+    )
+
+
+@functools.cache
+def _gradient_alone(wrap):
+    found = []
+
+    def measure(gradients, index, _):
+        found.append(_item_counts(gradients, index))
+
+    backward = wrap(lambda ctx, gradient: gradient, [0], measure)
+    probe = _internals.make_function("Probe", lambda ctx, input: -input, backward)
+    with torch.inference_mode(False), torch.enable_grad():
+        input = torch.zeros((), device="cpu", requires_grad=True)
+        torch.autograd.grad(-probe(input), input)
+    return found[0]
+
+
+def can_be_given_up(tensor, arguments, is_dispatched):
+    """Whether only Python names lead to `tensor`, its base and their memory."""
+    whole = _internals.base_of(tensor) if _internals.is_view(tensor) else tensor
+    return (
+        not (tensor.is_leaf or whole.is_leaf)
+        and type(whole) is torch.Tensor
+        and whole.nbytes == tensor.nbytes
+        and _internals.num_users(tensor) == 1 + is_dispatched
+        and (whole is tensor or _internals.num_users(whole) == _alone()[1][1])
+        and sum(_internals.is_alias(tensor, other) for other in arguments) == 1
+        and _owns_storage(tensor)
+        and not _may_be_foreign(tensor)
+    )
+
+
+_Tensor = torch.Tensor
+_OF_SHAPE = _Tensor.shape.__get__, _Tensor.ndim.__get__
+_OF_SHAPE += _Tensor.size, _Tensor.dim, _Tensor.numel, _Tensor.__len__
+_HARMLESS = tuple(
+    getattr(_Tensor, name).__get__
+    for name in ("dtype", "device", "requires_grad", "is_leaf", "grad", "grad_fn")
+)
+
+
+class Consumed(torch.Tensor):
+    """It still has a shape, a dtype and a place in the graph, but no values."""
+
+    def __repr__(self):
+        return f"<{self.story}>"
+
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), keywords=None):
+        keywords = keywords or {}
+        if function in _OF_SHAPE:
+            return function(arguments[0].outline, *arguments[1:], **keywords)
+        if function in _HARMLESS or function is torch.autograd.grad:
+            with _internals.WithoutSubclasses():
+                return function(*arguments, **keywords)
+        stories = [item.story for item in arguments if isinstance(item, cls)]
+        raise RuntimeError(
+            f"this is {stories[0] if stories else 'a tensor that an op consumed'}; "
+            "use it before that call, or pass the op a clone"
+        )
+
+
+def give_up(tensor, title, name):
+    base = _internals.base_of(tensor)
+    for item in [tensor] if base is None else [tensor, base]:
+        item.outline = torch.empty(item.shape, device="meta")
+        item.story = f"a tensor that {title} consumed as `{name}`"
+        item.data = item.new_empty(0)
+        item.__class__ = Consumed
