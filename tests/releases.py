@@ -65,6 +65,7 @@ def passes(*command):
 
 def check(python, targets, folder):
     files = [f"tests/emit/test_{name}.py" for name in MATRIX]
+    files.append("tests/emit/memory")  # Reference counts differ between releases.
     for target in targets:
         chosen = "cpp" if target == "cpp" else "not cpp"
         # Inductor would take longer than all the rest.

@@ -43,8 +43,11 @@ def _item_counts(items, index):
     return _counts(tensor)
 
 
-def _storage_references(tensor):
-    return sys.getrefcount(tensor.untyped_storage())
+def _storage_counts(tensor):
+    # Only while its Python object has a name does that count in every release.
+    storage = tensor.untyped_storage()
+    num_users = _internals.num_storage_users(_internals.storage_address(tensor))
+    return sys.getrefcount(storage), num_users - _internals.is_view(tensor)
 
 
 @functools.cache
@@ -52,20 +55,7 @@ def _alone():
     """The counts of an item of a list, of its base, and of its storage."""
     with torch.inference_mode(False):
         items = [torch.empty(1, device="cpu").view(1)]
-    return _item_counts(items, 0), _base_counts(items[0]), _storage_references(items[0])
-
-
-def _owns_storage(tensor):
-    address = _internals.storage_address(tensor)
-    num_users = _internals.num_storage_users(address)
-    num_others = num_users - 1 - _internals.is_view(tensor)
-    # The other may be its Python object, which stays once it has been asked for.
-    return num_others == 0 or (
-        num_others == 1
-        and _storage_references(tensor) == _alone()[2]
-        and _internals.num_storage_users(address) == num_users
-        and not hasattr(tensor.untyped_storage(), "_derivgen_is_foreign")
-    )
+    return _item_counts(items, 0), _base_counts(items[0]), _storage_counts(items[0])
 
 
 def _owns_memory(tensor):
@@ -73,7 +63,8 @@ def _owns_memory(tensor):
         is_plain(tensor)
         and not tensor.is_inference()
         and (not _internals.is_view(tensor) or _base_counts(tensor) == _alone()[1])
-        and _owns_storage(tensor)
+        and _storage_counts(tensor) == _alone()[2]
+        and not hasattr(tensor.untyped_storage(), "_derivgen_is_foreign")
     )
 
 
@@ -133,7 +124,7 @@ def can_be_given_up(tensor, arguments, is_dispatched):
         and _internals.num_users(tensor) == 1 + is_dispatched
         and (whole is tensor or _internals.num_users(whole) == _alone()[1][1])
         and sum(_internals.is_alias(tensor, other) for other in arguments) == 1
-        and _owns_storage(tensor)
+        and _storage_counts(tensor) == _alone()[2]
         and not _may_be_foreign(tensor)
     )
 

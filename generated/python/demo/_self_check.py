@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from . import _internals, _releases
+from . import _internals, _ownership, _releases
 from ._autograd import Node
 
 
@@ -96,6 +96,11 @@ def _find_change(library):
         overlooks_mode = matches(plain)
     if overlooks_mode or matches(torch._neg_view(plain)):
         return "`TensorGuards` overlooks a dispatch key"
+    for hold in (lambda item: item, torch.Tensor.detach, torch.Tensor.untyped_storage):
+        saved = [torch.ones(1)]
+        _holder = hold(saved[0])
+        if _ownership.owns_saved(saved, 0, is_hidden=True):
+            return "a tensor's use counts overlook one of its holders"
     return None
 
 
