@@ -29,8 +29,10 @@ def build(spec: Path, namespace: str, *flags: str) -> str:
     return run.stdout.splitlines()[-1]
 
 
-def import_package(spec: Path, namespace: str) -> ModuleType:
-    derivgen.generate(spec, OUTPUT, namespace=namespace, targets="python")
+def import_package(spec: Path, namespace: str, triton: bool = False) -> ModuleType:
+    derivgen.generate(
+        spec, OUTPUT, namespace=namespace, targets="python", triton=triton
+    )
     sys.path.append(str(OUTPUT / "python"))
     return importlib.import_module(namespace)
 

@@ -51,6 +51,7 @@ def generate(
     ops: Iterable[str] = (),
     helpers: Iterable[AnyPath] = (),
     keep_going: bool = False,
+    triton: bool = False,
 ) -> list[Diagnostic]:
     """Writes what `derivgen generate` writes, and returns the warnings.
 
@@ -80,6 +81,7 @@ def generate(
         targets=targets,
         op_patterns=ops,
         keep_going=keep_going,
+        uses_triton=triton,
     )
     diagnostics = in_file_order([*diagnostics, *rendered.diagnostics])
     if has_errors(diagnostics):

@@ -140,6 +140,7 @@ def render(
     keep_going: bool = False,
     templates: Path | None = None,
     fuses: bool = True,
+    uses_triton: bool = False,
 ) -> Rendered:
     """`resolved` must be free of errors."""
     from derivgen.checks.broken import without_namesakes
@@ -164,7 +165,11 @@ def render(
         schemas = (operator.public_schema for operator in library.operators)
         rendered.op_names[target] = [schema.full_name for schema in schemas if schema]
         # Imported here, so that one target does not pay for the other.
-        if target == "python":
+        if target == "python" and uses_triton:
+            from derivgen.emit.triton.files import render_with_kernels
+
+            rendered.folders[target] = render_with_kernels(library, loader)
+        elif target == "python":
             from derivgen.emit.python.package import render_package
 
             rendered.folders[target] = render_package(library, loader)

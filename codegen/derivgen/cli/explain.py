@@ -34,6 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--no-fuse", action="store_true", help="leave out what would be fused"
     )
     parser.add_argument(
+        "--triton", action="store_true", help="also list the op's Triton kernels"
+    )
+    parser.add_argument(
         "--graph", action="store_true", help="also print the op's graphs"
     )
 
@@ -69,7 +72,14 @@ def _explain_op(name: str, arguments: argparse.Namespace) -> int:
         arguments, partial(_unknown, name, f"{arguments.spec} has no such op")
     )
     descriptions = [
-        describe_op(resolved, entry, namespace, not arguments.no_fuse, arguments.graph)
+        describe_op(
+            resolved,
+            entry,
+            namespace,
+            not arguments.no_fuse,
+            arguments.graph,
+            arguments.triton,
+        )
         for entry in entries
     ]
     diagnostics += [found for item in descriptions for found in item.diagnostics]

@@ -30,6 +30,7 @@ _TARGETS = ("python", "cpp")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_spec_arguments(parser)
     add_rendering_arguments(parser, default_output="generated")
+    add_triton_argument(parser)
     parser.add_argument(
         "--target",
         action="append",
@@ -89,6 +90,14 @@ def add_template_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_triton_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--triton",
+        action="store_true",
+        help="in Python, run fused formulas as Triton kernels on a GPU",
+    )
+
+
 def load_and_render(
     arguments: argparse.Namespace, targets: Sequence[str]
 ) -> tuple[common.Loaded, Rendered | None]:
@@ -105,6 +114,7 @@ def load_and_render(
             keep_going=arguments.keep_going,
             templates=arguments.templates,
             fuses=not arguments.no_fuse,
+            uses_triton="python" in targets and arguments.triton,
         )
     loaded = loaded._replace(diagnostics=[*loaded.diagnostics, *rendered.diagnostics])
     return loaded, None if has_errors(rendered.diagnostics) else rendered

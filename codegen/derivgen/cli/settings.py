@@ -37,6 +37,7 @@ SETTINGS = {
     "strict": Setting("--strict", bool),
     "templates": Setting("--templates", is_path=True),
     "no-fuse": Setting("--no-fuse", bool),
+    "triton": Setting("--triton", bool),
     "output": Setting("-o", is_path=True, command="generate"),
     "target": Setting("--target", is_list=True, command="generate"),
     "build-output": Setting("-o", is_path=True, command="build"),

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from derivgen.checks.selection import select_rules
@@ -16,11 +17,12 @@ from derivgen.cli.build import add_source_arguments, check_paths
 from derivgen.cli.formats.terminal import printable
 from derivgen.cli.generate import (
     add_template_arguments,
+    add_triton_argument,
     blaming_templates,
     result_stream,
 )
 from derivgen.diagnostics import Diagnostic, has_errors, in_file_order
-from derivgen.errors import SpecError
+from derivgen.errors import SpecError, UsageError
 from derivgen.verify.process.compiler import CompiledSpec
 from derivgen.verify.process.jobs import DEFAULT_TIMEOUT, Options
 from derivgen.verify.process.session import Session
@@ -40,6 +42,7 @@ _REPEATED = {
     "native_functions": "--native-functions",
     "templates": "--templates",
     "no_fuse": "--no-fuse",
+    "triton": "--triton",
     "imports": "--import",
     "source": "--source",
     "include_dirs": "-I",
@@ -90,6 +93,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--quick", action="store_true", help="only the basic checks, on small inputs"
     )
     add_template_arguments(parser)
+    add_triton_argument(parser)
     add_source_arguments(parser)
     parser.add_argument(
         "--build-dir",
@@ -180,6 +184,9 @@ def _verify_all(
 
 def run(arguments: argparse.Namespace) -> int:
     check_paths(arguments)
+    uses_triton = arguments.triton and arguments.target == "python"
+    if uses_triton and not find_spec("triton"):
+        raise UsageError("`--triton` needs Triton: pip install 'derivgen[triton]'")
     loaded = common.load(arguments)
     findings = _Findings(arguments)
     if loaded.has_errors:
@@ -196,6 +203,7 @@ def run(arguments: argparse.Namespace) -> int:
         imports=arguments.imports,
         templates=arguments.templates,
         fuses=not arguments.no_fuse,
+        uses_triton=uses_triton,
         sources=arguments.source,
         include_dirs=arguments.include_dirs,
         build_dir=arguments.build_dir,

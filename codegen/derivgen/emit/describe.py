@@ -13,11 +13,9 @@ from derivgen.emit.python.expressions import Printer
 from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
 from derivgen.frontend.spec.model import DEFAULT_KEY, Formula
 from derivgen.frontend.spec.schema import Argument
-from derivgen.ir.graph import in_order
 from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, walk
 from derivgen.passes.copies import copies_of
-from derivgen.passes.fusion.groups import LoopCall
-from derivgen.passes.fusion.library import fuse_library
+from derivgen.passes.fusion.library import fuse_library, groups_of
 from derivgen.passes.library import LANGUAGES, LibraryPlanner
 from derivgen.passes.linking import key_of
 from derivgen.passes.model import NodePlan, OperatorPlan, Slot
@@ -46,6 +44,7 @@ def describe_op(
     namespace: str,
     fuses: bool = True,
     shows_graphs: bool = False,
+    uses_triton: bool = False,
 ) -> Description:
     """What the nodes of `entry` save, when, and which modes they support."""
     planner = LibraryPlanner(resolved, namespace, [entry])
@@ -74,11 +73,12 @@ def describe_op(
         sections += _node(entry, operator, node, operators)
     if copies := copies_of(operator, operators):
         sections.append(["Copies", *_table(copies.items())])
-    if fuses and "cpp" in libraries:
-        fused = fuse_library(libraries["cpp"]).operators
-        sections.append(
-            _fusion(next(item for item in fused if item.key == operator.key))
-        )
+    emitters = ("cpp", "C++", fuses), ("python", "Triton", uses_triton)
+    for target, language, is_on in emitters:
+        if is_on and target in libraries:
+            fused = fuse_library(libraries[target]).operators
+            own = next(item for item in fused if item.key == operator.key)
+            sections.append(_fusion(own, language))
     if shows_graphs:
         sections += _graphs(operator)
     return Description("\n\n".join("\n".join(lines) for lines in sections), [])
@@ -138,13 +138,12 @@ def _node(
     yield ["Modes", *_table((name, [verdict, *why]) for name, (verdict, why) in modes)]
 
 
-def _fusion(operator: OperatorPlan) -> list[str]:
+def _fusion(operator: OperatorPlan, language: str) -> list[str]:
     """The calls that each loop stands for."""
-    programs = (function.program for function in operator.functions.values())
-    values = in_order(root for item in programs if item for root in item.roots)
-    groups = (value.group for value in values if isinstance(value, LoopCall))
-    rows = [(group.name, [", ".join(group.calls)]) for group in groups]
-    return ["Fused in C++", *_table(rows)] if rows else ["Nothing is fused in C++"]
+    rows = [(group.name, [", ".join(group.calls)]) for group in groups_of(operator)]
+    if not rows:
+        return [f"Nothing is fused in {language}"]
+    return [f"Fused in {language}", *_table(rows)]
 
 
 def _names(items: Sequence[Argument], positions: Iterable[int]) -> str:

@@ -5,6 +5,8 @@ import itertools
 import torch
 from torch.testing import assert_close
 
+from tests.emit.loops.fused_spec import ALONG_ROWS, ELEMENT_WISE
+
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SPECIAL = [0.0, -0.0, 0.5, -0.5, 1, -1, 2, -2, 2.5, 30, -30, 1e-3]
 SPECIAL += [torch.inf, -torch.inf, torch.nan]
@@ -84,3 +86,85 @@ def gradients(op, first, second, grad, needs=(True, True), *options):
     output = op(*inputs, *options)
     wanted = [tensor for tensor in inputs if tensor.requires_grad]
     return output, *torch.autograd.grad(output, wanted, grad.to(output.dtype))
+
+
+def compare_each(fused, unfused, *arguments):
+    for number, uses in enumerate(ELEMENT_WISE):
+        results = (
+            getattr(ops, f"each{number}")(*arguments) for ops in (fused, unfused)
+        )
+        for use, actual, expected in zip(uses, *results, strict=True):
+            assert_same(actual, expected, use)
+
+
+def compare_rows(fused, unfused, first, second, index):
+    """ATen rounds a half type between steps, so its float64 result is the one to match."""
+    tolerance = max(
+        torch.finfo(first.dtype).eps * 2, 1e-12 if first.itemsize == 8 else 5e-5
+    )
+    for number, uses in enumerate(ALONG_ROWS):
+        name = f"rows{number}"
+        results = zip(
+            uses,
+            getattr(fused, name)(first, second, index),
+            getattr(unfused, name)(first, second, index),
+            getattr(unfused, name)(first.double(), second.double(), index),
+            strict=True,
+        )
+        for use, actual, like, exact in results:
+            message = f"{use} on {first.shape} {first.stride()} {first.dtype}"
+            # A sum's error goes with the size of its terms.
+            error = tolerance * (first.numel() ** 0.5 if "sum" in use else 1)
+            assert_same(
+                actual,
+                torch.empty_like(like).copy_(exact),
+                message,
+                rtol=tolerance,
+                atol=error,
+            )
+
+
+def compare_random(fused, unfused, number, shape, dtypes, generator):
+    first, second = (
+        scrambled(broadcastable(shape, generator), generator, dtype) for dtype in dtypes
+    )
+    grad = scrambled(list(torch.broadcast_shapes(first.shape, second.shape)), generator)
+    needs = generator.choice([(True, True), (True, False), (False, True)])
+    arguments = first, second, grad, needs, generator.choice([0.5, 1.5])
+    results = (
+        gradients(getattr(ops, f"random{number}"), *arguments)
+        for ops in (fused, unfused)
+    )
+    # A sum of many float32 terms loses a few digits either way.
+    tolerance = 1e-4 if torch.float32 in dtypes else 1e-11
+    for actual, expected in zip(*results, strict=True):
+        assert_same(
+            actual, expected, f"{shape} {dtypes}", rtol=tolerance, atol=tolerance
+        )
+
+
+def compare_gradients(fused, unfused, name, shape, dtypes, generator):
+    """With mixed dtypes, and a parameter of any shape that broadcasts."""
+    first = scrambled(shape, generator, generator.choice(dtypes))
+    sizes = [
+        generator.choice([size, 1]) for size in shape[generator.randrange(len(shape)) :]
+    ]
+    second = scrambled(sizes, generator, generator.choice([first.dtype, torch.float32]))
+    grad = scrambled(shape, generator, torch.bfloat16).half()
+    needs = generator.choice([(True, True), (True, False), (False, True)])
+    results = zip(
+        gradients(getattr(fused, name), first, second, grad, needs),
+        gradients(getattr(unfused, name), first, second, grad, needs),
+        gradients(getattr(unfused, name), first.double(), second.double(), grad, needs),
+        strict=True,
+    )
+    for actual, like, exact in results:
+        tolerance = max(torch.finfo(like.dtype).eps, 1e-5)
+        num_terms = first.numel() / like.numel()
+        assert_same(
+            actual,
+            torch.empty_like(like).copy_(exact),
+            f"{name} of {shape} {first.dtype} and {sizes} {second.dtype}",
+            rtol=tolerance,
+            atol=1e-5 * num_terms**0.5,
+        )

@@ -170,7 +170,7 @@ _WRITTEN = """
 
 
 @functools.cache
-def load_fused(target):
+def write_spec():
     ops = [
         _batch_op(f"{stem}{number}", parameter, uses)
         for stem, parameter, batches in (
@@ -185,4 +185,8 @@ def load_fused(target):
     text = yaml.safe_dump({"namespace": "fused", "ops": ops}, sort_keys=False)
     with locked(folder):
         write_if_changed(folder / "fused.yaml", (text + _WRITTEN).encode())
-    return load(folder / "fused.yaml", "fused", target)
+    return folder / "fused.yaml"
+
+
+def load_fused(target):
+    return load(write_spec(), "fused", target)

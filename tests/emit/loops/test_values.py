@@ -14,6 +14,10 @@ from tests.emit.loops.comparing import (
     LENGTHS,
     assert_same,
     broadcastable,
+    compare_each,
+    compare_gradients,
+    compare_random,
+    compare_rows,
     gradients,
     scrambled,
     special_pairs,
@@ -36,42 +40,6 @@ def two_threads():
     torch.set_num_threads(2)
     yield
     torch.set_num_threads(before)
-
-
-def compare_each(fused, unfused, *arguments):
-    for number, uses in enumerate(ELEMENT_WISE):
-        results = (
-            getattr(ops, f"each{number}")(*arguments) for ops in (fused, unfused)
-        )
-        for use, actual, expected in zip(uses, *results, strict=True):
-            assert_same(actual, expected, use)
-
-
-def compare_rows(fused, unfused, first, second, index):
-    """ATen rounds a half type between steps, so its float64 result is the one to match."""
-    tolerance = max(
-        torch.finfo(first.dtype).eps * 2, 1e-12 if first.itemsize == 8 else 5e-5
-    )
-    for number, uses in enumerate(ALONG_ROWS):
-        name = f"rows{number}"
-        results = zip(
-            uses,
-            getattr(fused, name)(first, second, index),
-            getattr(unfused, name)(first, second, index),
-            getattr(unfused, name)(first.double(), second.double(), index),
-            strict=True,
-        )
-        for use, actual, like, exact in results:
-            message = f"{use} on {first.shape} {first.stride()} {first.dtype}"
-            # A sum's error goes with the size of its terms.
-            error = tolerance * (first.numel() ** 0.5 if "sum" in use else 1)
-            assert_same(
-                actual,
-                torch.empty_like(like).copy_(exact),
-                message,
-                rtol=tolerance,
-                atol=error,
-            )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -134,72 +102,25 @@ def test_reductions_on_special_values(fused, unfused, dtype):
 @pytest.mark.parametrize("number", range(NUM_RANDOM_OPS))
 def test_random_formulas(fused, unfused, number):
     generator = random.Random(number)
+    choices = [[torch.float64] * 2] * 3 + [DTYPES[:2], DTYPES[1::-1], DTYPES[:1] * 2]
     for _ in range(16):
         shape = [
             generator.choice([0, 1, 3, 3, 8, 8, 33])
             for _ in range(generator.randint(0, 3))
         ]
-        dtypes = generator.choice(
-            [[torch.float64] * 2] * 3 + [DTYPES[:2], DTYPES[1::-1], DTYPES[:1] * 2]
-        )
-        first, second = (
-            scrambled(broadcastable(shape, generator), generator, dtype)
-            for dtype in dtypes
-        )
-        grad = scrambled(
-            list(torch.broadcast_shapes(first.shape, second.shape)), generator
-        )
-        needs = generator.choice([(True, True), (True, False), (False, True)])
-        arguments = first, second, grad, needs, generator.choice([0.5, 1.5])
-        results = (
-            gradients(getattr(ops, f"random{number}"), *arguments)
-            for ops in (fused, unfused)
-        )
-        # A sum of many float32 terms loses a few digits either way.
-        tolerance = 1e-4 if torch.float32 in dtypes else 1e-11
-        for actual, expected in zip(*results, strict=True):
-            assert_same(
-                actual, expected, f"{shape} {dtypes}", rtol=tolerance, atol=tolerance
-            )
+        dtypes = generator.choice(choices)
+        compare_random(fused, unfused, number, shape, dtypes, generator)
 
 
 @pytest.mark.parametrize("length", LENGTHS)
 def test_gradients_at_lengths_around_vectors_and_blocks(fused, unfused, length):
-    """With mixed dtypes, and a parameter of every shape that broadcasts."""
     generator = random.Random(length)
     for name in ("siblings", "norm") * 4:
         shape = [
             *generator.choice([[], [3], [2, 3], [67]] if length < 600 else [[], [2]]),
             length,
         ]
-        first = scrambled(shape, generator, generator.choice(DTYPES))
-        sizes = [
-            generator.choice([size, 1])
-            for size in shape[generator.randrange(len(shape)) :]
-        ]
-        second = scrambled(
-            sizes, generator, generator.choice([first.dtype, torch.float32])
-        )
-        grad = scrambled(shape, generator, torch.bfloat16).half()
-        needs = generator.choice([(True, True), (True, False), (False, True)])
-        results = zip(
-            gradients(getattr(fused, name), first, second, grad, needs),
-            gradients(getattr(unfused, name), first, second, grad, needs),
-            gradients(
-                getattr(unfused, name), first.double(), second.double(), grad, needs
-            ),
-            strict=True,
-        )
-        for actual, like, exact in results:
-            tolerance = max(torch.finfo(like.dtype).eps, 1e-5)
-            num_terms = first.numel() / like.numel()
-            assert_same(
-                actual,
-                torch.empty_like(like).copy_(exact),
-                f"{name} of {shape} {first.dtype} and {sizes} {second.dtype}",
-                rtol=tolerance,
-                atol=1e-5 * num_terms**0.5,
-            )
+        compare_gradients(fused, unfused, name, shape, DTYPES, generator)
 
 
 @pytest.mark.parametrize("name", ["added_norm", "builtin_norm"])

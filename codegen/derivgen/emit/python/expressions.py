@@ -23,6 +23,7 @@ from derivgen.ir.values import (
     name_of,
 )
 from derivgen.ops.signatures import AtenFunction, Flag
+from derivgen.passes.fusion.groups import LoopCall
 from derivgen.passes.linking import all_arguments, key_of
 from derivgen.passes.model import Assign, Block, Declare, Evaluate, If, Loop, is_result
 
@@ -79,6 +80,7 @@ _FUNCTIONS = {
     "**": "formulas.power",
 }
 _OPTIONAL_TENSORS = types.list_of(types.OPTIONAL_TENSOR)
+EDGES = "ctx.kept__edges"  # No name of a slot starts with `_`.
 Printed = tuple[str, int]
 
 
@@ -143,6 +145,8 @@ class Printer:
             return text, _UNARY if text[0] == "-" or text[0].isdigit() else ATOM
         if isinstance(value, OperatorCall):
             return f"{value.key}.call({self.joined(value.operands)})", ATOM
+        if isinstance(value, LoopCall):
+            return f"_triton.{value.group.name}({self.joined(value.operands)})", ATOM
         assert isinstance(value, KernelCall)
         pairs = zip(value.helper.schema.arguments, value.operands, strict=True)
         return f"{kernel_name(value.helper)}({self._arguments(pairs)})", ATOM
@@ -282,6 +286,8 @@ class Printer:
                 first
             ):
                 return f"{self.text(first, ATOM)}.is_complex()", ATOM
+            case "edge":
+                return f"{EDGES}[{self.text(first)}]", ATOM
             case "conjugate":
                 return f"formulas.conjugate({self.text(first)})", ATOM
             case "is_complex_number":

@@ -14,7 +14,14 @@ from derivgen.emit.declarations import (
     variables_read,
 )
 from derivgen.emit.names import Names
-from derivgen.emit.python.expressions import Printer, indented, string, tuple_text
+from derivgen.emit.python.expressions import (
+    EDGES,
+    Printer,
+    indented,
+    string,
+    tuple_text,
+)
+from derivgen.ir.graph import in_order
 from derivgen.ir.values import (
     TRUE,
     Role,
@@ -130,12 +137,24 @@ class OperatorPrinter:
             primitive("if", type, slot.condition, slot.value, absent(type))
         )
 
+    def _edges(self, node: NodePlan) -> Iterator[str]:
+        """A Triton kernel sums and casts a gradient to what its argument was like."""
+        program = node.backward.program
+        values = in_order(program.roots if program else ())
+        if any(name_of(value) == "edge" for value in values):
+            inputs = (
+                name if at in node.gradients else "None"
+                for at, name in enumerate(self.parameters[: max(node.gradients) + 1])
+            )
+            yield f"{EDGES} = _triton.edges({', '.join(inputs)})"
+
     def _forward(self, node: NodePlan) -> Definition:
         names = self.names
         read = variables_read(
             (), (part for slot in node.slots for part in (slot.condition, slot.value))
         )
         before = list(self._needs(read, "ctx.needs_input_grad"))
+        before += self._edges(node)
         after: list[str] = []
         tensors = []
         for slot in node.slots:

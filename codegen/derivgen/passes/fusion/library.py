@@ -12,7 +12,7 @@ from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.values import Call, Role, Value, element, name_of, variable
 from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.passes.bodies import body_of
-from derivgen.passes.fusion.groups import REDUCTIONS
+from derivgen.passes.fusion.groups import REDUCTIONS, Group, LoopCall
 from derivgen.passes.fusion.partition import subterms
 from derivgen.passes.fusion.programs import Context, fuse_program
 from derivgen.passes.fusion.spelling import Part, Term, spelt
@@ -24,6 +24,13 @@ from derivgen.passes.scheduling import schedule
 def fuse_library(library: LibraryPlan) -> LibraryPlan:
     operators = (_fuse_operator(item) for item in library.operators)
     return replace(library, operators=tuple(operators))
+
+
+def groups_of(operator: OperatorPlan) -> list[Group]:
+    programs = (function.program for function in operator.functions.values())
+    values = in_order(root for item in programs if item for root in item.roots)
+    groups = (value.group for value in values if isinstance(value, LoopCall))
+    return list(dict.fromkeys(groups))
 
 
 def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:

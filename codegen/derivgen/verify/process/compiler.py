@@ -51,6 +51,7 @@ class CompiledSpec:
             keep_going=options.keep_going,
             templates=options.templates,
             fuses=options.fuses,
+            uses_triton=options.uses_triton,
         )
         generated = set(rendered.op_names.get(options.target, ()))
         # None for one whose samples, reference or domain has a mistake in `input_errors`.

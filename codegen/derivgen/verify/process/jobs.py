@@ -28,6 +28,7 @@ class Options:
     search_path: Sequence[str] = ()
     templates: Path | None = None
     fuses: bool = True
+    uses_triton: bool = False
     # For C++. Without `build_dir`, nothing is kept.
     sources: Sequence[Path] = ()
     include_dirs: Sequence[Path] = ()
@@ -81,3 +82,4 @@ class Job:
     device: str
     seed: int
     is_quick: bool
+    uses_triton: bool = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import inspect
+import os
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -137,6 +138,8 @@ class Library:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.device = usable_device(job.device)
+        if job.uses_triton and self.device.type == "cpu":
+            os.environ["TRITON_INTERPRET"] = "1"  # Or no kernel would run.
         sys.path[:0] = job.search_path
         for name in job.imports:
             try:

@@ -99,6 +99,7 @@ class Session:
             options.device,
             options.seed,
             options.is_quick,
+            options.uses_triton,
         )
         supervisor = Supervisor(job, options.timeout)
         self._cleanup.callback(supervisor.close)

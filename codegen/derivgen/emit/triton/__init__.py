@@ -1,0 +1,1 @@
+"""Prints fusion groups as Triton kernels, for the Python package."""

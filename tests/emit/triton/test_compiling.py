@@ -1,0 +1,81 @@
+"""The interpreter accepts code that the compiler refuses, so each kernel is compiled too."""
+
+import os
+import re
+from unittest.mock import patch
+
+import pytest
+import torch
+
+import derivgen
+from tests.emit.loops.fused_spec import ALONG_ROWS, ELEMENT_WISE
+from tests.emit.triton.calls import arguments_of, tangents, values_and_gradients
+from tests.emit.triton.loading import SPECS
+from tests.support.libraries import run_in_child
+
+pytestmark = pytest.mark.slow
+BINARIES = {"sm_90": "cubin", "gfx942": "hsaco"}
+
+
+def in_child(check, target):
+    code = (
+        f"from tests.emit.triton.test_compiling import *; {check.__name__}({target!r})"
+    )
+    with patch.dict(os.environ, TRITON_INTERPRET="0"):
+        run_in_child(code)
+
+
+def compiling(library, target):
+    from tests.emit.triton.compiling import compiling_ops
+
+    return compiling_ops(library, target)
+
+
+def run(ops, name, shape=(4096, 4096), use=values_and_gradients):
+    arguments = arguments_of(ops.module, name, shape, torch.bfloat16, "meta")
+    use(getattr(ops.module, name), arguments)
+
+
+def compile_root_spec(target):
+    ops, compiled = compiling("demo", target)
+    for op in derivgen.load(SPECS["demo"]()).ops:
+        run(ops, op.name)
+        if f"{op.name}_tangents" in ops.groups:
+            run(ops, op.name, use=tangents)
+    assert {kernel.name for kernel in compiled} == {*ops.groups, "add_up"}
+    for kernel in compiled:
+        assert kernel.asm[BINARIES[target]]
+        assert "atomic" not in kernel.asm["ttir"]
+    if target == "sm_90":
+        # Each pass of the source loads its inputs, but the machine code reads them once.
+        codes = {kernel.name: kernel.asm["ptx"] for kernel in compiled}
+        for name, num_inputs in ("swiglu_backward", 3), ("rms_norm_backward", 3):
+            assert codes[name].count("ld.global.v4.b32") == num_inputs
+
+
+def compile_the_rest(target):
+    """Each function, and what a real launch turns into constants or makes 64 bits wide."""
+    ops, compiled = compiling("fused", target)
+    first = torch.empty(2, 3, dtype=torch.float16, device="meta")
+    index = torch.empty(2, 1, dtype=torch.int64, device="meta")
+    with ops.only_kernels():
+        for number in range(len(ELEMENT_WISE)):
+            getattr(ops.module, f"each{number}")(first, first, first > 0)
+        for number in range(len(ALONG_ROWS)):
+            getattr(ops.module, f"rows{number}")(first, first, index)
+    # libdevice asks this to choose the code that flushes subnormals.
+    assert not any(getattr(item.metadata, "enable_reflect_ftz", 0) for item in compiled)
+    ops, compiled = compiling("corners", target)
+    with ops.only_kernels():
+        run(ops, "clash", (1, 1))
+        run(ops, "clash", (2**18, 2**14 + 1))
+        run(ops, "row_losses", (4096, 128_256))
+    codes = {kernel.name: kernel.asm["ttir"] for kernel in compiled}
+    assert "index out of bounds" in codes["row_losses_forward"]
+    assert not re.search(r"tt\.addptr .*xi32>", codes["clash_forward"])
+
+
+@pytest.mark.parametrize("target", BINARIES)
+@pytest.mark.parametrize("check", [compile_root_spec, compile_the_rest])
+def test_kernels_compile(check, target):
+    in_child(check, target)
