@@ -163,8 +163,9 @@ def test_einsum_matches_autograd():
     assert _assert_agrees(function, "einsum", calls) == set(STAGES)
 
 
-def test_the_rules_build_and_agree_in_cpp(target="cpp"):
-    library = _derived(target)
+@pytest.mark.cpp
+def test_the_rules_build_and_agree_in_cpp():
+    library = _derived("cpp")
     for name in DERIVED:
         _assert_agrees(library.function(op_name(name)), name, _calls(name, 1))
 

@@ -14,6 +14,7 @@ from derivgen.ir.facts import (
     aliased_places,
     is_boolean,
     is_literal,
+    kind_of,
     record_of,
     unwrapped,
 )
@@ -99,6 +100,8 @@ class Shapes(Analysis[Shape]):
             return self[operands[0]]
         if name == "if" and self[operands[1]] == self[operands[2]]:
             return self[operands[1]]
+        if name == "get" and kind_of(operands[0]) == "reduction":
+            return self._known(operands[0])
         record = record_of(value)
         if record is None or not isinstance(value, Call):
             return None

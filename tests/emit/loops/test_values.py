@@ -123,7 +123,9 @@ def test_gradients_at_lengths_around_vectors_and_blocks(fused, unfused, length):
         compare_gradients(fused, unfused, name, shape, DTYPES, generator)
 
 
-@pytest.mark.parametrize("name", ["added_norm", "builtin_norm"])
+@pytest.mark.parametrize(
+    "name", ["added_norm", "builtin_norm", "biased_norm", "peak_norm", "biased_gelu"]
+)
 @pytest.mark.parametrize("shape", [[7], [3, 1], [2, 3, 33], [70, 513]])
 def test_a_derived_norm_is_one_loop_each_way(fused, unfused, name, shape):
     first, grad = torch.randn(2, *shape, dtype=torch.float64)

@@ -28,12 +28,13 @@ _INFIX = {
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _LOGIC = {"and": "&", "or": "|", "xor": "^"}
-_ACCUMULATORS = {"amax": "Maximum", "amin": "Minimum"}
+_ACCUMULATORS = {"amax": "Maximum", "amin": "Minimum", "first": "First"}
 _NOUNS = {"mul": "product", "add": "total", "sub": "difference", "div": "quotient"}
 _NOUNS |= {"neg": "negated", "mean": "average", "sum": "total", "sum_to": "total"}
 _NOUNS |= {
     "amax": "largest",
     "amin": "smallest",
+    "first": "place",
     "gather": "picked",
     "argument": "given",
 }
@@ -67,6 +68,7 @@ _RESERVED = CPP_KEYWORDS.union(
         "Sum",
         "Maximum",
         "Minimum",
+        "First",
     ],
 )
 _MAX_DEPTH = 12

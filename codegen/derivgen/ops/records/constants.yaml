@@ -45,9 +45,20 @@ isnan:
     isneginf: self == -inf
     isposinf: self == inf
 all:
-  also: [any, argmax, argmin, count_nonzero]
+  also: [any, count_nonzero]
   kind: reduction
   constant: true
+argmax:
+  also: [argmin]
+  kind: reduction
+  constant: true
+  loop:
+    argmax: >
+      kept_if(first(((own := floating(rounded(self, self))) != own) | (own == amax(own, dim)), dim),
+      dim, keepdim)
+    argmin: >
+      kept_if(first(((own := floating(rounded(self, self))) != own) | (own == amin(own, dim)), dim),
+      dim, keepdim)
 argsort:
   kind: same_shape
   constant: true

@@ -66,6 +66,7 @@ nll_loss:
   linear: self
   view: false
   body: label_loss(class_weighted(self, weight), target, weight, reduction, ignore_index, 0.0)
+  loop: body
 cross_entropy_loss:
   view: false
   body: >

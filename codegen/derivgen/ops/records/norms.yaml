@@ -119,8 +119,9 @@ renorm:
 cosine_similarity:
   view: false
   body: >
-    (unit_vectors(broadcast_tensors([x1, x2])[0], dim, eps)
-    * unit_vectors(broadcast_tensors([x1, x2])[1], dim, eps)).sum(dim)
+    (unit_vectors(x1.expand((x1 * x2).shape), dim, eps)
+    * unit_vectors(x2.expand((x1 * x2).shape), dim, eps)).sum(dim)
+  loop: body
 pairwise_distance:
   gives: real
   view: false

@@ -112,14 +112,18 @@ var_mean:
   body: (self.var(unbiased), self.mean())
 var_mean.dim:
   body: (self.var(dim, unbiased, keepdim), self.mean(dim, keepdim))
+  loop: body
 var_mean.correction:
   body: (self.var(dim, correction=correction, keepdim=keepdim), self.mean(dim, keepdim))
+  loop: body
 std_mean:
   body: (self.std(unbiased), self.mean())
 std_mean.dim:
   body: (self.std(dim, unbiased, keepdim), self.mean(dim, keepdim))
+  loop: body
 std_mean.correction:
   body: (self.std(dim, correction=correction, keepdim=keepdim), self.mean(dim, keepdim))
+  loop: body
 
 linalg_vector_norm:
   kind: reduction
@@ -184,12 +188,24 @@ max:
   rule:
     self: shared_among(grad, is_same(self, result), None)
 max.dim:
-  also: [min.dim, median.dim, nanmedian.dim, mode, kthvalue]
+  kind: reduction
+  body: (self.amax([dim], keepdim), self.argmax(dim, keepdim))
   rule:
     output_differentiability: [true, false]
-    self: >
-      scattered(restore_dims(grad, dim, keepdim, self.ndim), self.shape, dim,
-      restore_dims(indices, dim, keepdim, self.ndim))
+    self: scattered_from_row(grad, self.shape, dim, keepdim, indices)
+  loop: body
+min.dim:
+  kind: reduction
+  body: (self.amin([dim], keepdim), self.argmin(dim, keepdim))
+  rule:
+    output_differentiability: [true, false]
+    self: scattered_from_row(grad, self.shape, dim, keepdim, indices)
+  loop: body
+median.dim:
+  also: [nanmedian.dim, mode, kthvalue]
+  rule:
+    output_differentiability: [true, false]
+    self: scattered_from_row(grad, self.shape, dim, keepdim, indices)
 sort:
   also: [topk, cummax, cummin]
   rule:

@@ -32,11 +32,11 @@ _SHARED_RULES = {
     "scatter": "scatter scatter_add",
 }
 _OWN_RULES = """where rounded cast promote expand filled contiguous unsqueeze squeeze
-    choose only_if unless refuse sum mean sum_to gather"""
+    choose only_if unless refuse sum mean sum_to first gather"""
 RULES = {name: rule for rule, names in _SHARED_RULES.items() for name in names.split()}
 RULES |= {name: name for name in _OWN_RULES.split()}
 # Their result is one value for each row. They keep its dimensions, with size 1.
-REDUCTIONS = frozenset({"sum", "mean", "amax", "amin", "sum_to", "gather"})
+REDUCTIONS = frozenset({"sum", "mean", "amax", "amin", "sum_to", "first", "gather"})
 # Their value is their first operand's.
 PASSED_ON = frozenset({"floating", "expand", "filled", "contiguous"}).union(
     ("unsqueeze", "squeeze", "only_if", "unless")

@@ -268,12 +268,18 @@ class Partition:
         name = part.instruction
         if name in ("expand", "filled", "absent"):
             return True
-        if name == "total_gradient" and type(part.operands[0]) is Variable:
+        if name == "total_gradient" and self._is_incoming(part.operands[0]):
             return False
         operands = part.operands[1:] if name == "choose" else part.operands[:1]
         return name in _FREE_OF_COST and any(
             self._is_view(operand, owner, homes) for operand in operands
         )
+
+    def _is_incoming(self, part: Part) -> bool:
+        """A runtime passes such a gradient on as it is, unless it has to sum or cast it."""
+        term = self.terms.get(part) if isinstance(part, Value) else None
+        is_cast = term and term.instruction == "cast"
+        return type(term.operands[0] if term and is_cast else part) is Variable
 
     def _pays(self, group: Sequence[Value]) -> bool:
         """One call gains nothing, and ATen's own kernel may be better."""

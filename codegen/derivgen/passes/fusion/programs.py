@@ -14,6 +14,7 @@ from derivgen.ir.guards import ALWAYS, Guard, Guards
 from derivgen.ir.values import (
     FALSE,
     Call,
+    Literal,
     Role,
     Value,
     Variable,
@@ -64,6 +65,9 @@ class _Fusion:
         self.graph = program.graph
         self.context = context
         self.composites: dict[Value, Call] = {}  # By the marker that stands for each.
+        self.items: dict[Value, int] = (
+            {}
+        )  # Which output it is, if the call has several.
         self.tied = set(context.tied)
         self.shapes = Shapes(self.graph)
         self._test_places: dict[Value, int] = {}
@@ -88,23 +92,34 @@ class _Fusion:
         if old in self.tied:
             self.tied.add(value)
             return None
-        if value.stamp or not has_body(value) or self.graph.indices(value):
+        call = value.operands[0] if name_of(value) == "get" else value
+        if (
+            call.stamp
+            or not has_body(call)
+            or value.type.is_tuple
+            or self.graph.indices(call)
+        ):
             return None
-        assert type(value) is Call
-        body = self.context.body_of(value)
+        assert type(call) is Call
+        body = self.context.body_of(call)
         if body is None:
             return None
-        given = set(in_order(value.operands))
+        position = None if call is value else value.operands[1]
+        if isinstance(position, Literal):
+            body = self.graph.add(element(body, position.value))
+        given = set(in_order(call.operands))
         body = self.graph.rewrite([body], self._inferred)[body]
         inner = self.graph.rewrite(
             [body], lambda old, new: old if old in given else self._expanded(old, new)
         )
-        is_contiguous = literal(loop_field(value) != "body")
+        is_contiguous = literal(loop_field(call) != "body")
         marker = primitive(
-            "composite", value.type, inner[body], is_contiguous, *value.operands
+            "composite", value.type, inner[body], is_contiguous, *call.operands
         )
         own = self.graph.add(marker)
-        self.composites.setdefault(own, value)
+        self.composites.setdefault(own, call)
+        if isinstance(position, Literal):
+            self.items[own] = position.value
         return own
 
     def _with_gradients_marked(self, program: Program) -> Program:
@@ -345,6 +360,8 @@ class _Fusion:
         ]
         if value in self.composites:
             plain = with_operands(self.composites[value], operands[2:])
+            if value in self.items:
+                plain = element(self.graph.add(plain), self.items[value])
             if not home and (first := self._group_before(value)):
                 plain = choice(
                     element(self.final[self.calls[first][0]], 0), operands[0], plain

@@ -302,7 +302,7 @@ class _Speller:
                 reduced = self._call(name, [value, dims], False)
                 return self._call("kept_if", [reduced, dims, keeps_dims], False)
             case (
-                "sum" | "mean" | "amax" | "amin" | "squeeze" | "unsqueeze",
+                "sum" | "mean" | "amax" | "amin" | "first" | "squeeze" | "unsqueeze",
                 [value, dims],
             ) | ("gather" | "scatter" | "scatter_add", [value, dims, *_]):
                 if not row_key(dims):

@@ -7,10 +7,11 @@ its steps. Forward may run as a loop where backward cannot, as under `create_gra
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from derivgen.ir.graph import Graph, in_order
-from derivgen.ir.values import Call, Value
+from derivgen.ir.values import Call, Value, name_of
 from derivgen.passes.fusion.partition import does_work
 from derivgen.passes.fusion.spelling import (
     COMPARISONS,
@@ -21,23 +22,48 @@ from derivgen.passes.fusion.spelling import (
 )
 
 
-def _parts(value: Value) -> Sequence[Value]:
-    kept = kept_branch(value)
-    return [kept] if kept else value.operands
-
-
 def tied_values(
     graph: Graph, roots: Sequence[Value], kept: Mapping[Value, Value]
 ) -> set[Value]:
     """Of backward or tangents, and of forward. `kept` has what forward computed for each."""
     computed = {name for name, value in kept.items() if value.operands}
-    order = in_order(roots, _parts) if computed else []
+    if not computed:
+        return set()
+    # What is kept only in some calls is computed in the others, and the two never meet.
+    choices = {
+        value
+        for value in in_order(roots)
+        if name_of(value) == "if" and not kept_branch(value)
+        if (kept_branch(value.operands[1]) or value.operands[1]) in computed
+    }
+    if len({value.operands[0] for value in choices}) != 1:
+        choices.clear()
+
+    def parts(branch: int, value: Value) -> Sequence[Value]:
+        chosen = value.operands[branch] if value in choices else kept_branch(value)
+        return [chosen] if chosen else value.operands
+
+    cone = in_order(
+        value
+        for branch in ((1, 2) if choices else (1,))
+        for value in _compared(graph, roots, computed, partial(parts, branch))
+    )
+    return {*cone, *in_order(kept[value] for value in cone if value in computed)}
+
+
+def _compared(
+    graph: Graph,
+    roots: Sequence[Value],
+    computed: set[Value],
+    parts: Callable[[Value], Sequence[Value]],
+) -> list[Value]:
+    order = in_order(roots, parts)
     reads_kept: set[Value] = set(computed)
     # They depend on rounded work that reads nothing kept, and so may repeat forward's.
     repeats: set[Value] = set()
     tied: list[Value] = []
     for value in order if not computed.isdisjoint(order) else ():
-        operands = [item for item in _parts(value) if item.type.is_tensor]
+        operands = [item for item in parts(value) if item.type.is_tensor]
         if not value.type.is_tensor or value in computed:
             continue
         if not reads_kept.isdisjoint(operands):
@@ -51,5 +77,4 @@ def tied_values(
         is_kink = name in COMPARISONS - {"eq", "ne"} and len(operands) == 1
         if name in JUMPS and not is_kink and value in reads_kept and value in repeats:
             tied += operands
-    cone = in_order(tied)
-    return {*cone, *in_order(kept[value] for value in cone if value in computed)}
+    return tied

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from derivgen.frontend.resolve.members import METADATA, metadata
+from derivgen.frontend.resolve.members import METADATA, length, metadata
+from derivgen.frontend.spec import types
 from derivgen.ir.facts import (
     aliased_places,
     is_boolean,
@@ -20,6 +21,7 @@ from derivgen.ir.values import (
     Value,
     Variable,
     name_of,
+    primitive,
     with_operands,
 )
 from derivgen.passes.derive.context import Context
@@ -46,9 +48,13 @@ class _Small(Analysis[bool]):
     def compute(self, value: Value) -> bool:
         if kind_of(value) == "reduction":
             return True
+        if name_of(value) == "get":
+            return kind_of(value.operands[0]) == "reduction"
         tensors = [item for item in self.costs.parts(value) if item.type.has_tensors]
         is_cheap = (
-            kind_of(value) == "elementwise" or is_view(value) or name_of(value) == "if"
+            kind_of(value) == "elementwise"
+            or is_view(value)
+            or name_of(value) == "if"
         )
         return (
             bool(tensors)
@@ -111,6 +117,9 @@ class Costs:
         self.infers_dtypes = infers_dtypes
         self.small = _Small(self)
         self.banned: set[Value] = set()
+        self.conditions: dict[Value, Value] = (
+            {}
+        )  # Of those that are not always worth keeping.
         self._simpler: dict[Value, Value] = {}
         order = in_order(roots)
         self._strided = strided_likenesses(order)
@@ -142,7 +151,8 @@ class Costs:
         if tensor in self.outputs:
             return with_operands(value, [self.outputs[tensor]])
         if name in ("device", "layout"):
-            is_plain = self._placed and (name == "device" or kind_of(tensor))
+            is_dense = kind_of(tensor) or name_of(tensor) == "aten.sum_to_size"
+            is_plain = name == "device" or is_dense
             return metadata(name, self._placed) if is_plain and self._placed else None
         if name != "dtype":
             shapes = context.shapes
@@ -288,9 +298,26 @@ class Costs:
             for item in needed
             if self.context.activity[item] or is_boolean(item)
         }
-        if bytes_of(chosen) > bytes_of(by_autograd):
-            chosen = cheapest_cut(needed, parts, lambda value: cost(value, _THRIFTY))
-        return chosen
+        if bytes_of(chosen) <= bytes_of(by_autograd):
+            return chosen
+        thrifty = cheapest_cut(needed, parts, lambda value: cost(value, _THRIFTY))
+        self._spare_bias(thrifty - chosen, chosen - thrifty)
+        return thrifty
+
+    def _spare_bias(self, written: Collection[Value], freed: Collection[Value]) -> None:
+        """`input + residual` takes half the memory of its terms, but `input + bias` does not."""
+        inputs = [
+            item for item in in_order(written) if item in freed and not item.operands
+        ]
+        if len(written) == 1 and len(freed) == len(inputs) == 2:
+            (value,) = written
+            if value not in self.outputs and all(
+                item.type.name == "Tensor" for item in inputs
+            ):
+                ranks = (length(metadata("sizes", item)) for item in inputs)
+                self.conditions[value] = self.context.graph.add(
+                    primitive("==", types.BOOL, *ranks)
+                )
 
     def _base(self, value: Value) -> Value:
         while is_view(value):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -52,13 +52,18 @@ class Kept(NamedTuple):
 
 class HiddenOutputs:
     def __init__(
-        self, linked: LinkedOp, deriver: EntryDeriver, saved: Collection[Value]
+        self,
+        linked: LinkedOp,
+        deriver: EntryDeriver,
+        saved: Collection[Value],
+        conditions: Mapping[Value, Value],
     ) -> None:
         self.linked = linked
         self.op, self.graph = linked.op, linked.graph
         self.forward, self.context = deriver.forward, deriver.context
         # By the value, and whether only its shape is kept.
         self.kept: dict[tuple[Value, bool], Kept] = {}
+        self._conditions = conditions
         roots = [(item, ALWAYS) for item in (self.forward.value, *saved) if item]
         self._guards = Guards(self.graph).needs(roots).guards
 
@@ -74,10 +79,12 @@ class HiddenOutputs:
         return self.forward.parts[value]
 
     def condition(self, value: Value) -> Value:
-        """When forward computes `value`."""
+        """When forward passes `value` on."""
         own = self._own(value)
         guard = self._guards.get(own) or self._guards.get(whole_of(own), ALWAYS)
-        return self.context.guards.condition(guard)
+        guards = self.context.guards
+        is_worth_it = guards.of(self._conditions.get(value, TRUE))
+        return guards.condition(guards.both(guard, is_worth_it))
 
     def keep(self, value: Value, history: History) -> Kept:
         key = value, history is History.SHAPE

@@ -71,9 +71,13 @@ class Keeping:
         is_simple = forward.is_plain and not any(
             item.alias for item in self.op.schema.arguments
         )
-        parts = (
-            forward.parts if self.is_derived else set(in_order(forward.lets.values()))
+        roots = [value for item in variants for value in item.gradients.values()]
+        # Forward has every output of a call, such as the indices that it does not read.
+        computed = set(forward.parts).union(
+            item for item in in_order(roots if self.is_derived else ())
+            if name_of(item) == "get" and item.operands[0] in forward.parts
         )
+        parts = computed if self.is_derived else set(in_order(forward.lets.values()))
         candidates = {item for item in parts if item.operands} if is_simple else set()
         self.outputs: dict[Value, Value] = {}
         self.exact: set[Value] = set()  # Outputs whose history is the true one.
@@ -88,11 +92,10 @@ class Keeping:
                     self.exact.add(value)
         if self.op.reference or linked.condition:
             self.exact.clear()
-        roots = [value for item in variants for value in item.gradients.values()]
         everything = [root for item in variants for root in item.roots]
         is_asked = deriver.entry.has_auto or bool(self.op.derives)
         self.costs = costs = Costs(
-            context, forward.parts, candidates, self.outputs, everything, is_asked
+            context, computed, candidates, self.outputs, everything, is_asked
         )
         lets = set(forward.lets.values()) - set(recomputed)
         costs.banned.update(
@@ -107,7 +110,7 @@ class Keeping:
                 roots, lambda item: () if self._is_kept(item) else costs.parts(item)
             )
         )
-        self.hidden = HiddenOutputs(linked, deriver, saved)
+        self.hidden = HiddenOutputs(linked, deriver, saved, costs.conditions)
         self.kept = self.hidden.kept
         self.tracking = Tracking(self.hidden, deriver, self.inputs, self._kept_tensors)
         self._mapped: dict[tuple[Value, _Use], Value] = {}

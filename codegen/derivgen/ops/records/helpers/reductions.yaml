@@ -24,6 +24,13 @@
   doc: The transpose of `gather`.
   body: gradient.new_zeros(sizes).scatter_add(dim, index, gradient)
 
+- name: scattered_from_row(Tensor gradient, SymInt[] sizes, int dim, bool keepdim, Tensor index)
+    -> Tensor
+  doc: For a reduction that picks one element of each row.
+  body: >
+    scattered(restore_dims(gradient, dim, keepdim, len(sizes)), sizes, dim,
+    restore_dims(index, dim, keepdim, len(sizes)))
+
 - name: reverse_cumsum(Tensor input, int dim) -> Tensor
   body: input.flip([dim]).cumsum(dim).flip([dim])
 
