@@ -54,7 +54,7 @@ def test_comments_and_layout_change_nothing():
     assert touched_since(stamps, "generated") == []
 
 
-def test_one_changed_formula_of_a_large_spec_changes_one_cpp_file():
+def test_one_changed_formula_of_a_large_spec_changes_one_file_of_nodes_and_its_loops():
     SPEC.write_text(many_ops(200))
     generate("--target", "cpp")
     sources = stamps_of("generated", "*.cpp")
@@ -62,8 +62,10 @@ def test_one_changed_formula_of_a_large_spec_changes_one_cpp_file():
         stamps = stamps_of("generated")
         edit(SPEC, f"* 2  # of op{number}\n", "* input.erf()\n")
         generate("--target", "cpp")
-        (path,) = touched_since(stamps, "generated")
+        *loops, path = sorted(touched_since(stamps, "generated"))
         assert path in sources
+        stem = path.stem.replace("nodes", "loops")
+        assert [item.name for item in loops] == [f"{stem}.cpp", f"{stem}.h"]
         assert 0 < len(set(re.findall(r"\bOp\d+Backward0", path.read_text()))) < 100
 
 
@@ -144,7 +146,7 @@ def test_check_prints_the_diff_that_makes_the_output_fresh():
     stamps = stamps_of(".")
     result = generate("--check", "--depfile", "deps.d", status=1)
     assert touched_since(stamps, ".") == []
-    assert "3 files stale" in result.stderr
+    assert "5 files stale" in result.stderr
     assert "pin one version" not in result.stderr
     Path("stale.diff").write_text(result.stdout)
     run("git", "apply", "-p0", "stale.diff")

@@ -24,7 +24,9 @@ def configure(text, folder="."):
 def parse(command, *argv):
     parser = argparse.ArgumentParser()
     import_module(f"derivgen.cli.{command}").add_arguments(parser)
-    return parse_with_settings(command, parser, argv)
+    return parse_with_settings(
+        command, parser, ["op"] * (command == "derive") + [*argv]
+    )
 
 
 @pytest.mark.parametrize("key", SETTINGS)

@@ -23,7 +23,12 @@ def lint_and_generate(text, output):
     findings = json.loads(linted.stdout)
     assert all(item["line"] <= len(text.splitlines()) + 1 for item in findings), text
     generated = derivgen("generate", "--namespace", "demo", "-o", output)
-    assert linted.status <= generated.status <= 1, text + generated.stderr
+    errors = {item["rule"] for item in findings if item["severity"] == "error"}
+    assert bool(errors) == bool(linted.status), text
+    # Only `verify` reads the samples.
+    assert bool(errors - {"invalid-sample"}) <= generated.status <= 1, (
+        text + generated.stderr
+    )
     assert ("error[" in generated.stderr) == bool(generated.status), text
     assert output.exists() == (generated.status == 0), text
     return {item["rule"] for item in findings}

@@ -136,9 +136,11 @@ def _steps(comparison: Comparison) -> Iterator[Change]:
     folder, found, wanted, changes = comparison
     listed = found or Manifest(frozenset(), wanted.versions)
     # A file is listed before it appears, and until it has gone.
-    if wanted.files - listed.files:
-        both = listed._replace(files=listed.files | wanted.files)
+    both = listed._replace(files=listed.files | wanted.files, ops=wanted.ops)
+    if changes and both != listed:
         yield Change(folder / MANIFEST_NAME, None, both.encode())
+        if both == wanted:
+            changes = [item for item in changes if item.path.name != MANIFEST_NAME]
     yield from changes
 
 

@@ -118,8 +118,11 @@ class Call {
     if (output.finish == Finish::gradient) {
       fit_to_edge(*arguments_[output.target].edge, result);
       summed = result.shape;
-      if (size_t(output.step) < arguments_.size() && summed == facts.shape) {
-        *result.tensor = *arguments_[output.step].tensor;
+      const Step& step = group_.steps[output.step];
+      const size_t source = step.rule == Rule::cast ? step.operands.first : output.step;
+      if (source < arguments_.size() && summed == facts.shape &&
+          inference_.facts[source].dtype == facts.dtype) {
+        *result.tensor = *arguments_[source].tensor;
         return true;
       }
     } else if (output.finish == Finish::sum_to) {

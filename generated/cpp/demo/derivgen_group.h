@@ -42,6 +42,7 @@ enum class Rule : uint8_t {
   mean,     // (value, dims)
   extreme,  // (value, dims)
   sum_to,   // (value, sizes or tensor)
+  first,    // (truth, dim): the first column where it holds.
   gather,   // (value, dim, index)
   scatter,  // (value, dim, index, source)
 };

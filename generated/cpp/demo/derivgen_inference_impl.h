@@ -116,6 +116,9 @@ class Inference {
         return copy(a, result) && reduce(step, dims_of(arguments_[b], result.shape.rank), result);
       case Rule::sum_to:
         return copy(a, result) && infer(b) && sum_to(index, step, facts[b].shape, result);
+      case Rule::first:
+        return copy(a, result) && reduce(step, dims_of(arguments_[b], result.shape.rank), result) &&
+               (result.dtype = at::kLong, result.bound = double(row->numel())) <= largest_integer;
       case Rule::gather:
         return join({a, c}, result) && index_into(a, b, c, result) &&
                reduce(step, row_dims, result);

@@ -200,3 +200,13 @@ struct Minimum {
   DERIVGEN_INLINE void add(Lanes lanes, Vector x) { negated.add(lanes, -x); }
   DERIVGEN_INLINE Vector result() const { return -negated.result(); }
 };
+
+struct First {
+  Minimum column;
+
+  DERIVGEN_INLINE First() {}
+  DERIVGEN_INLINE void add(Lanes lanes, Vector holds) {
+    column.add(lanes, where(to_mask(holds), lanes.columns(), splat(infinity)));
+  }
+  DERIVGEN_INLINE Vector result() const { return column.result(); }
+};

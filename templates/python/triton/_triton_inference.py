@@ -298,6 +298,11 @@ class Inference:
 
     _extreme = _mean
 
+    def _first(self, _, value, dim):
+        facts = self._reduced(self._value(value), self.arguments[dim])
+        require(self.row[0] <= 2**24)  # The column is held in float32.
+        return facts._replace(dtype=torch.int64, is_count=True)
+
     def _sum_to(self, index, value, target):
         """A sum along the row, or else nothing at all."""
         facts, shape = self._value(value), self.infer(target).shape

@@ -123,6 +123,11 @@ def row_amin(smallest, value, columns):
 
 
 @device_function
+def row_first(place, holds, columns):
+    return row_amin(place, tl.where(holds, real(columns[0]), float("inf")), columns)
+
+
+@device_function
 def accumulate(operand, total, value, rows, columns, turn):
     """For an output that a call may sum. It stores the value, or adds it to `total`."""
     if operand is not None:

@@ -14,8 +14,8 @@ from derivgen.passes.fusion.groups import PASSED_ON, REDUCTIONS, Finish, Group, 
 
 # What a kernel may import from each module of the runtime.
 _MATHS = "cube divide libdevice maximum minimum number power real rounded sigmoid sign square"
-_TILES = """accumulate column_at columns_of load load_row_value row_amax row_amin row_sum
-    row_sum_to rows_of store store_row_value store_total tile_and_block"""
+_TILES = """accumulate column_at columns_of load load_row_value row_amax row_amin
+    row_first row_sum row_sum_to rows_of store store_row_value store_total tile_and_block"""
 HELPERS = {"_triton_maths": _MATHS.split(), "_triton_tiles": _TILES.split()}
 _LOCALS = """tl triton range float rows columns sizes tile block turn
     ROWS COLUMNS INDEX NUM_BLOCKS NUM_TURNS"""
@@ -31,6 +31,7 @@ _NOUNS = {
     "neg": "negated",
     "amax": "largest",
     "amin": "smallest",
+    "first": "place",
     "gather": "picked",
     "argument": "given",
     **dict.fromkeys(("sum", "sum_to"), "total"),
@@ -38,7 +39,7 @@ _NOUNS = {
     **dict.fromkeys((*PASSED_ON, "cast", "rounded"), "value"),
     **dict.fromkeys(spelling.COMPARISONS, "holds"),
 }
-_STARTS = {"amax": 'float("-inf")', "amin": 'float("inf")'}
+_STARTS = {"amax": 'float("-inf")', "amin": 'float("inf")', "first": 'float("inf")'}
 _SCATTERS = ("scatter", "scatter_add")
 # The steps whose code takes a constant that each call decides.
 _SETTINGS = {

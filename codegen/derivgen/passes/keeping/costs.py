@@ -52,9 +52,7 @@ class _Small(Analysis[bool]):
             return kind_of(value.operands[0]) == "reduction"
         tensors = [item for item in self.costs.parts(value) if item.type.has_tensors]
         is_cheap = (
-            kind_of(value) == "elementwise"
-            or is_view(value)
-            or name_of(value) == "if"
+            kind_of(value) == "elementwise" or is_view(value) or name_of(value) == "if"
         )
         return (
             bool(tensors)

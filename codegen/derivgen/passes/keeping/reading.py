@@ -74,7 +74,8 @@ class Keeping:
         roots = [value for item in variants for value in item.gradients.values()]
         # Forward has every output of a call, such as the indices that it does not read.
         computed = set(forward.parts).union(
-            item for item in in_order(roots if self.is_derived else ())
+            item
+            for item in in_order(roots if self.is_derived else ())
             if name_of(item) == "get" and item.operands[0] in forward.parts
         )
         parts = computed if self.is_derived else set(in_order(forward.lets.values()))
