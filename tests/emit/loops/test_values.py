@@ -138,6 +138,13 @@ def test_a_derived_norm_is_one_loop_each_way(fused, unfused, name, shape):
         assert work(gradients, getattr(fused, name), *arguments) == ["fused", "fused"]
 
 
+def test_two_inputs_share_an_equal_gradient(fused, unfused):
+    arguments = torch.randn(3, 5, 40)
+    _, *found = gradients(fused.biased_gelu, *arguments)
+    assert_close(found, list(gradients(unfused.biased_gelu, *arguments)[1:]))
+    assert found[0].data_ptr() == found[1].data_ptr()
+
+
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
 @pytest.mark.parametrize("shape", [[37], [5, 37], [4, 37, 3], [70, 1025]])
 def test_cross_entropy_makes_no_temporary(fused, reduction, shape):

@@ -31,8 +31,8 @@ binary_cross_entropy:
 binary_cross_entropy_with_logits:
   body: >
     apply_loss_reduction(weighted(
-    -(weighted(target, pos_weight) * log_sigmoid(self) + (1 - target) * log_sigmoid(-self)),
-    weight), reduction)
+    weighted(target, pos_weight) * (softplus_excess(self) - self.clamp_max(0))
+    + (1 - target) * (softplus_excess(self) + self.clamp_min(0)), weight), reduction)
   rule:
     let:
       share: spread_loss(grad, self.numel(), reduction)

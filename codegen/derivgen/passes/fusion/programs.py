@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec import types
 from derivgen.ir.facts import kind_of
 from derivgen.ir.graph import in_order
@@ -92,6 +93,8 @@ class _Fusion:
         if old in self.tied:
             self.tied.add(value)
             return None
+        if shares := self._as_softmax(value):
+            return self._marked(value, shares)
         call = value.operands[0] if name_of(value) == "get" else value
         if (
             call.stamp
@@ -112,15 +115,28 @@ class _Fusion:
         inner = self.graph.rewrite(
             [body], lambda old, new: old if old in given else self._expanded(old, new)
         )
-        is_contiguous = literal(loop_field(call) != "body")
-        marker = primitive(
-            "composite", value.type, inner[body], is_contiguous, *call.operands
-        )
-        own = self.graph.add(marker)
-        self.composites.setdefault(own, call)
+        own = self._marked(call, inner[body])
         if isinstance(position, Literal):
             self.items[own] = position.value
         return own
+
+    def _marked(self, call: Value, body: Value) -> Value:
+        assert type(call) is Call
+        is_contiguous = literal(loop_field(call) == "contiguous(body)")
+        marker = primitive("composite", body.type, body, is_contiguous, *call.operands)
+        own = self.graph.add(marker)
+        self.composites.setdefault(own, call)
+        return own
+
+    def _as_softmax(self, value: Value) -> Value | None:
+        """Of `exp(log_softmax(x))`, since the sum has that exponential already."""
+        if name_of(value) != "aten.exp" or value.stamp:
+            return None
+        inner = self.composites.get(value.operands[0])
+        if not inner or inner.aten_name != "log_softmax":
+            return None
+        shares = self.graph.add(aten("softmax", *inner.operands))
+        return self._expanded(shares, shares)
 
     def _with_gradients_marked(self, program: Program) -> Program:
         def marked(value: Value, edge: Value, name: str) -> Value:

@@ -46,6 +46,10 @@
   doc: The gradient of each of `count` terms, left to broadcast.
   body: gradient / count if reduction == Reduction::Mean else gradient
 
+- name: softplus_excess(Tensor input) -> Tensor
+  doc: How far softplus lies above relu. It is the same for `-input`.
+  body: (-input.abs()).exp().log1p()
+
 - name: huber(Tensor gap, float delta) -> Tensor
   body: where(gap.abs() <= delta, 0.5 * gap.square(), delta * (gap.abs() - 0.5 * delta))
 
