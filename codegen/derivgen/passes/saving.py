@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from derivgen.frontend.resolve.members import METADATA
 from derivgen.frontend.spec import types
@@ -97,13 +97,21 @@ class Saving:
                 if isinstance(value, Variable):
                     reads[value] = (*reads.get(value, ()), *guard)
         slots = []
+        known: dict[Value, Value] = {
+            saved: read
+            for saved, read in self.metadata.items()
+            if self._is_settled(read)
+        }
         primals = [of(Role.ARGUMENT, item) for item in self.op.schema.arguments]
         primals += [of(Role.OUTPUT, item) for item in self.op.outputs]
         for primal in primals:
             is_after = self._is_after_kernel(primal)
             if primal in reads:
-                paths = (_known_in_forward(path, guards) for path in reads[primal])
-                condition = condition_of(guards.any((path,) for path in paths))
+                paths = (
+                    _known_in_forward(path, guards, known) for path in reads[primal]
+                )
+                guard = guards.any((path,) for path in paths)
+                (condition,) = guards.graph.substitute([condition_of(guard)], known)
                 slots.append(self._slot(primal, condition, is_after))
             for saved, value in self.metadata.items():
                 if saved not in reads or value.operands[0] != primal:
@@ -114,6 +122,17 @@ class Saving:
                 else:
                     slots.append(Slot(saved, value, self._is_readable(value), is_after))
         return tuple(slots)
+
+    def _is_settled(self, read: Value) -> bool:
+        """Whether forward can ask an argument for this at any time, and get one answer."""
+        owner = read.operands[0]
+        assert isinstance(owner, Variable)
+        is_argument = owner.role is Role.ARGUMENT and owner.type == types.TENSOR
+        return (
+            is_argument
+            and name_of(read) in ("sizes", "dtype")
+            and not self.op.schema.by_name[owner.name].is_mutated
+        )
 
     def _slot(self, primal: Variable, condition: Value, is_after: bool) -> Slot:
         if not primal.type.has_tensors:
@@ -159,7 +178,7 @@ def storage_reads(slots: Sequence[Slot], role: Role) -> set[str]:
     }
 
 
-def _known_in_forward(path: Path, guards: Guards) -> Path:
+def _known_in_forward(path: Path, guards: Guards, known: Collection[Value]) -> Path:
     """The tests of `path` that hold in forward whenever they will hold in backward."""
     kept: list[Test] = []
     is_safe = True
@@ -169,7 +188,11 @@ def _known_in_forward(path: Path, guards: Guards) -> Path:
         if isinstance(test, Variable) and test.role is Role.NEEDS:
             # Backward may need fewer gradients than forward thought.
             kept += [(test, holds)] * holds
-        elif is_safe and guards.is_static(test) and _is_of_arguments(parts):
+        elif (
+            is_safe
+            and guards.is_static(test)
+            and _is_of_arguments([part for part in parts if part not in known])
+        ):
             kept.append((test, holds))
         elif len(found) != 1 or found[0].role is not Role.GRADIENT:
             is_safe = False  # A later test may raise where this one fails.

@@ -15,24 +15,30 @@ DERIVGEN_INLINE Vector power_of_two(Vector shifted) {
   return Vector((Bits(shifted) + exponent_bias) << mantissa_bits);
 }
 
-// `x * 2 ** n`, which may overflow or be subnormal.
+// Scaling by this last leaves a first factor that is a normal number.
+constexpr Real headroom = DERIVGEN_BY_TYPE(0x1p64, 0x1p128);
+
+// `x * 2 ** n` for an `x` near 1. It may overflow or be subnormal.
 DERIVGEN_INLINE Vector scaled(Vector x, Vector n) {
 #if DERIVGEN_VECTOR_BITS == 512
   return DERIVGEN_X86(maskz_scalef)(-1, x, n);
 #else
-  const Vector half = fma(n, 0.5, rounder);
-  return x * power_of_two(half) * power_of_two(n - (half - rounder) + rounder);
+  const Vector last = Integers(n) < 0 ? splat(1 / headroom) : splat(headroom);
+  const Bits biased_twice = Bits(n + (rounder + 2 * exponent_bias)) << mantissa_bits;
+  return x * Vector(biased_twice - Bits(last)) * last;
 #endif
 }
 
 // `x` as `n * ln(2) + rest`.
 struct Reduced {
   Vector n, rest;
+  Vector scale;  // `2 ** n`, if that is a normal number.
 };
 
 DERIVGEN_INLINE Reduced reduced(Vector x) {
-  const Vector n = fma(x, log2_e, rounder) - rounder;
-  return {n, fma(n, -ln2_low, fma(n, -ln2_high, x))};
+  const Vector biased = fma(x, log2_e, rounder + exponent_bias);
+  const Vector n = biased - (rounder + exponent_bias);
+  return {n, fma(n, -ln2_low, fma(n, -ln2_high, x)), Vector(Bits(biased) << mantissa_bits)};
 }
 
 DERIVGEN_INLINE Vector small_expm1(Vector x) {
@@ -47,9 +53,14 @@ DERIVGEN_INLINE Vector within_exp_limits(Vector x) {
   return at_most(at_least(x, -exp_limit), exp_limit);
 }
 
-DERIVGEN_INLINE Vector bounded_exp(Vector x) {
-  const Reduced parts = reduced(x);
+DERIVGEN_INLINE Vector exp_of_negative(Vector x) {
+  const Reduced parts = reduced(at_least(x, -exp_limit));
+#if DERIVGEN_VECTOR_BITS == 512
   return scaled(small_exp(parts.rest), parts.n);
+#else
+  const Vector raised = Vector(Bits(parts.scale) + (Bits(splat(headroom)) - Bits(splat(1))));
+  return small_exp(parts.rest) * raised * (1 / headroom);
+#endif
 }
 
 // For a sum whose second part is below the last bit of its first.
@@ -65,11 +76,13 @@ DERIVGEN_INLINE Vector exp_of_sum(Vector high, Vector low) {
 // Where `2 ** n` is a normal number.
 DERIVGEN_INLINE Vector bounded_expm1(Vector x) {
   const Reduced parts = reduced(x);
-  const Vector scale = power_of_two(fma(x, log2_e, rounder));
-  return fma(scale, small_expm1(parts.rest), scale - 1);
+  return fma(parts.scale, small_expm1(parts.rest), parts.scale - 1);
 }
 
-DERIVGEN_MATHS Vector exp(Vector x) { return bounded_exp(within_exp_limits(x)); }
+DERIVGEN_MATHS Vector exp(Vector x) {
+  const Reduced parts = reduced(within_exp_limits(x));
+  return scaled(small_exp(parts.rest), parts.n);
+}
 
 DERIVGEN_MATHS Vector exp2(Vector x) {
   x = at_most(at_least(x, -exp_limit * log2_e), exp_limit * log2_e);
@@ -82,12 +95,12 @@ DERIVGEN_MATHS Vector expm1(Vector x) {
   const Vector small = small_expm1(parts.rest);
   // Past 2 ** 80 the 1 is lost anyway, and the scale alone might overflow.
   const Vector n = at_most(parts.n, 80), scale = power_of_two(n + rounder);
-  return copysign(scaled(fma(scale, small, scale - 1), parts.n - n), x);
+  return copysign(fma(scale, small, scale - 1) * power_of_two(parts.n - n + rounder), x);
 }
 
 DERIVGEN_MATHS Vector sigmoid(Vector x) {
-  const Vector small = bounded_exp(at_least(-abs(x), -exp_limit));
-  return (x < 0 ? small : splat(1)) / (1 + small);
+  const Vector small = exp_of_negative(-abs(x));
+  return (Integers(x) < 0 ? small : splat(1)) / (1 + small);
 }
 
 DERIVGEN_MATHS Vector tanh(Vector x) {
@@ -246,8 +259,8 @@ DERIVGEN_MATHS Vector erf(Vector x) {
   const Vector size = at_most(abs(x), DERIVGEN_BY_TYPE(4, 6));
   const Vector exponent = polynomial(size - 1, log_erfc_coefficients);
   const Reduced parts = reduced(exponent);
-  const Vector scale = power_of_two(fma(exponent, log2_e, rounder));
-  return times_sign(size < 1 ? small_erf(size) : fma(-scale, small_exp(parts.rest), splat(1)), x);
+  const Vector large = fma(-parts.scale, small_exp(parts.rest), splat(1));
+  return times_sign(size < 1 ? small_erf(size) : large, x);
 }
 
 DERIVGEN_CALLED Vector erfc(Vector x) {

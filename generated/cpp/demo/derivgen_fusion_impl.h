@@ -77,19 +77,28 @@ class Call {
         !std::ranges::all_of(results_, [&](Result& result) { return plan(result); })) {
       return false;
     }
-    // Outputs of unlike shapes each get a run, in which the others' inputs are not read.
-    while (true) {
-      const Result* largest = nullptr;
-      for (const Result& result : results_) {
-        if (!result.tensor->defined() &&
-            (!largest || result.domain.numel() > largest->domain.numel())) {
-          largest = &result;
-        }
-      }
-      if (!largest || !run_with(*largest)) {
-        return !largest;
+    // As a built-in sum does, it gives two inputs one tensor if their gradients are equal.
+    c10::SmallVector<std::pair<at::Tensor*, const at::Tensor*>, 2> shared;
+    for (auto result = results_.begin(); result != results_.end();) {
+      const auto first = std::find_if(results_.begin(), result, [&](const Result& other) {
+        return other.output->finish == Finish::gradient &&
+               result->output->finish == Finish::gradient && other.facts == result->facts &&
+               other.shape == result->shape && other.dtype == result->dtype;
+      });
+      if (first == result) {
+        ++result;
+      } else {
+        shared.emplace_back(result->tensor, first->tensor);
+        result = results_.erase(result);
       }
     }
+    if (!run_all()) {
+      return false;
+    }
+    for (const auto& [copy, original] : shared) {
+      *copy = *original;
+    }
+    return true;
   }
 
  private:
@@ -105,6 +114,22 @@ class Call {
     double divisor = 1;
     std::vector<double> totals = {};
   };
+
+  // Outputs of unlike shapes each get a run, in which the others' inputs are not read.
+  bool run_all() {
+    while (true) {
+      const Result* largest = nullptr;
+      for (const Result& result : results_) {
+        if (!result.tensor->defined() &&
+            (!largest || result.domain.numel() > largest->domain.numel())) {
+          largest = &result;
+        }
+      }
+      if (!largest || !run_with(*largest)) {
+        return !largest;
+      }
+    }
+  }
 
   Shape aligned(const Shape& shape, Level level) const {
     return level == Level::outer ? shape.with_ones(inference_.row_dims) : shape;
@@ -136,8 +161,9 @@ class Call {
       result.shape = output.keeps_dims ? summed : summed.without(dims);
       result.dtype = is_real(facts.dtype) ? facts.dtype : at::kLong;
       result.divisor = output.finish == Finish::mean ? facts.shape.numel() / summed.numel() : 1;
+      const bool is_single = facts.shape.rank == 0 && arguments_[output.target].kind == Kind::none;
       // A run of integers is added up as reals.
-      if (dims == 0 ||
+      if ((dims == 0 && !is_single) ||
           (!is_real(facts.dtype) && (output.finish == Finish::mean || facts.bound > 1))) {
         return false;
       }

@@ -161,8 +161,9 @@ class Call {
       result.shape = output.keeps_dims ? summed : summed.without(dims);
       result.dtype = is_real(facts.dtype) ? facts.dtype : at::kLong;
       result.divisor = output.finish == Finish::mean ? facts.shape.numel() / summed.numel() : 1;
+      const bool is_single = facts.shape.rank == 0 && arguments_[output.target].kind == Kind::none;
       // A run of integers is added up as reals.
-      if (dims == 0 ||
+      if ((dims == 0 && !is_single) ||
           (!is_real(facts.dtype) && (output.finish == Finish::mean || facts.bound > 1))) {
         return false;
       }

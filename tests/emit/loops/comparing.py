@@ -19,6 +19,7 @@ _VIEWS = {
     "aten::detach",
     "aten::to",
     "aten::empty_strided",
+    "aten::new_empty",
     "aten::slice",
 }
 

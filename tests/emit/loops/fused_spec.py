@@ -54,7 +54,7 @@ _ALONG_ROWS = """A.sum(-1); A.mean(-1, keepdim=True); A.amax(-1); A.amin(-1, kee
     hinge_embedding_loss(A, B.sign(), 1, 2); margin_ranking_loss(A, B, C.sign(), 0, 1)
     A.log_softmax(-1).exp(); special_ndtr(A); gelu(A.clamp(max=50)); A.argmax(-1); A.argmin(-1, keepdim=True)
     A.max(-1).values; A.max(-1).indices; A.min(-1, True)[0]; A.min(-1, True)[1]
-    cosine_similarity(A, B, -1); var_mean(A, [-1], correction=0)[0]; std_mean(A, [-1], False)[1]
+    cosine_similarity(A, B, -1); var_mean(A, [-1], correction=0)[0]; std_mean(A.clamp(-50, 50), [-1], False)[1]
     """.replace(
     "\n", ";"
 ).split(

@@ -135,7 +135,10 @@ def test_a_derived_norm_is_one_loop_each_way(fused, unfused, name, shape):
             gradients(getattr(ops, name), *arguments) for ops in (fused, unfused)
         )
         assert_close(*results)
-        assert work(gradients, getattr(fused, name), *arguments) == ["fused", "fused"]
+        # A bias of the result's shape gets the incoming gradient itself.
+        is_passed_on = name == "biased_norm" and len(shape) == 1 and not needs[0]
+        loops = ["fused"] * (1 if is_passed_on else 2)
+        assert work(gradients, getattr(fused, name), *arguments) == loops
 
 
 def test_two_inputs_share_an_equal_gradient(fused, unfused):
