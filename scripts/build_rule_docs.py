@@ -5,11 +5,9 @@ Run it as `python scripts/build_rule_docs.py` after changing a rule's text.
 
 from __future__ import annotations
 
-from difflib import unified_diff
 from pathlib import Path
-from textwrap import dedent
 
-from derivgen.checks.registry import GROUPS, Rule
+from derivgen.checks.registry import GROUPS
 
 PAGE_PATH = Path(__file__).parents[1] / "docs/rules.md"
 INTRODUCTION = """\
@@ -17,18 +15,10 @@ INTRODUCTION = """\
 
 # Rules
 
-Every finding names one of these rules, and is an error unless the rule says otherwise. In an example,
-`-` marks the mistake and `+` the mend. `derivgen explain RULE` prints one rule, and
-[lint.md](lint.md) shows how to turn rules off.
+Every finding names one of these rules, and is an error unless the rule says otherwise.
+`derivgen explain RULE` adds a wrong and a right example, and [lint.md](lint.md) shows how to turn
+rules off.
 """
-
-
-def example(rule: Rule) -> str:
-    wrong, right = (
-        dedent(text).strip().split("\n") for text in (rule.wrong, rule.right)
-    )
-    lines = [*unified_diff(wrong, right, n=len(wrong), lineterm="")][3:]  # No header.
-    return "\n".join(["```diff", *lines, "```"])
 
 
 def page() -> str:
@@ -37,7 +27,6 @@ def page() -> str:
         parts.append(f"## {title}\n")
         for rule in rules:
             parts.append(f"### {rule.name}\n\n{rule.prose}\n")
-            parts += [f"{example(rule)}\n"] if rule.wrong else []
     return "\n".join(parts)
 
 
