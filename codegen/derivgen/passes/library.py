@@ -51,7 +51,7 @@ class LibraryPlanner:
         try:
             if isinstance(owner, Helper):
                 plans, callees = self.planner.helper(
-                    owner, sorted(self.helper_users[owner])
+                    owner, sorted(set(self.helper_users[owner]))
                 )
             elif owner in self.entries:
                 plans, callees = self.planner.entry(self.entries[owner])

@@ -218,6 +218,8 @@ class OperatorPlan:
     may_alias: bool = False  # The kernel may return an input, or a view, undeclared.
     is_random: bool = False
     reads_needs: bool = False  # The kernel asks which inputs are differentiated.
+    # The key of the helper that forward only hands its arguments to, if there is one.
+    delegate: str | None = None
     contiguous: tuple[int, ...] = ()
     # What forward consumes, each with the reason if it always has to be copied.
     obstacles: dict[Variable, str | None] = field(default_factory=dict)

@@ -136,7 +136,8 @@ def _second_derivative(
 
 
 def _differentiated_parts(value: Value) -> Iterator[Value]:
-    if value.type.has_tensors and name_of(value) != "aten.detach":
+    has_tensors = value.type.has_tensors or value.type.is_tuple
+    if has_tensors and name_of(value) != "aten.detach":
         yield value
         for operand in value.operands:
             yield from _differentiated_parts(operand)

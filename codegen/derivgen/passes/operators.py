@@ -22,6 +22,7 @@ from derivgen.ir.values import (
     Role,
     Value,
     element,
+    name_of,
     of,
     primitive,
     rebuilt,
@@ -300,7 +301,19 @@ def _with_kernel(plan: OperatorPlan, op: Op, program: Program) -> OperatorPlan:
         obstacles=reuse.obstacles,
         reused=_positions(op.schema.arguments, {item.name for item in reuse.offered}),
         lent=lent,
+        delegate=_delegate(op.schema, program),
     )
+
+
+def _delegate(schema: Schema, program: Program) -> str | None:
+    call = program.steps[0].value
+    while name_of(call) == "do" and len(set(call.operands)) == 1:
+        call = call.operands[0]
+    if not (isinstance(call, OperatorCall) and isinstance(call.callee, Helper)):
+        return None
+    arguments = tuple(of(Role.ARGUMENT, item) for item in schema.arguments)
+    is_same = call.operands == arguments and call.type == schema.return_type
+    return call.key if is_same else None
 
 
 def _with_callees(plan: OperatorPlan) -> Planned:

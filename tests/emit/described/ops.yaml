@@ -7,6 +7,9 @@ helpers:
   - name: unshaped_sine(Tensor input) -> Tensor
     python: torch:sin
 
+  - name: sorted_with_places(Tensor input) -> (Tensor, Tensor)
+    python: torch:sort
+
 ops:
   - name: product(Tensor input, Tensor other) -> Tensor
     doc: Multiplies.
@@ -41,6 +44,10 @@ ops:
     let:
       slope: cosine(input)
     input: grad * slope
+
+  - name: opaque_pair(Tensor input) -> Tensor
+    forward: input.sin()
+    input: sorted_with_places(grad)[0]
 
   - name: opaque_for_one(Tensor input, Tensor other) -> Tensor
     forward: input.sin() + other.sin()

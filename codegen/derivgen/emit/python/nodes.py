@@ -18,12 +18,14 @@ from derivgen.emit.python.expressions import (
     EDGES,
     Printer,
     indented,
+    kernel_name,
     string,
     tuple_text,
 )
 from derivgen.ir.graph import in_order
 from derivgen.ir.values import (
     TRUE,
+    KernelCall,
     Role,
     Variable,
     absent,
@@ -77,11 +79,13 @@ class OperatorPrinter:
             self.function_names = {
                 kind: f"{operator.key}_{kind}_" for kind in self.function_names
             }
-        self.functions = [
-            self._function(self.function_names[kind], function, 1)
-            for kind, function in (("kernel", operator.kernel), ("fake", operator.fake))
-            if function
-        ]
+        self.functions = []
+        for kind, function in ("kernel", operator.kernel), ("fake", operator.fake):
+            if function and (name := _only_called(operator, function)):
+                self.function_names[kind] = name
+            elif function:
+                name = self.function_names[kind]
+                self.functions.append(self._function(name, function, 1))
         self.nodes = [self._node(node, class_names) for node in operator.nodes]
         self.arguments = list(self._registration())
 
@@ -265,6 +269,8 @@ class OperatorPrinter:
         )
         if is_view and not plan.forbids_view_writes:
             yield "allows_view_writes=True"
+        if plan.delegate:
+            yield f"delegate={plan.delegate}"
         if plan.contiguous:
             yield from _bracketed("contiguous=[", list(map(str, plan.contiguous)), "]")
         if plan.reused:
@@ -288,6 +294,17 @@ class OperatorPrinter:
         ):
             if schema:
                 yield f"{name}={string(schema_text(schema))}"
+
+
+def _only_called(operator: OperatorPlan, function: Function) -> str | None:
+    """The user's kernel, if `function` would only pass its arguments on to that."""
+    call = function.program.steps[0].value if function.program else None
+    items = operator.schema.arguments
+    if not (operator.is_opaque and isinstance(call, KernelCall)):
+        return None
+    is_same = call.operands == tuple(of(Role.ARGUMENT, item) for item in items)
+    has_keywords = any(item.is_keyword_only for item in call.helper.schema.arguments)
+    return kernel_name(call.helper) if is_same and not has_keywords else None
 
 
 def _bracketed(opening: str, items: Sequence[str], closing: str) -> Iterator[str]:
