@@ -4,7 +4,16 @@ import argparse
 import subprocess
 import sys
 
-NAMES = ("overhead", "fusion", "layers", "llama", "tool", "compiling", "scaling")
+NAMES = (
+    "overhead",
+    "memory",
+    "fusion",
+    "layers",
+    "llama",
+    "tool",
+    "compiling",
+    "scaling",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

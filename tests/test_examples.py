@@ -59,6 +59,43 @@ def test_rms_norm(tmp_path):
     assert child.stdout.split() == ["RmsNormBackward0", "torch.float32"]
 
 
+@pytest.mark.slow
+def test_reuse_memory(tmp_path):
+    code = """
+    import lean
+    from torch.nn import functional
+
+    input, up = torch.randn(2, 256, 1024, dtype=torch.float64, requires_grad=True)
+    weight = torch.randn(1024, dtype=torch.float64, requires_grad=True)
+    target = torch.randint(1024, [256])
+
+    def ours(input, up, weight):
+        hidden = input + lean.rms_norm(input * 2, weight)
+        return lean.cross_entropy(lean.swiglu(hidden * 2, up * 2), target)
+
+    def plain(input, up, weight):
+        hidden = input + torch.rms_norm(input * 2, [1024], weight, 1e-6)
+        return functional.cross_entropy(functional.silu(hidden * 2) * (up * 2), target)
+
+    def results(model):
+        loss = model(input, up, weight)
+        return loss, torch.autograd.grad(loss * 3, (input, up, weight))
+
+    expected = results(plain)
+    assert_close(results(ours), expected)
+    assert_close(results(torch.compile(ours, backend="aot_eager", fullgraph=True)), expected)
+    assert_close(torch.func.grad(ours)(input, up, weight) * 3, expected[1][0])
+
+    with torch.no_grad():
+        assert_close(ours(input, up, weight), expected[0])
+        assert peak_megabytes(lambda: lean.cross_entropy(input, target)) < 1
+    # One activation takes 2 MB.
+    assert peak_megabytes(lambda: lean.cross_entropy(input * 2, target)) < 3
+    """
+    start = "\n    from benchmarks.common import peak_megabytes" + START
+    run_in_child(start + code, install("reuse_memory", tmp_path))
+
+
 @pytest.mark.cpp
 def test_scatter_max(tmp_path):
     code = """

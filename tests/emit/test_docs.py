@@ -1,4 +1,4 @@
-"""The examples of docs/nodes.md and docs/kernels.md are true."""
+"""The examples of the pages about nodes and kernels are true."""
 
 import doctest
 import re
@@ -10,7 +10,7 @@ import derivgen
 from tests.support.libraries import ROOT
 
 
-@pytest.mark.parametrize("page", ["nodes", "kernels"])
+@pytest.mark.parametrize("page", ["nodes", "kernels", "porting"])
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

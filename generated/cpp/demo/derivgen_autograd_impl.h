@@ -45,8 +45,7 @@ class AutogradCall {
       start_node();
     }
     const Stack originals = has_tangents_ ? primals_before_kernel() : Stack();
-    Stack outputs = arguments_.vec();
-    call_below(op, keys, outputs);
+    Stack outputs = results_below(op, keys);
     signature_.place_written(arguments_, outputs);
     refuse_complex(outputs, derivatives_.outputs - derivatives_.guarded);
     separate_outputs(outputs);
@@ -152,6 +151,20 @@ class AutogradCall {
     }
     node_->set_next_edges(std::move(edges));
     node_->save_inputs(arguments_, needs_);
+  }
+
+  // Redispatching shows in the time of a small op, so it is skipped if it would only find
+  // the op's own kernel.
+  Stack results_below(const c10::OperatorHandle& op, c10::DispatchKeySet keys) const {
+    const Key next = (keys & c10::after_autograd_keyset).highestPriorityTypeId();
+    if ((next == Key::CPU || next == Key::CUDA) && entry_.is_formula() && !signature_.views &&
+        !op.hasKernelForDispatchKey(next)) {
+      const at::AutoDispatchBelowADInplaceOrView below;
+      return results_of(entry_, entry_.kernel, mutable_arguments_);
+    }
+    Stack stack = arguments_.vec();
+    call_below(op, keys, stack);
+    return stack;
   }
 
   void call_below(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) const {

@@ -119,10 +119,8 @@ inline std::optional<at::Device> accelerator_of(const Signature& signature, Valu
   return device;
 }
 
-// Replaces the arguments on `stack` with what `kernel` gives for them.
-inline void run(const Entry& entry, const Function& kernel, Stack& stack) {
+inline Stack results_of(const Entry& entry, const Function& kernel, MutableValues arguments) {
   const Signature& signature = entry.signature;
-  const MutableValues arguments = top(stack, signature.num_arguments);
   check_dtypes(entry, Values(arguments, signature.num_arguments));
   make_contiguous(entry, arguments);
   std::optional<WithoutAutocastCache> cache;
@@ -137,7 +135,13 @@ inline void run(const Entry& entry, const Function& kernel, Stack& stack) {
     conform(signature, Values(arguments, signature.num_arguments), results);
   }
   fit_to_schema(results.data(), signature.schema.returns());
-  replace_top(stack, signature.num_arguments, std::move(results));
+  return results;
+}
+
+// Replaces the arguments on `stack` with what `kernel` gives for them.
+inline void run(const Entry& entry, const Function& kernel, Stack& stack) {
+  const size_t count = entry.signature.num_arguments;
+  replace_top(stack, count, results_of(entry, kernel, top(stack, count)));
 }
 
 // Whatever watches sees the calls in `forward`, and not the op.

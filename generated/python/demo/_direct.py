@@ -58,14 +58,34 @@ def call({given}, otherwise=dispatch):
     if {has_complex_output}:
         refuse_complex(title)
     return result
+
+def unchecked({given}):
+    {call_in_full}
+
+call.unchecked = unchecked
 """
 _CONFORM_IF_SHARED = """result = formula({given})
-            try:
-                if {is_fresh}:
-                    return result
-            except RuntimeError:  # It has no storage.
-                pass
-            return conform(({given},), result, title)"""
+try:
+    if {is_fresh}:
+        return result
+except RuntimeError:  # It has no storage.
+    pass
+return conform(({given},), result, title)"""
+_BACKWARD_SOURCE = """
+def call(ctx, {gradients}):
+    if {asks_engine} and not is_dynamo_compiling() and not runs_every_node():
+        needs = wanted(ctx)
+    else:
+        needs = ctx.needs_input_grad
+    try:
+        if is_autocast_enabled():  # Forward ran without it.
+            with WithoutAutocast():
+                return formulas(ctx, needs, ctx.saved_tensors, {gradients})
+        return formulas(ctx, needs, ctx.saved_tensors, {gradients})
+    except AttributeError as error:
+        name_missing_function(title, error)
+        raise
+"""
 _MAX_NUM_KINDS = 8
 
 
@@ -73,6 +93,7 @@ def direct_call(operator):
     """A function like the op, for plain arguments that nothing is watching.
 
     It hands any other call to `operator.dispatch`, or to its `otherwise` if given one.
+    Its `unchecked` runs the kernel, for a caller that has made the same tests.
     None if the op always needs the dispatcher.
     """
     signature, node = operator.signature, operator.nodes.get("Default")
@@ -86,6 +107,9 @@ def direct_call(operator):
     # The call makes the arguments contiguous by itself.
     formula = operator.given_kernel or operator.call_user_kernel
     kernel = operator.finishing(formula) if operator.kernel else formula
+    if operator.delegate:  # Its results are never views.
+        formula = operator.with_dtypes(operator.delegate.direct.unchecked)
+        kernel = operator.conforming(formula) if operator.may_alias else formula
     kinds = []
     names = {
         "title": operator.title,
@@ -115,10 +139,15 @@ def direct_call(operator):
         names[f"types{at}"] = (*types, *[type(None)] * is_optional)
         if is_optional and at in signature.tensors:
             names[f"absent{at}"] = torch.empty((), dtype=torch.bool, device="cpu")
-    body = textwrap.indent(_source(operator, node), "    ")
-    source, scope = f"def make({', '.join(names)}):{body}    return call", {}
+    return _compiled(_source(operator, node), names)
+
+
+def _compiled(source, names):
+    """The function `call` of `source`, with `names` as its closure."""
+    body, scope = textwrap.indent(source, "    "), {}
+    source = f"def make({', '.join(names)}):{body}    return call"
     exec(
-        compile(source, f"<direct call of {operator.title}>", "exec"), globals(), scope
+        compile(source, f"<direct call of {names['title']}>", "exec"), globals(), scope
     )
     return scope["make"](**names)
 
@@ -128,10 +157,11 @@ def _learn(operator, kinds, tensors):
 
     Asking each tensor takes as long as a small op, so `kinds` keeps the answers.
     """
+    is_opaque = operator.is_opaque or operator.delegate
     if _internals.is_observed() or not all(
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and _internals.unwrap_if_dead(tensor) is tensor
-        and (_internals.has_plain_memory(tensor) or not operator.is_opaque)
+        and (_internals.has_plain_memory(tensor) or not is_opaque)
         for tensor in tensors
     ):
         return None
@@ -205,16 +235,14 @@ def _source(operator, node):
         tensors=", ".join(tensors),
         has_plain_types=" and ".join(type_tests) or True,
         conversions="\n    ".join(conversions),
-        call_without_node=call,
+        call_without_node=call.replace("\n", "\n" + " " * 12),
+        call_in_full=call.replace("\n", "\n" + " " * 4),
         has_complex_output=" or ".join(complex_tests) or False,
     )
 
 
 def _apply(operator, kernel, is_autocast_enabled):
-    node, title = operator.nodes["Default"], operator.title
-    formulas, asks_engine, wanted = node.backward, node.asks_engine, _internals.wanted
-    is_compiling = torch.compiler.is_dynamo_compiling
-    runs_every_node = _internals.runs_every_node
+    node = operator.nodes["Default"]
     untracked = [
         at for at in operator.signature.tensor_outputs if at not in node.outputs
     ]
@@ -224,18 +252,22 @@ def _apply(operator, kernel, is_autocast_enabled):
         ctx.mark_non_differentiable(*tensors_in(outputs, untracked))
         return outputs
 
-    def backward(ctx, *gradients):
-        asks = asks_engine and not is_compiling() and not runs_every_node()
-        needs = wanted(ctx) if asks else ctx.needs_input_grad
-        try:
-            if is_autocast_enabled():  # Forward ran without it.
-                with _internals.WithoutAutocast():
-                    return formulas(ctx, needs, ctx.saved_tensors, *gradients)
-            return formulas(ctx, needs, ctx.saved_tensors, *gradients)
-        except AttributeError as error:
-            name_missing_function(title, error)
-            raise
-
+    gradients = (f"gradient{at}" for at in range(operator.signature.num_outputs))
+    backward = _compiled(
+        _BACKWARD_SOURCE.format(
+            gradients=", ".join(gradients), asks_engine=node.asks_engine
+        ),
+        {
+            "title": operator.title,
+            "formulas": node.backward,
+            "is_dynamo_compiling": torch.compiler.is_dynamo_compiling,
+            "runs_every_node": _internals.runs_every_node,
+            "wanted": _internals.wanted,
+            "is_autocast_enabled": is_autocast_enabled,
+            "WithoutAutocast": _internals.WithoutAutocast,
+            "name_missing_function": name_missing_function,
+        },
+    )
     forward = marking_forward if untracked else node.forward
     backward = _memory.around_backward(node, backward)
     return _internals.make_function(

@@ -83,7 +83,7 @@ _is_functional_tensor = private("_is_functional_tensor")
 _find_registration = private("_library.simple_registry.singleton.find")
 _top_hooks = private("_C._autograd._top_saved_tensors_default_hooks")
 _unpack_dual = private("_unpack_dual")
-runs_every_node = private("autograd._is_checkpoint_valid")
+runs_every_node = private("autograd.Variable._execution_engine.is_checkpoint_valid")
 _set_fwd_grad_enabled = private("autograd.forward_ad._set_fwd_grad_enabled")
 private("autograd.forward_ad._current_level")
 

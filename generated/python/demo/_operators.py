@@ -94,6 +94,7 @@ class Operator:
         may_alias=False,
         is_random=False,
         allows_view_writes=False,
+        delegate=None,
         contiguous=(),
         reused=(),
         lent=None,
@@ -118,7 +119,9 @@ class Operator:
         self.autocast = autocast
         self.cast_back = cast_back
         self.dtypes = dtypes
-        kernel = self._with_dtypes(kernel) if kernel and dtypes else kernel
+        kernel = kernel and self.with_dtypes(kernel)
+        # The helper that `kernel` only hands its arguments to.
+        self.delegate = delegate if delegate and delegate.direct else None
         self.lacks_rule = False  # Whether DTensor has been seen to.
         self.may_alias = bool(kernel) and may_alias
         self.stand_in = None  # For the dispatcher, once the package has been reloaded.
@@ -145,12 +148,12 @@ class Operator:
                         f"{', '.join(map(str, self.dtypes))}"
                     )
 
-    def _with_dtypes(self, kernel):
+    def with_dtypes(self, kernel):
         def wrapped(*arguments):
             self.check_dtypes(arguments)
             return kernel(*arguments)
 
-        return wrapped
+        return wrapped if self.dtypes else kernel
 
     def _with_contiguous(self, kernel):
         def wrapped(*arguments):
