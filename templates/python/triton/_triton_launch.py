@@ -18,7 +18,7 @@ from . import _devices, _internals
 from ._releases import private
 from ._tracking import has_tangent
 from ._triton_inference import REALS, Tensor
-from ._triton_plans import Edge, plan
+from ._triton_plans import Edge, Sum, plan
 from ._triton_shapes import Unsuited, require
 
 _Key = private("_C.DispatchKey")
@@ -157,7 +157,7 @@ def _in_triton(value):
     if type(value) is torch.dtype:
         name = str(value).removeprefix("torch.")
         return getattr(tl, "int1" if name == "bool" else name)
-    return tl.constexpr(value) if type(value) is str else value
+    return tl.constexpr(value.value) if type(value) is Sum else value
 
 
 def _for_triton(item):

@@ -1,6 +1,7 @@
 """Plans the launches for one group and one set of shapes, strides and dtypes."""
 
 import math
+from enum import Enum, auto
 from typing import NamedTuple
 
 import torch
@@ -36,6 +37,15 @@ MAX_ROW = 2**20
 # Past it, offsets are 64 bits wide. It leaves room for the padding of a tile.
 MAX_NARROW_OFFSET = 2**30
 _MAX_COUNT = 2**24  # float32 has every integer up to here.
+
+
+class Sum(Enum):
+    """What a kernel sums an output over."""
+
+    NEVER = auto()
+    ALL = auto()
+    ROWS = auto()
+    LONG_ROWS = auto()  # Each is several blocks.
 
 
 class Edge(NamedTuple):
@@ -231,9 +241,9 @@ class _Planner:
         grid = _Grid(
             domain, every, terms[largest.position], self.row_rank, group.has_rows
         )
-        sums = dict.fromkeys(group.summable, "never")
+        sums = dict.fromkeys(group.summable, Sum.NEVER)
         sums |= {at: grid.kind_of_sum(strides) for at, strides in totals.items()}
-        grid.divide(is_summing=any(kind != "never" for kind in sums.values()))
+        grid.divide(is_summing=any(kind != Sum.NEVER for kind in sums.values()))
         outputs = (
             self._written(item, grid, terms[item.position], sums.get(item.position))
             for item in members
@@ -281,12 +291,12 @@ class _Planner:
                 result.position, result.tensor, operand + (kind,) * bool(kind)
             )
         memory, parts = self._terms(result), None
-        if kind == "rows":
+        if kind == Sum.ROWS:
             width = grid.columns * _ceil_divide(grid.length, grid.columns)
             parts = grid.num_row_programs, width, grid.length
             operand = grid.columns * grid.num_blocks, 0, 0, 1
-            kind = "long rows" if grid.num_blocks > 1 else kind
-        elif kind == "all":
+            kind = Sum.LONG_ROWS if grid.num_blocks > 1 else kind
+        elif kind == Sum.ALL:
             parts, operand = (grid.num_programs, 1, 1), (1, 0, 0, 1)
         elif math.prod(result.summed) == 1:
             parts = math.prod(memory.shape), 1, 1
@@ -332,8 +342,8 @@ class _Grid:
 
     def kind_of_sum(self, strides):
         """Of a result with these strides. Any other sum is left to ATen."""
-        return {(0, 0, 0, 0): "all", (0, 0, 0, 1): "rows"}.get(
-            self.operand(strides), "never"
+        return {(0, 0, 0, 0): Sum.ALL, (0, 0, 0, 1): Sum.ROWS}.get(
+            self.operand(strides), Sum.NEVER
         )
 
     def divide(self, is_summing):

@@ -2,8 +2,8 @@
 
 - An operand is `(pointer, three strides across rows, the stride along a row)`, or None if
   this call has no use for it. The compiler drops the work that leads to or from a None.
-- An output that a call may sum also says over what: "rows", "long rows", "all" or "never".
-  If it is summed, each program writes one part, and the first stride is that between parts.
+- An output that a call may sum also says over what, as a `Sum`. If it is summed, each
+  program writes one part, and the first stride is that between parts.
 - `sizes` is `(number of rows, middle size, inner size, length of a row)`.
 - `rows` is `(three indices, mask)`, and `columns` is `(index, mask)`.
 - On a GPU a masked load gives any value at all, so every reduction applies the masks again.
@@ -26,6 +26,12 @@ from ._triton_maths import (
     stored_as,
     sum_along,
 )
+from ._triton_plans import Sum
+
+_NEVER = tl.constexpr(Sum.NEVER.value)
+_ALL = tl.constexpr(Sum.ALL.value)
+_ROWS = tl.constexpr(Sum.ROWS.value)
+_LONG_ROWS = tl.constexpr(Sum.LONG_ROWS.value)
 
 
 @device_function
@@ -132,9 +138,9 @@ def accumulate(operand, total, value, rows, columns, turn):
     """For an output that a call may sum. It stores the value, or adds it to `total`."""
     if operand is not None:
         term = tl.where(rows[3] & columns[1], real(value), 0)
-        if operand[5] == "never":
+        if operand[5] == _NEVER:
             store(operand, value, rows, columns)
-        elif operand[5] == "long rows":
+        elif operand[5] == _LONG_ROWS:
             # Their totals do not fit in registers. No other program has this memory.
             place = _own_part(operand) + columns[0]
             before = tl.load(place, mask=columns[1] & (turn > 0), other=0)
@@ -154,9 +160,9 @@ def _own_part(operand):
 def store_total(operand, total):
     """This program's part of a sum, which `add_up` finishes."""
     if operand is not None:
-        if operand[5] == "all":
+        if operand[5] == _ALL:
             _store_part(operand, sum_along(sum_along(total, 1), 0))
-        elif operand[5] == "rows":
+        elif operand[5] == _ROWS:
             _store_part(operand, sum_along(total, 0))
 
 
