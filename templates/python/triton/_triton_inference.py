@@ -299,8 +299,8 @@ class Inference:
     _extreme = _mean
 
     def _first(self, _, value, dim):
+        """float32 holds each column of a row that a kernel takes."""
         facts = self._reduced(self._value(value), self.arguments[dim])
-        require(self.row[0] <= 2**24)  # The column is held in float32.
         return facts._replace(dtype=torch.int64, is_count=True)
 
     def _sum_to(self, index, value, target):

@@ -134,10 +134,8 @@ class _Planner:
         """Outputs of unlike shapes each get a launch, which reads just their inputs."""
         pending, launches, passed_on = [], [], {}
         for result in map(self._result, self.wanted):
-            output = self.group.outputs[result.position]
-            is_given = output.finish == "gradient" and output.step < len(self.arguments)
-            if is_given and result.tensor.shape == result.facts.shape:
-                passed_on[result.position] = output.step
+            if (source := self._passed_on(result)) is not None:
+                passed_on[result.position] = source
             else:
                 pending.append(result)
         while pending:
@@ -149,6 +147,19 @@ class _Planner:
             pending = [item for item in pending if item not in members]
             launches.append(self._launch(largest, members))
         return Plan(launches, passed_on)
+
+    def _passed_on(self, result):
+        """The argument that is a gradient already, with nothing to sum or to cast."""
+        output = self.group.outputs[result.position]
+        rule, _, *operands = self.group.steps[output.step]
+        source = operands[0] if rule == "cast" else output.step
+        if output.finish != "gradient" or source >= len(self.arguments):
+            return None
+        facts = self.inference.facts[source]
+        is_same = (
+            facts.shape == result.tensor.shape and facts.dtype == result.facts.dtype
+        )
+        return source if is_same and facts.size is None else None
 
     def _aligned(self, shape, level):
         """With a row's dimensions, if it lacks them."""

@@ -130,7 +130,8 @@ def row_amin(smallest, value, columns):
 
 @device_function
 def row_first(place, holds, columns):
-    return row_amin(place, tl.where(holds, real(columns[0]), float("inf")), columns)
+    own = tl.where(number(holds) != 0, real(columns[0]), float("inf"))
+    return row_amin(place, own, columns)
 
 
 @device_function

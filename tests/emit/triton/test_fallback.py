@@ -124,7 +124,7 @@ def test_torch_compile(compiles_backward):
             compile(ops.rms_norm)(input, weight).sum().backward()
         return input.grad, weight.grad
 
-    assert agree(use) == ["rms_norm_forward"] * compiles_backward
+    assert agree(use) == ["rms_norm_forward"]  # The compiled graph calls the op.
 
 
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])

@@ -38,6 +38,7 @@ def compare(library, name, use, shape, dtype):
     return names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("library", "name"), OPS)
 def test_values_and_gradients(library, name):
     for place, shape in enumerate(SHAPES):

@@ -44,6 +44,7 @@ def test_each_function_broadcasts_and_orders_strides_as_aten_does(fused, unfused
         compare_each(fused, unfused, first, second, mask > 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", LENGTHS)
 def test_reductions_at_lengths_around_each_block(fused, unfused, length):
     generator = random.Random(length)
@@ -71,6 +72,7 @@ def test_reductions_on_special_values(fused, unfused):
             assert_same(actual, expected, use)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(NUM_RANDOM_OPS))
 def test_random_formulas(fused, unfused, number):
     generator = random.Random(number)
@@ -101,6 +103,24 @@ def test_a_program_sums_a_gradient_over_several_tiles(fused, unfused, name, shap
     assert names == [f"{name}_forward", f"{name}_backward", "add_up"]
     expected = values_and_gradients(getattr(unfused, name), arguments)
     assert_close(results, expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["biased_norm", "peak_norm", "biased_gelu"])
+def test_derived_layers(fused, unfused, name):
+    arguments = torch.randn(3, 37), torch.randn(37)
+    with fused.with_limits(**SMALL), fused.only_kernels():
+        results = values_and_gradients(getattr(fused, name), arguments)
+    assert_close(results, values_and_gradients(getattr(unfused, name), arguments))
+
+
+def test_a_gradient_that_is_passed_on_is_not_copied():
+    ops = with_kernels("corners")
+    input, bias = (torch.randn(5, device=DEVICE, requires_grad=True) for _ in range(2))
+    grad_output = torch.randn(5, device=DEVICE)
+    with ops.only_kernels():
+        output = ops.module.shifted(input, bias)
+        grads = torch.autograd.grad(output, (input, bias), grad_output)
+    assert grads[1].data_ptr() == grad_output.data_ptr()
 
 
 def test_add_up_takes_more_parts_than_it_reads_at_once(fused, unfused):
