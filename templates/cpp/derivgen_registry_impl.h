@@ -294,6 +294,12 @@ class Registry {
     for (const Key key : {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition,
                           Key::FuncTorchVmapMode}) {
       implement(composite, key, [&entry, &composite](Handle, Keys, Stack& stack) {
+        std::optional<c10::impl::ForceDispatchKeyGuard> watched;
+        if (is_for_onnx()) {  // A mode expands this op with the key of `add_subclasses` shut off.
+          auto keys = c10::impl::tls_local_dispatch_key_set();
+          keys.excluded_ = keys.excluded_.remove(Key::PythonTLSSnapshot);
+          watched.emplace(keys);
+        }
         memory::call_forward(entry.definition, entry.signature, composite.signature.num_arguments,
                              stack, /*hides=*/true,
                              [&] { run(composite, composite.kernel, stack); });
