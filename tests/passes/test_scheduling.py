@@ -64,3 +64,24 @@ def test_what_no_turn_changes_comes_before_the_loop():
             items.append(exp * index)
         return torch.stack(items)
     """)
+
+
+def test_what_comes_before_a_loop_keeps_the_conditions_within_it():
+    operator = plan(
+        FLAGS,
+        let={"a": "x.inverse()"},
+        forward="stack([(a if k else y) if m > 0 else x for m in range(n)])",
+    )
+    assert code(operator, "forward")[:2] == lines("""
+        if torch.sym_max(n, 0) > 0 and k:
+            a = x.inverse()
+    """)
+
+
+def test_a_value_that_both_sides_of_a_conjunction_need_has_no_condition():
+    operator = plan(
+        FLAGS,
+        let={"a": "x.exp()"},
+        forward="a.sin() if n > 0 and x.size(0) > n else a.cos()",
+    )
+    assert code(operator, "forward")[0] == "a = x.exp()"

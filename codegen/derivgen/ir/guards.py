@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import takewhile
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from derivgen.ir.values import (
     TRUE,
     Literal,
     Primitive,
+    Role,
     Value,
     Variable,
     all_of,
@@ -36,6 +37,7 @@ _MAX_PATHS = 16
 # A larger condition is asked once, and gets a name. One that gathers paths cannot.
 _MAX_TEST_SIZE = 16
 _MAX_GATHERED_SIZE = 400
+_COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 _PASS_TENSORS_ON = frozenset(
     {"if", "do", "own", "fail", "get", "item", "slice", "list", "concatenate"}
     | {"some", "unwrap", "convert"}
@@ -53,6 +55,14 @@ def _is_flag(condition: Value) -> bool:
     if name_of(condition) in ("and", "or", "not", "is_present", "any_present"):
         return all(map(_is_flag, condition.operands))
     return type(condition) is Variable
+
+
+def _cannot_raise(condition: Value) -> bool:
+    if name_of(condition) in _COMPARISONS | {"and", "or", "not", "length"}:
+        return all(map(_cannot_raise, condition.operands))
+    if type(condition) is Variable:
+        return condition.role is not Role.LOCAL and not condition.type.is_optional
+    return type(condition) is Literal or _is_flag(condition)
 
 
 def is_plumbing(value: Value) -> bool:
@@ -102,12 +112,21 @@ class Guards:
     def both(self, first: Guard, second: Guard) -> Guard:
         if first == ALWAYS or second == ALWAYS:
             return second if first == ALWAYS else first
-        return self._simplest(
-            tuple(dict.fromkeys((*start, *end)))
-            for start in first
-            for end in second
-            if not any((test, not holds) in start for test, holds in end)
+        paths = (dict.fromkeys((*start, *end)) for start in first for end in second)
+        return self._simplest(map(tuple, filter(self._is_possible, paths)))
+
+    def _is_possible(self, path: Collection[Test]) -> bool:
+        return not any(
+            all(item in path for item in other)
+            for test in path
+            for other in self._opposite(*test)
         )
+
+    def _opposite(self, condition: Value, holds: bool) -> Guard:
+        """`not (a and b)` is one test, whose opposite is the two tests `a` and `b`."""
+        if name_of(condition) in ("and", "or") and condition not in self._gathering:
+            return self.of(condition, not holds)
+        return (((condition, not holds),),)
 
     def either(self, first: Guard, second: Guard) -> Guard:
         if first in (second, ALWAYS) or not second:
@@ -147,6 +166,8 @@ class Guards:
                 if any(all(rest | {one} in kept for one in case) for case in cases):
                     pending.append(tuple(item for item in path if item != test))
                     break
+            if not pending:
+                pending += self._completed(kept)
         guard = tuple(kept.values())
         if len(guard) > MAX_CONDITION_PATHS:
             raise CannotGenerate(
@@ -154,6 +175,16 @@ class Guards:
                 "combinations of conditions"
             )
         return self._gathered(guard) if len(guard) > _MAX_PATHS else guard
+
+    def _completed(self, paths: Mapping[frozenset[Test], Path]) -> list[Path]:
+        """A path without its `not (a and b)`, if another has `a` and `b` in its place."""
+        for tests, path in paths.items():
+            for test in path:
+                if name_of(test[0]) in ("and", "or"):
+                    rest, opposite = tests - {test}, self._opposite(*test)
+                    if all(rest.union(other) in paths for other in opposite):
+                        return [tuple(item for item in path if item != test)]
+        return []
 
     def _gathered(self, guard: Guard) -> Guard:
         static = tuple(
@@ -231,11 +262,20 @@ class Guards:
         indices = self.graph.indices
         if not any([indices(test) for path in guard for test, _ in path]):
             return guard
-        paths = (
-            tuple(takewhile(lambda test: indices(test[0]) <= indices(value), path))
-            for path in guard
-        )
-        return self._simplest(paths)
+        return self.among(guard, lambda test: indices(test) <= indices(value))
+
+    def among(self, guard: Guard, is_known: Callable[[Value], bool]) -> Guard:
+        """As much of `guard` as can be asked with only the tests that are known."""
+
+        def shortened(path: Path) -> Path:
+            start = tuple(takewhile(lambda test: is_known(test[0]), path))
+            rest = (test for test in path[len(start) :] if is_known(test[0]))
+            return (*start, *(test for test in rest if is_harmless(test[0])))
+
+        def is_harmless(test: Value) -> bool:
+            return self._size(test) <= _MAX_TEST_SIZE and _cannot_raise(test)
+
+        return self._simplest(map(shortened, guard))
 
     def _edges(self, value: Primitive) -> Iterable[tuple[Value, Guard]]:
         if value.name == "do":

@@ -123,12 +123,31 @@ class _Scheduler:
         if name_of(value) != "each":
             return None
         count, has_items, *captured = self._parts(value)
-        runs = self.guards.of(has_items)
+        guards, runs = self.guards, self.guards.of(has_items)
+        inner = self._needs_within(value)
         return [
             (count, ALWAYS),
             (has_items, ALWAYS),
-            *((item, runs) for item in captured),
+            *((item, guards.both(runs, inner[item])) for item in captured),
         ]
+
+    def _needs_within(self, loop: Value) -> dict[Value, Guard]:
+        """When the body reads each captured value, as far as is known before the loop."""
+        body, captured = loop.operands[2], dict.fromkeys(self._captured(loop), ALWAYS)
+        order = in_order([body], lambda item: () if item in captured else item.operands)
+        needs = self.guards.needs(
+            [(body, ALWAYS)], order, lambda item: [] if item in captured else None
+        )
+
+        def is_known(test: Value) -> bool:
+            is_outside = self.graph.indices(test) <= self.graph.indices(loop)
+            return test in captured or (is_outside and self.guards.is_static(test))
+
+        return captured | {
+            item: self.guards.among(needs.guards[item], is_known)
+            for item in captured
+            if item in needs.guards
+        }
 
     def _has_items(self, loop: Value) -> Value:
         return self.graph.add(primitive(">", types.BOOL, loop.operands[1], literal(0)))
