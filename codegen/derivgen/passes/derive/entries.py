@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from derivgen.errors import CannotGenerate
+from derivgen.frontend.resolve import indexing
 from derivgen.frontend.resolve.model import ResolvedDerivatives, ResolvedOp
 from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec import types
@@ -14,12 +15,14 @@ from derivgen.frontend.spec.model import Definition
 from derivgen.ir.graph import in_order
 from derivgen.ir.guards import ALWAYS
 from derivgen.ir.values import (
+    Call,
     KernelCall,
     Role,
     Value,
     absent,
     choice,
     literal,
+    name_of,
     of,
     primitive,
 )
@@ -218,7 +221,20 @@ class EntryDeriver:
             )
         if terms[1:] and output.type.is_list:
             return context.graph.add(aten("_foreach_add", *terms))
-        return context.graph.add(aten("add", *terms) if terms[1:] else terms[0])
+        total = aten("add", *terms) if terms[1:] else terms[0]
+        if self.forward.is_plain and (given := self.forward.outputs().get(position)):
+            total = _unless_masked(total, given)
+        return context.graph.add(total)
+
+
+def _unless_masked(tangent: Value, output: Value) -> Value:
+    """What a backward kernel's `output_mask` leaves out is undefined, and has no zeros."""
+    if name_of(output) == "get":
+        call, position = output.operands
+        if isinstance(call, Call) and (mask := call.operand("output_mask")):
+            nothing = absent(types.OPTIONAL_TENSOR)
+            return choice(indexing.item(mask, position), tangent, nothing)
+    return tangent
 
 
 def _explained(
