@@ -1,4 +1,4 @@
-"""Compares a function's derivatives with autograd's, on one call."""
+"""Compares a function's derivatives with autograd's, or with finite differences."""
 
 import warnings
 from itertools import count
@@ -15,6 +15,9 @@ VALUES, GRADIENTS, SECOND, TANGENTS = STAGES = (
     "second derivatives",
     "tangents",
 )
+# A steep function needs the smaller step, and a large value the other.
+_STEPS = (1e-5, 1e-8)
+_FINITE_TOLERANCE = 1e-6
 
 
 def noise(like, seed):
@@ -39,6 +42,11 @@ def _differentiate(roots, inputs, seeds, create_graph):
         torch.zeros_like(input) if gradient is None else gradient.to_dense()
         for gradient, input in zip(found, inputs, strict=True)
     ], incoming
+
+
+def _inner(firsts, seconds):
+    terms = ((a.conj() * b).real.sum() for a, b in zip(firsts, seconds, strict=True))
+    return sum(terms, torch.zeros([], dtype=torch.float64))
 
 
 class Trial:
@@ -103,26 +111,95 @@ class Trial:
                 pass
         return None
 
-    def differences(self, function, reference, stages=STAGES, held=(), tolerance=1e-8):
-        """For each stage that autograd can answer, how `function` differs, or None."""
-        positions = [
+    def _slopes(self, function, stage, positions, directions, size):
+        """Of what `stage` observes, as the leaves move in `directions`."""
+
+        def moved(step):
+            leaves = [
+                leaf + step * directions[at] if at in directions else leaf
+                for at, leaf in enumerate(self.leaves)
+            ]
+            trial = Trial(tree_unflatten(leaves, self.structure))
+            return trial.observe(function, stage, positions)
+
+        points = [moved(count * size) for count in (1, -1, 2, -2)]
+        return [
+            (8 * (near - back) - (far - far_back)) / (12 * size)
+            for near, back, far, far_back in zip(*points, strict=True)
+        ]
+
+    def _finite_mismatch(self, seen, function, reference, stage, positions, step):
+        """A gradient is compared along one random direction of its input."""
+        directions = {at: noise(self.leaves[at], at) for at in positions}
+        if stage == TANGENTS:
+            slopes = self._slopes(reference, VALUES, positions, directions, step)
+            return mismatch(seen, slopes, _FINITE_TOLERANCE)
+        seeds = count(100)  # As in `observe`.
+        weights = [noise(item, next(seeds)) for item in self.call(reference, {})]
+        source, lower, by_incoming = reference, VALUES, []
+        if stage == SECOND:
+            # The function's own gradients, which the stage before has checked.
+            source, lower = function, GRADIENTS
+            weights = [noise(self.leaves[at], next(seeds)) for at in positions]
+            along = dict(zip(positions, weights, strict=True))
+            by_incoming = self._slopes(reference, VALUES, positions, along, step)
+        ours, theirs = list(seen), []
+        for place, (at, direction) in enumerate(directions.items()):
+            ours[place] = _inner([seen[place]], [direction])
+            slopes = self._slopes(source, lower, positions, {at: direction}, step)
+            theirs.append(_inner(slopes, weights))
+        return mismatch(ours, theirs + by_incoming, _FINITE_TOLERANCE)
+
+    def _inexact(self, held):
+        return [
             at
             for at, leaf in enumerate(self.leaves)
-            if is_inexact(leaf)
-            and not any(leaf is other for other in held)
-            and self.expected(reference, GRADIENTS, [at]) is not None
+            if is_inexact(leaf) and not any(leaf is other for other in held)
         ]
-        found = {}
+
+    def moving(self, reference, held=()):
+        """The positions of the leaves for which autograd has a gradient."""
+        return [
+            at
+            for at in self._inexact(held)
+            if self.expected(reference, GRADIENTS, [at]) is not None
+        ]
+
+    def differences(self, function, reference, stages=STAGES, held=(), tolerance=1e-8):
+        """For each stage that autograd can answer, how `function` differs, or None."""
+        positions, found = self.moving(reference, held), {}
         for stage in stages if positions else {VALUES} & set(stages):
             if (expected := self.expected(reference, stage, positions)) is None:
                 continue
             try:
                 seen = self.observe(function, stage, positions)
             except Exception as error:
-                found[stage] = f"raises {type(error).__name__}: {error}"
+                found[stage] = _raises(error)
             else:
                 found[stage] = mismatch(seen, expected, tolerance)
         return found
+
+    def finite_differences(self, function, reference, stages, held=()):
+        """For each stage, how `function` differs from the slopes of `reference`'s values."""
+        positions, found = self._inexact(held), {}
+        for stage in stages if positions else ():
+            try:
+                seen = self.observe(function, stage, positions)
+            except Exception as error:
+                found[stage] = _raises(error)
+            else:
+                for step in _STEPS:
+                    message = self._finite_mismatch(
+                        seen, function, reference, stage, positions, step
+                    )
+                    if not message:
+                        break
+                found[stage] = message and f"by finite differences, {message}"
+        return found
+
+
+def _raises(error):
+    return f"raises {type(error).__name__}: {error}"
 
 
 def mismatch(seen, expected, tolerance=1e-8):

@@ -102,7 +102,11 @@ def derived_forwards(target):
 
 
 def kept_bytes(function, arguments):
-    """Of the distinct storages that `function` saves for backward, its inputs included."""
+    """Of the distinct storages that `function` saves for backward, its inputs included.
+
+    A parameter, which is a floating input of lower rank than another, is not counted:
+    the model holds it anyway.
+    """
     storages = {}
 
     def note(tensor):
@@ -116,6 +120,10 @@ def kept_bytes(function, arguments):
     }
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         function(arguments)
+    inputs = list(filter(is_inexact, arguments.values()))
+    for item in inputs:
+        if item.ndim < max(other.ndim for other in inputs):
+            storages.pop(item.untyped_storage().data_ptr(), None)
     return sum(storage.nbytes() for storage in storages.values())
 
 

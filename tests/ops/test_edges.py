@@ -6,7 +6,10 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
+from tests.ops.comparing import GRADIENTS, SECOND, TANGENTS, Trial
+from tests.ops.entries import write_spec
 from tests.ops.forwards import derive
+from tests.support.libraries import OUTPUT, load
 
 INF = math.inf
 # A forward of `x`, a value of `x`, and the gradient of the forward's sum.
@@ -29,6 +32,12 @@ CASES = [
         [[0, 1, 2], [3, 4, 5], [6, 7, 8]],
         [[-3, 6, -3], [6, -12, 6], [-3, 6, -3]],
     ),
+    (
+        'x[:1].scatter_reduce(0, x[1:].long() * 0, x[1:], "amin", include_self=False)',
+        [1, 1, 2],
+        [0, 1, 0],
+    ),
+    ("torch.polar(x[0], x[1]).real", [[0, -1], [0, 0]], [[1, 1], [0, 0]]),
     ("torch.heaviside(x[0], x[1])", [[0, 1], [5, 5]], [[0, 0], [1, 0]]),
     (
         "F.batch_norm(x[:1], x[1], x[2], eps=0.0)",
@@ -42,7 +51,7 @@ CASES = [
 
 def _op(formula):
     formulas = (*(case[0] for case in CASES), "x.sinc()")
-    return derive(formulas, "edges", "python")[formula].op
+    return derive(formulas, "rule_edges", "python")[formula].op
 
 
 @pytest.mark.parametrize(("formula", "values", "expected"), CASES)
@@ -63,3 +72,21 @@ def test_sinc_has_its_curvature_at_zero():
     x = torch.zeros([], dtype=torch.float64)
     curvature = torch.autograd.functional.hessian(_op("x.sinc()"), x)
     assert curvature.item() == pytest.approx(-(math.pi**2) / 3)
+
+
+def test_a_real_base_with_a_complex_exponent_agrees_with_finite_differences():
+    entry = {
+        "name": "power(Tensor base, Tensor exponent) -> Tensor",
+        "forward": "base ** exponent",
+        "derive": True,
+        "complex": True,
+    }
+    spec = write_spec(OUTPUT / "mixed_power.yaml", [entry])
+    power = load(spec, "mixed_power", "python").function("power")
+    base = torch.tensor([0.5, 2], dtype=torch.float64)
+    exponent = torch.tensor([0.3 + 1j, -1 - 0.5j], dtype=torch.complex128)
+    stages = [GRADIENTS, SECOND, TANGENTS]
+    found = Trial([base, exponent]).finite_differences(
+        lambda pair: power(*pair), lambda pair: torch.pow(*pair), stages
+    )
+    assert found == dict.fromkeys(stages)

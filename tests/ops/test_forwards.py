@@ -31,6 +31,7 @@ def test_each_agrees_with_autograd(formula, target):
 @pytest.mark.parametrize("target", ["python", "cpp"])
 @pytest.mark.parametrize("formula", FORWARDS)
 def test_none_keeps_more_than_autograd(formula, target):
+    """Parameters apart: `f(x + bias)` keeps both terms, where autograd keeps the sum."""
     kept = kept_by(derived_forwards(target)[formula])
     assert kept.derived <= kept.autograd
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from tests.ops.comparing import GRADIENTS, Trial
+from tests.ops.comparing import GRADIENTS, TANGENTS, Trial
 from tests.ops.entries import write_spec
 from tests.ops.forwards import in_pytorch
 from tests.support.libraries import OUTPUT, load
@@ -63,11 +63,35 @@ class Program(NamedTuple):
     lets: dict
     forward: str
 
-    def evaluate(self, arguments):
+    def _values(self, arguments):
         values = dict(arguments)
         for name, formula in self.lets.items():
             values[name] = in_pytorch(formula, values)
-        return in_pytorch(self.forward, values)
+        return values
+
+    def evaluate(self, arguments):
+        return in_pytorch(self.forward, self._values(arguments))
+
+    @property
+    def has_mixed_power(self):
+        """Whether it raises a real base to a complex exponent."""
+        values = self._values(self.arguments)
+        return any(
+            ") ** " in formula and values[name].is_complex()
+            for name, formula in self.lets.items()
+        )
+
+
+class _ByReverseMode(Trial):
+    """Autograd's tangent of a mixed power is wrong, as test_edges.py shows.
+
+    Finite differences would see through a `detach`, so its gradients set the standard.
+    """
+
+    def expected(self, reference, stage, positions):
+        if stage == TANGENTS:
+            return self.transposed_tangents(reference, positions)
+        return super().expected(reference, stage, positions)
 
 
 def _value_if_tame(formula, values):
@@ -140,7 +164,8 @@ def test_a_random_forward_agrees_with_autograd(target, seed):
     is_single = "float()" in str(program.lets) or any(
         item.real.dtype == torch.float32 for item in program.arguments.values()
     )
-    found = Trial(program.arguments).differences(
+    trial = (_ByReverseMode if program.has_mixed_power else Trial)(program.arguments)
+    found = trial.differences(
         lambda arguments: op(**arguments),
         program.evaluate,
         tolerance=2e-4 if is_single else 1e-8,

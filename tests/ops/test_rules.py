@@ -1,10 +1,14 @@
 """Each rule and body gives autograd's derivatives, on PyTorch's OpInfo samples.
 
-DERIVGEN_ALL_SAMPLES=1 tries every sample, where the default takes a few of each function.
+DERIVGEN_ALL_SAMPLES=1 tries every sample in Python, and every function in C++. The default
+takes a few samples of each function, and compiles some of the functions.
 """
 
 import functools
 import os
+import re
+from collections import Counter
+from itertools import compress, filterfalse
 
 import pytest
 import torch
@@ -12,9 +16,18 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import derivgen
 from tests.ops import entries
-from tests.ops.comparing import GRADIENTS, SECOND, STAGES, VALUES, Trial, outline
+from tests.ops.comparing import (
+    GRADIENTS,
+    SECOND,
+    STAGES,
+    TANGENTS,
+    VALUES,
+    Trial,
+    mismatch,
+    outline,
+)
 from tests.ops.entries import covered_overloads, op_name, with_field, write_spec
-from tests.ops.sampling import builtin, calls_of, is_inexact, run
+from tests.ops.sampling import builtin, calls_of, has_complex, is_inexact, run
 from tests.support.libraries import OUTPUT, load
 
 _LIMIT = None if os.environ.get("DERIVGEN_ALL_SAMPLES") else 4
@@ -30,10 +43,22 @@ _HERMITIAN = (
 _UP_TO_PHASE = ("linalg_eig", "linalg_eigh", "linalg_svd", "svd")
 # The calls that raise on purpose.
 _REFUSED = {
+    "lift_fresh": has_complex,  # ATen's own kernel, if the tensor requires a gradient.
     "rrelu": lambda call: call.get("training"),
     "embedding_bag": lambda call: call.get("scale_grad_by_freq"),
     "scaled_dot_product_attention": lambda call: call.get("dropout_p"),
 }
+_WRONG_IN_AUTOGRAD = {
+    "_weight_norm": [SECOND],
+    "cholesky_inverse": [TANGENTS],
+    "det": [GRADIENTS],  # It is zero for a singular matrix.
+    "logcumsumexp": [TANGENTS],  # For widely spread values.
+    "polar": [GRADIENTS],  # Unless `abs` is positive.
+    "triangular_solve": [TANGENTS],  # It reads both triangles of the tangent.
+}
+_NO_DERIVATIVE = re.compile(
+    "raises .*(derivative for .* is not implemented|not support automatic differentiation)"
+)
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
@@ -46,7 +71,7 @@ def _is_partial(name):
     return bool(rule) and "backward" in name and not set(tensors) <= set(rule)
 
 
-# These have no kernel for the CPU, no floating input, or no derivative in autograd.
+# These have no kernel for the CPU, or no floating input with a derivative off a kink.
 _UNTESTED = (
     "mm.dtype",
     "bmm.dtype",
@@ -54,11 +79,25 @@ _UNTESTED = (
     "baddbmm.dtype",
     "where.Scalar",
     "heaviside",
+    "special_zeta.other_scalar",
 )
 DERIVED = [
     name
     for name in with_field("rule", "body")
     if name not in _UNTESTED and entries.can_be_entry(name)
+]
+
+# All take too long to compile. These have what C++ spells in its own way, in this order:
+# numbers, optionals, strings, masks, tuples, lists, indexing, comprehensions and sizes.
+_OWN_SPELLINGS = """
+    pow.Scalar pow.Tensor_Scalar clamp linalg_vector_norm gelu div.Tensor_mode
+    grid_sampler_2d_backward linalg_slogdet var_mean.correction cat split.Tensor
+    index.Tensor cartesian_prod logcumsumexp constant_pad_nd
+""".split()  # noqa: SIM905
+_IN_CPP = [
+    name
+    for at, name in enumerate(DERIVED)
+    if _LIMIT is None or name in _OWN_SPELLINGS or at % 20 == 0
 ]
 
 
@@ -76,7 +115,8 @@ def _entry(name):
 
 @functools.cache
 def _derived(target):
-    spec = write_spec(OUTPUT / "derived_rules.yaml", map(_entry, DERIVED))
+    names = DERIVED if target == "python" else _IN_CPP
+    spec = write_spec(OUTPUT / f"derived_rules_{target}.yaml", map(_entry, names))
     return load(spec, "rules", target)
 
 
@@ -98,49 +138,108 @@ def _meaningful(function, name):
 
 def _with_ties(call):
     """Whole numbers, which tie with each other and land on kinks."""
-    return tree_map(
+    tied = tree_map(
         lambda leaf: (
             (leaf / 2).round() if is_inexact(leaf) and not leaf.is_complex() else leaf
         ),
         call,
     )
+    # Autograd gives a share to an element that takes no part, and then drops it.
+    # test_edges.py has that tie.
+    if call.get("include_self") is False and call["reduce"] in ("amin", "amax"):
+        tied["self"] = tied["self"] + 0.5
+    return tied
 
 
-def differences(function, name, calls, stages):
-    ours, theirs = _meaningful(function, name), _meaningful(builtin(name), name)
-    is_refused = _REFUSED.get(name.partition(".")[0], lambda call: False)
+def _held(name, call):
+    """The arguments for which the rule has no gradient."""
     rule = covered_overloads()[name].get("rule")
-    if name == "_weight_norm":  # Autograd's fails `gradgradcheck`.
-        stages = [stage for stage in stages if stage != SECOND]
-    for call in calls:
-        if not is_refused(call):
-            held = [call[key] for key in call if _is_partial(name) and key not in rule]
-            found = Trial(call).differences(ours, theirs, stages, tree_leaves(held))
-            yield from ((stage, message, call) for stage, message in found.items())
+    return tree_leaves(
+        [
+            value
+            for key, value in call.items()
+            if rule and rule.get(key, "non_differentiable") == "non_differentiable"
+        ]
+    )
+
+
+def _as_assumed(function, name):
+    """For finite differences: `function` under what its rule assumes, as autograd's does."""
+    base, rule = name.partition(".")[0], covered_overloads()[name].get("rule", {})
+
+    def apply(call):
+        if base == "cholesky_inverse":  # The factor stays one.
+            factor = call["self"].triu() if call.get("upper") else call["self"].tril()
+            diagonal = factor.diagonal(0, -2, -1)
+            call = call | {"self": factor - (diagonal - diagonal.real).diag_embed()}
+        elif base in ("ctc_loss", "_ctc_loss"):  # The probabilities sum to one.
+            call = call | {"log_probs": call["log_probs"].log_softmax(-1)}
+        outputs = function(call)
+        if base == "native_layer_norm":  # Its statistics are constants.
+            return outputs[0]
+        if isinstance(outputs, tuple) and "output_differentiability" in rule:
+            return list(compress(outputs, rule["output_differentiability"]))
+        return outputs
+
+    return apply
+
+
+def _unrefused(name, calls):
+    return filterfalse(_REFUSED.get(name.partition(".")[0], lambda call: False), calls)
+
+
+def differences(function, name, calls, has_ties=False):
+    """Finite differences stand in where autograd is wrong or, off a kink, has no answer."""
+    base = name.partition(".")[0]
+    pair = _meaningful(function, name), _meaningful(builtin(name), name)
+    assumed = [_as_assumed(item, name) for item in pair]
+    stages = [GRADIENTS] if has_ties else STAGES
+    wrong = [stage for stage in stages if stage in _WRONG_IN_AUTOGRAD.get(base, ())]
+    trusted = [stage for stage in stages if stage not in wrong]
+    for call in _unrefused(name, calls):
+        trial, held = Trial(call), _held(name, call)
+        found = trial.differences(*pair, trusted, held if _is_partial(name) else ())
+        rest = [stage for stage in stages if stage not in (VALUES, *found)]
+        finite = trial.finite_differences(*assumed, wrong if has_ties else rest, held)
+        # Backward may call a kernel that PyTorch cannot differentiate, and says so.
+        if _NO_DERIVATIVE.search(finite.get(SECOND) or ""):
+            del finite[SECOND]
+        yield from ((*item, call) for item in (found | finite).items())
 
 
 def _calls(name, limit):
     return calls_of(name, covered_overloads()[name]["names"], limit)
 
 
-def _assert_agrees(function, name, calls, stages=STAGES):
-    found = list(differences(function, name, calls, stages))
+def _assert_agrees(function, name, calls, has_ties=False):
+    found = list(differences(function, name, calls, has_ties))
     failures = [
         f"{stage}: {message}: {outline(call)}"
         for stage, message, call in found
         if message
     ]
     assert not failures, failures[0]
-    return {stage for stage, _, _ in found}
+    return Counter(stage for stage, _, _ in found)
 
 
-@pytest.mark.parametrize("name", DERIVED)
-def test_derivatives_match_autograd(name):
-    function = _derived("python").function(op_name(name))
-    calls = _calls(name, _LIMIT)
-    assert GRADIENTS in _assert_agrees(function, name, calls)
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [("python", name) for name in DERIVED] + [("cpp", name) for name in _IN_CPP],
+)
+def test_derivatives_match_autograd(target, name, record_property):
+    function = _derived(target).function(op_name(name))
+    calls = _calls(name, _LIMIT if target == "python" else 2)
+    compared = _assert_agrees(function, name, calls)
+    assert compared[GRADIENTS] and compared[TANGENTS]
     if not name.startswith(("linalg", "cholesky", "svd", "qr", "lu_")):
-        _assert_agrees(function, name, map(_with_ties, calls), [GRADIENTS])
+        compared += _assert_agrees(function, name, map(_with_ties, calls), True)
+    record_property("comparisons", dict(compared))
+
+
+def test_a_rule_for_only_a_number_is_refused(tmp_path):
+    entry = entries.derived_entry("special_zeta.other_scalar")
+    (found,) = derivgen.check(write_spec(tmp_path / "zeta.yaml", [entry]))
+    assert "has no derivative rule for `self`" in found.message
 
 
 def test_einsum_matches_autograd():
@@ -160,14 +259,7 @@ def test_einsum_matches_autograd():
     def function(equation, tensors, path=None):
         return library.function(f"f{equations.index(equation)}")(tensors)
 
-    assert _assert_agrees(function, "einsum", calls) == set(STAGES)
-
-
-@pytest.mark.cpp
-def test_the_rules_build_and_agree_in_cpp():
-    library = _derived("cpp")
-    for name in DERIVED:
-        _assert_agrees(library.function(op_name(name)), name, _calls(name, 1))
+    assert set(_assert_agrees(function, "einsum", calls)) == set(STAGES)
 
 
 def test_a_body_gives_its_functions_value():
@@ -182,13 +274,24 @@ def test_a_body_gives_its_functions_value():
             if "rule" not in covered_overloads()[name]
             or all(leaf.numel() for leaf in tree_leaves(call) if torch.is_tensor(leaf))
         ]
-        _assert_agrees(library.function(f"body_{op_name(name)}"), name, calls, [VALUES])
+        ours = _meaningful(library.function(f"body_{op_name(name)}"), name)
+        theirs = _meaningful(builtin(name), name)
+        for call in _unrefused(name, calls):
+            trial = Trial(call)
+            message = mismatch(trial.call(ours, {}), trial.call(theirs, {}))
+            assert not message, f"{name}: {message}: {outline(call)}"
 
 
 def test_the_rules_lint_clean():
     rules = map(entries.rule_entry, filter(entries.can_be_entry, with_field("rule")))
     bodies = map(entries.body_entry, with_field("body"))
-    spec = write_spec(OUTPUT / "rules.yaml", [*rules, *bodies], True)
+    # The rule of `einsum` is written for each equation, and has a helper of its own.
+    einsum = {
+        "name": "product(Tensor a) -> Tensor",
+        "forward": "a.sum()",
+        "a": "as_operand(grad, a.shape, a.dtype)",
+    }
+    spec = write_spec(OUTPUT / "rules.yaml", [*rules, *bodies, einsum], True)
     # A body has no formulas, and a backward kernel has only one.
     found = [item for item in derivgen.check(spec) if item.rule != "missing-gradient"]
     assert [(item.op, item.rule, item.message) for item in found] == []
