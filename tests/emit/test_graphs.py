@@ -12,6 +12,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 RANDOM = ("dropped", "noisy", "noisy_again", "jittered")
 LOST = "holds the forward of .* and not its formulas"
 
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "trace"), reason="this release has no TorchScript"
+)
+
 
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
@@ -67,12 +71,14 @@ def test_inductor_keeps_two_draws(library):
 
 
 @pytest.mark.parametrize("name", RANDOM)
+@needs_torchscript
 def test_torchscript_keeps_two_draws(library, name):
     function = _difference(library.function(name))
     graph = torch.jit.trace(function, leaf(50), check_trace=False)
     assert all(graph(leaf(50)).any() for _ in range(3))  # It optimises after a run.
 
 
+@needs_torchscript
 def test_torchscript_refuses_a_random_view(ops):
     with pytest.raises(
         NotImplementedError, match="::random_row, which returns a random"
@@ -80,6 +86,7 @@ def test_torchscript_refuses_a_random_view(ops):
         torch.jit.trace(_difference(ops.random_row), torch.ones(2, 2))
 
 
+@needs_torchscript
 def test_torchscript_keeps_writes_and_views(ops):
     def step(total, count, state, input):
         ops.tally(total, input.detach())
