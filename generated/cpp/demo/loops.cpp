@@ -28,7 +28,11 @@ constexpr Step softplus_forward_steps[] = {
 };
 constexpr Output softplus_forward_outputs[] = {{.step = 16}};
 extern constinit const Group softplus_forward{
-    softplus_forward_steps, softplus_forward_outputs, DERIVGEN_VARIANTS(softplus_forward)};
+    softplus_forward_steps,
+    softplus_forward_outputs,
+    DERIVGEN_VARIANTS(softplus_forward),
+    1,
+    false};
 
 constexpr Step softplus_backward_steps[] = {
     {Rule::argument, Level::element},  // 0: grad_output
@@ -139,7 +143,7 @@ constexpr Step mish_backward_steps[] = {
 };
 constexpr Output mish_backward_outputs[] = {{.step = 18, .finish = Finish::gradient, .target = 2}};
 extern constinit const Group mish_backward{
-    mish_backward_steps, mish_backward_outputs, DERIVGEN_VARIANTS(mish_backward)};
+    mish_backward_steps, mish_backward_outputs, DERIVGEN_VARIANTS(mish_backward), 2, false};
 
 constexpr Step mish_tangents_steps[] = {
     {Rule::argument, Level::element},  // 0: input_tangent
@@ -163,7 +167,7 @@ constexpr Step mish_tangents_steps[] = {
 };
 constexpr Output mish_tangents_outputs[] = {{.step = 17}};
 extern constinit const Group mish_tangents{
-    mish_tangents_steps, mish_tangents_outputs, DERIVGEN_VARIANTS(mish_tangents)};
+    mish_tangents_steps, mish_tangents_outputs, DERIVGEN_VARIANTS(mish_tangents), 2, false};
 
 constexpr Step gelu_tanh_forward_steps[] = {
     {Rule::argument, Level::element},  // 0: input
@@ -383,8 +387,8 @@ constexpr Step swiglu_tangents_steps[] = {
     {Rule::argument, Level::element},  // 1: gate
     {Rule::argument, Level::element},  // 2: gate_tangent
     {Rule::argument, Level::element},  // 3: value
-    {Rule::argument, Level::uniform},  // 4: argument
-    {Rule::argument, Level::uniform},  // 5: argument
+    {Rule::argument, Level::uniform},  // 4: flag
+    {Rule::argument, Level::uniform},  // 5: flag
     {Rule::real, Level::element, {1}},  // 6: sigmoid
     {Rule::multiplicative, Level::element, {1, 6}},  // 7: mul
     {Rule::multiplicative, Level::element, {0, 7}},  // 8: mul
@@ -444,8 +448,8 @@ constexpr Step snake_tangents_steps[] = {
     {Rule::argument, Level::element},  // 1: frequency
     {Rule::argument, Level::element},  // 2: input
     {Rule::argument, Level::element},  // 3: input_tangent
-    {Rule::argument, Level::uniform},  // 4: argument
-    {Rule::argument, Level::uniform},  // 5: argument
+    {Rule::argument, Level::uniform},  // 4: flag
+    {Rule::argument, Level::uniform},  // 5: flag
     {Rule::integer_constant, Level::uniform, {}, 2.0},  // 6: constant
     {Rule::multiplicative, Level::element, {1, 6}},  // 7: mul
     {Rule::multiplicative, Level::element, {7, 2}},  // 8: mul
@@ -462,7 +466,7 @@ extern constinit const Group snake_tangents{
     snake_tangents_steps, snake_tangents_outputs, DERIVGEN_VARIANTS(snake_tangents)};
 
 constexpr Step float8_linear_forward_2_steps[] = {
-    {Rule::argument, Level::element},  // 0: argument
+    {Rule::argument, Level::element},  // 0: amax
     {Rule::argument, Level::uniform},  // 1: argument
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 3: constant
@@ -496,7 +500,7 @@ extern constinit const Group float8_linear_forward{
     DERIVGEN_VARIANTS(float8_linear_forward)};
 
 constexpr Step float8_linear_forward_4_steps[] = {
-    {Rule::argument, Level::element},  // 0: argument
+    {Rule::argument, Level::element},  // 0: amax
     {Rule::argument, Level::uniform},  // 1: argument
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 3: constant
@@ -530,7 +534,7 @@ extern constinit const Group float8_linear_forward_3{
     DERIVGEN_VARIANTS(float8_linear_forward_3)};
 
 constexpr Step float8_linear_backward_2_steps[] = {
-    {Rule::argument, Level::element},  // 0: argument
+    {Rule::argument, Level::element},  // 0: amax
     {Rule::argument, Level::uniform},  // 1: argument
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 3: constant
@@ -564,7 +568,7 @@ extern constinit const Group float8_linear_backward{
     DERIVGEN_VARIANTS(float8_linear_backward)};
 
 constexpr Step float8_linear_backward_4_steps[] = {
-    {Rule::argument, Level::element},  // 0: argument
+    {Rule::argument, Level::element},  // 0: amax
     {Rule::argument, Level::uniform},  // 1: argument
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 3: constant
@@ -598,7 +602,7 @@ extern constinit const Group float8_linear_backward_3{
     DERIVGEN_VARIANTS(float8_linear_backward_3)};
 
 constexpr Step float8_linear_backward_6_steps[] = {
-    {Rule::argument, Level::element},  // 0: argument
+    {Rule::argument, Level::element},  // 0: amax
     {Rule::argument, Level::uniform},  // 1: argument
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 3: constant
@@ -655,11 +659,11 @@ constexpr Step rms_norm_backward_steps[] = {
     {Rule::argument, Level::row},  // 2: kept_inverse_rms
     {Rule::argument, Level::element},  // 3: weight
     {Rule::argument, Level::uniform},  // 4: needs_weight
-    {Rule::argument, Level::uniform},  // 5: argument
+    {Rule::argument, Level::uniform},  // 5: flag
     {Rule::argument, Level::uniform},  // 6: argument
     {Rule::argument, Level::uniform},  // 7: needs_input
     {Rule::argument, Level::uniform},  // 8: argument
-    {Rule::argument, Level::uniform},  // 9: argument
+    {Rule::argument, Level::uniform},  // 9: count
     {Rule::argument, Level::uniform},  // 10: input_sizes
     {Rule::argument, Level::uniform},  // 11: argument
     {Rule::unless, Level::row, {2, 5}},  // 12: inverse_rms
@@ -693,10 +697,10 @@ constexpr Step rms_norm_tangents_steps[] = {
     {Rule::argument, Level::element},  // 1: input
     {Rule::argument, Level::element},  // 2: input_tangent
     {Rule::argument, Level::element},  // 3: weight
-    {Rule::argument, Level::uniform},  // 4: argument
+    {Rule::argument, Level::uniform},  // 4: flag
     {Rule::argument, Level::uniform},  // 5: argument
     {Rule::argument, Level::uniform},  // 6: eps
-    {Rule::argument, Level::uniform},  // 7: argument
+    {Rule::argument, Level::uniform},  // 7: flag
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 8: constant
     {Rule::multiplicative, Level::element, {1, 1}},  // 9: mul
     {Rule::mean, Level::row, {9, 5}},  // 10: mean
@@ -776,8 +780,8 @@ constexpr Step rotary_embedding_tangents_steps[] = {
     {Rule::argument, Level::element},  // 1: result
     {Rule::argument, Level::element},  // 2: input
     {Rule::argument, Level::element},  // 3: sin
-    {Rule::argument, Level::uniform},  // 4: argument
-    {Rule::argument, Level::uniform},  // 5: argument
+    {Rule::argument, Level::uniform},  // 4: flag
+    {Rule::argument, Level::uniform},  // 5: flag
     {Rule::expand, Level::element, {0, 1}},  // 6: expand
     {Rule::multiplicative, Level::element, {6, 2}},  // 7: mul
     {Rule::multiplicative, Level::element, {1, 3}},  // 8: mul
@@ -808,8 +812,8 @@ extern constinit const Group rotary_embedding_tangents_2{
     DERIVGEN_VARIANTS(rotary_embedding_tangents_2)};
 
 constexpr Step rotary_embedding_tangents_3_steps[] = {
-    {Rule::argument, Level::element},  // 0: argument
-    {Rule::argument, Level::element},  // 1: argument
+    {Rule::argument, Level::element},  // 0: slice_backward
+    {Rule::argument, Level::element},  // 1: slice_backward
     {Rule::argument, Level::element},  // 2: sin
     {Rule::additive, Level::element, {0, 1}},  // 3: add
     {Rule::multiplicative, Level::element, {3, 2}},  // 4: mul
@@ -894,7 +898,11 @@ constexpr Step log_cosh_forward_steps[] = {
 };
 constexpr Output log_cosh_forward_outputs[] = {{.step = 8}};
 extern constinit const Group log_cosh_forward{
-    log_cosh_forward_steps, log_cosh_forward_outputs, DERIVGEN_VARIANTS(log_cosh_forward)};
+    log_cosh_forward_steps,
+    log_cosh_forward_outputs,
+    DERIVGEN_VARIANTS(log_cosh_forward),
+    1,
+    false};
 
 constexpr Step log_cosh_backward_steps[] = {
     {Rule::argument, Level::element},  // 0: grad_output
@@ -935,7 +943,7 @@ constexpr Step safe_norm_backward_steps[] = {
     {Rule::argument, Level::outer},  // 1: result
     {Rule::argument, Level::element},  // 2: result
     {Rule::argument, Level::element},  // 3: input
-    {Rule::argument, Level::uniform},  // 4: argument
+    {Rule::argument, Level::uniform},  // 4: count
     {Rule::argument, Level::uniform},  // 5: argument
     {Rule::integer_constant, Level::uniform, {}, 0.0},  // 6: constant
     {Rule::comparing, Level::outer, {1, 6}},  // 7: eq
@@ -987,8 +995,8 @@ constexpr Step sincos_backward_steps[] = {
     {Rule::argument, Level::element},  // 1: cosine
     {Rule::argument, Level::element},  // 2: grad_cosine_or_zeros
     {Rule::argument, Level::element},  // 3: sine
-    {Rule::argument, Level::uniform},  // 4: argument
-    {Rule::argument, Level::uniform},  // 5: argument
+    {Rule::argument, Level::uniform},  // 4: flag
+    {Rule::argument, Level::uniform},  // 5: flag
     {Rule::argument, Level::uniform},  // 6: argument
     {Rule::multiplicative, Level::element, {0, 1}},  // 7: mul
     {Rule::integer_constant, Level::uniform, {}, 0.0},  // 8: constant
@@ -1021,7 +1029,7 @@ constexpr Step multiply_conjugate_backward_steps[] = {
     {Rule::argument, Level::element},  // 1: input
     {Rule::argument, Level::element},  // 2: other
     {Rule::argument, Level::uniform},  // 3: needs_other
-    {Rule::argument, Level::uniform},  // 4: argument
+    {Rule::argument, Level::uniform},  // 4: flag
     {Rule::argument, Level::uniform},  // 5: argument
     {Rule::argument, Level::uniform},  // 6: needs_input
     {Rule::argument, Level::uniform},  // 7: argument

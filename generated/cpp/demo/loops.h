@@ -4,6 +4,7 @@
 bool softplus_forward(const Block& block) {
   const Vector beta = number(block, 1);
   const Vector value = rounded(splat(0), block.roundings[5]);
+  const Row exp_kept = scratch_row(block, 0);
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row input_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
@@ -11,10 +12,14 @@ bool softplus_forward(const Block& block) {
       const Vector input = input_row.load(lanes);
       const Vector product = input * beta;
       const Vector negated = -abs(product - value);
-      result_row.store(
-          lanes,
-          (maximum(product, value) + log1p(exp(where(negated < splat(0), negated, splat(0))))) /
-          beta);
+      const Vector exp_value = exp(where(negated < splat(0), negated, splat(0)));
+      exp_kept.store(lanes, exp_value);
+    }
+    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector exp_value = exp_kept.load(lanes);
+      const Vector input = input_row.load(lanes);
+      const Vector product = input * beta;
+      result_row.store(lanes, (maximum(product, value) + log1p(exp_value)) / beta);
     }
   }
   return true;
@@ -115,16 +120,30 @@ bool mish_forward(const Block& block) {
 }
 
 bool mish_backward(const Block& block) {
+  const Row exp_kept = scratch_row(block, 0);
+  const Row chosen_kept = scratch_row(block, 1);
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row grad_output_row = row_of(block, 0, row);
     const Row input_row = row_of(block, 1, row);
     const Row grad_input_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
-      const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector product = input * splat(1);
-      const Vector squashed =
-          tanh(where(product > splat(40), input, log1p(exp(product)) / splat(1)));
+      const Vector exp_value = exp(product);
+      exp_kept.store(lanes, exp_value);
+    }
+    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector exp_value = exp_kept.load(lanes);
+      const Vector input = input_row.load(lanes);
+      const Vector product = input * splat(1);
+      const Vector chosen = where(product > splat(40), input, log1p(exp_value) / splat(1));
+      chosen_kept.store(lanes, chosen);
+    }
+    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector chosen = chosen_kept.load(lanes);
+      const Vector grad_output = grad_output_row.load(lanes);
+      const Vector input = input_row.load(lanes);
+      const Vector squashed = tanh(chosen);
       grad_input_row.accumulate(
           lanes,
           grad_output * (squashed + input * sigmoid(input) * (splat(1) - squashed * squashed)));
@@ -134,16 +153,30 @@ bool mish_backward(const Block& block) {
 }
 
 bool mish_tangents(const Block& block) {
+  const Row exp_kept = scratch_row(block, 0);
+  const Row chosen_kept = scratch_row(block, 1);
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row input_tangent_row = row_of(block, 0, row);
     const Row input_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
-      const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector product = input * splat(1);
-      const Vector squashed =
-          tanh(where(product > splat(40), input, log1p(exp(product)) / splat(1)));
+      const Vector exp_value = exp(product);
+      exp_kept.store(lanes, exp_value);
+    }
+    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector exp_value = exp_kept.load(lanes);
+      const Vector input = input_row.load(lanes);
+      const Vector product = input * splat(1);
+      const Vector chosen = where(product > splat(40), input, log1p(exp_value) / splat(1));
+      chosen_kept.store(lanes, chosen);
+    }
+    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector chosen = chosen_kept.load(lanes);
+      const Vector input_tangent = input_tangent_row.load(lanes);
+      const Vector input = input_row.load(lanes);
+      const Vector squashed = tanh(chosen);
       result_row.store(
           lanes,
           input_tangent * (squashed + input * sigmoid(input) * (splat(1) - squashed * squashed)));
@@ -427,12 +460,12 @@ bool float8_linear_forward_2(const Block& block) {
   const Vector given = number(block, 2);
   const Rounding rounding = block.roundings[4];
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row given_row = row_of(block, 0, row);
+    const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector amax_value = amax_row.load(lanes);
       result_row.store(
-          lanes,
-          splat(1) / maximum(rounded(given_row.load(lanes), rounding), splat(1e-12)) * given);
+          lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
     }
   }
   return true;
@@ -460,12 +493,12 @@ bool float8_linear_forward_4(const Block& block) {
   const Vector given = number(block, 2);
   const Rounding rounding = block.roundings[4];
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row given_row = row_of(block, 0, row);
+    const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector amax_value = amax_row.load(lanes);
       result_row.store(
-          lanes,
-          splat(1) / maximum(rounded(given_row.load(lanes), rounding), splat(1e-12)) * given);
+          lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
     }
   }
   return true;
@@ -493,12 +526,12 @@ bool float8_linear_backward_2(const Block& block) {
   const Vector given = number(block, 2);
   const Rounding rounding = block.roundings[4];
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row given_row = row_of(block, 0, row);
+    const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector amax_value = amax_row.load(lanes);
       result_row.store(
-          lanes,
-          splat(1) / maximum(rounded(given_row.load(lanes), rounding), splat(1e-12)) * given);
+          lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
     }
   }
   return true;
@@ -527,12 +560,12 @@ bool float8_linear_backward_4(const Block& block) {
   const Vector given = number(block, 2);
   const Rounding rounding = block.roundings[4];
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row given_row = row_of(block, 0, row);
+    const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector amax_value = amax_row.load(lanes);
       result_row.store(
-          lanes,
-          splat(1) / maximum(rounded(given_row.load(lanes), rounding), splat(1e-12)) * given);
+          lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
     }
   }
   return true;
@@ -560,12 +593,12 @@ bool float8_linear_backward_6(const Block& block) {
   const Vector given = number(block, 2);
   const Rounding rounding = block.roundings[4];
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row given_row = row_of(block, 0, row);
+    const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector amax_value = amax_row.load(lanes);
       result_row.store(
-          lanes,
-          splat(1) / maximum(rounded(given_row.load(lanes), rounding), splat(1e-12)) * given);
+          lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
     }
   }
   return true;
@@ -619,7 +652,7 @@ bool rms_norm_forward(const Block& block) {
 }
 
 bool rms_norm_backward(const Block& block) {
-  const Vector given = number(block, 9);
+  const Vector count = number(block, 9);
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row grad_output_row = row_of(block, 0, row);
     const Row input_row = row_of(block, 1, row);
@@ -640,7 +673,7 @@ bool rms_norm_backward(const Block& block) {
       grad_weight_row.accumulate(lanes, grad_output * (input * kept_inverse_rms));
     }
     const Vector share =
-        total_so_far.result() * (power(kept_inverse_rms, splat(3)) * splat(-0.5)) / given;
+        total_so_far.result() * (power(kept_inverse_rms, splat(3)) * splat(-0.5)) / count;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
@@ -779,13 +812,15 @@ bool rotary_embedding_tangents_2(const Block& block) {
 
 bool rotary_embedding_tangents_3(const Block& block) {
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row given_row = row_of(block, 0, row);
-    const Row given_row2 = row_of(block, 1, row);
+    const Row slice_backward_row = row_of(block, 0, row);
+    const Row slice_backward_row2 = row_of(block, 1, row);
     const Row sin_row = row_of(block, 2, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector slice_backward = slice_backward_row.load(lanes);
+      const Vector slice_backward2 = slice_backward_row2.load(lanes);
       const Vector sin_value = sin_row.load(lanes);
-      result_row.store(lanes, (given_row.load(lanes) + given_row2.load(lanes)) * sin_value);
+      result_row.store(lanes, (slice_backward + slice_backward2) * sin_value);
     }
   }
   return true;
@@ -873,14 +908,21 @@ bool masked_softmax_tangents(const Block& block) {
 }
 
 bool log_cosh_forward(const Block& block) {
+  const Row exp_kept = scratch_row(block, 0);
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row input_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 1, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector input = input_row.load(lanes);
       const Vector abs_value = abs(input);
-      result_row.store(
-          lanes, abs_value + log1p(exp(abs_value * splat(-2))) - splat(0.6931471805599453));
+      const Vector exp_value = exp(abs_value * splat(-2));
+      exp_kept.store(lanes, exp_value);
+    }
+    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      const Vector exp_value = exp_kept.load(lanes);
+      const Vector input = input_row.load(lanes);
+      const Vector abs_value = abs(input);
+      result_row.store(lanes, abs_value + log1p(exp_value) - splat(0.6931471805599453));
     }
   }
   return true;
@@ -979,8 +1021,8 @@ bool sincos_forward(const Block& block) {
 }
 
 bool sincos_backward(const Block& block) {
-  const Vector given = number(block, 4);
-  const Vector given2 = number(block, 5);
+  const Vector flag = number(block, 4);
+  const Vector flag2 = number(block, 5);
   const Vector value = splat(0);
   const Vector value2 = splat(0);
   for (int64_t row = 0; row < block.num_rows; ++row) {
@@ -996,8 +1038,8 @@ bool sincos_backward(const Block& block) {
       const Vector sine = sine_row.load(lanes);
       grad_input_row.accumulate(
           lanes,
-          (given[0] ? grad_sine_or_zeros * cosine : value) -
-          (given2[0] ? grad_cosine_or_zeros * sine : value2));
+          (flag[0] ? grad_sine_or_zeros * cosine : value) -
+          (flag2[0] ? grad_cosine_or_zeros * sine : value2));
     }
   }
   return true;
@@ -1022,7 +1064,7 @@ bool sincos_tangents(const Block& block) {
 }
 
 bool multiply_conjugate_backward(const Block& block) {
-  const Vector given = number(block, 4);
+  const Vector flag = number(block, 4);
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row grad_output_row = row_of(block, 0, row);
     const Row input_row = row_of(block, 1, row);
@@ -1035,7 +1077,7 @@ bool multiply_conjugate_backward(const Block& block) {
       const Vector other = other_row.load(lanes);
       const Vector product = grad_output * input;
       grad_input_row.accumulate(lanes, grad_output * other);
-      grad_other_row.accumulate(lanes, given[0] ? product : product);
+      grad_other_row.accumulate(lanes, flag[0] ? product : product);
     }
   }
   return true;

@@ -52,7 +52,7 @@ _ALONG_ROWS = """A.sum(-1); A.mean(-1, keepdim=True); A.amax(-1); A.amin(-1, kee
     smooth_l1_loss(A, B); binary_cross_entropy_with_logits(A, B.sigmoid(), reduction=1); kl_div(A, B.sigmoid(), 0)
     soft_margin_loss(A, B); poisson_nll_loss(A, B, True, False, 1e-8, 1); pairwise_distance(A, B)
     hinge_embedding_loss(A, B.sign(), 1, 2); margin_ranking_loss(A, B, C.sign(), 0, 1)
-    A.log_softmax(-1).exp(); special_ndtr(A); gelu(A.clamp(max=50)); A.argmax(-1); A.argmin(-1, keepdim=True)
+    A.log_softmax(-1).exp(); A.exp().log1p().tanh().softmax(-1).sin(); special_ndtr(A); gelu(A.clamp(max=50)); A.argmax(-1); A.argmin(-1, keepdim=True)
     A.max(-1).values; A.max(-1).indices; A.min(-1, True)[0]; A.min(-1, True)[1]
     cosine_similarity(A, B, -1); var_mean(A, [-1], correction=0)[0]; std_mean(A.clamp(-50, 50), [-1], False)[1]
     """.replace(

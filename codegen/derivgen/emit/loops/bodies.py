@@ -95,7 +95,7 @@ def _constant(number: float) -> str:
 class Body:
     def __init__(self, group: Group) -> None:
         self.group = group
-        self.schedule = Schedule(group)
+        self.schedule = Schedule(group, splits_chains=True)
         self._taken: set[str] = set()
         self._names: dict[object, str] = {}
         self._texts: dict[int, _Text] = {}
@@ -174,7 +174,7 @@ class Body:
             yield f"const Row {self._output(position)} = row_of(block, {place}, row);"
         for turn, item in enumerate(schedule.passes):
             yield from self._defined(self._steps(Varies.BY_ROW, turn))
-            if item.reductions or item.outputs:
+            if item.reductions or item.outputs or item.steps:
                 yield from self._pass(item)
         for position in range(len(group.outputs)):
             if not schedule.is_per_element(position):

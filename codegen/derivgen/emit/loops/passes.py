@@ -50,8 +50,18 @@ class Pass(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, group: Group) -> None:
+    """With `splits_chains`, one costly function of another waits for the next pass.
+
+    A CPU overlaps the work on neighbouring vectors only if each has a short chain of steps.
+    """
+
+    def __init__(self, group: Group, splits_chains: bool = False) -> None:
         self.group = group
+        self._splits_chains = splits_chains
+        self._waiting: list[int] = []  # The steps that wait for that reason alone.
+        self._ends_chain: list[bool] = (
+            []
+        )  # Whether a step follows costly work in its pass.
         self.varies: list[Varies] = []
         self.turns: list[int] = []  # How many passes each step has to wait for.
         self._is_costly: list[bool] = []
@@ -82,9 +92,16 @@ class Schedule:
             varies = Varies.BY_ELEMENT
         self.varies.append(varies)
         turn = max((self.turns[item] for item in operands), default=0)
-        self.turns.append(turn + (name in REDUCTIONS and name != "gather"))
+        is_element = varies is Varies.BY_ELEMENT
+        follows = is_element and any(
+            self._ends_chain[item] and self.turns[item] == turn for item in operands
+        )
+        waits = self._splits_chains and follows and name in _COSTLY
+        self._waiting += [len(self.turns)] * waits
+        self._ends_chain.append(follows or (is_element and name in _COSTLY))
+        self.turns.append(turn + (waits or (name in REDUCTIONS and name != "gather")))
         is_costly = name in _COSTLY or any(self._is_costly[item] for item in operands)
-        self._is_costly.append(is_costly and varies is Varies.BY_ELEMENT)
+        self._is_costly.append(is_costly and is_element)
 
     def stored(self, position: int) -> int:
         """The step that an output writes. Writing rounds it, so a last cast is not needed."""
@@ -143,6 +160,13 @@ class Schedule:
             and self.turns[self.stored(position)] == turn
         ]
         roots = [steps[index].operands[0] for index in reductions]
+        roots += (
+            operand
+            for index in self._waiting
+            if index in self.used and self.turns[index] == turn + 1
+            for operand in steps[index].value_operands
+            if self._is_costly[operand]
+        )
         known = {
             index
             for item in self.passes

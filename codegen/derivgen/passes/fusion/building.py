@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from derivgen.ir.values import Literal, Role, Value, Variable, name_of
+from derivgen.frontend.spec import types
+from derivgen.ir.values import Call, Literal, Role, Value, Variable, name_of
 from derivgen.passes.fusion.groups import REDUCTIONS, Finish, Level, Output, Step
 from derivgen.passes.fusion.partition import Frame, is_total
 from derivgen.passes.fusion.spelling import Part, Term
@@ -25,6 +26,7 @@ _LEVELS = {
     "squeeze": Level.OUTER,
     "promote": Level.UNIFORM,
 }
+_NOUNS = {types.BOOL: "flag", types.INT: "count", types.SYMINT: "count"}
 _REFUSALS = (Term("refuse"), Term("absent"))
 
 
@@ -34,10 +36,18 @@ class Built(NamedTuple):
     arguments: tuple[Value, ...]
 
 
+def _noun(value: Value) -> str | None:
+    if isinstance(value, Call) and value.type.is_tensor:
+        return value.schema.name
+    return _NOUNS.get(value.type.required)
+
+
 def name_for(value: Value) -> str | None:
     if type(value) is not Variable:
         is_wrapped = name_of(value) in ("unwrap", "convert", "some", "or_zeros")
-        return value.label or (name_for(value.operands[0]) if is_wrapped else None)
+        return value.label or (
+            name_for(value.operands[0]) if is_wrapped else _noun(value)
+        )
     name = value.name.partition("#")[0]
     if value.role is Role.GRADIENT:
         return f"grad_{name.replace('result', 'output', 1)}"
