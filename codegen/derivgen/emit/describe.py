@@ -16,8 +16,8 @@ from derivgen.frontend.spec.schema import Argument
 from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, walk
 from derivgen.passes.copies import copies_of
 from derivgen.passes.fusion.library import fuse_library, groups_of
+from derivgen.passes.keys import key_of
 from derivgen.passes.library import LANGUAGES, LibraryPlanner
-from derivgen.passes.linking import key_of
 from derivgen.passes.model import NodePlan, OperatorPlan, Slot
 from derivgen.passes.modes import Operators, modes_of
 

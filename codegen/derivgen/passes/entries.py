@@ -33,8 +33,9 @@ from derivgen.passes.derive.entries import EntryDeriver
 from derivgen.passes.derive.writes import Purified
 from derivgen.passes.keeping.reading import Keeping
 from derivgen.passes.linked import Forward, LinkedOp, Variant, without_formulas
-from derivgen.passes.linking import Source, check_supported, link
+from derivgen.passes.linking import Source, link
 from derivgen.passes.needs import as_in_forward, asked_for, with_needs
+from derivgen.passes.support import check_supported
 
 _LINKED: WeakKeyDictionary[ResolvedOp, LinkedOp] = WeakKeyDictionary()
 

@@ -8,7 +8,7 @@ from derivgen.diagnostics import Diagnostic
 from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
 from derivgen.frontend.spec.model import Helper, Op
-from derivgen.passes.linking import key_of
+from derivgen.passes.keys import key_of
 from derivgen.passes.model import LibraryPlan, OperatorPlan
 from derivgen.passes.operators import OperatorPlanner
 

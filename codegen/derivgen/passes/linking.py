@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from enum import IntEnum
-from functools import cache
 from typing import NamedTuple
 
-from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.resolve.operators import tuple_value
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.model import Formula, Helper, Op
 from derivgen.frontend.spec.schema import Schema
 from derivgen.ir.facts import draws, record_of, written_places
-from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.graph import Graph
 from derivgen.ir.values import (
     Call,
     KernelCall,
@@ -39,57 +37,19 @@ from derivgen.ir.values import (
 from derivgen.ops.signatures import AtenFunction
 from derivgen.passes.aliasing import may_alias, sources_of
 from derivgen.passes.callees import Callees, Effect
+from derivgen.passes.keys import key_of
 from derivgen.passes.rules import body_for, rule_for
 
 # Comprehensions of a known length become lists, up to this many items in all.
 _MAX_UNROLLED = 16
 # What a write such as `t_` or `resize_` changes.
 _GEOMETRY = ("sizes", "strides", "numel", "storage_offset", "is_contiguous")
-_SUPPORTED = types.KNOWN | {types.NONE, types.NEVER}
-
-
-def identifier(schema: Schema) -> str:
-    """`add_Tensor` for `add.Tensor`."""
-    return schema.full_name.replace(".", "_")
-
-
-def key_of(callee: Op | Helper) -> str:
-    if isinstance(callee, Op):
-        return f"{identifier(callee.schema)}_op"
-    namespace = callee.schema.namespace
-    return f"{namespace}{'_' * bool(namespace)}{identifier(callee.schema)}_helper"
 
 
 def all_arguments(call: Call) -> tuple[Value, ...]:
     given = dict(zip(call.positions, call.operands, strict=True))
     parameters = enumerate(call.schema.arguments)
     return tuple(given.get(at) or default_of(parameter) for at, parameter in parameters)
-
-
-@cache
-def is_supported(type: types.Type) -> bool:
-    if type.is_tuple:
-        return all(map(is_supported, type.items))
-    return is_supported(type.item) if type.items else type in _SUPPORTED
-
-
-def _is_unsupported(value: Value) -> bool:
-    return isinstance(value, Unknown) or not is_supported(value.type)
-
-
-def check_supported(roots: Iterable[Value]) -> None:
-    causes = list(filter(_is_unsupported, in_order(roots)))
-    if not causes:
-        return
-    # An unknown value makes those around it unknown, and the innermost says why.
-    first = causes[0]
-    span = first.formula.text.span if first.formula else None
-    reasons = [item.reason for item in causes[::-1] if isinstance(item, Unknown)]
-    if helpers := [text for text in reasons if text.startswith("the helper")]:
-        raise CannotGenerate(", and ".join(dict.fromkeys(helpers)), span)
-    if isinstance(first, Unknown):
-        raise CannotGenerate(first.reason, span)
-    raise CannotGenerate(f"a value of `{first.type}` cannot be generated", span)
 
 
 class Source(NamedTuple):

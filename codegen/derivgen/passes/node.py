@@ -21,8 +21,8 @@ from derivgen.ir.values import (
     with_operands,
 )
 from derivgen.passes.domains import Domains
+from derivgen.passes.keys import identifier
 from derivgen.passes.linked import LinkedOp, Variant
-from derivgen.passes.linking import identifier
 from derivgen.passes.loops import for_each
 from derivgen.passes.model import Evaluate, If, Program, Step
 

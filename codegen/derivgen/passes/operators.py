@@ -33,8 +33,9 @@ from derivgen.passes.backward import plan_backward
 from derivgen.passes.callees import Callees
 from derivgen.passes.consuming import consuming_key, lent_results, with_reuse
 from derivgen.passes.entries import link_entry
+from derivgen.passes.keys import key_of
 from derivgen.passes.linked import LinkedOp, without_formulas
-from derivgen.passes.linking import Source, check_supported, key_of, link
+from derivgen.passes.linking import Source, link
 from derivgen.passes.model import (
     Function,
     NodePlan,
@@ -56,6 +57,7 @@ from derivgen.passes.schemas import (
     functional_schema,
 )
 from derivgen.passes.statements import values_in
+from derivgen.passes.support import check_supported
 from derivgen.passes.tangents import plan_forward_mode
 
 

@@ -12,7 +12,7 @@ from derivgen.frontend.resolve.entries import KERNEL_TYPE_HELP
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.schema import Argument, Schema
 from derivgen.ir.values import Literal, Unknown, walk
-from derivgen.passes.linking import is_supported
+from derivgen.passes.support import is_supported
 
 # The C++ runtime holds a set of positions in one word.
 MAX_POSITIONS = 63

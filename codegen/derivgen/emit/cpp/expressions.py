@@ -30,7 +30,7 @@ from derivgen.ir.values import (
 )
 from derivgen.ops.signatures import AtenFunction
 from derivgen.passes.fusion.groups import Group, LoopCall
-from derivgen.passes.linking import key_of
+from derivgen.passes.keys import key_of
 
 # C++'s precedence, loosest first. The bitwise operators share a level, to get parentheses.
 _ANY, _OR, _AND, _BITS, _COMPARE, _SUM, _PRODUCT, _UNARY, _ATOM = range(9)

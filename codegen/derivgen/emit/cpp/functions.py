@@ -14,7 +14,7 @@ from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import Literal, Role, Value, name_of, of
-from derivgen.passes.linking import identifier
+from derivgen.passes.keys import identifier
 from derivgen.passes.model import OperatorPlan
 
 _BY_VALUE = (

@@ -24,7 +24,8 @@ from derivgen.ir.values import (
 )
 from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.passes.fusion.groups import LoopCall
-from derivgen.passes.linking import all_arguments, key_of
+from derivgen.passes.keys import key_of
+from derivgen.passes.linking import all_arguments
 from derivgen.passes.model import Assign, Block, Declare, Evaluate, If, Loop, is_result
 
 # Python's precedence, loosest first.

@@ -13,9 +13,11 @@ from derivgen.frontend.spec.model import Helper, Op
 from derivgen.frontend.spec.schema import Schema
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.values import KernelCall, OperatorCall, Role, Value, of
-from derivgen.passes.linking import Source, check_supported, key_of, link
+from derivgen.passes.keys import key_of
+from derivgen.passes.linking import Source, link
 from derivgen.passes.model import OperatorPlan
 from derivgen.passes.operators import OperatorPlanner, function_of
+from derivgen.passes.support import check_supported
 from derivgen.source import Span
 
 _HEADER = """\

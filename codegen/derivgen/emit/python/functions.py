@@ -13,7 +13,7 @@ from derivgen.frontend.resolve.conversions import default_of
 from derivgen.frontend.spec.schema import Argument
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import Value, name_of
-from derivgen.passes.linking import identifier
+from derivgen.passes.keys import identifier
 from derivgen.passes.model import OperatorPlan
 
 _ANNOTATIONS = {

@@ -31,7 +31,7 @@ from derivgen.passes.derive.deriver import Deriver
 from derivgen.passes.derive.proof import Opaque
 from derivgen.passes.derive.simplifying import simplified
 from derivgen.passes.linked import IS_DIFFERENTIATING, Forward, Variant
-from derivgen.passes.linking import check_supported
+from derivgen.passes.support import check_supported
 
 
 class EntryDeriver:

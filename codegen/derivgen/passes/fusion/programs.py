@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec import types
 from derivgen.ir.facts import kind_of
 from derivgen.ir.graph import in_order
@@ -15,7 +14,6 @@ from derivgen.ir.guards import ALWAYS, Guard, Guards
 from derivgen.ir.values import (
     FALSE,
     Call,
-    Literal,
     Role,
     Value,
     Variable,
@@ -28,6 +26,7 @@ from derivgen.ir.values import (
     with_operands,
 )
 from derivgen.passes.fusion.building import Builder
+from derivgen.passes.fusion.composites import Composites, interior
 from derivgen.passes.fusion.groups import LOOP_RESULT, Group, LoopCall
 from derivgen.passes.fusion.partition import Partition, does_work
 from derivgen.passes.fusion.spelling import (
@@ -39,7 +38,6 @@ from derivgen.passes.fusion.spelling import (
 )
 from derivgen.passes.model import Program
 from derivgen.passes.scheduling import needs_of
-from derivgen.passes.shapes import Shapes
 
 EDGE = types.Type("gradient edge")
 
@@ -65,78 +63,16 @@ class _Fusion:
     def __init__(self, program: Program, context: Context) -> None:
         self.graph = program.graph
         self.context = context
-        self.composites: dict[Value, Call] = {}  # By the marker that stands for each.
-        self.items: dict[Value, int] = (
-            {}
-        )  # Which output it is, if the call has several.
-        self.tied = set(context.tied)
-        self.shapes = Shapes(self.graph)
         self._test_places: dict[Value, int] = {}
-        self.program = self._with_gradients_marked(
-            program.rewritten(self._inferred).rewritten(self._expanded)
-        )
+        self.expansion = Composites(self.graph, context.body_of, context.tied)
+        self.composites, self.tied = self.expansion.calls, self.expansion.tied
+        self.program = self._with_gradients_marked(self.expansion.written_out(program))
         self.guards = Guards(self.graph, program.facts)
         self.needs, self.decided = needs_of(self.program)
         self.order = [
             item for item in in_order(self.program.roots) if item in self.needs
         ]
         self.places = {value: place for place, value in enumerate(self.order)}
-
-    def _inferred(self, old: Value, value: Value) -> Value | None:
-        """Asking a value for its sizes would make it exist."""
-        if old in self.tied:
-            self.tied.add(value)
-        return self.shapes.inferred(value)
-
-    def _expanded(self, old: Value, value: Value) -> Value | None:
-        """A composite's body, under a marker that remembers the call."""
-        if old in self.tied:
-            self.tied.add(value)
-            return None
-        if shares := self._as_softmax(value):
-            return self._marked(value, shares)
-        call = value.operands[0] if name_of(value) == "get" else value
-        if (
-            call.stamp
-            or not has_body(call)
-            or value.type.is_tuple
-            or self.graph.indices(call)
-        ):
-            return None
-        assert type(call) is Call
-        body = self.context.body_of(call)
-        if body is None:
-            return None
-        position = None if call is value else value.operands[1]
-        if isinstance(position, Literal):
-            body = self.graph.add(element(body, position.value))
-        given = set(in_order(call.operands))
-        body = self.graph.rewrite([body], self._inferred)[body]
-        inner = self.graph.rewrite(
-            [body], lambda old, new: old if old in given else self._expanded(old, new)
-        )
-        own = self._marked(call, inner[body])
-        if isinstance(position, Literal):
-            self.items[own] = position.value
-        return own
-
-    def _marked(self, call: Value, body: Value) -> Value:
-        assert type(call) is Call
-        is_contiguous = literal(loop_field(call) == "contiguous(body)")
-        marker = primitive("composite", body.type, body, is_contiguous, *call.operands)
-        own = self.graph.add(marker)
-        self.composites.setdefault(own, call)
-        return own
-
-    def _as_softmax(self, value: Value) -> Value | None:
-        """Of `exp(log_softmax(x))`, since the sum has that exponential already."""
-        if name_of(value) != "aten.exp" or value.stamp:
-            return None
-        inner = self.composites.get(value.operands[0])
-        if not inner or inner.aten_name != "log_softmax":
-            return None
-        shares = self.graph.add(aten("softmax", *inner.operands))
-        return self._expanded(shares, shares)
 
     def _with_gradients_marked(self, program: Program) -> Program:
         def marked(value: Value, edge: Value, name: str) -> Value:
@@ -241,18 +177,12 @@ class _Fusion:
             self._rewrite(value)
         return self.program.with_roots(map(self.final.__getitem__, self.program.roots))
 
-    def _interior(self, marker: Value) -> list[Value]:
-        body, *operands = marker.operands
-        given = set(in_order(operands))
-        found = in_order([body], lambda value: () if value in given else value.operands)
-        return [value for value in found if value not in given]
-
     def _weights(self) -> dict[Value, int]:
         """An element-wise composite is one call, however long its body."""
         weights: dict[Value, int] = {}
         for marker, call in self.composites.items():
             if kind_of(call) == "elementwise":
-                weights |= dict.fromkeys(self._interior(marker), 0) | {marker: 1}
+                weights |= dict.fromkeys(interior(marker), 0) | {marker: 1}
         return weights
 
     def _loop_call(self, group: Sequence[Value]) -> tuple[Value, list[Value]]:
@@ -289,13 +219,13 @@ class _Fusion:
             item
             for value in group
             if value in self.composites
-            for item in self._interior(value)
+            for item in interior(value)
         }
         calls = [
             self.composites.get(value, value) for value in group if value not in inner
         ]
         losses = (
-            self._interior(item)
+            interior(item)
             for item, call in self.composites.items()
             if not kind_of(call)
         )
@@ -351,7 +281,7 @@ class _Fusion:
 
     def _group_before(self, marker: Value) -> Value | None:
         """A group within a composite's body that is tried whenever the composite is needed."""
-        for value in self._interior(marker):
+        for value in interior(marker):
             if value in self.homes and self.guards.implies(
                 self.needs.get(marker, ALWAYS), self.needs[value]
             ):
@@ -375,9 +305,7 @@ class _Fusion:
             for item in value.operands
         ]
         if value in self.composites:
-            plain = with_operands(self.composites[value], operands[2:])
-            if value in self.items:
-                plain = element(self.graph.add(plain), self.items[value])
+            plain = self.expansion.original(value, operands)
             if not home and (first := self._group_before(value)):
                 plain = choice(
                     element(self.final[self.calls[first][0]], 0), operands[0], plain

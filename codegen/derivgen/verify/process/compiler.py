@@ -17,7 +17,7 @@ from derivgen.frontend.resolve.inputs import NO_ARGUMENTS, InputResolver, list_o
 from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedOp, ResolvedSpec
 from derivgen.frontend.spec.model import Formula, Helper, Op, Spec
 from derivgen.ir.values import Value, name_of
-from derivgen.passes.linking import identifier
+from derivgen.passes.keys import identifier
 from derivgen.passes.reuse import with_reused_formulas
 from derivgen.pipeline import is_chosen, prepare, render
 from derivgen.source import Span, Text
