@@ -41,24 +41,25 @@ def seconds_each(
     cases: Mapping[str, Callable[[], object]],
     num_rounds: int = 15,
     round_seconds: float = 0.01,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
     """The median time of one call. The cases take turns, so that drift hits all alike."""
     counts = {}
     for name, case in cases.items():
         case()
-        counts[name] = max(1, round(round_seconds / _timed(case, 2)))
+        counts[name] = max(1, round(round_seconds / _timed(case, 2, clock)))
     rounds = [
-        {name: _timed(case, counts[name]) for name, case in cases.items()}
+        {name: _timed(case, counts[name], clock) for name, case in cases.items()}
         for _ in range(num_rounds)
     ]
     return {name: statistics.median(times[name] for times in rounds) for name in cases}
 
 
-def _timed(case: Callable[[], object], count: int) -> float:
-    start = time.perf_counter()
+def _timed(case: Callable[[], object], count: int, clock: Callable[[], float]) -> float:
+    start = clock()
     for _ in range(count):
         case()
-    return (time.perf_counter() - start) / count
+    return (clock() - start) / count
 
 
 def peak_megabytes(case: Callable[[], object]) -> float:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from time import process_time
 from types import ModuleType, SimpleNamespace
 
 import torch
@@ -123,12 +124,12 @@ def main() -> None:
         for way in nodes:
             torch.testing.assert_close(runs[way](), runs["Function"](), rtol=0, atol=0)
         peaks = {way: peak_megabytes(run) for way, run in runs.items()}
-        times = seconds_each(runs, num_rounds=25)
+        times = seconds_each(runs, num_rounds=25, clock=process_time)
         row = [f"`{name}`", peaks["Function"]]
         row += [f"{peaks[way] / peaks['Function']:.3f}" for way in nodes]
         row += [times["Function"] * 1e3]
         rows.append(row + [times[way] / times["Function"] for way in nodes])
-    print_table(["Op", "Function's peak MB", *nodes, "Function's ms", *nodes], rows)
+    print_table(["Op", "Function's peak MB", *nodes, "Function's CPU ms", *nodes], rows)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from time import process_time
 
 import torch
 
@@ -80,7 +81,9 @@ def main() -> None:
         "`custom_op`": custom_multiply,
     }
     times = seconds_each(
-        {name: chain(way) for name, way in ways.items()}, num_rounds=200
+        {name: chain(way) for name, way in ways.items()},
+        num_rounds=200,
+        clock=process_time,
     )
     print_table(
         ["Way", "µs an op", "Ratio to `torch.ops.aten`", "Ratio to the Function"],
