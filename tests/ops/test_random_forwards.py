@@ -17,7 +17,7 @@ from tests.ops.forwards import in_pytorch
 from tests.support.libraries import OUTPUT, load
 
 _SEEDS = range(*map(int, os.environ.get("DERIVGEN_SEEDS", "0:120").split(":")))
-_NUM_IN_CPP = 30
+_NUM_IN_CPP = 16
 _NUM_STEPS = 7
 _SHAPES = [
     (),

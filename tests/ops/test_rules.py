@@ -90,7 +90,7 @@ DERIVED = [
 # All take too long to compile. These have what C++ spells in its own way, in this order:
 # numbers, optionals, strings, masks, tuples, lists, indexing, comprehensions and sizes.
 _OWN_SPELLINGS = """
-    pow.Scalar pow.Tensor_Scalar clamp linalg_vector_norm gelu div.Tensor_mode
+    pow.Scalar pow.Tensor_Scalar clamp sum.dim_IntList gelu div.Tensor_mode
     grid_sampler_2d_backward linalg_slogdet var_mean.correction cat split.Tensor
     index.Tensor cartesian_prod logcumsumexp constant_pad_nd
 """.split()  # noqa: SIM905

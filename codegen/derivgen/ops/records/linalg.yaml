@@ -118,7 +118,7 @@ linalg_qr:
       size: R.size(-2)
       # The leading square is factored. The rest of a wide `R` is `Q.mH` times the rest.
       grad_rest: grad_R[..., size:]
-      grad_basis: grad_Q + A[..., size:] @ grad_rest.mH
+      grad_basis: grad_Q + Q @ (R[..., size:] @ grad_rest.mH)
       square: R[..., :size]
       turn: from_lower(square @ grad_R[..., :size].mH - grad_basis.mH @ Q)
       leading: linalg_solve_triangular(square.mH, grad_basis + Q @ turn, upper=False, left=False)
