@@ -157,6 +157,9 @@ class _Fusion:
             for operand in value.operands:
                 self.readers[operand].append(value)
         terms = {value: term for value in self.order if (term := self._term(value))}
+        return self._fused(terms)
+
+    def _fused(self, terms: Mapping[Value, Term]) -> Program | None:
         if len(terms) < 2:
             return None
         self.partition = Partition(
@@ -173,9 +176,28 @@ class _Fusion:
         self.calls: dict[Value, tuple[Value, list[Value]]] = {}
         for group in self.partition.groups:
             self.calls[group[0]] = self._loop_call(group)
-        for value in in_order(self.program.roots, self._parts):
+        order = in_order(self.program.roots, self._parts)
+        if early := self._needed_before_their_loop(order):
+            return self._fused({key: terms[key] for key in terms if key not in early})
+        for value in order:
             self._rewrite(value)
         return self.program.with_roots(map(self.final.__getitem__, self.program.roots))
+
+    def _needed_before_their_loop(self, order: Sequence[Value]) -> set[Value]:
+        """The ATen calls that a loop stands in for may read more than the loop does."""
+        places = {value: place for place, value in enumerate(order)}
+        if all(
+            places[part] < places[item] for item in order for part in self._parts(item)
+        ):
+            return set()
+        early = (
+            set(group).intersection(in_order([self.calls[group[0]][0]], self._parts))
+            for group in self.partition.groups
+        )
+        return min(
+            filter(None, early),
+            key=lambda found: min(map(self.places.__getitem__, found)),
+        )
 
     def _weights(self) -> dict[Value, int]:
         """An element-wise composite is one call, however long its body."""
