@@ -49,12 +49,13 @@ struct Argument {
 };
 
 bool run(const Group& group, c10::ArrayRef<Argument> arguments, at::Tensor* outputs);
+bool is_trivial(const Group& group, c10::ArrayRef<Argument> arguments);
 
 // Whether the loop ran, and then its outputs.
 template <size_t NumOutputs>
 auto run(const Group& group, std::initializer_list<Argument> arguments) {
   std::array<at::Tensor, NumOutputs> outputs;
-  const bool has_run = run(group, arguments, outputs.data());
+  const bool has_run = !is_trivial(group, arguments) && run(group, arguments, outputs.data());
   return std::apply([&](auto&... items) { return std::tuple(has_run, std::move(items)...); },
                     outputs);
 }

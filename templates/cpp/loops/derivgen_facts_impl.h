@@ -54,6 +54,18 @@ inline bool is_plain(const c10::TensorImpl& tensor) {
   return tensor.key_set().has(Key::CPU) && plain.isSupersetOf(tensor.key_set());
 }
 
+// For a few numbers, setting a loop up takes longer than one ATen call for each gradient.
+bool is_trivial(const Group& group, c10::ArrayRef<Argument> arguments) {
+  const auto is_gradient = [](const Output& output) { return output.finish == Finish::gradient; };
+  const auto is_tiny = [](const Argument& item) {
+    return item.kind != Kind::tensor ||
+           (is_plain(*item.tensor->unsafeGetTensorImpl()) && item.tensor->numel() <= 16);
+  };
+  return group.steps.size() <= arguments.size() + group.outputs.size() &&
+         std::ranges::all_of(group.outputs, is_gradient) &&
+         std::ranges::all_of(arguments, is_tiny);
+}
+
 inline std::optional<at::IntArrayRef> list_of(const Argument& argument) {
   if (argument.kind == Kind::sizes) {
     return c10::asIntArrayRefSlowOpt(*argument.sizes);
