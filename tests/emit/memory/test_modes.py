@@ -50,7 +50,7 @@ def test_each_claim_holds(ops, explain, name):
 
     def op(x):
         result = function(x, tally) if "buffer" in name else function(x)
-        return result["first" in name] if isinstance(result, tuple) else result
+        return result[int("first" in name)] if isinstance(result, tuple) else result
 
     verdicts = dict(re.findall(r"(?m)^  (\S.*?)  +(yes|no|partly|if)\b", text))
     claims = [mode for mode in MODES if verdicts[mode] != "no"]
