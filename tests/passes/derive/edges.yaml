@@ -46,3 +46,11 @@ ops:
     forward: x * 2
     x: (grad * 2).clamp(-1, 1)  # derivgen: ignore[nonlinear-gradient]
     derive: true
+
+  - name: scaled_range(Tensor x, Tensor scale) -> Tensor
+    forward: (x - x.max(-1, keepdim=True).values).exp() * scale
+    derive: true
+
+  - name: scaled_pick(Tensor x, Tensor scale) -> Tensor
+    forward: (x + scale).log_softmax(-1).gather(-1, (x + scale).argmax(-1, True)).squeeze(-1)
+    derive: true

@@ -62,6 +62,16 @@ def test_the_chosen_branch_is_untouched():
     assert derivatives("safe_log", 2.0) == [0.5] * 2 + [-0.25] * 4
 
 
+@pytest.mark.parametrize("name", ["scaled_range", "scaled_pick"])
+def test_a_wider_tensor_with_no_dimensions_does_not_widen_a_scatter(name):
+    x, scale = torch.linspace(-1, 2, 6).reshape(2, 3), torch.tensor(1.5).double()
+    gradients = grad(lambda x, scale: op(name)(x, scale).sum(), (0, 1))
+    expected = gradients(x.double(), scale)
+    torch.testing.assert_close(
+        gradients(x, scale), expected, check_dtype=False, rtol=1e-5, atol=1e-5
+    )
+
+
 def test_a_straight_through_estimator_stays_one():
     assert derivatives("uses_quantize", 2.25)[:2] == [4, 4]
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from derivgen.frontend.resolve.members import METADATA, length, metadata
+from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec import types
 from derivgen.ir.facts import (
     aliased_places,
@@ -142,7 +143,7 @@ class Costs:
         if isinstance(value, Call):
             if value in self._strided:
                 return None
-            return without_template(value, self._is_template)
+            return without_template(value, self._is_template) or self._matched(value)
         tensor = value.operands[0]
         if name not in DESCRIBED or not self._is_template(tensor):
             return None
@@ -171,6 +172,22 @@ class Costs:
             return None
         is_rough = value in self._exact and len(context.dtypes[tensor]) > 1
         return None if is_rough else context.dtypes.inferred(tensor)
+
+    def _matched(self, call: Call) -> Value | None:
+        """In `x.new_zeros(sizes).scatter_add(dim, index, x)`, both need the one dtype.
+
+        That of the zeros is inferred, and may be too wide if it follows from several.
+        """
+        zeros, *others = call.operands
+        if name_of(zeros) != "aten.new_zeros" or kind_of(call) == "elementwise":
+            return None
+        source = zeros.operands[0]
+        if source not in others or len(self.context.dtypes[source]) < 2:
+            return None
+        cast = aten("to", source, metadata("dtype", source))
+        return with_operands(
+            call, [cast if item == source else item for item in call.operands]
+        )
 
     def _is_template(self, tensor: Value) -> bool:
         is_ours = self.infers_dtypes or tensor in self.candidates
