@@ -121,6 +121,7 @@ def can_be_given_up(tensor, arguments, is_dispatched):
         not (tensor.is_leaf or whole.is_leaf)
         and type(whole) is torch.Tensor
         and whole.nbytes == tensor.nbytes
+        and tensor.numel() > 1  # One element broadcasts with what `give_up` leaves.
         and _internals.num_users(tensor) == 1 + is_dispatched
         and (whole is tensor or _internals.num_users(whole) == _alone()[1][1])
         and sum(_internals.is_alias(tensor, other) for other in arguments) == 1
@@ -164,5 +165,6 @@ def give_up(tensor, title, name):
     for item in [tensor] if base is None else [tensor, base]:
         item.outline = torch.empty(item.shape, device="meta")
         item.story = f"a tensor that {title} consumed as `{name}`"
-        item.data = item.new_empty(0)
+        # A hook may have saved it, and a shape that broadcasts would give zeros there.
+        item.data = item.new_empty([0] * item.ndim)
         item.__class__ = Consumed

@@ -221,8 +221,9 @@ class Stashing(torch.autograd.Function):
         lambda hidden: checkpoint(torch.sin, hidden, use_reentrant=False),
     ],
 )
-def test_a_holder_that_no_count_shows_is_right_or_raises(ops, sine):
-    x = leaf()
+@pytest.mark.parametrize("shape", [(2, 3), (3, 1), (1, 1)])
+def test_a_holder_that_no_count_shows_is_right_or_raises(ops, sine, shape):
+    x = torch.ones(shape, requires_grad=True)
     hidden = x * 1
     total = sine(hidden).sum() + ops.loss(hidden)
     with suppress(RuntimeError):
