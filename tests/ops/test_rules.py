@@ -194,9 +194,12 @@ def differences(function, name, calls, has_ties=False):
     pair = _meaningful(function, name), _meaningful(builtin(name), name)
     assumed = [_as_assumed(item, name) for item in pair]
     stages = [GRADIENTS] if has_ties else STAGES
-    wrong = [stage for stage in stages if stage in _WRONG_IN_AUTOGRAD.get(base, ())]
-    trusted = [stage for stage in stages if stage not in wrong]
     for call in _unrefused(name, calls):
+        faults = _WRONG_IN_AUTOGRAD.get(base, ())
+        if base == "scatter_reduce" and call["reduce"] == "prod":
+            faults = [TANGENTS]  # As docs/conformance.md says.
+        wrong = [stage for stage in stages if stage in faults]
+        trusted = [stage for stage in stages if stage not in wrong]
         trial, held = Trial(call), _held(name, call)
         found = trial.differences(*pair, trusted, held if _is_partial(name) else ())
         rest = [stage for stage in stages if stage not in (VALUES, *found)]
