@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
 from derivgen.errors import CannotGenerate
 from derivgen.ir.graph import Graph, in_order
-from derivgen.ir.values import Call, Role, Value, element, name_of, variable
+from derivgen.ir.values import Call, Role, Value, element, name_of, variable, walk
 from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.passes.bodies import body_of
 from derivgen.passes.fusion.groups import REDUCTIONS, Group, LoopCall
@@ -19,6 +18,10 @@ from derivgen.passes.fusion.spelling import Part, Term, spelt
 from derivgen.passes.fusion.ties import tied_values
 from derivgen.passes.model import Function, LibraryPlan, NodePlan, OperatorPlan
 from derivgen.passes.scheduling import schedule
+from derivgen.passes.statements import values_in
+
+_ANY_SIZE = 10_000  # In parts of expressions.
+_MAX_GROWTH = 5
 
 
 def fuse_library(library: LibraryPlan) -> LibraryPlan:
@@ -63,11 +66,7 @@ def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
                 row_values=_row_values(program.graph, kept[node.name]),
                 gradients={target: at for at, target in node.gradients.items()},
             )
-        # Whether each loop ran is one more condition, and the calls work without loops.
-        with suppress(CannotGenerate):
-            changed = fuse_program(program, context)
-            return function if changed is program else schedule(changed)
-        return function
+        return _with_loops(function, context)
 
     nodes = (
         replace(
@@ -79,6 +78,25 @@ def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
     )
     kernel = operator.kernel and fused(operator.kernel, "forward")
     return replace(operator, kernel=kernel, nodes=tuple(nodes))
+
+
+def _with_loops(function: Function, context: Context) -> Function:
+    """Whether each loop ran is one more condition. Where those multiply, it has no loops."""
+    assert function.program
+    try:
+        program = fuse_program(function.program, context)
+        if program is function.program:
+            return function
+        fused = schedule(program)
+    except CannotGenerate:
+        return function
+    size = _size(fused)
+    is_too_large = size > _ANY_SIZE and size > _MAX_GROWTH * _size(function)
+    return function if is_too_large else fused
+
+
+def _size(function: Function) -> int:
+    return sum(1 for value in values_in(function.body) for _ in walk(value))
 
 
 def _names(first: str) -> Iterator[str]:
