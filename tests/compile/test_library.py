@@ -63,7 +63,8 @@ def test_the_users_sources_headers_and_flags(folder, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("is_debug", [False, True])
 def test_it_optimises_unless_debugging_and_links_torch_and_openmp(folder, is_debug):
-    (folder / "second.cpp").write_text("""
+    (folder / "second.cpp").unlink()
+    (source := folder.parent / "kernels.cpp").write_text("""
         #include <omp.h>
         namespace at { int get_num_threads(); }
         #if !defined(_OPENMP) || defined(__FAST_MATH__)
@@ -77,7 +78,9 @@ def test_it_optimises_unless_debugging_and_links_torch_and_openmp(folder, is_deb
           return 0;
         }
         """)
-    assert build(folder, is_debug=is_debug)[1] == (1 if is_debug else 2)
+    assert build(folder, sources=[source], is_debug=is_debug)[1] == (
+        1 if is_debug else 2
+    )
 
 
 def test_builds_at_once_compile_each_file_once(folder, tmp_path):

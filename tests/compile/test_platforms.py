@@ -70,11 +70,17 @@ def test_a_cuda_source_is_compiled_into_the_library(tmp_path, monkeypatch):
     ],
 )
 def test_the_commands_of_other_systems(platform, wanted, unwanted, tmp_path):
-    toolchain = find_toolchain()._replace(platform=platform)
+    toolchain = find_toolchain()._replace(platform=platform, has_sources=True)
     name, source = platform.library_name.format("ns"), Path("nodes.cpp")
     objects = {source: object_name(source, toolchain)}
     text = ninja_text(
-        toolchain, name, objects, cached=(), include_dirs=[], is_debug=False
+        toolchain,
+        name,
+        objects,
+        cached=(),
+        sources=[source],
+        include_dirs=[],
+        is_debug=False,
     )
     (tmp_path / "build.ninja").write_text(text)
     command = [toolchain.ninja, "-t", "commands", name]

@@ -231,7 +231,7 @@ def _assert_agrees(function, name, calls, has_ties=False):
 )
 def test_derivatives_match_autograd(target, name, record_property):
     function = _derived(target).function(op_name(name))
-    calls = _calls(name, _LIMIT if target == "python" else 2)
+    calls = _calls(name, _LIMIT if target == "python" or name in _REFUSED else 2)
     compared = _assert_agrees(function, name, calls)
     assert compared[GRADIENTS] and compared[TANGENTS]
     if not name.startswith(("linalg", "cholesky", "svd", "qr", "lu_")):

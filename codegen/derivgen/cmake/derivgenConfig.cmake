@@ -58,7 +58,7 @@ function(derivgen_add_library target)
   if(NOT CMAKE_CXX_FLAGS MATCHES "(^| )[-/]O")
     target_compile_options(${target} PRIVATE "$<$<AND:$<CONFIG:>,$<COMPILE_LANGUAGE:CXX>>:-O2>")
   endif()
-  # at::parallel_for is inlined, and runs on one thread without OpenMP.
+  # In the user's kernels at::parallel_for is inlined, and runs on one thread without OpenMP.
   find_package(OpenMP QUIET COMPONENTS CXX)
   if(TARGET OpenMP::OpenMP_CXX)
     target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX)

@@ -49,7 +49,8 @@ def compile_library(
     build_dir.mkdir(parents=True, exist_ok=True)
     # The second lock keeps another run from regenerating the files under the compiler.
     with locked(build_dir), locked(folder):
-        paths = [*sorted(folder.glob("*.cpp")), *(path.resolve() for path in sources)]
+        sources = [path.resolve() for path in sources]
+        paths = [*sorted(folder.glob("*.cpp")), *sources]
         runtime = runtime_cache.runtime_objects(folder, toolchain, is_debug)
         cached = [
             source
@@ -61,6 +62,7 @@ def compile_library(
             library.name,
             {path: runtime.get(path) or object_name(path, toolchain) for path in paths},
             cached=cached,
+            sources=sources,
             # The last lets the user's sources include the public header as `NS/...`.
             include_dirs=[*(path.resolve() for path in include_dirs), folder.parent],
             is_debug=is_debug,

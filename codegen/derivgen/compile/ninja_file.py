@@ -25,10 +25,14 @@ def ninja_text(
     objects: Mapping[Path, str],
     *,
     cached: Collection[Path],
+    sources: Collection[Path] = (),
     include_dirs: Sequence[Path],
     is_debug: bool,
 ) -> str:
-    """`objects` names each source's object. Those of `cached` are there already."""
+    """`objects` names each source's object. Those of `cached` are there already.
+
+    `sources` are the user's.
+    """
     platform = toolchain.platform
     variables = {
         "compiler": toolchain.compiler,
@@ -55,6 +59,9 @@ def ninja_text(
             kind = "cuda" if source.suffix == CUDA_SUFFIX else "compile"
             lines.append(f"build {name}: {kind} {_path(str(source))}")
             lines.append(f"  name = {_path(source.name)}")
+            if source in sources:
+                flags = platform.join(toolchain.openmp_flags())
+                lines.append(f"  compile_flags = {flags} $compile_flags")
     lines.append(f"build {_path(library_name)}: link {' '.join(objects.values())}")
     return "\n".join(lines) + "\n"
 

@@ -18,6 +18,7 @@ class Platform:
     conda_folder = ""
     system_libraries: Sequence[str] = ("-ldl",)
     cuda_library_folders: Sequence[str] = ("lib64", "lib")
+    openmp_flags: Sequence[str] = ("-fopenmp",)
     # The lines of ninja's rules.
     compile_rule: Sequence[str] = (
         "command = $compiler $compile_flags $includes -MD -MF $out.d -c $in -o $out",
@@ -38,9 +39,8 @@ class Platform:
         # No -march=native, so the library runs elsewhere. No -ffast-math, which drops NaN.
         return ["-std=c++20", "-O0" if is_debug else "-O2"]
 
-    def object_flags(self, has_openmp: bool) -> list[str]:
-        # `at::parallel_for` is inlined, and runs on one thread without OpenMP.
-        return ["-fPIC", "-fvisibility=hidden", *["-fopenmp"] * has_openmp]
+    def object_flags(self) -> list[str]:
+        return ["-fPIC", "-fvisibility=hidden"]
 
     def system_includes(self, folders: Iterable[Path]) -> list[str]:
         return [word for folder in folders for word in ("-isystem", str(folder))]
@@ -60,9 +60,7 @@ class MacOS(Platform):
 
     default_compiler = "clang++"
     library_name = "lib{}.dylib"
-
-    def object_flags(self, has_openmp: bool) -> list[str]:
-        return super().object_flags(has_openmp=False)
+    openmp_flags = ()
 
     def link_flags(self, has_openmp: bool) -> list[str]:
         return ["-dynamiclib"]
@@ -73,6 +71,7 @@ class Windows(Platform):
 
     default_compiler = "cl"
     library_name = "{}.dll"
+    openmp_flags = ("/openmp",)
     object_suffix = ".obj"
     conda_folder = "Library"
     system_libraries = ()
@@ -93,9 +92,9 @@ class Windows(Platform):
     def language_flags(self, is_debug: bool) -> list[str]:
         return ["/nologo", "/std:c++20", "/Od" if is_debug else "/O2"]
 
-    def object_flags(self, has_openmp: bool) -> list[str]:
+    def object_flags(self) -> list[str]:
         # torch's wheels use the release C runtime, and the two must be the same.
-        return ["/MD", "/EHsc", "/bigobj", "/utf-8", *["/openmp"] * has_openmp]
+        return ["/MD", "/EHsc", "/bigobj", "/utf-8"]
 
     def system_includes(self, folders: Iterable[Path]) -> list[str]:
         return ["/external:W0", *(f"/external:I{folder}" for folder in folders)]

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -41,11 +41,12 @@ class Toolchain(NamedTuple):
     ninja: str
     torch_folder: Path
     cuda: Cuda | None = None  # Only for a build that has CUDA sources.
+    has_sources: bool = False  # Of the user's own.
 
     def compile_flags(self, is_debug: bool) -> list[str]:
         return [
             *self.platform.language_flags(is_debug),
-            *self.platform.object_flags(self._has_openmp()),
+            *self.platform.object_flags(),
             *self.platform.system_includes(self._include_folders()),
             *_words_of("CXXFLAGS", self.platform),
         ]
@@ -55,7 +56,7 @@ class Toolchain(NamedTuple):
         flags += [f"-D__CUDA_NO_{name}__" for name in _CUDA_OMISSIONS]
         if len(self.compiler) == 1:  # nvcc takes no launcher.
             flags += ["-ccbin", *self.compiler]
-        for flag in self.platform.object_flags(self._has_openmp()):
+        for flag in (*self.platform.object_flags(), *self.openmp_flags()):
             flags += ["-Xcompiler", flag]
         for folder in self._include_folders():
             flags += ["-isystem", str(folder)]
@@ -67,7 +68,7 @@ class Toolchain(NamedTuple):
         platform, folder = self.platform, self.torch_folder / "lib"
         has_cuda = self.cuda and any(folder.glob("*torch_cuda.*"))
         names = ["c10", "torch_cpu", *(["c10_cuda", "torch_cuda"] if has_cuda else [])]
-        flags = platform.link_flags(self._has_openmp())
+        flags = platform.link_flags(bool(self.openmp_flags()))
         flags += platform.libraries(folder, names)
         if self.cuda:
             folders = [
@@ -90,12 +91,14 @@ class Toolchain(NamedTuple):
         shared = Path(sys.prefix, self.platform.conda_folder, "include")
         return aten.resolve().parent if aten.is_dir() else shared
 
-    def _has_openmp(self) -> bool:
+    def openmp_flags(self) -> list[str]:
+        """For the user's sources, where `at::parallel_for` is inlined and needs them."""
         config = (self._headers() / "ATen/Config.h").read_bytes()
-        return b"#define AT_PARALLEL_OPENMP 1" in config
+        is_needed = self.has_sources and b"#define AT_PARALLEL_OPENMP 1" in config
+        return list(self.platform.openmp_flags) if is_needed else []
 
 
-def find_toolchain(sources: Iterable[Path] = ()) -> Toolchain:
+def find_toolchain(sources: Sequence[Path] = ()) -> Toolchain:
     """Does not import torch, which would take longer than a build with nothing to do."""
     package = find_spec("torch")
     if not package or not package.origin:
@@ -121,6 +124,7 @@ def find_toolchain(sources: Iterable[Path] = ()) -> Toolchain:
         os.path.abspath(ninja),
         Path(package.origin).absolute().parent,
         _find_cuda() if has_cuda else None,
+        bool(sources),
     )
 
 

@@ -3,7 +3,9 @@
 
 #include "derivgen_inference_impl.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
 #include <ATen/Version.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/Load.h>
@@ -105,6 +107,20 @@ void with_stored_type(at::ScalarType dtype, const Function& function) {
   }
 }
 
+// On ATen's threads. `at::parallel_for` would be inlined here, and run on one thread unless this
+// file were built with torch's own OpenMP. An iterator over a byte for each task calls torch's.
+inline void for_each_task(int64_t num_tasks, c10::function_ref<void(int64_t)> run) {
+  const at::TensorBase tasks = at::detail::empty_cpu({num_tasks}, at::kByte);
+  const char* const first = static_cast<const char*>(tasks.const_data_ptr());
+  at::TensorIterator::borrowing_nullary_op(tasks).for_each(
+      [&](char** data, const int64_t*, int64_t count) {
+        for (int64_t index = 0; index < count; ++index) {
+          run(data[0] - first + index);
+        }
+      },
+      /*grain_size=*/1);
+}
+
 template <class Real>
 class Blocks {
  public:
@@ -142,11 +158,9 @@ class Blocks {
       return run_task(0, 0, num_blocks);
     }
     std::atomic<bool> has_failed = false;
-    at::parallel_for(0, num_tasks, 1, [&](int64_t first, int64_t last) {
-      for (int64_t task = first; task < last; ++task) {
-        if (!run_task(task, num_blocks * task / num_tasks, num_blocks * (task + 1) / num_tasks)) {
-          has_failed = true;
-        }
+    for_each_task(num_tasks, [&](int64_t task) {
+      if (!run_task(task, num_blocks * task / num_tasks, num_blocks * (task + 1) / num_tasks)) {
+        has_failed = true;
       }
     });
     return !has_failed;
