@@ -50,6 +50,8 @@ def loops(forward, **keys):
         ("(x.exp() * 2).expand(y.shape)", ["exp mul"]),
         ("(x + y) / (x + y).size(-1)", ["add div"]),
         ("(x * 2).exp().to(torch.float8_e5m2).float() + y", ["mul exp"]),
+        ("(x * y).softmax(0) * x", []),
+        ("(x + y).log_softmax(-2).exp() * x", ["exp mul"]),
         ("(x + 1).sin() * rand_like(x)", ["add sin mul"]),
     ],
 )

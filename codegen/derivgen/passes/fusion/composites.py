@@ -16,10 +16,7 @@ from derivgen.ir.values import (
     primitive,
     with_operands,
 )
-from derivgen.passes.fusion.spelling import (
-    has_body,
-    loop_field,
-)
+from derivgen.passes.fusion.spelling import has_body, loop_field, spelt
 from derivgen.passes.model import Program
 from derivgen.passes.shapes import Shapes
 
@@ -80,6 +77,13 @@ class Composites:
             body = self.graph.add(element(body, position.value))
         given = set(in_order(call.operands))
         body = self.graph.rewrite([body], self._inferred)[body]
+        if any(
+            name_of(item) == "aten.amax" and not spelt(item, self.graph)
+            for item in in_order([body])
+            if item not in given
+        ):
+            # ATen's `amax` raises on an empty dimension, where a softmax does not.
+            return None
         inner = self.graph.rewrite(
             [body], lambda old, new: old if old in given else self._expanded(old, new)
         )
