@@ -51,6 +51,7 @@ def _of_any_dtype(new):
         yield function, matrix
     yield aten.where, mask, matrix, new(1)
     yield aten.cat, [matrix, new(0), matrix.real], 1
+    yield aten.cat, [new(0), new(0)], 2
     yield aten.tensordot, new(3, 1), other, [1], [0]
     yield aten.index_put, matrix, [torch.tensor([0, 2])], new(1, 1, 3)
     yield aten.linalg_solve, new(2, 2, 2), new(2, 2)
@@ -75,6 +76,7 @@ def _of_real_numbers(new):
     yield aten.special_softmax, matrix, 0
     yield aten.special_log_softmax, matrix, 0
     yield aten.embedding_bag, matrix, torch.tensor([0, 2, 2]), torch.tensor([0, 1])
+    yield aten.instance_norm, matrix, new(4), new(4), None, None, True, 0.1, 0.5, False
     yield aten.norm_except_dim, image, 2, 1
     yield aten._weight_norm, matrix, new(3, 1), 0
     yield aten.pad_sequence, [new(2, 3), new(4, 3)], True, 1.5

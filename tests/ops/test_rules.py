@@ -239,6 +239,17 @@ def test_derivatives_match_autograd(target, name, record_property):
     record_property("comparisons", dict(compared))
 
 
+@pytest.mark.parametrize("name", ["tensordot", "linalg_multi_dot", "chain_matmul"])
+def test_a_product_that_autocast_narrows_inside(name):
+    inputs = [torch.rand(3, 3, requires_grad=True) for _ in range(2)]
+    arguments = (*inputs, [1], [0]) if name == "tensordot" else (inputs,)
+    with torch.autocast("cpu"):
+        output = _derived("python").function(op_name(name))(*arguments)
+    totals = output.sum(), (inputs[0] @ inputs[1]).sum()
+    found, expected = (torch.autograd.grad(total, inputs) for total in totals)
+    torch.testing.assert_close(found, expected, rtol=2e-2, atol=2e-2)
+
+
 def test_a_rule_for_only_a_number_is_refused(tmp_path):
     entry = entries.derived_entry("special_zeta.other_scalar")
     (found,) = derivgen.check(write_spec(tmp_path / "zeta.yaml", [entry]))

@@ -98,7 +98,7 @@ _STAGES = (
     Stage("fake", survey_fakes, "compiling"),
     Stage("modes", survey_modes, "compiling"),
     Stage("sizes", survey_sizes, "enlarged"),
-    Stage("dtypes", survey_dtypes),
+    Stage("dtypes", survey_dtypes, "enlarged"),
     Stage("sizes", survey_offsets, "enlarged"),
 )
 # These are also looked for at each size, and in each dtype.

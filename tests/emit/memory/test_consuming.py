@@ -77,6 +77,12 @@ def given_by_a_hook(op, x):
     return grad(output.sum(), x), array
 
 
+def in_an_array(op, x):
+    array = torch.zeros_like(x).detach().numpy().copy()
+    output = op(torch.from_numpy(array).add_(x))
+    return grad((output * 3).sum(), x), array
+
+
 def expanded_gradient(op, x):
     return grad(op(x * 1).sum(), x)
 
@@ -184,7 +190,7 @@ USES = {
         *(expanded_gradient, retained, with_graph, batched_gradients),
         *(subclass_gradient, on_a_leaf, on_a_constant, without_grad, expanded_input),
         *(part_of_an_input, saved_as_an_output, saved_as_an_input, with_another_view),
-        *(under_hooks, transformed, given_by_a_hook),
+        *(under_hooks, transformed, given_by_a_hook, in_an_array),
     )
 }
 

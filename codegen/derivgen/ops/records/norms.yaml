@@ -90,10 +90,12 @@ instance_norm:
       scaled: weighted_by_channel(widened(grad), weight, input.ndim)
       scale: running_scale(running_var, eps, input.ndim)
       normalized: >
-        standardized(widened(input), dims, eps) if use_input_stats
+        zeros_like(widened(input)) if use_input_stats and input.ndim == 2
+        else standardized(widened(input), dims, eps) if use_input_stats
         else (input - per_channel(running_mean, input.ndim)) * scale
     input: >
-      (through_standardized(scaled, widened(input), dims, eps) if use_input_stats
+      (zeros_like(scaled) if use_input_stats and input.ndim == 2
+      else through_standardized(scaled, widened(input), dims, eps) if use_input_stats
       else scaled * scale).to(input.dtype)
     weight: channel_sums(grad * normalized, input.ndim - 2).to(weight.dtype)
     bias: channel_sums(grad, input.ndim - 2).to(bias.dtype)

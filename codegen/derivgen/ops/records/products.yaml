@@ -125,8 +125,9 @@ tensordot:
       count: len(dims_self)
       num_free: self.ndim - count
       # The contracted dimensions go last in `self`, and first in `other`.
-      left: self.movedim(dims_self, range(num_free, self.ndim))
-      right: other.movedim(dims_other, range(count))
+      # Under autocast the result may be narrower than the operands.
+      left: self.movedim(dims_self, range(num_free, self.ndim)).to(grad.dtype)
+      right: other.movedim(dims_other, range(count)).to(grad.dtype)
     self: >
       at_least(tensordot(grad, right.conj(), range(num_free, grad.ndim),
       range(count, other.ndim)).movedim(range(num_free, self.ndim), dims_self), self.shape)

@@ -261,7 +261,7 @@ cat:
   rule:
     let:
       parts: >
-        grad.split_with_sizes(
+        [grad] * len(tensors) if grad.shape == [0] else grad.split_with_sizes(
         [part.size(dim) if part.ndim == grad.ndim else 0 for part in tensors], dim)
     tensors: as_part(parts[i], tensors[i])
 stack:

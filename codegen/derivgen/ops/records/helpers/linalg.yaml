@@ -11,12 +11,12 @@
     + [1] * (0 if k == 0 else 2 - factors[k].ndim)) for k in range(len(factors))]
 
 - name: chain_gradient(Tensor gradient, Tensor[] factors, int position) -> Tensor
-  doc: Two identities make the product of no factor, or of one, a valid call.
+  doc: Under autocast the product may be narrower than its factors.
   body: >
-    linalg_multi_dot([identity(factors[0].size(0), factors[0])] * 2 + factors[:position]).mH
-    @ gradient.reshape([factors[0].size(0), factors[-1].size(1)])
-    @ linalg_multi_dot(factors[position + 1:]
-    + [identity(factors[-1].size(1), factors[0])] * 2).mH
+    gradient if len(factors) == 1
+    else linalg_multi_dot([factor.mH.to(gradient.dtype) for factor in factors[:position][::-1]]
+    + [gradient.reshape([factors[0].size(0), factors[-1].size(1)])]
+    + [factor.mH.to(gradient.dtype) for factor in factors[position + 1:][::-1]])
 
 - name: identity(SymInt size, Tensor like) -> Tensor
   body: eye(size, dtype=like.dtype, device=like.device)
