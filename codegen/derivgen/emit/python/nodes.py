@@ -174,6 +174,8 @@ class OperatorPrinter:
                 before.append(f"{original} = {value}")
                 tensors.append(original)
             else:
+                if slot in node.reused_slots and not slot.is_output:
+                    before.append(f"formulas.note_owner({value})")
                 tensors.append(value)
         if tensors:
             after.append(f"ctx.save_for_backward({', '.join(tensors)})")
