@@ -141,7 +141,9 @@ ops:
     input: grad_output * cos + swap_back(grad_output * sin)
     cos: grad_output * input
     sin: grad_output * swap_halves(input)
-    result: auto
+    result: >
+      input_t * cos_p + swap_halves(input_t) * sin_p
+      + input_p * cos_t + swap_halves(input_p) * sin_t
     samples:
       - {input: "randn([2, 3, 4])", cos: "randn([3, 4])", sin: "randn([3, 4])"}
 

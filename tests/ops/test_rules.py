@@ -188,12 +188,17 @@ def _unrefused(name, calls):
     return filterfalse(_REFUSED.get(name.partition(".")[0], lambda call: False), calls)
 
 
+# Autograd's tangent there is not its own gradient's, or whole numbers reach a singularity.
+_NO_ONE_ANSWER_AT_TIES = {"clamp", "clip", "fmax", "prelu", "_prelu_kernel"}
+_NO_ONE_ANSWER_AT_TIES |= {"polar", "pow", "float_power", "det", "triangular_solve"}
+
+
 def differences(function, name, calls, has_ties=False):
     """Finite differences stand in where autograd is wrong or, off a kink, has no answer."""
     base = name.partition(".")[0]
     pair = _meaningful(function, name), _meaningful(builtin(name), name)
     assumed = [_as_assumed(item, name) for item in pair]
-    stages = [GRADIENTS] if has_ties else STAGES
+    stages = [GRADIENTS] if has_ties and base in _NO_ONE_ANSWER_AT_TIES else STAGES
     for call in _unrefused(name, calls):
         faults = _WRONG_IN_AUTOGRAD.get(base, ())
         if base == "scatter_reduce" and call["reduce"] == "prod":

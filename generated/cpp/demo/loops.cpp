@@ -775,55 +775,6 @@ extern constinit const Group rotary_embedding_backward{
     rotary_embedding_backward_outputs,
     DERIVGEN_VARIANTS(rotary_embedding_backward)};
 
-constexpr Step rotary_embedding_tangents_steps[] = {
-    {Rule::argument, Level::element},  // 0: cos_tangent
-    {Rule::argument, Level::element},  // 1: result
-    {Rule::argument, Level::element},  // 2: input
-    {Rule::argument, Level::element},  // 3: sin
-    {Rule::argument, Level::uniform},  // 4: flag
-    {Rule::argument, Level::uniform},  // 5: flag
-    {Rule::expand, Level::element, {0, 1}},  // 6: expand
-    {Rule::multiplicative, Level::element, {6, 2}},  // 7: mul
-    {Rule::multiplicative, Level::element, {1, 3}},  // 8: mul
-};
-constexpr Output rotary_embedding_tangents_outputs[] =
-    {{.step = 8, .wanted = 5}, {.step = 7, .wanted = 4}};
-extern constinit const Group rotary_embedding_tangents{
-    rotary_embedding_tangents_steps,
-    rotary_embedding_tangents_outputs,
-    DERIVGEN_VARIANTS(rotary_embedding_tangents)};
-
-constexpr Step rotary_embedding_tangents_2_steps[] = {
-    {Rule::argument, Level::element},  // 0: input_tangent
-    {Rule::argument, Level::element},  // 1: swap_back
-    {Rule::argument, Level::element},  // 2: cos
-    {Rule::argument, Level::element},  // 3: result
-    {Rule::argument, Level::uniform},  // 4: argument
-    {Rule::expand, Level::element, {0, 4}},  // 5: expand
-    {Rule::multiplicative, Level::element, {5, 2}},  // 6: mul
-};
-constexpr Output rotary_embedding_tangents_2_outputs[] =
-    {
-        {.step = 6, .finish = Finish::sum_to, .target = 3},
-        {.step = 5, .finish = Finish::sum_to, .target = 1}};
-extern constinit const Group rotary_embedding_tangents_2{
-    rotary_embedding_tangents_2_steps,
-    rotary_embedding_tangents_2_outputs,
-    DERIVGEN_VARIANTS(rotary_embedding_tangents_2)};
-
-constexpr Step rotary_embedding_tangents_3_steps[] = {
-    {Rule::argument, Level::element},  // 0: slice_backward
-    {Rule::argument, Level::element},  // 1: slice_backward
-    {Rule::argument, Level::element},  // 2: sin
-    {Rule::additive, Level::element, {0, 1}},  // 3: add
-    {Rule::multiplicative, Level::element, {3, 2}},  // 4: mul
-};
-constexpr Output rotary_embedding_tangents_3_outputs[] = {{.step = 4}};
-extern constinit const Group rotary_embedding_tangents_3{
-    rotary_embedding_tangents_3_steps,
-    rotary_embedding_tangents_3_outputs,
-    DERIVGEN_VARIANTS(rotary_embedding_tangents_3)};
-
 constexpr Step masked_softmax_forward_steps[] = {
     {Rule::argument, Level::element},  // 0: mask
     {Rule::argument, Level::element},  // 1: input

@@ -774,58 +774,6 @@ bool rotary_embedding_backward(const Block& block) {
   return true;
 }
 
-bool rotary_embedding_tangents(const Block& block) {
-  for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row cos_tangent_row = row_of(block, 0, row);
-    const Row result_row = row_of(block, 1, row);
-    const Row input_row = row_of(block, 2, row);
-    const Row sin_row = row_of(block, 3, row);
-    const Row result_row2 = row_of(block, 6, row);
-    const Row result_row3 = row_of(block, 7, row);
-    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
-      const Vector cos_tangent = cos_tangent_row.load(lanes);
-      const Vector result = result_row.load(lanes);
-      const Vector input = input_row.load(lanes);
-      const Vector sin_value = sin_row.load(lanes);
-      result_row2.store(lanes, result * sin_value);
-      result_row3.store(lanes, cos_tangent * input);
-    }
-  }
-  return true;
-}
-
-bool rotary_embedding_tangents_2(const Block& block) {
-  for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row input_tangent_row = row_of(block, 0, row);
-    const Row cos_row = row_of(block, 2, row);
-    const Row result_row = row_of(block, 5, row);
-    const Row result_row2 = row_of(block, 6, row);
-    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
-      const Vector input_tangent = input_tangent_row.load(lanes);
-      const Vector cos_value = cos_row.load(lanes);
-      result_row.accumulate(lanes, input_tangent * cos_value);
-      result_row2.accumulate(lanes, input_tangent);
-    }
-  }
-  return true;
-}
-
-bool rotary_embedding_tangents_3(const Block& block) {
-  for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row slice_backward_row = row_of(block, 0, row);
-    const Row slice_backward_row2 = row_of(block, 1, row);
-    const Row sin_row = row_of(block, 2, row);
-    const Row result_row = row_of(block, 3, row);
-    for (Lanes lanes = whole_row(block); lanes; ++lanes) {
-      const Vector slice_backward = slice_backward_row.load(lanes);
-      const Vector slice_backward2 = slice_backward_row2.load(lanes);
-      const Vector sin_value = sin_row.load(lanes);
-      result_row.store(lanes, (slice_backward + slice_backward2) * sin_value);
-    }
-  }
-  return true;
-}
-
 bool masked_softmax_forward(const Block& block) {
   const Vector given = number(block, 2);
   const Rounding rounding = block.roundings[7];

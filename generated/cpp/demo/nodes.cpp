@@ -7,10 +7,8 @@
 #include <ATen/ops/clamp_ops.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/ones.h>
-#include <ATen/ops/promote_types.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/rsub.h>
-#include <ATen/ops/slice_backward.h>
 #include <ATen/ops/softplus.h>
 #include <ATen/ops/where.h>
 
@@ -57,9 +55,6 @@ extern const fusion::Group rms_norm_tangents;
 extern const fusion::Group rotary_embedding_forward;
 extern const fusion::Group rotary_embedding_backward_2;
 extern const fusion::Group rotary_embedding_backward;
-extern const fusion::Group rotary_embedding_tangents;
-extern const fusion::Group rotary_embedding_tangents_2;
-extern const fusion::Group rotary_embedding_tangents_3;
 extern const fusion::Group masked_softmax_forward;
 extern const fusion::Group masked_softmax_backward;
 extern const fusion::Group masked_softmax_tangents;
@@ -1658,7 +1653,6 @@ struct RotaryEmbeddingBackward0 final : Node {
     std::vector<c10::SymInt> input_sizes{};
     Saved cos;
     Saved sin;
-    std::vector<c10::SymInt> sin_sizes{};
   } saved;
 
   void save_inputs(Values arguments, Positions needs) override {
@@ -1678,7 +1672,6 @@ struct RotaryEmbeddingBackward0 final : Node {
     if (needs_input) {
       saved.sin = keep(sin);
     }
-    saved.sin_sizes = sin.sym_sizes().vec();
   }
 
   void backward(const Tensors& gradients, Positions needs, Tensors& results) override {
@@ -1693,7 +1686,6 @@ struct RotaryEmbeddingBackward0 final : Node {
     const auto& input_sizes = saved.input_sizes;
     const auto cos = unpack(saved.cos);
     const auto sin = unpack(saved.sin);
-    const auto& sin_sizes = saved.sin_sizes;
     fusion::Result<2> fused{};
     bool is_fused{};
     if (needs_input || needs_cos) {
@@ -1714,7 +1706,9 @@ struct RotaryEmbeddingBackward0 final : Node {
               formulas::floor_divide(
                   formulas::add(
                       formulas::item(
-                          formulas::broadcast_shapes(sin_sizes, grad_output.sym_sizes().vec()), -1),
+                          formulas::broadcast_shapes(
+                              grad_output.sym_sizes().vec(), sin.sym_sizes().vec()),
+                          -1),
                       c10::SymInt(1)),
                   c10::SymInt(2)));
       const at::Tensor swap_back =
@@ -1760,22 +1754,30 @@ struct RotaryEmbeddingBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& cos = unbox_tensor(arguments[1]);
     const at::Tensor& sin = unbox_tensor(arguments[2]);
-    const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& cos_tangent = tangents.one(1);
     const at::Tensor& sin_tangent = tangents.one(2);
-    fusion::Result<2> fused{};
-    bool is_fused{};
-    if (input_tangent.defined() || cos_tangent.defined()) {
-      fused =
-          fusion::run<2>(
-              groups::rotary_embedding_tangents,
-              {cos_tangent, result, input, sin, cos_tangent.defined(), input_tangent.defined()});
-      is_fused = std::get<0>(fused);
+    at::Tensor chosen{};
+    if (input_tangent.defined()) {
+      const at::Tensor swap_halves_tangent =
+          at::cat(
+              std::vector<at::Tensor>{
+                  -input_tangent.slice_symint(
+                      -1,
+                      formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)),
+                      std::nullopt),
+                  input_tangent.slice_symint(
+                      -1,
+                      std::nullopt,
+                      formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)))},
+              -1);
+      chosen = swap_halves_tangent * sin;
+    } else {
+      chosen = at::Tensor();
     }
-    at::Tensor swap_halves_input{};
-    if (input_tangent.defined() || sin_tangent.defined()) {
-      swap_halves_input =
+    at::Tensor chosen2{};
+    if (sin_tangent.defined()) {
+      const at::Tensor swap_halves_input =
           at::cat(
               std::vector<at::Tensor>{
                   -input.slice_symint(
@@ -1785,109 +1787,22 @@ struct RotaryEmbeddingBackward0 final : Node {
                       std::nullopt,
                       formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
               -1);
-    }
-    at::Tensor chosen{};
-    at::Tensor chosen2{};
-    if (input_tangent.defined()) {
-      at::Tensor product{};
-      if (!is_fused) {
-        product = result * sin;
-      }
-      const std::optional<c10::SymInt> some =
-          std::optional<c10::SymInt>(
-              formulas::floor_divide(
-                  formulas::add(result.sym_size(-1), c10::SymInt(1)), c10::SymInt(2)));
-      const at::Tensor slice =
-          (is_fused ? std::get<1>(fused) : product).slice_symint(-1, some, std::nullopt);
-      const at::Tensor slice2 =
-          (is_fused ? std::get<1>(fused) : product).slice_symint(-1, std::nullopt, some);
-      const at::Tensor swap_back = at::cat(std::vector<at::Tensor>{slice, -slice2}, -1);
-      const std::vector<c10::SymInt> broadcast_shapes =
-          formulas::broadcast_shapes(
-              formulas::broadcast_shapes(
-                  formulas::broadcast_shapes(
-                      formulas::broadcast_shapes(input.sym_sizes().vec(), cos.sym_sizes().vec()),
-                      swap_halves_input.sym_sizes().vec()),
-                  sin.sym_sizes().vec()),
-              swap_back.sym_sizes().vec());
-      const fusion::Result<2> fused2 =
-          fusion::run<2>(
-              groups::rotary_embedding_tangents_2,
-              {input_tangent, swap_back, cos, result, broadcast_shapes});
-      const bool is_fused2 = std::get<0>(fused2);
-      at::Tensor chosen3{};
-      at::Tensor expand{};
-      if (is_fused2) {
-        chosen3 = std::get<1>(fused2);
-      } else {
-        expand = input_tangent.expand_symint(broadcast_shapes);
-        chosen3 = (expand * cos).sum_to_size_symint(result.sym_sizes().vec());
-      }
-      chosen = chosen3;
-      at::Tensor chosen4{};
-      if (is_fused2) {
-        chosen4 = std::get<2>(fused2);
-      } else {
-        chosen4 = expand.sum_to_size_symint(swap_back.sym_sizes().vec());
-      }
-      const std::vector<at::Tensor> parts =
-          chosen4.to(swap_back.scalar_type()).split_with_sizes_symint(
-              std::vector<c10::SymInt>{
-                  slice.dim() == swap_back.dim() ? slice.sym_size(-1) : c10::SymInt(0),
-                  slice2.dim() == swap_back.dim() ? slice2.sym_size(-1) : c10::SymInt(0)},
-              -1);
-      const at::ScalarType promote_types =
-          at::promote_types(
-              at::promote_types(
-                  at::promote_types(input.scalar_type(), cos.scalar_type()),
-                  swap_halves_input.scalar_type()),
-              sin.scalar_type());
-      const at::Tensor slice_backward =
-          at::slice_backward_symint(
-              formulas::item(parts, 0).to(promote_types).reshape_symint(slice.sym_sizes().vec()),
-              result.sym_sizes().vec(),
-              -1,
-              formulas::floor_divide(
-                  formulas::add(result.sym_size(-1), c10::SymInt(1)), c10::SymInt(2)),
-              result.sym_size(-1),
-              1);
-      const at::Tensor slice_backward2 =
-          at::slice_backward_symint(
-              -formulas::item(parts, 1).to(promote_types).reshape_symint(slice2.sym_sizes().vec()),
-              result.sym_sizes().vec(),
-              -1,
-              0,
-              formulas::floor_divide(
-                  formulas::add(result.sym_size(-1), c10::SymInt(1)), c10::SymInt(2)),
-              1);
-      const fusion::Result<1> fused3 =
-          fusion::run<1>(
-              groups::rotary_embedding_tangents_3, {slice_backward, slice_backward2, sin});
-      const bool is_fused3 = std::get<0>(fused3);
-      chosen2 = is_fused3 ? std::get<1>(fused3) : (slice_backward + slice_backward2) * sin;
+      chosen2 = swap_halves_input * sin_tangent;
     } else {
-      chosen = at::Tensor();
       chosen2 = at::Tensor();
     }
     at::Tensor result_tangent =
-        formulas::copy(
+        formulas::add_present(
             formulas::add_present(
                 formulas::add_present(
-                    formulas::add_present(chosen, chosen2),
-                    cos_tangent.defined() ?
-                    (
-                        is_fused ?
-                        std::get<2>(fused) :
-                        cos_tangent.expand_symint(result.sym_sizes().vec()) * input) :
-                    at::Tensor()),
-                sin_tangent.defined() ?
-                sin_tangent.expand_symint(result.sym_sizes().vec()) * swap_halves_input :
-                at::Tensor()));
+                    input_tangent.defined() ? input_tangent * cos : at::Tensor(), chosen),
+                cos_tangent.defined() ? input * cos_tangent : at::Tensor()),
+            chosen2);
     results.set(0, std::move(result_tangent));
   }
 
   void visit(Fields& fields) override {
-    fields(saved.input, saved.input_sizes, saved.cos, saved.sin, saved.sin_sizes);
+    fields(saved.input, saved.input_sizes, saved.cos, saved.sin);
   }
 
   void release() override {
@@ -2638,6 +2553,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "63da39ee"};
+extern constinit const Operators nodes{definitions, "526ffdd3"};
 
 }  // namespace DERIVGEN_NAMESPACE

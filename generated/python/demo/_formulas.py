@@ -13,6 +13,7 @@ from ._tracking import is_differentiable
 
 retains_graph = _internals.retains_graph
 reusable, offer_saved = _memory.reusable, _memory.offer_saved
+note_owner = _memory.note_owner
 
 
 def fail(message):

@@ -180,6 +180,12 @@ def _scoped_backward(backward, places, owns):
     return scoped
 
 
+def note_owner(tensor):
+    """For an input that backward may overwrite, before any kernel has seen it."""
+    if not torch.compiler.is_dynamo_compiling() and _ownership.is_plain(tensor):
+        _ownership.note_if_foreign(tensor)
+
+
 def offer_saved(ctx, saved, inputs=(), hidden=()):
     """Once the node has let go of what it saved, whatever holds that shows in a count."""
     scope = None if torch.compiler.is_dynamo_compiling() else _state.scope

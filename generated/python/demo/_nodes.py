@@ -817,7 +817,6 @@ class RotaryEmbeddingBackward0(Node):
         needs_cos = ctx.needs_input_grad[1]
         needs_sin = ctx.needs_input_grad[2]
         ctx.kept_input_sizes = input.shape
-        ctx.kept_sin_sizes = sin.shape
         result = ctx.kernel(input, cos, sin)
         ctx.save_for_backward(
             input if needs_cos or needs_sin else None,
@@ -836,13 +835,10 @@ class RotaryEmbeddingBackward0(Node):
         needs_sin = needs[2]
         input, cos, sin = saved
         input_sizes = ctx.kept_input_sizes
-        sin_sizes = ctx.kept_sin_sizes
         grad_input = None
         if needs_input:
             product = grad_output * sin
-            some = (
-                formulas.broadcast_shapes(sin_sizes, grad_output.shape)[-1] + 1
-            ) // 2
+            some = (product.shape[-1] + 1) // 2
             swap_back = torch.cat(
                 [
                     torch.ops.aten.slice.Tensor(product, -1, some, None),
@@ -868,7 +864,22 @@ class RotaryEmbeddingBackward0(Node):
 
     @staticmethod
     def tangents(input, cos, sin, result, input_tangent, cos_tangent, sin_tangent):
-        if input_tangent is not None or sin_tangent is not None:
+        if input_tangent is not None:
+            swap_halves_tangent = torch.cat(
+                [
+                    -torch.ops.aten.slice.Tensor(
+                        input_tangent, -1, input_tangent.shape[-1] // 2, None
+                    ),
+                    torch.ops.aten.slice.Tensor(
+                        input_tangent, -1, None, input_tangent.shape[-1] // 2
+                    ),
+                ],
+                -1,
+            )
+            chosen = swap_halves_tangent * sin
+        else:
+            chosen = None
+        if sin_tangent is not None:
             swap_halves_input = torch.cat(
                 [
                     -torch.ops.aten.slice.Tensor(input, -1, input.shape[-1] // 2, None),
@@ -876,87 +887,17 @@ class RotaryEmbeddingBackward0(Node):
                 ],
                 -1,
             )
-        if input_tangent is not None:
-            product = result * sin
-            some = (result.shape[-1] + 1) // 2
-            slice = torch.ops.aten.slice.Tensor(product, -1, some, None)
-            slice2 = torch.ops.aten.slice.Tensor(product, -1, None, some)
-            swap_back = torch.cat([slice, -slice2], -1)
-            expand = input_tangent.expand(
-                formulas.broadcast_shapes(
-                    formulas.broadcast_shapes(
-                        formulas.broadcast_shapes(
-                            formulas.broadcast_shapes(input.shape, cos.shape),
-                            swap_halves_input.shape,
-                        ),
-                        sin.shape,
-                    ),
-                    swap_back.shape,
-                )
-            )
-            chosen = (expand * cos).sum_to_size(result.shape)
-            parts = (
-                expand.sum_to_size(swap_back.shape)
-                .to(swap_back.dtype)
-                .split_with_sizes(
-                    [
-                        (
-                            slice.shape[-1]
-                            if len(slice.shape) == len(swap_back.shape)
-                            else 0
-                        ),
-                        (
-                            slice2.shape[-1]
-                            if len(slice2.shape) == len(swap_back.shape)
-                            else 0
-                        ),
-                    ],
-                    -1,
-                )
-            )
-            promote_types = torch.promote_types(
-                torch.promote_types(
-                    torch.promote_types(input.dtype, cos.dtype), swap_halves_input.dtype
-                ),
-                sin.dtype,
-            )
-            chosen2 = (
-                torch.ops.aten.slice_backward.default(
-                    parts[0].to(promote_types).reshape(slice.shape),
-                    result.shape,
-                    -1,
-                    (result.shape[-1] + 1) // 2,
-                    result.shape[-1],
-                    1,
-                )
-                + torch.ops.aten.slice_backward.default(
-                    -parts[1].to(promote_types).reshape(slice2.shape),
-                    result.shape,
-                    -1,
-                    0,
-                    (result.shape[-1] + 1) // 2,
-                    1,
-                )
-            ) * sin
+            chosen2 = swap_halves_input * sin_tangent
         else:
-            chosen = None
             chosen2 = None
-        result_tangent = formulas.copy(
+        result_tangent = formulas.add_present(
             formulas.add_present(
                 formulas.add_present(
-                    formulas.add_present(chosen, chosen2),
-                    (
-                        cos_tangent.expand(result.shape) * input
-                        if cos_tangent is not None
-                        else None
-                    ),
+                    input_tangent * cos if input_tangent is not None else None, chosen
                 ),
-                (
-                    sin_tangent.expand(result.shape) * swap_halves_input
-                    if sin_tangent is not None
-                    else None
-                ),
-            )
+                input * cos_tangent if cos_tangent is not None else None,
+            ),
+            chosen2,
         )
         return (result_tangent,)
 

@@ -75,7 +75,7 @@ def _may_be_foreign(tensor):
 
 def note_if_foreign(tensor):
     """By backward, the op's own NumPy kernel may have made any saved tensor look so."""
-    if tensor.is_leaf and _may_be_foreign(tensor):
+    if _may_be_foreign(tensor):
         tensor.untyped_storage()._derivgen_is_foreign = True
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
 from typing import TYPE_CHECKING
 
 from derivgen.frontend.formula import tree
@@ -95,17 +94,20 @@ def first_that_decides(
     kinds = left.type.required, right.type.required
     if kinds[0].is_list and kinds[1] in types.NUMBERS and operator == "and":
         left = resolver.condition(left)
-    elif not all(kind in types.NUMBERS[1:] or kind.is_list for kind in kinds):
+    elif kinds[0] == kinds[1] == types.BOOL or not all(
+        kind in types.NUMBERS or kind.is_list for kind in kinds
+    ):
         return None
     if join(left.type, right.type) is None:
         return None
     bindings = Bindings()
-    left = bindings.share(left, "left")
-    tests = [as_condition(left, False)] * left.type.is_optional
-    tests.append(as_condition(as_required(left), False))
-    is_true = reduce(
-        lambda first, then: primitive("and", types.BOOL, first, then), tests
-    )
+    if left.type == types.BOOL:
+        is_true, left = left, literal(operator == "or")
+    else:
+        left = bindings.share(left, "left")
+        is_true = as_condition(as_required(left), False)
+    if left.type.is_optional:
+        is_true = primitive("and", types.BOOL, as_condition(left, False), is_true)
     branches = (as_required(left), right) if operator == "or" else (right, left)
     type = join(branches[0].type, branches[1].type)
     assert type

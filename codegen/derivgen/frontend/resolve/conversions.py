@@ -116,10 +116,22 @@ def cost(value: Value, target: Type) -> int | None:
         return _total(list(map(cost, value.operands, target.items))) if fits else None
     if isinstance(value, Literal) and value.type == types.INT and target == types.BOOL:
         return 8 if value.value in (0, 1) else None
+    if target.required == types.BOOL and _junction_of(value):
+        return 8
     distance = _type_cost(value.type, target)
     if distance is None and _is_whole_in_python(value):
         return _more(_type_cost(types.INT, target), WHOLE_NUMBER_COST)
     return distance
+
+
+def _junction_of(value: Value) -> str | None:
+    """For `k and p`, which is a number, but is most often meant as a condition."""
+    if value.type not in NUMBERS[1:] or name_of(value) != "if" or not value.origin:
+        return None
+    origin = tree.ungrouped(value.origin)
+    if isinstance(origin, tree.Binary) and origin.operator in ("and", "or"):
+        return origin.operator
+    return None
 
 
 def _is_whole_in_python(value: Value) -> bool:
@@ -158,6 +170,8 @@ def _convert(value: Value, target: Type) -> Value:
     source, name = value.type, name_of(value)
     if name == "fail":
         return primitive("fail", target, *value.operands)
+    if target.required == types.BOOL and _junction_of(value):
+        return convert(as_condition(value, False), target)
     is_none = isinstance(value, Literal) and value.value is None
     if is_none or (_is_empty_braces(value) and not target.is_list):
         return absent(target)
@@ -246,6 +260,12 @@ def as_condition(value: Value, is_library_form: bool) -> Value:
                 "write `x is not None`, or `x is not None and x != 0`",
             )
         return primitive("is_present", types.BOOL, value)
+    if operator := _junction_of(value):
+        first, then, otherwise = value.operands
+        second = then if operator == "and" else otherwise
+        if name_of(second) == "convert" and second.operands[0].type == types.BOOL:
+            second = second.operands[0]
+        return primitive(operator, types.BOOL, first, as_condition(second, False))
     if type in NUMBERS:
         return primitive("!=", types.BOOL, value, convert(literal(0), type))
     if type.is_list:

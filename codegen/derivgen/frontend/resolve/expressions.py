@@ -218,7 +218,7 @@ class FormulaResolver:
 
     def junction(self, node: tree.Binary) -> Value:
         left, right = self.visit(node.left), self.visit(node.right)
-        if types.BOOL not in (left.type, right.type):
+        if not left.type == right.type == types.BOOL:
             from derivgen.frontend.resolve.conditions import first_that_decides
 
             if value := first_that_decides(self, node, left, right):

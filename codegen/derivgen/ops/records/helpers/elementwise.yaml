@@ -40,7 +40,7 @@
 - name: elu_slope(Tensor input, Scalar alpha, Scalar scale, Scalar input_scale) -> Tensor
   body: >
     where(input > 0, scale,
-    (where(input > 0, 0, input) * input_scale).exp() * (alpha * scale * input_scale))
+    (where(input >= 0, 0, input) * input_scale).exp() * (alpha * scale * input_scale))
 
 - name: normal_density(Tensor input) -> Tensor
   body: (input.square() * -0.5).exp() * 0.3989422804014327

@@ -51,7 +51,7 @@
   body: (-input.abs()).exp().log1p()
 
 - name: huber(Tensor gap, float delta) -> Tensor
-  body: where(gap.abs() <= delta, 0.5 * gap.square(), delta * (gap.abs() - 0.5 * delta))
+  body: where(gap.abs() < delta, 0.5 * gap.square(), delta * (gap.abs() - 0.5 * delta))
 
 - name: squared_length(Tensor input) -> Tensor
   doc: With the small term that ATen's cosine loss adds.

@@ -32,7 +32,7 @@
     restore_dims(index, dim, keepdim, len(sizes)))
 
 - name: reverse_cumsum(Tensor input, int dim) -> Tensor
-  body: input.flip([dim]).cumsum(dim).flip([dim])
+  body: input.flip([dim]).cumsum(dim).flip([dim]) if input.dim() else input
 
 - name: product_before(Tensor input, int dim) -> Tensor
   body: >
