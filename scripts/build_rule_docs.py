@@ -15,19 +15,21 @@ INTRODUCTION = """\
 
 # Rules
 
-Every finding names one of these rules, and is an error unless the rule says otherwise.
-`derivgen explain RULE` adds a wrong and a right example, and [lint.md](lint.md) shows how to turn
-rules off.
+Every finding names one of these rules. `derivgen explain RULE` says why it matters and how to mend it,
+with a wrong and a right example. [lint.md](lint.md) shows how to turn rules on and off.
 """
 
 
 def page() -> str:
-    parts = [INTRODUCTION]
+    lines = [INTRODUCTION]
     for title, rules in GROUPS.items():
-        parts.append(f"## {title}\n")
+        lines += [f"## {title}\n", "| Rule | Finds |", "| --- | --- |"]
         for rule in rules:
-            parts.append(f"### {rule.name}\n\n{rule.prose}\n")
-    return "\n".join(parts)
+            summary = " ".join(rule.summary.split()).replace("|", "\\|")
+            default = " Off by default." * rule.is_opt_in
+            lines.append(f"| `{rule.name}` | {summary}{default} |")
+        lines.append("")
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":

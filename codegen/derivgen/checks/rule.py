@@ -16,24 +16,18 @@ class Rule(NamedTuple):
     is_found_by_lint: bool = True  # False if it takes a back end, or running the op.
 
     @property
-    def prose(self) -> str:
+    def doc(self) -> str:
         """Markdown that reads well on a terminal too. It begins with the summary."""
-        from textwrap import fill
+        from textwrap import dedent, fill
 
         prose = [self.summary, *self.reason.split("\n\n")]
         if self.is_opt_in:
             prose.append(
                 f"Off by default. Turn it on with `--extend-select {self.name}`."
             )
-        return "\n\n".join(
+        parts = [
             fill(" ".join(text.split()), 88, break_on_hyphens=False) for text in prose
-        )
-
-    @property
-    def doc(self) -> str:
-        from textwrap import dedent
-
-        parts = [self.prose]
+        ]
         for title, example in ("Wrong", self.wrong), ("Right", self.right):
             if example:
                 parts.append(f"{title}:\n\n```yaml\n{dedent(example).strip()}\n```")
