@@ -329,7 +329,9 @@ class _Scheduler:
     def _loop(self, target: Variable, loop: Value) -> Loop:
         index, count, item = loop.operands
         assert isinstance(index, Variable)
-        outer = {value: self.names[value] for value in self._captured(loop)}
+        # One with no name is read only in a branch that no turn of this loop can take.
+        named = filter(self.names.__contains__, self._captured(loop))
+        outer = {value: self.names[value] for value in named}
         body, result = _Scheduler(self.guards, [Step(None, item)], outer).run(True)
         assert result
         return Loop(target, index, self.expression(count), body, result)

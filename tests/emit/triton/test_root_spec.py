@@ -52,7 +52,8 @@ def test_values_and_gradients(library, name):
 def test_tangents(library, name):
     names = compare(library, name, tangents, SHAPES[0], torch.float32)
     is_fused = any(item.startswith(f"{name}_tangents") for item in names)
-    assert is_fused or name == "multiply_conjugate"
+    # In these two, each term is one product with a tangent that may be missing.
+    assert is_fused != (name in ("multiply_conjugate", "rotary_embedding"))
 
 
 def test_float8_linear_rounds_as_aten_does():

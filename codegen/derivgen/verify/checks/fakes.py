@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 _RULE = "wrong-fake"
 _NO_FAKE = ("has no `fake`", "no fake impl", "no Meta", "UnsupportedOperator")
+# Once an op has been compiled, its kernel compares the numbers itself.
+_OWN_REFUSAL = "where its `fake` gives"
 _STRIDES_HELP = "`empty_like` keeps its input's strides, and `new_empty` is contiguous"
 
 
@@ -89,20 +92,31 @@ class _Kernels(Watcher):
         name = self._kernel_of(op)
         if name is None:
             return super().custom(op, args, kwargs)
-        real = op(*args, **kwargs)
+        failure = partial(self._failure, name, [*args, *kwargs.values()])
+        try:
+            real = op(*args, **kwargs)
+        except RuntimeError as error:
+            if _OWN_REFUSAL in str(error):
+                self.findings.append(
+                    failure("gives the wrong value", first_line(error))
+                )
+            raise
         self.findings.append(self._compare(name, op, args, kwargs, real))
         return real
+
+    def _failure(
+        self, name: str, given: list[Any], summary: str, evidence: str, help: str = ""
+    ) -> Failure:
+        shown = ", ".join(map(_with_strides, given))
+        inputs = f"{self.trial.describe({})}; the call is {name}({shown})"
+        place = Place("fake", name if name in self.trial.op.kernels else "")
+        summary = f"the `fake` of `{name}` {summary}"
+        return Failure(_RULE, place, summary, evidence, inputs, help)
 
     def _compare(
         self, name: str, op: Any, args: Any, kwargs: Any, real: Any
     ) -> Finding:
-        def failure(summary: str, evidence: str, help: str = "") -> Failure:
-            shown = ", ".join(map(_with_strides, [*args, *kwargs.values()]))
-            inputs = f"{self.trial.describe({})}; the call is {name}({shown})"
-            place = Place("fake", name if name in self.trial.op.kernels else "")
-            summary = f"the `fake` of `{name}` {summary}"
-            return Failure(_RULE, place, summary, evidence, inputs, help)
-
+        failure = partial(self._failure, name, [*args, *kwargs.values()])
         try:
             fakes = tree_leaves(_fake_result(op, args, kwargs))
         except Exception as error:

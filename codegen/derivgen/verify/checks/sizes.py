@@ -67,6 +67,7 @@ def _checks(trial: Trial, size: int) -> Iterator[tuple[Check, Trial]]:
     is_opaque = trial.op.is_opaque
     if is_opaque:
         yield _check_unwritten, trial.inside
+        yield check_fakes, trial.inside
     yield _check_new_nan, trial.inside
     yield check_reference, trial
     yield check_gradients, trial
@@ -74,8 +75,6 @@ def _checks(trial: Trial, size: int) -> Iterator[tuple[Check, Trial]]:
         yield check_strides, trial.inside
     if is_opaque or 32 < size < 64:
         yield _check_tangents, trial
-    if is_opaque:
-        yield check_fakes, trial.inside
     if is_opaque and 64 < size < 128:
         yield check_repeats, trial.inside
 
