@@ -1,7 +1,7 @@
 // Takes a loop over tensors of any dtype and strides, a block at a time, on several threads.
 #pragma once
 
-#include "derivgen_inference_impl.h"
+#include "derivgen_grid_impl.h"
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
@@ -9,6 +9,7 @@
 #include <ATen/Version.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/Load.h>
+#include <c10/util/accumulate.h>
 
 #include <atomic>
 
@@ -22,70 +23,6 @@ inline Target chosen_target() {
                                                       : baseline_target;
   return target;
 }
-
-// A tensor that a loop reads or writes.
-struct Stream {
-  char* data = nullptr;
-  at::ScalarType dtype;
-  Dims strides = {};  // In elements. Zero where it is broadcast, or summed.
-  int position = 0;   // Among the loop's operands.
-  bool is_output = false;
-  bool is_per_row = false;  // The loop takes it as one value a row.
-  // The loop writes whole rows, of which only the first column counts.
-  bool has_one_column = false;
-  // If it is summed, `data` is that many totals in `double` for each task.
-  int64_t num_totals = 0;
-};
-
-using Streams = c10::SmallVector<Stream, 12>;
-
-// A row, the rows of a block, and then whatever other dimensions could not be merged.
-struct Grid {
-  Dims sizes = ones;
-  int rank = 0;
-
-  // Puts the streams' strides in the grid's terms. False if a row is not evenly spaced.
-  bool arrange(const Shape& domain, DimSet row_dims, Streams& streams) {
-    c10::SmallVector<Strided, 12> strided;
-    c10::SmallVector<Dims, 12> given;
-    for (const Stream& stream : streams) {
-      strided.push_back({&domain, &stream.strides});
-      given.push_back(stream.strides);
-    }
-    const Order order = order_of(domain, {strided.data(), strided.size()});
-    const auto add = [&](int dim, int first) {
-      const auto continues = [&](const Stream& stream) {
-        return given[&stream - streams.data()][dim] == stream.strides[rank - 1] * sizes[rank - 1];
-      };
-      if (rank > first && std::ranges::all_of(streams, continues)) {
-        sizes[rank - 1] *= domain.sizes[dim];
-        return;
-      }
-      for (size_t index = 0; index < streams.size(); ++index) {
-        streams[index].strides[rank] = given[index][dim];
-      }
-      sizes[rank++] = domain.sizes[dim];
-    };
-    for (Stream& stream : streams) {
-      stream.strides = {};
-    }
-    for (const int dim : order) {
-      if (domain.sizes[dim] > 1 && row_dims >> dim & 1) {
-        add(dim, 0);
-      }
-    }
-    if (rank > 1) {
-      return false;
-    }
-    const int first_outer = rank = row_dims != 0;
-    for (const int dim : order) {
-      if (domain.sizes[dim] > 1 && !(row_dims >> dim & 1)) {
-        add(dim, first_outer);
-      }
-    }
-    return true;
-  }
-};
 
 template <class Function>
 void with_stored_type(at::ScalarType dtype, const Function& function) {
@@ -134,13 +71,17 @@ class Blocks {
         // Short rows would leave most of each vector empty.
         is_packed_(!uses_rows && grid.sizes[0] < 32 && grid.sizes[1] > 1) {
     bool is_buffered = group.num_scratch_rows > 0, is_transposed = false, sums_rows = false;
+    const int64_t numel = c10::multiply_integers(grid.sizes.begin(), grid.sizes.begin() + grid.rank);
+    int64_t num_bytes = 0;
     for (const Stream& stream : streams) {
       const Route route = routes_.emplace_back(route_of(stream));
       is_buffered |= route == Route::buffered && !stream.is_per_row && stream.strides[1] != 0;
       is_buffered |= route == Route::buffered && (grid.sizes[1] == 1 || is_packed_);
       is_transposed |= stream.strides[0] > 1 && stream.strides[1] == 1;
       sums_rows |= route == Route::added;
+      num_bytes += is_streamed(stream, grid.sizes[0]) ? numel * elementSize(stream.dtype) : 0;
     }
+    fetches_ahead_ = num_bytes >= 4 << 20;  // Less stays in the cache, where it only costs time.
     const int64_t capacity = (is_buffered ? 8192 : 131072) / sizeof(Real);
     length_ = uses_rows ? grid.sizes[0] : std::min(grid.sizes[0], is_transposed ? 128 : capacity);
     // A cache line of a transposed tensor spans rows. A longer sum in `Real` would lose accuracy.
@@ -210,6 +151,21 @@ class Blocks {
                                      (!is_packed_ || route == Route::repeated));
   }
 
+  // Whether the elements of a block lie in one run of the stream's memory.
+  bool is_streamed(const Stream& stream, int64_t length) const {
+    return stream.strides[0] == 1 && !stream.is_per_row && !stream.num_totals &&
+           (grid_.sizes[1] == 1 || stream.strides[1] == length);
+  }
+
+  // How many elements ahead to fetch: to what is touched next, if that fits in the cache.
+  int64_t lead_of(const Stream& stream, Route route, const Tile& tile) const {
+    if (route == Route::direct) {
+      const bool is_row = grid_.sizes[1] > 1 && tile.length <= 16384;
+      return is_row ? std::max<int64_t>(tile.length, 512) : 512;
+    }
+    return stream.is_output ? 0 : tile.num_rows * tile.length;
+  }
+
   bool run_task(int64_t task, int64_t first, int64_t last) const {
     const int64_t longest = at::divup(is_packed_ ? length_ * num_rows_ : length_, width) * width;
     int64_t size = group_.num_scratch_rows * longest + width;
@@ -230,6 +186,7 @@ class Blocks {
     c10::SmallVector<Operand, 24> operands(num_inputs, Operand{memory, 0, 0});
     operands.resize(num_operands_);
     c10::SmallVector<Tile, 12> tiles(streams_.size(), Tile{});
+    c10::SmallVector<Ahead, 12> ahead;
     const Loop loop = group_.loops[chosen_target()][is_double];
     const int64_t num_across = at::divup(grid_.sizes[0], length_);
     const int64_t num_down = at::divup(grid_.sizes[1], num_rows_);
@@ -241,6 +198,7 @@ class Blocks {
       }
       const int64_t length = std::min(length_, grid_.sizes[0] - start[0]);
       const int64_t num_rows = std::min(num_rows_, grid_.sizes[1] - start[1]);
+      ahead.clear();
       for (size_t index = 0; index < streams_.size(); ++index) {
         const Stream& stream = streams_[index];
         const int64_t offset = std::inner_product(start.begin(), start.begin() + grid_.rank,
@@ -253,10 +211,14 @@ class Blocks {
                   operands[stream.position])) {
           return false;
         }
+        if (fetches_ahead_ && is_streamed(stream, length)) {
+          const int64_t lead = lead_of(stream, routes_[index], tile) * item_size;
+          ahead.push_back({reinterpret_cast<uintptr_t>(tile.data) + lead, item_size});
+        }
       }
       if (!loop({is_packed_ ? 1 : num_rows, is_packed_ ? length * num_rows : length,
                  operands.data(), inference_.numbers.data(), inference_.roundings.data(),
-                 inference_.is_needed.data(), memory + width})) {
+                 inference_.is_needed.data(), memory + width, ahead.begin(), ahead.end()})) {
         return false;
       }
       for (size_t index = 0; index < streams_.size(); ++index) {
@@ -363,7 +325,7 @@ class Blocks {
   const Streams& streams_;
   c10::SmallVector<Route, 12> routes_;
   int num_operands_;
-  bool is_packed_;
+  bool is_packed_, fetches_ahead_;
   int64_t length_, num_rows_;  // Of a whole block.
 };
 

@@ -102,6 +102,14 @@ DERIVGEN_INLINE Row row_of(const Block& block, int position, int64_t row) {
           operand.adds};
 }
 
+// In a row's longest pass. Otherwise memory would be idle in that one, and hold up the others.
+DERIVGEN_INLINE void fetch_ahead(const Block& block, int64_t row, Lanes lanes) {
+  for (const Ahead* item = block.ahead; item != block.ahead_end; ++item) {
+    const int64_t offset = (row * block.length + lanes.start) * item->item_size;
+    __builtin_prefetch(reinterpret_cast<const void*>(item->address + offset), 0, 2);
+  }
+}
+
 DERIVGEN_INLINE Row scratch_row(const Block& block, int position) {
   const int64_t padded_length = (block.length + width - 1) / width * width;
   return {static_cast<Real*>(block.scratch) + position * padded_length, -1, false};

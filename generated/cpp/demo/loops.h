@@ -9,6 +9,7 @@ bool softplus_forward(const Block& block) {
     const Row input_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       const Vector product = input * beta;
       const Vector negated = -abs(product - value);
@@ -32,6 +33,7 @@ bool softplus_backward(const Block& block) {
     const Row input_row = row_of(block, 1, row);
     const Row grad_input_row = row_of(block, 4, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       grad_input_row.accumulate(lanes, grad_output * sigmoid(input * beta));
@@ -47,6 +49,7 @@ bool softplus_tangents(const Block& block) {
     const Row input_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector input = input_row.load(lanes);
       result_row.store(lanes, input_tangent * sigmoid(input * beta));
@@ -61,6 +64,7 @@ bool swish_forward(const Block& block) {
     const Row input_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       result_row.store(lanes, input * sigmoid(input * beta));
     }
@@ -75,6 +79,7 @@ bool swish_backward(const Block& block) {
     const Row input_row = row_of(block, 1, row);
     const Row grad_input_row = row_of(block, 4, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector sigmoid_value = sigmoid(input * beta);
@@ -94,6 +99,7 @@ bool swish_tangents(const Block& block) {
     const Row input_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector sigmoid_value = sigmoid(input * beta);
@@ -112,6 +118,7 @@ bool mish_forward(const Block& block) {
     const Row given_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       result_row.store(lanes, input * tanh(given_row.load(lanes)));
     }
@@ -140,6 +147,7 @@ bool mish_backward(const Block& block) {
       chosen_kept.store(lanes, chosen);
     }
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector chosen = chosen_kept.load(lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
@@ -173,6 +181,7 @@ bool mish_tangents(const Block& block) {
       chosen_kept.store(lanes, chosen);
     }
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector chosen = chosen_kept.load(lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector input = input_row.load(lanes);
@@ -191,6 +200,7 @@ bool gelu_tanh_forward(const Block& block) {
     const Row input_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       const Vector squashed = tanh((input + power(input, splat(3)) * splat(0.044715)) * given);
       result_row.store(lanes, input * splat(0.5) * (squashed + splat(1)));
@@ -206,6 +216,7 @@ bool gelu_tanh_backward(const Block& block) {
     const Row input_row = row_of(block, 1, row);
     const Row grad_input_row = row_of(block, 4, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector squashed = tanh((input + power(input, splat(3)) * splat(0.044715)) * given);
@@ -227,6 +238,7 @@ bool gelu_tanh_tangents(const Block& block) {
     const Row input_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector squashed = tanh((input + power(input, splat(3)) * splat(0.044715)) * given);
@@ -246,6 +258,7 @@ bool squared_relu_forward(const Block& block) {
     const Row input_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 1, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       const Vector maximum_value = maximum(input, splat(0));
       result_row.store(lanes, maximum_value * maximum_value);
@@ -261,6 +274,7 @@ bool squared_relu_backward(const Block& block) {
     const Row grad_output_row = row_of(block, 1, row);
     const Row grad_input_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector maximum_value = maximum(input, splat(0));
@@ -282,6 +296,7 @@ bool squared_relu_tangents(const Block& block) {
     const Row input_tangent_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector maximum_value = maximum(input, splat(0));
@@ -300,6 +315,7 @@ bool soft_cap_forward(const Block& block) {
     const Row input_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       result_row.store(lanes, tanh(input / cap) * cap);
     }
@@ -314,6 +330,7 @@ bool soft_cap_backward(const Block& block) {
     const Row result_row = row_of(block, 1, row);
     const Row grad_input_row = row_of(block, 4, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector result = result_row.load(lanes);
       const Vector quotient = result / cap;
@@ -330,6 +347,7 @@ bool soft_cap_tangents(const Block& block) {
     const Row result_row = row_of(block, 1, row);
     const Row result_row2 = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector result = result_row.load(lanes);
       const Vector quotient = result / cap;
@@ -345,6 +363,7 @@ bool swiglu_forward(const Block& block) {
     const Row value_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector gate = gate_row.load(lanes);
       const Vector value = value_row.load(lanes);
       result_row.store(lanes, gate * sigmoid(gate) * value);
@@ -361,6 +380,7 @@ bool swiglu_backward(const Block& block) {
     const Row grad_gate_row = row_of(block, 7, row);
     const Row grad_value_row = row_of(block, 8, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector gate = gate_row.load(lanes);
       const Vector value = value_row.load(lanes);
@@ -384,6 +404,7 @@ bool swiglu_tangents(const Block& block) {
     const Row result_row = row_of(block, 6, row);
     const Row result_row2 = row_of(block, 7, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector value_tangent = value_tangent_row.load(lanes);
       const Vector gate = gate_row.load(lanes);
       const Vector gate_tangent = gate_tangent_row.load(lanes);
@@ -407,6 +428,7 @@ bool snake_forward(const Block& block) {
     const Row frequency_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       const Vector frequency = frequency_row.load(lanes);
       const Vector sin_value = sin(frequency * input);
@@ -424,6 +446,7 @@ bool snake_backward(const Block& block) {
     const Row grad_input_row = row_of(block, 7, row);
     const Row grad_frequency_row = row_of(block, 8, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector frequency = frequency_row.load(lanes);
@@ -444,6 +467,7 @@ bool snake_tangents(const Block& block) {
     const Row result_row = row_of(block, 6, row);
     const Row result_row2 = row_of(block, 7, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector frequency_tangent = frequency_tangent_row.load(lanes);
       const Vector frequency = frequency_row.load(lanes);
       const Vector input = input_row.load(lanes);
@@ -463,6 +487,7 @@ bool float8_linear_forward_2(const Block& block) {
     const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector amax_value = amax_row.load(lanes);
       result_row.store(
           lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
@@ -480,6 +505,7 @@ bool float8_linear_forward(const Block& block) {
     const Row float8_scale_input_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 5, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       const Vector float8_scale_input = float8_scale_input_row.load(lanes);
       result_row.store(
@@ -496,6 +522,7 @@ bool float8_linear_forward_4(const Block& block) {
     const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector amax_value = amax_row.load(lanes);
       result_row.store(
           lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
@@ -513,6 +540,7 @@ bool float8_linear_forward_3(const Block& block) {
     const Row float8_scale_weight_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 5, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector weight = weight_row.load(lanes);
       const Vector float8_scale_weight = float8_scale_weight_row.load(lanes);
       result_row.store(
@@ -529,6 +557,7 @@ bool float8_linear_backward_2(const Block& block) {
     const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector amax_value = amax_row.load(lanes);
       result_row.store(
           lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
@@ -546,6 +575,7 @@ bool float8_linear_backward(const Block& block) {
     const Row float8_scale_grad_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 5, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector float8_scale_grad = float8_scale_grad_row.load(lanes);
       result_row.store(
@@ -563,6 +593,7 @@ bool float8_linear_backward_4(const Block& block) {
     const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector amax_value = amax_row.load(lanes);
       result_row.store(
           lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
@@ -580,6 +611,7 @@ bool float8_linear_backward_3(const Block& block) {
     const Row float8_scale_weight_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 5, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector weight = weight_row.load(lanes);
       const Vector float8_scale_weight = float8_scale_weight_row.load(lanes);
       result_row.store(
@@ -596,6 +628,7 @@ bool float8_linear_backward_6(const Block& block) {
     const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector amax_value = amax_row.load(lanes);
       result_row.store(
           lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
@@ -613,6 +646,7 @@ bool float8_linear_backward_5(const Block& block) {
     const Row float8_scale_input_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 5, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       const Vector float8_scale_input = float8_scale_input_row.load(lanes);
       result_row.store(
@@ -640,6 +674,7 @@ bool rms_norm_forward(const Block& block) {
     const Vector total = average + eps;
     const Vector inverse_rms = splat(1) / sqrt(total);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       const Vector weight = weight_row.load(lanes);
       result_row3.store(lanes, input * inverse_rms * weight);
@@ -675,6 +710,7 @@ bool rms_norm_backward(const Block& block) {
     const Vector share =
         total_so_far.result() * (power(kept_inverse_rms, splat(3)) * splat(-0.5)) / count;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector weight = weight_row.load(lanes);
@@ -711,6 +747,7 @@ bool rms_norm_tangents(const Block& block) {
         Real(block.length) *
         (power(inverse_rms, splat(3)) * splat(-0.5));
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector weight_tangent = weight_tangent_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
@@ -730,6 +767,7 @@ bool rotary_embedding_forward(const Block& block) {
     const Row sin_row = row_of(block, 3, row);
     const Row result_row = row_of(block, 4, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       const Vector cos_value = cos_row.load(lanes);
       const Vector swap_halves_input = swap_halves_input_row.load(lanes);
@@ -748,6 +786,7 @@ bool rotary_embedding_backward_2(const Block& block) {
     const Row result_row = row_of(block, 6, row);
     const Row grad_cos_row = row_of(block, 7, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector sin_value = sin_row.load(lanes);
@@ -765,6 +804,7 @@ bool rotary_embedding_backward(const Block& block) {
     const Row swap_back_row = row_of(block, 2, row);
     const Row grad_input_row = row_of(block, 4, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector cos_value = cos_row.load(lanes);
       const Vector swap_back = swap_back_row.load(lanes);
@@ -795,6 +835,7 @@ bool masked_softmax_forward(const Block& block) {
     const Vector largest = largest_so_far.result();
     Sum total_so_far;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector mask = mask_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector value =
@@ -826,6 +867,7 @@ bool masked_softmax_backward(const Block& block) {
     }
     const Vector total = total_so_far.result();
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector result = result_row.load(lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       grad_input_row.accumulate(lanes, result * (grad_output - total));
@@ -847,6 +889,7 @@ bool masked_softmax_tangents(const Block& block) {
     }
     const Vector total = total_so_far.result();
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector result = result_row.load(lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
       result_row2.store(lanes, result * (input_tangent - total));
@@ -867,6 +910,7 @@ bool log_cosh_forward(const Block& block) {
       exp_kept.store(lanes, exp_value);
     }
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector exp_value = exp_kept.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector abs_value = abs(input);
@@ -882,6 +926,7 @@ bool log_cosh_backward(const Block& block) {
     const Row input_row = row_of(block, 1, row);
     const Row grad_input_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       grad_input_row.accumulate(lanes, grad_output * tanh(input));
@@ -896,6 +941,7 @@ bool log_cosh_tangents(const Block& block) {
     const Row input_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector input = input_row.load(lanes);
       result_row.store(lanes, input_tangent * tanh(input));
@@ -910,6 +956,7 @@ bool safe_norm_forward(const Block& block) {
     const Row result_row = row_of(block, 2, row);
     Sum total_so_far;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       total_so_far.add(lanes, input * input);
     }
@@ -928,6 +975,7 @@ bool safe_norm_backward(const Block& block) {
     const Vector unit_safe_result = rounded(where(result == splat(0), splat(1), result), rounding);
     const Vector value = grad_output / unit_safe_result;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       grad_input_row.accumulate(lanes, value * input);
     }
@@ -945,6 +993,7 @@ bool safe_norm_tangents(const Block& block) {
     const Vector unit_safe_result = rounded(where(result == splat(0), splat(1), result), rounding);
     Sum total_so_far;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
       total_so_far.add(lanes, input * input_tangent);
@@ -960,6 +1009,7 @@ bool sincos_forward(const Block& block) {
     const Row result_row = row_of(block, 1, row);
     const Row result_row2 = row_of(block, 2, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
       result_row.store(lanes, sin(input));
       result_row2.store(lanes, cos(input));
@@ -980,6 +1030,7 @@ bool sincos_backward(const Block& block) {
     const Row sine_row = row_of(block, 3, row);
     const Row grad_input_row = row_of(block, 7, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_sine_or_zeros = grad_sine_or_zeros_row.load(lanes);
       const Vector cosine = cosine_row.load(lanes);
       const Vector grad_cosine_or_zeros = grad_cosine_or_zeros_row.load(lanes);
@@ -1001,6 +1052,7 @@ bool sincos_tangents(const Block& block) {
     const Row result_row = row_of(block, 3, row);
     const Row result_row2 = row_of(block, 4, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector input_tangent = input_tangent_row.load(lanes);
       const Vector sine = sine_row.load(lanes);
       const Vector cosine = cosine_row.load(lanes);
@@ -1020,6 +1072,7 @@ bool multiply_conjugate_backward(const Block& block) {
     const Row grad_input_row = row_of(block, 8, row);
     const Row grad_other_row = row_of(block, 9, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
+      fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
       const Vector input = input_row.load(lanes);
       const Vector other = other_row.load(lanes);

@@ -23,6 +23,12 @@ struct Operand {
 // The type that a value is rounded to, where that is narrower than the loop's own.
 enum class Rounding : uint8_t { none, float32, float16, bfloat16, boolean };
 
+// Memory that a later row or block will need, laid out as this block's elements are.
+struct Ahead {
+  uintptr_t address;  // It may lie past its tensor's end.
+  int64_t item_size;
+};
+
 struct Block {
   int64_t num_rows, length;
   const Operand* operands;  // The inputs, and then the outputs.
@@ -31,6 +37,7 @@ struct Block {
   const Rounding* roundings;
   const bool* is_needed;
   void* scratch;  // Rows in which one pass leaves costly values for a later one.
+  const Ahead *ahead = nullptr, *ahead_end = nullptr;
 };
 
 // False if an index is out of range.

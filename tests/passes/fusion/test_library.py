@@ -40,6 +40,9 @@ def loops(forward, **keys):
     [
         ("x * y", []),
         ("F.silu(x)", []),
+        ("x.log1p()", []),
+        ("F.softplus(x)", ["softplus"]),
+        ("F.celu(x, 0.5)", ["celu"]),
         ("x.float().unsqueeze(-1) * y", []),
         ("F.silu(x) * y", ["silu mul"]),
         ("(x * y).sum(-1).sqrt()", ["mul sum sqrt"]),

@@ -49,6 +49,7 @@ _RESERVED = CPP_KEYWORDS.union(
         "row",
         "lanes",
         "row_of",
+        "fetch_ahead",
         "scratch_row",
         "whole_row",
         "one_column",
@@ -190,10 +191,11 @@ class Body:
             yield f"{kind} {self._row(index, 'so_far')};"
             if schedule.is_optional(index):
                 yield f"const bool {self._row(index, 'is_needed')} = block.is_needed[{index}];"
-        lines = [
+        lines = ["fetch_ahead(block, row, lanes);"] * (item is schedule.longest)
+        lines += (
             self._declare(index, _Text(f"{self._row(index, 'kept')}.load(lanes)"))
             for index in item.reloaded
-        ]
+        )
         lines += self._defined(item.steps)
         lines += (
             f"{self._row(index, 'kept')}.store(lanes, {self._vector(index)});"

@@ -79,6 +79,12 @@ class Schedule:
         self.passes: list[Pass] = []
         for turn in range(max(self.turns) + 1):
             self.passes.append(self._pass(turn))
+        self.longest = max(self.passes, key=self._cost)
+
+    def _cost(self, item: Pass) -> int:
+        """Roughly, in instructions."""
+        names = (self.group.steps[index].instruction for index in item.steps)
+        return sum(20 if name in _COSTLY else 1 for name in names)
 
     def _add(self, name: str, level: Level, operands: tuple[int, ...]) -> None:
         varies = max((self.varies[item] for item in operands), default=Varies.NEVER)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 from derivgen.errors import CannotGenerate
@@ -16,7 +17,7 @@ from derivgen.passes.fusion.partition import subterms
 from derivgen.passes.fusion.programs import Context, fuse_program
 from derivgen.passes.fusion.spelling import Part, Term, spelt
 from derivgen.passes.fusion.ties import tied_values
-from derivgen.passes.model import Function, LibraryPlan, NodePlan, OperatorPlan
+from derivgen.passes.model import Function, LibraryPlan, NodePlan, OperatorPlan, Program
 from derivgen.passes.scheduling import schedule
 from derivgen.passes.statements import values_in
 
@@ -50,17 +51,9 @@ def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
 
     def fused(function: Function, part: str, node: NodePlan | None = None) -> Function:
         program = function.program
-        if not program:
+        if not program or (not node and _is_built_in(operator, program)):
             return function
-
-        def body(call: Call) -> Value | None:
-            # A twin's forward is the built-in kernel, with its checks.
-            assert isinstance(call.callee, AtenFunction)
-            is_twin = call.aten_name == operator.schema.name
-            is_kept = is_twin and Flag.COMPOSITE not in call.callee.flags
-            return None if is_kept else body_of(program.graph, call)
-
-        context = Context(names[part], body, tied)
+        context = Context(names[part], partial(body_of, program.graph), tied)
         if node:
             context = context._replace(
                 row_values=_row_values(program.graph, kept[node.name]),
@@ -78,6 +71,18 @@ def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
     )
     kernel = operator.kernel and fused(operator.kernel, "forward")
     return replace(operator, kernel=kernel, nodes=tuple(nodes))
+
+
+def _is_built_in(operator: OperatorPlan, forward: Program) -> bool:
+    """An entry with no `forward` of its own keeps ATen's kernel, with its checks."""
+    return any(
+        isinstance(value, Call)
+        and isinstance(value.callee, AtenFunction)
+        and value.aten_name == operator.schema.name
+        and value.formula is None
+        and Flag.COMPOSITE not in value.callee.flags
+        for value in in_order(forward.roots)
+    )
 
 
 def _with_loops(function: Function, context: Context) -> Function:

@@ -33,6 +33,7 @@ from derivgen.passes.fusion.spelling import (
     Term,
     has_body,
     is_row_shape,
+    is_slow_in_aten,
     loop_field,
     spelt,
 )
@@ -54,7 +55,7 @@ class Context(NamedTuple):
 def fuse_program(program: Program, context: Context) -> Program:
     """`program` itself, if it has no group."""
     calls = filter(loop_field, in_order(program.roots))
-    if sum(1 + has_body(call) for call in calls) < 2:
+    if sum(1 + has_body(call) + is_slow_in_aten(call) for call in calls) < 2:
         return program
     return _Fusion(program, context).result() or program
 
@@ -160,7 +161,7 @@ class _Fusion:
         return self._fused(terms)
 
     def _fused(self, terms: Mapping[Value, Term]) -> Program | None:
-        if len(terms) < 2:
+        if not terms:
             return None
         self.partition = Partition(
             self.program.roots, terms, self._tests, self._weights()
@@ -205,7 +206,7 @@ class _Fusion:
         for marker, call in self.composites.items():
             if kind_of(call) == "elementwise":
                 weights |= dict.fromkeys(interior(marker), 0) | {marker: 1}
-        return weights
+        return weights | dict.fromkeys(filter(is_slow_in_aten, self.order), 2)
 
     def _loop_call(self, group: Sequence[Value]) -> tuple[Value, list[Value]]:
         """The call, over values that are yet to be rewritten, and what its outputs stand for."""

@@ -82,6 +82,12 @@ def has_body(value: Value) -> bool:
     return loop_field(value) in ("body", "contiguous(body)")
 
 
+def is_slow_in_aten(value: Value) -> bool:
+    """For `elu`, `softplus` and their kin, which a loop speeds up even by themselves."""
+    text = loop_field(value) or ""
+    return "expm1(" in text[1:] or "log1p(" in text[1:]
+
+
 def spelt(value: Value, graph: Graph) -> Term | None:
     """None if no loop can compute `value`."""
     if value.stamp or not value.type.is_tensor:
