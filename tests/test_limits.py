@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from derivgen import limits
+from derivgen import limits, pipeline
 from tests.support.command_line import ROOT, derivgen
 from tests.support.reading import read
 
@@ -194,3 +194,13 @@ def test_the_largest_file_is_read():
     data = HEAD.encode().ljust(limits.MAX_FILE_SIZE)
     assert len(read(data).ops) == 1
     assert read(data + b" ").diagnostics[0].rule == "limit-exceeded"
+
+
+def test_pytorchs_own_helpers_do_not_count_towards_the_limit_of_a_spec():
+    entry = (
+        "- name: f{}(Tensor x, Scalar p) -> Tensor\n"
+        "  x: norm_backward(grad, x, p, result)\n"
+    )
+    text = "".join(map(entry.format, range(2000)))
+    prepared = pipeline.prepare(read(text), pipeline.Context(), namespace="many")
+    assert prepared.diagnostics == []

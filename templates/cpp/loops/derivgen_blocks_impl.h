@@ -81,7 +81,8 @@ class Blocks {
       sums_rows |= route == Route::added;
       num_bytes += is_streamed(stream, grid.sizes[0]) ? numel * elementSize(stream.dtype) : 0;
     }
-    fetches_ahead_ = num_bytes >= 4 << 20;  // Less stays in the cache, where it only costs time.
+    // Less stays in the cache, and the processor foresees one plain pass by itself.
+    fetches_ahead_ = num_bytes >= 4 << 20 && (uses_rows || is_buffered);
     const int64_t capacity = (is_buffered ? 8192 : 131072) / sizeof(Real);
     length_ = uses_rows ? grid.sizes[0] : std::min(grid.sizes[0], is_transposed ? 128 : capacity);
     // A cache line of a transposed tensor spans rows. A longer sum in `Real` would lose accuracy.

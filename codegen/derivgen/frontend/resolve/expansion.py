@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.model import ResolvedHelper, ResolvedOp
@@ -17,8 +17,11 @@ from derivgen.ops.signatures import packaged_table
 
 
 def check_expansion(
-    ops: Sequence[ResolvedOp], helpers: Mapping[Helper, ResolvedHelper]
+    ops: Sequence[ResolvedOp],
+    helpers: Mapping[Helper, ResolvedHelper],
+    written: Collection[Helper],
 ) -> Iterator[Diagnostic]:
+    """The helpers that are not `written` stand in for PyTorch's, and have a fixed size."""
     bodies: dict[Helper | Op, Value] = {
         helper: resolved.body for helper, resolved in helpers.items() if resolved.body
     }
@@ -42,6 +45,7 @@ def check_expansion(
             if _is_too_large(extents[owner]):
                 yield _too_large(_formula_of(owner), owner.name)
                 del extents[owner]  # Or each of its callers would be reported too.
+    counted = {key: item for key, item in extents.items() if key in written}
     num_added = 0
     for entry in ops:
         for formula, value in entry.formulas():
@@ -49,7 +53,7 @@ def check_expansion(
             if _is_too_large(extent):
                 yield _too_large(formula, entry.op.name)
                 continue
-            num_added += extent[0] - _extent(value, {})[0]
+            num_added += _extent(value, counted)[0] - _extent(value, {})[0]
             if num_added > MAX_ADDED_SIZE:
                 message = (
                     f"written out, helpers may add at most {MAX_ADDED_SIZE:,} parts "

@@ -47,6 +47,7 @@ def resolve_spec(
         for helper in file.helpers:
             helpers[helper] = resolve_helper(helper, callables, diagnostics)
     callables = Callables(table, visible, ops, spec.is_library_form, declared)
+    written = set(helpers)
     if supplies_helpers:
         from derivgen.frontend.resolve.pytorch_helpers import PyTorchHelpers
 
@@ -57,7 +58,7 @@ def resolve_spec(
     if spec.is_library_form or helper_files or supplies_helpers:
         from derivgen.frontend.resolve.expansion import check_expansion
 
-        diagnostics += check_expansion(entries, helpers)
+        diagnostics += check_expansion(entries, helpers, written)
     found = tuple(dict.fromkeys(diagnostics))
     return ResolvedSpec(spec, entries, helpers, found, declared, callables)
 
