@@ -18,5 +18,7 @@ else:
         def __get__(self, instance, owner=None):
             if instance is None:
                 return self
-            value = instance.__dict__[self.function.__name__] = self.function(instance)
+            value = self.function(instance)
+            # Touching `__dict__` would slow every later read of an attribute.
+            object.__setattr__(instance, self.function.__name__, value)
             return value

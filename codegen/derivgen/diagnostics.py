@@ -30,6 +30,8 @@ class Fix(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """One finding."""
+
     rule: str
     message: str
     span: Span

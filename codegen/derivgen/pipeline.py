@@ -48,8 +48,10 @@ class Prepared(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Rendered:
+    """What `render` gives."""
+
     # By target, then by file name within `DIR/TARGET/NAMESPACE/`. Empty after an error.
     folders: dict[str, dict[str, str]] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)

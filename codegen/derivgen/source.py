@@ -26,7 +26,7 @@ class Source:
 
     @cached_property
     def line_starts(self) -> list[int]:
-        return [0, *(match.end() for match in _LINE_END.finditer(self.text))]
+        return [0, *map(re.Match.end, _LINE_END.finditer(self.text))]
 
     def position(self, offset: int) -> tuple[int, int]:
         """The line and column of `offset`, both from 1."""
@@ -74,13 +74,21 @@ class Text:
     """A YAML scalar: its value, and where in the file each character of it stands."""
 
     # Not a frozen dataclass, which takes three times as long to build.
-    def __init__(self, value: str, span: Span, style: str = "") -> None:
+    def __init__(
+        self, value: str, source: Source, start: int, end: int, style: str = ""
+    ) -> None:
         self.value: Final = value
-        self.span: Final = span
+        self.source: Final = source
+        self.start: Final = start
+        self.end: Final = end
         self.style: Final = style  # One of ' " | >, or empty for a plain scalar.
 
     def __repr__(self) -> str:
         return f"Text({self.value!r})"
+
+    @property
+    def span(self) -> Span:
+        return Span(self.source, self.start, self.end)
 
     def locate(self, start: int, end: int) -> Span:
         """Where `value[start:end]` is in the file."""
@@ -89,9 +97,9 @@ class Text:
             return self.span
         first = bisect_right(offsets, start - 1)
         if first >= len(spellings):
-            return Span(self.span.source, spellings[-1][1], spellings[-1][1])
+            return Span(self.source, spellings[-1][1], spellings[-1][1])
         last = min(max(bisect_right(offsets, end - 1) - 1, first), len(spellings) - 1)
-        return Span(self.span.source, spellings[first][0], spellings[last][1])
+        return Span(self.source, spellings[first][0], spellings[last][1])
 
     @cached_property
     def _alignment(self) -> tuple[list[int], list[tuple[int, int]]]:

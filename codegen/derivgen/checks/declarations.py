@@ -22,7 +22,10 @@ _PACKET_ATTRIBUTES = (
     *("default", "op", "op_overloads", "overloads", "_dir", "_op", "_schemas"),
     *("_has_torchbind_op_overload", "_overload_names", "_qualified_op_name"),
 )
-_RESERVED = r"grads?|grad_input_mask|retain_variables|result\d*|[tT]rue|[fF]alse|None"
+_RESERVED = frozenset(
+    {"grad", "grads", "grad_input_mask", "retain_variables", "result"}
+    | {"true", "True", "false", "False", "None"}
+)
 
 
 def name_span(owner: Op | Helper) -> Span:
@@ -120,7 +123,7 @@ def check_reserved_names(op: Op) -> Iterator[Diagnostic]:
 
 @lru_cache(maxsize=1024)
 def _is_reserved(name: str) -> bool:
-    return bool(re.fullmatch(_RESERVED, name))
+    return name in _RESERVED or (name.startswith("result") and name[6:].isdecimal())
 
 
 def _reads(op: Op, name: str) -> bool:

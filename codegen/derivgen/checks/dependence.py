@@ -197,7 +197,7 @@ class Dependence:
         return self.sum(value, (then, otherwise), reason)
 
     def aten(self, call: Call, facts: list[Fact]) -> Fact:
-        name = call.schema.name.removesuffix("_")
+        name = call.callee.schema.name.removesuffix("_")
         is_constant = facts.count(CONSTANT) == len(facts)
         if is_constant and "zero" not in name and "empty" not in name:
             return CONSTANT  # Most calls, whose records then need no reading.
@@ -231,13 +231,12 @@ class Dependence:
     ) -> Fact:
         terms: list[Fact] = []
         for places in linearity.terms:
-            factors = _flattened([facts[at] for at in places])
+            factors = [item for at in places for item in facts[at].items or [facts[at]]]
             if places[1:] or linearity.multiplies_items:
                 terms.append(self.product(call, factors))
             else:
                 terms += factors
-        taken = set(linearity.shape_only).union(*linearity.terms)
-        others = [fact for at, fact in enumerate(facts) if at not in taken]
+        others = [*map(facts.__getitem__, linearity.others)]
         if record.constant != "shape" and any(map(_READS, others)):
             name = call.schema.name
             is_scaled = record.kind == "elementwise" or name.endswith("_data")

@@ -19,7 +19,7 @@ def check_derivation(
     entries = [
         entry
         for entry in resolved.ops
-        if entry.op.name not in faulty and entry.may_keep
+        if entry.may_keep and entry.op.name not in faulty
     ]
     if not entries or any(item.rule in _FATAL for item in found):
         return []

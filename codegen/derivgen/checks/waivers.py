@@ -13,7 +13,7 @@ import yaml
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.spec.document import read_document
-from derivgen.frontend.spec.fields import FieldReader
+from derivgen.frontend.spec.fields import entry_name
 from derivgen.source import Source, Span
 
 _WAIVER = re.compile(
@@ -82,16 +82,15 @@ def find_waivers(source: Source) -> Sequence[Waiver]:
     document = read_document(source.path, source.text.encode())
     if document.root is None:
         return ()
-    layout = _Layout(source, document.root, FieldReader(document))
+    layout = _Layout(source, document.root)
     return [
         layout.waiver(match) for match in matches if layout.is_comment(match.start())
     ]
 
 
 class _Layout:
-    def __init__(self, source: Source, root: yaml.Node, reader: FieldReader) -> None:
+    def __init__(self, source: Source, root: yaml.Node) -> None:
         self.source = source
-        self.reader = reader
         self.scalars = sorted(_scalar_extents(source, root))
         # By line: what a comment on that line covers.
         self.parts: dict[int, list[_Part]] = {}
@@ -164,8 +163,7 @@ class _Layout:
             return max(ends, default=start)
         is_entry = op is None and any(key.value == "name" for key, _ in node.value)
         if is_entry:
-            self.reader.name_entry(node)
-            op = self.reader.op or ""
+            op = entry_name(node) or ""
         end = start
         heading = [*self._lines(start, start)]
         for key, value in node.value:

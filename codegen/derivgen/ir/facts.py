@@ -30,6 +30,7 @@ class Linearity(NamedTuple):
     multiplies_items: bool  # Of the one factor, a list. Other lists count as sums.
     has_constant_term: bool  # From a default that is not zero.
     shape_only: tuple[int, ...]
+    others: tuple[int, ...]  # The operands that are in neither.
 
 
 @cache
@@ -78,7 +79,7 @@ def linearity_of(value: Value) -> Linearity | None:
     assert type(value) is Call
     if record.terms is None:
         is_identity = record.name == "pow" and is_literal(value.operands[1], 1)
-        return Linearity(((0,),), False, False, ()) if is_identity else None
+        return Linearity(((0,),), False, False, (), (1,)) if is_identity else None
     for name in record.unless:
         if (given := value.operand(name)) and not is_literal(given, None):
             return None
@@ -96,11 +97,14 @@ def _linearity(function: AtenFunction, positions: tuple[int, ...]) -> Linearity:
             terms.append(tuple(places[name] for name in term.factors))
         elif left_out := function.schema.by_name.get(term.factors[0]):
             has_constant_term |= left_out.default not in (None, "None", "0", "0.0")
+    shape_only = tuple(places[name] for name in record.shape_only if name in places)
+    taken = set(shape_only).union(*terms)
     return Linearity(
         tuple(terms),
         any(term.multiplies_items for term in record.terms),
         has_constant_term,
-        tuple(places[name] for name in record.shape_only if name in places),
+        shape_only,
+        tuple(place for place in places.values() if place not in taken),
     )
 
 

@@ -112,15 +112,15 @@ class Guards:
     def both(self, first: Guard, second: Guard) -> Guard:
         if first == ALWAYS or second == ALWAYS:
             return second if first == ALWAYS else first
-        paths = (dict.fromkeys((*start, *end)) for start in first for end in second)
+        paths = [dict.fromkeys(start + end) for start in first for end in second]
         return self._simplest(map(tuple, filter(self._is_possible, paths)))
 
     def _is_possible(self, path: Collection[Test]) -> bool:
-        return not any(
-            all(item in path for item in other)
-            for test in path
-            for other in self._opposite(*test)
-        )
+        for test in path:
+            for other in self._opposite(*test):
+                if all(map(path.__contains__, other)):
+                    return False
+        return True
 
     def _opposite(self, condition: Value, holds: bool) -> Guard:
         """`not (a and b)` is one test, whose opposite is the two tests `a` and `b`."""
@@ -154,16 +154,13 @@ class Guards:
         while pending:
             path = pending.pop()
             tests = frozenset(path)
-            if any(other <= tests for other in kept):
+            if any(map(tests.issuperset, kept)):
                 continue
             kept = {other: kept[other] for other in kept if not tests < other}
             kept[tests] = path
             # Paths that differ only in tests of which one must hold need none of those.
             for test in path:
-                rest = tests - {test}
-                cases = [{test, (test[0], not test[1])}]
-                cases += [fact for fact in self.facts if test in fact]
-                if any(all(rest | {one} in kept for one in case) for case in cases):
+                if self._has_every_case(test, tests - {test}, kept):
                     pending.append(tuple(item for item in path if item != test))
                     break
             if not pending:
@@ -175,6 +172,16 @@ class Guards:
                 "combinations of conditions"
             )
         return self._gathered(guard) if len(guard) > _MAX_PATHS else guard
+
+    def _has_every_case(
+        self, test: Test, rest: frozenset[Test], paths: Collection[frozenset[Test]]
+    ) -> bool:
+        if rest | {(test[0], not test[1])} in paths:
+            return True
+        for fact in self.facts:
+            if test in fact and all(rest | {one} in paths for one in fact):
+                return True
+        return False
 
     def _completed(self, paths: Mapping[frozenset[Test], Path]) -> list[Path]:
         """A path without its `not (a and b)`, if another has `a` and `b` in its place."""

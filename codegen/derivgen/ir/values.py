@@ -247,7 +247,7 @@ def name_of(value: Value) -> str | None:
     if type(value) is Primitive:
         return value.name
     if type(value) is Call and type(value.callee) is AtenFunction:
-        return f"aten.{value.callee.schema.name}"
+        return value.callee.qualified_name
     return None
 
 

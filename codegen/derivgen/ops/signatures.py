@@ -44,6 +44,10 @@ class AtenFunction:
     def schema(self) -> Schema:
         return parse_schema(self.text)
 
+    @cached_property
+    def qualified_name(self) -> str:
+        return f"aten.{self.schema.name}"
+
 
 class AtenTable:
     """Signatures by name. Each is parsed only when a formula asks for it."""

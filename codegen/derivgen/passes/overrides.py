@@ -47,7 +47,7 @@ def _parameters(schema: Schema) -> list[object]:
 def _bare_entry(
     function: AtenFunction, sibling: Op, callables: Callables
 ) -> ResolvedOp:
-    name = Text(function.text, sibling.name_text.span, sibling.name_text.style)
+    name = Text(function.text, *sibling.name_text.span, sibling.name_text.style)
     variants = (Derivatives(DEFAULT_KEY),)
     op = Op(function.schema, name, sibling.span, sibling.is_library_form, variants)
     return EntryResolver(op, callables, []).resolve()

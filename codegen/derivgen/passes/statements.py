@@ -11,7 +11,7 @@ from typing import NamedTuple
 from derivgen.errors import CannotGenerate
 from derivgen.frontend.spec.model import Formula
 from derivgen.ir.guards import NEVER, Guard, common_start, condition_of
-from derivgen.ir.values import Role, Stamp, Value, Variable, all_of, negation, walk
+from derivgen.ir.values import Role, Stamp, Value, Variable, all_of, negation
 from derivgen.limits import MAX_NESTED_COMPREHENSIONS, MAX_NESTED_CONDITIONS
 from derivgen.passes.model import (
     Assign,
@@ -57,10 +57,11 @@ def values_in(block: Sequence[Statement]) -> Iterator[Value]:
 
 
 def _locals(values: Iterator[Value] | Sequence[Value]) -> set[Variable]:
-    parts = (part for value in values for part in walk(value))
-    return {
-        part for part in parts if type(part) is Variable and part.role is Role.LOCAL
-    }
+    parts = list(values)
+    for part in parts:
+        parts += part.operands
+    role = Role.LOCAL
+    return {part for part in parts if type(part) is Variable and part.role is role}
 
 
 def _target(statement: Statement) -> Variable | None:
@@ -200,6 +201,8 @@ def _declared(
     block: Block, variables: dict[Variable, int], outlive: set[Variable]
 ) -> Block:
     """Declares each of `variables`, with its count of assignments, as late as can be."""
+    if not variables:
+        return block
     mentions = [variables.keys() & _mentions([statement]) for statement in block]
     num_mentions = Counter(item for found in mentions for item in found)
     done: list[Statement] = []

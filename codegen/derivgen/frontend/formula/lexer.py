@@ -31,16 +31,18 @@ _KIND = re.compile(
     "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.DOTALL
 )
 _KEYWORDS = frozenset({"and", "or", "not", "if", "else", "is", "for", "in"})
+_DROPPED = frozenset({"comment", "stray"})
 _NUMBER = re.compile(r"(0[xX][0-9a-fA-F]+|.*?)([uU]?[lL]{0,2}|[fF])", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 
 
 @lru_cache(maxsize=4096)
 def _kind_of(token: str) -> str:
+    if token.isascii() and token.isidentifier():
+        return token if token in _KEYWORDS else "name"
     match = _KIND.match(token)
     assert match and match.lastgroup
-    is_own_kind = match.lastgroup == "operator" or token in _KEYWORDS
-    return token if is_own_kind else match.lastgroup
+    return token if match.lastgroup == "operator" else match.lastgroup
 
 
 def tokenize(text: str, keeps_lines: bool) -> list[Token]:
@@ -54,8 +56,9 @@ def tokenize(text: str, keeps_lines: bool) -> list[Token]:
     texts = parts[1::2]
     kinds = [*map(_kind_of, texts), "end"]
     starts = [*accumulate(map(len, parts))][::2]
-    tokens = [*zip(kinds, [*texts, ""], starts, strict=True)]
-    if "comment" not in kinds and "stray" not in kinds:
+    texts.append("")
+    tokens = [*zip(kinds, texts, starts, strict=True)]
+    if _DROPPED.isdisjoint(kinds):
         return tokens
     for kind, token, start in tokens:
         if kind == "comment":

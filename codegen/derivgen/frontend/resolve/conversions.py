@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
+from itertools import combinations
 from operator import attrgetter
 
 from derivgen.diagnostics import TextError
@@ -27,6 +28,7 @@ from derivgen.ir.values import (
 )
 
 _INTEGERS = (types.INT, types.SYMINT)
+_WIDENING = frozenset(combinations(NUMBERS, 2))
 _TENSORS = (types.TENSOR, types.OPTIONAL_TENSOR)
 _TYPE = attrgetter("type")
 _FORMULA_ONLY = (NONE, NEVER, types.OPTIONS, types.METADATA)
@@ -155,13 +157,16 @@ def _is_whole_operand(value: Value) -> bool:
 def convert(value: Value, target: Type) -> Value:
     """`value` as a `target`, with every change of type made explicit."""
     source = value.type
-    if source == target or is_opaque(source) or is_opaque(target):
-        return value
     if source in _TENSORS and target in _TENSORS and type(value) in (Call, Variable):
         return value  # The commonest case of all, without the search below.
-    if cost(value, target) is None:
+    if source == target or is_opaque(source) or is_opaque(target):
+        return value
+    if type(value) is Literal and (source, target) in _WIDENING:
+        converted = _as_number(value, target)
+    elif cost(value, target) is None:
         raise wrong_type(value, f"`{target}`")
-    converted = _convert(value, target)
+    else:
+        converted = _convert(value, target)
     converted.origin = converted.origin or value.origin
     return converted
 
@@ -207,10 +212,15 @@ def _convert(value: Value, target: Type) -> Value:
     if target.is_list and source.item == target.item:
         return value
     if isinstance(value, Literal) and target in NUMBERS:
-        exact = _PYTHON_TYPES.get(target)
-        if not (exact and isinstance(value.value, complex)):
-            return Literal(target, (), exact(value.value) if exact else value.value)
+        return _as_number(value, target)
     return primitive("convert", target, value)
+
+
+def _as_number(value: Literal, target: Type) -> Value:
+    exact = _PYTHON_TYPES.get(target)
+    if exact and isinstance(value.value, complex):
+        return primitive("convert", target, value)
+    return Literal(target, (), exact(value.value) if exact else value.value)
 
 
 def as_required(value: Value) -> Value:

@@ -74,21 +74,27 @@ def native_call(
 def invoke(
     resolver: FormulaResolver, function: Function, arguments: Arguments
 ) -> Value:
-    callables, name = resolver.callables, function.name
-    is_own = not arguments.receiver and (
-        name in callables.helpers or name in callables.ops
-    )
+    name = function.name
     try:
         value = native_call(resolver, function, arguments)
     except Mistake as mistake:
-        if is_own:
+        if _is_own(resolver, name, arguments):
             raise
         return _as_python(resolver, function, arguments, mistake)
-    if type(value) is Unknown and not is_own and (name in _PYTHON_ONLY or "." in name):
+    if (
+        type(value) is Unknown
+        and (name in _PYTHON_ONLY or "." in name)
+        and not _is_own(resolver, name, arguments)
+    ):
         with suppress(Mistake):
             missing = Mistake("unknown-function", value.reason)
             return _as_python(resolver, function, arguments, missing)
     return value
+
+
+def _is_own(resolver: FormulaResolver, name: str, arguments: Arguments) -> bool:
+    helpers, ops = resolver.callables.helpers, resolver.callables.ops
+    return not arguments.receiver and (name in helpers or name in ops)
 
 
 def _as_python(

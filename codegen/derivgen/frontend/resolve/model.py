@@ -56,11 +56,11 @@ class ResolvedOp:
 
     @property
     def has_auto(self) -> bool:
-        return any(
-            item.definition.is_auto
-            for variant in self.variants
-            for item in (*variant.gradients, *variant.tangents)
-        )
+        for variant in self.variants:
+            for item in variant.gradients + variant.tangents:
+                if item.definition.is_auto:
+                    return True
+        return False
 
     @property
     def shares_lets(self) -> bool:

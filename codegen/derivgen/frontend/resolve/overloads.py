@@ -98,8 +98,9 @@ def resolve_call(name: str, callees: Sequence[Callee], arguments: Arguments) -> 
                 _CHOICES.clear()
             _CHOICES[key] = callee, positions
     schema = _schema_of(callee)
+    parameters = schema.arguments
     for at, value in enumerate(values):
-        if value.type != (target := schema.arguments[positions[at]].type):
+        if value.type != (target := parameters[positions[at]].type):
             values[at] = convert(value, target)
     return Call(schema.return_type, tuple(values), callee, positions, is_method)
 

@@ -123,5 +123,5 @@ def span_of(source: Source, node: yaml.Node) -> Span:
 
 
 def text_of(source: Source, node: yaml.ScalarNode) -> Text:
-    span = Span(source, node.start_mark.index, node.end_mark.index)
-    return Text(node.value, span, node.style or "")
+    start, end = node.start_mark.index, node.end_mark.index
+    return Text(node.value, source, start, end, node.style or "")

@@ -56,7 +56,7 @@ def read_op(
     is_library_form: bool,
     extra_keys: Collection[str],
 ) -> Op | None:
-    reader.name_entry(node)
+    reader.entry = node
     num_earlier = len(reader.diagnostics)
     fields = reader.mapping(node, "an entry")
     named = reader.schema(fields, node)
@@ -82,7 +82,8 @@ def read_op(
             extras.append((name, repr(_plain(value))))
         else:
             formulas[name] = (key, value)
-    check_together(reader, schema, fields, options)
+    if len(options) > 1:
+        check_together(reader, schema, fields, options)
     if formulas or not variants:
         if any(variant.dispatch_key == DEFAULT_KEY for variant in variants):
             key = next(iter(formulas.values()))[0]
@@ -120,11 +121,10 @@ class _EntryReader:
         self.reader = reader
         self.schema = schema
         self.outputs = output_positions(schema)
-        lets = fields["let"][1] if "let" in fields else None
-        keys = lets.value if isinstance(lets, yaml.MappingNode) else ()
-        self.let_names = [
-            name for key, _ in keys for name in _IDENTIFIER.findall(str(key.value))
-        ]
+        self.let_names: list[str] = []
+        if "let" in fields and isinstance(lets := fields["let"][1], yaml.MappingNode):
+            for key, _ in lets.value:
+                self.let_names += _IDENTIFIER.findall(str(key.value))
         self.owner = f"`{schema.full_name}`"
         self.tensor_arguments = {
             argument.name for argument in schema.arguments if argument.type.has_tensors
@@ -137,6 +137,9 @@ class _EntryReader:
         is_taken = name in self.outputs or name in self.schema.by_name
         is_formula = is_taken and isinstance(value, yaml.ScalarNode)
         return name in _LATER_OPTIONS and (is_formula or name in extra_keys)
+
+    def is_taken(self, name: str) -> bool:
+        return name in (*self.schema.by_name, *self.outputs, *self.let_names)
 
     def dispatch(self, node: yaml.Node) -> list[Derivatives]:
         variants = []
@@ -174,12 +177,11 @@ class _EntryReader:
                         labels=(Label(first.span, "the first is here"),),
                     )
             formula = self.reader.formula(value, key)
-            taken = *self.schema.by_name, *self.outputs, *self.let_names
-            is_auto = formula.keyword == "auto" and "auto" not in taken
+            is_auto = formula.keyword == "auto" and not self.is_taken("auto")
             definition = Definition(names, formula, is_auto)
             if is_tangent:
                 tangents.append(definition)
-            elif definition.formula.keyword == "non_differentiable":
+            elif formula.keyword == "non_differentiable":
                 non_differentiable += names
             else:
                 gradients.append(definition)

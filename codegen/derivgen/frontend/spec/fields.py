@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from keyword import kwlist
 
 import yaml
@@ -35,7 +36,7 @@ class FieldReader:
         self.source = document.source
         self.diagnostics = list(document.diagnostics)
         self.broken_entries = document.broken_entries
-        self.op: str | None = None  # The entry being read.
+        self.entry: yaml.Node | None = None  # What is reported is attributed to it.
 
     def report(
         self,
@@ -49,7 +50,8 @@ class FieldReader:
         if len(self.diagnostics) == MAX_READING_ERRORS:
             message = f"reading stops after {MAX_READING_ERRORS:,} errors"
             raise LimitError(message, span.start)
-        diagnostic = Diagnostic(rule, message, span, self.op, help=help, labels=labels)
+        op = entry_name(self.entry)
+        diagnostic = Diagnostic(rule, message, span, op, help=help, labels=labels)
         self.diagnostics.append(diagnostic)
 
     def report_unknown_key(self, key: Word, owner: str, known: Iterable[str]) -> None:
@@ -116,7 +118,7 @@ class FieldReader:
             message = (
                 f"a list of names may have at most {MAX_SCHEMA_LENGTH:,} characters"
             )
-            raise LimitError(message, text.span.start)
+            raise LimitError(message, text.start)
         if text.value.isidentifier():
             return (Word(text.value, text),)
         matches = _WORD.finditer(text.value)
@@ -132,9 +134,9 @@ class FieldReader:
             kind = "list" if isinstance(node, yaml.SequenceNode) else "mapping"
             message = f"YAML reads the formula of {quote(key.value)} as a {kind}"
             self.report("invalid-spec", message, node, "put the formula in quotes")
-            return Formula(Text("", span_of(self.source, node)), None)
+            return Formula(Text("", *span_of(self.source, node)), None)
         text = text_of(self.source, node)
-        if _TAG.match(self.source.text, text.span.start, text.span.end):
+        if _TAG.match(self.source.text, text.start, text.end):
             message = "YAML reads the `!` that starts this formula as a tag"
             self.report("invalid-spec", message, node, "put the formula in quotes")
         elif not text.value.strip():
@@ -167,22 +169,23 @@ class FieldReader:
         """True if only the entry's name was read, since the rest is not valid YAML."""
         return entry.start_mark.index in self.broken_entries
 
-    def name_entry(self, node: yaml.Node) -> None:
-        """Attributes what is reported next to the entry `node`, even a broken one."""
-        self.op = None
-        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
-            if key.value == "name" and isinstance(value, yaml.ScalarNode):
-                name = _OP_NAME.match(value.value)
-                self.op = name[1] if name else None
-                return
-
     def _report_in(self, text: Text, error: TextError) -> None:
         span = text.locate(error.start, error.end)
         help = error.help
         is_cut_short = error.message == UNCLOSED_STRING or error.start >= len(
             text.value
         )
-        is_before_comment = _COMMENT.match(self.source.text, text.span.end)
+        is_before_comment = _COMMENT.match(self.source.text, text.end)
         if is_cut_short and is_before_comment and not text.style:
             help = "YAML ends a value at ` #`: if that is no comment, quote the value"
         self.report(error.rule, error.message, span, help)
+
+
+@lru_cache(maxsize=1)
+def entry_name(entry: yaml.Node | None) -> str | None:
+    """Even of an entry whose schema is broken."""
+    for key, value in entry.value if isinstance(entry, yaml.MappingNode) else ():
+        if key.value == "name" and isinstance(value, yaml.ScalarNode):
+            name = _OP_NAME.match(value.value)
+            return name[1] if name else None
+    return None

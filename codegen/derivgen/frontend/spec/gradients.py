@@ -31,7 +31,7 @@ def spelling_of(op: Op, name: str) -> Spelling | None:
         return None
     if name in op.schema.by_name or name in op.output_positions:
         return None
-    if any(name == word.value for let in op.lets for word in let.names):
+    if op.lets and any(name == word.value for let in op.lets for word in let.names):
         return None
     if name == "grads":
         return "grads"
@@ -114,7 +114,7 @@ def _candidates(op: Op) -> list[int]:
 def differentiable_outputs(op: Op, variant: Derivatives) -> tuple[int, ...]:
     """The positions of the outputs that have gradients. `grads[i]` is for the i-th."""
     candidates = _candidates(op)
-    if len(op.outputs) == 1:
+    if len(op.outputs) == 1 or (len(candidates) < 2 and not op.hidden_positions):
         return tuple(candidates)
     uses = gradient_uses(op, [variant])
     named = {

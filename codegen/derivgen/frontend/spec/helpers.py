@@ -22,7 +22,7 @@ _KEYS = ("name", "body", *_TARGETS, "include", "fake", "differentiable", "doc")
 
 
 def read_helper(reader: FieldReader, node: yaml.Node) -> Helper | None:
-    reader.name_entry(node)
+    reader.entry = node
     fields = reader.mapping(node, "a helper")
     named = reader.schema(fields, node)
     if not named:

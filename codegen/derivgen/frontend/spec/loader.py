@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 import yaml
@@ -19,6 +20,7 @@ NULL = "tag:yaml.org,2002:null"
 MERGE = "tag:yaml.org,2002:merge"
 
 _TAGS = dict.fromkeys(("", "~", "null", "Null", "NULL"), NULL) | {"<<": MERGE}
+_ANCHOR = re.compile(r"&[^\s&]")
 _TOO_DEEP = f"YAML may nest at most {MAX_YAML_DEPTH} levels deep"
 _TOO_MANY = f"a file may have at most {MAX_YAML_NODES:,} keys and values"
 
@@ -39,7 +41,8 @@ def compose(text: str) -> list[yaml.Node]:
         if error.problem_mark and "maximum nesting depth" in str(error.problem):
             raise LimitError(_TOO_DEEP, error.problem_mark.index) from None
         raise
-    for root in roots:
+    # Without an anchor there is no alias, and the loader has counted everything.
+    for root in roots if _ANCHOR.search(text) else ():
         if not isinstance(root, yaml.ScalarNode):
             _measure(root, {})
     return roots

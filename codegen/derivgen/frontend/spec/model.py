@@ -1,4 +1,7 @@
-"""What a spec file says. Nothing here depends on ATen or on a back end."""
+"""What a spec file says. Nothing here depends on ATen or on a back end.
+
+Nothing is changed once built. Freezing these classes would cost 3% of a run of `lint`.
+"""
 
 from __future__ import annotations
 
@@ -26,28 +29,25 @@ class Word(NamedTuple):
         return self.text.locate(self.start, self.start + len(self.value))
 
 
-@dataclass(frozen=True, eq=False)
 class Formula:
     """An expression, as written and as parsed."""
 
-    text: Text
-    tree: Node | None  # None after a syntax error, which is already reported.
+    def __init__(self, text: Text, tree: Node | None) -> None:
+        self.text = text
+        self.tree = tree  # None after a syntax error, which is already reported.
+        # Its text if it is one name, such as `auto_linear`.
+        self.keyword = tree.name if type(tree) is Name else None
 
     def locate(self, node: Node | None) -> Span:
         start, end = (node.start, node.end) if node else (0, len(self.text.value))
         return self.text.locate(start, end)
-
-    @property
-    def keyword(self) -> str | None:
-        """The formula's text if it is one name, such as `auto_linear`."""
-        return self.tree.name if isinstance(self.tree, Name) else None
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
         return tuple(walk(self.tree)) if self.tree else ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Definition:
     """`names: formula`, for the gradients of arguments, tangents of outputs or a `let`."""
 
@@ -57,7 +57,7 @@ class Definition:
     is_implied: bool = False  # By `derive: true`.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Derivatives:
     """An entry's formulas for one dispatch key."""
 
@@ -71,7 +71,7 @@ class Derivatives:
         return not (self.gradients or self.tangents or self.non_differentiable)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Op:
     """One entry."""
 
@@ -107,6 +107,9 @@ class Op:
     # A key was refused, so a formula may be missing through no second mistake.
     has_errors: bool = False
 
+    def __repr__(self) -> str:
+        return f"Op({self.name!r})"
+
     @property
     def name(self) -> str:
         return self.schema.full_name
@@ -123,9 +126,10 @@ class Op:
     @cached_property
     def output_positions(self) -> dict[str, int]:
         positions = output_positions(self.schema)
-        for word in (word for let in self.lets for word in let.names):
-            if word.value.endswith("_return") and word.value not in self.return_names:
-                positions.pop(word.value, None)
+        for let in self.lets:
+            for name in (word.value for word in let.names):
+                if name.endswith("_return") and name not in self.return_names:
+                    positions.pop(name, None)
         return positions
 
     @property
@@ -134,6 +138,8 @@ class Op:
 
     @cached_property
     def hidden_positions(self) -> frozenset[int]:
+        if not self.hidden and not self.kept:
+            return frozenset()
         kept = range(len(self.outputs) - len(self.kept), len(self.outputs))
         return frozenset(
             [*(self.output_positions[word.value] for word in self.hidden), *kept]
@@ -149,7 +155,7 @@ class Op:
         return replace(self.schema, returns=tuple(shown))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Sample:
     """Arguments for `verify`. Each is a `Formula`, a `str`, None, or a tuple of those."""
 
@@ -157,7 +163,7 @@ class Sample:
     arguments: tuple[tuple[Word, object], ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Helper:
     """A function that formulas may call: a `body`, an `op`, or `python` and `cpp`."""
 
@@ -200,6 +206,8 @@ class Spec:
 
 def outputs_of(schema: Schema) -> tuple[Argument, ...]:
     """The returns, each with a name. An op that returns nothing outputs what it mutates."""
+    if len(schema.returns) == 1 and not (only := schema.returns[0]).name:
+        return (Argument("result", only.type, only.alias),)
     returns = schema.returns or [
         Argument("", argument.type, argument.alias)
         for argument in schema.arguments

@@ -8,12 +8,12 @@ from functools import cache, lru_cache
 
 from derivgen.caching import cached_property
 from derivgen.diagnostics import TextError, quote
-from derivgen.frontend.spec.types import Type, list_of, optional, tuple_of
+from derivgen.frontend.spec.types import TENSOR, Type, list_of, optional, tuple_of
 from derivgen.limits import MAX_SCHEMA_LENGTH
 
 
-# Never changed once built. Freezing thousands of these costs 3% of a run of `lint`.
-@dataclass(slots=True, unsafe_hash=True)
+# These are never changed once built. Freezing thousands costs 3% of a run of `lint`.
+@dataclass(slots=True, unsafe_hash=True, repr=False)
 class Argument:
     """An argument, or a return, whose name may be empty."""
 
@@ -43,7 +43,7 @@ class Argument:
         return text if self.default is None else f"{text}={self.default}"
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, repr=False)
 class Schema:
     """An op's or a helper's name, arguments and returns."""
 
@@ -53,13 +53,9 @@ class Schema:
     returns: tuple[Argument, ...]
     namespace: str = ""
 
-    @property
-    def full_name(self) -> str:
-        return f"{self.name}.{self.overload}" if self.overload else self.name
-
-    @cached_property
-    def by_name(self) -> dict[str, Argument]:
-        return {argument.name: argument for argument in self.arguments}
+    def __post_init__(self) -> None:
+        self.full_name = f"{self.name}.{self.overload}" if self.overload else self.name
+        self.by_name = {argument.name: argument for argument in self.arguments}
 
     @cached_property
     def return_type(self) -> Type:
@@ -139,21 +135,33 @@ class _SchemaParser:
         message = f"expected {expected}, found {found}"
         return _error(message, self.position, self.position + 1)
 
-    # schema: [NAME "::"] NAME ["." NAME] "(" arguments ")" "->" returns
+    # schema: [NAME "::"] NAME ["." NAME] "(" arguments ending
     def schema(self) -> Schema:
         head = _HEAD.match(self.text)
         if not head:
             raise self.unexpected("a name and its arguments in parentheses")
         self.position = head.end()
         arguments = self.arguments()
+        returns: tuple[Argument, ...]
+        if self.text[self.position :] == ") -> Tensor":  # As most do.
+            returns = (Argument("", TENSOR, start=self.position + len(") -> ")),)
+        else:
+            returns = self.ending()
+        schema = Schema(head[2], head[3] or "", arguments, returns, head[1] or "")
+        if len(schema.by_name) < len(arguments) or len(returns) > 1:
+            _check_distinct(arguments)
+            _check_distinct(returns)
+        return schema
+
+    # ending: ")" "->" returns
+    def ending(self) -> tuple[Argument, ...]:
+        self.close()
         if not self.accept("->"):
             raise self.unexpected("`->` and the returns")
         returns = self.returns()
         if self.position < len(self.text):
             raise self.unexpected("the end of the schema")
-        _check_distinct(arguments)
-        _check_distinct(returns)
-        return Schema(head[2], head[3] or "", arguments, returns, head[1] or "")
+        return returns
 
     # arguments: (("*" | TYPE NAME ["=" DEFAULT]) ",")*
     def arguments(self) -> tuple[Argument, ...]:
@@ -173,7 +181,6 @@ class _SchemaParser:
                     continue
             elif not self.text.startswith(")", self.position):
                 raise self.unexpected("a type")
-            self.close()
             return tuple(arguments)
 
     # returns: TYPE [NAME] | "(" (TYPE [NAME] ",")* ")"

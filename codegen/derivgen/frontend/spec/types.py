@@ -50,7 +50,7 @@ class Type(NamedTuple):
     @property
     def is_tensor(self) -> bool:
         """True for `Tensor` and `Tensor?`."""
-        return self.required.name == "Tensor"
+        return self.name == "Tensor" or self == OPTIONAL_TENSOR
 
     @property
     def has_tensors(self) -> bool:
