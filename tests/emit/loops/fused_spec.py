@@ -149,6 +149,17 @@ _WRITTEN = """
 - name: peak_norm(Tensor first, Tensor second) -> Tensor
   forward: first * second / (first.abs().max(-1, keepdim=True).values + 1)
   derive: true
+- name: distance(Tensor first, Tensor second) -> Tensor
+  forward: F.triplet_margin_loss(first, second, first * second, margin=5.0)
+  derive: true
+- name: batch_scaled(Tensor first, Tensor second) -> Tensor
+  forward: (first - first.mean(0)) * (first.square().mean(0) + 1).rsqrt() * second
+  derive: true
+- name: globally_scaled(Tensor first, Tensor second) -> Tensor
+  let:
+    length: first.norm(2, dim=-1, keepdim=True)
+  forward: second * (first * length / (length.mean() + 1)) + first
+  derive: true
 - name: biased_gelu(Tensor first, Tensor second) -> Tensor
   forward: F.gelu(first + second)
   derive: true

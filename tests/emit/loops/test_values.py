@@ -141,6 +141,30 @@ def test_a_derived_norm_is_one_loop_each_way(fused, unfused, name, shape):
         assert work(gradients, getattr(fused, name), *arguments) == loops
 
 
+@pytest.mark.parametrize("shape", [(40, 33), (3, 5, 64), (1, 17)])
+@pytest.mark.parametrize(
+    ("name", "num_loops"),
+    [("distance", 1), ("batch_scaled", 3), ("globally_scaled", 2)],
+)
+def test_backward_is_fused_on_both_sides_of_a_sum_across_rows(
+    fused, unfused, name, num_loops, shape
+):
+    first = torch.randn(shape, dtype=torch.float64, requires_grad=True)
+    is_like = name == "distance"
+    second = torch.randn(shape if is_like else shape[-1:], dtype=torch.float64)
+    output = getattr(fused, name)(first, second.requires_grad_())
+    grad = torch.randn_like(output)
+    calls = work(torch.autograd.grad, output, (first, second), grad)
+    # `batch_scaled` has one that works on the sums alone.
+    assert calls.count("fused") == num_loops, calls
+    assert "mul" not in calls and "sum_to_size" not in calls
+    results = (
+        gradients(getattr(ops, name), first, second, grad) for ops in (fused, unfused)
+    )
+    for actual, expected in zip(*results, strict=True):
+        assert_same(actual, expected, name)
+
+
 def test_two_inputs_share_an_equal_gradient(fused, unfused):
     arguments = torch.randn(3, 5, 40)
     _, *found = gradients(fused.biased_gelu, *arguments)

@@ -58,6 +58,8 @@ class Composites:
         if old in self.tied:
             self.tied.add(value)
             return None
+        if sizes := self._from_operands(value):
+            return sizes
         if shares := self._as_softmax(value):
             return self._marked(value, shares)
         call = value.operands[0] if name_of(value) == "get" else value
@@ -91,6 +93,16 @@ class Composites:
         if isinstance(position, Literal):
             self._items[own] = position.value
         return own
+
+    def _from_operands(self, read: Value) -> Value | None:
+        """A composite's sizes, where its body shows that they follow from its operands'."""
+        sizes = self.shapes.inferred(read)
+        if not sizes:
+            return None
+        markers = filter(self.calls.__contains__, in_order(read.operands))
+        inner = {value for marker in markers for value in interior(marker)}
+        tensors = (value for value in in_order([sizes]) if value.type.is_tensor)
+        return sizes if inner and inner.isdisjoint(tensors) else None
 
     def _marked(self, call: Value, body: Value) -> Value:
         assert type(call) is Call

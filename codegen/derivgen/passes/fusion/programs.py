@@ -34,6 +34,7 @@ from derivgen.passes.fusion.spelling import (
     has_body,
     is_row_shape,
     is_slow_in_aten,
+    is_total_shape,
     loop_field,
     spelt,
 )
@@ -139,7 +140,8 @@ class _Fusion:
             term = Term("same", (self.decided[value],))
         if term and term.instruction == "sum_to" and not is_row_shape(term.operands[1]):
             # Within a loop it is taken to sum nothing, which `expand` checks.
-            name = "total_sum_to" if self._is_last(value) else "expand"
+            must_sum = is_total_shape(term.operands[1]) or self._is_last(value)
+            name = "total_sum_to" if must_sum else "expand"
             term = Term(name, term.operands)
         is_early = term and self._is_known_before(self.needs[value], self.places[value])
         return term if is_early else None

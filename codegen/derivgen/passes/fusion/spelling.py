@@ -186,6 +186,16 @@ def is_row_shape(sizes: Part) -> bool:
     )
 
 
+def is_total_shape(sizes: Part) -> bool:
+    """Whether these are the sizes of a statistic across rows, such as a batch's mean."""
+    name = None if isinstance(sizes, Term) else name_of(sizes)
+    if name == "broadcast_shapes":
+        return all(map(is_total_shape, sizes.operands))
+    if name == "reduced_shape":
+        return not row_key(sizes.operands[1])
+    return name == "list" and not sizes.operands
+
+
 def row_key(dims: Part) -> object | None:
     """Equal for equal dims. None for those that are unlikely to be one stretch of memory."""
     if isinstance(dims, Term):
