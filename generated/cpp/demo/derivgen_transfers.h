@@ -97,8 +97,15 @@ void add(const void* source, double* target, int64_t length) {
 
 double sum(const void* source, int64_t length) {
   const Row row{static_cast<Real*>(const_cast<void*>(source)), -1, false};
+  // Four vectors at a time, since each addition to `total` waits for the one before.
+  const int64_t quarter = length / (4 * width) * width;
   Sum total;
-  for (Lanes lanes{0, length}; lanes; ++lanes) {
+  for (Lanes lanes{0, quarter}; lanes; ++lanes) {
+    const Real* const place = row.data + 4 * lanes.start;
+    total.add(lanes, (load_whole(place) + load_whole(place + width)) +
+                         (load_whole(place + 2 * width) + load_whole(place + 3 * width)));
+  }
+  for (Lanes lanes{4 * quarter, length}; lanes; ++lanes) {
     total.add(lanes, row.load(lanes));
   }
   return total.result()[0];

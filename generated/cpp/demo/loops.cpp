@@ -466,7 +466,7 @@ extern constinit const Group snake_tangents{
     snake_tangents_steps, snake_tangents_outputs, DERIVGEN_VARIANTS(snake_tangents)};
 
 constexpr Step float8_linear_forward_2_steps[] = {
-    {Rule::argument, Level::element},  // 0: amax
+    {Rule::single, Level::element},  // 0: amax
     {Rule::argument, Level::uniform},  // 1: argument
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 3: constant
@@ -484,7 +484,7 @@ extern constinit const Group float8_linear_forward_2{
 
 constexpr Step float8_linear_forward_steps[] = {
     {Rule::argument, Level::element},  // 0: input
-    {Rule::argument, Level::element},  // 1: float8_scale_input
+    {Rule::single, Level::element},  // 1: float8_scale_input
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::argument, Level::uniform},  // 3: argument
     {Rule::argument, Level::uniform},  // 4: argument
@@ -500,7 +500,7 @@ extern constinit const Group float8_linear_forward{
     DERIVGEN_VARIANTS(float8_linear_forward)};
 
 constexpr Step float8_linear_forward_4_steps[] = {
-    {Rule::argument, Level::element},  // 0: amax
+    {Rule::single, Level::element},  // 0: amax
     {Rule::argument, Level::uniform},  // 1: argument
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 3: constant
@@ -518,7 +518,7 @@ extern constinit const Group float8_linear_forward_4{
 
 constexpr Step float8_linear_forward_3_steps[] = {
     {Rule::argument, Level::element},  // 0: weight
-    {Rule::argument, Level::element},  // 1: float8_scale_weight
+    {Rule::single, Level::element},  // 1: float8_scale_weight
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::argument, Level::uniform},  // 3: argument
     {Rule::argument, Level::uniform},  // 4: argument
@@ -534,7 +534,7 @@ extern constinit const Group float8_linear_forward_3{
     DERIVGEN_VARIANTS(float8_linear_forward_3)};
 
 constexpr Step float8_linear_backward_2_steps[] = {
-    {Rule::argument, Level::element},  // 0: amax
+    {Rule::single, Level::element},  // 0: amax
     {Rule::argument, Level::uniform},  // 1: argument
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 3: constant
@@ -552,7 +552,7 @@ extern constinit const Group float8_linear_backward_2{
 
 constexpr Step float8_linear_backward_steps[] = {
     {Rule::argument, Level::element},  // 0: grad_output
-    {Rule::argument, Level::element},  // 1: float8_scale_grad
+    {Rule::single, Level::element},  // 1: float8_scale_grad
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::argument, Level::uniform},  // 3: argument
     {Rule::argument, Level::uniform},  // 4: argument
@@ -568,7 +568,7 @@ extern constinit const Group float8_linear_backward{
     DERIVGEN_VARIANTS(float8_linear_backward)};
 
 constexpr Step float8_linear_backward_4_steps[] = {
-    {Rule::argument, Level::element},  // 0: amax
+    {Rule::single, Level::element},  // 0: amax
     {Rule::argument, Level::uniform},  // 1: argument
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 3: constant
@@ -586,7 +586,7 @@ extern constinit const Group float8_linear_backward_4{
 
 constexpr Step float8_linear_backward_3_steps[] = {
     {Rule::argument, Level::element},  // 0: weight
-    {Rule::argument, Level::element},  // 1: float8_scale_weight
+    {Rule::single, Level::element},  // 1: float8_scale_weight
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::argument, Level::uniform},  // 3: argument
     {Rule::argument, Level::uniform},  // 4: argument
@@ -602,7 +602,7 @@ extern constinit const Group float8_linear_backward_3{
     DERIVGEN_VARIANTS(float8_linear_backward_3)};
 
 constexpr Step float8_linear_backward_6_steps[] = {
-    {Rule::argument, Level::element},  // 0: amax
+    {Rule::single, Level::element},  // 0: amax
     {Rule::argument, Level::uniform},  // 1: argument
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 3: constant
@@ -620,7 +620,7 @@ extern constinit const Group float8_linear_backward_6{
 
 constexpr Step float8_linear_backward_5_steps[] = {
     {Rule::argument, Level::element},  // 0: input
-    {Rule::argument, Level::element},  // 1: float8_scale_input
+    {Rule::single, Level::element},  // 1: float8_scale_input
     {Rule::argument, Level::uniform},  // 2: argument
     {Rule::argument, Level::uniform},  // 3: argument
     {Rule::argument, Level::uniform},  // 4: argument

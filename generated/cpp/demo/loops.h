@@ -481,33 +481,32 @@ bool snake_tangents(const Block& block) {
 }
 
 bool float8_linear_forward_2(const Block& block) {
-  const Vector given = number(block, 2);
-  const Rounding rounding = block.roundings[4];
+  const Vector amax_value = row_of(block, 0, 0).load();
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
-      const Vector amax_value = amax_row.load(lanes);
       result_row.store(
-          lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
+          lanes,
+          splat(1) /
+          maximum(rounded(amax_value, block.roundings[4]), splat(1e-12)) *
+          number(block, 2));
     }
   }
   return true;
 }
 
 bool float8_linear_forward(const Block& block) {
+  const Vector float8_scale_input = row_of(block, 1, 0).load();
   const Vector given = number(block, 3);
   const Vector given2 = number(block, 4);
   const Rounding rounding = block.roundings[5];
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row input_row = row_of(block, 0, row);
-    const Row float8_scale_input_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 5, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
-      const Vector float8_scale_input = float8_scale_input_row.load(lanes);
       result_row.store(
           lanes, minimum(maximum(rounded(input, rounding) * float8_scale_input, given), given2));
     }
@@ -516,33 +515,32 @@ bool float8_linear_forward(const Block& block) {
 }
 
 bool float8_linear_forward_4(const Block& block) {
-  const Vector given = number(block, 2);
-  const Rounding rounding = block.roundings[4];
+  const Vector amax_value = row_of(block, 0, 0).load();
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
-      const Vector amax_value = amax_row.load(lanes);
       result_row.store(
-          lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
+          lanes,
+          splat(1) /
+          maximum(rounded(amax_value, block.roundings[4]), splat(1e-12)) *
+          number(block, 2));
     }
   }
   return true;
 }
 
 bool float8_linear_forward_3(const Block& block) {
+  const Vector float8_scale_weight = row_of(block, 1, 0).load();
   const Vector given = number(block, 3);
   const Vector given2 = number(block, 4);
   const Rounding rounding = block.roundings[5];
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row weight_row = row_of(block, 0, row);
-    const Row float8_scale_weight_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 5, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
       const Vector weight = weight_row.load(lanes);
-      const Vector float8_scale_weight = float8_scale_weight_row.load(lanes);
       result_row.store(
           lanes, minimum(maximum(rounded(weight, rounding) * float8_scale_weight, given), given2));
     }
@@ -551,33 +549,32 @@ bool float8_linear_forward_3(const Block& block) {
 }
 
 bool float8_linear_backward_2(const Block& block) {
-  const Vector given = number(block, 2);
-  const Rounding rounding = block.roundings[4];
+  const Vector amax_value = row_of(block, 0, 0).load();
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
-      const Vector amax_value = amax_row.load(lanes);
       result_row.store(
-          lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
+          lanes,
+          splat(1) /
+          maximum(rounded(amax_value, block.roundings[4]), splat(1e-12)) *
+          number(block, 2));
     }
   }
   return true;
 }
 
 bool float8_linear_backward(const Block& block) {
+  const Vector float8_scale_grad = row_of(block, 1, 0).load();
   const Vector given = number(block, 3);
   const Vector given2 = number(block, 4);
   const Rounding rounding = block.roundings[5];
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row grad_output_row = row_of(block, 0, row);
-    const Row float8_scale_grad_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 5, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
-      const Vector float8_scale_grad = float8_scale_grad_row.load(lanes);
       result_row.store(
           lanes,
           minimum(maximum(rounded(grad_output, rounding) * float8_scale_grad, given), given2));
@@ -587,33 +584,32 @@ bool float8_linear_backward(const Block& block) {
 }
 
 bool float8_linear_backward_4(const Block& block) {
-  const Vector given = number(block, 2);
-  const Rounding rounding = block.roundings[4];
+  const Vector amax_value = row_of(block, 0, 0).load();
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
-      const Vector amax_value = amax_row.load(lanes);
       result_row.store(
-          lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
+          lanes,
+          splat(1) /
+          maximum(rounded(amax_value, block.roundings[4]), splat(1e-12)) *
+          number(block, 2));
     }
   }
   return true;
 }
 
 bool float8_linear_backward_3(const Block& block) {
+  const Vector float8_scale_weight = row_of(block, 1, 0).load();
   const Vector given = number(block, 3);
   const Vector given2 = number(block, 4);
   const Rounding rounding = block.roundings[5];
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row weight_row = row_of(block, 0, row);
-    const Row float8_scale_weight_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 5, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
       const Vector weight = weight_row.load(lanes);
-      const Vector float8_scale_weight = float8_scale_weight_row.load(lanes);
       result_row.store(
           lanes, minimum(maximum(rounded(weight, rounding) * float8_scale_weight, given), given2));
     }
@@ -622,33 +618,32 @@ bool float8_linear_backward_3(const Block& block) {
 }
 
 bool float8_linear_backward_6(const Block& block) {
-  const Vector given = number(block, 2);
-  const Rounding rounding = block.roundings[4];
+  const Vector amax_value = row_of(block, 0, 0).load();
   for (int64_t row = 0; row < block.num_rows; ++row) {
-    const Row amax_row = row_of(block, 0, row);
     const Row result_row = row_of(block, 3, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
-      const Vector amax_value = amax_row.load(lanes);
       result_row.store(
-          lanes, splat(1) / maximum(rounded(amax_value, rounding), splat(1e-12)) * given);
+          lanes,
+          splat(1) /
+          maximum(rounded(amax_value, block.roundings[4]), splat(1e-12)) *
+          number(block, 2));
     }
   }
   return true;
 }
 
 bool float8_linear_backward_5(const Block& block) {
+  const Vector float8_scale_input = row_of(block, 1, 0).load();
   const Vector given = number(block, 3);
   const Vector given2 = number(block, 4);
   const Rounding rounding = block.roundings[5];
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row input_row = row_of(block, 0, row);
-    const Row float8_scale_input_row = row_of(block, 1, row);
     const Row result_row = row_of(block, 5, row);
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
       const Vector input = input_row.load(lanes);
-      const Vector float8_scale_input = float8_scale_input_row.load(lanes);
       result_row.store(
           lanes, minimum(maximum(rounded(input, rounding) * float8_scale_input, given), given2));
     }

@@ -11,6 +11,7 @@ namespace DERIVGEN_NAMESPACE::fusion {
 // How a step's shape and dtype follow from its operands'.
 enum class Rule : uint8_t {
   argument,
+  single,  // An argument that must have one element.
   real_constant,
   integer_constant,
   truth_constant,

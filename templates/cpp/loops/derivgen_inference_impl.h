@@ -71,6 +71,8 @@ class Inference {
     switch (step.rule) {
       case Rule::argument:
         return argument(index, result);
+      case Rule::single:
+        return argument(index, result) && result.shape.numel() == 1;
       case Rule::real_constant:
         return as_number(at::kDouble, step.constant, result);
       case Rule::integer_constant:

@@ -149,6 +149,9 @@ _WRITTEN = """
 - name: peak_norm(Tensor first, Tensor second) -> Tensor
   forward: first * second / (first.abs().max(-1, keepdim=True).values + 1)
   derive: true
+- name: root_error(Tensor first, Tensor second) -> Tensor
+  forward: F.mse_loss(first, second).sqrt() + F.smooth_l1_loss(first * 2, second)
+  derive: true
 - name: distance(Tensor first, Tensor second) -> Tensor
   forward: F.triplet_margin_loss(first, second, first * second, margin=5.0)
   derive: true

@@ -165,6 +165,32 @@ def test_backward_is_fused_on_both_sides_of_a_sum_across_rows(
         assert_same(actual, expected, name)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [[], [1], [3, 1], [5, 3], [70, 513]])
+def test_a_loss_of_any_shape_with_its_one_gradient(fused, unfused, shape, dtype):
+    first = torch.randn(shape).to(dtype)
+    for sizes in shape, shape[-1:]:
+        other = torch.randn(sizes)
+        results = (
+            gradients(ops.root_error, left, other, torch.tensor(3.0))
+            for ops, left in ((fused, first), (unfused, first.double()))
+        )
+        for actual, exact in zip(*results, strict=True):
+            tolerance = max(4 * torch.finfo(dtype).eps, 1e-5)
+            assert_close(
+                actual.double(), exact.double(), rtol=tolerance, atol=tolerance
+            )
+
+
+def test_a_loss_does_not_write_its_terms_to_pass_their_shape_on(fused):
+    first, second = torch.randn(2, 300, 500)
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        fused.root_error(first.requires_grad_(), second)
+    events = profile.kineto_results.events()
+    sizes = [item.nbytes() for item in events if item.name() == "[memory]"]
+    assert 0 < max(sizes) < first.nbytes / 10
+
+
 def test_two_inputs_share_an_equal_gradient(fused, unfused):
     arguments = torch.randn(3, 5, 40)
     _, *found = gradients(fused.biased_gelu, *arguments)

@@ -96,7 +96,7 @@ def _constant(number: float) -> str:
 class Body:
     def __init__(self, group: Group) -> None:
         self.group = group
-        self.schedule = Schedule(group, splits_chains=True)
+        self.schedule = Schedule(group, is_for_cpu=True)
         self._taken: set[str] = set()
         self._names: dict[object, str] = {}
         self._texts: dict[int, _Text] = {}
@@ -167,8 +167,8 @@ class Body:
     def _one_row(self) -> Iterator[str]:
         group, schedule = self.group, self.schedule
         for index in schedule.used:
-            step = group.steps[index]
-            if step.instruction == "argument" and step.level is Level.ELEMENT:
+            is_argument = group.steps[index].instruction == "argument"
+            if is_argument and schedule.varies[index] is Varies.BY_ELEMENT:
                 yield f"const Row {self._row(index)} = row_of(block, {index}, row);"
         for position in range(len(group.outputs)):
             place = group.num_arguments + position
@@ -322,6 +322,8 @@ class Body:
         match name:
             case "argument" if step.level is Level.UNIFORM:
                 return _Text(f"number(block, {index})")
+            case "argument" if step.is_single:
+                return _Text(f"row_of(block, {index}, 0).load()")
             case "argument" if step.level is Level.ELEMENT:
                 return _Text(f"{self._row(index)}.load(lanes)")
             case "argument":

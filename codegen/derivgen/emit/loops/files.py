@@ -51,7 +51,8 @@ def _step(step: Step) -> str:
         size = float(abs(step.constant)) if abs(step.constant) < float("inf") else 0.0
         return f"{{Rule::{_CONSTANT_RULES[type(step.constant)]}_constant, {level}, {{}}, {size}}}"
     if not step.operands:
-        return f"{{Rule::{RULES.get(step.instruction, 'argument')}, {level}}}"
+        rule = RULES.get(step.instruction, "single" if step.is_single else "argument")
+        return f"{{Rule::{rule}, {level}}}"
     operands = ", ".join(map(str, step.operands))
     return f"{{Rule::{RULES[step.instruction]}, {level}, {{{operands}}}}}"
 

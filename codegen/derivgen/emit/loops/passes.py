@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
-from derivgen.passes.fusion.groups import REDUCTIONS, Group, Level
+from derivgen.passes.fusion.groups import REDUCTIONS, Group, Level, Step
 
 # Reading these back from a scratch row is quicker than computing them in a second pass.
 _COSTLY = frozenset(
@@ -50,14 +50,15 @@ class Pass(NamedTuple):
 
 
 class Schedule:
-    """With `splits_chains`, one costly function of another waits for the next pass.
+    """For a CPU, one costly function of another waits for the next pass.
 
-    A CPU overlaps the work on neighbouring vectors only if each has a short chain of steps.
+    It overlaps the work on neighbouring vectors only if each has a short chain of steps.
+    It also does the work on a tensor of one element only once.
     """
 
-    def __init__(self, group: Group, splits_chains: bool = False) -> None:
+    def __init__(self, group: Group, is_for_cpu: bool = False) -> None:
         self.group = group
-        self._splits_chains = splits_chains
+        self._is_for_cpu = is_for_cpu
         self._waiting: list[int] = []  # The steps that wait for that reason alone.
         self._ends_chain: list[bool] = (
             []
@@ -66,7 +67,7 @@ class Schedule:
         self.turns: list[int] = []  # How many passes each step has to wait for.
         self._is_costly: list[bool] = []
         for step in group.steps:
-            self._add(step.instruction, step.level, step.value_operands)
+            self._add(step)
         self.used = self._cone(
             map(self.stored, range(len(group.outputs))), Varies.NEVER
         )
@@ -86,9 +87,12 @@ class Schedule:
         names = (self.group.steps[index].instruction for index in item.steps)
         return sum(20 if name in _COSTLY else 1 for name in names)
 
-    def _add(self, name: str, level: Level, operands: tuple[int, ...]) -> None:
+    def _add(self, step: Step) -> None:
+        name, level, operands = step.instruction, step.level, step.value_operands
         varies = max((self.varies[item] for item in operands), default=Varies.NEVER)
-        if name in REDUCTIONS or (
+        if step.is_single and self._is_for_cpu:
+            varies = Varies.NEVER
+        elif name in REDUCTIONS or (
             name == "argument" and level in (Level.ROW, Level.OUTER)
         ):
             varies = Varies.BY_ROW
@@ -102,7 +106,7 @@ class Schedule:
         follows = is_element and any(
             self._ends_chain[item] and self.turns[item] == turn for item in operands
         )
-        waits = self._splits_chains and follows and name in _COSTLY
+        waits = self._is_for_cpu and follows and name in _COSTLY
         self._waiting += [len(self.turns)] * waits
         self._ends_chain.append(follows or (is_element and name in _COSTLY))
         self.turns.append(turn + (waits or (name in REDUCTIONS and name != "gather")))

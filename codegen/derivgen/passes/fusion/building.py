@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from derivgen.frontend.spec import types
@@ -64,7 +64,9 @@ class Builder:
         terms: Mapping[Value, Term],
         frames: Mapping[Value, Frame],
         row_values: Collection[Value],
+        is_single: Callable[[Value], bool],
     ) -> None:
+        self._is_single = is_single
         self._terms = terms
         self._frames = frames
         self._row_values = row_values
@@ -133,7 +135,8 @@ class Builder:
         return self._places[key]
 
     def _argument(self, value: Value, level: Level) -> int:
-        step = Step("argument", level, name=name_for(value))
+        is_single = level is Level.ELEMENT and self._is_single(value)
+        step = Step("argument", level, name=name_for(value), is_single=is_single)
         place = self._add(("argument", value, level), step)
         self._arguments[place] = value
         return place

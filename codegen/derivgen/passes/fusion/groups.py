@@ -67,6 +67,8 @@ class Step(NamedTuple):
     operands: tuple[int, ...] = ()
     constant: bool | int | float = 0
     name: str | None = None
+    # Of a tensor argument: it has one element, as a loss's gradient does.
+    is_single: bool = False
 
     @property
     def value_operands(self) -> tuple[int, ...]:

@@ -9,9 +9,10 @@ from itertools import count
 
 from derivgen.errors import CannotGenerate
 from derivgen.ir.graph import Graph, in_order
-from derivgen.ir.values import Call, Role, Value, element, name_of, variable, walk
+from derivgen.ir.values import Call, Role, Value, element, name_of, of, walk
 from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.passes.bodies import body_of
+from derivgen.passes.fusion.composites import Composites
 from derivgen.passes.fusion.groups import REDUCTIONS, Group, LoopCall
 from derivgen.passes.fusion.partition import subterms
 from derivgen.passes.fusion.programs import Context, fuse_program
@@ -19,6 +20,7 @@ from derivgen.passes.fusion.spelling import Part, Term, spelt
 from derivgen.passes.fusion.ties import tied_values
 from derivgen.passes.model import Function, LibraryPlan, NodePlan, OperatorPlan, Program
 from derivgen.passes.scheduling import schedule
+from derivgen.passes.shapes import SCALAR
 from derivgen.passes.statements import values_in
 
 _ANY_SIZE = 10_000  # In parts of expressions.
@@ -42,7 +44,8 @@ def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
     names = {
         part: _names(f"{stem}_{part}") for part in ("forward", "backward", "tangents")
     }
-    kept = {node.name: _kept(operator, node) for node in operator.nodes}
+    forward = operator.kernel.program if operator.kernel else None
+    kept = {node.name: _kept(operator, node, forward) for node in operator.nodes}
     tied: set[Value] = set()
     for node in operator.nodes:
         for program in (node.backward.program, node.forward_mode.program):
@@ -57,6 +60,7 @@ def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
         if node:
             context = context._replace(
                 row_values=_row_values(program.graph, kept[node.name]),
+                scalars=partial(_scalars, operator, node),
                 gradients={target: at for at, target in node.gradients.items()},
             )
         return _with_loops(function, context)
@@ -109,16 +113,17 @@ def _names(first: str) -> Iterator[str]:
     yield from (f"{first}_{number}" for number in count(2))
 
 
-def _kept(operator: OperatorPlan, node: NodePlan) -> dict[Value, Value]:
+def _kept(
+    operator: OperatorPlan, node: NodePlan, program: Program | None
+) -> dict[Value, Value]:
     """What forward computes for each variable by which a node knows an output."""
-    program = operator.kernel and operator.kernel.program
     if not program or not program.returns_value:
         return {}
     whole = program.steps[-1].value
     while name_of(whole) == "do":
         whole = whole.operands[-1]
     kept: dict[Value, Value] = {
-        variable(Role.OUTPUT, item.name, item.type): (
+        of(Role.OUTPUT, item): (
             element(whole, position) if whole.type.is_tuple else whole
         )
         for position, item in enumerate(operator.outputs)
@@ -126,6 +131,23 @@ def _kept(operator: OperatorPlan, node: NodePlan) -> dict[Value, Value]:
     return kept | {
         slot.variable: kept[slot.value] for slot in node.slots if slot.value in kept
     }
+
+
+def _scalars(operator: OperatorPlan, node: NodePlan) -> list[Value]:
+    """The variables of `node` that have no dimensions, such as a loss and its gradient."""
+    forward = operator.kernel.program if operator.kernel else None
+    if not forward:
+        return []
+    composites = Composites(forward.graph, partial(body_of, forward.graph), ())
+    found = [
+        name
+        for name, value in _kept(
+            operator, node, composites.written_out(forward)
+        ).items()
+        if value.type.is_tensor and composites.shapes[value] == SCALAR
+    ]
+    outputs = (item for item in operator.outputs if of(Role.OUTPUT, item) in found)
+    return [*found, *(of(Role.GRADIENT, item) for item in outputs)]
 
 
 def _row_values(graph: Graph, kept: Mapping[Value, Value]) -> set[Value]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from derivgen.caching import cached_property
 from derivgen.frontend.spec import types
 from derivgen.ir.facts import kind_of
 from derivgen.ir.graph import in_order
@@ -40,6 +41,7 @@ from derivgen.passes.fusion.spelling import (
 )
 from derivgen.passes.model import Program
 from derivgen.passes.scheduling import needs_of
+from derivgen.passes.shapes import SCALAR, Shapes
 
 EDGE = types.Type("gradient edge")
 
@@ -50,6 +52,8 @@ class Context(NamedTuple):
     body_of: Callable[[Call], Value | None]
     tied: Collection[Value] = ()  # These stay on ATen.
     row_values: Collection[Value] = ()  # Kept from forward, with one value a row.
+    # Lists the variables that have no dimensions. Few functions need to ask.
+    scalars: Callable[[], Collection[Value]] = tuple
     gradients: Mapping[Variable, int] = {}  # The argument of each target that is one.
 
 
@@ -216,7 +220,9 @@ class _Fusion:
         whole = self.guards.any(self.needs[value] for value in group)
         first = min(map(self.places.__getitem__, group))
         outputs = [value for value in group if value in self.partition.outputs]
-        builder = Builder(terms, self.partition.frames, self.context.row_values)
+        builder = Builder(
+            terms, self.partition.frames, self.context.row_values, self._is_scalar
+        )
         flags = set()
         for value in reversed(outputs):
             wanted = self._wanted(value, terms, first)
@@ -268,6 +274,15 @@ class _Fusion:
             LoopCall(result_type, tuple(arguments), description, label="fused"),
             outputs,
         )
+
+    @cached_property
+    def _shapes(self) -> Shapes:
+        shapes = Shapes(self.graph)
+        shapes.known |= dict.fromkeys(self.context.scalars(), SCALAR)
+        return shapes
+
+    def _is_scalar(self, value: Value) -> bool:
+        return value.type == types.TENSOR and self._shapes[value] == SCALAR
 
     def _wanted(self, value: Value, members: Collection[Value], first: int) -> Guard:
         own = self.needs[value]

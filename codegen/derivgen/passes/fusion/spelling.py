@@ -118,12 +118,25 @@ def _primitive(value: Primitive) -> Term | None:
         return Term("total_gradient", (operands[0], _given(operands[1])))
     if kept := kept_branch(value):
         return Term("choose", (_given(operands[0]), _REFUSE, kept))
+    if value.name == "if" and _spares_rank_zero(*operands):
+        # Its other branch would be worked out for each element, and never be taken.
+        return Term("choose", (_given(operands[0]), _REFUSE, operands[2]))
     if value.name == "if":
         return Term("choose", (_given(operands[0]), *map(_branch, operands[1:])))
     if value.name == "zero_unless":
         zeros = Term("filled", (literal(0), operands[1]))
         return Term("choose", (_given(operands[0]), operands[1], zeros))
     return None
+
+
+def _spares_rank_zero(condition: Value, then: Value, otherwise: Value) -> bool:
+    """For `reduced if input.ndim == 0 else reduced.unsqueeze(-1)`."""
+    return (
+        name_of(condition) == "=="
+        and is_literal(condition.operands[1], 0)
+        and name_of(otherwise) == "aten.unsqueeze"
+        and otherwise.operands[0] == then
+    )
 
 
 def kept_branch(value: Value) -> Value | None:

@@ -13,6 +13,7 @@ from derivgen.frontend.resolve.operators import tuple_value
 from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.facts import record_of
 from derivgen.ir.guards import ALWAYS, Guards
 from derivgen.ir.values import (
     TRUE,
@@ -63,6 +64,7 @@ class HiddenOutputs:
         self.forward, self.context = deriver.forward, deriver.context
         # By the value, and whether only its shape is kept.
         self.kept: dict[tuple[Value, bool], Kept] = {}
+        self.typed: set[Value] = set()  # Of these, more than the sizes is asked.
         self._conditions = conditions
         roots = [(item, ALWAYS) for item in (self.forward.value, *saved) if item]
         self._guards = Guards(self.graph).needs(roots).guards
@@ -111,7 +113,8 @@ class HiddenOutputs:
             sizes = primitive(
                 "concatenate", types.SIZES, zero, metadata("sizes", value)
             )
-            value = aten("new_empty", value, sizes)
+            owner = value if kept.value in self.typed else _source(value)
+            value = aten("new_empty", owner, sizes)
         if condition == TRUE:
             return value
         if not value.type.is_tensor:
@@ -137,6 +140,16 @@ class HiddenOutputs:
         )
         result = tuple_value(*outputs, *values)
         return self.graph.add(primitive("do", result.type, *steps, result))
+
+
+def _source(value: Value) -> Value:
+    """A tensor on the device of `value` that exists even if a loop never writes `value`."""
+    while (record := record_of(value)) and "loop" in record.traits:
+        first = value.operands[0]
+        if value.stamp or first.type != types.TENSOR or first.stamp:
+            break
+        value = first
+    return value
 
 
 def whole_of(value: Value) -> Value:

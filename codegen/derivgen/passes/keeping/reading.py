@@ -260,15 +260,21 @@ class Keeping:
         is_computed = tensor in self.read and (
             len(self.inputs) == 1 or self._is_kept(tensor)
         )
-        if is_computed or (use is _Use.TANGENT and (tensor, True) not in self.kept):
+        is_size = name_of(read) in ("sizes", "numel")
+        is_passed_on = (tensor, True) in self.kept and (
+            is_size or tensor in self.hidden.typed
+        )
+        if is_computed or (use is _Use.TANGENT and not is_passed_on):
             return None
         token = self.hidden.keep(tensor, History.SHAPE).variable
         described = with_operands(read, [token])
-        if name_of(read) in ("sizes", "numel"):
+        if is_size:
             bounds = convert(literal(1), _BOUND), absent(_BOUND)
             described = primitive(
                 "slice", types.SIZES, metadata("sizes", token), *bounds
             )
+        else:
+            self.hidden.typed.add(tensor)
         if name_of(read) == "numel":
             described = primitive("list_product", types.SYMINT, described)
         return self._if_computed(tensor, described, read, use)
