@@ -48,23 +48,23 @@ inline constexpr int64_t widest_vector = 64;
 
 enum Target { baseline_target, avx2_target, avx512_target, num_targets };
 
-// A function for each target, on `float` and on `double`.
-template <class Function>
-using Variants = Function[num_targets][2];
+// A plain block is of `float`, in rows of whole vectors. It has nothing to round, and no input
+// is the same all along a row. Asking that of each vector takes a quarter of a norm's time.
+enum Variant { float_variant, double_variant, plain_variant, num_variants };
 
+template <class Function>
+using Variants = Function[num_targets][num_variants];
+
+// clang-format off
 #ifdef __x86_64__
-#define DERIVGEN_VARIANTS(name)                                                             \
-  {                                                                                         \
-    {baseline_float::name, baseline_double::name}, {avx2_float::name, avx2_double::name}, { \
-      avx512_float::name, avx512_double::name                                               \
-    }                                                                                       \
-  }
+#define DERIVGEN_VARIANTS(name)                                         \
+  {{baseline_float::name, baseline_double::name, baseline_float::name}, \
+   {avx2_float::name, avx2_double::name, avx2_plain::name},             \
+   {avx512_float::name, avx512_double::name, avx512_plain::name}}
 #else
-#define DERIVGEN_VARIANTS(name)                     \
-  {                                                 \
-    { baseline_float::name, baseline_double::name } \
-  }
+#define DERIVGEN_VARIANTS(name) {{baseline_float::name, baseline_double::name, baseline_float::name}}
 #endif
+// clang-format on
 
 // Moves runs between a tensor and a loop's buffer.
 struct Transfers {

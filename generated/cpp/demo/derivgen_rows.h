@@ -16,10 +16,13 @@ DERIVGEN_INLINE Vector lane_numbers() {
 // The part of a row that one vector holds.
 struct Lanes {
   int64_t start, stop;  // `stop` is the row's.
+  bool may_be_cut = true;
 
   DERIVGEN_INLINE explicit operator bool() const { return start < stop; }
   DERIVGEN_INLINE void operator++() { start += width; }
-  DERIVGEN_INLINE bool is_whole() const { return __builtin_expect(start <= stop - width, true); }
+  DERIVGEN_INLINE bool is_whole() const {
+    return !may_be_cut || __builtin_expect(start <= stop - width, true);
+  }
   DERIVGEN_INLINE Mask mask() const { return lane_numbers() < Real(stop - start); }
   DERIVGEN_INLINE Vector columns() const { return lane_numbers() + Real(start); }
   // `x`, with `padding` past the row's end.
@@ -28,7 +31,7 @@ struct Lanes {
   }
 };
 
-DERIVGEN_INLINE Lanes whole_row(const Block& block) { return {0, block.length}; }
+DERIVGEN_INLINE Lanes whole_row(const Block& block) { return {0, block.length, !is_plain_block}; }
 DERIVGEN_INLINE Lanes one_column(Vector index) {
   return {int64_t(index[0]), int64_t(index[0]) + 1};
 }
@@ -68,7 +71,7 @@ struct Row {
   bool adds;
 
   DERIVGEN_INLINE Vector load(Lanes lanes) const {
-    const Real* place = data + (lanes.start & column_mask);
+    const Real* place = data + (is_plain_block ? lanes.start : lanes.start & column_mask);
     return lanes.is_whole() ? load_whole(place) : load_part(place, lanes);
   }
 
@@ -102,8 +105,14 @@ DERIVGEN_INLINE Row row_of(const Block& block, int position, int64_t row) {
           operand.adds};
 }
 
+constexpr int64_t cache_line = 64;
+
 // In a row's longest pass. Otherwise memory would be idle in that one, and hold up the others.
 DERIVGEN_INLINE void fetch_ahead(const Block& block, int64_t row, Lanes lanes) {
+  if (__builtin_expect(block.ahead == block.ahead_end, true) ||
+      lanes.start * sizeof(Real) % cache_line != 0) {
+    return;
+  }
   for (const Ahead* item = block.ahead; item != block.ahead_end; ++item) {
     const int64_t offset = (row * block.length + lanes.start) * item->item_size;
     __builtin_prefetch(reinterpret_cast<const void*>(item->address + offset), 0, 2);

@@ -6,26 +6,24 @@ namespace {
 
 // clang-format off
 namespace DERIVGEN_FLOAT_VARIANT {
+constexpr bool is_plain_block = false;
 #define DERIVGEN_REAL_BITS 32
-#include "derivgen_vector.h"
-#include "derivgen_rows.h"
-#include "derivgen_coefficients.h"
-#include "derivgen_exponentials.h"
-#include "derivgen_angles.h"
-#include DERIVGEN_LOOPS
-#undef DERIVGEN_REAL_BITS
+#include "derivgen_variant.h"
 }
 
 namespace DERIVGEN_DOUBLE_VARIANT {
+constexpr bool is_plain_block = false;
 #define DERIVGEN_REAL_BITS 64
-#include "derivgen_vector.h"
-#include "derivgen_rows.h"
-#include "derivgen_coefficients.h"
-#include "derivgen_exponentials.h"
-#include "derivgen_angles.h"
-#include DERIVGEN_LOOPS
-#undef DERIVGEN_REAL_BITS
+#include "derivgen_variant.h"
 }
+
+#ifdef DERIVGEN_PLAIN_VARIANT
+namespace DERIVGEN_PLAIN_VARIANT {
+constexpr bool is_plain_block = true;
+#define DERIVGEN_REAL_BITS 32
+#include "derivgen_variant.h"
+}
+#endif
 // clang-format on
 
 }  // namespace
@@ -34,3 +32,4 @@ namespace DERIVGEN_DOUBLE_VARIANT {
 #undef DERIVGEN_VECTOR_BITS
 #undef DERIVGEN_FLOAT_VARIANT
 #undef DERIVGEN_DOUBLE_VARIANT
+#undef DERIVGEN_PLAIN_VARIANT

@@ -177,7 +177,7 @@ DERIVGEN_INLINE Bits nearest_bfloat16(Vector x) {
 #endif
 
 DERIVGEN_INLINE Vector rounded(Vector x, Rounding rounding) {
-  if (__builtin_expect(rounding == Rounding::none, true)) {
+  if (is_plain_block || __builtin_expect(rounding == Rounding::none, true)) {
     return x;
   }
 #if DERIVGEN_REAL_BITS == 32

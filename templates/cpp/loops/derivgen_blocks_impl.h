@@ -88,6 +88,12 @@ class Blocks {
     // A cache line of a transposed tensor spans rows. A longer sum in `Real` would lose accuracy.
     const int64_t fewest = is_transposed && length_ <= 4096 ? 16 : 1, most = sums_rows ? 32 : 512;
     num_rows_ = std::min(grid.sizes[1], std::clamp(capacity / length_, fewest, most));
+    const auto rounds = [](Rounding rounding) { return rounding != Rounding::none; };
+    is_plain_ = !is_double && std::ranges::none_of(inference.roundings, rounds);
+    for (size_t index = 0; index < streams.size(); ++index) {
+      is_plain_ &= routes_[index] != Route::repeated ||
+                   group.steps[streams[index].position].rule == Rule::single;
+    }
   }
 
   // The split of the work depends only on `num_tasks`, and so do the bits of a sum.
@@ -110,6 +116,7 @@ class Blocks {
 
  private:
   static constexpr bool is_double = std::is_same_v<Real, double>;
+  static constexpr Variant variant = is_double ? double_variant : float_variant;
   static constexpr int64_t width = widest_vector / sizeof(Real);
 
   enum class Route : uint8_t {
@@ -167,9 +174,23 @@ class Blocks {
     return stream.is_output ? 0 : tile.num_rows * tile.length;
   }
 
+  // Whether the loop walks along an input that has no stream.
+  bool lacks_a_row(int num_inputs) const {
+    for (int position = 0; position < num_inputs; ++position) {
+      const Step& step = group_.steps[position];
+      if (step.level == Level::element && step.rule == Rule::argument &&
+          std::ranges::find(streams_, position, &Stream::position) == streams_.end()) {
+        return true;
+      }
+    }
+    return false;
+  }
+
   bool run_task(int64_t task, int64_t first, int64_t last) const {
     const int64_t longest = at::divup(is_packed_ ? length_ * num_rows_ : length_, width) * width;
-    int64_t size = group_.num_scratch_rows * longest + width;
+    const int num_inputs = num_operands_ - static_cast<int>(group_.outputs.size());
+    const int64_t num_zeros = is_plain_ && lacks_a_row(num_inputs) ? longest : width;
+    int64_t size = group_.num_scratch_rows * longest + num_zeros;
     c10::SmallVector<int64_t, 12> offsets;
     for (size_t index = 0; index < streams_.size(); ++index) {
       offsets.push_back(size);
@@ -180,15 +201,14 @@ class Blocks {
                                 ? c10::GetCPUAllocator()->allocate(size * sizeof(Real))
                                 : at::DataPtr();
     Real* const memory = far ? static_cast<Real*>(far.get()) : near;
-    std::fill_n(memory, width, Real(0));
+    std::fill_n(memory, num_zeros, Real(0));
 
     // An input that no wanted output depends on reads as zeros.
-    const int num_inputs = num_operands_ - static_cast<int>(group_.outputs.size());
     c10::SmallVector<Operand, 24> operands(num_inputs, Operand{memory, 0, 0});
     operands.resize(num_operands_);
     c10::SmallVector<Tile, 12> tiles(streams_.size(), Tile{});
     c10::SmallVector<Ahead, 12> ahead;
-    const Loop loop = group_.loops[chosen_target()][is_double];
+    const Loop* const loops = group_.loops[chosen_target()];
     const int64_t num_across = at::divup(grid_.sizes[0], length_);
     const int64_t num_down = at::divup(grid_.sizes[1], num_rows_);
     for (int64_t number = first; number < last; ++number) {
@@ -217,9 +237,11 @@ class Blocks {
           ahead.push_back({reinterpret_cast<uintptr_t>(tile.data) + lead, item_size});
         }
       }
-      if (!loop({is_packed_ ? 1 : num_rows, is_packed_ ? length * num_rows : length,
-                 operands.data(), inference_.numbers.data(), inference_.roundings.data(),
-                 inference_.is_needed.data(), memory + width, ahead.begin(), ahead.end()})) {
+      const int64_t run_length = is_packed_ ? length * num_rows : length;
+      const Loop loop = loops[is_plain_ && run_length % width == 0 ? plain_variant : variant];
+      if (!loop({is_packed_ ? 1 : num_rows, run_length, operands.data(), inference_.numbers.data(),
+                 inference_.roundings.data(), inference_.is_needed.data(), memory + num_zeros,
+                 ahead.begin(), ahead.end()})) {
         return false;
       }
       for (size_t index = 0; index < streams_.size(); ++index) {
@@ -318,7 +340,7 @@ class Blocks {
     }
   }
 
-  static const Transfers& moves() { return *transfers[chosen_target()][is_double]; }
+  static const Transfers& moves() { return *transfers[chosen_target()][variant]; }
 
   const Group& group_;
   const Inference& inference_;
@@ -326,7 +348,7 @@ class Blocks {
   const Streams& streams_;
   c10::SmallVector<Route, 12> routes_;
   int num_operands_;
-  bool is_packed_, fetches_ahead_;
+  bool is_packed_, fetches_ahead_, is_plain_;
   int64_t length_, num_rows_;  // Of a whole block.
 };
 

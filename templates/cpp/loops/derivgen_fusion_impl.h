@@ -243,7 +243,7 @@ class Call {
     if (!result.totals.empty()) {
       double* const totals = result.totals.data();
       for (size_t start = size; start < result.totals.size(); start += size) {
-        transfers[chosen_target()][true]->add(totals + start, totals, size);
+        transfers[chosen_target()][double_variant]->add(totals + start, totals, size);
       }
       with_stored_type(result.dtype, [&]<class Stored>(Stored) {
         auto* const target = static_cast<Stored*>(tensor.mutable_data_ptr());

@@ -48,6 +48,7 @@ DERIVGEN_BEGIN_TARGET("avx2,fma,f16c")
 #define DERIVGEN_VECTOR_BITS 256
 #define DERIVGEN_FLOAT_VARIANT avx2_float
 #define DERIVGEN_DOUBLE_VARIANT avx2_double
+#define DERIVGEN_PLAIN_VARIANT avx2_plain
 #include "derivgen_variants.h"
 DERIVGEN_END_TARGET
 
@@ -55,6 +56,7 @@ DERIVGEN_BEGIN_TARGET("avx512f,avx512bw,avx512vl,avx512dq,fma,f16c")
 #define DERIVGEN_VECTOR_BITS 512
 #define DERIVGEN_FLOAT_VARIANT avx512_float
 #define DERIVGEN_DOUBLE_VARIANT avx512_double
+#define DERIVGEN_PLAIN_VARIANT avx512_plain
 #include "derivgen_variants.h"
 DERIVGEN_END_TARGET
 #endif

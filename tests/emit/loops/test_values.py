@@ -124,6 +124,25 @@ def test_gradients_at_lengths_around_vectors_and_blocks(fused, unfused, length):
 
 
 @pytest.mark.parametrize(
+    "name", ["siblings", "norm", "builtin_norm", "peak_norm", "globally_scaled"]
+)
+@pytest.mark.parametrize("shape", [[16], [5, 48], [4, 4], [600, 1024], [2, 40000]])
+def test_float32_rows_of_whole_vectors(fused, unfused, name, shape):
+    """They have a variant of their own, which an expanded gradient must not take."""
+    first, dense = torch.randn(2, *shape)
+    second = torch.randn(shape[-1])
+    for grad in dense, dense[..., :1].expand(shape):
+        for needs in (True, True), (True, False), (False, True):
+            found = gradients(getattr(fused, name), first, second, grad, needs)
+            exact = gradients(
+                getattr(unfused, name), first.double(), second.double(), grad, needs
+            )
+            for actual, expected in zip(found, exact, strict=True):
+                error = 1e-5 * max(expected.abs().max().item(), 1)
+                assert_close(actual.double(), expected, rtol=0, atol=error)
+
+
+@pytest.mark.parametrize(
     "name", ["added_norm", "builtin_norm", "biased_norm", "peak_norm", "biased_gelu"]
 )
 @pytest.mark.parametrize("shape", [[7], [3, 1], [2, 3, 33], [70, 513]])

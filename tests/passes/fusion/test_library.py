@@ -10,13 +10,12 @@ from derivgen.frontend.resolve.resolver import resolve_spec
 from derivgen.frontend.spec.reader import read_spec
 from derivgen.ir.graph import in_order
 from derivgen.ops.records import FOLDER
-from derivgen.passes.fusion.groups import RULES, LoopCall
+from derivgen.passes.fusion.groups import RULES, Level, LoopCall
 from derivgen.passes.fusion.library import fuse_library
 from derivgen.passes.library import LibraryPlanner
 
 
-def loops(forward, **keys):
-    """The calls of each of the op's loops, by the loop's name."""
+def groups(forward, **keys):
     entry = {"name": "op(Tensor x, Tensor y) -> Tensor", "forward": forward}
     entry |= keys or {"output_differentiability": [False]}
     text = yaml.safe_dump({"namespace": "test", "ops": [entry]}, sort_keys=False)
@@ -27,12 +26,18 @@ def loops(forward, **keys):
     )
     assert not problems
     return {
-        value.group.name: " ".join(value.group.calls)
+        value.group.name: value.group
         for operator in fuse_library(plan).operators
         for function in operator.functions.values()
         for value in in_order(function.program.roots if function.program else ())
         if isinstance(value, LoopCall)
     }
+
+
+def loops(forward, **keys):
+    """The calls of each of the op's loops, by the loop's name."""
+    found = groups(forward, **keys)
+    return {name: " ".join(group.calls) for name, group in found.items()}
 
 
 @pytest.mark.parametrize(
@@ -76,6 +81,24 @@ def test_groups(forward, expected):
 def test_a_derived_op_is_one_loop_each_way(forward):
     names = [name for name in loops(forward, derive=True) if "tangents" not in name]
     assert names == ["op_forward", "op_backward"]
+
+
+@pytest.mark.parametrize(
+    ("forward", "expected"),
+    [
+        ("F.normalize(x, dim=-1) * y", {"x", "y", "grad_output"}),
+        ("F.mse_loss(x, y).sqrt()", {"x", "y"}),
+        ("((x * y).sum(-1) / x.norm(dim=-1)).mean()", {"x", "y"}),
+    ],
+)
+def test_backward_reads_a_statistic_once_and_not_for_each_element(forward, expected):
+    steps = groups(forward, derive=True)["op_backward"].steps
+    arguments = [step for step in steps if step.instruction == "argument"]
+    assert expected == {
+        step.name
+        for step in arguments
+        if step.level is Level.ELEMENT and not step.is_single
+    }
 
 
 def test_what_backward_compares_with_the_result_stays_on_aten():

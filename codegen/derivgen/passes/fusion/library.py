@@ -15,7 +15,7 @@ from derivgen.passes.bodies import body_of
 from derivgen.passes.fusion.composites import Composites
 from derivgen.passes.fusion.groups import REDUCTIONS, Group, LoopCall
 from derivgen.passes.fusion.partition import subterms
-from derivgen.passes.fusion.programs import Context, fuse_program
+from derivgen.passes.fusion.programs import Context, Known, fuse_program
 from derivgen.passes.fusion.spelling import Part, Term, spelt
 from derivgen.passes.fusion.ties import tied_values
 from derivgen.passes.model import Function, LibraryPlan, NodePlan, OperatorPlan, Program
@@ -45,12 +45,12 @@ def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
         part: _names(f"{stem}_{part}") for part in ("forward", "backward", "tangents")
     }
     forward = operator.kernel.program if operator.kernel else None
-    kept = {node.name: _kept(operator, node, forward) for node in operator.nodes}
     tied: set[Value] = set()
     for node in operator.nodes:
+        kept = _kept(operator, node, forward)
         for program in (node.backward.program, node.forward_mode.program):
             if program:
-                tied |= tied_values(program.graph, program.roots, kept[node.name])
+                tied |= tied_values(program.graph, program.roots, kept)
 
     def fused(function: Function, part: str, node: NodePlan | None = None) -> Function:
         program = function.program
@@ -59,8 +59,7 @@ def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
         context = Context(names[part], partial(body_of, program.graph), tied)
         if node:
             context = context._replace(
-                row_values=_row_values(program.graph, kept[node.name]),
-                scalars=partial(_scalars, operator, node),
+                known=partial(_known, operator, node),
                 gradients={target: at for at, target in node.gradients.items()},
             )
         return _with_loops(function, context)
@@ -133,21 +132,20 @@ def _kept(
     }
 
 
-def _scalars(operator: OperatorPlan, node: NodePlan) -> list[Value]:
-    """The variables of `node` that have no dimensions, such as a loss and its gradient."""
+def _known(operator: OperatorPlan, node: NodePlan) -> Known:
     forward = operator.kernel.program if operator.kernel else None
     if not forward:
-        return []
+        return Known()
     composites = Composites(forward.graph, partial(body_of, forward.graph), ())
-    found = [
+    kept = _kept(operator, node, composites.written_out(forward))
+    scalars = [
         name
-        for name, value in _kept(
-            operator, node, composites.written_out(forward)
-        ).items()
+        for name, value in kept.items()
         if value.type.is_tensor and composites.shapes[value] == SCALAR
     ]
-    outputs = (item for item in operator.outputs if of(Role.OUTPUT, item) in found)
-    return [*found, *(of(Role.GRADIENT, item) for item in outputs)]
+    outputs = [item for item in operator.outputs if of(Role.OUTPUT, item) in scalars]
+    scalars += (of(Role.GRADIENT, item) for item in outputs)
+    return Known(_row_values(forward.graph, kept), scalars)
 
 
 def _row_values(graph: Graph, kept: Mapping[Value, Value]) -> set[Value]:

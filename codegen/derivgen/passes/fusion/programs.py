@@ -46,14 +46,19 @@ from derivgen.passes.shapes import SCALAR, Shapes
 EDGE = types.Type("gradient edge")
 
 
+class Known(NamedTuple):
+    """What forward shows of the shapes of a node's variables."""
+
+    row_values: Collection[Value] = ()  # These have one value a row.
+    scalars: Collection[Value] = ()  # These have no dimensions, as a loss's gradient.
+
+
 class Context(NamedTuple):
     names: Iterator[str]  # For its groups.
     # The body of a composite's record, for that call. None keeps the call whole.
     body_of: Callable[[Call], Value | None]
     tied: Collection[Value] = ()  # These stay on ATen.
-    row_values: Collection[Value] = ()  # Kept from forward, with one value a row.
-    # Lists the variables that have no dimensions. Few functions need to ask.
-    scalars: Callable[[], Collection[Value]] = tuple
+    known: Callable[[], Known] = Known  # Only a function that has a group asks.
     gradients: Mapping[Variable, int] = {}  # The argument of each target that is one.
 
 
@@ -221,7 +226,7 @@ class _Fusion:
         first = min(map(self.places.__getitem__, group))
         outputs = [value for value in group if value in self.partition.outputs]
         builder = Builder(
-            terms, self.partition.frames, self.context.row_values, self._is_scalar
+            terms, self.partition.frames, self._known.row_values, self._is_scalar
         )
         flags = set()
         for value in reversed(outputs):
@@ -276,9 +281,13 @@ class _Fusion:
         )
 
     @cached_property
+    def _known(self) -> Known:
+        return self.context.known()
+
+    @cached_property
     def _shapes(self) -> Shapes:
         shapes = Shapes(self.graph)
-        shapes.known |= dict.fromkeys(self.context.scalars(), SCALAR)
+        shapes.known |= dict.fromkeys(self._known.scalars, SCALAR)
         return shapes
 
     def _is_scalar(self, value: Value) -> bool:

@@ -1,0 +1,12 @@
+// The loops for one instruction set and one type, after all that they call.
+
+// clang-format off
+#include "derivgen_vector.h"
+#include "derivgen_rows.h"
+#include "derivgen_coefficients.h"
+#include "derivgen_exponentials.h"
+#include "derivgen_angles.h"
+#include DERIVGEN_LOOPS
+// clang-format on
+
+#undef DERIVGEN_REAL_BITS
