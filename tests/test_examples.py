@@ -36,6 +36,7 @@ def install(name, folder):
     return site
 
 
+@pytest.mark.slow
 def test_rms_norm(tmp_path):
     code = """
     from fused_norm import rms_norm

@@ -160,6 +160,7 @@ def test_the_deepest_expansion_becomes_python_that_compiles():
         ("cat([{inner} for n in range(n + 1)])", limits.MAX_NESTED_COMPREHENSIONS),
     ],
 )
+@pytest.mark.slow
 def test_blocks_nest_only_as_deep_as_python_allows(wrap, depth):
     def distinct(depth):
         """A condition that is asked again opens no block, nor does an invariant loop."""

@@ -29,6 +29,7 @@ def pasted(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_nothing_is_left_to_derive_and_it_lints(pasted):
     entries = yaml.safe_load(pasted.read_text())["ops"]
     assert [entry["name"] for entry in entries if "auto" in entry.values()] == []
@@ -36,6 +37,7 @@ def test_nothing_is_left_to_derive_and_it_lints(pasted):
 
 
 @pytest.mark.parametrize("name", PLAIN.entries)
+@pytest.mark.slow
 def test_the_derivatives_are_the_same(pasted, name):
     for sample in PLAIN.samples(name):
         found = []

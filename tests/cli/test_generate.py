@@ -178,6 +178,7 @@ def test_check_says_that_another_version_wrote_the_output(tool):
 
 
 @pytest.mark.parametrize("form", ["library", "pytorch"])
+@pytest.mark.slow
 def test_the_bytes_are_the_same_anywhere(tmp_path, form, pytorch_derivatives):
     flags = []
     if form == "library":

@@ -33,15 +33,18 @@ def outcomes(request, survey):
     return survey.run(library, twin_names(library))
 
 
+@pytest.mark.slow
 def test_most_entries_have_a_twin(outcomes):
     assert len(outcomes) >= 640
 
 
+@pytest.mark.slow
 def test_no_twin_differs(outcomes):
     firsts = {name: item.differences[:1] for name, item in outcomes.items()}
     assert not {name: first for name, first in firsts.items() if first}
 
 
+@pytest.mark.slow
 def test_enough_twins_match(outcomes):
     matches = [outcome for outcome in outcomes.values() if outcome.is_match]
     assert len(matches) >= 405

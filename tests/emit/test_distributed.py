@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 from torch.testing import assert_close
 
@@ -43,6 +44,7 @@ WORKER = """
 """
 
 
+@pytest.mark.slow
 def test_two_processes_over_gloo(library, tmp_path):
     def run(rank):
         store = (tmp_path / "store").as_uri()

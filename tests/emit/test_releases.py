@@ -57,6 +57,7 @@ def test_any_release_can_be_allowed(change, monkeypatch):
     assert outcome("python", change) == RIGHT
 
 
+@pytest.mark.slow
 def test_the_check_passes_on_this_release_and_can_fail(target, monkeypatch):
     monkeypatch.setenv("DERIVGEN_CHECK_TORCH", "1")
     assert outcome(target, "") == RIGHT

@@ -139,6 +139,7 @@ def resident_bytes():
 
 @pytest.mark.usefixtures("_no_collector")
 @pytest.mark.parametrize("style", ["formula", "fused", "in_place"])
+@pytest.mark.slow
 def test_memory_stays_flat(library, style):
     op, input, weight = wave(library, style), leaf(16, 16), leaf(16)
 

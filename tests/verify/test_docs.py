@@ -29,6 +29,7 @@ def test_the_first_example_prints_what_is_shown(tmp_path):
     assert f"$ derivgen verify --quick\n{done.stdout}" == blocks("console")[0]
 
 
+@pytest.mark.slow
 def test_the_other_specs_verify(tmp_path):
     entries = [
         re.sub(r"name: (\w+)", rf"name: \g<1>{number}", text.partition("ops:\n")[2])

@@ -40,6 +40,7 @@ def test_in_depth_it_gets_no_error():
     assert {run.table[op]["modes"] for op in ops} == {"ok"}
 
 
+@pytest.mark.slow
 def test_mutated_formulas_are_caught(tmp_path):
     mutants = sample_of_mutants(60, seed=0)
     fates = judge(mutants, tmp_path)

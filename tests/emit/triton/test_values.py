@@ -96,6 +96,7 @@ def test_gradients_at_lengths_around_each_block(fused, unfused, length):
 
 @pytest.mark.parametrize("name", ["siblings", "added_norm", "builtin_norm"])
 @pytest.mark.parametrize("shape", [(19, 3), (5, 32), (5, 33), (2, 3, 65)])
+@pytest.mark.slow
 def test_a_program_sums_a_gradient_over_several_tiles(fused, unfused, name, shape):
     arguments = torch.randn(shape), torch.randn(shape[-1])
     with fused.with_limits(**SMALL), fused.only_kernels() as names:

@@ -43,6 +43,7 @@ def test_a_spec_generates_with_no_warning(tmp_path, number):
     assert derivgen.generate(path, tmp_path / "generated", namespace="example") == []
 
 
+@pytest.mark.slow
 def test_the_examples_have_right_gradients(tmp_path):
     # One process verifies them all, in PyTorch form. The kernel's library is made up.
     specs = [yaml.safe_load(text) for text in EXAMPLES if "python:" not in text]

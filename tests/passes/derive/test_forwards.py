@@ -160,6 +160,7 @@ def test_forward_over_reverse(target, name):
 @pytest.mark.parametrize(
     "name", ["rms_norm", "layer_norm", "mlp", "three_inputs", "modes", "by_hand"]
 )
+@pytest.mark.slow
 def test_kept_values_under_transforms_and_compile(target, name):
     def use(function, inputs):
         def loss(first):

@@ -34,6 +34,7 @@ def run(tmp_path_factory):
 
 
 @pytest.mark.parametrize("op", ["flip", "acos", "mul_.Tensor"])
+@pytest.mark.slow
 def test_right_twins_pass_with_complex_inputs_too(run, op):
     assert run.of(op) == []
     assert (run.table[op]["result"], run.table[op]["complex"]) == ("passed", "ok")

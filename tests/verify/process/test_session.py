@@ -215,6 +215,7 @@ def line_of(mark):
     )
 
 
+@pytest.mark.slow
 def test_a_crash_is_that_ops_failure_and_the_rest_still_run(run):
     assert run.rules("crashes") == run.rules("leaves") == [("error", "kernel-crash")]
     message = run.of("crashes")[0]["message"]
