@@ -69,6 +69,7 @@ def gradient(function):
     return torch.autograd.grad(function(input), input)[0].item()
 
 
+@pytest.mark.slow
 def test_every_way_in_gets_the_new_formula(load, project):
     same, packet = load(2).same, project.ops.same
     functions = [same, packet, packet.default, lambda input: project.ops.same(input)]

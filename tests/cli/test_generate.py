@@ -54,6 +54,7 @@ def test_comments_and_layout_change_nothing():
     assert touched_since(stamps, "generated") == []
 
 
+@pytest.mark.slow
 def test_one_changed_formula_of_a_large_spec_changes_one_file_of_nodes_and_its_loops():
     SPEC.write_text(many_ops(200))
     generate("--target", "cpp")

@@ -212,6 +212,7 @@ def test_a_condition_and_dispatch_keys():
     assert section(cuda, "Saves")["tensor self"] == "always"
 
 
+@pytest.mark.slow
 def test_every_entry_of_pytorchs_file_is_described_or_refused(pytorch_derivatives):
     resolved = analyze(derivgen.load(pytorch_derivatives)).resolved
     descriptions = [describe_op(resolved, entry, "twin") for entry in resolved.ops]

@@ -52,6 +52,7 @@ def test_an_early_release_is_refused():
 
 
 @pytest.mark.parametrize("change", ['torch.__version__ = "2.7.1"', LATER + REMOVAL])
+@pytest.mark.slow
 def test_any_release_can_be_allowed(change, monkeypatch):
     monkeypatch.setenv("DERIVGEN_ALLOW_ANY_TORCH", "1")
     assert outcome("python", change) == RIGHT

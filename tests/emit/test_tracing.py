@@ -68,6 +68,7 @@ def test_inductor(library):
 
 
 @every_style
+@pytest.mark.slow
 def test_compiled_autograd(library, style):
     graphs = []
 

@@ -86,6 +86,7 @@ def test_random_formulas(fused, unfused, number):
 
 
 @pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.slow
 def test_gradients_at_lengths_around_each_block(fused, unfused, length):
     generator = random.Random(length)
     for name in ("siblings", "norm") * 2:

@@ -340,6 +340,7 @@ def test_the_given_command_repeats_the_failure(run, project):
 
 
 @pytest.mark.parametrize("format", ["concise", "github", "sarif"])
+@pytest.mark.slow
 def test_formats(project, monkeypatch, capsys, format):
     monkeypatch.chdir(project)
     assert main(["verify", "my ops.yaml", "--op", "gate", "--format", format]) == 1

@@ -122,7 +122,7 @@ def _choice_key(
 
 def aten(name: str, *positional: Value, **keywords: Value) -> Value:
     """A call that the resolver or the plan adds, such as the `mul` of `a * b`."""
-    named = [*map(Keyword, keywords, keywords.values())]
+    named = [*map(Keyword, keywords, keywords.values())] if keywords else ()
     overloads = packaged_table().overloads(name)
     call = resolve_call(name, overloads, Arguments(positional, named))
     if isinstance(call, Call):

@@ -107,24 +107,21 @@ class Op:
     # A key was refused, so a formula may be missing through no second mistake.
     has_errors: bool = False
 
+    def __post_init__(self) -> None:
+        self.name = self.schema.full_name
+        self.outputs = outputs_of(self.schema) + self.kept
+        self.output_positions = self._output_positions()
+        self.hidden_positions = self._hidden_positions()
+
     def __repr__(self) -> str:
         return f"Op({self.name!r})"
-
-    @property
-    def name(self) -> str:
-        return self.schema.full_name
 
     @property
     def name_span(self) -> Span:
         start = self.name_text.value.find(self.schema.name)
         return self.name_text.locate(start, start + len(self.name))
 
-    @cached_property
-    def outputs(self) -> tuple[Argument, ...]:
-        return outputs_of(self.schema) + self.kept
-
-    @cached_property
-    def output_positions(self) -> dict[str, int]:
+    def _output_positions(self) -> dict[str, int]:
         positions = output_positions(self.schema)
         for let in self.lets:
             for name in (word.value for word in let.names):
@@ -136,8 +133,7 @@ class Op:
     def return_names(self) -> list[str]:
         return [item.name for item in self.schema.returns]
 
-    @cached_property
-    def hidden_positions(self) -> frozenset[int]:
+    def _hidden_positions(self) -> frozenset[int]:
         if not self.hidden and not self.kept:
             return frozenset()
         kept = range(len(self.outputs) - len(self.kept), len(self.outputs))
