@@ -50,8 +50,9 @@ def compile_library(
     # The second lock keeps another run from regenerating the files under the compiler.
     with locked(build_dir), locked(folder):
         sources = [path.resolve() for path in sources]
-        paths = [*sorted(folder.glob("*.cpp")), *sources]
         runtime = runtime_cache.runtime_objects(folder, toolchain, is_debug)
+        # ninja starts them in this order, and the runtime takes longest.
+        paths = [*runtime, *sorted(folder.glob("*.cpp")), *sources]
         cached = [
             source
             for source, name in runtime.items()
