@@ -12,7 +12,7 @@ from tests.ops.comparing import GRADIENTS, Trial, mismatch, noise, outline
 from tests.ops.entries import covered_overloads, named_records, schema_of, with_field
 from tests.ops.sampling import DTYPES, builtin, calls_of, has_complex, is_inexact, run
 
-_TRAITS = "kind linear unless nearly_linear shape_only gives constant view writes"
+_TRAITS = "kind linear unless nearly_linear shape_only gives constant view writes slow"
 _FIELDS = {*_TRAITS.split(), "also", "names", "rule", "body", "loop"}
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -231,7 +231,7 @@ class Dependence:
     ) -> Fact:
         terms: list[Fact] = []
         for places in linearity.terms:
-            factors = [item for at in places for item in facts[at].items or [facts[at]]]
+            factors = _flattened([facts[at] for at in places])
             if places[1:] or linearity.multiplies_items:
                 terms.append(self.product(call, factors))
             else:

@@ -166,14 +166,11 @@ def check_mutation(entry: Entry, may_hide_writes: bool) -> Iterator[Diagnostic]:
                     f"or add `consumes: {root.name}`",
                 )
     for variant in entry.resolved.variants:
-        yield from _check_derivatives(entry, variant, shared, may_hide_writes)
+        yield from _check_derivatives(entry, variant, shared)
 
 
 def _check_derivatives(
-    entry: Entry,
-    variant: ResolvedDerivatives,
-    shared: Collection[str],
-    may_hide_writes: bool,
+    entry: Entry, variant: ResolvedDerivatives, shared: Collection[str]
 ) -> Iterator[Diagnostic]:
     """`shared` names the `let` values that forward computes."""
     effects = _Effects(entry.bodies)
@@ -184,9 +181,7 @@ def _check_derivatives(
         if name not in shared:
             writes.append((let.definition.formula, effects.writes))
     for item in (*variant.gradients, *variant.tangents):
-        formula = item.definition.formula
-        if may_hide_writes or _IN_PLACE_NAME.search(formula.text.value):
-            writes.append((formula, effects.writes_of(item.value)))
+        writes.append((item.definition.formula, effects.writes_of(item.value)))
     num_reads = _count_let_reads(variant) if variant.lets else Counter()
     num_reads.update(list(shared))
     for formula, found in writes:

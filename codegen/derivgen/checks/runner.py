@@ -55,7 +55,9 @@ def run_checks(
         found += reserved + usage
         found += declarations.check_unused_lets(entry)
         found += check_symbolic_sizes(entry)
-        if has_factory_helpers or any(map(_makes_tensor, dict(entry.formulas))):
+        if has_factory_helpers or any(
+            _makes_tensor(item) for item, _ in entry.formulas
+        ):
             from derivgen.checks.devices import check_devices
 
             found += check_devices(entry)

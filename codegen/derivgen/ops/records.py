@@ -46,6 +46,7 @@ class Record:
         self.gives: str | None = traits.get("gives")
         # For `lint`: it changes only what is not finite, and so counts as linear.
         self.is_nearly_linear = "nearly_linear" in traits
+        self.is_slow = "slow" in traits  # In ATen, so that a lone call gets a loop.
         self.unless = _names(traits.get("unless"))
         self.shape_only = _names(traits.get("shape_only"))
         self.writes = _names(traits.get("writes"))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from derivgen.errors import CannotGenerate
 from derivgen.frontend.spec.model import Formula
 from derivgen.ir.guards import NEVER, Guard, common_start, condition_of
-from derivgen.ir.values import Role, Stamp, Value, Variable, all_of, negation
+from derivgen.ir.values import Role, Stamp, Value, Variable, all_of, negation, walk
 from derivgen.limits import MAX_NESTED_COMPREHENSIONS, MAX_NESTED_CONDITIONS
 from derivgen.passes.model import (
     Assign,
@@ -57,11 +57,10 @@ def values_in(block: Sequence[Statement]) -> Iterator[Value]:
 
 
 def _locals(values: Iterator[Value] | Sequence[Value]) -> set[Variable]:
-    parts = list(values)
-    for part in parts:
-        parts += part.operands
-    role = Role.LOCAL
-    return {part for part in parts if type(part) is Variable and part.role is role}
+    parts = (part for value in values for part in walk(value))
+    return {
+        part for part in parts if type(part) is Variable and part.role is Role.LOCAL
+    }
 
 
 def _target(statement: Statement) -> Variable | None:

@@ -111,9 +111,7 @@ class _Parser:
     def expect(self, kind: str) -> Token:
         if self.kind != kind:
             raise self.unexpected("a name" if kind == "name" else f"`{kind}`")
-        self.position += 1
-        self.kind = self.tokens[self.position][0]
-        return self.tokens[self.position - 1]
+        return self.advance()
 
     def unexpected(self, expected: str) -> TextError:
         kind, text, start = self.tokens[self.position]
@@ -217,8 +215,7 @@ class _Parser:
         if self.kind == "{":  # `IntArrayRef{1, 2}` is `IntArrayRef({1, 2})`.
             braced = self.sequence()
             return tree.Call(function.start, braced.end, function, (braced,))
-        self.position += 1
-        self.kind = self.tokens[self.position][0]
+        self.advance()
         arguments: list[Node] = []
         keywords: list[tree.Keyword] = []
         while self.kind != ")":
@@ -235,10 +232,8 @@ class _Parser:
                 arguments.append(
                     self.comprehension(argument) if is_generator else argument
                 )
-            if self.kind != ",":
+            if not self.accept(","):
                 break
-            self.position += 1
-            self.kind = self.tokens[self.position][0]
         end = self.expect(")")[2] + 1
         return tree.Call(function.start, end, function, (*arguments,), (*keywords,))
 

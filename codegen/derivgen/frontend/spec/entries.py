@@ -82,8 +82,7 @@ def read_op(
             extras.append((name, repr(_plain(value))))
         else:
             formulas[name] = (key, value)
-    if len(options) > 1:
-        check_together(reader, schema, fields, options)
+    check_together(reader, schema, fields, options)
     if formulas or not variants:
         if any(variant.dispatch_key == DEFAULT_KEY for variant in variants):
             key = next(iter(formulas.values()))[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -71,7 +71,10 @@ class _Loader(yaml.CSafeLoader):
         return _TAGS[value] if value in _TAGS and implicit[0] else ""
 
 
-_Size = tuple[int, int, int]  # Nodes, characters and depth.
+class _Size(NamedTuple):
+    num_nodes: int
+    num_characters: int
+    depth: int
 
 
 def _measure(node: yaml.Node, sizes: dict[int, _Size | None]) -> _Size:
@@ -91,10 +94,10 @@ def _measure(node: yaml.Node, sizes: dict[int, _Size | None]) -> _Size:
         if type(child) is yaml.ScalarNode:
             num_characters += len(child.value)
         else:
-            inner_nodes, inner_characters, inner_depth = _measure(child, sizes)
-            num_nodes += inner_nodes - 1
-            num_characters += inner_characters
-            depth = max(depth, inner_depth + 1)
+            size = _measure(child, sizes)
+            num_nodes += size.num_nodes - 1
+            num_characters += size.num_characters
+            depth = max(depth, size.depth + 1)
     if depth > MAX_YAML_DEPTH:
         raise LimitError(f"{_TOO_DEEP}, with its aliases written out", offset)
     if num_nodes > MAX_YAML_NODES:
@@ -102,5 +105,5 @@ def _measure(node: yaml.Node, sizes: dict[int, _Size | None]) -> _Size:
     if num_characters > MAX_FILE_SIZE:
         message = f"aliases may expand a file to at most {MAX_FILE_SIZE:,} characters"
         raise LimitError(message, offset)
-    size = sizes[id(node)] = num_nodes, num_characters, depth
+    size = sizes[id(node)] = _Size(num_nodes, num_characters, depth)
     return size

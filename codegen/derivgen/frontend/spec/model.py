@@ -202,8 +202,6 @@ class Spec:
 
 def outputs_of(schema: Schema) -> tuple[Argument, ...]:
     """The returns, each with a name. An op that returns nothing outputs what it mutates."""
-    if len(schema.returns) == 1 and not (only := schema.returns[0]).name:
-        return (Argument("result", only.type, only.alias),)
     returns = schema.returns or [
         Argument("", argument.type, argument.alias)
         for argument in schema.arguments

@@ -39,6 +39,7 @@ elu:
   kind: elementwise
   rule:
     self: grad * elu_slope(self, alpha, scale, input_scale)
+  slow: true
   loop: where(self > 0, self * scale, expm1(self * input_scale) * (alpha * scale))
 celu:
   kind: elementwise
@@ -71,12 +72,14 @@ softplus:
   kind: elementwise
   rule:
     self: where(self * beta > threshold, grad, grad * (self * beta).sigmoid())
+  slow: true
   loop: where((steep := self * beta) > threshold, self, log1p(exp(steep)) / beta)
 log_sigmoid:
   kind: elementwise
   view: false
   rule:
     self: grad * (-self).sigmoid()
+  slow: true
   loop: contiguous(minimum(self, 0) - log1p(exp(-abs(self))))
 hardsigmoid:
   kind: elementwise

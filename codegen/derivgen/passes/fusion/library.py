@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import count
 
 from derivgen.errors import CannotGenerate
@@ -45,6 +45,10 @@ def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
         part: _names(f"{stem}_{part}") for part in ("forward", "backward", "tangents")
     }
     forward = operator.kernel.program if operator.kernel else None
+    known = {
+        node.name: cache(partial(_known, operator, node, forward))
+        for node in operator.nodes
+    }
     tied: set[Value] = set()
     for node in operator.nodes:
         kept = _kept(operator, node, forward)
@@ -59,7 +63,7 @@ def _fuse_operator(operator: OperatorPlan) -> OperatorPlan:
         context = Context(names[part], partial(body_of, program.graph), tied)
         if node:
             context = context._replace(
-                known=partial(_known, operator, node),
+                known=known[node.name],
                 gradients={target: at for at, target in node.gradients.items()},
             )
         return _with_loops(function, context)
@@ -132,8 +136,7 @@ def _kept(
     }
 
 
-def _known(operator: OperatorPlan, node: NodePlan) -> Known:
-    forward = operator.kernel.program if operator.kernel else None
+def _known(operator: OperatorPlan, node: NodePlan, forward: Program | None) -> Known:
     if not forward:
         return Known()
     composites = Composites(forward.graph, partial(body_of, forward.graph), ())

@@ -226,7 +226,10 @@ class _Fusion:
         first = min(map(self.places.__getitem__, group))
         outputs = [value for value in group if value in self.partition.outputs]
         builder = Builder(
-            terms, self.partition.frames, self._known.row_values, self._is_scalar
+            terms,
+            self.partition.frames,
+            self.context.known().row_values,
+            self._is_scalar,
         )
         flags = set()
         for value in reversed(outputs):
@@ -281,13 +284,9 @@ class _Fusion:
         )
 
     @cached_property
-    def _known(self) -> Known:
-        return self.context.known()
-
-    @cached_property
     def _shapes(self) -> Shapes:
         shapes = Shapes(self.graph)
-        shapes.known |= dict.fromkeys(self._known.scalars, SCALAR)
+        shapes.known |= dict.fromkeys(self.context.known().scalars, SCALAR)
         return shapes
 
     def _is_scalar(self, value: Value) -> bool:

@@ -83,9 +83,9 @@ def has_body(value: Value) -> bool:
 
 
 def is_slow_in_aten(value: Value) -> bool:
-    """For `elu`, `softplus` and their kin, which a loop speeds up even by themselves."""
-    text = loop_field(value) or ""
-    return "expm1(" in text[1:] or "log1p(" in text[1:]
+    """Whether a loop speeds it up even by itself."""
+    record = record_of(value)
+    return bool(record and record.is_slow and loop_field(value))
 
 
 def spelt(value: Value, graph: Graph) -> Term | None:
