@@ -16,6 +16,16 @@ def _of_any_dtype(new):
     yield aten.copy, matrix, new(3)
     yield aten._unsafe_index, cube, [None, torch.tensor([2, 0, 2])]
     yield aten.multiply, matrix, new(3)
+    yield aten.divide, matrix, new(3)
+    yield aten.roll, cube, [1, -2], [0, 2]
+    yield aten.roll, cube, [5]
+    yield lambda: aten.index_add(cube, 1, torch.tensor([2, 2]), new(2, 2, 4), alpha=2),
+    yield aten.im2col, new(2, 2, 5, 4), [2, 3], [2, 1], [1, 1], [1, 2]
+    yield aten.col2im, new(2, 12, 10), [5, 4], [2, 3], [2, 1], [1, 1], [1, 2]
+    yield aten.linalg_vecdot, cube, new(3, 4)
+    yield aten.linalg_pinv.rcond_tensor, new(4, 2), torch.tensor(
+        1e-15, dtype=torch.float64
+    )
     yield aten.multiply.Scalar, matrix, 2.5
     yield aten.movedim, cube, 0, -1
     yield aten.moveaxis, cube, 0, -1

@@ -36,6 +36,11 @@ def has_complex(values):
     return any(item.is_complex() for item in filter(is_inexact, tree_leaves(values)))
 
 
+def has_elements(call):
+    sizes = [item.numel() for item in filter(is_inexact, tree_leaves(call))]
+    return min(sizes) > 0 and max(sizes) > 1
+
+
 def _is_usable(tensors):
     inexact = list(filter(is_inexact, tensors))
     return (
@@ -179,7 +184,7 @@ def _is_accepted(function, call):
     return any(map(is_inexact, tree_leaves(call)))
 
 
-def _spread(calls, limit):
+def spread(calls, limit):
     """Evenly spaced, since neighbouring samples differ in little."""
     if limit is None or len(calls) <= limit:
         return calls
@@ -202,6 +207,6 @@ def calls_of(name, relatives=(), limit=None):
             call = _fitted(call, function._schema)
             if call and (source == name or _is_accepted(function, call)):
                 found[has_complex(call)].append(call)
-    chosen = [call for calls in found.values() for call in _spread(calls, limit)]
+    chosen = [call for calls in found.values() for call in spread(calls, limit)]
     chosen += [_fitted(call, function._schema) for call in extra.get(name, ())[:limit]]
     return [call for call in chosen if _is_accepted(function, call)]

@@ -5,6 +5,7 @@ takes a few samples of each function, and compiles some of the functions.
 """
 
 import functools
+import math
 import os
 import re
 from collections import Counter
@@ -27,7 +28,14 @@ from tests.ops.comparing import (
     outline,
 )
 from tests.ops.entries import covered_overloads, op_name, with_field, write_spec
-from tests.ops.sampling import builtin, calls_of, has_complex, is_inexact, run
+from tests.ops.sampling import (
+    builtin,
+    calls_of,
+    has_complex,
+    has_elements,
+    is_inexact,
+    run,
+)
 from tests.support.libraries import OUTPUT, load
 
 _LIMIT = None if os.environ.get("DERIVGEN_ALL_SAMPLES") else 4
@@ -101,7 +109,7 @@ _IN_CPP = [
 ]
 
 
-def _entry(name):
+def entry_for(name):
     entry = entries.derived_entry(name)
     rule = covered_overloads()[name].get("rule", {})
     # `derive` would report an argument that the rule leaves out.
@@ -116,7 +124,7 @@ def _entry(name):
 @functools.cache
 def _derived(target):
     names = DERIVED if target == "python" else _IN_CPP
-    spec = write_spec(OUTPUT / f"derived_rules_{target}.yaml", map(_entry, names))
+    spec = write_spec(OUTPUT / f"derived_rules_{target}.yaml", map(entry_for, names))
     return load(spec, "rules", target)
 
 
@@ -136,7 +144,7 @@ def _meaningful(function, name):
     return apply
 
 
-def _with_ties(call):
+def _with_ties(name, call):
     """Whole numbers, which tie with each other and land on kinks."""
     tied = tree_map(
         lambda leaf: (
@@ -148,6 +156,13 @@ def _with_ties(call):
     # test_edges.py has that tie.
     if call.get("include_self") is False and call["reduce"] in ("amin", "amax"):
         tied["self"] = tied["self"] + 0.5
+    # So it has these, at which autograd's value is no slope of the function at all.
+    if torch.is_tensor(call.get("min")) and torch.is_tensor(call.get("max")):
+        tied["max"] = torch.where(tied["max"] == tied["min"], 0.5, 0) + tied["max"]
+    elif call.get("lambd") == 0 or name == "nextafter":
+        tied["self"] = tied["self"] + 0.5
+    elif call.get("p") == math.inf and "dist" in name and name != "dist":
+        return call
     return tied
 
 
@@ -184,7 +199,7 @@ def _as_assumed(function, name):
     return apply
 
 
-def _unrefused(name, calls):
+def unrefused(name, calls):
     return filterfalse(_REFUSED.get(name.partition(".")[0], lambda call: False), calls)
 
 
@@ -199,7 +214,7 @@ def differences(function, name, calls, has_ties=False):
     pair = _meaningful(function, name), _meaningful(builtin(name), name)
     assumed = [_as_assumed(item, name) for item in pair]
     stages = [GRADIENTS] if has_ties and base in _NO_ONE_ANSWER_AT_TIES else STAGES
-    for call in _unrefused(name, calls):
+    for call in unrefused(name, calls):
         faults = _WRONG_IN_AUTOGRAD.get(base, ())
         if base == "scatter_reduce" and call["reduce"] == "prod":
             faults = [TANGENTS]  # As docs/conformance.md says.
@@ -237,10 +252,12 @@ def _assert_agrees(function, name, calls, has_ties=False):
 def test_derivatives_match_autograd(target, name, record_property):
     function = _derived(target).function(op_name(name))
     calls = _calls(name, _LIMIT if target == "python" or name in _REFUSED else 2)
+    assert any(map(has_elements, calls))
     compared = _assert_agrees(function, name, calls)
     assert compared[GRADIENTS] and compared[TANGENTS]
     if not name.startswith(("linalg", "cholesky", "svd", "qr", "lu_")):
-        compared += _assert_agrees(function, name, map(_with_ties, calls), True)
+        tied = [_with_ties(name, call) for call in calls]
+        compared += _assert_agrees(function, name, tied, True)
     record_property("comparisons", dict(compared))
 
 
@@ -295,7 +312,7 @@ def test_a_body_gives_its_functions_value():
         ]
         ours = _meaningful(library.function(f"body_{op_name(name)}"), name)
         theirs = _meaningful(builtin(name), name)
-        for call in _unrefused(name, calls):
+        for call in unrefused(name, calls):
             trial = Trial(call)
             message = mismatch(trial.call(ours, {}), trial.call(theirs, {}))
             assert not message, f"{name}: {message}: {outline(call)}"

@@ -33,7 +33,7 @@ from derivgen.verify.checks.sizes import survey_offsets, survey_sizes
 from derivgen.verify.checks.survey import Survey
 from derivgen.verify.checks.tangents import check_tangents
 from derivgen.verify.checks.ties import survey_ties
-from derivgen.verify.inputs.cases import Case, Kind, outline
+from derivgen.verify.inputs.cases import Case, Kind, inexact_of, outline
 from derivgen.verify.inputs.edges import Edges
 from derivgen.verify.inputs.shrinking import shrink
 from derivgen.verify.inputs.starting import Start, cases_of, find_starts
@@ -169,11 +169,19 @@ def _oddity(trial: Trial) -> str:
     return case.oddity
 
 
+def _indices(op: CheckedOp, start: Start) -> set[str]:
+    """The derived arguments that have turned out to be indices or masks."""
+    cases = [base.case for base in start.bases]
+    present = {key.name for case in cases for key in case.tensors}
+    floating = {key.name for case in cases for key in inexact_of(case.arguments)}
+    return {item.name for item in op.parameters if item.is_derived} & present - floating
+
+
 class _Examination:
     def __init__(self, op: CheckedOp, starts: list[Start]) -> None:
         self.op = op
         self.starts = starts
-        self.ledger = Ledger(op, starts[0].rejected)
+        self.ledger = Ledger(op, starts[0].rejected, _indices(op, starts[0]))
         self.survey = Survey(starts[0].drawer, starts[0].bases, self._trial)
         self.finished: set[Step] = set()
 

@@ -25,8 +25,11 @@ _MAX_REASONS = 3
 
 
 class Ledger:
-    def __init__(self, op: CheckedOp, rejected: list[Failure]) -> None:
+    def __init__(
+        self, op: CheckedOp, rejected: list[Failure], indices: set[str]
+    ) -> None:
         self.op = op
+        self.indices = indices  # They have a formula, and no gradient to check.
         self.rejected = rejected  # Of the samples.
         self.failures: dict[tuple[str, Place], Failure] = {}
         self.columns: dict[tuple[str, Place], str] = {}  # Of each failure.
@@ -86,6 +89,7 @@ class Ledger:
         """A warning for each gradient that had nothing to be compared with."""
         op = self.op
         settled = self.compared | self.broken | (self.near_zero - self.hidden)
+        settled |= self.indices
         for name in op.differentiable:
             place = Place("gradient", name)
             is_waived = any(

@@ -28,6 +28,8 @@ class Parameter(NamedTuple):
     default: Any = None
     is_differentiable: bool = False
     is_mutated: bool = False
+    # Its gradient is `auto`, which an index or a mask gets too.
+    is_derived: bool = False
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,10 @@ def is_inexact(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
+def is_index(tensor: Tensor) -> bool:
+    return not is_inexact(tensor) and tensor.dtype != torch.bool
+
+
 def is_finite(tensors: Sequence[Tensor]) -> bool:
     return all(bool(tensor.detach().to_dense().isfinite().all()) for tensor in tensors)
 

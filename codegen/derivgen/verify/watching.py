@@ -44,7 +44,7 @@ _THRESHOLDS = frozenset(
         "renorm",
     ]
 )
-_IGNORED_LABELS = ("ignore_index", "padding_idx", "blank")
+_IGNORED_LABELS = ("ignore_index", "padding_idx")
 
 
 class Watcher(TorchDispatchMode):

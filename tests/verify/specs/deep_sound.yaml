@@ -71,3 +71,25 @@ ops:
     dispatch:
       Default: {x: grad * 2}
       AutogradCUDA: {x: grad * 3}
+
+  # `derive` gives an index and a mask a formula too.
+  - name: derived_pick(Tensor input, Tensor index, Tensor keep) -> Tensor
+    forward: torch.where(keep, input.gather(1, index), 0)
+    derive: true
+    samples:
+      - {input: [[1, 2, 3], [4, 5, 6]], index: [[2], [0]], keep: [[true], [false]]}
+
+  - name: derived_guess(Tensor input, Tensor index, Tensor positions) -> Tensor
+    forward: input.gather(-1, index) + positions.sin()
+    derive: true
+
+  # A shift changes the gradients of these no more than a softmax's, but they take no -inf.
+  - name: distances(Tensor points) -> Tensor
+    forward: torch.pdist(points)
+    derive: true
+    samples: {points: "randn([4, 1])"}
+
+  - name: determinants(Tensor matrices) -> Tensor
+    forward: torch.linalg.det(matrices)
+    derive: true
+    samples: {matrices: "randn([3, 1, 1])"}

@@ -95,7 +95,7 @@ hardshrink:
   also: [softshrink]
   kind: elementwise
   rule:
-    self: where(self.abs() <= lambd, 0, grad)
+    self: grad if lambd == 0 else where(self.abs() <= lambd, 0, grad)
   loop:
     hardshrink: where((self >= -lambd) & (self <= lambd), 0, self)
 glu:

@@ -119,7 +119,7 @@ frexp:
 nextafter:
   kind: elementwise
   rule:
-    self: where(self == other, 0, grad)
+    self: grad
     other: non_differentiable
 
 square:
@@ -148,7 +148,9 @@ pow.Tensor_Tensor:
   rule:
     let:
       base: self.to(result.dtype)
-      nonzero_base: where((self == 0) & (exponent == 0), 1, base)
+      # Zero to an imaginary power is NaN.
+      is_flat: (exponent == 0) | (real(exponent) == 1) if result.is_complex() else exponent == 0
+      nonzero_base: where((self == 0) & is_flat, 1, base)
     self: grad * (exponent * nonzero_base ** (exponent - 1)).conj()
     exponent: grad * power_by_exponent(base, exponent, result).conj()
   loop: self ** exponent
@@ -312,7 +314,7 @@ clamp:
     self: >
       where(self <= max if min is None else self >= min if max is None
       else (self >= min) & (self <= max), grad, 0)
-    min: where(self < min if max is None else (self < min) & (min < max), grad, 0)
+    min: where(self < min if max is None else (self < min) & (min <= max), grad, 0)
     max: where(self > max if min is None else (self > max) | (min > max), grad, 0)
   loop: >
     (minimum(maximum(self, min), max) if max is not None else maximum(self, min))

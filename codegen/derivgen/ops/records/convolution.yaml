@@ -1,4 +1,5 @@
-# Convolution, pooling and resampling.
+# Convolution, pooling and resampling. Autocast changes the dtype that some of these compute
+# in, and not that of their backward kernels, so those rules cast.
 convolution:
   also: [_convolution]
   linear: input * weight + bias
@@ -84,13 +85,13 @@ avg_pool3d:
   linear: self
   rule:
     self: >
-      avg_pool3d_backward(grad, self, kernel_size, stride, padding, ceil_mode,
+      avg_pool3d_backward(grad.to(self.dtype), self, kernel_size, stride, padding, ceil_mode,
       count_include_pad, divisor_override)
 adaptive_avg_pool3d:
   also: [_adaptive_avg_pool3d]
   linear: self
   rule:
-    self: _adaptive_avg_pool3d_backward(grad, self)
+    self: _adaptive_avg_pool3d_backward(grad.to(self.dtype), self)
 
 max_pool1d:
   body: max_pool1d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)[0]
@@ -129,27 +130,27 @@ max_unpool3d:
 reflection_pad1d:
   linear: self
   rule:
-    self: reflection_pad1d_backward(grad, self, padding)
+    self: reflection_pad1d_backward(grad.to(self.dtype), self, padding)
 reflection_pad2d:
   linear: self
   rule:
-    self: reflection_pad2d_backward(grad, self, padding)
+    self: reflection_pad2d_backward(grad.to(self.dtype), self, padding)
 reflection_pad3d:
   linear: self
   rule:
-    self: reflection_pad3d_backward(grad, self, padding)
+    self: reflection_pad3d_backward(grad.to(self.dtype), self, padding)
 replication_pad1d:
   linear: self
   rule:
-    self: replication_pad1d_backward(grad, self, padding)
+    self: replication_pad1d_backward(grad.to(self.dtype), self, padding)
 replication_pad2d:
   linear: self
   rule:
-    self: replication_pad2d_backward(grad, self, padding)
+    self: replication_pad2d_backward(grad.to(self.dtype), self, padding)
 replication_pad3d:
   linear: self
   rule:
-    self: replication_pad3d_backward(grad, self, padding)
+    self: replication_pad3d_backward(grad.to(self.dtype), self, padding)
 
 grid_sampler:
   linear: input
@@ -161,20 +162,20 @@ grid_sampler_2d:
   linear: input
   rule:
     input: >
-      grid_sampler_2d_backward(grad, input, grid, interpolation_mode, padding_mode, align_corners,
-      [True, False])[0]
+      grid_sampler_2d_backward(grad, input.to(grad.dtype), grid.to(grad.dtype),
+      interpolation_mode, padding_mode, align_corners, [True, False])[0]
     grid: >
-      grid_sampler_2d_backward(grad, input, grid, interpolation_mode, padding_mode, align_corners,
-      [False, True])[1]
+      grid_sampler_2d_backward(grad, input.to(grad.dtype), grid.to(grad.dtype),
+      interpolation_mode, padding_mode, align_corners, [False, True])[1]
 grid_sampler_3d:
   linear: input
   rule:
     input: >
-      grid_sampler_3d_backward(grad, input, grid, interpolation_mode, padding_mode, align_corners,
-      [True, False])[0]
+      grid_sampler_3d_backward(grad, input.to(grad.dtype), grid.to(grad.dtype),
+      interpolation_mode, padding_mode, align_corners, [True, False])[0]
     grid: >
-      grid_sampler_3d_backward(grad, input, grid, interpolation_mode, padding_mode, align_corners,
-      [False, True])[1]
+      grid_sampler_3d_backward(grad, input.to(grad.dtype), grid.to(grad.dtype),
+      interpolation_mode, padding_mode, align_corners, [False, True])[1]
 affine_grid_generator:
   linear: theta
   rule:

@@ -164,7 +164,7 @@ silu_backward:
   kind: elementwise
   linear: grad_output
   rule:
-    grad_output: silu_backward(grad, self)
+    grad_output: silu_backward(grad, self.conj())
 mish_backward:
   kind: elementwise
   linear: grad_output

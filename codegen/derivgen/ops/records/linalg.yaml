@@ -79,7 +79,10 @@ linalg_lstsq:
     output_differentiability: [true, true, false, false]
     let:
       has_vectors: is_vector(self, b)
-      inverse: linalg_pinv(self, atol=None, rtol=rcond)
+      # The only driver for GPUs takes the rank to be full.
+      ignores_rcond: self.is_cuda or driver.value_or("") == "gels"
+      inverse: >
+        linalg_pinv(self.to(solution.dtype), atol=None, rtol=None if ignores_rcond else rcond)
       columns: as_columns(grad_solution, has_vectors)
       sides: as_columns(b, has_vectors)
       found: as_columns(solution, has_vectors)

@@ -24,7 +24,8 @@ binary_cross_entropy:
       each: weighted(spread_loss(grad, self.numel(), reduction), weight)
     # ATen's bound keeps the gradient finite at 0 and 1. It is 1e-12 in float32.
     self: each * ((self - target) / (self * (1 - self)).clamp_min(9.999999960041972e-13))
-    target: each * ((-self).log1p() - self.log())
+    # Forward bounds its logarithms too.
+    target: each * ((-self).log1p().clamp_min(-100) - self.log().clamp_min(-100))
     weight: >
       spread_loss(grad, self.numel(), reduction)
       * binary_cross_entropy(self, target, None, Reduction::None)
@@ -36,17 +37,16 @@ binary_cross_entropy_with_logits:
   rule:
     let:
       share: spread_loss(grad, self.numel(), reduction)
-      each: weighted(share, weight)
+      each: share if weight is None else share * weight.conj()
     self: >
-      (each * (self.sigmoid() - target if pos_weight is None
-      else (1 - target) * self.sigmoid() - pos_weight * target * (-self).sigmoid())).to(self.dtype)
+      cast_back(each * (self.sigmoid() - target if pos_weight is None
+      else (1 - target) * self.sigmoid() - pos_weight * target * (-self).sigmoid()).conj(),
+      self.dtype)
     target: >
-      (each * (-self if pos_weight is None
-      else log_sigmoid(-self) - pos_weight * log_sigmoid(self))).to(target.dtype)
-    weight: >
-      (share * binary_cross_entropy_with_logits(self, target, None, pos_weight,
-      Reduction::None)).to(weight.dtype)
-    pos_weight: (-each * target * log_sigmoid(self)).to(pos_weight.dtype)
+      cast_back(each * (-self if pos_weight is None
+      else log_sigmoid(-self) - pos_weight.conj() * log_sigmoid(self)), target.dtype)
+    weight: cast_back(share * logit_losses(self, target, pos_weight).conj(), weight.dtype)
+    pos_weight: cast_back(-each * target.conj() * log_sigmoid(self), pos_weight.dtype)
   loop: body
 kl_div:
   view: false

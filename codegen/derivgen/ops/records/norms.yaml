@@ -139,7 +139,7 @@ cdist:
         or (compute_mode.value_or(0) == 0 and max(x1.size(-2), x2.size(-2)) > 25))
       pulls: divide_or_zero(grad, result)
       gaps: x1.unsqueeze(-2) - x2.unsqueeze(-3)
-      terms: grad.unsqueeze(-1) * distance_slope(gaps, result.unsqueeze(-1), p)
+      terms: grad.unsqueeze(-1) * norm_slope(gaps, result.unsqueeze(-1), p, [-1])
     x1: pulls.sum(-1, keepdim=True) * x1 - pulls @ x2 if uses_products else terms.sum(-2)
     x2: pulls.sum(-2).unsqueeze(-1) * x2 - pulls.mT @ x1 if uses_products else -terms.sum(-3)
 pdist:
@@ -148,7 +148,7 @@ pdist:
     let:
       pairs: triu_indices(self.size(0), self.size(0), 1, device=self.device)
       gaps: self.index_select(0, pairs[0]) - self.index_select(0, pairs[1])
-      terms: grad.unsqueeze(-1) * distance_slope(gaps, result.unsqueeze(-1), p)
+      terms: grad.unsqueeze(-1) * norm_slope(gaps, result.unsqueeze(-1), p, [-1])
     self: zeros_like(self).index_add(0, pairs[0], terms).index_add(0, pairs[1], -terms)
 
 scaled_dot_product_attention:

@@ -235,10 +235,12 @@ cumprod:
       factors: cast_if_given(self, dtype)
       is_zero: factors == 0
       rank: is_zero.cumsum(dim) * is_zero
+      # Autograd's derivative of `result` is wrong if `dtype` drops an imaginary part.
+      products: result if dtype is None else factors.cumprod(dim)
       # A zero cannot be divided out. The first in a row has a gradient of its own, the
       # second has only a second derivative, and later ones have neither.
       gradient: >
-        divide_or_zero(reverse_cumsum(grad * result.conj(), dim), factors.conj())
+        divide_or_zero(reverse_cumsum(grad * products.conj(), dim), factors.conj())
         + cumprod_at_zero(grad, factors, dim, rank == 1)
         + cumprod_at_zero(grad, factors, dim, rank == 2)
     self: undo_cast(gradient, self.dtype, dtype)

@@ -93,7 +93,7 @@ def _inputs(survey: Survey) -> Iterator[_Input]:
     for case in survey.thorough[:_NUM_ORDINARY]:
         yield _Input(case, _Values.ORDINARY)
     if not survey.op.has_recorded_samples:
-        given = [base for base in survey.bases if inexact_of(base.named)]
+        given = [base for base in survey.bases if base.size and inexact_of(base.named)]
         for base in given[:_NUM_ORDINARY]:
             yield _Input(base.case, _Values.GIVEN)
     yield from _grown(survey)

@@ -21,7 +21,9 @@ from derivgen.verify.trial import Run, Trial, copies_of, inside_domain
 
 # How ATen says that it lacks a derivative. "not implemented for 'Half'" is about a dtype.
 _MISSING = re.compile(
-    r"(derivative|forward AD).*(not implemented|not support)", re.DOTALL
+    r"(derivative|forward AD).*(not implemented|not support)"
+    r"|not support automatic differentiation",
+    re.DOTALL,
 )
 
 

@@ -18,9 +18,16 @@ from torch.utils._pytree import tree_map_only
 from derivgen.verify.checks.findings import Finding, first_difference
 from derivgen.verify.checks.gradients import check_gradients
 from derivgen.verify.checks.safety import check_nan
-from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Case, Key, Kind, inexact_of
+from derivgen.verify.inputs.cases import (
+    MAX_KEYS_ALONE,
+    Case,
+    Key,
+    Kind,
+    inexact_of,
+    outline,
+)
 from derivgen.verify.op import CheckedOp, Function
-from derivgen.verify.results import Failure
+from derivgen.verify.results import FORWARD, Failure
 from derivgen.verify.tensors import is_finite, is_inexact
 from derivgen.verify.trial import Trial, call, copies_of
 
@@ -47,10 +54,11 @@ def _trial(survey: Survey, case: Case) -> Trial | None:
         reference=op.reference and _finite_part(op.reference),
         traced=op.traced and _finite_part(op.traced),
     )
-    survey.announce(case)
+    op.announce(f"{FORWARD}, on {outline(case.arguments)}")
     trial = Trial(masked, replace(case, kind=Kind.SPECIAL))
     with suppress(Exception):
         if trial.outputs and is_finite(list(trial.outputs.values())):
+            survey.announce(case)
             trial.gradients  # noqa: B018
             survey.num_new_cases += 1
             return trial
@@ -70,11 +78,19 @@ def _is_finite_by_autograd(trial: Trial) -> bool:
 
 
 def _takes_logits(op: CheckedOp, case: Case, key: Key) -> bool:
-    """Whether adding a constant changes no gradient, as in the family of softmax."""
+    """Whether adding a constant changes no gradient, as in the family of softmax.
+
+    That holds for distances and linear ops too. Negating the input tells those apart.
+    """
     with suppress(Exception):
-        trial = Trial(op, case)
-        shifted = Trial(op, case.with_tensors({key: case.tensors[key] + 0.75}))
-        return not first_difference(trial, shifted.gradients, trial.gradients, "")
+        trial, tensor = Trial(op, case), case.tensors[key]
+        shifted = Trial(op, case.with_tensors({key: tensor + 0.75}))
+        negated = Trial(op, case.with_tensors({key: -tensor}))
+        return bool(
+            not first_difference(trial, shifted.gradients, trial.gradients, "")
+            and first_difference(trial, negated.outputs, trial.outputs, "")
+            and first_difference(trial, negated.gradients, trial.gradients, "")
+        )
     return False
 
 

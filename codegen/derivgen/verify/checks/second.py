@@ -23,7 +23,7 @@ from derivgen.verify.checks.references import Reference, mismatches
 from derivgen.verify.differences import Differences, Mismatch
 from derivgen.verify.inputs.cases import Key, Kind, shown, shown_mismatch
 from derivgen.verify.results import Failure
-from derivgen.verify.tensors import is_finite
+from derivgen.verify.tensors import is_finite, largest
 from derivgen.verify.trial import Trial, as_leaves, backward_map, pull_back
 
 _RULE = "wrong-second-derivative"
@@ -89,8 +89,14 @@ def _compare(trial: Trial, keys: list[Key]) -> Iterator[Finding]:
     if precision_of(trial) < 1e-10:
         source = "finite differences"
         differences = Differences(backward, inputs, weights, sampler)
+        # What is left of a difference of large inputs, as in `exp(input - result)`.
+        precision = precision_of(trial) * max(map(largest, trial.inputs))
         results = [
-            differences.compare(at, item) if item.numel() else False
+            (
+                differences.compare(at, item, min(precision, 1e-11))
+                if item.numel()
+                else False
+            )
             for at, item in enumerate(actual)
         ]
         if (

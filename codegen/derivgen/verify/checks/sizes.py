@@ -24,11 +24,14 @@ from derivgen.verify.inputs.growing import (
     Growth,
     enlarged,
     num_elements,
+    with_distinct_indices,
     with_last_index,
 )
 from derivgen.verify.layouts import FAR_LAYOUTS
 from derivgen.verify.results import Failure
+from derivgen.verify.tensors import is_finite
 from derivgen.verify.trial import Trial
+from derivgen.verify.watching import Overflows
 
 if TYPE_CHECKING:
     from derivgen.verify.checks.survey import Survey
@@ -39,6 +42,7 @@ _MAX_SIZE_OF_OPTION = 1025
 _MAX_SIZE_OF_EXTRAS = 257  # For strides and `fake`.
 _NUM_OPTIONS = 6
 _MAX_THREADED_SIZE = 20_000
+_PRODUCTS = ("prod", "cumprod")
 _NO_MEMORY = "memory ran out"
 
 
@@ -54,6 +58,15 @@ def _check_new_nan(trial: Trial) -> Iterator[Finding]:
         if any(item.isnan().any() for item in traced.gradients.values()):
             return
     yield from found
+
+
+def _overflow(trial: Trial) -> str:
+    """A part of a long product may overflow, though the whole does not."""
+    if is_finite(list(trial.gradients.values())):
+        return ""
+    watcher = Overflows(trial.op.device)
+    watcher.watch(trial)
+    return watcher.first * (watcher.first in _PRODUCTS)
 
 
 def _check_tangents(trial: Trial) -> Iterator[Finding]:
@@ -98,10 +111,13 @@ class _Ladder:
         if num_elements(case) > budget.MAX_ELEMENTS:
             return "the inputs would be too large"
         drawer.rejection = ""
-        # Only PyTorch's own ops are sure to refuse an index that is out of range.
+        # A kernel may crash on an index that is out of range. If one of PyTorch's
+        # own ops takes it, it checks nothing, or the index is into something else.
         if self.survey.op.has_plain_forward:
             pointing = with_last_index(growth, case, size)
-            if pointing is not case and (drawn := drawer.redrawn(pointing)):
+            drawn = drawer.redrawn(pointing) if pointing is not case else None
+            past = with_last_index(growth, case, size + 1)
+            if drawn and not drawer.redrawn(past):
                 return drawn
         drawer.rejection = ""
         if drawn := drawer.redrawn(case):
@@ -126,6 +142,9 @@ class _Ladder:
                     return [Skipped(_NO_MEMORY)]
                 elif finding.is_warning or trial.op.waives(finding.rule, finding.place):
                     found.append(finding)
+                elif check is check_gradients and (culprit := _overflow(trial)):
+                    summary = f"{finding.summary}, since `{culprit}` overflows"
+                    found.append(replace(finding, summary=summary, is_warning=True))
                 else:
                     return [hidden_cause(trial) or finding]
             if check is check_backward_runs and found:
@@ -146,16 +165,22 @@ class _Ladder:
             if not isinstance(even, str) and not _errors(even):
                 self.growth = replace(growth, step=2)
                 return "an odd size"
+        return "a repeated index" * self._fails_for_repeats(size)
+
+    def _fails_for_repeats(self, size: int) -> bool:
+        growth, drawer = self.growth, self.survey.drawer
+        if growth.size == 1:  # Too short to repeat, so the grown one is made distinct.
+            case = with_distinct_indices(growth, growth.resized(growth.case, size))
+            drawn = drawer.redrawn(case) if growth.indices else None
+            return bool(drawn and not _errors(self._findings(drawn, 0)))
         tensors = growth.case.tensors
         repeated = {
             key: tensors[key].narrow(dim, 0, 1).expand_as(tensors[key]).contiguous()
             for key, dim, _ in growth.axes
             if dim is not None and key in growth.indices
         }
-        drawn = repeated and self.survey.drawer.redrawn(
-            growth.case.with_tensors(repeated)
-        )
-        return "a repeated index" if drawn and _errors(self._findings(drawn, 0)) else ""
+        drawn = drawer.redrawn(growth.case.with_tensors(repeated)) if repeated else None
+        return bool(drawn and _errors(self._findings(drawn, 0)))
 
     def climb(self, limit: int, deadline: float) -> Iterator[Finding]:
         survey, first = self.survey, self.growth

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice, product
+from itertools import combinations, islice, product
 from typing import Any
 
 import torch
@@ -24,7 +24,7 @@ from derivgen.verify.inputs.options import LIST_LENGTH, choices_for
 from derivgen.verify.inputs.shapes import Shape, shape_groups
 from derivgen.verify.op import Arguments, CheckedOp, Parameter
 from derivgen.verify.results import FORWARD, first_line
-from derivgen.verify.tensors import Domain, Sampler, is_finite, is_inexact
+from derivgen.verify.tensors import Domain, Sampler, is_finite, is_index, is_inexact
 from derivgen.verify.trial import Trial, call, copies_of
 
 NOT_FINITE = "its value is not finite"
@@ -42,6 +42,8 @@ _INDEX = re.compile(r"ind(ex|ices)|idx|ids?$|label|offsets|lengths|positions")
 # No shape will mend these.
 _UNAVAILABLE = re.compile(r"^ImportError|Could not run|not compiled|is not defined")
 _MAX_SETTINGS = 24
+_MAX_READINGS = 64
+_MAX_KINDS = 9
 _MAX_ATTEMPTS = 500  # Of one search for shapes.
 _MAX_FRUITLESS_ATTEMPTS = 1500  # Of all searches, while the forward has taken nothing.
 
@@ -54,6 +56,15 @@ def in_dtype(
     if not (tensor.is_complex() if is_complex is None else is_complex):
         return tensor.real.to(dtype, copy=True)
     return tensor.to(_COMPLEX.get(dtype, torch.complex64))
+
+
+def _likeliest(pools: Sequence[Sequence[Any]], count: int) -> list[tuple[Any, ...]]:
+    """Choices of one item from each pool, which has its likeliest first."""
+    ranks = islice(product(*(range(len(pool)) for pool in pools)), 4096)
+    return [
+        tuple(pool[at] for pool, at in zip(pools, rank, strict=True))
+        for rank in sorted(ranks, key=sum)[:count]
+    ]
 
 
 class Drawer:
@@ -136,15 +147,25 @@ class Drawer:
     def settled(self, case: Case) -> Case | None:
         return case if self.accepts(case) else self.redrawn(case)
 
-    def given(self, sample: Arguments) -> dict[str, Any]:
-        """A sample's arguments, in this dtype and on the device."""
-        moved = {
-            key: (in_dtype(item, self.dtype) if is_inexact(item) else item).to(
-                self.op.device
-            )
-            for key, item in tensors_of(sample).items()
-        }
-        return placed(sample, moved)
+    def readings(self, sample: Arguments) -> Iterator[dict[str, Any]]:
+        """A sample's arguments, in this dtype and on the device.
+
+        Whole numbers for a derived argument may be values or indices. Values come first.
+        """
+        given = tensors_of(sample)
+        derived = {item.name for item in self.op.parameters if item.is_derived}
+        unsure = sorted(
+            {key.name for key, item in given.items() if is_index(item)} & derived
+        )
+        counts = range(len(unsure), -1, -1)
+        groups = (group for count in counts for group in combinations(unsure, count))
+        for floating in islice(groups, _MAX_READINGS):
+            moved = {}
+            for key, item in given.items():
+                item = item.double() if key.name in floating else item
+                item = in_dtype(item, self.dtype) if is_inexact(item) else item
+                moved[key] = item.to(self.op.device)
+            yield placed(sample, moved)
 
     def _tensor(self, shape: Shape, kind: str) -> Tensor:
         device = self.op.device
@@ -164,7 +185,8 @@ class Drawer:
         ]
 
     def _kinds(self, parameter: Parameter) -> Sequence[str]:
-        if parameter.is_differentiable:
+        """The likeliest first."""
+        if parameter.is_differentiable and not parameter.is_derived:
             return ["float"]
         if _MASK.search(parameter.name):
             return ["bool", "float", "index"]
@@ -173,6 +195,22 @@ class Drawer:
             if _INDEX.search(parameter.name)
             else ["float", "index", "bool"]
         )
+
+    def _promoted(
+        self, case: Case, free: Sequence[Parameter], kinds: Sequence[str]
+    ) -> tuple[str, ...]:
+        """With each derived argument floating that can be, so that its gradient is checked."""
+        found = list(kinds)
+        for at, item in enumerate(free):
+            if item.is_derived and kinds[at] != "float":
+                floating = {
+                    key: in_dtype(tensor.double(), self.dtype)
+                    for key, tensor in case.tensors.items()
+                    if key.name == item.name
+                }
+                if drawn := self.redrawn(case.with_tensors(floating)):
+                    case, found[at] = drawn, "float"
+        return tuple(found)
 
     def _settings(self, fixed: Arguments) -> list[dict[str, Any]]:
         """Values for the other arguments: defaults, and guesses where there is none."""
@@ -185,13 +223,9 @@ class Drawer:
                     if not choice.oddity
                 ]
                 pools[item.name] = values[:1] if item.has_default else values or [""]
-        ranks = islice(product(*(range(len(pool)) for pool in pools.values())), 4096)
         return [
-            {
-                name: pool[at]
-                for (name, pool), at in zip(pools.items(), rank, strict=True)
-            }
-            for rank in sorted(ranks, key=sum)[:_MAX_SETTINGS]
+            dict(zip(pools, values, strict=True))
+            for values in _likeliest([*pools.values()], _MAX_SETTINGS)
         ]
 
     def _search(
@@ -227,9 +261,13 @@ class Drawer:
             if item.type.has_tensors and item.name not in fixed
         ]
         fallback: list[Case] = []
-        for kinds in islice(product(*map(self._kinds, free)), 9):
+        for kinds in _likeliest([*map(self._kinds, free)], _MAX_KINDS):
             search = self._search(fixed, free, kinds)
-            if first := next(search, None):
+            first = next(search, None)
+            if first and (promoted := self._promoted(first, free, kinds)) != kinds:
+                search = self._search(fixed, free, promoted)
+                first = next(search, None)
+            if first:
                 is_guess = not all(item.is_differentiable for item in free)
                 # A forward may take a mask of any dtype, where backward needs the right one.
                 is_sound = not is_guess or self.differentiates(first)

@@ -20,14 +20,14 @@ from derivgen.verify.inputs.drawing import Drawer
 from derivgen.verify.inputs.options import choices_for, is_dimension
 from derivgen.verify.inputs.variations import Base, Variations
 from derivgen.verify.op import Parameter
-from derivgen.verify.tensors import Domain, is_inexact
+from derivgen.verify.tensors import Domain, is_index
 from derivgen.verify.trial import Trial
 from derivgen.verify.watching import Threshold, Thresholds
 
 _MAX_THRESHOLDS = 8
 # A clamp this small is there to keep a division finite, and seldom meant to be crossed.
 _GUARD = 1e-10
-_SENTINEL = re.compile(r"ignor|pad|skip|blank|mask|null|void|invalid|sentinel|missing")
+_SENTINEL = re.compile(r"ignor|pad|skip|mask|null|void|invalid|sentinel|missing")
 _UNNAMED_WORD = "other"
 
 
@@ -138,7 +138,7 @@ class Edges(Variations):
                 ]
         for setting, value in settings:
             for key, tensor in setting.tensors.items():
-                if is_inexact(tensor) or tensor.dtype == torch.bool:
+                if not is_index(tensor):
                     continue
                 if (
                     not torch.iinfo(tensor.dtype).min

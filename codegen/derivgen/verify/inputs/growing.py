@@ -16,7 +16,7 @@ from derivgen.verify.inputs.cases import Case, Key, placed
 from derivgen.verify.inputs.drawing import Drawer
 from derivgen.verify.inputs.options import is_dimension
 from derivgen.verify.inputs.variations import Base
-from derivgen.verify.tensors import is_inexact
+from derivgen.verify.tensors import is_index, is_inexact
 
 MAX_POWER = 16
 _MAX_AXES = 10  # Of one size, whose subsets are tried.
@@ -60,7 +60,7 @@ class Growth:
         """The integer tensors that grow, and so come to repeat their values."""
         tensors = self.case.tensors
         keys = (axis.key for axis in self.axes if axis.dim is not None)
-        return [key for key in keys if _is_index(tensors[key])]
+        return [key for key in keys if is_index(tensors[key])]
 
     def resized(self, case: Case, size: int) -> Case:
         """Floating tensors are left without values."""
@@ -72,13 +72,9 @@ class Growth:
             else:
                 tensors[key] = _stretched(tensors[key], dim, new)
         for key, tensor in tensors.items():
-            if _is_index(tensor) and _OFFSETS.search(key.name):  # They end at the end.
+            if is_index(tensor) and _OFFSETS.search(key.name):  # They end at the end.
                 tensors[key] = tensor.masked_fill(tensor == self.size, size)
         return replace(case, arguments=placed(case.arguments, tensors | numbers))
-
-
-def _is_index(tensor: Tensor) -> bool:
-    return not is_inexact(tensor) and tensor.dtype != torch.bool
 
 
 def _stretched(tensor: Tensor, dim: int, size: int) -> Tensor:
@@ -181,7 +177,7 @@ def enlarged(
     """Without values. `siblings` are the other growths of that case."""
     case = growth.resized(growth.case, size)
     # An index would point past a dimension that has shrunk.
-    may_shrink = not any(map(_is_index, case.tensors.values()))
+    may_shrink = not any(map(is_index, case.tensors.values()))
     for other in siblings if may_shrink else ():
         small = math.lcm(other.step, 4)
         is_worth = num_elements(case) > _MAX_ELEMENTS and small < other.size
@@ -191,12 +187,23 @@ def enlarged(
     return case
 
 
+def with_distinct_indices(growth: Growth, case: Case) -> Case:
+    """Each index that has grown counts up from 0."""
+    tensors = case.tensors
+    counting = {
+        key: torch.ones_like(tensors[key]).cumsum(dim, dtype=tensors[key].dtype) - 1
+        for key, dim, _ in growth.axes
+        if dim is not None and key in growth.indices
+    }
+    return case.with_tensors(counting)
+
+
 def with_last_index(growth: Growth, case: Case, size: int) -> Case:
     """The largest index points at the end of the grown dimension, if it is one into that."""
     changes = {
         key: tensor.masked_fill(tensor == tensor.max(), size - 1)
         for key, tensor in case.tensors.items()
-        if _is_index(tensor)
+        if is_index(tensor)
         and key not in growth.indices
         and tensor.numel()
         and 0 <= tensor.max() < growth.size

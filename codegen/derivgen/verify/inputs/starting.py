@@ -10,7 +10,7 @@ import torch
 from derivgen.verify.inputs.cases import Case, outline
 from derivgen.verify.inputs.drawing import NOT_FINITE, Drawer
 from derivgen.verify.inputs.variations import Base, Variations
-from derivgen.verify.op import CheckedOp
+from derivgen.verify.op import Arguments, CheckedOp
 from derivgen.verify.results import Failure, Place
 
 # None leaves each tensor of a sample as it is, for a kernel that mixes dtypes.
@@ -23,6 +23,14 @@ class Start(NamedTuple):
     rejected: list[Failure]  # One for each sample that the op does not take.
 
 
+def _base(drawer: Drawer, sample: Arguments) -> Base | None:
+    for given in drawer.readings(sample):
+        drawer.rejection = ""
+        if cases := drawer.complete(given, limit=1):
+            return Base(cases[0], given)
+    return None
+
+
 def _start(op: CheckedOp, dtype: torch.dtype | None, limit: int | None = None) -> Start:
     drawer = Drawer(op, dtype)
     if not op.samples:
@@ -33,10 +41,8 @@ def _start(op: CheckedOp, dtype: torch.dtype | None, limit: int | None = None) -
         return Start(drawer, [Base(case) for case in cases], [])
     start = Start(drawer, [], [])
     for number, sample in enumerate(op.samples):
-        drawer.rejection = ""
-        given = drawer.given(sample)
-        if cases := drawer.complete(given, limit=1):
-            start.bases.append(Base(cases[0], given))
+        if base := _base(drawer, sample):
+            start.bases.append(base)
         elif not op.has_recorded_samples:
             place, inputs = Place("sample", str(number)), outline(sample)
             if drawer.rejection == NOT_FINITE:  # It may be right, as a mask of -inf is.

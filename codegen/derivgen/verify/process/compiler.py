@@ -204,7 +204,12 @@ class _EntryReader:
                 if name_of(item.value) != "fail"
                 for name in item.targets
             ),
-            has_tangent=any(variant.tangents for variant in entry.variants),
+            derived=frozenset(
+                name
+                for item in _gradients(entry)
+                if item.definition.is_auto
+                for name in item.targets
+            ),
             output_names=tuple(op.outputs[at].name for at in shown),
             shown=shown if op.hidden and not op.forward else None,
             defaults=self._source(op, defaults),

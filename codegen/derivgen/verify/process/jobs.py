@@ -47,7 +47,7 @@ class Entry:
     schema: Schema  # Without the hidden returns.
     function_name: str  # In the generated Python package.
     differentiable: frozenset[str]
-    has_tangent: bool
+    derived: frozenset[str]  # Those of them whose gradient is `auto`.
     output_names: tuple[str, ...]
     # Of the returns to keep, if `torch.ops` has the user's own op with its hidden ones.
     shown: tuple[int, ...] | None

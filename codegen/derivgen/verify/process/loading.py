@@ -187,6 +187,7 @@ class Library:
                     defaults.get(item.name),
                     item.name in entry.differentiable,
                     item.is_mutated,
+                    item.name in entry.derived,
                 )
                 for item in schema.arguments
             ],
@@ -308,19 +309,18 @@ class Library:
                 raise ValueError(
                     "; ".join(filter(None, [f"there is no argument `{name}`", help]))
                 )
+        floating = entry.differentiable - entry.derived
         return {
-            name: self._value(arguments[name], value, name in entry.differentiable)
+            name: self._value(arguments[name], value, name in floating)
             for name, value in sample.items()
         }
 
-    def _value(self, argument: Argument, value: Any, is_differentiable: bool) -> Any:
+    def _value(self, argument: Argument, value: Any, is_floating: bool) -> Any:
         def tensor(item: Any) -> Tensor | None:
             if item is None:
                 return None
             found = _as_tensor(item).detach().to_dense().contiguous()
-            return (
-                found.double() if is_differentiable and not is_inexact(found) else found
-            )
+            return found.double() if is_floating and not is_inexact(found) else found
 
         if value is None or not argument.type.has_tensors:
             return value

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -155,8 +156,11 @@ class Supervisor:
             reason = f"time ran out on {inputs}"
         report.outcomes |= dict.fromkeys(rest, Outcome("skipped", reason))
         if not is_atens and not (pace == "enlarged" and (is_hung or is_killed)):
-            report.outcomes[column] = Outcome("FAILED")
-            report.failures.append(failure)
+            # A formula in Python calls only ATen, and the input was drawn to be odd.
+            is_plain = entry.has_plain_forward and self.job.target == "python"
+            is_warning = is_plain and where == FORWARD and not self.job.uses_triton
+            report.outcomes[column] = Outcome("warning" if is_warning else "FAILED")
+            report.failures.append(replace(failure, is_warning=is_warning))
         return report
 
     def close(self) -> None:

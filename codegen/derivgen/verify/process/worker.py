@@ -26,7 +26,7 @@ from derivgen.errors import UsageError
 from derivgen.verify.examination import examine
 from derivgen.verify.process.jobs import Entry
 from derivgen.verify.process.loading import InvalidSource, Library
-from derivgen.verify.results import Outcome, Report, all_skipped
+from derivgen.verify.results import Outcome, Report, all_skipped, unverified
 
 _PULSE_SECONDS = 0.1
 
@@ -57,9 +57,29 @@ def _unused_variants(entry: Entry, device: torch.device) -> dict[str, Outcome]:
     return {"dispatch": Outcome("skipped", reason)} if names else {}
 
 
+def _is_elsewhere(entry: Entry, device: torch.device) -> bool:
+    """Whether ATen has a formula for the op, and yet makes it of other ops here."""
+    has_kernel = partial(
+        torch._C._dispatch_has_kernel_for_dispatch_key,
+        f"aten::{entry.schema.full_name}",
+    )
+    with suppress(
+        RuntimeError
+    ):  # This release lacks the op, which its first call says.
+        return (
+            has_kernel("Autograd")
+            and has_kernel("CompositeImplicitAutograd")
+            and not has_kernel(torch._C._dispatch_key_for_device(device.type))
+        )
+    return False
+
+
 def _report(
     library: Library, entry: Entry, answers: BinaryIO, announce: Callable[[str], None]
 ) -> Report:
+    if entry.is_twin and not entry.samples and _is_elsewhere(entry, library.device):
+        reason = f"ATen has this formula's kernel only for other devices than `{library.device.type}`"
+        return unverified(entry.schema.full_name, reason, "see `--device`")
     announce("its samples")
     try:
         op = library.checked_op(entry)

@@ -50,6 +50,9 @@
   doc: How far softplus lies above relu. It is the same for `-input`.
   body: (-input.abs()).exp().log1p()
 
+- name: logit_losses(Tensor logits, Tensor target, Tensor? pos_weight) -> Tensor
+  body: -weighted(target, pos_weight) * log_sigmoid(logits) - (1 - target) * log_sigmoid(-logits)
+
 - name: huber(Tensor gap, float delta) -> Tensor
   body: where(gap.abs() < delta, 0.5 * gap.square(), delta * (gap.abs() - 0.5 * delta))
 

@@ -99,10 +99,13 @@
 - name: convolution_gradient(int position, Tensor gradient, Tensor input, Tensor weight,
     SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed,
     SymInt[] output_padding, SymInt groups) -> Tensor
-  doc: The kernel takes no complex numbers, so their product is written out.
+  doc: >
+    Autocast may have narrowed the operands. The kernel takes no complex numbers, so their
+    product is written out.
   body: >
-    real_convolution_gradient(position, gradient, input, weight, stride, padding, dilation,
-    transposed, output_padding, groups) if not weight.is_complex()
+    real_convolution_gradient(position, gradient, input.to(gradient.dtype),
+    weight.to(gradient.dtype), stride, padding, dilation, transposed, output_padding, groups)
+    if not weight.is_complex()
     else complex(
     real_convolution_gradient(position, real(gradient), real(input), real(weight), stride,
     padding, dilation, transposed, output_padding, groups)
@@ -154,12 +157,6 @@
   body: >
     where(ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril(), scores,
     -math.inf) if is_causal else scores
-
-- name: distance_slope(Tensor gaps, Tensor distance, float p) -> Tensor
-  doc: Unlike a norm, a largest gap that ties takes the whole gradient.
-  body: >
-    gaps.sign() * (gaps.abs() == distance) if p == math.inf
-    else norm_slope(gaps, distance, p, [-1])
 
 - name: gru_step(Tensor[] from_input, Tensor[] from_state, Tensor state) -> Tensor
   doc: The parts are for the reset gate, the update gate and the candidate.
