@@ -1,5 +1,3 @@
-import sys
+from derivgen.cli.main import program
 
-from derivgen.cli.main import main
-
-sys.exit(main())
+program()

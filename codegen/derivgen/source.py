@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from itertools import islice
+from io import StringIO
+from itertools import accumulate, islice
 from typing import Final, NamedTuple
 
 from derivgen.caching import cached_property
 from derivgen.limits import MAX_FORMULA_LENGTH
-
-_LINE_END = re.compile(r"\r\n?|\n")
 
 
 class Source:
@@ -26,7 +25,9 @@ class Source:
 
     @cached_property
     def line_starts(self) -> list[int]:
-        return [0, *map(re.Match.end, _LINE_END.finditer(self.text))]
+        # With one more character, even an empty last line is a line.
+        lines = StringIO(f"{self.text} ", newline="").readlines()
+        return [0, *accumulate(map(len, lines[:-1]))]
 
     def position(self, offset: int) -> tuple[int, int]:
         """The line and column of `offset`, both from 1."""

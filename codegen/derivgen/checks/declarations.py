@@ -13,7 +13,7 @@ from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve.model import lets_read
 from derivgen.frontend.resolve.scope import mentions
 from derivgen.frontend.spec.model import Formula, Helper, Op, Spec
-from derivgen.frontend.spec.schema import Argument
+from derivgen.frontend.spec.schema import Argument, name_range
 from derivgen.source import Span
 
 # `torch.ops.NS` and its ops look these up in themselves before they ask the dispatcher.
@@ -34,7 +34,8 @@ def name_span(owner: Op | Helper) -> Span:
 
 
 def argument_span(owner: Op | Helper, argument: Argument) -> Span:
-    return owner.name_text.locate(argument.start, argument.start + len(argument.name))
+    text = owner.name_text
+    return text.locate(*name_range(owner.schema, text.value, argument))
 
 
 def check_duplicates(spec: Spec) -> Iterator[Diagnostic]:

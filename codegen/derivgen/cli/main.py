@@ -9,7 +9,9 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
+from typing import NoReturn
 
 from derivgen.cli.settings import parse_with_settings
 from derivgen.errors import UsageError
@@ -25,7 +27,7 @@ COMMANDS = {
     "derive": "Print an entry with its derived formulas written out.",
 }
 # These run torch and the user's code, whose cycles can hold large tensors.
-_NEEDS_COLLECTOR = ("verify", "build")
+_RUN_USERS_CODE = ("verify", "build")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,17 +63,26 @@ def main(argv: Sequence[str] | None = None) -> int:
             "This is a bug in derivgen. PYTHONDEVMODE=1 shows where it happened."
         )
     finally:
-        if argv is None:
-            gc.freeze()  # Or Python would search every tree for cycles as it exits.
         if was_collecting:
             gc.enable()
+
+
+def program() -> NoReturn:
+    """The whole process. Unless it has run the user's code, it has nothing to tidy up."""
+    if sys.flags.dev_mode or not {*sys.argv[1:2]}.isdisjoint(_RUN_USERS_CODE):
+        sys.exit(main())
+    gc.disable()
+    status = main()
+    with suppress(OSError):
+        sys.stderr.flush()
+    os._exit(status)  # Python's own exit would free every tree and module first.
 
 
 def _run(argv: list[str]) -> int:
     if not argv or argv[0] not in COMMANDS:
         return _run_without_command(argv)
     name = argv[0]
-    if name not in _NEEDS_COLLECTOR:
+    if name not in _RUN_USERS_CODE:
         # A run builds many small trees that live to its end.
         gc.disable()
     command = import_module(f"derivgen.cli.{name}")

@@ -39,7 +39,7 @@ from derivgen.frontend.resolve.scope import (
 from derivgen.frontend.spec import types
 from derivgen.frontend.spec.gradients import differentiable_outputs
 from derivgen.frontend.spec.model import Definition, Derivatives, Formula, Op
-from derivgen.frontend.spec.schema import Argument, Schema
+from derivgen.frontend.spec.schema import Argument, Schema, name_range
 from derivgen.frontend.spec.types import Type
 from derivgen.ir.values import (
     Call,
@@ -117,7 +117,7 @@ def check_schema(schema: Schema, text: Text) -> list[Diagnostic]:
         Diagnostic(
             "invalid-schema",
             message,
-            text.locate(argument.start, argument.start + len(argument.name)),
+            text.locate(*name_range(schema, text.value, argument)),
             schema.full_name,
             help=KERNEL_TYPE_HELP if is_opaque(argument.type.base) else None,
         )

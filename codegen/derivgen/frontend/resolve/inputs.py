@@ -50,7 +50,7 @@ class InputResolver:
         found: list[Diagnostic] = []
         scope = argument_scope(schema)
         resolver = FormulaResolver(formula, scope, self.callables, self.op.name, found)
-        value = resolver.resolve(type and fit)
+        value = resolver.resolve(fit if type else None)
         self.diagnostics += (
             replace(item, rule=RULE, fix=None)
             for item in found

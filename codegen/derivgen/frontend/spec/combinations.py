@@ -21,9 +21,11 @@ def check_together(
         help = "add `autocast: float32`, or remove the key"
         span = fields["cast_back"][0].span
         reader.report("invalid-spec", "`cast_back` needs `autocast`", span, help)
+    if "consumes" not in options:
+        return
     outputs = output_positions(schema)
     hidden = {outputs[word.value] for word in options.get("hidden", ())}
-    for word in options.get("consumes", ()):
+    for word in options["consumes"]:
         at = None if word.value in schema.by_name else outputs.get(word.value)
         if at is not None and at not in hidden:
             message = f"`{word.value}` is a result that the caller still holds"

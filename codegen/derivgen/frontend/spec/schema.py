@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
 
 from derivgen.caching import cached_property
 from derivgen.diagnostics import TextError, quote
-from derivgen.frontend.spec.types import TENSOR, Type, list_of, optional, tuple_of
+from derivgen.frontend.spec.types import Type, list_of, optional, tuple_of
 from derivgen.limits import MAX_SCHEMA_LENGTH
 
 
@@ -22,7 +23,6 @@ class Argument:
     alias: str | None = None  # The `a!` of `Tensor(a!)`, or the `!` of `Tensor!`.
     default: str | None = None  # As written: `[0, 1]`.
     is_keyword_only: bool = False
-    start: int = field(default=0, compare=False)  # The name's offset in the schema.
 
     @property
     def is_mutated(self) -> bool:
@@ -95,10 +95,7 @@ _ARGUMENT = re.compile(
     (?:\s*=\s*(?P<default>{_DEFAULT}))?\s*(?P<comma>,\s*)?""",
     re.VERBOSE,
 )
-# Two in three are like this, and take half the time.
-_PLAIN_ARGUMENT = re.compile(
-    rf"(Tensor|Scalar|int|bool) ({_NAME})(?:(, )(?=\w)|(?=\)))"
-)
+_MAY_HIDE_COMMA = re.compile(r"""=\s*(?:["'{]|\[[^\]])|<""")
 _SPACE = re.compile(r"\s*")
 _EXAMPLE = "a schema reads `scale(Tensor input, float factor=1.0) -> Tensor`"
 
@@ -117,13 +114,78 @@ def parse_schema(text: str) -> Schema:
     if len(text) > MAX_SCHEMA_LENGTH:
         message = f"a schema may have at most {MAX_SCHEMA_LENGTH:,} characters"
         raise TextError(message, 0, 1, rule="limit-exceeded")
+    with suppress(TextError):  # The whole text's parser says where it is.
+        if schema := _from_parts(text):
+            return schema
     return _SchemaParser(text).schema()
+
+
+def name_range(schema: Schema, text: str, item: Argument) -> tuple[int, int]:
+    """Where `text`, from which `schema` was parsed, names an argument or a return."""
+    places = zip((*schema.arguments, *schema.returns), _starts(text), strict=True)
+    start = next(start for other, start in places if other is item)
+    return start, start + len(item.name)
+
+
+@lru_cache(maxsize=1)
+def _starts(text: str) -> list[int]:
+    parser = _SchemaParser(text)
+    parser.schema()
+    return parser.starts
+
+
+def _from_parts(text: str) -> Schema | None:
+    """Schemas repeat their parts, such as `Tensor self`, so each is parsed only once."""
+    head = _HEAD.match(text)
+    if not head or _MAY_HIDE_COMMA.search(text):
+        return None
+    inside, arrow, ending = text[head.end() :].partition(") -> ")
+    positional, star, keywords = inside.partition(", *, ")
+    arguments = [*map(_positional, positional.split(", "))]
+    arguments += map(_keyword, keywords.split(", ")) if star else ()
+    returns = _ending(arrow + ending)
+    schema = Schema(head[2], head[3] or "", (*arguments,), returns, head[1] or "")
+    return schema if len(schema.by_name) == len(arguments) else None
+
+
+def _lone_argument(text: str, is_keyword_only: bool) -> Argument:
+    match = _ARGUMENT.fullmatch(text)
+    if not match or not match["name"] or match["comma"]:
+        raise _error("expected one argument", 0, len(text))
+    return _argument(match, is_keyword_only)
+
+
+_positional = lru_cache(maxsize=4096)(partial(_lone_argument, is_keyword_only=False))
+_keyword = lru_cache(maxsize=4096)(partial(_lone_argument, is_keyword_only=True))
+
+
+@lru_cache(maxsize=1024)
+def _ending(text: str) -> tuple[Argument, ...]:
+    return _SchemaParser(text).ending()
 
 
 class _SchemaParser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.position = 0
+        self.starts: list[int] = []  # Of each name so far, or its type if it has none.
+
+    def take(self, match: re.Match[str], is_keyword_only: bool = False) -> Argument:
+        self.position = match.end()
+        self.starts.append(match.start("name" if match["name"] else 0))
+        return _argument(match, is_keyword_only)
+
+    def check_distinct(self, items: tuple[Argument, ...], first: int) -> None:
+        seen = set()
+        for name, start in zip(
+            (at.name for at in items), self.starts[first:], strict=False
+        ):
+            if name and name in seen:
+                message = f"{quote(name)} is declared twice"
+                raise TextError(
+                    message, start, start + len(name), rule="invalid-schema"
+                )
+            seen.add(name)
 
     def accept(self, token: str) -> bool:
         if not self.text.startswith(token, self.position):
@@ -146,25 +208,20 @@ class _SchemaParser:
             raise self.unexpected("a name and its arguments in parentheses")
         self.position = head.end()
         arguments = self.arguments()
-        returns: tuple[Argument, ...]
-        if self.text[self.position :] == ") -> Tensor":  # As most do.
-            returns = (Argument("", TENSOR, start=self.position + len(") -> ")),)
-        else:
-            returns = self.ending()
-        schema = Schema(head[2], head[3] or "", arguments, returns, head[1] or "")
-        if len(schema.by_name) < len(arguments) or len(returns) > 1:
-            _check_distinct(arguments)
-            _check_distinct(returns)
-        return schema
+        returns = self.ending()
+        self.check_distinct(arguments, 0)
+        return Schema(head[2], head[3] or "", arguments, returns, head[1] or "")
 
     # ending: ")" "->" returns
     def ending(self) -> tuple[Argument, ...]:
         self.close()
         if not self.accept("->"):
             raise self.unexpected("`->` and the returns")
+        first = len(self.starts)
         returns = self.returns()
         if self.position < len(self.text):
             raise self.unexpected("the end of the schema")
+        self.check_distinct(returns, first)
         return returns
 
     # arguments: (("*" | TYPE NAME ["=" DEFAULT]) ",")*
@@ -172,19 +229,10 @@ class _SchemaParser:
         arguments = []
         is_keyword_only = False
         while True:
-            if match := _PLAIN_ARGUMENT.match(self.text, self.position):
-                self.position = match.end()
-                type, start = _type(match[1], ""), match.start(2)
-                arguments.append(
-                    Argument(match[2], type, None, None, is_keyword_only, start)
-                )
-                if match[3]:
-                    continue
-            elif match := _ARGUMENT.match(self.text, self.position):
+            if match := _ARGUMENT.match(self.text, self.position):
                 if not match["name"]:
                     raise _unnamed(match)
-                self.position = match.end()
-                arguments.append(_argument(match, is_keyword_only))
+                arguments.append(self.take(match, is_keyword_only))
                 if match["comma"]:
                     continue
             elif not is_keyword_only and self.accept("*"):
@@ -207,8 +255,7 @@ class _SchemaParser:
                 raise _error("a return cannot have a default", *match.span("default"))
             if match["comma"] and not is_tuple:
                 raise _error("several returns need parentheses", *match.span("comma"))
-            self.position = match.end()
-            returns.append(_argument(match, is_keyword_only=False))
+            returns.append(self.take(match))
             if not match["comma"]:
                 if is_tuple:
                     self.close()
@@ -225,9 +272,8 @@ def _argument(match: re.Match[str], is_keyword_only: bool) -> Argument:
     # `Type` has its own use for these.
     if base in ("list", "optional", "tuple"):
         raise _python_type(match)
-    start = match.start("name" if name else 0)
     type, mark = _type(base, suffix), alias or write or None
-    return Argument(name, type, mark, default or None, is_keyword_only, start)
+    return Argument(name, type, mark, default or None, is_keyword_only)
 
 
 def _unnamed(match: re.Match[str]) -> TextError:
@@ -250,13 +296,3 @@ def _python_type(match: re.Match[str]) -> TextError:
 
 def _error(message: str, start: int, end: int) -> TextError:
     return TextError(message, start, end, help=_EXAMPLE, rule="invalid-schema")
-
-
-def _check_distinct(arguments: tuple[Argument, ...]) -> None:
-    seen = set()
-    for argument in arguments:
-        name, start = argument.name, argument.start
-        if name and name in seen:
-            message = f"{quote(name)} is declared twice"
-            raise TextError(message, start, start + len(name), rule="invalid-schema")
-        seen.add(name)

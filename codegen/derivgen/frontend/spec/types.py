@@ -2,62 +2,60 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+_MADE: dict[object, Type] = {}
 
 
-class Type(NamedTuple):
-    """`Tensor`, or a `list`, `optional` or `tuple` of `items`."""
+class Type:
+    """`Tensor`, or a `list`, `optional` or `tuple` of `items`.
+
+    Equal types are one object, so they compare and hash by identity.
+    """
 
     name: str
-    items: tuple[Type, ...] = ()
-    size: int | None = None  # The 2 of `int[2]`.
+    items: tuple[Type, ...]
+    size: int | None  # The 2 of `int[2]`.
+    is_list: bool
+    is_optional: bool
+    is_tuple: bool
+    required: Type  # Without its `?`.
+    base: Type  # Without any `?` or `[]`.
+    is_tensor: bool  # `Tensor` or `Tensor?`.
+    has_tensors: bool  # Lists of them too.
+
+    def __new__(
+        cls, name: str, items: tuple[Type, ...] = (), size: int | None = None
+    ) -> Type:
+        if known := _MADE.get((name, items, size)):
+            return known
+        self = super().__new__(cls)
+        self.name, self.items, self.size = name, items, size
+        self.is_list = name == "list"
+        self.is_optional = name == "optional"
+        self.is_tuple = name == "tuple"
+        self.required = items[0] if self.is_optional else self
+        self.base = items[0].base if self.is_list or self.is_optional else self
+        self.is_tensor = self.required.name == "Tensor"
+        self.has_tensors = self.base.name == "Tensor"
+        return _MADE.setdefault((name, items, size), self)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Type, (self.name, self.items, self.size)
+
+    def __repr__(self) -> str:
+        return f"Type({str(self)!r})"
 
     def __str__(self) -> str:
-        if self.name == "list":
+        if self.is_list:
             return f"{self.item}[{self.size or ''}]"
-        if self.name == "optional":
+        if self.is_optional:
             return f"{self.item}?"
-        if self.name == "tuple":
+        if self.is_tuple:
             return f"({', '.join(map(str, self.items))})"
         return self.name
 
     @property
     def item(self) -> Type:
         return self.items[0]
-
-    @property
-    def is_list(self) -> bool:
-        return self.name == "list"
-
-    @property
-    def is_optional(self) -> bool:
-        return self.name == "optional"
-
-    @property
-    def is_tuple(self) -> bool:
-        return self.name == "tuple"
-
-    @property
-    def required(self) -> Type:
-        """The type without its `?`."""
-        return self.items[0] if self.name == "optional" else self
-
-    @property
-    def base(self) -> Type:
-        """The type without any `?` or `[]`."""
-        return self.items[0].base if self.name in ("list", "optional") else self
-
-    @property
-    def is_tensor(self) -> bool:
-        """True for `Tensor` and `Tensor?`."""
-        return self.name == "Tensor" or self == OPTIONAL_TENSOR
-
-    @property
-    def has_tensors(self) -> bool:
-        """True for lists of tensors too."""
-        return self.name == "Tensor" or (
-            bool(self.items) and self.base.name == "Tensor"
-        )
 
 
 def list_of(item: Type, size: int | None = None) -> Type:
