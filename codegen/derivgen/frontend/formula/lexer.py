@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, compress
 
 from derivgen.diagnostics import TextError, quote
 
-# Kind, text and offset. The kind of an operator or a keyword is its text.
-Token = tuple[str, str, int]
+# The kinds, the texts and the offsets. The kind of an operator or a keyword is its text.
+Tokens = tuple[list[str], list[str], list[int]]
 
 UNCLOSED_STRING = "this string is never closed"
 
@@ -24,7 +24,7 @@ _KINDS = {
 }
 # The first two choices change nothing, but find most tokens in half the time.
 _TOKEN = re.compile(
-    rf"([(),]|[a-z_][a-z_0-9]*+(?![\w:])|(?=\S)(?:{'|'.join(_KINDS.values())}))",
+    rf"(?:[(),]|[a-z_][a-z_0-9]*+(?![\w:])|(?=\S)(?:{'|'.join(_KINDS.values())}))\s*+",
     re.DOTALL,
 )
 _KIND = re.compile(
@@ -45,22 +45,21 @@ def _kind_of(token: str) -> str:
     return token if match.lastgroup == "operator" else match.lastgroup
 
 
-def tokenize(text: str, keeps_lines: bool) -> list[Token]:
+def tokenize(text: str, keeps_lines: bool) -> Tokens:
     """The tokens of `text`, then one of kind `end`.
 
     `keeps_lines` says that YAML has not folded the text. In folded text a `#` comment
     would silently swallow the lines after it.
     """
-    # Space, token, space, and so on. This runs no Python for most tokens.
-    parts = _TOKEN.split(text)
-    texts = parts[1::2]
+    # Each token with the space after it. This runs no Python for most of them.
+    parts = _TOKEN.findall(text)
+    texts = [*map(str.rstrip, parts)]
     kinds = [*map(_kind_of, texts), "end"]
-    starts = [*accumulate(map(len, parts))][::2]
+    starts = [*accumulate(map(len, parts), initial=len(text) - len(text.lstrip()))]
     texts.append("")
-    tokens = [*zip(kinds, texts, starts, strict=True)]
     if _DROPPED.isdisjoint(kinds):
-        return tokens
-    for kind, token, start in tokens:
+        return kinds, texts, starts
+    for kind, token, start in zip(kinds, texts, starts, strict=True):
         if kind == "comment":
             _check_comment(token, start, keeps_lines)
         elif kind == "stray" and token[0] in "\"'":
@@ -68,7 +67,8 @@ def tokenize(text: str, keeps_lines: bool) -> list[Token]:
         elif kind == "stray":
             message = f"unexpected character {quote(token)} (U+{ord(token):04X})"
             raise TextError(message, start, start + 1)
-    return [token for token in tokens if token[0] != "comment"]
+    kept = [kind != "comment" for kind in kinds]
+    return [*compress(kinds, kept)], [*compress(texts, kept)], [*compress(starts, kept)]
 
 
 def _check_comment(comment: str, start: int, keeps_lines: bool) -> None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from derivgen.diagnostics import TextError, quote
 from derivgen.frontend.formula import tree
-from derivgen.frontend.formula.lexer import Token, number_of, string_of, tokenize
+from derivgen.frontend.formula.lexer import Tokens, number_of, string_of, tokenize
 from derivgen.frontend.formula.tree import Node
 from derivgen.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, allow_deep_recursion
 
@@ -44,6 +44,7 @@ _TEMPLATE_FOLLOWERS = {
 _SYNONYMS = {"||": "or", "&&": "and"}
 _CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "None": None}
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
+_Token = tuple[str, str, int]  # Kind, text and offset.
 _HINTS = {
     "for": "put a comprehension in brackets of its own: `[f(a) for a in items]`",
     ":": "formulas have no dictionary and no `:=`: choose with `if`, name with `let`",
@@ -60,7 +61,7 @@ def parse_formula(text: str, keeps_lines: bool = True) -> Node:
         message = f"a formula may have at most {MAX_FORMULA_LENGTH:,} characters"
         raise TextError(message, 0, 1, rule="limit-exceeded")
     tokens = tokenize(text, keeps_lines)
-    if len(tokens) <= MAX_FORMULA_DEPTH // 2:
+    if len(tokens[0]) <= MAX_FORMULA_DEPTH // 2:
         return _Parser(tokens).formula()
     allow_deep_recursion()
     root = _Parser(tokens).formula()
@@ -89,36 +90,37 @@ def _check_depth(root: Node) -> None:
 
 
 class _Parser:
-    def __init__(self, tokens: list[Token]) -> None:
-        self.tokens = tokens
+    def __init__(self, tokens: Tokens) -> None:
+        self.kinds, self.texts, self.starts = tokens
         self.position = 0
-        self.kind = tokens[0][0]
+        self.kind = self.kinds[0]
         self.depth = 0
 
-    def advance(self) -> Token:
-        token = self.tokens[self.position]
-        self.position += 1
-        self.kind = self.tokens[self.position][0]
-        return token
+    def advance(self) -> _Token:
+        at = self.position
+        self.position = at + 1
+        self.kind = self.kinds[at + 1]
+        return self.kinds[at], self.texts[at], self.starts[at]
 
     def accept(self, kind: str) -> bool:
         if self.kind != kind:
             return False
         self.position += 1
-        self.kind = self.tokens[self.position][0]
+        self.kind = self.kinds[self.position]
         return True
 
-    def expect(self, kind: str) -> Token:
+    def expect(self, kind: str) -> _Token:
         if self.kind != kind:
             raise self.unexpected("a name" if kind == "name" else f"`{kind}`")
         return self.advance()
 
     def unexpected(self, expected: str) -> TextError:
-        kind, text, start = self.tokens[self.position]
+        kind, text = self.kind, self.texts[self.position]
+        start = self.starts[self.position]
         found = "the end of the formula" if kind == "end" else quote(text)
         message = f"expected {expected}, found {found}"
         help = _HINTS.get(kind)
-        if self.position and self.tokens[self.position - 1][1] == "lambda":
+        if self.position and self.texts[self.position - 1] == "lambda":
             help = "formulas have no `lambda`: write a comprehension or a `body` helper"
         return TextError(message, start, start + len(text), help)
 
@@ -136,7 +138,7 @@ class _Parser:
     # expression: binary ["?" expression ":" expression | "if" binary "else" expression]
     def expression(self) -> Node:
         # Half of all expressions are a lone name, which this shortcut makes cheap.
-        if self.kind == "name" and self.tokens[self.position + 1][0] in _CLOSERS:
+        if self.kind == "name" and self.kinds[self.position + 1] in _CLOSERS:
             return self.primary()
         has_star = self.kind == "*"
         first = self.binary(1)
@@ -160,7 +162,7 @@ class _Parser:
     def binary(self, lowest: int) -> Node:
         self.depth += 1
         if self.depth > MAX_FORMULA_DEPTH:
-            raise _too_deep(self.tokens[self.position][2])
+            raise _too_deep(self.starts[self.position])
         left: Node
         if self.kind == "not" and lowest <= _NOT:
             start = self.advance()[2]
@@ -219,7 +221,7 @@ class _Parser:
         arguments: list[Node] = []
         keywords: list[tree.Keyword] = []
         while self.kind != ")":
-            if self.kind == "name" and self.tokens[self.position + 1][0] == "=":
+            if self.kind == "name" and self.kinds[self.position + 1] == "=":
                 _, name, start = self.advance()
                 self.advance()
                 value = self.expression()
@@ -239,7 +241,7 @@ class _Parser:
 
     # index: expression | [expression] ":" [expression] [":" [expression]]
     def index(self) -> Node:
-        start = self.tokens[self.position][2]
+        start = self.starts[self.position]
         lower = None if self.kind == ":" else self.expression()
         if lower and self.kind != ":":
             return lower
@@ -247,15 +249,15 @@ class _Parser:
         upper = None if self.kind in (":", ",", "]") else self.expression()
         has_step = self.accept(":") and self.kind not in (",", "]")
         step = self.expression() if has_step else None
-        return tree.Slice(start, self.tokens[self.position][2], lower, upper, step)
+        return tree.Slice(start, self.starts[self.position], lower, upper, step)
 
     # primary: NAME [template] | NUMBER | STRING | "..." | lambda | sequence
     def primary(self) -> Node:
         kind = self.kind
         if kind == "name":
-            _, name, start = self.tokens[self.position]
+            name, start = self.texts[self.position], self.starts[self.position]
             self.position += 1
-            self.kind = self.tokens[self.position][0]
+            self.kind = self.kinds[self.position]
             end = start + len(name)
             if name in _CONSTANTS:
                 return tree.Constant(start, end, _CONSTANTS[name])
@@ -270,9 +272,7 @@ class _Parser:
             )
             return tree.Constant(start, start + len(text), value)
         if kind == "[":
-            ahead = [
-                token[0] for token in self.tokens[self.position + 1 : self.position + 4]
-            ]
+            ahead = self.kinds[self.position + 1 : self.position + 4]
             if ahead[:2] == ["]", "("] or ahead in (["&", "]", "("], ["=", "]", "("]):
                 return self.function_literal()
         if kind in _CLOSING:
@@ -280,7 +280,7 @@ class _Parser:
         if kind == "...":
             start = self.advance()[2]
             return tree.Dots(start, start + 3)
-        if kind == "." and self.tokens[self.position + 1][1].lower() in ("inf", "nan"):
+        if kind == "." and self.texts[self.position + 1].lower() in ("inf", "nan"):
             start, (_, word, offset) = self.advance()[2], self.advance()  # As in YAML.
             return tree.Constant(start, offset + len(word), float(word))
         raise self.unexpected("a value")
@@ -290,18 +290,20 @@ class _Parser:
         arguments = [""]
         depth = 1
         for position in range(self.position + 1, self.position + _MAX_TEMPLATE_TOKENS):
-            kind, text, offset = self.tokens[position]
-            previous = self.tokens[position - 1][0]
+            kind, text = self.kinds[position], self.texts[position]
+            previous = self.kinds[position - 1]
             if kind not in _TEMPLATE_FOLLOWERS[previous]:
                 break
             depth += text.count("<") - text.count(">")
             if depth <= 0:
-                if depth or self.tokens[position + 1][0] not in ("(", "{"):
+                if depth or self.kinds[position + 1] not in ("(", "{"):
                     break
                 arguments[-1] += text[1:]
                 self.position = position
                 self.advance()
-                return tree.Name(start, offset + len(text), name, tuple(arguments))
+                return tree.Name(
+                    start, self.starts[position] + len(text), name, tuple(arguments)
+                )
             if kind == "," and depth == 1:
                 arguments.append("")
             else:
@@ -320,7 +322,7 @@ class _Parser:
                 parameters.append(text)
         self.expect(")")
         self.expect("{")
-        if self.tokens[self.position][1] != "return":
+        if self.texts[self.position] != "return":
             raise self.unexpected("`return`")
         self.advance()
         body = self.expression()
@@ -366,7 +368,7 @@ class _Parser:
     def deepen(self) -> None:
         self.depth += 1
         if self.depth > MAX_FORMULA_DEPTH:
-            raise _too_deep(self.tokens[self.position][2])
+            raise _too_deep(self.starts[self.position])
 
     # sequence: OPEN (expression ",")* CLOSE | OPEN comprehension CLOSE
     def sequence(self) -> Node:
