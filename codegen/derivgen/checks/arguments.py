@@ -30,6 +30,10 @@ def check_gradient_dtypes(entry: Entry) -> Iterator[Diagnostic]:
     for variant in entry.resolved.variants:
         inputs = [name for item in variant.gradients for name in item.targets]
         for item in variant.gradients if len(inputs) > 1 else ():
+            # To cast by another tensor, a formula calls `to`, or names a type.
+            text = item.definition.formula.text.value
+            if not variant.lets and "to" not in text and "ype" not in text:
+                continue
             for position, target in enumerate(item.targets):
                 place = position if item.targets[1:] else None
                 casts = _last_casts(

@@ -96,13 +96,13 @@ def _is_special(name: str) -> bool:
 def check_reserved_names(op: Op) -> Iterator[Diagnostic]:
     schema = op.schema
     found = []
-    for argument in schema.arguments:
-        name = argument.name
+    for name in filter(_may_clash, schema.by_name):
+        argument = schema.by_name[name]
         if _is_reserved(name):
             # PyTorch has backward ops with an argument `grad`, and no use for the other.
             if op.is_library_form or name not in ("grad", "grads") or _reads(op, name):
                 found.append((name, argument_span(op, argument), "formulas"))
-        elif name[-2:] in ("_p", "_t"):
+        else:
             base = schema.by_name.get(name[:-2])
             has_tangents = any(variant.tangents for variant in op.derivatives)
             if has_tangents and base and base.type.has_tensors:
@@ -123,6 +123,10 @@ def check_reserved_names(op: Op) -> Iterator[Diagnostic]:
 
 
 @lru_cache(maxsize=1024)
+def _may_clash(name: str) -> bool:
+    return _is_reserved(name) or name.endswith(("_p", "_t"))
+
+
 def _is_reserved(name: str) -> bool:
     return name in _RESERVED or (name.startswith("result") and name[6:].isdecimal())
 

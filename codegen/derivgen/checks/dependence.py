@@ -217,7 +217,7 @@ class Dependence:
         if name in ("eq", "ne") and ZERO in facts:
             return CONSTANT  # Scaling moves no zero.
         mode = call.operand("rounding_mode") if record.unless else None
-        is_rounded = is_literal(mode, "floor") or is_literal(mode, "trunc")
+        is_rounded = mode and (is_literal(mode, "floor") or is_literal(mode, "trunc"))
         if is_rounded or (name == "to" and rounds(call)):
             return self.flawed(call, facts, "this rounds {}")
         if linearity := linearity_of(call):

@@ -39,11 +39,11 @@ class Value:
     type: Type
     operands: tuple[Value, ...]
     # Where `formula` says it. None for what the compiler adds.
-    origin: Node | None = field(default=None, kw_only=True)
+    origin: Node | None = field(default=None, init=False)
     # These three are set only in a graph.
-    formula: Formula | None = field(default=None, kw_only=True)
-    label: str | None = field(default=None, kw_only=True)  # Its name in generated code.
-    stamp: Stamp | None = field(default=None, kw_only=True)
+    formula: Formula | None = field(default=None, init=False)
+    label: str | None = field(default=None, init=False)  # Its name in generated code.
+    stamp: Stamp | None = field(default=None, init=False)
 
     @property
     def operation(self) -> Hashable:

@@ -223,7 +223,8 @@ class OperatorPlanner:
             for item in helper.schema.arguments
         )
         graph = Graph()
-        call = KernelCall(schema.return_type, operands, helper, stamp=graph.stamp(True))
+        call = KernelCall(schema.return_type, operands, helper)
+        call.stamp = graph.stamp(True)
         has_returns = bool(schema.returns)
         traced: Function | None
         if fake := self.resolved.helpers[helper].fake:

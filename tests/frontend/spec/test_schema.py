@@ -1,10 +1,12 @@
+import random
+
 import pytest
 import torch
 import yaml
 
 from derivgen.diagnostics import TextError
 from derivgen.frontend.spec import types
-from derivgen.frontend.spec.schema import parse_schema
+from derivgen.frontend.spec.schema import _SchemaParser, parse_schema
 
 
 @pytest.fixture(scope="module")
@@ -16,6 +18,25 @@ def native_schemas(pytorch_derivatives):
 def test_every_native_function_prints_back_to_its_text(native_schemas):
     assert len(native_schemas) > 2500
     assert [text for text in native_schemas if str(parse_schema(text)) != text] == []
+
+
+def test_parsing_by_parts_agrees_with_parsing_the_whole(native_schemas):
+    def outcome(parse, text):
+        try:
+            return parse(text)
+        except TextError as error:
+            return error.message, error.start
+
+    generator = random.Random(0)
+    slips = [*" ,*()[]{}<>=!?\"'", "", ", ", ", *, ", ") -> ", "Tensor self"]
+    texts = ['f(int[] a=[]", int b) -> ()', 'f(str a="x, int b=") -> ()']
+    for text in native_schemas * 4:
+        at = generator.randrange(len(text))
+        end = at + generator.randrange(3)
+        texts.append(text[:at] + generator.choice(slips) + text[end:])
+    for text in texts:
+        whole = outcome(lambda text: _SchemaParser(text).schema(), text)
+        assert outcome(parse_schema, text) == whole, text
 
 
 def test_torch_reads_each_schema_the_same_way(native_schemas):

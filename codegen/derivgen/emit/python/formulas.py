@@ -114,5 +114,7 @@ class FormulaPackage:
 def _direct(_: Value, value: Value) -> Value | None:
     """An opaque helper's own op exists only in a library whose nodes use it."""
     if isinstance(value, OperatorCall) and isinstance(value.callee, Helper):
-        return KernelCall(value.type, value.operands, value.callee, stamp=value.stamp)
+        call = KernelCall(value.type, value.operands, value.callee)
+        call.stamp = value.stamp
+        return call
     return None

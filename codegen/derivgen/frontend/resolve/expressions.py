@@ -107,11 +107,12 @@ class FormulaResolver:
             type(node) is tree.Name
             and type(known := self.scope.names.get(node.name)) is Variable
         ):
-            return Variable(known.type, (), known.role, known.name, origin=node)
-        try:
-            value = _VISITORS[type(node)](self, node)
-        except Mistake as mistake:
-            value = self.report(mistake, node)
+            value: Value = Variable(known.type, (), known.role, known.name)
+        else:
+            try:
+                value = _VISITORS[type(node)](self, node)
+            except Mistake as mistake:
+                value = self.report(mistake, node)
         value.origin = node
         return value
 

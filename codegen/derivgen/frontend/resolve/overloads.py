@@ -115,8 +115,9 @@ def _choice_key(
     for value in values:
         if type(value) is Primitive and value.name in ("list", "tuple", "options"):
             return None
-        # 0 and 1 can stand for a `bool`.
-        key += value.type, type(value) is Literal and value.value in (0, 1)
+        key.append(value.type)
+        if type(value) is Literal:  # 0 and 1 can stand for a `bool`.
+            key.append(value.value in (0, 1))
     return tuple(key)
 
 

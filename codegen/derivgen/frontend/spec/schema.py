@@ -149,8 +149,8 @@ def _from_parts(text: str) -> Schema | None:
 
 
 def _lone_argument(text: str, is_keyword_only: bool) -> Argument:
-    match = _ARGUMENT.fullmatch(text)
-    if not match or not match["name"] or match["comma"]:
+    match = _ARGUMENT.match(text)
+    if not match or match.end() < len(text) or not match["name"] or match["comma"]:
         raise _error("expected one argument", 0, len(text))
     return _argument(match, is_keyword_only)
 

@@ -278,10 +278,9 @@ class _Fusion:
         result_type = types.Type(
             LOOP_RESULT, (types.BOOL, *[types.TENSOR] * len(outputs))
         )
-        return (
-            LoopCall(result_type, tuple(arguments), description, label="fused"),
-            outputs,
-        )
+        call = LoopCall(result_type, tuple(arguments), description)
+        call.label = "fused"
+        return call, outputs
 
     @cached_property
     def _shapes(self) -> Shapes:
