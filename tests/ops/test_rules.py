@@ -272,6 +272,45 @@ def test_a_product_that_autocast_narrows_inside(name):
     torch.testing.assert_close(found, expected, rtol=2e-2, atol=2e-2)
 
 
+_AUTOCAST = torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCPU")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", [at for at in DERIVED if f"aten::{at}" in _AUTOCAST])
+def test_backward_after_autocast_runs_where_autograds_does(name, dtype):
+    def gradients(function, call):
+        given = tree_map(
+            lambda leaf: leaf.to(dtype).requires_grad_() if is_inexact(leaf) else leaf,
+            call,
+        )
+        for item in filter(is_inexact, _held(name, given)):
+            item.requires_grad_(False)
+        with torch.autocast("cpu"):
+            outputs = tree_leaves(_meaningful(function, name)(given))
+        total = sum(item.abs().sum() for item in outputs if item.requires_grad)
+        inputs = [
+            item
+            for item in filter(is_inexact, tree_leaves(given))
+            if item.requires_grad
+        ]
+        return [
+            item.dtype
+            for item in torch.autograd.grad(total, inputs, materialize_grads=True)
+        ]
+
+    calls = filter(has_elements, filterfalse(has_complex, _calls(name, _LIMIT)))
+    ours, num_compared = _derived("python").function(op_name(name)), 0
+    for call in unrefused(name, calls):
+        try:
+            expected = gradients(builtin(name), call)
+        except RuntimeError:
+            continue
+        assert gradients(ours, call) == expected
+        num_compared += 1
+    if not num_compared:
+        pytest.skip("autograd raises on every call")
+
+
 def test_a_rule_for_only_a_number_is_refused(tmp_path):
     entry = entries.derived_entry("special_zeta.other_scalar")
     (found,) = derivgen.check(write_spec(tmp_path / "zeta.yaml", [entry]))

@@ -159,9 +159,13 @@ def _column(step: Step, case: Case) -> str:
     return "complex" if step.column == "gradient" and case.is_complex else step.column
 
 
-def _oddity(trial: Trial) -> str:
-    """Why a failure on this case is only a warning, if it is."""
-    case = trial.case
+def _oddity(trial: Trial, failure: Failure) -> str:
+    """Why `failure` on this case is only a warning, if it is."""
+    case, op = trial.case, trial.op
+    # ATen checks little when there is nothing to compute, and some of its backwards raise.
+    is_empty = not all(tensor.numel() for tensor in case.tensors.values())
+    if is_empty and op.is_all_derived and not (failure.is_placed or op.samples):
+        return "empty tensors"
     if case.kind is Kind.EDGE and not case.oddity:
         watcher = Overflows(trial.op.device)
         watcher.watch(trial)
@@ -174,7 +178,7 @@ def _indices(op: CheckedOp, start: Start) -> set[str]:
     cases = [base.case for base in start.bases]
     present = {key.name for case in cases for key in case.tensors}
     floating = {key.name for case in cases for key in inexact_of(case.arguments)}
-    return {item.name for item in op.parameters if item.is_derived} & present - floating
+    return op.derived & present - floating
 
 
 class _Examination:
@@ -307,7 +311,7 @@ class _Examination:
 
     def _record(self, step: Step, trial: Trial, failure: Failure) -> None:
         op, ledger, case = self.op, self.ledger, trial.case
-        oddity, column = _oddity(trial), _column(step, case)
+        oddity, column = _oddity(trial, failure), _column(step, case)
         is_warning = failure.is_warning or bool(oddity)
         if not ledger.is_new(replace(failure, is_warning=is_warning)):
             return

@@ -78,6 +78,14 @@ class CheckedOp:
     def differentiable(self) -> list[str]:
         return [item.name for item in self.parameters if item.is_differentiable]
 
+    @property
+    def derived(self) -> set[str]:
+        return {item.name for item in self.parameters if item.is_derived}
+
+    @property
+    def is_all_derived(self) -> bool:
+        return self.derived.issuperset(self.differentiable)
+
     def output_name(self, position: int) -> str:
         names = self.output_names
         return names[position] if position < len(names) else f"output{position}"

@@ -35,3 +35,10 @@ ops:
     forward: x * 2
     x: slow_if_large(grad)
     samples: {x: "randn([4])"}
+  - name: aligned(Tensor logits, Tensor labels) -> Tensor  # nan-gradient: holds -inf
+    forward: F.ctc_loss(logits.log_softmax(-1), labels, [6, 6], [2, 2])
+    derive: true
+    samples: {logits: "randn([6, 2, 4])", labels: [[1, 2], [3, 3]]}
+  - name: looked_up(Tensor table, Tensor ids) -> Tensor  # wrong-second-derivative: for empty tensors
+    forward: F.embedding(ids, table)
+    derive: true

@@ -162,3 +162,10 @@ ops:
     forward: minimum(a, b)
     a: grad * (a < b)  # wrong-gradient: at a tie
     b: grad * (b < a)
+  - name: masked_out(Tensor x, Tensor mask) -> Tensor
+    let:
+      shares: x.masked_fill(mask, -math.inf).softmax(-1)
+    forward: shares.nan_to_num(0.0)
+    x: shares * (grad - (grad * shares).sum(-1, keepdim=True))  # nan-gradient: [True, True, True]
+    mask: non_differentiable
+    samples: {x: "randn([2, 3])", mask: [[false, true, false], [false, false, true]]}

@@ -93,3 +93,10 @@ ops:
     forward: torch.linalg.det(matrices)
     derive: true
     samples: {matrices: "randn([3, 1, 1])"}
+
+  # Its forward also takes floating labels, and its backward does not.
+  - name: derived_alignment(Tensor logits, Tensor labels) -> Tensor
+    forward: F.ctc_loss(logits.log_softmax(-1), labels, [6, 6], [2, 2])
+    derive: true
+    domain: {logits: logits.tanh()}
+    samples: {logits: "randn([6, 2, 4])", labels: [[1, 2], [3, 3]]}

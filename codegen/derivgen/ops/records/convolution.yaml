@@ -85,7 +85,7 @@ avg_pool3d:
   linear: self
   rule:
     self: >
-      avg_pool3d_backward(grad.to(self.dtype), self, kernel_size, stride, padding, ceil_mode,
+      avg_pool3d_backward(grad, grad.new_empty(self.shape), kernel_size, stride, padding, ceil_mode,
       count_include_pad, divisor_override)
 adaptive_avg_pool3d:
   also: [_adaptive_avg_pool3d]

@@ -64,8 +64,8 @@ linalg_solve_triangular:
     B: solved
 triangular_solve:
   body: >
-    (linalg_solve_triangular(A.mT if transpose else A, self, upper=upper != transpose,
-    unitriangular=unitriangular),
+    (linalg_solve_triangular(widened(A.mT if transpose else A), widened(self),
+    upper=upper != transpose, unitriangular=unitriangular),
     A.expand(broadcast_tensors([A[..., :0, :0], self[..., :0, :0]])[0].shape[:-2] + A.shape[-2:]))
 linalg_lu_solve:
   linear: B

@@ -132,7 +132,10 @@ def _check_drawn(survey: Survey, case: Case) -> Iterator[Finding]:
             # The gradient of a temperature is NaN by any formula.
             own = trial.gradients.get(key)
             is_own = own is None or bool(own.isnan().any())
-            yield from found if is_own else _as_warnings(found)
+            is_meant = is_own and (
+                not op.is_all_derived or _is_finite_by_autograd(trial)
+            )
+            yield from found if is_meant else _as_warnings(found)
         elif is_finite(list(outputs.values())) and _is_finite_by_autograd(trial):
             yield from _as_warnings(found)
     rank = max((case.tensors[key].dim() for key in coping), default=0)
@@ -142,9 +145,10 @@ def _check_drawn(survey: Survey, case: Case) -> Iterator[Finding]:
             if trial := _trial(survey, _masked(case, group, dim)):
                 found = _findings(trial, f"for a row of -inf in {names}")
                 outputs = call(op, trial.case, copies_of(trial.tensors))
-                # An op that is infinite there need be no better than PyTorch's own.
-                is_meant = is_finite(list(outputs.values())) or _is_finite_by_autograd(
-                    trial
+                # A derived op, or one that is infinite there, need be no better
+                # than PyTorch's own.
+                is_meant = _is_finite_by_autograd(trial) or (
+                    is_finite(list(outputs.values())) and not op.is_all_derived
                 )
                 yield from found if is_meant else _as_warnings(found)
 

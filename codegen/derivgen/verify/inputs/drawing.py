@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, islice, product
 from typing import Any
 
@@ -118,6 +119,22 @@ class Drawer:
             return is_refusal(error)
         return True
 
+    def has_gradients(self, case: Case, names: Collection[str]) -> bool:
+        """Whether backward reaches these arguments. A forward may cast floats to indices."""
+        self.op.announce(f"backward, on {outline(case.arguments)}")
+        others = frozenset(key for key in case.tensors if key.name not in names)
+        trial = Trial(self.op, replace(case, frozen=others))
+        try:
+            found = torch.autograd.grad(
+                [trial.plain.outputs[key] for key in trial.weights],
+                list(trial.plain.leaves.values()),
+                list(trial.weights.values()),
+                allow_unused=True,
+            )
+        except Exception:
+            return False
+        return all(item is not None for item in found)
+
     def _domain_choices(self, keys: Sequence[Key]) -> Iterator[dict[Key, Domain]]:
         if self.domains is not None:
             yield {key: self.domains.get(key, tensors.MIXED) for key in keys}
@@ -147,15 +164,15 @@ class Drawer:
     def settled(self, case: Case) -> Case | None:
         return case if self.accepts(case) else self.redrawn(case)
 
-    def readings(self, sample: Arguments) -> Iterator[dict[str, Any]]:
-        """A sample's arguments, in this dtype and on the device.
+    def readings(self, sample: Arguments) -> Iterator[tuple[Arguments, Sequence[str]]]:
+        """A sample in this dtype and on the device, and the names that were made floating.
 
         Whole numbers for a derived argument may be values or indices. Values come first.
         """
         given = tensors_of(sample)
-        derived = {item.name for item in self.op.parameters if item.is_derived}
         unsure = sorted(
-            {key.name for key, item in given.items() if is_index(item)} & derived
+            {key.name for key, item in given.items() if is_index(item)}
+            & self.op.derived
         )
         counts = range(len(unsure), -1, -1)
         groups = (group for count in counts for group in combinations(unsure, count))
@@ -165,7 +182,7 @@ class Drawer:
                 item = item.double() if key.name in floating else item
                 item = in_dtype(item, self.dtype) if is_inexact(item) else item
                 moved[key] = item.to(self.op.device)
-            yield placed(sample, moved)
+            yield placed(sample, moved), floating
 
     def _tensor(self, shape: Shape, kind: str) -> Tensor:
         device = self.op.device
@@ -208,7 +225,8 @@ class Drawer:
                     for key, tensor in case.tensors.items()
                     if key.name == item.name
                 }
-                if drawn := self.redrawn(case.with_tensors(floating)):
+                drawn = self.redrawn(case.with_tensors(floating))
+                if drawn and self.has_gradients(drawn, [item.name]):
                     case, found[at] = drawn, "float"
         return tuple(found)
 
@@ -268,7 +286,7 @@ class Drawer:
                 search = self._search(fixed, free, promoted)
                 first = next(search, None)
             if first:
-                is_guess = not all(item.is_differentiable for item in free)
+                is_guess = any(self._kinds(item)[1:] for item in free)
                 # A forward may take a mask of any dtype, where backward needs the right one.
                 is_sound = not is_guess or self.differentiates(first)
                 if is_sound or not fallback:

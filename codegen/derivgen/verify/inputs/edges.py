@@ -49,6 +49,7 @@ class Edges(Variations):
             yield from self.thresholds(case, list(watcher.floats.values()))
         for base in self.varied:
             yield from self.two_zeros(base.case)
+            yield from self.masked_rows(base.case)
         for domain in (Domain(1e-4, 1e-3, 0), Domain(60.0, 300.0, 0)):
             yield from self._either_sign(self.first.case, domain)
 
@@ -189,6 +190,17 @@ class Edges(Variations):
                     low, high, _ = tensors.MIXED
                     domain = Domain(low * scale, high * scale, 0)
                     yield from self._either_sign(case, domain, oddity)
+
+    def masked_rows(self, case: Case) -> Iterator[Case]:
+        """A row that a mask leaves out whole, whichever value means that."""
+        for key, mask in case.tensors.items():
+            for value in (
+                (True, False) if mask.dtype == torch.bool and mask.numel() else ()
+            ):
+                changed = mask.clone()
+                changed[(-1,) * (mask.dim() - 1)] = value
+                base = Base(case.with_tensors({key: changed}))
+                yield from filter(None, [self._with(base, {})])
 
     def two_zeros(self, case: Case) -> Iterator[Case]:
         """In one row, where a product's gradient has a case of its own."""

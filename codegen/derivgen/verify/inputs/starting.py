@@ -24,11 +24,14 @@ class Start(NamedTuple):
 
 
 def _base(drawer: Drawer, sample: Arguments) -> Base | None:
-    for given in drawer.readings(sample):
+    fallback = None
+    for given, floating in drawer.readings(sample):
         drawer.rejection = ""
-        if cases := drawer.complete(given, limit=1):
-            return Base(cases[0], given)
-    return None
+        for case in drawer.complete(given, limit=1):
+            if not floating or drawer.has_gradients(case, floating):
+                return Base(case, given)
+            fallback = fallback or Base(case, given)
+    return fallback
 
 
 def _start(op: CheckedOp, dtype: torch.dtype | None, limit: int | None = None) -> Start:

@@ -109,6 +109,8 @@ def _spans(entry: ResolvedOp, device: str) -> dict[Place, Span]:
         ):
             for item in definitions:
                 span = item.definition.formula.locate(None)
+                if item.definition.is_implied:  # Its `derive` may be the whole file's.
+                    span = op.name_span
                 spans |= {Place(kind, name): span for name in item.targets}  # type: ignore[arg-type]
     if op.forward:
         spans[Place("forward")] = op.forward.locate(None)

@@ -79,6 +79,10 @@
   doc: Approximates the logarithm of a factorial.
   body: count * count.log() - count + 0.5 * (count * math.tau).log()
 
+- name: batch_of_frames(Tensor log_probs) -> Tensor
+  doc: Autocast widens them for `ctc_loss`, whose kernel takes no halves.
+  body: widened(log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1))
+
 - name: reduced_ctc(Tensor losses, Tensor lengths, SymInt[] sizes, int reduction,
     bool zero_infinity) -> Tensor
   body: >
