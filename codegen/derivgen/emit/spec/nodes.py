@@ -18,7 +18,7 @@ _WIDTH = 88
 def _scalar(text: str) -> yaml.ScalarNode:
     is_long = len(text) > _WIDTH - 20
     # As YAML would read it bare, so that it needs no quotes to stay a string.
-    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))
     return yaml.ScalarNode(tag, text, style=">" if is_long else None)
 
 
