@@ -38,7 +38,7 @@ def has_complex(values):
 
 def has_elements(call):
     sizes = [item.numel() for item in filter(is_inexact, tree_leaves(call))]
-    return min(sizes) > 0 and max(sizes) > 1
+    return min(sizes, default=0) > 0 and max(sizes) > 1
 
 
 def _is_usable(tensors):
@@ -191,8 +191,16 @@ def spread(calls, limit):
     return [calls[index * len(calls) // limit] for index in range(limit)]
 
 
+def _few(calls, limit):
+    """Empty samples recur at even steps, so a spread alone may hold no other."""
+    chosen = spread(calls, limit)
+    if any(map(has_elements, chosen)):
+        return chosen
+    return chosen + spread(list(filter(has_elements, calls)), 1)
+
+
 def calls_of(name, relatives=(), limit=None):
-    """Our own calls, and up to `limit` real and `limit` complex ones of OpInfo's.
+    """Our own calls, and about `limit` real and `limit` complex ones of OpInfo's.
 
     An overload with few borrows those of its siblings and of `relatives`.
     """
@@ -207,6 +215,6 @@ def calls_of(name, relatives=(), limit=None):
             call = _fitted(call, function._schema)
             if call and (source == name or _is_accepted(function, call)):
                 found[has_complex(call)].append(call)
-    chosen = [call for calls in found.values() for call in spread(calls, limit)]
+    chosen = [call for calls in found.values() for call in _few(calls, limit)]
     chosen += [_fitted(call, function._schema) for call in extra.get(name, ())[:limit]]
     return [call for call in chosen if _is_accepted(function, call)]
