@@ -1,30 +1,18 @@
 """DistributedDataParallel averages the gradients of generated nodes."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from tests.emit.features.loading import FIRST_ORDER, ROUNDED, reference
-from tests.support.libraries import run_in_child
+from tests.support.distributed import run_in_group
 
 STYLES = ROUNDED + FIRST_ORDER
 WORKER = """
-    import datetime, json, os, sys
-    import torch
-    from tests.emit.features import kernels
+    import json
     from tests.emit.features.loading import FIRST_ORDER, ROUNDED, wave
-    from tests.support.libraries import open_library
-
-    rank, store, target, namespace, path = sys.argv[1:]
-    kernels.define_external(namespace)
-    library = open_library(target, namespace, path)
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group(
-        "gloo", store, datetime.timedelta(seconds=120), world_size=2, rank=int(rank)
-    )
 
     class Model(torch.nn.Module):
         def __init__(self):
@@ -40,19 +28,13 @@ WORKER = """
         model.zero_grad()
         model(torch.arange(6.0).view(2, 3) + int(rank)).backward()
     print(json.dumps([weight.grad.tolist() for weight in model.parameters()]))
-    torch.distributed.destroy_process_group()
 """
 
 
 @pytest.mark.slow
 def test_two_processes_over_gloo(library, tmp_path):
-    def run(rank):
-        store = (tmp_path / "store").as_uri()
-        child = run_in_child(WORKER, rank, store, *library[:3])
-        return torch.tensor(json.loads(child.stdout.splitlines()[-1]))
-
-    with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(run, range(2)))
+    printed = run_in_group(WORKER, library, tmp_path)
+    results = [torch.tensor(json.loads(text.splitlines()[-1])) for text in printed]
     weights = torch.ones(len(STYLES), 3, requires_grad=True)
     for rank in range(2):
         input = torch.arange(6.0).view(2, 3) + rank

@@ -1,32 +1,23 @@
 """An op that is a formula works on DTensor and on jagged tensors, and exports to ONNX."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 import torch
 from torch.testing import assert_close
 
 from tests.emit.features.loading import leaf, reference, wave
-from tests.support.libraries import run_in_child
+from tests.support.distributed import run_in_group
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 # Each process compares its share with the same work on whole, plain tensors.
 WORKER = """
-    import copy, datetime, os, sys
-    import pytest, torch
+    import copy
+    import pytest
     from torch.distributed.fsdp import fully_shard
     from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
     from torch.distributed.tensor import experimental, parallel
     from torch.testing import assert_close
     from tests.emit.features.loading import gradients, leaf, reference, wave
-    from tests.support.libraries import open_library
 
-    rank, store, *names = sys.argv[1:]
-    library = open_library(*names)
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group(
-        "gloo", store, datetime.timedelta(seconds=120), world_size=2, rank=int(rank)
-    )
     mesh = init_device_mesh("cpu", (2,))
     torch.manual_seed(0)
     inputs = leaf(4, 6), leaf(6)
@@ -73,17 +64,13 @@ WORKER = """
         each(inputs[0].detach()).square().sum().backward()
     for each in split, sharded:
         assert_close(each.up.weight.grad.full_tensor(), model.up.weight.grad)
-    torch.distributed.destroy_process_group()
+    print("agrees")
 """
 
 
 @pytest.mark.slow
 def test_dtensor_in_two_processes(library, tmp_path):
-    def run(rank):
-        return run_in_child(WORKER, rank, (tmp_path / "store").as_uri(), *library[:3])
-
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(run, range(2)))
+    assert run_in_group(WORKER, library, tmp_path) == ["agrees\n"] * 2
 
 
 def test_jagged_tensors(library):
