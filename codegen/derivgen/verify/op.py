@@ -54,6 +54,7 @@ class CheckedOp:
     namespace: str = ""
     kernels: Sequence[str] = ()  # The helpers that it calls and that are no formulas.
     has_plain_forward: bool = False  # It runs only PyTorch's own ops.
+    may_fuse: bool = False  # Its node may run formulas as loops or Triton kernels.
     is_users_op: bool = False  # The user's library defines it, and not the spec.
     is_quick: bool = False
     supports_complex: bool = False

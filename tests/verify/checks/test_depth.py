@@ -5,7 +5,7 @@ import re
 import pytest
 
 import derivgen
-from tests.verify.verifying import SPECS, verify
+from tests.verify.verifying import SPECS, verify, write
 
 pytestmark = pytest.mark.slow
 MISTAKES = SPECS / "deep_mistakes.yaml"
@@ -51,6 +51,28 @@ def test_a_mistake_is_an_error_that_names_its_cause(mistakes, op):
     assert words in error["message"]
     assert "\ninputs: " in error["message"]
     assert error["message"].endswith(f"--op {op} --seed 0")
+
+
+@pytest.mark.cpp
+def test_an_overflow_that_a_fused_loop_hides_is_found(tmp_path):
+    spec = """
+        namespace: hidden_overflow
+        ops:
+          - name: squared(Tensor a, Tensor b) -> Tensor
+            forward: a / b
+            a: grad / b
+            b: -grad * a * (b * b).reciprocal()
+            samples: {a: [0.001], b: [0.003]}
+          - name: divided_twice(Tensor a, Tensor b) -> Tensor
+            forward: a / b
+            a: grad / b
+            b: -grad * (a / b) / b
+            samples: {a: [0.001], b: [0.003]}
+    """
+    run = verify(write(tmp_path / "spec.yaml", spec), "--target", "cpp", is_quick=False)
+    [error] = [item for item in run.diagnostics if item["severity"] == "error"]
+    assert (error["op"], error["rule"]) == ("squared", "intermediate-overflow")
+    assert "in float16 with `create_graph=True`: `reciprocal`" in error["message"]
 
 
 def test_quick_keeps_to_the_basic_checks():

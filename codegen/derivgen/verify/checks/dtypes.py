@@ -120,8 +120,13 @@ class _Dtypes:
             is_single = dtype == torch.float32
             is_needless = values is _Values.LONG and is_single and not op.is_opaque
             is_possible = is_single or not trial.case.is_complex
-            if is_listed and is_compared and is_possible and not is_needless:
-                yield from [Setting(dtype)] * has_dtype(op.device, dtype)
+            is_wanted = is_listed and is_compared and is_possible and not is_needless
+            if not (is_wanted and has_dtype(op.device, dtype)):
+                continue
+            yield Setting(dtype)
+            # A loop computes in float32, which hides what overflows when it is unfused.
+            if op.may_fuse and dtype == torch.float16 and values is not _Values.LONG:
+                yield Setting(dtype, creates_graph=True)
         has_autocast = torch.amp.is_autocast_available(op.device.type)
         if values is _Values.ORDINARY and has_autocast and not trial.case.is_complex:
             lower = torch.get_autocast_dtype(op.device.type)
@@ -172,7 +177,8 @@ class _Dtypes:
         try:
             actual = comparison.actual
         except Exception as error:
-            if values is not _Values.EXTREME:
+            # Whether `create_graph` works at all is for the check of the modes.
+            if values is not _Values.EXTREME and not setting.creates_graph:
                 yield self._on_raising(comparison, error)
             return
         # The forward of a formula is what its author asked PyTorch for.

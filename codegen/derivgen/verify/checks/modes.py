@@ -71,7 +71,7 @@ def _backward(trial: Trial, model: Trial | None = None) -> Results:
     return _named(model, values, gradients)
 
 
-def _with_graph(trial: Trial) -> Results:
+def with_graph(trial: Trial) -> Results:
     leaves = as_leaves(trial.inputs)
     outputs = trial.forward(leaves)
     return _named(trial, outputs, pull_back(outputs, leaves, _weights(trial), True))
@@ -132,7 +132,7 @@ def _per_sample(trial: Trial) -> Results:
 
 _EAGER: dict[str, Mode] = {
     "in a `backward()` that does not retain the graph": _backward,
-    "with `create_graph=True`": _with_graph,
+    "with `create_graph=True`": with_graph,
     "under `torch.no_grad()`": _without_grad,
 }
 _TRANSFORMS: dict[str, Mode] = {

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from derivgen.verify.checks.findings import Result, Results, results_of
+from derivgen.verify.checks.modes import with_graph
 from derivgen.verify.inputs.cases import Key, inexact_of
 from derivgen.verify.inputs.drawing import in_dtype
 from derivgen.verify.op import Arguments, Function
@@ -42,11 +43,13 @@ class Setting(NamedTuple):
     dtype: torch.dtype
     autocast: torch.dtype | None = None  # Around the forward only.
     is_first_lower: bool = False  # The first tensor has the dtype of autocast.
+    creates_graph: bool = False
 
     def __str__(self) -> str:
         if self.autocast:
             return f"after a forward under autocast to {name_of(self.autocast)}"
-        return f"in {name_of(self.dtype)}"
+        mode = " with `create_graph=True`" * self.creates_graph
+        return f"in {name_of(self.dtype)}{mode}"
 
 
 class Comparison:
@@ -100,6 +103,8 @@ class Comparison:
 
     @cached_property
     def actual(self) -> Results:
+        if self.setting.creates_graph:
+            return {at: item.detach() for at, item in with_graph(self.low).items()}
         return results_of(self.low, self.low.plain)
 
     @cached_property

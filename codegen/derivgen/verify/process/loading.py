@@ -205,6 +205,7 @@ class Library:
             namespace=self.job.namespace,
             kernels=entry.kernels,
             has_plain_forward=entry.has_plain_forward,
+            may_fuse=self.job.target == "cpp" or self.job.uses_triton,
             is_users_op=not (entry.has_forward or entry.is_twin),
             is_quick=self.job.is_quick,
             supports_complex=entry.supports_complex,
