@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 import yaml
 
-from derivgen.frontend.spec.schema import parse_schema
+from derivgen.ir.schema import parse_schema
 from derivgen.ops.signatures import TABLE_PATH, Flag, native_function_rows
 
 NATIVE_FUNCTIONS = (

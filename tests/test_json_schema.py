@@ -5,7 +5,7 @@ import yaml
 from jsonschema import Draft7Validator
 
 from derivgen.checks.registry import RULES
-from derivgen.frontend.spec import entries, helpers, reader
+from derivgen.frontend.spec import entry_reader, helpers, reader
 from tests.support.command_line import ROOT, derivgen
 
 SCHEMA = json.loads(derivgen("--json-schema").stdout)
@@ -28,7 +28,7 @@ def test_it_knows_the_keys_that_the_reader_knows():
     assert set(definitions["entry"]["properties"]) == {
         "name",
         "dispatch",
-        *entries._OPTIONS,
+        *entry_reader._OPTIONS,
     }
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from derivgen.frontend.formula import tree
+from derivgen.ir import syntax
 from derivgen.source import Source
 from tests.support.reading import only_finding, read, spelling
 
@@ -27,7 +27,7 @@ STYLES = {
 def test_each_name_is_found_where_it_is_written(style, line_end):
     spec = read((HEAD + STYLES[style]).replace("\n", line_end).encode())
     formula = spec.ops[0].derivatives[0].gradients[0].formula
-    names = [node for node in formula.nodes if isinstance(node, tree.Name)]
+    names = [node for node in formula.nodes if isinstance(node, syntax.Name)]
     assert [node.name for node in names][-3:] == ["grad", "first", "second"]
     assert [spelling(formula.locate(node)) for node in names] == [
         node.name for node in names
@@ -43,7 +43,7 @@ def test_every_name_of_pytorchs_file_is_found(pytorch_derivatives):
         for variant in op.derivatives
         for item in (*variant.gradients, *variant.tangents)
         for node in item.formula.nodes
-        if isinstance(node, tree.Name) and not node.template
+        if isinstance(node, syntax.Name) and not node.template
     ]
     assert len(pairs) > 5000
     assert [pair for pair in pairs if pair[0] != pair[1]] == []

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from derivgen.checks.grad_usage import GradUsage, check_grad_usage, grad_usage
     from derivgen.diagnostics import Diagnostic
     from derivgen.errors import SpecError
-    from derivgen.frontend.spec.model import Spec
     from derivgen.importing import import_ops
+    from derivgen.ir.spec import Spec
 
 __all__ = [
     "Diagnostic",
@@ -34,7 +34,7 @@ __all__ = [
 _MODULES = {
     "Diagnostic": "diagnostics",
     "GradUsage": "checks.grad_usage",
-    "Spec": "frontend.spec.model",
+    "Spec": "ir.spec",
     "SpecError": "errors",
     "check": "api",
     "check_grad_usage": "checks.grad_usage",

@@ -11,7 +11,7 @@ from derivgen.checks.selection import select_rules
 from derivgen.diagnostics import Diagnostic, has_errors, in_file_order
 from derivgen.errors import SpecError, UsageError
 from derivgen.frontend.files import AnyPath, load_spec, read_context
-from derivgen.frontend.spec.model import Spec
+from derivgen.ir.spec import Spec
 from derivgen.pipeline import lint_spec, prepare, render
 
 _Item = TypeVar("_Item", bound=AnyPath)

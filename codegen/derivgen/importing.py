@@ -90,7 +90,7 @@ def _load_library(
 ) -> ModuleType:
     import torch
 
-    from derivgen.compile.library import CompileError, compile_library
+    from derivgen.compile.shared_library import CompileError, compile_library
 
     ops: ModuleType = getattr(torch.ops, namespace)
     is_served = hasattr(ops, "_derivgen_python") or hasattr(ops, "_derivgen_cpp")

@@ -24,10 +24,10 @@ from derivgen.checks.selection import Selection, select_rules
 from derivgen.diagnostics import Diagnostic, has_errors, in_file_order, quote, suggest
 from derivgen.errors import UsageError
 from derivgen.frontend.files import Context
-from derivgen.frontend.resolve.model import ResolvedSpec
 from derivgen.frontend.resolve.resolver import resolve_spec
-from derivgen.frontend.spec.model import Spec
 from derivgen.frontend.spec.reader import NAMESPACE
+from derivgen.ir.resolved import ResolvedSpec
+from derivgen.ir.spec import Spec
 from derivgen.limits import allow_deep_recursion
 from derivgen.source import Span
 
@@ -147,13 +147,13 @@ def render(
     """`resolved` must be free of errors."""
     from derivgen.checks.broken import without_namesakes
     from derivgen.emit.templates import Templates
-    from derivgen.passes.library import LibraryPlanner
+    from derivgen.plan.planner import LibraryPlanner
 
     resolved, refusals = without_namesakes(resolved, keep_going)
     refusals = [item for item in refusals if is_chosen(item.op or "", op_patterns)]
     chosen = [entry for entry in resolved.ops if is_chosen(entry.op.name, op_patterns)]
     if namespace == "aten":
-        from derivgen.passes.overrides import with_in_place_forms
+        from derivgen.frontend.resolve.overrides import with_in_place_forms
 
         resolved, chosen = with_in_place_forms(resolved, chosen)
     planner = LibraryPlanner(resolved, namespace, chosen)
@@ -176,8 +176,8 @@ def render(
 
             rendered.folders[target] = render_package(library, loader)
         else:
-            from derivgen.emit.cpp.library import render_library
-            from derivgen.passes.fusion.library import fuse_library
+            from derivgen.emit.cpp.folder import render_library
+            from derivgen.kernel.library import fuse_library
 
             library = fuse_library(library) if fuses else library
             rendered.folders[target], rendered.origins = render_library(library, loader)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import yaml
 
-from derivgen.frontend.formula import tree
 from derivgen.frontend.formula.parser import parse_formula
-from derivgen.frontend.spec.schema import parse_schema
+from derivgen.ir import syntax
+from derivgen.ir.schema import parse_schema
 from derivgen.ops.signatures import packaged_table
 
 METADATA = (
@@ -68,8 +68,8 @@ class Entry:
     def calls(self):
         """Each call with its key and its name."""
         for key, text in self.formulas.items():
-            for node in tree.walk(parse_formula(text)):
-                if isinstance(node, tree.Call):
+            for node in syntax.walk(parse_formula(text)):
+                if isinstance(node, syntax.Call):
                     yield key, node, node.function.name
 
     def aten_calls(self):
@@ -220,7 +220,7 @@ def misspelt_helper(entry):
 def argument_too_many(entry):
     for key, call, schemas in entry.aten_calls():
         most = max(len(schema.arguments) for schema in schemas)
-        num_given = len(call.arguments) + isinstance(call.function, tree.Attribute)
+        num_given = len(call.arguments) + isinstance(call.function, syntax.Attribute)
         yield entry.with_arguments(key, call, ["1"] * (most + 1 - num_given))
 
 
@@ -228,7 +228,7 @@ def argument_too_many(entry):
 def argument_too_few(entry):
     for key, call, schemas in entry.aten_calls():
         least = min(sum(a.default is None for a in s.arguments) for s in schemas)
-        num_given = len(call.arguments) + isinstance(call.function, tree.Attribute)
+        num_given = len(call.arguments) + isinstance(call.function, syntax.Attribute)
         if num_given == least and len(call.arguments) > 1:
             yield entry.replaced(key, call.arguments[-2].end, call.end - 1, "")
 
@@ -243,7 +243,7 @@ def unknown_keyword(entry):
 def text_for_a_tensor(entry):
     for key, call, _ in entry.aten_calls():
         for node in call.arguments:
-            if isinstance(node, tree.Name) and node.name in (*entry.tensors, "grad"):
+            if isinstance(node, syntax.Name) and node.name in (*entry.tensors, "grad"):
                 yield entry.replaced(key, node.start, node.end, '"text"')
 
 

@@ -6,7 +6,7 @@ import yaml
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tests.passes.derive.test_forwards import (
+from tests.autodiff.test_forwards import (
     PLAIN,
     SPEC,
     gradients,

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from derivgen.compile.library import compile_library
+from derivgen.compile.shared_library import compile_library
 
 pytestmark = pytest.mark.cpp
 

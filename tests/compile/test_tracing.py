@@ -2,7 +2,7 @@
 
 import pytest
 
-from derivgen.compile.library import CompileError, compile_library
+from derivgen.compile.shared_library import CompileError, compile_library
 from derivgen.compile.tracing import trace_errors
 from tests.support.reading import read
 

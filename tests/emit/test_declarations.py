@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from derivgen.emit.declarations import schema_text
-from derivgen.frontend.spec.schema import parse_schema
+from derivgen.ir.schema import parse_schema
 
 
 def registered(text):

@@ -1,9 +1,9 @@
 import pytest
 
-from derivgen.frontend.resolve.overloads import aten
-from derivgen.frontend.spec import types
+from derivgen.ir import types
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.guards import ALWAYS, NEVER, Guards
+from derivgen.ir.overloads import aten
 from derivgen.ir.printing import problems
 from derivgen.ir.values import Role, choice, literal, negation, primitive, variable
 

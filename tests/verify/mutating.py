@@ -16,7 +16,7 @@ from torch.autograd import forward_ad
 
 import derivgen
 from derivgen.checks.selection import JUDGEMENTS
-from derivgen.frontend.formula import tree
+from derivgen.ir import syntax
 from tests.support import libraries
 from tests.verify.verifying import ROOT, verify
 
@@ -40,14 +40,14 @@ def _changes(node, text):
     def of(part):
         return text[part.start : part.end]
 
-    if isinstance(node, tree.Constant) and type(node.value) in (int, float):
+    if isinstance(node, syntax.Constant) and type(node.value) in (int, float):
         yield "constant", repr(node.value + 1)
         yield "constant", f"{node.value * 1.01:.6g}"
-    if isinstance(node, tree.Unary) and node.operator == "-":
+    if isinstance(node, syntax.Unary) and node.operator == "-":
         yield "sign", of(node.operand)
-    if isinstance(node, tree.Call) and of(node).endswith(".conj()"):
+    if isinstance(node, syntax.Call) and of(node).endswith(".conj()"):
         yield "conjugate", of(node).removesuffix(".conj()")
-    if not isinstance(node, tree.Binary) or node.operator not in "+-*/@":
+    if not isinstance(node, syntax.Binary) or node.operator not in "+-*/@":
         return
     left, right = of(node.left), of(node.right)
     if node.operator in "+-":
@@ -73,7 +73,9 @@ def all_mutants():
             formula = definition.formula
             for node in formula.nodes:
                 changes = list(_changes(node, formula.text.value))
-                name = getattr(node, "name", "") if isinstance(node, tree.Name) else ""
+                name = (
+                    getattr(node, "name", "") if isinstance(node, syntax.Name) else ""
+                )
                 stem, suffix = re.fullmatch(r"(.*?)(_[pt])?", name).groups("")
                 if stem in tensors and len(tensors) > 1:
                     changes.append(

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from derivgen.checks.survey import Entry, written_call
 from derivgen.diagnostics import Diagnostic, Severity, count
-from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve.headers import Declared
-from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedSpec
 from derivgen.frontend.resolve.scope import mentions
-from derivgen.frontend.spec.model import Formula
-from derivgen.frontend.spec.schema import Schema
+from derivgen.ir import syntax
 from derivgen.ir.facts import linearity_of
+from derivgen.ir.resolved import ResolvedDefinition, ResolvedSpec
+from derivgen.ir.schema import Schema
+from derivgen.ir.spec import Formula
 from derivgen.ir.values import (
     Call,
     Primitive,
@@ -86,7 +86,7 @@ def _last_casts(
             elif _only_moves_values(value):
                 inner = [operands[0]]
         elif (call := written_call(value)) and isinstance(
-            call.function, tree.Attribute
+            call.function, syntax.Attribute
         ):
             # A method of what a C++ helper returns.
             models = operands[1:] if call.function.name in ("to", "type_as") else ()
@@ -115,7 +115,7 @@ def check_declared_returns(entry: Entry, declared: Declared) -> Iterator[Diagnos
     for variant in entry.resolved.variants:
         for item in (*variant.gradients, *variant.tangents):
             call = type(item.value) is Unknown and written_call(item.value)
-            if not call or not isinstance(call.function, tree.Name):
+            if not call or not isinstance(call.function, syntax.Name):
                 continue
             name, num_keys = call.function.name, len(item.targets)
             counts = [overload.num_returns for overload in declared.get(name, ())]
@@ -173,7 +173,7 @@ def _dropped(
         for name in names:
             if name in owner.by_name and (call := written_call(value)):
                 # A formula that uses the argument in another way may well be right.
-                if mentions(tree.walk(call), name):
+                if mentions(syntax.walk(call), name):
                     continue
                 is_used = mentions(formula.nodes, name)
                 yield Diagnostic(
@@ -200,7 +200,7 @@ def _defaulted(owner: Schema, call: Call) -> Sequence[str]:
 
 def _defaulted_in_cpp(value: Value, declared: Declared) -> Sequence[str]:
     call = written_call(value)
-    if not call or not isinstance(call.function, tree.Name):
+    if not call or not isinstance(call.function, syntax.Name):
         return ()
     num_given = len(call.arguments)
     overloads = [

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from derivgen.checks.selection import is_unreadable
 from derivgen.diagnostics import Diagnostic, Label
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.model import ResolvedSpec
-from derivgen.frontend.spec.model import Formula, Helper, Op
+from derivgen.ir import syntax
+from derivgen.ir.resolved import ResolvedSpec
+from derivgen.ir.spec import Formula, Helper, Op
 
 
 def is_confined(diagnostic: Diagnostic) -> bool:
@@ -46,7 +46,7 @@ def without_broken(
                 tainted.add(item.op.partition(".")[0])
     dropped = {owner for owner in owners if owner.name in broken}
     tainted |= {owner.schema.name for owner in dropped if isinstance(owner, Helper)}
-    callers: dict[str, list[tuple[Op | Helper, Formula, tree.Name]]] = {}
+    callers: dict[str, list[tuple[Op | Helper, Formula, syntax.Name]]] = {}
     for owner in owners if tainted else ():
         for name, formula, function in _calls(owner):
             callers.setdefault(name, []).append((owner, formula, function))
@@ -65,11 +65,11 @@ def without_broken(
     return replace(resolved, ops=ops, helpers=helpers), reported
 
 
-def _calls(owner: Op | Helper) -> Iterator[tuple[str, Formula, tree.Name]]:
+def _calls(owner: Op | Helper) -> Iterator[tuple[str, Formula, syntax.Name]]:
     """Each function that `owner` calls and that may be the user's own."""
     for formula in _formulas(owner):
         for node in formula.nodes:
-            if isinstance(node, tree.Call) and isinstance(node.function, tree.Name):
+            if isinstance(node, syntax.Call) and isinstance(node.function, syntax.Name):
                 name = node.function.name
                 if not name.startswith(("at::", "torch::", "std::", "c10::")):
                     yield name.rpartition("::")[2], formula, node.function
@@ -91,7 +91,9 @@ def _formulas(owner: Op | Helper) -> list[Formula]:
     return [part for part in parts if isinstance(part, Formula)]
 
 
-def _left_out(owner: Op | Helper, formula: Formula, function: tree.Name) -> Diagnostic:
+def _left_out(
+    owner: Op | Helper, formula: Formula, function: syntax.Name
+) -> Diagnostic:
     return Diagnostic(
         "cannot-generate",
         f"`{owner.name}` is left out: it calls `{function.name}`, which is left out",

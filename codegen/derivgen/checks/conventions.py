@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from derivgen.checks.declarations import argument_span
 from derivgen.checks.survey import formulas_of
 from derivgen.diagnostics import Diagnostic, Edit, Fix
-from derivgen.frontend.formula import tree
-from derivgen.frontend.spec.model import Formula, Helper, Op, Spec, Word
-from derivgen.frontend.spec.schema import Argument
+from derivgen.ir import syntax
+from derivgen.ir.schema import Argument
+from derivgen.ir.spec import Formula, Helper, Op, Spec, Word
 from derivgen.source import Span
 
 _SHORT_NAMES = {
@@ -94,13 +94,13 @@ def _rename(
         if formula.tree is None:
             return None
         for node in formula.nodes:
-            if isinstance(node, tree.Loop):
+            if isinstance(node, syntax.Loop):
                 bound.update(node.names)
-            elif isinstance(node, tree.Lambda):
+            elif isinstance(node, syntax.Lambda):
                 bound.update(node.parameters)
-            elif isinstance(node, tree.Name) and node.name in spellings:
+            elif isinstance(node, syntax.Name) and node.name in spellings:
                 edits.append(Edit(formula.locate(node), spellings[node.name]))
-            elif isinstance(node, tree.Name):
+            elif isinstance(node, syntax.Name):
                 bound.add(node.name)
     has_errors = isinstance(owner, Op) and owner.has_errors
     if has_errors or bound & {*spellings, *spellings.values()}:
@@ -110,7 +110,8 @@ def _rename(
         for other in owners
         for formula in _formulas(other)
         for call in formula.nodes
-        if isinstance(call, tree.Call) and call.function == tree.Name(0, 0, schema.name)
+        if isinstance(call, syntax.Call)
+        and call.function == syntax.Name(0, 0, schema.name)
         for keyword in call.keywords
         if keyword.name == old
     ]

@@ -9,11 +9,11 @@ from functools import lru_cache
 
 from derivgen.checks.survey import Entry, formulas_of
 from derivgen.diagnostics import Diagnostic, Label
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.model import lets_read
 from derivgen.frontend.resolve.scope import mentions
-from derivgen.frontend.spec.model import Formula, Helper, Op, Spec
-from derivgen.frontend.spec.schema import Argument, name_range
+from derivgen.ir import syntax
+from derivgen.ir.resolved import lets_read
+from derivgen.ir.schema import Argument, name_range
+from derivgen.ir.spec import Formula, Helper, Op, Spec
 from derivgen.source import Span
 
 # `torch.ops.NS` and its ops look these up in themselves before they ask the dispatcher.
@@ -174,8 +174,8 @@ def check_unused_helpers(spec: Spec) -> Iterator[Diagnostic]:
 
 
 def _called(formula: Formula) -> Iterable[str]:
-    calls = (node.function for node in formula.nodes if isinstance(node, tree.Call))
-    return (function.name for function in calls if isinstance(function, tree.Name))
+    calls = (node.function for node in formula.nodes if isinstance(node, syntax.Call))
+    return (function.name for function in calls if isinstance(function, syntax.Name))
 
 
 def check_missing_formulas(ops: Sequence[Op]) -> Iterator[Diagnostic]:

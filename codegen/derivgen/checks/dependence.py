@@ -10,11 +10,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from derivgen.checks.survey import Bodies
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.conversions import default_of
-from derivgen.frontend.resolve.members import METADATA
-from derivgen.frontend.spec.model import Formula, Op
+from derivgen.ir import syntax
+from derivgen.ir.builders import METADATA
+from derivgen.ir.conversions import default_of
 from derivgen.ir.facts import Linearity, is_literal, linearity_of, record_of, rounds
+from derivgen.ir.spec import Formula, Op
 from derivgen.ir.values import (
     Call,
     Literal,
@@ -41,7 +41,7 @@ class Flaw(NamedTuple):
 
     reason: str  # With `{}` for what the seeds are.
     formula: Formula | None
-    node: tree.Node | None
+    node: syntax.Node | None
 
 
 class Fact(NamedTuple):
@@ -258,17 +258,17 @@ class Dependence:
 
     def untyped(self, value: Value, facts: list[Fact]) -> Fact:
         """A C++ helper's call, or an operator or a method on what one returns."""
-        node = value.origin and tree.ungrouped(value.origin)
-        if isinstance(node, tree.Binary) and len(facts) == 2:
+        node = value.origin and syntax.ungrouped(value.origin)
+        if isinstance(node, syntax.Binary) and len(facts) == 2:
             return self.operator(node.operator, value, facts)
-        if isinstance(node, tree.Unary) and node.operator == "-":
+        if isinstance(node, syntax.Unary) and node.operator == "-":
             return self.linear(value, facts)
-        if not isinstance(node, tree.Call):
+        if not isinstance(node, syntax.Call):
             return _unjudged(facts)
         if not facts:
             return ZERO  # With nothing to work on, a helper is there to raise.
         name = getattr(node.function, "name", "").removesuffix("_symint")
-        if not isinstance(node.function, tree.Attribute):
+        if not isinstance(node.function, syntax.Attribute):
             is_linear = name.endswith("_backward") and not any(map(_READS, facts[1:]))
             return facts[0] if is_linear and facts[0].reads else _unjudged(facts)
         record = record_named(name)

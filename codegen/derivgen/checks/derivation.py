@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.errors import CannotGenerate
-from derivgen.frontend.resolve.model import ResolvedSpec
+from derivgen.ir.resolved import ResolvedSpec
 
 # With these, following calls might never end.
 _FATAL = ("recursive-definition", "limit-exceeded")
@@ -23,9 +23,9 @@ def check_derivation(
     ]
     if not entries or any(item.rule in _FATAL for item in found):
         return []
-    from derivgen.passes.callees import Callees
-    from derivgen.passes.derive.context import CannotDerive
-    from derivgen.passes.entries import link_entry
+    from derivgen.autodiff.context import CannotDerive
+    from derivgen.autodiff.entry_graph import link_entry
+    from derivgen.link.callees import Callees
 
     callees, errors = Callees(resolved), []
     for entry in entries:

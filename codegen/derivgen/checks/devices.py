@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from derivgen.checks.survey import Bodies, Entry
 from derivgen.diagnostics import Diagnostic
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.knowledge import is_zero_dimensional
-from derivgen.frontend.spec.model import Formula, Helper
+from derivgen.frontend.resolve.static_values import is_zero_dimensional
+from derivgen.ir import syntax
+from derivgen.ir.spec import Formula, Helper
 from derivgen.ir.values import Call, Literal, Role, Value, Variable, name_of
 from derivgen.source import Span
 
@@ -69,12 +69,16 @@ class _Tracer:
         self.locals: dict[str, _Place] = {}
         self.known: dict[int, _Place] = {}
 
-    def place(self, value: Value, formula: Formula, around: tree.Node | None) -> _Place:
+    def place(
+        self, value: Value, formula: Formula, around: syntax.Node | None
+    ) -> _Place:
         if id(value) not in self.known:
             self.known[id(value)] = self._trace(value, formula, value.origin or around)
         return self.known[id(value)]
 
-    def _trace(self, value: Value, formula: Formula, node: tree.Node | None) -> _Place:
+    def _trace(
+        self, value: Value, formula: Formula, node: syntax.Node | None
+    ) -> _Place:
         if isinstance(value, Variable):
             if value.role is Role.LET and value.name in self.lets:
                 own, bound = self.lets[value.name]
@@ -89,7 +93,7 @@ class _Tracer:
             return self.place(body, formula, node)
         places = [self.place(operand, formula, node) for operand in value.operands]
         if isinstance(value, Call):
-            span = formula.locate(node and tree.ungrouped(node))
+            span = formula.locate(node and syntax.ungrouped(node))
             place = self._of_call(value, places, span)
         else:
             place = _merged(places)

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from derivgen.diagnostics import Diagnostic, Label, count
-from derivgen.frontend.spec.gradients import (
+from derivgen.ir.gradient_names import (
     GradientUse,
     differentiable_outputs,
     gradient_uses,
 )
-from derivgen.frontend.spec.model import Derivatives, Op
+from derivgen.ir.spec import Derivatives, Op
 
 
 @dataclass(frozen=True)

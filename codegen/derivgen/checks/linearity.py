@@ -8,8 +8,8 @@ from derivgen.checks.dependence import Degree, Dependence, Fact, is_nonlinear, s
 from derivgen.checks.grad_usage import grad_usage
 from derivgen.checks.survey import Entry
 from derivgen.diagnostics import Diagnostic
-from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedDerivatives
 from derivgen.frontend.resolve.scope import overwritten_argument
+from derivgen.ir.resolved import ResolvedDefinition, ResolvedDerivatives
 from derivgen.ir.values import Role
 from derivgen.ops.records import record_for
 

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from derivgen.checks.survey import Bodies, Entry
 from derivgen.diagnostics import Diagnostic
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.members import METADATA
-from derivgen.frontend.resolve.model import ResolvedDerivatives, lets_read
-from derivgen.frontend.resolve.scope import consumed_by, overwritten_argument
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.model import Formula, Helper, Op
+from derivgen.frontend.resolve.scope import overwritten_argument
+from derivgen.ir import syntax, types
+from derivgen.ir.builders import METADATA
 from derivgen.ir.facts import aliased_places
+from derivgen.ir.resolved import ResolvedDerivatives, consumed_by, lets_read
+from derivgen.ir.spec import Formula, Helper, Op
 from derivgen.ir.values import Call, Primitive, Role, Value, Variable
 from derivgen.ops.signatures import AtenFunction
 
@@ -29,7 +28,7 @@ _FRESH: _Roots = frozenset()
 class _Write(NamedTuple):
     root: Variable
     name: str  # Of the function that writes.
-    node: tree.Node | None
+    node: syntax.Node | None
 
 
 class _Effects:
@@ -61,8 +60,10 @@ class _Effects:
             holds_tensors = value.type.has_tensors or value.type.is_tuple
             return _FRESH.union(*operands) if holds_tensors else _FRESH
         # What a C++ helper returns is its own, as far as anyone can tell.
-        node = value.origin and tree.ungrouped(value.origin)
-        if isinstance(node, tree.Call) and isinstance(node.function, tree.Attribute):
+        node = value.origin and syntax.ungrouped(value.origin)
+        if isinstance(node, syntax.Call) and isinstance(
+            node.function, syntax.Attribute
+        ):
             name = node.function.name
             if name.endswith("_") and operands:
                 self.writes += [_Write(root, name, node) for root in operands[0]]

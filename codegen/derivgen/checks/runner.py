@@ -13,8 +13,8 @@ from derivgen.checks.mutation import check_mutation, may_write
 from derivgen.checks.sizes import check_symbolic_sizes
 from derivgen.checks.survey import survey
 from derivgen.diagnostics import Diagnostic
-from derivgen.frontend.resolve.model import ResolvedSpec
-from derivgen.frontend.spec.model import Formula
+from derivgen.ir.resolved import ResolvedSpec
+from derivgen.ir.spec import Formula
 
 # The last letters of each function that makes a tensor from no other. Searching for the
 # parenthesis first is several times as fast.
@@ -73,7 +73,7 @@ def run_checks(
             found += check_linearity(entry, has_sound_grad_usage=not usage)
     for op in spec.ops:
         if (op.samples or op.domain) and resolved.callables:
-            from derivgen.frontend.resolve.inputs import check_inputs
+            from derivgen.frontend.resolve.samples import check_inputs
 
             found += check_inputs(op, resolved.callables)
     found += check_derivation(resolved, found)

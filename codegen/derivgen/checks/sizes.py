@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 from derivgen.checks.survey import Entry, written_call
 from derivgen.diagnostics import Diagnostic, Edit, Fix
-from derivgen.frontend.formula import tree
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.model import Formula
+from derivgen.ir import syntax, types
+from derivgen.ir.spec import Formula
 from derivgen.ir.values import Call, Value, walk
 from derivgen.ops.signatures import AtenFunction
 from derivgen.source import Span
@@ -25,7 +24,7 @@ def check_symbolic_sizes(entry: Entry) -> Iterator[Diagnostic]:
             if not _PLAIN.search(formula.text.value):
                 continue
             for node in formula.nodes:
-                if isinstance(node, tree.Call) and (method := _plain_read(node)):
+                if isinstance(node, syntax.Call) and (method := _plain_read(node)):
                     span = _name_span(formula, method)
                     yield Diagnostic(
                         "non-symbolic-size",
@@ -40,21 +39,21 @@ def check_symbolic_sizes(entry: Entry) -> Iterator[Diagnostic]:
                     )
 
 
-def _plain_read(call: tree.Call) -> tree.Attribute | None:
+def _plain_read(call: syntax.Call) -> syntax.Attribute | None:
     method = call.function
-    if not isinstance(method, tree.Attribute):
+    if not isinstance(method, syntax.Attribute):
         return None
     # A list has a `size()` too, which takes no dimension.
     num_arguments = {"sizes": 0, "strides": 0, "size": 1}.get(method.name)
     return method if len(call.arguments) == num_arguments else None
 
 
-def _name_span(formula: Formula, node: tree.Name | tree.Attribute) -> Span:
+def _name_span(formula: Formula, node: syntax.Name | syntax.Attribute) -> Span:
     name = node.name.rpartition("::")[2]
     return formula.text.locate(node.end - len(name), node.end)
 
 
-def _fix(formula: Formula, root: Value, read: tree.Call, edit: Edit) -> Fix:
+def _fix(formula: Formula, root: Value, read: syntax.Call, edit: Edit) -> Fix:
     """`edit`, and `_symint` on the ATen call that the sizes go to."""
     takers = []
     for value in walk(root):
@@ -69,7 +68,7 @@ def _fix(formula: Formula, root: Value, read: tree.Call, edit: Edit) -> Fix:
     if not takers or takers[-1][1] == types.TENSOR:
         return Fix((edit,))
     function, type = takers[-1]
-    if type != types.SYMINT or not isinstance(function, tree.Name | tree.Attribute):
+    if type != types.SYMINT or not isinstance(function, syntax.Name | syntax.Attribute):
         return Fix((edit,), is_safe=type != types.INT)  # A `SymInt` is no `int` in C++.
     name = function.name.rpartition("::")[2]
     if name.endswith("_symint") or "." in name:

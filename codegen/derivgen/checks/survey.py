@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from derivgen.diagnostics import Diagnostic, Severity
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
-from derivgen.frontend.spec.model import Formula, Helper, Op
+from derivgen.ir import syntax
+from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
+from derivgen.ir.spec import Formula, Helper, Op
 from derivgen.ir.values import Value
 
 Bodies = Mapping[Helper | Op, Value]
@@ -33,10 +33,10 @@ class Entry(NamedTuple):
         rule: str,
         message: str,
         formula: Formula,
-        node: tree.Node | None,
+        node: syntax.Node | None,
         help: str,
     ) -> Diagnostic:
-        span = formula.locate(node and tree.ungrouped(node))
+        span = formula.locate(node and syntax.ungrouped(node))
         return Diagnostic(rule, message, span, self.op.name, self.severity, help)
 
 
@@ -98,7 +98,7 @@ def formulas_of(op: Op) -> Iterator[Formula]:
             pending += item
 
 
-def written_call(value: Value) -> tree.Call | None:
+def written_call(value: Value) -> syntax.Call | None:
     """The call that `value` is in the formula's text, if it is one."""
-    node = value.origin and tree.ungrouped(value.origin)
-    return node if isinstance(node, tree.Call) else None
+    node = value.origin and syntax.ungrouped(value.origin)
+    return node if isinstance(node, syntax.Call) else None

@@ -14,7 +14,7 @@ from derivgen.cli.generate import (
     replacement_warnings,
     result_stream,
 )
-from derivgen.compile.library import CompileError, compile_library
+from derivgen.compile.shared_library import CompileError, compile_library
 from derivgen.compile.toolchain import CUDA_SUFFIX, find_toolchain
 from derivgen.compile.tracing import trace_errors
 from derivgen.errors import UsageError

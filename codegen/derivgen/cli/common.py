@@ -13,8 +13,8 @@ from derivgen.diagnostics import Diagnostic, has_errors
 from derivgen.errors import UsageError
 from derivgen.frontend import files
 from derivgen.frontend.files import Context, read_context
-from derivgen.frontend.resolve.model import ResolvedSpec
-from derivgen.frontend.spec.model import Spec
+from derivgen.ir.resolved import ResolvedSpec
+from derivgen.ir.spec import Spec
 
 __all__ = [
     "Loaded",

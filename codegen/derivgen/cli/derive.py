@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 
 from derivgen.cli import common
-from derivgen.cli.entries import chosen_entries
 from derivgen.cli.formats.terminal import printable
+from derivgen.cli.lookup import chosen_entries
 from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import Diagnostic, quote, suggest
-from derivgen.emit.spec.entries import written_out
+from derivgen.emit.spec.entry_writer import written_out
 from derivgen.errors import CannotGenerate, UsageError
-from derivgen.passes.callees import Callees
+from derivgen.link.callees import Callees
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

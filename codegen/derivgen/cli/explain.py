@@ -8,8 +8,8 @@ from functools import partial
 
 from derivgen.checks.registry import GROUPS, RULES
 from derivgen.cli import common
-from derivgen.cli.entries import chosen_entries
 from derivgen.cli.formats.terminal import printable
+from derivgen.cli.lookup import chosen_entries
 from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import quote, suggest
 from derivgen.errors import UsageError

@@ -17,7 +17,7 @@ from derivgen.cli.settings import DEFAULT_SPEC, find_settings
 from derivgen.diagnostics import Diagnostic, count
 from derivgen.errors import UsageError
 from derivgen.frontend.files import Context, load_spec, read_bytes
-from derivgen.frontend.spec.model import Spec
+from derivgen.ir.spec import Spec
 from derivgen.limits import MAX_FILE_SIZE
 from derivgen.pipeline import lint_spec
 from derivgen.source import Source

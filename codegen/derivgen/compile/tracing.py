@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from derivgen.diagnostics import Diagnostic
-from derivgen.frontend.spec.model import Spec
+from derivgen.ir.spec import Spec
 from derivgen.source import Span
 
 # For each C++ file, the first line of each stretch and the spec's text behind it.

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from derivgen.frontend.resolve.conversions import default_of
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.model import Helper
-from derivgen.frontend.spec.schema import Argument, Schema
+from derivgen.ir import types
+from derivgen.ir.conversions import default_of
+from derivgen.ir.schema import Argument, Schema
+from derivgen.ir.spec import Helper
 from derivgen.ir.values import Literal, Value, Variable, walk
-from derivgen.passes.model import Block, LibraryPlan, NodePlan, OperatorPlan
-from derivgen.passes.schemas import SCHEMA_KEYWORDS
-from derivgen.passes.statements import values_in
+from derivgen.plan.model import Block, LibraryPlan, NodePlan, OperatorPlan
+from derivgen.plan.schemas import SCHEMA_KEYWORDS
+from derivgen.plan.statements import values_in
 
 # ATen calls with two operands that read better as operators, in either language.
 TENSOR_OPERATORS = {

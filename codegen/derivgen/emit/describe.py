@@ -10,16 +10,16 @@ from typing import NamedTuple
 from derivgen.diagnostics import Diagnostic
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer
-from derivgen.frontend.resolve.model import ResolvedOp, ResolvedSpec
-from derivgen.frontend.spec.model import DEFAULT_KEY, Formula
-from derivgen.frontend.spec.schema import Argument
+from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
+from derivgen.ir.schema import Argument
+from derivgen.ir.spec import DEFAULT_KEY, Formula
 from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, walk
-from derivgen.passes.copies import copies_of
-from derivgen.passes.fusion.library import fuse_library, groups_of
-from derivgen.passes.keys import key_of
-from derivgen.passes.library import LANGUAGES, LibraryPlanner
-from derivgen.passes.model import NodePlan, OperatorPlan, Slot
-from derivgen.passes.modes import Operators, modes_of
+from derivgen.kernel.library import fuse_library, groups_of
+from derivgen.link.identifiers import key_of
+from derivgen.plan.copies import copies_of
+from derivgen.plan.model import NodePlan, OperatorPlan, Slot
+from derivgen.plan.modes import Operators, modes_of
+from derivgen.plan.planner import LANGUAGES, LibraryPlanner
 
 _WIDTH = 88
 _SAVED_AS = {

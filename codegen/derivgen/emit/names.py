@@ -6,7 +6,7 @@ import keyword
 from collections.abc import Collection
 
 from derivgen.ir.values import Role, Variable
-from derivgen.passes.model import OperatorPlan
+from derivgen.plan.model import OperatorPlan
 
 CPP_KEYWORDS = frozenset(
     [

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from derivgen.errors import UsageError
 from derivgen.frontend.resolve.headers import Declared, declared_functions
 from derivgen.frontend.spec.derived import with_derived
-from derivgen.frontend.spec.model import Spec
 from derivgen.frontend.spec.reader import read_spec
+from derivgen.ir.spec import Spec
 from derivgen.limits import MAX_FILE_SIZE
 from derivgen.ops import signatures
 

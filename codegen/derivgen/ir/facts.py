@@ -10,8 +10,8 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.schema import Schema
+from derivgen.ir import types
+from derivgen.ir.schema import Schema
 from derivgen.ir.values import Call, Literal, Primitive, Value, name_of, walk
 from derivgen.ops.records import Record, record_for
 from derivgen.ops.signatures import AtenFunction, Flag

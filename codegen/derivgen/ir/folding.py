@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from derivgen.frontend.spec import types
+from derivgen.ir import types
 from derivgen.ir.values import (
     FALSE,
     TRUE,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from typing import Generic, TypeVar
 
-from derivgen.frontend.spec import types
+from derivgen.ir import types
 from derivgen.ir.folding import folded
 from derivgen.ir.values import (
     Role,

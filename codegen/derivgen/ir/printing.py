@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.constants import ENUMERATIONS
+from derivgen.ir import types
+from derivgen.ir.constants import ENUMERATIONS
 from derivgen.ir.facts import draws, unwrapped, written_places
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.values import (

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
 
-from derivgen.frontend.formula.tree import Node
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.model import Formula, Helper, Op
-from derivgen.frontend.spec.schema import Argument, Schema
-from derivgen.frontend.spec.types import Type
+from derivgen.ir import types
+from derivgen.ir.schema import Argument, Schema
+from derivgen.ir.spec import Formula, Helper, Op
+from derivgen.ir.syntax import Node
+from derivgen.ir.types import Type
 from derivgen.ops.signatures import AtenFunction
 
 

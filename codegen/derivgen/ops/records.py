@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from derivgen.caching import cached_property
-from derivgen.frontend.spec.schema import Schema
+from derivgen.ir.schema import Schema
 
 FOLDER = os.path.join(os.path.dirname(__file__), "records")
 _FIELD = re.compile(r"\n  (\w+): ?(.*)")

@@ -12,7 +12,7 @@ import yaml
 
 from derivgen.caching import cached_property
 from derivgen.diagnostics import TextError, quote
-from derivgen.frontend.spec.schema import Schema, parse_schema
+from derivgen.ir.schema import Schema, parse_schema
 
 TABLE_PATH = os.path.join(os.path.dirname(__file__), "aten_signatures.txt")
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from derivgen.diagnostics import Diagnostic
-from derivgen.frontend.spec.model import Spec
+from derivgen.ir.spec import Spec
 from derivgen.output.folders import folder_of
 from derivgen.output.manifest import read_manifest
 from derivgen.source import Span

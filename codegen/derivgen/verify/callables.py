@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from derivgen.frontend.spec import types
+from derivgen.ir import types
 from derivgen.verify.inputs.cases import inexact_of, placed, tensors_of
 from derivgen.verify.op import Arguments, CheckedOp, Function, Parameter
 

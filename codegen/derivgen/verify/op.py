@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from derivgen.frontend.spec.types import Type
+from derivgen.ir.types import Type
 from derivgen.verify.results import Checkpoint, Comparand, Place
 
 Arguments = Mapping[str, Any]

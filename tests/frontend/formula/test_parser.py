@@ -3,19 +3,19 @@ import ast
 import pytest
 
 from derivgen.diagnostics import TextError
-from derivgen.frontend.formula import tree
 from derivgen.frontend.formula.parser import parse_formula
 from derivgen.frontend.formula.printer import print_formula
+from derivgen.ir import syntax
 
 
 def grouped(node):
     """The formula with parentheses around each operation."""
     match node:
-        case tree.Binary():
+        case syntax.Binary():
             return f"({grouped(node.left)} {node.operator} {grouped(node.right)})"
-        case tree.Unary():
+        case syntax.Unary():
             return f"({node.operator} {grouped(node.operand)})"
-        case tree.Conditional():
+        case syntax.Conditional():
             condition, then, otherwise = map(grouped, node.children())
             return f"({then} if {condition} else {otherwise})"
     return print_formula(node)
@@ -94,7 +94,7 @@ def test_broken_template_arguments_are_not_glued_together(inside):
 
 def test_a_node_spans_its_text():
     text = " f(a.b, k = -x[1:2]) * [&](int i) { return i; } "
-    nodes = tree.walk(parse_formula(text))
+    nodes = syntax.walk(parse_formula(text))
     assert {"a.b", "k = -x[1:2]", "1:2", "[&](int i) { return i; }", text.strip()} < {
         text[node.start : node.end] for node in nodes
     }

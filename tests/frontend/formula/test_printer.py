@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from derivgen.frontend.formula import tree
 from derivgen.frontend.formula.parser import parse_formula
 from derivgen.frontend.formula.printer import print_formula
+from derivgen.ir import syntax
 from tests.support.reading import read
 
 LEAVES = [
@@ -69,8 +69,8 @@ def test_a_random_formula_prints_and_parses_back(seed):
         printed = print_formula(node)
         assert parse_formula(printed) == node, text
         assert print_formula(parse_formula(printed)) == printed
-        kinds |= {type(item).__name__ for item in tree.walk(node)}
-    assert kinds == {kind.__name__ for kind in tree.Node.__subclasses__()}
+        kinds |= {type(item).__name__ for item in syntax.walk(node)}
+    assert kinds == {kind.__name__ for kind in syntax.Node.__subclasses__()}
 
 
 def test_each_of_pytorchs_formulas_prints_and_parses_back(pytorch_derivatives):

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import derivgen
-from derivgen.frontend.spec.entries import _OPTIONS
+from derivgen.frontend.spec.entry_reader import _OPTIONS
 from derivgen.frontend.spec.helpers import _KEYS
 from tests.frontend.resolve.resolving import (
     ARGUMENTS,

@@ -8,10 +8,10 @@ from derivgen.frontend.resolve.functional import definitions
 from derivgen.frontend.resolve.functions import BUILTINS, FUNCTIONS, NUMBER_FUNCTIONS
 from derivgen.frontend.resolve.members import ATTRIBUTES, METHODS
 from derivgen.ir.graph import Graph
+from derivgen.link.callees import Callees
+from derivgen.link.linker import Source, link
 from derivgen.ops.records import all_records
 from derivgen.ops.signatures import packaged_table
-from derivgen.passes.callees import Callees
-from derivgen.passes.linking import Source, link
 from tests.checks.linting import library_form, pytorch_form, resolve
 
 ARGUMENTS = (

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from derivgen.ir.graph import Graph
-from derivgen.passes.callees import Callees
-from derivgen.passes.linking import Source, link
+from derivgen.link.callees import Callees
+from derivgen.link.linker import Source, link
 from tests.checks.linting import library_form, lint, pytorch_form, resolve, rules
 from tests.frontend.resolve.resolving import show
 

@@ -1,7 +1,7 @@
 import pytest
 
 from derivgen.frontend.formula.parser import parse_formula
-from derivgen.frontend.spec.gradients import differentiable_outputs
+from derivgen.ir.gradient_names import differentiable_outputs
 from tests.checks.linting import library_form, lint, pytorch_form, resolve, rules
 from tests.support.reading import only_finding, read, spelling
 

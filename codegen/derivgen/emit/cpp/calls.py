@@ -6,9 +6,9 @@ from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.schema import Schema
-from derivgen.frontend.spec.types import Type
+from derivgen.ir import types
+from derivgen.ir.schema import Schema
+from derivgen.ir.types import Type
 from derivgen.ops.signatures import AtenFunction, Flag, packaged_table
 
 _OPTIONS = ["dtype", "layout", "device", "pin_memory"]

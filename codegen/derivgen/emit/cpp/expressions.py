@@ -13,11 +13,11 @@ from derivgen.emit.cpp.spelling import (
 )
 from derivgen.emit.declarations import TENSOR_OPERATORS, word
 from derivgen.emit.names import Names
-from derivgen.frontend.resolve.conversions import default_of
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.model import Helper
-from derivgen.frontend.spec.schema import Argument
-from derivgen.frontend.spec.types import Type
+from derivgen.ir import types
+from derivgen.ir.conversions import default_of
+from derivgen.ir.schema import Argument
+from derivgen.ir.spec import Helper
+from derivgen.ir.types import Type
 from derivgen.ir.values import (
     Call,
     KernelCall,
@@ -28,9 +28,9 @@ from derivgen.ir.values import (
     Variable,
     name_of,
 )
+from derivgen.kernel.groups import Group, LoopCall
+from derivgen.link.identifiers import key_of
 from derivgen.ops.signatures import AtenFunction
-from derivgen.passes.fusion.groups import Group, LoopCall
-from derivgen.passes.keys import key_of
 
 # C++'s precedence, loosest first. The bitwise operators share a level, to get parentheses.
 _ANY, _OR, _AND, _BITS, _COMPARE, _SUM, _PRODUCT, _UNARY, _ATOM = range(9)

@@ -10,12 +10,12 @@ from derivgen.emit.cpp.layout import indented
 from derivgen.emit.cpp.spelling import loose_literal, string, type_name
 from derivgen.emit.declarations import hazards, one_line
 from derivgen.emit.names import CPP_KEYWORDS, Names
-from derivgen.frontend.resolve.conversions import default_of
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.types import Type
+from derivgen.ir import types
+from derivgen.ir.conversions import default_of
+from derivgen.ir.types import Type
 from derivgen.ir.values import Literal, Role, Value, name_of, of
-from derivgen.passes.keys import identifier
-from derivgen.passes.model import OperatorPlan
+from derivgen.link.identifiers import identifier
+from derivgen.plan.model import OperatorPlan
 
 _BY_VALUE = (
     types.BOOL,

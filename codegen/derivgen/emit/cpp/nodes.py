@@ -18,12 +18,12 @@ from derivgen.emit.declarations import (
     variables_read,
 )
 from derivgen.emit.names import Names
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.model import DEFAULT_KEY
-from derivgen.frontend.spec.schema import Argument
-from derivgen.frontend.spec.types import Type
+from derivgen.ir import types
+from derivgen.ir.schema import Argument
+from derivgen.ir.spec import DEFAULT_KEY
+from derivgen.ir.types import Type
 from derivgen.ir.values import TRUE, Literal, Role, Variable, needs, of
-from derivgen.passes.model import Block, Function, NodePlan, OperatorPlan, Slot
+from derivgen.plan.model import Block, Function, NodePlan, OperatorPlan, Slot
 
 
 class Definition(NamedTuple):

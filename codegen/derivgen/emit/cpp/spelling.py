@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from functools import cache
 
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.constants import ENUMERATIONS
-from derivgen.frontend.spec.types import Type
+from derivgen.ir import types
+from derivgen.ir.constants import ENUMERATIONS
+from derivgen.ir.types import Type
 from derivgen.ir.values import Literal
-from derivgen.passes.fusion.groups import LOOP_RESULT
+from derivgen.kernel.groups import LOOP_RESULT
 
 _TYPES = {
     types.TENSOR: "at::Tensor",

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from derivgen.emit.cpp.expressions import Printer
 from derivgen.emit.cpp.layout import Marks, indented
 from derivgen.emit.cpp.spelling import empty_value, type_name
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.types import Type
+from derivgen.ir import types
+from derivgen.ir.types import Type
 from derivgen.ir.values import Value, Variable, name_of, primitive
-from derivgen.passes.model import (
+from derivgen.plan.model import (
     Assign,
     Block,
     Declare,

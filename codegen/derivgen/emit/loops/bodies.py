@@ -10,14 +10,7 @@ from typing import NamedTuple
 from derivgen.emit.cpp.layout import indented
 from derivgen.emit.loops.passes import Pass, Schedule, Varies
 from derivgen.emit.names import CPP_KEYWORDS
-from derivgen.passes.fusion.groups import (
-    PASSED_ON,
-    REDUCTIONS,
-    RULES,
-    Finish,
-    Group,
-    Level,
-)
+from derivgen.kernel.groups import PASSED_ON, REDUCTIONS, RULES, Finish, Group, Level
 
 _ANY, _BITS, _COMPARE, _SUM, _PRODUCT, _UNARY, _ATOM = range(7)
 _INFIX = {

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from derivgen.emit.cpp.layout import wrapped
 from derivgen.emit.loops.bodies import Body
 from derivgen.emit.templates import Templates
-from derivgen.passes.fusion.groups import RULES, Finish, Group, Output, Step
+from derivgen.kernel.groups import RULES, Finish, Group, Output, Step
 
 _CONSTANT_RULES = {bool: "truth", int: "integer", float: "real"}
 

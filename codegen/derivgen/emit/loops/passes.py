@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
-from derivgen.passes.fusion.groups import REDUCTIONS, Group, Level, Step
+from derivgen.kernel.groups import REDUCTIONS, Group, Level, Step
 
 # Reading these back from a scratch row is quicker than computing them in a second pass.
 _COSTLY = frozenset(

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 
 from derivgen.emit.declarations import TENSOR_OPERATORS, word
 from derivgen.emit.names import Names
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.constants import ENUMERATIONS
-from derivgen.frontend.spec.model import Helper
-from derivgen.frontend.spec.schema import Argument
+from derivgen.ir import types
+from derivgen.ir.constants import ENUMERATIONS
+from derivgen.ir.schema import Argument
+from derivgen.ir.spec import Helper
 from derivgen.ir.values import (
     Call,
     KernelCall,
@@ -22,11 +22,11 @@ from derivgen.ir.values import (
     Variable,
     name_of,
 )
+from derivgen.kernel.groups import LoopCall
+from derivgen.link.identifiers import key_of
+from derivgen.link.linker import all_arguments
 from derivgen.ops.signatures import AtenFunction, Flag
-from derivgen.passes.fusion.groups import LoopCall
-from derivgen.passes.keys import key_of
-from derivgen.passes.linking import all_arguments
-from derivgen.passes.model import Assign, Block, Declare, Evaluate, If, Loop, is_result
+from derivgen.plan.model import Assign, Block, Declare, Evaluate, If, Loop, is_result
 
 # Python's precedence, loosest first.
 (

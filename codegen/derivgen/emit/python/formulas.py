@@ -8,16 +8,16 @@ from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer, indented, kernel_name, string
 from derivgen.emit.templates import Templates
 from derivgen.errors import CannotGenerate
-from derivgen.frontend.resolve.model import ResolvedSpec
-from derivgen.frontend.spec.model import Helper, Op
-from derivgen.frontend.spec.schema import Schema
 from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.resolved import ResolvedSpec
+from derivgen.ir.schema import Schema
+from derivgen.ir.spec import Helper, Op
+from derivgen.ir.supported import check_supported
 from derivgen.ir.values import KernelCall, OperatorCall, Role, Value, of
-from derivgen.passes.keys import key_of
-from derivgen.passes.linking import Source, link
-from derivgen.passes.model import OperatorPlan
-from derivgen.passes.operators import OperatorPlanner, function_of
-from derivgen.passes.support import check_supported
+from derivgen.link.identifiers import key_of
+from derivgen.link.linker import Source, link
+from derivgen.plan.model import OperatorPlan
+from derivgen.plan.operators import OperatorPlanner, function_of
 from derivgen.source import Span
 
 _HEADER = """\

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from derivgen.emit.declarations import hazards, num_required
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer, indented, tuple_text
-from derivgen.frontend.resolve.conversions import default_of
-from derivgen.frontend.spec.schema import Argument
-from derivgen.frontend.spec.types import Type
+from derivgen.ir.conversions import default_of
+from derivgen.ir.schema import Argument
+from derivgen.ir.types import Type
 from derivgen.ir.values import Value, name_of
-from derivgen.passes.keys import identifier
-from derivgen.passes.model import OperatorPlan
+from derivgen.link.identifiers import identifier
+from derivgen.plan.model import OperatorPlan
 
 _ANNOTATIONS = {
     "Tensor": "_torch.Tensor",

@@ -34,12 +34,7 @@ from derivgen.ir.values import (
     of,
     primitive,
 )
-from derivgen.passes.model import (
-    Function,
-    NodePlan,
-    OperatorPlan,
-    Slot,
-)
+from derivgen.plan.model import Function, NodePlan, OperatorPlan, Slot
 
 
 class Definition(NamedTuple):

@@ -10,7 +10,7 @@ from derivgen.emit.python.formatting import wrap
 from derivgen.emit.python.functions import public_function
 from derivgen.emit.python.nodes import OperatorPrinter
 from derivgen.emit.templates import Templates
-from derivgen.passes.model import LibraryPlan
+from derivgen.plan.model import LibraryPlan
 
 
 def render_package(library: LibraryPlan, templates: Templates) -> dict[str, str]:

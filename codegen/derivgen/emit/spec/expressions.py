@@ -8,9 +8,9 @@ from derivgen.emit.declarations import word
 from derivgen.emit.python.expressions import ATOM, Printed, Printer, string
 from derivgen.errors import CannotGenerate
 from derivgen.frontend.resolve.members import ATTRIBUTES, METHODS
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.model import Op
+from derivgen.ir import types
 from derivgen.ir.facts import unwrapped
+from derivgen.ir.spec import Op
 from derivgen.ir.values import (
     Call,
     KernelCall,

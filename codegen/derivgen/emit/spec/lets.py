@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from derivgen.frontend.spec.constants import CONSTANTS
+from derivgen.ir.constants import CONSTANTS
 from derivgen.ir.facts import kind_of
 from derivgen.ir.graph import Analysis, Graph, in_order
 from derivgen.ir.guards import is_plumbing
 from derivgen.ir.values import Role, Value, Variable, name_of
-from derivgen.passes.scheduling import noun_of
+from derivgen.plan.scheduling import noun_of
 
 # A formula of more parts than this reads better in pieces.
 _MAX_SIZE = 14

@@ -8,7 +8,7 @@ from textwrap import indent
 
 import yaml
 
-from derivgen.frontend.spec.model import DEFAULT_KEY, Op
+from derivgen.ir.spec import DEFAULT_KEY, Op
 
 _WAIVER = re.compile(r"#\s*derivgen:\s*ignore\[[^\]]*\]")
 _TAG = "tag:yaml.org,2002:"

@@ -11,9 +11,9 @@ from derivgen.emit.python.formatting import wrap
 from derivgen.emit.python.package import render_package
 from derivgen.emit.templates import Templates
 from derivgen.emit.triton.kernels import HELPERS, Kernel
-from derivgen.passes.fusion.groups import RULES, Finish, Group, Output, Step
-from derivgen.passes.fusion.library import fuse_library, groups_of
-from derivgen.passes.model import LibraryPlan
+from derivgen.kernel.groups import RULES, Finish, Group, Output, Step
+from derivgen.kernel.library import fuse_library, groups_of
+from derivgen.plan.model import LibraryPlan
 
 # A kernel rounds only reals.
 _RULES = RULES | dict.fromkeys(("floor", "ceil", "round", "trunc"), "real_only")

@@ -10,7 +10,7 @@ from derivgen.emit.loops.passes import Pass, Schedule, Varies
 from derivgen.emit.python.expressions import indented
 from derivgen.emit.triton import spelling
 from derivgen.emit.triton.spelling import Held, Text
-from derivgen.passes.fusion.groups import PASSED_ON, REDUCTIONS, Finish, Group, Level
+from derivgen.kernel.groups import PASSED_ON, REDUCTIONS, Finish, Group, Level
 
 # What a kernel may import from each module of the runtime.
 _MATHS = "cube divide libdevice maximum minimum number power real rounded sigmoid sign square"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import lru_cache
 
 from derivgen.diagnostics import TextError, quote
-from derivgen.frontend.formula import tree
 from derivgen.frontend.formula.lexer import Tokens, number_of, string_of, tokenize
-from derivgen.frontend.formula.tree import Node
+from derivgen.ir import syntax
+from derivgen.ir.syntax import Node
 from derivgen.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, allow_deep_recursion
 
 # C++'s order. Where Python's differs, the resolver asks for parentheses.
@@ -133,7 +133,7 @@ class _Parser:
             raise self.unexpected("an operator")
         if len(items) == 1:
             return items[0]
-        return tree.Sequence(items[0].start, items[-1].end, "(", tuple(items))
+        return syntax.Sequence(items[0].start, items[-1].end, "(", tuple(items))
 
     # expression: binary ["?" expression ":" expression | "if" binary "else" expression]
     def expression(self) -> Node:
@@ -143,7 +143,7 @@ class _Parser:
         has_star = self.kind == "*"
         first = self.binary(1)
         if has_star:
-            first = tree.with_star_outside(first)
+            first = syntax.with_star_outside(first)
         if self.kind != "?" and self.kind != "if":
             return first
         self.depth += 1
@@ -155,7 +155,9 @@ class _Parser:
             self.expect("else")
         otherwise = self.expression()
         self.depth -= 1
-        return tree.Conditional(first.start, otherwise.end, condition, then, otherwise)
+        return syntax.Conditional(
+            first.start, otherwise.end, condition, then, otherwise
+        )
 
     # binary: ("not" binary | unary) (OPERATOR binary)*
     # unary: ("-" | "+" | "~" | "!" | "*") unary | primary postfix
@@ -167,11 +169,11 @@ class _Parser:
         if self.kind == "not" and lowest <= _NOT:
             start = self.advance()[2]
             operand = self.binary(_NOT)
-            left = tree.Unary(start, operand.end, "not", operand)
+            left = syntax.Unary(start, operand.end, "not", operand)
         elif self.kind in _PREFIXES:
             operator, _, start = self.advance()
             operand = self.binary(_UNARY)
-            left = tree.Unary(start, operand.end, operator, operand)
+            left = syntax.Unary(start, operand.end, operator, operand)
         else:
             left = self.primary()
             if self.kind in _SUFFIXES:
@@ -184,7 +186,7 @@ class _Parser:
                 operator = f"not {self.expect('in')[0]}"
             right = self.binary(level + 1)
             operator = _SYNONYMS.get(operator, operator)
-            left = tree.Binary(left.start, right.end, operator, left, right)
+            left = syntax.Binary(left.start, right.end, operator, left, right)
         self.depth -= 1
         return left
 
@@ -195,8 +197,8 @@ class _Parser:
             if kind == "." or kind == "->":
                 self.advance()
                 _, name, start = self.expect("name")
-                node = tree.Attribute(node.start, start + len(name), node, name)
-            elif kind == "(" or (kind == "{" and isinstance(node, tree.Name)):
+                node = syntax.Attribute(node.start, start + len(name), node, name)
+            elif kind == "(" or (kind == "{" and isinstance(node, syntax.Name)):
                 node = self.call(node)
             elif kind == "[":
                 self.advance()
@@ -204,11 +206,11 @@ class _Parser:
                 while self.accept(",") and self.kind != "]":
                     indices.append(self.index())
                 end = self.expect("]")[2] + 1
-                node = tree.Subscript(node.start, end, node, tuple(indices))
+                node = syntax.Subscript(node.start, end, node, tuple(indices))
             elif kind == "**":
                 self.advance()
                 exponent = self.binary(_UNARY)
-                return tree.Binary(node.start, exponent.end, "**", node, exponent)
+                return syntax.Binary(node.start, exponent.end, "**", node, exponent)
             else:
                 return node
 
@@ -216,16 +218,16 @@ class _Parser:
     def call(self, function: Node) -> Node:
         if self.kind == "{":  # `IntArrayRef{1, 2}` is `IntArrayRef({1, 2})`.
             braced = self.sequence()
-            return tree.Call(function.start, braced.end, function, (braced,))
+            return syntax.Call(function.start, braced.end, function, (braced,))
         self.advance()
         arguments: list[Node] = []
-        keywords: list[tree.Keyword] = []
+        keywords: list[syntax.Keyword] = []
         while self.kind != ")":
             if self.kind == "name" and self.kinds[self.position + 1] == "=":
                 _, name, start = self.advance()
                 self.advance()
                 value = self.expression()
-                keywords.append(tree.Keyword(start, value.end, name, value))
+                keywords.append(syntax.Keyword(start, value.end, name, value))
             elif keywords:
                 raise self.unexpected("a keyword argument or `)`")
             else:
@@ -237,7 +239,7 @@ class _Parser:
             if not self.accept(","):
                 break
         end = self.expect(")")[2] + 1
-        return tree.Call(function.start, end, function, (*arguments,), (*keywords,))
+        return syntax.Call(function.start, end, function, (*arguments,), (*keywords,))
 
     # index: expression | [expression] ":" [expression] [":" [expression]]
     def index(self) -> Node:
@@ -249,7 +251,7 @@ class _Parser:
         upper = None if self.kind in (":", ",", "]") else self.expression()
         has_step = self.accept(":") and self.kind not in (",", "]")
         step = self.expression() if has_step else None
-        return tree.Slice(start, self.starts[self.position], lower, upper, step)
+        return syntax.Slice(start, self.starts[self.position], lower, upper, step)
 
     # primary: NAME [template] | NUMBER | STRING | "..." | lambda | sequence
     def primary(self) -> Node:
@@ -260,17 +262,17 @@ class _Parser:
             self.kind = self.kinds[self.position]
             end = start + len(name)
             if name in _CONSTANTS:
-                return tree.Constant(start, end, _CONSTANTS[name])
+                return syntax.Constant(start, end, _CONSTANTS[name])
             name = name.removeprefix("::")
             if self.kind == "<" and ("::" in name or name == "static_cast"):
                 return self.template(name, start, end)
-            return tree.Name(start, end, name)
+            return syntax.Name(start, end, name)
         if kind == "number" or kind == "string":
             _, text, start = self.advance()
             value = (
                 number_of(text, start) if kind == "number" else string_of(text, start)
             )
-            return tree.Constant(start, start + len(text), value)
+            return syntax.Constant(start, start + len(text), value)
         if kind == "[":
             ahead = self.kinds[self.position + 1 : self.position + 4]
             if ahead[:2] == ["]", "("] or ahead in (["&", "]", "("], ["=", "]", "("]):
@@ -279,10 +281,10 @@ class _Parser:
             return self.sequence()
         if kind == "...":
             start = self.advance()[2]
-            return tree.Dots(start, start + 3)
+            return syntax.Dots(start, start + 3)
         if kind == "." and self.texts[self.position + 1].lower() in ("inf", "nan"):
             start, (_, word, offset) = self.advance()[2], self.advance()  # As in YAML.
-            return tree.Constant(start, offset + len(word), float(word))
+            return syntax.Constant(start, offset + len(word), float(word))
         raise self.unexpected("a value")
 
     # template: "<" TYPE ("," TYPE)* ">", before "(" or "{". Else the "<" compares.
@@ -301,14 +303,14 @@ class _Parser:
                 arguments[-1] += text[1:]
                 self.position = position
                 self.advance()
-                return tree.Name(
+                return syntax.Name(
                     start, self.starts[position] + len(text), name, tuple(arguments)
                 )
             if kind == "," and depth == 1:
                 arguments.append("")
             else:
                 arguments[-1] += f" {text}" if kind == previous == "name" else text
-        return tree.Name(start, end, name)
+        return syntax.Name(start, end, name)
 
     # lambda: "[" ["&" | "="] "]" "(" (TYPE NAME ",")* ")" "{" "return" expression ";" "}"
     def function_literal(self) -> Node:
@@ -327,10 +329,10 @@ class _Parser:
         self.advance()
         body = self.expression()
         self.expect(";")
-        return tree.Lambda(start, self.expect("}")[2] + 1, tuple(parameters), body)
+        return syntax.Lambda(start, self.expect("}")[2] + 1, tuple(parameters), body)
 
     # comprehension: expression ("for" targets "in" binary ("if" binary)*)+
-    def comprehension(self, item: Node) -> tree.Comprehension:
+    def comprehension(self, item: Node) -> syntax.Comprehension:
         loops = []
         while self.kind == "for":
             start = self.advance()[2]
@@ -342,10 +344,10 @@ class _Parser:
                 self.deepen()
                 parts.append(self.binary(1))
             loops.append(
-                tree.Loop(start, parts[-1].end, target, parts[0], (*parts[1:],))
+                syntax.Loop(start, parts[-1].end, target, parts[0], (*parts[1:],))
             )
         self.depth -= sum(len(loop.children()) for loop in loops)
-        return tree.Comprehension(item.start, loops[-1].end, item, tuple(loops))
+        return syntax.Comprehension(item.start, loops[-1].end, item, tuple(loops))
 
     # targets: (NAME | "(" targets ")") ("," (NAME | "(" targets ")"))* [","]
     def targets(self) -> Node:
@@ -358,12 +360,12 @@ class _Parser:
                 self.expect(")")
             else:
                 _, name, start = self.expect("name")
-                items.append(tree.Name(start, start + len(name), name))
+                items.append(syntax.Name(start, start + len(name), name))
             has_comma = self.accept(",")
         self.depth -= 1
         if len(items) == 1 and not has_comma:
             return items[0]
-        return tree.Sequence(items[0].start, items[-1].end, "(", tuple(items))
+        return syntax.Sequence(items[0].start, items[-1].end, "(", tuple(items))
 
     def deepen(self) -> None:
         self.depth += 1
@@ -381,11 +383,11 @@ class _Parser:
             if self.kind == "for" and bracket != "{" and not has_comma:
                 loops = self.comprehension(items[0]).loops
                 end = self.expect(closing)[2] + 1
-                return tree.Comprehension(start, end, items[0], loops)
+                return syntax.Comprehension(start, end, items[0], loops)
             if not self.accept(","):
                 break
             has_comma = True
         end = self.expect(closing)[2] + 1
         if bracket == "(" and items and not has_comma:
-            return tree.Group(start, end, items[0])
-        return tree.Sequence(start, end, bracket, tuple(items))
+            return syntax.Group(start, end, items[0])
+        return syntax.Sequence(start, end, bracket, tuple(items))

@@ -8,8 +8,6 @@ from inspect import CO_VARARGS
 from typing import NamedTuple
 
 from derivgen.diagnostics import count, quote, suggest
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.conversions import as_required, has_opaque, is_opaque
 from derivgen.frontend.resolve.functions import (
     BUILTINS,
     FUNCTIONS,
@@ -19,12 +17,13 @@ from derivgen.frontend.resolve.functions import (
 )
 from derivgen.frontend.resolve.headers import Declared
 from derivgen.frontend.resolve.members import ATTRIBUTES, METHODS
-from derivgen.frontend.resolve.mistakes import Mistake
-from derivgen.frontend.resolve.overloads import Arguments, resolve_call
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.frontend.resolve.spellings import HINTS, adapted, aten_name
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.model import Helper, Op
+from derivgen.ir import syntax, types
+from derivgen.ir.conversions import as_required, has_opaque, is_opaque
+from derivgen.ir.mistakes import Mistake
+from derivgen.ir.overloads import Arguments, resolve_call
+from derivgen.ir.spec import Helper, Op
 from derivgen.ir.values import Call, Value, element, unknown
 from derivgen.ops.signatures import AtenFunction, AtenTable, Flag
 
@@ -48,7 +47,7 @@ class Callables(NamedTuple):
     # A value for the call of a C++ helper, if the package has a body for it.
     supplied: Callable[[str, Arguments, Scope], Value | None] | None = None
 
-    def function(self, function: tree.Name, arguments: Arguments) -> Value:
+    def function(self, function: syntax.Name, arguments: Arguments) -> Value:
         name = function.name
         if callees := self.helpers.get(name) or self.ops.get(name):
             return resolve_call(name, callees, arguments)
@@ -110,7 +109,7 @@ class Callables(NamedTuple):
         return call
 
     def _check_declared(
-        self, function: tree.Name, declared: Declared, num_arguments: int
+        self, function: syntax.Name, declared: Declared, num_arguments: int
     ) -> None:
         name = function.name
         if name not in declared:
@@ -125,7 +124,7 @@ class Callables(NamedTuple):
                 "wrong-arguments", message, help=f"the header declares {signatures}"
             )
 
-    def _unknown_function(self, function: tree.Name, is_aten: bool) -> Mistake:
+    def _unknown_function(self, function: syntax.Name, is_aten: bool) -> Mistake:
         name = function.name
         short = name.rpartition("::")[2].rpartition(".")[2]
 
@@ -141,7 +140,7 @@ class Callables(NamedTuple):
             "unknown-function", message, function, help, rests_on_table=is_aten
         )
 
-    def method(self, function: tree.Attribute, arguments: Arguments) -> Value:
+    def method(self, function: syntax.Attribute, arguments: Arguments) -> Value:
         owner, name = arguments.receiver, function.name
         assert owner
         if is_opaque(owner.type):
@@ -176,12 +175,14 @@ class Callables(NamedTuple):
         known = self.table.names(Flag.METHOD) if owner.is_tensor else []
         return HINTS.get(name) or suggest(name, [*known, *METHODS.get(owner.name, ())])
 
-    def _check_method_exists(self, function: tree.Attribute) -> None:
+    def _check_method_exists(self, function: syntax.Attribute) -> None:
         """What a C++ helper returns is nearly always a tensor, so a near miss is a typo."""
         name, owner = function.name, function.owner
         # A function of another namespace may return anything.
         source = (
-            getattr(owner.function, "name", "") if isinstance(owner, tree.Call) else ""
+            getattr(owner.function, "name", "")
+            if isinstance(owner, syntax.Call)
+            else ""
         )
         if "::" in unqualified(source):
             return
@@ -209,14 +210,14 @@ def _check_flags(call: Call) -> None:
         if (
             parameter.name == "keepdim"
             and operand.origin
-            and tree.integer_of(operand.origin) is not None
+            and syntax.integer_of(operand.origin) is not None
         ):
             help = "write `True` or `False`, or put several dimensions in a list"
             message = "this number would be taken for `keepdim`"
             raise Mistake("wrong-type", message, operand.origin, help)
 
 
-def attribute(owner: Value, node: tree.Attribute) -> Value:
+def attribute(owner: Value, node: syntax.Attribute) -> Value:
     name = node.name
     if is_opaque(owner.type):
         return unknown(f"the owner of `{name}` has no known type", owner)
@@ -238,9 +239,9 @@ def attribute(owner: Value, node: tree.Attribute) -> Value:
 
 
 def _unknown_member(
-    node: tree.Attribute, message: str, help: str | Callable[[], str | None] | None
+    node: syntax.Attribute, message: str, help: str | Callable[[], str | None] | None
 ) -> Mistake:
-    name = tree.Name(node.end - len(node.name), node.end, node.name)
+    name = syntax.Name(node.end - len(node.name), node.end, node.name)
     return Mistake("unknown-method", message, name, help, rests_on_table=True)
 
 

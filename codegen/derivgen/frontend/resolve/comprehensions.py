@@ -8,16 +8,14 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from derivgen.diagnostics import count
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.conversions import convert, has_opaque, is_opaque
-from derivgen.frontend.resolve.indexing import item
-from derivgen.frontend.resolve.knowledge import known_truth
-from derivgen.frontend.resolve.members import length
-from derivgen.frontend.resolve.mistakes import Mistake
+from derivgen.frontend.resolve.bindings import Bindings
 from derivgen.frontend.resolve.operators import concatenation, list_value
 from derivgen.frontend.resolve.sequences import Items, each, items_of, true_positions
-from derivgen.frontend.resolve.sharing import Bindings
-from derivgen.frontend.spec import types
+from derivgen.frontend.resolve.static_values import known_truth
+from derivgen.ir import syntax, types
+from derivgen.ir.builders import item, length
+from derivgen.ir.conversions import convert, has_opaque, is_opaque
+from derivgen.ir.mistakes import Mistake
 from derivgen.ir.values import Value, element, literal, name_of, primitive, unknown
 
 if TYPE_CHECKING:
@@ -32,12 +30,12 @@ _MAX_WRITTEN_LOOPS = 3
 _OPAQUE = "an operand's type is not known"
 
 
-def comprehension(resolver: FormulaResolver, node: tree.Comprehension) -> Value:
+def comprehension(resolver: FormulaResolver, node: syntax.Comprehension) -> Value:
     return _loop(resolver, node.item, node.loops)
 
 
 def _loop(
-    resolver: FormulaResolver, body: tree.Node, loops: Sequence[tree.Loop]
+    resolver: FormulaResolver, body: syntax.Node, loops: Sequence[syntax.Loop]
 ) -> Value:
     source = resolver.visit(loops[0].iterable)
     if is_opaque(source.type):
@@ -54,7 +52,7 @@ def _loop(
     return bindings.close(value)
 
 
-def _result(resolver: FormulaResolver, body: tree.Node) -> Value:
+def _result(resolver: FormulaResolver, body: syntax.Node) -> Value:
     """Refuses `(u, u)` nested so often that its type would be too large to handle."""
     value = resolver.visit(body)
     parts = [value.type]
@@ -67,7 +65,10 @@ def _result(resolver: FormulaResolver, body: tree.Node) -> Value:
 
 
 def _try_writing_out(
-    resolver: FormulaResolver, body: tree.Node, loops: Sequence[tree.Loop], items: Items
+    resolver: FormulaResolver,
+    body: syntax.Node,
+    loops: Sequence[syntax.Loop],
+    items: Items,
 ) -> Value | None:
     """None if a copy has a mistake, which may be in a branch that its item never takes."""
     copies = (*resolver.copies, len(items.written or ()))
@@ -98,7 +99,10 @@ def _joined(parts: Sequence[Value]) -> Value:
 
 
 def _one(
-    resolver: FormulaResolver, body: tree.Node, loops: Sequence[tree.Loop], value: Value
+    resolver: FormulaResolver,
+    body: syntax.Node,
+    loops: Sequence[syntax.Loop],
+    value: Value,
 ) -> Value:
     """The list that one item adds."""
     with resolver.names(_unpacked(loops[0].target, value)):
@@ -114,7 +118,7 @@ def _one(
     return primitive("if", added.type, test, added, primitive("list", added.type))
 
 
-def _test(resolver: FormulaResolver, loop: tree.Loop) -> Value | None:
+def _test(resolver: FormulaResolver, loop: syntax.Loop) -> Value | None:
     tests = [resolver.condition(resolver.visit(node)) for node in loop.conditions]
     if not tests:
         return None
@@ -122,7 +126,10 @@ def _test(resolver: FormulaResolver, loop: tree.Loop) -> Value | None:
 
 
 def _at_run_time(
-    resolver: FormulaResolver, body: tree.Node, loops: Sequence[tree.Loop], items: Items
+    resolver: FormulaResolver,
+    body: syntax.Node,
+    loops: Sequence[syntax.Loop],
+    items: Items,
 ) -> Value:
     loop = loops[0]
     if loops[1:]:
@@ -148,8 +155,8 @@ def _at_run_time(
     return bindings.close(each(length(kept), lambda at: result(item(kept, at))))
 
 
-def _unpacked(target: tree.Node, value: Value) -> dict[str, Value]:
-    if isinstance(target, tree.Name):
+def _unpacked(target: syntax.Node, value: Value) -> dict[str, Value]:
+    if isinstance(target, syntax.Name):
         return {target.name: value}
     targets, type = target.children(), value.type
     if is_opaque(type):

@@ -5,25 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve import operators
-from derivgen.frontend.resolve.conversions import (
-    as_condition,
-    as_required,
-    convert,
-    has_opaque,
-    join,
-)
-from derivgen.frontend.resolve.mistakes import Mistake, ambiguous
-from derivgen.frontend.resolve.sharing import Bindings
-from derivgen.frontend.spec import types
+from derivgen.frontend.resolve.bindings import Bindings
+from derivgen.ir import syntax, types
+from derivgen.ir.conversions import as_condition, as_required, convert, has_opaque, join
+from derivgen.ir.mistakes import Mistake, ambiguous
 from derivgen.ir.values import Value, literal, primitive, unknown
 
 if TYPE_CHECKING:
     from derivgen.frontend.resolve.expressions import FormulaResolver
 
 
-def library_form_binary(resolver: FormulaResolver, node: tree.Binary) -> Value:
+def library_form_binary(resolver: FormulaResolver, node: syntax.Binary) -> Value:
     operator = node.operator
     if any(map(operators.is_comparison, node.children())):
         if operators.is_comparison(node):
@@ -36,9 +29,9 @@ def library_form_binary(resolver: FormulaResolver, node: tree.Binary) -> Value:
                 f"write `(a > 0) {operator} (b < 1)` for C++'s reading, "
                 f"or `a > (0 {operator} b)` for Python's",
             )
-    remainder = tree.ungrouped(node.left)
-    is_remainder = isinstance(remainder, tree.Binary) and remainder.operator == "%"
-    if is_remainder and operator in ("==", "!=") and tree.integer_of(node.right) == 0:
+    remainder = syntax.ungrouped(node.left)
+    is_remainder = isinstance(remainder, syntax.Binary) and remainder.operator == "%"
+    if is_remainder and operator in ("==", "!=") and syntax.integer_of(node.right) == 0:
         # The languages agree on whether one number divides another.
         left, right = map(resolver.visit, remainder.children())
         if not has_opaque((left, right)):
@@ -49,17 +42,17 @@ def library_form_binary(resolver: FormulaResolver, node: tree.Binary) -> Value:
     return _with_choices(resolver, node)
 
 
-def _flattened(node: tree.Node) -> tuple[list[tree.Node], list[str]]:
+def _flattened(node: syntax.Node) -> tuple[list[syntax.Node], list[str]]:
     """The operands and the operators of `a < b == c`, which C++'s order has nested."""
     if not operators.is_comparison(node):
         return [node], []
-    assert isinstance(node, tree.Binary)
+    assert isinstance(node, syntax.Binary)
     left, before = _flattened(node.left)
     right, after = _flattened(node.right)
     return left + right, [*before, node.operator, *after]
 
 
-def _chain(resolver: FormulaResolver, node: tree.Binary) -> Value:
+def _chain(resolver: FormulaResolver, node: syntax.Binary) -> Value:
     nodes, marks = _flattened(node)
     values = [*map(resolver.visit, nodes)]
     if has_opaque(values):
@@ -84,7 +77,7 @@ def _chain(resolver: FormulaResolver, node: tree.Binary) -> Value:
 
 
 def first_that_decides(
-    resolver: FormulaResolver, node: tree.Binary, left: Value, right: Value
+    resolver: FormulaResolver, node: syntax.Binary, left: Value, right: Value
 ) -> Value | None:
     """`p or 1.0` and `dims or [0]`, which in Python are one of the two. Else None."""
     operator, text = node.operator, resolver.formula.text.value
@@ -116,11 +109,11 @@ def first_that_decides(
 
 
 def _operand_of(
-    resolver: FormulaResolver, node: tree.Node
+    resolver: FormulaResolver, node: syntax.Node
 ) -> tuple[Value, Value, Value] | Value:
     """A value, or else the parts of a choice between a tensor and a number."""
-    inner = tree.ungrouped(node)
-    if not isinstance(inner, tree.Conditional):
+    inner = syntax.ungrouped(node)
+    if not isinstance(inner, syntax.Conditional):
         return resolver.visit(node)
     test, then, otherwise = map(resolver.visit, inner.children())
     kinds = {then.type.required, otherwise.type.required}
@@ -134,7 +127,7 @@ def _operand_of(
     return value
 
 
-def _with_choices(resolver: FormulaResolver, node: tree.Binary) -> Value:
+def _with_choices(resolver: FormulaResolver, node: syntax.Binary) -> Value:
     """`x + (b if k else 0)` as `x + b if k else x + 0`, since no type holds both."""
     sides = [_operand_of(resolver, side) for side in (node.left, node.right)]
     left, right = sides

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from derivgen.diagnostics import Diagnostic
-from derivgen.frontend.resolve.model import ResolvedHelper, ResolvedOp
-from derivgen.frontend.spec.model import Formula, Helper, Op
+from derivgen.ir.resolved import ResolvedHelper, ResolvedOp
+from derivgen.ir.spec import Formula, Helper, Op
 from derivgen.ir.values import (
     Call,
     Value,

@@ -11,23 +11,17 @@ from itertools import islice
 from typing import Any
 
 from derivgen.diagnostics import Diagnostic, Severity, suggest
-from derivgen.frontend.formula import tree
 from derivgen.frontend.resolve import calls, invoking, operators, sequences, subscripts
 from derivgen.frontend.resolve.calls import Callables
-from derivgen.frontend.resolve.conversions import (
-    as_condition,
-    convert,
-    has_opaque,
-    is_opaque,
-    join,
-)
 from derivgen.frontend.resolve.functions import dtype_limit, unqualified
-from derivgen.frontend.resolve.mistakes import Mistake, wrong_type
-from derivgen.frontend.resolve.overloads import aten
 from derivgen.frontend.resolve.scope import Scope
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.constants import CONSTANTS, PYTHON_TYPES
-from derivgen.frontend.spec.model import Formula
+from derivgen.ir import syntax, types
+from derivgen.ir.builders import tuple_value
+from derivgen.ir.constants import CONSTANTS, PYTHON_TYPES
+from derivgen.ir.conversions import as_condition, convert, has_opaque, is_opaque, join
+from derivgen.ir.mistakes import Mistake, wrong_type
+from derivgen.ir.overloads import aten
+from derivgen.ir.spec import Formula
 from derivgen.ir.values import (
     Literal,
     Primitive,
@@ -46,7 +40,7 @@ from derivgen.limits import MAX_EXPANDED_SIZE
 _SHORT_FORMULA_LENGTH = 200
 # Finding the nearest name takes milliseconds, which thousands of mistakes would add up.
 _MAX_SEARCHES = 100
-_COMPOUND = (tree.Binary, tree.Group)
+_COMPOUND = (syntax.Binary, syntax.Group)
 _MODULES = ("torch", "math", "F", "nn", "np")
 
 
@@ -87,7 +81,7 @@ class FormulaResolver:
         except Mistake as mistake:
             return self.report(mistake, root, value)
 
-    def report(self, mistake: Mistake, node: tree.Node, *operands: Value) -> Value:
+    def report(self, mistake: Mistake, node: syntax.Node, *operands: Value) -> Value:
         is_sure = self.is_library_form or self.callables.table.is_authoritative
         severity: Severity = (
             "warning" if mistake.rests_on_table and not is_sure else "error"
@@ -101,10 +95,10 @@ class FormulaResolver:
         )
         return unknown(mistake.message, *operands)
 
-    def visit(self, node: tree.Node) -> Value:
+    def visit(self, node: syntax.Node) -> Value:
         # A plain variable is the commonest node of all.
         if (
-            type(node) is tree.Name
+            type(node) is syntax.Name
             and type(known := self.scope.names.get(node.name)) is Variable
         ):
             value: Value = Variable(known.type, (), known.role, known.name)
@@ -116,21 +110,21 @@ class FormulaResolver:
         value.origin = node
         return value
 
-    def dispatch(self, node: tree.Node) -> Value:
+    def dispatch(self, node: syntax.Node) -> Value:
         return _VISITORS[type(node)](self, node)
 
-    def constant(self, node: tree.Constant) -> Value:
+    def constant(self, node: syntax.Constant) -> Value:
         return literal(node.value)
 
-    def dots(self, node: tree.Dots) -> Value:
+    def dots(self, node: syntax.Dots) -> Value:
         raise Mistake(
             "syntax-error", "`...` can stand only as an index, as in `x[..., 0]`"
         )
 
-    def group(self, node: tree.Group) -> Value:
+    def group(self, node: syntax.Group) -> Value:
         return self.visit(node.inner)
 
-    def name(self, node: tree.Name) -> Value:
+    def name(self, node: syntax.Name) -> Value:
         name = node.name
         if value := self.scope.find(name):
             return _fresh(value)
@@ -143,16 +137,16 @@ class FormulaResolver:
             return unknown(f"the constant `{name}` is not known")
         raise self.scope.unknown_name(name)
 
-    def module_path(self, node: tree.Node) -> str | None:
+    def module_path(self, node: syntax.Node) -> str | None:
         """`torch.linalg.norm` as text, unless the formula has a `torch` of its own."""
-        if type(node) is tree.Attribute:
+        if type(node) is syntax.Attribute:
             owner = self.module_path(node.owner)
             return owner and f"{owner}.{node.name}"
-        if type(node) is tree.Name and node.name in _MODULES:
+        if type(node) is syntax.Name and node.name in _MODULES:
             return None if self.scope.find(node.name) else node.name
         return None
 
-    def attribute(self, node: tree.Attribute) -> Value:
+    def attribute(self, node: syntax.Attribute) -> Value:
         if path := self.module_path(node):
             if constant := CONSTANTS.get(path):
                 return Literal(constant[0], (), constant[1])
@@ -163,7 +157,7 @@ class FormulaResolver:
                 "unknown-name", message, help=partial(suggest, path, CONSTANTS)
             )
         call = node.owner
-        if isinstance(call, tree.Call) and len(call.arguments) <= 1:
+        if isinstance(call, syntax.Call) and len(call.arguments) <= 1:
             function = self.module_path(call.function)
             if function in ("torch.finfo", "torch.iinfo") and not call.keywords:
                 dtype = (
@@ -180,7 +174,7 @@ class FormulaResolver:
             field = self.scope.find(f"{owner.name}.{node.name}")
         return field or calls.attribute(owner, node)
 
-    def unary(self, node: tree.Unary) -> Value:
+    def unary(self, node: syntax.Unary) -> Value:
         operand = self.visit(node.operand)
         if is_opaque(operand.type):
             return _opaque(operand)
@@ -190,13 +184,13 @@ class FormulaResolver:
 
     def condition(self, value: Value) -> Value:
         if value.type == types.TENSOR:
-            from derivgen.frontend.resolve.knowledge import is_zero_dimensional
+            from derivgen.frontend.resolve.static_values import is_zero_dimensional
 
             if is_zero_dimensional(value):
                 return aten("is_nonzero", value)
         return as_condition(value, self.is_library_form)
 
-    def binary(self, node: tree.Binary) -> Value:
+    def binary(self, node: syntax.Binary) -> Value:
         if node.operator in ("and", "or"):
             return self.junction(node)
         if self.is_library_form and (
@@ -217,7 +211,7 @@ class FormulaResolver:
             return is_in if operator == "in" else negation(is_in)
         return operators.binary(operator, left, right, self.is_library_form)
 
-    def junction(self, node: tree.Binary) -> Value:
+    def junction(self, node: syntax.Binary) -> Value:
         left, right = self.visit(node.left), self.visit(node.right)
         if not left.type == right.type == types.BOOL:
             from derivgen.frontend.resolve.conditions import first_that_decides
@@ -227,7 +221,7 @@ class FormulaResolver:
         conditions = map(self.condition, (left, right))
         return primitive(node.operator, types.BOOL, *conditions)
 
-    def conditional(self, node: tree.Conditional) -> Value:
+    def conditional(self, node: syntax.Conditional) -> Value:
         return self.choice(*map(self.visit, node.children()))
 
     def choice(self, condition: Value, then: Value, otherwise: Value) -> Value:
@@ -249,16 +243,16 @@ class FormulaResolver:
             "if", type, condition, convert(then, type), convert(otherwise, type)
         )
 
-    def sequence(self, node: tree.Sequence) -> Value:
-        if any(map(tree.is_starred, node.items)):
+    def sequence(self, node: syntax.Sequence) -> Value:
+        if any(map(syntax.is_starred, node.items)):
             return self.packed(*self.starred(node.items))
         items = [self.visit(item) for item in node.items]
-        make = operators.tuple_value if node.bracket == "(" else operators.list_value
+        make = tuple_value if node.bracket == "(" else operators.list_value
         return make(*items)
 
-    def starred(self, nodes: Sequence[tree.Node]) -> tuple[list[Value], list[bool]]:
+    def starred(self, nodes: Sequence[syntax.Node]) -> tuple[list[Value], list[bool]]:
         """The value of each of `a, *b`, and whether it has a star."""
-        stars = [*map(tree.is_starred, nodes)]
+        stars = [*map(syntax.is_starred, nodes)]
         pairs = zip(nodes, stars, strict=True)
         return [self.visit(n.children()[0] if star else n) for n, star in pairs], stars
 
@@ -274,12 +268,12 @@ class FormulaResolver:
             ),
         )
 
-    def comprehension(self, node: tree.Comprehension) -> Value:
+    def comprehension(self, node: syntax.Comprehension) -> Value:
         from derivgen.frontend.resolve.comprehensions import comprehension
 
         return comprehension(self, node)
 
-    def function_literal(self, node: tree.Lambda) -> Value:
+    def function_literal(self, node: syntax.Lambda) -> Value:
         reason = "a C++ lambda cannot be generated"
         names: dict[str, Value] = {name: unknown(reason) for name in node.parameters}
         with self.names(names):
@@ -296,7 +290,7 @@ class FormulaResolver:
         finally:
             self.scope = outer
 
-    def subscript(self, node: tree.Subscript) -> Value:
+    def subscript(self, node: syntax.Subscript) -> Value:
         owner = self.visit(node.owner)
         if owner.type.is_tensor and (axes := subscripts.new_axes(node.indices)):
             place, count = literal(axes[0]), self.visit(axes[1])
@@ -315,7 +309,7 @@ class FormulaResolver:
             return _fresh(subscripts.subscript(owner, indices, tensorize))
         except Mistake as mistake:
             is_grads = (
-                node.owner == tree.Name(0, 0, "grads")
+                node.owner == syntax.Name(0, 0, "grads")
                 and "grads" not in self.scope.names
             )
             if (
@@ -326,29 +320,29 @@ class FormulaResolver:
                 return unknown(mistake.message, owner)  # `check_grad_usage` reports it.
             raise
 
-    def index(self, node: tree.Node) -> subscripts.Index:
-        if isinstance(node, tree.Slice):
+    def index(self, node: syntax.Node) -> subscripts.Index:
+        if isinstance(node, syntax.Slice):
             parts = (node.lower, node.upper, node.step)
             return subscripts.Range(
                 *(self.visit(part) if part else None for part in parts)
             )
-        return None if isinstance(node, tree.Dots) else self.visit(node)
+        return None if isinstance(node, syntax.Dots) else self.visit(node)
 
 
 _VISITORS: dict[type, Callable[[FormulaResolver, Any], Value]] = {
-    tree.Constant: FormulaResolver.constant,
-    tree.Dots: FormulaResolver.dots,
-    tree.Group: FormulaResolver.group,
-    tree.Name: FormulaResolver.name,
-    tree.Attribute: FormulaResolver.attribute,
-    tree.Unary: FormulaResolver.unary,
-    tree.Binary: FormulaResolver.binary,
-    tree.Conditional: FormulaResolver.conditional,
-    tree.Sequence: FormulaResolver.sequence,
-    tree.Comprehension: FormulaResolver.comprehension,
-    tree.Lambda: FormulaResolver.function_literal,
-    tree.Subscript: FormulaResolver.subscript,
-    tree.Call: invoking.call,
+    syntax.Constant: FormulaResolver.constant,
+    syntax.Dots: FormulaResolver.dots,
+    syntax.Group: FormulaResolver.group,
+    syntax.Name: FormulaResolver.name,
+    syntax.Attribute: FormulaResolver.attribute,
+    syntax.Unary: FormulaResolver.unary,
+    syntax.Binary: FormulaResolver.binary,
+    syntax.Conditional: FormulaResolver.conditional,
+    syntax.Sequence: FormulaResolver.sequence,
+    syntax.Comprehension: FormulaResolver.comprehension,
+    syntax.Lambda: FormulaResolver.function_literal,
+    syntax.Subscript: FormulaResolver.subscript,
+    syntax.Call: invoking.call,
 }
 
 

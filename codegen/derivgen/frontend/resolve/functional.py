@@ -16,19 +16,18 @@ import yaml
 
 from derivgen import ops
 from derivgen.diagnostics import count, suggest
-from derivgen.frontend.formula import tree
 from derivgen.frontend.formula.parser import parse_formula
 from derivgen.frontend.formula.printer import print_formula
+from derivgen.frontend.resolve.bindings import Bindings
 from derivgen.frontend.resolve.calls import Callables
-from derivgen.frontend.resolve.conversions import has_opaque
 from derivgen.frontend.resolve.expressions import FormulaResolver
-from derivgen.frontend.resolve.knowledge import known_truth
-from derivgen.frontend.resolve.mistakes import Mistake
-from derivgen.frontend.resolve.overloads import SYNONYMS, Arguments
 from derivgen.frontend.resolve.scope import Scope
-from derivgen.frontend.resolve.sharing import Bindings
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.types import Type
+from derivgen.frontend.resolve.static_values import known_truth
+from derivgen.ir import syntax, types
+from derivgen.ir.conversions import has_opaque
+from derivgen.ir.mistakes import Mistake
+from derivgen.ir.overloads import SYNONYMS, Arguments
+from derivgen.ir.types import Type
 from derivgen.ir.values import Literal, Value, literal, primitive, unknown
 
 _MAX_DEPTH = 30  # Only lists within lists make a function call itself.
@@ -45,8 +44,8 @@ class Refusal(Mistake):
 
 
 class Definition(NamedTuple):
-    parameters: dict[str, tree.Node | None]  # With their defaults.
-    body: tree.Node
+    parameters: dict[str, syntax.Node | None]  # With their defaults.
+    body: syntax.Node
 
 
 @cache
@@ -63,7 +62,7 @@ def definitions() -> dict[str, tuple[str, str]]:
 @cache
 def definition_of(name: str) -> Definition:
     signature, body = map(parse_formula, definitions()[name])
-    assert isinstance(signature, tree.Call)
+    assert isinstance(signature, syntax.Call)
     required = dict.fromkeys(map(print_formula, signature.arguments))
     return Definition(required | {k.name: k.value for k in signature.keywords}, body)
 
@@ -78,7 +77,9 @@ def expand(caller: FormulaResolver, name: str, arguments: Arguments) -> Value:
     bindings = Bindings()
     names = {key: bindings.share(value, key) for key, value in given.items()}
     read = {
-        node.name for node in tree.walk(definition.body) if isinstance(node, tree.Name)
+        node.name
+        for node in syntax.walk(definition.body)
+        if isinstance(node, syntax.Name)
     }
     for key, default in definition.parameters.items():
         if key not in given:
@@ -106,8 +107,8 @@ class _Inner(Mistake):
     pass
 
 
-def _is_default(value: Value, default: tree.Node | None) -> bool:
-    is_constant = isinstance(value, Literal) and isinstance(default, tree.Constant)
+def _is_default(value: Value, default: syntax.Node | None) -> bool:
+    is_constant = isinstance(value, Literal) and isinstance(default, syntax.Constant)
     return is_constant and getattr(value, "value", 0) == getattr(default, "value", 1)
 
 
@@ -117,7 +118,7 @@ def _usage(name: str) -> str:
 
 def _bind(name: str, definition: Definition, arguments: Arguments) -> dict[str, Value]:
     def misfit(
-        message: str, node: tree.Node | None, help: str | None = None
+        message: str, node: syntax.Node | None, help: str | None = None
     ) -> Mistake:
         return Mistake("wrong-arguments", f"`{name}` {message}", node, help or usage)
 
@@ -153,23 +154,23 @@ class _BodyResolver(FormulaResolver):
         if self.depth > _MAX_DEPTH:
             raise Refusal("limit-exceeded", "these lists nest too deeply")
 
-    def report(self, mistake: Mistake, node: tree.Node, *operands: Value) -> Value:
+    def report(self, mistake: Mistake, node: syntax.Node, *operands: Value) -> Value:
         raise mistake
 
-    def visit(self, node: tree.Node) -> Value:
-        if isinstance(node, tree.Name) and node.name in self.scope.names:
+    def visit(self, node: syntax.Node) -> Value:
+        if isinstance(node, syntax.Name) and node.name in self.scope.names:
             return self.scope.names[node.name]
-        if isinstance(node, tree.Group):
+        if isinstance(node, syntax.Group):
             return self.visit(node.inner)
-        if isinstance(node, tree.Conditional):
+        if isinstance(node, syntax.Conditional):
             return self._conditional(node)
-        if isinstance(node, tree.Binary):
+        if isinstance(node, syntax.Binary):
             return self._binary(node)
-        if isinstance(node, tree.Call) and isinstance(node.function, tree.Name):
+        if isinstance(node, syntax.Call) and isinstance(node.function, syntax.Name):
             return self._special(node.function.name, node) or self.dispatch(node)
         return self.dispatch(node)
 
-    def _conditional(self, node: tree.Conditional) -> Value:
+    def _conditional(self, node: syntax.Conditional) -> Value:
         test = self.condition(self.visit(node.condition))
         truth = known_truth(test)
         if truth is not None:
@@ -179,7 +180,7 @@ class _BodyResolver(FormulaResolver):
         self.is_certain = was_certain
         return self.choice(test, then, otherwise)
 
-    def _binary(self, node: tree.Binary) -> Value:
+    def _binary(self, node: syntax.Binary) -> Value:
         operator, left = node.operator, self.visit(node.left)
         if operator in ("and", "or"):
             truth = known_truth(left)
@@ -194,7 +195,7 @@ class _BodyResolver(FormulaResolver):
             return literal(operator == "is not")
         return self.operate(operator, left, self.visit(node.right))
 
-    def _special(self, name: str, node: tree.Call) -> Value | None:
+    def _special(self, name: str, node: syntax.Call) -> Value | None:
         if name in _TYPE_TESTS:
             return literal(_TYPE_TESTS[name](self.visit(node.arguments[0]).type))
         if name == "refuse":

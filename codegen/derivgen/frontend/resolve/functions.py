@@ -6,22 +6,23 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
 
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.conversions import as_condition, convert
-from derivgen.frontend.resolve.indexing import item
-from derivgen.frontend.resolve.members import cast, length, metadata, size_product
-from derivgen.frontend.resolve.mistakes import Mistake, wrong_type
-from derivgen.frontend.resolve.operators import (
+from derivgen.frontend.resolve.bindings import Bindings, is_light
+from derivgen.frontend.resolve.members import cast, size_product
+from derivgen.frontend.resolve.operators import power
+from derivgen.frontend.resolve.sequences import range_of, to_list
+from derivgen.ir import syntax, types
+from derivgen.ir.builders import (
     arithmetic,
+    item,
+    length,
+    metadata,
     number_type,
-    power,
     tuple_value,
 )
-from derivgen.frontend.resolve.overloads import aten
-from derivgen.frontend.resolve.sequences import range_of, to_list
-from derivgen.frontend.resolve.sharing import Bindings, is_light
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.types import BOOL, FLOAT, INT, SCALAR, SYMINT, TENSOR, Type
+from derivgen.ir.conversions import as_condition, convert
+from derivgen.ir.mistakes import Mistake, wrong_type
+from derivgen.ir.overloads import aten
+from derivgen.ir.types import BOOL, FLOAT, INT, SCALAR, SYMINT, TENSOR, Type
 from derivgen.ir.values import (
     Literal,
     Value,
@@ -246,7 +247,7 @@ def _default_constructed(type: Type) -> Value:
     )
 
 
-def cpp_function(short: str, name: tree.Name) -> Function | None:
+def cpp_function(short: str, name: syntax.Name) -> Function | None:
     """`std::get<0>`, or a constructor such as `std::vector<Tensor>`."""
     if not name.template and short not in _CPP_TYPES:
         return None

@@ -5,20 +5,20 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.mistakes import Mistake
-from derivgen.frontend.resolve.overloads import Arguments, Keyword
+from derivgen.ir import syntax
+from derivgen.ir.mistakes import Mistake
+from derivgen.ir.overloads import Arguments, Keyword
 from derivgen.ir.values import Unknown, Value
 
 if TYPE_CHECKING:
     from derivgen.frontend.resolve.expressions import FormulaResolver
 
-Function = tree.Name | tree.Attribute
+Function = syntax.Name | syntax.Attribute
 # PyTorch form takes a name that ATen lacks for a C++ helper's, unless Python has it.
 _PYTHON_ONLY = ("zip", "enumerate", "reversed", "sorted", "divmod")
 
 
-def call(resolver: FormulaResolver, node: tree.Call) -> Value:
+def call(resolver: FormulaResolver, node: syntax.Call) -> Value:
     if resolver.callables.supplied:
         from derivgen.frontend.resolve.pytorch_helpers import as_comprehension
 
@@ -26,15 +26,15 @@ def call(resolver: FormulaResolver, node: tree.Call) -> Value:
             return resolver.visit(comprehension)
     function = node.function
     receiver = None
-    if type(function) is tree.Attribute:
+    if type(function) is syntax.Attribute:
         if path := resolver.module_path(function.owner):
-            function = tree.Name(
+            function = syntax.Name(
                 function.start, function.end, f"{path}.{function.name}"
             )
         else:
             receiver = resolver.visit(function.owner)
     stars = None
-    if resolver.is_library_form and any(map(tree.is_starred, node.arguments)):
+    if resolver.is_library_form and any(map(syntax.is_starred, node.arguments)):
         positional, stars = resolver.starred(node.arguments)
     else:
         positional = [*map(resolver.visit, node.arguments)]
@@ -45,13 +45,13 @@ def call(resolver: FormulaResolver, node: tree.Call) -> Value:
     try:
         if not isinstance(function, Function):
             # In `nn.ReLU()(x)`, the inner call says what is wrong.
-            inner = isinstance(function, tree.Call) and resolver.visit(function)
+            inner = isinstance(function, syntax.Call) and resolver.visit(function)
             if isinstance(inner, Unknown) and resolver.is_library_form:
                 return Unknown(inner.type, (inner, *arguments.values), inner.reason)
             message = "only a function or a method can be called"
             raise Mistake("wrong-type", message, function)
         if stars:
-            from derivgen.frontend.resolve.everyday import call_with_stars
+            from derivgen.frontend.resolve.python_calls import call_with_stars
 
             return call_with_stars(resolver, function, arguments, stars)
         return invoke(resolver, function, arguments)
@@ -63,7 +63,7 @@ def native_call(
     resolver: FormulaResolver, function: Function, arguments: Arguments
 ) -> Value:
     callables = resolver.callables
-    if isinstance(function, tree.Attribute):
+    if isinstance(function, syntax.Attribute):
         return callables.method(function, arguments)
     value = callables.function(function, arguments)
     if callables.supplied and type(value) is Unknown:
@@ -103,7 +103,7 @@ def _as_python(
     arguments: Arguments,
     mistake: Mistake,
 ) -> Value:
-    from derivgen.frontend.resolve.everyday import call_as_python
+    from derivgen.frontend.resolve.python_calls import call_as_python
 
     return call_as_python(resolver, function, arguments, mistake)
 

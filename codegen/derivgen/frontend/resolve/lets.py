@@ -6,17 +6,16 @@ from collections.abc import Callable
 from itertools import islice
 
 from derivgen.diagnostics import count
-from derivgen.frontend.formula.tree import Name
-from derivgen.frontend.resolve.conversions import convert, is_opaque
-from derivgen.frontend.resolve.indexing import item
-from derivgen.frontend.resolve.members import length
-from derivgen.frontend.resolve.mistakes import Mistake
-from derivgen.frontend.resolve.model import ResolvedDefinition
 from derivgen.frontend.resolve.scope import Scope
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.constants import CONSTANTS
-from derivgen.frontend.spec.model import Definition, Formula, Op
-from derivgen.frontend.spec.types import Type
+from derivgen.ir import types
+from derivgen.ir.builders import item, length
+from derivgen.ir.constants import CONSTANTS
+from derivgen.ir.conversions import convert, is_opaque
+from derivgen.ir.mistakes import Mistake
+from derivgen.ir.resolved import ResolvedDefinition
+from derivgen.ir.spec import Definition, Formula, Op
+from derivgen.ir.syntax import Name
+from derivgen.ir.types import Type
 from derivgen.ir.values import (
     Call,
     Literal,

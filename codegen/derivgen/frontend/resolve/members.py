@@ -4,51 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from derivgen.frontend.resolve.conversions import as_required, convert, join
-from derivgen.frontend.resolve.indexing import item
-from derivgen.frontend.resolve.mistakes import wrong_type
 from derivgen.frontend.resolve.operators import presence
-from derivgen.frontend.resolve.overloads import aten
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.constants import DTYPE_SYNONYMS
-from derivgen.frontend.spec.types import BOOL, Type
+from derivgen.ir import types
+from derivgen.ir.builders import (
+    is_complex,
+    item,
+    length,
+    metadata,
+    options_of,
+)
+from derivgen.ir.constants import DTYPE_SYNONYMS
+from derivgen.ir.conversions import as_required, convert, join
+from derivgen.ir.mistakes import wrong_type
+from derivgen.ir.overloads import aten
+from derivgen.ir.types import BOOL, Type
 from derivgen.ir.values import Literal, Value, literal, name_of, primitive, unknown
-
-# What can be read from a tensor without its storage, and so be saved in its place.
-METADATA = {
-    "sizes": types.SIZES,
-    "strides": types.SIZES,
-    "numel": types.SYMINT,
-    "storage_offset": types.SYMINT,
-    "dtype": types.DTYPE,
-    "device": types.DEVICE,
-    "layout": types.LAYOUT,
-    "memory_format": types.MEMORY_FORMAT,
-    "is_contiguous": BOOL,
-    "is_nested": BOOL,
-    "requires_grad": BOOL,
-    "metadata": types.METADATA,
-}
 
 # Takes the owner, then the arguments.
 Member = Callable[..., Value]
-
-
-def metadata(name: str, tensor: Value) -> Value:
-    return primitive(name, METADATA[name], tensor)
-
-
-def length(items: Value) -> Value:
-    return primitive("length", types.INT, items)
-
-
-def options_of(tensor: Value) -> Value:
-    parts = (metadata(name, tensor) for name in ("dtype", "layout", "device"))
-    return primitive("options", types.OPTIONS, *parts)
-
-
-def is_complex(tensor: Value) -> Value:
-    return primitive("is_complex_dtype", BOOL, metadata("dtype", tensor))
 
 
 def _reader(name: str) -> Member:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.conversions import as_required, convert, join
-from derivgen.frontend.resolve.mistakes import Mistake, ambiguous, wrong_type
-from derivgen.frontend.resolve.overloads import aten
-from derivgen.frontend.resolve.sharing import Bindings
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.types import BOOL, FLOAT, INT, NUMBERS, SCALAR, SYMINT, Type
+from derivgen.frontend.resolve.bindings import Bindings
+from derivgen.ir import syntax, types
+from derivgen.ir.builders import COMPARISONS, arithmetic, number_type
+from derivgen.ir.conversions import as_required, convert, join
+from derivgen.ir.mistakes import Mistake, ambiguous, wrong_type
+from derivgen.ir.overloads import aten
+from derivgen.ir.types import BOOL, FLOAT, INT, NUMBERS, SCALAR, SYMINT
 from derivgen.ir.values import (
     Literal,
     Value,
@@ -19,7 +19,6 @@ from derivgen.ir.values import (
     primitive,
 )
 
-COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 BITWISE = {"&": "bitwise_and", "|": "bitwise_or", "^": "bitwise_xor"}
 _TENSOR_FUNCTIONS = {
     "+": "add",
@@ -44,8 +43,8 @@ _CHAINED = frozenset({*COMPARISONS, "is", "is not", "in", "not in"})
 _SINGLETONS = (BOOL, types.DTYPE, types.LAYOUT, types.MEMORY_FORMAT)
 
 
-def is_comparison(node: tree.Node) -> bool:
-    return type(node) is tree.Binary and node.operator in _CHAINED
+def is_comparison(node: syntax.Node) -> bool:
+    return type(node) is syntax.Binary and node.operator in _CHAINED
 
 
 def unary(operator: str, operand: Value) -> Value:
@@ -113,10 +112,6 @@ def as_list(value: Value) -> Value:
     return list_value(*value.operands) if name_of(value) == "tuple" else value
 
 
-def tuple_value(*items: Value) -> Value:
-    return primitive("tuple", types.tuple_of(*(item.type for item in items)), *items)
-
-
 def list_value(*items: Value) -> Value:
     type = types.NEVER
     for item in items:
@@ -180,13 +175,6 @@ def _on_tensors(operator: str, left: Value, right: Value) -> Value:
     return aten(_TENSOR_FUNCTIONS[operator], left, right)
 
 
-def number_type(left: Type, right: Type) -> Type:
-    # `Scalar` can hold a symbolic float, so a size is not fixed by meeting one.
-    if {left, right} == {SYMINT, FLOAT}:
-        return SCALAR
-    return max(left, right, INT, key=NUMBERS.index)
-
-
 def _on_numbers(
     operator: str, left: Value, right: Value, is_library_form: bool
 ) -> Value:
@@ -223,14 +211,6 @@ def _on_numbers(
     elif operator == "**":
         return power(left, right)
     return arithmetic(operator, left, right, type)
-
-
-def arithmetic(name: str, left: Value, right: Value, type: Type | None = None) -> Value:
-    type = type or number_type(left.type, right.type)
-    if type == SCALAR and name in ("//", "%", "fmod"):
-        type = FLOAT
-    result = BOOL if name in COMPARISONS else type
-    return primitive(name, result, convert(left, type), convert(right, type))
 
 
 def power(base: Value, exponent: Value) -> Value:

@@ -12,10 +12,10 @@ from typing import Any
 from derivgen import ops
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.calls import Callables
-from derivgen.frontend.resolve.model import ResolvedHelper
 from derivgen.frontend.resolve.resolver import by_name, general_helpers, resolve_helper
-from derivgen.frontend.spec.model import Helper, Spec
 from derivgen.frontend.spec.reader import read_spec
+from derivgen.ir.resolved import ResolvedHelper
+from derivgen.ir.spec import Helper, Spec
 from derivgen.ops.signatures import packaged_table
 
 

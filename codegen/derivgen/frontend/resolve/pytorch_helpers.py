@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.mistakes import Mistake
-from derivgen.frontend.resolve.model import ResolvedHelper
-from derivgen.frontend.resolve.overloads import Arguments, Keyword, resolve_call
 from derivgen.frontend.resolve.packaged import PackagedHelpers
 from derivgen.frontend.resolve.scope import Scope
-from derivgen.frontend.spec.model import Helper
+from derivgen.ir import syntax
+from derivgen.ir.mistakes import Mistake
+from derivgen.ir.overloads import Arguments, Keyword, resolve_call
+from derivgen.ir.resolved import ResolvedHelper
+from derivgen.ir.spec import Helper
 from derivgen.ir.values import Call, Role, Value, Variable, name_of
 
 # The steps that the bodies share. PyTorch's own names with an underscore say what they are.
@@ -47,17 +47,17 @@ class PyTorchHelpers:
         return call
 
 
-def as_comprehension(call: tree.Call) -> tree.Comprehension | None:
+def as_comprehension(call: syntax.Call) -> syntax.Comprehension | None:
     """`fmap(items, [](int item){ return ...; })`, which no body could stand for."""
     match call:
-        case tree.Call(
-            function=tree.Name(name="fmap"),
-            arguments=(items, tree.Lambda(parameters=(name,), body=body)),
+        case syntax.Call(
+            function=syntax.Name(name="fmap"),
+            arguments=(items, syntax.Lambda(parameters=(name,), body=body)),
             keywords=(),
         ):
-            target = tree.Name(call.start, call.end, name)
-            loop = tree.Loop(call.start, call.end, target, items, ())
-            return tree.Comprehension(call.start, call.end, body, (loop,))
+            target = syntax.Name(call.start, call.end, name)
+            loop = syntax.Loop(call.start, call.end, target, items, ())
+            return syntax.Comprehension(call.start, call.end, body, (loop,))
     return None
 
 

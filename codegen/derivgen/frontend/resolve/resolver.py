@@ -9,13 +9,17 @@ from typing import TypeVar
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.calls import Callables
-from derivgen.frontend.resolve.entries import EntryResolver, check_schema, fit_returns
+from derivgen.frontend.resolve.entry_resolver import (
+    EntryResolver,
+    check_schema,
+    fit_returns,
+)
 from derivgen.frontend.resolve.expressions import FormulaResolver
 from derivgen.frontend.resolve.headers import Declared
-from derivgen.frontend.resolve.model import ResolvedHelper, ResolvedSpec
 from derivgen.frontend.resolve.scope import argument_scope
-from derivgen.frontend.spec.model import Helper, Op, Spec
 from derivgen.frontend.spec.reader import read_spec
+from derivgen.ir.resolved import ResolvedHelper, ResolvedSpec
+from derivgen.ir.spec import Helper, Op, Spec
 from derivgen.ops.signatures import AtenTable, packaged_table
 
 _Named = TypeVar("_Named", Helper, Op)

@@ -8,15 +8,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from derivgen.diagnostics import count, quote, suggest
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.conversions import is_opaque
-from derivgen.frontend.resolve.mistakes import Mistake
-from derivgen.frontend.resolve.operators import list_value, tuple_value
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.gradients import spelling_of
-from derivgen.frontend.spec.model import Derivatives, Op
-from derivgen.frontend.spec.schema import Argument, Schema
-from derivgen.ir.values import Role, Value, Variable, primitive, unknown, variable
+from derivgen.frontend.resolve.operators import list_value
+from derivgen.ir import syntax, types
+from derivgen.ir.builders import tuple_value
+from derivgen.ir.conversions import is_opaque
+from derivgen.ir.gradient_names import spelling_of
+from derivgen.ir.mistakes import Mistake
+from derivgen.ir.schema import Argument, Schema
+from derivgen.ir.spec import Derivatives, Op
+from derivgen.ir.values import Role, Value, primitive, unknown, variable
 
 # Most entries have a `Tensor self`. A formula that reads a name gets a copy.
 _shared = lru_cache(maxsize=1024)(variable)
@@ -42,8 +42,8 @@ class Scope(NamedTuple):
         return Scope(self.names | names, self.fallback, self.other_names)
 
 
-def mentions(nodes: Iterable[tree.Node], name: str) -> bool:
-    return any(type(node) is tree.Name and node.name == name for node in nodes)
+def mentions(nodes: Iterable[syntax.Node], name: str) -> bool:
+    return any(type(node) is syntax.Name and node.name == name for node in nodes)
 
 
 def argument_scope(schema: Schema) -> Scope:
@@ -67,20 +67,6 @@ def entry_values(op: Op) -> dict[str, Value]:
 
 def gradient_of(output: Argument) -> Value:
     return variable(Role.GRADIENT, output.name, output.type)
-
-
-def consumed_by(op: Op) -> frozenset[Variable]:
-    """What `consumes` names. A plain `grad` is that of every output."""
-    found: list[Variable] = []
-    for name in (word.value for word in op.consumes):
-        if argument := op.schema.by_name.get(name):
-            found.append(variable(Role.ARGUMENT, name, argument.type))
-            continue
-        role = Role.OUTPUT if name in op.output_positions else Role.GRADIENT
-        at = op.output_positions.get(name if role is Role.OUTPUT else name[5:])
-        outputs = op.outputs if at is None else [op.outputs[at]]
-        found += (variable(role, item.name, item.type) for item in outputs)
-    return frozenset(found)
 
 
 def gradient_mask(names: Sequence[str]) -> Value:

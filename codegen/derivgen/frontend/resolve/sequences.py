@@ -9,22 +9,21 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from derivgen.frontend.resolve.conversions import as_condition, as_required, convert
-from derivgen.frontend.resolve.indexing import item
-from derivgen.frontend.resolve.members import length, metadata
-from derivgen.frontend.resolve.mistakes import Mistake, wrong_type
-from derivgen.frontend.resolve.operators import (
+from derivgen.frontend.resolve.bindings import Bindings, new_local
+from derivgen.frontend.resolve.operators import as_list, binary, list_value
+from derivgen.ir import types
+from derivgen.ir.builders import (
     arithmetic,
-    as_list,
-    binary,
-    list_value,
+    item,
+    length,
+    metadata,
     number_type,
     tuple_value,
 )
-from derivgen.frontend.resolve.overloads import aten
-from derivgen.frontend.resolve.sharing import Bindings, new_local
-from derivgen.frontend.spec import types
-from derivgen.frontend.spec.types import BOOL, INT
+from derivgen.ir.conversions import as_condition, as_required, convert
+from derivgen.ir.mistakes import Mistake, wrong_type
+from derivgen.ir.overloads import aten
+from derivgen.ir.types import BOOL, INT
 from derivgen.ir.values import (
     Call,
     Literal,

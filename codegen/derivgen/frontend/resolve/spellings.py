@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from derivgen.frontend.resolve.mistakes import Mistake
 from derivgen.frontend.resolve.operators import list_value
-from derivgen.frontend.resolve.overloads import Arguments, Keyword
-from derivgen.frontend.spec import types
+from derivgen.ir import types
+from derivgen.ir.mistakes import Mistake
+from derivgen.ir.overloads import Arguments, Keyword
 from derivgen.ir.values import literal
 
 # Those of `torch.nn.functional` whose parameters and defaults are ATen's. Others, such

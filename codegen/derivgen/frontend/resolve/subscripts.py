@@ -6,17 +6,15 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from derivgen.frontend.formula import tree
 from derivgen.frontend.formula.parser import parse_formula
-from derivgen.frontend.resolve.conversions import as_required, cost
-from derivgen.frontend.resolve.indexing import item
-from derivgen.frontend.resolve.members import length, metadata
-from derivgen.frontend.resolve.mistakes import Mistake, wrong_type
-from derivgen.frontend.resolve.operators import arithmetic, concatenation
-from derivgen.frontend.resolve.overloads import aten
+from derivgen.frontend.resolve.bindings import Bindings
+from derivgen.frontend.resolve.operators import concatenation
 from derivgen.frontend.resolve.sequences import items_of, sliced
-from derivgen.frontend.resolve.sharing import Bindings
-from derivgen.frontend.spec import types
+from derivgen.ir import syntax, types
+from derivgen.ir.builders import arithmetic, item, length, metadata
+from derivgen.ir.conversions import as_required, cost
+from derivgen.ir.mistakes import Mistake, wrong_type
+from derivgen.ir.overloads import aten
 from derivgen.ir.values import Literal, Value, absent, literal, primitive
 
 _INDICES = types.list_of(types.OPTIONAL_TENSOR)
@@ -48,13 +46,13 @@ def subscript(owner: Value, indices: Sequence[Index], tensorize: Tensorize) -> V
     return sliced(owner, *index) if isinstance(index, Range) else item(owner, index)
 
 
-def new_axes(indices: Sequence[tree.Node]) -> tuple[int | None, tree.Node] | None:
+def new_axes(indices: Sequence[syntax.Node]) -> tuple[int | None, syntax.Node] | None:
     """For `x[(...,) + (None,) * n]` and its like: where the axes go, and how many.
 
     The place is None for the end.
     """
     node, place = indices[0], 0
-    if indices[1:] or type(node) is not tree.Binary:
+    if indices[1:] or type(node) is not syntax.Binary:
         return None
     if node.operator == "+" and node.right == parse_formula("(...,)"):
         node = node.left
@@ -62,7 +60,7 @@ def new_axes(indices: Sequence[tree.Node]) -> tuple[int | None, tree.Node] | Non
         node, place = node.right, 1
     elif node.operator == "+" and node.left == parse_formula("(...,)"):
         node, place = node.right, -1
-    is_product = isinstance(node, tree.Binary) and node.operator == "*"
+    is_product = isinstance(node, syntax.Binary) and node.operator == "*"
     if is_product and node.children()[0] == parse_formula("(None,)"):
         return None if place < 0 else place, node.children()[1]
     return None
@@ -85,15 +83,15 @@ def _by_one(tensor: Value, index: Value, tensorize: Tensorize) -> Value:
     return _of_tensor(tensor, [index], tensorize)
 
 
-def _is_list_in_python(node: tree.Node | None) -> bool:
+def _is_list_in_python(node: syntax.Node | None) -> bool:
     """Here a shape and a sum of tuples are lists too."""
-    while isinstance(node, tree.Binary | tree.Subscript | tree.Group):
+    while isinstance(node, syntax.Binary | syntax.Subscript | syntax.Group):
         node = node.children()[0]
-    if isinstance(node, tree.Call):
+    if isinstance(node, syntax.Call):
         return getattr(node.function, "name", None) in ("list", "range", "sorted")
-    if isinstance(node, tree.Sequence):
+    if isinstance(node, syntax.Sequence):
         return node.bracket != "("
-    return isinstance(node, tree.Name | tree.Comprehension)
+    return isinstance(node, syntax.Name | syntax.Comprehension)
 
 
 def _is_advanced(index: Index) -> bool:
@@ -152,7 +150,7 @@ def _prepared(
     tensor: Value, index: Index, bindings: Bindings, tensorize: Tensorize
 ) -> tuple[Index, Value | None]:
     """An index that may be read twice, and how many dimensions it takes if advanced."""
-    from derivgen.frontend.resolve.knowledge import is_integer_tensor
+    from derivgen.frontend.resolve.static_values import is_integer_tensor
 
     if isinstance(index, Range):
         return Range(*(end and bindings.share(end, "bound") for end in index)), None

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from derivgen.frontend.spec.fields import FieldReader, Fields
-from derivgen.frontend.spec.model import output_positions
-from derivgen.frontend.spec.schema import Schema
+from derivgen.ir.schema import Schema
+from derivgen.ir.spec import output_positions
 
 
 def check_together(

@@ -8,10 +8,10 @@ from typing import Literal
 
 import yaml
 
-from derivgen.frontend.formula.tree import Name
 from derivgen.frontend.spec.fields import FieldReader
-from derivgen.frontend.spec.gradients import differentiable_outputs
-from derivgen.frontend.spec.model import Definition, Derivatives, Formula, Op, Word
+from derivgen.ir.gradient_names import differentiable_outputs
+from derivgen.ir.spec import Definition, Derivatives, Formula, Op, Word
+from derivgen.ir.syntax import Name
 from derivgen.source import Text
 
 

@@ -14,8 +14,8 @@ from derivgen.frontend.formula.lexer import UNCLOSED_STRING
 from derivgen.frontend.formula.parser import parse_formula
 from derivgen.frontend.spec.document import Document, span_of, text_of
 from derivgen.frontend.spec.loader import MERGE, NULL, LimitError
-from derivgen.frontend.spec.model import Formula, Word
-from derivgen.frontend.spec.schema import Schema, parse_schema
+from derivgen.ir.schema import Schema, parse_schema
+from derivgen.ir.spec import Formula, Word
 from derivgen.limits import MAX_READING_ERRORS, MAX_SCHEMA_LENGTH
 from derivgen.source import Span, Text
 

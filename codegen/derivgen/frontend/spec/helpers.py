@@ -8,7 +8,7 @@ import yaml
 
 from derivgen.frontend.spec.document import span_of
 from derivgen.frontend.spec.fields import PYTHON_TARGET, FieldReader
-from derivgen.frontend.spec.model import Helper, Word
+from derivgen.ir.spec import Helper, Word
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _TARGETS = {

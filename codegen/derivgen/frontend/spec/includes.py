@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from derivgen.diagnostics import Diagnostic, quote, suggest
-from derivgen.frontend.spec.model import Spec
+from derivgen.ir.spec import Spec
 from derivgen.limits import MAX_FILE_SIZE, MAX_INCLUDE_DEPTH, MAX_INCLUDED_FILES
 from derivgen.source import Span, Text
 

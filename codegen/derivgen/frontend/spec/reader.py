@@ -10,11 +10,11 @@ import yaml
 from derivgen.diagnostics import Diagnostic, quote, suggest
 from derivgen.frontend.spec.derived import read_derive, with_derived
 from derivgen.frontend.spec.document import read_document
-from derivgen.frontend.spec.entries import read_op
+from derivgen.frontend.spec.entry_reader import read_op
 from derivgen.frontend.spec.fields import FieldReader
 from derivgen.frontend.spec.helpers import read_helper
 from derivgen.frontend.spec.loader import LimitError
-from derivgen.frontend.spec.model import Spec
+from derivgen.ir.spec import Spec
 from derivgen.source import Source, Span, Text
 
 # It becomes a folder, a Python package and a C++ namespace.

@@ -13,7 +13,7 @@ from itertools import islice, pairwise
 import torch
 from torch import Tensor
 
-from derivgen.frontend.spec import types
+from derivgen.ir import types
 from derivgen.verify import tensors
 from derivgen.verify.inputs.cases import Case, Kind, outline
 from derivgen.verify.inputs.drawing import Drawer

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from derivgen.frontend.spec import types
+from derivgen.ir import types
 from derivgen.verify.op import CheckedOp, Parameter
 
 LIST_LENGTH = 3  # Of tensors too, since a list of numbers may have one for each.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from derivgen.frontend.spec import types
+from derivgen.ir import types
 from derivgen.verify import tensors
 from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Case, Key, Kind, inexact_of
 from derivgen.verify.inputs.drawing import Drawer, in_dtype

@@ -11,14 +11,14 @@ from derivgen.emit.python.formulas import FormulaPackage
 from derivgen.emit.python.functions import python_name
 from derivgen.errors import CannotGenerate, SpecError
 from derivgen.frontend.files import AnyPath, read_context
-from derivgen.frontend.formula import tree
-from derivgen.frontend.resolve.conversions import default_of
-from derivgen.frontend.resolve.inputs import NO_ARGUMENTS, InputResolver, list_of
-from derivgen.frontend.resolve.model import ResolvedDefinition, ResolvedOp, ResolvedSpec
-from derivgen.frontend.spec.model import Formula, Helper, Op, Spec
+from derivgen.frontend.resolve.samples import NO_ARGUMENTS, InputResolver, list_of
+from derivgen.ir import syntax
+from derivgen.ir.conversions import default_of
+from derivgen.ir.resolved import ResolvedDefinition, ResolvedOp, ResolvedSpec
+from derivgen.ir.spec import Formula, Helper, Op, Spec
 from derivgen.ir.values import Value, name_of
-from derivgen.passes.keys import identifier
-from derivgen.passes.reuse import with_reused_formulas
+from derivgen.link.identifiers import identifier
+from derivgen.link.in_place import with_reused_formulas
 from derivgen.pipeline import is_chosen, prepare, render
 from derivgen.source import Span, Text
 from derivgen.verify.process.jobs import Entry, Options, Source
@@ -131,10 +131,10 @@ def _spans(entry: ResolvedOp, device: str) -> dict[Place, Span]:
 
 def _comparands(formulas: Iterable[Formula]) -> Iterator[Comparand]:
     for node in (node for formula in formulas for node in formula.nodes):
-        if not isinstance(node, tree.Binary):
+        if not isinstance(node, syntax.Binary):
             continue
         for name, other in permutations(node.children()):
-            if not isinstance(name, tree.Name):
+            if not isinstance(name, syntax.Name):
                 continue
             if node.operator in _COMPARISONS:
                 for value in _constant(other):
@@ -144,11 +144,11 @@ def _comparands(formulas: Iterable[Formula]) -> Iterator[Comparand]:
                     yield from (Comparand(name.name, at) for at in _constant(item))
 
 
-def _constant(node: tree.Node) -> Iterator[object]:
-    node = tree.ungrouped(node)
-    if isinstance(node, tree.Constant):
+def _constant(node: syntax.Node) -> Iterator[object]:
+    node = syntax.ungrouped(node)
+    if isinstance(node, syntax.Constant):
         yield node.value
-    elif isinstance(node, tree.Unary) and node.operator == "-":
+    elif isinstance(node, syntax.Unary) and node.operator == "-":
         found = _constant(node.operand)
         yield from (-value for value in found if isinstance(value, int | float))
 
@@ -242,7 +242,7 @@ class _EntryReader:
         pending = list(formulas)
         while pending:
             nodes = pending.pop().nodes
-            names = {node.name for node in nodes if isinstance(node, tree.Name)}
+            names = {node.name for node in nodes if isinstance(node, syntax.Name)}
             for helper in self.resolved.helpers:
                 if helper.schema.name in names and helper not in found:
                     found.append(helper)
@@ -266,7 +266,9 @@ class _EntryReader:
         lets = {word.value: item.formula for item in op.lets for word in item.names}
         found = [op.forward] if op.forward else []
         for formula in found:
-            names = (node.name for node in formula.nodes if isinstance(node, tree.Name))
+            names = (
+                node.name for node in formula.nodes if isinstance(node, syntax.Name)
+            )
             found += [lets.pop(name) for name in names if name in lets]
         return found[1:]
 

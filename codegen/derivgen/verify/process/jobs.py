@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from derivgen.frontend.spec.schema import Schema
+from derivgen.ir.schema import Schema
 from derivgen.verify.results import Comparand, Place
 
 DEFAULT_TIMEOUT = 30.0

@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from derivgen.diagnostics import suggest
 from derivgen.errors import UsageError
-from derivgen.frontend.spec.schema import Argument, Schema
+from derivgen.ir.schema import Argument, Schema
 from derivgen.verify.inputs.cases import inexact_of, placed, tensors_of
 from derivgen.verify.op import Arguments, CheckedOp, Function, Parameter
 from derivgen.verify.process.jobs import Entry, Job, Source

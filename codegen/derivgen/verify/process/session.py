@@ -51,7 +51,7 @@ class Session:
         write_output(output, namespace, self.compiled.folders)
         if options.target == "python":
             return generated
-        from derivgen.compile.library import CompileError, compile_library
+        from derivgen.compile.shared_library import CompileError, compile_library
 
         self.progress(f"compiling the C++ nodes of `{namespace}`")
         try:

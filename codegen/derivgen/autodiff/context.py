@@ -1,0 +1,161 @@
+"""What all the derivations for one op share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from derivgen.errors import CannotGenerate
+from derivgen.ir.builders import metadata
+from derivgen.ir.complex_values import Domains
+from derivgen.ir.facts import record_of, rounds
+from derivgen.ir.graph import Analysis, Graph, variables_in
+from derivgen.ir.guards import Guards
+from derivgen.ir.loops import for_each
+from derivgen.ir.overloads import aten
+from derivgen.ir.shapes import Dtypes, Shapes
+from derivgen.ir.spec import Helper, Op
+from derivgen.ir.values import (
+    TRUE,
+    Call,
+    KernelCall,
+    Literal,
+    OperatorCall,
+    Role,
+    Value,
+    Variable,
+    choice,
+    is_present,
+    name_of,
+)
+from derivgen.link.callees import Callees
+
+
+class CannotDerive(CannotGenerate):
+    """`cause` is the value at fault, if there is one to point at."""
+
+    def __init__(self, reason: str, cause: Value | None = None) -> None:
+        span = cause.formula.locate(cause.origin) if cause and cause.formula else None
+        super().__init__(reason, span)
+        self.cause = cause
+
+
+def title_of(call: Value) -> str:
+    if isinstance(call, KernelCall):
+        return f"`{call.helper.name}`"
+    if isinstance(call, OperatorCall) and call.callee:
+        return f"`{call.callee.name}`"
+    return f"`{call.schema.name if isinstance(call, Call) else call.operation}`"
+
+
+def is_opaque(value: Value) -> bool:
+    return isinstance(value, OperatorCall) and isinstance(value.callee, Helper)
+
+
+def holds_tensors(value: Value) -> bool:
+    return value.type.has_tensors or any(item.has_tensors for item in value.type.items)
+
+
+def moving_operands(value: Value) -> Sequence[Value]:
+    """Those through which a derivative may pass."""
+    if not holds_tensors(value):
+        return ()
+    operands = value.operands
+    if name_of(value) == "do":
+        return operands[-1:]
+    if isinstance(value, Call):
+        record = record_of(value)
+        if (record and record.constant) or (rounds(value) and not _is_float8(value)):
+            return ()
+        if record and record.shape_only:
+            return [
+                item for key, item in value.bound() if key.name not in record.shape_only
+            ]
+    return operands
+
+
+def _is_float8(call: Call) -> bool:
+    """Autograd passes a gradient through such a cast."""
+    dtype = call.operand("dtype")
+    return dtype is not None and "float8" in repr((dtype.operands or [dtype])[0])
+
+
+def exists(derivative: Value) -> Value:
+    if name_of(derivative) == "if":
+        condition, *branches = derivative.operands
+        return choice(condition, *map(exists, branches))
+    is_certain = not derivative.type.is_optional or name_of(derivative) == "fail"
+    return TRUE if is_certain else is_present(derivative)
+
+
+class Activity(Analysis[frozenset[Value]]):
+    """The tensor variables whose derivatives may reach a value."""
+
+    def compute(self, value: Value) -> frozenset[Value]:
+        if isinstance(value, Variable):
+            return frozenset([value] if value.type.has_tensors else [])
+        return frozenset[Value]().union(
+            *[self[item] for item in moving_operands(value)]
+        )
+
+
+class Context:
+    def __init__(self, op: Op, graph: Graph, callees: Callees) -> None:
+        self.graph = graph
+        self.callees = callees
+        self.guards = Guards(graph)
+        self.activity = Activity()
+        self.domains = Domains(op.supports_complex)
+        self.shapes = Shapes(graph)
+        self.dtypes = Dtypes(self.domains)
+        # Variables that stand for a cotangent, and the values that they are shaped like.
+        self.stand_ins: dict[Value, Value] = {}
+        # For a `where`, an equal one that autograd can differentiate without a NaN.
+        self.shielded: dict[Value, Value] = {}
+
+    def alike(self, value: Value, model: Value) -> Value:
+        """Notes that `value` has the shape, the dtype and the domain of `model`."""
+        value = self.graph.add(value)
+        if value.type.is_tensor:
+            self.shapes.known.setdefault(value, self.shapes[model])
+            self.dtypes.known.setdefault(value, self.dtypes[model])
+            self.domains.known.setdefault(value, self.domains[model])
+        return value
+
+    def stand_in(self, model: Value) -> Value:
+        variable = self.alike(self.graph.local("cotangent", model.type), model)
+        self.domains.known[variable] = self.domains[model]
+        self.stand_ins[variable] = model
+        return variable
+
+    def without_stand_ins(self, roots: Sequence[Value]) -> list[Value]:
+        """What is left of them only gives sizes and dtypes, as their models do."""
+        roots = list(roots)
+        # A model may hold an earlier stand-in.
+        while found := [
+            item for item in variables_in(roots, Role.LOCAL) if item in self.stand_ins
+        ]:
+            roots = self.graph.substitute(
+                roots, {item: self.stand_ins[item] for item in found}
+            )
+        return roots
+
+    def zeros(self, model: Value) -> Value:
+        if isinstance(model, Literal):
+            return model
+        return self.graph.add(
+            for_each(self.graph, model, lambda item: aten("zeros_like", item))
+        )
+
+    def or_zeros(self, value: Value, model: Value) -> Value:
+        """A formula may give None for zero."""
+        return self.graph.add(choice(exists(value), value, self.zeros(model)))
+
+    def cast(self, value: Value, model: Value) -> Value:
+        if not value.type.is_tensor or self.dtypes.is_same(value, model):
+            return value
+        return self.graph.add(aten("to", value, metadata("dtype", model)))
+
+    def expanded(self, value: Value, model: Value) -> Value:
+        if not value.type.is_tensor or self.shapes[value] == self.shapes[model]:
+            return value
+        return self.graph.add(aten("expand", value, metadata("sizes", model)))

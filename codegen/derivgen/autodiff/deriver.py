@@ -1,0 +1,188 @@
+"""Gives an entry the gradients and the tangents that it asks for with `auto`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from derivgen.autodiff.context import CannotDerive, Context
+from derivgen.autodiff.forward import Forward, transposed
+from derivgen.autodiff.modelling import Model
+from derivgen.autodiff.proof import check_linear
+from derivgen.autodiff.pullbacks import Pullback
+from derivgen.autodiff.reverse import Part, Reverse
+from derivgen.autodiff.writes import Purified
+from derivgen.ir import types
+from derivgen.ir.graph import in_order
+from derivgen.ir.guards import ALWAYS, Guard
+from derivgen.ir.resolved import ResolvedOp
+from derivgen.ir.spec import Formula, Op
+from derivgen.ir.values import (
+    TRUE,
+    Role,
+    Value,
+    absent,
+    choice,
+    element,
+    name_of,
+    of,
+)
+from derivgen.link.definitions import let_sources
+from derivgen.link.linker import Source, link
+
+
+def outputs_in(op: Op, whole: Value, is_reference: bool = False) -> dict[int, Value]:
+    """What a forward or a reference gives, by the position of each output."""
+    positions = list(range(len(op.schema.returns)))
+    while name_of(whole) == "do":
+        whole = whole.operands[-1]
+    items = [whole]
+    if whole.type.is_tuple:
+        items = [element(whole, at) for at in range(len(whole.type.items))]
+    elif name_of(whole) == "list" and len(op.public_schema.returns) > 1:
+        items = list(whole.operands)
+    if is_reference and len(items) != len(positions):
+        positions = [at for at in positions if at not in op.hidden_positions]
+    fits = len(items) == len(positions) and all(
+        item.type.has_tensors == op.outputs[at].type.has_tensors
+        or item.type == types.NEVER
+        for at, item in zip(positions, items, strict=True)
+    )
+    if is_reference and not fits:
+        raise CannotDerive("the `reference` does not give what the op returns", whole)
+    return dict(zip(positions, items, strict=False))
+
+
+class Deriver:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.add = context.graph.add
+        self._pullbacks: dict[tuple[Value, Value], Pullback] = {}
+        self._under_way: list[Op] = []
+
+    def pullback(self, call: Value, result: Value) -> Pullback:
+        key = self.add(call), result
+        if key not in self._pullbacks:
+            self._pullbacks[key] = Pullback(self.context, *key, self._of_callee)
+        return self._pullbacks[key]
+
+    def gradients(
+        self,
+        seeds: Sequence[tuple[Value, Value, Guard]],
+        inputs: Collection[Value],
+        is_exact: bool = False,
+    ) -> dict[Value, Value]:
+        """`seeds` holds outputs, each with its cotangent and when that is there.
+
+        Unless `is_exact`, a gradient may be left for the engine to sum to its size.
+        """
+        context = self.context
+        model = Model(context, [self.add(seed[0]) for seed in seeds], frozenset(inputs))
+        reverse = Reverse(model, self.pullback)
+        found = reverse.run(
+            (root, Part(context.alike(cotangent, self.add(output)), guard))
+            for root, (output, cotangent, guard) in zip(model.roots, seeds, strict=True)
+        )
+        gradients = {}
+        for input in inputs:
+            is_list = input.type.required.is_list
+            value: Value = absent(types.OPTIONAL_TENSOR)
+            if input in found:
+                total = reverse.total(input, found[input], is_exact)
+                nothing = context.zeros(input) if is_list else value
+                value = choice(
+                    context.guards.condition(total.guard), total.value, nothing
+                )
+            elif is_list:
+                value = context.zeros(input)
+            gradients[input] = self.add(value)
+        return gradients
+
+    def tangents(
+        self, outputs: Sequence[Value], seeds: Mapping[Value, Value]
+    ) -> list[Value | None]:
+        """`seeds` holds the tangent of each input."""
+        context = self.context
+        model = Model(context, list(map(self.add, outputs)), frozenset(seeds))
+        own = {input: context.alike(seed, input) for input, seed in seeds.items()}
+        forward = Forward(model, self.pullback, own)
+        return list(map(forward.of, model.roots))
+
+    def transposed(
+        self,
+        pairs: Sequence[tuple[Value, Value]],
+        cotangents: Sequence[Value],
+        forward: Collection[Value],
+    ) -> list[Value | None]:
+        """`pairs` holds backward formulas, each with the tangent of its argument."""
+        known: dict[Value, Value] = {}
+        for value in in_order(gradient for gradient, _ in pairs):
+            name = name_of(value)
+            if (
+                (
+                    name in ("is_present", "any_present")
+                    and value.operands[0] in cotangents
+                )
+                or getattr(value, "role", None) is Role.NEEDS
+                or name == "retains_graph"
+            ):
+                known[value] = TRUE
+            elif name == "is_grad_enabled":
+                known[value] = TRUE  # That is the branch that can be differentiated.
+        gradients = self.context.graph.substitute([pair[0] for pair in pairs], known)
+        check_linear(self.context, gradients, cotangents, forward)
+        pairs = list(zip(gradients, (pair[1] for pair in pairs), strict=True))
+        return transposed(self.context, self.pullback, pairs, cotangents)
+
+    def reference(
+        self, entry: ResolvedOp, known: Mapping[Value, Value]
+    ) -> dict[int, Value]:
+        op = entry.op
+        if not entry.reference or not isinstance(op.reference, Formula):
+            reason = (
+                "the `reference` is a Python function, which derivgen cannot see into"
+            )
+            raise CannotDerive(reason)
+        whole = self._pure(entry, Source(entry.reference, op.reference), known)
+        return outputs_in(op, whole, is_reference=True)
+
+    def _pure(
+        self, entry: ResolvedOp, source: Source, known: Mapping[Value, Value]
+    ) -> Value:
+        graph, callees = self.context.graph, self.context.callees
+        lets = let_sources(entry.variants[0].lets, [source.value])
+        lets = {let: item for let, item in lets.items() if let not in known}
+        linked = link(graph, callees, [source], lets, known, expands=True)
+        (whole,) = linked.values
+        return Purified(graph, {}).read(whole) if linked.has_writes else whole
+
+    def _of_callee(
+        self,
+        entry: ResolvedOp,
+        arguments: Mapping[Value, Value],
+        cotangents: Mapping[int, Value],
+        names: Sequence[str],
+    ) -> dict[str, Value]:
+        """The `auto` gradients of an op that has formulas of its own too."""
+        op, context = entry.op, self.context
+        if op in self._under_way or not (op.reference or entry.forward):
+            raise CannotDerive(f"`{op.name}` has nothing to derive its gradients from")
+        inputs = {name: of(Role.ARGUMENT, op.schema.by_name[name]) for name in names}
+        known = dict(arguments)
+        known |= {item: context.stand_in(arguments[item]) for item in inputs.values()}
+        self._under_way.append(op)
+        try:
+            if op.reference:
+                outputs = self.reference(entry, known)
+            else:
+                assert entry.forward
+                source = Source(entry.forward, op.forward)
+                outputs = outputs_in(op, self._pure(entry, source, known))
+            seeds = [(outputs[at], seed, ALWAYS) for at, seed in cotangents.items()]
+            found = self.gradients(seeds, [known[item] for item in inputs.values()])
+        finally:
+            self._under_way.pop()
+        stand_ins = {known[item]: arguments[item] for item in inputs.values()}
+        values = context.graph.substitute(
+            [found[known[item]] for item in inputs.values()], stand_ins
+        )
+        return dict(zip(inputs, values, strict=True))

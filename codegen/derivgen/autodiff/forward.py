@@ -1,0 +1,293 @@
+"""Forward mode over a model. It needs no rules of its own.
+
+A linear call is applied to the tangent. Any other backward rule is linear in its cotangent,
+so reverse mode over that rule gives the tangent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from derivgen.autodiff.context import Context
+from derivgen.autodiff.modelling import Model
+from derivgen.autodiff.proof import check_linear
+from derivgen.autodiff.pullbacks import Pullback
+from derivgen.autodiff.reverse import Part, Pullbacks, Reverse
+from derivgen.ir.conversions import convert
+from derivgen.ir.facts import is_nothing, kind_of, linearity_of
+from derivgen.ir.graph import in_order
+from derivgen.ir.overloads import aten
+from derivgen.ir.values import (
+    Call,
+    Primitive,
+    Value,
+    absent,
+    choice,
+    element,
+    is_present,
+    literal,
+    name_of,
+    rebuilt,
+)
+
+# In place of an operand's place, for a term that is for several.
+_ALL = -1
+
+
+def transposed(
+    context: Context,
+    pullback: Pullbacks,
+    pairs: Sequence[tuple[Value, Value]],
+    cotangents: Sequence[Value],
+) -> list[Value | None]:
+    """`pairs` holds gradients, linear in `cotangents`, each with its argument's tangent."""
+    model = Model(context, [gradient for gradient, _ in pairs], frozenset(cotangents))
+    reverse = Reverse(model, pullback)
+    seeds = []
+    for root, (_, tangent) in zip(model.roots, pairs, strict=True):
+        is_there = is_present(tangent) if tangent.type.is_optional else literal(True)
+        guard = context.guards.of(context.graph.add(is_there))
+        seeds.append((root, Part(tangent, guard, is_narrow=True)))
+    found = reverse.run(seeds)
+    return [
+        (
+            reverse.or_zeros(reverse.total(item, found[item]), item)
+            if item in found
+            else None
+        )
+        for item in cotangents
+    ]
+
+
+class Forward:
+    """A tangent may be smaller than its value, and is broadcast only where it has to be."""
+
+    def __init__(
+        self, model: Model, pullback: Pullbacks, seeds: Mapping[Value, Value]
+    ) -> None:
+        self.model = model
+        self.pullback = pullback
+        self.context = model.context
+        self.add = model.graph.add
+        # None for zero. A tuple has one for each item.
+        self.tangents: dict[Value, Value | None] = dict(seeds)
+        self.items: dict[Value, dict[int, Value | None]] = {}
+
+    def of(self, root: Value) -> Value | None:
+        def parts(value: Value) -> Sequence[Value]:
+            if value in self.tangents:
+                return ()
+            active = self.model.active_operands(value)
+            if type(value) is Primitive:
+                return active
+            # An index may come from a function that has no rule.
+            return [item for item in active if self._moves(value, item)]
+
+        for value in in_order([root], parts):
+            if value not in self.tangents and self.model.is_active(value):
+                is_plain = type(value) is Primitive
+                found = self._primitive(value) if is_plain else self._call(value)
+                self.tangents[value] = found and self.add(found)
+        return self.tangents.get(root)
+
+    def _moves(self, call: Value, operand: Value) -> bool:
+        pullback = self._pullback(call)
+        return any(
+            pullback.moves(at)
+            for at, item in enumerate(call.operands)
+            if item == operand
+        )
+
+    def _pullback(self, call: Value) -> Pullback:
+        return self.pullback(self.model.with_values(call), self.model.value(call))
+
+    def whole(self, part: Value) -> Value:
+        """The tangent, with the shape and the dtype of its value, even if it is zero."""
+        value, tangent = self.model.value(part), self.tangents.get(part)
+        if tangent is None:
+            return self.context.zeros(value)
+        if value.type.is_optional:
+            return tangent
+        return self.context.expanded(self.context.cast(tangent, value), value)
+
+    def _primitive(self, value: Value) -> Value | None:
+        name, operands = name_of(value), value.operands
+        if name == "get":
+            return self._item(operands[0], operands[1].value)  # type: ignore[attr-defined]
+        if value.type.is_tuple or not any(map(self.tangents.get, operands)):
+            return None
+        changed = [
+            (
+                self.whole(item)
+                if item.type.has_tensors and name_of(item) != "fail"
+                else self.model.value(item)
+            )
+            for item in operands
+        ]
+        return self.context.alike(_fresh(value, changed), self.model.value(value))
+
+    def _item(self, whole: Value, position: int) -> Value | None:
+        name, operands = name_of(whole), whole.operands
+        if name == "tuple":
+            return (
+                self.whole(operands[position])
+                if self.tangents.get(operands[position])
+                else None
+            )
+        if name != "if":
+            if whole in self.items:
+                self._pullback(whole).refuse_hidden(position)
+            return self.items.get(whole, {}).get(position)
+        found = [self._item(branch, position) for branch in operands[1:]]
+        if not any(found):
+            return None
+        like = self.add(element(self.model.value(whole), position))
+        branches = [item or self.context.zeros(like) for item in found]
+        return self.context.alike(
+            choice(self.model.value(operands[0]), *branches), like
+        )
+
+    def _call(self, call: Value) -> Value | None:
+        context, pullback = self.context, self._pullback(call)
+        real, result = pullback.call, self.model.value(call)
+        active = self.model.active_operands(call)
+        moving = {
+            at: tangent
+            for at, item in enumerate(call.operands)
+            if item in active
+            and pullback.moves(at)
+            and (tangent := self.tangents.get(item))
+        }
+        if not moving:
+            return None
+        is_real = not any([context.domains[item] for item in (result, *real.operands)])
+        if kind_of(call) == "elementwise" and call.type.is_tensor and is_real:
+            # The Jacobian is diagonal, and so is its own transpose.
+            terms = [(at, pullback.gradients([moving[at]], [at])[0]) for at in moving]
+            total = self._sum(real, terms, result)
+            return (
+                context.cast(total, result)
+                if total and name_of(call) == "aten.to"
+                else total
+            )
+        terms = [] if call.type.is_tuple else self._linear(call, real, list(moving))
+        done = {at for at, _ in terms}
+        rest = [] if _ALL in done else [at for at in moving if at not in done]
+        found = self._by_formulas(
+            pullback, {at: self.whole(call.operands[at]) for at in rest}
+        )
+        if call.type.is_tuple:
+            self.items[call] = dict(zip(pullback.outputs, found, strict=True))
+            return None
+        if not call.type.is_tensor:
+            return terms[0][1] if terms else found[0]
+        return self._sum(
+            real, [*terms, *((_ALL, item) for item in found if item)], result
+        )
+
+    def _by_formulas(
+        self, pullback: Pullback, seeds: Mapping[int, Value]
+    ) -> Sequence[Value | None]:
+        context = self.context
+        likes = [pullback.results[at] for at in pullback.outputs]
+        if not seeds:
+            return [None] * len(likes)
+        if not pullback.is_trusted and (written := pullback.tangents(seeds)):
+            return list(map(context.or_zeros, written, likes))
+        stand_ins = list(map(context.stand_in, likes))
+        gradients = pullback.gradients(stand_ins, list(seeds), is_for_tangent=True)
+        if not pullback.is_trusted:
+            check_linear(context, gradients, stand_ins, set(in_order(likes)))
+        pairs = list(zip(gradients, seeds.values(), strict=True))
+        return transposed(context, self.pullback, pairs, stand_ins)
+
+    def _linear(
+        self, call: Value, real: Value, places: list[int]
+    ) -> list[tuple[int, Value]]:
+        """A term for each of `places` that `call` is linear in."""
+        linearity = linearity_of(call)
+        if not linearity or linearity.multiplies_items or linearity.has_constant_term:
+            return []
+        assert isinstance(real, Call)
+        # A cast may round, which its rule knows of.
+        if linearity.shape_only or real.operand("dtype"):
+            return []
+        factors = {at for term in linearity.terms for at in term}
+        result = self.model.value(call)
+
+        def applied(moving: Sequence[int], held: Sequence[int]) -> Value:
+            operands = list(real.operands)
+            for at in factors.difference(held):
+                is_moving = at in moving
+                operands[at] = (
+                    self.whole(call.operands[at])
+                    if is_moving
+                    else self._zero(operands[at])
+                )
+            return self.context.alike(_for_any_strides(real, operands), result)
+
+        if factors.issuperset(places) and all(
+            len(term) == 1 for term in linearity.terms
+        ):
+            return [(_ALL, applied(places, ()))]
+        others = {at for term in linearity.terms for at in term[1:]}
+        return [
+            (
+                at,
+                applied(
+                    [at], [item for item in term if item != at] + [*others - {*term}]
+                ),
+            )
+            for term in linearity.terms
+            for at in term
+            if at in places and term[1:]
+        ]
+
+    def _zero(self, like: Value) -> Value:
+        if like.type.is_optional:
+            return absent(like.type)
+        if like.type.has_tensors:
+            return self.context.zeros(like)
+        return convert(literal(0), like.type)
+
+    def _sum(
+        self, call: Value, terms: Sequence[tuple[int, Value]], like: Value
+    ) -> Value | None:
+        """An absent operand has no term."""
+        total: Value | None = None
+
+        def is_optional(term: tuple[int, Value]) -> bool:
+            if term[0] == _ALL or not isinstance(call, Call):
+                return False
+            parameter, operand = list(call.bound())[term[0]]
+            return parameter.type.is_optional and operand.type.is_optional
+
+        for term in sorted(terms, key=is_optional):
+            place, value = term
+            if is_nothing(value):
+                continue
+            both = aten("add", total, value) if total else value
+            if is_optional(term):
+                there = is_present(call.operands[place])
+                both = choice(there, both, total or self.context.zeros(like))
+            total = self.add(both)
+        return total
+
+
+def _for_any_strides(call: Value, operands: Sequence[Value]) -> Value:
+    """A tangent may be broadcast, or otherwise laid out unlike its value."""
+    name = name_of(call)
+    if name in ("aten.view", "aten._unsafe_view", "aten._reshape_alias"):
+        return aten("reshape", *operands[:2])
+    if name == "aten.view_as_complex":
+        return aten(
+            "complex",
+            *(aten("select", operands[0], literal(-1), literal(at)) for at in (0, 1)),
+        )
+    return _fresh(call, operands)
+
+
+def _fresh(value: Value, operands: Sequence[Value]) -> Value:
+    changed = rebuilt(value, tuple(operands))
+    changed.label = changed.stamp = None
+    return changed

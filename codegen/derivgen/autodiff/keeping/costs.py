@@ -1,0 +1,340 @@
+"""Chooses which of forward's values backward keeps, and so which it computes again."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from derivgen.autodiff.context import Context
+from derivgen.autodiff.keeping.cuts import cheapest_cut
+from derivgen.ir import types
+from derivgen.ir.builders import METADATA, length, metadata
+from derivgen.ir.facts import (
+    aliased_places,
+    is_boolean,
+    kind_of,
+    linearity_of,
+    record_of,
+)
+from derivgen.ir.graph import Analysis, in_order
+from derivgen.ir.overloads import aten
+from derivgen.ir.values import (
+    Call,
+    Primitive,
+    Value,
+    Variable,
+    name_of,
+    primitive,
+    with_operands,
+)
+from derivgen.link.linker import link_body
+from derivgen.plan.like_functions import strided_likenesses, without_template
+
+# What a tensor with no elements can say of another.
+DESCRIBED = ("sizes", "numel", "dtype", "device", "layout")
+_INPUT, _OUTPUT, _ROW = 100, 99, 1
+# Forward has to write a value out to keep it, so that has to free more than two inputs...
+_WRITTEN = 250
+# ... unless autograd would keep less.
+_THRIFTY = 101
+
+
+class _Small(Analysis[bool]):
+    """Whether a value has a few numbers for each row."""
+
+    def __init__(self, costs: Costs) -> None:
+        super().__init__()
+        self.costs = costs
+
+    def compute(self, value: Value) -> bool:
+        if kind_of(value) == "reduction":
+            return True
+        if name_of(value) == "get":
+            return kind_of(value.operands[0]) == "reduction"
+        tensors = [item for item in self.costs.parts(value) if item.type.has_tensors]
+        is_cheap = (
+            kind_of(value) == "elementwise" or is_view(value) or name_of(value) == "if"
+        )
+        return (
+            bool(tensors)
+            and is_cheap
+            and name_of(value) != "aten.expand"
+            and all(map(self.__getitem__, tensors))
+        )
+
+
+def is_view(value: Value) -> bool:
+    is_cast = name_of(value) in ("aten.to", "aten.type_as")
+    return (
+        isinstance(value, Call)
+        and not is_cast
+        and bool(aliased_places(value, is_sure=True))
+    )
+
+
+def is_costly(context: Context, value: Value) -> bool:
+    value = value.operands[0] if name_of(value) == "get" else value
+    if type(value) is Primitive or not value.operands:
+        return False
+    record, linearity = record_of(value), linearity_of(value)
+    if not isinstance(value, Call) or record is None:
+        return True
+    if record.kind or is_view(value) or record.constant in ("shape", "empty"):
+        return False
+    if linearity:
+        is_product = linearity.multiplies_items or any(
+            term[1:] for term in linearity.terms
+        )
+        return is_product or value.schema.name.startswith(
+            ("fft", "_fft", "linalg", "grid")
+        )
+    body = link_body(context.graph, context.callees, value)
+    if not body:
+        return True
+    inner = in_order(
+        [body], lambda item: () if item in value.operands else item.operands
+    )
+    return any(is_costly(context, item) for item in inner if item not in value.operands)
+
+
+class Costs:
+    """`candidates` are the values of forward that may be kept. `outputs` are kept anyway."""
+
+    def __init__(
+        self,
+        context: Context,
+        forward: Collection[Value],
+        candidates: Collection[Value],
+        outputs: Mapping[Value, Value],
+        roots: Sequence[Value],
+        infers_dtypes: bool,
+    ) -> None:
+        self.context = context
+        self.forward = forward
+        self.candidates = candidates
+        self.outputs = outputs
+        self.infers_dtypes = infers_dtypes
+        self.small = _Small(self)
+        self.banned: set[Value] = set()
+        self.conditions: dict[Value, Value] = (
+            {}
+        )  # Of those that are not always worth keeping.
+        self._simpler: dict[Value, Value] = {}
+        order = in_order(roots)
+        self._strided = strided_likenesses(order)
+        self._exact = set(in_order(item for item in order if name_of(item) == "finfo"))
+        moves = any(
+            isinstance(item, Call) and item.operand("device") for item in forward
+        )
+        tensors = (item for item in outputs.values() if item.type.name == "Tensor")
+        self._placed = None if moves else next(tensors, None)
+
+    def simpler(self, value: Value) -> Value:
+        """`value`, without a tensor of which it reads only the shape or the dtype."""
+        if value not in self._simpler:
+            changed = (
+                self._simplified(value) if value.operands and not value.stamp else None
+            )
+            self._simpler[value] = self.context.graph.add(changed) if changed else value
+        return self._simpler[value]
+
+    def _simplified(self, value: Value) -> Value | None:
+        name, context = name_of(value), self.context
+        if isinstance(value, Call):
+            if value in self._strided:
+                return None
+            return without_template(value, self._is_template) or self._matched(value)
+        tensor = value.operands[0]
+        if name not in DESCRIBED or not self._is_template(tensor):
+            return None
+        if tensor in self.outputs:
+            return with_operands(value, [self.outputs[tensor]])
+        if name in ("device", "layout"):
+            is_dense = kind_of(tensor) or name_of(tensor) == "aten.sum_to_size"
+            is_plain = name == "device" or is_dense
+            return metadata(name, self._placed) if is_plain and self._placed else None
+        if name != "dtype":
+            shapes = context.shapes
+            for output, variable in self.outputs.items():
+                if (
+                    variable.type.name == "Tensor"
+                    and shapes[output] == shapes[tensor]
+                    and len(shapes[tensor]) > 1
+                ):
+                    return with_operands(value, [variable])
+            return shapes.inferred(value)
+        # What follows from the operands is right only for floating tensors with dimensions.
+        if (
+            not self.infers_dtypes
+            or value in self.forward
+            or not context.activity[tensor]
+        ):
+            return None
+        is_rough = value in self._exact and len(context.dtypes[tensor]) > 1
+        return None if is_rough else context.dtypes.inferred(tensor)
+
+    def _matched(self, call: Call) -> Value | None:
+        """In `x.new_zeros(sizes).scatter_add(dim, index, x)`, both need the one dtype.
+
+        That of the zeros is inferred, and may be too wide if it follows from several.
+        """
+        zeros, *others = call.operands
+        if name_of(zeros) != "aten.new_zeros" or kind_of(call) == "elementwise":
+            return None
+        source = zeros.operands[0]
+        if source not in others or len(self.context.dtypes[source]) < 2:
+            return None
+        cast = aten("to", source, metadata("dtype", source))
+        return with_operands(
+            call, [cast if item == source else item for item in call.operands]
+        )
+
+    def _is_template(self, tensor: Value) -> bool:
+        is_ours = self.infers_dtypes or tensor in self.candidates
+        return is_ours and bool(tensor.operands) and tensor.type.is_tensor
+
+    def parts(self, value: Value) -> Sequence[Value]:
+        """The operands whose contents it takes to compute `value`."""
+        simpler, name = self.simpler(value), name_of(value)
+        if simpler is not value:
+            return [simpler]
+        if name in DESCRIBED and (
+            value.operands[0] in self.candidates or not value.operands[0].operands
+        ):
+            return ()
+        if name in METADATA or name in ("is_present", "length"):
+            return [item for item in value.operands if item.operands]
+        if name == "do" and value in self.forward:
+            return value.operands[-1:]
+        record = record_of(value)
+        is_factory = record and record.constant in ("shape", "empty")
+        if is_factory and not value.stamp and value not in self._strided:
+            return [
+                item
+                for item in value.operands
+                if item.operands or not item.type.has_tensors
+            ]
+        return value.operands
+
+    def is_unrepeatable(self, value: Value) -> bool:
+        """A draw, a write or a kernel of forward's, or an item of what one gives."""
+        whole = value.operands[0] if name_of(value) == "get" else value
+        is_unit = not value.type.is_tuple
+        return (
+            is_unit
+            and bool(whole.stamp)
+            and whole in self.forward
+            and whole not in self.banned
+        )
+
+    def may_keep(self, value: Value) -> bool:
+        return (
+            value.type.name == "Tensor"
+            and value in self.candidates
+            and value not in self.banned
+            and (
+                isinstance(value, Call)
+                or name_of(value) in ("get", None)
+                or value in self.outputs
+            )
+            and bool(value.operands)
+            and (value in self.outputs or not is_view(value))
+            and not self.context.graph.indices(value)
+        )
+
+    def is_fixed(self, value: Value) -> bool:
+        """Whether backward reads `value` from forward, however much memory that takes."""
+        return self.is_unrepeatable(value) or (
+            self.may_keep(value) and is_costly(self.context, value)
+        )
+
+    def ban_compared(self, roots: Sequence[Value]) -> None:
+        """A maximum that is compared with recomputed values has to come from the same code."""
+        for value in in_order(roots):
+            tensors = [item for item in value.operands if item.type.is_tensor]
+            if value in self.forward or not is_boolean(value) or len(tensors) < 2:
+                continue
+            if all(item.operands for item in tensors):
+                inner = in_order(
+                    tensors,
+                    lambda item: (
+                        self.parts(item)
+                        if self.small[item] or item not in self.forward
+                        else ()
+                    ),
+                )
+                self.banned.update(
+                    item for item in inner if self.small[item] and not item.stamp
+                )
+
+    def cut(self, roots: Sequence[Value], saved: Collection[Value]) -> set[Value]:
+        """The inputs, outputs and other values of forward that take least memory."""
+
+        def is_forward(value: Value) -> bool:
+            return (
+                value in self.forward
+                and value.type.has_tensors
+                and self.simpler(value) is value
+            )
+
+        order = in_order(
+            roots, lambda item: () if is_forward(item) else self.parts(item)
+        )
+        needed = list(filter(is_forward, order))
+
+        def parts(value: Value) -> Sequence[Value] | None:
+            is_input = isinstance(value, Variable) and value.type.has_tensors
+            return (
+                None
+                if is_input or value in saved or self.is_fixed(value)
+                else self.parts(value)
+            )
+
+        def cost(value: Value, written: float) -> float:
+            if parts(value) is not None and not self.may_keep(value):
+                return math.inf
+            if self.small[value]:
+                return _ROW
+            if isinstance(value, Variable) or value in self.outputs:
+                return _OUTPUT if value in self.outputs else _INPUT
+            return written / 4 if is_boolean(value) else written
+
+        def bytes_of(values: Collection[Value]) -> float:
+            sizes = (
+                1 / 4 if is_boolean(item) else 1
+                for item in values
+                if not self.small[item]
+            )
+            return sum(sizes)
+
+        chosen = cheapest_cut(needed, parts, lambda value: cost(value, _WRITTEN))
+        by_autograd = {
+            self._base(item)
+            for item in needed
+            if self.context.activity[item] or is_boolean(item)
+        }
+        if bytes_of(chosen) <= bytes_of(by_autograd):
+            return chosen
+        thrifty = cheapest_cut(needed, parts, lambda value: cost(value, _THRIFTY))
+        self._spare_bias(thrifty - chosen, chosen - thrifty)
+        return thrifty
+
+    def _spare_bias(self, written: Collection[Value], freed: Collection[Value]) -> None:
+        """`input + residual` takes half the memory of its terms, but `input + bias` does not."""
+        inputs = [
+            item for item in in_order(written) if item in freed and not item.operands
+        ]
+        if len(written) == 1 and len(freed) == len(inputs) == 2:
+            (value,) = written
+            if value not in self.outputs and all(
+                item.type.name == "Tensor" for item in inputs
+            ):
+                ranks = (length(metadata("sizes", item)) for item in inputs)
+                self.conditions[value] = self.context.graph.add(
+                    primitive("==", types.BOOL, *ranks)
+                )
+
+    def _base(self, value: Value) -> Value:
+        while is_view(value):
+            value = value.operands[0]
+        return value

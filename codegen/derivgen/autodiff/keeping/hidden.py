@@ -1,0 +1,167 @@
+"""The hidden outputs through which forward passes values on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from derivgen.autodiff.auto_formulas import EntryDeriver
+from derivgen.autodiff.context import CannotDerive, title_of
+from derivgen.errors import CannotGenerate
+from derivgen.ir import types
+from derivgen.ir.builders import metadata, tuple_value
+from derivgen.ir.conversions import convert
+from derivgen.ir.facts import record_of
+from derivgen.ir.guards import ALWAYS, Guards
+from derivgen.ir.overloads import aten
+from derivgen.ir.schema import Argument
+from derivgen.ir.values import (
+    TRUE,
+    Role,
+    Value,
+    choice,
+    element,
+    literal,
+    name_of,
+    of,
+    primitive,
+    with_operands,
+)
+from derivgen.link.linked import LinkedOp
+from derivgen.plan.schemas import MAX_POSITIONS
+
+
+class History(Enum):
+    NONE = "none"  # It depends on nothing that is differentiated.
+    RECOMPUTED = "recomputed"
+    TRACKED = "tracked"
+    REFUSED = "refused"  # A second derivative through it raises.
+    SHAPE = "shape"  # Only its shape and dtype are kept, in a tensor with no elements.
+
+
+class Kept(NamedTuple):
+    output: Argument
+    value: Value  # As derivatives say it.
+    history: History
+
+    @property
+    def variable(self) -> Value:
+        return of(Role.OUTPUT, self.output)
+
+
+class HiddenOutputs:
+    def __init__(
+        self,
+        linked: LinkedOp,
+        deriver: EntryDeriver,
+        saved: Collection[Value],
+        conditions: Mapping[Value, Value],
+    ) -> None:
+        self.linked = linked
+        self.op, self.graph = linked.op, linked.graph
+        self.forward, self.context = deriver.forward, deriver.context
+        # By the value, and whether only its shape is kept.
+        self.kept: dict[tuple[Value, bool], Kept] = {}
+        self.typed: set[Value] = set()  # Of these, more than the sizes is asked.
+        self._conditions = conditions
+        roots = [(item, ALWAYS) for item in (self.forward.value, *saved) if item]
+        self._guards = Guards(self.graph).needs(roots).guards
+
+    def has_room(self, spare: int = 8) -> bool:
+        return len(self.op.outputs) + len(self.kept) + spare < MAX_POSITIONS
+
+    def _own(self, value: Value) -> Value:
+        """Forward's own value for one that derivatives name."""
+        if name_of(value) == "get" and value not in self.forward.parts:
+            return self.graph.add(
+                with_operands(value, [self._own(value.operands[0]), value.operands[1]])
+            )
+        return self.forward.parts[value]
+
+    def condition(self, value: Value) -> Value:
+        """When forward passes `value` on."""
+        own = self._own(value)
+        guard = self._guards.get(own) or self._guards.get(whole_of(own), ALWAYS)
+        guards = self.context.guards
+        is_worth_it = guards.of(self._conditions.get(value, TRUE))
+        return guards.condition(guards.both(guard, is_worth_it))
+
+    def keep(self, value: Value, history: History) -> Kept:
+        key = value, history is History.SHAPE
+        if key not in self.kept:
+            if (
+                not self.has_room(0)
+                or not self.op.schema.returns
+                or self.graph.indices(value)
+            ):
+                raise cannot_keep(value)
+            noun = value.label or title_of(whole_of(value)).strip("`_")
+            stem = f"{'shape_of' if key[1] else 'kept'}_{noun if noun.isidentifier() else 'value'}"
+            taken = {*self.op.schema.by_name, *self.op.output_positions}
+            taken |= {item.output.name for item in self.kept.values()}
+            names = (f"{stem}{number or ''}" for number in range(len(taken) + 1))
+            name = next(name for name in names if name not in taken)
+            self.kept[key] = Kept(Argument(name, value.type.required), value, history)
+        return self.kept[key]
+
+    def in_forward(self, kept: Kept) -> Value:
+        value, condition = self._own(kept.value), self.condition(kept.value)
+        if kept.history is History.SHAPE:
+            zero = primitive("list", types.SIZES, convert(literal(0), types.SYMINT))
+            sizes = primitive(
+                "concatenate", types.SIZES, zero, metadata("sizes", value)
+            )
+            owner = value if kept.value in self.typed else _source(value)
+            value = aten("new_empty", owner, sizes)
+        if condition == TRUE:
+            return value
+        if not value.type.is_tensor:
+            raise cannot_keep(kept.value)
+        # The schema promises a tensor.
+        tensors = (of(Role.ARGUMENT, item) for item in self.op.schema.arguments)
+        anchor = next((item for item in tensors if item.type == types.TENSOR), None)
+        sizes = primitive("list", types.SIZES, convert(literal(0), types.SYMINT))
+        nothing = aten("new_empty", anchor, sizes) if anchor else aten("zeros", sizes)
+        return choice(condition, value, nothing)
+
+    def extended(self, values: Sequence[Value]) -> Value:
+        whole, steps = self.linked.forward, list[Value]()
+        assert whole
+        while name_of(whole) == "do":
+            *own, whole = whole.operands
+            steps += own
+        is_tuple = whole.type.is_tuple
+        outputs = (
+            [element(whole, at) for at in range(len(whole.type.items))]
+            if is_tuple
+            else [whole]
+        )
+        result = tuple_value(*outputs, *values)
+        return self.graph.add(primitive("do", result.type, *steps, result))
+
+
+def _source(value: Value) -> Value:
+    """A tensor on the device of `value` that exists even if a loop never writes `value`."""
+    while (record := record_of(value)) and "loop" in record.traits:
+        first = value.operands[0]
+        if value.stamp or first.type != types.TENSOR or first.stamp:
+            break
+        value = first
+    return value
+
+
+def whole_of(value: Value) -> Value:
+    return value.operands[0] if name_of(value) == "get" else value
+
+
+def cannot_keep(value: Value) -> CannotGenerate:
+    value = whole_of(value)
+    error = CannotDerive(
+        f"backward reads what {title_of(value)} gives, which cannot be kept or repeated",
+        value,
+    )
+    error.help = (
+        "return it as a `hidden` output, or compute it outside the comprehension"
+    )
+    return error

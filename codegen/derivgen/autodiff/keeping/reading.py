@@ -1,0 +1,348 @@
+"""Rewrites derivatives to read what is kept, and to compute the rest again."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from enum import Enum
+
+from derivgen.autodiff.auto_formulas import EntryDeriver
+from derivgen.autodiff.context import title_of
+from derivgen.autodiff.keeping.costs import DESCRIBED, Costs
+from derivgen.autodiff.keeping.hidden import (
+    HiddenOutputs,
+    History,
+    cannot_keep,
+    whole_of,
+)
+from derivgen.autodiff.keeping.tracking import Tracking
+from derivgen.ir import types
+from derivgen.ir.builders import metadata
+from derivgen.ir.conversions import convert
+from derivgen.ir.graph import in_order
+from derivgen.ir.overloads import aten
+from derivgen.ir.values import (
+    TRUE,
+    Call,
+    Role,
+    Value,
+    absent,
+    choice,
+    literal,
+    name_of,
+    of,
+    primitive,
+    with_operands,
+)
+from derivgen.link.linked import IS_DIFFERENTIATING, LinkedOp, Variant
+
+
+class _Use(Enum):
+    BACKWARD = "backward"
+    AGAIN = "again"  # In backward, to give a kept value its history.
+    TANGENT = "tangent"  # That runs beside forward, and has nothing kept for its sake.
+
+
+class Keeping:
+    def __init__(
+        self,
+        linked: LinkedOp,
+        deriver: EntryDeriver,
+        saved: Collection[Value],
+        recomputed: Collection[Value],
+    ) -> None:
+        self.linked = linked
+        self.op, self.graph = linked.op, linked.graph
+        self.deriver = deriver
+        self.forward = forward = deriver.forward
+        self.context = context = deriver.context
+        # Where forward writes, backward computes them again from what it has to keep.
+        self.saved = saved = [item for item in saved if forward.is_plain]
+        variants = [item for item in linked.variants if item.gradients or item.tangents]
+        self.is_derived = any(item.derived for item in variants)
+        constants = {
+            word.value
+            for item in variants
+            for word in item.derivatives.non_differentiable
+        }
+        self.inputs = [
+            of(Role.ARGUMENT, item)
+            for item in self.op.schema.arguments
+            if item.type.has_tensors and item.name not in constants
+            if not item.is_mutated
+            or item in map(self.op.schema.aliased_by, self.op.outputs)
+        ]
+        # An op that writes or gives a view keeps only what it must.
+        is_simple = forward.is_plain and not any(
+            item.alias for item in self.op.schema.arguments
+        )
+        roots = [value for item in variants for value in item.gradients.values()]
+        # Forward has every output of a call, such as the indices that it does not read.
+        computed = set(forward.parts).union(
+            item
+            for item in in_order(roots if self.is_derived else ())
+            if name_of(item) == "get" and item.operands[0] in forward.parts
+        )
+        parts = computed if self.is_derived else set(in_order(forward.lets.values()))
+        candidates = {item for item in parts if item.operands} if is_simple else set()
+        self.outputs: dict[Value, Value] = {}
+        self.exact: set[Value] = set()  # Outputs whose history is the true one.
+        for at, value in forward.outputs().items() if forward.is_plain else ():
+            value = self.graph.add(value)
+            if value.operands and value.type.is_tensor:
+                self.outputs.setdefault(value, of(Role.OUTPUT, self.op.outputs[at]))
+                if all(
+                    at in item.outputs and len(item.derived) == len(item.gradients)
+                    for item in variants
+                ):
+                    self.exact.add(value)
+        if self.op.reference or linked.condition:
+            self.exact.clear()
+        everything = [root for item in variants for root in item.roots]
+        is_asked = deriver.entry.has_auto or bool(self.op.derives)
+        self.costs = costs = Costs(
+            context, computed, candidates, self.outputs, everything, is_asked
+        )
+        lets = set(forward.lets.values()) - set(recomputed)
+        costs.banned.update(
+            in_order(recomputed, lambda item: () if item in lets else item.operands)
+        )
+        costs.banned -= lets
+        costs.ban_compared(roots)
+        self.chosen = costs.cut(roots, saved) if self.is_derived else set()
+        # What backward computes, and the inputs that it reads, unless it is differentiated.
+        self.read = set(
+            in_order(
+                roots, lambda item: () if self._is_kept(item) else costs.parts(item)
+            )
+        )
+        self.hidden = HiddenOutputs(linked, deriver, saved, costs.conditions)
+        self.kept = self.hidden.kept
+        self.tracking = Tracking(self.hidden, deriver, self.inputs, self._kept_tensors)
+        self._mapped: dict[tuple[Value, _Use], Value] = {}
+
+    def _is_base(self, value: Value) -> bool:
+        """Whether `value` is kept, and others are computed from it."""
+        costs = self.costs
+        is_chosen = value in self.chosen and costs.may_keep(value)
+        return is_chosen or value in self.saved or costs.is_fixed(value)
+
+    def _is_kept(self, value: Value) -> bool:
+        is_row = self.costs.small[value] and bool(self.context.activity[value])
+        return self._is_base(value) or (is_row and self.costs.may_keep(value))
+
+    def _kept_tensors(self) -> list[Value]:
+        read = (item for item in in_order(self.forward.parts) if item in self.read)
+        return [
+            item
+            for item in read
+            if item.type.is_tensor and item.operands and self._is_kept(item)
+        ]
+
+    def result(self) -> LinkedOp:
+        variants = [self._backward(item) for item in self.linked.variants]
+        while True:
+            # What a tracked value's own derivatives read may add to those that are kept.
+            num_kept = len(self.kept)
+            done = [
+                self._tangents(self.tracking.added_to(item, self.mapped))
+                for item in variants
+            ]
+            values = [self.hidden.in_forward(item) for item in list(self.kept.values())]
+            if len(self.kept) == num_kept:
+                break
+        kept = list(self.kept.values())
+        start = len(self.op.outputs)
+        inert = (
+            at
+            for at, item in enumerate(kept, start)
+            if item.history not in (History.TRACKED, History.REFUSED)
+        )
+        again = [
+            item
+            for item in self.read
+            if item in self.forward.parts and not self._is_kept(item)
+        ]
+        labels = (
+            item.label or item.schema.name
+            for item in again
+            if isinstance(item, Call) and item.type.is_tensor
+        )
+        return replace(
+            self.linked,
+            op=replace(self.op, kept=tuple(item.output for item in kept)),
+            forward=self.hidden.extended(values) if kept else self.linked.forward,
+            variants=tuple(done),
+            inert=frozenset(inert),
+            may_be_complex=tuple(
+                item.output for item in kept if self.context.domains[item.value]
+            ),
+            recomputed=tuple(sorted(set(filter(None, labels)))),
+        )
+
+    def _backward(self, variant: Variant) -> Variant:
+        gradients = {
+            name: self.mapped(value) for name, value in variant.gradients.items()
+        }
+        return replace(
+            variant, gradients=gradients, first=tuple(map(self.mapped, variant.first))
+        )
+
+    def _tangents(self, variant: Variant) -> Variant:
+        tangents = {
+            name: self.mapped(value, _Use.TANGENT)
+            for name, value in variant.tangents.items()
+        }
+        return replace(variant, tangents=tangents)
+
+    def mapped(self, root: Value, use: _Use = _Use.BACKWARD) -> Value:
+        """`root`, over what is kept."""
+
+        def parts(value: Value) -> Sequence[Value]:
+            is_done = (value, use) in self._mapped or self._is_read(value, use)
+            return () if is_done else self.costs.parts(value)
+
+        for value in in_order([root], parts):
+            if (value, use) not in self._mapped:
+                new = (
+                    self._read(value, use)
+                    if self._is_read(value, use)
+                    else self._computed(value, use)
+                )
+                self._mapped[value, use] = self.graph.add(new)
+        return self._mapped[root, use]
+
+    def _is_read(self, value: Value, use: _Use) -> bool:
+        if not value.operands:
+            return False
+        if use is _Use.BACKWARD or self.costs.is_unrepeatable(value):
+            return self._is_kept(value)
+        if use is _Use.AGAIN:
+            return self._is_base(value)
+        kept = self.kept.get((value, False))
+        is_usable = kept is not None and kept.history in (History.NONE, History.TRACKED)
+        return is_usable or (value in self.exact and value not in self.costs.banned)
+
+    def _computed(self, value: Value, use: _Use) -> Value:
+        simpler, name = self.costs.simpler(value), name_of(value)
+        if simpler is not value:
+            return self.graph.named(self.mapped(simpler, use), value.label)
+        if name == "do" and value in self.forward.parts:
+            return self.mapped(value.operands[-1], use)
+        if (
+            value.stamp
+            and value in self.forward.parts
+            and value not in self.costs.banned
+        ):
+            raise cannot_keep(value)
+        if name in DESCRIBED and (described := self._described(value, use)):
+            return described
+        return self._over_mapped(value, use)
+
+    def _over_mapped(self, value: Value, use: _Use) -> Value:
+        def over(whole: Value) -> Value:
+            operands = [self.mapped(item, use) for item in whole.operands]
+            return with_operands(whole, operands)
+
+        # Autograd would differentiate the branch that a `where` did not choose.
+        if shielded := self.context.shielded.get(value):
+            if use is _Use.TANGENT:
+                return over(shielded)
+            return choice(IS_DIFFERENTIATING, over(shielded), over(value))
+        return over(value)
+
+    def _described(self, read: Value, use: _Use) -> Value | None:
+        """The shape or the dtype of a value that backward would not have otherwise."""
+        tensor = read.operands[0]
+        if tensor not in self.costs.candidates or self.graph.indices(tensor):
+            return None
+        if tensor.type.is_optional or not self.hidden.has_room():
+            return None
+        if kept := self.kept.get((tensor, False)):
+            return self._if_computed(
+                tensor, with_operands(read, [kept.variable]), read, use
+            )
+        is_computed = tensor in self.read and (
+            len(self.inputs) == 1 or self._is_kept(tensor)
+        )
+        is_size = name_of(read) in ("sizes", "numel")
+        is_passed_on = (tensor, True) in self.kept and (
+            is_size or tensor in self.hidden.typed
+        )
+        if is_computed or (use is _Use.TANGENT and not is_passed_on):
+            return None
+        token = self.hidden.keep(tensor, History.SHAPE).variable
+        described = with_operands(read, [token])
+        if is_size:
+            bounds = convert(literal(1), _BOUND), absent(_BOUND)
+            described = primitive(
+                "slice", types.SIZES, metadata("sizes", token), *bounds
+            )
+        else:
+            self.hidden.typed.add(tensor)
+        if name_of(read) == "numel":
+            described = primitive("list_product", types.SYMINT, described)
+        return self._if_computed(tensor, described, read, use)
+
+    def _read(self, value: Value, use: _Use) -> Value:
+        is_fixed = self.costs.is_unrepeatable(value)
+        if value in self.exact:
+            return self.outputs[value]
+        if (
+            not is_fixed
+            and (value, False) not in self.kept
+            and not self.hidden.has_room()
+        ):
+            return self._computed(value, use)
+        if value in self.outputs and not is_fixed:
+            history, variable = History.RECOMPUTED, aten("detach", self.outputs[value])
+        else:
+            kept = self.kept.get((value, False)) or self.hidden.keep(
+                value, self._history(value)
+            )
+            history, variable = kept.history, kept.variable
+        if history is History.RECOMPUTED:
+            variable = choice(IS_DIFFERENTIATING, self._again(value, use), variable)
+            variable.label = value.label
+        return self._if_computed(value, variable, value, use)
+
+    def _again(self, value: Value, use: _Use) -> Value:
+        if name_of(value) == "get" and value.operands[0].stamp:
+            raise cannot_keep(value)
+        return self._over_mapped(value, use)
+
+    def _if_computed(self, value: Value, kept: Value, again: Value, use: _Use) -> Value:
+        """Forward may have had no use for `value`, and then backward computes it."""
+        condition = self.hidden.condition(value)
+        if condition == TRUE:
+            return kept
+        if self.costs.is_unrepeatable(value):
+            message = (
+                f"forward did not run {title_of(whole_of(value))}, which backward reads"
+            )
+            otherwise: Value = primitive("fail", kept.type, literal(message))
+        else:
+            otherwise = self._again(again, use)
+        return choice(self.mapped(condition, use), kept, otherwise)
+
+    def _history(self, value: Value) -> History:
+        if self.context.activity[value].isdisjoint(self.inputs):
+            return History.NONE
+        is_fixed = self.costs.is_unrepeatable(value)
+        if not is_fixed and self.costs.small[value]:
+            inner = in_order(
+                value.operands,
+                lambda item: () if self._is_base(item) else self.costs.parts(item),
+            )
+            if all(
+                item in self.read or not item.type.has_tensors
+                for item in inner
+                if not item.operands
+            ):
+                return History.RECOMPUTED
+        if self.tracking.can_track(value):
+            return History.TRACKED
+        return History.REFUSED if is_fixed else History.RECOMPUTED
+
+
+_BOUND = types.optional(types.INT)

@@ -1,0 +1,299 @@
+"""The backward formulas of one call: an ATen function's rule, or an op's own entry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from derivgen.autodiff.context import CannotDerive, Context, is_opaque, title_of
+from derivgen.ir.facts import is_boolean, is_zeros, linearity_of
+from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.loops import for_each
+from derivgen.ir.overloads import aten
+from derivgen.ir.resolved import ResolvedOp
+from derivgen.ir.spec import Op
+from derivgen.ir.types import optional
+from derivgen.ir.values import (
+    Call,
+    Literal,
+    OperatorCall,
+    Role,
+    Value,
+    absent,
+    choice,
+    element,
+    is_present,
+    literal,
+    name_of,
+    needs,
+    of,
+)
+from derivgen.link.definitions import link_definitions
+from derivgen.link.linked import IS_DIFFERENTIATING
+from derivgen.link.linker import Source, arguments_of, link
+from derivgen.link.rules import rule_for
+
+# Derives an entry's `auto` gradients. It takes the arguments by variable, the cotangents
+# by the output's position, and the names that are wanted.
+Derive = Callable[
+    [ResolvedOp, Mapping[Value, Value], Mapping[int, Value], Sequence[str]],
+    dict[str, Value],
+]
+
+
+class Pullback:
+    """`call` is over the values that formulas should read, and comes to `result`."""
+
+    def __init__(
+        self, context: Context, call: Value, result: Value, derive: Derive
+    ) -> None:
+        self.context = context
+        self.call = call
+        self.derive = derive
+        self.entry = entry = _entry_for(context, call)
+        self.variant = entry.variants[0]
+        self.is_trusted = isinstance(call, Call)  # To be linear in its cotangents.
+        op, add = entry.op, context.graph.add
+        positions = (
+            call.positions if isinstance(call, Call) else range(len(call.operands))
+        )
+        self.parameters = [op.schema.arguments[at] for at in positions]
+        self.outputs = self.variant.outputs
+        self.hidden = op.hidden_positions.difference(self.outputs)
+        self.results = [
+            add(element(result, at)) if result.type.is_tuple else result
+            for at in range(len(op.outputs))
+        ]
+        self.arguments = arguments_of(context.graph, op.schema, call)
+        constants = self.variant.derivatives.non_differentiable
+        # The op's own node gives its formulas no history for a constant.
+        changes = {"contiguous": op.contiguous, "detach": constants}
+        for function, words in () if self.is_trusted else changes.items():
+            for word in words:
+                parameter = op.schema.by_name.get(word.value)
+                if parameter and parameter.type.has_tensors:
+                    variable = of(Role.ARGUMENT, parameter)
+                    value = self.arguments[variable]
+                    self.arguments[variable] = self._applied(function, value)
+
+    def _outputs(self, is_for_tangent: bool) -> list[Value]:
+        """What the formulas read for each output. A hidden one may be computed again.
+
+        Inside its caller's kernel, nothing tells the op that a gradient is wanted.
+        And a hidden output has no derivative, which a second derivative would need.
+        """
+        entry, graph, callees = self.entry, self.context.graph, self.context.callees
+        results = list(self.results)
+        if self.is_trusted or not self.hidden or not entry.forward:
+            return results
+        is_blind = callees.reads_needs(entry.op)
+        has_effects = entry.op.schema.is_mutating or callees.effect_of(entry.op)
+        if not is_blind and (entry.op.reference or has_effects):
+            return results
+        sources = [Source(entry.closed(entry.forward))]
+        (whole,) = link(graph, callees, sources, {}, self.arguments, self.call).values
+        whole = self._with_needs(whole, self.arguments.values())
+        for at in self.hidden:
+            again = graph.add(element(whole, at))
+            if is_blind:
+                results[at] = again
+            elif self.context.activity[again] and not is_boolean(again):
+                either = choice(IS_DIFFERENTIATING, again, results[at])
+                results[at] = again if is_for_tangent else graph.add(either)
+        return results
+
+    def _with_needs(self, root: Value, given: Iterable[Value]) -> Value:
+        """In the callee's formulas, `needs_grad` holds of whatever may move."""
+        if self.is_trusted:
+            return root
+        new = {item: item for item in given}
+        for item in in_order([root], lambda item: () if item in new else item.operands):
+            name = None if item in new else name_of(item)
+            if name == "needs_grad" or (
+                name == "requires_grad" and item.operands[0] in self.arguments.values()
+            ):
+                new[item] = literal(bool(self.context.activity[item.operands[0]]))
+        return self.context.graph.substitute([root], new)[0]
+
+    def _applied(self, function: str, value: Value) -> Value:
+        if isinstance(value, Literal):
+            return value
+
+        def change(tensor: Value) -> Value:
+            made = aten(function, tensor)
+            return (
+                choice(is_present(tensor), made, tensor)
+                if tensor.type.is_optional
+                else made
+            )
+
+        return self.context.graph.add(for_each(self.context.graph, value, change))
+
+    def moves(self, place: int) -> bool:
+        """Whether a derivative passes through the operand at `place`."""
+        constants = self.variant.derivatives.non_differentiable
+        name = self.parameters[place].name
+        return bool(self.outputs) and all(word.value != name for word in constants)
+
+    def refuse_hidden(self, position: int) -> None:
+        if position in self.hidden:
+            name = self.entry.op.outputs[position].name
+            reason = (
+                f"{title_of(self.call)} has no derivative through its hidden `{name}`"
+            )
+            raise CannotDerive(reason, self.call)
+
+    def _known(self, places: Sequence[int], is_for_tangent: bool) -> dict[Value, Value]:
+        op, moving = self.entry.op, [self.parameters[at] for at in places]
+        known = dict(self.arguments)
+        known |= {needs(item): literal(item in moving) for item in op.schema.arguments}
+        outputs = (of(Role.OUTPUT, item) for item in op.outputs)
+        return known | dict(zip(outputs, self._outputs(is_for_tangent), strict=True))
+
+    def gradients(
+        self,
+        cotangents: Sequence[Value],
+        places: Sequence[int],
+        is_for_tangent: bool = False,
+    ) -> list[Value]:
+        """For the operands at `places`, given a cotangent for each of `outputs`.
+
+        For a tangent, the callee's reference stands in for its kernels.
+        """
+        op, context = self.entry.op, self.context
+        names = [self.parameters[at].name for at in places]
+        if any(word.value not in op.schema.by_name for word in op.contiguous):
+            cotangents = [self._applied("contiguous", item) for item in cotangents]
+        seeds = dict(zip(self.outputs, cotangents, strict=True))
+        known = self._known(places, is_for_tangent)
+        known |= {of(Role.GRADIENT, op.outputs[at]): seed for at, seed in seeds.items()}
+        wanted = [item for item in self.variant.gradients if {*item.targets} & {*names}]
+        written = [item for item in wanted if not item.definition.is_auto]
+        found = link_definitions(
+            context.graph, context.callees, written, self.variant.lets, known, self.call
+        ).values
+        for name, value in self._from_reference(found, seeds).items():
+            found[name] = context.graph.add(
+                value
+                if is_for_tangent
+                else choice(IS_DIFFERENTIATING, value, found[name])
+            )
+        if derived := [
+            name for item in wanted if item not in written for name in item.targets
+        ]:
+            found |= self.derive(self.entry, self.arguments, seeds, derived)
+        for name in names:
+            if name not in found:
+                what = "derivative rule" if self.is_trusted else "formula"
+                reason = f"{title_of(self.call)} has no {what} for `{name}`"
+                raise CannotDerive(reason, self.call)
+        gradients = [found[name] for name in names]
+        if self.is_trusted and len(cotangents) > 1:
+            zeros = set(filter(is_zeros, map(context.graph.add, cotangents)))
+            gradients = _without_terms_of(zeros, gradients, context.graph)
+        return [self._finished(item, known) for item in gradients]
+
+    def _from_reference(
+        self, written: Mapping[str, Value], seeds: Mapping[int, Value]
+    ) -> dict[str, Value]:
+        """In place of the formulas that have no derivative, as in the callee's own node."""
+        if not (self.entry.op.derives and self.entry.reference):
+            return {}
+        hidden = {self.results[at] for at in self.hidden}
+        given = {*self.arguments.values(), *self.results, *seeds.values()}
+
+        def is_blind(root: Value) -> bool:
+            order = in_order(
+                [root], lambda item: () if item in given else item.operands
+            )
+            return any(
+                item in hidden or (is_opaque(item) and item not in given)
+                for item in order
+            )
+
+        names = [name for name, value in written.items() if is_blind(value)]
+        try:
+            return (
+                self.derive(self.entry, self.arguments, seeds, names) if names else {}
+            )
+        except CannotDerive:
+            return {}
+
+    def tangents(self, seeds: Mapping[int, Value]) -> list[Value] | None:
+        """For each of `outputs`, if the entry writes them all out. `seeds` is by place."""
+        op, context = self.entry.op, self.context
+        written = [
+            item
+            for item in self.variant.tangents
+            if not item.definition.is_auto
+            and item.definition.formula.keyword != "auto_element_wise"
+        ]
+        names = [op.outputs[at].name for at in self.outputs]
+        if not {*names} <= {name for item in written for name in item.targets}:
+            return None
+        if op.schema.is_mutating:  # Such formulas may write to a tangent.
+            return None
+        known = self._known(list(seeds), True)
+        for place, item in enumerate(self.parameters):
+            if item.type.has_tensors:
+                operand = self.call.operands[place]
+                known[of(Role.TANGENT, item)] = seeds.get(place) or context.zeros(
+                    operand
+                )
+        found = link_definitions(
+            context.graph, context.callees, written, self.variant.lets, known, self.call
+        ).values
+        return [self._finished(found[name], known) for name in names]
+
+    def _finished(self, derivative: Value, known: Mapping[Value, Value]) -> Value:
+        derivative = self._with_needs(derivative, known.values())
+        if not self.entry.condition:
+            return derivative
+        context = self.context
+        sources = [Source(self.entry.condition)]
+        (holds,) = link(
+            context.graph, context.callees, sources, {}, self.arguments
+        ).values
+        nothing = absent(optional(derivative.type))
+        return context.graph.add(choice(holds, derivative, nothing))
+
+
+def _without_terms_of(
+    zeros: set[Value], roots: list[Value], graph: Graph
+) -> list[Value]:
+    """Drops what a rule adds for an unused output, since zero times infinity is NaN.
+
+    In the rule of a function with several outputs, the terms of a sum have one shape.
+    """
+
+    def change(_: Value, value: Value) -> Value | None:
+        name, operands, linearity = name_of(value), value.operands, linearity_of(value)
+        if zeros.isdisjoint(operands):
+            return None
+        if name == "if":
+            vanishes = all(item in zeros or is_zeros(item) for item in operands[1:])
+        else:
+            terms = linearity.terms if linearity else [()]
+            vanishes = all(any(operands[at] in zeros for at in term) for term in terms)
+        if vanishes:
+            zeros.add(value)
+        elif name == "aten.add" and len(operands) == 2 and operands[1].type.is_tensor:
+            return operands[operands[0] in zeros]
+        return None
+
+    return (
+        list(map(graph.rewrite(roots, change).__getitem__, roots)) if zeros else roots
+    )
+
+
+def _entry_for(context: Context, call: Value) -> ResolvedOp:
+    title = title_of(call)
+    if isinstance(call, Call):
+        if entry := rule_for(call):
+            return entry
+        raise CannotDerive(f"{title} has no derivative rule", call)
+    if not isinstance(call, OperatorCall) or not isinstance(call.callee, Op):
+        raise CannotDerive(f"{title} is a kernel, which derivgen cannot see into", call)
+    entry = context.callees.entry_of(call.callee)
+    if entry is None or len(entry.variants) > 1:
+        raise CannotDerive(f"{title} has no one set of formulas", call)
+    return entry

@@ -1,0 +1,389 @@
+"""Reverse mode over a model: one loop, from the outputs to the inputs.
+
+A *cotangent* is the gradient of one value. Within element-wise work it may be larger than
+its value, and is summed down only where it has to be.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from derivgen.autodiff.context import CannotDerive, exists, title_of
+from derivgen.autodiff.modelling import Model
+from derivgen.autodiff.pullbacks import Pullback
+from derivgen.ir import types
+from derivgen.ir.builders import arithmetic, is_complex, item, length, metadata
+from derivgen.ir.facts import aliased_places, is_nothing, kind_of, record_of
+from derivgen.ir.graph import in_order
+from derivgen.ir.guards import ALWAYS, Guard, common_start
+from derivgen.ir.loops import each, each_anew
+from derivgen.ir.overloads import aten
+from derivgen.ir.shapes import Shape
+from derivgen.ir.values import (
+    Call,
+    Literal,
+    Primitive,
+    Value,
+    choice,
+    element,
+    literal,
+    name_of,
+    primitive,
+)
+
+# Takes a call over the values that formulas should read, and what it comes to.
+Pullbacks = Callable[[Value, Value], Pullback]
+
+
+class Part(NamedTuple):
+    """One term of a cotangent."""
+
+    value: Value
+    guard: Guard = ALWAYS  # It is zero, and not to be computed, unless this holds.
+    # None if it has the shape of what it is for. Equal ones can be added.
+    shape: Shape | None = None
+    place: Value | None = None  # If it is for one item of a list or a tuple.
+    is_narrow: bool = False  # It is to be broadcast to what it is for.
+
+
+class Reverse:
+    def __init__(self, model: Model, pullback: Pullbacks) -> None:
+        self.model = model
+        self.pullback = pullback
+        self.context = model.context
+        self.add = model.graph.add
+        self.guards = model.context.guards
+        self.parts: dict[Value, list[Part]] = {}
+
+    def run(
+        self,
+        seeds: Iterable[tuple[Value, Part]],
+        is_leaf: Callable[[Value], bool] | None = None,
+    ) -> dict[Value, list[Part]]:
+        """The terms that reach each source, or each value for which `is_leaf` holds."""
+        roots = []
+        for root, part in seeds:
+            roots.append(root)
+            self.send(root, part)
+
+        def parts(value: Value) -> Sequence[Value]:
+            return (
+                () if is_leaf and is_leaf(value) else self.model.active_operands(value)
+            )
+
+        for value in reversed(in_order(roots, parts)):
+            if value in self.parts and parts(value):
+                terms = self.parts.pop(value)
+                if type(value) is Primitive:
+                    self._primitive(value, terms)
+                else:
+                    self._call(value, terms)
+        return self.parts
+
+    def send(self, target: Value, part: Part) -> None:
+        if not part.guard or not self.model.is_active(target) or is_nothing(part.value):
+            return
+        if part.is_narrow and target.type.is_tensor and name_of(target) != "if":
+            value = self.context.expanded(part.value, self.model.value(target))
+            part = part._replace(value=value, is_narrow=False)
+        self.parts.setdefault(target, []).append(
+            part._replace(value=self.add(part.value))
+        )
+
+    def total(
+        self, target: Value, parts: Sequence[Part], is_exact: bool = True
+    ) -> Part:
+        """The sum of the terms for a tensor or a list."""
+        value = self.model.value(target)
+        if target.type.required.is_list:
+            return self._list(value, parts)
+        if is_exact or len({part.shape for part in parts}) > 1:
+            groups: dict[Shape | None, list[Part]] = {}
+            for part in parts:
+                groups.setdefault(part.shape, []).append(part)
+            parts = [
+                self._reduced(self._sum(group), value) for group in groups.values()
+            ]
+        return self._sum(parts)
+
+    def _reduced(self, part: Part, like: Value) -> Part:
+        if part.shape is None:
+            return part
+        summed = aten("sum_to_size", part.value, metadata("sizes", like))
+        return Part(self.add(summed), part.guard)
+
+    def _sum(self, parts: Sequence[Part]) -> Part:
+        groups: dict[Guard, list[Value]] = {}
+        for part in reversed(parts):  # In the order of the forward.
+            groups.setdefault(part.guard, []).append(part.value)
+        totals = [
+            Part(reduce(self._plus, values), guard, parts[0].shape)
+            for guard, values in groups.items()
+        ]
+        return reduce(self._guarded_plus, totals)
+
+    def _plus(self, first: Value, second: Value) -> Value:
+        return self.add(aten("add", first, second))
+
+    def _guarded_plus(self, first: Part, second: Part) -> Part:
+        guards = self.guards
+        start = len(common_start(first.guard + second.guard))
+        has_first, has_second = (
+            guards.condition(tuple(path[start:] for path in part.guard))
+            for part in (first, second)
+        )
+        value = second.value
+        if guards.both(first.guard, second.guard):
+            value = self._plus(first.value, second.value)
+            if not guards.implies(second.guard, first.guard):
+                value = choice(has_first, value, second.value)
+        if not guards.implies(first.guard, second.guard):
+            value = choice(has_second, value, first.value)
+        return Part(
+            self.add(value), guards.either(first.guard, second.guard), first.shape
+        )
+
+    def or_zeros(self, part: Part, like: Value, known: Guard = ALWAYS) -> Value:
+        """The value of `part`, wherever `known` holds."""
+        if self.guards.implies(known, part.guard):
+            return part.value
+        condition = self.guards.condition(part.guard)
+        return self.add(choice(condition, part.value, self.context.zeros(like)))
+
+    def _by_place(self, like: Value, parts: Sequence[Part]) -> dict[Value | None, Part]:
+        groups: dict[Value | None, list[Part]] = {}
+        for part in parts:
+            groups.setdefault(part.place, []).append(part._replace(place=None))
+        return {
+            place: (
+                self._list(item(like, place), group)
+                if place and group[0].value.type.is_list
+                else self._sum(group)
+            )
+            for place, group in groups.items()
+        }
+
+    def _list(self, like: Value, parts: Sequence[Part]) -> Part:
+        guard = self.guards.any(part.guard for part in parts)
+        wholes = [part for part in parts if part.place is None]
+        if len(wholes) == len(parts) == 1:
+            return parts[0]
+        items = self._by_place(like, [part for part in parts if part.place])
+        places: list[Value] = list(map(literal, range(_num_items(like) or 0)))
+        if not wholes and set(items) == set(places):
+            values = [self.or_zeros(items[at], item(like, at), guard) for at in places]
+            return Part(self.add(primitive("list", types.TENSORS, *values)), guard)
+        index, count = self.model.graph.local("index", types.INT), length(like)
+        terms = [
+            part._replace(value=self.add(item(part.value, index))) for part in wholes
+        ]
+        for place, part in items.items():
+            assert place
+            is_here = arithmetic("==", index, arithmetic("%", place, count))
+            here = self.guards.both(part.guard, self.guards.of(self.add(is_here)))
+            terms.append(part._replace(guard=here))
+        value = self.or_zeros(self._sum(terms), item(like, index), guard)
+        is_narrow = any(part.is_narrow for part in parts)
+        return Part(self.add(each(index, count, value)), guard, is_narrow=is_narrow)
+
+    def _primitive(self, value: Primitive, parts: list[Part]) -> None:
+        name, operands = value.name, list(map(self.model.value, value.operands))
+        wide = [part for part in parts if not part.is_narrow]
+        if value.type.is_tensor and wide:
+            parts = [part for part in parts if part.is_narrow]
+            parts.append(self.total(value, wide, is_exact=name != "if"))
+        if name == "if":
+            for holds, branch in zip((True, False), value.operands[1:], strict=True):
+                chosen = self.guards.of(operands[0], holds)
+                for part in parts:
+                    self.send(
+                        branch,
+                        part._replace(guard=self.guards.both(part.guard, chosen)),
+                    )
+        elif name in ("some", "unwrap", "convert"):
+            for part in parts:
+                self.send(value.operands[0], part)
+        elif name in ("get", "item"):
+            if not value.type.is_tensor:
+                parts = [self.total(value, parts)]
+            for part in parts:
+                self.send(value.operands[0], part._replace(place=operands[1]))
+        elif name == "tuple":
+            for part in parts:
+                assert isinstance(part.place, Literal)
+                self.send(value.operands[part.place.value], part._replace(place=None))
+        elif (
+            name in ("list", "concatenate", "slice", "each")
+            and value.type.item.is_tensor
+        ):
+            self._items(value, self.total(value, parts), operands)
+        else:
+            raise CannotDerive(
+                f"{title_of(value)} of tensors has no derivative rule", value
+            )
+
+    def _items(self, value: Primitive, whole: Part, operands: list[Value]) -> None:
+        graph, first = self.model.graph, value.operands[0] if operands else value
+        if value.name == "list":
+            for place, operand in enumerate(value.operands):
+                self.send(
+                    operand, whole._replace(value=item(whole.value, literal(place)))
+                )
+        elif value.name == "each":
+            self._loop(value, whole)
+        elif value.name == "concatenate":
+            split = primitive("some", _BOUND, length(operands[0]))
+            for operand, bounds in zip(
+                value.operands, [(_OPEN, split), (split, _OPEN)], strict=True
+            ):
+                own = primitive("slice", types.TENSORS, whole.value, *bounds)
+                self.send(operand, whole._replace(value=own))
+        else:
+            index, count = graph.local("index", types.INT), length(operands[0])
+            start: Value = literal(0)
+            if operands[1] != _OPEN:
+                start = length(
+                    primitive("slice", first.type, operands[0], _OPEN, operands[1])
+                )
+            at = arithmetic("-", index, start)
+            is_inside = primitive(
+                "and",
+                types.BOOL,
+                arithmetic(">=", at, literal(0)),
+                arithmetic("<", at, length(whole.value)),
+            )
+            zeros = self.context.zeros(item(operands[0], index))
+            padded = each(index, count, choice(is_inside, item(whole.value, at), zeros))
+            self.send(first, whole._replace(value=padded))
+
+    def _loop(self, loop: Value, whole: Part) -> None:
+        model, graph = self.model, self.model.graph
+        index, count, body = loop.operands
+        seed = Part(item(whole.value, index), is_narrow=whole.is_narrow)
+        inner = Reverse(model, self.pullback)
+        found = inner.run(
+            [(body, seed)], lambda value: index not in graph.indices(value)
+        )
+        has_items = self.guards.of(self.add(arithmetic(">", count, literal(0))))
+        for target, parts in found.items():
+            like = model.value(target)
+            if target.type.is_tensor:
+                terms = each(
+                    index, count, self.or_zeros(inner.total(target, parts), like)
+                )
+                guard = self.guards.both(whole.guard, has_items)
+                self.send(target, Part(_sum_of(terms), guard))
+            elif self.add(length(like)) == count and {part.place for part in parts} == {
+                index
+            }:
+                term = self.or_zeros(self._sum(parts), item(like, index))
+                self.send(
+                    target, Part(each_anew(graph, index, count, term), whole.guard)
+                )
+            else:
+                other = graph.local("index", types.INT)
+                lists = self.or_zeros(inner.total(target, parts), like)
+                sums = each(
+                    other,
+                    length(like),
+                    _sum_of(each_anew(graph, index, count, item(lists, other))),
+                )
+                self.send(target, Part(sums, self.guards.both(whole.guard, has_items)))
+
+    def _call(self, call: Value, parts: list[Part]) -> None:
+        model, context = self.model, self.context
+        result, real = model.value(call), model.with_values(call)
+        pullback = self.pullback(real, result)
+        outputs = pullback.outputs
+        is_elementwise = kind_of(call) == "elementwise" and call.type.is_tensor
+        shape: Shape | None = None
+        if call.type.is_tuple:
+            items = self._by_place(result, parts)
+            for position in items:
+                assert isinstance(position, Literal)
+                pullback.refuse_hidden(position.value)
+            chosen = {at: items.get(literal(at)) for at in outputs}
+            guard = self.guards.any(part.guard for part in chosen.values() if part)
+            likes = [self.add(element(result, at)) for at in outputs]
+            cotangents = [
+                self.or_zeros(part, like, guard) if part else context.zeros(like)
+                for part, like in zip(chosen.values(), likes, strict=True)
+            ]
+        else:
+            is_exact = not is_elementwise or context.shapes.is_small(result)
+            total = self.total(call, parts, is_exact)
+            guard, likes, cotangents, shape = (
+                total.guard,
+                [result],
+                [total.value],
+                total.shape,
+            )
+        active = model.active_operands(call)
+        places = [
+            at
+            for at, item in enumerate(call.operands)
+            if item in active and pullback.moves(at)
+        ]
+        if not guard or not places:
+            return
+        if _is_strict(call):
+            cotangents = list(map(context.cast, cotangents, likes))
+        for place, gradient in zip(
+            places, pullback.gradients(cotangents, places), strict=True
+        ):
+            operand, like = call.operands[place], real.operands[place]
+            own = self.guards.both(guard, self.guards.of(self.add(exists(gradient))))
+            if is_elementwise:
+                wide = context.shapes[result] if shape is None else shape
+            else:
+                is_sole = sum(item.type.has_tensors for item in call.operands) == 1
+                is_sure = (
+                    is_sole and isinstance(call, Call)
+                ) or not like.type.is_tensor
+                wide = context.shapes[like if is_sure else gradient]
+            if like.type.is_tensor and operand.operands and not is_nothing(gradient):
+                gradient = self._in_domain(gradient, real, like)
+                if name_of(call) == "aten.to":
+                    gradient = context.cast(gradient, like)
+            self.send(
+                operand,
+                Part(gradient, own, None if wide == context.shapes[like] else wide),
+            )
+
+    def _in_domain(self, gradient: Value, call: Value, operand: Value) -> Value:
+        """A real value's gradient is the real part."""
+        domains, record = self.context.domains, record_of(call)
+        others = [item for item in call.operands if item != operand and domains[item]]
+        if not domains[gradient] or (
+            record and not record.gives and not others and domains[operand]
+        ):
+            return gradient
+        real = aten("real", gradient)
+        return self.add(
+            choice(is_complex(operand), gradient, real) if domains[operand] else real
+        )
+
+
+_BOUND = types.optional(types.INT)
+_OPEN = Literal(_BOUND, (), None)
+
+
+def _sum_of(tensors: Value) -> Value:
+    return aten("sum", aten("stack", tensors), literal(0))
+
+
+def _is_strict(call: Value) -> bool:
+    """Whether the rule may need a cotangent of just the result's dtype."""
+    is_view = isinstance(call, Call) and aliased_places(call, is_sure=True)
+    return kind_of(call) not in ("elementwise", "reduction") and not is_view
+
+
+def _num_items(items: Value) -> int | None:
+    name = name_of(items)
+    if name == "list":
+        return len(items.operands)
+    if name == "aten.chunk" and isinstance(count := items.operands[1], Literal):
+        return int(count.value) if count.value <= 64 else None
+    return _num_items(items.operands[1]) if name == "aten.split_with_sizes" else None

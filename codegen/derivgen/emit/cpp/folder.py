@@ -1,0 +1,145 @@
+"""Lays a library out as a folder of C++."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+from zlib import crc32
+
+from derivgen.emit.cpp.expressions import callee_name
+from derivgen.emit.cpp.functions import cpp_name, public_function
+from derivgen.emit.cpp.layout import Marks
+from derivgen.emit.cpp.nodes import OperatorPrinter
+from derivgen.emit.cpp.spelling import string
+from derivgen.emit.declarations import helper_titles
+from derivgen.emit.loops.files import loop_files
+from derivgen.emit.templates import Templates
+from derivgen.kernel.groups import Group
+from derivgen.plan.model import LibraryPlan, OperatorPlan
+from derivgen.source import Span
+
+# A file costs seconds before its first op, and one edit recompiles all of its ops.
+_OPERATORS_PER_FILE = 64
+# What the code of a node calls without qualifying it.
+_RUNTIME_NAMES = frozenset({"push", "unbox", "unbox_tensor", "fusion", "groups"})
+_DIGEST_MARK = "DIGEST"
+Origins = dict[str, list[tuple[int, Span]]]
+
+
+class _NodesFile(NamedTuple):
+    text: str
+    origins: list[tuple[int, Span]]
+    loops: list[Group]
+
+
+def render_library(
+    library: LibraryPlan, templates: Templates
+) -> tuple[dict[str, str], Origins]:
+    namespace = library.namespace
+    context = {"namespace": namespace, "runtime_namespace": f"derivgen_{namespace}"}
+    files: dict[str, str] = {}
+    origins: Origins = {}
+    groups = _groups(library.operators)
+    is_fused = False
+    for group, operators in groups.items():
+        name, file = f"{group}.cpp", _nodes_file(library, group, operators, templates)
+        files[name], origins[name] = file.text, file.origins
+        if file.loops:
+            is_fused = True
+            files |= loop_files(group.replace("nodes", "loops"), file.loops, templates)
+    if is_fused:
+        files["transfers.cpp"] = templates.render("cpp/loops/transfers.cpp.jinja")
+    files["runtime.cpp"] = templates.render("cpp/runtime.cpp.jinja", is_fused=is_fused)
+    files["library.cpp"] = templates.render(
+        "cpp/library.cpp.jinja", groups=list(groups), **context
+    )
+    files["CMakeLists.txt"] = templates.render(
+        "cpp/CMakeLists.txt.jinja", sources=sorted(files), **context
+    )
+    functions = [
+        public_function(item, namespace, context["runtime_namespace"])
+        for item in library.operators
+        if item.public_schema
+    ]
+    header = templates.render(
+        "cpp/public.h.jinja",
+        functions=functions,
+        public_namespace=cpp_name(namespace),
+        **context,
+    )
+    files[f"{namespace}.h"] = Marks().finish(header)[0]
+    files["derivgen_namespace.h"] = templates.render(
+        "cpp/derivgen_namespace.h.jinja", **context
+    )
+    for folder in ("cpp", "cpp/loops")[: 1 + is_fused]:
+        files |= templates.runtime(folder, "*.h")
+    return files, origins
+
+
+def _groups(operators: Sequence[OperatorPlan]) -> dict[str, list[OperatorPlan]]:
+    """By a hash of the name, so that a new op moves no other until the files double."""
+    num_files = 1 << (max(len(operators) - 1, 0) // _OPERATORS_PER_FILE).bit_length()
+    names = (
+        [f"nodes_{number}" for number in range(num_files)]
+        if num_files > 1
+        else ["nodes"]
+    )
+    groups: dict[str, list[OperatorPlan]] = {name: [] for name in names}
+    for operator in operators:
+        groups[names[crc32(operator.key.encode()) % num_files]].append(operator)
+    return groups
+
+
+def _callees(
+    library: LibraryPlan, operators: Sequence[OperatorPlan]
+) -> Iterator[tuple[str, str, str]]:
+    """The dispatcher ops that `operators` call: a variable's name, the op's, and a title."""
+    keys = {key for operator in operators for key in operator.callees}
+    for callee in library.operators:
+        if callee.key in keys:
+            yield callee.key, f"{library.namespace}::{callee.schema.full_name}", callee.title
+    helpers = {helper for operator in operators for helper in operator.helpers}
+    for helper, title in helper_titles(library).items():
+        if helper.op and helper in helpers:
+            yield callee_name(helper), helper.op, title
+
+
+def _nodes_file(
+    library: LibraryPlan,
+    group: str,
+    operators: Sequence[OperatorPlan],
+    templates: Templates,
+) -> _NodesFile:
+    callees = {
+        variable: ", ".join(map(string, (*name.partition(".")[::2], title)))
+        for variable, name, title in _callees(library, operators)
+    }
+    marks = Marks()
+    class_names: set[str] = set()
+    module_names = _RUNTIME_NAMES.union(callees)
+    printed = [
+        OperatorPrinter(item, module_names, class_names, marks) for item in operators
+    ]
+    loops = [group for item in printed for group in item.printer.groups]
+    aten_headers = {header for item in printed for header in item.printer.headers}
+    helpers = (helper for item in operators for helper in item.helpers if not helper.op)
+    own_headers = dict.fromkeys(
+        header for helper in helpers for header in helper.includes
+    )
+    text = templates.render(
+        "cpp/nodes.cpp.jinja",
+        namespace=library.namespace,
+        group=group,
+        digest_mark=_DIGEST_MARK,
+        loops=loops,
+        # In angle brackets, the user's header is never mistaken for one of this folder.
+        includes=[
+            [f"<{header}>" for header in headers]
+            for headers in (sorted(aten_headers), own_headers)
+        ],
+        callees=[f"{variable}{{{fields}}}" for variable, fields in callees.items()],
+        operators=printed,
+    )
+    text, origins = marks.finish(text)
+    head, _, tail = text.rpartition(_DIGEST_MARK)
+    return _NodesFile(f"{head}{crc32(head.encode()):08x}{tail}", origins, loops)

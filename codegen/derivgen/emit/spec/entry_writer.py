@@ -1,0 +1,216 @@
+"""Writes an entry again, with each `auto` formula spelt out, for `derivgen derive`."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Sequence
+
+from derivgen.autodiff.entry_graph import derive_entry
+from derivgen.autodiff.keeping.costs import is_costly
+from derivgen.emit.spec.expressions import FormulaPrinter
+from derivgen.emit.spec.lets import Roles, shared_parts
+from derivgen.emit.spec.nodes import EntryText
+from derivgen.errors import CannotGenerate
+from derivgen.ir.gradient_names import gradient_uses
+from derivgen.ir.graph import in_order, variables_in
+from derivgen.ir.resolved import ResolvedOp
+from derivgen.ir.values import Literal, Role, Value, Variable, name_of
+from derivgen.link.callees import Callees
+
+
+def written_out(entry: ResolvedOp, callees: Callees) -> str:
+    """Raises `CannotGenerate`."""
+    return _Writer(entry, callees).text()
+
+
+def _inner(value: Value) -> Value:
+    return _inner(value.operands[-1]) if name_of(value) == "do" else value
+
+
+class _Writer:
+    def __init__(self, entry: ResolvedOp, callees: Callees) -> None:
+        self.entry, self.op = entry, entry.op
+        self.linked, self.deriver = derive_entry(entry, callees)
+        self.page = EntryText(self.op)
+        # By dispatch key, then by argument or output.
+        self.gradients: dict[tuple[str, str], Value] = {}
+        self.tangents: dict[tuple[str, str], Value] = {}
+        variants = self.linked.variants[-len(entry.variants) :]
+        for resolved, variant in zip(entry.variants, variants, strict=True):
+            key = variant.derivatives.dispatch_key
+            for definitions, values, found in (
+                (resolved.gradients, variant.gradients, self.gradients),
+                (resolved.tangents, variant.tangents, self.tangents),
+            ):
+                for item in (item for item in definitions if item.definition.is_auto):
+                    self.page.remove(key, item.definition.names[0].text.value)
+                    found |= {
+                        (key, name): values[name]
+                        for name in item.targets
+                        if name in values
+                    }
+        self.outputs = self._differentiable_outputs()
+        self.indices: dict[Variable, str] = {}
+        self.taken = {
+            *self.op.schema.by_name,
+            *self.op.output_positions,
+            *keyword.kwlist,
+        }
+        self.taken |= {word.value for let in self.op.lets for word in let.names}
+        self.taken |= {
+            "grad",
+            "grads",
+            "grad_output",
+            "i",
+            "torch",
+            "math",
+            "F",
+            "np",
+            "nn",
+            "auto",
+        }
+
+    def _differentiable_outputs(self) -> list[str]:
+        """An output that no formula has a use for is declared so, as `lint` asks."""
+        op, variants = self.op, self.linked.variants
+        names = [op.outputs[at].name for at in self.entry.variants[0].outputs]
+        roots = [value for variant in variants for value in variant.gradients.values()]
+        read = {item.name for item in variables_in(roots, Role.GRADIENT)}
+        uses = gradient_uses(op, op.derivatives)
+        self.is_indexed = any(use.spelling == "grads" for use in uses)
+        self.is_named = any(use.spelling == "named" for use in uses)
+        if self.is_indexed or not read or read >= {*names}:
+            return names
+        flags = [output.name in read for output in op.outputs]
+        self.page.set_flags("output_differentiability", flags)
+        self.tangents = {
+            key: value for key, value in self.tangents.items() if key[1] in read
+        }
+        return [name for name in names if name in read]
+
+    def _spell(self, variable: Variable, in_tangent: bool) -> str:
+        name, role = variable.name, variable.role
+        if role is Role.GRADIENT:
+            if self.is_indexed and self.outputs[1:]:
+                return f"grads[{self.outputs.index(name)}]"
+            if self.outputs[1:] or self.is_named:
+                return f"grad_{name}"
+            is_list = variable.type.is_list
+            return (
+                "grads"
+                if is_list
+                else "grad_output" if "grad" in self.op.schema.by_name else "grad"
+            )
+        if role is Role.LOCAL:
+            if variable not in self.indices:
+                free = (f"n{number or ''}" for number in range(len(self.taken) + 1))
+                self.indices[variable] = next(
+                    item for item in free if item not in self.taken
+                )
+                self.taken.add(self.indices[variable])
+            return self.indices[variable]
+        if role is Role.ARGUMENT and in_tangent and variable.type.has_tensors:
+            return f"{'original_' * self.op.schema.by_name[name].is_mutated * self._is_output(name)}{name}_p"
+        if role is Role.TANGENT:
+            return f"{name}_t"
+        return f"needs_grad({name})" if role is Role.NEEDS else name
+
+    def _is_output(self, name: str) -> bool:
+        schema = self.op.schema
+        return schema.by_name[name] in map(schema.aliased_by, self.op.outputs)
+
+    def text(self) -> str:
+        tangents = {
+            key: value
+            for key, value in self.tangents.items()
+            if name_of(value) != "fail"
+        }
+        roots = [*self.gradients.values(), *tangents.values()]
+        named, forced, rewritten = self._from_forward(roots)
+        roots += rewritten.values()
+        # A `let` would hide a function of its name.
+        self.taken |= {
+            "len",
+            "sum",
+            "min",
+            "max",
+            "abs",
+            "pow",
+            "range",
+            "float",
+            "int",
+        }
+        lets = shared_parts(self.linked.graph, roots, named, forced, self.taken)
+        names = {**named, **lets}
+        plain = FormulaPrinter(names, lambda item: self._spell(item, False))
+        moving = FormulaPrinter(names, lambda item: self._spell(item, True))
+        roles = Roles()
+        for value, name in lets.items():
+            printer = moving if Role.TANGENT in roles[value] else plain
+            self.page.set_let(
+                name, printer.definition(value), is_first=name_of(value) == "copy"
+            )
+        if copies := [name for value, name in lets.items() if name_of(value) == "copy"]:
+            self.page.set_words(
+                "save", [*(word.value for word in self.op.saves), *copies]
+            )
+        for name, value in rewritten.items():
+            if name == "forward":
+                self.page.set(None, name, plain.bare(_inner(value)))
+            else:
+                self.page.set_let(name, plain.text(value))
+        for (key, name), value in self.gradients.items():
+            is_constant = (
+                isinstance(value, Literal)
+                and not self.op.schema.by_name[name].is_mutated
+            )
+            self.page.set(
+                key, name, "non_differentiable" if is_constant else plain.text(value)
+            )
+        for (key, name), value in tangents.items():
+            self.page.set(key, name, moving.text(value))
+        # With a reference, it also gives the second derivatives through kernels.
+        if not self.entry.reference:
+            self.page.remove(None, "derive")
+        return self.page.text()
+
+    def _from_forward(
+        self, roots: Sequence[Value]
+    ) -> tuple[dict[Value, str], set[Value], dict[str, Value]]:
+        """The entry's own `let` values, what else has to be kept, and the formulas that hold that."""
+        if self.deriver is None or self.deriver.forward.value is None:
+            return {}, set(), {}
+        forward, context = self.deriver.forward, self.deriver.context
+        assert forward.value
+        lets = {
+            let.name: _inner(value)
+            for let, value in forward.lets.items()
+            if isinstance(let, Variable) and let.name in self.taken and value.operands
+        }
+        named = {value: name for name, value in lets.items()}
+        read = in_order(roots, lambda item: () if item in named else item.operands)
+        forced = {
+            item
+            for item in read
+            if item in forward.parts and item not in named
+            if item.stamp or (forward.is_plain and is_costly(context, item))
+        }
+        if not forward.is_plain:
+            if any(name_of(item) != "copy" for item in forced):
+                raise CannotGenerate(
+                    "its formulas read a draw or a kernel of a forward that writes"
+                )
+            return named, forced, {}
+        rewritten = {}
+        for name, root in {**lets, "forward": _inner(forward.value)}.items():
+            parts = [root] if name == "forward" else root.operands
+            own = in_order(parts, lambda item: () if item in named else item.operands)
+            if not forced.isdisjoint(own):
+                rewritten[name] = root
+                # Each draw becomes a `let`, so that they keep their order.
+                forced |= {item for item in own if item.stamp and item not in named}
+        return (
+            {value: name for value, name in named.items() if name not in rewritten},
+            forced,
+            rewritten,
+        )

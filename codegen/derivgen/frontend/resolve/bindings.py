@@ -1,0 +1,136 @@
+"""Lets a spelling read an operand several times, though it is computed once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import count, islice
+
+from derivgen.ir.types import Type
+from derivgen.ir.values import (
+    Call,
+    Literal,
+    Primitive,
+    Role,
+    Value,
+    Variable,
+    name_of,
+    primitive,
+    substitute,
+    variable,
+    walk,
+)
+from derivgen.ops.signatures import AtenFunction, Flag
+
+_MAX_LIGHT_SIZE = 6
+_MAX_INNER_SIZE = 60
+_LIGHT = frozenset(
+    [
+        "sizes",
+        "numel",
+        "dtype",
+        "device",
+        "layout",
+        "length",
+        "item",
+        "get",
+        "convert",
+        "some",
+        "unwrap",
+        "negate",
+        "+",
+        "-",
+    ]
+)
+_NUMBERS = count()
+
+
+def new_local(name: str, type: Type) -> Variable:
+    # What follows the `#` only tells locals apart. The plan names them.
+    return variable(Role.LOCAL, f"{name}#s{next(_NUMBERS)}", type)
+
+
+def is_light(value: Value) -> bool:
+    """Whether `value` is short enough to repeat, and costs next to nothing."""
+    parts = [*islice(walk(value), _MAX_LIGHT_SIZE + 1)]
+    return len(parts) <= _MAX_LIGHT_SIZE and all(
+        isinstance(part, Variable | Literal) or name_of(part) in _LIGHT
+        for part in parts
+    )
+
+
+def _calls(root: Value) -> Iterator[Call]:
+    return (value for value in walk(root) if isinstance(value, Call))
+
+
+def _may_write(call: Call) -> bool:
+    return not isinstance(call.callee, AtenFunction) or call.schema.is_mutating
+
+
+def _may_draw(call: Call) -> bool:
+    return not isinstance(call.callee, AtenFunction) or Flag.RANDOM in call.callee.flags
+
+
+def _num_reads(root: Value, local: Variable) -> int:
+    """A read in a loop counts twice."""
+    total, pending = 0, [(root, 1)]
+    while pending:
+        value, weight = pending.pop()
+        if isinstance(value, Variable):
+            total += weight * (value.name == local.name)
+        elif name_of(value) == "each":
+            pending += (value.operands[1], weight), (value.operands[2], 2)
+        else:
+            pending += ((operand, weight) for operand in value.operands)
+    return total
+
+
+class Bindings:
+    """The operands that have been given a name, in the order in which they run."""
+
+    def __init__(self) -> None:
+        self._pairs: list[tuple[Variable, Value]] = []
+
+    def opened(self, value: Value) -> Value:
+        """What the `let` primitives around `value` give. Their names move here."""
+        while name_of(value) == "let":
+            local, bound, value = value.operands
+            assert isinstance(local, Variable)
+            self._pairs.append((local, bound))
+        return value
+
+    def name(self, value: Value, name: str) -> Value:
+        local = new_local(name, value.type)
+        self._pairs.append((local, value))
+        return local
+
+    def share(self, value: Value, name: str, depth: int = 0) -> Value:
+        """A stand-in for `value` that may be repeated. A list still shows its items."""
+        origin = value.origin
+        if value.type.is_list or value.type.is_tuple:
+            value = self.opened(value)
+        if is_light(value):
+            return value
+        is_written = isinstance(value, Primitive) and value.name in ("list", "tuple")
+        # Repeating a large inner list could double a formula at each level.
+        if is_written and not (
+            depth and any(islice(walk(value), _MAX_INNER_SIZE, None))
+        ):
+            items = [self.share(item, name, depth + 1) for item in value.operands]
+            shared: Value = primitive(str(name_of(value)), value.type, *items)
+        else:
+            shared = self.name(value, name)
+        shared.origin = origin
+        return shared
+
+    def close(self, body: Value) -> Value:
+        """`body` after the operands. One that is read once goes back in its place."""
+        calls = [call for _, value in self._pairs for call in _calls(value)]
+        keeps_order = bool(calls) and (
+            any(map(_may_draw, calls)) or any(map(_may_write, (*calls, *_calls(body))))
+        )
+        for local, value in reversed(self._pairs):
+            if keeps_order or _num_reads(body, local) > 1:
+                body = primitive("let", body.type, local, value, body)
+            else:
+                body = substitute(body, {local: value})
+        return body

@@ -1,0 +1,37 @@
+"""How the parts of the resolver refuse a piece of a formula."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from derivgen.ir.syntax import Node
+from derivgen.ir.values import Value
+
+
+class Mistake(Exception):
+    """Reported at `node`, or else at the expression being resolved."""
+
+    def __init__(
+        self,
+        rule: str,
+        message: str,
+        node: Node | None = None,
+        help: str | Callable[[], str | None] | None = None,
+        rests_on_table: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.rule = rule
+        self.message = message
+        self.node = node
+        self.help = help  # A function, if it takes a search.
+        self.rests_on_table = rests_on_table  # Another ATen might accept it.
+
+
+def wrong_type(value: Value, expected: str, help: str | None = None) -> Mistake:
+    message = f"expected {expected}, found `{value.type}`"
+    return Mistake("wrong-type", message, value.origin, help)
+
+
+def ambiguous(message: str, help: str) -> Mistake:
+    """Library form refuses what C++ and Python would read differently."""
+    return Mistake("ambiguous-operator", message, help=help)

@@ -1,0 +1,393 @@
+"""Turns formulas into a graph: `let` values and helpers are written in, and effects ordered."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from derivgen.ir import types
+from derivgen.ir.aliasing import may_alias, sources_of
+from derivgen.ir.builders import tuple_value
+from derivgen.ir.conversions import default_of
+from derivgen.ir.facts import draws, record_of, written_places
+from derivgen.ir.graph import Graph
+from derivgen.ir.schema import Schema
+from derivgen.ir.spec import Formula, Helper, Op
+from derivgen.ir.values import (
+    Call,
+    KernelCall,
+    Literal,
+    OperatorCall,
+    Primitive,
+    Role,
+    Unknown,
+    Value,
+    Variable,
+    element,
+    literal,
+    name_of,
+    of,
+    primitive,
+    rebuilt,
+    variable,
+    walk,
+    with_operands,
+)
+from derivgen.link.callees import Callees, Effect
+from derivgen.link.identifiers import key_of
+from derivgen.link.rules import body_for, rule_for
+from derivgen.ops.signatures import AtenFunction
+
+# Comprehensions of a known length become lists, up to this many items in all.
+_MAX_UNROLLED = 16
+# What a write such as `t_` or `resize_` changes.
+_GEOMETRY = ("sizes", "strides", "numel", "storage_offset", "is_contiguous")
+
+
+def all_arguments(call: Call) -> tuple[Value, ...]:
+    given = dict(zip(call.positions, call.operands, strict=True))
+    parameters = enumerate(call.schema.arguments)
+    return tuple(given.get(at) or default_of(parameter) for at, parameter in parameters)
+
+
+class Source(NamedTuple):
+    """A resolved formula."""
+
+    value: Value
+    formula: Formula | None = None
+
+
+class Linked(NamedTuple):
+    values: list[Value]
+    lets: dict[Variable, Value]
+    has_writes: bool
+
+
+class _Care(IntEnum):
+    """How much of a function is stamped, and so never shared."""
+
+    DRAWS = 0
+    BUFFERS = 1  # A kernel may fill a `clone()` or an `empty_like()` without saying so.
+    READS = 2  # There is a write that something else may see.
+
+
+class _NeedsCare(Exception):
+    def __init__(self, care: _Care) -> None:
+        self.care = care
+
+
+def link(
+    graph: Graph,
+    callees: Callees,
+    sources: Sequence[Source],
+    lets: Mapping[Variable, Source] | None = None,
+    known: Mapping[Value, Value] | None = None,
+    call: Value | None = None,
+    *,
+    expands: bool = False,
+) -> Linked:
+    """The formulas of one function. Each of `lets` comes after those that it reads.
+
+    `known` gives values of the graph for some variables. With `call`, the formulas are
+    those of its callee. With `expands`, what a derivative has to see into is written out:
+    derived ops, and composites that draw.
+    """
+    care = _Care.DRAWS
+    while True:
+        try:
+            return _Linker(graph, callees, care, call, expands).function(
+                sources, lets or {}, known or {}
+            )
+        except _NeedsCare as signal:
+            care = signal.care
+
+
+def arguments_of(graph: Graph, schema: Schema, call: Value) -> dict[Value, Value]:
+    """What each parameter of its callee stands for, in a call of the graph."""
+
+    def copied(default: Value) -> Value:
+        if default in graph or not default.operands:
+            return graph.add(default)
+        return graph.add(rebuilt(default, tuple(map(copied, default.operands))))
+
+    operands = all_arguments(call) if isinstance(call, Call) else call.operands
+    parameters = (of(Role.ARGUMENT, item) for item in schema.arguments)
+    return dict(zip(parameters, map(copied, operands), strict=True))
+
+
+def link_body(graph: Graph, callees: Callees, call: Value) -> Value | None:
+    """A composite call, written out, if its record has a `body` that fits."""
+    entry = body_for(call)
+    if not entry or not entry.forward or isinstance(entry.forward, Unknown):
+        return None
+    known = arguments_of(graph, entry.op.schema, call)
+    return link(graph, callees, [Source(entry.forward)], {}, known, call).values[0]
+
+
+class _Linker:
+    def __init__(
+        self,
+        graph: Graph,
+        callees: Callees,
+        care: _Care,
+        call: Value | None,
+        expands: bool,
+    ) -> None:
+        self.expands = expands
+        self.caller = call
+        self.graph = graph
+        self.callees = callees
+        self.care = care
+        # What variables stand for, and each part of the tree that has been linked.
+        self.scope: MutableMapping[Value, Value] = {}
+        self.steps: list[Value] = []  # Of the innermost branch or loop.
+        self.indices: frozenset[Variable] = frozenset()
+        self.num_copies = 1  # That the unrolled comprehensions around make.
+        self.formula: Formula | None = None
+        self.helper_call = call  # The outermost one that is under way.
+        self.expansions: dict[tuple[object, tuple[Value, ...]], Value] = {}
+
+    def function(
+        self,
+        sources: Sequence[Source],
+        lets: Mapping[Variable, Source],
+        known: Mapping[Value, Value],
+    ) -> Linked:
+        self.scope.update(known.items())
+        for let, (value, self.formula) in lets.items():
+            self.scope[let] = self.region(value, let.name)[0]
+        values = []
+        for value, self.formula in sources:
+            values.append(self.region(value)[0])
+        return Linked(
+            values, {let: self.scope[let] for let in lets}, self.care is _Care.READS
+        )
+
+    def region(self, value: Value, label: str | None = None) -> tuple[Value, bool]:
+        """`value` after its own steps, and whether it has any."""
+        outer, self.steps = self.steps, []
+        result = self.visit(value)
+        steps, self.steps = self.steps, outer
+        # The spec's name is better than a helper's, and a rule's name is not.
+        if label and result.operands and not (self.caller and result.label):
+            result.label = label
+        if not steps:
+            return result, False
+        whole = self.graph.add(primitive("do", result.type, *steps, result))
+        return whole, True
+
+    def visit(self, value: Value) -> Value:
+        if found := self.scope.get(value):
+            return found
+        if type(value) in (Variable, Literal):
+            return self.graph.add(value)
+        if type(value) is Call:
+            linked = self.call(value)
+        elif type(value) is Primitive and value.name in _SPECIAL:
+            linked = _SPECIAL[value.name](self, value)
+        else:
+            changed = rebuilt(value, self.in_written_order(value.operands))
+            is_read = self.care is _Care.READS and value.operation in _GEOMETRY
+            linked = self.add(changed, value, Effect.ORDER if is_read else Effect.NONE)
+        # Some spellings repeat an operand, which must still run once.
+        self.scope[value] = linked
+        return linked
+
+    def in_written_order(self, operands: Sequence[Value]) -> tuple[Value, ...]:
+        """`2 - x` and keywords reorder operands, and they must run left to right."""
+        if len(operands) > 1:
+            written = [item for item in operands if item.origin and item.operands]
+            for item in sorted(written, key=lambda item: item.origin.start):  # type: ignore[union-attr]
+                self.visit(item)
+        return tuple(map(self.visit, operands))
+
+    def add(self, value: Value, source: Value, effect: Effect = Effect.NONE) -> Value:
+        value.formula = self.caller.formula if self.caller else self.formula
+        value.origin = (self.helper_call or source).origin
+        if effect:
+            value.stamp = self.graph.stamp(effect is Effect.KEPT, self.indices)
+        value = self.graph.add(value)
+        if effect:
+            self.steps.append(value)
+        return value
+
+    def let(self, value: Value) -> Value:
+        while name_of(value) == "let" and value not in self.scope:
+            local, bound, value = value.operands
+            self.scope[local] = self.visit(bound)
+            if isinstance(local, Variable) and local.role is Role.LET:
+                self.graph.named(self.scope[local], local.name)
+        return self.visit(value)
+
+    def branches(self, value: Value) -> Value:
+        test, *branches = value.operands
+        test = self.visit(test)
+        if type(test) is Literal:
+            if value.operation == "if":
+                return self.visit(branches[not test.value])
+            is_settled = bool(test.value) == (value.operation == "or")
+            return test if is_settled else self.visit(branches[0])
+        linked, have_steps = zip(*map(self.region, branches), strict=True)
+        chosen = self.add(rebuilt(value, (test, *linked)), value)
+        if any(have_steps):
+            self.steps.append(chosen)
+        return chosen
+
+    def loop(self, value: Value) -> Value:
+        index, count, item = value.operands
+        count = self.visit(count)
+        outer = self.scope
+        if type(count) is Literal and count.value * self.num_copies <= _MAX_UNROLLED:
+            items, num_copies = [], self.num_copies
+            self.num_copies *= count.value
+            for position in range(count.value):
+                self.scope = ChainMap({index: self.graph.add(literal(position))}, outer)
+                items.append(self.visit(item))
+            self.scope, self.num_copies = outer, num_copies
+            return self.add(primitive("list", value.type, *items), value)
+        own = self.graph.local("index", types.INT)
+        self.scope = ChainMap({index: own}, outer)
+        self.indices |= {own}
+        item, has_steps = self.region(item)
+        self.indices -= {own}
+        self.scope = outer
+        effect = Effect.KEPT if has_steps else Effect.NONE
+        return self.add(rebuilt(value, (own, count, item)), value, effect)
+
+    def call(self, call: Call) -> Value:
+        linked = rebuilt(call, self.in_written_order(call.operands))
+        assert isinstance(linked, Call)
+        callee = call.callee
+        if isinstance(callee, Helper) and (body := self.callees.body_of(callee)):
+            return self.inline(callee, body, linked)
+        if self.expands and (body := self.expansion(linked)):
+            return self.inline(callee, body, linked)
+        places = written_places(call.schema, linked)
+        if places and self.graph.consumed:
+            linked, places = self.with_consumed_operands(linked, places)
+        if places and self.care is not _Care.READS:
+            linked = self.with_own_operands(call, linked, places)
+        effect = self.effect_of(linked, bool(places))
+        if not isinstance(callee, Op | Helper):
+            return self.add(linked, call, effect)
+        operands = tuple(map(self.argument, all_arguments(linked)))
+        if isinstance(callee, Helper) and callee.is_differentiable:
+            return self.add(KernelCall(call.type, operands, callee), call, effect)
+        type = callee.schema.return_type
+        whole = self.add(
+            OperatorCall(type, operands, key_of(callee), callee), call, effect
+        )
+        if isinstance(callee, Helper) or not callee.hidden:
+            return whole
+        positions = set(range(len(callee.schema.returns))) - callee.hidden_positions
+        shown = [
+            element(whole, at) if type.is_tuple else whole for at in sorted(positions)
+        ]
+        return self.graph.add(shown[0] if len(shown) == 1 else tuple_value(*shown))
+
+    def argument(self, value: Value) -> Value:
+        """An operand that is linked already, or a default."""
+        is_linked = value in self.graph or not value.operands
+        return self.graph.add(value) if is_linked else self.visit(value)
+
+    def with_consumed_operands(
+        self, linked: Call, places: list[int]
+    ) -> tuple[Call, list[int]]:
+        """Only the call's results show a write to what is consumed. Gives the other places."""
+        operands, others = list(linked.operands), []
+        for place in places:
+            tensor = operands[place]
+            if sources_of(tensor) & self.graph.consumed:
+                operands[place] = self.graph.add(primitive("own", tensor.type, tensor))
+            else:
+                others.append(place)
+        changed = with_operands(linked, operands)
+        assert isinstance(changed, Call)
+        return changed, others
+
+    def with_own_operands(
+        self, call: Call, linked: Call, places: Iterable[int]
+    ) -> Call:
+        """A write to a temporary that has no name is no effect at all."""
+        operands = list(linked.operands)
+        for place in places:
+            written = call.operands[place]
+            is_temporary = isinstance(written, Call) and written.aten_name
+            if not is_temporary or may_alias(self.graph, [operands[place]]):
+                raise _NeedsCare(_Care.READS)
+            own = primitive("own", written.type, operands[place])
+            operands[place] = self.graph.add(own)
+        changed = with_operands(linked, operands)
+        assert isinstance(changed, Call)
+        return changed
+
+    def effect_of(self, call: Call, writes: bool) -> Effect:
+        callee = call.callee
+        if isinstance(callee, Op | Helper):
+            effect = self.callees.effect_of(callee)
+            if effect and self.care is _Care.DRAWS:
+                raise _NeedsCare(_Care.BUFFERS)
+        else:
+            effect = Effect.KEPT if draws(call) else Effect.NONE
+        if self.care is _Care.READS:
+            return Effect.KEPT if writes else max(effect, Effect.ORDER)
+        if self.care is _Care.BUFFERS and _makes_buffer(call):
+            return max(effect, Effect.ORDER)
+        return effect
+
+    def expansion(self, call: Call) -> Value | None:
+        if isinstance(call.callee, Op):
+            body = self.callees.inlined_forward(call.callee)
+            self.callees.spend(sum(1 for _ in walk(body)) if body else 0)
+            return body
+        entry = body_for(call) if draws(call) and not rule_for(call) else None
+        return entry.forward if entry else None
+
+    def inline(
+        self, helper: Helper | Op | AtenFunction, body: Value, call: Call
+    ) -> Value:
+        operands = tuple(map(self.argument, all_arguments(call)))
+        if found := self.expansions.get((helper, operands)):
+            return found
+        parameters = (
+            variable(Role.ARGUMENT, item.name, item.type)
+            for item in helper.schema.arguments
+        )
+        outer, num_steps = (self.scope, self.helper_call), len(self.steps)
+        self.scope = dict(zip(parameters, operands, strict=True))
+        self.helper_call = self.helper_call or call
+        result = self.visit(body)
+        self.scope, self.helper_call = outer
+        if len(self.steps) == num_steps:
+            self.expansions[helper, operands] = result
+        if (
+            result not in operands
+            and isinstance(helper, Helper)
+            and self.callees.keeps_name(helper)
+        ):
+            self.graph.named(result, _label(helper, operands))
+        return result
+
+
+_SPECIAL = {
+    "let": _Linker.let,
+    "each": _Linker.loop,
+    **dict.fromkeys(("if", "and", "or"), _Linker.branches),
+}
+
+
+def _makes_buffer(call: Call) -> bool:
+    record = record_of(call)
+    is_factory = record is not None and record.constant in ("shape", "empty")
+    return is_factory or call.aten_name == "clone"
+
+
+def _label(helper: Helper, operands: Sequence[Value]) -> str:
+    """`rows_input` for `rows(input)`."""
+    first = operands[0] if operands else None
+    if not isinstance(first, Variable) or first.role is Role.LOCAL:
+        return helper.schema.name
+    kind = {Role.GRADIENT: "grad", Role.TANGENT: "tangent"}.get(first.role, first.name)
+    return f"{helper.schema.name}_{kind}"

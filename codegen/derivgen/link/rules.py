@@ -1,0 +1,75 @@
+"""Applies the formulas in ATen's records, a `rule` or a `body`, to a call in a graph."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+from derivgen.frontend.resolve.entry_resolver import EntryResolver
+from derivgen.frontend.resolve.packaged import record_helpers
+from derivgen.frontend.spec.reader import read_spec
+from derivgen.ir.facts import record_of
+from derivgen.ir.resolved import ResolvedOp
+from derivgen.ir.schema import parse_schema
+from derivgen.ir.values import Call, Literal, Value, name_of
+from derivgen.ops.einsum import einsum_rule
+from derivgen.ops.records import record_for
+from derivgen.ops.signatures import AtenFunction
+
+
+def rule_for(call: Value) -> ResolvedOp | None:
+    """The rule, as an entry with the function's own schema."""
+    if name_of(call) == "aten.einsum" and isinstance(call.operands[0], Literal):
+        return _einsum_entry(call.callee, call.operands[0].value)  # type: ignore[attr-defined]
+    return _entry(call.callee, "rule") if _has(call, "rule") else None  # type: ignore[attr-defined]
+
+
+def body_for(call: Value) -> ResolvedOp | None:
+    """The body, as the `forward` of such an entry."""
+    return _entry(call.callee, "body") if _has(call, "body") else None  # type: ignore[attr-defined]
+
+
+def _has(call: Value, field: str) -> bool:
+    record = record_of(call)
+    # An in-place function shares the record, and not its formulas.
+    is_functional = isinstance(call, Call) and not call.schema.is_mutating
+    return record is not None and is_functional and field in record.traits
+
+
+@cache
+def _entry(function: AtenFunction, field: str) -> ResolvedOp:
+    record = record_for(function.schema)
+    # In a rule, `grad` is the incoming gradient and never a parameter.
+    signature = re.sub(r"(?<= )grad(?=[,)])", "grad_output", function.text)
+    schema = parse_schema(signature)
+    assert record
+    fields: dict[str, Any] = (
+        {"forward": record.fields["body"]} if field == "body" else {}
+    )
+    for key, formula in record.fields["rule"].items() if field == "rule" else ():
+        if key == "output_differentiability":
+            fields[key] = [flag == "true" for flag in formula]
+        elif key == "let" or _are_tensors(key.split(","), schema.by_name):
+            fields[key] = formula
+    return _resolved(signature, fields)
+
+
+@cache
+def _einsum_entry(function: AtenFunction, equation: str) -> ResolvedOp | None:
+    rule = einsum_rule(equation)
+    return _resolved(function.text, rule) if rule else None
+
+
+def _resolved(signature: str, fields: Mapping[str, Any]) -> ResolvedOp:
+    text = json.dumps({"ops": [{"name": signature, **fields}]})
+    (op,) = read_spec(f"the record of {signature.partition('(')[0]}", text.encode()).ops
+    # A formula that does not fit this overload is unknown, and is refused where it is used.
+    return EntryResolver(op, record_helpers().callables, []).resolve()
+
+
+def _are_tensors(names: Iterable[str], parameters: Mapping[str, Any]) -> bool:
+    found = (parameters.get(name.strip()) for name in names)
+    return all(item and item.type.has_tensors for item in found)
