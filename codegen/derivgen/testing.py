@@ -42,7 +42,7 @@ def check_gradients(
     from derivgen.api import listed
     from derivgen.checks.selection import select_rules
     from derivgen.verify.callables import op_of
-    from derivgen.verify.examination import examine
+    from derivgen.verify.runner import examine
 
     ignored = select_rules(ignore=listed(ignore)).ignored
     report = examine(op_of(function, args, reference, seed, ignored, quick))

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from derivgen.verify import tensors as ranges
+from derivgen.verify.checks.corpus import Corpus
+from derivgen.verify.checks.determinism import check_repeats
 from derivgen.verify.checks.fakes import check_fakes
 from derivgen.verify.checks.findings import (
     Finding,
@@ -21,21 +23,17 @@ from derivgen.verify.checks.findings import (
     is_random,
     raised,
 )
-from derivgen.verify.checks.precision import Comparison, Setting
-from derivgen.verify.checks.repeats import check_repeats
+from derivgen.verify.checks.low_precision import Comparison, Setting
 from derivgen.verify.inputs.cases import (
     Case,
     inexact_of,
     shown_mismatch,
 )
+from derivgen.verify.inputs.first_cases import has_dtype
 from derivgen.verify.inputs.growing import enlarged
-from derivgen.verify.inputs.starting import has_dtype
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import Domain, epsilon
 from derivgen.verify.trial import Trial
-
-if TYPE_CHECKING:
-    from derivgen.verify.checks.survey import Survey
 
 _RULE = "dtype-dependent-gradient"
 _OVERFLOW = "intermediate-overflow"
@@ -58,20 +56,20 @@ class _Input(NamedTuple):
     values: _Values
 
 
-def _drawn(survey: Survey, case: Case, domain: Domain) -> Case | None:
-    drawer = survey.drawer
+def _drawn(corpus: Corpus, case: Case, domain: Domain) -> Case | None:
+    drawer = corpus.drawer
     inexact = inexact_of(case.arguments).items()
     drawn = {key: drawer.sampler.like(item, domain) for key, item in inexact}
     case = case.with_tensors(drawn)
     return case if drawer.accepts(case) else None
 
 
-def _grown(survey: Survey) -> Iterator[_Input]:
+def _grown(corpus: Corpus) -> Iterator[_Input]:
     """A partial block, and sums whose terms have one sign, so that the total is large."""
-    is_opaque = survey.op.is_opaque
-    for at, growths in enumerate(filter(None, survey.growths)):
+    is_opaque = corpus.op.is_opaque
+    for at, growths in enumerate(filter(None, corpus.growths)):
         for growth in growths:
-            reached = survey.reached.get(growth, 0)
+            reached = corpus.reached.get(growth, 0)
             # A formula's sums are PyTorch's own, so its first shape is enough.
             limits = (70, 4200, 33000) if is_opaque else () if at else (70, 4200)
             sizes = [size for size in growth.sizes() if size <= reached]
@@ -80,39 +78,39 @@ def _grown(survey: Survey) -> Iterator[_Input]:
                 sizes = [item for item in sizes if item > limit]
                 if not size:
                     continue
-                case = enlarged(survey.drawer, growth, size, growths)
+                case = enlarged(corpus.drawer, growth, size, growths)
                 if size <= 70:
-                    drawn, values = survey.drawer.redrawn(case), _Values.ORDINARY
+                    drawn, values = corpus.drawer.redrawn(case), _Values.ORDINARY
                 else:
-                    drawn, values = _drawn(survey, case, ranges.UNIT), _Values.LONG
+                    drawn, values = _drawn(corpus, case, ranges.UNIT), _Values.LONG
                 if drawn:
                     yield _Input(drawn, values)
 
 
-def _inputs(survey: Survey) -> Iterator[_Input]:
-    for case in survey.thorough[:_NUM_ORDINARY]:
+def _inputs(corpus: Corpus) -> Iterator[_Input]:
+    for case in corpus.thorough[:_NUM_ORDINARY]:
         yield _Input(case, _Values.ORDINARY)
-    if not survey.op.has_recorded_samples:
-        given = [base for base in survey.bases if base.size and inexact_of(base.named)]
+    if not corpus.op.has_recorded_samples:
+        given = [base for base in corpus.bases if base.size and inexact_of(base.named)]
         for base in given[:_NUM_ORDINARY]:
             yield _Input(base.case, _Values.GIVEN)
-    yield from _grown(survey)
-    for case in survey.thorough[:1]:
+    yield from _grown(corpus)
+    for case in corpus.thorough[:1]:
         for domain in (ranges.WIDER, _LARGE, _SMALL, Domain(0, 0, 1)):
             positive = domain._replace(sign=1)
-            if drawn := _drawn(survey, case, domain) or _drawn(survey, case, positive):
+            if drawn := _drawn(corpus, case, domain) or _drawn(corpus, case, positive):
                 yield _Input(drawn, _Values.EXTREME)
 
 
 class _Dtypes:
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
-        self.op = survey.op
+    def __init__(self, corpus: Corpus) -> None:
+        self.corpus = corpus
+        self.op = corpus.op
         self.taken: set[torch.dtype] = set()
         self.rejections: dict[torch.dtype, Failure] = {}
 
     def settings(self, trial: Trial, values: _Values) -> Iterator[Setting]:
-        op, main = self.op, self.survey.drawer.dtype
+        op, main = self.op, self.corpus.drawer.dtype
         for dtype in _DTYPES:
             is_listed = dtype in op.dtypes or not op.dtypes
             is_coarser = torch.finfo(dtype).eps > epsilon(trial.inputs)
@@ -136,17 +134,17 @@ class _Dtypes:
 
     def _trial(self, case: Case) -> Trial | None:
         with suppress(Exception):  # In the main dtype, that is for the other checks.
-            trial = self.survey.trial(case)
+            trial = self.corpus.trial(case)
             if trial and trial.inside.outputs and trial.inside.gradients:
                 return trial.inside
         return None
 
     def findings(self) -> Iterator[Finding]:
-        for case, values in _inputs(self.survey):
+        for case, values in _inputs(self.corpus):
             if not (trial := self._trial(case)):
                 continue
             for setting in self.settings(trial, values):
-                self.survey.announce(trial.case, f" {setting}")
+                self.corpus.announce(trial.case, f" {setting}")
                 yield from self._check(trial, setting, values)
         for dtype in self.op.dtypes:
             if dtype in self.rejections and dtype not in self.taken:
@@ -271,8 +269,8 @@ class _Dtypes:
         )
 
 
-def survey_dtypes(survey: Survey) -> Iterator[Finding]:
-    if survey.drawer.dtype is None:
+def sweep_dtypes(corpus: Corpus) -> Iterator[Finding]:
+    if corpus.drawer.dtype is None:
         yield Skipped("the op takes only the mixed dtypes of its samples")
     else:
-        yield from _Dtypes(survey).findings()
+        yield from _Dtypes(corpus).findings()

@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from derivgen.verify.checks.corpus import Corpus
 from derivgen.verify.checks.findings import Finding, Passed, Skipped, quietly
+from derivgen.verify.dispatch_modes import Watcher
 from derivgen.verify.inputs.cases import outline
 from derivgen.verify.layouts import CHANNELS_LAST, arranged, has_layout
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.trial import Trial, copies_of
-from derivgen.verify.watching import Watcher
-
-if TYPE_CHECKING:
-    from derivgen.verify.checks.survey import Survey
 
 _RULE = "wrong-fake"
 _NO_FAKE = ("has no `fake`", "no fake impl", "no Meta", "UnsupportedOperator")
@@ -157,13 +155,13 @@ def check_fakes(trial: Trial, layout: str | None = None) -> Iterator[Finding]:
     yield from watcher.findings
 
 
-def survey_fakes(survey: Survey) -> Iterator[Finding]:
+def sweep_fakes(corpus: Corpus) -> Iterator[Finding]:
     seen = set()
-    for case in survey.cases if survey.op.is_opaque else ():
+    for case in corpus.cases if corpus.op.is_opaque else ():
         if (inputs := outline(case.arguments)) in seen:
             continue
         seen.add(inputs)
-        trial = survey.known(case)
+        trial = corpus.known(case)
         found = list(check_fakes(trial))
         yield from found
         for layout in ("transposed", "sliced", CHANNELS_LAST) if found else ():

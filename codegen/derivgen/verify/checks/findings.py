@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from derivgen.verify.differences import Differences
+from derivgen.verify.finite_differences import Differences
 from derivgen.verify.inputs.cases import Key, inexact_of, placed, shown_mismatch
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import epsilon, largest, widened, worst_difference

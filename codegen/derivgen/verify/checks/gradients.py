@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from derivgen.verify.checks.faint import ask_autograd, is_faint, look_closer
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
@@ -19,7 +18,8 @@ from derivgen.verify.checks.references import (
     compare_with_reference,
     has_reference_value,
 )
-from derivgen.verify.differences import Mismatch
+from derivgen.verify.checks.small_gradients import ask_autograd, is_small, look_closer
+from derivgen.verify.finite_differences import Mismatch
 from derivgen.verify.inputs.cases import Key, Kind, shown_mismatch
 from derivgen.verify.results import Failure
 from derivgen.verify.trial import Trial
@@ -69,7 +69,7 @@ def check_gradients(trial: Trial) -> Iterator[Finding]:
     )
     reason = "the op is random, and its gradient does not follow one draw"
     for key, result in compare(trial, keys):
-        if trial.op.reference and isinstance(result, Passed) and is_faint(trial, key):
+        if trial.op.reference and isinstance(result, Passed) and is_small(trial, key):
             result = look_closer(trial, key)
         # A reference that draws other numbers can agree only by chance.
         is_by_reference = trial.op.reference and isinstance(result, Passed)
@@ -105,7 +105,7 @@ def _compare_with_differences(
             yield key, result
         elif precision_of(trial) > 1e-10:
             yield key, Skipped(NO_FLOAT64, key.name)
-        elif differences.is_faint(index, gradient):
+        elif differences.is_small(index, gradient):
             yield key, look_closer(trial, key)
         elif (
             is_near_kink

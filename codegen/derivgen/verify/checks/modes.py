@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from derivgen.verify.checks.corpus import Corpus
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
@@ -27,9 +28,6 @@ from derivgen.verify.checks.findings import (
 from derivgen.verify.op import Arguments
 from derivgen.verify.results import Failure, first_line
 from derivgen.verify.trial import Trial, as_leaves, copies_of, pull_back
-
-if TYPE_CHECKING:
-    from derivgen.verify.checks.survey import Survey
 
 _RULE = "mode-dependent-gradient"
 _NUM_COMPILED = 2
@@ -188,8 +186,8 @@ def _compare(trial: Trial, when: str, actual: Results, expected: Results) -> Fin
     return Passed()
 
 
-def survey_modes(survey: Survey) -> Iterator[Finding]:
-    cases = survey.thorough
+def sweep_modes(corpus: Corpus) -> Iterator[Finding]:
+    cases = corpus.thorough
     # The first case, and those whose options differ from its.
     first = cases[0].arguments if cases else {}
     others = [
@@ -204,7 +202,7 @@ def survey_modes(survey: Survey) -> Iterator[Finding]:
     for modes, chosen in (
         (_EAGER, cases),
         (_TRANSFORMS, varied[:_NUM_TRANSFORMED]),
-        (_COMPILED, varied[: _NUM_COMPILED if survey.op.is_opaque else 1]),
+        (_COMPILED, varied[: _NUM_COMPILED if corpus.op.is_opaque else 1]),
     ):
         for case in chosen:
-            yield from _check(survey.known(case), modes)
+            yield from _check(corpus.known(case), modes)

@@ -16,7 +16,7 @@ from derivgen.verify.checks.findings import (
     precision_of,
     rounding_of,
 )
-from derivgen.verify.differences import Differences, Mismatch
+from derivgen.verify.finite_differences import Differences, Mismatch
 from derivgen.verify.inputs.cases import Key, Kind, shown_mismatch
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import (

@@ -7,17 +7,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from derivgen.verify import budget
 from derivgen.verify.checks.consistency import check_strides
+from derivgen.verify.checks.corpus import Corpus
+from derivgen.verify.checks.determinism import (
+    check_repeats,
+    find_unwritten,
+    hidden_cause,
+)
 from derivgen.verify.checks.fakes import check_fakes
 from derivgen.verify.checks.findings import Check, Finding, Skipped, domain_fails
 from derivgen.verify.checks.gradients import check_backward_runs, check_gradients
+from derivgen.verify.checks.nans import check_nan
 from derivgen.verify.checks.references import check_reference
-from derivgen.verify.checks.repeats import check_repeats, find_unwritten, hidden_cause
-from derivgen.verify.checks.safety import check_nan
 from derivgen.verify.checks.tangents import check_tangents
+from derivgen.verify.dispatch_modes import Overflows
 from derivgen.verify.inputs.cases import Case, Kind
 from derivgen.verify.inputs.drawing import NOT_FINITE
 from derivgen.verify.inputs.growing import (
@@ -31,10 +36,6 @@ from derivgen.verify.layouts import FAR_LAYOUTS
 from derivgen.verify.results import Failure
 from derivgen.verify.tensors import is_finite
 from derivgen.verify.trial import Trial
-from derivgen.verify.watching import Overflows
-
-if TYPE_CHECKING:
-    from derivgen.verify.checks.survey import Survey
 
 # A formula treats every size alike, so past its first shape it gets fewer than a kernel.
 _MAX_SIZE_OF_FORMULA = 257
@@ -96,24 +97,24 @@ class _Ladder:
     """One growth, from size to size."""
 
     def __init__(
-        self, survey: Survey, growth: Growth, siblings: Sequence[Growth], number: int
+        self, corpus: Corpus, growth: Growth, siblings: Sequence[Growth], number: int
     ) -> None:
-        self.survey = survey
+        self.corpus = corpus
         self.growth = growth
         self.siblings = siblings
         self.number = number
 
     def _case(self, size: int) -> Case | str:
         """Or why there is none."""
-        drawer, growth = self.survey.drawer, self.growth
-        self.survey.reseed(self.number << 20 | size)
+        drawer, growth = self.corpus.drawer, self.growth
+        self.corpus.reseed(self.number << 20 | size)
         case = enlarged(drawer, growth, size, self.siblings)
         if num_elements(case) > budget.MAX_ELEMENTS:
             return "the inputs would be too large"
         drawer.rejection = ""
         # A kernel may crash on an index that is out of range. If one of PyTorch's
         # own ops takes it, it checks nothing, or the index is into something else.
-        if self.survey.op.has_plain_forward:
+        if self.corpus.op.has_plain_forward:
             pointing = with_last_index(growth, case, size)
             drawn = drawer.redrawn(pointing) if pointing is not case else None
             past = with_last_index(growth, case, size + 1)
@@ -130,12 +131,12 @@ class _Ladder:
     def _findings(self, case: Case, size: int) -> list[Finding]:
         """Up to the first error."""
         found: list[Finding] = []
-        trial = self.survey.trial(case)
+        trial = self.corpus.trial(case)
         if not trial:
             return found
         trial.case = replace(trial.case, kind=Kind.LARGE)
         for check, given in _checks(trial, size):
-            for finding in self.survey.run(check, given):
+            for finding in self.corpus.run(check, given):
                 if not isinstance(finding, Failure):
                     found += [finding] * (check is check_gradients)
                 elif budget.is_out_of_memory(finding.evidence):
@@ -152,7 +153,7 @@ class _Ladder:
         return found
 
     def _at(self, size: int) -> list[Finding] | str:
-        with budget.limited_memory(self.survey.op.device):
+        with budget.limited_memory(self.corpus.op.device):
             case = self._case(size)
             found = case if isinstance(case, str) else self._findings(case, size)
         return _NO_MEMORY if found == [Skipped(_NO_MEMORY)] else found
@@ -168,7 +169,7 @@ class _Ladder:
         return "a repeated index" * self._fails_for_repeats(size)
 
     def _fails_for_repeats(self, size: int) -> bool:
-        growth, drawer = self.growth, self.survey.drawer
+        growth, drawer = self.growth, self.corpus.drawer
         if growth.size == 1:  # Too short to repeat, so the grown one is made distinct.
             case = with_distinct_indices(growth, growth.resized(growth.case, size))
             drawn = drawer.redrawn(case) if growth.indices else None
@@ -183,7 +184,7 @@ class _Ladder:
         return bool(drawn and _errors(self._findings(drawn, 0)))
 
     def climb(self, limit: int, deadline: float) -> Iterator[Finding]:
-        survey, first = self.survey, self.growth
+        corpus, first = self.corpus, self.growth
         size, seconds = first.size, []
         while size := next((at for at in self.growth.sizes() if size < at <= limit), 0):
             start = time.process_time()
@@ -192,13 +193,13 @@ class _Ladder:
                 yield Skipped(f"{first} from {size} on: {found}")
                 return
             seconds.append(time.process_time() - start)
-            is_first = size == first.sizes()[0] and survey.op.samples
+            is_first = size == first.sizes()[0] and corpus.op.samples
             excuse = self._excuse(size) if is_first and _errors(found) else ""
             for finding in found:
                 yield _placed(finding, f"when {first} has size {size}", excuse)
             if excuse and self.growth is first:
                 return
-            survey.reached[first] = size
+            corpus.reached[first] = size
             if not budget.may_double(seconds):
                 deadline = 0
 
@@ -221,10 +222,10 @@ def _placed(finding: Finding, when: str, excuse: str = "") -> Finding:
     )
 
 
-def _options(survey: Survey) -> Iterator[tuple[Growth, Sequence[Growth]]]:
+def _options(corpus: Corpus) -> Iterator[tuple[Growth, Sequence[Growth]]]:
     """The growths of each shape again, for the cases that differ from it in an option."""
-    for case in survey.thorough:
-        for growths in filter(None, survey.growths):
+    for case in corpus.thorough:
+        for growths in filter(None, corpus.growths):
             base = growths[0].case
             shapes = [
                 {key: (item.shape, item.dtype) for key, item in each.tensors.items()}
@@ -245,51 +246,51 @@ def _options(survey: Survey) -> Iterator[tuple[Growth, Sequence[Growth]]]:
                 yield from ((growth, kept) for growth in kept)
 
 
-def survey_sizes(survey: Survey) -> Iterator[Finding]:
-    op = survey.op
+def sweep_sizes(corpus: Corpus) -> Iterator[Finding]:
+    op = corpus.op
     deadline = time.process_time() + budget.MAX_SECONDS_PER_OP
-    if not any(survey.growths):
+    if not any(corpus.growths):
         yield Skipped("the op runs on no larger input that was tried")
     ladders: list[tuple[Growth, Sequence[Growth], int]] = [
         (growth, growths, 2**17 if op.is_opaque or not at else _MAX_SIZE_OF_FORMULA)
-        for at, growths in enumerate(filter(None, survey.growths))
+        for at, growths in enumerate(filter(None, corpus.growths))
         for growth in growths
     ]
     if op.is_opaque:
-        options = list(_options(survey))[: 3 * _NUM_OPTIONS]
+        options = list(_options(corpus))[: 3 * _NUM_OPTIONS]
         ladders += [(*pair, _MAX_SIZE_OF_OPTION) for pair in options]
     for number, (growth, siblings, limit) in enumerate(ladders):
         # One slow dimension leaves time for the others.
         now = time.process_time()
         share = (deadline - now) * (1 if number == len(ladders) - 1 else 0.6)
-        yield from _Ladder(survey, growth, siblings, number).climb(limit, now + share)
-    yield from _survey_threads(survey)
+        yield from _Ladder(corpus, growth, siblings, number).climb(limit, now + share)
+    yield from _sweep_threads(corpus)
 
 
-def _survey_threads(survey: Survey) -> Iterator[Finding]:
+def _sweep_threads(corpus: Corpus) -> Iterator[Finding]:
     """A race needs threads, and an input large enough to be shared among them."""
-    growths = next(filter(None, survey.growths), []) if survey.op.is_opaque else []
+    growths = next(filter(None, corpus.growths), []) if corpus.op.is_opaque else []
     for growth in growths:
-        limit = min(survey.reached.get(growth, 0), _MAX_THREADED_SIZE)
+        limit = min(corpus.reached.get(growth, 0), _MAX_THREADED_SIZE)
         for size in [at for at in growth.sizes() if at <= limit][-1:]:
-            case = enlarged(survey.drawer, growth, size, growths)
-            trial = survey.trial(survey.drawer.redrawn(case))
+            case = enlarged(corpus.drawer, growth, size, growths)
+            trial = corpus.trial(corpus.drawer.redrawn(case))
             with budget.threads(2):
-                found = list(survey.run(check_repeats, trial.inside)) if trial else []
+                found = list(corpus.run(check_repeats, trial.inside)) if trial else []
             failures = (item for item in found if isinstance(item, Failure))
             yield from (
                 _placed(at, f"when {growth} has size {size}") for at in failures
             )
 
 
-def survey_offsets(survey: Survey) -> Iterator[Finding]:
-    op = survey.op
+def sweep_offsets(corpus: Corpus) -> Iterator[Finding]:
+    op = corpus.op
     check = partial(check_strides, layouts=FAR_LAYOUTS)
-    for base in () if op.original else survey.shapes:
-        trial = survey.trial(survey.drawer.redrawn(base.case) or base.case)
+    for base in () if op.original else corpus.shapes:
+        trial = corpus.trial(corpus.drawer.redrawn(base.case) or base.case)
         with budget.limited_memory(op.device) if trial else nullcontext():
-            survey.announce(base.case, " with offsets past 2^31")
-            found = list(survey.run(check, trial.inside)) if trial else []
+            corpus.announce(base.case, " with offsets past 2^31")
+            found = list(corpus.run(check, trial.inside)) if trial else []
         for finding in found:
             if not isinstance(finding, Failure):
                 continue

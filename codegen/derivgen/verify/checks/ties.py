@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from derivgen.verify.checks.corpus import Corpus
 from derivgen.verify.checks.findings import (
     Finding,
     differences_of,
@@ -34,9 +34,6 @@ from derivgen.verify.inputs.cases import (
 from derivgen.verify.results import Failure
 from derivgen.verify.tensors import WEIGHTS, inner, is_finite, largest, widened
 from derivgen.verify.trial import Trial, gradients_of
-
-if TYPE_CHECKING:
-    from derivgen.verify.checks.survey import Survey
 
 Tensors = Mapping[Key, Tensor]
 # Copies some elements over others. It is linear, so it ties a direction as it ties values.
@@ -141,7 +138,7 @@ def _check(trial: Trial, tying: Tying, keys: list[Key]) -> Iterator[Failure]:
 
 
 def _failure(
-    survey: Survey, case: Case, tying: Tying, tensors: Tensors, scale: float
+    corpus: Corpus, case: Case, tying: Tying, tensors: Tensors, scale: float
 ) -> Failure | None:
     # With few bits, equal values add up exactly.
     short = {
@@ -149,20 +146,20 @@ def _failure(
     }
     tied = case.with_tensors(tying(short))
     with suppress(Exception):  # Equal rows make a matrix singular.
-        trial = survey.drawer.accepts(tied) and survey.trial(tied)
+        trial = corpus.drawer.accepts(tied) and corpus.trial(tied)
         if trial and is_finite(list(trial.gradients.values())):
             return next(_check(trial, tying, list(tensors)), None)
     return None
 
 
-def survey_ties(survey: Survey) -> Iterator[Finding]:
-    op = survey.op
+def sweep_ties(corpus: Corpus) -> Iterator[Finding]:
+    op = corpus.op
     waived = {
         name
         for name in op.differentiable
         if op.waives("wrong-gradient", gradient_place(Key(name)))
     }
-    for case in survey.thorough[:_NUM_CASES]:
+    for case in corpus.thorough[:_NUM_CASES]:
         tensors = {
             key: item
             for key, item in inexact_of(case.arguments).items()
@@ -172,7 +169,7 @@ def survey_ties(survey: Survey) -> Iterator[Finding]:
         }
         for tying in _tyings(tensors) if tensors and not case.is_complex else ():
             # A deviation that should be 0 may be left as rounding, but not for every value.
-            found = (_failure(survey, case, tying, tensors, by) for by in _SCALES)
+            found = (_failure(corpus, case, tying, tensors, by) for by in _SCALES)
             failures = list(takewhile(bool, found))
             if len(failures) == len(_SCALES):
                 yield from filter(None, failures[:1])

@@ -23,10 +23,10 @@ from typing import Any, BinaryIO
 import torch
 
 from derivgen.errors import UsageError
-from derivgen.verify.examination import examine
 from derivgen.verify.process.jobs import Entry
 from derivgen.verify.process.loading import InvalidSource, Library
 from derivgen.verify.results import Outcome, Report, all_skipped, unverified
+from derivgen.verify.runner import examine
 
 _PULSE_SECONDS = 0.1
 

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from derivgen.verify.checks.findings import Result, Results, results_of
 from derivgen.verify.checks.modes import with_graph
+from derivgen.verify.dispatch_modes import Overflows
 from derivgen.verify.inputs.cases import Key, inexact_of
 from derivgen.verify.inputs.drawing import in_dtype
 from derivgen.verify.op import Arguments, Function
@@ -29,7 +30,6 @@ from derivgen.verify.tensors import (
     widened,
 )
 from derivgen.verify.trial import Trial
-from derivgen.verify.watching import Overflows
 
 Tensors = Mapping[Key, Tensor]
 _NUM_CONFIRMATIONS = 2

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from derivgen.ir import types
 from derivgen.verify import tensors
+from derivgen.verify.dispatch_modes import Threshold, Thresholds
 from derivgen.verify.inputs.cases import Case, Kind, outline
 from derivgen.verify.inputs.drawing import Drawer
 from derivgen.verify.inputs.options import choices_for, is_dimension
@@ -22,7 +23,6 @@ from derivgen.verify.inputs.variations import Base, Variations
 from derivgen.verify.op import Parameter
 from derivgen.verify.tensors import Domain, is_index
 from derivgen.verify.trial import Trial
-from derivgen.verify.watching import Threshold, Thresholds
 
 _MAX_THRESHOLDS = 8
 # A clamp this small is there to keep a division finite, and seldom meant to be crossed.

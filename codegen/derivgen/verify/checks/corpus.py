@@ -16,7 +16,7 @@ from derivgen.verify.tensors import Sampler
 from derivgen.verify.trial import Trial
 
 
-class Survey:
+class Corpus:
     def __init__(
         self,
         drawer: Drawer,

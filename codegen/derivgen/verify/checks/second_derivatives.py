@@ -20,7 +20,7 @@ from derivgen.verify.checks.findings import (
 )
 from derivgen.verify.checks.gradients import NO_FLOAT64, NOT_REPEATABLE
 from derivgen.verify.checks.references import Reference, mismatches
-from derivgen.verify.differences import Differences, Mismatch
+from derivgen.verify.finite_differences import Differences, Mismatch
 from derivgen.verify.inputs.cases import Key, Kind, shown, shown_mismatch
 from derivgen.verify.results import Failure
 from derivgen.verify.tensors import is_finite, largest

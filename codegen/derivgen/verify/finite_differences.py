@@ -204,14 +204,14 @@ class Differences:
         allowed = _QUICK_TOLERANCE * scale + rounding
         return abs((ahead - behind) / (2 * step) - actual) <= allowed
 
-    def is_faint(self, index: int, gradient: Tensor) -> bool:
+    def is_small(self, index: int, gradient: Tensor) -> bool:
         """Whether `compare` would have let a gradient pass that is a tenth of a percent off."""
         scale = float(widened(gradient).norm()) * self.units[index]
         quick = 2 * self.precision * self.level / _QUICK_STEP
         fitted = 8 * self._true_precision * (self.level + self.size / 10) / max(_STEPS)
         return scale < 1e3 * max(quick, fitted / 10, 1e-11 * self.size)
 
-    def compare_faint(
+    def compare_small(
         self, index: int, gradient: Tensor, precision: float
     ) -> Mismatch | bool:
         """As `compare`, but with every tolerance relative to the function's value."""

@@ -1,4 +1,4 @@
-"""Inputs that hold minus infinity, as masked logits do.
+"""NaN gradients, also on inputs that hold minus infinity, as masked logits do.
 
 An output may then be infinite. It gets no incoming gradient, as if the loss left it out,
 and must not spoil the others.
@@ -10,14 +10,20 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from derivgen.verify.checks.findings import Finding, first_difference
+from derivgen.verify.checks.corpus import Corpus
+from derivgen.verify.checks.findings import (
+    Finding,
+    Passed,
+    differences_of,
+    first_difference,
+    gradient_place,
+    is_random,
+)
 from derivgen.verify.checks.gradients import check_gradients
-from derivgen.verify.checks.safety import check_nan
 from derivgen.verify.inputs.cases import (
     MAX_KEYS_ALONE,
     Case,
@@ -25,17 +31,40 @@ from derivgen.verify.inputs.cases import (
     Kind,
     inexact_of,
     outline,
+    shown_element,
 )
 from derivgen.verify.op import CheckedOp, Function
 from derivgen.verify.results import FORWARD, Failure
-from derivgen.verify.tensors import is_finite, is_inexact
+from derivgen.verify.tensors import is_finite, is_inexact, widened
 from derivgen.verify.trial import Trial, call, copies_of
-
-if TYPE_CHECKING:
-    from derivgen.verify.checks.survey import Survey
 
 _NUM_CASES = 4
 _HELP = "-inf minus -inf is NaN, and so is 0 times inf; mask the infinite value first"
+
+
+def check_nan(trial: Trial) -> Iterator[Finding]:
+    num_outputs = max(output.numel() for output in trial.outputs.values())
+    for index, (key, gradient) in enumerate(trial.gradients.items()):
+        is_nan = widened(gradient).isnan().flatten()
+        if not is_nan.any():
+            yield Passed()
+            continue
+        position = int(is_nan.byte().argmax())
+        # An infinite slope has no better answer in complex numbers, or once slopes of
+        # both signs are summed over a broadcast.
+        is_mixed = trial.case.is_complex or gradient.numel() < num_outputs
+        if is_mixed and differences_of(trial).is_steep(index, position):
+            continue
+        if trial.op.original and is_random(trial):
+            continue  # ATen's samplers give a number even outside their domain.
+        yield Failure(
+            "nan-gradient",
+            gradient_place(key),
+            f"the gradient of `{key}` is NaN where the op is finite",
+            f"at {shown_element(key, gradient, position)}: expected a number, actual nan",
+            trial.describe(),
+            "look for 0 / 0, 0 * inf or inf / inf, and mask the operand first",
+        )
 
 
 def _finite_part(function: Function) -> Function:
@@ -45,9 +74,9 @@ def _finite_part(function: Function) -> Function:
     return lambda arguments: tree_map_only(Tensor, masked, function(arguments))
 
 
-def _trial(survey: Survey, case: Case) -> Trial | None:
+def _trial(corpus: Corpus, case: Case) -> Trial | None:
     """None if the forward rejects `case`, or gives NaN."""
-    op = survey.op
+    op = corpus.op
     masked = replace(
         op,
         function=_finite_part(op.function),
@@ -58,9 +87,9 @@ def _trial(survey: Survey, case: Case) -> Trial | None:
     trial = Trial(masked, replace(case, kind=Kind.SPECIAL))
     with suppress(Exception):
         if trial.outputs and is_finite(list(trial.outputs.values())):
-            survey.announce(case)
+            corpus.announce(case)
             trial.gradients  # noqa: B018
-            survey.num_new_cases += 1
+            corpus.num_new_cases += 1
             return trial
     return None
 
@@ -115,13 +144,13 @@ def _masked(case: Case, keys: Sequence[Key], dim: int | None) -> Case:
     return case.with_tensors(tensors)
 
 
-def _check_drawn(survey: Survey, case: Case) -> Iterator[Finding]:
-    op = survey.op
+def _check_drawn(corpus: Corpus, case: Case) -> Iterator[Finding]:
+    op = corpus.op
     keys = [key for key, item in inexact_of(case.arguments).items() if item.numel()]
     # Most ops were never meant for infinities. One that copes with a single one is.
     coping = []
     for key in keys[:MAX_KEYS_ALONE]:
-        if not (trial := _trial(survey, _masked(case, [key], None))):
+        if not (trial := _trial(corpus, _masked(case, [key], None))):
             continue
         found = _findings(trial, f"where `{key}` holds -inf")
         outputs = call(op, trial.case, copies_of(trial.tensors))
@@ -142,7 +171,7 @@ def _check_drawn(survey: Survey, case: Case) -> Iterator[Finding]:
     for group in [[key] for key in coping] + [coping] * (len(coping) > 1):
         names = " and ".join(f"`{key}`" for key in group)
         for dim in range(-1, -max(rank, 1) - 1, -1):
-            if trial := _trial(survey, _masked(case, group, dim)):
+            if trial := _trial(corpus, _masked(case, group, dim)):
                 found = _findings(trial, f"for a row of -inf in {names}")
                 outputs = call(op, trial.case, copies_of(trial.tensors))
                 # A derived op, or one that is infinite there, need be no better
@@ -163,13 +192,13 @@ def _as_warnings(findings: Iterator[Finding]) -> Iterator[Finding]:
     return (replace(item, is_warning=True) for item in failures)
 
 
-def survey_infinities(survey: Survey) -> Iterator[Finding]:
-    frozen = survey.cases[0].frozen
-    for base in survey.bases:
+def sweep_infinities(corpus: Corpus) -> Iterator[Finding]:
+    frozen = corpus.cases[0].frozen
+    for base in corpus.bases:
         case = replace(base.case.with_arguments(base.named), frozen=frozen)
         is_given = any(item.isinf().any() for item in inexact_of(base.named).values())
-        if is_given and (trial := _trial(survey, case)):
+        if is_given and (trial := _trial(corpus, case)):
             yield from _findings(trial, "where a sample holds an infinity")
-    for case in () if survey.op.domain else survey.thorough[:_NUM_CASES]:
+    for case in () if corpus.op.domain else corpus.thorough[:_NUM_CASES]:
         if not case.is_complex:
-            yield from _check_drawn(survey, case)
+            yield from _check_drawn(corpus, case)

@@ -24,7 +24,7 @@ _WAIVED_EARLY = {
 _MAX_REASONS = 3
 
 
-class Ledger:
+class Tally:
     def __init__(
         self, op: CheckedOp, rejected: list[Failure], indices: set[str]
     ) -> None:

@@ -1,4 +1,4 @@
-"""NaN gradients, and writes to memory that others hold."""
+"""Writes to memory that others hold."""
 
 from __future__ import annotations
 
@@ -7,45 +7,18 @@ from collections.abc import Iterator
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
-    differences_of,
     first_change,
     gradient_place,
-    is_random,
     precision_of,
     raised,
     rounding_of,
 )
-from derivgen.verify.inputs.cases import shown_element, shown_mismatch
+from derivgen.verify.inputs.cases import shown_mismatch
 from derivgen.verify.results import Failure, Place
-from derivgen.verify.tensors import widened, worst_difference
+from derivgen.verify.tensors import worst_difference
 from derivgen.verify.trial import Trial, copies_of, seed_device
 
 _WRITE = "overwritten-value"
-
-
-def check_nan(trial: Trial) -> Iterator[Finding]:
-    num_outputs = max(output.numel() for output in trial.outputs.values())
-    for index, (key, gradient) in enumerate(trial.gradients.items()):
-        is_nan = widened(gradient).isnan().flatten()
-        if not is_nan.any():
-            yield Passed()
-            continue
-        position = int(is_nan.byte().argmax())
-        # An infinite slope has no better answer in complex numbers, or once slopes of
-        # both signs are summed over a broadcast.
-        is_mixed = trial.case.is_complex or gradient.numel() < num_outputs
-        if is_mixed and differences_of(trial).is_steep(index, position):
-            continue
-        if trial.op.original and is_random(trial):
-            continue  # ATen's samplers give a number even outside their domain.
-        yield Failure(
-            "nan-gradient",
-            gradient_place(key),
-            f"the gradient of `{key}` is NaN where the op is finite",
-            f"at {shown_element(key, gradient, position)}: expected a number, actual nan",
-            trial.describe(),
-            "look for 0 / 0, 0 * inf or inf / inf, and mask the operand first",
-        )
 
 
 def check_writes(trial: Trial) -> Iterator[Finding]:

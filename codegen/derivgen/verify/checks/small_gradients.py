@@ -19,7 +19,7 @@ from derivgen.verify.checks.findings import (
     rounding_of,
 )
 from derivgen.verify.checks.references import Reference
-from derivgen.verify.differences import Differences, Mismatch
+from derivgen.verify.finite_differences import Differences, Mismatch
 from derivgen.verify.inputs.cases import Key, Kind
 from derivgen.verify.tensors import (
     WEIGHTS,
@@ -38,7 +38,7 @@ _BY_AUTOGRAD = "autograd of the forward"
 Verdict = Passed | Skipped | Mismatch
 
 
-def is_faint(trial: Trial, key: Key) -> bool:
+def is_small(trial: Trial, key: Key) -> bool:
     """For a comparison with a reference, which allows for rounding in absolute terms."""
     weight = max(map(largest, trial.weights.values()))
     return largest(trial.gradients[key]) < min(1e4 * rounding_of(trial), weight / 100)
@@ -75,7 +75,7 @@ def look_closer(trial: Trial, key: Key) -> Verdict:
         function, inputs = oracle, list(map(doubled, inputs))
     differences = Differences(function, inputs, weights, trial.sampler(1))
     index, gradient = trial.tracked.index(key), trial.gradients[key]
-    result = differences.compare_faint(index, gradient, precision_of(trial))
+    result = differences.compare_small(index, gradient, precision_of(trial))
     if isinstance(result, Mismatch):
         return result
     if result or (largest(differences.center) < 1e6 and _is_noise(trial, key)):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from derivgen.verify.checks.corpus import Corpus
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
@@ -16,13 +16,10 @@ from derivgen.verify.checks.findings import (
     results_of,
 )
 from derivgen.verify.checks.gradients import NOT_REPEATABLE
+from derivgen.verify.dispatch_modes import deterministic, new_memory
 from derivgen.verify.inputs.cases import shown_element
 from derivgen.verify.results import Failure, first_line
 from derivgen.verify.trial import Trial
-from derivgen.verify.watching import deterministic, new_memory
-
-if TYPE_CHECKING:
-    from derivgen.verify.checks.survey import Survey
 
 _RULE = "nondeterministic-kernel"
 _NUM_RUNS = 4
@@ -111,10 +108,10 @@ def check_repeats(trial: Trial) -> Iterator[Finding]:
     yield _find_changing_order(trial, num_runs) if isinstance(found, Passed) else found
 
 
-def survey_repeats(survey: Survey) -> Iterator[Finding]:
-    for case in survey.thorough:
-        yield from survey.run(check_repeats, survey.known(case))
+def sweep_repeats(corpus: Corpus) -> Iterator[Finding]:
+    for case in corpus.thorough:
+        yield from corpus.run(check_repeats, corpus.known(case))
     # Zeros, or an empty batch, may take a short cut that writes nothing.
-    for case in survey.cases:
-        if failure := find_unwritten(survey.known(case)):
+    for case in corpus.cases:
+        if failure := find_unwritten(corpus.known(case)):
             yield failure

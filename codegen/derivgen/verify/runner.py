@@ -11,8 +11,10 @@ from typing import NamedTuple
 import torch
 
 from derivgen.verify.checks.consistency import check_strides, check_subsets
-from derivgen.verify.checks.dtypes import survey_dtypes
-from derivgen.verify.checks.fakes import survey_fakes
+from derivgen.verify.checks.corpus import Corpus
+from derivgen.verify.checks.determinism import hidden_cause, sweep_repeats
+from derivgen.verify.checks.dtypes import sweep_dtypes
+from derivgen.verify.checks.fakes import sweep_fakes
 from derivgen.verify.checks.findings import (
     Check,
     Finding,
@@ -23,21 +25,19 @@ from derivgen.verify.checks.findings import (
     reason_of,
 )
 from derivgen.verify.checks.gradients import check_backward_runs, check_gradients
-from derivgen.verify.checks.infinities import survey_infinities
-from derivgen.verify.checks.modes import survey_modes
+from derivgen.verify.checks.modes import sweep_modes
+from derivgen.verify.checks.nans import check_nan, sweep_infinities
 from derivgen.verify.checks.references import check_reference
-from derivgen.verify.checks.repeats import hidden_cause, survey_repeats
-from derivgen.verify.checks.safety import check_nan, check_writes
-from derivgen.verify.checks.second import check_second_derivative
-from derivgen.verify.checks.sizes import survey_offsets, survey_sizes
-from derivgen.verify.checks.survey import Survey
+from derivgen.verify.checks.second_derivatives import check_second_derivative
+from derivgen.verify.checks.sizes import sweep_offsets, sweep_sizes
 from derivgen.verify.checks.tangents import check_tangents
-from derivgen.verify.checks.ties import survey_ties
+from derivgen.verify.checks.ties import sweep_ties
+from derivgen.verify.checks.writes import check_writes
+from derivgen.verify.dispatch_modes import Overflows
 from derivgen.verify.inputs.cases import Case, Kind, inexact_of, outline
-from derivgen.verify.inputs.edges import Edges
+from derivgen.verify.inputs.edge_cases import Edges
+from derivgen.verify.inputs.first_cases import Start, cases_of, find_starts
 from derivgen.verify.inputs.shrinking import shrink
-from derivgen.verify.inputs.starting import Start, cases_of, find_starts
-from derivgen.verify.ledger import Ledger
 from derivgen.verify.op import CheckedOp
 from derivgen.verify.results import (
     BASIC_CHECKS,
@@ -49,9 +49,9 @@ from derivgen.verify.results import (
     first_line,
     unverified,
 )
+from derivgen.verify.tally import Tally
 from derivgen.verify.tensors import is_finite
 from derivgen.verify.trial import Trial, call, copies_of
-from derivgen.verify.watching import Overflows
 
 
 class Step(NamedTuple):
@@ -72,7 +72,7 @@ class Stage(NamedTuple):
     """A deeper check, which makes inputs of its own."""
 
     column: str
-    run: Callable[[Survey], Iterator[Finding]]
+    run: Callable[[Corpus], Iterator[Finding]]
     pace: Pace = "usual"
 
 
@@ -92,14 +92,14 @@ _STEPS = (
 )
 # A cause comes before its symptoms: a wrong `fake` also breaks `torch.compile`.
 _STAGES = (
-    Stage("repeats", survey_repeats),
-    Stage("gradient", survey_ties),
-    Stage("nan", survey_infinities),
-    Stage("fake", survey_fakes, "compiling"),
-    Stage("modes", survey_modes, "compiling"),
-    Stage("sizes", survey_sizes, "enlarged"),
-    Stage("dtypes", survey_dtypes, "enlarged"),
-    Stage("sizes", survey_offsets, "enlarged"),
+    Stage("repeats", sweep_repeats),
+    Stage("gradient", sweep_ties),
+    Stage("nan", sweep_infinities),
+    Stage("fake", sweep_fakes, "compiling"),
+    Stage("modes", sweep_modes, "compiling"),
+    Stage("sizes", sweep_sizes, "enlarged"),
+    Stage("dtypes", sweep_dtypes, "enlarged"),
+    Stage("sizes", sweep_offsets, "enlarged"),
 )
 # These are also looked for at each size, and in each dtype.
 _OWN_COLUMNS = {
@@ -124,7 +124,7 @@ def examine(op: CheckedOp) -> Report:
             return Report(op.name, all_skipped("no argument has a derivative"))
         starts = find_starts(op)
         if starts[0].bases:
-            return _Examination(op, starts).report()
+            return _Runner(op, starts).report()
         reason = f"the forward took none of the inputs that were tried ({starts[0].drawer.rejection})"
         if starts[0].rejected:
             return Report(op.name, all_skipped(reason), starts[0].rejected)
@@ -140,9 +140,9 @@ def _findings(step: Step, trial: Trial) -> Iterator[Finding]:
         yield raised(trial, "wrong-gradient", summary, error, trial.describe())
 
 
-def _stage_findings(stage: Stage, survey: Survey) -> Iterator[Finding]:
+def _stage_findings(stage: Stage, corpus: Corpus) -> Iterator[Finding]:
     try:
-        yield from stage.run(survey)
+        yield from stage.run(corpus)
     except (
         Exception
     ) as error:  # On an input made for it, so the op may not be to blame.
@@ -181,51 +181,51 @@ def _indices(op: CheckedOp, start: Start) -> set[str]:
     return op.derived & present - floating
 
 
-class _Examination:
+class _Runner:
     def __init__(self, op: CheckedOp, starts: list[Start]) -> None:
         self.op = op
         self.starts = starts
-        self.ledger = Ledger(op, starts[0].rejected, _indices(op, starts[0]))
-        self.survey = Survey(starts[0].drawer, starts[0].bases, self._trial)
+        self.tally = Tally(op, starts[0].rejected, _indices(op, starts[0]))
+        self.corpus = Corpus(starts[0].drawer, starts[0].bases, self._trial)
         self.finished: set[Step] = set()
 
     def report(self) -> Report:
         for case in cases_of(self.starts):
             self._run_case(case)
-        if not self.op.is_quick and (self.survey.cases or self.ledger.has_errors):
+        if not self.op.is_quick and (self.corpus.cases or self.tally.has_errors):
             self._go_deeper()
-        return self.ledger.report()
+        return self.tally.report()
 
     def _go_deeper(self) -> None:
         """Until the first error, so that one mistake is reported once."""
-        ledger, survey = self.ledger, self.survey
-        for case in () if ledger.has_errors else Edges(survey.drawer, survey.bases):
+        tally, corpus = self.tally, self.corpus
+        for case in () if tally.has_errors else Edges(corpus.drawer, corpus.bases):
             self._run_case(case)
         for number, stage in enumerate(_STAGES):
             rest = [item.column for item in _STAGES[number:]]
             absent = [*BASIC_CHECKS, *["fake"] * (not self.op.is_opaque)]
             rest = [column for column in rest if column not in absent]
-            if ledger.has_errors:
-                for column in set(rest) - ledger.passed:
-                    ledger.note(column, Skipped("another check failed first"))
+            if tally.has_errors:
+                for column in set(rest) - tally.passed:
+                    tally.note(column, Skipped("another check failed first"))
                 return
             self.op.checkpoint(
-                Checkpoint(ledger.report(), stage.column, rest, stage.pace)
+                Checkpoint(tally.report(), stage.column, rest, stage.pace)
             )
-            survey.begin(stage.column, number)
-            for finding in _stage_findings(stage, survey):
+            corpus.begin(stage.column, number)
+            for finding in _stage_findings(stage, corpus):
                 if not isinstance(finding, Failure):
-                    ledger.note(stage.column, finding)
-                elif ledger.add(_OWN_COLUMNS.get(finding.rule, stage.column), finding):
+                    tally.note(stage.column, finding)
+                elif tally.add(_OWN_COLUMNS.get(finding.rule, stage.column), finding):
                     break
-            ledger.num_cases += survey.num_new_cases
+            tally.num_cases += corpus.num_new_cases
 
     def _trial(self, case: Case) -> Trial | None:
         """Without the inputs that have failed, or that have no derivative."""
         self.op.announce(f"backward, on {outline(case.arguments)}")
         if self._is_out_of_bounds(case):
             return None
-        frozen = {key for key in case.tensors if key.name in self.ledger.broken}
+        frozen = {key for key in case.tensors if key.name in self.tally.broken}
         trial = Trial(self.op, replace(case, frozen=frozenset(frozen)))
         if not trial.tracked or not self._refusal(trial):
             return trial
@@ -234,7 +234,7 @@ class _Examination:
             alone = Trial(self.op, replace(case, frozen=others))
             if reason := self._refusal(alone):
                 frozen.add(key)
-                self.ledger.note(_column(_RUNS, case), Skipped(reason, key.name))
+                self.tally.note(_column(_RUNS, case), Skipped(reason, key.name))
         return Trial(self.op, replace(case, frozen=frozenset(frozen)))
 
     def _refusal(self, trial: Trial) -> str:
@@ -246,14 +246,14 @@ class _Examination:
         return ""
 
     def _run_case(self, case: Case) -> None:
-        op, ledger, inputs = self.op, self.ledger, outline(case.arguments)
+        op, tally, inputs = self.op, self.tally, outline(case.arguments)
         if not (trial := self._trial(case)):
             return
-        ledger.has_complex |= case.is_complex
-        ledger.has_real |= not case.is_complex
+        tally.has_complex |= case.is_complex
+        tally.has_real |= not case.is_complex
         if not trial.tracked:
             return
-        ledger.num_cases += 1
+        tally.num_cases += 1
         for step in _STEPS:
             if case.kind not in step.kinds or step in self.finished:
                 continue
@@ -264,15 +264,15 @@ class _Examination:
                 self._record(step, trial, failure)
             if step is _RUNS and (failures or not trial.outputs):
                 return
-            ledger.has_outputs = True
-            ledger.has_subsets |= max(len(trial.tracked), len(trial.outputs)) > 1
+            tally.has_outputs = True
+            tally.has_subsets |= max(len(trial.tracked), len(trial.outputs)) > 1
             errors = [item for item in failures if not item.is_warning]
             if step.is_basic and not all(
                 op.waives(item.rule, item.place) for item in errors
             ):
                 return
         if not case.oddity:
-            self.survey.cases.append(trial.case)
+            self.corpus.cases.append(trial.case)
 
     def _is_out_of_bounds(self, case: Case) -> bool:
         """For a twin, whether ATen's own op declines to differentiate `case`.
@@ -291,7 +291,7 @@ class _Examination:
                 trial.run()
         except Exception as error:
             reason = f"ATen's own op raises {first_line(error)}"
-            self.ledger.note("gradient", Skipped(reason))
+            self.tally.note("gradient", Skipped(reason))
             return True
         return False
 
@@ -301,19 +301,19 @@ class _Examination:
             if isinstance(finding, Failure):
                 failures.setdefault((finding.rule, finding.place), finding)
             else:
-                self.ledger.note(_column(step, trial.case), finding)
+                self.tally.note(_column(step, trial.case), finding)
         is_through_domain = not (step.is_inside or step.is_basic)
         if failures and is_through_domain and domain_fails(step.check, trial):
             reason = "the formula of `domain` fails this check by itself"
-            self.ledger.note(_column(step, trial.case), Skipped(reason))
+            self.tally.note(_column(step, trial.case), Skipped(reason))
             return []
         return list(failures.values())
 
     def _record(self, step: Step, trial: Trial, failure: Failure) -> None:
-        op, ledger, case = self.op, self.ledger, trial.case
+        op, tally, case = self.op, self.tally, trial.case
         oddity, column = _oddity(trial, failure), _column(step, case)
         is_warning = failure.is_warning or bool(oddity)
-        if not ledger.is_new(replace(failure, is_warning=is_warning)):
+        if not tally.is_new(replace(failure, is_warning=is_warning)):
             return
         if not (failure.is_placed and op.waives(failure.rule, failure.place)):
             if cause := hidden_cause(trial):
@@ -329,14 +329,14 @@ class _Examination:
                 help=failure.help if case.kind in (Kind.EXTREME, Kind.EDGE) else help,
                 is_warning=True,
             )
-        if not ledger.add(column, failure):
+        if not tally.add(column, failure):
             return
         if not step.is_basic and column != "repeats":
             self.finished.add(step)
         elif failure.place.kind == "gradient":
-            ledger.broken.add(failure.place.name)
+            tally.broken.add(failure.place.name)
         else:
-            ledger.broken.update(case.arguments)
+            tally.broken.update(case.arguments)
 
     def _fails_alike(self, step: Step, failure: Failure, case: Case) -> Failure | None:
         self.op.announce(
