@@ -22,6 +22,8 @@ MAX_ADDED_SIZE = 100_000
 MAX_NESTED_CONDITIONS = 60
 MAX_NESTED_COMPREHENSIONS = 15
 MAX_CONDITION_PATHS = 200  # That lead to one value.
+MAX_DECLARED_CALLS = 16  # In the `shapes` of one entry.
+MAX_RANK = 8  # Of a tensor in `shapes`.
 # In keys, schemas and syntax. A file with more is hardly a spec, and reading stops.
 MAX_READING_ERRORS = 1000
 

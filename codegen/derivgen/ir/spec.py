@@ -15,6 +15,7 @@ from derivgen.ir.syntax import Name, Node, walk
 from derivgen.source import Source, Span, Text
 
 DEFAULT_KEY = "Default"
+LEADING = "..."  # In `shapes`: any leading dimensions.
 
 
 class Word(NamedTuple):
@@ -27,6 +28,14 @@ class Word(NamedTuple):
     @property
     def span(self) -> Span:
         return self.text.locate(self.start, self.start + len(self.value))
+
+
+class DeclaredCall(NamedTuple):
+    """One mapping of `shapes`. It need not name every argument."""
+
+    span: Span
+    sizes: dict[str, tuple[int | str, ...]]  # Of tensors.
+    values: dict[str, object]  # Of the other arguments, and None for an absent tensor.
 
 
 class Formula:
@@ -99,6 +108,7 @@ class Op:
     dtypes: tuple[str, ...] = ()  # Named as `autocast` is. Empty if the op takes any.
     # For one argument each, what takes a drawn value of it into the op's domain.
     domain: tuple[Definition, ...] = ()
+    shapes: tuple[DeclaredCall, ...] = ()
     samples: Text | tuple[Sample, ...] = ()  # Text is `module:function`.
     reference: Text | Formula | None = None  # Text is `module:function`.
     doc: str | None = None

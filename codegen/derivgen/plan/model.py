@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from derivgen.ir.graph import Graph
 from derivgen.ir.printing import GraphText
 from derivgen.ir.schema import Argument, Schema
-from derivgen.ir.spec import Helper
+from derivgen.ir.spec import DeclaredCall, Helper
 from derivgen.ir.types import Type
 from derivgen.ir.values import FALSE, TRUE, Role, Value, Variable, variable
 from derivgen.source import Span
@@ -241,6 +241,7 @@ class OperatorPlan:
     public_schema: Schema | None = None
     shown: tuple[int, ...] = ()  # The positions of the returns that are not hidden.
     doc: str | None = None
+    shapes: tuple[DeclaredCall, ...] = ()
     recomputed: tuple[str, ...] = ()  # What backward computes again of the forward.
 
     @property

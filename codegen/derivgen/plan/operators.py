@@ -148,6 +148,7 @@ class OperatorPlanner:
                 at for at in range(len(schema.returns)) if at not in op.hidden_positions
             ),
             doc=op.doc,
+            shapes=op.shapes,
             recomputed=linked.recomputed,
         )
         if forward:

@@ -14,11 +14,13 @@ from derivgen.frontend.spec.derived import read_derive
 from derivgen.frontend.spec.document import span_of
 from derivgen.frontend.spec.fields import PYTHON_TARGET, FieldReader, Fields
 from derivgen.frontend.spec.loader import NULL
+from derivgen.frontend.spec.shapes import read_shapes
 from derivgen.ir import types
 from derivgen.ir.constants import dtype_named
 from derivgen.ir.schema import Schema
 from derivgen.ir.spec import (
     DEFAULT_KEY,
+    DeclaredCall,
     Definition,
     Derivatives,
     Formula,
@@ -46,6 +48,7 @@ _LATER_OPTIONS = [
     "recompute",
     "consumes",
     "cast_back",
+    "shapes",
 ]
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -324,6 +327,9 @@ class _EntryReader:
                 self.reader.report_unknown_key(word, owner, self.schema.by_name)
         return tuple(definitions)
 
+    def shapes(self, node: yaml.Node, key: Text) -> tuple[DeclaredCall, ...]:
+        return read_shapes(self.reader, self.schema, node, key)
+
     def complex(self, node: yaml.Node, _: Text) -> bool:
         return self.reader.boolean(node, "`complex`")
 
@@ -386,6 +392,7 @@ _OPTIONS = {
     "complex": ("supports_complex", _EntryReader.complex),
     "dtypes": ("dtypes", _EntryReader.dtypes),
     "domain": ("domain", _EntryReader.domain),
+    "shapes": ("shapes", _EntryReader.shapes),
     "samples": ("samples", _EntryReader.samples),
     "reference": ("reference", _EntryReader.reference),
     "doc": ("doc", _EntryReader.doc),
