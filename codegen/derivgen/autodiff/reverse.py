@@ -26,6 +26,7 @@ from derivgen.ir.values import (
     Literal,
     Primitive,
     Value,
+    any_of,
     choice,
     element,
     literal,
@@ -35,6 +36,9 @@ from derivgen.ir.values import (
 
 # Takes a call over the values that formulas should read, and what it comes to.
 Pullbacks = Callable[[Value, Value], Pullback]
+# A sum of more terms with guards of their own starts from zeros. To tell which term is
+# the first would double the paths to each earlier one.
+_MAX_CASES = 3
 
 
 class Part(NamedTuple):
@@ -104,9 +108,10 @@ class Reverse:
             for part in parts:
                 groups.setdefault(part.shape, []).append(part)
             parts = [
-                self._reduced(self._sum(group), value) for group in groups.values()
+                self._reduced(self._sum(group, value), value)
+                for group in groups.values()
             ]
-        return self._sum(parts)
+        return self._sum(parts, value)
 
     def _reduced(self, part: Part, like: Value) -> Part:
         if part.shape is None:
@@ -114,7 +119,7 @@ class Reverse:
         summed = aten("sum_to_size", part.value, metadata("sizes", like))
         return Part(self.add(summed), part.guard)
 
-    def _sum(self, parts: Sequence[Part]) -> Part:
+    def _sum(self, parts: Sequence[Part], like: Value) -> Part:
         groups: dict[Guard, list[Value]] = {}
         for part in reversed(parts):  # In the order of the forward.
             groups.setdefault(part.guard, []).append(part.value)
@@ -122,7 +127,19 @@ class Reverse:
             Part(reduce(self._plus, values), guard, parts[0].shape)
             for guard, values in groups.items()
         ]
-        return reduce(self._guarded_plus, totals)
+        if len(totals) <= _MAX_CASES:
+            return reduce(self._guarded_plus, totals)
+        guards = self.guards
+        start = common_start(tuple(path for guard in groups for path in guard))
+        conditions = [
+            guards.condition(tuple(path[len(start) :] for path in guard))
+            for guard in groups
+        ]
+        total = choice(conditions[0], totals[0].value, self.context.zeros(like))
+        for condition, part in zip(conditions[1:], totals[1:], strict=True):
+            total = self.add(choice(condition, self._plus(total, part.value), total))
+        guard = guards.both((start,), guards.of(self.add(any_of(conditions))))
+        return Part(total, guard, parts[0].shape)
 
     def _plus(self, first: Value, second: Value) -> Value:
         return self.add(aten("add", first, second))
@@ -152,15 +169,16 @@ class Reverse:
         condition = self.guards.condition(part.guard)
         return self.add(choice(condition, part.value, self.context.zeros(like)))
 
-    def _by_place(self, like: Value, parts: Sequence[Part]) -> dict[Value | None, Part]:
-        groups: dict[Value | None, list[Part]] = {}
+    def _by_place(self, like: Value, parts: Sequence[Part]) -> dict[Value, Part]:
+        groups: dict[Value, list[Part]] = {}
         for part in parts:
+            assert part.place
             groups.setdefault(part.place, []).append(part._replace(place=None))
         return {
             place: (
                 self._list(item(like, place), group)
-                if place and group[0].value.type.is_list
-                else self._sum(group)
+                if group[0].value.type.is_list
+                else self._sum(group, item(like, place))
             )
             for place, group in groups.items()
         }
@@ -179,14 +197,37 @@ class Reverse:
         terms = [
             part._replace(value=self.add(item(part.value, index))) for part in wholes
         ]
-        for place, part in items.items():
-            assert place
-            is_here = arithmetic("==", index, arithmetic("%", place, count))
-            here = self.guards.both(part.guard, self.guards.of(self.add(is_here)))
-            terms.append(part._replace(guard=here))
-        value = self.or_zeros(self._sum(terms), item(like, index), guard)
+        terms += self._at_index(like, items, index, guard)
+        one = item(like, index)
+        value = self.or_zeros(self._sum(terms, one), one, guard)
         is_narrow = any(part.is_narrow for part in parts)
         return Part(self.add(each(index, count, value)), guard, is_narrow=is_narrow)
+
+    def _at_index(
+        self, like: Value, items: dict[Value, Part], index: Value, guard: Guard
+    ) -> list[Part]:
+        """The terms for the item at `index`. What has a name is computed before the loop."""
+        named = self.model.graph.named
+        wrapped = {place: arithmetic("%", place, length(like)) for place in items}
+        values = {
+            place: self.or_zeros(part, item(like, wrapped[place]), guard)
+            for place, part in items.items()
+        }
+        first: list[Value] = []
+        while literal(len(first)) in values:
+            first.append(values.pop(literal(len(first))))
+        cases = [
+            (arithmetic("==", index, wrapped[place]), named(value, "grad_item"))
+            for place, value in values.items()
+        ]
+        if first:
+            whole = self.add(primitive("list", types.TENSORS, *first))
+            is_here = arithmetic("<", index, literal(len(first)))
+            cases.append((is_here, self.add(item(named(whole, "grad_items"), index))))
+        return [
+            Part(value, self.guards.both(guard, self.guards.of(self.add(test))))
+            for test, value in cases
+        ]
 
     def _primitive(self, value: Primitive, parts: list[Part]) -> None:
         name, operands = value.name, list(map(self.model.value, value.operands))
@@ -278,7 +319,8 @@ class Reverse:
             elif self.add(length(like)) == count and {part.place for part in parts} == {
                 index
             }:
-                term = self.or_zeros(self._sum(parts), item(like, index))
+                one = item(like, index)
+                term = self.or_zeros(self._sum(parts, one), one)
                 self.send(
                     target, Part(each_anew(graph, index, count, term), whole.guard)
                 )

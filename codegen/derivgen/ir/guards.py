@@ -34,6 +34,8 @@ NEVER: Guard = ()
 
 # Past this, paths become one test, or a chain of conditions would multiply them.
 _MAX_PATHS = 16
+# Past this, those from the start of a function become one test with a name.
+_MAX_UNNAMED_PATHS = 6
 # A larger condition is asked once, and gets a name. One that gathers paths cannot.
 _MAX_TEST_SIZE = 16
 _MAX_GATHERED_SIZE = 400
@@ -164,7 +166,7 @@ class Guards:
                     pending.append(tuple(item for item in path if item != test))
                     break
             if not pending:
-                pending += self._completed(kept)
+                pending += self._completed(kept) or self._shortened(kept)
         guard = tuple(kept.values())
         if len(guard) > MAX_CONDITION_PATHS:
             raise CannotGenerate(
@@ -192,6 +194,41 @@ class Guards:
                     if all(rest.union(other) in paths for other in opposite):
                         return [tuple(item for item in path if item != test)]
         return []
+
+    def _shortened(self, paths: Mapping[frozenset[Test], Path]) -> list[Path]:
+        """`a or (not a and b)` is `a or b`, if `b` can be asked at any time."""
+        for tests, path in paths.items() if len(paths) > 2 else ():
+            for condition, holds in reversed(path):
+                flipped = tests ^ {(condition, True), (condition, False)}
+                if any(map(flipped.issuperset, paths)):
+                    return [tuple(item for item in path if item != (condition, holds))]
+                if not self._is_harmless(condition):
+                    break
+        return []
+
+    def _abbreviated(self, guard: Guard, as_test: Callable[[Guard], Value]) -> Guard:
+        """One path for each large set of them that differ only in static tests."""
+        if len(guard) <= _MAX_UNNAMED_PATHS:
+            return guard
+        groups: dict[Path, Guard] = {}
+        for path in guard:
+            calls = (
+                at for at, item in enumerate(path, 1) if not self.is_static(item[0])
+            )
+            start = path[: max(calls, default=0)]
+            groups[start] = (*groups.get(start, ()), path)
+        for start, paths in groups.items():
+            if len(paths) > _MAX_UNNAMED_PATHS:
+                groups[start] = ((*common_start(paths), (as_test(paths), True)),)
+        return tuple(path for paths in groups.values() for path in paths)
+
+    def as_test(self, guard: Guard) -> Value:
+        test = self.condition(guard)
+        self._gathering.add(test)
+        return test
+
+    def _is_harmless(self, test: Value) -> bool:
+        return self._size(test) <= _MAX_TEST_SIZE and _cannot_raise(test)
 
     def _gathered(self, guard: Guard) -> Guard:
         static = tuple(
@@ -229,8 +266,12 @@ class Guards:
         roots: Sequence[tuple[Value, Guard]],
         order: Sequence[Value] | None = None,
         edges: Callable[[Value], Iterable[tuple[Value, Guard]] | None] | None = None,
+        as_test: Callable[[Guard], Value] | None = None,
     ) -> Needs:
-        """Follows each root down to its variables. `edges` may answer for a value."""
+        """Follows each root down to its variables. `edges` may answer for a value.
+
+        `as_test` gives one test that stands for many paths, which keeps guards short.
+        """
         guards: dict[Value, Guard] = {}
         decided: dict[Value, Value] = {}
 
@@ -242,7 +283,8 @@ class Guards:
                 guard = self.outside_loops(guard, value)
             if guard and type(value) is not Literal:
                 earlier = guards.get(value)
-                guards[value] = self.either(guard, earlier) if earlier else guard
+                guard = self.either(guard, earlier) if earlier else guard
+                guards[value] = self._abbreviated(guard, as_test) if as_test else guard
 
         for root in reversed(roots):
             reach(*root)
@@ -277,10 +319,7 @@ class Guards:
         def shortened(path: Path) -> Path:
             start = tuple(takewhile(lambda test: is_known(test[0]), path))
             rest = (test for test in path[len(start) :] if is_known(test[0]))
-            return (*start, *(test for test in rest if is_harmless(test[0])))
-
-        def is_harmless(test: Value) -> bool:
-            return self._size(test) <= _MAX_TEST_SIZE and _cannot_raise(test)
+            return (*start, *(test for test in rest if self._is_harmless(test[0])))
 
         return self._simplest(map(shortened, guard))
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from derivgen.ir import types
 from derivgen.ir.aliasing import may_alias
 from derivgen.ir.graph import Graph, in_order
-from derivgen.ir.guards import ALWAYS, NEVER, Guard, Guards, Needs, is_plumbing
+from derivgen.ir.guards import ALWAYS, NEVER, Guard, Guards, Needs, Path, is_plumbing
 from derivgen.ir.values import (
     Call,
     KernelCall,
@@ -33,7 +33,7 @@ from derivgen.plan.model import (
     Statement,
     Step,
 )
-from derivgen.plan.statements import Line, arranged, check_nesting
+from derivgen.plan.statements import Line, arranged, check_nesting, spelled_condition
 
 # Past this, a part gets a name, for readers and for Python's parser.
 _MAX_DEPTH = 16
@@ -54,7 +54,7 @@ def _needs(
     graph: Graph, steps: tuple[Step, ...], facts: tuple[tuple[Value, ...], ...]
 ) -> Needs:
     guards = Guards(graph, facts)
-    return guards.needs(_roots(steps, guards))
+    return guards.needs(_roots(steps, guards), as_test=guards.as_test)
 
 
 def _roots(steps: Iterable[Step], guards: Guards) -> list[tuple[Value, Guard]]:
@@ -99,7 +99,8 @@ class _Scheduler:
         roots = _roots(steps, guards)
         order = in_order((root for root, _ in roots), self._parts)
         self.places = {value: place for place, value in enumerate(order)}
-        self.needs, self.decided = guards.needs(roots, order, self._edges)
+        self.flags: dict[Guard, Variable] = {}
+        self.needs, self.decided = guards.needs(roots, order, self._edges, self._flag)
         self.order = [
             item for item in order if item in self.needs and item not in outer
         ]
@@ -109,6 +110,9 @@ class _Scheduler:
         named = self._choose_names()
         for value in filter(named.__contains__, self.order):
             self.names[value] = self.graph.local(noun_of(value), value.type)
+
+    def _flag(self, guard: Guard) -> Value:
+        return self.flags.setdefault(guard, self.graph.local("is_needed", types.BOOL))
 
     def _parts(self, value: Value) -> Sequence[Value]:
         if value in self.outer:
@@ -261,6 +265,11 @@ class _Scheduler:
 
     def run(self, returns_value: bool) -> tuple[Block, Value | None]:
         keyed: list[tuple[tuple[float, ...], Line]] = []
+        for guard, flag in self.flags.items():
+            condition = spelled_condition(guard, self._test)
+            keyed.append(
+                (self._site(guard[0], -1), Line(Assign(flag, condition), ALWAYS))
+            )
         for value in filter(self.names.__contains__, self.order):
             earlier = NEVER
             for key, guard in self._sites(value):
@@ -286,15 +295,19 @@ class _Scheduler:
         return arranged(ordered, result, targets, self._test), result
 
     def _sites(self, value: Value) -> list[tuple[tuple[float, ...], Guard]]:
-        """Where `value` is computed. A path that asks a later condition has to wait."""
-        own, sites = self.places[value], dict[tuple[float, ...], Guard]()
+        """Where `value` is computed."""
+        sites = dict[tuple[float, ...], Guard]()
         for path in self.needs[value]:
-            places = [
-                self.places[test] for test, _ in path if not self.guards.is_static(test)
-            ]
-            key = (*sorted((at for at in places if at > own), reverse=True), own)
+            key = self._site(path, self.places[value])
             sites[key] = (*sites.get(key, ()), path)
         return sorted(sites.items())
+
+    def _site(self, path: Path, own: int) -> tuple[float, ...]:
+        """A path that asks a condition from after the place `own` has to wait."""
+        places = (
+            self.places[test] for test, _ in path if not self.guards.is_static(test)
+        )
+        return (*sorted((at for at in places if at > own), reverse=True), own)
 
     def _test(self, condition: Value) -> Value:
         is_static = self.guards.is_static(condition)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -67,6 +68,11 @@ def _target(statement: Statement) -> Variable | None:
     return statement.target if isinstance(statement, Assign | Loop) else None
 
 
+def spelled_condition(guard: Guard, spell: Callable[[Value], Value]) -> Value:
+    paths = (tuple((spell(test), holds) for test, holds in path) for path in guard)
+    return condition_of(tuple(paths))
+
+
 def arranged(
     lines: Sequence[Line],
     result: Value | None,
@@ -74,14 +80,7 @@ def arranged(
     spell: Callable[[Value], Value],
 ) -> Block:
     """`lines` are in an order that works. `spell` gives the expression of a test."""
-    conditions: dict[Guard, Value] = {}
-
-    def condition(guard: Guard) -> Value:
-        if guard not in conditions:
-            spelled = (tuple((spell(a), b) for a, b in path) for path in guard)
-            conditions[guard] = condition_of(tuple(spelled))
-        return conditions[guard]
-
+    condition = cache(partial(spelled_condition, spell=spell))
     outlive = {*targets, *_locals([result] if result else [])}
     live, placed = set(outlive), []
     for line in reversed(lines):

@@ -66,7 +66,8 @@ class HiddenOutputs:
         self.typed: set[Value] = set()  # Of these, more than the sizes is asked.
         self._conditions = conditions
         roots = [(item, ALWAYS) for item in (self.forward.value, *saved) if item]
-        self._guards = Guards(self.graph).needs(roots).guards
+        guards = Guards(self.graph)
+        self._guards = guards.needs(roots, as_test=guards.as_test).guards
 
     def has_room(self, spare: int = 8) -> bool:
         return len(self.op.outputs) + len(self.kept) + spare < MAX_POSITIONS
@@ -90,11 +91,10 @@ class HiddenOutputs:
     def keep(self, value: Value, history: History) -> Kept:
         key = value, history is History.SHAPE
         if key not in self.kept:
-            if (
-                not self.has_room(0)
-                or not self.op.schema.returns
-                or self.graph.indices(value)
-            ):
+            if not self.has_room(0):
+                reason = f"it may output and keep at most {MAX_POSITIONS - 1} values"
+                raise CannotDerive(reason, whole_of(value))
+            if not self.op.schema.returns or self.graph.indices(value):
                 raise cannot_keep(value)
             noun = value.label or title_of(whole_of(value)).strip("`_")
             stem = f"{'shape_of' if key[1] else 'kept'}_{noun if noun.isidentifier() else 'value'}"
