@@ -34,6 +34,7 @@ class Registry {
       TORCH_CHECK(!is_defined("_derivgen_python"),
                   "the Python back end already serves it, and only one back end can");
       library_.emplace(torch::Library::FRAGMENT, name, std::nullopt, __FILE__, __LINE__);
+      lookouts_.emplace(torch::Library::IMPL, name, std::nullopt, __FILE__, __LINE__);
       if (!is_defined("_derivgen_cpp")) {
         library_->def("_derivgen_cpp() -> ()");
       }
@@ -47,6 +48,7 @@ class Registry {
         notice_.add_digest(group->digest);
       }
     } catch (const c10::Error& error) {
+      lookouts_.reset();
       library_.reset();
       std::fprintf(stderr, "derivgen: the C++ library for `%s` registers nothing: %s\n", name,
                    error.msg().c_str());
@@ -74,10 +76,11 @@ class Registry {
   }
 
   void implement(const Entry& entry, Key key, BoxedFunction function) {
+    torch::Library& library = key == Key::Python ? *lookouts_ : *library_;
     auto kernel =
         torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Boxed>(std::move(function)));
-    library_->impl(c10::toString(entry.signature.schema.operator_name()).c_str(),
-                   torch::dispatch(key, std::move(kernel)));
+    library.impl(c10::toString(entry.signature.schema.operator_name()).c_str(),
+                 torch::dispatch(key, std::move(kernel)));
   }
 
   // With a kernel, the op is this library's to define.
@@ -181,8 +184,24 @@ class Registry {
     });
   }
 
+  // Python cannot safely be called while a library loads. So `fake_rule` waits for the first
+  // call that is on its way to Python, at the one key that no such call skips.
+  void add_lookout(const Entry& entry) {
+    faked_ += c10::str("'", entry.signature.schema.operator_name(), "',");
+    implement(entry, Key::Python, [this](Handle op, Keys, Stack& stack) { meet_python(op, stack); });
+  }
+
+  void meet_python(Handle op, Stack& stack) {
+    python::run("names = {" + faked_ + "}" + fake_rule);
+    std::call_once(has_met_python_, [this] { lookouts_.reset(); });
+    op.callBoxedForDispatchKey(Key::Python, stack);
+  }
+
   void add_kernels(const Entry& entry) {
     const Operator& definition = entry.definition;
+    if (entry.kernel || definition.is_opaque) {
+      add_lookout(entry);
+    }
     const bool has_numbers = definition.fake && number_outputs(entry.signature);
     const Function checked = [&entry](Values arguments, Stack& results) {
       entry.kernel(arguments, results);
@@ -357,7 +376,9 @@ class Registry {
   const Callee inlined_{inlined_name_.c_str(), "", name_.c_str()};
   CompilerNotice notice_{name_};
   std::list<Entry> entries_;
-  std::optional<torch::Library> library_;
+  std::optional<torch::Library> library_, lookouts_;
+  std::string faked_;
+  std::once_flag has_met_python_;
 };
 
 bool register_library(const char* name, std::initializer_list<const Operators*> groups) {
