@@ -131,6 +131,40 @@ def test_a_singular_matrix_has_its_cofactors_for_a_gradient(twins):
     torch.testing.assert_close(matrices.grad, cofactors)
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[1, 2], [2, 4]],
+        [[0, 1], [0, 3]],
+        [[1, 2, 3], [4, 5, 6], [7, 8, 9]],
+        [[1, 2, 0], [2, 4, 0], [1, 1, 5]],
+    ],
+)
+def test_a_singular_matrix_has_the_polynomials_hessian(twins, rows):
+    def expanded(matrix):
+        if not len(matrix):
+            return 1
+        minors = (
+            matrix[1:, torch.arange(len(matrix)) != at] for at in range(len(matrix))
+        )
+        return sum(
+            (-1) ** at * matrix[0, at] * expanded(minor)
+            for at, minor in enumerate(minors)
+        )
+
+    def determinant(matrix):
+        return twins.ops._linalg_det(matrix)[0]
+
+    for hessian in (
+        torch.func.hessian,
+        lambda f: torch.func.jacrev(torch.func.jacrev(f)),
+    ):
+        matrix = given(rows)
+        torch.testing.assert_close(
+            hessian(determinant)(matrix), hessian(expanded)(matrix)
+        )
+
+
 @pytest.mark.parametrize("full_matrices", [False, True])
 def test_values_that_repeat_have_a_gradient(twins, full_matrices):
     matrix = torch.eye(3, 2, dtype=torch.float64).requires_grad_()

@@ -7,7 +7,6 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from derivgen import ops
 from derivgen.diagnostics import Diagnostic
@@ -29,7 +28,7 @@ class PackagedHelpers(Mapping[str, Sequence[Helper]]):
         self,
         folder: str,
         resolved: dict[Helper, ResolvedHelper],
-        outer: dict[str, Any] | None = None,
+        outer: Mapping[str, Sequence[Helper]] | None = None,
     ) -> None:
         self._paths = _index(folder)
         self.resolved = resolved

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from derivgen.frontend.resolve.packaged import PackagedHelpers
+from derivgen.frontend.resolve.packaged import PackagedHelpers, record_helpers
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.ir import syntax
 from derivgen.ir.mistakes import Mistake
@@ -22,7 +22,7 @@ _IMPLIED = {"tangents": (Role.ARGUMENT, "_t"), "primal": (Role.TANGENT, "_p")}
 
 class PyTorchHelpers:
     def __init__(self, resolved: dict[Helper, ResolvedHelper]) -> None:
-        self.packaged = PackagedHelpers("pytorch_helpers", resolved)
+        self.packaged = PackagedHelpers("pytorch_helpers", resolved, record_helpers())
         self._resolved = resolved
 
     def names(self) -> list[str]:

@@ -193,33 +193,10 @@
   body: numbers.unsqueeze(-1).unsqueeze(-1)
 
 - name: linalg_det_backward(Tensor grad, Tensor det, Tensor A, Tensor LU, Tensor pivots) -> Tensor
-  body: _for_matrices(grad) * _adjugate(A).mH
+  body: _for_matrices(grad) * cofactors(A, det)
 
 - name: linalg_det_jvp(Tensor tangent, Tensor det, Tensor LU, Tensor pivots, bool is_transposed, *, Tensor primal) -> Tensor
-  body: (_adjugate(primal).mT * tangent).sum([-2, -1])
-
-- name: _adjugate(Tensor A) -> Tensor
-  doc: >
-    The determinant times the inverse. That is continuous, so for a singular matrix each
-    zero pivot is moved by a rounding error.
-  body: >
-    _adjugate_from(
-      _without_zero_pivots(
-        torch.linalg.lu_factor_ex(A)[0],
-        _nonzero(A.detach().abs().mean([-2, -1]).unsqueeze(-1)) * torch.finfo(A.dtype).eps
-      ),
-      torch.linalg.lu_factor_ex(A)[1]
-    )
-
-- name: _without_zero_pivots(Tensor LU, Tensor step) -> Tensor
-  body: LU + where(LU.diagonal(0, -2, -1) == 0, step, 0).diag_embed()
-
-- name: _adjugate_from(Tensor LU, Tensor pivots) -> Tensor
-  body: >
-    _for_matrices((
-      LU.diagonal(0, -2, -1) * where(pivots == arange(1, LU.size(-1) + 1, device=LU.device), 1, -1)
-    ).prod(-1))
-    * torch.linalg.lu_solve(LU, pivots, _identity(LU.size(-1), LU).expand(LU.shape))
+  body: (cofactors(primal, det).conj() * tangent).sum([-2, -1])
 
 - name: slogdet_backward(Tensor grad_sign, Tensor grad_log, Tensor A, Tensor sign, Tensor LU, Tensor pivots) -> Tensor
   body: >
