@@ -35,6 +35,18 @@ def test_the_names_of_ops(names, expected):
     assert marks(ops(*names)) == expected
 
 
+def test_pytorch_form_tells_unnamed_overloads_apart_by_their_types():
+    def overloads(*types, name="f"):
+        schemas = (f"{name}(Tensor x, {type} by) -> Tensor" for type in types)
+        return rules(
+            json.dumps([{"name": item, "x": "grad * by;"} for item in schemas])
+        )
+
+    assert overloads("Tensor", "Scalar") == []
+    assert overloads("Tensor", "Scalar", "Tensor") == ["duplicate-entry"]
+    assert overloads("Tensor", "Scalar", name="f.named") == ["duplicate-entry"]
+
+
 def test_a_helper_cannot_be_defined_twice():
     text = library_form(SCHEMA, [helper("h"), helper("h")], x="h(grad)")
     assert marks(text) == [("duplicate-entry", "h")]

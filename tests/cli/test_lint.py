@@ -166,9 +166,9 @@ DIALECT = """
       - name: scale(Tensor self, AcmeMode mode, int64_t[] axes={1, 1}) -> Tensor
         version: [v1, v2]
         self: acme::scale_backward(grad, mode, axes)
-      - name: scale(Tensor self, AcmeMode mode) -> Tensor
+      - name: scale(Tensor self, AcmeMode mode, int64_t[] axes) -> Tensor
         version: v3
-        self: acme::scale_backward(grad, mode)
+        self: acme::scale_backward(grad, mode, axes)
 """
 DIALECT_FLAGS = "--entries-key", "backward", "--extra-key", "version"
 

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from derivgen.ops.signatures import (
+    CPP_NAMES_PATH,
     TABLE_PATH,
     NativeFunctionsError,
     packaged_table,
@@ -29,10 +30,11 @@ FORK = read_native_functions(
 
 @needs_the_table_s_torch
 def test_the_packaged_table_is_that_of_the_installed_torch():
-    from scripts.build_aten_table import table
+    from scripts.build_aten_table import cpp_names, table
 
     stored = Path(TABLE_PATH).read_text(encoding="utf-8")
     assert stored == table(), "run `python scripts/build_aten_table.py`"
+    assert Path(CPP_NAMES_PATH).read_text(encoding="utf-8") == cpp_names()
 
 
 def test_every_packaged_signature_parses():

@@ -106,7 +106,7 @@ def _left_out(
 def without_namesakes(
     resolved: ResolvedSpec, keep_going: bool
 ) -> tuple[ResolvedSpec, list[Diagnostic]]:
-    """Refuses entries that only an `--extra-key` tells apart: neither is the op."""
+    """Refuses entries that only their types or an `--extra-key` tell apart: neither is the op."""
     outcome = "is left out" if keep_going else "cannot be generated"
     firsts: dict[str, Op] = {}
     refusals = [

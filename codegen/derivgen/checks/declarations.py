@@ -48,7 +48,10 @@ def check_duplicates(spec: Spec) -> Iterator[Diagnostic]:
         namespace = (
             "" if isinstance(owner, Op) and spec.is_library_form else schema.namespace
         )
-        first = firsts.setdefault((namespace, owner.name, extras), owner)
+        # Until 2019, PyTorch's overloads had no names.
+        is_old = isinstance(owner, Op) and not (spec.is_library_form or schema.overload)
+        types = tuple(item.type for item in schema.arguments) if is_old else None
+        first = firsts.setdefault((namespace, owner.name, extras, types), owner)
         if first is not owner:
             yield Diagnostic(
                 "duplicate-entry",

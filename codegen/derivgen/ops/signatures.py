@@ -15,6 +15,7 @@ from derivgen.diagnostics import TextError, quote
 from derivgen.ir.schema import Schema, parse_schema
 
 TABLE_PATH = os.path.join(os.path.dirname(__file__), "aten_signatures.txt")
+CPP_NAMES_PATH = os.path.join(os.path.dirname(__file__), "cpp_names.txt")
 
 
 class Flag:
@@ -81,6 +82,13 @@ def packaged_table() -> AtenTable:
     with open(TABLE_PATH, encoding="utf-8") as file:
         lines = file.read().splitlines()[1:]
     return AtenTable([line.partition(" ")[::2] for line in lines], False)
+
+
+@cache
+def cpp_names() -> frozenset[str]:
+    """What C++ can call beside ops: `NAME` in `at::`, and `Tensor::NAME`."""
+    with open(CPP_NAMES_PATH, encoding="utf-8") as file:
+        return frozenset(file.read().splitlines()[1:])
 
 
 class NativeFunctionsError(ValueError):

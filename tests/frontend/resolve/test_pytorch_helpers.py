@@ -8,6 +8,7 @@ import pytest
 import derivgen
 from derivgen.frontend.resolve.headers import declared_functions
 from derivgen.frontend.resolve.pytorch_helpers import PyTorchHelpers
+from tests.checks.linting import rules
 
 MUL = "- name: mul.Tensor(Tensor self, Tensor other) -> Tensor\n  self: {}\n"
 FITTING = MUL.format("mul_tensor_backward(grad, other, self.scalar_type())")
@@ -91,3 +92,22 @@ def test_lint_does_not_load_them(tmp_path):
     modules = subprocess.check_output([sys.executable, "-c", code, spec], text=True)
     assert "resolve.resolver" in modules
     assert "pytorch_helpers" not in modules
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("grad.expand(at::infer_size(self.sym_sizes(), other.sym_sizes()))", []),
+        ("grad.sum(at::maybe_wrap_dim(-1, self.dim()))", []),
+        ("at::is_expandable_to({1}, {2}) ? grad : -grad", []),
+        ("at::isTensorSubclassLike(grad) ? grad : -grad", []),
+        ("grad.to(at::TensorOptions().dtype(at::toRealValueType(self.dtype())))", []),
+        ("at::mul_outf(grad, other, at::empty_like(grad))", []),
+        ("self.is_quantized() || self.element_size() > 4 ? grad : -grad", []),
+        ("grad.expand(at::infer_sizes({2}, {1}))", ["unknown-function"]),
+        ("at::sigmod_out(grad, grad)", ["unknown-function"]),
+        ("self.element_sise() > 4 ? grad : -grad", ["unknown-method"]),
+    ],
+)
+def test_what_cpp_has_beside_ops_is_known(formula, expected):
+    assert rules(MUL.format(f'"{formula}"')) == expected

@@ -112,18 +112,21 @@ RULES = (
         "duplicate-entry",
         "Two entries, or two helpers, with one name and overload.",
         """One would hide the other. Remove one, or give it an overload name, as in
-        `scale.Tensor`. Entries that differ in an `--extra-key` are not duplicates.""",
+        `scale.Tensor`. Entries that differ in an `--extra-key` are not duplicates. Nor,
+        in PyTorch form, are unnamed overloads that take different types.""",
         """
-        - name: scale(Tensor input, float factor) -> Tensor
-          input: grad * factor
-        - name: scale(Tensor input, Tensor factor) -> Tensor
-          input: grad * factor
+        ops:
+          - name: scale(Tensor input, float factor) -> Tensor
+            input: grad * factor
+          - name: scale(Tensor input, Tensor factor) -> Tensor
+            input: grad * factor
         """,
         """
-        - name: scale(Tensor input, float factor) -> Tensor
-          input: grad * factor
-        - name: scale.Tensor(Tensor input, Tensor factor) -> Tensor
-          input: grad * factor
+        ops:
+          - name: scale(Tensor input, float factor) -> Tensor
+            input: grad * factor
+          - name: scale.Tensor(Tensor input, Tensor factor) -> Tensor
+            input: grad * factor
         """,
     ),
     Rule(

@@ -124,12 +124,12 @@ class _Parser:
             help = "formulas have no `lambda`: write a comprehension or a `body` helper"
         return TextError(message, start, start + len(text), help)
 
-    # formula: expression ("," expression)*
+    # formula: expression ("," expression)* [";"]
     def formula(self) -> Node:
         items = [self.expression()]
         while self.accept(","):
             items.append(self.expression())
-        if self.kind != "end":
+        if self.kinds[self.position :] not in (["end"], [";", "end"]):
             raise self.unexpected("an operator")
         if len(items) == 1:
             return items[0]

@@ -25,7 +25,7 @@ from derivgen.ir.mistakes import Mistake
 from derivgen.ir.overloads import Arguments, resolve_call
 from derivgen.ir.spec import Helper, Op
 from derivgen.ir.values import Call, Value, element, unknown
-from derivgen.ops.signatures import AtenFunction, AtenTable, Flag
+from derivgen.ops.signatures import AtenFunction, AtenTable, Flag, cpp_names
 
 # PyTorch's generator supplies these itself, so no header of helpers has them.
 _UNDECLARED = (
@@ -85,13 +85,19 @@ class Callables(NamedTuple):
                 is_declared = self.declared is not None and name in self.declared
                 if is_aten or self.is_library_form or not is_declared:
                     raise
-        if self.is_library_form or (is_aten and may_be_aten):
+        if self.is_library_form or (is_aten and may_be_aten and not self._is_cpp(name)):
             raise self._unknown_function(function, is_aten)
         # A header of helpers does not declare those of another namespace.
         is_foreign = function.template or "::" in name or name in _UNDECLARED
         if self.declared is not None and not is_foreign:
             self._check_declared(function, self.declared, len(values))
         return unknown(f"the helper `{name}` is not defined", *values)
+
+    def _is_cpp(self, name: str) -> bool:
+        """Whether `at::NAME` exists in C++, though it is no op."""
+        short = name.partition("::")[2]
+        stem = short.removesuffix("_out").removesuffix("_outf").removesuffix("_symint")
+        return short in cpp_names() or bool(self.table.overloads(stem))
 
     def _call_aten(
         self,
@@ -163,6 +169,8 @@ class Callables(NamedTuple):
                 overloads = [item for item in overloads if item.schema.overload]
             if methods := [item for item in overloads if Flag.METHOD in item.flags]:
                 return self._call_aten(name, name, methods, arguments)
+            if not self.is_library_form and f"Tensor::{name}" in cpp_names():
+                return unknown(f"only C++ has the method `{name}`", *arguments.values)
         message = f"`{owner.type}` has no method {quote(name)}"
         help = partial(self._method_help, owner.type.required, name)
         raise _unknown_member(function, message, help)
@@ -189,7 +197,7 @@ class Callables(NamedTuple):
         if self.table.overloads(name.removesuffix("_symint")):
             return
         known = _method_names(self.table)
-        if name not in known:
+        if name not in known and f"Tensor::{name}" not in cpp_names():
             # A slip seldom changes both ends, and comparing with every name is slow.
             near = [
                 item for item in known if item[0] == name[0] or item[-3:] == name[-3:]

@@ -137,6 +137,11 @@ def _is_grad_enabled() -> Value:
     return primitive("is_grad_enabled", BOOL)
 
 
+def _infer_size(first: Value, second: Value) -> Value:
+    shapes = convert(first, types.SIZES), convert(second, types.SIZES)
+    return primitive("broadcast_shapes", types.SIZES, *shapes)
+
+
 # Keys leave out a leading `at::`, `c10::`, `torch::`, `std::` or `torch.`.
 FUNCTIONS: dict[str, Function] = {
     "not_implemented": _not_implemented,
@@ -149,6 +154,10 @@ FUNCTIONS: dict[str, Function] = {
     "isFloatingType": _dtype_test("is_floating_dtype"),
     "isComplexType": _dtype_test("is_complex_dtype"),
     "sum_to": lambda tensor, sizes: aten("sum_to_size", tensor, sizes),
+    **{
+        f"infer_size{suffix}": _infer_size
+        for suffix in ("", "_symint", "_dimvector", "_symdimvector")
+    },
     "make_tuple": lambda *items: tuple_value(*items),
     "len": _len,
     "int": lambda number: number if number.type == SYMINT else cast(number, INT),
