@@ -24,6 +24,8 @@ MAX_NESTED_COMPREHENSIONS = 15
 MAX_CONDITION_PATHS = 200  # That lead to one value.
 MAX_DECLARED_CALLS = 16  # In the `shapes` of one entry.
 MAX_RANK = 8  # Of a tensor in `shapes`.
+# The C++ runtime holds a set of positions in one word.
+MAX_POSITIONS = 63
 # In keys, schemas and syntax. A file with more is hardly a spec, and reading stops.
 MAX_READING_ERRORS = 1000
 

@@ -24,9 +24,8 @@ from derivgen.checks.selection import Selection, select_rules
 from derivgen.diagnostics import Diagnostic, has_errors, in_file_order, quote, suggest
 from derivgen.errors import UsageError
 from derivgen.frontend.files import Context
-from derivgen.frontend.resolve.resolver import resolve_spec
+from derivgen.frontend.resolve.resolver import Resolution, resolve_spec
 from derivgen.frontend.spec.reader import NAMESPACE
-from derivgen.ir.resolved import ResolvedSpec
 from derivgen.ir.spec import Spec
 from derivgen.limits import allow_deep_recursion
 from derivgen.source import Span
@@ -38,12 +37,12 @@ _NOTHING_MORE = Context()
 
 
 class Analysis(NamedTuple):
-    resolved: ResolvedSpec
+    resolved: Resolution
     diagnostics: list[Diagnostic]  # In file order.
 
 
 class Prepared(NamedTuple):
-    resolved: ResolvedSpec  # Not to be rendered if `diagnostics` has errors.
+    resolved: Resolution  # Not to be rendered if `diagnostics` has errors.
     namespace: str  # Empty only if it has.
     diagnostics: list[Diagnostic]
 
@@ -134,7 +133,7 @@ def prepare(
 
 
 def render(
-    resolved: ResolvedSpec,
+    resolved: Resolution,
     *,
     namespace: str,
     targets: Sequence[str],

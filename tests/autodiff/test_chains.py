@@ -1,7 +1,7 @@
 """Long chains of calls to other ops, in which each step adds a term or a condition."""
 
 import json
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
@@ -64,21 +64,21 @@ def in_eager_mode(name, x, w, n, flags):
     return scope["state"]
 
 
-def derivatives(function, tensors, wanted):
+def derivatives(function, tensors, options, wanted):
     inputs = [item.clone() for item in tensors]
     leaves = [inputs[at].requires_grad_() for at in wanted]
 
-    def gradients(outputs, **options):
+    def gradients(outputs, **flags):
         total = sum(item.sin().sum() for item in outputs if item is not None)
         if not getattr(total, "requires_grad", False):
             return [None] * len(leaves)
-        return torch.autograd.grad(total, leaves, allow_unused=True, **options)
+        return torch.autograd.grad(total, leaves, allow_unused=True, **flags)
 
-    first = gradients([function(*inputs)])
-    second = gradients(gradients([function(*inputs)], create_graph=True))
+    first = gradients([function(*inputs, *options)])
+    second = gradients(gradients([function(*inputs, *options)], create_graph=True))
     with forward_ad.dual_level():
         duals = (forward_ad.make_dual(item, item.cos()) for item in tensors)
-        tangent = forward_ad.unpack_dual(function(*duals)).tangent
+        tangent = forward_ad.unpack_dual(function(*duals, *options)).tangent
     return first, second, tangent
 
 
@@ -92,15 +92,9 @@ def test_a_chain_has_autograds_derivatives(target, name):
         w = torch.randn(2, 1, dtype=torch.float64, generator=generator)
         flags = (torch.rand(LENGTH, generator=generator) < n / 9).tolist()
         for wanted in ([0], [1], [0, 1]):
+            functions = op, partial(in_eager_mode, name)
             assert_close(
-                derivatives(
-                    lambda x, w: op(x, w, n, flags), (x, w), wanted
-                ),  # noqa: B023
-                derivatives(
-                    lambda x, w: in_eager_mode(name, x, w, n, flags),  # noqa: B023
-                    (x, w),
-                    wanted,
-                ),
+                *(derivatives(f, (x, w), (n, flags), wanted) for f in functions)
             )
 
 

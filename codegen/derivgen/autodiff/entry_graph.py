@@ -72,7 +72,7 @@ def derive_entry(
     entry: ResolvedOp, callees: Callees
 ) -> tuple[LinkedOp, EntryDeriver | None]:
     """With every formula, before anything is kept. No deriver if it has no work to do."""
-    op, graph = entry.op, Graph(consumed_by(entry.op))
+    op, graph = entry.op, Graph(callees.records, consumed_by(entry.op))
     forward = _forward(entry, graph, callees)
     condition = None
     if entry.condition:

@@ -21,7 +21,6 @@ from derivgen.ir.overloads import aten
 from derivgen.ir.shapes import may_lack_operand
 from derivgen.ir.values import Call, Value, literal, name_of, primitive, with_operands
 from derivgen.link.linker import link_body
-from derivgen.link.rules import rule_for
 
 # A tensor of booleans, and whether a value counts where it is true or where it is false.
 _Mask = tuple[Value, bool]
@@ -81,7 +80,9 @@ class Model:
         call = value
         if isinstance(value, Call) and value.schema.is_mutating:
             call = self.graph.add(out_of_place(value))
-        is_composite = not rule_for(call) and not draws(call)
+        is_composite = not self.context.callees.records.rule_for(call) and not draws(
+            call
+        )
         if is_composite and (body := link_body(self.graph, self.context.callees, call)):
             part = self._model(body)
             # Forward has the composite, unless that only passes an operand on.

@@ -30,7 +30,6 @@ from derivgen.ir.values import (
 from derivgen.link.definitions import link_definitions
 from derivgen.link.linked import IS_DIFFERENTIATING
 from derivgen.link.linker import Source, arguments_of, link
-from derivgen.link.rules import rule_for
 
 # Derives an entry's `auto` gradients. It takes the arguments by variable, the cotangents
 # by the output's position, and the names that are wanted.
@@ -288,7 +287,7 @@ def _without_terms_of(
 def _entry_for(context: Context, call: Value) -> ResolvedOp:
     title = title_of(call)
     if isinstance(call, Call):
-        if entry := rule_for(call):
+        if entry := context.callees.records.rule_for(call):
             return entry
         raise CannotDerive(f"{title} has no derivative rule", call)
     if not isinstance(call, OperatorCall) or not isinstance(call.callee, Op):

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from derivgen.checks.selection import is_unreadable
 from derivgen.diagnostics import Diagnostic, Label
+from derivgen.frontend.resolve.resolver import Resolution
 from derivgen.ir import syntax
-from derivgen.ir.resolved import ResolvedSpec
 from derivgen.ir.spec import Formula, Helper, Op
 
 
@@ -28,8 +28,8 @@ def as_warning(diagnostic: Diagnostic) -> Diagnostic:
 
 
 def without_broken(
-    resolved: ResolvedSpec, diagnostics: Sequence[Diagnostic]
-) -> tuple[ResolvedSpec, list[Diagnostic]]:
+    resolved: Resolution, diagnostics: Sequence[Diagnostic]
+) -> tuple[Resolution, list[Diagnostic]]:
     """Drops what has errors, and also its callers, each of which gets a warning."""
     spec = resolved.spec
     owners: list[Op | Helper] = [*resolved.helpers, *spec.ops]
@@ -104,8 +104,8 @@ def _left_out(
 
 
 def without_namesakes(
-    resolved: ResolvedSpec, keep_going: bool
-) -> tuple[ResolvedSpec, list[Diagnostic]]:
+    resolved: Resolution, keep_going: bool
+) -> tuple[Resolution, list[Diagnostic]]:
     """Refuses entries that only their types or an `--extra-key` tell apart: neither is the op."""
     outcome = "is left out" if keep_going else "cannot be generated"
     firsts: dict[str, Op] = {}

@@ -13,7 +13,7 @@ from derivgen.checks.mutation import check_mutation, may_write
 from derivgen.checks.sizes import check_symbolic_sizes
 from derivgen.checks.survey import survey
 from derivgen.diagnostics import Diagnostic
-from derivgen.ir.resolved import ResolvedSpec
+from derivgen.frontend.resolve.resolver import Resolution
 from derivgen.ir.spec import Formula
 
 # The last letters of each function that makes a tensor from no other. Searching for the
@@ -33,10 +33,10 @@ def _makes_tensor(formula: Formula) -> bool:
 
 
 def run_checks(
-    resolved: ResolvedSpec, opted_in: Collection[str] = ()
+    resolved: Resolution, opted_in: Collection[str] = ()
 ) -> list[Diagnostic]:
     """What reading, resolving and the rules find. Waivers are not applied yet."""
-    spec = resolved.spec
+    spec, declared = resolved.spec, resolved.callables.declared
     found = [*spec.diagnostics, *resolved.diagnostics]
     found += declarations.check_duplicates(spec)
     found += declarations.check_op_names(spec)
@@ -64,15 +64,15 @@ def run_checks(
         found += check_mutation(entry, may_hide_writes)
         found += arguments.check_gradient_dtypes(entry)
         found += arguments.check_dropped_arguments(
-            entry, resolved.declared, helpers_have_defaults
+            entry, declared, helpers_have_defaults
         )
-        if resolved.declared:
-            found += arguments.check_declared_returns(entry, resolved.declared)
+        if declared:
+            found += arguments.check_declared_returns(entry, declared)
         # Where `grad` is an argument, every formula would seem to ignore the gradient.
         if not reserved:
             found += check_linearity(entry, has_sound_grad_usage=not usage)
     for op in spec.ops:
-        if (op.samples or op.domain) and resolved.callables:
+        if op.samples or op.domain:
             from derivgen.frontend.resolve.samples import check_inputs
 
             found += check_inputs(op, resolved.callables)

@@ -13,7 +13,7 @@ from derivgen.diagnostics import Diagnostic, has_errors
 from derivgen.errors import UsageError
 from derivgen.frontend import files
 from derivgen.frontend.files import Context, read_context
-from derivgen.ir.resolved import ResolvedSpec
+from derivgen.frontend.resolve.resolver import Resolution
 from derivgen.ir.spec import Spec
 
 __all__ = [
@@ -31,7 +31,7 @@ __all__ = [
 
 
 class Loaded(NamedTuple):
-    resolved: ResolvedSpec  # With `--keep-going`, its `ops` lack the broken entries.
+    resolved: Resolution  # With `--keep-going`, its `ops` lack the broken entries.
     namespace: str  # Empty only if there are errors.
     diagnostics: list[Diagnostic]  # Not yet printed.
     input_files: list[str]  # Every file that was read, for a depfile.

@@ -11,13 +11,14 @@ from derivgen.cli import common
 from derivgen.diagnostics import Diagnostic, has_errors
 from derivgen.errors import UsageError
 from derivgen.frontend.files import read_bytes
-from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
+from derivgen.frontend.resolve.resolver import Resolution
+from derivgen.ir.resolved import ResolvedOp
 from derivgen.ir.spec import Spec
 from derivgen.pipeline import prepare
 
 
 class Chosen(NamedTuple):
-    resolved: ResolvedSpec
+    resolved: Resolution
     namespace: str
     entries: list[ResolvedOp]  # Those that have no errors.
     num_names: int

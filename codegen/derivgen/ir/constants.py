@@ -107,3 +107,7 @@ def dtype_named(text: str) -> str | None:
     key = text.removeprefix("at::")
     type, name = CONSTANTS.get(key) or CONSTANTS.get(f"torch.{key}") or (None, None)
     return str(name) if type == types.DTYPE else None
+
+
+# ATen's functions that a formula reads as attributes, as Python does.
+TENSOR_PROPERTIES = ("mT", "mH", "real", "imag")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from itertools import combinations
 from operator import attrgetter
 
-from derivgen.diagnostics import TextError
-from derivgen.frontend.formula.parser import parse_formula
 from derivgen.ir import syntax, types
 from derivgen.ir.constants import CONSTANTS
 from derivgen.ir.mistakes import ambiguous, wrong_type
@@ -41,6 +42,13 @@ _NARROWING = {(types.SYMINT, types.INT): 1, (types.SCALAR, types.FLOAT): 5}
 # Of taking `math.ceil(p)` for an integer. It loses to every other conversion.
 WHOLE_NUMBER_COST = 1000
 _KEEP_WHOLE = ("+", "-", "*", "**", "//", "%", "min", "max", "abs", "negate", "convert")
+# In a schema's default. A number may have a suffix of C++.
+_TEXT = r"""(?:"(?:[^"\\]|\\[\\"'ntr])*"|'(?:[^'\\]|\\[\\"'ntr])*')"""
+_ITEM = re.compile(rf"{_TEXT}|[^\s,][^,]*(?<!\s)")
+_LITERAL = re.compile(
+    rf"(?P<text>{_TEXT})|(?P<plain>None|[Tt]rue|[Ff]alse|0x\w+"
+    r"|[\d._]+(?:[eE][-+]?\d+)?j?)[fFuUlL]*"
+)
 
 
 @cache
@@ -290,30 +298,24 @@ def as_condition(value: Value, is_library_form: bool) -> Value:
 def default_of(argument: Argument) -> Value:
     """The default of `argument`, which is `Unknown` if it makes no sense."""
     assert argument.default is not None
-    try:
-        value = _constant(parse_formula(argument.default))
-    except TextError:
-        value = None
+    value = _constant(argument.default)
     if value is None or cost(value, argument.type) is None:
         return unknown(f"`{argument.name}` has a default that is no `{argument.type}`")
     return convert(value, argument.type)
 
 
-def _constant(node: syntax.Node) -> Value | None:
-    match node:
-        case syntax.Constant(value=value):
-            return literal(value)
-        case syntax.Unary(operator="-", operand=operand):
-            magnitude = _constant(operand)
-            is_number = isinstance(magnitude, Literal) and magnitude.type in NUMBERS
-            return literal(-magnitude.value) if is_number else None  # type: ignore[union-attr]
-        case syntax.Sequence(items=nodes):
-            items = [item for item in map(_constant, nodes) if item]
-            type = types.list_of(items[0].type if items else NEVER)
-            return primitive("list", type, *items) if len(items) == len(nodes) else None
-        case syntax.Name(name=name):
-            found = CONSTANTS.get(f"torch.{name}") or CONSTANTS.get(
-                f"Reduction::{name}"
-            )
-            return Literal(found[0], (), found[1]) if found else None
-    return None
+def _constant(text: str) -> Value | None:
+    if text[0] + text[-1] in ("[]", "{}"):
+        items = [*map(_constant, _ITEM.findall(text[1:-1]))]
+        type = types.list_of(items[0].type if items and items[0] else NEVER)
+        return primitive("list", type, *filter(None, items)) if all(items) else None
+    if text[0] == "-":
+        magnitude = _constant(text[1:]) if text[1:2] not in "-" else None
+        is_number = isinstance(magnitude, Literal) and magnitude.type in NUMBERS
+        return literal(-magnitude.value) if is_number else None  # type: ignore[union-attr]
+    if match := _LITERAL.fullmatch(text):
+        with suppress(ValueError, SyntaxError):
+            value = ast.literal_eval(match["text"] or match["plain"].capitalize())
+            return None if isinstance(value, int) and value >> 63 else literal(value)
+    found = CONSTANTS.get(f"torch.{text}") or CONSTANTS.get(f"Reduction::{text}")
+    return Literal(found[0], (), found[1]) if found else None

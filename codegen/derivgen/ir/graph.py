@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from derivgen.ir import types
 from derivgen.ir.folding import folded
+from derivgen.ir.resolved import Records
 from derivgen.ir.values import (
     Role,
     Stamp,
@@ -88,7 +89,12 @@ class _Indices(Analysis[frozenset[Variable]]):
 class Graph:
     """Holds all the functions of one op, so that backward can name what forward computed."""
 
-    def __init__(self, consumed: frozenset[Variable] = frozenset()) -> None:
+    def __init__(
+        self,
+        records: Records | None = None,
+        consumed: frozenset[Variable] = frozenset(),
+    ) -> None:
+        self.records = records  # For the passes that write a composite out.
         self.consumed = consumed  # A write to one of these goes through `own`.
         self._values: dict[object, Value] = {}
         self._members: set[int] = set()

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 from derivgen.diagnostics import Diagnostic
-from derivgen.frontend.resolve.calls import Callables
-from derivgen.frontend.resolve.headers import Declared
 from derivgen.ir.spec import Definition, Derivatives, Formula, Helper, Op, Spec
 from derivgen.ir.values import Role, Value, Variable, primitive, variable, variables
 from derivgen.ops.signatures import AtenFunction
@@ -104,8 +103,21 @@ class ResolvedSpec:
     # The spec's helpers, those of `--helpers` files, and the format's own that are used.
     helpers: Mapping[Helper, ResolvedHelper]
     diagnostics: tuple[Diagnostic, ...]  # Only what resolving found.
-    declared: Declared | None = None  # The C++ helpers, if a header lists them.
-    callables: Callables | None = None  # For formulas that are resolved later: samples.
+    records: Records
+
+
+class Records(Protocol):
+    """The formulas in ATen's records. The front end resolves them, and hands this on."""
+
+    @property
+    def spec(self) -> ResolvedSpec:
+        """One with no entries, and with the helpers that these formulas call."""
+
+    def rule_for(self, call: Value) -> ResolvedOp | None:
+        """The rule, as an entry with the function's own schema."""
+
+    def body_for(self, call: Value) -> ResolvedOp | None:
+        """The body, as the `forward` of such an entry."""
 
 
 def lets_read(

@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cache
-
-from derivgen.frontend.resolve.resolver import resolve_spec
-from derivgen.frontend.spec.reader import read_spec
 from derivgen.ir.graph import Graph
 from derivgen.ir.values import Call, Value
 from derivgen.link.callees import Callees
 from derivgen.link.linker import link_body
 
 
-@cache
-def _no_callees() -> Callees:
-    return Callees(resolve_spec(read_spec("records", b"namespace: aten\nops: []")))
-
-
 def body_of(graph: Graph, call: Call) -> Value | None:
-    return link_body(graph, _no_callees(), call)
+    assert graph.records
+    return link_body(graph, Callees(graph.records.spec), call)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from enum import IntEnum
 
 from derivgen.errors import CannotGenerate
-from derivgen.frontend.resolve.packaged import record_helpers
 from derivgen.ir.facts import draws
 from derivgen.ir.graph import in_order
 from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
@@ -23,7 +22,7 @@ class Effect(IntEnum):
 
 class Callees:
     def __init__(self, resolved: ResolvedSpec) -> None:
-        self.resolved = resolved
+        self.resolved, self.records = resolved, resolved.records
         self.entries: dict[Op, ResolvedOp] = {item.op: item for item in resolved.ops}
         self.by_name = {item.op.name: item for item in resolved.ops}
         self._num_spent = 0
@@ -33,7 +32,7 @@ class Callees:
 
     def body_of(self, helper: Helper) -> Value | None:
         return (
-            self.resolved.helpers.get(helper) or record_helpers().resolved[helper]
+            self.resolved.helpers.get(helper) or self.records.spec.helpers[helper]
         ).body
 
     def entry_of(self, op: Op) -> ResolvedOp | None:

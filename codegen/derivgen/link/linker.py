@@ -37,7 +37,6 @@ from derivgen.ir.values import (
 )
 from derivgen.link.callees import Callees, Effect
 from derivgen.link.identifiers import key_of
-from derivgen.link.rules import body_for, rule_for
 from derivgen.ops.signatures import AtenFunction
 
 # Comprehensions of a known length become lists, up to this many items in all.
@@ -119,7 +118,7 @@ def arguments_of(graph: Graph, schema: Schema, call: Value) -> dict[Value, Value
 
 def link_body(graph: Graph, callees: Callees, call: Value) -> Value | None:
     """A composite call, written out, if its record has a `body` that fits."""
-    entry = body_for(call)
+    entry = callees.records.body_for(call)
     if not entry or not entry.forward or isinstance(entry.forward, Unknown):
         return None
     known = arguments_of(graph, entry.op.schema, call)
@@ -342,7 +341,12 @@ class _Linker:
             body = self.callees.inlined_forward(call.callee)
             self.callees.spend(sum(1 for _ in walk(body)) if body else 0)
             return body
-        entry = body_for(call) if draws(call) and not rule_for(call) else None
+        records = self.callees.records
+        entry = (
+            records.body_for(call)
+            if draws(call) and not records.rule_for(call)
+            else None
+        )
         return entry.forward if entry else None
 
     def inline(

@@ -216,7 +216,7 @@ class OperatorPlanner:
             )
             for item in helper.schema.arguments
         )
-        graph = Graph()
+        graph = Graph(self.callees.records)
         call = KernelCall(schema.return_type, operands, helper)
         call.stamp = graph.stamp(True)
         has_returns = bool(schema.returns)
@@ -268,7 +268,7 @@ class OperatorPlanner:
         outputs = tuple(
             at for at, item in enumerate(op.outputs) if item.type.has_tensors
         )
-        graph, variant = Graph(), without_formulas(outputs)
+        graph, variant = Graph(self.callees.records), without_formulas(outputs)
         linked = LinkedOp(op, graph, forward, None, (variant,))
         node = NodeFormulas(linked, variant, title, refusal)
         kernel = function_of(graph, forward, bool(schema.returns))

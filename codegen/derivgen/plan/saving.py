@@ -6,11 +6,19 @@ from collections.abc import Collection, Sequence
 
 from derivgen.ir import types
 from derivgen.ir.builders import METADATA
+from derivgen.ir.graph import in_order
 from derivgen.ir.guards import Guard, Guards, Path, Test, condition_of
+from derivgen.ir.like_functions import (
+    OPTIONS,
+    has_template,
+    strided_likenesses,
+    without_template,
+)
 from derivgen.ir.schema import Argument
 from derivgen.ir.spec import Op
 from derivgen.ir.values import (
     TRUE,
+    Call,
     Role,
     Value,
     Variable,
@@ -22,7 +30,6 @@ from derivgen.ir.values import (
     variable,
     walk,
 )
-from derivgen.plan.like_functions import OPTIONS, without_templates
 from derivgen.plan.model import Program, Slot
 from derivgen.plan.scheduling import needs_of
 
@@ -56,6 +63,18 @@ def _is_template(value: Value) -> bool:
     return is_primal(value.operands[0] if name_of(value) == "item" else value)
 
 
+def _without_templates(program: Program) -> Program:
+    order = in_order(program.roots)
+    strided = strided_likenesses(order)
+
+    def change(old: Value, new: Value) -> Value | None:
+        if not isinstance(new, Call) or not new.operands or old.stamp or old in strided:
+            return None
+        return without_template(new, _is_template)
+
+    return program.rewritten(change) if any(map(has_template, order)) else program
+
+
 class Saving:
     def __init__(self, op: Op, inputs: Sequence[Argument]) -> None:
         self.op = op
@@ -64,7 +83,7 @@ class Saving:
 
     def hoisted(self, program: Program) -> Program:
         """`program`, reading saved metadata wherever it needs no more of a tensor."""
-        return without_templates(program, _is_template).rewritten(self._hoist)
+        return _without_templates(program).rewritten(self._hoist)
 
     def _hoist(self, _: Value, value: Value) -> Value | None:
         name, operands = name_of(value), value.operands

@@ -12,9 +12,8 @@ from derivgen.ir.conversions import default_of
 from derivgen.ir.schema import Argument, Schema
 from derivgen.ir.supported import KERNEL_TYPE_HELP, is_supported
 from derivgen.ir.values import Literal, Unknown, walk
+from derivgen.limits import MAX_POSITIONS
 
-# The C++ runtime holds a set of positions in one word.
-MAX_POSITIONS = 63
 # PyTorch reads schemas with TorchScript's lexer, which takes none of these for a name.
 SCHEMA_KEYWORDS = frozenset(
     {"Ellipsis", "False", "None", "NoneType", "True", "and", "as", "assert", "break"}

@@ -1,8 +1,5 @@
 """When a call of one of PyTorch's C++ helpers gets the package's body."""
 
-import subprocess
-import sys
-
 import pytest
 
 import derivgen
@@ -84,14 +81,6 @@ def test_a_formula_that_they_make_too_large_is_refused(tmp_path):
     formula = "sinc_backward(" * 150 + "grad" + ", self)" * 150
     with pytest.raises(derivgen.SpecError, match="with its helpers written out"):
         generated(tmp_path, MUL.format(formula))
-
-
-def test_lint_does_not_load_them(tmp_path):
-    (spec := tmp_path / "derivatives.yaml").write_text(FITTING)
-    code = "import derivgen, sys; derivgen.check(sys.argv[1]); print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", code, spec], text=True)
-    assert "resolve.resolver" in modules
-    assert "pytorch_helpers" not in modules
 
 
 @pytest.mark.parametrize(

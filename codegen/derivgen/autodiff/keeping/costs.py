@@ -17,6 +17,7 @@ from derivgen.ir.facts import (
     record_of,
 )
 from derivgen.ir.graph import Analysis, in_order
+from derivgen.ir.like_functions import strided_likenesses, without_template
 from derivgen.ir.overloads import aten
 from derivgen.ir.values import (
     Call,
@@ -28,7 +29,6 @@ from derivgen.ir.values import (
     with_operands,
 )
 from derivgen.link.linker import link_body
-from derivgen.plan.like_functions import strided_likenesses, without_template
 
 # What a tensor with no elements can say of another.
 DESCRIBED = ("sizes", "numel", "dtype", "device", "layout")

@@ -28,8 +28,8 @@ from derivgen.ir.values import (
     primitive,
     with_operands,
 )
+from derivgen.limits import MAX_POSITIONS
 from derivgen.link.linked import LinkedOp
-from derivgen.plan.schemas import MAX_POSITIONS
 
 
 class History(Enum):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from derivgen.emit.declarations import word
 from derivgen.emit.python.expressions import ATOM, Printed, Printer, string
 from derivgen.errors import CannotGenerate
-from derivgen.frontend.resolve.members import ATTRIBUTES, METHODS
 from derivgen.ir import types
+from derivgen.ir.constants import TENSOR_PROPERTIES
 from derivgen.ir.facts import unwrapped
 from derivgen.ir.spec import Op
 from derivgen.ir.values import (
@@ -111,11 +111,10 @@ class FormulaPrinter(Printer):
             parts.append(
                 f"{f'{parameter.name}=' * (not is_in_order)}{self.text(value)}"
             )
-        is_taken = name in METHODS["Tensor"] or name in ATTRIBUTES["Tensor"]
         if (
             Flag.METHOD in flags
             and call.schema.arguments[0].name == "self"
-            and not is_taken
+            and name not in TENSOR_PROPERTIES
         ):
             return (
                 f"{self.text(operands[0], ATOM)}.{name}({', '.join(parts[1:])})",

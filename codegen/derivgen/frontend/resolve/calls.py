@@ -27,6 +27,7 @@ from derivgen.ir.spec import Helper, Op
 from derivgen.ir.values import Call, Value, element, unknown
 from derivgen.ops.signatures import AtenFunction, AtenTable, Flag, cpp_names
 
+Function = syntax.Name | syntax.Attribute
 # PyTorch's generator supplies these itself, so no header of helpers has them.
 _UNDECLARED = (
     *("TensorGeometry", "fmap"),

@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
-from typing import TYPE_CHECKING
 
 from derivgen.diagnostics import count
 from derivgen.frontend.resolve.bindings import Bindings
 from derivgen.frontend.resolve.operators import concatenation, list_value
 from derivgen.frontend.resolve.sequences import Items, each, items_of, true_positions
 from derivgen.frontend.resolve.static_values import known_truth
+from derivgen.frontend.resolve.visitor import Visitor, opaque
 from derivgen.ir import syntax, types
 from derivgen.ir.builders import item, length
 from derivgen.ir.conversions import convert, has_opaque, is_opaque
 from derivgen.ir.mistakes import Mistake
-from derivgen.ir.values import Value, element, literal, name_of, primitive, unknown
-
-if TYPE_CHECKING:
-    from derivgen.frontend.resolve.expressions import FormulaResolver
+from derivgen.ir.values import Value, element, literal, name_of, primitive
 
 # How often one item's formula may be written out, over all the loops around it.
 _MAX_COPIES = 64
@@ -27,19 +24,30 @@ _MAX_WRITTEN_LENGTH = 5000  # In characters, with every copy.
 _MAX_TYPE_SIZE = 500
 # Each failed try at writing out is followed by a loop, which doubles the work.
 _MAX_WRITTEN_LOOPS = 3
-_OPAQUE = "an operand's type is not known"
 
 
-def comprehension(resolver: FormulaResolver, node: syntax.Comprehension) -> Value:
+def comprehension(resolver: Visitor, node: syntax.Comprehension) -> Value:
     return _loop(resolver, node.item, node.loops)
 
 
-def _loop(
-    resolver: FormulaResolver, body: syntax.Node, loops: Sequence[syntax.Loop]
-) -> Value:
+def as_comprehension(call: syntax.Call) -> syntax.Comprehension | None:
+    """`fmap(items, [](int item){ return ...; })`, which no body could stand for."""
+    match call:
+        case syntax.Call(
+            function=syntax.Name(name="fmap"),
+            arguments=(items, syntax.Lambda(parameters=(name,), body=body)),
+            keywords=(),
+        ):
+            target = syntax.Name(call.start, call.end, name)
+            loop = syntax.Loop(call.start, call.end, target, items, ())
+            return syntax.Comprehension(call.start, call.end, body, (loop,))
+    return None
+
+
+def _loop(resolver: Visitor, body: syntax.Node, loops: Sequence[syntax.Loop]) -> Value:
     source = resolver.visit(loops[0].iterable)
     if is_opaque(source.type):
-        return unknown(_OPAQUE, source)
+        return opaque(source)
     bindings = Bindings()
     items = items_of(source, bindings)
     outer = resolver.copies
@@ -52,7 +60,7 @@ def _loop(
     return bindings.close(value)
 
 
-def _result(resolver: FormulaResolver, body: syntax.Node) -> Value:
+def _result(resolver: Visitor, body: syntax.Node) -> Value:
     """Refuses `(u, u)` nested so often that its type would be too large to handle."""
     value = resolver.visit(body)
     parts = [value.type]
@@ -65,7 +73,7 @@ def _result(resolver: FormulaResolver, body: syntax.Node) -> Value:
 
 
 def _try_writing_out(
-    resolver: FormulaResolver,
+    resolver: Visitor,
     body: syntax.Node,
     loops: Sequence[syntax.Loop],
     items: Items,
@@ -85,21 +93,21 @@ def _try_writing_out(
         if loops[1:]:
             raise
     if loops[1:]:
-        return unknown(_OPAQUE)
+        return opaque()
     del resolver.diagnostics[num_earlier:]
     return None
 
 
 def _joined(parts: Sequence[Value]) -> Value:
     if has_opaque(parts):
-        return unknown(_OPAQUE, *parts)
+        return opaque(*parts)
     if all(name_of(part) == "list" for part in parts):
         return list_value(*(value for part in parts for value in part.operands))
     return reduce(concatenation, parts)
 
 
 def _one(
-    resolver: FormulaResolver,
+    resolver: Visitor,
     body: syntax.Node,
     loops: Sequence[syntax.Loop],
     value: Value,
@@ -118,7 +126,7 @@ def _one(
     return primitive("if", added.type, test, added, primitive("list", added.type))
 
 
-def _test(resolver: FormulaResolver, loop: syntax.Loop) -> Value | None:
+def _test(resolver: Visitor, loop: syntax.Loop) -> Value | None:
     tests = [resolver.condition(resolver.visit(node)) for node in loop.conditions]
     if not tests:
         return None
@@ -126,7 +134,7 @@ def _test(resolver: FormulaResolver, loop: syntax.Loop) -> Value | None:
 
 
 def _at_run_time(
-    resolver: FormulaResolver,
+    resolver: Visitor,
     body: syntax.Node,
     loops: Sequence[syntax.Loop],
     items: Items,

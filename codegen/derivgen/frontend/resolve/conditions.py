@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from derivgen.frontend.resolve import operators
 from derivgen.frontend.resolve.bindings import Bindings
+from derivgen.frontend.resolve.visitor import Visitor, opaque
 from derivgen.ir import syntax, types
 from derivgen.ir.conversions import as_condition, as_required, convert, has_opaque, join
 from derivgen.ir.mistakes import Mistake, ambiguous
-from derivgen.ir.values import Value, literal, primitive, unknown
-
-if TYPE_CHECKING:
-    from derivgen.frontend.resolve.expressions import FormulaResolver
+from derivgen.ir.values import Value, literal, primitive
 
 
-def library_form_binary(resolver: FormulaResolver, node: syntax.Binary) -> Value:
+def library_form_binary(resolver: Visitor, node: syntax.Binary) -> Value:
     operator = node.operator
     if any(map(operators.is_comparison, node.children())):
         if operators.is_comparison(node):
@@ -52,11 +49,11 @@ def _flattened(node: syntax.Node) -> tuple[list[syntax.Node], list[str]]:
     return left + right, [*before, node.operator, *after]
 
 
-def _chain(resolver: FormulaResolver, node: syntax.Binary) -> Value:
+def _chain(resolver: Visitor, node: syntax.Binary) -> Value:
     nodes, marks = _flattened(node)
     values = [*map(resolver.visit, nodes)]
     if has_opaque(values):
-        return unknown("an operand's type is not known", *values)
+        return opaque(*values)
 
     def rest(left: Value, position: int) -> Value:
         bindings = Bindings()
@@ -77,7 +74,7 @@ def _chain(resolver: FormulaResolver, node: syntax.Binary) -> Value:
 
 
 def first_that_decides(
-    resolver: FormulaResolver, node: syntax.Binary, left: Value, right: Value
+    resolver: Visitor, node: syntax.Binary, left: Value, right: Value
 ) -> Value | None:
     """`p or 1.0` and `dims or [0]`, which in Python are one of the two. Else None."""
     operator, text = node.operator, resolver.formula.text.value
@@ -109,7 +106,7 @@ def first_that_decides(
 
 
 def _operand_of(
-    resolver: FormulaResolver, node: syntax.Node
+    resolver: Visitor, node: syntax.Node
 ) -> tuple[Value, Value, Value] | Value:
     """A value, or else the parts of a choice between a tensor and a number."""
     inner = syntax.ungrouped(node)
@@ -127,7 +124,7 @@ def _operand_of(
     return value
 
 
-def _with_choices(resolver: FormulaResolver, node: syntax.Binary) -> Value:
+def _with_choices(resolver: Visitor, node: syntax.Binary) -> Value:
     """`x + (b if k else 0)` as `x + b if k else x + 0`, since no type holds both."""
     sides = [_operand_of(resolver, side) for side in (node.left, node.right)]
     left, right = sides

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
 from derivgen.diagnostics import Diagnostic, count
 from derivgen.frontend.resolve.calls import Callables
 from derivgen.frontend.resolve.expressions import FormulaResolver
+from derivgen.frontend.resolve.lets import Lets
 from derivgen.frontend.resolve.scope import (
     Scope,
     argument_scope,
@@ -45,9 +45,6 @@ from derivgen.ir.values import (
 )
 from derivgen.ops.signatures import AtenFunction
 from derivgen.source import Text
-
-if TYPE_CHECKING:
-    from derivgen.frontend.resolve.lets import Lets
 
 Fit = Callable[[Value], Value]
 _NAME = attrgetter("name")
@@ -184,8 +181,6 @@ class EntryResolver:
         op = self.op
         outputs = differentiable_outputs(op, variant)
         if op.lets:
-            from derivgen.frontend.resolve.lets import Lets
-
             self.lets = lets = Lets(op, self.formula)
             scope = backward_scope(op, self.values, outputs, lets.for_backward)
             lets.tangent_scope = tangent_scope(

@@ -20,9 +20,9 @@ from derivgen.frontend.formula.parser import parse_formula
 from derivgen.frontend.formula.printer import print_formula
 from derivgen.frontend.resolve.bindings import Bindings
 from derivgen.frontend.resolve.calls import Callables
-from derivgen.frontend.resolve.expressions import FormulaResolver
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.frontend.resolve.static_values import known_truth
+from derivgen.frontend.resolve.visitor import Visitor
 from derivgen.ir import syntax, types
 from derivgen.ir.conversions import has_opaque
 from derivgen.ir.mistakes import Mistake
@@ -67,7 +67,7 @@ def definition_of(name: str) -> Definition:
     return Definition(required | {k.name: k.value for k in signature.keywords}, body)
 
 
-def expand(caller: FormulaResolver, name: str, arguments: Arguments) -> Value:
+def expand(caller: Visitor, name: str, arguments: Arguments) -> Value:
     if has_opaque(arguments.values):
         message = f"an argument of `{name}` has no known type"
         return unknown(message, *arguments.values)
@@ -101,6 +101,11 @@ def expand(caller: FormulaResolver, name: str, arguments: Arguments) -> Value:
             message = f"`{name}` cannot take these arguments: {mistake.message}"
             raise _Inner(mistake.rule, message, mistake.node, _usage(name)) from None
         raise
+
+
+def from_library(resolver: Visitor, name: str, *positional: Value) -> Value:
+    """A call that the resolver itself adds."""
+    return expand(resolver, name, Arguments(positional))
 
 
 class _Inner(Mistake):
@@ -141,13 +146,13 @@ def _bind(name: str, definition: Definition, arguments: Arguments) -> dict[str, 
     return given
 
 
-class _BodyResolver(FormulaResolver):
+class _BodyResolver(Visitor):
     """Raises at the first mistake, and leaves out the branches that are never taken."""
 
-    def __init__(self, caller: FormulaResolver) -> None:
+    def __init__(self, caller: Visitor) -> None:
         callables = Callables(caller.callables.table, {}, {}, True)
         super().__init__(caller.formula, Scope({}), callables, caller.owner, [])
-        self.copies = caller.copies
+        self.handlers, self.copies = caller.handlers, caller.copies
         is_nested = isinstance(caller, _BodyResolver)
         self.is_certain: bool = not is_nested or getattr(caller, "is_certain", True)
         self.depth: int = getattr(caller, "depth", 0) + 1

@@ -13,7 +13,7 @@ from derivgen.ir.builders import (
     metadata,
     options_of,
 )
-from derivgen.ir.constants import DTYPE_SYNONYMS
+from derivgen.ir.constants import DTYPE_SYNONYMS, TENSOR_PROPERTIES
 from derivgen.ir.conversions import as_required, convert, join
 from derivgen.ir.mistakes import wrong_type
 from derivgen.ir.overloads import aten
@@ -132,7 +132,7 @@ ATTRIBUTES: dict[str, dict[str, Member]] = {
         "T": _op("numpy_T"),
         "H": _op("matrix_H"),
         "data": _op("detach"),
-        **{name: _op(name) for name in ("mT", "mH", "real", "imag")},
+        **{name: _op(name) for name in TENSOR_PROPERTIES},
     },
     "ScalarType": {
         "is_complex": _unary("is_complex_dtype", BOOL),

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from derivgen.frontend.resolve.calls import Callables
 from derivgen.frontend.resolve.entry_resolver import EntryResolver
-from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
+from derivgen.frontend.resolve.resolver import Resolution
+from derivgen.ir.resolved import ResolvedOp
 from derivgen.ir.schema import Schema
 from derivgen.ir.spec import DEFAULT_KEY, Derivatives, Op
 from derivgen.ops.signatures import AtenFunction, Flag
@@ -15,14 +16,13 @@ from derivgen.source import Text
 
 
 def with_in_place_forms(
-    resolved: ResolvedSpec, chosen: Sequence[ResolvedOp]
-) -> tuple[ResolvedSpec, list[ResolvedOp]]:
+    resolved: Resolution, chosen: Sequence[ResolvedOp]
+) -> tuple[Resolution, list[ResolvedOp]]:
     """Adds `mul_.Tensor` for a chosen `mul.Tensor`, unless the spec has an entry for it.
 
     The new entry has no formulas, and so takes those of `mul.Tensor`.
     """
     callables = resolved.callables
-    assert callables
     taken = {op.name for op in resolved.spec.ops}
     added = [
         _bare_entry(function, entry.op, callables)

@@ -11,7 +11,7 @@ from pathlib import Path
 from derivgen import ops
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.calls import Callables
-from derivgen.frontend.resolve.resolver import by_name, general_helpers, resolve_helper
+from derivgen.frontend.resolve.helpers import by_name, general_helpers, resolve_helper
 from derivgen.frontend.spec.reader import read_spec
 from derivgen.ir.resolved import ResolvedHelper
 from derivgen.ir.spec import Helper, Spec

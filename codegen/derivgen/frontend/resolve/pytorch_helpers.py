@@ -6,7 +6,6 @@ import re
 
 from derivgen.frontend.resolve.packaged import PackagedHelpers, record_helpers
 from derivgen.frontend.resolve.scope import Scope
-from derivgen.ir import syntax
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.overloads import Arguments, Keyword, resolve_call
 from derivgen.ir.resolved import ResolvedHelper
@@ -45,20 +44,6 @@ class PyTorchHelpers:
                 # It reads no argument, and some have no spelling outside C++.
                 return body
         return call
-
-
-def as_comprehension(call: syntax.Call) -> syntax.Comprehension | None:
-    """`fmap(items, [](int item){ return ...; })`, which no body could stand for."""
-    match call:
-        case syntax.Call(
-            function=syntax.Name(name="fmap"),
-            arguments=(items, syntax.Lambda(parameters=(name,), body=body)),
-            keywords=(),
-        ):
-            target = syntax.Name(call.start, call.end, name)
-            loop = syntax.Loop(call.start, call.end, target, items, ())
-            return syntax.Comprehension(call.start, call.end, body, (loop,))
-    return None
 
 
 def _with_implied(keyword: str, arguments: Arguments, scope: Scope) -> Arguments:

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Sequence
-from functools import cache
-from typing import TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.calls import Callables
 from derivgen.frontend.resolve.entry_resolver import (
     EntryResolver,
-    check_schema,
-    fit_returns,
 )
-from derivgen.frontend.resolve.expressions import FormulaResolver
+from derivgen.frontend.resolve.expansion import check_expansion
 from derivgen.frontend.resolve.headers import Declared
-from derivgen.frontend.resolve.scope import argument_scope
-from derivgen.frontend.spec.reader import read_spec
+from derivgen.frontend.resolve.helpers import by_name, general_helpers, resolve_helper
+from derivgen.frontend.resolve.pytorch_helpers import PyTorchHelpers
+from derivgen.frontend.resolve.records import packaged_records
 from derivgen.ir.resolved import ResolvedHelper, ResolvedSpec
-from derivgen.ir.spec import Helper, Op, Spec
+from derivgen.ir.spec import Helper, Spec
 from derivgen.ops.signatures import AtenTable, packaged_table
 
-_Named = TypeVar("_Named", Helper, Op)
+
+@dataclass(eq=False, repr=False)
+class Resolution(ResolvedSpec):
+    """With what it takes to resolve more formulas, such as those of `samples`."""
+
+    callables: Callables
 
 
 def resolve_spec(
@@ -32,7 +34,7 @@ def resolve_spec(
     declared: Declared | None = None,
     *,
     supplies_helpers: bool = False,
-) -> ResolvedSpec:
+) -> Resolution:
     """`declared` holds the C++ helpers that exist, if that is known.
 
     With `supplies_helpers`, a call of one of PyTorch's own gets the package's body.
@@ -53,49 +55,11 @@ def resolve_spec(
     callables = Callables(table, visible, ops, spec.is_library_form, declared)
     written = set(helpers)
     if supplies_helpers:
-        from derivgen.frontend.resolve.pytorch_helpers import PyTorchHelpers
-
         callables = callables._replace(supplied=PyTorchHelpers(helpers).call)
     entries = tuple(
         EntryResolver(op, callables, diagnostics).resolve() for op in spec.ops
     )
     if spec.is_library_form or helper_files or supplies_helpers:
-        from derivgen.frontend.resolve.expansion import check_expansion
-
         diagnostics += check_expansion(entries, helpers, written)
     found = tuple(dict.fromkeys(diagnostics))
-    return ResolvedSpec(spec, entries, helpers, found, declared, callables)
-
-
-@cache
-def general_helpers() -> Spec:
-    name = "general_helpers.yaml"
-    with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
-        return read_spec(name, file.read(), is_helper_file=True)
-
-
-def by_name(items: Iterable[_Named]) -> dict[str, list[_Named]]:
-    groups: dict[str, list[_Named]] = {}
-    for item in items:
-        schema = item.schema
-        name = f"{schema.namespace}::{schema.name}" if schema.namespace else schema.name
-        groups.setdefault(name, []).append(item)
-    return groups
-
-
-def resolve_helper(
-    helper: Helper, callables: Callables, diagnostics: list[Diagnostic]
-) -> ResolvedHelper:
-    schema = helper.schema
-    diagnostics += check_schema(schema, helper.name_text)
-    body, fake = (
-        (
-            FormulaResolver(
-                formula, argument_scope(schema), callables, helper.name, diagnostics
-            ).resolve(fit_returns(schema))
-            if formula
-            else None
-        )
-        for formula in (helper.body, helper.fake)
-    )
-    return ResolvedHelper(body, fake)
+    return Resolution(spec, entries, helpers, found, packaged_records(), callables)

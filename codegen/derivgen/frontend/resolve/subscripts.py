@@ -10,6 +10,7 @@ from derivgen.frontend.formula.parser import parse_formula
 from derivgen.frontend.resolve.bindings import Bindings
 from derivgen.frontend.resolve.operators import concatenation
 from derivgen.frontend.resolve.sequences import items_of, sliced
+from derivgen.frontend.resolve.static_values import is_integer_tensor
 from derivgen.ir import syntax, types
 from derivgen.ir.builders import arithmetic, item, length, metadata
 from derivgen.ir.conversions import as_required, cost
@@ -150,8 +151,6 @@ def _prepared(
     tensor: Value, index: Index, bindings: Bindings, tensorize: Tensorize
 ) -> tuple[Index, Value | None]:
     """An index that may be read twice, and how many dimensions it takes if advanced."""
-    from derivgen.frontend.resolve.static_values import is_integer_tensor
-
     if isinstance(index, Range):
         return Range(*(end and bindings.share(end, "bound") for end in index)), None
     if index is None or not _is_advanced(index):

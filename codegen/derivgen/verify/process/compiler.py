@@ -11,10 +11,11 @@ from derivgen.emit.python.formulas import FormulaPackage
 from derivgen.emit.python.functions import python_name
 from derivgen.errors import CannotGenerate, SpecError
 from derivgen.frontend.files import AnyPath, read_context
+from derivgen.frontend.resolve.resolver import Resolution
 from derivgen.frontend.resolve.samples import NO_ARGUMENTS, InputResolver, list_of
 from derivgen.ir import syntax
 from derivgen.ir.conversions import default_of
-from derivgen.ir.resolved import ResolvedDefinition, ResolvedOp, ResolvedSpec
+from derivgen.ir.resolved import ResolvedDefinition, ResolvedOp
 from derivgen.ir.spec import Formula, Helper, Op, Spec
 from derivgen.ir.values import Value, name_of
 from derivgen.link.identifiers import identifier
@@ -30,9 +31,7 @@ _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 class CompiledSpec:
     """The nodes of the chosen entries as text, and what the checks need to know of each."""
 
-    def __init__(
-        self, resolved: ResolvedSpec, namespace: str, options: Options
-    ) -> None:
+    def __init__(self, resolved: Resolution, namespace: str, options: Options) -> None:
         self.spec = resolved.spec
         self.namespace = namespace
         reader = _EntryReader(resolved, namespace, options.device)
@@ -156,7 +155,7 @@ def _constant(node: syntax.Node) -> Iterator[object]:
 class _EntryReader:
     """Fills `package` with each entry's formulas, and `diagnostics` with their mistakes."""
 
-    def __init__(self, resolved: ResolvedSpec, namespace: str, device: str) -> None:
+    def __init__(self, resolved: Resolution, namespace: str, device: str) -> None:
         self.resolved = resolved
         self.device = device
         self.package = FormulaPackage(resolved, namespace)
@@ -174,7 +173,6 @@ class _EntryReader:
             for item in helpers
             if item.fake
         }
-        assert self.resolved.callables
         inputs = InputResolver(op, self.resolved.callables)
         try:
             samples = tuple(self._samples(op, inputs))

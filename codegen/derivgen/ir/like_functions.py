@@ -11,7 +11,6 @@ from derivgen.ir.builders import metadata
 from derivgen.ir.graph import in_order
 from derivgen.ir.overloads import aten
 from derivgen.ir.values import Call, KernelCall, OperatorCall, Value, name_of
-from derivgen.plan.model import Program
 
 OPTIONS = ("dtype", "layout", "device")
 _BY_SHAPE = {
@@ -19,6 +18,7 @@ _BY_SHAPE = {
     "aten.view_as": "view",
     "aten.reshape_as": "reshape",
 }
+_CASTS = ("aten.type_as", "aten.to")
 _FACTORIES = ("zeros", "ones", "full", "empty")
 _LIKE = {f"aten.{name}_like": name for name in _FACTORIES}
 _NEW = {f"aten.new_{name}": name for name in _FACTORIES}
@@ -45,20 +45,9 @@ def strided_likenesses(order: Sequence[Value]) -> set[Value]:
     return written | {item for item in watched if name_of(item) in _LIKE}
 
 
-def without_templates(
-    program: Program, is_template: Callable[[Value], bool]
-) -> Program:
-    order = in_order(program.roots)
-    strided = strided_likenesses(order)
-
-    def change(old: Value, new: Value) -> Value | None:
-        if not isinstance(new, Call) or not new.operands or old.stamp or old in strided:
-            return None
-        return without_template(new, is_template)
-
-    names = set(map(name_of, order))
-    is_idle = names.isdisjoint((*_BY_SHAPE, *_LIKE, *_NEW, "aten.type_as", "aten.to"))
-    return program if is_idle else program.rewritten(change)
+def has_template(value: Value) -> bool:
+    name = name_of(value)
+    return name in _BY_SHAPE or name in _LIKE or name in _NEW or name in _CASTS
 
 
 def without_template(call: Call, is_template: Callable[[Value], bool]) -> Value | None:
@@ -67,7 +56,7 @@ def without_template(call: Call, is_template: Callable[[Value], bool]) -> Value 
         tensor, template = operands
         if name in _BY_SHAPE:
             return aten(_BY_SHAPE[name], tensor, metadata("sizes", template))
-        if name in ("aten.type_as", "aten.to"):
+        if name in _CASTS:
             return aten(
                 "to", tensor, metadata("device", template), metadata("dtype", template)
             )

@@ -1,18 +1,20 @@
-"""Applies the formulas in ATen's records, a `rule` or a `body`, to a call in a graph."""
+"""Resolves the formulas in ATen's records, each when a call first needs it."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
+from dataclasses import replace
+from functools import cache, cached_property
 from typing import Any
 
 from derivgen.frontend.resolve.entry_resolver import EntryResolver
+from derivgen.frontend.resolve.helpers import general_helpers, resolve_helper
 from derivgen.frontend.resolve.packaged import record_helpers
 from derivgen.frontend.spec.reader import read_spec
 from derivgen.ir.facts import record_of
-from derivgen.ir.resolved import ResolvedOp
+from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
 from derivgen.ir.schema import parse_schema
 from derivgen.ir.values import Call, Literal, Value, name_of
 from derivgen.ops.einsum import einsum_rule
@@ -20,16 +22,25 @@ from derivgen.ops.records import record_for
 from derivgen.ops.signatures import AtenFunction
 
 
-def rule_for(call: Value) -> ResolvedOp | None:
-    """The rule, as an entry with the function's own schema."""
-    if name_of(call) == "aten.einsum" and isinstance(call.operands[0], Literal):
-        return _einsum_entry(call.callee, call.operands[0].value)  # type: ignore[attr-defined]
-    return _entry(call.callee, "rule") if _has(call, "rule") else None  # type: ignore[attr-defined]
+class _Records:
+    @cached_property
+    def spec(self) -> ResolvedSpec:
+        packaged, general = record_helpers(), general_helpers()
+        for helper in general.helpers:
+            packaged.resolved[helper] = resolve_helper(helper, packaged.callables, [])
+        spec = replace(general, helpers=())
+        return ResolvedSpec(spec, (), packaged.resolved, (), self)
+
+    def rule_for(self, call: Value) -> ResolvedOp | None:
+        if name_of(call) == "aten.einsum" and isinstance(call.operands[0], Literal):
+            return _einsum_entry(call.callee, call.operands[0].value)  # type: ignore[attr-defined]
+        return _entry(call.callee, "rule") if _has(call, "rule") else None  # type: ignore[attr-defined]
+
+    def body_for(self, call: Value) -> ResolvedOp | None:
+        return _entry(call.callee, "body") if _has(call, "body") else None  # type: ignore[attr-defined]
 
 
-def body_for(call: Value) -> ResolvedOp | None:
-    """The body, as the `forward` of such an entry."""
-    return _entry(call.callee, "body") if _has(call, "body") else None  # type: ignore[attr-defined]
+packaged_records = cache(_Records)
 
 
 def _has(call: Value, field: str) -> bool:
