@@ -46,16 +46,10 @@ def check_gradients(
 
     ignored = select_rules(ignore=listed(ignore)).ignored
     report = examine(op_of(function, args, reference, seed, ignored, quick))
-    texts = [
-        "\n  ".join(
-            [
-                f"[{item.rule}] {report.op}: {item.lines[0]}",
-                *item.lines[1:],
-                *[f"help: {item.help}"] * bool(item.help),
-            ]
-        )
-        for item in report.failures
-    ]
+    texts = []
+    for item in report.failures:
+        lines = [*item.lines, *[f"help: {item.help}"] * bool(item.help)]
+        texts.append(f"[{item.rule}] {report.op}: " + "\n  ".join(lines))
     if report.verdict != "passed":
         raise AssertionError(
             "\n".join(texts) or f"{report.op}: {_why_unverified(report)}"
@@ -128,12 +122,8 @@ def make_spec_test(
         "--source": options.sources,
         "-I": options.include_dirs,
     }
-    words += [
-        word
-        for flag, items in repeated.items()
-        for item in items
-        for word in (flag, os.fspath(item))
-    ]
+    for flag, items in repeated.items():
+        words += [word for item in items for word in (flag, os.fspath(item))]
 
     @pytest.mark.parametrize("op", session.op_names)
     def test_op(op: str) -> None:

@@ -104,21 +104,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _command(arguments: argparse.Namespace, name: str) -> str:
-    words = [
-        "derivgen",
-        "verify",
-        arguments.spec,
-        "--op",
-        name,
-        "--seed",
-        str(arguments.seed),
-    ]
-    for flag, default in (
-        ("target", "python"),
-        ("device", "cpu"),
-        ("timeout", DEFAULT_TIMEOUT),
-    ):
-        if (value := getattr(arguments, flag)) != default:
+    words = ["derivgen", "verify", arguments.spec, "--op", name]
+    words += ["--seed", str(arguments.seed)]
+    for flag in ("target", "device", "timeout"):
+        if (value := getattr(arguments, flag)) != getattr(Options, flag):
             words += [f"--{flag}", str(value)]
     for attribute, flag in _REPEATED.items():
         value = getattr(arguments, attribute)

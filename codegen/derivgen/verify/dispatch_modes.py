@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -14,35 +15,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from derivgen.verify.tensors import is_inexact
-from derivgen.verify.trial import Trial
 
 _BUILT_IN = ("aten", "prim", "prims", "profiler")
 _ALLOCATORS = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
-_THRESHOLDS = frozenset(
-    [
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "clamp",
-        "clamp_min",
-        "clamp_max",
-        "maximum",
-        "minimum",
-        "fmax",
-        "fmin",
-        "threshold",
-        "hardtanh",
-        "hardshrink",
-        "softshrink",
-        "softplus",
-        "logit",
-        "huber_loss",
-        "smooth_l1_loss",
-        "renorm",
-    ]
+_THRESHOLDS = re.compile(
+    r"eq|ne|[lg][te]|clamp(_min|_max)?|(max|min)imum|fmax|fmin|threshold|hardtanh"
+    r"|(hard|soft)shrink|softplus|logit|(huber|smooth_l1)_loss|renorm"
 )
 _IGNORED_LABELS = ("ignore_index", "padding_idx")
 
@@ -75,18 +53,12 @@ class Watcher(TorchDispatchMode):
         with self:
             return op.redispatch(self.keys, *args, **kwargs)
 
-    def watch(self, trial: Trial) -> None:
-        """Forward and backward. What was seen before an exception still counts."""
-        weights = trial.weights
-        with suppress(Exception), self:
-            trial.run().gradients({key: item.clone() for key, item in weights.items()})
 
-
-def _name_of(op: Any) -> str:
+def name_of(op: Any) -> str:
     return str(op.__name__).partition(".")[0].rstrip("_")
 
 
-def _inexact_in(values: Any) -> list[Tensor]:
+def inexact_in(values: Any) -> list[Tensor]:
     leaves = tree_leaves(values)
     return [item for item in leaves if isinstance(item, Tensor) and is_inexact(item)]
 
@@ -107,12 +79,12 @@ class Thresholds(Watcher):
     def built_in(self, op: Any, args: Any, kwargs: Any) -> Any:
         parameters = op._schema.arguments
         given = dict(zip((item.name for item in parameters), args, strict=False))
-        name = _name_of(op)
+        name = name_of(op)
         for item in parameters:
             value = (given | kwargs).get(item.name, item.default_value)
             if item.name in _IGNORED_LABELS and type(value) is int:
                 self.labels[value] = None
-            elif name in _THRESHOLDS and value is not args[0]:
+            elif _THRESHOLDS.fullmatch(name) and value is not args[0]:
                 self._add(name, args[0], value, str(item.type))
         return op(*args, **kwargs)
 
@@ -137,22 +109,45 @@ class Overflows(Watcher):
     first = ""
 
     def built_in(self, op: Any, args: Any, kwargs: Any) -> Any:
-        operands = _inexact_in([args, kwargs])
+        operands = inexact_in([args, kwargs])
         is_finite = all(bool(item.isfinite().all()) for item in operands) and not any(
             isinstance(item, float) and math.isinf(item) for item in args
         )
         result = op(*args, **kwargs)
-        name = _name_of(op)
+        name = name_of(op)
         is_suspect = operands and is_finite and name not in _ALLOCATORS
-        if is_suspect and any(item.isinf().any() for item in _inexact_in(result)):
+        if is_suspect and any(item.isinf().any() for item in inexact_in(result)):
             self.first = self.first or ("to" if name == "_to_copy" else name)
+        return result
+
+
+class Padding(Watcher):
+    """Leaves room after each new tensor, in case a kernel takes it for a larger one.
+
+    The room holds NaN, so that a result shows if it was read.
+    """
+
+    def __init__(self, device: torch.device, count: int) -> None:
+        super().__init__(device)
+        self.count = count
+
+    def built_in(self, op: Any, args: Any, kwargs: Any) -> Any:
+        result = op(*args, **kwargs)
+        is_new = not any(item.alias_info for item in op._schema.returns)
+        for item in tree_leaves(result) if is_new else ():
+            if isinstance(item, Tensor) and item.untyped_storage().resizable():
+                storage, width = item.untyped_storage(), item.element_size()
+                end = storage.nbytes() // width
+                storage.resize_(max(end + self.count, end << item.dim()) * width)
+                room = item.new_empty(0).set_(storage)[end:]
+                room.fill_(math.nan if is_inexact(item) else 0)
         return result
 
 
 class _Zeroing(Watcher):
     def built_in(self, op: Any, args: Any, kwargs: Any) -> Any:
         result = op(*args, **kwargs)
-        return result.zero_() if _name_of(op) in _ALLOCATORS else result
+        return result.zero_() if name_of(op) in _ALLOCATORS else result
 
 
 @contextmanager

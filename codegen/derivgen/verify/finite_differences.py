@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from derivgen.verify.op import Map
+from derivgen.verify.rounding import OFFSETS, SINGLE, Unrounded, fit_cubic
 from derivgen.verify.tensors import (
     WEIGHTS,
-    Sampler,
+    Mismatch,
+    bisect,
     epsilon,
+    fits_float32,
     inner,
     largest,
+    one_hot,
     relative_tolerance,
     widened,
 )
-from derivgen.verify.trial import Map
+from derivgen.verify.trial import Trial
 
 # A change of some inputs, by their positions. It is in double precision, on the CPU.
 Direction = Mapping[int, Tensor]
@@ -30,8 +36,6 @@ _QUICK_TOLERANCE = 1e-7
 _SHORT_STEP = 1e-8
 _MANY = 1000
 _STEPS = (1e-4, 1e-2, 1e-6)
-# Uneven, so that rounding errors fall into no pattern.
-_OFFSETS = (-1.0, -0.77, -0.46, -0.21, 0.0, 0.19, 0.43, 0.79, 1.0)
 # At a kink, the error that this gives is several times the jump in the slope.
 _SAFETY = 100
 
@@ -41,19 +45,6 @@ class Slope(NamedTuple):
     error: float = math.inf
     curvature: float = 0.0
     is_flat: bool = False  # Not one bit of the outputs changed.
-
-
-class Mismatch(NamedTuple):
-    position: int  # In the flattened input.
-    expected: complex
-    source: str = ""  # Of `expected`, if it is not the usual one.
-
-
-@cache
-def _cubic_fit() -> tuple[Tensor, Tensor]:
-    offsets = torch.tensor(_OFFSETS, dtype=torch.float64, device="cpu")
-    powers = torch.vander(offsets, 4, increasing=True)
-    return powers, torch.linalg.pinv(powers)
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:
@@ -66,22 +57,29 @@ def _flat(tensors: Sequence[Tensor]) -> Tensor:
 
 
 class Differences:
-    """The slopes of `sum(weights * function(inputs))` at one point."""
+    """The slopes of `sum(weights * function(inputs))`, by default of the trial's op."""
 
     def __init__(
         self,
-        function: Map,
-        inputs: Sequence[Tensor],
-        weights: Sequence[Tensor],
-        sampler: Sampler,
+        trial: Trial,
+        function: Map | None = None,
+        inputs: Sequence[Tensor] = (),
+        weights: Sequence[Tensor] = (),
     ) -> None:
-        self.function = function
-        self.inputs = inputs
-        self.sampler = sampler
+        self.trial = trial
+        self.function = function = function or trial.forward
+        self.inputs = inputs = inputs or trial.inputs
+        weights = weights or list(trial.weights.values())
+        self.noise = cache(lambda: trial.gradient_noise(function, inputs, weights))
+        self.sampler = trial.sampler(1)
         outputs = function(inputs)
-        self.center = _flat(outputs)
+        exact = self._skip_casts(outputs) if trial.rounding.cast else None
+        self.center = _flat(exact or outputs)
         self.weights = _flat(weights)
-        self.precision = epsilon([*inputs, *outputs])
+        self.precision = epsilon([*inputs, *(exact or outputs)])
+        # A kernel may take float64 and compute in float32.
+        inside = max(trial.rounding.cast, SINGLE * fits_float32(self.center))
+        self._true_precision = max(self.precision, 0 if exact else inside)
         self.units = [(largest(input) or 2.0) / 2 for input in inputs]
         self.size = float(self.weights.norm())
         self.level = float((self.weights * self.center).norm())
@@ -92,11 +90,21 @@ class Differences:
         """False for an op whose randomness does not come from PyTorch's generator."""
         return abs(self._change({}, 0)) <= 64 * self.precision * self.level
 
-    @cached_property
-    def _true_precision(self) -> float:
-        """A kernel may take float64 and compute in float32."""
-        is_single = torch.equal(self.center.float().double(), self.center)
-        return max(self.precision, torch.finfo(torch.float32).eps * is_single)
+    def _skip_casts(self, outputs: list[Tensor]) -> list[Tensor] | None:
+        """A rounded function is a staircase, so the slopes are those of the exact one."""
+        rounded = self.function
+
+        def exact(inputs: Sequence[Tensor]) -> list[Tensor]:
+            with Unrounded(self.trial.op.device):
+                return rounded(inputs)
+
+        with suppress(Exception):  # A kernel may insist on its dtype, or misread it.
+            found = exact(self.inputs)
+            center = _flat(found)
+            if 0 < largest(center - _flat(outputs)) < largest(center) / 10:
+                self.function = exact
+                return found
+        return None
 
     def _change(self, direction: Direction, step: float) -> float:
         moved = list(self.inputs)
@@ -110,17 +118,15 @@ class Differences:
     def _fit(self, direction: Direction, step: float) -> Slope:
         """A cubic through nine points. What it leaves over is noise, or a kink."""
         changes = [
-            offset and self._change(direction, offset * step) for offset in _OFFSETS
+            offset and self._change(direction, offset * step) for offset in OFFSETS
         ]
         if not all(map(math.isfinite, changes)):
             return Slope(math.nan)
-        powers, inverse = _cubic_fit()
-        values = powers.new_tensor(changes)
-        coefficients = inverse @ values
-        residual = float((powers @ coefficients - values).norm()) / math.sqrt(5)
+        values = torch.tensor(changes, dtype=torch.float64, device="cpu")
+        coefficients, residual = fit_cubic(values)
         rounding = 8 * self._true_precision * (self.level + self.size / 10)
         _, linear, quadratic, _ = coefficients.tolist()
-        error = (_SAFETY * residual + rounding) / step + 1e-11 * self.size
+        error = (_SAFETY * float(residual) + rounding) / step + 1e-11 * self.size
         return Slope(linear / step, error, 2 * quadratic / step**2, not any(changes))
 
     def slope(self, direction: Direction) -> Slope:
@@ -139,9 +145,8 @@ class Differences:
         )
 
     def _toward(self, index: int, position: int, unit: complex) -> Direction:
-        change = torch.zeros_like(widened(self.inputs[index])).contiguous()
-        change.view(-1)[position] = self.units[index]
-        return {index: change * unit}
+        change = one_hot(widened(self.inputs[index]), position)
+        return {index: change * self.units[index] * unit}
 
     def is_differentiable(self, resolution: float) -> bool:
         """Whether slopes add up. At a tie, each one alone can look smooth."""
@@ -193,7 +198,7 @@ class Differences:
         is_clear = slope.error <= max(scale, 1e-3 * self.size) / 20
         if not abs(slope.value - actual) > slope.error + _QUICK_TOLERANCE * scale:
             return is_clear
-        position = self._locate(index, direction, terms, slope)
+        position = self._locate(index, direction, gradient)
         return self._confirm(index, gradient, position, precision)
 
     def _agrees(
@@ -225,26 +230,17 @@ class Differences:
         allowed = relative_tolerance(precision) * scale
         if not abs(slope.value - float(terms.sum())) > slope.error + allowed:
             return slope.error < scale / 100
-        position = self._locate(index, direction, terms, slope)
+        position = self._locate(index, direction, gradient)
         return self._confirm(index, gradient, position, 0)
 
-    def _locate(
-        self, index: int, direction: Tensor, terms: Tensor, whole: Slope
-    ) -> int:
+    def _locate(self, index: int, direction: Tensor, gradient: Tensor) -> int:
         """Follows the larger share of the mismatch down to one element."""
-        terms = terms.flatten()
-        start, end, mismatch = 0, terms.numel(), whole.value - float(terms.sum())
-        while end - start > 1:
-            middle = (start + end) // 2
-            part = direction.new_zeros(direction.numel())
-            part[start:middle] = direction.flatten()[start:middle]
-            slope = self.slope({index: part.view(direction.shape)})
-            share = slope.value - float(terms[start:middle].sum())
-            if abs(share) >= abs(mismatch - share):
-                end, mismatch = middle, share
-            else:
-                start, mismatch = middle, mismatch - share
-        return start
+
+        def share(part: Tensor) -> float:
+            slope = self.slope({index: part}).value
+            return abs(slope - float(inner(gradient, part).sum()))
+
+        return bisect(direction, lambda left, right: share(left) >= share(right))
 
     def _confirm(
         self, index: int, gradient: Tensor, position: int, precision: float
@@ -258,16 +254,23 @@ class Differences:
             / unit
         )
         error = sum(slope.error for slope in slopes) / unit
-        if not math.isfinite(error):
+        # Part of a step may vanish beside a huge term. Autograd knows better.
+        is_lost = self.trial.rounding.swallows and (
+            slopes[0].is_flat or self.trial.op.traced
+        )
+        if is_lost or not math.isfinite(error):
             return False
         # The curvature stands for the size of terms that happen to cancel here.
         curvature = max(abs(slope.curvature) for slope in slopes) / unit
         scale = abs(expected) + (largest(gradient) + curvature) / 10
         distance = abs(widened(gradient).flatten()[position].item() - expected)
         allowed = relative_tolerance(max(precision, self.precision)) * scale
-        if distance <= error + allowed + 4 * precision * (
-            largest(gradient) + largest(self.weights)
-        ):
+        allowed += 4 * precision * (largest(gradient) + largest(self.weights))
+        if self.trial.is_coarse_inside:
+            allowed += self.trial.rounding.bias * abs(expected) + self.trial.residue
+        if distance > error + allowed and index in self.noise():
+            allowed += float(self.noise()[index].flatten()[position])
+        if distance <= error + allowed:
             return error <= scale / 20
         # A huge gradient must not make a jump in the function look small.
         resolution = min(self.size / 10, distance * unit)

@@ -13,6 +13,8 @@ from derivgen.verify.results import Checkpoint, Comparand, Place
 
 Arguments = Mapping[str, Any]
 Function = Callable[[Arguments], Any]
+# A function of tensors alone: the op, its reference, or the backward pass of either.
+Map = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
 
 # To waive the second is to waive the first.
 _WIDER_RULES = {

@@ -37,9 +37,7 @@ class Place(NamedTuple):
         "sample",
         "fake",
     ]
-    name: str = (
-        ""  # The name of an argument, an output or a helper, or a sample's number.
-    )
+    name: str = ""  # Of an argument, an output or a helper, or a sample's number.
 
 
 ENTRY = Place("entry")

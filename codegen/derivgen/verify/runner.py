@@ -20,11 +20,12 @@ from derivgen.verify.checks.findings import (
     Finding,
     Skipped,
     domain_fails,
+    guarded,
     is_refusal,
-    raised,
     reason_of,
 )
 from derivgen.verify.checks.gradients import check_backward_runs, check_gradients
+from derivgen.verify.checks.kinks import sweep_kinks
 from derivgen.verify.checks.modes import sweep_modes
 from derivgen.verify.checks.nans import check_nan, sweep_infinities
 from derivgen.verify.checks.references import check_reference
@@ -100,6 +101,7 @@ _STAGES = (
     Stage("sizes", sweep_sizes, "enlarged"),
     Stage("dtypes", sweep_dtypes, "enlarged"),
     Stage("sizes", sweep_offsets, "enlarged"),
+    Stage("gradient", sweep_kinks),
 )
 # These are also looked for at each size, and in each dtype.
 _OWN_COLUMNS = {
@@ -131,21 +133,10 @@ def examine(op: CheckedOp) -> Report:
         return unverified(op.name, reason, "add `samples`")
 
 
-def _findings(step: Step, trial: Trial) -> Iterator[Finding]:
-    try:
-        yield from step.findings(trial)
-    except Exception as error:
-        # The op worked a moment ago, on much the same input.
-        summary = f"the op raises in the {step.column or 'reference'} check"
-        yield raised(trial, "wrong-gradient", summary, error, trial.describe())
-
-
 def _stage_findings(stage: Stage, corpus: Corpus) -> Iterator[Finding]:
     try:
         yield from stage.run(corpus)
-    except (
-        Exception
-    ) as error:  # On an input made for it, so the op may not be to blame.
+    except Exception as error:  # On an input made for it, so the op may be right.
         yield Skipped(f"the check ended early with {first_line(error)}")
 
 
@@ -167,9 +158,8 @@ def _oddity(trial: Trial, failure: Failure) -> str:
     if is_empty and op.is_all_derived and not (failure.is_placed or op.samples):
         return "empty tensors"
     if case.kind is Kind.EDGE and not case.oddity:
-        watcher = Overflows(trial.op.device)
-        watcher.watch(trial)
-        return watcher.first and f"values at which `{watcher.first}` overflows"
+        culprit = trial.watched(Overflows).first
+        return culprit and f"values at which `{culprit}` overflows"
     return case.oddity
 
 
@@ -297,7 +287,7 @@ class _Runner:
 
     def _run_step(self, step: Step, trial: Trial) -> list[Failure]:
         failures: dict[tuple[str, object], Failure] = {}
-        for finding in _findings(step, trial):
+        for finding in guarded(step.findings, trial, step.column):
             if isinstance(finding, Failure):
                 failures.setdefault((finding.rule, finding.place), finding)
             else:
@@ -347,7 +337,7 @@ class _Runner:
             return None
         try:
             outputs = call(self.op, case, copies_of(trial.tensors))
-            if not trial.tracked or not is_finite(list(outputs.values())):
+            if not trial.tracked or not is_finite(outputs.values()):
                 return None
             for found in step.findings(trial):
                 if isinstance(found, Failure) and _kind_of(found) == _kind_of(failure):

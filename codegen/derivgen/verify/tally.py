@@ -6,13 +6,7 @@ from collections.abc import Iterator
 
 from derivgen.verify.checks.findings import Passed, Skipped
 from derivgen.verify.op import CheckedOp
-from derivgen.verify.results import (
-    BASIC_CHECKS,
-    Failure,
-    Outcome,
-    Place,
-    Report,
-)
+from derivgen.verify.results import BASIC_CHECKS, Failure, Outcome, Place, Report
 
 # Checks that a waiver keeps from running at all, so that no failure shows it.
 _WAIVED_EARLY = {

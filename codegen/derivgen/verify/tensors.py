@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -36,17 +36,14 @@ def is_index(tensor: Tensor) -> bool:
     return not is_inexact(tensor) and tensor.dtype != torch.bool
 
 
-def is_finite(tensors: Sequence[Tensor]) -> bool:
+def is_finite(tensors: Iterable[Tensor]) -> bool:
     return all(bool(tensor.detach().to_dense().isfinite().all()) for tensor in tensors)
 
 
 def widened(tensor: Tensor) -> Tensor:
     """In double precision on the CPU, where every comparison is made."""
     dtype = torch.complex128 if tensor.is_complex() else torch.float64
-    plain = tensor.detach()
-    return (
-        (plain if plain.layout == torch.strided else plain.to_dense()).cpu().to(dtype)
-    )
+    return tensor.detach().to_dense().cpu().to(dtype)
 
 
 def doubled(tensor: Tensor) -> Tensor:
@@ -73,15 +70,30 @@ def epsilon(tensors: Sequence[Tensor]) -> float:
     return max(torch.finfo(dtype).eps for dtype in dtypes | {torch.float64})
 
 
+def fits_float32(tensor: Tensor) -> bool:
+    return torch.equal(tensor.real.float().to(tensor.real.dtype), tensor.real)
+
+
 def relative_tolerance(precision: float) -> float:
     """Finer than a constant's third digit, where the dtype has that many."""
     return 1e-5 if precision < 1e-10 else max(1e-4, 6 * precision)
 
 
+class Mismatch(NamedTuple):
+    position: int  # In the flattened tensor.
+    expected: complex
+    source: str = ""  # Of `expected`, if it is not the usual one.
+
+    @classmethod
+    def at_most(cls, scores: Tensor, expected: Tensor, source: str = "") -> Mismatch:
+        position = int(scores.double().argmax())
+        return cls(position, expected.flatten()[position].item(), source)
+
+
 def worst_difference(
     actual: Tensor, expected: Tensor, precision: float, slack: Tensor | float
-) -> int | None:
-    """The flat position where `actual` is furthest off, if it is off anywhere.
+) -> Mismatch | None:
+    """Where `actual` is furthest off, if it is off anywhere.
 
     Places where `expected` is not finite are not compared.
     """
@@ -91,10 +103,26 @@ def worst_difference(
     scale = expected.abs() + largest(expected) / 2
     allowed = relative_tolerance(precision) * scale + slack
     excess = ((actual - expected).abs() - allowed).nan_to_num(math.inf, math.inf)
-    excess = excess.masked_fill(
-        ~(expected.isfinite() & allowed.isfinite()), 0
-    ).flatten()
-    return int(excess.argmax()) if excess.max() > 0 else None
+    excess.masked_fill_(~(expected.isfinite() & allowed.isfinite()), 0)
+    return Mismatch.at_most(excess, expected) if excess.max() > 0 else None
+
+
+def one_hot(model: Tensor, position: int) -> Tensor:
+    unit = model.new_zeros(model.shape)
+    unit.view(-1)[position] = 1
+    return unit
+
+
+def bisect(values: Tensor, is_left: Callable[[Tensor, Tensor], bool]) -> int:
+    """Halves `values` down to one flat position. Each half has zeros for the rest."""
+    index = torch.arange(values.numel(), device=values.device).view(values.shape)
+    start, end = 0, values.numel()
+    while end - start > 1:
+        middle = (start + end) // 2
+        left = values * ((start <= index) & (index < middle))
+        right = values * ((middle <= index) & (index < end))
+        start, end = (start, middle) if is_left(left, right) else (middle, end)
+    return start
 
 
 class Sampler:

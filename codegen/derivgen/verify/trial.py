@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from derivgen.verify.dispatch_modes import Watcher
 from derivgen.verify.inputs.cases import Case, Key, placed, shown
 from derivgen.verify.layouts import arranged
-from derivgen.verify.op import Arguments, CheckedOp, Function
+from derivgen.verify.op import Arguments, CheckedOp, Function, Map
+from derivgen.verify.rounding import SINGLE, Rounding, noise
 from derivgen.verify.tensors import (
     WEIGHTS,
     Sampler,
     epsilon,
+    fits_float32,
     is_inexact,
+    largest,
     widened,
 )
 
-# A function of tensors alone: the op, its reference, or the backward pass of either.
-Map = Callable[[Sequence[Tensor]], list[Tensor]]
 _HUGE = 1e6
+AnyWatcher = TypeVar("AnyWatcher", bound=Watcher)
 
 
 def seed_device(device: torch.device, seed: int) -> None:
@@ -176,9 +180,7 @@ class Trial:
         return Sampler(self.case.seed * 16 + purpose)
 
     def run(
-        self,
-        tracked: Collection[Key] | None = None,
-        layouts: Mapping[Key, str] = {},
+        self, tracked: Collection[Key] | None = None, layouts: Mapping[Key, str] = {}
     ) -> Run:
         given, leaves = {}, {}
         for key, tensor in self.tensors.items():
@@ -238,6 +240,73 @@ class Trial:
         copies = {key: tensor.clone() for key, tensor in tensors.items()}
         outputs = call(self.op, self.case, copies)
         return [outputs[key] for key in self.outputs]
+
+    def of(self, function: Function) -> Trial:
+        """The same case, with another function in the op's place."""
+        return Trial(
+            replace(self.op, function=function), self.case, self._given_weights
+        )
+
+    def watched(self, kind: type[AnyWatcher]) -> AnyWatcher:
+        """Forward and backward. What was seen before an exception still counts."""
+        watcher = kind(self.op.device)
+        with suppress(Exception):
+            weights = copies_of(self.weights)
+            with watcher:
+                self.run().gradients(weights)
+        return watcher
+
+    @cached_property
+    def epsilon(self) -> float:
+        """The precision of the inputs and the outputs."""
+        return epsilon([*self.inputs, *self.outputs.values()])
+
+    def _rounding_of(self, function: Function) -> Rounding:
+        watcher = Rounding(self.op.device)
+        with suppress(Exception), watcher:
+            call(self.op, self.case, copies_of(self.tensors), function)
+        return watcher
+
+    @cached_property
+    def rounding(self) -> Rounding:
+        """That of the forward, which gives a backward formula leave to round too."""
+        op = self.op
+        found = self._rounding_of(op.traced or op.function)
+        # A compiled kernel shows float32 only in the digits that its outputs lack.
+        if op.is_opaque and all(map(fits_float32, self.outputs.values())):
+            found.cast = max(found.cast, SINGLE)
+        if op.reference:  # A kernel may use float32, and less only if that says so.
+            own = min(found.cast, SINGLE) if op.is_opaque else found.cast
+            found.cast = max(own, self._rounding_of(op.reference).cast)
+        found.cast *= found.cast > epsilon(self.inputs)
+        return found
+
+    @property
+    def precision(self) -> float:
+        """The coarsest, inside the op or outside."""
+        return max(self.epsilon, self.rounding.cast)
+
+    @cached_property
+    def residue(self) -> float:
+        """What may be left of a gradient whose terms cancel."""
+        inside = self.rounding.cast and max(self.rounding.cast, 1e-5)
+        inside *= max(1, *map(largest, self.inputs))
+        weight = max(map(largest, self.weights.values()))
+        return max(4 * self.epsilon, 1e-9, inside) * weight
+
+    @property
+    def is_coarse_inside(self) -> bool:
+        return bool(self.rounding.cast) or self.rounding.step > 1e3 * self.epsilon
+
+    def noise(self, function: Map, operands: Sequence[Tensor]) -> dict[int, Tensor]:
+        """Empty unless the op rounds more coarsely inside than its dtypes say."""
+        reach = min(8 * max(self.rounding.cast, self.rounding.step), 0.06)
+        return noise(function, operands, reach) if self.is_coarse_inside else {}
+
+    def gradient_noise(
+        self, function: Map, inputs: Sequence[Tensor], weights: Sequence[Tensor]
+    ) -> dict[int, Tensor]:
+        return self.noise(backward_map(function, len(inputs)), [*inputs, *weights])
 
     def weight_name(self, output: Key) -> str:
         return "grad" if len(self.outputs) == 1 else f"grad_{output}"

@@ -42,3 +42,23 @@ ops:
   - name: looked_up(Tensor table, Tensor ids) -> Tensor  # wrong-second-derivative: for empty tensors
     forward: F.embedding(ids, table)
     derive: true
+  - name: kink_at_zero(Tensor x) -> Tensor
+    forward: x.relu()
+    x: grad * (x >= 0)  # reference-mismatch: expected 0 (the reference)
+    reference: x.relu()
+    dtypes: [float32]
+    samples: {x: "randn([4])"}
+  - name: kink_at_tie(Tensor p, Tensor q) -> Tensor
+    forward: maximum(p, q)
+    p: grad * (p >= q)  # reference-mismatch: at a kink
+    # derivgen: ignore[reference-mismatch]
+    q: grad * (p < q)
+    reference: maximum(p, q)
+    dtypes: [float64]
+    samples: {p: "randn([4])", q: "randn([4])"}
+  - name: kink_at_bound(Tensor x) -> Tensor
+    forward: x.clamp(max=2.5)
+    x: grad * (x < 2.5)  # reference-mismatch: x=tensor([2.5,
+    reference: x.clamp(max=2.5)
+    dtypes: [float64]
+    samples: {x: "randn([4])"}

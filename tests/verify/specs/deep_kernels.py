@@ -128,3 +128,44 @@ def picked_backward(grad, x, labels, void):
 
 def log_determinant(matrix):
     return 2 * torch.linalg.cholesky(matrix).diagonal().log().sum()
+
+
+def attend(query, key, value):
+    return query @ key.mT @ value
+
+
+def unchecked_product(left, right):
+    """Walks raw memory, and takes `right` to be as long as `left`."""
+    left, right = left.contiguous(), right.contiguous()
+    result = torch.empty_like(right)
+    array = ctypes.c_double * left.numel()
+    target, first, second = (
+        array.from_address(tensor.data_ptr()) for tensor in (result, left, right)
+    )
+    target[:] = [a * b for a, b in zip(first, second, strict=True)]
+    return result
+
+
+def outer(left, right):
+    """Writes into memory of its own, as a compiled kernel does."""
+    result = left.new_empty(len(left), len(right))
+    numpy.outer(left.numpy(), right.numpy(), result.numpy())
+    return result
+
+
+def _brain(array):
+    """Rounds float32 to bfloat16, unseen by PyTorch."""
+    bits = numpy.asarray(array).view(numpy.uint32)
+    nearest_even = (bits + 0x7FFF + (bits >> 16) % 2) & 0xFFFF0000
+    return numpy.asarray(nearest_even).view(numpy.float32)
+
+
+def scaled_cosine(grad, x, y, rounded):
+    """For float16. `rounded` says what goes through bfloat16."""
+    if rounded == "factor":
+        return grad * x.cos().bfloat16().half() * y
+    if rounded == "each step":
+        return grad * (1 - 2 * (x / 2).sin().square()) * y
+    grad, x, y = (tensor.float().numpy() for tensor in (grad, x, y))
+    result = grad * numpy.cos(_brain(x) if rounded == "input" else x) * y
+    return torch.tensor(_brain(result) if rounded == "result" else result).half()

@@ -35,6 +35,14 @@ helpers:
   - name: sine_and_blocks(Tensor x) -> (Tensor, int)
     python: deep_kernels:sine_and_blocks
     fake: (x.new_empty(x.shape), 1)  # fake_number wrong-fake: has size 33
+  - name: scaled_cosine(Tensor grad, Tensor x, Tensor y, str rounded) -> Tensor
+    python: deep_kernels:scaled_cosine
+  - name: attend(Tensor query, Tensor key, Tensor value) -> Tensor
+    python: deep_kernels:attend
+    fake: value.new_empty(value.shape)  # fake_rows wrong-fake: expected [3, 4] (the kernel), actual [6, 4]
+  - name: outer(Tensor left, Tensor right) -> Tensor
+    python: deep_kernels:outer
+    fake: left.new_empty([right.size(0), left.size(0)])  # fake_square wrong-fake: wrong shape
 
 ops:
   # Sizes and layouts
@@ -95,9 +103,39 @@ ops:
     x: same_dtype_product(grad, weight.t())  # dtype-dependent-gradient: under autocast
     weight: non_differentiable
     samples: {x: "randn([2, 3])", weight: "randn([3, 4])"}
+  - name: brain_factor(Tensor x, Tensor y) -> Tensor
+    forward: x.sin() * y
+    x: scaled_cosine(grad, x, y, "factor")  # dtype-dependent-gradient: rounded through bfloat16
+    y: non_differentiable
+    dtypes: [float16]
+    samples: {x: "randn([4])", y: "randn([4])"}
+  - name: brain_input(Tensor x, Tensor y) -> Tensor
+    forward: x.sin() * y
+    x: scaled_cosine(grad, x, y, "input")  # dtype-dependent-gradient: rounded through bfloat16
+    y: non_differentiable
+    domain: {x: x.tanh() * 2.5}
+    dtypes: [float16]
+    samples: {x: "randn([4])", y: "randn([4])"}
+  - name: brain_result(Tensor x, Tensor y) -> Tensor
+    forward: x.sin() * y
+    x: scaled_cosine(grad, x, y, "result")  # dtype-dependent-gradient: rounded through bfloat16
+    y: non_differentiable
+    dtypes: [float16]
+    samples: {x: "randn([4])", y: "randn([4])"}
 
   # Fakes and modes
 
+  - name: fake_rows(Tensor query, Tensor key, Tensor value) -> Tensor
+    forward: attend(query, key, value)
+    query: grad @ value.mT @ key
+    key: value @ grad.mT @ query
+    value: key @ query.mT @ grad
+    samples: {query: "randn([3, 4])", key: "randn([3, 4])", value: "randn([3, 4])"}
+  - name: fake_square(Tensor left, Tensor right) -> Tensor
+    forward: outer(left, right)
+    left: grad @ right
+    right: left @ grad
+    samples: {left: "randn([3])", right: "randn([3])"}
   - name: fake_strides(Tensor x) -> Tensor
     forward: strided_sine(x)
     x: grad * x.cos()

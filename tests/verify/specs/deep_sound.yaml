@@ -13,6 +13,11 @@ helpers:
     python: deep_kernels:rotating_sums
   - name: log_determinant(Tensor matrix) -> Tensor
     python: deep_kernels:log_determinant
+  - name: scaled_cosine(Tensor grad, Tensor x, Tensor y, str rounded) -> Tensor
+    python: deep_kernels:scaled_cosine
+  - name: unchecked_product(Tensor left, Tensor right) -> Tensor
+    python: deep_kernels:unchecked_product
+    fake: left.new_empty(left.shape)
 
 ops:
   - name: blocks(Tensor x) -> Tensor
@@ -71,6 +76,32 @@ ops:
     dispatch:
       Default: {x: grad * 2}
       AutogradCUDA: {x: grad * 3}
+  - name: half_steps(Tensor x, Tensor y) -> Tensor
+    forward: x.sin() * y
+    x: scaled_cosine(grad, x, y, "each step")
+    y: non_differentiable
+    dtypes: [float16]
+    samples: {x: "randn([4])", y: "randn([4])"}
+  - name: half_once(Tensor x, Tensor y) -> Tensor
+    forward: x.sin() * y
+    x: scaled_cosine(grad, x, y, "nothing")
+    y: non_differentiable
+    dtypes: [float16]
+    samples: {x: "randn([4])", y: "randn([4])"}
+  - name: same_shapes(Tensor a, Tensor b) -> Tensor
+    doc: On unequal sizes its kernel leaves its tensors, and its `fake` is not the kernel's.
+    forward: unchecked_product(a, b)
+    a: unchecked_product(grad, b)
+    b: unchecked_product(grad, a)
+    dtypes: [float64]
+    samples: {a: "randn([40])", b: "randn([40])"}
+  - name: same_kinks(Tensor p, Tensor q) -> Tensor
+    forward: (p - q).abs() + p.clamp(max=2.5)
+    reference: (p - q).abs() + p.clamp(max=2.5)
+    p: grad * ((p - q).sign() + (p <= 2.5))
+    q: grad * (q - p).sign()
+    dtypes: [float64]
+    samples: {p: "randn([4])", q: "randn([4])"}
 
   # `derive` gives an index and a mask a formula too.
   - name: derived_pick(Tensor input, Tensor index, Tensor keep) -> Tensor

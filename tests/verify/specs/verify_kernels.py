@@ -49,3 +49,21 @@ def half_layer_norm(input, eps):
 
 def numpy_sine(input):
     return torch.tensor(numpy.sin(input.numpy()))
+
+
+def single_norm(input):
+    wide = input.float()
+    return (wide * (wide.square().mean(-1, True) + 1e-6).rsqrt()).to(input.dtype)
+
+
+def numpy_single_norm(input):
+    """No cast of it passes through PyTorch."""
+    _require(input, torch.float32, torch.float64)
+    given = input.numpy()
+    single = numpy.atleast_1d(given.astype(numpy.float32))
+    result = single / numpy.sqrt((single * single).mean(-1, keepdims=True) + 1e-6)
+    return torch.tensor(result.astype(given.dtype)).reshape(input.shape)
+
+
+def brain_tanh(input):
+    return input.bfloat16().tanh().to(input.dtype)

@@ -118,9 +118,10 @@ _RULES = (
     ),
     Rule(
         "reference-mismatch",
-        "An op whose value differs from that of its `reference`.",
-        """The reference's derivative then says little about the op's. A warning, or an
-        error if a derivative of the op is derived from the reference.""",
+        "An op whose value, or whose slope at a kink, is not that of its `reference`.",
+        """With another value, the reference's derivative says little about the op's. That
+        is a warning, or an error if a derivative of the op is derived from the reference.
+        Another slope at a kink or a tie is a warning.""",
     ),
     Rule(
         "unverified-op",

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import torch
-from torch import Tensor
 
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
     Skipped,
     first_difference,
-    gradient_place,
     is_at_kink,
     is_random,
     raised,
 )
 from derivgen.verify.checks.gradients import NOT_REPEATABLE
-from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Key
+from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Key, Tensors
 from derivgen.verify.layouts import (
     CHANNELS_LAST,
     LAYOUTS,
@@ -28,15 +27,12 @@ from derivgen.verify.layouts import (
     suited_to,
 )
 from derivgen.verify.results import Failure, Place, first_line
-from derivgen.verify.tensors import (
-    is_finite,
-    is_inexact,
-)
-from derivgen.verify.trial import Trial, copies_of
+from derivgen.verify.tensors import is_finite, is_inexact
+from derivgen.verify.trial import Run, Trial, copies_of
 
 _STRIDES = "stride-dependent-gradient"
 _SUBSETS = "inconsistent-gradient"
-_STRIDES_HELP = (
+_HELP = (
     "write `reshape` for `view`, or make the tensor contiguous before a kernel reads it"
 )
 _MAX_KEYS_FOR_ALL_SUBSETS = 5
@@ -44,9 +40,14 @@ _MAX_KEYS_FOR_ALL_SUBSETS = 5
 
 def _is_repeatable(trial: Trial) -> bool:
     return not any(
-        first_difference(trial, trial.run().outputs, trial.outputs, "")
-        for _ in range(4)
+        first_difference(trial, trial.run().outputs, trial.outputs) for _ in range(4)
     )
+
+
+def _may_repeat(trial: Trial, key: Key) -> bool:
+    """Repeated indices, or a write to repeated memory, would be another case."""
+    is_free = trial.op.takes_any_values and key.name not in trial.mutated
+    return is_free and is_inexact(trial.tensors[key])
 
 
 def check_strides(trial: Trial, layouts: Sequence[str] = ()) -> Iterator[Finding]:
@@ -54,20 +55,9 @@ def check_strides(trial: Trial, layouts: Sequence[str] = ()) -> Iterator[Finding
         for key in list(trial.weights)[:MAX_KEYS_ALONE]:
             if has_layout(trial.weights[key], layout):
                 yield from _with_strided_gradient(trial, key, layout)
-        keys = [
-            key
-            for key, tensor in trial.tensors.items()
-            if has_layout(tensor, layout)
-            # Repeated indices, or a write to repeated memory, would be another case.
-            and (
-                layout != "expanded"
-                or (
-                    is_inexact(tensor)
-                    and key.name not in trial.mutated
-                    and trial.op.takes_any_values
-                )
-            )
-        ]
+        keys = [at for at, item in trial.tensors.items() if has_layout(item, layout)]
+        if layout == "expanded":
+            keys = [key for key in keys if _may_repeat(trial, key)]
         groups = [[key] for key in keys[:MAX_KEYS_ALONE]] + [keys] * (len(keys) > 1)
         for group in groups:
             yield from _with_strided_inputs(trial, group, layout)
@@ -80,19 +70,7 @@ def _with_strided_gradient(trial: Trial, key: Key, layout: str) -> Iterator[Find
     if layout == "expanded":
         expected = trial.run().gradients(copies_of(weights))
     strided = copies_of(weights) | {key: arranged(weights[key], layout)}
-    try:
-        actual = trial.run().gradients(strided)
-    except Exception as error:
-        yield raised(
-            trial,
-            _STRIDES,
-            f"backward raises {when}",
-            error,
-            trial.describe(weights),
-            _STRIDES_HELP,
-        )
-        return
-    yield _verdict(trial, _STRIDES, actual, expected, "contiguous", when, weights)
+    yield _strided(trial, trial.run(), strided, expected, when)
 
 
 def _with_strided_inputs(
@@ -114,58 +92,41 @@ def _with_strided_inputs(
         if op.original or is_random(trial) or not _is_repeatable(trial):
             yield Skipped("the op's value depends on its input's strides, or is random")
         else:
-            summary = f"`{difference[0]}` changes {when}"
+            summary, inputs = f"`{difference[0]}` changes {when}", trial.describe({})
             yield Failure(
-                _STRIDES,
-                Place("forward"),
-                summary,
-                difference[1],
-                trial.describe({}),
-                _STRIDES_HELP,
+                _STRIDES, Place("forward"), summary, difference[1], inputs, _HELP
             )
         return
-    try:
-        actual = run.gradients(copies_of(trial.weights))
-    except Exception as error:
-        yield raised(
-            trial,
-            _STRIDES,
-            f"backward raises {when}",
-            error,
-            trial.describe(),
-            _STRIDES_HELP,
-        )
-        return
-    verdict = _verdict(
-        trial, _STRIDES, actual, trial.gradients, "contiguous", when, trial.weights
-    )
+    verdict = _strided(trial, run, copies_of(trial.weights), trial.gradients, when)
     # Repeated values tie, and a kernel may break a tie by the order of its memory.
-    if not (
-        isinstance(verdict, Failure) and layout == "expanded" and is_at_kink(trial)
-    ):
+    is_wrong = isinstance(verdict, Failure) and verdict.is_placed
+    if not (is_wrong and layout == "expanded" and is_at_kink(trial)):
         yield verdict
 
 
-def _verdict(
-    trial: Trial,
-    rule: str,
-    actual: Mapping[Key, Tensor],
-    expected: Mapping[Key, Tensor],
-    source: str,
-    when: str,
-    weights: Mapping[Key, Tensor],
+def _strided(
+    trial: Trial, run: Run, weights: Tensors, expected: Tensors, when: str
 ) -> Finding:
-    difference = first_difference(trial, actual, expected, source)
-    if not difference:
+    try:
+        difference = first_difference(
+            trial, run.gradients(weights), expected, "contiguous"
+        )
+        found = _verdict(trial, _STRIDES, difference, when, weights)
+    except Exception as error:
+        inputs = trial.describe(weights)
+        found = raised(trial, _STRIDES, f"backward raises {when}", error, inputs)
+    return replace(found, help=_HELP) if isinstance(found, Failure) else found
+
+
+def _verdict(
+    trial: Trial, rule: str, found: tuple[Key, str] | None, when: str, weights: Tensors
+) -> Finding:
+    if not found:
         return Passed()
     if not _is_repeatable(trial):
         return Skipped(NOT_REPEATABLE)
-    key, evidence = difference
-    summary = f"the gradient of `{key}` changes {when}"
-    help = _STRIDES_HELP if rule == _STRIDES else ""
-    return Failure(
-        rule, gradient_place(key), summary, evidence, trial.describe(weights), help
-    )
+    summary = f"the gradient of `{found[0]}` changes {when}"
+    return Failure(rule, found[0].place, summary, found[1], trial.describe(weights))
 
 
 def _subsets(keys: Sequence[Key]) -> list[tuple[Key, ...]]:
@@ -187,13 +148,9 @@ def check_subsets(trial: Trial) -> Iterator[Finding]:
         weights = {key: trial.weights[key] for key in used}
         expected, source = trial.gradients, "with every input"
         if used is not outputs:
-            zeros = {
-                key: torch.zeros_like(weight) for key, weight in trial.weights.items()
-            }
-            expected, source = (
-                trial.run().gradients(zeros | copies_of(weights)),
-                "with zeros for the others",
-            )
+            zeros = {key: torch.zeros_like(trial.weights[key]) for key in outputs}
+            expected = trial.run().gradients(zeros | copies_of(weights))
+            source = "with zeros for the others"
         for tracked in _subsets(trial.tracked):
             conditions = [f"only `{used[0]}` is used"] * (used is not outputs)
             if len(tracked) < len(trial.tracked):
@@ -207,13 +164,9 @@ def check_subsets(trial: Trial) -> Iterator[Finding]:
             try:
                 actual = trial.run(tracked).gradients(copies_of(weights))
             except Exception as error:
-                place = gradient_place(tracked[0])
-                yield Failure(
-                    _SUBSETS,
-                    place,
-                    f"the op raises {when}",
-                    first_line(error),
-                    trial.describe(weights),
-                )
+                summary, inputs = f"the op raises {when}", trial.describe(weights)
+                place = tracked[0].place
+                yield Failure(_SUBSETS, place, summary, first_line(error), inputs)
                 return
-            yield _verdict(trial, _SUBSETS, actual, expected, source, when, weights)
+            difference = first_difference(trial, actual, expected, source)
+            yield _verdict(trial, _SUBSETS, difference, when, weights)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from derivgen.verify.checks.findings import Check, Finding, raised
 from derivgen.verify.inputs.cases import Case, Kind, inexact_of, outline
 from derivgen.verify.inputs.drawing import Drawer
 from derivgen.verify.inputs.growing import Growth, growths_of
@@ -79,10 +78,3 @@ class Corpus:
         self.num_new_cases += 1
         self.announce(trial.case)
         return trial
-
-    def run(self, check: Check, trial: Trial) -> Iterator[Finding]:
-        try:
-            yield from check(trial)
-        except Exception as error:
-            summary = f"the op raises in the {self._column} check"
-            yield raised(trial, "wrong-gradient", summary, error, trial.describe({}))

@@ -11,13 +11,14 @@ from derivgen.verify.checks.findings import (
     Passed,
     Results,
     Skipped,
-    first_change,
+    change_of,
     first_difference,
+    guarded,
     results_of,
 )
 from derivgen.verify.checks.gradients import NOT_REPEATABLE
 from derivgen.verify.dispatch_modes import deterministic, new_memory
-from derivgen.verify.inputs.cases import shown_element
+from derivgen.verify.inputs.cases import shown_element, shown_first
 from derivgen.verify.results import Failure, first_line
 from derivgen.verify.trial import Trial
 
@@ -37,10 +38,8 @@ def find_unwritten(trial: Trial) -> Failure | None:
     except Exception:  # It objects to the NaN, or to being watched.
         return None
     for result, tensor in poisoned.items():
-        is_unwritten = (tensor.isnan() & ~zeroed[result].isnan()).flatten()
-        if is_unwritten.any():
-            position = int(is_unwritten.byte().argmax())
-            where = shown_element(result.key, tensor, position)
+        if (is_unwritten := tensor.isnan() & ~zeroed[result].isnan()).any():
+            where = shown_first(result.key, is_unwritten)
             return Failure(
                 "unwritten-memory",
                 result.place,
@@ -55,16 +54,15 @@ def find_unwritten(trial: Trial) -> Failure | None:
 def _find_race(trial: Trial, num_runs: int) -> Finding:
     first = results_of(trial)
     for _ in range(num_runs - 1):
-        for result, tensor in results_of(trial).items():
-            expected = {result.key: first[result]}
-            found = first_difference(trial, {result.key: tensor}, expected, "one run")
-            if found and not result.is_gradient:
+        if found := first_difference(trial, results_of(trial), first, "one run"):
+            result, evidence = found
+            if not result.is_gradient:
                 return Skipped(NOT_REPEATABLE)
-            if found:
-                summary = f"{result} differs from run to run, by more than rounding"
-                help = "look for a race, or for state that is kept between calls"
-                inputs = trial.describe()
-                return Failure(_RULE, result.place, summary, found[1], inputs, help)
+            summary = f"{result} differs from run to run, by more than rounding"
+            help = "look for a race, or for state that is kept between calls"
+            return Failure(
+                _RULE, result.place, summary, evidence, trial.describe(), help
+            )
     return Passed()
 
 
@@ -79,7 +77,7 @@ def _find_changing_order(trial: Trial, num_runs: int) -> Finding:
     for results in runs[1:]:
         for result, tensor in results.items():
             key, before = result.key, runs[0][result]
-            if first_change({key: ""}, {key: tensor}, {key: before}):
+            if change_of(key, tensor, before):
                 distance = (tensor - before).abs().nan_to_num(0).flatten()
                 where = shown_element(key, tensor, int(distance.argmax()))
                 return Failure(
@@ -110,7 +108,7 @@ def check_repeats(trial: Trial) -> Iterator[Finding]:
 
 def sweep_repeats(corpus: Corpus) -> Iterator[Finding]:
     for case in corpus.thorough:
-        yield from corpus.run(check_repeats, corpus.known(case))
+        yield from guarded(check_repeats, corpus.known(case), "repeats")
     # Zeros, or an empty batch, may take a short cut that writes nothing.
     for case in corpus.cases:
         if failure := find_unwritten(corpus.known(case)):

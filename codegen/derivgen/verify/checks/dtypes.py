@@ -18,21 +18,17 @@ from derivgen.verify.checks.findings import (
     Finding,
     Passed,
     Result,
-    Results,
     Skipped,
     is_random,
     raised,
 )
 from derivgen.verify.checks.low_precision import Comparison, Setting
-from derivgen.verify.inputs.cases import (
-    Case,
-    inexact_of,
-    shown_mismatch,
-)
+from derivgen.verify.dispatch_modes import Overflows
+from derivgen.verify.inputs.cases import Case, inexact_of, shown_mismatch
 from derivgen.verify.inputs.first_cases import has_dtype
 from derivgen.verify.inputs.growing import enlarged
 from derivgen.verify.results import Failure, Place, first_line
-from derivgen.verify.tensors import Domain, epsilon
+from derivgen.verify.tensors import Domain, Mismatch, epsilon, is_finite
 from derivgen.verify.trial import Trial
 
 _RULE = "dtype-dependent-gradient"
@@ -159,40 +155,44 @@ class _Dtypes:
             low.outputs  # noqa: B018
         except Exception as error:
             summary = f"the forward raises {setting}, which `dtypes` lists"
-            self.rejections.setdefault(
-                setting.dtype,
-                Failure(
-                    _RULE,
-                    Place("forward"),
-                    summary,
-                    first_line(error),
-                    low.describe({}),
-                ),
+            inputs = low.describe({})
+            failure = Failure(
+                _RULE, Place("forward"), summary, first_line(error), inputs
             )
+            self.rejections.setdefault(setting.dtype, failure)
             return
         is_new = setting.dtype not in self.taken and not setting.autocast
         self.taken.add(setting.dtype)
         try:
-            actual = comparison.actual
+            comparison.actual  # noqa: B018
         except Exception as error:
             # Whether `create_graph` works at all is for the check of the modes.
             if values is not _Values.EXTREME and not setting.creates_graph:
                 yield self._on_raising(comparison, error)
             return
         # The forward of a formula is what its author asked PyTorch for.
-        if self.op.has_plain_forward and not comparison.has_finite_outputs:
+        if self.op.has_plain_forward and not is_finite(low.outputs.values()):
             return
         if is_new:
             failures = [*check_fakes(low), *check_repeats(low)]
             yield from (item for item in failures if isinstance(item, Failure))
         tolerance = 0.5 if values is _Values.EXTREME else None
         found = comparison.first_mismatch(tolerance)
+        cause = ""
+        if (
+            not found
+            and setting == Setting(torch.float16)
+            and values is _Values.ORDINARY
+        ):
+            found = comparison.through_bfloat16()
+            cause = ": it is rounded through bfloat16"
         if not found:
             yield Passed()
         elif is_random(trial):
             yield Skipped("the op is random, and another dtype draws other numbers")
         else:
-            yield self._wrong(comparison, actual, *found, values)
+            failure = self._wrong(comparison, *found, values)
+            yield replace(failure, summary=failure.summary + cause)
 
     def _is_meant_for(self, dtype: torch.dtype) -> bool:
         """Many kernels take halves without being meant for them.
@@ -214,7 +214,7 @@ class _Dtypes:
             help = "add `autocast: float32`, or cast the operands to one dtype"
         if not op.is_generated:
             help = "see `torch.amp.custom_bwd`" * bool(setting.autocast)
-        failure = raised(low, _RULE, summary, error, comparison.describe(), help)
+        failure = replace(raised(low, _RULE, summary, error), help=help)
         if not setting.autocast:
             is_doubtful = op.is_opaque and not self._is_meant_for(setting.dtype)
             return replace(failure, is_warning=is_doubtful)
@@ -224,48 +224,36 @@ class _Dtypes:
         return replace(failure, is_warning=is_doubtful)
 
     def _wrong(
-        self,
-        comparison: Comparison,
-        actual: Results,
-        result: Result,
-        position: int,
-        values: _Values,
+        self, comparison: Comparison, result: Result, at: Mismatch, values: _Values
     ) -> Failure:
-        op, setting = self.op, comparison.setting
-        expected = comparison.expected[result].flatten()[position].item()
-        evidence = shown_mismatch(
-            result.key, actual[result], expected, position, comparison.source
+        setting, low, actual = (
+            comparison.setting,
+            comparison.low,
+            comparison.actual[result],
         )
-        where, inputs = f"{setting}{values.value.rstrip()}", comparison.describe()
-        is_finite = bool(actual[result].flatten()[position].isfinite())
-        culprit = comparison.overflow()
-        if culprit or not is_finite or values is _Values.EXTREME:
-            cause = f"`{culprit}`" if culprit else "a value on the way"
-            verb = "overflows" if culprit else "overflows or underflows"
+        evidence = shown_mismatch(result.key, actual, at, comparison.source)
+        where = f"{setting}{values.value.rstrip()}"
+        is_lost = (
+            values is _Values.EXTREME or not actual.flatten()[at.position].isfinite()
+        )
+        if (culprit := low.watched(Overflows).first) or is_lost:
+            vague = "a value on the way overflows or underflows"
+            cause = f"`{culprit}` overflows" if culprit else vague
+            rule, summary = _OVERFLOW, f"{result} is lost {where}: {cause}"
+            help = "reorder the formula, or compute in float32"
             is_error = values is _Values.GIVEN or (
                 values is _Values.ORDINARY and not comparison.is_autograd_infinite()
             )
-            return Failure(
-                _OVERFLOW,
-                result.place,
-                f"{result} is lost {where}: {cause} {verb}",
-                evidence,
-                inputs,
-                "reorder the formula, or compute in float32",
-                is_warning=not is_error,
-            )
-        is_long = values is _Values.LONG
-        if is_long and setting.dtype != torch.float32:
-            where += ", as if a sum were kept in that dtype"
+        else:
+            rule, summary, help = _RULE, f"{result} is wrong {where}", ""
+            if values is _Values.LONG and setting.dtype != torch.float32:
+                summary += ", as if a sum were kept in that dtype"
+                help = "add up in float32"
+            is_meant = self.op.is_opaque and self._is_meant_for(setting.dtype)
+            is_error = values is not _Values.LONG or is_meant
+        inputs = low.describe()
         return Failure(
-            _RULE,
-            result.place,
-            f"{result} is wrong {where}",
-            evidence,
-            inputs,
-            "add up in float32" * (is_long and setting.dtype != torch.float32),
-            is_warning=is_long
-            and not (op.is_opaque and self._is_meant_for(setting.dtype)),
+            rule, result.place, summary, evidence, inputs, help, not is_error
         )
 
 

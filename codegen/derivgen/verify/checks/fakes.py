@@ -9,17 +9,30 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from derivgen.verify.checks.corpus import Corpus
-from derivgen.verify.checks.findings import Finding, Passed, Skipped, quietly
-from derivgen.verify.dispatch_modes import Watcher
+from derivgen.verify.checks.findings import (
+    Finding,
+    Passed,
+    Skipped,
+    quietly,
+    results_of,
+)
+from derivgen.verify.checks.gradients import check_gradients
+from derivgen.verify.checks.references import check_reference
+from derivgen.verify.dispatch_modes import Padding, Watcher, new_memory
 from derivgen.verify.inputs.cases import outline
+from derivgen.verify.inputs.growing import num_elements, with_unequal_sizes
+from derivgen.verify.inputs.variations import Base
 from derivgen.verify.layouts import CHANNELS_LAST, arranged, has_layout
 from derivgen.verify.results import Failure, Place, first_line
+from derivgen.verify.tensors import is_finite
 from derivgen.verify.trial import Trial, copies_of
 
 _RULE = "wrong-fake"
+_MAX_ROOM = 2**20
 _NO_FAKE = ("has no `fake`", "no fake impl", "no Meta", "UnsupportedOperator")
 # Once an op has been compiled, its kernel compares the numbers itself.
 _OWN_REFUSAL = "where its `fake` gives"
@@ -63,7 +76,7 @@ def _fake_result(op: Any, args: Any, kwargs: Any) -> Any:
             shape, strides, dtype=tensor.dtype, device=tensor.device
         )
 
-    with quietly(), mode:
+    with quietly(), _disable_current_modes(), mode:
         args, kwargs = tree_map_only(Tensor, fake, (args, kwargs))
         return op(*args, **kwargs)
 
@@ -155,8 +168,35 @@ def check_fakes(trial: Trial, layout: str | None = None) -> Iterator[Finding]:
     yield from watcher.findings
 
 
+def _is_meant(trial: Trial) -> bool:
+    """A kernel that checks no shapes runs on any, but gives a wrong gradient or NaN."""
+    with new_memory(trial.op.device, is_nan=True):
+        if not is_finite(results_of(trial).values()):
+            return False
+    found = [*check_reference(trial), *check_gradients(trial)]
+    return not any(isinstance(item, Failure) for item in found)
+
+
+def _with_unequal_sizes(corpus: Corpus, base: Base) -> Iterator[Finding]:
+    """Where two sizes are equal, a `fake` may take the wrong one."""
+    rank = max(tensor.dim() for tensor in base.case.tensors.values())
+    room = num_elements(base.case) << rank
+    if room > _MAX_ROOM:
+        yield Skipped("its samples are too large to be tried with unequal sizes")
+        return
+    for case in with_unequal_sizes(corpus.drawer, base):
+        found: list[Finding] = []
+        with suppress(Exception), Padding(corpus.op.device, room):
+            if trial := corpus.trial(corpus.drawer.redrawn(case)):
+                wrong = [
+                    at for at in check_fakes(trial.inside) if isinstance(at, Failure)
+                ]
+                found += wrong if wrong and _is_meant(trial) else []
+        yield from found
+
+
 def sweep_fakes(corpus: Corpus) -> Iterator[Finding]:
-    seen = set()
+    seen, has_fakes = set(), False
     for case in corpus.cases if corpus.op.is_opaque else ():
         if (inputs := outline(case.arguments)) in seen:
             continue
@@ -164,6 +204,9 @@ def sweep_fakes(corpus: Corpus) -> Iterator[Finding]:
         trial = corpus.known(case)
         found = list(check_fakes(trial))
         yield from found
+        has_fakes |= Passed() in found
         for layout in ("transposed", "sliced", CHANNELS_LAST) if found else ():
             if any(has_layout(item, layout) for item in trial.tensors.values()):
                 yield from check_fakes(trial, layout)
+    for base in corpus.shapes if has_fakes else ():
+        yield from _with_unequal_sizes(corpus, base)

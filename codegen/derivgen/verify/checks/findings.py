@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from torch import Tensor
 from derivgen.verify.finite_differences import Differences
 from derivgen.verify.inputs.cases import Key, inexact_of, placed, shown_mismatch
 from derivgen.verify.results import Failure, Place, first_line
-from derivgen.verify.tensors import epsilon, largest, widened, worst_difference
+from derivgen.verify.tensors import Mismatch, widened, worst_difference
 from derivgen.verify.trial import Run, Trial, copies_of, inside_domain
 
 # How ATen says that it lacks a derivative. "not implemented for 'Half'" is about a dtype.
@@ -50,13 +50,14 @@ class Result(NamedTuple):
 
     @property
     def place(self) -> Place:
-        return gradient_place(self.key) if self.is_gradient else Place("forward")
+        return self.key.place if self.is_gradient else Place("forward")
 
     def __str__(self) -> str:
         return f"the gradient of `{self.key}`" if self.is_gradient else f"`{self.key}`"
 
 
 Results = dict[Result, Tensor]
+Name = TypeVar("Name", Key, Result)
 
 
 def results_of(trial: Trial, run: Run | None = None) -> Results:
@@ -91,17 +92,20 @@ def reason_of(refusal: Exception) -> str:
     return first_line(refusal).removeprefix("NotImplementedError: ")
 
 
-def gradient_place(key: Key) -> Place:
-    return Place("gradient", key.name)
-
-
 def raised(
-    trial: Trial, rule: str, summary: str, error: Exception, inputs: str, help: str = ""
+    trial: Trial, rule: str, summary: str, error: Exception, inputs: str = ""
 ) -> Failure:
-    place = gradient_place(trial.tracked[0])
-    return Failure(
-        rule, place, summary, first_line(error), inputs, help, is_placed=False
-    )
+    place, inputs = trial.tracked[0].place, inputs or trial.describe()
+    return Failure(rule, place, summary, first_line(error), inputs, is_placed=False)
+
+
+def guarded(check: Check, trial: Trial, column: str) -> Iterator[Finding]:
+    """For an op that worked a moment ago, on much the same input."""
+    try:
+        yield from check(trial)
+    except Exception as error:
+        summary = f"the op raises in the {column or 'reference'} check"
+        yield raised(trial, "wrong-gradient", summary, error, trial.describe({}))
 
 
 def domain_fails(check: Check, trial: Trial) -> bool:
@@ -118,21 +122,6 @@ def domain_fails(check: Check, trial: Trial) -> bool:
         return any(isinstance(at, Failure) for at in check(Trial(alone, trial.case)))
     except Exception:
         return True
-
-
-def differences_of(trial: Trial) -> Differences:
-    weights = list(trial.weights.values())
-    return Differences(trial.forward, trial.inputs, weights, trial.sampler(1))
-
-
-def precision_of(trial: Trial) -> float:
-    return epsilon([*trial.inputs, *trial.outputs.values()])
-
-
-def rounding_of(trial: Trial) -> float:
-    """What may be left of a gradient whose terms cancel."""
-    weight = max(map(largest, trial.weights.values()))
-    return max(4 * precision_of(trial), 1e-9) * weight
 
 
 def is_random(trial: Trial) -> bool:
@@ -154,46 +143,37 @@ def is_random(trial: Trial) -> bool:
 
 def is_at_kink(trial: Trial) -> bool:
     """There, two right formulas may choose different slopes."""
-    differences = differences_of(trial)
+    differences = Differences(trial)
     return not differences.is_differentiable(differences.size / 100)
 
 
 def first_difference(
     trial: Trial,
-    actual: Mapping[Key, Tensor],
-    expected: Mapping[Key, Tensor],
-    source: str,
-) -> tuple[Key, str] | None:
-    precision, rounding = precision_of(trial), rounding_of(trial)
-    for key, tensor in actual.items():
-        if key not in expected:
-            continue
-        if tensor.shape != expected[key].shape:
-            shapes = list(expected[key].shape), list(tensor.shape)
-            return key, f"expected the shape {shapes[0]} ({source}), actual {shapes[1]}"
-        position = worst_difference(tensor, expected[key], precision, rounding)
-        if position is not None:
-            value = expected[key].flatten()[position].item()
-            return key, shown_mismatch(key, tensor, value, position, source)
-    return None
-
-
-def first_change(
-    names: Mapping[Key, str], after: Mapping[Key, Tensor], before: Mapping[Key, Tensor]
-) -> tuple[str, str] | None:
-    """The name of the first tensor that changed, and how it did."""
-    for key, name in names.items():
-        if torch.equal(after[key], before[key]):
-            continue
-        if after[key].shape != before[key].shape:
-            shapes = list(before[key].shape), list(after[key].shape)
-            return name, f"expected the shape {shapes[0]}, actual {shapes[1]}"
-        new, old = widened(after[key]).flatten(), widened(before[key]).flatten()
-        differs = (new != old) & ~(new.isnan() & old.isnan())
-        if differs.any():
-            position = int(differs.byte().argmax())
-            expected = before[key].flatten()[position].item()
-            return name, shown_mismatch(
-                name, after[key], expected, position, "its value before"
+    actual: Mapping[Name, Tensor],
+    expected: Mapping[Name, Tensor],
+    source: str = "",
+) -> tuple[Name, str] | None:
+    """The first tensor that differs by more than rounding, and how it does."""
+    for name in (name for name in actual if name in expected):
+        found, wanted = actual[name], expected[name]
+        if found.shape != wanted.shape:
+            shapes = list(wanted.shape), list(found.shape)
+            return (
+                name,
+                f"expected the shape {shapes[0]} ({source}), actual {shapes[1]}",
             )
+        if at := worst_difference(found, wanted, trial.precision, trial.residue):
+            key = name.key if isinstance(name, Result) else name
+            return name, shown_mismatch(key, found, at, source)
     return None
+
+
+def change_of(name: object, after: Tensor, before: Tensor) -> str:
+    """How a tensor has changed, if it has in a single bit."""
+    if after.shape != before.shape:
+        return f"expected the shape {list(before.shape)}, actual {list(after.shape)}"
+    new, old = widened(after), widened(before)
+    if not (differs := (new != old) & ~(new.isnan() & old.isnan())).any():
+        return ""
+    at = Mismatch.at_most(differs, before)
+    return shown_mismatch(name, after, at, "its value before")

@@ -7,7 +7,7 @@ So a mismatch counts only if it is still there after the inputs have moved.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -18,12 +18,13 @@ from torch import Tensor
 
 from derivgen.verify.checks.findings import Result, Results, results_of
 from derivgen.verify.checks.modes import with_graph
-from derivgen.verify.dispatch_modes import Overflows
-from derivgen.verify.inputs.cases import Key, inexact_of
+from derivgen.verify.inputs.cases import Tensors, inexact_of
 from derivgen.verify.inputs.drawing import in_dtype
 from derivgen.verify.op import Arguments, Function
+from derivgen.verify.rounding import Rounding, spread
 from derivgen.verify.tensors import (
     WEIGHTS,
+    Mismatch,
     is_finite,
     largest,
     relative_tolerance,
@@ -31,7 +32,6 @@ from derivgen.verify.tensors import (
 )
 from derivgen.verify.trial import Trial
 
-Tensors = Mapping[Key, Tensor]
 _NUM_CONFIRMATIONS = 2
 
 
@@ -120,20 +120,8 @@ class Comparison:
                 return results_of(self._low(function))
         return {}
 
-    def describe(self) -> str:
-        return self.low.describe()
-
-    @property
-    def has_finite_outputs(self) -> bool:
-        return is_finite(list(self.low.outputs.values()))
-
     def is_autograd_infinite(self) -> bool:
-        return not is_finite(list(self._by_autograd.values()))
-
-    def overflow(self) -> str:
-        watcher = Overflows(self.trial.op.device)
-        watcher.watch(self.low)
-        return watcher.first
+        return not is_finite(self._by_autograd.values())
 
     def _rounding(self, result: Result) -> float:
         """What may be left of terms that cancel."""
@@ -143,22 +131,26 @@ class Comparison:
         share = num_terms / max(self.tensors[result.key].numel(), 1)
         return self.limits.eps * 4 * share
 
-    def _excess(self, tolerance: float) -> Results:
-        """By how much each element is off, for the results that are off anywhere."""
-        expected, op = self.expected, self.trial.op
-        if not all(largest(item) < self.limits.max / 2 for item in expected.values()):
-            return {}
-        found = {}
+    def _pairs(self) -> Iterator[tuple[Result, Tensor, Tensor]]:
+        """Each result that is judged, with its actual value and its expected one."""
+        op = self.trial.op
         for result, tensor in self.actual.items():
-            exact = expected.get(result)
+            exact, place = self.expected.get(result), result.place
             is_waived = self.function is op.reference and op.waives(
-                "wrong-gradient", result.place
+                "wrong-gradient", place
             )
             if exact is None or exact.shape != tensor.shape or is_waived:
                 continue
             # How well a formula's forward is rounded is its author's choice.
-            if not tensor.numel() or (op.has_plain_forward and not result.is_gradient):
-                continue
+            if tensor.numel() and (result.is_gradient or not op.has_plain_forward):
+                yield result, tensor, exact
+
+    def _excess(self, tolerance: float) -> Results:
+        """By how much each element is off, for the results that are off anywhere."""
+        if not all(largest(at) < self.limits.max / 2 for at in self.expected.values()):
+            return {}
+        found = {}
+        for result, tensor, exact in self._pairs():
             allowed = tolerance * (exact.abs() + largest(exact) / 2)
             allowed += self._rounding(result) + self.limits.tiny
             excess = ((widened(tensor) - exact).abs() - allowed).nan_to_num(math.inf)
@@ -172,26 +164,21 @@ class Comparison:
         excess = self._excess(tolerance)
         if not excess:
             return {}
-        sampler, size = self.trial.sampler(8), 2 * self.limits.eps
-        wide = {key: in_dtype(item, self.dtype) for key, item in self.tensors.items()}
-        slack = {result: torch.zeros_like(item) for result, item in excess.items()}
-        for _ in range(3):
-            nudges = {
-                key: sampler.like(wide[key], WEIGHTS) * wide[key] * size
-                for key in self.trial.tracked
-            }
-            for side in (1, -1):
-                moved = {key: wide[key] + side * item for key, item in nudges.items()}
-                found = self._high(wide | moved)
-                for result in slack:
-                    change = (found[result] - self.expected[result]).abs()
-                    slack[result] = slack[result].maximum(2 * change)
+        tracked = self.trial.tracked
+
+        def results(inputs: Sequence[Tensor]) -> list[Tensor]:
+            found = self._high(self.tensors | dict(zip(tracked, inputs, strict=True)))
+            return [found[result] for result in excess]
+
+        wide = [in_dtype(self.tensors[key], self.dtype) for key in tracked]
+        moves = spread(results, wide, 2 * self.limits.eps, floor=1e-3)
+        slack = {at: 2 * item for at, item in zip(excess, moves, strict=True)}
         for result in slack.keys() & self._by_autograd.keys():
             error = widened(self._by_autograd[result]) - self.expected[result]
             slack[result] += 3 * largest(error)
         return {result: item > slack[result] for result, item in excess.items()}
 
-    def first_mismatch(self, tolerance: float | None) -> tuple[Result, int] | None:
+    def first_mismatch(self, tolerance: float | None) -> tuple[Result, Mismatch] | None:
         tolerance = tolerance or 2 * relative_tolerance(self.limits.eps)
         sampler = self.trial.sampler(9)
         try:
@@ -211,5 +198,36 @@ class Comparison:
             return None
         for result, mask in masks.items():
             if mask.any():
-                return result, int(mask.flatten().byte().argmax())
+                return result, Mismatch.at_most(mask, self.expected[result])
         return None
+
+    def through_bfloat16(self) -> tuple[Result, Mismatch] | None:
+        """A float16 result that lost three bits, which the tolerance has to allow."""
+        trial, coarse = self.trial, torch.finfo(torch.bfloat16).eps
+        # The spec may ask for it, or a finer dtype has shown that it does no harm.
+        asked = trial.watched(Rounding) if trial.epsilon < self.limits.eps else None
+        if coarse in (trial.rounding.cast, asked and asked.cast):
+            return None
+        is_seen = self.low.watched(Rounding).cast == coarse
+        for result, actual, exact in self._pairs():
+            error = (widened(actual) - exact).abs()
+            # Where more is lost, terms have cancelled.
+            relative = error / (exact.abs() + self.limits.tiny)
+            is_off = (relative > self.limits.eps) & (relative < 2 * coarse)
+            is_much = is_off.sum() >= max(1 if is_seen else 8, actual.numel() / 4)
+            if is_much and (is_seen or self._drops_last_bits(result, error)):
+                return result, Mismatch.at_most(relative.where(is_off, 0), exact)
+        return None
+
+    def _drops_last_bits(self, result: Result, error: Tensor) -> bool:
+        """Of the result or of an input. That is all that a compiled kernel shows."""
+        actual = self.actual[result]
+        short = {key: item.bfloat16().half() for key, item in self.tensors.items()}
+        for changes in [short, *({key: short[key]} for key in short)]:
+            other = Comparison(self.trial, self.setting, False, self.tensors | changes)
+            is_explained = (
+                widened(actual) - other.expected[result]
+            ).norm() < error.norm() / 2
+            if is_explained and actual.equal(other.actual[result]):
+                return True
+        return actual.equal(actual.bfloat16().half())

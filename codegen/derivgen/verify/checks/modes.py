@@ -91,7 +91,7 @@ def _compiled(trial: Trial) -> Results:
     if trial.op.is_generated:  # Otherwise the caches are those of the user's process.
         torch.compiler.reset()
     compiled = torch.compile(fresh, backend="aot_eager", dynamic=False)
-    return _backward(Trial(replace(trial.op, function=compiled), trial.case), trial)
+    return _backward(trial.of(compiled), trial)
 
 
 def _gradients_by_func(trial: Trial) -> Callable[..., Any]:
@@ -145,7 +145,7 @@ def _verdict_on_raising(
     trial: Trial, when: str, mode: Mode, error: Exception
 ) -> Finding:
     op = trial.op
-    failure = raised(trial, _RULE, f"the op raises {when}", error, trial.describe())
+    failure = raised(trial, _RULE, f"the op raises {when}", error)
     if mode in (_backward, _without_grad):
         return failure
     if "has no `fake`" in str(error):
@@ -173,17 +173,12 @@ def _check(trial: Trial, modes: dict[str, Mode]) -> Iterator[Finding]:
 
 
 def _compare(trial: Trial, when: str, actual: Results, expected: Results) -> Finding:
-    for result, tensor in actual.items():
-        key = result.key
-        found = first_difference(
-            trial, {key: tensor}, {key: expected[result]}, "eager mode"
-        )
-        if found and is_random(trial):
-            return Skipped("the op is random, and another mode draws other numbers")
-        if found:
-            summary = f"{result} changes {when}"
-            return Failure(_RULE, result.place, summary, found[1], trial.describe())
-    return Passed()
+    if not (found := first_difference(trial, actual, expected, "eager mode")):
+        return Passed()
+    if is_random(trial):
+        return Skipped("the op is random, and another mode draws other numbers")
+    summary = f"{found[0]} changes {when}"
+    return Failure(_RULE, found[0].place, summary, found[1], trial.describe())
 
 
 def sweep_modes(corpus: Corpus) -> Iterator[Finding]:

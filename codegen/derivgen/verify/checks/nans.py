@@ -15,15 +15,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from derivgen.verify.checks.corpus import Corpus
-from derivgen.verify.checks.findings import (
-    Finding,
-    Passed,
-    differences_of,
-    first_difference,
-    gradient_place,
-    is_random,
-)
+from derivgen.verify.checks.findings import Finding, Passed, first_difference, is_random
 from derivgen.verify.checks.gradients import check_gradients
+from derivgen.verify.finite_differences import Differences
 from derivgen.verify.inputs.cases import (
     MAX_KEYS_ALONE,
     Case,
@@ -45,21 +39,20 @@ _HELP = "-inf minus -inf is NaN, and so is 0 times inf; mask the infinite value 
 def check_nan(trial: Trial) -> Iterator[Finding]:
     num_outputs = max(output.numel() for output in trial.outputs.values())
     for index, (key, gradient) in enumerate(trial.gradients.items()):
-        is_nan = widened(gradient).isnan().flatten()
-        if not is_nan.any():
+        if not (is_nan := widened(gradient).isnan()).any():
             yield Passed()
             continue
         position = int(is_nan.byte().argmax())
         # An infinite slope has no better answer in complex numbers, or once slopes of
         # both signs are summed over a broadcast.
         is_mixed = trial.case.is_complex or gradient.numel() < num_outputs
-        if is_mixed and differences_of(trial).is_steep(index, position):
+        if is_mixed and Differences(trial).is_steep(index, position):
             continue
         if trial.op.original and is_random(trial):
             continue  # ATen's samplers give a number even outside their domain.
         yield Failure(
             "nan-gradient",
-            gradient_place(key),
+            key.place,
             f"the gradient of `{key}` is NaN where the op is finite",
             f"at {shown_element(key, gradient, position)}: expected a number, actual nan",
             trial.describe(),
@@ -86,7 +79,7 @@ def _trial(corpus: Corpus, case: Case) -> Trial | None:
     op.announce(f"{FORWARD}, on {outline(case.arguments)}")
     trial = Trial(masked, replace(case, kind=Kind.SPECIAL))
     with suppress(Exception):
-        if trial.outputs and is_finite(list(trial.outputs.values())):
+        if trial.outputs and is_finite(trial.outputs.values()):
             corpus.announce(case)
             trial.gradients  # noqa: B018
             corpus.num_new_cases += 1
@@ -94,15 +87,13 @@ def _trial(corpus: Corpus, case: Case) -> Trial | None:
     return None
 
 
-def _has_nan(trial: Trial) -> bool:
+def has_nan(trial: Trial) -> bool:
     return any(bool(item.isnan().any()) for item in trial.gradients.values())
 
 
 def _is_finite_by_autograd(trial: Trial) -> bool:
     with suppress(Exception):
-        traced = trial.op.traced
-        op = traced and replace(trial.op, function=traced)
-        return bool(op and not _has_nan(Trial(op, trial.case)))
+        return bool(trial.op.traced and not has_nan(trial.of(trial.op.traced)))
     return False
 
 
@@ -116,15 +107,15 @@ def _takes_logits(op: CheckedOp, case: Case, key: Key) -> bool:
         shifted = Trial(op, case.with_tensors({key: tensor + 0.75}))
         negated = Trial(op, case.with_tensors({key: -tensor}))
         return bool(
-            not first_difference(trial, shifted.gradients, trial.gradients, "")
-            and first_difference(trial, negated.outputs, trial.outputs, "")
-            and first_difference(trial, negated.gradients, trial.gradients, "")
+            not first_difference(trial, shifted.gradients, trial.gradients)
+            and first_difference(trial, negated.outputs, trial.outputs)
+            and first_difference(trial, negated.gradients, trial.gradients)
         )
     return False
 
 
 def _findings(trial: Trial, where: str) -> Iterator[Finding]:
-    is_nan = _has_nan(trial)
+    is_nan = has_nan(trial)
     for finding in check_nan(trial) if is_nan else check_gradients(trial):
         if isinstance(finding, Failure) and is_nan:
             summary = finding.summary.replace("where the op is finite", where)
@@ -144,6 +135,12 @@ def _masked(case: Case, keys: Sequence[Key], dim: int | None) -> Case:
     return case.with_tensors(tensors)
 
 
+def _unmasked(op: CheckedOp, trial: Trial) -> list[Tensor]:
+    return list(
+        filter(is_inexact, call(op, trial.case, copies_of(trial.tensors)).values())
+    )
+
+
 def _check_drawn(corpus: Corpus, case: Case) -> Iterator[Finding]:
     op = corpus.op
     keys = [key for key, item in inexact_of(case.arguments).items() if item.numel()]
@@ -153,11 +150,13 @@ def _check_drawn(corpus: Corpus, case: Case) -> Iterator[Finding]:
         if not (trial := _trial(corpus, _masked(case, [key], None))):
             continue
         found = _findings(trial, f"where `{key}` holds -inf")
-        outputs = call(op, trial.case, copies_of(trial.tensors))
-        if not _has_nan(trial):
+        outputs = _unmasked(op, trial)
+        if not has_nan(trial):
             coping.append(key)
             yield from found
-        elif _takes_logits(op, case, key) and _has_finite(outputs):
+        elif _takes_logits(op, case, key) and any(
+            at.isfinite().any() for at in outputs
+        ):
             # The gradient of a temperature is NaN by any formula.
             own = trial.gradients.get(key)
             is_own = own is None or bool(own.isnan().any())
@@ -165,7 +164,7 @@ def _check_drawn(corpus: Corpus, case: Case) -> Iterator[Finding]:
                 not op.is_all_derived or _is_finite_by_autograd(trial)
             )
             yield from found if is_meant else _as_warnings(found)
-        elif is_finite(list(outputs.values())) and _is_finite_by_autograd(trial):
+        elif is_finite(outputs) and _is_finite_by_autograd(trial):
             yield from _as_warnings(found)
     rank = max((case.tensors[key].dim() for key in coping), default=0)
     for group in [[key] for key in coping] + [coping] * (len(coping) > 1):
@@ -173,18 +172,12 @@ def _check_drawn(corpus: Corpus, case: Case) -> Iterator[Finding]:
         for dim in range(-1, -max(rank, 1) - 1, -1):
             if trial := _trial(corpus, _masked(case, group, dim)):
                 found = _findings(trial, f"for a row of -inf in {names}")
-                outputs = call(op, trial.case, copies_of(trial.tensors))
                 # A derived op, or one that is infinite there, need be no better
                 # than PyTorch's own.
                 is_meant = _is_finite_by_autograd(trial) or (
-                    is_finite(list(outputs.values())) and not op.is_all_derived
+                    is_finite(_unmasked(op, trial)) and not op.is_all_derived
                 )
                 yield from found if is_meant else _as_warnings(found)
-
-
-def _has_finite(outputs: dict[Key, Tensor]) -> bool:
-    inexact = filter(is_inexact, outputs.values())
-    return any(bool(item.isfinite().any()) for item in inexact)
 
 
 def _as_warnings(findings: Iterator[Finding]) -> Iterator[Finding]:

@@ -2,41 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 
-import torch
 from torch import Tensor
 
-from derivgen.verify.checks.findings import (
-    Finding,
-    Passed,
-    Skipped,
-    is_random,
-    precision_of,
-    rounding_of,
-)
-from derivgen.verify.finite_differences import Differences, Mismatch
+from derivgen.verify.checks.findings import Finding, is_random
 from derivgen.verify.inputs.cases import Key, Kind, shown_mismatch
+from derivgen.verify.op import Map
 from derivgen.verify.results import Failure, Place, first_line
+from derivgen.verify.rounding import spread
 from derivgen.verify.tensors import (
-    WEIGHTS,
+    Mismatch,
     doubled,
-    is_finite,
     largest,
     widened,
     worst_difference,
 )
-from derivgen.verify.trial import Map, Trial, as_leaves, call, gradients_of
+from derivgen.verify.trial import Trial, as_leaves, call, gradients_of
 
 _PLACE = Place("reference")
 
 
 class Reference:
-    """The reference of one trial, as a map from its tracked inputs to its outputs."""
+    """The reference, or else the forward with no node, as a map of the tracked inputs."""
 
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
+        self.function = trial.op.reference or trial.op.traced
+        self.name = "the reference" if trial.op.reference else "autograd of the forward"
         self.is_doubled = True
         try:
             self.values = self(trial.inputs)
@@ -58,13 +53,10 @@ class Reference:
             key: (doubled(item) if is_doubled else item).clone()
             for key, item in tensors.items()
         }
-        found = list(call(trial.op, trial.case, copies, trial.op.reference).values())
+        found = list(call(trial.op, trial.case, copies, self.function).values())
         # It may leave out the outputs that are not differentiable, or add hidden ones.
-        keys = (
-            trial.plain.outputs
-            if len(found) >= len(trial.plain.outputs)
-            else trial.outputs
-        )
+        is_whole = len(found) >= len(trial.plain.outputs)
+        keys = trial.plain.outputs if is_whole else trial.outputs
         outputs = dict(zip(keys, found, strict=False))
         for key, output in trial.outputs.items():
             if key not in outputs:
@@ -76,7 +68,7 @@ class Reference:
                 )
         return [outputs[key] for key in trial.outputs]
 
-    @property
+    @cached_property
     def is_traced(self) -> bool:
         """False for one that autograd cannot follow, such as NumPy code."""
         with suppress(Exception):
@@ -87,17 +79,18 @@ class Reference:
 
 
 def mismatches(
-    trial: Trial,
-    functions: tuple[Map, Map],
+    reference: Reference,
     inputs: Sequence[Tensor],
     weights: Sequence[Tensor],
     actual: Sequence[Tensor],
+    order: Callable[[Map], Map] = lambda function: function,
 ) -> list[Mismatch | None]:
-    """For each input. `functions` is the reference in double precision, and in the kernel's."""
-    exact, plain = functions
-    precision, rounding = precision_of(trial), rounding_of(trial)
+    """For each input. For a second derivative, `order` gives a function's backward pass."""
+    trial = reference.trial
+    exact, plain = order(reference), order(reference.plain)
+    precision, rounding = trial.epsilon, trial.residue
     wide, wide_weights = inputs, weights
-    if exact != plain:
+    if reference.is_doubled:
         wide, wide_weights = list(map(doubled, inputs)), list(map(doubled, weights))
     expected = gradients_of(exact, wide, wide_weights)
     pairs = list(zip(actual, expected, strict=True))
@@ -105,21 +98,9 @@ def mismatches(
         return [None] * len(pairs)
     # The kernel may be as far off as the reference is after a nudge the size of its
     # rounding, which also crosses any kink here, or as the reference is in its dtype.
-    slack = [torch.full(item.shape, rounding, dtype=torch.float64) for item in expected]
-    sampler = trial.sampler(2)
-    for _ in range(4):
-        nudges = [
-            sampler.like(item, WEIGHTS) * (item.abs() + 1e-3) * max(precision, 1e-9)
-            for item in wide
-        ]
-        for side in (1, -1):
-            moved = [
-                item + side * nudge for item, nudge in zip(wide, nudges, strict=True)
-            ]
-            with suppress(Exception):
-                for at, gradient in enumerate(gradients_of(exact, moved, wide_weights)):
-                    spread = (widened(gradient) - widened(expected[at])).abs()
-                    slack[at] = torch.maximum(slack[at], rounding + 2 * spread)
+    gradients = partial(gradients_of, exact, weights=wide_weights)
+    moves = spread(gradients, wide, max(precision, 1e-9), floor=1e-3)
+    slack = [rounding + 2 * item for item in moves]
     # At a tie of many elements, a few nudges do not show every slope that is valid.
     jump = max(map(largest, slack)) - rounding
     is_at_kink = jump > 0.1 * max(map(largest, expected)) + rounding
@@ -128,99 +109,37 @@ def mismatches(
     with suppress(Exception):
         for at, gradient in enumerate(gradients_of(plain, inputs, weights)):
             slack[at] += 3 * largest(widened(gradient) - widened(expected[at]))
-    found: list[Mismatch | None] = []
-    for pair, allowance in zip(pairs, slack, strict=True):
-        position = worst_difference(*pair, precision, allowance)
-        found.append(
-            None
-            if position is None
-            else Mismatch(position, pair[1].flatten()[position].item())
-        )
-    return found
+    for function in (order(trial.forward), plain):
+        for at, item in trial.gradient_noise(function, inputs, weights).items():
+            slack[at] += item + trial.rounding.bias * widened(expected[at]).abs()
+    triples = zip(actual, expected, slack, strict=True)
+    return [worst_difference(own, due, precision, more) for own, due, more in triples]
 
 
-def _value_difference(trial: Trial) -> tuple[Key, str] | None:
-    precision = precision_of(trial)
-    slack = 4 * precision * max(map(largest, trial.inputs))
-    for (key, output), value in zip(
-        trial.outputs.items(), Reference(trial).values, strict=True
-    ):
-        position = worst_difference(output, value, precision, slack)
-        if position is not None:
-            expected = value.flatten()[position].item()
-            return key, shown_mismatch(key, output, expected, position, "the reference")
+def value_difference(trial: Trial) -> tuple[Key, str] | None:
+    slack = 4 * trial.precision * max(map(largest, trial.inputs))
+    pairs = zip(trial.outputs.items(), Reference(trial).values, strict=True)
+    for (key, output), value in pairs:
+        if at := worst_difference(output, value, trial.precision, slack):
+            return key, shown_mismatch(key, output, at, "the reference")
     return None
-
-
-def has_reference_value(trial: Trial) -> bool:
-    return not _value_difference(trial)
 
 
 def check_reference(trial: Trial) -> Iterator[Finding]:
     """That the reference runs, and computes what the op does."""
+    is_source = trial.op.is_derived_from_reference
     is_main = trial.case.kind in (Kind.THOROUGH, Kind.LARGE)
-    if not trial.op.reference or not (is_main or trial.op.is_derived_from_reference):
+    if not trial.op.reference or not (is_main or is_source):
         return
     try:
-        difference = _value_difference(trial)
+        found = value_difference(trial)
     except Exception as error:
         summary = "the reference fails on an input that the op accepts"
         inputs = trial.describe({})
         yield Failure("invalid-sample", _PLACE, summary, first_line(error), inputs)
         return
-    if difference and not is_random(trial):
-        summary, inputs = (
-            f"`{difference[0]}` differs from the reference's",
-            trial.describe({}),
-        )
-        yield Failure(
-            "reference-mismatch",
-            _PLACE,
-            summary,
-            difference[1],
-            inputs,
-            "derivatives come from it, so the two must agree"
-            * trial.op.is_derived_from_reference,
-            is_warning=not trial.op.is_derived_from_reference,
-        )
-
-
-def compare_with_reference(
-    trial: Trial, keys: list[Key]
-) -> Iterator[tuple[Key, Finding | Mismatch]]:
-    try:
-        reference = Reference(trial)
-    except Exception as error:
-        yield from (
-            (key, Skipped(f"the reference raises {first_line(error)}", key.name))
-            for key in keys
-        )
-        return
-    if not is_finite(reference.values):
-        return
-    weights = list(trial.weights.values())
-    if not reference.is_traced:
-        wide = list(map(doubled, trial.inputs))
-        differences = Differences(reference, wide, weights, trial.sampler(1))
-        for key in keys:
-            index, gradient = trial.tracked.index(key), trial.gradients[key]
-            result = differences.compare(index, gradient, precision_of(trial))
-            unclear = Skipped(
-                "the reference is not smooth enough for finite differences", key.name
-            )
-            yield key, (
-                result
-                if isinstance(result, Mismatch)
-                else Passed(key.name) if result else unclear
-            )
-        return
-    functions = (
-        reference if reference.is_doubled else reference.plain,
-        reference.plain,
-    )
-    found = mismatches(
-        trial, functions, trial.inputs, weights, list(trial.gradients.values())
-    )
-    for key in keys:
-        mismatch = found[trial.tracked.index(key)]
-        yield key, Passed(key.name) if mismatch is None else mismatch
+    if found and not is_random(trial):
+        rule, inputs = "reference-mismatch", trial.describe({})
+        summary = f"`{found[0]}` differs from the reference's"
+        help = "derivatives come from it, so the two must agree" * is_source
+        yield Failure(rule, _PLACE, summary, found[1], inputs, help, not is_source)

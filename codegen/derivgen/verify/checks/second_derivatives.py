@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from torch import Tensor
 
@@ -11,19 +12,17 @@ from derivgen.verify.checks.findings import (
     Finding,
     Passed,
     Skipped,
-    gradient_place,
     is_random,
     is_refusal,
-    precision_of,
     raised,
     reason_of,
 )
 from derivgen.verify.checks.gradients import NO_FLOAT64, NOT_REPEATABLE
 from derivgen.verify.checks.references import Reference, mismatches
-from derivgen.verify.finite_differences import Differences, Mismatch
+from derivgen.verify.finite_differences import Differences
 from derivgen.verify.inputs.cases import Key, Kind, shown, shown_mismatch
 from derivgen.verify.results import Failure
-from derivgen.verify.tensors import is_finite, largest
+from derivgen.verify.tensors import Mismatch, is_finite, largest
 from derivgen.verify.trial import Trial, as_leaves, backward_map, pull_back
 
 _RULE = "wrong-second-derivative"
@@ -42,8 +41,8 @@ def _refuses_twice(gradients: Sequence[Tensor]) -> bool:
 
 def check_second_derivative(trial: Trial) -> Iterator[Finding]:
     op = trial.op
-    keys = [key for key in trial.tracked if not op.waives(_RULE, gradient_place(key))]
-    if not keys or not is_finite(list(trial.gradients.values())):
+    keys = [key for key in trial.tracked if not op.waives(_RULE, key.place)]
+    if not keys or not is_finite(trial.gradients.values()):
         return
     try:
         findings = list(_compare(trial, keys))
@@ -56,7 +55,7 @@ def check_second_derivative(trial: Trial) -> Iterator[Finding]:
             findings = [Skipped(reason_of(error))]
         else:
             summary = "differentiating backward raises"
-            findings = [raised(trial, _RULE, summary, error, trial.describe())]
+            findings = [raised(trial, _RULE, summary, error)]
     for finding in findings:
         if isinstance(finding, Failure) and trial.case.kind is Kind.SPECIAL:
             # A mask that keeps NaN out of the gradient usually costs this much.
@@ -86,36 +85,27 @@ def _compare(trial: Trial, keys: list[Key]) -> Iterator[Finding]:
     )
 
     results: Sequence[Mismatch | bool]
-    if precision_of(trial) < 1e-10:
+    is_swallowed = trial.rounding.swallows and trial.op.traced
+    if trial.epsilon < 1e-10 and not is_swallowed:
         source = "finite differences"
-        differences = Differences(backward, inputs, weights, sampler)
+        differences = Differences(trial, backward, inputs, weights)
         # What is left of a difference of large inputs, as in `exp(input - result)`.
-        precision = precision_of(trial) * max(map(largest, trial.inputs))
+        precision = trial.epsilon * max(map(largest, trial.inputs))
+        precision = min(precision, 1e-11)
         results = [
-            (
-                differences.compare(at, item, min(precision, 1e-11))
-                if item.numel()
-                else False
-            )
+            bool(item.numel()) and differences.compare(at, item, precision)
             for at, item in enumerate(actual)
         ]
-        if (
-            any(isinstance(item, Mismatch) for item in results)
-            and not differences.is_repeatable
-        ):
+        is_wrong = any(isinstance(item, Mismatch) for item in results)
+        if is_wrong and not differences.is_repeatable:
             yield Skipped(NOT_REPEATABLE)
             return
-    elif trial.op.reference and (reference := Reference(trial)).is_traced:
-        source = "the reference"
-        plain = backward_map(reference.plain, len(trial.inputs))
-        exact = (
-            backward_map(reference, len(trial.inputs))
-            if reference.is_doubled
-            else plain
-        )
+    elif (trial.op.reference or is_swallowed) and (
+        oracle := Reference(trial)
+    ).is_traced:
+        source, order = oracle.name, partial(backward_map, num_inputs=len(trial.inputs))
         results = [
-            item or True
-            for item in mismatches(trial, (exact, plain), inputs, weights, actual)
+            at or True for at in mismatches(oracle, inputs, weights, actual, order)
         ]
     else:
         yield Skipped(NO_FLOAT64)
@@ -132,15 +122,12 @@ def _compare(trial: Trial, keys: list[Key]) -> Iterator[Finding]:
         weight = weights[trial.tracked.index(key)]
         yield Failure(
             _RULE,
-            gradient_place(key),
+            key.place,
             f"the gradient of `{key}` has a wrong derivative by `{name}`",
-            shown_mismatch(name, gradient, result.expected, result.position, source),
+            shown_mismatch(name, gradient, result, source),
             f"{trial.describe()}, grad_grad_{key}={shown(weight)}",
             "a `.detach()`, or a value computed outside autograd, drops a term",
         )
         return
-    yield (
-        Passed()
-        if any(results)
-        else Skipped("the gradient is not smooth enough for finite differences")
-    )
+    reason = "the gradient is not smooth enough for finite differences"
+    yield Passed() if any(results) else Skipped(reason)

@@ -17,9 +17,15 @@ from derivgen.verify.checks.determinism import (
     hidden_cause,
 )
 from derivgen.verify.checks.fakes import check_fakes
-from derivgen.verify.checks.findings import Check, Finding, Skipped, domain_fails
+from derivgen.verify.checks.findings import (
+    Check,
+    Finding,
+    Skipped,
+    domain_fails,
+    guarded,
+)
 from derivgen.verify.checks.gradients import check_backward_runs, check_gradients
-from derivgen.verify.checks.nans import check_nan
+from derivgen.verify.checks.nans import check_nan, has_nan
 from derivgen.verify.checks.references import check_reference
 from derivgen.verify.checks.tangents import check_tangents
 from derivgen.verify.dispatch_modes import Overflows
@@ -54,20 +60,15 @@ def _check_unwritten(trial: Trial) -> Iterator[Finding]:
 def _check_new_nan(trial: Trial) -> Iterator[Finding]:
     """A long product underflows, and autograd then gives NaN too."""
     found = [item for item in check_nan(trial) if isinstance(item, Failure)]
-    if found and trial.op.traced:
-        traced = Trial(replace(trial.op, function=trial.op.traced), trial.case)
-        if any(item.isnan().any() for item in traced.gradients.values()):
-            return
-    yield from found
+    if found and (not trial.op.traced or not has_nan(trial.of(trial.op.traced))):
+        yield from found
 
 
 def _overflow(trial: Trial) -> str:
     """A part of a long product may overflow, though the whole does not."""
-    if is_finite(list(trial.gradients.values())):
-        return ""
-    watcher = Overflows(trial.op.device)
-    watcher.watch(trial)
-    return watcher.first * (watcher.first in _PRODUCTS)
+    has_failed = not is_finite(trial.gradients.values())
+    culprit = trial.watched(Overflows).first if has_failed else ""
+    return culprit * (culprit in _PRODUCTS)
 
 
 def _check_tangents(trial: Trial) -> Iterator[Finding]:
@@ -136,7 +137,7 @@ class _Ladder:
             return found
         trial.case = replace(trial.case, kind=Kind.LARGE)
         for check, given in _checks(trial, size):
-            for finding in self.corpus.run(check, given):
+            for finding in guarded(check, given, "sizes"):
                 if not isinstance(finding, Failure):
                     found += [finding] * (check is check_gradients)
                 elif budget.is_out_of_memory(finding.evidence):
@@ -276,11 +277,11 @@ def _sweep_threads(corpus: Corpus) -> Iterator[Finding]:
             case = enlarged(corpus.drawer, growth, size, growths)
             trial = corpus.trial(corpus.drawer.redrawn(case))
             with budget.threads(2):
-                found = list(corpus.run(check_repeats, trial.inside)) if trial else []
-            failures = (item for item in found if isinstance(item, Failure))
-            yield from (
-                _placed(at, f"when {growth} has size {size}") for at in failures
-            )
+                for at in (
+                    guarded(check_repeats, trial.inside, "sizes") if trial else ()
+                ):
+                    if isinstance(at, Failure):
+                        yield _placed(at, f"when {growth} has size {size}")
 
 
 def sweep_offsets(corpus: Corpus) -> Iterator[Finding]:
@@ -290,7 +291,7 @@ def sweep_offsets(corpus: Corpus) -> Iterator[Finding]:
         trial = corpus.trial(corpus.drawer.redrawn(base.case) or base.case)
         with budget.limited_memory(op.device) if trial else nullcontext():
             corpus.announce(base.case, " with offsets past 2^31")
-            found = list(corpus.run(check, trial.inside)) if trial else []
+            found = list(guarded(check, trial.inside, "sizes")) if trial else []
         for finding in found:
             if not isinstance(finding, Failure):
                 continue

@@ -7,41 +7,35 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
-import torch
 from torch import Tensor
 
-from derivgen.verify.checks.findings import (
-    Passed,
-    Skipped,
-    precision_of,
-    rounding_of,
-)
+from derivgen.verify.checks.findings import Passed, Skipped
 from derivgen.verify.checks.references import Reference
-from derivgen.verify.finite_differences import Differences, Mismatch
+from derivgen.verify.finite_differences import Differences
 from derivgen.verify.inputs.cases import Key, Kind
+from derivgen.verify.op import Map
+from derivgen.verify.rounding import spread
 from derivgen.verify.tensors import (
-    WEIGHTS,
+    Mismatch,
     doubled,
     is_finite,
     largest,
     relative_tolerance,
     widened,
 )
-from derivgen.verify.trial import Map, Trial, gradients_of
+from derivgen.verify.trial import Trial, backward_map, gradients_of
 
 _TOO_SMALL = (
     "it is too small beside the op's value for finite differences; add a `reference`"
 )
-_BY_AUTOGRAD = "autograd of the forward"
 Verdict = Passed | Skipped | Mismatch
 
 
 def is_small(trial: Trial, key: Key) -> bool:
     """For a comparison with a reference, which allows for rounding in absolute terms."""
     weight = max(map(largest, trial.weights.values()))
-    return largest(trial.gradients[key]) < min(1e4 * rounding_of(trial), weight / 100)
+    return largest(trial.gradients[key]) < min(1e4 * trial.residue, weight / 100)
 
 
 def _is_ordinary(trial: Trial, key: Key) -> bool:
@@ -53,12 +47,8 @@ def _is_ordinary(trial: Trial, key: Key) -> bool:
 
 
 def _oracle(trial: Trial) -> Reference | None:
-    op = trial.op
     with suppress(Exception):
-        if op.reference:
-            return Reference(trial)
-        if op.traced:
-            return Reference(Trial(replace(op, reference=op.traced), trial.case))
+        return Reference(trial) if trial.op.reference or trial.op.traced else None
     return None
 
 
@@ -69,13 +59,13 @@ def look_closer(trial: Trial, key: Key) -> Verdict:
     oracle = _oracle(trial)
     if oracle and oracle.is_traced and (found := _by_autograd(trial, key, oracle)):
         return found
-    weights, inputs = list(trial.weights.values()), trial.inputs
+    inputs = trial.inputs
     function: Map = trial.forward
     if oracle and trial.op.reference:
         function, inputs = oracle, list(map(doubled, inputs))
-    differences = Differences(function, inputs, weights, trial.sampler(1))
+    differences = Differences(trial, function, inputs)
     index, gradient = trial.tracked.index(key), trial.gradients[key]
-    result = differences.compare_small(index, gradient, precision_of(trial))
+    result = differences.compare_small(index, gradient, trial.epsilon)
     if isinstance(result, Mismatch):
         return result
     if result or (largest(differences.center) < 1e6 and _is_noise(trial, key)):
@@ -90,39 +80,25 @@ def ask_autograd(trial: Trial, key: Key) -> Verdict | None:
     return None if not found or isinstance(found, Skipped) else found
 
 
-def _spread(
-    trial: Trial, key: Key, function: Map, inputs: Sequence[Tensor], center: Tensor
-) -> Tensor:
-    """How far a gradient moves when its inputs do by a hair: noise, or a kink."""
-    sampler, size = trial.sampler(6), max(precision_of(trial), 1e-7)
+def _spread(trial: Trial, key: Key, function: Map, inputs: Sequence[Tensor]) -> Tensor:
+    backward = backward_map(function, len(inputs))
     operands = [*inputs, *trial.weights.values()]
-    spread = torch.zeros_like(widened(center).abs())
-    for _ in range(3):
-        nudges = [sampler.like(item, WEIGHTS) * item * size for item in operands]
-        for side in (1, -1):
-            moved = [
-                item + side * by for item, by in zip(operands, nudges, strict=True)
-            ]
-            gradients = gradients_of(
-                function, moved[: len(inputs)], moved[len(inputs) :]
-            )
-            change = widened(gradients[trial.tracked.index(key)]) - widened(center)
-            spread = torch.maximum(spread, change.abs())
-    return spread
+    found = spread(backward, operands, max(trial.precision, 1e-7))
+    return found[trial.tracked.index(key)]
 
 
 def _is_noise(trial: Trial, key: Key) -> bool:
     """Whether the gradient is zero, or only what rounding leaves of terms that cancel."""
     gradient = trial.gradients[key]
     return not gradient.any() or largest(gradient) <= 10 * largest(
-        _spread(trial, key, trial.forward, trial.inputs, gradient)
+        _spread(trial, key, trial.forward, trial.inputs)
     )
 
 
 def _by_autograd(
     trial: Trial, key: Key, oracle: Reference, floor: float = 0
 ) -> Verdict | None:
-    precision, actual = precision_of(trial), widened(trial.gradients[key])
+    precision, actual = trial.precision, widened(trial.gradients[key])
     inputs = list(map(doubled, trial.inputs)) if oracle.is_doubled else trial.inputs
     weights = list(trial.weights.values())
     try:
@@ -135,8 +111,8 @@ def _by_autograd(
         excess = distance - tolerance * (expected.abs() + largest(expected) / 2)
         if excess.max() <= 0:
             return Passed(key.name, is_near_zero=not expected.any())
-        noise = _spread(trial, key, oracle, inputs, expected)
-        noise += _spread(trial, key, trial.forward, trial.inputs, actual)
+        noise = _spread(trial, key, oracle, inputs)
+        noise += _spread(trial, key, trial.forward, trial.inputs)
     except Exception:  # The forward has a function that autograd cannot differentiate.
         return None
     excess = (excess - 4 * noise).nan_to_num(0).flatten()
@@ -145,9 +121,8 @@ def _by_autograd(
     # Terms as large as the op's value may cancel, and leave this much in a right formula.
     value = min(1.0, max(map(largest, trial.outputs.values())))
     unit = max(floor, value * (1e-13 if precision < 1e-10 else 4 * precision))
-    position = int(excess.argmax())
-    if distance.flatten()[position] <= unit * max(map(largest, weights)):
+    found = Mismatch.at_most(excess, expected, oracle.name)
+    if distance.flatten()[found.position] <= unit * max(map(largest, weights)):
         reason = "it is as small as the rounding of the op's value"
         return Skipped(reason, key.name, is_hidden=True)
-    source = "" if trial.op.reference else _BY_AUTOGRAD
-    return Mismatch(position, expected.flatten()[position].item(), source)
+    return found

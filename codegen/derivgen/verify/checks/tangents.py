@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,27 +14,29 @@ from derivgen.verify.checks.findings import (
     Finding,
     Passed,
     Skipped,
-    first_change,
+    change_of,
     first_difference,
     is_at_kink,
     is_refusal,
-    precision_of,
     reason_of,
-    rounding_of,
 )
 from derivgen.verify.inputs.cases import (
     MAX_KEYS_ALONE,
     Key,
     Kind,
+    Tensors,
     shown,
-    shown_element,
+    shown_first,
     shown_mismatch,
 )
 from derivgen.verify.layouts import arranged
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import (
+    Mismatch,
+    bisect,
     inner,
     is_finite,
+    one_hot,
     relative_tolerance,
     widened,
 )
@@ -43,7 +46,7 @@ _RULE = "wrong-tangent"
 
 
 def _push_forward(
-    trial: Trial, tangents: Mapping[Key, Tensor], layout: str | None = None
+    trial: Trial, tangents: Tensors, layout: str | None = None
 ) -> dict[Key, Tensor]:
     """With these very `tangents`, which take on the `layout` of their inputs."""
     duals: Any = forward_ad  # Its functions have no annotations.
@@ -59,13 +62,19 @@ def _push_forward(
     }
 
 
-def _place_of(trial: Trial) -> Place:
-    """For a failure that names no output."""
-    return Place("tangent", next(iter(trial.outputs)).name)
+def _failure(
+    trial: Trial, tangents: Tensors, output: Key | None, rule: str, *text: str
+) -> Failure:
+    """`text` is the summary and the evidence. Without an `output`, the first is blamed."""
+    place = Place("tangent", (output or next(iter(trial.outputs))).name)
+    parts = (f"{key}_t={shown(tangent)}" for key, tangent in tangents.items())
+    return Failure(
+        rule, place, text[0], text[1], ", ".join([trial.describe({}), *parts])
+    )
 
 
 def check_tangents(trial: Trial) -> Iterator[Finding]:
-    if not is_finite(list(trial.gradients.values())):
+    if not is_finite(trial.gradients.values()):
         return
     sampler = trial.sampler(4)
     every = {
@@ -74,30 +83,20 @@ def check_tangents(trial: Trial) -> Iterator[Finding]:
     # Alone too, since a formula then meets tangents that are missing.
     alone = [{key: tangent} for key, tangent in every.items()] if len(every) > 1 else []
     for tangents in (*alone[:MAX_KEYS_ALONE], every):
-        given = copies_of(tangents)
+        given, failure = copies_of(tangents), partial(_failure, trial, tangents, None)
         try:
             found = _push_forward(trial, given)
         except Exception as error:
             if is_refusal(error):
                 yield Skipped(reason_of(error))
                 continue
-            inputs = _inputs(trial, tangents)
-            yield Failure(
-                _RULE,
-                _place_of(trial),
-                "forward mode raises",
-                first_line(error),
-                inputs,
-            )
+            yield failure(_RULE, "forward mode raises", first_line(error))
             return
-        names = {key: f"{key}_t" for key in given if key.name not in trial.mutated}
-        if change := first_change(names, given, tangents):
-            summary = f"forward mode overwrites the tangent `{change[0]}`"
-            inputs = _inputs(trial, tangents)
-            yield Failure(
-                "overwritten-value", _place_of(trial), summary, change[1], inputs
-            )
-            return
+        for key in (key for key in given if key.name not in trial.mutated):
+            if change := change_of(f"{key}_t", given[key], tangents[key]):
+                summary = f"forward mode overwrites the tangent `{key}_t`"
+                yield failure("overwritten-value", summary, change)
+                return
         for key, tangent in found.items():
             yield from _compare(trial, tangents, key, tangent)
         if tangents is every and trial.case.kind is Kind.THOROUGH:
@@ -105,102 +104,90 @@ def check_tangents(trial: Trial) -> Iterator[Finding]:
 
 
 def _compare_transposed(
-    trial: Trial, tangents: Mapping[Key, Tensor], expected: Mapping[Key, Tensor]
+    trial: Trial, tangents: Tensors, expected: Tensors
 ) -> Iterator[Finding]:
     rule, layout = "stride-dependent-gradient", "transposed"
     try:
         outputs = trial.run(layouts=dict.fromkeys(tangents, layout)).outputs
     except Exception:  # The forward itself rejects such inputs.
         return
-    if first_difference(trial, outputs, trial.outputs, ""):
+    if first_difference(trial, outputs, trial.outputs):
         return
     try:
         actual = _push_forward(trial, copies_of(tangents), layout)
     except Exception as error:
         summary = "forward mode raises when its inputs are transposed"
-        yield Failure(
-            rule, _place_of(trial), summary, first_line(error), _inputs(trial, tangents)
-        )
+        yield _failure(trial, tangents, None, rule, summary, first_line(error))
         return
     if difference := first_difference(trial, actual, expected, "contiguous"):
         key, evidence = difference
         summary = f"the tangent of `{key}` changes when the inputs are transposed"
-        yield Failure(
-            rule,
-            Place("tangent", key.name),
-            summary,
-            evidence,
-            _inputs(trial, tangents),
-        )
+        yield _failure(trial, tangents, key, rule, summary, evidence)
 
 
-def _inputs(trial: Trial, tangents: Mapping[Key, Tensor]) -> str:
-    parts = (f"{key}_t={shown(tangent)}" for key, tangent in tangents.items())
-    return ", ".join([trial.describe({}), *parts])
+def _noise(trial: Trial, tangents: Tensors, output: Key) -> float:
+    """How far the rounding inside the op may take the two modes apart."""
+
+    def terms(operands: Sequence[Tensor]) -> list[Tensor]:
+        *tensors, weight = operands
+        inputs = dict(zip(trial.tracked, tensors, strict=False))
+        given = dict(zip(tangents, tensors[len(inputs) :], strict=True))
+        moved = Trial(trial.op, trial.case.with_tensors(inputs))
+        gradients = moved.run().gradients({output: weight.clone()})
+        tangent = _push_forward(moved, copies_of(given))[output]
+        return [
+            inner(weight, tangent),
+            *(inner(gradients[at], given[at]) for at in given),
+        ]
+
+    operands = [*trial.inputs, *tangents.values(), trial.weights[output]]
+    return sum(float(item.norm()) for item in trial.noise(terms, operands).values())
 
 
 def _compare(
-    trial: Trial, tangents: Mapping[Key, Tensor], key: Key, tangent: Tensor
+    trial: Trial, tangents: Tensors, key: Key, tangent: Tensor
 ) -> Iterator[Finding]:
-    place = Place("tangent", key.name)
+    failure = partial(_failure, trial, tangents, key)
     if (is_nan := widened(tangent).isnan()).any():
-        where = shown_element(key, tangent, int(is_nan.flatten().byte().argmax()))
-        summary = (
-            f"the tangent of `{key}` is NaN where the op and its gradient are finite"
-        )
-        evidence = f"at {where}: expected a number, actual nan"
-        yield Failure(
-            "nan-gradient", place, summary, evidence, _inputs(trial, tangents)
-        )
+        summary = "is NaN where the op and its gradient are finite"
+        evidence = f"at {shown_first(key, is_nan)}: expected a number, actual nan"
+        yield failure("nan-gradient", f"the tangent of `{key}` {summary}", evidence)
         return
     if trial.case.kind is Kind.EXTREME or not tangent.numel():
         return
 
     def by_reverse_mode(weight: Tensor) -> Tensor:
-        is_whole = len(trial.outputs) == 1 and weight is trial.weights[key]
-        gradients = (
-            trial.gradients
-            if is_whole
-            else trial.run().gradients({key: weight.clone()})
-        )
-        return torch.cat(
-            [inner(gradients[name], item).flatten() for name, item in tangents.items()]
-        )
+        if len(trial.outputs) == 1 and weight is trial.weights[key]:
+            found = trial.gradients
+        else:
+            found = trial.run().gradients({key: weight.clone()})
+        return torch.cat([inner(found[at], tangents[at]).flatten() for at in tangents])
 
-    def excess(weight: Tensor) -> float:
+    def excess(weight: Tensor, noise: float = 0) -> float:
         """How many times the tolerance the two modes are apart, on these outputs."""
         reverse, forward = by_reverse_mode(weight), inner(weight, tangent)
         scale = float(reverse.norm() + forward.nan_to_num(0, 0, 0).norm())
-        allowed = relative_tolerance(precision_of(trial)) * scale / 2 + 4 * rounding_of(
-            trial
-        )
+        cast = trial.rounding.cast
+        tolerance = relative_tolerance(trial.epsilon) + cast
+        allowed = tolerance * scale / 2 + trial.residue * (1 if cast else 4) + noise
         return abs(float(reverse.sum() - forward.sum())) / allowed
 
     weight = trial.weights[key]
-    if not excess(weight) > 1:
+    if not (excess(weight) > 1 and excess(weight, _noise(trial, tangents, key)) > 1):
         yield Passed()
         return
     # Finite differences of a kernel that rounds would see a kink everywhere.
-    is_smooth = precision_of(trial) < 1e-10 and not trial.op.reference
+    is_smooth = trial.epsilon < 1e-10 and not trial.op.reference
     if (is_smooth or trial.case.kind is Kind.SPECIAL) and is_at_kink(trial):
         return
 
-    def only(start: int, end: int, values: Tensor) -> Tensor:
-        part = torch.zeros(weight.numel(), dtype=weight.dtype, device=weight.device)
-        part[start:end] = values.flatten()[start:end]
-        return part.view(weight.shape)
-
-    start, end = 0, weight.numel()
-    while end - start > 1:
-        middle = (start + end) // 2
-        if excess(only(start, middle, weight)) >= excess(only(middle, end, weight)):
-            end = middle
-        else:
-            start = middle
-    unit = only(start, end, torch.ones_like(weight))
+    position = bisect(weight, lambda left, right: excess(left) >= excess(right))
+    unit = one_hot(weight, position)
     expected: complex = float(by_reverse_mode(unit).sum())
     if weight.is_complex():
         expected += 1j * float(by_reverse_mode(unit * 1j).sum())
-    evidence = shown_mismatch(key, tangent, expected, start, "reverse mode")
+    evidence = shown_mismatch(
+        key, tangent, Mismatch(position, expected), "reverse mode"
+    )
     summary = f"the tangent of `{key}` disagrees with the backward formulas"
-    yield Failure(_RULE, place, summary, evidence, _inputs(trial, tangents))
+    yield failure(_RULE, summary, evidence)

@@ -5,7 +5,7 @@ Tied elements that move together stay tied, so the op is smooth in that directio
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -14,28 +14,14 @@ import torch
 from torch import Tensor
 
 from derivgen.verify.checks.corpus import Corpus
-from derivgen.verify.checks.findings import (
-    Finding,
-    differences_of,
-    gradient_place,
-    is_at_kink,
-    is_random,
-    precision_of,
-    rounding_of,
-)
+from derivgen.verify.checks.findings import Finding, is_at_kink, is_random
 from derivgen.verify.checks.references import Reference
-from derivgen.verify.inputs.cases import (
-    Case,
-    Key,
-    inexact_of,
-    shown_element,
-    shown_number,
-)
+from derivgen.verify.finite_differences import Differences
+from derivgen.verify.inputs.cases import Case, Key, Tensors, shown_element, shown_number
 from derivgen.verify.results import Failure
-from derivgen.verify.tensors import WEIGHTS, inner, is_finite, largest, widened
+from derivgen.verify.tensors import WEIGHTS, inner, is_finite, largest, one_hot, widened
 from derivgen.verify.trial import Trial, gradients_of
 
-Tensors = Mapping[Key, Tensor]
 # Copies some elements over others. It is linear, so it ties a direction as it ties values.
 Tying = Callable[[Tensors], dict[Key, Tensor]]
 _NUM_CASES = 6
@@ -77,7 +63,7 @@ def _tyings(tensors: Tensors) -> Iterator[Tying]:
 class _Slopes:
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
-        self.differences = differences_of(trial)
+        self.differences = Differences(trial)
         self.expected: list[Tensor] | None = None
         if trial.op.reference:
             weights = list(trial.weights.values())
@@ -98,7 +84,7 @@ class _Slopes:
         else:
             expected, error, *_ = self.differences.slope(dict(enumerate(changes)))
         scale = float(actual.abs().sum()) + abs(expected)
-        allowed = max(1e-3, 8 * precision_of(trial)) * scale + 4 * rounding_of(trial)
+        allowed = max(1e-3, 8 * trial.precision) * scale + 4 * trial.residue
         total = float(actual.sum())
         return (expected, total) if abs(total - expected) > error + allowed else None
 
@@ -117,8 +103,7 @@ def _check(trial: Trial, tying: Tying, keys: list[Key]) -> Iterator[Failure]:
     # One set of tied elements makes a plainer message.
     for key in keys:
         for position in range(min(zeros[key].numel(), _MAX_ELEMENTS_TRIED)):
-            unit = {name: zeros[name].contiguous().clone() for name in keys}
-            unit[key].view(-1)[position] = 1
+            unit = {at: zeros[at] for at in keys} | {key: one_hot(zeros[key], position)}
             direction = zeros | tying(unit)
             count = sum(int(item.count_nonzero()) for item in direction.values())
             if count > 1 and (found := slopes.mismatch(direction)):
@@ -127,7 +112,7 @@ def _check(trial: Trial, tying: Tying, keys: list[Key]) -> Iterator[Failure]:
                 expected, actual = map(shown_number, found)
                 yield Failure(
                     "wrong-gradient",
-                    gradient_place(key),
+                    key.place,
                     f"the gradient of `{key}` is wrong at a tie",
                     f"summed over {where} and the {count - 1} tied with it: "
                     f"expected {expected} ({source}), actual {actual}",
@@ -147,29 +132,28 @@ def _failure(
     tied = case.with_tensors(tying(short))
     with suppress(Exception):  # Equal rows make a matrix singular.
         trial = corpus.drawer.accepts(tied) and corpus.trial(tied)
-        if trial and is_finite(list(trial.gradients.values())):
+        if trial and is_finite(trial.gradients.values()):
             return next(_check(trial, tying, list(tensors)), None)
     return None
 
 
-def sweep_ties(corpus: Corpus) -> Iterator[Finding]:
-    op = corpus.op
-    waived = {
-        name
-        for name in op.differentiable
-        if op.waives("wrong-gradient", gradient_place(Key(name)))
-    }
+def tied_cases(corpus: Corpus) -> Iterator[tuple[Case, Tying, Tensors]]:
+    """Each way to tie the tensors that are checked."""
     for case in corpus.thorough[:_NUM_CASES]:
+        trial = Trial(corpus.op, case)
         tensors = {
             key: item
-            for key, item in inexact_of(case.arguments).items()
-            if key.name in set(op.differentiable) - waived
-            and key not in case.frozen
-            and item.numel()
+            for key, item in zip(trial.tracked, trial.inputs, strict=True)
+            if item.numel() and not trial.op.waives("wrong-gradient", key.place)
         }
         for tying in _tyings(tensors) if tensors and not case.is_complex else ():
-            # A deviation that should be 0 may be left as rounding, but not for every value.
-            found = (_failure(corpus, case, tying, tensors, by) for by in _SCALES)
-            failures = list(takewhile(bool, found))
-            if len(failures) == len(_SCALES):
-                yield from filter(None, failures[:1])
+            yield case, tying, tensors
+
+
+def sweep_ties(corpus: Corpus) -> Iterator[Finding]:
+    for tied in tied_cases(corpus):
+        # A deviation that should be 0 may be left as rounding, but not for every value.
+        found = (_failure(corpus, *tied, scale) for scale in _SCALES)
+        failures = list(takewhile(bool, found))
+        if len(failures) == len(_SCALES):
+            yield from filter(None, failures[:1])

@@ -2,60 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from torch import Tensor
 
 from derivgen.verify.checks.findings import (
     Finding,
     Passed,
-    first_change,
-    gradient_place,
-    precision_of,
+    change_of,
+    first_difference,
     raised,
-    rounding_of,
 )
-from derivgen.verify.inputs.cases import shown_mismatch
+from derivgen.verify.inputs.cases import Key
 from derivgen.verify.results import Failure, Place
-from derivgen.verify.tensors import worst_difference
 from derivgen.verify.trial import Trial, copies_of, seed_device
 
 _WRITE = "overwritten-value"
 
 
+def _changes(
+    after: Mapping[Key, Tensor],
+    before: Mapping[Key, Tensor],
+    name_of: Callable[[Key], str],
+) -> Iterator[tuple[str, str]]:
+    for key, tensor in before.items():
+        if change := change_of(name_of(key), after[key], tensor):
+            yield name_of(key), change
+
+
 def check_writes(trial: Trial) -> Iterator[Finding]:
     run = trial.run()
-    inputs = {key: str(key) for key in run.given if key.name not in trial.mutated}
-    if change := first_change(inputs, run.given, trial.tensors):
-        summary = f"the forward overwrites `{change[0]}`"
-        help = "write to a copy, or declare the write"
+    inputs = {at: trial.tensors[at] for at in run.given if at.name not in trial.mutated}
+    for name, change in _changes(run.given, inputs, str):
+        summary, help = (
+            f"the forward overwrites `{name}`",
+            "write to a copy, or declare the write",
+        )
         yield Failure(
-            _WRITE, Place("forward"), summary, change[1], trial.describe({}), help
+            _WRITE, Place("forward"), summary, change, trial.describe({}), help
         )
         return
     outputs, weights = copies_of(run.outputs), copies_of(trial.weights)
     first = copies_of(run.gradients(weights))
-    place = gradient_place(trial.tracked[0])
-    for role, names, after, before in (
-        (
-            "the incoming gradient",
-            {key: trial.weight_name(key) for key in weights},
-            weights,
-            trial.weights,
-        ),
-        ("the input", inputs, run.given, trial.tensors),
-        ("the output", {key: str(key) for key in outputs}, run.outputs, outputs),
+    failure = partial(Failure, _WRITE, trial.tracked[0].place, is_placed=False)
+    for role, changes in (
+        ("the incoming gradient", _changes(weights, trial.weights, trial.weight_name)),
+        ("the input", _changes(run.given, inputs, str)),
+        ("the output", _changes(run.outputs, outputs, str)),
     ):
-        if change := first_change(names, after, before):
-            summary = f"backward overwrites {role} `{change[0]}`"
+        for name, change in changes:
+            summary = f"backward overwrites {role} `{name}`"
             help = "other nodes may still need it; write to a copy"
-            yield Failure(
-                _WRITE,
-                place,
-                summary,
-                change[1],
-                trial.describe(),
-                help,
-                is_placed=False,
-            )
+            yield failure(summary, change, trial.describe(), help)
             return
 
     # What only the node holds shows in a second pass over the same graph.
@@ -64,20 +63,9 @@ def check_writes(trial: Trial) -> Iterator[Finding]:
     try:
         second = run.gradients(copies_of(trial.weights))
     except Exception as error:
-        yield raised(trial, _WRITE, f"{summary} raises", error, trial.describe())
+        yield raised(trial, _WRITE, f"{summary} raises", error)
         return
-    for key, gradient in second.items():
-        position = worst_difference(
-            gradient, first[key], precision_of(trial), rounding_of(trial)
-        )
-        if position is not None:
-            expected = first[key].flatten()[position].item()
-            evidence = shown_mismatch(
-                key, gradient, expected, position, "the first pass"
-            )
-            summary += " gives another gradient"
-            yield Failure(
-                _WRITE, place, summary, evidence, trial.describe(), is_placed=False
-            )
-            return
-    yield Passed()
+    if found := first_difference(trial, second, first, "the first pass"):
+        yield failure(f"{summary} gives another gradient", found[1], trial.describe())
+    else:
+        yield Passed()

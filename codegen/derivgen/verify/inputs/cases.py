@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from derivgen.verify.op import Arguments
-from derivgen.verify.tensors import is_inexact
+from derivgen.verify.results import Place
+from derivgen.verify.tensors import Mismatch, is_inexact
 
 # Of a long list of tensors, only the first few are varied one by one.
 MAX_KEYS_ALONE = 6
@@ -24,8 +25,16 @@ class Key(NamedTuple):
     name: str
     position: int | None = None  # In a list of tensors.
 
+    @property
+    def place(self) -> Place:
+        """That of its gradient."""
+        return Place("gradient", self.name)
+
     def __str__(self) -> str:
         return self.name if self.position is None else f"{self.name}[{self.position}]"
+
+
+Tensors = Mapping[Key, Tensor]
 
 
 class Kind(Enum):
@@ -131,14 +140,17 @@ def shown_element(name: object, tensor: Tensor, flat_position: int) -> str:
     return f"{name}[{subscript}]" if tensor.dim() else str(name)
 
 
-def shown_mismatch(
-    name: object, actual: Tensor, expected: complex, position: int, source: str
-) -> str:
-    found = actual.flatten()[position].item()
-    return (
-        f"at {shown_element(name, actual, position)}: expected {shown_number(expected)} "
-        f"({source}), actual {shown_number(found)}"
+def shown_mismatch(name: object, actual: Tensor, at: Mismatch, source: str) -> str:
+    where, found = (
+        shown_element(name, actual, at.position),
+        actual.flatten()[at.position],
     )
+    expected = f"{shown_number(at.expected)} ({at.source or source})"
+    return f"at {where}: expected {expected}, actual {shown_number(found.item())}"
+
+
+def shown_first(name: object, mask: Tensor) -> str:
+    return shown_element(name, mask, int(mask.byte().argmax()))
 
 
 def outline(value: Any) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice, pairwise
@@ -41,10 +40,8 @@ class Edges(Variations):
             yield from self.ranks()
         yield from self.other_values()
         for case in self._settings():
-            watcher = Thresholds(self.op.device)
             self.op.announce(f"backward, on {outline(case.arguments)}")
-            with suppress(Exception):  # The basic checks tell of that.
-                watcher.watch(Trial(self.op, case).inside)
+            watcher = Trial(self.op, case).inside.watched(Thresholds)
             yield from self.labels(case, list(watcher.labels))
             yield from self.thresholds(case, list(watcher.floats.values()))
         for base in self.varied:
@@ -56,17 +53,10 @@ class Edges(Variations):
     def _settings(self) -> Iterator[Case]:
         """The first case, and the same with each flag or word changed."""
         yield self.first.case
-        for parameter in self.op.parameters:
-            base, name = self.first, parameter.name
-            if (
-                parameter.type.base in (types.BOOL, types.STR)
-                and name not in base.named
-            ):
-                values = [choice.value for choice in self._choices(parameter)[:3]]
-                changes = (
-                    {name: at} for at in values if at != base.case.arguments[name]
-                )
-                yield from filter(None, (self._with(base, at) for at in changes))
+        for item in self.op.parameters:
+            if item.type.base in (types.BOOL, types.STR):
+                changes = ({item.name: at} for at in self._others(self.first, item)[:3])
+                yield from filter(None, (self._with(self.first, at) for at in changes))
 
     def ranks(self) -> Iterator[Case]:
         """Four and five dimensions, which also get the channels-last layouts."""
@@ -139,13 +129,8 @@ class Edges(Variations):
                 ]
         for setting, value in settings:
             for key, tensor in setting.tensors.items():
-                if not is_index(tensor):
-                    continue
-                if (
-                    not torch.iinfo(tensor.dtype).min
-                    <= value
-                    <= torch.iinfo(tensor.dtype).max
-                ):
+                limits = is_index(tensor) and torch.iinfo(tensor.dtype)
+                if not (limits and limits.min <= value <= limits.max):
                     continue
                 for count in sorted({1, tensor.numel() - 1, tensor.numel()} - {0, -1}):
                     planted = tensor.clone(memory_format=torch.contiguous_format)
@@ -184,9 +169,7 @@ class Edges(Variations):
             ratio = size / operand if 0 < operand < math.inf else size
             scales = {ratio**power * by for power in (1, 0.5, -1) for by in (0.4, 2.5)}
             for scale in sorted(scales):
-                if (
-                    not 0.3 < scale < 20 and scale < 1e4
-                ):  # The usual draws have the rest.
+                if not 0.3 < scale < 20 and scale < 1e4:  # Other draws have the rest.
                     low, high, _ = tensors.MIXED
                     domain = Domain(low * scale, high * scale, 0)
                     yield from self._either_sign(case, domain, oddity)

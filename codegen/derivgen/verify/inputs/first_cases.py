@@ -106,6 +106,5 @@ def cases_of(starts: list[Start]) -> Iterator[Case]:
     first, *lower = starts
     yield from Variations(first.drawer, first.bases)
     for start in lower:
-        yield from filter(
-            None, (start.drawer.redrawn(base.case) for base in start.bases)
-        )
+        drawn = (start.drawer.redrawn(base.case) for base in start.bases)
+        yield from filter(None, drawn)

@@ -171,6 +171,16 @@ def growths_of(drawer: Drawer, base: Base) -> list[Growth]:
     return found
 
 
+def with_unequal_sizes(drawer: Drawer, base: Base) -> Iterator[Case]:
+    """Some of the dimensions of one size are doubled. The op may not take that."""
+    axes = _axes(drawer, base.case)
+    for size in dict.fromkeys(axis.size for axis in axes if axis.size):
+        alike = [axis for axis in axes if axis.size == size]
+        for group in _candidates(base, alike):
+            if len(group) < len(alike):
+                yield Growth(base.case, group).resized(base.case, 2 * size)
+
+
 def enlarged(
     drawer: Drawer, growth: Growth, size: int, siblings: Sequence[Growth]
 ) -> Case:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from derivgen.verify.budget import threads
+from derivgen.verify.tensors import is_inexact
 
 _DTYPES = (torch.float64, torch.complex128)
 _MAX_ELEMENTS = 1000
@@ -36,7 +39,7 @@ def record_calls(
     Calls from an op's own OpInfo come first. `only_own` runs no other OpInfo, which is
     quick for a few names. Raises `ImportError` without `expecttest` and `numpy`.
     """
-    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), _one_thread():
+    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), threads(1):
         warnings.simplefilter("ignore")
         from torch.testing._internal.common_methods_invocations import op_db
 
@@ -51,23 +54,8 @@ def record_calls(
     return recorder.calls()
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    # On tensors this small, a pool of threads only waits.
-    num_threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(num_threads)
-
-
 def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from _tensors(value)
+    return (at for at in tree_leaves(list(values)) if isinstance(at, Tensor))
 
 
 def _outline(value: Any) -> Any:
@@ -196,9 +184,7 @@ def _requiring_grad(values: list[Any]) -> list[Tensor]:
 
 
 def _are_usable(tensors: list[Tensor]) -> bool:
-    inexact = [
-        item for item in tensors if item.is_floating_point() or item.is_complex()
-    ]
+    inexact = list(filter(is_inexact, tensors))
     return (
         bool(inexact)
         and all(item.dtype in _DTYPES for item in inexact)

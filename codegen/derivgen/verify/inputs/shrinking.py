@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from derivgen.verify.inputs.cases import Case, Key, inexact_of
+from derivgen.verify.inputs.cases import Case, inexact_of
 from derivgen.verify.op import CheckedOp
 from derivgen.verify.results import Failure
 from derivgen.verify.trial import Trial
@@ -17,10 +17,7 @@ _MAX_ATTEMPTS = 120
 
 
 def shrink(
-    op: CheckedOp,
-    case: Case,
-    failure: Failure,
-    fails: Callable[[Case], Failure | None],
+    op: CheckedOp, case: Case, failure: Failure, fails: Callable[[Case], Failure | None]
 ) -> Failure:
     """`fails` gives the same kind of failure for another case, if that has one."""
     num_attempts = 0
@@ -48,14 +45,11 @@ def _defaults(op: CheckedOp, case: Case) -> Iterator[Case]:
     for parameter in op.parameters:
         name, value = parameter.name, case.arguments[parameter.name]
         is_named = any(name in sample for sample in op.samples)
-        if parameter.has_default and not is_named:
-            is_default = (
-                value is None
-                if parameter.default is None
-                else value == parameter.default
-            )
-            if not is_default:
-                yield case.with_arguments({name: parameter.default})
+        is_default = (
+            value is None if parameter.default is None else value == parameter.default
+        )
+        if parameter.has_default and not (is_named or is_default):
+            yield case.with_arguments({name: parameter.default})
 
 
 def _smaller(op: CheckedOp, case: Case) -> Iterator[Case]:
@@ -63,42 +57,21 @@ def _smaller(op: CheckedOp, case: Case) -> Iterator[Case]:
     if op.samples and not op.has_recorded_samples:
         return
     tensors = case.tensors
-    sizes = sorted(
-        {size for tensor in tensors.values() for size in tensor.shape if size > 1},
-        reverse=True,
-    )
-    for size in sizes:
-        cuts = dict.fromkeys(
-            [
-                (0, 1),
-                (size - 1, 1),
-                (0, size // 2),
-                (size // 2, size - size // 2),
-                (0, size - 1),
-                (1, size - 1),
-            ]
-        )
-        for start, length in cuts:
-            yield case.with_tensors(
-                {
-                    key: _narrowed(tensor, size, start, length)
-                    for key, tensor in tensors.items()
-                }
-            )
+    sizes = {size for tensor in tensors.values() for size in tensor.shape if size > 1}
+    for size in sorted(sizes, reverse=True):
+        half, last = size // 2, size - 1
+        cuts = (0, 1), (last, 1), (0, half), (half, size - half), (0, last), (1, last)
+        for cut in dict.fromkeys(cuts):
+            parts = {key: _narrowed(item, size, *cut) for key, item in tensors.items()}
+            yield case.with_tensors(parts)
     rank = max(tensor.dim() for tensor in tensors.values())
-    highest = {key: tensor for key, tensor in tensors.items() if tensor.dim() == rank}
+    highest = [(key, item) for key, item in tensors.items() if item.dim() == rank]
     for dim in range(rank if rank > 1 else 0):
-        if all(tensor.size(dim) == 1 for tensor in highest.values()):
-            yield case.with_tensors(
-                {key: tensor.squeeze(dim) for key, tensor in highest.items()}
-            )
-        elif all(tensor.size(dim) > 1 for tensor in highest.values()):
-            yield case.with_tensors(
-                {
-                    key: tensor.narrow(dim, 0, tensor.size(dim) - 1).contiguous()
-                    for key, tensor in highest.items()
-                }
-            )
+        if all(item.size(dim) == 1 for _, item in highest):
+            yield case.with_tensors({key: item.squeeze(dim) for key, item in highest})
+        elif all(item.size(dim) > 1 for _, item in highest):
+            parts = {key: at.narrow(dim, 0, at.size(dim) - 1) for key, at in highest}
+            yield case.with_tensors({key: at.contiguous() for key, at in parts.items()})
 
 
 def _narrowed(tensor: Tensor, size: int, start: int, length: int) -> Tensor:
@@ -117,12 +90,8 @@ def _unit_gradients(op: CheckedOp, case: Case) -> Iterator[Case]:
 def _rounder(op: CheckedOp, case: Case) -> Iterator[Case]:
     inexact = inexact_of(case.arguments)
     for decimals in (0, 1, 2, 4):
-        rounded: dict[Key, Tensor] = {
-            key: _rounded(tensor, decimals) for key, tensor in inexact.items()
-        }
-        if not all(
-            torch.equal(rounded[key], tensor) for key, tensor in inexact.items()
-        ):
+        rounded = {key: _rounded(item, decimals) for key, item in inexact.items()}
+        if not all(rounded[key].equal(item) for key, item in inexact.items()):
             yield case.with_tensors(rounded)
 
 

@@ -13,12 +13,20 @@ import torch
 from torch import Tensor
 
 from derivgen.ir import types
-from derivgen.verify import tensors
 from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Case, Key, Kind, inexact_of
 from derivgen.verify.inputs.drawing import Drawer, in_dtype
 from derivgen.verify.inputs.options import Choice, choices_for, is_dimension
 from derivgen.verify.op import Arguments, Parameter
-from derivgen.verify.tensors import Domain
+from derivgen.verify.tensors import (
+    MIXED,
+    NEGATIVE,
+    OVERFLOWING,
+    POSITIVE,
+    SMALL,
+    WIDE,
+    WIDER,
+    Domain,
+)
 
 _NUM_THOROUGH = 3  # Of the drawn shapes. Every sample is.
 _NUM_VARIED = 4  # Bases whose values are varied.
@@ -97,9 +105,7 @@ class Variations:
         if self.op.supports_complex:
             yield from self.complex(options)
         for base in self.varied:
-            huge = self._changed(
-                base.case, Kind.EXTREME, self._drawing(tensors.OVERFLOWING)
-            )
+            huge = self._changed(base.case, Kind.EXTREME, self._drawing(OVERFLOWING))
             yield from (replace(case, oddity=Kind.EXTREME.value) for case in huge)
         yield from (case for case in options if case.oddity)
 
@@ -120,6 +126,13 @@ class Variations:
                 )
                 yield replace(case, kind=Kind.SPECIAL if is_special else Kind.PLAIN)
 
+    def _others(self, base: Base, parameter: Parameter) -> list[object]:
+        """The usual values of an argument, but for the one that `base` has."""
+        present = base.case.arguments[parameter.name]
+        usual = (item.value for item in self._choices(parameter) if not item.oddity)
+        is_open = parameter.name not in base.named
+        return [value for value in usual if is_open and not _is_same(present, value)]
+
     def _choices(self, parameter: Parameter) -> list[Choice]:
         if not parameter.type.has_tensors:
             return choices_for(self.op, parameter)
@@ -136,29 +149,19 @@ class Variations:
             open_bases = [base for base in self.bases if name not in base.named]
             is_shaping = parameter.type.base not in (types.FLOAT, types.SCALAR)
             for value, oddity in self._choices(parameter) if open_bases else ():
-                others = (
-                    base
+                changed = (
+                    self._with(base, {name: value}, oddity)
                     for base in open_bases
                     if not _is_same(base.case.arguments[name], value)
                 )
-                changed = (self._with(base, {name: value}, oddity) for base in others)
-                cases = list(
-                    islice(
-                        filter(None, changed),
-                        _NUM_SHAPES_PER_OPTION if is_shaping and not oddity else 1,
-                    )
-                )
+                count = _NUM_SHAPES_PER_OPTION if is_shaping and not oddity else 1
+                cases = list(islice(filter(None, changed), count))
                 is_new = not _is_same(open_bases[0].case.arguments[name], value)
-                if is_new and not (
-                    cases or self.has_samples or oddity
-                ):  # It may want other shapes.
+                if is_new and not (cases or self.has_samples or oddity):
+                    # It may want other shapes.
                     cases = self.drawer.complete({name: value}, limit=1)
-                for position, case in enumerate(cases):
-                    yield (
-                        case
-                        if position or oddity
-                        else replace(case, kind=Kind.THOROUGH)
-                    )
+                kind = Kind.PLAIN if oddity else Kind.THOROUGH
+                yield from [*(replace(at, kind=kind) for at in cases[:1]), *cases[1:]]
             if parameter.type.has_tensors and not self.has_samples:
                 yield from self._lists(name)
 
@@ -198,12 +201,7 @@ class Variations:
     def _alternatives(self, base: Base) -> list[list[Changes]]:
         """For each argument that may vary: no change, and each change."""
         return [
-            [{}]
-            + [
-                {item.name: value}
-                for value, oddity in self._choices(item)
-                if not oddity and not _is_same(base.case.arguments[item.name], value)
-            ]
+            [{}, *({item.name: value} for value in self._others(base, item))]
             for item in self.op.parameters
             if item.name not in base.named
         ]
@@ -234,17 +232,8 @@ class Variations:
                     return
 
     def ranges(self, case: Case) -> Iterator[Case]:
-        for domain in (
-            tensors.MIXED,
-            tensors.NEGATIVE,
-            tensors.POSITIVE,
-            tensors.SMALL,
-            tensors.WIDE,
-            tensors.WIDER,
-        ):
-            yield from self._changed(
-                case, Kind.PLAIN, self._drawing(domain), is_alone_too=False
-            )
+        for domain in (MIXED, NEGATIVE, POSITIVE, SMALL, WIDE, WIDER):
+            yield from self._changed(case, Kind.PLAIN, self._drawing(domain), False)
 
     def zeros(self, case: Case) -> Iterator[Case]:
         case = self.drawer.redrawn(case) or case
@@ -270,21 +259,14 @@ class Variations:
     def zeros_with_options(self) -> Iterator[Case]:
         """A flag, a word or a dimension may choose the branch that lacks a guard."""
         base = self.varied[0]
-        for parameter in self.op.parameters:
-            chooses = parameter.type.base in (
-                types.BOOL,
-                types.STR,
-                types.TENSOR,
-            ) or is_dimension(parameter)
-            if parameter.name in base.named or not chooses:
-                continue
-            for value, oddity in self._choices(parameter)[:3]:
-                is_new = not oddity and not _is_same(
-                    base.case.arguments[parameter.name], value
-                )
-                if case := is_new and self._with(base, {parameter.name: value}):
+        for item in self.op.parameters:
+            chooses = item.type.base in (types.BOOL, types.STR, types.TENSOR)
+            for value in (
+                self._others(base, item)[:3] if chooses or is_dimension(item) else ()
+            ):
+                if case := self._with(base, {item.name: value}):
                     yield from self._changed(
-                        case, Kind.SPECIAL, torch.zeros_like, is_alone_too=False
+                        case, Kind.SPECIAL, torch.zeros_like, False
                     )
 
     def _with_complex(self, case: Case, keys: Collection[Key]) -> Case | None:
@@ -315,14 +297,10 @@ class Variations:
                 yield case if position else replace(case, kind=Kind.THOROUGH)
                 if not position:
                     yield from self.zeros(case)
-                for parameter in self.op.parameters:
-                    if (
-                        parameter.type.required == types.SCALAR
-                        and parameter.name not in base.named
-                    ):
-                        yield from filter(
-                            None, [self._with(Base(case), {parameter.name: 0.7 - 1.2j})]
-                        )
+                for name, type, *_ in self.op.parameters:
+                    if type.required == types.SCALAR and name not in base.named:
+                        changed = self._with(Base(case), {name: 0.7 - 1.2j})
+                        yield from filter(None, [changed])
         others = [
             base.case
             for base in self.bases
@@ -338,8 +316,4 @@ class Variations:
 
 
 def _is_same(present: object, value: object) -> bool:
-    return (
-        present is None
-        if value is None
-        else type(present) is type(value) and present == value
-    )
+    return type(present) is type(value) and present == value

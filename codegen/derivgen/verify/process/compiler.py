@@ -304,8 +304,5 @@ class _EntryReader:
         op = entry.op
         if isinstance(op.reference, Text):
             return Source(op.reference.value.strip())
-        return (
-            self._function(op, entry.closed(entry.reference))
-            if entry.reference
-            else None
-        )
+        formula = entry.reference
+        return self._function(op, entry.closed(formula)) if formula else None

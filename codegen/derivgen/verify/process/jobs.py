@@ -34,6 +34,10 @@ class Options:
     include_dirs: Sequence[Path] = ()
     build_dir: Path | None = None
 
+    @property
+    def may_fuse(self) -> bool:
+        return self.target == "cpp" or self.uses_triton
+
 
 class Source(NamedTuple):
     """A function that gives a list of the values of `names`, or else the op's reference."""
@@ -73,13 +77,8 @@ class Entry:
 @dataclass(frozen=True)
 class Job:
     namespace: str
-    target: str
+    options: Options
     library: str  # The generated package's folder, or the shared library.
     formulas: str  # The folder of the package with defaults, samples and references.
     step_file: str  # Where the worker keeps what it is doing, in case it dies.
     search_path: Sequence[str]  # Where the user's modules are.
-    imports: Sequence[str]
-    device: str
-    seed: int
-    is_quick: bool
-    uses_triton: bool = False

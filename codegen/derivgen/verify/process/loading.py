@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from derivgen.diagnostics import suggest
 from derivgen.errors import UsageError
 from derivgen.ir.schema import Argument, Schema
-from derivgen.verify.inputs.cases import inexact_of, placed, tensors_of
+from derivgen.verify.inputs.cases import Case, inexact_of, placed, tensors_of
 from derivgen.verify.op import Arguments, CheckedOp, Function, Parameter
 from derivgen.verify.process.jobs import Entry, Job, Source
 from derivgen.verify.results import Failure, Place, first_line
@@ -97,7 +97,7 @@ def _recorded_samples(schema: Schema) -> list[dict[str, Any]]:
         dict(zip(names, call.args, strict=False)) | call.kwargs for call in calls
     ]
     # The complex cases are made from the real ones.
-    real = [item for item in samples if not any(map(_is_complex, item.values()))]
+    real = [item for item in samples if not Case(item, 0).is_complex]
     samples = real or samples
     firsts = [next(iter(tensors_of(item).values())) for item in samples]
     if not any(tensor.numel() for tensor in firsts):
@@ -107,11 +107,8 @@ def _recorded_samples(schema: Schema) -> list[dict[str, Any]]:
 
 def _with_elements(tensor: Tensor) -> Tensor:
     """Some OpInfos begin with a long run of empty batches."""
-    return (
-        tensor
-        if tensor.numel()
-        else tensor.new_ones([size or 2 for size in tensor.shape])
-    )
+    shape = [size or 2 for size in tensor.shape]
+    return tensor if tensor.numel() else tensor.new_ones(shape)
 
 
 def _as_tensor(value: Any) -> Tensor:
@@ -126,22 +123,14 @@ def _as_tensor(value: Any) -> Tensor:
     return torch.tensor(value, dtype=dtype)
 
 
-def _is_complex(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_is_complex, value))
-    return (
-        value.is_complex() if isinstance(value, Tensor) else isinstance(value, complex)
-    )
-
-
 class Library:
     def __init__(self, job: Job) -> None:
-        self.job = job
-        self.device = usable_device(job.device)
-        if job.uses_triton and self.device.type == "cpu":
+        self.job, self.options = job, job.options
+        self.device = usable_device(job.options.device)
+        if job.options.uses_triton and self.device.type == "cpu":
             os.environ["TRITON_INTERPRET"] = "1"  # Or no kernel would run.
         sys.path[:0] = job.search_path
-        for name in job.imports:
+        for name in job.options.imports:
             try:
                 if name.endswith(_LIBRARY_SUFFIXES):
                     torch.ops.load_library(name)  # type: ignore[no-untyped-call]
@@ -151,7 +140,7 @@ class Library:
                 raise UsageError(f"cannot import {name}: {first_line(error)}") from None
         self.formulas = _import_folder("_derivgen_formulas", job.formulas)
         try:
-            if job.target == "python":
+            if job.options.target == "python":
                 self.module = _import_folder("_derivgen_nodes", job.library)
             else:
                 torch.ops.load_library(job.library)  # type: ignore[no-untyped-call]
@@ -164,7 +153,7 @@ class Library:
         """Raises `InvalidSource`."""
         schema = entry.schema
         defaults = self._values(entry.defaults)
-        torch.manual_seed(self.job.seed % 2**63)
+        torch.manual_seed(self.options.seed % 2**63)
         samples = list(self._samples(entry))
         is_recorded = entry.is_twin and not entry.samples
         if is_recorded:
@@ -192,7 +181,7 @@ class Library:
                 for item in schema.arguments
             ],
             device=self.device,
-            seed=self.job.seed,
+            seed=self.options.seed,
             output_names=entry.output_names,
             samples=samples,
             has_recorded_samples=is_recorded,
@@ -205,9 +194,9 @@ class Library:
             namespace=self.job.namespace,
             kernels=entry.kernels,
             has_plain_forward=entry.has_plain_forward,
-            may_fuse=self.job.target == "cpp" or self.job.uses_triton,
+            may_fuse=self.options.may_fuse,
             is_users_op=not (entry.has_forward or entry.is_twin),
-            is_quick=self.job.is_quick,
+            is_quick=self.options.is_quick,
             supports_complex=entry.supports_complex,
             comparands=entry.comparands,
             waivers=entry.waivers,
@@ -217,7 +206,7 @@ class Library:
     def _function(self, entry: Entry) -> Function:
         """What users of this back end call. Every output that a formula covers is returned."""
         schema = entry.schema
-        if self.job.target == "python":
+        if self.options.target == "python":
             public = getattr(self.module, entry.function_name)
             function = _by_name(
                 public, schema, list(inspect.signature(public).parameters)

@@ -90,16 +90,11 @@ class Session:
             (formulas / name).write_text(text, encoding="utf-8")
         job = Job(
             self.compiled.namespace,
-            options.target,
+            options,
             str(self._library(folder)),
             str(formulas),
             str(folder / "step"),
             self._search_path,
-            options.imports,
-            options.device,
-            options.seed,
-            options.is_quick,
-            options.uses_triton,
         )
         supervisor = Supervisor(job, options.timeout)
         self._cleanup.callback(supervisor.close)

@@ -157,8 +157,8 @@ class Supervisor:
         report.outcomes |= dict.fromkeys(rest, Outcome("skipped", reason))
         if not is_atens and not (pace == "enlarged" and (is_hung or is_killed)):
             # A formula in Python calls only ATen, and the input was drawn to be odd.
-            is_plain = entry.has_plain_forward and self.job.target == "python"
-            is_warning = is_plain and where == FORWARD and not self.job.uses_triton
+            is_plain = entry.has_plain_forward and not self.job.options.may_fuse
+            is_warning = is_plain and where == FORWARD
             report.outcomes[column] = Outcome("warning" if is_warning else "FAILED")
             report.failures.append(replace(failure, is_warning=is_warning))
         return report

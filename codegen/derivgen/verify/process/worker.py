@@ -63,9 +63,7 @@ def _is_elsewhere(entry: Entry, device: torch.device) -> bool:
         torch._C._dispatch_has_kernel_for_dispatch_key,
         f"aten::{entry.schema.full_name}",
     )
-    with suppress(
-        RuntimeError
-    ):  # This release lacks the op, which its first call says.
+    with suppress(RuntimeError):  # This release lacks the op, as its first call says.
         return (
             has_kernel("Autograd")
             and has_kernel("CompositeImplicitAutograd")
