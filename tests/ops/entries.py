@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from derivgen import ops
-from derivgen.ops.signatures import packaged_table
+from derivgen.ops.signatures import Flag, packaged_table
 
 FOLDER = Path(ops.__file__).parent / "records"
 
@@ -39,6 +39,7 @@ def covered_overloads():
             record := records.get(f"{schema.name}.{schema.overload or 'default'}")
             or records.get(schema.name)
         )
+        and Flag.OWN not in table.find(schema.full_name).flags
         and not any(item.type.name.startswith("Dimname") for item in schema.arguments)
     }
 

@@ -13,6 +13,7 @@ from tests.ops.entries import covered_overloads, named_records, schema_of, with_
 from tests.ops.sampling import DTYPES, builtin, calls_of, has_complex, is_inexact, run
 
 _TRAITS = "kind linear unless nearly_linear shape_only gives constant view writes slow"
+_TRAITS += " widens widens_tangent"
 _FIELDS = {*_TRAITS.split(), "also", "names", "rule", "body", "loop"}
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -59,7 +60,14 @@ def test_fields_are_known_and_name_parameters():
     for name, known in parameters.items():
         record = dict(named_records())[name]
         used = [factor for term in _terms(record.get("linear", 0)) for factor in term]
-        for field in "unless", "shape_only", "writes", "rule":
+        for field in (
+            "unless",
+            "shape_only",
+            "writes",
+            "widens",
+            "widens_tangent",
+            "rule",
+        ):
             used += record.get(field, ())
         known |= {"grad_output"} if "grad" in known else set()
         assert set(used) - {"let", "output_differentiability"} <= known, name

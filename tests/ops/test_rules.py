@@ -27,35 +27,26 @@ from tests.ops.comparing import (
     mismatch,
     outline,
 )
+from tests.ops.derived import (
+    DERIVED,
+    REFUSED,
+    calls_for,
+    entry_for,
+    held_in,
+    is_partial,
+    meaningful,
+    unrefused,
+)
 from tests.ops.entries import covered_overloads, op_name, with_field, write_spec
 from tests.ops.sampling import (
     builtin,
-    calls_of,
     has_complex,
     has_elements,
     is_inexact,
-    run,
 )
 from tests.support.libraries import OUTPUT, load
 
 _LIMIT = None if os.environ.get("DERIVGEN_ALL_SAMPLES") else 4
-# These read one triangle of a Hermitian matrix, so only Hermitian changes mean anything.
-_HERMITIAN = (
-    "cholesky",
-    "linalg_cholesky",
-    "linalg_cholesky_ex",
-    "linalg_eigh",
-    "linalg_eigvalsh",
-)
-# Their vectors have an arbitrary phase, so only the sizes of the elements mean anything.
-_UP_TO_PHASE = ("linalg_eig", "linalg_eigh", "linalg_svd", "svd")
-# The calls that raise on purpose.
-_REFUSED = {
-    "lift_fresh": has_complex,  # ATen's own kernel, if the tensor requires a gradient.
-    "rrelu": lambda call: call.get("training"),
-    "embedding_bag": lambda call: call.get("scale_grad_by_freq"),
-    "scaled_dot_product_attention": lambda call: call.get("dropout_p"),
-}
 _WRONG_IN_AUTOGRAD = {
     "_weight_norm": [SECOND],
     "cholesky_inverse": [TANGENTS],
@@ -69,31 +60,6 @@ _NO_DERIVATIVE = re.compile(
 )
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
-
-def _is_partial(name):
-    """Whether the rule is that of a backward kernel, for its incoming gradient alone."""
-    rule = covered_overloads()[name].get("rule")
-    tensors = [
-        item.name for item in entries.schema_of(name).arguments if item.type.is_tensor
-    ]
-    return bool(rule) and "backward" in name and not set(tensors) <= set(rule)
-
-
-# These have no kernel for the CPU, or no floating input with a derivative off a kink.
-_UNTESTED = (
-    "mm.dtype",
-    "bmm.dtype",
-    "addmm.dtype",
-    "baddbmm.dtype",
-    "where.Scalar",
-    "heaviside",
-    "special_zeta.other_scalar",
-)
-DERIVED = [
-    name
-    for name in with_field("rule", "body")
-    if name not in _UNTESTED and entries.can_be_entry(name)
-]
 
 # All take too long to compile. These have what C++ spells in its own way, in this order:
 # numbers, optionals, strings, masks, tuples, lists, indexing, comprehensions and sizes.
@@ -109,39 +75,11 @@ _IN_CPP = [
 ]
 
 
-def entry_for(name):
-    entry = entries.derived_entry(name)
-    rule = covered_overloads()[name].get("rule", {})
-    # `derive` would report an argument that the rule leaves out.
-    tensors = [
-        item.name for item in entries.schema_of(name).arguments if item.type.has_tensors
-    ]
-    return entry | {
-        key: "non_differentiable" for key in tensors if rule and key not in rule
-    }
-
-
 @functools.cache
 def _derived(target):
     names = DERIVED if target == "python" else _IN_CPP
     spec = write_spec(OUTPUT / f"derived_rules_{target}.yaml", map(entry_for, names))
     return load(spec, "rules", target)
-
-
-def _meaningful(function, name):
-    """`function` of a call, with what has no defined derivative taken out."""
-    base = name.partition(".")[0]
-
-    def apply(call):
-        if base in _HERMITIAN:
-            call = call | {"self": (call["self"] + call["self"].mH) / 2}
-        outputs = run(function, builtin(name)._schema, call)
-        if base in _UP_TO_PHASE:
-            return [(item * item.conj()).real for item in outputs]
-        # Part of the second output is memory that the kernel never writes.
-        return outputs[0] if base == "_ctc_loss" else outputs
-
-    return apply
 
 
 def _with_ties(name, call):
@@ -166,18 +104,6 @@ def _with_ties(name, call):
     return tied
 
 
-def _held(name, call):
-    """The arguments for which the rule has no gradient."""
-    rule = covered_overloads()[name].get("rule")
-    return tree_leaves(
-        [
-            value
-            for key, value in call.items()
-            if rule and rule.get(key, "non_differentiable") == "non_differentiable"
-        ]
-    )
-
-
 def _as_assumed(function, name):
     """For finite differences: `function` under what its rule assumes, as autograd's does."""
     base, rule = name.partition(".")[0], covered_overloads()[name].get("rule", {})
@@ -199,10 +125,6 @@ def _as_assumed(function, name):
     return apply
 
 
-def unrefused(name, calls):
-    return filterfalse(_REFUSED.get(name.partition(".")[0], lambda call: False), calls)
-
-
 # Autograd's tangent there is not its own gradient's, or whole numbers reach a singularity.
 _NO_ONE_ANSWER_AT_TIES = {"clamp", "clip", "fmax", "prelu", "_prelu_kernel"}
 _NO_ONE_ANSWER_AT_TIES |= {"polar", "pow", "float_power", "det", "triangular_solve"}
@@ -211,7 +133,7 @@ _NO_ONE_ANSWER_AT_TIES |= {"polar", "pow", "float_power", "det", "triangular_sol
 def differences(function, name, calls, has_ties=False):
     """Finite differences stand in where autograd is wrong or, off a kink, has no answer."""
     base = name.partition(".")[0]
-    pair = _meaningful(function, name), _meaningful(builtin(name), name)
+    pair = meaningful(function, name), meaningful(builtin(name), name)
     assumed = [_as_assumed(item, name) for item in pair]
     stages = [GRADIENTS] if has_ties and base in _NO_ONE_ANSWER_AT_TIES else STAGES
     for call in unrefused(name, calls):
@@ -220,18 +142,14 @@ def differences(function, name, calls, has_ties=False):
             faults = [TANGENTS]  # As docs/conformance.md says.
         wrong = [stage for stage in stages if stage in faults]
         trusted = [stage for stage in stages if stage not in wrong]
-        trial, held = Trial(call), _held(name, call)
-        found = trial.differences(*pair, trusted, held if _is_partial(name) else ())
+        trial, held = Trial(call), held_in(name, call)
+        found = trial.differences(*pair, trusted, held if is_partial(name) else ())
         rest = [stage for stage in stages if stage not in (VALUES, *found)]
         finite = trial.finite_differences(*assumed, wrong if has_ties else rest, held)
         # Backward may call a kernel that PyTorch cannot differentiate, and says so.
         if _NO_DERIVATIVE.search(finite.get(SECOND) or ""):
             del finite[SECOND]
         yield from ((*item, call) for item in (found | finite).items())
-
-
-def _calls(name, limit):
-    return calls_of(name, covered_overloads()[name]["names"], limit)
 
 
 def _assert_agrees(function, name, calls, has_ties=False):
@@ -251,7 +169,7 @@ def _assert_agrees(function, name, calls, has_ties=False):
 )
 def test_derivatives_match_autograd(target, name, record_property):
     function = _derived(target).function(op_name(name))
-    calls = _calls(name, _LIMIT if target == "python" or name in _REFUSED else 2)
+    calls = calls_for(name, _LIMIT if target == "python" or name in REFUSED else 2)
     assert any(map(has_elements, calls))
     compared = _assert_agrees(function, name, calls)
     assert compared[GRADIENTS] and compared[TANGENTS]
@@ -283,10 +201,10 @@ def test_backward_after_autocast_runs_where_autograds_does(name, dtype):
             lambda leaf: leaf.to(dtype).requires_grad_() if is_inexact(leaf) else leaf,
             call,
         )
-        for item in filter(is_inexact, _held(name, given)):
+        for item in filter(is_inexact, held_in(name, given)):
             item.requires_grad_(False)
         with torch.autocast("cpu"):
-            outputs = tree_leaves(_meaningful(function, name)(given))
+            outputs = tree_leaves(meaningful(function, name)(given))
         total = sum(item.abs().sum() for item in outputs if item.requires_grad)
         inputs = [
             item
@@ -298,7 +216,7 @@ def test_backward_after_autocast_runs_where_autograds_does(name, dtype):
             for item in torch.autograd.grad(total, inputs, materialize_grads=True)
         ]
 
-    calls = filter(has_elements, filterfalse(has_complex, _calls(name, _LIMIT)))
+    calls = filter(has_elements, filterfalse(has_complex, calls_for(name, _LIMIT)))
     ours, num_compared = _derived("python").function(op_name(name)), 0
     for call in unrefused(name, calls):
         try:
@@ -318,7 +236,7 @@ def test_a_rule_for_only_a_number_is_refused(tmp_path):
 
 
 def test_einsum_matches_autograd():
-    calls = _calls("einsum", None)
+    calls = calls_for("einsum", None)
     equations = sorted({call["equation"] for call in calls})
     ops = [
         {
@@ -345,12 +263,12 @@ def test_a_body_gives_its_functions_value():
         # Beside a rule, a body serves only the loops, which take no empty tensor.
         calls = [
             call
-            for call in _calls(name, _LIMIT)
+            for call in calls_for(name, _LIMIT)
             if "rule" not in covered_overloads()[name]
             or all(leaf.numel() for leaf in tree_leaves(call) if torch.is_tensor(leaf))
         ]
-        ours = _meaningful(library.function(f"body_{op_name(name)}"), name)
-        theirs = _meaningful(builtin(name), name)
+        ours = meaningful(library.function(f"body_{op_name(name)}"), name)
+        theirs = meaningful(builtin(name), name)
         for call in unrefused(name, calls):
             trial = Trial(call)
             message = mismatch(trial.call(ours, {}), trial.call(theirs, {}))

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from tests.ops import entries
+from tests.ops.derived import DERIVED, entry_for, unrefused
 from tests.ops.sampling import calls_of, has_complex, has_elements, spread
-from tests.ops.test_rules import DERIVED, entry_for, unrefused
 from tests.verify.verifying import ROOT, verify
 
 RULES = [name for name in DERIVED if "rule" in entries.covered_overloads()[name]]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from derivgen.errors import CannotGenerate
+from derivgen.ir import types
 from derivgen.ir.builders import metadata
 from derivgen.ir.complex_values import Domains
 from derivgen.ir.facts import record_of, rounds
@@ -28,6 +29,8 @@ from derivgen.ir.values import (
     name_of,
 )
 from derivgen.link.callees import Callees
+
+_FLOAT32 = Literal(types.DTYPE, (), "float32")
 
 
 class CannotDerive(CannotGenerate):
@@ -154,6 +157,16 @@ class Context:
         if not value.type.is_tensor or self.dtypes.is_same(value, model):
             return value
         return self.graph.add(aten("to", value, metadata("dtype", model)))
+
+    def widened(self, value: Value) -> Value:
+        """In float32 at least. For float32 itself, the cast does nothing."""
+        if name_of(value) == "aten.to" and _FLOAT32 in self.dtypes[value]:
+            return value
+        dtype = aten("promote_types", metadata("dtype", value), _FLOAT32)
+        label = f"wide_{value.label}" if value.label else "wide"
+        if isinstance(value, Variable):
+            label = f"wide_{value.name if value.role is Role.ARGUMENT else 'grad'}"
+        return self.graph.named(self.graph.add(aten("to", value, dtype)), label)
 
     def expanded(self, value: Value, model: Value) -> Value:
         if not value.type.is_tensor or self.shapes[value] == self.shapes[model]:

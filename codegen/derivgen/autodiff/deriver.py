@@ -102,7 +102,7 @@ class Deriver:
     ) -> list[Value | None]:
         """`seeds` holds the tangent of each input."""
         context = self.context
-        model = Model(context, list(map(self.add, outputs)), frozenset(seeds))
+        model = Model(context, list(map(self.add, outputs)), frozenset(seeds), True)
         own = {input: context.alike(seed, input) for input, seed in seeds.items()}
         forward = Forward(model, self.pullback, own)
         return list(map(forward.of, model.roots))

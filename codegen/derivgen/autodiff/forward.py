@@ -148,6 +148,12 @@ class Forward:
         )
 
     def _call(self, call: Value) -> Value | None:
+        if call in self.model.casts:
+            tangent = self.tangents.get(call.operands[0])
+            # It stays wide, until `whole` finds that its dtype matters.
+            if not tangent or self.model.casts[call]:
+                return tangent
+            return self.context.cast(tangent, self.model.value(call))
         context, pullback = self.context, self._pullback(call)
         real, result = pullback.call, self.model.value(call)
         active = self.model.active_operands(call)
@@ -173,9 +179,15 @@ class Forward:
         terms = [] if call.type.is_tuple else self._linear(call, real, list(moving))
         done = {at for at, _ in terms}
         rest = [] if _ALL in done else [at for at in moving if at not in done]
-        found = self._by_formulas(
-            pullback, {at: self.whole(call.operands[at]) for at in rest}
-        )
+        seeds = {at: self.whole(call.operands[at]) for at in rest}
+        if (
+            kind_of(call) == "reduction"
+            and isinstance(real, Call)
+            and real.operand("dtype")
+        ):
+            # The rule casts before it broadcasts, so its transpose would sum and then cast.
+            seeds = {at: context.cast(seed, result) for at, seed in seeds.items()}
+        found = self._by_formulas(pullback, seeds)
         if call.type.is_tuple:
             self.items[call] = dict(zip(pullback.outputs, found, strict=True))
             return None

@@ -1,7 +1,8 @@
 """The *model* of some values: a graph that is equal to them, and is simple to differentiate.
 
-Composites are written out, in-place calls are made out of place, and what `where` does not
-choose is shielded. `Model.value` gives back what a formula should read for each part.
+Composites are written out, in-place calls are made out of place, halves are widened where
+ATen widens them, and what `where` does not choose is shielded. `Model.value` gives back what
+a formula should read for each part.
 """
 
 from __future__ import annotations
@@ -14,12 +15,23 @@ from derivgen.autodiff.writes import out_of_place
 from derivgen.ir import types
 from derivgen.ir.builders import arithmetic, length, metadata
 from derivgen.ir.builders import item as item_of
-from derivgen.ir.facts import draws, is_boolean, kind_of, linearity_of
+from derivgen.ir.facts import draws, is_boolean, kind_of, linearity_of, record_of
 from derivgen.ir.graph import in_order
 from derivgen.ir.loops import each
 from derivgen.ir.overloads import aten
 from derivgen.ir.shapes import may_lack_operand
-from derivgen.ir.values import Call, Value, literal, name_of, primitive, with_operands
+from derivgen.ir.values import (
+    Call,
+    Literal,
+    Value,
+    choice,
+    is_present,
+    literal,
+    name_of,
+    primitive,
+    rebuilt,
+    with_operands,
+)
 from derivgen.link.linker import link_body
 
 # A tensor of booleans, and whether a value counts where it is true or where it is false.
@@ -28,13 +40,22 @@ _Mask = tuple[Value, bool]
 
 class Model:
     def __init__(
-        self, context: Context, roots: Sequence[Value], sources: frozenset[Value]
+        self,
+        context: Context,
+        roots: Sequence[Value],
+        sources: frozenset[Value],
+        is_for_tangent: bool = False,
     ) -> None:
+        self.is_for_tangent = is_for_tangent
         self.context = context
         self.graph = context.graph
         self.sources = sources
         self._values: dict[Value, Value] = {}
         self._models: dict[Value, Value] = {}
+        # The casts around a call that works in float32, and whether each follows it.
+        self.casts: dict[Value, bool] = {}
+        self._wide_results: dict[Value, Value] = {}  # The cast that follows each.
+        self._is_widening = False
         self.roots = self._shielded([self._model(root) for root in roots])
 
     def is_active(self, value: Value) -> bool:
@@ -45,6 +66,8 @@ class Model:
 
     def value(self, part: Value) -> Value:
         """What `part` comes to, said as the forward says it wherever that is possible."""
+        if part in self._wide_results:
+            return self.context.widened(self.value(self._wide_results[part]))
         return self._values.get(part, part)
 
     def of(self, value: Value) -> Value:
@@ -80,9 +103,15 @@ class Model:
         call = value
         if isinstance(value, Call) and value.schema.is_mutating:
             call = self.graph.add(out_of_place(value))
-        is_composite = not self.context.callees.records.rule_for(call) and not draws(
-            call
-        )
+        rule = self.context.callees.records.rule_for(call)
+        is_composite = not rule and not draws(call)
+        if not self._is_widening and (wide := self._widened(call)):
+            cast = self.graph.add(aten("to", wide, metadata("dtype", value)))
+            self.casts[cast] = True
+            # A body's values may differ from forward's, so it must not read forward's result.
+            if not is_composite and (record := record_of(call)) and record.widens:
+                self._wide_results[wide] = cast
+            return cast
         if is_composite and (body := link_body(self.graph, self.context.callees, call)):
             part = self._model(body)
             # Forward has the composite, unless that only passes an operand on.
@@ -92,6 +121,32 @@ class Model:
         moving = moving_operands(call)
         operands = [self.of(item) if item in moving else item for item in call.operands]
         return self.graph.add(with_operands(call, operands))
+
+    def _widened(self, call: Value) -> Value | None:
+        """The model of `call` over operands of float32 at least, if its record asks for that."""
+        record = record_of(call)
+        if not record or not isinstance(call, Call):
+            return None
+        operands, casts = list(call.operands), []
+        for place, (parameter, item) in enumerate(call.bound()):
+            moves = self.is_for_tangent and self.is_active(item)
+            names = (
+                record.widens_tangent if moves and not record.widens else record.widens
+            )
+            if parameter.name in names and not isinstance(item, Literal):
+                operands[place] = wide = self.context.widened(item)
+                casts += [wide] * (wide is not item)
+                if item.type.is_optional:
+                    operands[place] = choice(is_present(item), wide, item)
+        if not casts:
+            return None
+        changed = rebuilt(call, tuple(operands))
+        changed.label = changed.stamp = None
+        self._is_widening = True
+        part = self._model(self.graph.add(changed))
+        self._is_widening = False
+        self.casts |= dict.fromkeys(map(self.of, casts), False)
+        return part
 
     def _shielded(self, roots: list[Value]) -> list[Value]:
         """Feeds ones to the element-wise work whose result `where` throws away.
@@ -116,6 +171,8 @@ class Model:
                 ):
                     operands[place] = self._shield(operands[place], mask)
             new[part] = changed = self.graph.add(with_operands(part, operands))
+            if part in self.casts:
+                self.casts[changed] = self.casts[part]
             if changed is not part:
                 own = (
                     self.graph.add(self.with_values(changed))

@@ -82,6 +82,8 @@ class Reverse:
                 terms = self.parts.pop(value)
                 if type(value) is Primitive:
                     self._primitive(value, terms)
+                elif value in self.model.casts:
+                    self._cast(value, terms)
                 else:
                     self._call(value, terms)
         return self.parts
@@ -333,6 +335,17 @@ class Reverse:
                     _sum_of(each_anew(graph, index, count, item(lists, other))),
                 )
                 self.send(target, Part(sums, self.guards.both(whole.guard, has_items)))
+
+    def _cast(self, cast: Value, parts: list[Part]) -> None:
+        """Element-wise rules promote a cotangent, and the engine casts an input's."""
+        total, operand = self.total(cast, parts, False), cast.operands[0]
+        value = total.value
+        if not self.model.casts[cast]:
+            if operand.operands:
+                value = self.context.cast(value, self.model.value(operand))
+        elif kind_of(self.model.value(cast)) != "elementwise":
+            value = self.context.widened(value)
+        self.send(operand, total._replace(value=value))
 
     def _call(self, call: Value, parts: list[Part]) -> None:
         model, context = self.model, self.context

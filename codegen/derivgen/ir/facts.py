@@ -108,6 +108,13 @@ def _linearity(function: AtenFunction, positions: tuple[int, ...]) -> Linearity:
     )
 
 
+def is_product(value: Value) -> bool:
+    linearity = linearity_of(value)
+    return linearity is not None and (
+        linearity.multiplies_items or any(term[1:] for term in linearity.terms)
+    )
+
+
 def written_places(schema: Schema, value: Value) -> list[int]:
     """The operands of a call that it writes to. `schema` is its callee's."""
     record = record_of(value)

@@ -11,8 +11,9 @@ from derivgen.ir import types
 from derivgen.ir.aliasing import may_alias, sources_of
 from derivgen.ir.builders import tuple_value
 from derivgen.ir.conversions import default_of
-from derivgen.ir.facts import draws, record_of, written_places
+from derivgen.ir.facts import draws, is_product, record_of, written_places
 from derivgen.ir.graph import Graph
+from derivgen.ir.overloads import aten
 from derivgen.ir.schema import Schema
 from derivgen.ir.spec import Formula, Helper, Op
 from derivgen.ir.values import (
@@ -37,7 +38,7 @@ from derivgen.ir.values import (
 )
 from derivgen.link.callees import Callees, Effect
 from derivgen.link.identifiers import key_of
-from derivgen.ops.signatures import AtenFunction
+from derivgen.ops.signatures import AtenFunction, Flag
 
 # Comprehensions of a known length become lists, up to this many items in all.
 _MAX_UNROLLED = 16
@@ -259,6 +260,8 @@ class _Linker:
         linked = rebuilt(call, self.in_written_order(call.operands))
         assert isinstance(linked, Call)
         callee = call.callee
+        if call.aten_name == "matmul" and _is_beyond_autocast(self.caller):
+            return self.add(aten("uncast_matmul", *linked.operands), call)
         if isinstance(callee, Helper) and (body := self.callees.body_of(callee)):
             return self.inline(callee, body, linked)
         if self.expands and (body := self.expansion(linked)):
@@ -380,6 +383,13 @@ _SPECIAL = {
     "each": _Linker.loop,
     **dict.fromkeys(("if", "and", "or"), _Linker.branches),
 }
+
+
+def _is_beyond_autocast(call: Value | None) -> bool:
+    """Whether the products in the rule or the body of `call` must not be narrowed."""
+    if not isinstance(call, Call) or not isinstance(call.callee, AtenFunction):
+        return False
+    return Flag.OWN in call.callee.flags or not is_product(call)
 
 
 def _makes_buffer(call: Call) -> bool:

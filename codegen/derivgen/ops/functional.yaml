@@ -28,7 +28,8 @@ F.leaky_relu(input, negative_slope=0.01, inplace=False):
   at::leaky_relu_(input, negative_slope) if inplace
   else at::leaky_relu(input, negative_slope)
 F.hardtanh(input, min_val=-1.0, max_val=1.0, inplace=False):
-  at::hardtanh_(input, min_val, max_val) if inplace
+  refuse("`min_val` must not be greater than `max_val`") if min_val > max_val
+  else at::hardtanh_(input, min_val, max_val) if inplace
   else at::hardtanh(input, min_val, max_val)
 F.threshold(input, threshold, value, inplace=False):
   at::threshold_(input, threshold, value) if inplace
@@ -56,7 +57,9 @@ _hardened(soft, dim, hard):
 
 F.dropout(input, p=0.5, training=True, inplace=False):
   at::dropout_(input, p, training) if inplace else at::dropout(input, p, training)
-F.dropout1d(input, p=0.5, training=True, inplace=False): _drop_channels(input, p, training, 3)
+F.dropout1d(input, p=0.5, training=True, inplace=False):
+  _drop_channels(input, p, training, 3) if input.dim() == 2 or input.dim() == 3
+  else refuse("the input of `dropout1d` must have 2 or 3 dimensions")
 F.dropout2d(input, p=0.5, training=True, inplace=False): at::feature_dropout(input, p, training)
 F.dropout3d(input, p=0.5, training=True, inplace=False): _drop_channels(input, p, training, 5)
 _drop_channels(input, p, training, batched_rank):
@@ -72,13 +75,21 @@ F.feature_alpha_dropout(input, p=0.5, training=False, inplace=False):
 F.normalize(input, p=2.0, dim=1, eps=1e-12, out=None):
   input / at::linalg_vector_norm(input, p, dim, True).clamp_min(eps)
 F.batch_norm(input, running_mean, running_var, weight=None, bias=None, training=False, momentum=0.1, eps=1e-05):
-  at::batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps, True)
+  at::batch_norm(_with_spread(input, input.size(0) * math.prod(input.shape[2:])) if training else input,
+  weight, bias, running_mean, running_var, training, momentum, eps, True)
 F.instance_norm(input, running_mean=None, running_var=None, weight=None, bias=None, use_input_stats=True, momentum=0.1, eps=1e-05):
-  at::instance_norm(input, weight, bias, running_mean, running_var, use_input_stats, momentum, eps, True)
+  at::instance_norm(_with_spread(input, math.prod(input.shape[2:])) if use_input_stats else input,
+  weight, bias, running_mean, running_var, use_input_stats, momentum, eps, True)
+_with_spread(input, count):
+  input if count != 1 else refuse("training needs more than one value for each statistic")
 F.local_response_norm(input, size, alpha=0.0001, beta=0.75, k=1.0):
-  input / (k + alpha * _window_means(input.square().movedim(1, -1), size).movedim(-1, 1)) ** beta
-_window_means(rows, size):
-  at::constant_pad_nd(rows, [size // 2, (size - 1) // 2]).unfold(-1, size, 1).mean(-1)
+  input / (k + alpha * _window_means(input.square().flatten(2), size, input.dim()).view_as(input)) ** beta
+# Autocast widens one of these pools, and not the other.
+_window_means(squares, size, rank):
+  at::avg_pool2d(_padded_channels(squares, size), [size, 1], [1]) if rank == 3
+  else at::avg_pool3d(_padded_channels(squares, size)[:, None], [1, size, 1], [1])
+_padded_channels(squares, size):
+  at::constant_pad_nd(squares[:, None], [0, 0, size // 2, (size - 1) // 2])
 F.pairwise_distance(x1, x2, p=2.0, eps=1e-06, keepdim=False):
   at::pairwise_distance(x1, x2, p, eps, keepdim)
 F.pdist(input, p=2): at::pdist(input, p)
@@ -104,19 +115,19 @@ _reduced(losses, name):
   losses.mean() if name == "mean" else losses.sum() if name == "sum"
   else losses if name == "none" else refuse("`reduction` must be 'mean', 'sum' or 'none'")
 _weighted(losses, weight, name):
-  _reduced(losses, name) if weight is None
-  else (losses * weight).sum() / weight.sum() if name == "mean"
-  else _reduced(losses * weight, name)
+  (losses * weight).sum() / weight.sum() if name == "mean" else _reduced(losses * weight, name)
 _scaled(losses, weight): losses if weight is None else losses * weight
 # Reduced here, since ATen's own means miscount in backward if the input is broadcast.
 F.mse_loss(input, target, size_average=None, reduce=None, reduction="mean", weight=None):
-  _weighted(at::mse_loss(input, target, 0), weight, reduction)
+  _reduced(at::mse_loss(input, target, 0), reduction) if weight is None
+  else _weighted((input - target) ** 2, _same_shape(weight, input), reduction)
 F.l1_loss(input, target, size_average=None, reduce=None, reduction="mean", weight=None):
-  _weighted((input - target).abs(), weight, reduction)
+  at::l1_loss(input, target, _reduction(reduction)) if weight is None
+  else _weighted((input - target).abs(), _same_shape(weight, input), reduction)
 F.smooth_l1_loss(input, target, size_average=None, reduce=None, reduction="mean", beta=1.0):
-  _reduced((input - target).abs() if beta == 0 else at::smooth_l1_loss(input, target, 0, beta), reduction)
+  _reduced(at::l1_loss(input, target, 0) if beta == 0 else at::smooth_l1_loss(input, target, 0, beta), reduction)
 F.huber_loss(input, target, reduction="mean", delta=1.0, weight=None):
-  _reduced(_scaled(at::huber_loss(input, target, 0, delta), weight), reduction)
+  _reduced(_scaled(at::huber_loss(input, target, 0, delta), None if weight is None else _same_shape(weight, input)), reduction)
 F.cross_entropy(input, target, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction="mean", label_smoothing=0.0):
   at::cross_entropy_loss(input, target, weight, _reduction(reduction), ignore_index, label_smoothing)
 F.linear_cross_entropy(input, linear_weight, target, linear_bias=None, weight=None, reduction="mean", ignore_index=None, label_smoothing=0.0, options=None):
@@ -127,9 +138,10 @@ F.nll_loss(input, target, weight=None, size_average=None, ignore_index=-100, red
 F.binary_cross_entropy(input, target, weight=None, size_average=None, reduce=None, reduction="mean"):
   at::binary_cross_entropy(input, _same_shape(target, input), weight, _reduction(reduction))
 F.binary_cross_entropy_with_logits(input, target, weight=None, size_average=None, reduce=None, reduction="mean", pos_weight=None):
-  at::binary_cross_entropy_with_logits(input, target, weight, pos_weight, _reduction(reduction))
-_same_shape(target, input):
-  target if target.shape == input.shape else refuse("the target must have the input's shape")
+  at::binary_cross_entropy_with_logits(input, _same_shape(target, input), weight, pos_weight, _reduction(reduction))
+_same_shape(other, input):
+  other if other.shape == input.shape else refuse("a loss's target or weight must have the input's shape")
+_positive(margin): margin if margin > 0 else refuse("`margin` must be positive")
 F.kl_div(input, target, size_average=None, reduce=None, reduction="mean", log_target=False):
   at::kl_div(input, target, 2, log_target=log_target) / (input.size(0) if input.dim() > 0 else 1)
   if reduction == "batchmean"
@@ -140,7 +152,10 @@ F.gaussian_nll_loss(input, target, var, full=False, eps=1e-06, reduction="mean")
   _reduced(_gaussian(input - target, _floored(_variances(var, input), eps), full), reduction)
 _variances(var, input):
   at::full_like(input, var) if is_number(var)
-  else var[..., None] if var.shape == input.shape[:-1] else var
+  else var if var.shape == input.shape
+  else var[..., None] if var.shape == input.shape[:-1]
+  else var if var.dim() == input.dim() and sum([0 if own == size else own for own, size in zip(var.shape, input.shape)]) == 1
+  else refuse("`var` may differ from the input's shape in one dimension, of size 1")
 # The gradient passes the floor, as PyTorch's does.
 _floored(var, eps): var.detach().clamp_min(eps) + (var - var.detach())
 _gaussian(error, var, full):
@@ -154,9 +169,13 @@ F.cosine_embedding_loss(input1, input2, target, margin=0, size_average=None, red
 F.margin_ranking_loss(input1, input2, target, margin=0, size_average=None, reduce=None, reduction="mean"):
   at::margin_ranking_loss(input1, input2, target, margin, _reduction(reduction))
 F.triplet_margin_loss(anchor, positive, negative, margin=1.0, p=2, eps=1e-06, swap=False, size_average=None, reduce=None, reduction="mean"):
-  at::triplet_margin_loss(anchor, positive, negative, margin, p, eps, swap, _reduction(reduction))
+  at::triplet_margin_loss(anchor, positive, negative, _positive(margin), p, eps, swap, _reduction(reduction))
 F.triplet_margin_with_distance_loss(anchor, positive, negative, distance_function=None, margin=1.0, swap=False, reduction="mean"):
-  at::triplet_margin_loss(anchor, positive, negative, margin, 2, 1e-06, swap, _reduction(reduction))
+  refuse("the three tensors must have as many dimensions")
+  if anchor.dim() != positive.dim() or anchor.dim() != negative.dim()
+  else _reduced((_positive(margin) + at::pairwise_distance(anchor, positive)
+  - (at::pairwise_distance(anchor, negative).minimum(at::pairwise_distance(positive, negative)) if swap
+  else at::pairwise_distance(anchor, negative))).clamp_min(0), reduction)
 F.multi_margin_loss(input, target, p=1, margin=1.0, weight=None, size_average=None, reduce=None, reduction="mean"):
   at::multi_margin_loss(input, target, p, margin, weight, _reduction(reduction))
 F.multilabel_margin_loss(input, target, size_average=None, reduce=None, reduction="mean"):
@@ -172,7 +191,9 @@ F.bilinear(input1, input2, weight, bias=None): at::bilinear(input1, input2, weig
 F.embedding(input, weight, padding_idx=None, max_norm=None, norm_type=2.0, scale_grad_by_freq=False, sparse=False):
   at::embedding(weight, input, _row(padding_idx, weight), scale_grad_by_freq, sparse)
 _row(index, weight):
-  -1 if index is None else index + weight.size(0) if index < 0 else index + 0
+  -1 if index is None
+  else refuse("`padding_idx` must be a row of the weight") if index >= max(weight.size(0), 1) or index < -weight.size(0)
+  else index + weight.size(0) if index < 0 else index + 0
 F.embedding_bag(input, weight, offsets=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, mode="mean", sparse=False, per_sample_weights=None, include_last_offset=False, padding_idx=None):
   at::embedding_bag(weight, input.flatten(),
   at::arange(input.size(0), dtype=input.dtype, device=input.device) * input.size(1) if offsets is None else offsets,
@@ -219,11 +240,17 @@ _sides(value, count): list(value) if is_list(value) else [value] * count
 # At 0 the root's slope is infinite, and PyTorch gives no gradient.
 _root(mean, area, p): (mean.masked_fill(mean == 0, 0) * area) ** (1.0 / p)
 F.lp_pool1d(input, norm_type, kernel_size, stride=None, ceil_mode=False):
-  _root(F.avg_pool1d(input ** norm_type, kernel_size, stride, 0, ceil_mode), kernel_size, norm_type)
+  F.max_pool1d(input.abs(), kernel_size, stride, 0, 1, ceil_mode) if norm_type == math.inf
+  else -F.max_pool1d(-input.abs(), kernel_size, stride, 0, 1, ceil_mode) if norm_type == -math.inf
+  else _root(F.avg_pool1d(input ** norm_type, kernel_size, stride, 0, ceil_mode), kernel_size, norm_type)
 F.lp_pool2d(input, norm_type, kernel_size, stride=None, ceil_mode=False):
-  _root(F.avg_pool2d(input ** norm_type, kernel_size, stride, 0, ceil_mode), math.prod(_sides(kernel_size, 2)), norm_type)
+  F.max_pool2d(input.abs(), kernel_size, stride, 0, 1, ceil_mode) if norm_type == math.inf
+  else -F.max_pool2d(-input.abs(), kernel_size, stride, 0, 1, ceil_mode) if norm_type == -math.inf
+  else _root(F.avg_pool2d(input ** norm_type, kernel_size, stride, 0, ceil_mode), math.prod(_sides(kernel_size, 2)), norm_type)
 F.lp_pool3d(input, norm_type, kernel_size, stride=None, ceil_mode=False):
-  _root(F.avg_pool3d(input ** norm_type, kernel_size, stride, 0, ceil_mode), math.prod(_sides(kernel_size, 3)), norm_type)
+  F.max_pool3d(input.abs(), kernel_size, stride, 0, 1, ceil_mode) if norm_type == math.inf
+  else -F.max_pool3d(-input.abs(), kernel_size, stride, 0, 1, ceil_mode) if norm_type == -math.inf
+  else _root(F.avg_pool3d(input ** norm_type, kernel_size, stride, 0, ceil_mode), math.prod(_sides(kernel_size, 3)), norm_type)
 _unpooled(input, kernel_size, stride, padding, output_size, count):
   list(output_size)[-count:] if output_size is not None else
   [(size - 1) * step + width - 2 * margin for size, step, width, margin in

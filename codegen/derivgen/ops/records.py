@@ -49,6 +49,8 @@ class Record:
         self.is_slow = "slow" in traits  # In ATen, so that a lone call gets a loop.
         self.unless = _names(traits.get("unless"))
         self.shape_only = _names(traits.get("shape_only"))
+        self.widens = _names(traits.get("widens"))
+        self.widens_tangent = _names(traits.get("widens_tangent"))
         self.writes = _names(traits.get("writes"))
         # For a composite: whether it may return an operand. None if that is not known.
         self.is_view: bool | None = {"true": True, "false": False}.get(

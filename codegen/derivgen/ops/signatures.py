@@ -29,6 +29,11 @@ class Flag:
     RANDOM = "r"
     COMPOSITE = "c"  # Made of other ops, so it may return its input undeclared.
     NO_DEFAULTS = "d"  # Some C++ parameters lack the schema's defaults.
+    OWN = "o"  # Not ATen's. Each back end's run time has it, among its `formulas`.
+
+
+# Backward runs under forward's autocast, which would narrow the products in a rule.
+_OWN_ROWS = [(Flag.OWN, "uncast_matmul(Tensor self, Tensor other) -> Tensor")]
 
 
 class AtenFunction:
@@ -81,7 +86,7 @@ class AtenTable:
 def packaged_table() -> AtenTable:
     with open(TABLE_PATH, encoding="utf-8") as file:
         lines = file.read().splitlines()[1:]
-    return AtenTable([line.partition(" ")[::2] for line in lines], False)
+    return AtenTable([line.partition(" ")[::2] for line in lines] + _OWN_ROWS, False)
 
 
 @cache
@@ -125,7 +130,7 @@ def read_native_functions(path: str, data: bytes) -> AtenTable:
         for name in str(entry.get("autogen")).split(",")
     )
     rows += [(function.flags, function.text) for function in derived if function]
-    return AtenTable(rows, is_authoritative=True)
+    return AtenTable(rows + _OWN_ROWS, is_authoritative=True)
 
 
 def native_function_rows(

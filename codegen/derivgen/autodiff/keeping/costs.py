@@ -12,6 +12,7 @@ from derivgen.ir.builders import METADATA, length, metadata
 from derivgen.ir.facts import (
     aliased_places,
     is_boolean,
+    is_product,
     kind_of,
     linearity_of,
     record_of,
@@ -82,10 +83,7 @@ def is_costly(context: Context, value: Value) -> bool:
     if record.kind or is_view(value) or record.constant in ("shape", "empty"):
         return False
     if linearity:
-        is_product = linearity.multiplies_items or any(
-            term[1:] for term in linearity.terms
-        )
-        return is_product or value.schema.name.startswith(
+        return is_product(value) or value.schema.name.startswith(
             ("fft", "_fft", "linalg", "grid")
         )
     body = link_body(context.graph, context.callees, value)

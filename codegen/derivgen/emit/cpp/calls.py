@@ -30,6 +30,8 @@ class Spelling(NamedTuple):
 @cache
 def spelling_of(function: AtenFunction, num_given: int, passes_none: bool) -> Spelling:
     schema, flags = function.schema, function.flags
+    if Flag.OWN in flags:
+        return Spelling(Form.FUNCTION, f"formulas::{schema.name}", num_given, None)
     names = [argument.name for argument in schema.arguments]
     takes_all = num_given > _options_start(schema) or Flag.NO_DEFAULTS in flags
     count = len(names) if takes_all else num_given

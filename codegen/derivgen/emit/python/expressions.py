@@ -202,6 +202,8 @@ class Printer:
         name = schema.name
         if operator := self._operator(call):
             return operator
+        if Flag.OWN in flags:
+            return f"formulas.{name}({self.joined(operands)})", ATOM
         # A positional default before a given argument has to be written out.
         last = max(
             (at for at in call.positions if not schema.arguments[at].is_keyword_only),

@@ -120,7 +120,9 @@ class FormulaPrinter(Printer):
                 f"{self.text(operands[0], ATOM)}.{name}({', '.join(parts[1:])})",
                 ATOM,
             )
-        prefix = "torch." if Flag.PYTHON_FUNCTION in flags else "at::"
+        prefix = (
+            "torch." if Flag.PYTHON_FUNCTION in flags else "at::" * (flags != Flag.OWN)
+        )
         return f"{prefix}{name}({', '.join(parts)})", ATOM
 
     def _primitive(self, value: Primitive) -> Printed:

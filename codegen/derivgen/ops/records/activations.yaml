@@ -8,14 +8,18 @@ relu6:
   kind: elementwise
   view: false
   body: hardtanh(self, 0, 6)
+  rule:
+    self: where((self <= 0) | (self >= 6), 0, grad)
   loop: body
 hardtanh:
   kind: elementwise
+  widens: [self]
   rule:
     self: where((self <= min_val) | (self >= max_val), 0, grad)
   loop: minimum(maximum(floating(self), min_val), max_val)
 threshold:
   kind: elementwise
+  widens: [self]
   body: where(self <= threshold, value, self)
   loop: body
 leaky_relu:
@@ -37,6 +41,7 @@ rrelu:
       else where(self > 0, grad, grad * ((lower + upper) / 2.0))
 elu:
   kind: elementwise
+  widens: [self]
   rule:
     self: grad * elu_slope(self, alpha, scale, input_scale)
   slow: true
@@ -52,12 +57,14 @@ selu:
   loop: body
 gelu:
   kind: elementwise
+  widens: [self]
   body: self * (gelu_gate(self) if approximate == "tanh" else normal_share(self))
   rule:
     self: grad * gelu_slope(self, approximate)
   loop: body
 silu:
   kind: elementwise
+  widens: [self]
   body: self * self.sigmoid()
   rule:
     let:
@@ -66,10 +73,12 @@ silu:
   loop: body
 mish:
   kind: elementwise
+  widens: [self]
   body: self * softplus(self, 1, 40).tanh()
   loop: body
 softplus:
   kind: elementwise
+  widens: [self]
   rule:
     self: where(self * beta > threshold, grad, grad * (self * beta).sigmoid())
   slow: true
@@ -88,6 +97,7 @@ hardsigmoid:
   loop: minimum(maximum(self + 3, 0), 6) / 6
 hardswish:
   kind: elementwise
+  widens: [self]
   rule:
     self: where(self <= -3, 0, where(self < 3, grad * (self / 3 + 0.5), grad))
   loop: self * minimum(maximum(self + 3, 0), 6) / 6
@@ -99,6 +109,7 @@ hardshrink:
   loop:
     hardshrink: where((self >= -lambd) & (self <= lambd), 0, self)
 glu:
+  widens: [self]
   body: self.chunk(2, dim)[0] * self.chunk(2, dim)[1].sigmoid()
   rule:
     let:
@@ -111,12 +122,14 @@ softmax:
   also: [special_softmax]
   kind: same_shape
   view: false
+  widens: [self]
   body: plain_softmax(cast_if_given(self, dtype), dim)
   rule:
     self: undo_cast(through_softmax(grad, result, dim), self.dtype, dtype)
   loop: contiguous(body)
 _safe_softmax:
   kind: same_shape
+  widens: [self]
   rule:
     self: undo_cast(through_softmax(grad, result, dim), self.dtype, dtype)
 _softmax:
@@ -127,6 +140,7 @@ log_softmax:
   also: [special_log_softmax]
   kind: same_shape
   view: false
+  widens: [self]
   body: plain_log_softmax(cast_if_given(self, dtype), dim)
   rule:
     self: undo_cast(grad - result.exp() * grad.sum(dim, keepdim=True), self.dtype, dtype)

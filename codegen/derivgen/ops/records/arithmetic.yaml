@@ -43,6 +43,7 @@ div:
   also: [divide, true_divide]
   kind: elementwise
   linear: self
+  widens_tangent: [other]
   rule:
     self: grad / other.conj()
     other: -grad * (result / other).conj()
@@ -58,7 +59,7 @@ div.Tensor_mode:
 reciprocal:
   kind: elementwise
   rule:
-    self: -grad * result.square().conj()
+    self: -grad * result.conj() * result.conj()
   loop: 1 / self
 addcmul:
   kind: elementwise
@@ -136,7 +137,8 @@ sqrt:
 rsqrt:
   kind: elementwise
   rule:
-    self: grad * (-0.5 * result ** 3).conj()
+    # The cube alone would leave the range of float16 for an input under 0.0006.
+    self: grad * (-0.5 * result).conj() * result.conj() * result.conj()
   loop: 1 / sqrt(self)
 pow:
   kind: elementwise
@@ -198,13 +200,13 @@ copysign:
   kind: elementwise
   rule:
     self: grad * (self.sign() * result.sign())
-    other: non_differentiable
+    other: zeros_like(grad)
 angle:
   kind: elementwise
   gives: real
   rule:
     self: >
-      grad * divide_or_zero(times_i(self), self.abs().square())
+      grad * divide_or_zero(times_i(self.sgn()), self.abs())
       if self.is_complex() else zeros_like(grad)
 conj:
   also: [_conj, _conj_copy]
@@ -244,6 +246,7 @@ polar:
   kind: elementwise
   linear: abs
   gives: complex
+  widens: [abs, angle]
   body: complex(abs * angle.cos(), abs * angle.sin())
 
 where.self:

@@ -111,6 +111,7 @@ stft:
     return_complex, align_to_window)
 stft.center:
   gives: complex
+  widens: [self, window]
   body: >
     not_implemented("stft", "with align_to_window") if align_to_window.value_or(False)
     else as_pairs_unless(spectrogram(frames(

@@ -13,17 +13,19 @@ inverse:
   body: linalg_inv(self)
 linalg_pinv:
   also: [pinverse]
+  widens: [self]
   rule:
     self: pinv_gradient(grad, self, result)
     atol: non_differentiable
     rtol: non_differentiable
     rcond: non_differentiable
 linalg_tensorinv:
+  widens: [self]
   body: >
-    linalg_inv(self.reshape([math.prod(self.shape[:ind]), math.prod(self.shape[ind:])]))
-    .reshape(self.shape[ind:] + self.shape[:ind])
+    linalg_inv(as_matrix(self, ind)).reshape(self.shape[ind:] + self.shape[:ind])
 linalg_tensorsolve:
   linear: other
+  widens: [self, other]
   body: >
     solved_tensor(self if dims is None else self.movedim(dims, range(-len(dims), 0)), other)
 linalg_det:
@@ -73,6 +75,7 @@ linalg_lu_solve:
     solved_with(lu_product(LU, pivots).mH if adjoint else lu_product(LU, pivots), B, left)
 lu_solve:
   linear: self
+  widens: [self, LU_data]
   body: linalg_lu_solve(LU_data, LU_pivots, self)
 linalg_lstsq:
   rule:
@@ -81,8 +84,9 @@ linalg_lstsq:
       has_vectors: is_vector(self, b)
       # The only driver for GPUs takes the rank to be full.
       ignores_rcond: self.is_cuda or driver.value_or("") == "gels"
-      inverse: >
-        linalg_pinv(self.to(solution.dtype), atol=None, rtol=None if ignores_rcond else rcond)
+      cutoff: torch.finfo(solution.dtype).eps * max(self.size(-2), self.size(-1))
+      # Autocast would narrow the product inside `linalg_pinv`.
+      inverse: pinverse(self.to(solution.dtype), cutoff if ignores_rcond else rcond.value_or(cutoff))
       columns: as_columns(grad_solution, has_vectors)
       sides: as_columns(b, has_vectors)
       found: as_columns(solution, has_vectors)
@@ -222,6 +226,7 @@ nuclear_norm:
   body: nuclear_norm(self, [-2, -1], keepdim)
 nuclear_norm.dim:
   gives: real
+  widens: [self]
   body: restore_dims(spectrum(self, dim).sum(-1), dim, not keepdim, self.ndim)
 linalg_norm:
   view: false
@@ -235,12 +240,14 @@ linalg_norm.ord_str:
   body: linalg_matrix_norm(self, ord, dim.value_or([0, 1]), keepdim, dtype=dtype)
 linalg_cond:
   gives: real
+  widens: [self]
   body: >
     (linalg_svdvals(self)[..., 0] / linalg_svdvals(self)[..., -1]) ** (p.value_or(2) / 2.0)
     if abs(p.value_or(2)) == 2
     else linalg_matrix_norm(self, p.value()) * linalg_matrix_norm(linalg_inv(self), p.value())
 linalg_cond.p_str:
   gives: real
+  widens: [self]
   body: linalg_matrix_norm(self, p) * linalg_matrix_norm(linalg_inv(self), p)
 linalg_vander:
   body: atleast_1d(x).unsqueeze(-1) ** arange(N.value_or(atleast_1d(x).size(-1)), device=x.device)
@@ -249,10 +256,12 @@ vander:
     x.unsqueeze(-1) ** arange(N.value_or(x.size(0)), device=x.device)
     .flip([-1][:0 if increasing else 1])
 cov:
+  widens: [self]
   body: >
     covariance(atleast_2d(self), correction,
     real(self).new_ones([atleast_1d(self).size(-1)]) if fweights is None
     else fweights.to(real(self).dtype),
     real(self).new_ones([]) if aweights is None else aweights).squeeze()
 corrcoef:
+  widens: [self]
   body: correlation(atleast_2d(cov(self))).squeeze()

@@ -1,24 +1,30 @@
 # Losses, in plain maths, so that each can be one loop.
 mse_loss:
+  widens: [self]
   body: apply_loss_reduction((self - target).square(), reduction)
   loop: body
 l1_loss:
   gives: real
   view: false
+  widens: [self]
   body: apply_loss_reduction((self - target).abs(), reduction)
   loop: body
 huber_loss:
+  widens: [self]
   body: apply_loss_reduction(huber(self - target, delta), reduction)
   loop: body
 smooth_l1_loss:
+  widens: [self]
   body: >
     apply_loss_reduction(
     huber(self - target, beta) / beta if beta > 0 else (self - target).abs(), reduction)
   loop: body
 soft_margin_loss:
+  widens: [self]
   body: apply_loss_reduction(-log_sigmoid(self * target), reduction)
   loop: body
 binary_cross_entropy:
+  widens: [self, target]
   rule:
     let:
       each: weighted(spread_loss(grad, self.numel(), reduction), weight)
@@ -30,31 +36,34 @@ binary_cross_entropy:
       spread_loss(grad, self.numel(), reduction)
       * binary_cross_entropy(self, target, None, Reduction::None)
 binary_cross_entropy_with_logits:
+  widens: [self, target]
   body: >
     apply_loss_reduction(weighted(
     weighted(target, pos_weight) * (softplus_excess(self) - self.clamp_max(0))
     + (1 - target) * (softplus_excess(self) + self.clamp_min(0)), weight), reduction)
   rule:
     let:
-      share: spread_loss(grad, self.numel(), reduction)
+      # `self` may be broadcast, and `target` may not.
+      share: spread_loss(grad, target.numel(), reduction)
       each: share if weight is None else share * weight.conj()
     self: >
-      cast_back(each * (self.sigmoid() - target if pos_weight is None
-      else (1 - target) * self.sigmoid() - pos_weight * target * (-self).sigmoid()).conj(),
-      self.dtype)
+      each * (self.sigmoid() - target if pos_weight is None
+      else (1 - target) * self.sigmoid() - pos_weight * target * (-self).sigmoid()).conj()
     target: >
-      cast_back(each * (-self if pos_weight is None
-      else log_sigmoid(-self) - pos_weight.conj() * log_sigmoid(self)), target.dtype)
-    weight: cast_back(share * logit_losses(self, target, pos_weight).conj(), weight.dtype)
-    pos_weight: cast_back(-each * target.conj() * log_sigmoid(self), pos_weight.dtype)
+      each * (-self if pos_weight is None
+      else log_sigmoid(-self) - pos_weight.conj() * log_sigmoid(self))
+    weight: share * logit_losses(self, target, pos_weight).conj()
+    pos_weight: -each * target.conj() * log_sigmoid(self)
   loop: body
 kl_div:
   view: false
+  widens: [self, target]
   body: >
     apply_loss_reduction(target.exp() * (target - self) if log_target
     else xlogy(target, target) - target * self, reduction)
   loop: body
 poisson_nll_loss:
+  widens: [input, target]
   body: >
     apply_loss_reduction(biased(
     input.exp() - target * input if log_input else input - target * (input + eps).log(),
@@ -65,10 +74,12 @@ nll_loss:
   also: [nll_loss2d, nll_loss_nd]
   linear: self
   view: false
+  widens: [self, weight]
   body: label_loss(class_weighted(self, weight), target, weight, reduction, ignore_index, 0.0)
   loop: body
 cross_entropy_loss:
   view: false
+  widens: [self, weight]
   body: >
     distribution_loss(class_weighted(self.log_softmax(class_dim(self.ndim)), weight), target,
     reduction, label_smoothing) if target.is_floating_point()
@@ -77,21 +88,25 @@ cross_entropy_loss:
   loop: body
 
 hinge_embedding_loss:
+  widens: [self]
   body: >
     apply_loss_reduction(where(target != 1, (margin - self).clamp_min(0), 0)
     + where(target != -1, self, 0), reduction)
   loop: body
 margin_ranking_loss:
+  widens: [input1]
   body: apply_loss_reduction((margin - target * (input1 - input2)).clamp_min(0), reduction)
   loop: body
 cosine_embedding_loss:
+  widens: [input1, input2]
   body: >
     apply_loss_reduction(cosine_loss(
-    (input1 * input2).sum(-1) * (squared_length(input1) * squared_length(input2)).rsqrt(),
+    (input1 * input2).sum(-1) * squared_length(input1).rsqrt() * squared_length(input2).rsqrt(),
     target, margin), reduction)
   loop: body
 triplet_margin_loss:
   gives: real
+  widens: [anchor, positive]
   body: >
     apply_loss_reduction((margin + pairwise_distance(anchor, positive, p, eps)
     - (pairwise_distance(anchor, negative, p, eps)
@@ -99,11 +114,13 @@ triplet_margin_loss:
     else pairwise_distance(anchor, negative, p, eps))).clamp_min(0), reduction)
   loop: body
 multi_margin_loss:
+  widens: [self, weight]
   body: >
     apply_loss_reduction(weighted(class_margins(atleast_2d(self), target.reshape([-1, 1]), p,
     margin), None if weight is None else weight.flatten()[target.flatten()])
     .reshape(target.shape), reduction)
 multilabel_margin_loss:
+  widens: [self]
   # A row's labels end at the first that is negative.
   body: >
     apply_loss_reduction(label_margins(atleast_1d(self), atleast_1d(target).clamp_min(0),

@@ -3,17 +3,16 @@
 layer_norm:
   kind: same_shape
   view: false
+  widens: [input]
   body: >
     biased(weighted(standardized(widened(input), last_dims(len(normalized_shape)), eps),
     weight), bias).to(input.dtype)
   rule:
     let:
       dims: last_dims(len(normalized_shape))
-    input: >
-      through_standardized(weighted(widened(grad), weight), widened(input), dims, eps)
-      .to(input.dtype)
-    weight: (grad * standardized(widened(input), dims, eps)).to(weight.dtype)
-    bias: grad.to(bias.dtype)
+    input: through_standardized(weighted(grad, weight), input, dims, eps)
+    weight: grad * standardized(input, dims, eps)
+    bias: grad
   loop: contiguous(body)
 native_layer_norm:
   body: >
@@ -23,106 +22,108 @@ native_layer_norm:
 rms_norm:
   kind: same_shape
   view: false
+  widens: [input]
   body: >
     weighted(widened(input) * inverse_rms(widened(input), last_dims(len(normalized_shape)),
     rms_eps(eps, input.dtype)), weight).to(input.dtype)
   rule:
     let:
       dims: last_dims(len(normalized_shape))
-      scale: inverse_rms(widened(input), dims, rms_eps(eps, input.dtype)).conj()
-      normalized: widened(input).conj() * scale
-      scaled: widened(grad) if weight is None else widened(grad) * weight.conj()
-    input: >
-      ((scaled - normalized * (scaled * normalized).mean(dims, keepdim=True)) * scale)
-      .to(input.dtype)
-    weight: cast_back(grad * normalized, weight.dtype)
+      scale: inverse_rms(input, dims, rms_eps(eps, input.dtype)).conj()
+      normalized: input.conj() * scale
+      scaled: grad if weight is None else grad * weight.conj()
+    input: (scaled - normalized * (scaled * normalized).mean(dims, keepdim=True)) * scale
+    weight: grad * normalized
   loop: contiguous(body)
 group_norm:
   kind: same_shape
   view: false
+  widens: [input]
   body: >
     biased_by_channel(weighted_by_channel(
     standardized(in_groups(widened(input), num_groups), [-1], eps).reshape(input.shape),
     weight, input.ndim), bias, input.ndim).to(input.dtype)
   rule:
     let:
-      groups: in_groups(widened(input), num_groups)
-      scaled: in_groups(weighted_by_channel(widened(grad), weight, input.ndim), num_groups)
+      groups: in_groups(input, num_groups)
+      scaled: in_groups(weighted_by_channel(grad, weight, input.ndim), num_groups)
       normalized: standardized(groups, [-1], eps).reshape(input.shape)
-    input: through_standardized(scaled, groups, [-1], eps).reshape(input.shape).to(input.dtype)
-    weight: channel_sums(grad * normalized, input.ndim - 2).to(weight.dtype)
-    bias: channel_sums(grad, input.ndim - 2).to(bias.dtype)
+    input: through_standardized(scaled, groups, [-1], eps).reshape(input.shape)
+    weight: channel_sums(grad * normalized, input.ndim - 2)
+    bias: channel_sums(grad, input.ndim - 2)
 native_group_norm:
   body: >
     (group_norm(input, group, weight, bias, eps), in_groups(input, group).mean(-1),
-    inverse_std(in_groups(input, group), [-1], eps).squeeze(-1))
+    inverse_std(in_groups(widened(input), group), [-1], eps).squeeze(-1).to(input.dtype))
 batch_norm:
   kind: same_shape
   view: false
   writes: [running_mean, running_var]
+  widens: [input]
   rule:
     let:
       dims: all_but(1, input.ndim)
-      scaled: weighted_by_channel(widened(grad), weight, input.ndim)
+      scaled: weighted_by_channel(grad, weight, input.ndim)
       scale: running_scale(running_var, eps, input.ndim)
       normalized: >
-        standardized(widened(input), dims, eps) if training
+        standardized(input, dims, eps) if training
         else (input - per_channel(running_mean, input.ndim)) * scale
-    input: >
-      (through_standardized(scaled, widened(input), dims, eps) if training else scaled * scale)
-      .to(input.dtype)
-    weight: (grad * normalized).sum(dims).to(weight.dtype)
-    bias: grad.sum(dims).to(bias.dtype)
+    input: through_standardized(scaled, input, dims, eps) if training else scaled * scale
+    weight: (grad * normalized).sum(dims)
+    bias: grad.sum(dims)
     running_mean: >
       zeros_like(running_mean) if training
-      else -(scaled * scale).sum(dims).expand(running_mean.shape).to(running_mean.dtype)
+      else -(scaled * scale).sum(dims).expand(running_mean.shape)
     running_var: >
       zeros_like(running_var) if training
       else (scaled * normalized * (-0.5 * scale.square())).sum(dims)
-      .expand(running_var.shape).to(running_var.dtype)
+      .expand(running_var.shape)
 instance_norm:
   kind: same_shape
   view: false
   writes: [running_mean, running_var]
+  widens: [input]
   rule:
     let:
       dims: range(2, input.ndim)
-      scaled: weighted_by_channel(widened(grad), weight, input.ndim)
+      scaled: weighted_by_channel(grad, weight, input.ndim)
       scale: running_scale(running_var, eps, input.ndim)
       normalized: >
-        zeros_like(widened(input)) if use_input_stats and input.ndim == 2
-        else standardized(widened(input), dims, eps) if use_input_stats
+        zeros_like(input) if use_input_stats and input.ndim == 2
+        else standardized(input, dims, eps) if use_input_stats
         else (input - per_channel(running_mean, input.ndim)) * scale
     input: >
-      (zeros_like(scaled) if use_input_stats and input.ndim == 2
-      else through_standardized(scaled, widened(input), dims, eps) if use_input_stats
-      else scaled * scale).to(input.dtype)
-    weight: channel_sums(grad * normalized, input.ndim - 2).to(weight.dtype)
-    bias: channel_sums(grad, input.ndim - 2).to(bias.dtype)
+      zeros_like(scaled) if use_input_stats and input.ndim == 2
+      else through_standardized(scaled, input, dims, eps) if use_input_stats
+      else scaled * scale
+    weight: channel_sums(grad * normalized, input.ndim - 2)
+    bias: channel_sums(grad, input.ndim - 2)
     running_mean: >
       zeros_like(running_mean) if use_input_stats
-      else -channel_sums(scaled * scale, input.ndim - 2).to(running_mean.dtype)
+      else -channel_sums(scaled * scale, input.ndim - 2)
     running_var: >
       zeros_like(running_var) if use_input_stats
       else channel_sums(scaled * normalized * (-0.5 * scale.square()), input.ndim - 2)
-      .to(running_var.dtype)
 norm_except_dim:
   gives: real
   body: linalg_vector_norm(v, pow) if dim == -1 else slice_norms(v, pow, dim)
 _weight_norm:
   kind: same_shape
+  widens: [v, g]
   body: v * (g / norm_except_dim(v, 2, dim))
 renorm:
   kind: same_shape
+  widens: [self]
   body: >
     self * where(slice_norms(self, p, dim) > maxnorm,
     maxnorm / (slice_norms(self, p, dim) + 1e-7), 1)
 
 cosine_similarity:
   view: false
+  widens: [x1, x2]
   body: >
-    (unit_vectors(x1.expand((x1 * x2).shape), dim, eps)
-    * unit_vectors(x2.expand((x1 * x2).shape), dim, eps)).sum(dim)
+    (unit_vectors(x1.to((x1 * x2).dtype).expand((x1 * x2).shape), dim, eps)
+    * unit_vectors(x2.to((x1 * x2).dtype).expand((x1 * x2).shape), dim, eps)).sum(dim)
   loop: body
 pairwise_distance:
   gives: real
@@ -131,6 +132,7 @@ pairwise_distance:
   loop: body
 cdist:
   also: [_cdist_forward]
+  widens: [x1, x2]
   rule:
     let:
       # Where forward multiplies matrices, which is quicker and less exact, so does this.
@@ -144,6 +146,7 @@ cdist:
     x2: pulls.sum(-2).unsqueeze(-1) * x2 - pulls.mT @ x1 if uses_products else -terms.sum(-3)
 pdist:
   also: [_pdist_forward]
+  widens: [self]
   rule:
     let:
       pairs: triu_indices(self.size(0), self.size(0), 1, device=self.device)
@@ -153,20 +156,21 @@ pdist:
 
 scaled_dot_product_attention:
   view: false
+  widens: [query, key, value]
   # Like ATen's fused kernels, this keeps no matrix of attention weights.
   rule:
     let:
       factor: scale.value_or(1 / math.sqrt(query.size(-1)))
       num_heads: query.size(-3) if enable_gqa else 1
-      queries: widened(query) * factor
-      keys: heads_for(widened(key), num_heads, enable_gqa)
-      values: heads_for(widened(value), num_heads, enable_gqa)
+      queries: query * factor
+      keys: heads_for(key, num_heads, enable_gqa)
+      values: heads_for(value, num_heads, enable_gqa)
       shares: >
         not_implemented("scaled_dot_product_attention", "its dropout is drawn out of sight")
         if dropout_p > 0
         else _safe_softmax(causal(masked(queries @ keys.mT, attn_mask), is_causal), -1)
-      grad_scores: through_softmax(widened(grad) @ values.mT, shares, -1)
-    query: (grad_scores @ keys * factor).to(query.dtype)
-    key: summed_over_group(grad_scores.mT @ queries, key.shape, enable_gqa).to(key.dtype)
-    value: summed_over_group(shares.mT @ widened(grad), value.shape, enable_gqa).to(value.dtype)
-    attn_mask: grad_scores.to(attn_mask.dtype)
+      grad_scores: through_softmax(grad @ values.mT, shares, -1)
+    query: grad_scores @ keys * factor
+    key: summed_over_group(grad_scores.mT @ queries, key.shape, enable_gqa)
+    value: summed_over_group(shares.mT @ grad, value.shape, enable_gqa)
+    attn_mask: grad_scores

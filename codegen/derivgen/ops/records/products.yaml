@@ -41,7 +41,7 @@ mm.dtype:
   linear: self * mat2
   body: self.to(out_dtype) @ mat2.to(out_dtype)
 matmul:
-  also: [linalg_matmul]
+  also: [linalg_matmul, uncast_matmul]
   linear: self * other
   view: false
   rule:
@@ -63,7 +63,8 @@ linear:
 bilinear:
   linear: input1 * input2 * weight + bias
   body: >
-    linear((input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)
+    biased(uncast_matmul((input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2),
+    weight.flatten(1).mT), bias)
 addmm:
   linear: self + mat1 * mat2
   rule:
@@ -125,14 +126,16 @@ tensordot:
       count: len(dims_self)
       num_free: self.ndim - count
       # The contracted dimensions go last in `self`, and first in `other`.
-      # Under autocast the result may be narrower than the operands.
+      # Autocast narrows the result or does not, by its shape.
       left: self.movedim(dims_self, range(num_free, self.ndim)).to(grad.dtype)
       right: other.movedim(dims_other, range(count)).to(grad.dtype)
     self: >
-      at_least(tensordot(grad, right.conj(), range(num_free, grad.ndim),
-      range(count, other.ndim)).movedim(range(num_free, self.ndim), dims_self), self.shape)
+      at_least(uncast_matmul(as_matrix(grad, num_free), as_matrix(right, count).mH)
+      .reshape(left.shape[:num_free] + right.shape[:count])
+      .movedim(range(num_free, self.ndim), dims_self), self.shape)
     other: >
-      at_least(tensordot(left.conj(), grad, range(num_free), range(num_free))
+      at_least(uncast_matmul(as_matrix(left, num_free).mH, as_matrix(grad, num_free))
+      .reshape(left.shape[num_free:] + right.shape[count:])
       .movedim(range(count), dims_other), other.shape)
 einsum:
   # Its rule is in ops/einsum.py.

@@ -40,20 +40,23 @@ nanmean:
     self: where(self.isnan(), 0, restored / (~self.isnan()).sum(dim, keepdim=True).clamp_min(1))
 prod:
   kind: reduction
+  widens: [self]
   rule:
     let:
-      others: product_of_others(cast_if_given(self, dtype).flatten(), 0)
+      others: cofactors_of(cast_if_given(self, dtype).flatten(), 0)
     self: undo_cast(grad * others.reshape(self.shape).conj(), self.dtype, dtype)
 prod.dim_int:
   kind: reduction
+  widens: [self]
   rule:
     let:
-      others: product_of_others(atleast_1d(cast_if_given(self, dtype)), dim)
+      others: cofactors_of(atleast_1d(cast_if_given(self, dtype)), dim)
       restored: restore_dims(grad, dim, keepdim, self.ndim)
     self: undo_cast(restored * others.reshape(self.shape).conj(), self.dtype, dtype)
 logsumexp:
   also: [special_logsumexp]
   kind: reduction
+  widens_tangent: [self]
   rule:
     let:
       log_total: restore_dims(unless_empty_sum(result), dim, keepdim, self.ndim)
@@ -69,6 +72,7 @@ trace:
 var.correction:
   kind: reduction
   gives: real
+  widens: [self]
   rule:
     self: restore_dims(grad * 2, dim, keepdim, self.ndim) * deviation(self, dim, correction)
   loop: >
@@ -78,6 +82,7 @@ var.correction:
 std.correction:
   kind: reduction
   gives: real
+  widens: [self]
   rule:
     self: >
       restore_dims(divide_or_zero(grad, result), dim, keepdim, self.ndim)
@@ -128,6 +133,7 @@ std_mean.correction:
 linalg_vector_norm:
   kind: reduction
   gives: real
+  widens: [self]
   rule:
     let:
       norm: restore_dims(result, dim, keepdim, self.ndim)
@@ -165,6 +171,7 @@ frobenius_norm:
   body: linalg_vector_norm(self, 2, dim, keepdim)
 dist:
   gives: real
+  widens: [self]
   body: linalg_vector_norm(self - other, p)
 
 amax:
@@ -215,12 +222,16 @@ msort:
   kind: same_shape
   body: self.sort(0).values
 quantile:
+  widens: [self, q]
   body: quantiles_over(self, q, dim, keepdim, False, interpolation)
 quantile.scalar:
+  widens: [self]
   body: quantiles_over(self, self.new_full([], q), dim, keepdim, False, interpolation)
 nanquantile:
+  widens: [self, q]
   body: quantiles_over(self, q, dim, keepdim, True, interpolation)
 nanquantile.scalar:
+  widens: [self]
   body: quantiles_over(self, self.new_full([], q), dim, keepdim, True, interpolation)
 
 cumsum:
@@ -247,6 +258,7 @@ cumprod:
 logcumsumexp:
   also: [_logcumsumexp]
   kind: same_shape
+  widens_tangent: [self]
   rule:
     let:
       terms: atleast_1d(self).movedim(dim, -1)

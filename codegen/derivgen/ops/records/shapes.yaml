@@ -68,6 +68,7 @@ view_as_complex:
   also: [view_as_complex_copy]
   linear: self
   gives: complex
+  widens_tangent: [self]
   rule:
     self: view_as_real(grad.resolve_conj())
 

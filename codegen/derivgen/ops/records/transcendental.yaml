@@ -29,7 +29,7 @@ log2:
 log10:
   kind: elementwise
   rule:
-    self: grad / (self * M_LN10).conj()
+    self: grad * M_LOG10E / self.conj()
   loop: log10(self)
 log1p:
   also: [special_log1p]
@@ -63,17 +63,18 @@ asin:
   also: [arcsin]
   kind: elementwise
   rule:
-    self: grad * (1 - self.square()).rsqrt().conj()
+    self: grad * ((1 - self) * (1 + self)).rsqrt().conj()
   loop: asin(self)
 acos:
   also: [arccos]
   kind: elementwise
   rule:
-    self: -grad * (1 - self.square()).rsqrt().conj()
+    self: -grad * ((1 - self) * (1 + self)).rsqrt().conj()
   loop: acos(self)
 atan:
   also: [arctan]
   kind: elementwise
+  widens: [self]
   rule:
     self: grad / (1 + self.square()).conj()
   loop: atan(self)
@@ -96,12 +97,15 @@ asinh:
   also: [arcsinh]
   kind: elementwise
   rule:
-    self: grad * (1 + self.square()).rsqrt().conj()
+    # A square would overflow.
+    self: >
+      grad * ((1 + times_i(self)).rsqrt() * (1 - times_i(self)).rsqrt()).conj()
+      if self.is_complex() else grad / self.hypot(self.new_ones([]))
 atanh:
   also: [arctanh]
   kind: elementwise
   rule:
-    self: grad / (1 - self.square()).conj()
+    self: grad / ((1 - self) * (1 + self)).conj()
 acosh:
   also: [arccosh]
   kind: elementwise
@@ -121,15 +125,19 @@ atan2:
 sinc:
   also: [special_sinc]
   kind: elementwise
+  widens: [self]
   rule:
     let:
-      slope: ((math.pi * self).cos() - result) / where(self == 0, 1, self)
-    # At zero, the first term of the series keeps the second derivative.
-    self: grad * where(self == 0, self * (-math.pi ** 2 / 3), slope).conj()
+      # Near zero the difference cancels, so the series takes over.
+      is_near: self.abs() < 0.1
+      far: where(is_near, 1, self)
+      slope: ((math.pi * far).cos() - far.sinc()) / far
+    self: grad * where(is_near, sinc_slope(where(is_near, self, 0) * math.pi), slope).conj()
 
 logit:
   also: [special_logit]
   kind: elementwise
+  widens: [self]
   rule:
     let:
       margin: 0.0 if eps is None else max(eps.value(), 0.0)
@@ -204,7 +212,10 @@ erfinv:
 special_erfcx:
   kind: elementwise
   rule:
-    self: grad * (2 * self * result - M_2_SQRTPI)
+    # Far out the difference cancels, so the series takes over.
+    self: >
+      grad * where(self > 20, erfcx_slope(self.clamp_min(20) ** -2),
+      2 * self * result - M_2_SQRTPI)
 special_ndtr:
   kind: elementwise
   rule:
@@ -217,7 +228,10 @@ special_ndtri:
 special_log_ndtr:
   kind: elementwise
   rule:
-    self: grad * ((self.square() * -0.5 - result).exp() * 0.3989422804014327)
+    # On the left, both the density and the share underflow.
+    self: >
+      grad * where(self < 0, 0.7978845608028654 / special_erfcx(self.clamp_max(0) * -M_SQRT1_2),
+      normal_density(self) / result.clamp_min(-1).exp())
 special_entr:
   kind: elementwise
   rule:

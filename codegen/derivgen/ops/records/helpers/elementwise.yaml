@@ -17,7 +17,7 @@
   body: input if dtype is None else input.to(dtype.value())
 
 - name: widened(Tensor input) -> Tensor
-  doc: ATen's norms work in float32 at least, since a square overflows float16 at 256.
+  doc: In float32 at least, for where a record's `widens` does not reach.
   body: input.to(promote_types(input.dtype, torch.float32))
 
 - name: times_i(Tensor input) -> Tensor
@@ -52,11 +52,25 @@
   doc: The tanh form's `(1 + tanh(u)) / 2`, written as `sigmoid(2 * u)`.
   body: (input * (input.square() * 0.044715 + 1) * 1.5957691216057308).sigmoid()
 
+- name: gated_slope(Tensor input, Tensor gate, Tensor bump) -> Tensor
+  doc: "`bump` is zero far out, and so comes first, before a square can overflow."
+  body: gate + (bump + bump * input * input * 0.134145) * 1.5957691216057308
+
 - name: gelu_slope(Tensor input, str approximate) -> Tensor
   body: >
-    gelu_gate(input) * (input * (1 - gelu_gate(input))
-    * (input.square() * 0.134145 + 1) * 1.5957691216057308 + 1)
+    gated_slope(input, gelu_gate(input), gelu_gate(input) * (1 - gelu_gate(input)) * input)
     if approximate == "tanh" else normal_share(input) + input * normal_density(input)
+
+- name: sinc_slope(Tensor angle) -> Tensor
+  body: >
+    angle * (-math.pi / 3) * (1 - angle.square() / 10 * (1 - angle.square() / 28
+    * (1 - angle.square() / 54 * (1 - angle.square() / 88))))
+
+- name: erfcx_slope(Tensor u) -> Tensor
+  doc: In the inverse square of a large input.
+  body: >
+    u * (-M_2_SQRTPI / 2)
+    * (1 - 1.5 * u * (1 - 2.5 * u * (1 - 3.5 * u * (1 - 4.5 * u * (1 - 5.5 * u)))))
 
 - name: gamma_density(Tensor shape, Tensor input) -> Tensor
   body: (xlogy(shape - 1, input) - input - shape.lgamma()).exp()

@@ -4,6 +4,9 @@
     * right.reshape(interleaved(ones, right.shape)))
     .reshape([left.size(d) * right.size(d) for d in range(len(ones))])
 
+- name: as_matrix(Tensor input, int split) -> Tensor
+  body: input.reshape([math.prod(input.shape[:split]), math.prod(input.shape[split:])])
+
 - name: as_matrices(Tensor[] factors) -> Tensor[]
   doc: The first may be a row, and the last a column.
   body: >
@@ -187,9 +190,11 @@
     * (frequencies * importance.square()).sum() / (frequencies * importance).sum()).clamp_min(0)
 
 - name: correlation(Tensor covariance) -> Tensor
+  doc: The diagonal is constant, and its derivative would be all rounding.
   body: >
+    where(identity(covariance.size(0), covariance) == 1, 1,
     covariance / real(covariance.diagonal()).sqrt().unsqueeze(1)
-    / real(covariance.diagonal()).sqrt()
+    / real(covariance.diagonal()).sqrt())
 
 - name: solved_with(Tensor matrix, Tensor sides, bool left) -> Tensor
   doc: With equal ranks, `linalg_solve` cannot take the right sides for vectors.

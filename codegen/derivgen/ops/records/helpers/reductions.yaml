@@ -42,6 +42,15 @@
   doc: Has no division, so zeros need no care.
   body: product_before(input, dim) * product_before(input.flip([dim]), dim).flip([dim])
 
+- name: cofactors_of(Tensor input, int dim) -> Tensor
+  doc: A partial product may overflow where the whole does not, so this divides if it can.
+  body: >
+    where(is_normal(input.prod(dim, True)),
+    divide_or_zero(input.prod(dim, True), input), product_of_others(input, dim))
+
+- name: is_normal(Tensor input) -> Tensor
+  body: input.isfinite() & (input.abs() >= torch.finfo(input.dtype).tiny)
+
 - name: cumprod_at_zero(Tensor gradient, Tensor input, int dim, Tensor is_here) -> Tensor
   body: >
     where(is_here,
