@@ -107,7 +107,7 @@ class Trial:
         for way in ways:
             try:
                 return way()
-            except RuntimeError:
+            except (RuntimeError, IndexError):
                 pass
         return None
 

@@ -1,6 +1,6 @@
 """Each rule and body as a derived op, and the calls on which it can be compared."""
 
-from itertools import filterfalse
+from itertools import compress, filterfalse
 
 from torch.utils._pytree import tree_leaves
 
@@ -21,6 +21,7 @@ _UP_TO_PHASE = ("linalg_eig", "linalg_eigh", "linalg_svd", "svd")
 # The calls that raise on purpose.
 REFUSED = {
     "lift_fresh": has_complex,  # ATen's own kernel, if the tensor requires a gradient.
+    "binary_cross_entropy": lambda call: call["self"].shape != call["target"].shape,
     "rrelu": lambda call: call.get("training"),
     "embedding_bag": lambda call: call.get("scale_grad_by_freq"),
     "scaled_dot_product_attention": lambda call: call.get("dropout_p"),
@@ -99,3 +100,24 @@ def unrefused(name, calls):
 
 def calls_for(name, limit):
     return calls_of(name, covered_overloads()[name]["names"], limit)
+
+
+def as_assumed(function, name):
+    """For finite differences: `function` under what its rule assumes, as autograd's does."""
+    base, rule = name.partition(".")[0], covered_overloads()[name].get("rule", {})
+
+    def apply(call):
+        if base == "cholesky_inverse":  # The factor stays one.
+            factor = call["self"].triu() if call.get("upper") else call["self"].tril()
+            diagonal = factor.diagonal(0, -2, -1)
+            call = call | {"self": factor - (diagonal - diagonal.real).diag_embed()}
+        elif base in ("ctc_loss", "_ctc_loss"):  # The probabilities sum to one.
+            call = call | {"log_probs": call["log_probs"].log_softmax(-1)}
+        outputs = function(call)
+        if base == "native_layer_norm":  # Its statistics are constants.
+            return outputs[0]
+        if isinstance(outputs, tuple) and "output_differentiability" in rule:
+            return list(compress(outputs, rule["output_differentiability"]))
+        return outputs
+
+    return apply

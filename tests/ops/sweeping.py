@@ -2,6 +2,7 @@
 
 import argparse
 import fnmatch
+import re
 import warnings
 import zlib
 from collections.abc import Callable
@@ -30,6 +31,7 @@ class Subject(NamedTuple):
     theirs: Callable
     calls: list
     held: Callable = lambda call: ()  # The tensors of a call that have no gradient.
+    as_assumed: Callable = lambda function: function  # For finite differences.
 
 
 def _of_record(name, library, limit):
@@ -41,14 +43,27 @@ def _of_record(name, library, limit):
         derived.meaningful(builtin(name), name),
         list(filter(has_elements, derived.unrefused(name, calls))),
         lambda call: derived.held_in(name, call),
+        lambda function: derived.as_assumed(function, name),
     )
 
 
 def _of_formula(function):
     assert isinstance(function, forwards.Derived), function
-    sizes = (4, 4), (600, 6), (6, 600)
+    sizes = (4, 6), (600, 6), (6, 600)
     calls = [function.own(forwards.draw_arguments(*size)) for size in sizes]
-    return Subject(function.formula, function, function.reference, calls)
+    held = [
+        name
+        for name in function.names
+        if name in ("mask", "labels")
+        or re.search(rf"{name}\S*\.detach", function.formula)
+    ]
+    return Subject(
+        function.formula,
+        function,
+        function.reference,
+        calls,
+        lambda call: [call[name] for name in held],
+    )
 
 
 def subjects(names, target, limit):

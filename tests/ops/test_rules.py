@@ -9,7 +9,7 @@ import math
 import os
 import re
 from collections import Counter
-from itertools import compress, filterfalse
+from itertools import filterfalse
 
 import pytest
 import torch
@@ -30,6 +30,7 @@ from tests.ops.comparing import (
 from tests.ops.derived import (
     DERIVED,
     REFUSED,
+    as_assumed,
     calls_for,
     entry_for,
     held_in,
@@ -104,27 +105,6 @@ def _with_ties(name, call):
     return tied
 
 
-def _as_assumed(function, name):
-    """For finite differences: `function` under what its rule assumes, as autograd's does."""
-    base, rule = name.partition(".")[0], covered_overloads()[name].get("rule", {})
-
-    def apply(call):
-        if base == "cholesky_inverse":  # The factor stays one.
-            factor = call["self"].triu() if call.get("upper") else call["self"].tril()
-            diagonal = factor.diagonal(0, -2, -1)
-            call = call | {"self": factor - (diagonal - diagonal.real).diag_embed()}
-        elif base in ("ctc_loss", "_ctc_loss"):  # The probabilities sum to one.
-            call = call | {"log_probs": call["log_probs"].log_softmax(-1)}
-        outputs = function(call)
-        if base == "native_layer_norm":  # Its statistics are constants.
-            return outputs[0]
-        if isinstance(outputs, tuple) and "output_differentiability" in rule:
-            return list(compress(outputs, rule["output_differentiability"]))
-        return outputs
-
-    return apply
-
-
 # Autograd's tangent there is not its own gradient's, or whole numbers reach a singularity.
 _NO_ONE_ANSWER_AT_TIES = {"clamp", "clip", "fmax", "prelu", "_prelu_kernel"}
 _NO_ONE_ANSWER_AT_TIES |= {"polar", "pow", "float_power", "det", "triangular_solve"}
@@ -134,7 +114,7 @@ def differences(function, name, calls, has_ties=False):
     """Finite differences stand in where autograd is wrong or, off a kink, has no answer."""
     base = name.partition(".")[0]
     pair = meaningful(function, name), meaningful(builtin(name), name)
-    assumed = [_as_assumed(item, name) for item in pair]
+    assumed = [as_assumed(item, name) for item in pair]
     stages = [GRADIENTS] if has_ties and base in _NO_ONE_ANSWER_AT_TIES else STAGES
     for call in unrefused(name, calls):
         faults = _WRONG_IN_AUTOGRAD.get(base, ())

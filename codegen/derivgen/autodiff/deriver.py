@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from derivgen.autodiff.context import CannotDerive, Context
+from derivgen.autodiff.context import CannotDerive, Context, moving_operands
 from derivgen.autodiff.forward import Forward, transposed
 from derivgen.autodiff.modelling import Model
 from derivgen.autodiff.proof import check_linear
@@ -12,6 +12,7 @@ from derivgen.autodiff.pullbacks import Pullback
 from derivgen.autodiff.reverse import Part, Reverse
 from derivgen.autodiff.writes import Purified
 from derivgen.ir import types
+from derivgen.ir.facts import draws, is_boolean, record_of
 from derivgen.ir.graph import in_order
 from derivgen.ir.guards import ALWAYS, Guard
 from derivgen.ir.resolved import ResolvedOp
@@ -52,6 +53,18 @@ def outputs_in(op: Op, whole: Value, is_reference: bool = False) -> dict[int, Va
     return dict(zip(positions, items, strict=False))
 
 
+def _is_step(value: Value) -> bool:
+    record = record_of(value)
+    if not record or record.constant != "true" or is_boolean(value):
+        return False
+    return record.kind == "elementwise" or draws(value)
+
+
+def _recorded_operands(value: Value) -> Sequence[Value]:
+    """Those to which autograd's graph would lead."""
+    return value.operands if _is_step(value) else moving_operands(value)
+
+
 class Deriver:
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -82,18 +95,19 @@ class Deriver:
             (root, Part(context.alike(cotangent, self.add(output)), guard))
             for root, (output, cotangent, guard) in zip(model.roots, seeds, strict=True)
         )
+        # Autograd gives zeros through a step, such as `round`, and None where nothing leads.
+        steps = filter(_is_step, in_order(model.roots, _recorded_operands))
+        zeroed = set(in_order([*steps, *reverse.zeroed], _recorded_operands))
         gradients = {}
         for input in inputs:
-            is_list = input.type.required.is_list
             value: Value = absent(types.OPTIONAL_TENSOR)
+            if input.type.required.is_list or input in zeroed:
+                value = context.zeros(input)
             if input in found:
                 total = reverse.total(input, found[input], is_exact)
-                nothing = context.zeros(input) if is_list else value
                 value = choice(
-                    context.guards.condition(total.guard), total.value, nothing
+                    context.guards.condition(total.guard), total.value, value
                 )
-            elif is_list:
-                value = context.zeros(input)
             gradients[input] = self.add(value)
         return gradients
 

@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 
 from derivgen.autodiff.context import Context
 from derivgen.autodiff.modelling import Model
+from derivgen.autodiff.overflows import Overflows
 from derivgen.autodiff.proof import check_linear
 from derivgen.autodiff.pullbacks import Pullback
 from derivgen.autodiff.reverse import Part, Pullbacks, Reverse
 from derivgen.ir.conversions import convert
-from derivgen.ir.facts import is_nothing, kind_of, linearity_of
+from derivgen.ir.facts import is_nothing, kind_of, linearity_of, record_of
 from derivgen.ir.graph import in_order
 from derivgen.ir.overloads import aten
 from derivgen.ir.values import (
@@ -69,6 +70,7 @@ class Forward:
         self.pullback = pullback
         self.context = model.context
         self.add = model.graph.add
+        self.overflows = Overflows(model)
         # None for zero. A tuple has one for each item.
         self.tangents: dict[Value, Value | None] = dict(seeds)
         self.items: dict[Value, dict[int, Value | None]] = {}
@@ -170,6 +172,9 @@ class Forward:
         if kind_of(call) == "elementwise" and call.type.is_tensor and is_real:
             # The Jacobian is diagonal, and so is its own transpose.
             terms = [(at, pullback.gradients([moving[at]], [at])[0]) for at in moving]
+            terms = [
+                (at, self.overflows.tamed(call, term, moving[at])) for at, term in terms
+            ]
             total = self._sum(real, terms, result)
             return (
                 context.cast(total, result)
@@ -180,11 +185,7 @@ class Forward:
         done = {at for at, _ in terms}
         rest = [] if _ALL in done else [at for at in moving if at not in done]
         seeds = {at: self.whole(call.operands[at]) for at in rest}
-        if (
-            kind_of(call) == "reduction"
-            and isinstance(real, Call)
-            and real.operand("dtype")
-        ):
+        if _casts_and_reduces(real):
             # The rule casts before it broadcasts, so its transpose would sum and then cast.
             seeds = {at: context.cast(seed, result) for at, seed in seeds.items()}
         found = self._by_formulas(pullback, seeds)
@@ -284,6 +285,12 @@ class Forward:
                 both = choice(there, both, total or self.context.zeros(like))
             total = self.add(both)
         return total
+
+
+def _casts_and_reduces(call: Value) -> bool:
+    record = record_of(call)
+    is_plain = record is not None and record.kind == "reduction" and not record.gives
+    return is_plain and isinstance(call, Call) and bool(call.operand("dtype"))
 
 
 def _for_any_strides(call: Value, operands: Sequence[Value]) -> Value:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from derivgen.autodiff.context import CannotDerive, exists, title_of
 from derivgen.autodiff.modelling import Model
+from derivgen.autodiff.overflows import Overflows
 from derivgen.autodiff.pullbacks import Pullback
 from derivgen.ir import types
 from derivgen.ir.builders import arithmetic, is_complex, item, length, metadata
@@ -60,6 +61,8 @@ class Reverse:
         self.add = model.graph.add
         self.guards = model.context.guards
         self.parts: dict[Value, list[Part]] = {}
+        self.overflows = Overflows(model)
+        self.zeroed: list[Value] = []  # What a rule gave zeros.
 
     def run(
         self,
@@ -390,7 +393,10 @@ class Reverse:
         ):
             operand, like = call.operands[place], real.operands[place]
             own = self.guards.both(guard, self.guards.of(self.add(exists(gradient))))
+            if is_nothing(gradient) and gradient.operands:
+                self.zeroed.append(operand)
             if is_elementwise:
+                gradient = self.overflows.tamed(call, gradient, cotangents[0])
                 wide = context.shapes[result] if shape is None else shape
             else:
                 is_sole = sum(item.type.has_tensors for item in call.operands) == 1

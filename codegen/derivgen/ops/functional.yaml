@@ -83,7 +83,7 @@ F.instance_norm(input, running_mean=None, running_var=None, weight=None, bias=No
 _with_spread(input, count):
   input if count != 1 else refuse("training needs more than one value for each statistic")
 F.local_response_norm(input, size, alpha=0.0001, beta=0.75, k=1.0):
-  input / (k + alpha * _window_means(input.square().flatten(2), size, input.dim()).view_as(input)) ** beta
+  input / (k + alpha * _window_means((input * input).flatten(2), size, input.dim()).view_as(input)) ** beta
 # Autocast widens one of these pools, and not the other.
 _window_means(squares, size, rank):
   at::avg_pool2d(_padded_channels(squares, size), [size, 1], [1]) if rank == 3
@@ -140,7 +140,10 @@ F.binary_cross_entropy(input, target, weight=None, size_average=None, reduce=Non
 F.binary_cross_entropy_with_logits(input, target, weight=None, size_average=None, reduce=None, reduction="mean", pos_weight=None):
   at::binary_cross_entropy_with_logits(input, _same_shape(target, input), weight, pos_weight, _reduction(reduction))
 _same_shape(other, input):
-  other if other.shape == input.shape else refuse("a loss's target or weight must have the input's shape")
+  other if other.shape == input.shape else refuse("a target or a weight must have the input's shape")
+_of_one_rank(first, second, third):
+  first if first.dim() == second.dim() and first.dim() == third.dim()
+  else refuse("the three tensors must have as many dimensions")
 _positive(margin): margin if margin > 0 else refuse("`margin` must be positive")
 F.kl_div(input, target, size_average=None, reduce=None, reduction="mean", log_target=False):
   at::kl_div(input, target, 2, log_target=log_target) / (input.size(0) if input.dim() > 0 else 1)
@@ -152,6 +155,7 @@ F.gaussian_nll_loss(input, target, var, full=False, eps=1e-06, reduction="mean")
   _reduced(_gaussian(input - target, _floored(_variances(var, input), eps), full), reduction)
 _variances(var, input):
   at::full_like(input, var) if is_number(var)
+  else refuse("`var` must be floating") if not var.is_floating_point()
   else var if var.shape == input.shape
   else var[..., None] if var.shape == input.shape[:-1]
   else var if var.dim() == input.dim() and sum([0 if own == size else own for own, size in zip(var.shape, input.shape)]) == 1
@@ -167,13 +171,11 @@ F.hinge_embedding_loss(input, target, margin=1.0, size_average=None, reduce=None
 F.cosine_embedding_loss(input1, input2, target, margin=0, size_average=None, reduce=None, reduction="mean"):
   at::cosine_embedding_loss(input1, input2, target, margin, _reduction(reduction))
 F.margin_ranking_loss(input1, input2, target, margin=0, size_average=None, reduce=None, reduction="mean"):
-  at::margin_ranking_loss(input1, input2, target, margin, _reduction(reduction))
+  at::margin_ranking_loss(input1, input2, _of_one_rank(target, input1, input2), margin, _reduction(reduction))
 F.triplet_margin_loss(anchor, positive, negative, margin=1.0, p=2, eps=1e-06, swap=False, size_average=None, reduce=None, reduction="mean"):
   at::triplet_margin_loss(anchor, positive, negative, _positive(margin), p, eps, swap, _reduction(reduction))
 F.triplet_margin_with_distance_loss(anchor, positive, negative, distance_function=None, margin=1.0, swap=False, reduction="mean"):
-  refuse("the three tensors must have as many dimensions")
-  if anchor.dim() != positive.dim() or anchor.dim() != negative.dim()
-  else _reduced((_positive(margin) + at::pairwise_distance(anchor, positive)
+  _reduced((_positive(margin) + at::pairwise_distance(anchor, _of_one_rank(positive, anchor, negative))
   - (at::pairwise_distance(anchor, negative).minimum(at::pairwise_distance(positive, negative)) if swap
   else at::pairwise_distance(anchor, negative))).clamp_min(0), reduction)
 F.multi_margin_loss(input, target, p=1, margin=1.0, weight=None, size_average=None, reduce=None, reduction="mean"):
@@ -181,7 +183,7 @@ F.multi_margin_loss(input, target, p=1, margin=1.0, weight=None, size_average=No
 F.multilabel_margin_loss(input, target, size_average=None, reduce=None, reduction="mean"):
   at::multilabel_margin_loss(input, target, _reduction(reduction))
 F.multilabel_soft_margin_loss(input, target, weight=None, size_average=None, reduce=None, reduction="mean"):
-  _reduced(_scaled((target - 1) * at::log_sigmoid(-input) - target * at::log_sigmoid(input), weight).mean(-1), reduction)
+  _reduced(_scaled((target - 1) * at::log_sigmoid(-input) - target * at::log_sigmoid(input), weight).sum(input.dim() - 1) / input.size(-1), reduction)
 F.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank=0, reduction="mean", zero_infinity=False):
   at::ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, _reduction(reduction), zero_infinity)
 
@@ -195,11 +197,13 @@ _row(index, weight):
   else refuse("`padding_idx` must be a row of the weight") if index >= max(weight.size(0), 1) or index < -weight.size(0)
   else index + weight.size(0) if index < 0 else index + 0
 F.embedding_bag(input, weight, offsets=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, mode="mean", sparse=False, per_sample_weights=None, include_last_offset=False, padding_idx=None):
-  at::embedding_bag(weight, input.flatten(),
+  at::embedding_bag(weight,
+  input.flatten() if input.dim() == (2 if offsets is None else 1)
+  else refuse("the input must have one dimension with `offsets`, and two without"),
   at::arange(input.size(0), dtype=input.dtype, device=input.device) * input.size(1) if offsets is None else offsets,
   scale_grad_by_freq,
   0 if mode == "sum" else 1 if mode == "mean" else 2 if mode == "max" else refuse("`mode` must be 'sum', 'mean' or 'max'"),
-  sparse, None if per_sample_weights is None else per_sample_weights.flatten(),
+  sparse, None if per_sample_weights is None else _same_shape(per_sample_weights, input).flatten(),
   offsets is not None and include_last_offset, padding_idx)[0]
 F.unfold(input, kernel_size, dilation=1, padding=0, stride=1):
   at::im2col(input, kernel_size, dilation, padding, stride)

@@ -51,6 +51,10 @@ class Record:
         self.shape_only = _names(traits.get("shape_only"))
         self.widens = _names(traits.get("widens"))
         self.widens_tangent = _names(traits.get("widens_tangent"))
+        # `positive` or `true`, if it overflows for an operand far inside the range.
+        self.grows: str | None = traits.get("grows")
+        self.flat_above = _names(traits.get("flat_above"))
+        self.flat_below = _names(traits.get("flat_below"))
         self.writes = _names(traits.get("writes"))
         # For a composite: whether it may return an operand. None if that is not known.
         self.is_view: bool | None = {"true": True, "false": False}.get(

@@ -1,12 +1,15 @@
 # Activations, softmaxes and dropout.
 relu:
   kind: elementwise
+  flat_below: [self]
   rule:
     self: where(result <= 0, 0, grad)
   loop: maximum(self, 0)
 relu6:
   kind: elementwise
   view: false
+  flat_above: [self]
+  flat_below: [self]
   body: hardtanh(self, 0, 6)
   rule:
     self: where((self <= 0) | (self >= 6), 0, grad)
@@ -14,6 +17,8 @@ relu6:
 hardtanh:
   kind: elementwise
   widens: [self]
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: where((self <= min_val) | (self >= max_val), 0, grad)
   loop: minimum(maximum(floating(self), min_val), max_val)
@@ -42,6 +47,7 @@ rrelu:
 elu:
   kind: elementwise
   widens: [self]
+  flat_below: [self]
   rule:
     self: grad * elu_slope(self, alpha, scale, input_scale)
   slow: true
@@ -79,6 +85,7 @@ mish:
 softplus:
   kind: elementwise
   widens: [self]
+  flat_below: [self]
   rule:
     self: where(self * beta > threshold, grad, grad * (self * beta).sigmoid())
   slow: true
@@ -86,12 +93,15 @@ softplus:
 log_sigmoid:
   kind: elementwise
   view: false
+  flat_above: [self]
   rule:
     self: grad * (-self).sigmoid()
   slow: true
   loop: contiguous(minimum(self, 0) - log1p(exp(-abs(self))))
 hardsigmoid:
   kind: elementwise
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: where((self > -3) & (self < 3), grad / 6, 0)
   loop: minimum(maximum(self + 3, 0), 6) / 6
@@ -123,6 +133,7 @@ softmax:
   kind: same_shape
   view: false
   widens: [self]
+  flat_below: [self]
   body: plain_softmax(cast_if_given(self, dtype), dim)
   rule:
     self: undo_cast(through_softmax(grad, result, dim), self.dtype, dtype)

@@ -44,6 +44,8 @@ div:
   kind: elementwise
   linear: self
   widens_tangent: [other]
+  flat_above: [other]
+  flat_below: [other]
   rule:
     self: grad / other.conj()
     other: -grad * (result / other).conj()
@@ -58,6 +60,8 @@ div.Tensor_mode:
     other: -grad * (result / other).conj() if rounding_mode is None else zeros_like(grad)
 reciprocal:
   kind: elementwise
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: -grad * result.conj() * result.conj()
   loop: 1 / self
@@ -126,6 +130,7 @@ nextafter:
 square:
   kind: elementwise
   view: false
+  grows: true
   rule:
     self: grad * (2 * self).conj()
   loop: self * self
@@ -136,6 +141,8 @@ sqrt:
   loop: sqrt(self)
 rsqrt:
   kind: elementwise
+  flat_above: [self]
+  flat_below: [self]
   rule:
     # The cube alone would leave the range of float16 for an input under 0.0006.
     self: grad * (-0.5 * result).conj() * result.conj() * result.conj()
@@ -147,6 +154,7 @@ pow:
   loop: self ** exponent
 pow.Tensor_Tensor:
   kind: elementwise
+  grows: true
   rule:
     let:
       base: self.to(result.dtype)
@@ -158,6 +166,7 @@ pow.Tensor_Tensor:
   loop: self ** exponent
 pow.Scalar:
   kind: elementwise
+  grows: positive
   rule:
     exponent: >
       grad * result.conj() * math.log(self) if not self.isComplex() and self > 0
@@ -274,11 +283,14 @@ heaviside:
 nan_to_num:
   kind: elementwise
   nearly_linear: true
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: where(self.isfinite(), grad, 0)
 maximum:
   also: [max.other]
   kind: elementwise
+  flat_below: [self, other]
   rule:
     self: split_at_tie(grad, self < other, self == other)
     other: split_at_tie(grad, other < self, self == other)
@@ -286,6 +298,7 @@ maximum:
 minimum:
   also: [min.other]
   kind: elementwise
+  flat_above: [self, other]
   rule:
     self: split_at_tie(grad, self > other, self == other)
     other: split_at_tie(grad, other > self, self == other)
@@ -300,12 +313,14 @@ fmin:
   loop: body
 clamp_min:
   kind: elementwise
+  flat_below: [self]
   rule:
     self: where(self >= min, grad, 0)
     min: where(self < min, grad, 0)
   loop: maximum(self, min)
 clamp_max:
   kind: elementwise
+  flat_above: [self]
   rule:
     self: where(self <= max, grad, 0)
     max: where(self > max, grad, 0)
@@ -313,6 +328,8 @@ clamp_max:
 clamp:
   also: [clip]
   kind: elementwise
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: >
       where(self <= max if min is None else self >= min if max is None

@@ -80,7 +80,10 @@ adaptive_avg_pool2d:
   also: [_adaptive_avg_pool2d]
   linear: self
   rule:
-    self: _adaptive_avg_pool2d_backward(grad, self)
+    # To one element, ATen takes a mean, of any rank.
+    self: >
+      (grad / math.prod(self.shape[-2:])).expand(self.shape) if output_size == [1, 1]
+      else _adaptive_avg_pool2d_backward(grad, self)
 avg_pool3d:
   linear: self
   rule:

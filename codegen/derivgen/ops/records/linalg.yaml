@@ -242,7 +242,8 @@ linalg_cond:
   gives: real
   widens: [self]
   body: >
-    (linalg_svdvals(self)[..., 0] / linalg_svdvals(self)[..., -1]) ** (p.value_or(2) / 2.0)
+    self.abs().sum([-2, -1]) if self.numel() == 0
+    else (linalg_svdvals(self)[..., 0] / linalg_svdvals(self)[..., -1]) ** (p.value_or(2) / 2.0)
     if abs(p.value_or(2)) == 2
     else linalg_matrix_norm(self, p.value()) * linalg_matrix_norm(linalg_inv(self), p.value())
 linalg_cond.p_str:

@@ -1,7 +1,7 @@
 # Losses, in plain maths, so that each can be one loop.
 mse_loss:
   widens: [self]
-  body: apply_loss_reduction((self - target).square(), reduction)
+  body: apply_loss_reduction(gap_to(target, self).square(), reduction)
   loop: body
 l1_loss:
   gives: real
@@ -11,13 +11,14 @@ l1_loss:
   loop: body
 huber_loss:
   widens: [self]
-  body: apply_loss_reduction(huber(self - target, delta), reduction)
+  body: apply_loss_reduction(huber(gap_to(target, self), delta), reduction)
   loop: body
 smooth_l1_loss:
   widens: [self]
   body: >
     apply_loss_reduction(
-    huber(self - target, beta) / beta if beta > 0 else (self - target).abs(), reduction)
+    huber(gap_to(target, self), beta) / beta if beta > 0 else gap_to(target, self).abs(),
+    reduction)
   loop: body
 soft_margin_loss:
   widens: [self]
@@ -27,14 +28,16 @@ binary_cross_entropy:
   widens: [self, target]
   rule:
     let:
-      each: weighted(spread_loss(grad, self.numel(), reduction), weight)
+      # ATen pairs the elements of other shapes in a way of its own. `F` refuses them.
+      share: >
+        spread_loss(grad, self.numel(), reduction) if self.shape == target.shape
+        else not_implemented("binary_cross_entropy", "its target has another shape")
+      each: weighted(share, weight)
     # ATen's bound keeps the gradient finite at 0 and 1. It is 1e-12 in float32.
     self: each * ((self - target) / (self * (1 - self)).clamp_min(9.999999960041972e-13))
     # Forward bounds its logarithms too.
     target: each * ((-self).log1p().clamp_min(-100) - self.log().clamp_min(-100))
-    weight: >
-      spread_loss(grad, self.numel(), reduction)
-      * binary_cross_entropy(self, target, None, Reduction::None)
+    weight: share * binary_cross_entropy(self, target, None, Reduction::None)
 binary_cross_entropy_with_logits:
   widens: [self, target]
   body: >

@@ -53,8 +53,10 @@ group_norm:
     bias: channel_sums(grad, input.ndim - 2)
 native_group_norm:
   body: >
-    (group_norm(input, group, weight, bias, eps), in_groups(input, group).mean(-1),
-    inverse_std(in_groups(widened(input), group), [-1], eps).squeeze(-1).to(input.dtype))
+    (group_norm(input.reshape([N, C, HxW]), group, weight, bias, eps).reshape(input.shape),
+    input.reshape([N, group, C // group * HxW]).mean(-1),
+    inverse_std(widened(input).reshape([N, group, C // group * HxW]), [-1], eps)
+    .squeeze(-1).to(input.dtype))
 batch_norm:
   kind: same_shape
   view: false

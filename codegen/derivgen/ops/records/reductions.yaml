@@ -57,6 +57,7 @@ logsumexp:
   also: [special_logsumexp]
   kind: reduction
   widens_tangent: [self]
+  flat_below: [self]
   rule:
     let:
       log_total: restore_dims(unless_empty_sum(result), dim, keepdim, self.ndim)
@@ -295,10 +296,10 @@ trapezoid.dx:
 trapezoid.x:
   also: [trapz.x]
   linear: y * x
-  body: (trapezoids(y, dim) * widths(x, dim, y.ndim)).sum(dim)
+  body: (trapezoids(y, dim) * widths(x, dim, y.ndim)).sum(wrapped(dim, y.ndim))
 cumulative_trapezoid.dx:
   linear: y
   body: trapezoids(y, dim).cumsum(dim) * dx
 cumulative_trapezoid.x:
   linear: y * x
-  body: (trapezoids(y, dim) * widths(x, dim, y.ndim)).cumsum(dim)
+  body: (trapezoids(y, dim) * widths(x, dim, y.ndim)).cumsum(wrapped(dim, y.ndim))

@@ -1,18 +1,28 @@
 # Exponentials, logarithms and trigonometry.
 exp:
   kind: elementwise
+  grows: positive
+  # Its slope at infinity is infinite, and so still spoils the gradient.
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: grad * result.conj()
   loop: exp(self)
 exp2:
   also: [special_exp2]
   kind: elementwise
+  grows: positive
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: grad * (result * M_LN2).conj()
   loop: exp2(self)
 expm1:
   also: [special_expm1]
   kind: elementwise
+  grows: positive
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: grad * self.exp().conj()
   loop: expm1(self)
@@ -40,6 +50,8 @@ log1p:
 sigmoid:
   also: [special_expit]
   kind: elementwise
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: grad * (result * (1 - result)).conj()
   loop: sigmoid(self)
@@ -75,21 +87,27 @@ atan:
   also: [arctan]
   kind: elementwise
   widens: [self]
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: grad / (1 + self.square()).conj()
   loop: atan(self)
 sinh:
   kind: elementwise
+  grows: true
   rule:
     self: grad * self.cosh().conj()
   loop: sinh(self)
 cosh:
   kind: elementwise
+  grows: positive
   rule:
     self: grad * self.sinh().conj()
   loop: cosh(self)
 tanh:
   kind: elementwise
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: grad * (1 - result.square()).conj()
   loop: tanh(self)
@@ -115,6 +133,8 @@ acosh:
 atan2:
   also: [arctan2]
   kind: elementwise
+  flat_above: [self, other]
+  flat_below: [self, other]
   rule:
     let:
       # A sum of squares would leave the range of float16.
@@ -148,6 +168,7 @@ logit:
       else where(is_outside, 0, grad / where(is_outside, 1, spread))
 logaddexp:
   kind: elementwise
+  flat_below: [self, other]
   rule:
     self: grad * share_of_sum(self - other, result).conj()
     other: grad * share_of_sum(other - self, result).conj()
@@ -195,12 +216,16 @@ special_xlog1py.other_scalar:
 erf:
   also: [special_erf]
   kind: elementwise
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: grad * ((-self.square()).exp() * M_2_SQRTPI)
   loop: erf(self)
 erfc:
   also: [special_erfc]
   kind: elementwise
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: grad * ((-self.square()).exp() * -M_2_SQRTPI)
   loop: erfc(self)
@@ -218,6 +243,8 @@ special_erfcx:
       2 * self * result - M_2_SQRTPI)
 special_ndtr:
   kind: elementwise
+  flat_above: [self]
+  flat_below: [self]
   rule:
     self: grad * normal_density(self)
   loop: (1 + erf(self * 0.7071067811865476)) * 0.5
@@ -261,6 +288,7 @@ mvlgamma:
 i0:
   also: [special_i0]
   kind: elementwise
+  grows: true
   rule:
     self: grad * special_i1(self)
 special_i0e:

@@ -174,7 +174,8 @@
 
 - name: matrix_norm_by_order(Tensor input, Scalar ord, int[] dim, bool keepdim) -> Tensor
   body: >
-    restore_dims(extreme(spectrum(input, dim), [-1], False, ord > 0), dim, not keepdim, input.ndim)
+    input.abs().sum(dim, keepdim) if input.numel() == 0
+    else restore_dims(extreme(spectrum(input, dim), [-1], False, ord > 0), dim, not keepdim, input.ndim)
     if abs(ord) == 2
     else extreme(input.abs().sum([dim[0 if abs(ord) == 1 else 1]], keepdim=True), dim,
     keepdim, ord > 0)

@@ -18,7 +18,7 @@
     else where(target == ignore_index, 0, losses).sum() if reduction == Reduction::Sum
     else where(target == ignore_index, 0, losses).sum()
     / ((target != ignore_index).sum() if weight is None
-    else where(target == ignore_index, 0, weight[counted(target, ignore_index).long()]).sum())
+    else where(target == ignore_index, 0, weight.flatten()[counted(target, ignore_index).long()]).sum())
 
 - name: smoothed(Tensor at_label, Tensor log_shares, float smoothing) -> Tensor
   body: >
@@ -52,6 +52,10 @@
 
 - name: logit_losses(Tensor logits, Tensor target, Tensor? pos_weight) -> Tensor
   body: -weighted(target, pos_weight) * log_sigmoid(logits) - (1 - target) * log_sigmoid(-logits)
+
+- name: gap_to(Tensor target, Tensor input) -> Tensor
+  doc: Either may hold booleans, which `-` refuses.
+  body: input.add(target, alpha=-1)
 
 - name: huber(Tensor gap, float delta) -> Tensor
   body: where(gap.abs() < delta, 0.5 * gap.square(), delta * (gap.abs() - 0.5 * delta))

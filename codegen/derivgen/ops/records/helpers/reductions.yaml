@@ -140,4 +140,4 @@
   doc: The steps between points, which are one vector or broadcast from the last dimension.
   body: >
     x.diff().reshape([x.size(0) - 1] + [1] * (rank - 1 - wrapped(dim, rank))) if x.ndim == 1
-    else with_rank(x, rank).diff(1, dim)
+    else with_rank(x, rank).diff(1, wrapped(dim, rank))
