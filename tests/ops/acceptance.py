@@ -21,13 +21,22 @@ _MAX_CALLS = 2
 _MAX_ELEMENTS = 500
 # These kernels do not check their operands' shapes, and crash or read past the end. The
 # test's own call of `eigh` broadcasts its matrix.
-_TRUSTING = re.compile("backward|_weight_norm|ctc_loss|pdist|linalg_eigh")
-# Where the derived op raises and eager does not.
+_TRUSTING = re.compile(
+    "backward|_weight_norm|ctc_loss|pdist|^embedding_bag|_reshape_alias|lu_unpack|linalg_eigh"
+)
+# Where one of the two raises, and the other gives what is right.
 _EXCUSED = {
     # The op copies the view, which negates it.
     "_neg_view": lambda call: call["self"].dtype == torch.bool,
     # Python's binding takes the number for `alpha`, which must then be whole.
     "sub.Scalar": lambda call: not is_inexact(call["self"]),
+    # ATen broadcasts a sequence to the first one's shape, by accident.
+    "pad_sequence": lambda call: len({item.shape[1:] for item in call["sequences"]})
+    > 1,
+    # `F` fails on an empty bag, where it works out the offsets.
+    'F.embedding_bag(labels[None] % 3, x, mode="sum")': lambda call: not call[
+        "labels"
+    ].numel(),
     # ATen gives zeros for an empty value, before it checks the shapes.
     "scaled_dot_product_attention": lambda call: not call["value"].numel(),
     "F.scaled_dot_product_attention(q, k, v, is_causal=True)": lambda call: not call[
@@ -79,7 +88,8 @@ def _in_double(function):
     """Some of autograd's tangents lack the dtype of their value."""
 
     def wide(item):
-        return item.to(torch.promote_types(item.dtype, torch.float64))
+        dtype = torch.promote_types(item.dtype, torch.float64)
+        return item * torch.ones_like(item, dtype=dtype)
 
     return lambda call: list(map(wide, filter(is_inexact, tree_leaves(function(call)))))
 
@@ -92,6 +102,30 @@ def _outcome(function, call):
     except _REFUSALS:
         return None
     return list(filter(torch.is_tensor, results))
+
+
+def _is_rounding(subject, trial, stage, held):
+    """Whether float32 takes autograd as far from float64 as it takes the derived op."""
+    exact = Trial(tree_unflatten(trial.leaves, trial.structure))
+    exact.leaves = [
+        leaf.double() if is_inexact(leaf) else leaf for leaf in trial.leaves
+    ]
+    positions = trial.moving(subject.theirs, held)
+    try:
+        ours, theirs, true = (
+            item.observe(_in_double(function), stage, positions)
+            for item, function in (
+                (trial, subject.ours),
+                (trial, subject.theirs),
+                (exact, subject.theirs),
+            )
+        )
+        return all(
+            (own - wanted).norm() <= 4 * (eager - wanted).norm()
+            for own, eager, wanted in zip(ours, theirs, true, strict=True)
+        )
+    except _REFUSALS:
+        return False
 
 
 def _fault(subject, call):
@@ -120,7 +154,7 @@ def _fault(subject, call):
             message = trial.finite_differences(*assumed, [stage], held).get(stage)
             if message and (stage in found or not message.startswith("raises")):
                 return f"{stage}: {found.get(stage) or message}"
-        elif found.get(stage):
+        elif found.get(stage) and not _is_rounding(subject, trial, stage, held):
             return f"{stage}: {found[stage]}"
     return None
 

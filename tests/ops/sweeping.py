@@ -47,9 +47,8 @@ def _of_record(name, library, limit):
     )
 
 
-def _of_formula(function):
+def of_formula(function, sizes=((4, 6), (600, 6), (6, 600))):
     assert isinstance(function, forwards.Derived), function
-    sizes = (4, 6), (600, 6), (6, 600)
     calls = [function.own(forwards.draw_arguments(*size)) for size in sizes]
     held = [
         name
@@ -77,7 +76,7 @@ def subjects(names, target, limit):
             yield _of_record(name, load(spec, library, target), limit)
     if formulas:
         found = forwards.derive(formulas, f"{library}_formulas", target)
-        yield from map(_of_formula, found.values())
+        yield from map(of_formula, found.values())
 
 
 def _may_fuse(name):

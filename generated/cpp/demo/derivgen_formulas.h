@@ -268,6 +268,7 @@ at::Tensor zero_unless(bool is_present, at::Tensor product);
 at::Tensor add_present(const at::Tensor& first, const at::Tensor& second);
 // `gradient` may be larger than its argument, and `more` has the argument's shape.
 at::Tensor add_gradients(const at::Tensor& gradient, const at::Tensor& more);
+at::Tensor uncast_matmul(const at::Tensor& left, const at::Tensor& right);
 at::Tensor match_domain(at::Tensor gradient, bool is_complex);
 Tensors match_domains(Tensors gradients, const std::vector<Metadata>& likes);
 

@@ -107,6 +107,12 @@ Shape unsqueezed_shape(Shape sizes, int64_t dim) {
   return sizes;
 }
 
+at::Tensor uncast_matmul(const at::Tensor& left, const at::Tensor& right) {
+  const at::ScalarType dtype = c10::promoteTypes(left.scalar_type(), right.scalar_type());
+  const c10::impl::ExcludeDispatchKeyGuard without(c10::autocast_dispatch_keyset);
+  return left.to(dtype).matmul(right.to(dtype));
+}
+
 at::Tensor match_domain(at::Tensor gradient, bool is_complex) {
   return !is_complex && has_complex(gradient) ? at::real(gradient) : gradient;
 }

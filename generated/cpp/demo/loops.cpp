@@ -672,11 +672,11 @@ constexpr Step rms_norm_backward_steps[] = {
     {Rule::multiplicative, Level::element, {0, 3}},  // 15: mul
     {Rule::multiplicative, Level::element, {15, 1}},  // 16: mul
     {Rule::sum_to, Level::row, {16, 8}},  // 17: sum_to
-    {Rule::integer_constant, Level::uniform, {}, 3.0},  // 18: constant
-    {Rule::real_only, Level::row, {12, 18}},  // 19: pow
-    {Rule::real_constant, Level::uniform, {}, 0.5},  // 20: constant
-    {Rule::multiplicative, Level::row, {19, 20}},  // 21: mul
-    {Rule::multiplicative, Level::row, {17, 21}},  // 22: mul
+    {Rule::real_constant, Level::uniform, {}, 0.5},  // 18: constant
+    {Rule::multiplicative, Level::row, {12, 18}},  // 19: mul
+    {Rule::multiplicative, Level::row, {17, 19}},  // 20: mul
+    {Rule::multiplicative, Level::row, {20, 12}},  // 21: mul
+    {Rule::multiplicative, Level::row, {21, 12}},  // 22: mul
     {Rule::real, Level::row, {22, 9}},  // 23: share
     {Rule::integer_constant, Level::uniform, {}, 2.0},  // 24: constant
     {Rule::multiplicative, Level::element, {1, 24}},  // 25: mul
@@ -714,11 +714,11 @@ constexpr Step rms_norm_tangents_steps[] = {
     {Rule::multiplicative, Level::element, {1, 17}},  // 18: mul
     {Rule::multiplicative, Level::element, {2, 18}},  // 19: mul
     {Rule::mean, Level::row, {19, 5}},  // 20: mean
-    {Rule::integer_constant, Level::uniform, {}, 3.0},  // 21: constant
-    {Rule::real_only, Level::row, {13, 21}},  // 22: pow
-    {Rule::real_constant, Level::uniform, {}, 0.5},  // 23: constant
-    {Rule::multiplicative, Level::row, {22, 23}},  // 24: mul
-    {Rule::multiplicative, Level::row, {20, 24}},  // 25: mul
+    {Rule::real_constant, Level::uniform, {}, 0.5},  // 21: constant
+    {Rule::multiplicative, Level::row, {13, 21}},  // 22: mul
+    {Rule::multiplicative, Level::row, {20, 22}},  // 23: mul
+    {Rule::multiplicative, Level::row, {23, 13}},  // 24: mul
+    {Rule::multiplicative, Level::row, {24, 13}},  // 25: mul
     {Rule::multiplicative, Level::element, {25, 1}},  // 26: mul
     {Rule::additive, Level::element, {16, 26}},  // 27: add
     {Rule::multiplicative, Level::element, {27, 3}},  // 28: mul

@@ -703,7 +703,11 @@ bool rms_norm_backward(const Block& block) {
       grad_weight_row.accumulate(lanes, grad_output * (input * kept_inverse_rms));
     }
     const Vector share =
-        total_so_far.result() * (power(kept_inverse_rms, splat(3)) * splat(-0.5)) / count;
+        total_so_far.result() *
+        (kept_inverse_rms * splat(-0.5)) *
+        kept_inverse_rms *
+        kept_inverse_rms /
+        count;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
       const Vector grad_output = grad_output_row.load(lanes);
@@ -740,7 +744,9 @@ bool rms_norm_tangents(const Block& block) {
     const Vector product =
         average_so_far2.result() /
         Real(block.length) *
-        (power(inverse_rms, splat(3)) * splat(-0.5));
+        (inverse_rms * splat(-0.5)) *
+        inverse_rms *
+        inverse_rms;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       fetch_ahead(block, row, lanes);
       const Vector weight_tangent = weight_tangent_row.load(lanes);

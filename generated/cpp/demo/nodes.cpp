@@ -1516,7 +1516,9 @@ struct RmsNormBackward0 final : Node {
                     input_sizes,
                     std::optional<std::vector<int64_t>>(std::vector<int64_t>{-1}),
                     true)) *
-            (inverse_rms.pow(3) * -0.5) /
+            (inverse_rms * -0.5) *
+            inverse_rms *
+            inverse_rms /
             at::Scalar(chosen);
         grad_input = share * (input * 2) + (product * inverse_rms).sum_to_size_symint(input_sizes);
       }
@@ -1567,7 +1569,9 @@ struct RmsNormBackward0 final : Node {
             (
                 input_tangent * inverse_rms +
                 (input_tangent * (input * 2)).mean(std::vector<int64_t>{-1}, true) *
-                (inverse_rms.pow(3) * -0.5) *
+                (inverse_rms * -0.5) *
+                inverse_rms *
+                inverse_rms *
                 input) *
             weight;
       }
@@ -2553,6 +2557,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "526ffdd3"};
+extern constinit const Operators nodes{definitions, "67dfc659"};
 
 }  // namespace DERIVGEN_NAMESPACE

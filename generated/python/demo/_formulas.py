@@ -78,6 +78,12 @@ def add_gradients(gradient, more):
     return gradient.sum_to_size(more.shape) + more
 
 
+def uncast_matmul(left, right):
+    dtype = torch.promote_types(left.dtype, right.dtype)
+    with _internals.WithoutAutocast():
+        return left.to(dtype) @ right.to(dtype)
+
+
 def broadcast_shapes(first, second):
     if len(first) < len(second):
         first, second = second, first

@@ -729,7 +729,9 @@ class RmsNormBackward0(Node):
                 (product * input).sum_to_size(
                     formulas.reduced_shape(input_sizes, [-1], True)
                 )
-                * (inverse_rms2.pow(3) * -0.5)
+                * (inverse_rms2 * -0.5)
+                * inverse_rms2
+                * inverse_rms2
                 / (
                     formulas.list_product(input_sizes)
                     if len(input_sizes) == 0
@@ -762,7 +764,9 @@ class RmsNormBackward0(Node):
                 (
                     input_tangent * inverse_rms
                     + (input_tangent * (input * 2)).mean([-1], True)
-                    * (inverse_rms.pow(3) * -0.5)
+                    * (inverse_rms * -0.5)
+                    * inverse_rms
+                    * inverse_rms
                     * input
                 )
                 * weight

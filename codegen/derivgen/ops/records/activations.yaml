@@ -176,7 +176,7 @@ feature_dropout:
   linear: input
   view: true
   body: >
-    input * dropout(input.new_ones(input.shape[:2] + [1] * (input.ndim - 2)), p, True)
+    input * dropout(input.new_ones(channel_sizes(input)), p, True)
     if train and p > 0 else input
 alpha_dropout:
   kind: same_shape
@@ -186,5 +186,4 @@ feature_alpha_dropout:
   kind: same_shape
   view: true
   body: >
-    dropped_to_saturation(input, input.shape[:2] + [1] * (input.ndim - 2), p)
-    if train and p > 0 else input
+    dropped_to_saturation(input, channel_sizes(input), p) if train and p > 0 else input

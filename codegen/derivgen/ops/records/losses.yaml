@@ -131,13 +131,13 @@ multilabel_margin_loss:
 
 ctc_loss.IntList:
   body: >
-    reduced_ctc(_ctc_loss(batch_of_frames(log_probs), targets,
+    reduced_ctc(_ctc_loss(batch_of_frames(log_probs), targets.long(),
     input_lengths, target_lengths, blank, zero_infinity)[0],
     stack([targets.new_full([], length) for length in target_lengths]), log_probs.shape[1:-1],
     reduction, zero_infinity)
 ctc_loss.Tensor:
   body: >
-    reduced_ctc(_ctc_loss(batch_of_frames(log_probs), targets,
+    reduced_ctc(_ctc_loss(batch_of_frames(log_probs), targets.long(),
     input_lengths.flatten(), target_lengths.flatten(), blank, zero_infinity)[0],
     target_lengths, log_probs.shape[1:-1], reduction, zero_infinity)
 _ctc_loss:

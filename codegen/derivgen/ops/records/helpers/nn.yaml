@@ -22,6 +22,9 @@
     else (where(input.new_empty(sizes).bernoulli(1 - p) > 0, input, -1.7580993408473766)
     + p * 1.7580993408473766) / math.sqrt((1 - p) * (1 + p * 1.7580993408473766 ** 2))
 
+- name: channel_sizes(Tensor input) -> SymInt[]
+  body: "[input.size(0), input.size(1)] + [1] * (input.ndim - 2)"
+
 - name: last_dims(int count) -> int[]
   body: "[-1] if count == 1 else range(-count, 0)"
 
