@@ -145,7 +145,7 @@ def render(
 ) -> Rendered:
     """`resolved` must be free of errors."""
     from derivgen.checks.broken import without_namesakes
-    from derivgen.emit.templates import Templates
+    from derivgen.emit.templates import Templates, linked_to_runtime
     from derivgen.plan.planner import LibraryPlanner
 
     resolved, refusals = without_namesakes(resolved, keep_going)
@@ -169,17 +169,18 @@ def render(
         if target == "python" and uses_triton:
             from derivgen.emit.triton.files import render_with_kernels
 
-            rendered.folders[target] = render_with_kernels(library, loader)
+            files = render_with_kernels(library, loader)
         elif target == "python":
             from derivgen.emit.python.package import render_package
 
-            rendered.folders[target] = render_package(library, loader)
+            files = render_package(library, loader)
         else:
             from derivgen.emit.cpp.folder import render_library
             from derivgen.kernel.library import fuse_library
 
             library = fuse_library(library) if fuses else library
-            rendered.folders[target], rendered.origins = render_library(library, loader)
+            files, rendered.origins = render_library(library, loader)
+        rendered.folders[target] = linked_to_runtime(target, files)
     rendered.template_files = list(loader.files_used)
     return rendered
 

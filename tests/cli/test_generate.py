@@ -41,7 +41,9 @@ def test_it_writes_what_it_lists_and_says_so():
     assert said == [f"wrote {path}" for path in listed if not path.endswith(".json")]
     assert {str(Path(path).parent) for path in listed} == {
         "generated/cpp/demo",
+        "generated/cpp/demo/runtime",
         "generated/python/demo",
+        "generated/python/demo/_runtime",
     }
 
 
@@ -253,6 +255,20 @@ def test_a_mistake_in_a_template_is_named_with_its_line(mistake):
     path.write_text(f"# First.\n{mistake}\n")
     assert f"error: {path}:2: " in generate("--templates", "templates", status=2).stderr
     assert not os.path.exists("generated")
+
+
+def test_the_runtime_lies_in_a_subfolder_and_its_templates_can_be_replaced():
+    edit(own_template("_formulas.py"), "\nimport torch\n", "\nimport torch  # Mine.\n")
+    generate("--templates", "templates", "--no-fuse")
+    python, cpp = Path("generated/python/demo"), Path("generated/cpp/demo")
+    assert "# Mine." in (python / "_runtime/_formulas.py").read_text()
+    assert {path.name for path in python.glob("[!.]*")} == {
+        *("__init__.py", "_nodes.py", "_runtime")
+    }
+    assert {path.name for path in cpp.glob("[!.]*")} == {
+        *("CMakeLists.txt", "demo.h", "library.cpp", "nodes.cpp"),
+        *("runtime", "runtime.cpp"),
+    }
 
 
 BUILD_FILES = {

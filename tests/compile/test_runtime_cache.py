@@ -20,11 +20,11 @@ def cache(tmp_path, monkeypatch):
 def build(tmp_path):
     def build(name, value=1, **options):
         """Whether the runtime was compiled, and the value that the library has from it."""
-        (folder := tmp_path / name).mkdir(exist_ok=True)
+        ((folder := tmp_path / name) / "runtime").mkdir(parents=True, exist_ok=True)
         files = {
-            "derivgen_namespace.h": f"// {name}\n",
-            "derivgen_value.h": f"#define VALUE {value}\n",
-            "runtime.cpp": '#include "derivgen_value.h"\nint value() { return VALUE; }',
+            "runtime/derivgen_namespace.h": f"// {name}\n",
+            "runtime/value.h": f"#define VALUE {value}\n",
+            "runtime.cpp": '#include "runtime/value.h"\nint value() { return VALUE; }',
             "library.cpp": 'int value();\nextern "C" [[gnu::visibility("default")]] '
             "int f() { return value(); }",
         }

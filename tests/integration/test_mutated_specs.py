@@ -37,7 +37,7 @@ def lint_and_generate(text, output):
 def check_cpp(folders):
     """Type-checks all the nodes in one run, each folder's in a namespace of its own."""
     # The runtime's headers come first, from a folder that has all of them.
-    runtime = max(folders, key=lambda folder: len(list(folder.glob("*.h"))))
+    runtime = max(folders, key=lambda folder: len(list(folder.rglob("*.h"))))
     lines = re.findall(r'#include ".*"', (runtime / "nodes.cpp").read_text())
     for number, folder in enumerate(folders):
         # Away from its own copy of the headers.

@@ -12,11 +12,11 @@ from tests.support.generating import stamps_of, tree_of
 
 OLD = {
     "cpp": {"kept.cpp": "kept\n", "edited.cpp": "old\n", "dropped.cpp": "dropped\n"},
-    "python": {"__init__.py": "old = 1\n", "dropped.py": ""},
+    "python": {"__init__.py": "old = 1\n", "moved.py": "", "inner/dropped.py": ""},
 }
 NEW = {
     "cpp": {"kept.cpp": "kept\n", "edited.cpp": "new\n" * 100, "added.cpp": "é\n"},
-    "python": {"__init__.py": "new = 1\n" * 5000, "added.py": ""},
+    "python": {"__init__.py": "new = 1\n" * 5000, "added.py": "", "inner/moved.py": ""},
 }
 
 
@@ -89,6 +89,25 @@ def test_a_link_in_place_of_a_generated_file_is_not_written_through(tmp_path):
     assert mine.read_text() == "mine"
 
 
+@pytest.mark.parametrize("is_link", [False, True])
+def test_a_link_or_a_file_in_place_of_a_subfolder_stops_the_run(tmp_path, is_link):
+    write_output(tmp_path, "demo", OLD)
+    inner = tmp_path / "python/demo/inner"
+    inner.rename(tmp_path / "mine")
+    inner.symlink_to(tmp_path / "mine") if is_link else inner.write_text("mine")
+    before = tree_of(tmp_path)
+    with pytest.raises(OutputError, match=r"did not write .*inner,"):
+        write_output(tmp_path, "demo", NEW)
+    assert tree_of(tmp_path) == before
+
+
+def test_a_file_of_the_users_with_a_listed_name_in_another_place_is_kept(tmp_path):
+    write_output(tmp_path, "demo", OLD)
+    (tmp_path / "python/demo/inner/moved.py").write_text("mine")
+    with pytest.raises(OutputError, match=r"did not write .*inner/moved\.py"):
+        write_output(tmp_path, "demo", NEW)
+
+
 def test_a_lost_list_comes_back_while_the_files_are_fresh(tmp_path, fresh):
     write_output(tmp_path, "demo", OLD)
     (tmp_path / "cpp/demo/.derivgen.json").unlink()
@@ -102,8 +121,9 @@ def test_a_lost_list_comes_back_while_the_files_are_fresh(tmp_path, fresh):
         ("<<<<<<< HEAD", "is damaged"),
         ("[]", "is damaged"),
         ('{"format": 1, "written_by": {}, "files": ["../../mine"]}', "is damaged"),
+        ('{"format": 2, "written_by": {}, "files": ["../mine"]}', "is damaged"),
         ('{"format": 1, "written_by": {}, "files": [1]}', "is damaged"),
-        ('{"format": 2}', "a newer derivgen"),
+        ('{"format": 3}', "a newer derivgen"),
     ],
 )
 def test_a_list_that_cannot_be_trusted_removes_nothing(tmp_path, text, message):
@@ -128,7 +148,7 @@ def test_a_crlf_checkout_and_other_versions_are_fresh(tmp_path):
 
 def test_comparing_writes_nothing(tmp_path):
     comparisons = compare_output(tmp_path / "new", "demo", NEW)
-    assert sum(len(item.changes) for item in comparisons) == 7
+    assert sum(len(item.changes) for item in comparisons) == 8
     assert os.listdir(tmp_path) == []
 
 

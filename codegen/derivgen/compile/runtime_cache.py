@@ -29,7 +29,7 @@ def runtime_objects(
 ) -> dict[Path, str]:
     """For each source of the runtime, an object's name that says all it is made from."""
     tools = Path(toolchain.compiler[0]), toolchain.torch_folder / "version.py"
-    headers = sorted(folder.glob("derivgen_*.h"))
+    headers = sorted(folder.glob("runtime/*.h"))
     inputs = [
         toolchain.compiler,
         toolchain.compile_flags(is_debug),

@@ -1,12 +1,17 @@
-"""Finds the templates, and the runtime files that are copied beside the output."""
+"""Finds the templates, and the runtime files that are copied to a subfolder of the output."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
 
 _PACKAGE = Path(__file__).parents[1]
+RUNTIME_FOLDERS = {"cpp": "runtime", "python": "_runtime"}
+_INCLUDE = re.compile(r'^#include "([\w.]+)"', re.MULTILINE)
+_IMPORT = re.compile(r"^from \.(?=(\w+)| import (\w+))", re.MULTILINE)
 
 
 class Templates:
@@ -39,12 +44,34 @@ class Templates:
         return self.environment.get_template(name).render(context)
 
     def runtime(self, target: str, pattern: str) -> dict[str, str]:
-        """The files of `target` that are the same for every spec."""
+        """The files of `target` that are the same for every spec, by their output paths."""
+        subfolder = RUNTIME_FOLDERS[target.partition("/")[0]]
         own = next(
             folder for folder in self.folders[::-1] if (folder / target).is_dir()
         )
         names = sorted(path.name for path in (own / target).glob(pattern))
         return {
-            name: self._find(f"{target}/{name}").read_text(encoding="utf-8")
+            f"{subfolder}/{name}": self._find(f"{target}/{name}").read_text("utf-8")
             for name in names
         }
+
+
+def linked_to_runtime(target: str, files: Mapping[str, str]) -> dict[str, str]:
+    """Templates name every file as if it lay beside them. This gives the real paths."""
+    folder = RUNTIME_FOLDERS[target]
+
+    def include(match: re.Match[str]) -> str:
+        path = f"{folder}/{match[1]}"
+        return f'#include "{path}"' if path in files else match[0]
+
+    def import_(match: re.Match[str]) -> str:
+        if f"{folder}/{match[1] or match[2]}.py" not in files:
+            return match[0]
+        return f"from .{folder}." if match[1] else f"from .{folder}"
+
+    pattern, change = (_INCLUDE, include) if target == "cpp" else (_IMPORT, import_)
+    linked = {
+        name: text if "/" in name else pattern.sub(change, text)
+        for name, text in files.items()
+    }
+    return linked if target == "cpp" else {f"{folder}/__init__.py": ""} | linked

@@ -18,7 +18,7 @@ from derivgen.output.manifest import (
     read_manifest,
 )
 
-# For each target, the text of each file by its name.
+# For each target, the text of each file by its path in the folder.
 Folders = Mapping[str, Mapping[str, str]]
 
 _STAGED_PREFIX = ".derivgen-staged-"
@@ -86,9 +86,9 @@ def write_output(
             ops = (op_names or {}).get(target, ())
             comparisons.append(_compare(folder, target, files, ops))
             _refuse_foreign_files(comparisons[-1])
-        steps = [step for item in comparisons for step in _steps(item)]
-        staged = [_stage(step, index) for index, step in enumerate(steps)]
-        for step, temporary in zip(steps, staged, strict=True):
+        steps = [(item.folder, step) for item in comparisons for step in _steps(item)]
+        staged = [_stage(*step, index) for index, step in enumerate(steps)]
+        for (_, step), temporary in zip(steps, staged, strict=True):
             if temporary:
                 temporary.replace(step.path)
             else:
@@ -105,6 +105,11 @@ def _compare(
     wanted = Manifest(frozenset(files), current_versions(target), names)
     changes = []
     for name in sorted(wanted.files.union(found.files if found else ())):
+        # A link would lead the writes and removals out of the folder.
+        if "/" in name and (
+            (above := (folder / name).parent).is_symlink() or above.is_file()
+        ):
+            raise _in_the_way([above])
         old = read_if_present(folder / name)
         new = files[name].encode() if name in files else None
         # git may have checked the file out with CRLF.
@@ -117,18 +122,23 @@ def _compare(
 
 
 def _refuse_foreign_files(comparison: Comparison) -> None:
-    own = {MANIFEST_NAME, *(comparison.found.files if comparison.found else ())}
+    names = MANIFEST_NAME, *(comparison.found.files if comparison.found else ())
+    own = {comparison.folder / name for name in names}
     foreign = [
         change.path
         for change in comparison.changes
-        if change.path.name not in own and os.path.lexists(change.path)
+        if change.path not in own and os.path.lexists(change.path)
     ]
     if foreign:
-        others = f" and {len(foreign) - 1} more" if len(foreign) > 1 else ""
-        raise OutputError(
-            f"derivgen did not write {foreign[0]}{others}, and will not overwrite what "
-            f"{MANIFEST_NAME} does not list: move it away, or choose another folder"
-        )
+        raise _in_the_way(foreign)
+
+
+def _in_the_way(paths: Sequence[Path]) -> OutputError:
+    others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+    return OutputError(
+        f"derivgen did not write {paths[0]}{others}, and will not overwrite what "
+        f"{MANIFEST_NAME} does not list: move it away, or choose another folder"
+    )
 
 
 def _steps(comparison: Comparison) -> Iterator[Change]:
@@ -144,12 +154,13 @@ def _steps(comparison: Comparison) -> Iterator[Change]:
     yield from changes
 
 
-def _stage(change: Change, index: int) -> Path | None:
+def _stage(folder: Path, change: Change, index: int) -> Path | None:
     if change.new is None:
         return None
     if change.path.suffix == ".py" and len(change.old or b"") == len(change.new):
         _wait_for_next_second(change.path)
-    temporary = change.path.with_name(f"{_STAGED_PREFIX}{index}")
+    change.path.parent.mkdir(exist_ok=True)
+    temporary = folder / f"{_STAGED_PREFIX}{index}"
     write_new(temporary, change.new, change.path)
     return temporary
 

@@ -11,9 +11,9 @@ from derivgen.output.files import OutputError, read_if_present
 from derivgen.version import __version__
 
 MANIFEST_NAME = ".derivgen.json"
-_FORMAT = 1
+_FORMAT = 2  # The first had no subfolders.
 # The list decides what is removed, so no name in it may lead out of the folder.
-FILE_NAME = re.compile(r"\w[\w.+-]*")
+FILE_NAME = re.compile(r"(?:\w+/)?\w[\w.+-]*")
 
 
 class Manifest(NamedTuple):
@@ -52,9 +52,11 @@ def read_manifest(folder: Path) -> Manifest | None:
     match fields:
         case {"format": int(number)} if number > _FORMAT:
             raise OutputError(f"a newer derivgen wrote {path}: upgrade derivgen")
-        case {"format": 1, "written_by": dict(versions), "files": list(files)} if all(
-            isinstance(name, str) and FILE_NAME.fullmatch(name) for name in files
-        ):
+        case {
+            "format": 1 | 2,
+            "written_by": dict(versions),
+            "files": list(files),
+        } if all(isinstance(name, str) and FILE_NAME.fullmatch(name) for name in files):
             ops = fields.get("ops")
             names = map(str, ops) if isinstance(ops, list) else ()
             return Manifest(frozenset(files), versions, tuple(names))

@@ -3,9 +3,9 @@
 
 import torch
 
-from . import _formulas as formulas
-from ._autograd import Node
-from ._library import Library
+from ._runtime import _formulas as formulas
+from ._runtime._autograd import Node
+from ._runtime._library import Library
 
 library = Library("demo", __spec__)
 

@@ -85,7 +85,7 @@ def _load(digest):
     if tuple(map(int, re.findall(r"\d+", triton.__version__)[:2])) < _OLDEST_TRITON:
         oldest = ".".join(map(str, _OLDEST_TRITON))
         raise ImportError(f"it needs Triton {oldest}, not {triton.__version__}")
-    kernels = importlib.import_module("._triton_kernels", __package__)
+    kernels = importlib.import_module(".._triton_kernels", __package__)
     if digest != kernels.DIGEST:
         raise ImportError("the package was generated again after it was imported")
     return kernels, importlib.import_module("._triton_tiles", __package__).add_up

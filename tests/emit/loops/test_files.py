@@ -27,7 +27,7 @@ def test_no_fuse_leaves_the_loops_out(tmp_path):
         )
         folder = tmp_path / name / "cpp/demo"
         assert ("fusion::run" in (folder / "nodes.cpp").read_text()) == (not flags)
-        for file in ("loops.cpp", "transfers.cpp", "derivgen_fusion.h"):
+        for file in ("loops.cpp", "transfers.cpp", "runtime/derivgen_fusion.h"):
             assert (folder / file).exists() == (not flags)
 
 

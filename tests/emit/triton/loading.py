@@ -50,7 +50,7 @@ class Ops:
         return call
 
     def part(self, name):
-        return sys.modules[f"{self.module.__name__}.{name}"]
+        return sys.modules[f"{self.module.__name__}._runtime.{name}"]
 
     @contextlib.contextmanager
     def launches(self):

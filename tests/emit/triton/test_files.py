@@ -40,7 +40,7 @@ def test_kernels_come_only_with_the_flag_or_the_setting():
     assert "def gate_backward(" in KERNELS.read_text()
     assert "opening = sigmoid(input * weight)" in KERNELS.read_text()
     assert derivgen("generate").status == 0
-    assert not list(KERNELS.parent.glob("_triton*"))
+    assert not list(KERNELS.parent.rglob("_triton*"))
     assert "Triton" not in derivgen("explain", "gate").stdout
     write("[tool.derivgen]\ntriton = true\n", "pyproject.toml")
     assert derivgen("generate").status == 0

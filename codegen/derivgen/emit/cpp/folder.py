@@ -68,7 +68,7 @@ def render_library(
         **context,
     )
     files[f"{namespace}.h"] = Marks().finish(header)[0]
-    files["derivgen_namespace.h"] = templates.render(
+    files["runtime/derivgen_namespace.h"] = templates.render(
         "cpp/derivgen_namespace.h.jinja", **context
     )
     for folder in ("cpp", "cpp/loops")[: 1 + is_fused]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer, indented, kernel_name, string
-from derivgen.emit.templates import Templates
+from derivgen.emit.templates import Templates, linked_to_runtime
 from derivgen.errors import CannotGenerate
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.resolved import ResolvedSpec
@@ -105,10 +105,8 @@ class FormulaPackage:
     def files(self) -> dict[str, str]:
         assignments = [f"{name} = {value}" for name, value in self._globals.items()]
         module = "\n\n\n".join(["\n".join([_HEADER, *assignments]), *self._functions])
-        return {
-            "__init__.py": f"{module}\n",
-            **Templates(None).runtime("python", "*.py"),
-        }
+        runtime = Templates(None).runtime("python", "*.py")
+        return linked_to_runtime("python", {"__init__.py": f"{module}\n", **runtime})
 
 
 def _direct(_: Value, value: Value) -> Value | None:

@@ -14,7 +14,7 @@ from derivgen.checks.catalog.numerics import RULES
 from derivgen.checks.waivers import is_waived
 from derivgen.diagnostics import Diagnostic
 from derivgen.errors import SpecError, UsageError
-from derivgen.output.files import locked
+from derivgen.output.files import locked, write_if_changed
 from derivgen.output.folders import folder_of, write_output
 from derivgen.source import Span
 from derivgen.verify.process.compiler import CompiledSpec
@@ -85,9 +85,8 @@ class Session:
             self._cleanup.enter_context(TemporaryDirectory(prefix="derivgen-"))
         )
         formulas = folder / "formulas"
-        formulas.mkdir()
         for name, text in self.compiled.formula_files.items():
-            (formulas / name).write_text(text, encoding="utf-8")
+            write_if_changed(formulas / name, text.encode())
         job = Job(
             self.compiled.namespace,
             options,

@@ -26,7 +26,7 @@ def add_to_cache_key(module_spec):
     """
     files = [module_spec.loader.get_data(module_spec.origin)]
     folder = Path(module_spec.origin).parent
-    files += [path.read_bytes() for path in sorted(folder.glob("_*.py"))]
+    files += [path.read_bytes() for path in sorted(folder.rglob("_*.py"))]
     digest, prefix = zlib.crc32(b"".join(files)), f"{module_spec.name}:"
     settings = type(torch.compiler.config)
     earlier = vars(settings).get("cache_key_tag")
