@@ -251,7 +251,9 @@ def test_a_reference_reads_the_original_value(ops):
     assert_close(grad(first.square().sum(), x)[0], 8 * x)
 
 
-def test_no_use_of_a_consumed_tensor_crashes_or_gives_its_new_values(ops):
+@pytest.mark.filterwarnings("ignore:To copy construct", "ignore:torch.asarray")
+@pytest.mark.parametrize("alias", [lambda item: item, lambda item: item.view(-1)])
+def test_no_use_of_a_consumed_tensor_crashes_or_gives_its_new_values(ops, alias):
     uses = [
         *(torch.clone, torch.Tensor.zero_, pickle.dumps, lambda item: item[0] + 1),
         lambda item: item.detach().numpy().copy(),
@@ -261,14 +263,39 @@ def test_no_use_of_a_consumed_tensor_crashes_or_gives_its_new_values(ops):
         lambda item: item @ item.T,
         lambda item: torch.from_dlpack(item.detach()).sum(),
         lambda item: item.untyped_storage().clone(),
+        *(torch.tensor, torch.ones(1).new_tensor),
+        lambda item: torch.nn.Parameter(item).sum(),
+        lambda item: torch.Tensor(item).sum(),
+        lambda item: torch.asarray(item, copy=True),
+        lambda item: torch.as_tensor(item, dtype=torch.float64),
+        lambda item: torch.cat(tensors=[item]),
+        lambda item: (leaf() * 2).backward(item),
         ops.loss,
         ops.square,
     ]
     for use in uses:
         logits = leaf() * 1
-        ops.loss(logits)
+        ops.loss(alias(logits))
         with pytest.raises(RuntimeError, match="consumed"):
             use(logits)
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct")
+@pytest.mark.parametrize("retains", [False, True])
+def test_a_consumed_tensor_keeps_its_place_in_the_graph(ops, retains):
+    x, seen = leaf(), []
+    logits = x * 3
+    logits.register_hook(lambda gradient: seen.append(gradient.clone()))
+    if retains:
+        logits.retain_grad()
+    total = ops.loss(logits)
+    assert (logits.shape, logits.device, logits.dtype) == (x.shape, x.device, x.dtype)
+    assert logits.grad_fn.name() == "MulBackward0"
+    assert_close(grad(total, [logits], retain_graph=True)[0], 6 * x)
+    total.backward()
+    assert_close([seen[-1], x.grad], [6 * x, 18 * x])
+    with suppress(RuntimeError):
+        assert_close(torch.tensor(logits), 3 * x)
 
 
 def test_a_branch_that_only_reads_costs_no_copy(ops):
