@@ -28,7 +28,8 @@ def test_each_function_is_within_4_ulp(machine, tmp_path):
     (tmp_path / "derivgen_namespace.h").write_text(
         "#define DERIVGEN_NAMESPACE accuracy\n"
     )
-    folders = [f"-I{item}" for item in (HERE, ROOT / "templates/cpp/loops", tmp_path)]
+    runtime = ROOT / "templates/cpp"
+    folders = [f"-I{item}" for item in (HERE, runtime, runtime / "loops", tmp_path)]
     flags = ["-std=c++20", "-O2", "-Wall", "-Wextra", "-Werror", *folders]
     program = tmp_path / "accuracy"
     subprocess.run(

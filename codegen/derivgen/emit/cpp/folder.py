@@ -51,7 +51,7 @@ def render_library(
         files["transfers.cpp"] = templates.render("cpp/loops/transfers.cpp.jinja")
     files["runtime.cpp"] = templates.render("cpp/runtime.cpp.jinja", is_fused=is_fused)
     files["library.cpp"] = templates.render(
-        "cpp/library.cpp.jinja", groups=list(groups), **context
+        "cpp/library.cpp.jinja", groups=list(groups), is_fused=is_fused, **context
     )
     files["CMakeLists.txt"] = templates.render(
         "cpp/CMakeLists.txt.jinja", sources=sorted(files), **context
