@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import distributions, version
 
 import pytest
 
@@ -116,5 +117,7 @@ def test_scatter_max(tmp_path):
     assert largest(source.repeat_interleave(2)[::2]).tolist() == [5, 0, -3]
     print(largest(source).grad_fn.name())
     """
-    child = run_in_child(START + code, install("scatter_max", tmp_path))
-    assert child.stdout.split() == ["ScatterMaxBackward0"]
+    site = install("scatter_max", tmp_path)
+    assert run_in_child(START + code, site).stdout.split() == ["ScatterMaxBackward0"]
+    (package,) = distributions(path=[str(site)])
+    assert package.requires == [f"torch=={'.'.join(version('torch').split('.')[:2])}.*"]

@@ -8,6 +8,7 @@
 #include "derivgen_self_check_impl.h"
 
 #include <ATen/core/PythonFallbackKernel.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 #include <torch/library.h>
 
@@ -382,6 +383,17 @@ class Registry {
 };
 
 bool register_library(const char* name, std::initializer_list<const Operators*> groups) {
+  // Between releases, torch's C++ changes under the same symbols. So this C function, which is
+  // of its stable ABI, is the only one that may be called before the releases are known to match.
+  const uint64_t version = aoti_torch_abi_version();
+  const auto part = [&](int shift) { return static_cast<int>(version >> shift & 0xff); };
+  if (part(56) != TORCH_VERSION_MAJOR || part(48) != TORCH_VERSION_MINOR) {
+    std::fprintf(stderr,
+                 "derivgen: the C++ library for `%s` registers nothing: it was built for torch %s, "
+                 "and this is torch %d.%d.%d; build it again\n",
+                 name, TORCH_VERSION, part(56), part(48), part(40));
+    return false;
+  }
   // These are never destroyed, since a node may outlive this library's statics.
   const Callee* probe = nullptr;
   if (self_check::is_needed()) {

@@ -2,5 +2,5 @@ from pathlib import Path
 
 import torch
 
-torch.ops.load_library(Path(__file__).with_name("_nodes.so"))
+torch.ops.load_library(next(Path(__file__).parent.glob("_nodes.*")))
 reverse_cumsum = torch.ops.fastops.reverse_cumsum

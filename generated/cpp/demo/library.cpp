@@ -4,6 +4,10 @@
 
 #include <c10/macros/Export.h>
 
+#if !DERIVGEN_HAS_KERNELS
+#pragma message("derivgen: `demo` is built without its fused loops, which need g++, clang or clang-cl")
+#endif
+
 namespace DERIVGEN_NAMESPACE {
 
 extern const runtime::Operators nodes;

@@ -198,12 +198,19 @@ class AutogradCall {
 
   // Keeps this op's history off the tensors that are not its own to give one.
   void separate_outputs(Stack& outputs) const {
+    const Positions fresh = signature_.tensor_outputs - signature_.written - signature_.views;
     if (!entry_.kernel) {
-      const Positions fresh = signature_.tensor_outputs - signature_.written - signature_.views;
       change_tensors(outputs.data(), fresh, [&](const at::Tensor& tensor) {
         const auto is_shared = [&](const at::Tensor& input) { return is_alias(tensor, input); };
         return any_tensor(arguments_, signature_.tensors, is_shared) ? tensor.detach().clone()
                                                                      : tensor;
+      });
+    }
+    // A tangent is laid out as its output is, so it could not be written to an expanded one.
+    if (has_tangents_) {
+      change_tensors(outputs.data(), derivatives_.outputs & fresh, [](const at::Tensor& tensor) {
+        const bool is_strided = tensor.layout() == at::kStrided && !tensor.is_nested();
+        return is_strided && !tensor.is_non_overlapping_and_dense() ? tensor.clone() : tensor;
       });
     }
     // A view inherits its base's history, even if it is not differentiable.
@@ -284,10 +291,25 @@ class AutogradCall {
     }
     fit_tangents(results.flat, tracked);
     for (const size_t position : derivatives_.outputs) {
+      const bool is_fresh = !(signature_.written | signature_.views)[position];
       for (size_t index = places.start(position); index < places.stop(position); ++index) {
-        set_tangent(tracked[index], results.flat[index], signature_.written[position]);
+        const at::Tensor& tangent = results.flat[index];
+        set_tangent(tracked[index], is_fresh ? apart(tangent, tangents.flat) : tangent,
+                    signature_.written[position]);
       }
     }
+  }
+
+  // A write to an output goes to its tangent too, which must then be no other tensor's.
+  static at::Tensor apart(const at::Tensor& tangent, TensorVector& taken) {
+    const auto base = [](const at::Tensor& tensor) {
+      return (tensor.is_view() ? tensor._base() : tensor).unsafeGetTensorImpl();
+    };
+    const auto is_shared = [&](const at::Tensor& other) {
+      return other.defined() && base(other) == base(tangent);
+    };
+    return taken.emplace_back(
+        tangent.defined() && std::ranges::any_of(taken, is_shared) ? tangent.clone() : tangent);
   }
 
   static void set_tangent(const at::Tensor& output, const at::Tensor& tangent, bool is_written) {

@@ -55,7 +55,8 @@ bool is_trivial(const Group& group, c10::ArrayRef<Argument> arguments);
 template <size_t NumOutputs>
 auto run(const Group& group, std::initializer_list<Argument> arguments) {
   std::array<at::Tensor, NumOutputs> outputs;
-  const bool has_run = !is_trivial(group, arguments) && run(group, arguments, outputs.data());
+  const bool has_run = DERIVGEN_HAS_KERNELS && !is_trivial(group, arguments) &&
+                       run(group, arguments, outputs.data());
   return std::apply([&](auto&... items) { return std::tuple(has_run, std::move(items)...); },
                     outputs);
 }

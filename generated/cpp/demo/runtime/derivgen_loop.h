@@ -4,7 +4,7 @@
 // laid out, reaches the loop through a buffer that stays in the cache.
 #pragma once
 
-#include "derivgen_namespace.h"
+#include "derivgen_config.h"
 
 #include <cstddef>
 #include <cstdint>
@@ -56,7 +56,9 @@ template <class Function>
 using Variants = Function[num_targets][num_variants];
 
 // clang-format off
-#ifdef __x86_64__
+#if !DERIVGEN_HAS_KERNELS
+#define DERIVGEN_VARIANTS(name) {}
+#elif defined(__x86_64__)
 #define DERIVGEN_VARIANTS(name)                                         \
   {{baseline_float::name, baseline_double::name, baseline_float::name}, \
    {avx2_float::name, avx2_double::name, avx2_plain::name},             \

@@ -1,5 +1,10 @@
 // Compiles the header DERIVGEN_LOOPS for each instruction set, on `float` and on `double`.
 // The file that includes this one needs no compiler flags of its own.
+#include "derivgen_config.h"
+
+#if !DERIVGEN_HAS_KERNELS
+#include "derivgen_group.h"
+#else
 
 // A formula's `a * b + c` rounds twice, as ATen's does, and so gives the same bits in every
 // pass that computes it.
@@ -60,3 +65,5 @@ DERIVGEN_BEGIN_TARGET("avx512f,avx512bw,avx512vl,avx512dq,fma,f16c")
 #include "derivgen_variants.h"
 DERIVGEN_END_TARGET
 #endif
+
+#endif  // DERIVGEN_HAS_KERNELS

@@ -68,6 +68,14 @@ def _untracked(tensor):
     return tensor.detach() if is_tracked else tensor
 
 
+def _dense(output):
+    """A tangent is laid out as its output is, so it could not be written to an expanded one."""
+    if output.layout is not torch.strided or output.is_nested:
+        return output
+    is_dense = torch.ops.aten.is_non_overlapping_and_dense(output)
+    return output if is_dense else output.clone()
+
+
 class _Call:
     """One call of an op, from its autograd kernel until its tangents are set."""
 
@@ -88,6 +96,8 @@ class AutogradKernel:
         # After a write to a view, autograd takes the first edge for that view's.
         written = operator.signature.written.values()
         self.inputs = sorted(node.inputs, key=lambda position: position not in written)
+        new, views = operator.signature.new_outputs, operator.signature.views
+        self.fresh = [at for at in node.outputs if at in new and at not in views]
         self._apply = None
 
     def __call__(self, keys, arguments):
@@ -135,7 +145,12 @@ class AutogradKernel:
 
         def redispatch(arguments, records_writes=True):
             arguments = placed(arguments, numbers, pick(given, numbers))
-            return operator.below_autograd(keys, arguments, records_writes, numbers)
+            result = operator.below_autograd(keys, arguments, records_writes, numbers)
+            if not has_tangents:
+                return result
+            with _internals.BelowAutograd():
+                outputs = signature.outputs_of(arguments, result)
+                return signature.result_of(changed(outputs, self.fresh, _dense))
 
         tensors = tensors_in(arguments, self.inputs)
         needs_grad = torch.is_grad_enabled() and _internals.any_requires_grad(*tensors)
@@ -287,6 +302,7 @@ class AutogradKernel:
                     ),
                     *pick(tangents, node.inputs),
                 )
+                results = changed(results, self.fresh, partial(_apart, list(incoming)))
                 results = flatten_like(pick(results, node.outputs), ctx.output_lengths)
                 results = list(map(fit_tangent, results, outputs))
                 inputs = flatten(pick(call.arguments, self.inputs))[0]
@@ -302,6 +318,19 @@ class AutogradKernel:
                 )
 
         return jvp
+
+
+def _apart(taken, tangent):
+    """A write to an output goes to its tangent too, which must then be no other tensor's."""
+
+    def base(tensor):
+        return _internals.base_of(tensor) if _internals.is_view(tensor) else tensor
+
+    is_shared = any(
+        other is not None and base(other) is base(tangent) for other in taken
+    )
+    taken.append(tangent.clone() if is_shared else tangent)
+    return taken[-1]
 
 
 def _acceptable(tangent, output, viewed):

@@ -5,10 +5,12 @@ has a count of its own. What the counts are with no other holder depends on the 
 of Python and PyTorch, so that is measured.
 """
 
+import contextlib
 import functools
 import sys
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import _internals
 
@@ -119,6 +121,9 @@ def can_be_given_up(tensor, arguments, is_dispatched):
     whole = _internals.base_of(tensor) if _internals.is_view(tensor) else tensor
     return (
         not (tensor.is_leaf or whole.is_leaf)
+        and not (
+            tensor.retains_grad or whole.retains_grad
+        )  # Or `give_up` fails to swap.
         and type(whole) is torch.Tensor
         and whole.nbytes == tensor.nbytes
         and tensor.numel() > 1  # One element broadcasts with what `give_up` leaves.
@@ -150,10 +155,18 @@ class Consumed(torch.Tensor):
         keywords = keywords or {}
         if function in _OF_SHAPE:
             return function(arguments[0].outline, *arguments[1:], **keywords)
-        if function in _HARMLESS or function is torch.autograd.grad:
-            with _internals.WithoutSubclasses():
-                return function(*arguments, **keywords)
-        stories = [item.story for item in arguments if isinstance(item, cls)]
+        if function not in _HARMLESS and function is not torch.autograd.grad:
+            cls.__torch_dispatch__(function, types, arguments, keywords)
+        arguments, keywords = tree_map_only(
+            cls, lambda item: vars(item).get("remains", item), (arguments, keywords)
+        )
+        with _internals.WithoutSubclasses():
+            return function(*arguments, **keywords)
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, arguments=(), keywords=None):
+        items = tree_leaves((arguments, keywords))
+        stories = [item.story for item in items if isinstance(item, cls)]
         raise RuntimeError(
             f"this is {stories[0] if stories else 'a tensor that an op consumed'}; "
             "use it before that call, or pass the op a clone"
@@ -163,8 +176,16 @@ class Consumed(torch.Tensor):
 def give_up(tensor, title, name):
     base = _internals.base_of(tensor)
     for item in [tensor] if base is None else [tensor, base]:
-        item.outline = torch.empty(item.shape, device="meta")
-        item.story = f"a tensor that {title} consumed as `{name}`"
+        outline = torch.empty(item.shape, dtype=item.dtype, device="meta")
+        other = _internals.make_subclass(Consumed, outline)
+        for each in item, other:
+            each.outline = outline
+            each.story = f"a tensor that {title} consumed as `{name}`"
         # A hook may have saved it, and a shape that broadcasts would give zeros there.
         item.data = item.new_empty([0] * item.ndim)
         item.__class__ = Consumed
+        # Some readers, such as `torch.tensor`, ask no `__torch_function__`. Only a tensor that
+        # was made as a `Consumed` is dispatched to it, so the name is moved to one of those.
+        with contextlib.suppress(RuntimeError):  # A profiler has a weak reference.
+            _internals.swap_tensors(item, other)
+            item.remains = other
