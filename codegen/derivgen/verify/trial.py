@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -290,7 +291,9 @@ class Trial:
     def residue(self) -> float:
         """What may be left of a gradient whose terms cancel."""
         inside = self.rounding.cast and max(self.rounding.cast, 1e-5)
-        inside *= max(1, *map(largest, self.inputs))
+        # A saturated slope is off by that much, and may be multiplied by every input.
+        sizes = (max(1, largest(item) / 2) for item in self.inputs if inside)
+        inside *= 2 * math.prod(sizes)
         weight = max(map(largest, self.weights.values()))
         return max(4 * self.epsilon, 1e-9, inside) * weight
 

@@ -74,8 +74,8 @@ ops:
     x: grad * y * (1 - x.tanh().square())
     y: grad * x.tanh()
     result: x_t * y_p * (1 - x_p.tanh().square()) + y_t * x_p.tanh()
-  - name: right_brain_gate(Tensor x, Tensor y) -> Tensor
-    forward: (x.bfloat16().sigmoid() * y.bfloat16()).to(x.dtype)
+  - name: right_half_gate(Tensor x, Tensor y) -> Tensor
+    forward: (F.silu(x.half()) * y.half()).to(x.dtype)
     derive: true
   - name: right_brain_matmul(Tensor x, Tensor y) -> Tensor
     forward: (x.bfloat16() @ y.bfloat16()).to(x.dtype).relu()
