@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
 from derivgen.source import Span
@@ -93,8 +94,6 @@ def quote(text: str) -> str:
 
 def suggest(name: str, candidates: Iterable[str]) -> str | None:
     """A help line with the candidate nearest to `name`, if one is near."""
-    from difflib import get_close_matches
-
     nearest = get_close_matches(name[:80], sorted(set(candidates)), n=1)
     return f"did you mean `{nearest[0]}`?" if nearest else None
 

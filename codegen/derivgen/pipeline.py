@@ -81,10 +81,7 @@ def lint_spec(
     resolved, found = analyze(spec, context, opted_in=selection.opted_in)
     if is_generating:  # No node needs them, and `verify` reports them op by op.
         found = [item for item in found if item.rule != "invalid-sample"]
-    shared = [source for file in context.helper_files for source in file.sources]
-    return Analysis(
-        resolved, reported(found, spec.sources, shared, selection, is_generating)
-    )
+    return Analysis(resolved, reported(found, spec.sources, selection, is_generating))
 
 
 def prepare(

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
 from io import StringIO
 from itertools import accumulate, islice
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
-from derivgen.caching import cached_property
 from derivgen.limits import MAX_FORMULA_LENGTH
 
 
+@dataclass(eq=False, repr=False)
 class Source:
     """A file's text, with its line ends as they were saved."""
 
-    def __init__(self, path: str, text: str, encoding: str = "utf-8") -> None:
-        self.path: Final = path
-        self.text: Final = text
-        self.encoding: Final = encoding
+    path: str
+    text: str
+    encoding: str = "utf-8"
 
     def __repr__(self) -> str:
         return f"Source({self.path!r})"
@@ -71,18 +72,15 @@ def _is_visible(spelling: str | None) -> bool:
     return bool(spelling)
 
 
+@dataclass(eq=False, repr=False)
 class Text:
     """A YAML scalar: its value, and where in the file each character of it stands."""
 
-    # Not a frozen dataclass, which takes three times as long to build.
-    def __init__(
-        self, value: str, source: Source, start: int, end: int, style: str = ""
-    ) -> None:
-        self.value: Final = value
-        self.source: Final = source
-        self.start: Final = start
-        self.end: Final = end
-        self.style: Final = style  # One of ' " | >, or empty for a plain scalar.
+    value: str
+    source: Source
+    start: int
+    end: int
+    style: str = ""  # One of ' " | >, or empty for a plain scalar.
 
     def __repr__(self) -> str:
         return f"Text({self.value!r})"

@@ -22,6 +22,7 @@ from derivgen.ir.values import (
     Value,
     Variable,
     name_of,
+    walk,
 )
 from derivgen.ops.signatures import AtenFunction
 
@@ -30,10 +31,6 @@ def check_gradient_dtypes(entry: Entry) -> Iterator[Diagnostic]:
     for variant in entry.resolved.variants:
         inputs = [name for item in variant.gradients for name in item.targets]
         for item in variant.gradients if len(inputs) > 1 else ():
-            # To cast by another tensor, a formula calls `to`, or names a type.
-            text = item.definition.formula.text.value
-            if not variant.lets and "to" not in text and "ype" not in text:
-                continue
             for position, target in enumerate(item.targets):
                 place = position if item.targets[1:] else None
                 casts = _last_casts(
@@ -129,19 +126,11 @@ def check_declared_returns(entry: Entry, declared: Declared) -> Iterator[Diagnos
 
 
 def check_dropped_arguments(
-    entry: Entry, declared: Declared | None, helpers_have_defaults: bool
+    entry: Entry, declared: Declared | None
 ) -> Iterator[Diagnostic]:
     schema = entry.op.schema
     for formula, value in entry.formulas:
-        text = formula.text.value
-        # Most formulas of PyTorch call nothing that `_defaulted` looks at.
-        if (
-            helpers_have_defaults
-            or declared
-            or "_backward" in text
-            or schema.name in text
-        ):
-            yield from _dropped(schema, formula, value, declared, entry.severity)
+        yield from _dropped(schema, formula, value, declared, entry.severity)
 
 
 def check_helper_arguments(spec: ResolvedSpec) -> Iterator[Diagnostic]:
@@ -159,12 +148,8 @@ def _dropped(
     declared: Declared | None,
     severity: Severity,
 ) -> Iterator[Diagnostic]:
-    values = [root]
-    for value in values:
-        values += value.operands
+    for value in walk(root):
         if type(value) is Call:
-            if len(value.positions) == len(value.callee.schema.arguments):
-                continue
             names = _defaulted(owner, value)
         elif declared and type(value) is Unknown:
             names = _defaulted_in_cpp(value, declared)

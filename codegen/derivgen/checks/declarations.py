@@ -5,7 +5,6 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 
 from derivgen.checks.survey import Entry, formulas_of
 from derivgen.diagnostics import Diagnostic, Label
@@ -99,13 +98,12 @@ def _is_special(name: str) -> bool:
 def check_reserved_names(op: Op) -> Iterator[Diagnostic]:
     schema = op.schema
     found = []
-    for name in filter(_may_clash, schema.by_name):
-        argument = schema.by_name[name]
+    for name, argument in schema.by_name.items():
         if _is_reserved(name):
             # PyTorch has backward ops with an argument `grad`, and no use for the other.
             if op.is_library_form or name not in ("grad", "grads") or _reads(op, name):
                 found.append((name, argument_span(op, argument), "formulas"))
-        else:
+        elif name.endswith(("_p", "_t")):
             base = schema.by_name.get(name[:-2])
             has_tangents = any(variant.tangents for variant in op.derivatives)
             if has_tangents and base and base.type.has_tensors:
@@ -123,11 +121,6 @@ def check_reserved_names(op: Op) -> Iterator[Diagnostic]:
         help = "rename it" + (", say to `grad_output`" if name == "grad" else "")
         message = f"`{name}` has a meaning of its own in {where}"
         yield Diagnostic("reserved-name", message, span, op.name, help=help)
-
-
-@lru_cache(maxsize=1024)
-def _may_clash(name: str) -> bool:
-    return _is_reserved(name) or name.endswith(("_p", "_t"))
 
 
 def _is_reserved(name: str) -> bool:

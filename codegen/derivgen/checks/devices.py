@@ -35,7 +35,8 @@ _PLACED = _Place(follows_inputs=True)
 
 
 def check_devices(entry: Entry) -> Iterator[Diagnostic]:
-    if not any(item.type.has_tensors for item in entry.op.schema.arguments):
+    has_inputs = any(item.type.has_tensors for item in entry.op.schema.arguments)
+    if not has_inputs or not any(map(_is_factory, entry.calls)):
         return
     lets = {
         name: (let.definition.formula, let.value)
@@ -57,6 +58,11 @@ def check_devices(entry: Entry) -> Iterator[Diagnostic]:
             "warning",
             "pass `device=input.device`, or make it with a method such as `input.new_ones`",
         )
+
+
+def _is_factory(call: Value) -> bool:
+    is_placed = isinstance(call, Call) and "device" in call.schema.by_name
+    return is_placed and not any(operand.type.has_tensors for operand in call.operands)
 
 
 class _Tracer:
@@ -93,13 +99,18 @@ class _Tracer:
             return self.place(body, formula, node)
         places = [self.place(operand, formula, node) for operand in value.operands]
         if isinstance(value, Call):
-            span = formula.locate(node and syntax.ungrouped(node))
-            place = self._of_call(value, places, span)
+            place = self._of_call(value, places, formula, node)
         else:
             place = _merged(places)
         return place if value.type.has_tensors or value.type.is_tuple else _Place()
 
-    def _of_call(self, call: Call, places: list[_Place], span: Span) -> _Place:
+    def _of_call(
+        self,
+        call: Call,
+        places: list[_Place],
+        formula: Formula,
+        node: syntax.Node | None,
+    ) -> _Place:
         callee, name = call.callee, call.aten_name
         if name is None:
             body = self.bodies.get(callee) if isinstance(callee, Helper) else None
@@ -123,14 +134,13 @@ class _Tracer:
         if whole.follows_inputs:
             self.found |= whole.strays
             return _PLACED
-        has_tensors = any(operand.type.has_tensors for operand in call.operands)
-        is_made_here = "device" in call.schema.by_name and not has_tensors
+        is_made_here = _is_factory(call)
         if not (is_made_here or whole.strays or whole.is_number):
             return _Place()
         if is_zero_dimensional(call) or name in _MAY_GIVE_A_NUMBER:
             return _Place(is_number=True)
         if is_made_here or (name == "stack" and not whole.strays):
-            return _Place(frozenset([span]))
+            return _Place(frozenset([formula.locate(node and syntax.ungrouped(node))]))
         return whole
 
 

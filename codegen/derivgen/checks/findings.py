@@ -5,34 +5,25 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
+from derivgen.checks.registry import RULES
 from derivgen.checks.selection import Selection, is_fatal, is_unreadable
+from derivgen.checks.waivers import Waiver, find_waivers, waiving_rules
 from derivgen.diagnostics import Diagnostic, Edit, Fix, in_file_order, quote, suggest
 from derivgen.source import Source, Span
-
-if TYPE_CHECKING:
-    from derivgen.checks.waivers import Waiver
 
 
 def reported(
     found: Sequence[Diagnostic],
     sources: Sequence[Source],
-    helper_sources: Sequence[Source],
     selection: Selection,
     is_generating: bool,
 ) -> list[Diagnostic]:
     """What is left of `found`. `sources` are the spec's own files."""
-    # Most files have none, and are spared the import.
-    may_have_waivers = any(
-        "derivgen" in source.text for source in (*sources, *helper_sources)
-    )
-    if may_have_waivers:
-        from derivgen.checks.waivers import find_waivers, waiving_rules
     used: set[Span] = set()
     kept = []
     for item in found:
-        matching = waiving_rules(item) if may_have_waivers else []
+        matching = waiving_rules(item)
         used.update(matching)
         if is_unreadable(item) or (selection.reports(item.rule) and not matching):
             kept.append(item)
@@ -40,7 +31,7 @@ def reported(
             note = f"`{item.rule}` cannot be waived or ignored when generating code"
             kept.append(replace(item, help="\n".join(filter(None, (item.help, note)))))
     # A helper file's waivers may be for the other specs that share it.
-    if may_have_waivers and selection.reports("unused-waiver"):
+    if selection.reports("unused-waiver"):
         # A fatal error hides findings: surely in its entry, and perhaps in others.
         is_broken = any(map(is_fatal, kept))
         broken = {item.op for item in found if is_fatal(item)}
@@ -62,8 +53,6 @@ def _unused(
     for rule, name in names.items():
         if rule in used:
             continue
-        from derivgen.checks.registry import RULES
-
         if name not in RULES:
             message = f"there is no rule {quote(name)} to waive"
             yield warning(message, rule, help=suggest(name, RULES))

@@ -32,11 +32,9 @@ def grad_usage(op: Op) -> GradUsage:
 def check_grad_usage(op: Op) -> list[Diagnostic]:
     """The mistakes in how `op` names its incoming gradients."""
     # Each dispatch key has a node of its own, so each may choose its own spelling.
-    findings: dict[Diagnostic, None] = {}
-    for variant in op.derivatives:
-        if _may_have_mistakes(op, variant):
-            findings |= dict.fromkeys(_judge(op, variant))
-    return list(findings)
+    variants = (item for item in op.derivatives if not _says_only_grad(op, item))
+    found = (item for variant in variants for item in _judge(op, variant))
+    return list(dict.fromkeys(found))
 
 
 def _summarize(uses: Sequence[GradientUse]) -> GradUsage:
@@ -49,18 +47,9 @@ def _summarize(uses: Sequence[GradientUse]) -> GradUsage:
     )
 
 
-def _may_have_mistakes(op: Op, variant: Derivatives) -> bool:
-    """False for the many entries whose text shows that they can only say `grad`."""
-    if op.is_library_form:
-        return True
-    for item in (*op.lets, *variant.gradients):
-        text = item.formula.text.value
-        if "grads" in text or (
-            "grad_" in text
-            and any(f"grad_{name}" in text for name in op.output_positions)
-        ):
-            return True
-    return False
+def _says_only_grad(op: Op, variant: Derivatives) -> bool:
+    text = " ".join(item.formula.text.value for item in (*op.lets, *variant.gradients))
+    return not (op.is_library_form or "grads" in text or "grad_" in text)
 
 
 def _judge(op: Op, variant: Derivatives) -> Iterator[Diagnostic]:

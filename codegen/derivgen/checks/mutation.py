@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from derivgen.checks.survey import Bodies, Entry
+from derivgen.checks.survey import Bodies, Entry, written_call
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.scope import overwritten_argument
 from derivgen.ir import syntax, types
@@ -17,8 +16,6 @@ from derivgen.ir.resolved import ResolvedDerivatives, consumed_by, lets_read
 from derivgen.ir.spec import Formula, Helper, Op
 from derivgen.ir.values import Call, Primitive, Role, Value, Variable
 from derivgen.ops.signatures import AtenFunction
-
-_IN_PLACE_NAME = re.compile(r"_(?:_symint)?\s*\(")
 
 # The variables whose memory a value may share.
 _Roots = frozenset[Variable]
@@ -60,14 +57,11 @@ class _Effects:
             holds_tensors = value.type.has_tensors or value.type.is_tuple
             return _FRESH.union(*operands) if holds_tensors else _FRESH
         # What a C++ helper returns is its own, as far as anyone can tell.
-        node = value.origin and syntax.ungrouped(value.origin)
-        if isinstance(node, syntax.Call) and isinstance(
-            node.function, syntax.Attribute
-        ):
-            name = node.function.name
-            if name.endswith("_") and operands:
-                self.writes += [_Write(root, name, node) for root in operands[0]]
-                return operands[0]
+        if operands and (name := _written_method(value)):
+            self.writes += [
+                _Write(root, name, written_call(value)) for root in operands[0]
+            ]
+            return operands[0]
         return _FRESH
 
     def call(self, call: Call, operands: list[_Roots]) -> _Roots:
@@ -129,19 +123,24 @@ def _item_of(whole: Variable, position: Value) -> Variable:
     return Variable(whole.type.items[index], (), Role.LET, f"{whole.name}[{index}]")
 
 
-def may_write(helper: Helper) -> bool:
-    is_marked = helper.schema.is_mutating
-    return is_marked or bool(
-        helper.body and _IN_PLACE_NAME.search(helper.body.text.value)
-    )
+def _may_write(call: Value) -> bool:
+    if isinstance(call, Call):
+        return call.schema.is_mutating
+    return _written_method(call) is not None
 
 
-def check_mutation(entry: Entry, may_hide_writes: bool) -> Iterator[Diagnostic]:
-    op, forward = entry.op, entry.resolved.forward
-    # Most of PyTorch's entries write nothing, and their text shows it at little cost.
-    text = " ".join([formula.text.value for formula, _ in entry.formulas])
-    if not may_hide_writes and not _IN_PLACE_NAME.search(text):
+def _written_method(value: Value) -> str | None:
+    """The name of an in-place method that is called on what a C++ helper returns."""
+    match written_call(value):
+        case syntax.Call(function=syntax.Attribute(name=name)) if name.endswith("_"):
+            return name
+    return None
+
+
+def check_mutation(entry: Entry) -> Iterator[Diagnostic]:
+    if not any(map(_may_write, entry.calls)):
         return
+    op, forward = entry.op, entry.resolved.forward
     lets = entry.resolved.variants[0].lets
     shared = lets_read(lets, [forward] if forward else [])
     effects, writes = _Effects(entry.bodies), []

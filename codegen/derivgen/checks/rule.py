@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from textwrap import dedent, fill
 from typing import NamedTuple
 
 
@@ -18,8 +19,6 @@ class Rule(NamedTuple):
     @property
     def doc(self) -> str:
         """Markdown that reads well on a terminal too. It begins with the summary."""
-        from textwrap import dedent, fill
-
         prose = [self.summary, *self.reason.split("\n\n")]
         if self.is_opt_in:
             prose.append(

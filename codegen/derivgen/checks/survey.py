@@ -9,7 +9,7 @@ from derivgen.diagnostics import Diagnostic, Severity
 from derivgen.ir import syntax
 from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
 from derivgen.ir.spec import Formula, Helper, Op
-from derivgen.ir.values import Value
+from derivgen.ir.values import Call, Unknown, Value
 
 Bodies = Mapping[Helper | Op, Value]
 _MAX_LETS = 100  # Following more would nest too deeply.
@@ -19,6 +19,9 @@ class Entry(NamedTuple):
     op: Op
     resolved: ResolvedOp
     formulas: Sequence[tuple[Formula, Value]]  # The `forward`, `let`s and derivatives.
+    calls: Sequence[
+        Value
+    ]  # In those and in the helpers that they call. Some are `Unknown`.
     bodies: Bodies  # The helpers and ops whose formulas a rule may follow.
     # Formulas with a finding already. What they lack may be only that mistake's echo.
     broken: frozenset[Formula]
@@ -47,9 +50,25 @@ def survey(spec: ResolvedSpec) -> Iterator[Entry]:
         findings.setdefault(diagnostic.op, []).append(diagnostic)
     for resolved in spec.ops:
         op = resolved.op
-        own = findings and findings.get(op.name)
+        own = findings.get(op.name)
         broken = _broken(op, own) if own else frozenset()
-        yield Entry(op, resolved, resolved.formulas(), bodies, broken)
+        formulas = resolved.formulas()
+        calls = _calls_in([value for _, value in formulas], bodies)
+        yield Entry(op, resolved, formulas, calls, bodies, broken)
+
+
+def _calls_in(roots: list[Value], bodies: Bodies) -> list[Value]:
+    calls: list[Value] = []
+    followed: set[object] = set()
+    for value in roots:
+        roots += value.operands
+        if isinstance(value, (Call, Unknown)):
+            calls.append(value)
+        callee = value.callee if isinstance(value, Call) else None
+        if isinstance(callee, Helper) and callee in bodies and callee not in followed:
+            followed.add(callee)
+            roots.append(bodies[callee])
+    return calls
 
 
 def _bodies(spec: ResolvedSpec) -> Bodies:

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from derivgen.checks.selection import select_rules
 from derivgen.cli import common
@@ -21,9 +21,6 @@ from derivgen.ir.spec import Spec
 from derivgen.limits import MAX_FILE_SIZE
 from derivgen.pipeline import lint_spec
 from derivgen.source import Source
-
-if TYPE_CHECKING:
-    from derivgen.checks.fixes import Checked
 
 _STDIN = "-"
 
@@ -132,7 +129,7 @@ def _lint(
 def _fix(
     path: str,
     data: bytes,
-    check: Callable[[bytes], Checked],
+    check: Callable[[bytes], tuple[Source, list[Diagnostic]]],
     options: argparse.Namespace,
 ) -> tuple[list[Diagnostic], int]:
     from derivgen.checks.fixes import fix_all, replace_file
@@ -160,8 +157,6 @@ def _includer(name: str, options: argparse.Namespace) -> str | None:
 
     It is one of the named files, the `spec` setting, or a `derivatives.yaml` above it.
     """
-    from pathlib import Path
-
     real = os.path.realpath(name)
     candidates = [options.spec, *options.files]
     for folder in Path(real).parents:
@@ -199,7 +194,7 @@ def _check(
     options: argparse.Namespace,
     context: Context,
     data: bytes,
-) -> Checked:
+) -> tuple[Source, list[Diagnostic]]:
     """With `data` as the text of `name`, which is a spec or a part of `owner`."""
     if owner is None:
         spec, context = _read(name, data, options, context)
@@ -214,12 +209,7 @@ def _findings(
     spec: Spec, options: argparse.Namespace, context: Context
 ) -> list[Diagnostic]:
     selection = select_rules(options.select, options.extend_select, options.ignore)
-    analysis = lint_spec(spec, context, selection)
-    if len(options.files) <= 1 and not options.fix:
-        # Freeing the trees is 2% of a run that is about to end. A cycle puts it off.
-        cycle: list[object] = [analysis]
-        cycle.append(cycle)
-    return analysis.diagnostics
+    return lint_spec(spec, context, selection).diagnostics
 
 
 def _summary(

@@ -10,9 +10,11 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import NoReturn
 
+from derivgen.cli.formats.terminal import print_error
 from derivgen.cli.settings import parse_with_settings
 from derivgen.errors import UsageError
 from derivgen.version import __version__
@@ -89,17 +91,12 @@ def _run(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog=f"derivgen {name}",
         description=COMMANDS[name],
-        formatter_class=_help_formatter,
+        formatter_class=partial(argparse.HelpFormatter, max_help_position=30, width=88),
         allow_abbrev=False,
     )
     command.add_arguments(parser)
     status: int = command.run(parse_with_settings(name, parser, argv[1:]))
     return status
-
-
-def _help_formatter(prog: str) -> argparse.HelpFormatter:
-    # Without a width, every run would import shutil to ask the terminal for one.
-    return argparse.HelpFormatter(prog, max_help_position=30, width=88)
 
 
 def _run_without_command(argv: list[str]) -> int:
@@ -139,8 +136,6 @@ def _run_without_command(argv: list[str]) -> int:
 
 
 def _fail(message: str) -> int:
-    from derivgen.cli.formats.terminal import print_error
-
     print_error(message)
     return 2
 

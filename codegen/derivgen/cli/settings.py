@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from derivgen.diagnostics import suggest
 from derivgen.errors import UsageError
 
 DEFAULT_SPEC = "derivatives.yaml"
@@ -147,8 +148,6 @@ def _read_table(path: str) -> dict[str, Any] | None:
 
 def _check(path: str, key: str, value: Any) -> Any:
     if key not in SETTINGS:
-        from derivgen.diagnostics import suggest
-
         help = suggest(key, SETTINGS) or f"the settings are {', '.join(SETTINGS)}"
         raise UsageError(f"{path}: `[tool.derivgen]` has no setting `{key}`; {help}")
     setting = SETTINGS[key]

@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from json import detect_encoding
+from pathlib import Path
 from typing import NamedTuple
 
 from derivgen.errors import UsageError
 from derivgen.frontend.resolve.headers import Declared, declared_functions
 from derivgen.frontend.spec.derived import with_derived
+from derivgen.frontend.spec.includes import with_included
 from derivgen.frontend.spec.reader import read_spec
 from derivgen.ir.spec import Spec
 from derivgen.limits import MAX_FILE_SIZE
@@ -51,7 +54,6 @@ def load_spec(
     )
     if not spec.includes:
         return spec
-    from derivgen.frontend.spec.includes import with_included
 
     def read(path: str) -> Spec:
         data = (unsaved or {}).get(os.path.realpath(path))
@@ -62,15 +64,8 @@ def load_spec(
     return replace(whole, ops=with_derived(whole.ops, spec.derives))
 
 
-def _read_whole(path: AnyPath) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()
-
-
 def _read_header(path: AnyPath) -> str:
-    from json import detect_encoding
-
-    data = _read_whole(path)
+    data = Path(path).read_bytes()
     # Only names matter, so a comment in a legacy encoding does no harm.
     return data.decode(detect_encoding(data), "replace")
 
@@ -88,7 +83,7 @@ def read_context(
     if native_functions is not None:
         path = os.fspath(native_functions)
         try:
-            table = signatures.read_native_functions(path, _read_whole(path))
+            table = signatures.read_native_functions(path, Path(path).read_bytes())
         except signatures.NativeFunctionsError as error:
             raise UsageError(str(error)) from None
     if headers:

@@ -7,8 +7,6 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from itertools import combinations
-from operator import attrgetter
 
 from derivgen.ir import syntax, types
 from derivgen.ir.constants import CONSTANTS
@@ -16,10 +14,8 @@ from derivgen.ir.mistakes import ambiguous, wrong_type
 from derivgen.ir.schema import Argument
 from derivgen.ir.types import NEVER, NONE, NUMBERS, UNKNOWN, Type
 from derivgen.ir.values import (
-    Call,
     Literal,
     Value,
-    Variable,
     absent,
     literal,
     name_of,
@@ -28,9 +24,6 @@ from derivgen.ir.values import (
 )
 
 _INTEGERS = (types.INT, types.SYMINT)
-_WIDENING = frozenset(combinations(NUMBERS, 2))
-_TENSORS = (types.TENSOR, types.OPTIONAL_TENSOR)
-_TYPE = attrgetter("type")
 _FORMULA_ONLY = (NONE, NEVER, types.OPTIONS, types.METADATA)
 _PYTHON_TYPES: dict[Type, type] = {
     types.BOOL: bool,
@@ -59,7 +52,7 @@ def is_opaque(type: Type) -> bool:
 
 
 def has_opaque(values: Iterable[Value]) -> bool:
-    return any(map(is_opaque, map(_TYPE, values)))
+    return any(is_opaque(value.type) for value in values)
 
 
 @cache
@@ -166,16 +159,11 @@ def _is_whole_operand(value: Value) -> bool:
 def convert(value: Value, target: Type) -> Value:
     """`value` as a `target`, with every change of type made explicit."""
     source = value.type
-    if source in _TENSORS and target in _TENSORS and type(value) in (Call, Variable):
-        return value  # The commonest case of all, without the search below.
     if source == target or is_opaque(source) or is_opaque(target):
         return value
-    if type(value) is Literal and (source, target) in _WIDENING:
-        converted = _as_number(value, target)
-    elif cost(value, target) is None:
+    if cost(value, target) is None:
         raise wrong_type(value, f"`{target}`")
-    else:
-        converted = _convert(value, target)
+    converted = _convert(value, target)
     converted.origin = converted.origin or value.origin
     return converted
 

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache
 
-from derivgen.caching import cached_property
 from derivgen.diagnostics import TextError, quote
 from derivgen.ir.types import Type, list_of, optional, tuple_of
 from derivgen.limits import MAX_SCHEMA_LENGTH
 
 
-# These are never changed once built. Freezing thousands costs 3% of a run of `lint`.
 @dataclass(slots=True, unsafe_hash=True, repr=False)
 class Argument:
     """An argument, or a return, whose name may be empty."""
@@ -53,16 +50,20 @@ class Schema:
     returns: tuple[Argument, ...]
     namespace: str = ""
 
-    def __post_init__(self) -> None:
-        self.full_name = f"{self.name}.{self.overload}" if self.overload else self.name
-        self.by_name = {argument.name: argument for argument in self.arguments}
+    @cached_property
+    def full_name(self) -> str:
+        return f"{self.name}.{self.overload}" if self.overload else self.name
+
+    @cached_property
+    def by_name(self) -> dict[str, Argument]:
+        return {argument.name: argument for argument in self.arguments}
 
     @cached_property
     def return_type(self) -> Type:
         types = [result.type for result in self.returns]
         return types[0] if len(types) == 1 else tuple_of(*types)
 
-    @property
+    @cached_property
     def is_mutating(self) -> bool:
         return any(argument.is_mutated for argument in self.arguments)
 
@@ -95,7 +96,6 @@ _ARGUMENT = re.compile(
     (?:\s*=\s*(?P<default>{_DEFAULT}))?\s*(?P<comma>,\s*)?""",
     re.VERBOSE,
 )
-_MAY_HIDE_COMMA = re.compile(r"""=\s*(?:["'{]|\[[^\]])|<""")
 _SPACE = re.compile(r"\s*")
 _EXAMPLE = "a schema reads `scale(Tensor input, float factor=1.0) -> Tensor`"
 
@@ -114,9 +114,6 @@ def parse_schema(text: str) -> Schema:
     if len(text) > MAX_SCHEMA_LENGTH:
         message = f"a schema may have at most {MAX_SCHEMA_LENGTH:,} characters"
         raise TextError(message, 0, 1, rule="limit-exceeded")
-    with suppress(TextError):  # The whole text's parser says where it is.
-        if schema := _from_parts(text):
-            return schema
     return _SchemaParser(text).schema()
 
 
@@ -132,36 +129,6 @@ def _starts(text: str) -> list[int]:
     parser = _SchemaParser(text)
     parser.schema()
     return parser.starts
-
-
-def _from_parts(text: str) -> Schema | None:
-    """Schemas repeat their parts, such as `Tensor self`, so each is parsed only once."""
-    head = _HEAD.match(text)
-    if not head or _MAY_HIDE_COMMA.search(text):
-        return None
-    inside, arrow, ending = text[head.end() :].partition(") -> ")
-    positional, star, keywords = inside.partition(", *, ")
-    arguments = [*map(_positional, positional.split(", "))]
-    arguments += map(_keyword, keywords.split(", ")) if star else ()
-    returns = _ending(arrow + ending)
-    schema = Schema(head[2], head[3] or "", (*arguments,), returns, head[1] or "")
-    return schema if len(schema.by_name) == len(arguments) else None
-
-
-def _lone_argument(text: str, is_keyword_only: bool) -> Argument:
-    match = _ARGUMENT.match(text)
-    if not match or match.end() < len(text) or not match["name"] or match["comma"]:
-        raise _error("expected one argument", 0, len(text))
-    return _argument(match, is_keyword_only)
-
-
-_positional = lru_cache(maxsize=4096)(partial(_lone_argument, is_keyword_only=False))
-_keyword = lru_cache(maxsize=4096)(partial(_lone_argument, is_keyword_only=True))
-
-
-@lru_cache(maxsize=1024)
-def _ending(text: str) -> tuple[Argument, ...]:
-    return _SchemaParser(text).ending()
 
 
 class _SchemaParser:
@@ -201,19 +168,13 @@ class _SchemaParser:
         message = f"expected {expected}, found {found}"
         return _error(message, self.position, self.position + 1)
 
-    # schema: [NAME "::"] NAME ["." NAME] "(" arguments ending
+    # schema: [NAME "::"] NAME ["." NAME] "(" arguments ")" "->" returns
     def schema(self) -> Schema:
         head = _HEAD.match(self.text)
         if not head:
             raise self.unexpected("a name and its arguments in parentheses")
         self.position = head.end()
         arguments = self.arguments()
-        returns = self.ending()
-        self.check_distinct(arguments, 0)
-        return Schema(head[2], head[3] or "", arguments, returns, head[1] or "")
-
-    # ending: ")" "->" returns
-    def ending(self) -> tuple[Argument, ...]:
         self.close()
         if not self.accept("->"):
             raise self.unexpected("`->` and the returns")
@@ -222,7 +183,8 @@ class _SchemaParser:
         if self.position < len(self.text):
             raise self.unexpected("the end of the schema")
         self.check_distinct(returns, first)
-        return returns
+        self.check_distinct(arguments, 0)
+        return Schema(head[2], head[3] or "", arguments, returns, head[1] or "")
 
     # arguments: (("*" | TYPE NAME ["=" DEFAULT]) ",")*
     def arguments(self) -> tuple[Argument, ...]:

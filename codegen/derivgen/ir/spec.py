@@ -1,14 +1,11 @@
-"""What a spec file says. Nothing here depends on ATen or on a back end.
-
-Nothing is changed once built. Freezing these classes would cost 3% of a run of `lint`.
-"""
+"""What a spec file says. Nothing here depends on ATen or on a back end."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from derivgen.caching import cached_property
 from derivgen.diagnostics import Diagnostic
 from derivgen.ir.schema import Argument, Schema
 from derivgen.ir.syntax import Name, Node, walk
@@ -38,14 +35,17 @@ class DeclaredCall(NamedTuple):
     values: dict[str, object]  # Of the other arguments, and None for an absent tensor.
 
 
+@dataclass(eq=False, repr=False)
 class Formula:
     """An expression, as written and as parsed."""
 
-    def __init__(self, text: Text, tree: Node | None) -> None:
-        self.text = text
-        self.tree = tree  # None after a syntax error, which is already reported.
-        # Its text if it is one name, such as `auto_linear`.
-        self.keyword = tree.name if type(tree) is Name else None
+    text: Text
+    tree: Node | None  # None after a syntax error, which is already reported.
+
+    @property
+    def keyword(self) -> str | None:
+        """Its text if it is one name, such as `auto_linear`."""
+        return self.tree.name if isinstance(self.tree, Name) else None
 
     def locate(self, node: Node | None) -> Span:
         start, end = (node.start, node.end) if node else (0, len(self.text.value))
@@ -117,11 +117,13 @@ class Op:
     # A key was refused, so a formula may be missing through no second mistake.
     has_errors: bool = False
 
-    def __post_init__(self) -> None:
-        self.name = self.schema.full_name
-        self.outputs = outputs_of(self.schema) + self.kept
-        self.output_positions = self._output_positions()
-        self.hidden_positions = self._hidden_positions()
+    @cached_property
+    def name(self) -> str:
+        return self.schema.full_name
+
+    @cached_property
+    def outputs(self) -> tuple[Argument, ...]:
+        return outputs_of(self.schema) + self.kept
 
     def __repr__(self) -> str:
         return f"Op({self.name!r})"
@@ -131,7 +133,8 @@ class Op:
         start = self.name_text.value.find(self.schema.name)
         return self.name_text.locate(start, start + len(self.name))
 
-    def _output_positions(self) -> dict[str, int]:
+    @cached_property
+    def output_positions(self) -> dict[str, int]:
         positions = output_positions(self.schema)
         for let in self.lets:
             for name in (word.value for word in let.names):
@@ -143,9 +146,8 @@ class Op:
     def return_names(self) -> list[str]:
         return [item.name for item in self.schema.returns]
 
-    def _hidden_positions(self) -> frozenset[int]:
-        if not self.hidden and not self.kept:
-            return frozenset()
+    @cached_property
+    def hidden_positions(self) -> frozenset[int]:
         kept = range(len(self.outputs) - len(self.kept), len(self.outputs))
         return frozenset(
             [*(self.output_positions[word.value] for word in self.hidden), *kept]
@@ -228,8 +230,6 @@ def outputs_of(schema: Schema) -> tuple[Argument, ...]:
 
 def output_positions(schema: Schema) -> dict[str, int]:
     """Every name that an output goes by: its own, `result` or `result1`."""
-    if len(schema.returns) == 1 and not schema.returns[0].name:
-        return {"result": 0}
     outputs = outputs_of(schema)
     positions = {f"result{position}": position for position in range(len(outputs))}
     if len(outputs) == 1:

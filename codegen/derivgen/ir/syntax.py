@@ -1,19 +1,17 @@
-"""A formula's syntax tree. C++ and Python spellings of one thing share a node.
-
-Nodes are never changed once built. They are not dataclasses only because defining
-those would slow the start of every run.
-"""
+"""A formula's syntax tree. C++ and Python spellings of one thing share a node."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 
+@dataclass(eq=False, repr=False)
 class Node:
     """`start` and `end` are offsets into the formula's text, which `==` ignores."""
 
-    def __init__(self, start: int, end: int) -> None:
-        self.start, self.end = start, end
+    start: int
+    end: int
 
     def __eq__(self, other: object) -> bool:
         # By their text, since 1, 1.0 and True are different formulas.
@@ -27,175 +25,145 @@ class Node:
         return ()
 
 
+@dataclass(eq=False, repr=False)
 class Name(Node):
     """`grad`, `at::where`, or `std::get<0>`, whose `template` is `("0",)`."""
 
-    def __init__(
-        self, start: int, end: int, name: str, template: tuple[str, ...] = ()
-    ) -> None:
-        self.start, self.end = start, end
-        self.name, self.template = name, template
+    name: str
+    template: tuple[str, ...] = ()
 
 
+@dataclass(eq=False, repr=False)
 class Constant(Node):
     """`2`, `1e-6`, `1j`, `"none"`, `true` or `None`."""
 
-    def __init__(
-        self, start: int, end: int, value: bool | int | float | complex | str | None
-    ) -> None:
-        self.start, self.end = start, end
-        self.value = value
+    value: bool | int | float | complex | str | None
 
 
 class Dots(Node):
     """The `...` of `x[..., 0]`."""
 
 
+@dataclass(eq=False, repr=False)
 class Group(Node):
     """`(a + b)`. Kept because parentheses settle what C++ and Python read differently."""
 
-    def __init__(self, start: int, end: int, inner: Node) -> None:
-        self.start, self.end = start, end
-        self.inner = inner
+    inner: Node
 
     def children(self) -> tuple[Node, ...]:
         return (self.inner,)
 
 
+@dataclass(eq=False, repr=False)
 class Unary(Node):
     """`-x`, `+x`, `~x`, `!x`, `not x`, or `*x`, which unpacks a list or an optional."""
 
-    def __init__(self, start: int, end: int, operator: str, operand: Node) -> None:
-        self.start, self.end = start, end
-        self.operator, self.operand = operator, operand
+    operator: str
+    operand: Node
 
     def children(self) -> tuple[Node, ...]:
         return (self.operand,)
 
 
+@dataclass(eq=False, repr=False)
 class Binary(Node):
     """`a * b`. `&&` and `||` are held as `and` and `or`."""
 
-    def __init__(
-        self, start: int, end: int, operator: str, left: Node, right: Node
-    ) -> None:
-        self.start, self.end = start, end
-        self.operator, self.left, self.right = operator, left, right
+    operator: str
+    left: Node
+    right: Node
 
     def children(self) -> tuple[Node, ...]:
         return (self.left, self.right)
 
 
+@dataclass(eq=False, repr=False)
 class Conditional(Node):
     """`condition ? then : otherwise`, or `then if condition else otherwise`."""
 
-    def __init__(
-        self, start: int, end: int, condition: Node, then: Node, otherwise: Node
-    ) -> None:
-        self.start, self.end = start, end
-        self.condition, self.then, self.otherwise = condition, then, otherwise
+    condition: Node
+    then: Node
+    otherwise: Node
 
     def children(self) -> tuple[Node, ...]:
         return (self.condition, self.then, self.otherwise)
 
 
+@dataclass(eq=False, repr=False)
 class Attribute(Node):
     """`x.shape`, or `bias->sizes`. A method call is a `Call` of one."""
 
-    def __init__(self, start: int, end: int, owner: Node, name: str) -> None:
-        self.start, self.end = start, end
-        self.owner, self.name = owner, name
+    owner: Node
+    name: str
 
     def children(self) -> tuple[Node, ...]:
         return (self.owner,)
 
 
+@dataclass(eq=False, repr=False)
 class Keyword(Node):
     """The `keepdim=True` of a call."""
 
-    def __init__(self, start: int, end: int, name: str, value: Node) -> None:
-        self.start, self.end = start, end
-        self.name, self.value = name, value
+    name: str
+    value: Node
 
     def children(self) -> tuple[Node, ...]:
         return (self.value,)
 
 
+@dataclass(eq=False, repr=False)
 class Call(Node):
     """`f(a, b, key=c)`."""
 
-    def __init__(
-        self,
-        start: int,
-        end: int,
-        function: Node,
-        arguments: tuple[Node, ...],
-        keywords: tuple[Keyword, ...] = (),
-    ) -> None:
-        self.start, self.end = start, end
-        self.function, self.arguments, self.keywords = function, arguments, keywords
+    function: Node
+    arguments: tuple[Node, ...]
+    keywords: tuple[Keyword, ...] = ()
 
     def children(self) -> tuple[Node, ...]:
         return (self.function, *self.arguments, *self.keywords)
 
 
+@dataclass(eq=False, repr=False)
 class Slice(Node):
     """The `1:n:2` of a subscript."""
 
-    def __init__(
-        self,
-        start: int,
-        end: int,
-        lower: Node | None,
-        upper: Node | None,
-        step: Node | None,
-    ) -> None:
-        self.start, self.end = start, end
-        self.lower, self.upper, self.step = lower, upper, step
+    lower: Node | None
+    upper: Node | None
+    step: Node | None
 
     def children(self) -> tuple[Node, ...]:
         return tuple(part for part in (self.lower, self.upper, self.step) if part)
 
 
+@dataclass(eq=False, repr=False)
 class Subscript(Node):
     """`x[a, b]`."""
 
-    def __init__(
-        self, start: int, end: int, owner: Node, indices: tuple[Node, ...]
-    ) -> None:
-        self.start, self.end = start, end
-        self.owner, self.indices = owner, indices
+    owner: Node
+    indices: tuple[Node, ...]
 
     def children(self) -> tuple[Node, ...]:
         return (self.owner, *self.indices)
 
 
+@dataclass(eq=False, repr=False)
 class Sequence(Node):
     """`[1, 2]`, `{1, 2}` or `(1, 2)`, told apart by the opening `bracket`."""
 
-    def __init__(
-        self, start: int, end: int, bracket: str, items: tuple[Node, ...]
-    ) -> None:
-        self.start, self.end = start, end
-        self.bracket, self.items = bracket, items
+    bracket: str
+    items: tuple[Node, ...]
 
     def children(self) -> tuple[Node, ...]:
         return self.items
 
 
+@dataclass(eq=False, repr=False)
 class Loop(Node):
     """`for target in iterable if condition`. The target is a `Name`, or a `Sequence` of targets."""
 
-    def __init__(
-        self,
-        start: int,
-        end: int,
-        target: Node,
-        iterable: Node,
-        conditions: tuple[Node, ...],
-    ) -> None:
-        self.start, self.end = start, end
-        self.target, self.iterable, self.conditions = target, iterable, conditions
+    target: Node
+    iterable: Node
+    conditions: tuple[Node, ...]
 
     def children(self) -> tuple[Node, ...]:
         return (self.iterable, *self.conditions)
@@ -205,27 +173,23 @@ class Loop(Node):
         return [node.name for node in walk(self.target) if isinstance(node, Name)]
 
 
+@dataclass(eq=False, repr=False)
 class Comprehension(Node):
     """`[item for ...]`, or a generator, which gives the same list."""
 
-    def __init__(
-        self, start: int, end: int, item: Node, loops: tuple[Loop, ...]
-    ) -> None:
-        self.start, self.end = start, end
-        self.item, self.loops = item, loops
+    item: Node
+    loops: tuple[Loop, ...]
 
     def children(self) -> tuple[Node, ...]:
         return (self.item, *self.loops)
 
 
+@dataclass(eq=False, repr=False)
 class Lambda(Node):
     """`[](c10::SymInt i){return -i;}`."""
 
-    def __init__(
-        self, start: int, end: int, parameters: tuple[str, ...], body: Node
-    ) -> None:
-        self.start, self.end = start, end
-        self.parameters, self.body = parameters, body
+    parameters: tuple[str, ...]
+    body: Node
 
     def children(self) -> tuple[Node, ...]:
         return (self.body,)

@@ -50,7 +50,6 @@ class Value:
         """What tells it from another value of its class, type and operands."""
         return None
 
-    # Each method that `dataclass` writes adds to every run's start, so this is shared.
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.operation!r}: {self.type})"
 
@@ -334,6 +333,8 @@ def rebuilt(value: Value, operands: tuple[Value, ...]) -> Value:
         )
     elif type(value) is Primitive:
         changed = Primitive(value.type, operands, value.name)
+    elif type(value) is Variable:
+        changed = Variable(value.type, operands, value.role, value.name)
     else:
         changed = copy(value)
         changed.operands = operands

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
-from derivgen.caching import cached_property
 from derivgen.ir import types
 from derivgen.ir.facts import kind_of
 from derivgen.ir.graph import in_order

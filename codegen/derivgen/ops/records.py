@@ -8,12 +8,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import yaml
 
-from derivgen.caching import cached_property
 from derivgen.ir.schema import Schema
 
 FOLDER = os.path.join(os.path.dirname(__file__), "records")

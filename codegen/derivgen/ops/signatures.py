@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
-from typing import Any, Final
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
 
 import yaml
 
-from derivgen.caching import cached_property
 from derivgen.diagnostics import TextError, quote
 from derivgen.ir.schema import Schema, parse_schema
 
@@ -36,12 +36,12 @@ class Flag:
 _OWN_ROWS = [(Flag.OWN, "uncast_matmul(Tensor self, Tensor other) -> Tensor")]
 
 
+@dataclass(eq=False, repr=False)
 class AtenFunction:
-    """One overload. Every run builds thousands, which a frozen dataclass makes slow."""
+    """One overload."""
 
-    def __init__(self, text: str, flags: str) -> None:
-        self.text: Final = text
-        self.flags: Final = flags
+    text: str
+    flags: str
 
     def __repr__(self) -> str:
         return f"AtenFunction({self.text!r})"

@@ -4,8 +4,8 @@ import pytest
 
 from derivgen.diagnostics import TextError
 from derivgen.frontend.formula.parser import parse_formula
-from derivgen.frontend.formula.printer import print_formula
 from derivgen.ir import syntax
+from tests.support.formula_text import print_formula
 
 
 def grouped(node):

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from derivgen.frontend.formula.parser import parse_formula
-from derivgen.frontend.formula.printer import print_formula
 from derivgen.ir import syntax
+from tests.support.formula_text import print_formula
 from tests.support.reading import read
 
 LEAVES = [

@@ -6,10 +6,10 @@ import math
 import pytest
 
 from derivgen.frontend.formula.parser import parse_formula
-from derivgen.frontend.formula.printer import print_formula
 from tests.checks.linting import resolve
 from tests.frontend.resolve.drawing import ARGUMENTS, draw_formulas
 from tests.frontend.resolve.resolving import structure
+from tests.support.formula_text import print_formula
 
 
 def entries(formulas):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from derivgen.autodiff.auto_formulas import EntryDeriver
 from derivgen.autodiff.context import CannotDerive
 from derivgen.autodiff.keeping.hidden import HiddenOutputs, History
-from derivgen.caching import cached_property
 from derivgen.ir import types
 from derivgen.ir.guards import ALWAYS
 from derivgen.ir.values import (

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from derivgen.checks.registry import RULES
 from derivgen.cli.formats.terminal import printable
 from derivgen.diagnostics import Diagnostic, Fix
 from derivgen.source import Span
@@ -113,8 +114,6 @@ def as_sarif(diagnostics: Sequence[Diagnostic]) -> str:
 
 
 def _sarif_rule(name: str) -> dict[str, Any]:
-    from derivgen.checks.registry import RULES
-
     if name not in RULES:
         return {"id": name}
     rule = RULES[name]

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
-from itertools import accumulate, compress
+from typing import NamedTuple
 
 from derivgen.diagnostics import TextError, quote
-
-# The kinds, the texts and the offsets. The kind of an operator or a keyword is its text.
-Tokens = tuple[list[str], list[str], list[int]]
 
 UNCLOSED_STRING = "this string is never closed"
 
@@ -22,44 +18,29 @@ _KINDS = {
     # An open quote takes the rest, or each later quote would search to the end again.
     "stray": r"""["'].*|\S""",
 }
-# The first two choices change nothing, but find most tokens in half the time.
 _TOKEN = re.compile(
-    rf"(?:[(),]|[a-z_][a-z_0-9]*+(?![\w:])|(?=\S)(?:{'|'.join(_KINDS.values())}))\s*+",
-    re.DOTALL,
-)
-_KIND = re.compile(
     "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.DOTALL
 )
 _KEYWORDS = frozenset({"and", "or", "not", "if", "else", "is", "for", "in"})
-_DROPPED = frozenset({"comment", "stray"})
 _NUMBER = re.compile(r"(0[xX][0-9a-fA-F]+|.*?)([uU]?[lL]{0,2}|[fF])", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 
 
-@lru_cache(maxsize=4096)
-def _kind_of(token: str) -> str:
-    if token.isascii() and token.isidentifier():
-        return token if token in _KEYWORDS else "name"
-    match = _KIND.match(token)
-    assert match and match.lastgroup
-    return token if match.lastgroup == "operator" else match.lastgroup
+class Token(NamedTuple):
+    kind: str  # That of an operator or a keyword is its text.
+    text: str
+    start: int
 
 
-def tokenize(text: str, keeps_lines: bool) -> Tokens:
+def tokenize(text: str, keeps_lines: bool) -> list[Token]:
     """The tokens of `text`, then one of kind `end`.
 
     `keeps_lines` says that YAML has not folded the text. In folded text a `#` comment
     would silently swallow the lines after it.
     """
-    # Each token with the space after it. This runs no Python for most of them.
-    parts = _TOKEN.findall(text)
-    texts = [*map(str.rstrip, parts)]
-    kinds = [*map(_kind_of, texts), "end"]
-    starts = [*accumulate(map(len, parts), initial=len(text) - len(text.lstrip()))]
-    texts.append("")
-    if _DROPPED.isdisjoint(kinds):
-        return kinds, texts, starts
-    for kind, token, start in zip(kinds, texts, starts, strict=True):
+    tokens = []
+    for match in _TOKEN.finditer(text):
+        kind, token, start = str(match.lastgroup), match[0], match.start()
         if kind == "comment":
             _check_comment(token, start, keeps_lines)
         elif kind == "stray" and token[0] in "\"'":
@@ -67,8 +48,10 @@ def tokenize(text: str, keeps_lines: bool) -> Tokens:
         elif kind == "stray":
             message = f"unexpected character {quote(token)} (U+{ord(token):04X})"
             raise TextError(message, start, start + 1)
-    kept = [kind != "comment" for kind in kinds]
-    return [*compress(kinds, kept)], [*compress(texts, kept)], [*compress(starts, kept)]
+        else:
+            is_own_kind = kind == "operator" or token in _KEYWORDS
+            tokens.append(Token(token if is_own_kind else kind, token, start))
+    return [*tokens, Token("end", "", len(text))]
 
 
 def _check_comment(comment: str, start: int, keeps_lines: bool) -> None:

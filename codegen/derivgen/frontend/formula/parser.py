@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from derivgen.diagnostics import TextError, quote
-from derivgen.frontend.formula.lexer import Tokens, number_of, string_of, tokenize
+from derivgen.frontend.formula.lexer import Token, number_of, string_of, tokenize
 from derivgen.ir import syntax
 from derivgen.ir.syntax import Node
 from derivgen.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, allow_deep_recursion
@@ -31,8 +31,6 @@ _NOT = _PRECEDENCE["not"]
 _PRECEDENCE["not"] = _PRECEDENCE["in"]  # Between two values, it opens `not in`.
 _UNARY = len(_LEVELS) + 1
 _PREFIXES = frozenset({"-", "+", "~", "!", "*"})
-_SUFFIXES = frozenset({".", "->", "(", "{", "[", "**"})
-_CLOSERS = frozenset({",", ")", "end"})
 _MAX_TEMPLATE_TOKENS = 24
 # What may come after each kind of token in a template's arguments.
 _TEMPLATE_FOLLOWERS = {
@@ -44,7 +42,6 @@ _TEMPLATE_FOLLOWERS = {
 _SYNONYMS = {"||": "or", "&&": "and"}
 _CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "None": None}
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
-_Token = tuple[str, str, int]  # Kind, text and offset.
 _HINTS = {
     "for": "put a comprehension in brackets of its own: `[f(a) for a in items]`",
     ":": "formulas have no dictionary and no `:=`: choose with `if`, name with `let`",
@@ -60,11 +57,8 @@ def parse_formula(text: str, keeps_lines: bool = True) -> Node:
     if len(text) > MAX_FORMULA_LENGTH:
         message = f"a formula may have at most {MAX_FORMULA_LENGTH:,} characters"
         raise TextError(message, 0, 1, rule="limit-exceeded")
-    tokens = tokenize(text, keeps_lines)
-    if len(tokens[0]) <= MAX_FORMULA_DEPTH // 2:
-        return _Parser(tokens).formula()
     allow_deep_recursion()
-    root = _Parser(tokens).formula()
+    root = _Parser(tokenize(text, keeps_lines)).formula()
     _check_depth(root)
     return root
 
@@ -90,37 +84,34 @@ def _check_depth(root: Node) -> None:
 
 
 class _Parser:
-    def __init__(self, tokens: Tokens) -> None:
-        self.kinds, self.texts, self.starts = tokens
-        self.position = 0
-        self.kind = self.kinds[0]
-        self.depth = 0
+    def __init__(self, tokens: list[Token]) -> None:
+        self.tokens = tokens
+        self.position = self.depth = 0
+        self.kind, self.text, self.start = tokens[0]
 
-    def advance(self) -> _Token:
-        at = self.position
-        self.position = at + 1
-        self.kind = self.kinds[at + 1]
-        return self.kinds[at], self.texts[at], self.starts[at]
+    def advance(self) -> Token:
+        self.position += 1
+        self.kind, self.text, self.start = self.tokens[self.position]
+        return self.tokens[self.position - 1]
+
+    def kinds_ahead(self, count: int) -> list[str]:
+        start = self.position + 1
+        return [token.kind for token in self.tokens[start : start + count]]
 
     def accept(self, kind: str) -> bool:
-        if self.kind != kind:
-            return False
-        self.position += 1
-        self.kind = self.kinds[self.position]
-        return True
+        return self.kind == kind and bool(self.advance())
 
-    def expect(self, kind: str) -> _Token:
+    def expect(self, kind: str) -> Token:
         if self.kind != kind:
             raise self.unexpected("a name" if kind == "name" else f"`{kind}`")
         return self.advance()
 
     def unexpected(self, expected: str) -> TextError:
-        kind, text = self.kind, self.texts[self.position]
-        start = self.starts[self.position]
+        kind, text, start = self.tokens[self.position]
         found = "the end of the formula" if kind == "end" else quote(text)
         message = f"expected {expected}, found {found}"
         help = _HINTS.get(kind)
-        if self.position and self.texts[self.position - 1] == "lambda":
+        if self.position and self.tokens[self.position - 1].text == "lambda":
             help = "formulas have no `lambda`: write a comprehension or a `body` helper"
         return TextError(message, start, start + len(text), help)
 
@@ -129,7 +120,7 @@ class _Parser:
         items = [self.expression()]
         while self.accept(","):
             items.append(self.expression())
-        if self.kinds[self.position :] not in (["end"], [";", "end"]):
+        if [self.kind, *self.kinds_ahead(1)] not in (["end"], [";", "end"]):
             raise self.unexpected("an operator")
         if len(items) == 1:
             return items[0]
@@ -137,9 +128,6 @@ class _Parser:
 
     # expression: binary ["?" expression ":" expression | "if" binary "else" expression]
     def expression(self) -> Node:
-        # Half of all expressions are a lone name, which this shortcut makes cheap.
-        if self.kind == "name" and self.kinds[self.position + 1] in _CLOSERS:
-            return self.primary()
         has_star = self.kind == "*"
         first = self.binary(1)
         if has_star:
@@ -147,7 +135,7 @@ class _Parser:
         if self.kind != "?" and self.kind != "if":
             return first
         self.depth += 1
-        if self.advance()[0] == "?":
+        if self.advance().kind == "?":
             condition, then = first, self.expression()
             self.expect(":")
         else:
@@ -162,12 +150,10 @@ class _Parser:
     # binary: ("not" binary | unary) (OPERATOR binary)*
     # unary: ("-" | "+" | "~" | "!" | "*") unary | primary postfix
     def binary(self, lowest: int) -> Node:
-        self.depth += 1
-        if self.depth > MAX_FORMULA_DEPTH:
-            raise _too_deep(self.starts[self.position])
+        self.deepen()
         left: Node
         if self.kind == "not" and lowest <= _NOT:
-            start = self.advance()[2]
+            start = self.advance().start
             operand = self.binary(_NOT)
             left = syntax.Unary(start, operand.end, "not", operand)
         elif self.kind in _PREFIXES:
@@ -175,15 +161,13 @@ class _Parser:
             operand = self.binary(_UNARY)
             left = syntax.Unary(start, operand.end, operator, operand)
         else:
-            left = self.primary()
-            if self.kind in _SUFFIXES:
-                left = self.postfix(left)
+            left = self.postfix(self.primary())
         while (level := _PRECEDENCE.get(self.kind, 0)) >= lowest:
-            operator = self.advance()[0]
+            operator = self.advance().kind
             if operator == "is" and self.accept("not"):
                 operator = "is not"
             elif operator == "not":
-                operator = f"not {self.expect('in')[0]}"
+                operator = f"not {self.expect('in').kind}"
             right = self.binary(level + 1)
             operator = _SYNONYMS.get(operator, operator)
             left = syntax.Binary(left.start, right.end, operator, left, right)
@@ -205,7 +189,7 @@ class _Parser:
                 indices = [self.index()]
                 while self.accept(",") and self.kind != "]":
                     indices.append(self.index())
-                end = self.expect("]")[2] + 1
+                end = self.expect("]").start + 1
                 node = syntax.Subscript(node.start, end, node, tuple(indices))
             elif kind == "**":
                 self.advance()
@@ -223,7 +207,7 @@ class _Parser:
         arguments: list[Node] = []
         keywords: list[syntax.Keyword] = []
         while self.kind != ")":
-            if self.kind == "name" and self.kinds[self.position + 1] == "=":
+            if self.kind == "name" and self.kinds_ahead(1) == ["="]:
                 _, name, start = self.advance()
                 self.advance()
                 value = self.expression()
@@ -238,12 +222,12 @@ class _Parser:
                 )
             if not self.accept(","):
                 break
-        end = self.expect(")")[2] + 1
+        end = self.expect(")").start + 1
         return syntax.Call(function.start, end, function, (*arguments,), (*keywords,))
 
     # index: expression | [expression] ":" [expression] [":" [expression]]
     def index(self) -> Node:
-        start = self.starts[self.position]
+        start = self.start
         lower = None if self.kind == ":" else self.expression()
         if lower and self.kind != ":":
             return lower
@@ -251,15 +235,13 @@ class _Parser:
         upper = None if self.kind in (":", ",", "]") else self.expression()
         has_step = self.accept(":") and self.kind not in (",", "]")
         step = self.expression() if has_step else None
-        return syntax.Slice(start, self.starts[self.position], lower, upper, step)
+        return syntax.Slice(start, self.start, lower, upper, step)
 
     # primary: NAME [template] | NUMBER | STRING | "..." | lambda | sequence
     def primary(self) -> Node:
         kind = self.kind
         if kind == "name":
-            name, start = self.texts[self.position], self.starts[self.position]
-            self.position += 1
-            self.kind = self.kinds[self.position]
+            _, name, start = self.advance()
             end = start + len(name)
             if name in _CONSTANTS:
                 return syntax.Constant(start, end, _CONSTANTS[name])
@@ -274,16 +256,22 @@ class _Parser:
             )
             return syntax.Constant(start, start + len(text), value)
         if kind == "[":
-            ahead = self.kinds[self.position + 1 : self.position + 4]
+            ahead = self.kinds_ahead(3)
             if ahead[:2] == ["]", "("] or ahead in (["&", "]", "("], ["=", "]", "("]):
                 return self.function_literal()
         if kind in _CLOSING:
             return self.sequence()
         if kind == "...":
-            start = self.advance()[2]
+            start = self.advance().start
             return syntax.Dots(start, start + 3)
-        if kind == "." and self.texts[self.position + 1].lower() in ("inf", "nan"):
-            start, (_, word, offset) = self.advance()[2], self.advance()  # As in YAML.
+        if kind == "." and self.tokens[self.position + 1].text.lower() in (
+            "inf",
+            "nan",
+        ):
+            start, (_, word, offset) = (
+                self.advance().start,
+                self.advance(),
+            )  # As in YAML.
             return syntax.Constant(start, offset + len(word), float(word))
         raise self.unexpected("a value")
 
@@ -292,20 +280,18 @@ class _Parser:
         arguments = [""]
         depth = 1
         for position in range(self.position + 1, self.position + _MAX_TEMPLATE_TOKENS):
-            kind, text = self.kinds[position], self.texts[position]
-            previous = self.kinds[position - 1]
+            kind, text, offset = self.tokens[position]
+            previous = self.tokens[position - 1].kind
             if kind not in _TEMPLATE_FOLLOWERS[previous]:
                 break
             depth += text.count("<") - text.count(">")
             if depth <= 0:
-                if depth or self.kinds[position + 1] not in ("(", "{"):
+                if depth or self.tokens[position + 1].kind not in ("(", "{"):
                     break
                 arguments[-1] += text[1:]
                 self.position = position
                 self.advance()
-                return syntax.Name(
-                    start, self.starts[position] + len(text), name, tuple(arguments)
-                )
+                return syntax.Name(start, offset + len(text), name, tuple(arguments))
             if kind == "," and depth == 1:
                 arguments.append("")
             else:
@@ -314,7 +300,7 @@ class _Parser:
 
     # lambda: "[" ["&" | "="] "]" "(" (TYPE NAME ",")* ")" "{" "return" expression ";" "}"
     def function_literal(self) -> Node:
-        start = self.advance()[2]
+        start = self.advance().start
         while not self.accept("("):
             self.advance()
         parameters = []
@@ -324,18 +310,18 @@ class _Parser:
                 parameters.append(text)
         self.expect(")")
         self.expect("{")
-        if self.texts[self.position] != "return":
+        if self.text != "return":
             raise self.unexpected("`return`")
         self.advance()
         body = self.expression()
         self.expect(";")
-        return syntax.Lambda(start, self.expect("}")[2] + 1, tuple(parameters), body)
+        return syntax.Lambda(start, self.expect("}").start + 1, tuple(parameters), body)
 
     # comprehension: expression ("for" targets "in" binary ("if" binary)*)+
     def comprehension(self, item: Node) -> syntax.Comprehension:
         loops = []
         while self.kind == "for":
-            start = self.advance()[2]
+            start = self.advance().start
             self.deepen()  # Each is a level to the resolver.
             target = self.targets()
             self.expect("in")
@@ -370,7 +356,7 @@ class _Parser:
     def deepen(self) -> None:
         self.depth += 1
         if self.depth > MAX_FORMULA_DEPTH:
-            raise _too_deep(self.starts[self.position])
+            raise _too_deep(self.start)
 
     # sequence: OPEN (expression ",")* CLOSE | OPEN comprehension CLOSE
     def sequence(self) -> Node:
@@ -382,12 +368,12 @@ class _Parser:
             items.append(self.expression())
             if self.kind == "for" and bracket != "{" and not has_comma:
                 loops = self.comprehension(items[0]).loops
-                end = self.expect(closing)[2] + 1
+                end = self.expect(closing).start + 1
                 return syntax.Comprehension(start, end, items[0], loops)
             if not self.accept(","):
                 break
             has_comma = True
-        end = self.expect(closing)[2] + 1
+        end = self.expect(closing).start + 1
         if bracket == "(" and items and not has_comma:
             return syntax.Group(start, end, items[0])
         return syntax.Sequence(start, end, bracket, tuple(items))

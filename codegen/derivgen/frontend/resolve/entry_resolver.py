@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from operator import attrgetter
 
 from derivgen.diagnostics import Diagnostic, count
 from derivgen.frontend.resolve.calls import Callables
@@ -47,7 +45,6 @@ from derivgen.ops.signatures import AtenFunction
 from derivgen.source import Text
 
 Fit = Callable[[Value], Value]
-_NAME = attrgetter("name")
 _AUTOMATIC = ("auto_linear", "auto_element_wise")
 _AUTO = primitive("auto", types.TENSOR)
 
@@ -56,8 +53,6 @@ def fit_values(expected: Sequence[Type], what: str) -> Fit:
     """Holds a formula to one value of each `expected` type."""
 
     def fit(value: Value) -> Value:
-        if value.type == types.TENSOR and len(expected) == 1:
-            return convert(value, expected[0])
         if len(expected) > 1 and name_of(value) == "list":
             items = [operand.type for operand in value.operands]
             value = primitive("tuple", types.tuple_of(*items), *value.operands)
@@ -171,11 +166,8 @@ class EntryResolver:
         if op.is_library_form or op.forward:
             return None
         function = self.callables.table.find(op.name)
-        if function is None or function.text == op.name_text.value:
-            return function
-        return (
-            function if _signature(function.schema) == _signature(op.schema) else None
-        )
+        is_same = function and _signature(function.schema) == _signature(op.schema)
+        return function if is_same else None
 
     def variant(self, variant: Derivatives) -> ResolvedDerivatives:
         op = self.op
@@ -205,7 +197,7 @@ class EntryResolver:
 
     def gradient(self, definition: Definition, scope: Scope) -> ResolvedDefinition:
         targets = [self.op.schema.by_name[word.value] for word in definition.names]
-        names = tuple(map(_NAME, targets))
+        names = tuple(item.name for item in targets)
         if definition.is_auto:
             return ResolvedDefinition(definition, names, _AUTO)
         if definition.formula.keyword in _AUTOMATIC:
@@ -213,8 +205,7 @@ class EntryResolver:
             return ResolvedDefinition(
                 definition, names, self.misuse(definition, message)
             )
-        if "grad_input_mask" in definition.formula.text.value:
-            scope = _with_mask(scope, names)
+        scope = _with_mask(scope, names)
         value = self.derivative(definition, scope, targets, Role.ARGUMENT)
         return ResolvedDefinition(definition, names, value)
 
@@ -225,7 +216,7 @@ class EntryResolver:
         targets = [
             op.outputs[op.output_positions[word.value]] for word in definition.names
         ]
-        names = tuple(map(_NAME, targets))
+        names = tuple(item.name for item in targets)
         if definition.is_auto:
             return ResolvedDefinition(definition, names, _AUTO)
         if definition.formula.keyword in _AUTOMATIC:
@@ -267,7 +258,7 @@ class EntryResolver:
             )
             size = length(variable(role, first.name, first.type))
             return primitive("each", types.TENSORS, index, size, value)
-        fit = _fit_derivatives(*[target.type for target in targets])
+        fit = fit_values([_derivative_type(item.type) for item in targets], "key")
         return self.formula(formula, scope, fit)
 
     def automatic(
@@ -290,7 +281,7 @@ class EntryResolver:
             return self.misuse(
                 definition, "`auto_linear` needs an output that the op returns"
             )
-        roles = dict.fromkeys(map(_NAME, inputs), Role.TANGENT)
+        roles = {item.name: Role.TANGENT for item in inputs}
         operands = tuple(
             variable(roles.get(item.name, Role.ARGUMENT), item.name, item.type)
             for item in op.schema.arguments
@@ -326,11 +317,6 @@ def _has_free_index(formula: Formula, scope: Scope) -> bool:
         isinstance(node, syntax.Lambda | syntax.Comprehension) for node in formula.nodes
     )
     return "i" not in scope.names and mentions(formula.nodes, "i") and not is_bound
-
-
-@lru_cache(maxsize=256)
-def _fit_derivatives(*targets: Type) -> Fit:
-    return fit_values([*map(_derivative_type, targets)], "key")
 
 
 def _derivative_type(type: Type) -> Type:

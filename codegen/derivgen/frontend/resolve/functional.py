@@ -17,7 +17,6 @@ import yaml
 from derivgen import ops
 from derivgen.diagnostics import count, suggest
 from derivgen.frontend.formula.parser import parse_formula
-from derivgen.frontend.formula.printer import print_formula
 from derivgen.frontend.resolve.bindings import Bindings
 from derivgen.frontend.resolve.calls import Callables
 from derivgen.frontend.resolve.scope import Scope
@@ -63,7 +62,9 @@ def definitions() -> dict[str, tuple[str, str]]:
 def definition_of(name: str) -> Definition:
     signature, body = map(parse_formula, definitions()[name])
     assert isinstance(signature, syntax.Call)
-    required = dict.fromkeys(map(print_formula, signature.arguments))
+    required = {
+        item.name: None for item in signature.arguments if isinstance(item, syntax.Name)
+    }
     return Definition(required | {k.name: k.value for k in signature.keywords}, body)
 
 

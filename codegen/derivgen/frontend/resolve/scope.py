@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from derivgen.diagnostics import count, quote, suggest
@@ -16,10 +15,7 @@ from derivgen.ir.gradient_names import spelling_of
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.schema import Argument, Schema
 from derivgen.ir.spec import Derivatives, Op
-from derivgen.ir.values import Role, Value, primitive, unknown, variable
-
-# Most entries have a `Tensor self`. A formula that reads a name gets a copy.
-_shared = lru_cache(maxsize=1024)(variable)
+from derivgen.ir.values import Role, Value, of, primitive, unknown, variable
 
 
 class Scope(NamedTuple):
@@ -48,25 +44,16 @@ def mentions(nodes: Iterable[syntax.Node], name: str) -> bool:
 
 def argument_scope(schema: Schema) -> Scope:
     """For a `forward`, a condition and a helper's formulas."""
-    return Scope(_arguments(schema))
-
-
-def _arguments(schema: Schema) -> dict[str, Value]:
-    role = Role.ARGUMENT
-    return {item.name: _shared(role, item.name, item.type) for item in schema.arguments}
+    return Scope({item.name: of(Role.ARGUMENT, item) for item in schema.arguments})
 
 
 def entry_values(op: Op) -> dict[str, Value]:
     """The arguments and the outputs, by every name that they go by."""
-    values = _arguments(op.schema)
+    values = argument_scope(op.schema).names
     for name, at in op.output_positions.items():
         output = op.outputs[at]
-        values.setdefault(name, _shared(Role.OUTPUT, output.name, output.type))
+        values.setdefault(name, of(Role.OUTPUT, output))
     return values
-
-
-def gradient_of(output: Argument) -> Value:
-    return variable(Role.GRADIENT, output.name, output.type)
 
 
 def gradient_mask(names: Sequence[str]) -> Value:
@@ -95,16 +82,13 @@ def backward_scope(
     outputs: Sequence[int],
     let_value: Callable[[str], Value | None],
 ) -> Scope:
-    gradients = [gradient_of(op.outputs[at]) for at in outputs]
-
-    if gradients and spelling_of(op, "grad"):
-        values = values | {"grad": gradients[0]}  # Too common to leave to the fallback.
+    gradients = [of(Role.GRADIENT, op.outputs[at]) for at in outputs]
 
     def fallback(name: str) -> Value | None:
         if spelling := spelling_of(op, name):
             if spelling == "named":
                 if op.output_positions[name[5:]] in outputs:
-                    return gradient_of(op.outputs[op.output_positions[name[5:]]])
+                    return of(Role.GRADIENT, op.outputs[op.output_positions[name[5:]]])
                 message = f"the output `{name[5:]}` is not differentiable, so there is no `{name}`"
                 raise Mistake("unknown-name", message)
             if not gradients:
@@ -163,7 +147,7 @@ def tangent_scope(
         if argument.type.has_tensors or is_opaque(argument.type):
             names.setdefault(f"{name}_p", names[name])
             if name not in constant:
-                tangent = _shared(Role.TANGENT, name, argument.type)
+                tangent = variable(Role.TANGENT, name, argument.type)
                 names.setdefault(f"{name}_t", tangent)
     if target := overwritten_argument(op):
         before = variable(Role.LOCAL, "original_tangent", target.type)

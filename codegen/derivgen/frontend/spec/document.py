@@ -12,6 +12,7 @@ import yaml
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.spec.loader import LimitError, compose
+from derivgen.frontend.spec.yaml_errors import describe
 from derivgen.limits import MAX_FILE_SIZE
 from derivgen.source import Source, Span, Text
 
@@ -68,8 +69,6 @@ def _refusal(
 
 def _recover(source: Source, first_error: yaml.YAMLError) -> Document:
     """Blanks each entry that is not valid YAML by itself, and reads the rest."""
-    from derivgen.frontend.spec.yaml_errors import describe
-
     diagnostics, broken_entries, parts = [], [], []
     position = 0
     is_small = len(source.text) <= _MAX_RECOVERED_SIZE

@@ -76,7 +76,7 @@ class FieldReader:
                     self.report("duplicate-key", message, key.span, labels=(first,))
                 else:
                     fields[key.value] = (key, value)
-        return merged | fields if merged else fields
+        return merged | fields
 
     def items(self, node: yaml.Node) -> list[yaml.Node]:
         """Wherever a list is expected, a single value will do."""
@@ -119,8 +119,6 @@ class FieldReader:
                 f"a list of names may have at most {MAX_SCHEMA_LENGTH:,} characters"
             )
             raise LimitError(message, text.start)
-        if text.value.isidentifier():
-            return (Word(text.value, text),)
         matches = _WORD.finditer(text.value)
         words = tuple(Word(match[0], text, match.start()) for match in matches)
         return words or (Word(text.value, text),)
