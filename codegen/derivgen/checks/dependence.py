@@ -385,7 +385,7 @@ def is_nonlinear(record: Record | None) -> bool:
     """A composite of no known kind may be linear for some values of its options."""
     if record is None or record.terms is not None or record.is_nearly_linear:
         return False
-    return bool(record.kind) or ("body" not in record.traits and not record.is_view)
+    return bool(record.kind) or ("body" not in record.fields and not record.is_view)
 
 
 def _with_flaw(fact: Fact, flaw: Flaw | None) -> Fact:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -14,8 +14,8 @@ import yaml
 from derivgen.diagnostics import TextError, quote
 from derivgen.ir.schema import Schema, parse_schema
 
-TABLE_PATH = os.path.join(os.path.dirname(__file__), "aten_signatures.txt")
-CPP_NAMES_PATH = os.path.join(os.path.dirname(__file__), "cpp_names.txt")
+TABLE_PATH = Path(__file__).with_name("aten_signatures.txt")
+CPP_NAMES_PATH = Path(__file__).with_name("cpp_names.txt")
 
 
 class Flag:
@@ -84,16 +84,14 @@ class AtenTable:
 
 @cache
 def packaged_table() -> AtenTable:
-    with open(TABLE_PATH, encoding="utf-8") as file:
-        lines = file.read().splitlines()[1:]
+    lines = TABLE_PATH.read_text("utf-8").splitlines()[1:]
     return AtenTable([line.partition(" ")[::2] for line in lines] + _OWN_ROWS, False)
 
 
 @cache
 def cpp_names() -> frozenset[str]:
     """What C++ can call beside ops: `NAME` in `at::`, and `Tensor::NAME`."""
-    with open(CPP_NAMES_PATH, encoding="utf-8") as file:
-        return frozenset(file.read().splitlines()[1:])
+    return frozenset(CPP_NAMES_PATH.read_text("utf-8").splitlines()[1:])
 
 
 class NativeFunctionsError(ValueError):

@@ -143,7 +143,7 @@ class HiddenOutputs:
 
 def _source(value: Value) -> Value:
     """A tensor on the device of `value` that exists even if a loop never writes `value`."""
-    while (record := record_of(value)) and "loop" in record.traits:
+    while (record := record_of(value)) and "loop" in record.fields:
         first = value.operands[0]
         if value.stamp or first.type != types.TENSOR or first.stamp:
             break

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 from derivgen import ops
-from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.calls import Callables
 from derivgen.frontend.resolve.helpers import by_name, general_helpers, resolve_helper
 from derivgen.frontend.spec.reader import read_spec
@@ -28,32 +26,31 @@ class PackagedHelpers(Mapping[str, Sequence[Helper]]):
         self,
         folder: str,
         resolved: dict[Helper, ResolvedHelper],
-        outer: Mapping[str, Sequence[Helper]] | None = None,
+        outer: Mapping[str, Sequence[Helper]],
     ) -> None:
-        self._paths = _index(folder)
+        files = _read(folder)
+        self._overloads = by_name(item for file in files for item in file.helpers)
+        self._started: set[str] = set()
         self.resolved = resolved
-        helpers = ChainMap(self, outer) if outer else self  # type: ignore[arg-type]
-        self.callables = Callables(packaged_table(), helpers, {}, True)
-        self._found: dict[str, list[Helper]] = {}
-        self.diagnostics: list[Diagnostic] = []  # Any is a fault of the package.
+        self.callables = Callables(packaged_table(), ChainMap(self, outer), {}, True)  # type: ignore[arg-type]
+        # Any is a fault of the package.
+        self.diagnostics = [item for file in files for item in file.diagnostics]
 
     def __getitem__(self, name: str) -> Sequence[Helper]:
-        if name not in self._found:
-            file = _read(self._paths[name])
-            self.diagnostics += file.diagnostics
-            overloads = [item for item in file.helpers if item.schema.name == name]
-            self._found[name] = overloads  # First, since one may call another.
+        overloads = self._overloads[name]
+        if name not in self._started:
+            self._started.add(name)  # First, since one overload may call another.
             for item in overloads:
                 self.resolved[item] = resolve_helper(
                     item, self.callables, self.diagnostics
                 )
-        return self._found[name]
+        return overloads
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
+        return iter(self._overloads)
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self._overloads)
 
 
 @cache
@@ -63,15 +60,8 @@ def record_helpers() -> PackagedHelpers:
 
 
 @cache
-def _index(folder: str) -> dict[str, Path]:
-    """The file of each name, found without parsing any."""
-    return {
-        name: path
-        for path in sorted((Path(ops.__file__).parent / folder).glob("*.yaml"))
-        for name in re.findall(r"^- name: (\w+)", path.read_text("utf-8"), re.MULTILINE)
-    }
-
-
-@cache
-def _read(path: Path) -> Spec:
-    return read_spec(path.name, path.read_bytes(), is_helper_file=True)
+def _read(folder: str) -> list[Spec]:
+    paths = sorted((Path(ops.__file__).parent / folder).glob("*.yaml"))
+    return [
+        read_spec(path.name, path.read_bytes(), is_helper_file=True) for path in paths
+    ]

@@ -47,7 +47,7 @@ def _has(call: Value, field: str) -> bool:
     record = record_of(call)
     # An in-place function shares the record, and not its formulas.
     is_functional = isinstance(call, Call) and not call.schema.is_mutating
-    return record is not None and is_functional and field in record.traits
+    return record is not None and is_functional and field in record.fields
 
 
 @cache
