@@ -176,11 +176,13 @@ def test_blocks_nest_only_as_deep_as_python_allows(wrap, depth):
 
 
 def test_the_docs_state_each_limit():
-    rows = re.findall(
-        r"(?m)^\|.*\| ([\d,]+) \|$", (ROOT / "docs/limits.md").read_text()
+    cells = re.findall(
+        r"(?m)^\|.*\| ([\d, and]+) \|$", (ROOT / "docs/limits.md").read_text()
     )
     values = {value for name, value in vars(limits).items() if name.startswith("MAX_")}
-    assert {int(row.replace(",", "")) for row in rows} == values
+    assert {
+        int(row.replace(",", "")) for cell in cells for row in cell.split(" and ")
+    } == values
 
 
 @pytest.mark.parametrize("wrap", ["({})", "-{}", "{}.t()", "neg({})", "{} * 2"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from derivgen.autodiff.linearity import TERMS
 from derivgen.ir import types
 from derivgen.ir.facts import (
     aliased_places,
@@ -27,16 +28,6 @@ from derivgen.ir.values import (
 # Gradients or tangents, or items of lists of them. In order, so that output is stable.
 Sources = tuple[Value, ...]
 
-# The operands of which a primitive is a sum, or a selection.
-TERMS = {
-    "if": slice(1, None),
-    "zero_unless": slice(1, None),
-    "do": slice(-1, None),
-    "each": slice(2, None),
-    **dict.fromkeys(("list", "tuple", "concatenate", "add_present"), slice(None)),
-    **dict.fromkeys(("own", "copy", "some", "convert", "unwrap"), slice(1)),
-    **dict.fromkeys(("get", "item", "slice", "repeat", "match_domain"), slice(1)),
-}
 _SCALES = (types.TENSOR, types.FLOAT, types.SCALAR)
 
 

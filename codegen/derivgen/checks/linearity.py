@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from derivgen.checks.dependence import Degree, Dependence, Fact, is_nonlinear, seed
+from derivgen.autodiff.linearity import (
+    Degree,
+    Environment,
+    Fact,
+    is_nonlinear,
+    reads_of,
+    seed,
+)
+from derivgen.checks.dependence import Dependence
 from derivgen.checks.grad_usage import grad_usage
 from derivgen.checks.survey import Entry
 from derivgen.diagnostics import Diagnostic
@@ -43,7 +51,7 @@ def _facts(
     entry: Entry,
     variant: ResolvedDerivatives,
     definitions: Sequence[ResolvedDefinition],
-    seeds: dict[tuple[Role, str], Fact],
+    seeds: Environment,
 ) -> _Facts:
     """How each target of `definitions` depends on `seeds`."""
     dependence = Dependence(entry.bodies, seeds)
@@ -51,8 +59,7 @@ def _facts(
     def fact_of(item: ResolvedDefinition) -> Fact:
         formula = item.definition.formula
         if formula in entry.broken or item.definition.is_auto:
-            everything = frozenset().union(*[fact.reads for fact in seeds.values()])
-            return Fact(Degree.UNKNOWN, everything)
+            return Fact(Degree.UNKNOWN, reads_of(seeds.values()))
         return dependence.of(formula, item.value)
 
     for name, let in variant.lets.items():
@@ -104,7 +111,7 @@ def _judge(entry: Entry, facts: _Facts, is_forward: bool) -> Iterator[Diagnostic
 def _unread_gradients(
     entry: Entry, outputs: Sequence[str], gradients: _Facts
 ) -> Iterator[Diagnostic]:
-    read = frozenset().union(*[fact.reads for _, _, fact in gradients])
+    read = reads_of(fact for _, _, fact in gradients)
     unread = [name for name in outputs if name not in read]
     # With none read, the formulas are zeros, or are reported as ignoring the gradient.
     if read and unread:
@@ -153,7 +160,7 @@ def _check_tangents(
     tangents = _facts(entry, variant, written, seeds)
     findings = list(_judge(entry, tangents, is_forward=True))
     yield from findings
-    read = frozenset().union(*[fact.reads for _, _, fact in tangents])
+    read = reads_of(fact for _, _, fact in tangents)
     # An output with no formula raises, so a tangent that moves only it is not lost.
     is_complete = set(outputs) <= {target for _, target, _ in tangents}
     if read and is_complete and not findings and not op.has_errors:
