@@ -1,11 +1,13 @@
 """Mutants of the root spec's derivative formulas, each as an op of its own.
 
-`python -m tests.verify.mutating` verifies every one, where the test takes a sample.
+`python -m tests.verify.mutating [SPEC]` verifies every one, where the test takes a
+sample. SPEC is another release's root spec.
 """
 
 import itertools
 import random
 import re
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -20,6 +22,7 @@ from derivgen.ir import syntax
 from tests.support import libraries
 from tests.verify.verifying import ROOT, verify
 
+SPEC = ROOT / "derivatives.yaml"
 # For the ops whose tensors cannot all have one shape.
 SHAPES = {
     "project": [(2, 3, 4), (5, 4), (5,)],
@@ -60,8 +63,8 @@ def _changes(node, text):
         yield from (("dropped", left), ("dropped", f"({right})"))
 
 
-def all_mutants():
-    spec = derivgen.load(ROOT / "derivatives.yaml")
+def all_mutants(root=SPEC):
+    spec = derivgen.load(root)
     source = spec.source.text
     for op in spec.ops:
         start = source.rindex("\n", 0, op.span.start) + 1
@@ -69,7 +72,9 @@ def all_mutants():
         end = re.compile(r"\n\n|\Z").search(source, start).start()
         [derivatives] = op.derivatives
         tensors = [item.name for item in op.schema.arguments if item.type.is_tensor]
-        for definition in (*op.lets, *derivatives.gradients, *derivatives.tangents):
+        # A changed `let` of a derived op makes another op, whose gradient is right.
+        lets = () if op.derives else op.lets
+        for definition in (*lets, *derivatives.gradients, *derivatives.tangents):
             formula = definition.formula
             for node in formula.nodes:
                 changes = list(_changes(node, formula.text.value))
@@ -136,20 +141,20 @@ def _changes_nothing(library, op, mutant_name):
     return True
 
 
-def judge(mutants, folder):
+def judge(mutants, folder, root=SPEC):
     """Each one's fate: found by `verify` or by `lint`, `missed`, `harmless` or `invalid`."""
     entries = {
         f"mutant{at}": mutant.entry.replace(f"name: {mutant.op}(", f"name: mutant{at}(")
         for at, mutant in enumerate(mutants)
     }
-    path, root = folder / "mutants.yaml", (ROOT / "derivatives.yaml").read_text()
-    path.write_text("\n".join([root, *entries.values(), ""]))
+    path, text = folder / "mutants.yaml", root.read_text()
+    path.write_text("\n".join([text, *entries.values(), ""]))
     run = verify(path, "--op", "mutant*", "--keep-going")
     survivors = [name for name, row in run.table.items() if row["result"] != "FAILED"]
-    path.write_text("\n".join([root, *map(entries.get, survivors), ""]))
+    path.write_text("\n".join([text, *map(entries.get, survivors), ""]))
     made = libraries.make(path, "mutants", "python", output=folder)
     library = libraries.open_library("python", "mutants", made)
-    ops = {op.name: op for op in derivgen.load(ROOT / "derivatives.yaml").ops}
+    ops = {op.name: op for op in derivgen.load(root).ops}
 
     def fate(name, mutant):
         if name in survivors:
@@ -177,9 +182,10 @@ def sample_of_mutants(count, seed):
 
 
 if __name__ == "__main__":
-    every = list(all_mutants())
+    spec = Path(sys.argv[1]) if sys.argv[1:] else SPEC
+    every = list(all_mutants(spec))
     with tempfile.TemporaryDirectory() as temporary:
-        fates = judge(every, Path(temporary))
+        fates = judge(every, Path(temporary), spec)
     for mutant, outcome in zip(every, fates, strict=True):
         if outcome not in ("verify", "lint"):
             print(f"{outcome}: {mutant.op}: {' '.join(mutant.change.split())}")
