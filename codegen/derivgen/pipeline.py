@@ -16,22 +16,22 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
+from derivgen.checks.broken import as_warning, without_broken, without_namesakes
 from derivgen.checks.findings import reported
 from derivgen.checks.runner import run_checks
 from derivgen.checks.selection import Selection, select_rules
 from derivgen.diagnostics import Diagnostic, has_errors, in_file_order, quote, suggest
 from derivgen.errors import UsageError
 from derivgen.frontend.files import Context
+from derivgen.frontend.resolve.overrides import with_in_place_forms
 from derivgen.frontend.resolve.resolver import Resolution, resolve_spec
 from derivgen.frontend.spec.reader import NAMESPACE
 from derivgen.ir.spec import Spec
 from derivgen.limits import allow_deep_recursion
 from derivgen.source import Span
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 _NOTHING_MORE = Context()
 
@@ -109,8 +109,6 @@ def prepare(
     # An entry that could not be read has only its diagnostics to show for its name.
     names = [op.name for op in spec.ops] + [item.op for item in diagnostics if item.op]
     if keep_going:
-        from derivgen.checks.broken import as_warning, without_broken
-
         resolved, callers = without_broken(resolved, diagnostics)
         diagnostics = [*map(as_warning, diagnostics), *callers]
     namespace = namespace or spec.namespace or ""
@@ -141,7 +139,6 @@ def render(
     uses_triton: bool = False,
 ) -> Rendered:
     """`resolved` must be free of errors."""
-    from derivgen.checks.broken import without_namesakes
     from derivgen.emit.templates import Templates, linked_to_runtime
     from derivgen.plan.planner import LibraryPlanner
 
@@ -149,8 +146,6 @@ def render(
     refusals = [item for item in refusals if is_chosen(item.op or "", op_patterns)]
     chosen = [entry for entry in resolved.ops if is_chosen(entry.op.name, op_patterns)]
     if namespace == "aten":
-        from derivgen.frontend.resolve.overrides import with_in_place_forms
-
         resolved, chosen = with_in_place_forms(resolved, chosen)
     planner = LibraryPlanner(resolved, namespace, chosen)
     plans = {target: planner.library(target, keep_going) for target in targets}

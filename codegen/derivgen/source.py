@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from io import StringIO
 from itertools import accumulate, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import yaml
 
 from derivgen.limits import MAX_FORMULA_LENGTH
 
@@ -113,3 +115,12 @@ class Text:
         offsets = [match.start() for match in visible]
         spellings = (match.span() for match in matches if _is_visible(match[1]))
         return offsets, list(islice(spellings, len(offsets)))
+
+
+def plain_data(node: Any) -> Any:
+    """The value of a YAML node as lists, dictionaries and strings."""
+    if isinstance(node, yaml.SequenceNode):
+        return [plain_data(item) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        return {str(key.value): plain_data(value) for key, value in node.value}
+    return node.value

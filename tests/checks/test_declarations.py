@@ -47,6 +47,11 @@ def test_pytorch_form_tells_unnamed_overloads_apart_by_their_types():
     assert overloads("Tensor", "Scalar", name="f.named") == ["duplicate-entry"]
 
 
+def test_a_helper_that_only_a_domain_calls_is_used():
+    text = library_form(SCHEMA, [helper("h")], x="grad", domain={"x": "h(x)"})
+    assert marks(text) == []
+
+
 def test_a_helper_cannot_be_defined_twice():
     text = library_form(SCHEMA, [helper("h"), helper("h")], x="h(grad)")
     assert marks(text) == [("duplicate-entry", "h")]

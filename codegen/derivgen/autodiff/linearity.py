@@ -21,7 +21,6 @@ from derivgen.ir.values import (
     Role,
     Value,
     Variable,
-    name_of,
 )
 from derivgen.ops.records import Record
 from derivgen.ops.signatures import AtenFunction
@@ -114,8 +113,11 @@ def flattened(facts: Sequence[Fact]) -> list[Fact]:
 
 def read_operands(value: Value) -> Sequence[Value]:
     """Those whose values matter, and not only their shapes or their order."""
-    name, record = name_of(value), record_of(value)
-    if record and isinstance(value, Call):
+    if isinstance(value, Primitive):
+        if value.name in _READ_NO_VALUES:
+            return ()
+        return value.operands[-1:] if value.name == "do" else value.operands
+    if isinstance(value, Call) and (record := record_of(value)):
         if record.constant in ("shape", "empty"):
             factors = {name for term in record.terms or () for name in term.factors}
             pairs = value.bound()
@@ -128,9 +130,7 @@ def read_operands(value: Value) -> Sequence[Value]:
             return [
                 item for key, item in value.bound() if key.name not in record.shape_only
             ]
-    if name in _READ_NO_VALUES:
-        return ()
-    return value.operands[-1:] if name == "do" else value.operands
+    return value.operands
 
 
 class Degrees:
@@ -145,14 +145,15 @@ class Degrees:
             return self.known.get((value.role, value.name), CONSTANT)
         if type(value) is Literal:
             return self.literal(value)
-        if name_of(value) == "let":
+        if type(value) is Primitive and value.name == "let":
             local, bound, body = value.operands
             assert isinstance(local, Variable)
             self.known[local.role, local.name] = self.visit(bound)
             return self.visit(body)
-        read = read_operands(value)
+        read = {*map(id, read_operands(value))}
         facts = [
-            self.visit(item) if item in read else CONSTANT for item in value.operands
+            self.visit(item) if id(item) in read else CONSTANT
+            for item in value.operands
         ]
         if type(value) is Primitive:
             return self.primitive(value, facts)

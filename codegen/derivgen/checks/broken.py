@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from derivgen.checks.selection import is_unreadable
+from derivgen.checks.survey import formulas_of, functions_called
 from derivgen.diagnostics import Diagnostic, Label
 from derivgen.frontend.resolve.resolver import Resolution
 from derivgen.ir import syntax
@@ -67,28 +68,10 @@ def without_broken(
 
 def _calls(owner: Op | Helper) -> Iterator[tuple[str, Formula, syntax.Name]]:
     """Each function that `owner` calls and that may be the user's own."""
-    for formula in _formulas(owner):
-        for node in formula.nodes:
-            if isinstance(node, syntax.Call) and isinstance(node.function, syntax.Name):
-                name = node.function.name
-                if not name.startswith(("at::", "torch::", "std::", "c10::")):
-                    yield name.rpartition("::")[2], formula, node.function
-
-
-def _formulas(owner: Op | Helper) -> list[Formula]:
-    parts: list[object]
-    if isinstance(owner, Helper):
-        parts = [owner.body, owner.fake]
-    else:
-        parts = [
-            owner.forward,
-            owner.reference,
-            *(owner.output_differentiability or ()),
-        ]
-        parts += [let.formula for let in owner.lets]
-        for variant in owner.derivatives:
-            parts += [item.formula for item in (*variant.gradients, *variant.tangents)]
-    return [part for part in parts if isinstance(part, Formula)]
+    for formula in formulas_of(owner, has_inputs=False):
+        for function in functions_called(formula):
+            if not function.name.startswith(("at::", "torch::", "std::", "c10::")):
+                yield function.name.rpartition("::")[2], formula, function
 
 
 def _left_out(

@@ -10,7 +10,7 @@ from derivgen.checks.survey import formulas_of
 from derivgen.diagnostics import Diagnostic, Edit, Fix
 from derivgen.ir import syntax
 from derivgen.ir.schema import Argument
-from derivgen.ir.spec import Formula, Helper, Op, Spec, Word
+from derivgen.ir.spec import Helper, Op, Spec, Word
 from derivgen.source import Span
 
 _SHORT_NAMES = {
@@ -52,17 +52,12 @@ def check_conventions(spec: Spec) -> Iterator[Diagnostic]:
             )
 
 
-def _formulas(owner: _Owner) -> list[Formula]:
-    if isinstance(owner, Op):
-        return list(formulas_of(owner))
-    return list(filter(None, (owner.body, owner.fake)))
-
-
 def _keys(owner: _Owner) -> list[Word]:
     """The places outside formulas that can name an argument."""
     if isinstance(owner, Helper):
         return []
-    words = list(owner.contiguous)
+    words = [*owner.contiguous, *owner.consumes]
+    words += [item.names[0] for item in owner.domain]
     for variant in owner.derivatives:
         words += variant.non_differentiable
         words += [word for item in variant.gradients for word in item.names]
@@ -72,7 +67,7 @@ def _keys(owner: _Owner) -> list[Word]:
 
 
 def _texts(owner: _Owner) -> list[Span]:
-    formulas = [formula.text.span for formula in _formulas(owner)]
+    formulas = [formula.text.span for formula in formulas_of(owner)]
     return formulas + [word.text.span for word in _keys(owner)]
 
 
@@ -90,7 +85,7 @@ def _rename(
     bound = {word.value for let in lets for word in let.names}
     edits = [Edit(argument_span(owner, argument), new)]
     edits += [Edit(word.span, new) for word in _keys(owner) if word.value == old]
-    for formula in _formulas(owner):
+    for formula in formulas_of(owner):
         if formula.tree is None:
             return None
         for node in formula.nodes:
@@ -108,7 +103,7 @@ def _rename(
     callers = [
         Edit(formula.text.locate(keyword.start, keyword.start + len(old)), new)
         for other in owners
-        for formula in _formulas(other)
+        for formula in formulas_of(other)
         for call in formula.nodes
         if isinstance(call, syntax.Call)
         and call.function == syntax.Name(0, 0, schema.name)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from derivgen.checks.survey import Entry, formulas_of
+from derivgen.checks.survey import Entry, formulas_of, functions_called
 from derivgen.diagnostics import Diagnostic, Label
 from derivgen.frontend.resolve.scope import mentions
-from derivgen.ir import syntax
 from derivgen.ir.resolved import lets_read
 from derivgen.ir.schema import Argument, name_range
-from derivgen.ir.spec import Formula, Helper, Op, Spec
+from derivgen.ir.spec import Helper, Op, Spec
 from derivgen.source import Span
 
 # `torch.ops.NS` and its ops look these up in themselves before they ask the dispatcher.
@@ -160,18 +159,13 @@ def check_unused_helpers(spec: Spec) -> Iterator[Diagnostic]:
         unused.setdefault(namespace + helper.schema.name, []).append(helper)
     pending = [formula for op in spec.ops for formula in formulas_of(op)]
     for formula in pending:
-        for name in _called(formula):
-            for helper in unused.pop(name, ()):
-                pending += filter(None, (helper.body, helper.fake))
+        for function in functions_called(formula):
+            for helper in unused.pop(function.name, ()):
+                pending += formulas_of(helper)
     for helper in (helper for group in unused.values() for helper in group):
         message = f"no entry calls the helper `{helper.name}`"
         span, help = name_span(helper), "call it, or remove it"
         yield Diagnostic("unused-helper", message, span, helper.name, "warning", help)
-
-
-def _called(formula: Formula) -> Iterable[str]:
-    calls = (node.function for node in formula.nodes if isinstance(node, syntax.Call))
-    return (function.name for function in calls if isinstance(function, syntax.Name))
 
 
 def check_missing_formulas(ops: Sequence[Op]) -> Iterator[Diagnostic]:

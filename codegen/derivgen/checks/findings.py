@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from derivgen.checks.registry import RULES
 from derivgen.checks.selection import Selection, is_fatal, is_unreadable
 from derivgen.checks.waivers import Waiver, find_waivers, waiving_rules
 from derivgen.diagnostics import Diagnostic, Edit, Fix, in_file_order, quote, suggest
@@ -44,6 +43,8 @@ def reported(
 def _unused(
     waiver: Waiver, used: Collection[Span], selection: Selection, is_checked: bool
 ) -> Iterator[Diagnostic]:
+    from derivgen.checks.registry import RULES
+
     warning = partial(Diagnostic, "unused-waiver", op=waiver.op, severity="warning")
     names = {rule: rule.source.text[rule.start : rule.end] for rule in waiver.rules}
     if not names:

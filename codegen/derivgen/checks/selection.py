@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from derivgen.checks.registry import RULES
 from derivgen.diagnostics import Diagnostic, quote, suggest
 from derivgen.errors import UsageError
 
@@ -65,6 +64,8 @@ def select_rules(
 def _rule_names(items: Iterable[str]) -> frozenset[str]:
     names = [name for item in items for name in item.replace(",", " ").split()]
     for name in names:
+        from derivgen.checks.registry import RULES
+
         if name not in RULES:
             help = suggest(name, RULES) or "`derivgen explain` lists the rules"
             raise UsageError(f"there is no rule {quote(name)}; {help}")

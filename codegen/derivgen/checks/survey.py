@@ -102,19 +102,32 @@ def _broken(op: Op, findings: Sequence[Diagnostic]) -> frozenset[Formula]:
     return frozenset(filter(is_broken, formulas_of(op)))
 
 
-def formulas_of(op: Op) -> Iterator[Formula]:
-    """Every formula that an entry writes, its samples' too."""
-    pending: list[object] = [op.forward, op.reference, op.output_differentiability]
-    pending += [let.formula for let in op.lets]
-    for variant in op.derivatives:
-        pending += [item.formula for item in (*variant.gradients, *variant.tangents)]
-    if isinstance(op.samples, tuple):
-        pending += [value for sample in op.samples for _, value in sample.arguments]
+def formulas_of(owner: Op | Helper, *, has_inputs: bool = True) -> Iterator[Formula]:
+    """Every formula that it writes. `has_inputs` is for those that only `verify` runs."""
+    if isinstance(owner, Helper):
+        yield from filter(None, (owner.body, owner.fake))
+        return
+    definitions = [*owner.lets, *owner.domain * has_inputs]
+    for variant in owner.derivatives:
+        definitions += variant.gradients + variant.tangents
+    pending: list[object] = [
+        owner.forward,
+        owner.reference,
+        owner.output_differentiability,
+    ]
+    pending += [item.formula for item in definitions]
+    if has_inputs and isinstance(owner.samples, tuple):
+        pending += [value for sample in owner.samples for _, value in sample.arguments]
     for item in pending:
         if isinstance(item, Formula):
             yield item
         elif isinstance(item, tuple):
             pending += item
+
+
+def functions_called(formula: Formula) -> Iterator[syntax.Name]:
+    calls = (node.function for node in formula.nodes if isinstance(node, syntax.Call))
+    return (function for function in calls if isinstance(function, syntax.Name))
 
 
 def written_call(value: Value) -> syntax.Call | None:

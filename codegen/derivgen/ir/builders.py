@@ -8,7 +8,15 @@ from derivgen.ir.conversions import convert
 from derivgen.ir.facts import may_have_effects
 from derivgen.ir.mistakes import Mistake, wrong_type
 from derivgen.ir.types import BOOL, FLOAT, INT, NUMBERS, SCALAR, SYMINT, Type
-from derivgen.ir.values import Literal, Value, element, literal, name_of, primitive
+from derivgen.ir.values import (
+    Literal,
+    Value,
+    element,
+    fail,
+    literal,
+    name_of,
+    primitive,
+)
 
 COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 # What can be read from a tensor without its storage, and so be saved in its place.
@@ -88,3 +96,20 @@ def arithmetic(name: str, left: Value, right: Value, type: Type | None = None) -
         type = FLOAT
     result = BOOL if name in COMPARISONS else type
     return primitive(name, result, convert(left, type), convert(right, type))
+
+
+def offset(left: Value, right: Value, operator: str = "+") -> Value:
+    """A sum or a difference of two indices, with no more arithmetic than it needs."""
+    if isinstance(left, Literal) and isinstance(right, Literal):
+        return literal(left.value + (right.value if operator == "+" else -right.value))
+    if isinstance(right, Literal) and right.value == 0:
+        return left
+    if isinstance(left, Literal) and left.value == 0 and operator == "+":
+        return right
+    return arithmetic(operator, left, right)
+
+
+def with_length(items: Value, count: int, message: str) -> Value:
+    """`items`, which raises as Python's unpacking does rather than drop what is left."""
+    fits = primitive("==", BOOL, length(items), literal(count))
+    return primitive("if", items.type, fits, items, convert(fail(message), items.type))

@@ -50,13 +50,9 @@ class Schema:
     returns: tuple[Argument, ...]
     namespace: str = ""
 
-    @cached_property
-    def full_name(self) -> str:
-        return f"{self.name}.{self.overload}" if self.overload else self.name
-
-    @cached_property
-    def by_name(self) -> dict[str, Argument]:
-        return {argument.name: argument for argument in self.arguments}
+    def __post_init__(self) -> None:
+        self.full_name = f"{self.name}.{self.overload}" if self.overload else self.name
+        self.by_name = {argument.name: argument for argument in self.arguments}
 
     @cached_property
     def return_type(self) -> Type:

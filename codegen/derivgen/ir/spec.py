@@ -117,13 +117,13 @@ class Op:
     # A key was refused, so a formula may be missing through no second mistake.
     has_errors: bool = False
 
-    @cached_property
-    def name(self) -> str:
-        return self.schema.full_name
-
-    @cached_property
-    def outputs(self) -> tuple[Argument, ...]:
-        return outputs_of(self.schema) + self.kept
+    def __post_init__(self) -> None:
+        self.name = self.schema.full_name
+        self.outputs = outputs_of(self.schema) + self.kept
+        self.output_positions = self._output_positions()
+        hidden = [self.output_positions[word.value] for word in self.hidden]
+        kept = range(len(self.outputs) - len(self.kept), len(self.outputs))
+        self.hidden_positions = frozenset([*hidden, *kept])
 
     def __repr__(self) -> str:
         return f"Op({self.name!r})"
@@ -133,8 +133,7 @@ class Op:
         start = self.name_text.value.find(self.schema.name)
         return self.name_text.locate(start, start + len(self.name))
 
-    @cached_property
-    def output_positions(self) -> dict[str, int]:
+    def _output_positions(self) -> dict[str, int]:
         positions = output_positions(self.schema)
         for let in self.lets:
             for name in (word.value for word in let.names):
@@ -145,13 +144,6 @@ class Op:
     @property
     def return_names(self) -> list[str]:
         return [item.name for item in self.schema.returns]
-
-    @cached_property
-    def hidden_positions(self) -> frozenset[int]:
-        kept = range(len(self.outputs) - len(self.kept), len(self.outputs))
-        return frozenset(
-            [*(self.output_positions[word.value] for word in self.hidden), *kept]
-        )
 
     @cached_property
     def public_schema(self) -> Schema:

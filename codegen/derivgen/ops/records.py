@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from derivgen.ir.schema import Schema
+from derivgen.source import plain_data
 
 FOLDER = Path(__file__).with_name("records")
 
@@ -71,7 +72,8 @@ def all_records() -> dict[str, Record]:
     """By `NAME`, or by `NAME.overload` where one overload differs."""
     records: dict[str, Record] = {}
     for path in sorted(FOLDER.glob("*.yaml")):
-        for name, fields in yaml.load(path.read_bytes(), yaml.CBaseLoader).items():
+        root = yaml.compose(path.read_bytes(), yaml.CBaseLoader)
+        for name, fields in plain_data(root).items():
             names = name, *fields.get("also", ())
             records |= dict.fromkeys(names, Record(name, fields))
     return records

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TextIO
 
-from derivgen.cli.formats.machine import WRITERS
 from derivgen.cli.formats.terminal import painter_for
 from derivgen.cli.formats.text import concise_text, full_text
 from derivgen.diagnostics import Diagnostic
@@ -18,6 +17,8 @@ def write_diagnostics(
     diagnostics: Sequence[Diagnostic], format: str, stream: TextIO
 ) -> None:
     if format in MACHINE_FORMATS:
+        from derivgen.cli.formats.machine import WRITERS
+
         stream.write(WRITERS[format](diagnostics))
     elif diagnostics:
         write, paint = full_text if format == "text" else concise_text, painter_for(

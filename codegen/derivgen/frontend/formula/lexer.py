@@ -18,9 +18,8 @@ _KINDS = {
     # An open quote takes the rest, or each later quote would search to the end again.
     "stray": r"""["'].*|\S""",
 }
-_TOKEN = re.compile(
-    "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.DOTALL
-)
+_CHOICES = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items())
+_TOKEN = re.compile(rf"(?=\S)(?:{_CHOICES})", re.DOTALL)
 _KEYWORDS = frozenset({"and", "or", "not", "if", "else", "is", "for", "in"})
 _NUMBER = re.compile(r"(0[xX][0-9a-fA-F]+|.*?)([uU]?[lL]{0,2}|[fF])", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}

@@ -13,8 +13,8 @@ from derivgen.frontend.resolve.sequences import Items, each, items_of, true_posi
 from derivgen.frontend.resolve.static_values import known_truth
 from derivgen.frontend.resolve.visitor import Visitor, opaque
 from derivgen.ir import syntax, types
-from derivgen.ir.builders import item, length
-from derivgen.ir.conversions import convert, has_opaque, is_opaque
+from derivgen.ir.builders import item, length, with_length
+from derivgen.ir.conversions import has_opaque, is_opaque
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.values import Value, element, literal, name_of, primitive
 
@@ -175,9 +175,7 @@ def _unpacked(target: syntax.Node, value: Value) -> dict[str, Value]:
         parts = [*value.operands]
     elif type.is_list:
         message = f"each item must be a list of {len(targets)} values"
-        failure = convert(primitive("fail", types.NEVER, literal(message)), type)
-        fits = primitive("==", types.BOOL, length(value), literal(len(targets)))
-        checked = primitive("if", type, fits, value, failure)
+        checked = with_length(value, len(targets), message)
         parts = [item(checked, literal(at)) for at in range(len(targets))]
     else:
         parts = [value]

@@ -8,9 +8,9 @@ from itertools import islice
 from derivgen.diagnostics import count
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.ir import types
-from derivgen.ir.builders import item, length
+from derivgen.ir.builders import item, with_length
 from derivgen.ir.constants import CONSTANTS
-from derivgen.ir.conversions import convert, is_opaque
+from derivgen.ir.conversions import is_opaque
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.resolved import ResolvedDefinition
 from derivgen.ir.spec import Definition, Formula, Op
@@ -205,10 +205,7 @@ def _num_items(items: Value) -> int | None:
 
 
 def _with_length(items: Value, names: tuple[str, ...]) -> Value:
-    """`items`, which raises as Python's unpacking does rather than drop what is left."""
     local = variable(Role.LOCAL, f"items#{'_'.join(names)}", items.type)
     message = f"`{', '.join(names)}` needs a list of {len(names)} values"
-    failure = convert(primitive("fail", types.NEVER, literal(message)), items.type)
-    fits = primitive("==", types.BOOL, length(local), literal(len(names)))
-    checked = primitive("if", items.type, fits, local, failure)
+    checked = with_length(local, len(names), message)
     return primitive("let", items.type, local, items, checked)

@@ -18,6 +18,7 @@ from derivgen.ir.builders import (
     length,
     metadata,
     number_type,
+    offset,
     tuple_value,
 )
 from derivgen.ir.conversions import as_condition, as_required, convert
@@ -63,9 +64,8 @@ def items_of(source: Value, bindings: Bindings) -> Items:
         assert isinstance(index, Variable)
         size = bindings.share(size, "count")
         return Items(size, lambda place: substitute(formula, {index: place}))
-    if (
-        len(source.operands) > _MAX_WRITTEN_ITEMS
-    ):  # Or a sum of them would nest too deeply.
+    # Or a sum of them would nest too deeply.
+    if len(source.operands) > _MAX_WRITTEN_ITEMS:
         whole = bindings.name(as_list(source), "items")
     else:
         whole = bindings.share(source, "items")
@@ -114,16 +114,6 @@ def to_list(source: Value) -> Value:
     return bindings.close(_whole(items_of(source, bindings)))
 
 
-def _plus(left: Value, right: Value, operator: str = "+") -> Value:
-    if isinstance(left, Literal) and isinstance(right, Literal):
-        return literal(left.value + (right.value if operator == "+" else -right.value))
-    if isinstance(right, Literal) and right.value == 0:
-        return left
-    if isinstance(left, Literal) and left.value == 0 and operator == "+":
-        return right
-    return arithmetic(operator, left, right)
-
-
 def range_of(
     first: Value, last: Value | None = None, step: Value | None = None
 ) -> Value:
@@ -141,15 +131,15 @@ def range_of(
         if len(numbers) <= _MAX_WRITTEN_RANGE:
             return primitive("list", types.list_of(INT), *map(literal, numbers))
     if stride == 1:
-        size = _plus(stop, start, "-")
+        size = offset(stop, start, "-")
     else:  # The quotient, rounded up.
-        below = arithmetic("//", _plus(start, stop, "-"), step)
+        below = arithmetic("//", offset(start, stop, "-"), step)
         size = primitive("negate", INT, below)
     if name_of(size) != "length":
         size = arithmetic("max", size, literal(0))
 
     def number(index: Value) -> Value:
-        return _plus(start, index if stride == 1 else arithmetic("*", index, step))
+        return offset(start, index if stride == 1 else arithmetic("*", index, step))
 
     return bindings.close(each(size, number))
 
@@ -176,7 +166,7 @@ def enumerated(source: Value, start: Value | None = None) -> Value:
     first = bindings.share(convert(start or literal(0), INT), "start")
 
     def pair(index: Value, value: Value) -> Value:
-        return tuple_value(_plus(first, index), value)
+        return tuple_value(offset(first, index), value)
 
     if items.written is None:
         return bindings.close(each(items.size, lambda at: pair(at, items.at(at))))
@@ -191,8 +181,8 @@ def reverse(source: Value) -> Value:
     items = items_of(source, bindings)
     if items.written is not None:
         return bindings.close(_like(source, items.written[::-1]))
-    last = _plus(items.size, literal(1), "-")
-    return bindings.close(each(items.size, lambda at: items.at(_plus(last, at, "-"))))
+    last = offset(items.size, literal(1), "-")
+    return bindings.close(each(items.size, lambda at: items.at(offset(last, at, "-"))))
 
 
 def _like(source: Value, parts: Sequence[Value]) -> Value:
@@ -229,13 +219,13 @@ def sliced(
     whole = _whole(items)
     if stride < 0:  # In the reversed list, the item `i` is at `-1 - i`.
         whole = reverse(whole)
-        lower, upper = (end and _plus(literal(-1), end, "-") for end in (lower, upper))
+        lower, upper = (end and offset(literal(-1), end, "-") for end in (lower, upper))
     if lower or upper:
         whole = sliced(whole, lower, upper, None)
     if abs(stride) > 1:
         kept = items_of(whole, bindings)
         gap = literal(abs(stride))
-        size = arithmetic("//", _plus(kept.size, literal(abs(stride) - 1)), gap)
+        size = arithmetic("//", offset(kept.size, literal(abs(stride) - 1)), gap)
         whole = each(size, lambda index: kept.at(arithmetic("*", index, gap)))
     return bindings.close(whole)
 

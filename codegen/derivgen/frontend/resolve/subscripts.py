@@ -12,7 +12,7 @@ from derivgen.frontend.resolve.operators import concatenation
 from derivgen.frontend.resolve.sequences import items_of, sliced
 from derivgen.frontend.resolve.static_values import is_integer_tensor
 from derivgen.ir import syntax, types
-from derivgen.ir.builders import arithmetic, item, length, metadata
+from derivgen.ir.builders import arithmetic, item, length, metadata, offset
 from derivgen.ir.conversions import as_required, cost
 from derivgen.ir.mistakes import Mistake, wrong_type
 from derivgen.ir.overloads import aten
@@ -131,12 +131,12 @@ def _of_tensor(tensor: Value, indices: Sequence[Index], tensorize: Tensorize) ->
                 if not keeps_dim:
                     continue
                 slots.append((None, literal(1)))
-            dim = _moved(dim, sign, slots[-1][1])
+            dim = offset(dim, slots[-1][1], sign)
         groups.append(slots)
     head, tail = groups[0], groups[1][::-1]
     if any(index for index, _ in tail):
         tensor = bindings.share(tensor, "indexed")
-        covered = reduce(lambda a, b: _moved(a, "+", b), (b for _, b in head + tail))
+        covered = reduce(offset, (span for _, span in head + tail))
         gap = arithmetic("-", length(metadata("sizes", tensor)), covered)
         skipped = primitive("repeat", _INDICES, _listed([(None, gap)]), gap)
         whole = concatenation(skipped, _listed(_trimmed(tail)))
@@ -173,14 +173,6 @@ def _prepared(
     is_mask = primitive("or", types.BOOL, *tests)
     rank = length(metadata("sizes", shared))
     return shared, primitive("if", types.INT, is_mask, rank, literal(1))
-
-
-def _moved(dim: Value, sign: str, span: Value) -> Value:
-    if isinstance(dim, Literal) and isinstance(span, Literal):
-        return literal(dim.value + (span.value if sign == "+" else -span.value))
-    if isinstance(dim, Literal) and dim.value == 0 and sign == "+":
-        return span
-    return arithmetic(sign, dim, span)
 
 
 def _trimmed(

@@ -29,7 +29,7 @@ from derivgen.ir.spec import (
     Word,
     output_positions,
 )
-from derivgen.source import Text
+from derivgen.source import Text, plain_data
 
 _BACKENDS = "CPU CUDA HIP XLA MPS IPU XPU HPU VE Lazy MTIA MAIA Meta NestedTensor Other"
 DISPATCH_KEYS = (
@@ -82,7 +82,7 @@ def read_op(
         elif name == "dispatch":
             variants = entry.dispatch(value)
         elif name in extra_keys:
-            extras.append((name, repr(_plain(value))))
+            extras.append((name, repr(plain_data(value))))
         else:
             formulas[name] = (key, value)
     check_together(reader, schema, fields, options)
@@ -107,15 +107,6 @@ def read_op(
         has_errors=len(reader.diagnostics) > num_earlier or reader.is_broken(node),
         **options,
     )
-
-
-def _plain(node: yaml.Node) -> object:
-    """The value of `node` as lists, dictionaries and strings."""
-    if isinstance(node, yaml.SequenceNode):
-        return [_plain(item) for item in node.value]
-    if isinstance(node, yaml.MappingNode):
-        return {str(key.value): _plain(value) for key, value in node.value}
-    return node.value
 
 
 class _EntryReader:
