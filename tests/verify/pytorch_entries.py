@@ -53,8 +53,12 @@ def outcomes(patterns=()):
     with closing(Session(compiled, options)) as session:
         # To the worker, ATen is a C++ library of ops like any other.
         library = next(Path(torch.__file__).parent.glob("lib/*torch_cpu.*"))
+        compiled_options = replace(options, target="cpp")
         job = replace(
-            session.start().job, namespace="aten", target="cpp", library=str(library)
+            session.start().job,
+            namespace="aten",
+            options=compiled_options,
+            library=str(library),
         )
         with closing(Supervisor(job, options.timeout)) as aten:
             for name in session.op_names:
