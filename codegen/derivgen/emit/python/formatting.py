@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 _WIDTH = 88
 # Besides long lines, black respaces powers and slices.
 _MAY_CHANGE = re.compile(r"\*\*|\[[^\]]*:")
-_SEPARATOR = "derivgen_separator"
 _STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _TOKEN = re.compile(rf"{_STRING}|[][(){{}},]")
 # Up to the bracket of a call of a dotted name, of a definition, or of a tuple.
@@ -42,12 +43,9 @@ def wrap(text: str) -> str:
                 lines[position] = split
             else:
                 pending.setdefault(line, []).append(position)
-    if pending:
-        formatted = format_source("".join(map(_in_context, pending)))
-        pieces = formatted.split(f"\n{_SEPARATOR}\n")
-        for (line, positions), piece in zip(pending.items(), pieces, strict=False):
-            for position in positions:
-                lines[position] = _out_of_context(piece, line)
+    for line, formatted in _by_black(pending):
+        for position in pending[line]:
+            lines[position] = formatted
     return "\n".join(lines)
 
 
@@ -95,15 +93,16 @@ def _split(line: str) -> str | None:
     return "\n".join([head[0], *body, f"{outer}){tail}"])
 
 
-def _in_context(line: str) -> str:
-    indent = _indent_of(line)
-    openers = "".join(f"{indent[:width]}if 1:\n" for width in range(0, len(indent), 4))
-    body = f"{indent}    pass\n" if line.endswith(":") else ""
-    return f"{openers}{line}\n{body}{_SEPARATOR}\n"
-
-
-def _out_of_context(piece: str, line: str) -> str:
-    lines = [item for item in piece.split("\n") if item]
-    return "\n".join(
-        lines[len(_indent_of(line)) // 4 : len(lines) - line.endswith(":")]
-    )
+def _by_black(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each statement, and black's form of it. Those of one depth share their `if`s."""
+    for indent, group in groupby(sorted(lines, key=_indent_of), _indent_of):
+        own = list(group)
+        openers = [f"{indent[:width]}if 1:" for width in range(0, len(indent), 4)]
+        whole = (
+            f"{line}\n{indent}    pass" if line.endswith(":") else line for line in own
+        )
+        text = re.sub(r"\n+", "\n", format_source("\n".join([*openers, *whole, ""])))
+        # Within a statement, only a closing bracket stands at its depth.
+        pieces = re.split(rf"\n(?={indent}[^ )\]}}])", f"\n{text.rstrip()}")[1:]
+        for line, piece in zip(own, pieces, strict=True):
+            yield line, piece.rpartition("\n")[0] if line.endswith(":") else piece
