@@ -72,7 +72,7 @@ class Literal(Value):
         )
 
     def __hash__(self) -> int:
-        return hash(self.operation)
+        return hash(self.value) if self.value == self.value else 0  # Or it is NaN.
 
 
 class Role(Enum):

@@ -209,7 +209,7 @@ def _declared(
     for statement, found in zip(block, mentions, strict=True):
         first_seen = sorted(found & waiting.keys(), key=places.__getitem__)
         own = {item: waiting.pop(item) for item in first_seen}
-        if isinstance(statement, If):
+        if isinstance(statement, If) and own:
             then, otherwise = _mentions(statement.then), _mentions(statement.otherwise)
             inner = {
                 item: own.pop(item)

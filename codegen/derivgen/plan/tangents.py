@@ -134,29 +134,25 @@ def _refusals(
             statements.append(
                 refuse(_is_differentiable(output), _no_formula(node, output))
             )
-    # An input may be left out only if backward says that nothing depends on it.
-    gradients = node.variant.gradients
-    vanishing = Vanishing(list(gradients.values()))
-    inert = {
-        name
-        for name, value in gradients.items()
-        if name_of(value) != "fail"
-        and (vanishing.supports[value] == () or not vanishing.sources[value])
-    }
     for argument in node.inputs:
-        tangent = of(Role.TANGENT, argument)
-        if (
-            tangent not in read
-            and argument.name not in inert
-            and argument not in node.reborn
-        ):
-            name = argument.name
+        tangent, name = of(Role.TANGENT, argument), argument.name
+        if tangent in read or argument in node.reborn:
+            continue
+        # An input may be left out only if backward says that nothing depends on it.
+        if not _is_inert(node.variant.gradients.get(name)):
             message = (
                 f"{node.title} has no forward-mode formula for `{name}`; "
                 f"use `{name}_t` in `{node.outputs[0].name}`"
             )
             statements.append(refuse(any_present([tangent]), message))
     return statements
+
+
+def _is_inert(gradient: Value | None) -> bool:
+    if gradient is None or name_of(gradient) == "fail":
+        return False
+    vanishing = Vanishing([gradient])
+    return vanishing.supports[gradient] == () or not vanishing.sources[gradient]
 
 
 def _is_differentiable(output: Argument) -> Value:
