@@ -92,7 +92,7 @@ class HiddenOutputs:
         key = value, history is History.SHAPE
         if key not in self.kept:
             if not self.has_room(0):
-                reason = f"it may output and keep at most {MAX_POSITIONS - 1} values"
+                reason = f"an op may return and keep at most {MAX_POSITIONS} values"
                 raise CannotDerive(reason, whole_of(value))
             if not self.op.schema.returns or self.graph.indices(value):
                 raise cannot_keep(value)
