@@ -170,6 +170,9 @@ class Forward:
             return None
         is_real = not any([context.domains[item] for item in (result, *real.operands)])
         if kind_of(call) == "elementwise" and call.type.is_tensor and is_real:
+            moving = {
+                at: self.overflows.tamed_tangent(real, at, moving[at]) for at in moving
+            }
             # The Jacobian is diagonal, and so is its own transpose.
             terms = [(at, pullback.gradients([moving[at]], [at])[0]) for at in moving]
             terms = [

@@ -106,11 +106,20 @@ class Overflows:
             operands = [first, self._finite(operands[1])]
         return self.context.graph.add(with_operands(gradient, operands))
 
+    def tamed_tangent(self, call: Value, place: int, tangent: Value) -> Value:
+        """An operand's tangent may overflow with it, though no one slope did."""
+        operand = call.operands[place]
+        is_lost = _flat_at(call, place) == _BOTH and self._may_overflow[operand]
+        return self._zero_at_infinity(operand, tangent) if is_lost else tangent
+
+    def _zero_at_infinity(self, tested: Value, value: Value) -> Value:
+        # A fused loop holds a half in float32, where it may not have overflowed.
+        is_infinite = aten("isinf", self.context.widened(tested))
+        return self.context.graph.add(aten("where", is_infinite, literal(0), value))
+
     def _finite(self, slope: Value) -> Value:
         if self._may_overflow[slope]:
-            # A fused loop holds a half in float32, where it may not have overflowed.
-            is_infinite = aten("isinf", self.context.widened(slope))
-            return aten("where", is_infinite, literal(0), slope)
+            return self._zero_at_infinity(slope, slope)
         if name_of(slope) in ("aten.conj", "aten.div"):
             first, *others = slope.operands
             return with_operands(slope, [self._finite(first), *others])

@@ -157,7 +157,6 @@ sinc:
 logit:
   also: [special_logit]
   kind: elementwise
-  widens: [self]
   rule:
     let:
       margin: 0.0 if eps is None else max(eps.value(), 0.0)
