@@ -37,6 +37,15 @@ _EXCUSED = {
     'F.embedding_bag(labels[None] % 3, x, mode="sum")': lambda call: not call[
         "labels"
     ].numel(),
+    # A missing tangent is zeros, which as booleans cannot be subtracted.
+    **dict.fromkeys(
+        [
+            "F.mse_loss(x, y)",
+            "F.smooth_l1_loss(x, y)",
+            "F.huber_loss(x, y, weight=probs)",
+        ],
+        lambda call: torch.bool in (call["x"].dtype, call["y"].dtype),
+    ),
     # ATen gives zeros for an empty value, before it checks the shapes.
     "scaled_dot_product_attention": lambda call: not call["value"].numel(),
     "F.scaled_dot_product_attention(q, k, v, is_causal=True)": lambda call: not call[

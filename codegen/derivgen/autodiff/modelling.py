@@ -15,7 +15,14 @@ from derivgen.autodiff.writes import out_of_place
 from derivgen.ir import types
 from derivgen.ir.builders import arithmetic, length, metadata
 from derivgen.ir.builders import item as item_of
-from derivgen.ir.facts import draws, is_boolean, kind_of, linearity_of, record_of
+from derivgen.ir.facts import (
+    draws,
+    is_boolean,
+    kind_of,
+    linearity_of,
+    promoted_with,
+    record_of,
+)
 from derivgen.ir.graph import in_order
 from derivgen.ir.loops import each
 from derivgen.ir.overloads import aten
@@ -23,6 +30,7 @@ from derivgen.ir.shapes import may_lack_operand
 from derivgen.ir.values import (
     Call,
     Literal,
+    Role,
     Value,
     choice,
     is_present,
@@ -52,7 +60,7 @@ class Model:
         self.sources = sources
         self._values: dict[Value, Value] = {}
         self._models: dict[Value, Value] = {}
-        # The casts around a call that works in float32, and whether each follows it.
+        # Casts that only widen, and (if True) those that narrow a widened call's result.
         self.casts: dict[Value, bool] = {}
         self._wide_results: dict[Value, Value] = {}  # The cast that follows each.
         self._is_widening = False
@@ -94,6 +102,9 @@ class Model:
             inner = self.of(value.operands[-1])
             self._values.setdefault(inner, value.operands[-1])
             return inner
+        is_check = name_of(value) == "if" and name_of(value.operands[2]) == "fail"
+        if is_check and getattr(value.operands[1], "role", None) is Role.ARGUMENT:
+            return value.operands[1]  # Forward has made it.
         if name_of(value) == "repeat":
             items, count = value.operands
             index = self.graph.local("index", types.INT)
@@ -120,14 +131,17 @@ class Model:
             return part
         moving = moving_operands(call)
         operands = [self.of(item) if item in moving else item for item in call.operands]
-        return self.graph.add(with_operands(call, operands))
+        part = self.graph.add(with_operands(call, operands))
+        if (dtype := promoted_with(call)) and not self.context.domains[dtype]:
+            self.casts[part] = False
+        return part
 
     def _widened(self, call: Value) -> Value | None:
         """The model of `call` over operands of float32 at least, if its record asks for that."""
         record = record_of(call)
         if not record or not isinstance(call, Call):
             return None
-        operands, casts = list(call.operands), []
+        operands = list(call.operands)
         for place, (parameter, item) in enumerate(call.bound()):
             moves = self.is_for_tangent and self.is_active(item)
             names = (
@@ -135,17 +149,15 @@ class Model:
             )
             if parameter.name in names and not isinstance(item, Literal):
                 operands[place] = wide = self.context.widened(item)
-                casts += [wide] * (wide is not item)
-                if item.type.is_optional:
+                if item.type.is_optional and wide is not item:
                     operands[place] = choice(is_present(item), wide, item)
-        if not casts:
+        if tuple(operands) == call.operands:
             return None
         changed = rebuilt(call, tuple(operands))
         changed.label = changed.stamp = None
         self._is_widening = True
         part = self._model(self.graph.add(changed))
         self._is_widening = False
-        self.casts |= dict.fromkeys(map(self.of, casts), False)
         return part
 
     def _shielded(self, roots: list[Value]) -> list[Value]:

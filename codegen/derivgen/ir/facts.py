@@ -71,6 +71,16 @@ def rounds(call: Call) -> bool:
     )
 
 
+def promoted_with(value: Value) -> Value | None:
+    """The `dtype` of `x.to(promote_types(x.dtype, dtype))`, a cast that loses nothing."""
+    target = value.operands[-1] if name_of(value) == "aten.to" else value
+    if target is value or name_of(target) != "aten.promote_types":
+        return None
+    own, other = target.operands
+    is_own = name_of(own) == "dtype" and own.operands == value.operands[:-1]
+    return other if is_own else None
+
+
 def linearity_of(value: Value) -> Linearity | None:
     """None if `value` is not known to be linear in anything."""
     record = record_of(value)

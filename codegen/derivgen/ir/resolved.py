@@ -116,8 +116,11 @@ class Records(Protocol):
     def rule_for(self, call: Value) -> ResolvedOp | None:
         """The rule, as an entry with the function's own schema."""
 
-    def body_for(self, call: Value) -> ResolvedOp | None:
-        """The body, as the `forward` of such an entry."""
+    def body_for(self, call: Value, field: str = "body") -> ResolvedOp | None:
+        """The body, as the `forward` of such an entry.
+
+        For `accepts`, that gives the first operand, or fails if the condition does not hold.
+        """
 
 
 def lets_read(

@@ -100,6 +100,8 @@ class Shapes(Analysis[Shape]):
             return self[operands[0]]
         if name == "if" and self[operands[1]] == self[operands[2]]:
             return self[operands[1]]
+        if name == "if" and name_of(operands[2]) == "fail":
+            return self[operands[1]]
         if name == "get" and kind_of(operands[0]) == "reduction":
             return self._known(operands[0])
         record = record_of(value)
@@ -220,6 +222,10 @@ class Dtypes(Analysis[tuple[Value, ...]]):
             return [operands[-1]]
         if name == "if" and self[operands[1]] == self[operands[2]]:
             return [operands[1]]
+        if name == "if" and name_of(operands[2]) == "fail":
+            return [operands[1]]
+        if name == "composite":
+            return [operands[0]]
         if name == "aten.promote_types":
             return list(operands)
         record = record_of(value)

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
-from derivgen.ir.graph import Graph
-from derivgen.ir.values import Call, Value
+from derivgen.ir.complex_values import Domains
+from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.shapes import Dtypes
+from derivgen.ir.values import Call, Value, name_of, with_operands
 from derivgen.link.callees import Callees
 from derivgen.link.linker import link_body
 
 
 def body_of(graph: Graph, call: Call) -> Value | None:
+    """To run in place of `call`. It fails on what the record does not accept."""
     assert graph.records
-    return link_body(graph, Callees(graph.records.spec), call)
+    callees = Callees(graph.records.spec)
+    if checked := link_body(graph, callees, call, "accepts"):
+        # Asking a value for its dtype would make it exist.
+        dtypes, given = Dtypes(Domains(False)), set(in_order(call.operands))
+        inferred = {
+            read: dtypes.inferred(read.operands[0]) or read
+            for read in in_order([checked])
+            if name_of(read) == "dtype" and read not in given
+        }
+        operands = [*graph.substitute([checked], inferred), *call.operands[1:]]
+        return link_body(graph, callees, with_operands(call, operands))
+    return link_body(graph, callees, call)

@@ -117,9 +117,11 @@ def arguments_of(graph: Graph, schema: Schema, call: Value) -> dict[Value, Value
     return dict(zip(parameters, map(copied, operands), strict=True))
 
 
-def link_body(graph: Graph, callees: Callees, call: Value) -> Value | None:
+def link_body(
+    graph: Graph, callees: Callees, call: Value, field: str = "body"
+) -> Value | None:
     """A composite call, written out, if its record has a `body` that fits."""
-    entry = callees.records.body_for(call)
+    entry = callees.records.body_for(call, field)
     if not entry or not entry.forward or isinstance(entry.forward, Unknown):
         return None
     known = arguments_of(graph, entry.op.schema, call)

@@ -183,7 +183,8 @@ F.multi_margin_loss(input, target, p=1, margin=1.0, weight=None, size_average=No
 F.multilabel_margin_loss(input, target, size_average=None, reduce=None, reduction="mean"):
   at::multilabel_margin_loss(input, target, _reduction(reduction))
 F.multilabel_soft_margin_loss(input, target, weight=None, size_average=None, reduce=None, reduction="mean"):
-  _reduced(_scaled((target - 1) * at::log_sigmoid(-input) - target * at::log_sigmoid(input), weight).sum(input.dim() - 1) / input.size(-1), reduction)
+  _reduced(_scaled((target - 1) * at::log_sigmoid(-input) - target * at::log_sigmoid(input), weight)
+  .sum(input.dim() - 1) / input.size(-1), reduction)
 F.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank=0, reduction="mean", zero_infinity=False):
   at::ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, _reduction(reduction), zero_infinity)
 

@@ -15,6 +15,7 @@ from derivgen.ir.facts import (
     is_product,
     kind_of,
     linearity_of,
+    promoted_with,
     record_of,
 )
 from derivgen.ir.graph import Analysis, in_order
@@ -119,6 +120,10 @@ class Costs:
         )  # Of those that are not always worth keeping.
         self._simpler: dict[Value, Value] = {}
         order = in_order(roots)
+        # Each `x.dtype` in a cast that widens `x`. If that runs, `x` is there to ask.
+        self.of_widened = {
+            item.operands[1].operands[0] for item in order if promoted_with(item)
+        }
         self._strided = strided_likenesses(order)
         self._exact = set(in_order(item for item in order if name_of(item) == "finfo"))
         moves = any(
@@ -165,6 +170,7 @@ class Costs:
         if (
             not self.infers_dtypes
             or value in self.forward
+            or (value in self.of_widened and tensor not in self.forward)
             or not context.activity[tensor]
         ):
             return None

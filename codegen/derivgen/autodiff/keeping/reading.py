@@ -263,7 +263,9 @@ class Keeping:
                 tensor, with_operands(read, [kept.variable]), read, use
             )
         is_computed = tensor in self.read and (
-            len(self.inputs) == 1 or self._is_kept(tensor)
+            len(self.inputs) == 1
+            or self._is_kept(tensor)
+            or read in self.costs.of_widened
         )
         is_size = name_of(read) in ("sizes", "numel")
         is_passed_on = (tensor, True) in self.kept and (

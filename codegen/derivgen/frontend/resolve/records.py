@@ -36,8 +36,8 @@ class _Records:
             return _einsum_entry(call.callee, call.operands[0].value)  # type: ignore[attr-defined]
         return _entry(call.callee, "rule") if _has(call, "rule") else None  # type: ignore[attr-defined]
 
-    def body_for(self, call: Value) -> ResolvedOp | None:
-        return _entry(call.callee, "body") if _has(call, "body") else None  # type: ignore[attr-defined]
+    def body_for(self, call: Value, field: str = "body") -> ResolvedOp | None:
+        return _entry(call.callee, field) if _has(call, field) else None  # type: ignore[attr-defined]
 
 
 packaged_records = cache(_Records)
@@ -58,8 +58,11 @@ def _entry(function: AtenFunction, field: str) -> ResolvedOp:
     schema = parse_schema(signature)
     assert record
     fields: dict[str, Any] = (
-        {"forward": record.fields["body"]} if field == "body" else {}
+        {} if field == "rule" else {"forward": record.fields[field]}
     )
+    if field == "accepts":
+        first, refusal = schema.arguments[0].name, f'not_implemented("{schema.name}")'
+        fields["forward"] = f"{first} if ({fields['forward']}) else {refusal}"
     for key, formula in record.fields["rule"].items() if field == "rule" else ():
         if key == "output_differentiability":
             fields[key] = [flag == "true" for flag in formula]

@@ -25,10 +25,12 @@ hardtanh:
 threshold:
   kind: elementwise
   widens: [self]
+  accepts: self.is_floating_point()
   body: where(self <= threshold, value, self)
   loop: body
 leaky_relu:
   kind: elementwise
+  accepts: self.is_floating_point()
   body: where(self > 0, self, self * negative_slope)
   loop: body
 _prelu_kernel:
@@ -51,9 +53,10 @@ elu:
   rule:
     self: grad * elu_slope(self, alpha, scale, input_scale)
   slow: true
-  loop: where(self > 0, self * scale, expm1(self * input_scale) * (alpha * scale))
+  loop: where(self > 0, floating(self) * scale, expm1(self * input_scale) * (alpha * scale))
 celu:
   kind: elementwise
+  accepts: alpha != 0
   body: elu(self, alpha, 1, 1.0 / alpha)
   loop: body
 selu:
@@ -64,6 +67,7 @@ selu:
 gelu:
   kind: elementwise
   widens: [self]
+  accepts: self.is_floating_point()
   body: self * (gelu_gate(self) if approximate == "tanh" else normal_share(self))
   rule:
     self: grad * gelu_slope(self, approximate)
@@ -71,6 +75,7 @@ gelu:
 silu:
   kind: elementwise
   widens: [self]
+  accepts: self.is_floating_point()
   body: self * self.sigmoid()
   rule:
     let:
@@ -89,7 +94,7 @@ softplus:
   rule:
     self: where(self * beta > threshold, grad, grad * (self * beta).sigmoid())
   slow: true
-  loop: where((steep := self * beta) > threshold, self, log1p(exp(steep)) / beta)
+  loop: where((steep := floating(self) * beta) > threshold, self, log1p(exp(steep)) / beta)
 log_sigmoid:
   kind: elementwise
   view: false
@@ -97,27 +102,27 @@ log_sigmoid:
   rule:
     self: grad * (-self).sigmoid()
   slow: true
-  loop: contiguous(minimum(self, 0) - log1p(exp(-abs(self))))
+  loop: contiguous(minimum(floating(self), 0) - log1p(exp(-abs(self))))
 hardsigmoid:
   kind: elementwise
   flat_above: [self]
   flat_below: [self]
   rule:
     self: where((self > -3) & (self < 3), grad / 6, 0)
-  loop: minimum(maximum(self + 3, 0), 6) / 6
+  loop: minimum(maximum(floating(self) + 3, 0), 6) / 6
 hardswish:
   kind: elementwise
   widens: [self]
   rule:
     self: where(self <= -3, 0, where(self < 3, grad * (self / 3 + 0.5), grad))
-  loop: self * minimum(maximum(self + 3, 0), 6) / 6
+  loop: floating(self) * minimum(maximum(self + 3, 0), 6) / 6
 hardshrink:
   also: [softshrink]
   kind: elementwise
   rule:
     self: grad if lambd == 0 else where(self.abs() <= lambd, 0, grad)
   loop:
-    hardshrink: where((self >= -lambd) & (self <= lambd), 0, self)
+    hardshrink: where((self >= -lambd) & (self <= lambd), 0, floating(self))
 glu:
   widens: [self]
   body: self.chunk(2, dim)[0] * self.chunk(2, dim)[1].sigmoid()
@@ -134,6 +139,7 @@ softmax:
   view: false
   widens: [self]
   flat_below: [self]
+  accepts: self.is_floating_point()
   body: plain_softmax(cast_if_given(self, dtype), dim)
   rule:
     self: undo_cast(through_softmax(grad, result, dim), self.dtype, dtype)
@@ -152,6 +158,7 @@ log_softmax:
   kind: same_shape
   view: false
   widens: [self]
+  accepts: self.is_floating_point()
   body: plain_log_softmax(cast_if_given(self, dtype), dim)
   rule:
     self: undo_cast(grad - result.exp() * grad.sum(dim, keepdim=True), self.dtype, dtype)

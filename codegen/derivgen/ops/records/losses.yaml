@@ -1,20 +1,24 @@
 # Losses, in plain maths, so that each can be one loop.
 mse_loss:
   widens: [self]
+  accepts: self.is_floating_point()
   body: apply_loss_reduction(gap_to(target, self).square(), reduction)
   loop: body
 l1_loss:
   gives: real
   view: false
   widens: [self]
+  accepts: self.is_floating_point() and target.is_floating_point()
   body: apply_loss_reduction((self - target).abs(), reduction)
   loop: body
 huber_loss:
   widens: [self]
+  accepts: is_like(target, self) and delta > 0
   body: apply_loss_reduction(huber(gap_to(target, self), delta), reduction)
   loop: body
 smooth_l1_loss:
   widens: [self]
+  accepts: self.is_floating_point() and beta >= 0
   body: >
     apply_loss_reduction(
     huber(gap_to(target, self), beta) / beta if beta > 0 else gap_to(target, self).abs(),
@@ -22,6 +26,7 @@ smooth_l1_loss:
   loop: body
 soft_margin_loss:
   widens: [self]
+  accepts: is_like(target, self) and target.shape == self.shape
   body: apply_loss_reduction(-log_sigmoid(self * target), reduction)
   loop: body
 binary_cross_entropy:
@@ -40,6 +45,9 @@ binary_cross_entropy:
     weight: share * binary_cross_entropy(self, target, None, Reduction::None)
 binary_cross_entropy_with_logits:
   widens: [self, target]
+  accepts: >
+    is_like(target, self) and target.shape == self.shape
+    and may_scale(weight, self) and may_scale(pos_weight, self)
   body: >
     apply_loss_reduction(weighted(
     weighted(target, pos_weight) * (softplus_excess(self) - self.clamp_max(0))
@@ -61,12 +69,14 @@ binary_cross_entropy_with_logits:
 kl_div:
   view: false
   widens: [self, target]
+  accepts: self.is_floating_point() and target.is_floating_point()
   body: >
     apply_loss_reduction(target.exp() * (target - self) if log_target
     else xlogy(target, target) - target * self, reduction)
   loop: body
 poisson_nll_loss:
   widens: [input, target]
+  accepts: input.is_floating_point() and target.is_floating_point()
   body: >
     apply_loss_reduction(biased(
     input.exp() - target * input if log_input else input - target * (input + eps).log(),
@@ -78,11 +88,15 @@ nll_loss:
   linear: self
   view: false
   widens: [self, weight]
+  accepts: are_labels(target, self) and are_scores(self, weight)
   body: label_loss(class_weighted(self, weight), target, weight, reduction, ignore_index, 0.0)
   loop: body
 cross_entropy_loss:
   view: false
   widens: [self, weight]
+  accepts: >
+    (target.shape == self.shape if target.is_floating_point() else are_labels(target, self))
+    and are_scores(self, weight) and 0 <= label_smoothing <= 1
   body: >
     distribution_loss(class_weighted(self.log_softmax(class_dim(self.ndim)), weight), target,
     reduction, label_smoothing) if target.is_floating_point()
@@ -92,16 +106,21 @@ cross_entropy_loss:
 
 hinge_embedding_loss:
   widens: [self]
+  accepts: self.is_floating_point() and target.shape == self.shape
   body: >
     apply_loss_reduction(where(target != 1, (margin - self).clamp_min(0), 0)
     + where(target != -1, self, 0), reduction)
   loop: body
 margin_ranking_loss:
   widens: [input1]
+  accepts: is_like(input2, input1) and target.dtype != torch.bool
   body: apply_loss_reduction((margin - target * (input1 - input2)).clamp_min(0), reduction)
   loop: body
 cosine_embedding_loss:
   widens: [input1, input2]
+  accepts: >
+    is_like(input2, input1) and input1.shape == input2.shape and input1.ndim <= 2
+    and target.shape == input1.shape[:-1]
   body: >
     apply_loss_reduction(cosine_loss(
     (input1 * input2).sum(-1) * squared_length(input1).rsqrt() * squared_length(input2).rsqrt(),
@@ -110,6 +129,9 @@ cosine_embedding_loss:
 triplet_margin_loss:
   gives: real
   widens: [anchor, positive]
+  accepts: >
+    is_like(positive, anchor) and is_like(negative, anchor)
+    and positive.ndim == anchor.ndim and negative.ndim == anchor.ndim
   body: >
     apply_loss_reduction((margin + pairwise_distance(anchor, positive, p, eps)
     - (pairwise_distance(anchor, negative, p, eps)

@@ -4,6 +4,10 @@ layer_norm:
   kind: same_shape
   view: false
   widens: [input]
+  accepts: >
+    ends_in(input, normalized_shape) and is_parameter(weight, input, normalized_shape)
+    and is_parameter(bias, input, normalized_shape)
+    and (weight is None or bias is None or weight.dtype == bias.dtype)
   body: >
     biased(weighted(standardized(widened(input), last_dims(len(normalized_shape)), eps),
     weight), bias).to(input.dtype)
@@ -23,6 +27,7 @@ rms_norm:
   kind: same_shape
   view: false
   widens: [input]
+  accepts: ends_in(input, normalized_shape) and (weight is None or weight.shape == normalized_shape)
   body: >
     weighted(widened(input) * inverse_rms(widened(input), last_dims(len(normalized_shape)),
     rms_eps(eps, input.dtype)), weight).to(input.dtype)
@@ -124,12 +129,13 @@ cosine_similarity:
   view: false
   widens: [x1, x2]
   body: >
-    (unit_vectors(x1.to((x1 * x2).dtype).expand((x1 * x2).shape), dim, eps)
-    * unit_vectors(x2.to((x1 * x2).dtype).expand((x1 * x2).shape), dim, eps)).sum(dim)
+    (unit_vectors(promoted(x1, x2).expand((x1 * x2).shape), dim, eps)
+    * unit_vectors(promoted(x2, x1).expand((x1 * x2).shape), dim, eps)).sum(dim)
   loop: body
 pairwise_distance:
   gives: real
   view: false
+  accepts: x1.dtype != torch.bool and x2.dtype != torch.bool
   body: linalg_vector_norm(x1 - x2 + eps, p, [-1], keepdim)
   loop: body
 cdist:

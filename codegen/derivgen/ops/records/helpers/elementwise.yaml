@@ -20,6 +20,9 @@
   doc: In float32 at least, for where a record's `widens` does not reach.
   body: input.to(promote_types(input.dtype, torch.float32))
 
+- name: promoted(Tensor input, Tensor other) -> Tensor
+  body: input.to(promote_types(input.dtype, other.dtype))
+
 - name: times_i(Tensor input) -> Tensor
   body: complex(-imag(input), real(input))
 
