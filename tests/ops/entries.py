@@ -94,6 +94,13 @@ def body_entry(name):
     return entry | {"name": f"body_{entry['name']}", "forward": body}
 
 
+def accepts_entry(name):
+    """The condition under which the body is fused, in the entry's forward."""
+    entry, condition = _entry(name), covered_overloads()[name]["accepts"]
+    forward = f'{entry["forward"]} if ({condition}) else not_implemented("it")'
+    return entry | {"name": f"accepts_{entry['name']}", "forward": forward}
+
+
 def derived_entry(name):
     return _entry(name) | {"derive": True}
 

@@ -35,7 +35,7 @@ EXTREME = [
     ("x.exp().asinh()", F16, [6, 10]),
     ("x.asin() + x.atanh()", F32, [1 - 3 * 2**-14, 3 * 2**-14 - 1]),
     ("x.log10() * 1000", F16, [60000]),
-    ("(x.rsqrt() + x.reciprocal()) / 1024", F16, [0.0005]),
+    ("((x / 1024).rsqrt() + (x / 1024).reciprocal()) / 1024", F16, [0.5]),
     ("x.prod() * 2", F32, [1e-15, 1e-15, 1e20, 1e20]),
     ("x.sinc()", F32, [1e-4, 0.01, 0.2]),
     ("torch.special.erfcx(x)", F32, [30, 1e4]),
@@ -81,6 +81,7 @@ SWEPT = [
     "torch.quantile(x, 0.3, -1)",
     "F.scaled_dot_product_attention(q, k, v, is_causal=True)",
     "torch.linalg.inv(matrix)",
+    "torch.einsum('ij,k->ijk', x, w)",
 ]
 WEIGHTED = "F.cross_entropy(x, labels, weight=w)"
 EQUAL_ROWS = "F.pairwise_distance(x, x.detach())"

@@ -214,6 +214,53 @@ def test_constant():
     _check_claims("constant", _is_constant, at_least=60)
 
 
+def _far_out(call, key, value):
+    """`call` with one argument huge, and the other tensors ordinary and positive."""
+    call = tree_map(lambda leaf: leaf.abs() + 2 if is_inexact(leaf) else leaf, call)
+    call[key] = call[key].clone()
+    call[key].view(-1)[:1] = value
+    return call
+
+
+def _is_flat(sign, name, keys, call):
+    """At infinity, the slope is zero, or else not finite, which hides nothing."""
+    function, bound = builtin(name), "max" if sign > 0 else "min"
+    is_open = bound in schema_of(name).by_name and call.get(bound) is None
+    for key in () if is_open or has_complex(call) or "dtype" in call else keys:
+        if is_inexact(call.get(key)) and call[key].numel() > 1:
+            far = _far_out(call, key, sign * torch.inf)
+            leaf = far[key].requires_grad_()
+            result = run(function, function._schema, far)
+            (slopes,) = torch.autograd.grad(result, leaf, noise(result, 0))
+            if 0 < slopes.flatten()[0].abs() < torch.inf:
+                return False
+    return True
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("field", "sign"), [("flat_above", 1), ("flat_below", -1)])
+def test_flat(field, sign):
+    _check_claims(field, partial(_is_flat, sign), at_least=25)
+    assert not _is_flat(sign, "abs", ["self"], {"self": torch.ones(2).double()})
+
+
+def _grows(name, how, call):
+    key = "exponent" if name == "pow.Scalar" else "self"
+    if has_complex(call) or not call[key].numel() or call.get("self") is None:
+        return True
+    call = call | ({"self": 2} if key == "exponent" else {})
+    high, low = (
+        _evaluate(name, _far_out(call, key, far))[0] for far in (1e200, -1e200)
+    )
+    is_positive = not (high.isneginf().any() or low.isneginf().any())
+    return high.isinf().any() and (is_positive or how != "positive")
+
+
+@pytest.mark.slow
+def test_grows():
+    _check_claims("grows", _grows, at_least=9)
+
+
 def _reads_only_shapes(name, keys, call):
     other = {key: noise(call[key], 0) for key in keys if is_inexact(call.get(key))}
     return not mismatch(_evaluate(name, call | other), _evaluate(name, call))

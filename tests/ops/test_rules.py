@@ -257,7 +257,10 @@ def test_a_body_gives_its_functions_value():
 
 def test_the_rules_lint_clean():
     rules = map(entries.rule_entry, filter(entries.can_be_entry, with_field("rule")))
-    bodies = map(entries.body_entry, with_field("body"))
+    bodies = [
+        *map(entries.body_entry, with_field("body")),
+        *map(entries.accepts_entry, with_field("accepts")),
+    ]
     # The rule of `einsum` is written for each equation, and has a helper of its own.
     einsum = {
         "name": "product(Tensor a) -> Tensor",

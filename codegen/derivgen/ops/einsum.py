@@ -46,6 +46,14 @@ def _gradient(inputs: list[str], output: str, position: int) -> str:
     kept = "".join(letter for letter in letters if letter in present)
     # The dots go first, where the dimensions that this operand lacks can be summed.
     target = dots * (_DOTS in present) + kept
+    symbols = [{*item.replace(_DOTS, ".")} for item in inputs]
+    if all(
+        sum(item in own for own in symbols) < 2 or item in output
+        for item in "".join(inputs)
+    ):
+        # Forward has no matrix product for autocast to narrow, so this must have none.
+        others = "".join(item for item in output if item not in kept + ".")
+        target = others + _DOTS * (_DOTS in present) + kept
     subscripts, tensors = zip(*sources, strict=True)
     formula = f'einsum("{",".join(subscripts)}->{target}", [{", ".join(tensors)}])'
     # Along a letter that only this operand has, the gradient is the same everywhere.

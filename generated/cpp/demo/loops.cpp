@@ -124,8 +124,34 @@ constexpr Step mish_backward_steps[] = {
     {Rule::argument, Level::element},  // 0: grad_output
     {Rule::argument, Level::element},  // 1: input
     {Rule::argument, Level::uniform},  // 2: argument
+    {Rule::real_only, Level::element, {1}},  // 3: floating
+    {Rule::integer_constant, Level::uniform, {}, 1.0},  // 4: constant
+    {Rule::multiplicative, Level::element, {3, 4}},  // 5: mul
+    {Rule::integer_constant, Level::uniform, {}, 40.0},  // 6: constant
+    {Rule::comparing, Level::element, {5, 6}},  // 7: gt
+    {Rule::real, Level::element, {5}},  // 8: exp
+    {Rule::real, Level::element, {8}},  // 9: log1p
+    {Rule::real, Level::element, {9, 4}},  // 10: div
+    {Rule::where, Level::element, {7, 1, 10}},  // 11: where
+    {Rule::real, Level::element, {11}},  // 12: squashed
+    {Rule::real, Level::element, {1}},  // 13: sigmoid
+    {Rule::multiplicative, Level::element, {1, 13}},  // 14: mul
+    {Rule::multiplicative, Level::element, {12, 12}},  // 15: mul
+    {Rule::additive, Level::element, {4, 15}},  // 16: sub
+    {Rule::multiplicative, Level::element, {14, 16}},  // 17: mul
+    {Rule::additive, Level::element, {12, 17}},  // 18: add
+    {Rule::multiplicative, Level::element, {0, 18}},  // 19: mul
+};
+constexpr Output mish_backward_outputs[] = {{.step = 19, .finish = Finish::gradient, .target = 2}};
+extern constinit const Group mish_backward{
+    mish_backward_steps, mish_backward_outputs, DERIVGEN_VARIANTS(mish_backward), 2, false};
+
+constexpr Step mish_tangents_steps[] = {
+    {Rule::argument, Level::element},  // 0: input_tangent
+    {Rule::argument, Level::element},  // 1: input
+    {Rule::real_only, Level::element, {1}},  // 2: floating
     {Rule::integer_constant, Level::uniform, {}, 1.0},  // 3: constant
-    {Rule::multiplicative, Level::element, {1, 3}},  // 4: mul
+    {Rule::multiplicative, Level::element, {2, 3}},  // 4: mul
     {Rule::integer_constant, Level::uniform, {}, 40.0},  // 5: constant
     {Rule::comparing, Level::element, {4, 5}},  // 6: gt
     {Rule::real, Level::element, {4}},  // 7: exp
@@ -141,31 +167,7 @@ constexpr Step mish_backward_steps[] = {
     {Rule::additive, Level::element, {11, 16}},  // 17: add
     {Rule::multiplicative, Level::element, {0, 17}},  // 18: mul
 };
-constexpr Output mish_backward_outputs[] = {{.step = 18, .finish = Finish::gradient, .target = 2}};
-extern constinit const Group mish_backward{
-    mish_backward_steps, mish_backward_outputs, DERIVGEN_VARIANTS(mish_backward), 2, false};
-
-constexpr Step mish_tangents_steps[] = {
-    {Rule::argument, Level::element},  // 0: input_tangent
-    {Rule::argument, Level::element},  // 1: input
-    {Rule::integer_constant, Level::uniform, {}, 1.0},  // 2: constant
-    {Rule::multiplicative, Level::element, {1, 2}},  // 3: mul
-    {Rule::integer_constant, Level::uniform, {}, 40.0},  // 4: constant
-    {Rule::comparing, Level::element, {3, 4}},  // 5: gt
-    {Rule::real, Level::element, {3}},  // 6: exp
-    {Rule::real, Level::element, {6}},  // 7: log1p
-    {Rule::real, Level::element, {7, 2}},  // 8: div
-    {Rule::where, Level::element, {5, 1, 8}},  // 9: where
-    {Rule::real, Level::element, {9}},  // 10: squashed
-    {Rule::real, Level::element, {1}},  // 11: sigmoid
-    {Rule::multiplicative, Level::element, {1, 11}},  // 12: mul
-    {Rule::multiplicative, Level::element, {10, 10}},  // 13: mul
-    {Rule::additive, Level::element, {2, 13}},  // 14: sub
-    {Rule::multiplicative, Level::element, {12, 14}},  // 15: mul
-    {Rule::additive, Level::element, {10, 15}},  // 16: add
-    {Rule::multiplicative, Level::element, {0, 16}},  // 17: mul
-};
-constexpr Output mish_tangents_outputs[] = {{.step = 17}};
+constexpr Output mish_tangents_outputs[] = {{.step = 18}};
 extern constinit const Group mish_tangents{
     mish_tangents_steps, mish_tangents_outputs, DERIVGEN_VARIANTS(mish_tangents), 2, false};
 
@@ -779,24 +781,26 @@ constexpr Step masked_softmax_forward_steps[] = {
     {Rule::argument, Level::element},  // 0: mask
     {Rule::argument, Level::element},  // 1: input
     {Rule::argument, Level::uniform},  // 2: argument
-    {Rule::argument, Level::uniform},  // 3: argument
+    {Rule::argument, Level::uniform},  // 3: flag
     {Rule::argument, Level::uniform},  // 4: argument
-    {Rule::bitwise, Level::element, {0}},  // 5: bitwise_not
-    {Rule::where, Level::element, {5, 2, 1}},  // 6: where
-    {Rule::cast, Level::element, {6, 1}},  // 7: cast
-    {Rule::contiguous, Level::element, {7}},  // 8: contiguous
-    {Rule::promote, Level::uniform, {8, 3}},  // 9: promote
-    {Rule::cast, Level::element, {8, 9}},  // 10: cast
-    {Rule::extreme, Level::row, {10, 4}},  // 11: amax
-    {Rule::additive, Level::element, {10, 11}},  // 12: sub
-    {Rule::real, Level::element, {12}},  // 13: exp
-    {Rule::sum, Level::row, {13, 4}},  // 14: sum
-    {Rule::real, Level::element, {13, 14}},  // 15: div
-    {Rule::cast, Level::element, {15, 8}},  // 16: cast
-    {Rule::contiguous, Level::element, {16}},  // 17: contiguous
-    {Rule::multiplicative, Level::element, {17, 0}},  // 18: mul
+    {Rule::argument, Level::uniform},  // 5: argument
+    {Rule::bitwise, Level::element, {0}},  // 6: bitwise_not
+    {Rule::where, Level::element, {6, 2, 1}},  // 7: where
+    {Rule::cast, Level::element, {7, 1}},  // 8: cast
+    {Rule::contiguous, Level::element, {8}},  // 9: contiguous
+    {Rule::only_if, Level::element, {9, 3}},  // 10: only_if
+    {Rule::promote, Level::uniform, {10, 4}},  // 11: promote
+    {Rule::cast, Level::element, {10, 11}},  // 12: cast
+    {Rule::extreme, Level::row, {12, 5}},  // 13: amax
+    {Rule::additive, Level::element, {12, 13}},  // 14: sub
+    {Rule::real, Level::element, {14}},  // 15: exp
+    {Rule::sum, Level::row, {15, 5}},  // 16: sum
+    {Rule::real, Level::element, {15, 16}},  // 17: div
+    {Rule::cast, Level::element, {17, 10}},  // 18: cast
+    {Rule::contiguous, Level::element, {18}},  // 19: contiguous
+    {Rule::multiplicative, Level::element, {19, 0}},  // 20: mul
 };
-constexpr Output masked_softmax_forward_outputs[] = {{.step = 18}};
+constexpr Output masked_softmax_forward_outputs[] = {{.step = 20}};
 extern constinit const Group masked_softmax_forward{
     masked_softmax_forward_steps,
     masked_softmax_forward_outputs,

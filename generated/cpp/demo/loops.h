@@ -817,14 +817,14 @@ bool rotary_embedding_backward(const Block& block) {
 
 bool masked_softmax_forward(const Block& block) {
   const Vector given = number(block, 2);
-  const Rounding rounding = block.roundings[7];
-  const Rounding rounding2 = block.roundings[10];
-  const Rounding rounding3 = block.roundings[16];
+  const Rounding rounding = block.roundings[8];
+  const Rounding rounding2 = block.roundings[12];
+  const Rounding rounding3 = block.roundings[18];
   const Row exp_kept = scratch_row(block, 0);
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const Row mask_row = row_of(block, 0, row);
     const Row input_row = row_of(block, 1, row);
-    const Row result_row = row_of(block, 5, row);
+    const Row result_row = row_of(block, 6, row);
     Maximum largest_so_far;
     for (Lanes lanes = whole_row(block); lanes; ++lanes) {
       const Vector mask = mask_row.load(lanes);

@@ -1850,6 +1850,7 @@ void masked_softmax_op_kernel(Values arguments, Stack& results) {
               mask,
               input,
               formulas::finfo(input.scalar_type(), "min"),
+              at::isFloatingType(input.scalar_type()),
               at::ScalarType::Float,
               std::vector<int64_t>{dim}});
   const bool is_fused = std::get<0>(fused);
@@ -2557,6 +2558,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "67dfc659"};
+extern constinit const Operators nodes{definitions, "da59a173"};
 
 }  // namespace DERIVGEN_NAMESPACE

@@ -13,9 +13,11 @@
     and target.numel() * input.size(class_dim(input.ndim)) == input.numel()
 
 - name: are_scores(Tensor input, Tensor? weight) -> bool
+  doc: Autocast makes one dtype of a half and float32.
   body: >
-    input.is_floating_point() and (weight is None
-    or (weight.dtype == input.dtype and weight.shape == [input.size(class_dim(input.ndim))]))
+    input.is_floating_point() and (weight is None or (weight.is_floating_point()
+    and (weight.dtype == torch.float64) == (input.dtype == torch.float64)
+    and weight.shape == [input.size(class_dim(input.ndim))]))
 
 - name: ends_in(Tensor input, SymInt[] sizes) -> bool
   body: >
