@@ -6,6 +6,7 @@ import torch
 
 from . import (
     _devices,
+    _fakes,
     _internals,
     _looping,
     _needs,
@@ -35,6 +36,7 @@ class Library:
         self._operators = []
         if module_spec:
             _tracing.add_to_cache_key(module_spec)
+            _fakes.add_rules()
         # The registrations last as long as these objects.
         self._library = torch.library.Library(namespace, "FRAGMENT")
         if not _internals.is_defined(f"{namespace}::_derivgen_python"):
@@ -146,6 +148,7 @@ class Library:
             kernel = operator.fake and operator.conforming(operator.fake)
             return operator.run(operator.signature.bind(positional, keywords), kernel)
 
+        fake = _fakes.hiding_inner_numbers(fake)
         _internals.register_fake(self._library, self._name(operator), fake)
 
     def _add_autograd(self, operator):

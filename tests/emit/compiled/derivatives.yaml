@@ -55,3 +55,11 @@ ops:
     forward: torch.einsum("ik,jk->ij", input, other)
   - name: squared_error(Tensor input, Tensor other) -> Tensor
     forward: F.mse_loss(input, other)
+
+  # Their backward has a kernel that PyTorch's own compiled code does without.
+  - name: resized(Tensor input, Tensor other) -> Tensor
+    forward: F.interpolate(stack([input, other], -1).permute([2, 0, 1])[None], scale_factor=2.0, mode="bilinear")
+  - name: stretched(Tensor input, Tensor other) -> Tensor
+    forward: F.interpolate(stack([input, other]), size=[9])
+  - name: shrunk(Tensor input, Tensor other) -> Tensor
+    forward: F.hardshrink(input) * F.softshrink(other)

@@ -68,9 +68,8 @@ def render_library(
         **context,
     )
     files[f"{namespace}.h"] = Marks().finish(header)[0]
-    files["runtime/derivgen_namespace.h"] = templates.render(
-        "cpp/derivgen_namespace.h.jinja", **context
-    )
+    for name in "derivgen_namespace.h", "derivgen_fakes.h":
+        files[f"runtime/{name}"] = templates.render(f"cpp/{name}.jinja", **context)
     for folder in ("cpp", "cpp/loops")[: 1 + is_fused]:
         files |= templates.runtime(folder, "*.h")
     return files, origins

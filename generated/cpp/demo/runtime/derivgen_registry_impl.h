@@ -2,6 +2,7 @@
 #pragma once
 
 #include "derivgen_autograd_impl.h"
+#include "derivgen_fakes.h"
 #include "derivgen_functional_impl.h"
 #include "derivgen_kernels_impl.h"
 #include "derivgen_library.h"
@@ -185,15 +186,15 @@ class Registry {
     });
   }
 
-  // Python cannot safely be called while a library loads. So `fake_rule` waits for the first
-  // call that is on its way to Python, at the one key that no such call skips.
+  // Python cannot safely be called while a library loads. So `fakes_module` waits for the
+  // first call that is on its way to Python, at the one key that no such call skips.
   void add_lookout(const Entry& entry) {
     faked_ += c10::str("'", entry.signature.schema.operator_name(), "',");
     implement(entry, Key::Python, [this](Handle op, Keys, Stack& stack) { meet_python(op, stack); });
   }
 
   void meet_python(Handle op, Stack& stack) {
-    python::run("names = {" + faked_ + "}" + fake_rule);
+    python::run(c10::str(fakes_module, "add_rules({", faked_, "})"));
     std::call_once(has_met_python_, [this] { lookouts_.reset(); });
     op.callBoxedForDispatchKey(Key::Python, stack);
   }

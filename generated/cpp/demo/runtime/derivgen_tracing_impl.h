@@ -98,27 +98,6 @@ settings.cache_key_tag = property(read)
   std::atomic<bool> is_given_ = false;
 };
 
-// Has fake tensors run the kernels of the ops in `names` within their own mode. Left alone,
-// they run a C++ kernel with that mode shut off. The calls in it then reach ATen's meta
-// kernels, which crash on symbolic sizes and cannot say that a result depends on data.
-inline constexpr const char* fake_rule = R"(
-import torch
-
-def run(mode, op, /, *positional, **keywords):
-    pending = mode.shape_env.pending_fresh_unbacked_symbols if mode.shape_env else []
-    start = len(pending)
-    with mode:
-        keys = torch.DispatchKeySet(torch.DispatchKey.Meta)
-        result = op.redispatch(keys, *positional, **keywords)
-    # What was read from a tensor's values need not show in the results.
-    if symbols := pending[start:]:
-        getattr(mode.shape_env, "ignorable_fresh_unbacked_symbols", []).extend(symbols)
-        mode.epoch += 1  # Or an input would remember them.
-    return result
-
-torch._subclasses.fake_impls.op_implementations_checks.insert(0, (lambda op: op.name() in names, run))
-)";
-
 // This op stands in a graph beside the calls that replaced one of the spec's.
 inline constexpr const char* inlined_schema =
     "_derivgen_inlined(Tensor[] inputs, Tensor[] outputs, str title) -> ()";

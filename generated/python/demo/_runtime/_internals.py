@@ -390,25 +390,7 @@ def call_below_transform(function, tensors):
     return each(_wrap_for_grad, results)
 
 
-def _hiding_inner_numbers(function):
-    """What was read from a tensor's values need not show in the results."""
-
-    def fake(*positional, **keywords):
-        mode = _get_dispatch_mode(_Mode.FAKE)
-        shapes = mode and mode.shape_env
-        pending = shapes.pending_fresh_unbacked_symbols if shapes else []
-        start = len(pending)
-        result = function(*positional, **keywords)
-        if symbols := pending[start:]:
-            getattr(shapes, "ignorable_fresh_unbacked_symbols", []).extend(symbols)
-            mode.epoch += 1  # Or an input would remember them.
-        return result
-
-    return fake
-
-
 def register_fake(library, name, function):
-    function = _hiding_inner_numbers(function)
     # The public call reads its caller's source, which takes milliseconds an op.
     entry = _find_registration(name)
     handle = entry.fake_impl.register(function, __file__, library, allow_override=True)
