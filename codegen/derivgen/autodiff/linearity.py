@@ -80,7 +80,7 @@ def seed(name: str) -> Fact:
 
 
 def reads_of(facts: Iterable[Fact]) -> frozenset[str]:
-    return frozenset[str]().union(*[fact.reads for fact in facts])
+    return CONSTANT.reads.union(*[fact.reads for fact in facts])
 
 
 def unjudged(facts: Sequence[Fact]) -> Fact:
@@ -150,11 +150,14 @@ class Degrees:
             assert isinstance(local, Variable)
             self.known[local.role, local.name] = self.visit(bound)
             return self.visit(body)
-        read = {*map(id, read_operands(value))}
-        facts = [
-            self.visit(item) if id(item) in read else CONSTANT
-            for item in value.operands
-        ]
+        read = read_operands(value)
+        if len(read) == len(value.operands):
+            facts = list(map(self.visit, read))
+        else:
+            facts = [
+                self.visit(item) if item in read else CONSTANT
+                for item in value.operands
+            ]
         if type(value) is Primitive:
             return self.primitive(value, facts)
         if type(value) is Call and type(value.callee) is AtenFunction:
@@ -206,7 +209,9 @@ class Degrees:
         record = record_of(call)
         if record and record.terms == ():
             return ZERO
-        if not record or facts.count(CONSTANT) == len(facts):
+        if facts.count(CONSTANT) == len(facts):
+            return CONSTANT
+        if not record:
             return unjudged(facts)
         mode = call.operand("rounding_mode") if record.unless else None
         if rounds(call) or is_literal(mode, "floor") or is_literal(mode, "trunc"):
@@ -228,7 +233,7 @@ class Degrees:
             else:
                 terms += factors
         others = [facts[at] for at in linearity.others]
-        if reads_of(others):
+        if others and reads_of(others):
             name = call.schema.name
             is_scaled = record.kind == "elementwise" or name.endswith("_data")
             if is_scaled and linearity.terms == ((0,),):

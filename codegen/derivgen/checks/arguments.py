@@ -129,6 +129,9 @@ def check_dropped_arguments(
     entry: Entry, declared: Declared | None
 ) -> Iterator[Diagnostic]:
     schema = entry.op.schema
+    calls = (call for call in entry.calls if isinstance(call, Call))
+    if not declared and not any(_defaulted(schema, call) for call in calls):
+        return
     for formula, value in entry.formulas:
         yield from _dropped(schema, formula, value, declared, entry.severity)
 

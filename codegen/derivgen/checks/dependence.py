@@ -93,8 +93,8 @@ class Dependence(Degrees):
     def terms(
         self, call: Call, record: Record, linearity: Linearity, facts: list[Fact]
     ) -> Fact:
-        names, others = call.schema.by_name, [facts[at] for at in linearity.others]
-        if linearity.terms[1:] and not reads_of(others):
+        if linearity.terms[1:] and not reads_of(facts[at] for at in linearity.others):
+            names, others = call.schema.by_name, [facts[at] for at in linearity.others]
             # A weight such as `beta` may be zero, which removes a term.
             is_weighted = "beta" in names or "tensor1" in names
             if (is_weighted and others.count(CONSTANT) < len(others)) or (

@@ -36,7 +36,7 @@ _PLACED = _Place(follows_inputs=True)
 
 def check_devices(entry: Entry) -> Iterator[Diagnostic]:
     has_inputs = any(item.type.has_tensors for item in entry.op.schema.arguments)
-    if not has_inputs or not any(map(_is_factory, entry.calls)):
+    if not has_inputs or not any(map(_is_stray, entry.calls)):
         return
     lets = {
         name: (let.definition.formula, let.value)
@@ -60,9 +60,14 @@ def check_devices(entry: Entry) -> Iterator[Diagnostic]:
         )
 
 
-def _is_factory(call: Value) -> bool:
-    is_placed = isinstance(call, Call) and "device" in call.schema.by_name
-    return is_placed and not any(operand.type.has_tensors for operand in call.operands)
+def _is_stray(call: Value) -> bool:
+    """Whether `call` makes a tensor from no other, and is given no input's device."""
+    return (
+        isinstance(call, Call)
+        and "device" in call.schema.by_name
+        and isinstance(call.operand("device"), Literal | None)
+        and not any(operand.type.has_tensors for operand in call.operands)
+    )
 
 
 class _Tracer:
@@ -134,7 +139,7 @@ class _Tracer:
         if whole.follows_inputs:
             self.found |= whole.strays
             return _PLACED
-        is_made_here = _is_factory(call)
+        is_made_here = _is_stray(call)
         if not (is_made_here or whole.strays or whole.is_number):
             return _Place()
         if is_zero_dimensional(call) or name in _MAY_GIVE_A_NUMBER:

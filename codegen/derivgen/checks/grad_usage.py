@@ -49,7 +49,8 @@ def _summarize(uses: Sequence[GradientUse]) -> GradUsage:
 
 def _says_only_grad(op: Op, variant: Derivatives) -> bool:
     text = " ".join(item.formula.text.value for item in (*op.lets, *variant.gradients))
-    return not (op.is_library_form or "grads" in text or "grad_" in text)
+    others = ["grads", *(f"grad_{name}" for name in op.output_positions)]
+    return not (op.is_library_form or any(name in text for name in others))
 
 
 def _judge(op: Op, variant: Derivatives) -> Iterator[Diagnostic]:

@@ -222,6 +222,8 @@ def outputs_of(schema: Schema) -> tuple[Argument, ...]:
 
 def output_positions(schema: Schema) -> dict[str, int]:
     """Every name that an output goes by: its own, `result` or `result1`."""
+    if len(schema.returns) == 1 and not schema.returns[0].name:
+        return {"result": 0}
     outputs = outputs_of(schema)
     positions = {f"result{position}": position for position in range(len(outputs))}
     if len(outputs) == 1:
