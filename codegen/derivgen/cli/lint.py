@@ -23,6 +23,7 @@ from derivgen.pipeline import lint_spec
 from derivgen.source import Source
 
 _STDIN = "-"
+_LAST: list[object] = []  # The process ends without freeing the last spec's trees.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -209,7 +210,9 @@ def _findings(
     spec: Spec, options: argparse.Namespace, context: Context
 ) -> list[Diagnostic]:
     selection = select_rules(options.select, options.extend_select, options.ignore)
-    return lint_spec(spec, context, selection).diagnostics
+    analysis = lint_spec(spec, context, selection)
+    _LAST[:] = [analysis]
+    return analysis.diagnostics
 
 
 def _summary(

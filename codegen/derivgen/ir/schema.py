@@ -140,15 +140,16 @@ class _SchemaParser:
 
     def check_distinct(self, items: tuple[Argument, ...], first: int) -> None:
         seen = set()
-        for name, start in zip(
-            (at.name for at in items), self.starts[first:], strict=False
-        ):
-            if name and name in seen:
-                message = f"{quote(name)} is declared twice"
-                raise TextError(
-                    message, start, start + len(name), rule="invalid-schema"
+        for place, item in enumerate(items, first):
+            if item.name and item.name in seen:
+                message, start = (
+                    f"{quote(item.name)} is declared twice",
+                    self.starts[place],
                 )
-            seen.add(name)
+                raise TextError(
+                    message, start, start + len(item.name), rule="invalid-schema"
+                )
+            seen.add(item.name)
 
     def accept(self, token: str) -> bool:
         if not self.text.startswith(token, self.position):

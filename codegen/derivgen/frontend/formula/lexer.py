@@ -40,16 +40,17 @@ def tokenize(text: str, keeps_lines: bool) -> list[Token]:
     tokens = []
     for match in _TOKEN.finditer(text):
         kind, token, start = str(match.lastgroup), match[0], match.start()
-        if kind == "comment":
+        if kind == "operator" or token in _KEYWORDS:
+            tokens.append(Token(token, token, start))
+        elif kind == "comment":
             _check_comment(token, start, keeps_lines)
-        elif kind == "stray" and token[0] in "\"'":
+        elif kind != "stray":
+            tokens.append(Token(kind, token, start))
+        elif token[0] in "\"'":
             raise TextError(UNCLOSED_STRING, start, start + 1)
-        elif kind == "stray":
+        else:
             message = f"unexpected character {quote(token)} (U+{ord(token):04X})"
             raise TextError(message, start, start + 1)
-        else:
-            is_own_kind = kind == "operator" or token in _KEYWORDS
-            tokens.append(Token(token if is_own_kind else kind, token, start))
     return [*tokens, Token("end", "", len(text))]
 
 

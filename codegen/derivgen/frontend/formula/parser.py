@@ -58,8 +58,10 @@ def parse_formula(text: str, keeps_lines: bool = True) -> Node:
         message = f"a formula may have at most {MAX_FORMULA_LENGTH:,} characters"
         raise TextError(message, 0, 1, rule="limit-exceeded")
     allow_deep_recursion()
-    root = _Parser(tokenize(text, keeps_lines)).formula()
-    _check_depth(root)
+    tokens = tokenize(text, keeps_lines)
+    root = _Parser(tokens).formula()
+    if len(tokens) > MAX_FORMULA_DEPTH // 2:  # Fewer cannot nest that deep.
+        _check_depth(root)
     return root
 
 
@@ -207,7 +209,7 @@ class _Parser:
         arguments: list[Node] = []
         keywords: list[syntax.Keyword] = []
         while self.kind != ")":
-            if self.kind == "name" and self.kinds_ahead(1) == ["="]:
+            if self.kind == "name" and self.tokens[self.position + 1].kind == "=":
                 _, name, start = self.advance()
                 self.advance()
                 value = self.expression()
