@@ -87,3 +87,28 @@ def test_an_unknown_op():
     outcome = run("derive", "swosh", SPEC)
     assert outcome.status == 2
     assert "did you mean `swish`" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("forward", "sign"),
+    [
+        ("F.gelu(x * 2)", "promote_types"),
+        ("torch.linalg.inv(x)", "uncast_matmul"),
+        ("x / (1 + (-x).exp())", "isinf"),
+        ("x.round()", "zeros_like"),
+    ],
+)
+def test_what_guards_range_and_precision_can_be_pasted(forward, sign, tmp_path):
+    spec, copy = tmp_path / "derived.yaml", tmp_path / "copy.yaml"
+    head, entry = "namespace: demo\nops:\n", "  - name: f(Tensor x) -> Tensor\n"
+    spec.write_text(f"{head}{entry}    forward: {forward}\n    derive: true\n")
+    copy.write_text(head + run("derive", "f", spec).stdout)
+    assert sign in copy.read_text()
+    assert findings(copy) == []
+    x = torch.tensor([[-95.0, 1.0], [2.0, 3.0]], requires_grad=True)
+    with torch.autocast("cpu"):
+        totals = [
+            load(path, f"{path.stem}_{sign}", "python").function("f")(x).sum()
+            for path in (spec, copy)
+        ]
+    assert_close(*(torch.autograd.grad(total, x) for total in totals))

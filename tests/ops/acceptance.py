@@ -126,7 +126,7 @@ def _is_rounding(subject, trial, stage, held):
             for item, function in (
                 (trial, subject.ours),
                 (trial, subject.theirs),
-                (exact, subject.theirs),
+                (exact, subject.ours),
             )
         )
         return all(
@@ -137,7 +137,7 @@ def _is_rounding(subject, trial, stage, held):
         return False
 
 
-def _fault(subject, call):
+def _fault(subject, call, original):
     ours, theirs = (_outcome(item, call) for item in (subject.ours, subject.theirs))
     if (ours is None) != (theirs is None):
         return "refuses" if ours is None else "accepts"
@@ -152,7 +152,10 @@ def _fault(subject, call):
     values = ([item * 1.0 for item in items] for items in (ours, theirs))
     if message := mismatch(*values, tolerance):
         return f"{VALUES}: {message}"
-    trial, held = Trial(call), subject.held(call)
+    # Labels stay labels, whatever their dtype.
+    pairs = zip(tree_leaves(call), tree_leaves(original), strict=True)
+    labels = [leaf for leaf, first in pairs if not is_inexact(first)]
+    trial, held = Trial(call), [*subject.held(call), *labels]
     stages = [GRADIENTS, TANGENTS]
     pair = subject.ours, subject.theirs
     found = trial.differences(*map(_in_double, pair), stages, held, tolerance)
@@ -180,7 +183,7 @@ def faults(subject):
         for call in calls
         for other in unrefused(subject.name, _other_calls(subject.name, call))
         if not (is_excused and is_excused(other))
-        and (message := _fault(subject, other))
+        and (message := _fault(subject, other, call))
     ]
     if found:
         yield found[0] + f" (and {len(found) - 1} more)" * bool(found[1:])

@@ -191,7 +191,7 @@ embedding_bag.padding_idx:
       not_implemented("embedding_bag", "with scale_grad_by_freq") if scale_grad_by_freq
       else scattered(where(bag_sizes.unsqueeze(1) > 0, grad, 0), weight.shape, 0,
       result3.long().clamp_min(0)) if mode == 2
-      else grad.new_zeros(weight.shape).index_add(0, indices, weighted)
+      else grad.new_zeros(weight.shape).index_add(0, indices.long(), weighted)
     indices: non_differentiable
     offsets: non_differentiable
-    per_sample_weights: (spread * weight.index_select(0, indices)).sum(1)
+    per_sample_weights: (spread * weight.index_select(0, indices.long())).sum(1)
