@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from derivgen.errors import UsageError
 from derivgen.ops.signatures import (
     CPP_NAMES_PATH,
     TABLE_PATH,
-    NativeFunctionsError,
     packaged_table,
     read_native_functions,
 )
@@ -94,5 +94,5 @@ def test_a_finding_that_rests_on_given_signatures_is_an_error(formula, rule):
     ],
 )
 def test_another_kind_of_file_is_refused(data, reason):
-    with pytest.raises(NativeFunctionsError, match=f"^fork.yaml.*{reason}"):
+    with pytest.raises(UsageError, match=f"^fork.yaml.*{reason}"):
         read_native_functions("fork.yaml", data)

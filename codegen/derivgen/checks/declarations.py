@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 
 from derivgen.checks.survey import Entry, formulas_of, functions_called
 from derivgen.diagnostics import Diagnostic, Label
+from derivgen.frontend.resolve.helpers import by_name
 from derivgen.frontend.resolve.scope import mentions
 from derivgen.ir.resolved import lets_read
-from derivgen.ir.schema import Argument, name_range
-from derivgen.ir.spec import Helper, Op, Spec
+from derivgen.ir.schema import Argument
+from derivgen.ir.spec import Helper, Op, Spec, Word
 from derivgen.source import Span
 
 # `torch.ops.NS` and its ops look these up in themselves before they ask the dispatcher.
@@ -32,8 +33,7 @@ def name_span(owner: Op | Helper) -> Span:
 
 
 def argument_span(owner: Op | Helper, argument: Argument) -> Span:
-    text = owner.name_text
-    return text.locate(*name_range(owner.schema, text.value, argument))
+    return Word(argument.name, owner.name_text, argument.start).span
 
 
 def check_duplicates(spec: Spec) -> Iterator[Diagnostic]:
@@ -153,10 +153,7 @@ def check_unused_helpers(spec: Spec) -> Iterator[Diagnostic]:
     # What failed to read may have held the only call.
     if not spec.helpers or not spec.ops or spec.diagnostics:
         return
-    unused: dict[str, list[Helper]] = {}
-    for helper in spec.helpers:
-        namespace = f"{helper.schema.namespace}::".removeprefix("::")
-        unused.setdefault(namespace + helper.schema.name, []).append(helper)
+    unused = by_name(spec.helpers)
     pending = [formula for op in spec.ops for formula in formulas_of(op)]
     for formula in pending:
         for function in functions_called(formula):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from derivgen.checks.survey import Bodies, Entry, written_call
@@ -12,9 +12,14 @@ from derivgen.frontend.resolve.scope import overwritten_argument
 from derivgen.ir import syntax, types
 from derivgen.ir.builders import METADATA
 from derivgen.ir.facts import aliased_places
-from derivgen.ir.resolved import ResolvedDerivatives, consumed_by, lets_read
+from derivgen.ir.resolved import (
+    ResolvedDefinition,
+    ResolvedDerivatives,
+    consumed_by,
+    lets_read,
+)
 from derivgen.ir.spec import Formula, Helper, Op
-from derivgen.ir.values import Call, Primitive, Role, Value, Variable
+from derivgen.ir.values import Call, Primitive, Role, Value, Variable, literal
 from derivgen.ops.signatures import AtenFunction
 
 # The variables whose memory a value may share.
@@ -67,9 +72,8 @@ class _Effects:
     def call(self, call: Call, operands: list[_Roots]) -> _Roots:
         callee, schema = call.callee, call.schema
         written = {item.name for item in schema.arguments if item.is_mutated}
-        shared = {item.name for item in schema.arguments if item.alias}
-        if not any(item.alias for item in schema.returns):
-            shared = set()
+        is_view = any(item.alias for item in schema.returns)
+        shared = {item.name for item in schema.arguments if item.alias and is_view}
         if isinstance(callee, AtenFunction):
             places = aliased_places(call, is_sure=True)
             shared = {schema.arguments[call.positions[at]].name for at in places}
@@ -107,15 +111,30 @@ class _Effects:
         roots = _FRESH.union(*parts) if is_written_out else self.roots(value)
         self.known[whole] = roots | {whole}
         for position in range(len(value.type.items) if value.type.is_tuple else 0):
-            item = Variable(
-                value.type.items[position], (), Role.LET, f"{name}[{position}]"
-            )
+            item = _item_of(whole, literal(position))
             self.known[item] = (parts[position] if parts else roots) | {item}
 
-    def writes_of(self, value: Value) -> list[_Write]:
-        self.writes = []
-        self.roots(value)
-        return self.writes
+    def taken(self) -> list[_Write]:
+        """The new writes, in an order that no hashing changes, with `let` values last."""
+        new, self.writes = self.writes, []
+        return sorted(
+            new, key=lambda item: (item.root.role is Role.LET, item.root.name)
+        )
+
+
+def _writes(
+    bodies: Bodies,
+    lets: Mapping[str, ResolvedDefinition],
+    formulas: Iterable[tuple[Formula, Value]],
+) -> Iterator[tuple[Formula, list[_Write]]]:
+    """Those of each `let`, and then of each formula."""
+    effects = _Effects(bodies)
+    for name, let in lets.items():
+        effects.define(name, let.value)
+        yield let.definition.formula, effects.taken()
+    for formula, value in formulas:
+        effects.roots(value)
+        yield formula, effects.taken()
 
 
 def _item_of(whole: Variable, position: Value) -> Variable:
@@ -143,15 +162,9 @@ def check_mutation(entry: Entry) -> Iterator[Diagnostic]:
     op, forward = entry.op, entry.resolved.forward
     lets = entry.resolved.variants[0].lets
     shared = lets_read(lets, [forward] if forward else [])
-    effects, writes = _Effects(entry.bodies), []
-    for name, let in shared.items():
-        effects.writes = []
-        effects.define(name, let.value)
-        writes.append((let.definition.formula, effects.writes))
-    if op.forward and forward:
-        writes.append((op.forward, effects.writes_of(forward)))
-    for formula, found in writes:
-        for root, name, node in _sorted(found):
+    formulas = [(op.forward, forward)] if op.forward and forward else []
+    for formula, found in _writes(entry.bodies, shared, formulas):
+        for root, name, node in found:
             if (
                 root.role is Role.ARGUMENT
                 and not op.schema.by_name[root.name].is_mutated
@@ -173,20 +186,13 @@ def _check_derivatives(
     entry: Entry, variant: ResolvedDerivatives, shared: Collection[str]
 ) -> Iterator[Diagnostic]:
     """`shared` names the `let` values that forward computes."""
-    effects = _Effects(entry.bodies)
-    writes: list[tuple[Formula, list[_Write]]] = []
-    for name, let in variant.lets.items():
-        effects.writes = []
-        effects.define(name, let.value)
-        if name not in shared:
-            writes.append((let.definition.formula, effects.writes))
-    for item in (*variant.gradients, *variant.tangents):
-        writes.append((item.definition.formula, effects.writes_of(item.value)))
-    num_reads = _count_let_reads(variant) if variant.lets else Counter()
-    num_reads.update(list(shared))
-    for formula, found in writes:
+    num_reads = _count_let_reads(variant) + Counter(list(shared))
+    derivatives = (*variant.gradients, *variant.tangents)
+    formulas = [(item.definition.formula, item.value) for item in derivatives]
+    of_forward = {variant.lets[name].definition.formula for name in shared}
+    for formula, found in _writes(entry.bodies, variant.lets, formulas):
         reported = set()
-        for root, name, node in _sorted(found):
+        for root, name, node in () if formula in of_forward else found:
             what = _describe(entry.op, root, num_reads)
             if what and id(node) not in reported:
                 reported.add(id(node))
@@ -195,11 +201,6 @@ def _check_derivatives(
                     help = f"call `{name[:-1]}`, or {help}"
                 message = f"`{name}` writes in place to {what}"
                 yield entry.finding("unsafe-in-place", message, formula, node, help)
-
-
-def _sorted(writes: list[_Write]) -> list[_Write]:
-    """In an order that does not depend on hashing, with `let` values last."""
-    return sorted(writes, key=lambda item: (item.root.role is Role.LET, item.root.name))
 
 
 def _describe(op: Op, root: Variable, num_reads: Counter[str]) -> str | None:

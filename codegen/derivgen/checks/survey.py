@@ -19,9 +19,7 @@ class Entry(NamedTuple):
     op: Op
     resolved: ResolvedOp
     formulas: Sequence[tuple[Formula, Value]]  # The `forward`, `let`s and derivatives.
-    calls: Sequence[
-        Value
-    ]  # In those and in the helpers that they call. Some are `Unknown`.
+    calls: Sequence[Value]  # In those and in their helpers. Some are `Unknown`.
     bodies: Bodies  # The helpers and ops whose formulas a rule may follow.
     # Formulas with a finding already. What they lack may be only that mistake's echo.
     broken: frozenset[Formula]
@@ -44,10 +42,13 @@ class Entry(NamedTuple):
 
 
 def survey(spec: ResolvedSpec) -> Iterator[Entry]:
-    bodies = _bodies(spec)
     findings: dict[str | None, list[Diagnostic]] = {}
     for diagnostic in (*spec.spec.diagnostics, *spec.diagnostics):
         findings.setdefault(diagnostic.op, []).append(diagnostic)
+    # Every cycle has a member with a finding, so following the rest comes to an end.
+    bodies = {
+        owner: body for owner, body in _bodies(spec) if owner.name not in findings
+    }
     for resolved in spec.ops:
         op = resolved.op
         own = findings.get(op.name)
@@ -71,24 +72,13 @@ def _calls_in(roots: list[Value], bodies: Bodies) -> list[Value]:
     return calls
 
 
-def _bodies(spec: ResolvedSpec) -> Bodies:
-    # Every cycle has a member with a finding, so following the rest comes to an end.
-    faulty = {
-        diagnostic.op for diagnostic in (*spec.spec.diagnostics, *spec.diagnostics)
-    }
-    bodies: dict[Helper | Op, Value | None] = {
-        **{helper: resolved.body for helper, resolved in spec.helpers.items()},
-        **{
-            entry.op: entry.closed(entry.forward)
-            for entry in spec.ops
-            if entry.forward and len(entry.op.lets) < _MAX_LETS
-        },
-    }
-    return {
-        owner: body
-        for owner, body in bodies.items()
-        if body and owner.name not in faulty
-    }
+def _bodies(spec: ResolvedSpec) -> Iterator[tuple[Helper | Op, Value]]:
+    for helper, resolved in spec.helpers.items():
+        if resolved.body:
+            yield helper, resolved.body
+    for entry in spec.ops:
+        if entry.forward and len(entry.op.lets) < _MAX_LETS:
+            yield entry.op, entry.closed(entry.forward)
 
 
 def _broken(op: Op, findings: Sequence[Diagnostic]) -> frozenset[Formula]:

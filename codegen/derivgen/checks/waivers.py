@@ -35,15 +35,6 @@ class Waiver:
     # What aliases in those lines stand for. Other entries share that text.
     aliased_lines: frozenset[int]
 
-    def rules_for(self, diagnostic: Diagnostic) -> list[Span]:
-        """Those of its rules that waive `diagnostic`, a finding in the same file."""
-        line = diagnostic.line
-        is_aliased = diagnostic.op == self.op and line in self.aliased_lines
-        if line not in self.lines and not is_aliased:
-            return []
-        text = self.span.source.text
-        return [at for at in self.rules if text[at.start : at.end] == diagnostic.rule]
-
 
 class _Part(NamedTuple):
     """A key with its value, or a whole entry."""
@@ -60,8 +51,14 @@ def is_waived(diagnostic: Diagnostic) -> bool:
 
 def waiving_rules(diagnostic: Diagnostic) -> list[Span]:
     """Each place where a comment names the rule of `diagnostic`, and covers it."""
-    waivers = _waivers_by_line(diagnostic.span.source).get(diagnostic.line, ())
-    return [rule for waiver in waivers for rule in waiver.rules_for(diagnostic)]
+    source, line = diagnostic.span.source, diagnostic.line
+    return [
+        rule
+        for waiver in _waivers_by_line(source).get(line, ())
+        if line in waiver.lines or diagnostic.op == waiver.op
+        for rule in waiver.rules
+        if source.text[rule.start : rule.end] == diagnostic.rule
+    ]
 
 
 @lru_cache(maxsize=16)

@@ -9,7 +9,6 @@ from json import detect_encoding
 from pathlib import Path
 from typing import NamedTuple
 
-from derivgen.errors import UsageError
 from derivgen.frontend.resolve.headers import Declared, declared_functions
 from derivgen.frontend.spec.derived import with_derived
 from derivgen.frontend.spec.includes import with_included
@@ -82,10 +81,7 @@ def read_context(
     table = declared = None
     if native_functions is not None:
         path = os.fspath(native_functions)
-        try:
-            table = signatures.read_native_functions(path, Path(path).read_bytes())
-        except signatures.NativeFunctionsError as error:
-            raise UsageError(str(error)) from None
+        table = signatures.read_native_functions(path, Path(path).read_bytes())
     if headers:
         declared = declared_functions(*map(_read_header, headers))
     return Context(helper_files, table, declared)

@@ -19,6 +19,7 @@ from derivgen.ir.values import (
 )
 
 COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+OPTION_NAMES = ("dtype", "layout", "device")
 # What can be read from a tensor without its storage, and so be saved in its place.
 METADATA = {
     "sizes": types.SIZES,
@@ -71,7 +72,7 @@ def length(items: Value) -> Value:
 
 
 def options_of(tensor: Value) -> Value:
-    parts = (metadata(name, tensor) for name in ("dtype", "layout", "device"))
+    parts = (metadata(name, tensor) for name in OPTION_NAMES)
     return primitive("options", types.OPTIONS, *parts)
 
 
@@ -98,6 +99,16 @@ def arithmetic(name: str, left: Value, right: Value, type: Type | None = None) -
     return primitive(name, result, convert(left, type), convert(right, type))
 
 
+def equals(left: Value, right: Value) -> Value:
+    return primitive("==", BOOL, left, right)
+
+
+def branch(type: Type, condition: Value, then: Value, otherwise: Value) -> Value:
+    """An `if` whose branches are converted to `type`."""
+    branches = convert(then, type), convert(otherwise, type)
+    return primitive("if", type, condition, *branches)
+
+
 def offset(left: Value, right: Value, operator: str = "+") -> Value:
     """A sum or a difference of two indices, with no more arithmetic than it needs."""
     if isinstance(left, Literal) and isinstance(right, Literal):
@@ -111,5 +122,5 @@ def offset(left: Value, right: Value, operator: str = "+") -> Value:
 
 def with_length(items: Value, count: int, message: str) -> Value:
     """`items`, which raises as Python's unpacking does rather than drop what is left."""
-    fits = primitive("==", BOOL, length(items), literal(count))
-    return primitive("if", items.type, fits, items, convert(fail(message), items.type))
+    fits = equals(length(items), literal(count))
+    return branch(items.type, fits, items, fail(message))

@@ -111,3 +111,5 @@ def dtype_named(text: str) -> str | None:
 
 # ATen's functions that a formula reads as attributes, as Python does.
 TENSOR_PROPERTIES = ("mT", "mH", "real", "imag")
+# The modules that a formula can name.
+MODULES = ("torch", "math", "F", "nn", "np")

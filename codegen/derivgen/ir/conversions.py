@@ -204,9 +204,9 @@ def _convert(value: Value, target: Type) -> Value:
     if target.is_list and not source.is_list:
         item = convert(value, target.item)
         return primitive("list", target, *[item] * (target.size or 1))
-    if target.is_list and source.item.required == target.item.required == types.TENSOR:
-        return value
-    if target.is_list and source.item == target.item:
+    if target.is_list and (
+        source.item == target.item or (source.item.is_tensor and target.item.is_tensor)
+    ):
         return value
     if isinstance(value, Literal) and target in NUMBERS:
         return _as_number(value, target)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from derivgen.ir import types
+from derivgen.ir.builders import COMPARISONS
 from derivgen.ir.values import (
     FALSE,
     TRUE,
@@ -22,14 +23,7 @@ from derivgen.ir.values import (
     primitive,
 )
 
-_COMPARISONS = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+_COMPARISONS = {mark: getattr(operator, name) for mark, name in COMPARISONS.items()}
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -43,6 +37,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "negate": operator.neg,
     "conjugate": lambda number: number,
 }
+# What each primitive of numbers comes to.
+OPERATIONS = _COMPARISONS | _ARITHMETIC
 _EXACT_TYPES = {types.INT: int, types.SYMINT: int, types.FLOAT: float}
 # `3 * 0.044715` reads better than what it comes to.
 _MAX_DIGITS = 8

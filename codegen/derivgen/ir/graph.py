@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from derivgen.ir import types
@@ -21,10 +22,7 @@ from derivgen.ir.values import (
 
 _NO_INDICES: frozenset[Variable] = frozenset()
 _Fact = TypeVar("_Fact")
-
-
-def _operands(value: Value) -> Sequence[Value]:
-    return value.operands
+_operands = attrgetter("operands")
 
 
 def in_order(

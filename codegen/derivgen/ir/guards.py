@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from derivgen.errors import CannotGenerate
+from derivgen.ir.builders import COMPARISONS
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.values import (
     TRUE,
@@ -39,7 +40,6 @@ _MAX_UNNAMED_PATHS = 6
 # A larger condition is asked once, and gets a name. One that gathers paths cannot.
 _MAX_TEST_SIZE = 16
 _MAX_GATHERED_SIZE = 400
-_COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 _PASS_TENSORS_ON = frozenset(
     {"if", "do", "own", "fail", "get", "item", "slice", "list", "concatenate"}
     | {"some", "unwrap", "convert"}
@@ -60,7 +60,7 @@ def _is_flag(condition: Value) -> bool:
 
 
 def _cannot_raise(condition: Value) -> bool:
-    if name_of(condition) in _COMPARISONS | {"and", "or", "not", "length"}:
+    if name_of(condition) in (*COMPARISONS, "and", "or", "not", "length"):
         return all(map(_cannot_raise, condition.operands))
     if type(condition) is Variable:
         return condition.role is not Role.LOCAL and not condition.type.is_optional

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from derivgen.ir.builders import metadata
+from derivgen.ir.builders import OPTION_NAMES, metadata
 from derivgen.ir.graph import in_order
 from derivgen.ir.overloads import aten
 from derivgen.ir.values import Call, KernelCall, OperatorCall, Value, name_of
 
-OPTIONS = ("dtype", "layout", "device")
 _BY_SHAPE = {
     "aten.expand_as": "expand",
     "aten.view_as": "view",
@@ -61,20 +60,18 @@ def without_template(call: Call, is_template: Callable[[Value], bool]) -> Value 
                 "to", tensor, metadata("device", template), metadata("dtype", template)
             )
     if (name in _LIKE or name in _NEW) and is_template(template := operands[0]):
-        given = list(call.bound())[1:]
-        positional = [
-            value for parameter, value in given if not parameter.is_keyword_only
-        ]
-        keywords = {
-            parameter.name: value
-            for parameter, value in given
-            if parameter.is_keyword_only
-        }
-        if set(keywords) <= set(OPTIONS) and all(
+        positional: list[Value] = []
+        keywords = {}
+        for parameter, value in list(call.bound())[1:]:
+            if parameter.is_keyword_only:
+                keywords[parameter.name] = value
+            else:
+                positional.append(value)
+        if set(keywords) <= set(OPTION_NAMES) and all(
             name_of(item) == "some" for item in keywords.values()
         ):
             if name in _LIKE:
                 positional.insert(0, metadata("sizes", template))
-            options = {option: metadata(option, template) for option in OPTIONS}
+            options = {option: metadata(option, template) for option in OPTION_NAMES}
             return aten((_LIKE | _NEW)[name], *positional, **(options | keywords))
     return None

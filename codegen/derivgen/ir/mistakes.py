@@ -3,28 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from derivgen.ir.syntax import Node
 from derivgen.ir.values import Value
 
 
+@dataclass(eq=False)
 class Mistake(Exception):
     """Reported at `node`, or else at the expression being resolved."""
 
-    def __init__(
-        self,
-        rule: str,
-        message: str,
-        node: Node | None = None,
-        help: str | Callable[[], str | None] | None = None,
-        rests_on_table: bool = False,
-    ) -> None:
-        super().__init__(message)
-        self.rule = rule
-        self.message = message
-        self.node = node
-        self.help = help  # A function, if it takes a search.
-        self.rests_on_table = rests_on_table  # Another ATen might accept it.
+    rule: str
+    message: str
+    node: Node | None = None
+    help: str | Callable[[], str | None] | None = None  # A function, if it searches.
+    rests_on_table: bool = False  # Another ATen might accept it.
 
 
 def wrong_type(value: Value, expected: str, help: str | None = None) -> Mistake:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from derivgen.diagnostics import count, suggest
 from derivgen.ir import types
+from derivgen.ir.builders import OPTION_NAMES
 from derivgen.ir.conversions import WHOLE_NUMBER_COST, convert, cost, has_opaque
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.schema import Schema
@@ -25,7 +26,6 @@ from derivgen.ops.signatures import AtenFunction, packaged_table
 
 Callee = AtenFunction | Helper | Op
 SYNONYMS = {"input": "self", "axis": "dim", "keepdims": "keepdim"}
-OPTION_NAMES = ("dtype", "layout", "device")
 
 
 class Keyword(NamedTuple):
@@ -43,12 +43,11 @@ class Arguments(NamedTuple):
 
     @property
     def values(self) -> list[Value]:
-        values = (
-            [self.receiver, *self.positional] if self.receiver else [*self.positional]
-        )
-        return (
-            values + [item.value for item in self.keywords] if self.keywords else values
-        )
+        values = [self.receiver] if self.receiver else []
+        values += self.positional
+        if self.keywords:
+            values += [item.value for item in self.keywords]
+        return values
 
 
 class _Misfit(NamedTuple):

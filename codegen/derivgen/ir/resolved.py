@@ -75,11 +75,9 @@ class ResolvedOp:
 
     def formulas(self) -> list[tuple[Formula, Value]]:
         """The `forward`, then each dispatch key's `let` values and derivatives."""
-        pairs = (
-            [(self.op.forward, self.forward)]
-            if self.op.forward and self.forward
-            else []
-        )
+        pairs = []
+        if self.op.forward and self.forward:
+            pairs.append((self.op.forward, self.forward))
         for variant in self.variants:
             for item in (*variant.lets.values(), *variant.gradients, *variant.tangents):
                 pairs.append((item.definition.formula, item.value))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 
 from derivgen.diagnostics import TextError, quote
@@ -20,6 +20,7 @@ class Argument:
     alias: str | None = None  # The `a!` of `Tensor(a!)`, or the `!` of `Tensor!`.
     default: str | None = None  # As written: `[0, 1]`.
     is_keyword_only: bool = False
+    start: int = field(default=0, compare=False)  # Of its name, in the schema's text.
 
     @property
     def is_mutated(self) -> bool:
@@ -53,6 +54,11 @@ class Schema:
     def __post_init__(self) -> None:
         self.full_name = f"{self.name}.{self.overload}" if self.overload else self.name
         self.by_name = {argument.name: argument for argument in self.arguments}
+
+    @property
+    def called_name(self) -> str:
+        """As a formula spells it: with its namespace, and with no overload."""
+        return f"{self.namespace}::{self.name}" if self.namespace else self.name
 
     @cached_property
     def return_type(self) -> Type:
@@ -92,7 +98,6 @@ _ARGUMENT = re.compile(
     (?:\s*=\s*(?P<default>{_DEFAULT}))?\s*(?P<comma>,\s*)?""",
     re.VERBOSE,
 )
-_SPACE = re.compile(r"\s*")
 _EXAMPLE = "a schema reads `scale(Tensor input, float factor=1.0) -> Tensor`"
 
 
@@ -113,50 +118,25 @@ def parse_schema(text: str) -> Schema:
     return _SchemaParser(text).schema()
 
 
-def name_range(schema: Schema, text: str, item: Argument) -> tuple[int, int]:
-    """Where `text`, from which `schema` was parsed, names an argument or a return."""
-    places = zip((*schema.arguments, *schema.returns), _starts(text), strict=True)
-    start = next(start for other, start in places if other is item)
-    return start, start + len(item.name)
-
-
-@lru_cache(maxsize=1)
-def _starts(text: str) -> list[int]:
-    parser = _SchemaParser(text)
-    parser.schema()
-    return parser.starts
-
-
 class _SchemaParser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.position = 0
-        self.starts: list[int] = []  # Of each name so far, or its type if it has none.
 
     def take(self, match: re.Match[str], is_keyword_only: bool = False) -> Argument:
-        self.position = match.end()
-        self.starts.append(match.start("name" if match["name"] else 0))
-        return _argument(match, is_keyword_only)
-
-    def check_distinct(self, items: tuple[Argument, ...], first: int) -> None:
-        seen = set()
-        for place, item in enumerate(items, first):
-            if item.name and item.name in seen:
-                message, start = (
-                    f"{quote(item.name)} is declared twice",
-                    self.starts[place],
-                )
-                raise TextError(
-                    message, start, start + len(item.name), rule="invalid-schema"
-                )
-            seen.add(item.name)
+        base, alias, write, suffix, name, default, _ = match.groups("")
+        # `Type` has its own use for these.
+        if base in ("list", "optional", "tuple"):
+            raise _python_type(match)
+        self.position, start = match.end(), match.start("name" if name else 0)
+        type, mark = _type(base, suffix), alias or write or None
+        return Argument(name, type, mark, default or None, is_keyword_only, start)
 
     def accept(self, token: str) -> bool:
         if not self.text.startswith(token, self.position):
             return False
-        space = _SPACE.match(self.text, self.position + len(token))
-        assert space
-        self.position = space.end()
+        rest = self.text[self.position + len(token) :]
+        self.position = len(self.text) - len(rest.lstrip())
         return True
 
     def unexpected(self, expected: str) -> TextError:
@@ -175,12 +155,11 @@ class _SchemaParser:
         self.close()
         if not self.accept("->"):
             raise self.unexpected("`->` and the returns")
-        first = len(self.starts)
         returns = self.returns()
         if self.position < len(self.text):
             raise self.unexpected("the end of the schema")
-        self.check_distinct(returns, first)
-        self.check_distinct(arguments, 0)
+        _check_distinct(returns)
+        _check_distinct(arguments)
         return Schema(head[2], head[3] or "", arguments, returns, head[1] or "")
 
     # arguments: (("*" | TYPE NAME ["=" DEFAULT]) ",")*
@@ -226,13 +205,13 @@ class _SchemaParser:
             raise self.unexpected("`,` or `)`")
 
 
-def _argument(match: re.Match[str], is_keyword_only: bool) -> Argument:
-    base, alias, write, suffix, name, default, _ = match.groups("")
-    # `Type` has its own use for these.
-    if base in ("list", "optional", "tuple"):
-        raise _python_type(match)
-    type, mark = _type(base, suffix), alias or write or None
-    return Argument(name, type, mark, default or None, is_keyword_only)
+def _check_distinct(items: tuple[Argument, ...]) -> None:
+    firsts: dict[str, Argument] = {}
+    for item in items:
+        if item.name and firsts.setdefault(item.name, item) is not item:
+            message = f"{quote(item.name)} is declared twice"
+            end = item.start + len(item.name)
+            raise TextError(message, item.start, end, rule="invalid-schema")
 
 
 def _unnamed(match: re.Match[str]) -> TextError:

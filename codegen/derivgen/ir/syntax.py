@@ -22,7 +22,14 @@ class Node:
         return f"{type(self).__name__}({', '.join(parts)})"
 
     def children(self) -> tuple[Node, ...]:
-        return ()
+        """The nodes among its fields, in their order."""
+        found: list[Node] = []
+        for field in vars(self).values():
+            if isinstance(field, Node):
+                found.append(field)
+            elif type(field) is tuple:
+                found += [item for item in field if isinstance(item, Node)]
+        return tuple(found)
 
 
 @dataclass(eq=False, repr=False)
@@ -50,9 +57,6 @@ class Group(Node):
 
     inner: Node
 
-    def children(self) -> tuple[Node, ...]:
-        return (self.inner,)
-
 
 @dataclass(eq=False, repr=False)
 class Unary(Node):
@@ -60,9 +64,6 @@ class Unary(Node):
 
     operator: str
     operand: Node
-
-    def children(self) -> tuple[Node, ...]:
-        return (self.operand,)
 
 
 @dataclass(eq=False, repr=False)
@@ -73,9 +74,6 @@ class Binary(Node):
     left: Node
     right: Node
 
-    def children(self) -> tuple[Node, ...]:
-        return (self.left, self.right)
-
 
 @dataclass(eq=False, repr=False)
 class Conditional(Node):
@@ -85,9 +83,6 @@ class Conditional(Node):
     then: Node
     otherwise: Node
 
-    def children(self) -> tuple[Node, ...]:
-        return (self.condition, self.then, self.otherwise)
-
 
 @dataclass(eq=False, repr=False)
 class Attribute(Node):
@@ -96,9 +91,6 @@ class Attribute(Node):
     owner: Node
     name: str
 
-    def children(self) -> tuple[Node, ...]:
-        return (self.owner,)
-
 
 @dataclass(eq=False, repr=False)
 class Keyword(Node):
@@ -106,9 +98,6 @@ class Keyword(Node):
 
     name: str
     value: Node
-
-    def children(self) -> tuple[Node, ...]:
-        return (self.value,)
 
 
 @dataclass(eq=False, repr=False)
@@ -119,9 +108,6 @@ class Call(Node):
     arguments: tuple[Node, ...]
     keywords: tuple[Keyword, ...] = ()
 
-    def children(self) -> tuple[Node, ...]:
-        return (self.function, *self.arguments, *self.keywords)
-
 
 @dataclass(eq=False, repr=False)
 class Slice(Node):
@@ -131,9 +117,6 @@ class Slice(Node):
     upper: Node | None
     step: Node | None
 
-    def children(self) -> tuple[Node, ...]:
-        return tuple(part for part in (self.lower, self.upper, self.step) if part)
-
 
 @dataclass(eq=False, repr=False)
 class Subscript(Node):
@@ -142,9 +125,6 @@ class Subscript(Node):
     owner: Node
     indices: tuple[Node, ...]
 
-    def children(self) -> tuple[Node, ...]:
-        return (self.owner, *self.indices)
-
 
 @dataclass(eq=False, repr=False)
 class Sequence(Node):
@@ -152,9 +132,6 @@ class Sequence(Node):
 
     bracket: str
     items: tuple[Node, ...]
-
-    def children(self) -> tuple[Node, ...]:
-        return self.items
 
 
 @dataclass(eq=False, repr=False)
@@ -180,9 +157,6 @@ class Comprehension(Node):
     item: Node
     loops: tuple[Loop, ...]
 
-    def children(self) -> tuple[Node, ...]:
-        return (self.item, *self.loops)
-
 
 @dataclass(eq=False, repr=False)
 class Lambda(Node):
@@ -190,9 +164,6 @@ class Lambda(Node):
 
     parameters: tuple[str, ...]
     body: Node
-
-    def children(self) -> tuple[Node, ...]:
-        return (self.body,)
 
 
 def walk(root: Node) -> Iterator[Node]:

@@ -7,7 +7,7 @@ variables and literals compare by what they say, and the rest by identity.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from enum import Enum
@@ -343,18 +343,9 @@ def rebuilt(value: Value, operands: tuple[Value, ...]) -> Value:
     return changed
 
 
-def rewrite(root: Value, change: Callable[[Value], Value | None]) -> Value:
-    """The tree `root`, with each outermost value for which `change` has an answer replaced."""
-    changed = change(root)
-    if changed is not None:
-        return changed
-    if not root.operands:
-        return root
-    return with_operands(root, [rewrite(item, change) for item in root.operands])
-
-
 def substitute(root: Value, replacements: dict[Variable, Value]) -> Value:
-    def replace(value: Value) -> Value | None:
-        return replacements.get(value) if isinstance(value, Variable) else None
-
-    return rewrite(root, replace)
+    """For a tree. A graph has a `substitute` of its own."""
+    if isinstance(root, Variable):
+        return replacements.get(root, root)
+    operands = [substitute(item, replacements) for item in root.operands]
+    return with_operands(root, operands)

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from derivgen.diagnostics import TextError, quote
+from derivgen.errors import UsageError
 from derivgen.ir.schema import Schema, parse_schema
 
 TABLE_PATH = Path(__file__).with_name("aten_signatures.txt")
@@ -94,32 +95,28 @@ def cpp_names() -> frozenset[str]:
     return frozenset(CPP_NAMES_PATH.read_text("utf-8").splitlines()[1:])
 
 
-class NativeFunctionsError(ValueError):
-    """The file is not a `native_functions.yaml`. The message is whole, with the path."""
-
-
 def read_native_functions(path: str, data: bytes) -> AtenTable:
     """The table of another release or a fork. Findings that rest on it are errors."""
     try:
         entries = yaml.load(data, yaml.CSafeLoader)
     except (yaml.YAMLError, ValueError) as error:  # ValueError is for a bad date.
         reason = " ".join(str(error).replace('in "<byte string>",', "at").split())
-        raise NativeFunctionsError(f"{path} is not valid YAML: {reason}") from None
+        raise UsageError(f"{path} is not valid YAML: {reason}") from None
     if not entries or not isinstance(entries, list):
-        raise NativeFunctionsError(
+        raise UsageError(
             f"{path} is not a native_functions.yaml, which is a list of `- func:` entries"
         )
     rows: list[tuple[str, str]] = []
     for number, entry in enumerate(entries, 1):
         if not isinstance(entry, dict) or not isinstance(entry.get("func"), str):
-            raise NativeFunctionsError(
+            raise UsageError(
                 f"{path} is not a native_functions.yaml: entry {number} has no `func`"
             )
         try:
             parse_schema(entry["func"])
         except TextError as error:
             message = f"{path}: in {quote(entry['func'])}: {error.message}"
-            raise NativeFunctionsError(message) from None
+            raise UsageError(message) from None
         rows += native_function_rows([entry])
     # No entry spells out what `autogen` derives, so only the packaged table has those.
     derived = (

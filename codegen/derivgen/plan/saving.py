@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from derivgen.ir import types
-from derivgen.ir.builders import METADATA
+from derivgen.ir.builders import METADATA, OPTION_NAMES
 from derivgen.ir.graph import in_order
 from derivgen.ir.guards import Guard, Guards, Path, Test, condition_of
 from derivgen.ir.like_functions import (
-    OPTIONS,
     has_template,
     strided_likenesses,
     without_template,
@@ -96,7 +95,7 @@ class Saving:
             self.metadata[saved] = primitive(name, value.type, owner)
             return saved
         if (
-            name in ("sizes", *OPTIONS)
+            name in ("sizes", *OPTION_NAMES)
             and name_of(owner) == "item"
             and _is_template(owner)
         ):

@@ -8,14 +8,19 @@ from collections.abc import Sequence
 from derivgen.autodiff.entry_graph import derive_entry
 from derivgen.autodiff.keeping.costs import is_costly
 from derivgen.emit.spec.expressions import FormulaPrinter
-from derivgen.emit.spec.lets import Roles, shared_parts
+from derivgen.emit.spec.lets import Roles, free_name, shared_parts
 from derivgen.emit.spec.nodes import EntryText
 from derivgen.errors import CannotGenerate
+from derivgen.ir.constants import MODULES
 from derivgen.ir.gradient_names import gradient_uses
 from derivgen.ir.graph import in_order, variables_in
 from derivgen.ir.resolved import ResolvedOp
 from derivgen.ir.values import Literal, Role, Value, Variable, name_of
 from derivgen.link.callees import Callees
+
+# A new `let` would hide each of these.
+_RESERVED = {*keyword.kwlist, *MODULES, "grad", "grads", "grad_output", "i", "auto"}
+_RESERVED |= {"len", "sum", "min", "max", "abs", "pow", "range", "float", "int"}
 
 
 def written_out(entry: ResolvedOp, callees: Callees) -> str:
@@ -51,24 +56,8 @@ class _Writer:
                     }
         self.outputs = self._differentiable_outputs()
         self.indices: dict[Variable, str] = {}
-        self.taken = {
-            *self.op.schema.by_name,
-            *self.op.output_positions,
-            *keyword.kwlist,
-        }
+        self.taken = {*_RESERVED, *self.op.schema.by_name, *self.op.output_positions}
         self.taken |= {word.value for let in self.op.lets for word in let.names}
-        self.taken |= {
-            "grad",
-            "grads",
-            "grad_output",
-            "i",
-            "torch",
-            "math",
-            "F",
-            "np",
-            "nn",
-            "auto",
-        }
 
     def _differentiable_outputs(self) -> list[str]:
         """An output that no formula has a use for is declared so, as `lint` asks."""
@@ -81,8 +70,8 @@ class _Writer:
         self.is_named = any(use.spelling == "named" for use in uses)
         if self.is_indexed or not read or read >= {*names}:
             return names
-        flags = [output.name in read for output in op.outputs]
-        self.page.set_flags("output_differentiability", flags)
+        flags = ["true" if item.name in read else "false" for item in op.outputs]
+        self.page.set_words("output_differentiability", flags)
         self.tangents = {
             key: value for key, value in self.tangents.items() if key[1] in read
         }
@@ -95,19 +84,12 @@ class _Writer:
                 return f"grads[{self.outputs.index(name)}]"
             if self.outputs[1:] or self.is_named:
                 return f"grad_{name}"
-            is_list = variable.type.is_list
-            return (
-                "grads"
-                if is_list
-                else "grad_output" if "grad" in self.op.schema.by_name else "grad"
-            )
+            if variable.type.is_list:
+                return "grads"
+            return "grad_output" if "grad" in self.op.schema.by_name else "grad"
         if role is Role.LOCAL:
             if variable not in self.indices:
-                free = (f"n{number or ''}" for number in range(len(self.taken) + 1))
-                self.indices[variable] = next(
-                    item for item in free if item not in self.taken
-                )
-                self.taken.add(self.indices[variable])
+                self.indices[variable] = free_name("n", 1, self.taken)
             return self.indices[variable]
         if role is Role.ARGUMENT and in_tangent and variable.type.has_tensors:
             return f"{'original_' * self.op.schema.by_name[name].is_mutated * self._is_output(name)}{name}_p"
@@ -128,18 +110,6 @@ class _Writer:
         roots = [*self.gradients.values(), *tangents.values()]
         named, forced, rewritten = self._from_forward(roots)
         roots += rewritten.values()
-        # A `let` would hide a function of its name.
-        self.taken |= {
-            "len",
-            "sum",
-            "min",
-            "max",
-            "abs",
-            "pow",
-            "range",
-            "float",
-            "int",
-        }
         lets = shared_parts(self.linked.graph, roots, named, forced, self.taken)
         names = {**named, **lets}
         plain = FormulaPrinter(names, lambda item: self._spell(item, False))

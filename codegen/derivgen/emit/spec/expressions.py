@@ -79,9 +79,8 @@ class FormulaPrinter(Printer):
             raise CannotGenerate(
                 f"a formula cannot name the hidden outputs of `{callee.name}`"
             )
-        name = f"{callee.schema.namespace}::{callee.schema.name}".removeprefix("::")
         pairs = zip(callee.schema.arguments, value.operands, strict=True)
-        return f"{name}({self._arguments(pairs)})", ATOM
+        return f"{callee.schema.called_name}({self._arguments(pairs)})", ATOM
 
     def _aten(self, call: Call) -> Printed:
         assert isinstance(call.callee, AtenFunction)

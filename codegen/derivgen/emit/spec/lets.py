@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain, count
 
 from derivgen.ir.constants import CONSTANTS
 from derivgen.ir.facts import kind_of
@@ -56,17 +57,17 @@ def shared_parts(
             parts(value) and not graph.indices(value) and name_of(value) != "fail"
         )
         if is_wanted and can_name and not is_private:
-            stem = _stem(value, roles[value])
-            free = (
-                f"{stem}{number if number > 1 else ''}"
-                for number in range(1, len(taken) + 3)
-            )
-            names[value] = next(
-                name for name in free if name not in taken and name not in CONSTANTS
-            )
-            taken.add(names[value])
+            names[value] = free_name(_stem(value, roles[value]), 2, taken)
             sizes[value] = 1
     return names
+
+
+def free_name(stem: str, first: int, taken: set[str]) -> str:
+    """Takes `stem`, or else `stem` with the lowest free number from `first` on."""
+    names = chain([stem], (f"{stem}{number}" for number in count(first)))
+    name = next(item for item in names if item not in taken and item not in CONSTANTS)
+    taken.add(name)
+    return name
 
 
 def _stem(value: Value, roles: Collection[Role]) -> str:

@@ -67,14 +67,8 @@ class EntryText:
         _put(self._mapping(dispatch_key), key, _scalar(formula))
 
     def set_words(self, key: str, words: Sequence[str]) -> None:
-        _put(
-            self.node,
-            key,
-            yaml.SequenceNode(f"{_TAG}seq", list(map(_scalar, words)), flow_style=True),
-        )
-
-    def set_flags(self, key: str, flags: Sequence[bool]) -> None:
-        self.set_words(key, [str(flag).lower() for flag in flags])
+        items = [_scalar(word) for word in words]
+        _put(self.node, key, yaml.SequenceNode(f"{_TAG}seq", items, flow_style=True))
 
     def set_let(self, name: str, formula: str, is_first: bool = False) -> None:
         lets = _child(self.node, "let")

@@ -266,15 +266,10 @@ class _Parser:
         if kind == "...":
             start = self.advance().start
             return syntax.Dots(start, start + 3)
-        if kind == "." and self.tokens[self.position + 1].text.lower() in (
-            "inf",
-            "nan",
-        ):
-            start, (_, word, offset) = (
-                self.advance().start,
-                self.advance(),
-            )  # As in YAML.
-            return syntax.Constant(start, offset + len(word), float(word))
+        word = self.tokens[self.position + 1].text if kind == "." else ""
+        if word.lower() in ("inf", "nan"):  # As in YAML.
+            start = self.advance().start
+            return syntax.Constant(start, self.advance().start + 3, float(word))
         raise self.unexpected("a value")
 
     # template: "<" TYPE ("," TYPE)* ">", before "(" or "{". Else the "<" compares.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from itertools import count, islice
 
 from derivgen.ir.types import Type
@@ -58,16 +58,16 @@ def is_light(value: Value) -> bool:
     )
 
 
-def _calls(root: Value) -> Iterator[Call]:
-    return (value for value in walk(root) if isinstance(value, Call))
-
-
-def _may_write(call: Call) -> bool:
-    return not isinstance(call.callee, AtenFunction) or call.schema.is_mutating
-
-
-def _may_draw(call: Call) -> bool:
-    return not isinstance(call.callee, AtenFunction) or Flag.RANDOM in call.callee.flags
+def _has_turns(bound: Sequence[Value], body: Value) -> bool:
+    """Whether a draw or a write could tell when the `bound` values are computed."""
+    calls = [part for value in bound for part in walk(value) if type(part) is Call]
+    later = [part for part in walk(body) if type(part) is Call] if calls else []
+    return any(
+        not isinstance(call.callee, AtenFunction)
+        or call.schema.is_mutating
+        or (Flag.RANDOM in call.callee.flags and call in calls)
+        for call in calls + later
+    )
 
 
 def _num_reads(root: Value, local: Variable) -> int:
@@ -124,10 +124,7 @@ class Bindings:
 
     def close(self, body: Value) -> Value:
         """`body` after the operands. One that is read once goes back in its place."""
-        calls = [call for _, value in self._pairs for call in _calls(value)]
-        keeps_order = bool(calls) and (
-            any(map(_may_draw, calls)) or any(map(_may_write, (*calls, *_calls(body))))
-        )
+        keeps_order = _has_turns([value for _, value in self._pairs], body)
         for local, value in reversed(self._pairs):
             if keeps_order or _num_reads(body, local) > 1:
                 body = primitive("let", body.type, local, value, body)

@@ -188,12 +188,8 @@ class Callables(NamedTuple):
         """What a C++ helper returns is nearly always a tensor, so a near miss is a typo."""
         name, owner = function.name, function.owner
         # A function of another namespace may return anything.
-        source = (
-            getattr(owner.function, "name", "")
-            if isinstance(owner, syntax.Call)
-            else ""
-        )
-        if "::" in unqualified(source):
+        source = owner.function if isinstance(owner, syntax.Call) else None
+        if "::" in unqualified(getattr(source, "name", "")):
             return
         if self.table.overloads(name.removesuffix("_symint")):
             return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 
 from derivgen.diagnostics import count
@@ -128,9 +128,7 @@ def _one(
 
 def _test(resolver: Visitor, loop: syntax.Loop) -> Value | None:
     tests = [resolver.condition(resolver.visit(node)) for node in loop.conditions]
-    if not tests:
-        return None
-    return reduce(lambda left, right: primitive("and", types.BOOL, left, right), tests)
+    return reduce(partial(primitive, "and", types.BOOL), tests) if tests else None
 
 
 def _at_run_time(

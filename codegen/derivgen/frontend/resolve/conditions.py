@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 
 from derivgen.frontend.resolve import operators
 from derivgen.frontend.resolve.bindings import Bindings
 from derivgen.frontend.resolve.visitor import Visitor, opaque
 from derivgen.ir import syntax, types
-from derivgen.ir.conversions import as_condition, as_required, convert, has_opaque, join
+from derivgen.ir.builders import branch
+from derivgen.ir.conversions import as_condition, as_required, has_opaque, join
 from derivgen.ir.mistakes import Mistake, ambiguous
 from derivgen.ir.values import Value, literal, primitive
 
@@ -101,8 +102,7 @@ def first_that_decides(
     branches = (as_required(left), right) if operator == "or" else (right, left)
     type = join(branches[0].type, branches[1].type)
     assert type
-    then, otherwise = (convert(branch, type) for branch in branches)
-    return bindings.close(primitive("if", type, is_true, then, otherwise))
+    return bindings.close(branch(type, is_true, *branches))
 
 
 def _operand_of(
@@ -126,22 +126,16 @@ def _operand_of(
 
 def _with_choices(resolver: Visitor, node: syntax.Binary) -> Value:
     """`x + (b if k else 0)` as `x + b if k else x + 0`, since no type holds both."""
-    sides = [_operand_of(resolver, side) for side in (node.left, node.right)]
-    left, right = sides
-    if isinstance(left, Value) and isinstance(right, Value):
-        return resolver.operate(node.operator, left, right)
-    bindings = Bindings()
-
-    def split(side: tuple[Value, Value, Value] | Value) -> Callable[..., Value]:
-        if isinstance(side, Value):
-            shared = bindings.share(side, "operand")
-            return lambda use: use(shared)
-        test, then, otherwise = side
-        return lambda use: resolver.choice(test, use(then), use(otherwise))
-
-    if not isinstance(left, Value) and not isinstance(right, Value):
-        resolver.choice(*left)  # Which refuses it.
-    first, second = split(left), split(right)
-    return bindings.close(
-        first(lambda a: second(lambda b: resolver.operate(node.operator, a, b)))
-    )
+    left, right = (_operand_of(resolver, side) for side in node.children())
+    operate, bindings = partial(resolver.operate, node.operator), Bindings()
+    if isinstance(left, Value):
+        if isinstance(right, Value):
+            return operate(left, right)
+        test, shared = right[0], bindings.share(left, "operand")
+        branches = [operate(shared, item) for item in right[1:]]
+    elif isinstance(right, Value):
+        test, shared = left[0], bindings.share(right, "operand")
+        branches = [operate(item, shared) for item in left[1:]]
+    else:
+        return resolver.choice(*left)  # Which refuses it.
+    return bindings.close(resolver.choice(test, *branches))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from derivgen.diagnostics import Diagnostic, count
 from derivgen.frontend.resolve.calls import Callables
@@ -13,7 +13,6 @@ from derivgen.frontend.resolve.scope import (
     argument_scope,
     backward_scope,
     entry_values,
-    gradient_mask,
     mentions,
     overwritten_argument,
     tangent_scope,
@@ -25,8 +24,8 @@ from derivgen.ir.gradient_names import differentiable_outputs
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.overloads import aten
 from derivgen.ir.resolved import ResolvedDefinition, ResolvedDerivatives, ResolvedOp
-from derivgen.ir.schema import Argument, Schema, name_range
-from derivgen.ir.spec import Definition, Derivatives, Formula, Op
+from derivgen.ir.schema import Argument, Schema
+from derivgen.ir.spec import Definition, Derivatives, Formula, Op, Word
 from derivgen.ir.supported import KERNEL_TYPE_HELP
 from derivgen.ir.types import Type
 from derivgen.ir.values import (
@@ -77,27 +76,19 @@ def fit_returns(schema: Schema) -> Fit | None:
     return fit_values(expected, "return") if expected else None
 
 
-def check_schema(schema: Schema, text: Text) -> list[Diagnostic]:
+def check_schema(schema: Schema, text: Text) -> Iterator[Diagnostic]:
     """Unknown types and senseless defaults. In PyTorch form, they may be a fork's."""
-    problems = []
     for argument in (*schema.arguments, *schema.returns):
-        base = argument.type.base
+        base, help = argument.type.base, None
         if is_opaque(base):
-            problems.append((argument, f"`{base}` is not a type of PyTorch's schemas"))
-        elif argument.default is not None:
-            default = default_of(argument)
-            if isinstance(default, Unknown):
-                problems.append((argument, default.reason))
-    return [
-        Diagnostic(
-            "invalid-schema",
-            message,
-            text.locate(*name_range(schema, text.value, argument)),
-            schema.full_name,
-            help=KERNEL_TYPE_HELP if is_opaque(argument.type.base) else None,
-        )
-        for argument, message in problems
-    ]
+            message = f"`{base}` is not a type of PyTorch's schemas"
+            help = KERNEL_TYPE_HELP
+        elif argument.default and isinstance(default := default_of(argument), Unknown):
+            message = default.reason
+        else:
+            continue
+        span = Word(argument.name, text, argument.start).span
+        yield Diagnostic("invalid-schema", message, span, schema.full_name, help=help)
 
 
 class EntryResolver:
@@ -109,7 +100,7 @@ class EntryResolver:
         self.diagnostics = diagnostics
         self.name = op.name
         self.values = entry_values(op)
-        self.lets: Lets | None = None  # Of the dispatch key that was resolved last.
+        self.lets: Lets  # Of the dispatch key that was resolved last.
 
     def formula(self, formula: Formula, scope: Scope, fit: Fit | None = None) -> Value:
         return FormulaResolver(
@@ -138,19 +129,13 @@ class EntryResolver:
         return ResolvedOp(op, self.twin(), forward, condition, variants, reference)
 
     def forward_scope(self) -> Scope:
-        def let_names() -> list[str]:
-            return list(self.lets.definitions) if self.lets else []
-
-        return Scope(argument_scope(self.op.schema).names, self.shared_let, let_names)
-
-    def shared_let(self, name: str) -> Value | None:
-        return self.lets.shared(name) if self.lets else None
+        names, lets = argument_scope(self.op.schema).names, self.lets
+        return Scope(names, lets.shared, lambda: list(lets.definitions))
 
     def check_saves(self) -> None:
-        lets = self.lets
-        for word in self.op.saves if lets else ():
-            value = lets.value(word.value) if lets else None
-            if lets and value and (lets.reads_backward(value) or not self.op.forward):
+        for word in self.op.saves:
+            value = self.lets.value(word.value)
+            if value and (self.lets.reads_backward(value) or not self.op.forward):
                 reason = (
                     "it reads a gradient or an output"
                     if self.op.forward
@@ -172,20 +157,19 @@ class EntryResolver:
     def variant(self, variant: Derivatives) -> ResolvedDerivatives:
         op = self.op
         outputs = differentiable_outputs(op, variant)
-        if op.lets:
-            self.lets = lets = Lets(op, self.formula)
-            scope = backward_scope(op, self.values, outputs, lets.for_backward)
+        self.lets = lets = Lets(op, self.formula)
+        scope = backward_scope(op, self.values, outputs, lets.for_backward)
+        if variant.tangents or op.lets:
             lets.tangent_scope = tangent_scope(
                 op, self.values, variant, lets.for_tangents
             )
+        if op.lets:
             lets.scope = _with_mask(scope, [item.name for item in self.inputs(variant)])
             lets.resolve_all()
-        else:
-            scope = backward_scope(op, self.values, outputs, lambda name: None)
         return ResolvedDerivatives(
             variant,
             outputs,
-            lets.resolved if op.lets else {},
+            lets.resolved,
             tuple([self.gradient(item, scope) for item in variant.gradients]),
             tuple([self.tangent(item, variant) for item in variant.tangents]),
         )
@@ -198,15 +182,13 @@ class EntryResolver:
     def gradient(self, definition: Definition, scope: Scope) -> ResolvedDefinition:
         targets = [self.op.schema.by_name[word.value] for word in definition.names]
         names = tuple(item.name for item in targets)
-        if definition.is_auto:
-            return ResolvedDefinition(definition, names, _AUTO)
-        if definition.formula.keyword in _AUTOMATIC:
-            message = f"`{definition.formula.keyword}` is for a forward-mode formula"
-            return ResolvedDefinition(
-                definition, names, self.misuse(definition, message)
-            )
-        scope = _with_mask(scope, names)
-        value = self.derivative(definition, scope, targets, Role.ARGUMENT)
+        value: Value = _AUTO
+        if (keyword := definition.formula.keyword) in _AUTOMATIC:
+            message = f"`{keyword}` is for a forward-mode formula"
+            value = self.misuse(definition, message)
+        elif not definition.is_auto:
+            scope = _with_mask(scope, names)
+            value = self.derivative(definition, scope, targets, Role.ARGUMENT)
         return ResolvedDefinition(definition, names, value)
 
     def tangent(
@@ -222,16 +204,8 @@ class EntryResolver:
         if definition.formula.keyword in _AUTOMATIC:
             value = self.automatic(definition, names, self.inputs(variant))
             return ResolvedDefinition(definition, names, value)
-        value = self.derivative(
-            definition,
-            (
-                self.lets.tangent_scope
-                if self.lets
-                else tangent_scope(op, self.values, variant, self.shared_let)
-            ),
-            targets,
-            Role.OUTPUT,
-        )
+        scope = self.lets.tangent_scope
+        value = self.derivative(definition, scope, targets, Role.OUTPUT)
         if overwritten := overwritten_argument(op):
             original = variable(Role.LOCAL, "original_tangent", overwritten.type)
             if original in variables(value, Role.LOCAL) and overwritten.type.is_tensor:
@@ -305,9 +279,10 @@ class EntryResolver:
 
 def _with_mask(scope: Scope, names: Sequence[str]) -> Scope:
     def fallback(name: str) -> Value | None:
-        return (
-            gradient_mask(names) if name == "grad_input_mask" else scope.fallback(name)
-        )
+        if name != "grad_input_mask":
+            return scope.fallback(name)
+        flags = [variable(Role.NEEDS, item, types.BOOL) for item in names]
+        return primitive("list", types.list_of(types.BOOL, len(flags)), *flags)
 
     return Scope(scope.names, fallback, scope.other_names)
 

@@ -35,16 +35,8 @@ from derivgen.ir.values import (
 _COMPOUND = (syntax.Binary, syntax.Group)
 
 
-def _constant(resolver: Visitor, node: syntax.Constant) -> Value:
-    return literal(node.value)
-
-
 def _dots(resolver: Visitor, node: syntax.Dots) -> Value:
     raise Mistake("syntax-error", "`...` can stand only as an index, as in `x[..., 0]`")
-
-
-def _group(resolver: Visitor, node: syntax.Group) -> Value:
-    return resolver.visit(node.inner)
 
 
 def _name(resolver: Visitor, node: syntax.Name) -> Value:
@@ -122,6 +114,11 @@ def _conditional(resolver: Visitor, node: syntax.Conditional) -> Value:
     return resolver.choice(*map(resolver.visit, node.children()))
 
 
+def _fresh(value: Value) -> Value:
+    """A copy of a value that is used in several places, to take one place's origin."""
+    return rebuilt(value, value.operands)
+
+
 def _sequence(resolver: Visitor, node: syntax.Sequence) -> Value:
     if any(map(syntax.is_starred, node.items)):
         return resolver.packed(*resolver.starred(node.items))
@@ -146,27 +143,17 @@ def _subscript(resolver: Visitor, node: syntax.Subscript) -> Value:
         place, count = literal(axes[0]), resolver.visit(axes[1])
         return from_library(resolver, "_with_axes", owner, place, count)
     indices = [_index(resolver, index) for index in node.indices]
-    values = [
-        part
-        for index in indices
-        for part in (index if isinstance(index, tuple) else [index])
-        if part
-    ]
+    ranges = (index if isinstance(index, tuple) else [index] for index in indices)
+    values = [part for parts in ranges for part in parts if part]
     if has_opaque((owner, *values)):
         return opaque(owner, *values)
     tensorize = partial(from_library, resolver, "_indices")
     try:
         return _fresh(subscripts.subscript(owner, indices, tensorize))
     except Mistake as mistake:
-        is_grads = (
-            node.owner == syntax.Name(0, 0, "grads")
-            and "grads" not in resolver.scope.names
-        )
-        if (
-            is_grads
-            and mistake.rule == "index-out-of-range"
-            and name_of(owner) == "list"
-        ):
+        is_grads = node.owner == syntax.Name(0, 0, "grads") and name_of(owner) == "list"
+        is_gradient = is_grads and "grads" not in resolver.scope.names
+        if is_gradient and mistake.rule == "index-out-of-range":
             return unknown(mistake.message, owner)  # `check_grad_usage` reports it.
         raise
 
@@ -181,9 +168,9 @@ def _index(resolver: Visitor, node: syntax.Node) -> subscripts.Index:
 
 
 _HANDLERS: dict[type[syntax.Node], Callable[[Visitor, Any], Value]] = {
-    syntax.Constant: _constant,
+    syntax.Constant: lambda resolver, node: literal(node.value),
     syntax.Dots: _dots,
-    syntax.Group: _group,
+    syntax.Group: lambda resolver, node: resolver.visit(node.inner),
     syntax.Name: _name,
     syntax.Attribute: _attribute,
     syntax.Unary: _unary,
@@ -199,8 +186,3 @@ _HANDLERS: dict[type[syntax.Node], Callable[[Visitor, Any], Value]] = {
 
 class FormulaResolver(Visitor):
     handlers = _HANDLERS
-
-
-def _fresh(value: Value) -> Value:
-    """A copy of a value that is used in several places, to take one place's origin."""
-    return rebuilt(value, value.operands)

@@ -27,7 +27,7 @@ from derivgen.ir.conversions import has_opaque
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.overloads import SYNONYMS, Arguments
 from derivgen.ir.types import Type
-from derivgen.ir.values import Literal, Value, literal, primitive, unknown
+from derivgen.ir.values import Literal, Value, fail, literal, primitive, unknown
 
 _MAX_DEPTH = 30  # Only lists within lists make a function call itself.
 _TYPE_TESTS: dict[str, Callable[[Type], bool]] = {
@@ -45,6 +45,7 @@ class Refusal(Mistake):
 class Definition(NamedTuple):
     parameters: dict[str, syntax.Node | None]  # With their defaults.
     body: syntax.Node
+    read: set[str]  # The names in the body.
 
 
 @cache
@@ -65,7 +66,9 @@ def definition_of(name: str) -> Definition:
     required = {
         item.name: None for item in signature.arguments if isinstance(item, syntax.Name)
     }
-    return Definition(required | {k.name: k.value for k in signature.keywords}, body)
+    optional = {item.name: item.value for item in signature.keywords}
+    read = {node.name for node in syntax.walk(body) if isinstance(node, syntax.Name)}
+    return Definition(required | optional, body, read)
 
 
 def expand(caller: Visitor, name: str, arguments: Arguments) -> Value:
@@ -77,16 +80,11 @@ def expand(caller: Visitor, name: str, arguments: Arguments) -> Value:
     resolver = _BodyResolver(caller)
     bindings = Bindings()
     names = {key: bindings.share(value, key) for key, value in given.items()}
-    read = {
-        node.name
-        for node in syntax.walk(definition.body)
-        if isinstance(node, syntax.Name)
-    }
     for key, default in definition.parameters.items():
         if key not in given:
             assert default
             names[key] = resolver.visit(default)
-        elif key not in read and not _is_default(given[key], default):
+        elif key not in definition.read and not _is_default(given[key], default):
             message = f"formulas do not take `{key}` in `{name}`"
             help = "leave it out, or call the function in a `python` helper"
             raise Refusal("wrong-arguments", message, given[key].origin, help)
@@ -192,11 +190,8 @@ class _BodyResolver(Visitor):
             truth = known_truth(left)
             if truth is None:
                 return primitive(operator, types.BOOL, left, self.visit(node.right))
-            return (
-                literal(truth)
-                if truth == (operator == "or")
-                else self.visit(node.right)
-            )
+            is_decided = truth == (operator == "or")
+            return literal(truth) if is_decided else self.visit(node.right)
         if operator in ("is", "is not") and left.type == types.TENSOR:
             return literal(operator == "is not")
         return self.operate(operator, left, self.visit(node.right))
@@ -210,7 +205,7 @@ class _BodyResolver(Visitor):
             )
             if self.is_certain:
                 raise Refusal("wrong-arguments", message, help=next(iter(help), None))
-            return primitive("fail", types.NEVER, literal(message))
+            return fail(message)
         if name == "misfit":
             raise Mistake("wrong-type", "no overload fits")
         if name.startswith("_"):

@@ -7,12 +7,14 @@ from contextlib import suppress
 from functools import reduce
 
 from derivgen.frontend.resolve.bindings import Bindings, is_light
-from derivgen.frontend.resolve.members import cast, size_product
+from derivgen.frontend.resolve.members import cast
 from derivgen.frontend.resolve.operators import power
-from derivgen.frontend.resolve.sequences import range_of, to_list
+from derivgen.frontend.resolve.sequences import product, range_of, to_list
 from derivgen.ir import syntax, types
 from derivgen.ir.builders import (
     arithmetic,
+    branch,
+    equals,
     item,
     length,
     metadata,
@@ -28,6 +30,7 @@ from derivgen.ir.values import (
     Value,
     absent,
     any_of,
+    fail,
     literal,
     name_of,
     primitive,
@@ -86,7 +89,7 @@ def _not_implemented(name: Value, reason: Value | None = None) -> Value:
     message = f"the derivative for '{name.value}' is not implemented"
     if isinstance(reason, Literal) and reason.type == types.STR:
         message += f": {reason.value}"
-    return primitive("fail", types.NEVER, literal(message))
+    return fail(message)
 
 
 def _needs_grad(input: Value) -> Value:
@@ -97,8 +100,7 @@ def _needs_grad(input: Value) -> Value:
 
 def _wrap_opt_if(tensor: Value, condition: Value) -> Value:
     type = types.OPTIONAL_TENSOR
-    branches = convert(tensor, type), absent(type)
-    return primitive("if", type, as_condition(condition, False), *branches)
+    return branch(type, as_condition(condition, False), tensor, absent(type))
 
 
 def _len(items: Value) -> Value:
@@ -133,10 +135,6 @@ def _dtype_test(*names: str) -> Function:
     return test
 
 
-def _is_grad_enabled() -> Value:
-    return primitive("is_grad_enabled", BOOL)
-
-
 def _infer_size(first: Value, second: Value) -> Value:
     shapes = convert(first, types.SIZES), convert(second, types.SIZES)
     return primitive("broadcast_shapes", types.SIZES, *shapes)
@@ -148,8 +146,8 @@ FUNCTIONS: dict[str, Function] = {
     "not_implemented_list": _not_implemented,
     "needs_grad": _needs_grad,
     "wrap_opt_if": _wrap_opt_if,
-    "GradMode::is_enabled": _is_grad_enabled,
-    "is_grad_enabled": _is_grad_enabled,
+    "GradMode::is_enabled": lambda: primitive("is_grad_enabled", BOOL),
+    "is_grad_enabled": lambda: primitive("is_grad_enabled", BOOL),
     "isDifferentiableType": _dtype_test("is_floating_dtype", "is_complex_dtype"),
     "isFloatingType": _dtype_test("is_floating_dtype"),
     "isComplexType": _dtype_test("is_complex_dtype"),
@@ -168,7 +166,7 @@ FUNCTIONS: dict[str, Function] = {
 BUILTINS: dict[str, Function] = {
     **dict.fromkeys(("list", "tuple", "torch.Size"), to_list),
     "range": range_of,
-    "math.prod": size_product,
+    "math.prod": product,
     "torch.device": lambda name: convert(name, types.DEVICE),
 }
 _FINFO = {name: name for name in ("max", "min", "eps", "tiny")} | {
@@ -193,7 +191,7 @@ def dtype_limit(function: str, dtype: Value, name: str) -> Value:
     dtype = bindings.share(dtype, "dtype")
     value = primitive("fail", INT, literal("`torch.iinfo` needs an integer dtype"))
     for known_dtype in _INTEGER_DTYPES[4::-1]:
-        is_it = primitive("==", BOOL, dtype, Literal(types.DTYPE, (), known_dtype))
+        is_it = equals(dtype, Literal(types.DTYPE, (), known_dtype))
         value = primitive("if", INT, is_it, _integer_limit(known_dtype, name), value)
     return bindings.close(value)
 

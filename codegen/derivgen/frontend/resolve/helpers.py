@@ -31,9 +31,7 @@ def general_helpers() -> Spec:
 def by_name(items: Iterable[_Named]) -> dict[str, list[_Named]]:
     groups: dict[str, list[_Named]] = {}
     for item in items:
-        schema = item.schema
-        name = f"{schema.namespace}::{schema.name}" if schema.namespace else schema.name
-        groups.setdefault(name, []).append(item)
+        groups.setdefault(item.schema.called_name, []).append(item)
     return groups
 
 

@@ -59,12 +59,13 @@ def call(resolver: Visitor, node: syntax.Call) -> Value:
 
 def invoke(resolver: Visitor, function: Function, arguments: Arguments) -> Value:
     name = function.name
+    as_python = _numpy if name.startswith("np.") else call_as_python
     try:
         value = resolver.call(function, arguments)
     except Mistake as mistake:
         if _is_own(resolver, name, arguments):
             raise
-        return _as_python(resolver, function, arguments, mistake)
+        return as_python(resolver, function, arguments, mistake)
     if (
         type(value) is Unknown
         and (name in _PYTHON_ONLY or "." in name)
@@ -72,7 +73,7 @@ def invoke(resolver: Visitor, function: Function, arguments: Arguments) -> Value
     ):
         with suppress(Mistake):
             missing = Mistake("unknown-function", value.reason)
-            return _as_python(resolver, function, arguments, missing)
+            return as_python(resolver, function, arguments, missing)
     return value
 
 
@@ -81,15 +82,9 @@ def _is_own(resolver: Visitor, name: str, arguments: Arguments) -> bool:
     return not arguments.receiver and (name in helpers or name in ops)
 
 
-def _as_python(
-    resolver: Visitor, function: Function, arguments: Arguments, mistake: Mistake
+def _numpy(
+    resolver: Visitor, function: Function, arguments: Arguments, _: Mistake
 ) -> Value:
-    if function.name.startswith("np."):
-        return _numpy(resolver, function, arguments)
-    return call_as_python(resolver, function, arguments, mistake)
-
-
-def _numpy(resolver: Visitor, function: Function, arguments: Arguments) -> Value:
     """`np.sqrt(2 / np.pi)`, which is `math`'s function of a number."""
     name = function.name
     short = name.partition(".")[2]

@@ -9,7 +9,7 @@ from derivgen.diagnostics import count
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.ir import types
 from derivgen.ir.builders import item, with_length
-from derivgen.ir.constants import CONSTANTS
+from derivgen.ir.constants import CONSTANTS, MODULES
 from derivgen.ir.conversions import is_opaque
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.resolved import ResolvedDefinition
@@ -29,7 +29,6 @@ from derivgen.ir.values import (
     walk,
 )
 
-MODULES = ("torch", "math", "F", "nn", "np")
 # Each of these keeps the interpreter's stack, or a type's size, within bounds.
 _MAX_PENDING = 10
 _MAX_NESTING = 4
@@ -45,8 +44,8 @@ class Lets:
     def __init__(self, op: Op, resolve: _Resolve) -> None:
         self.resolve = resolve
         self.scope = self.tangent_scope = Scope({})
-        self.of_tangents = _of_tangents(op)
         self.definitions = {word.value: let for let in op.lets for word in let.names}
+        self.of_tangents = _of_tangents(op, self.definitions) if op.lets else set()
         self.resolved: dict[str, ResolvedDefinition] = {}
         self.started: list[str] = []  # Each waits for the next.
         self.depth = 0
@@ -64,15 +63,11 @@ class Lets:
     def _field(self, name: str, field: str) -> Value | None:
         """`top.values`, where the `let` is a call with named returns."""
         call = self.resolved[name].value if name in self.resolved else None
-        names = (
-            [item.name for item in call.schema.returns] if type(call) is Call else []
-        )
         whole = self.value(name)
-        return (
-            item(whole, literal(names.index(field)))
-            if whole and field in names
-            else None
-        )
+        for at, result in enumerate(call.schema.returns if type(call) is Call else ()):
+            if whole and result.name == field:
+                return item(whole, literal(at))
+        return None
 
     def for_backward(self, name: str) -> Value | None:
         if self.definitions.get(name) in self.of_tangents:
@@ -142,9 +137,8 @@ class Lets:
         return item(whole, literal(names.index(name)))
 
 
-def _of_tangents(op: Op) -> set[Definition]:
+def _of_tangents(op: Op, by_name: dict[str, Definition]) -> set[Definition]:
     """The `let` values that a tangent reads, and that speak of tangents themselves."""
-    by_name = {word.value: let for let in op.lets for word in let.names}
     words = {
         f"{argument.name}_{end}" for argument in op.schema.arguments for end in "pt"
     }

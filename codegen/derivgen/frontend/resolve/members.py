@@ -5,8 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from derivgen.frontend.resolve.operators import presence
+from derivgen.frontend.resolve.sequences import product
 from derivgen.ir import types
 from derivgen.ir.builders import (
+    METADATA,
+    OPTION_NAMES,
+    branch,
+    equals,
     is_complex,
     item,
     length,
@@ -18,7 +23,7 @@ from derivgen.ir.conversions import as_required, convert, join
 from derivgen.ir.mistakes import wrong_type
 from derivgen.ir.overloads import aten
 from derivgen.ir.types import BOOL, Type
-from derivgen.ir.values import Literal, Value, literal, name_of, primitive, unknown
+from derivgen.ir.values import Literal, Value, literal, primitive, unknown
 
 # Takes the owner, then the arguments.
 Member = Callable[..., Value]
@@ -44,14 +49,14 @@ def _is_on(kind: str) -> Member:
     def test(owner: Value) -> Value:
         device = metadata("device", owner) if owner.type.is_tensor else owner
         actual = primitive("device_type", types.STR, device)
-        return primitive("==", BOOL, actual, literal(kind))
+        return equals(actual, literal(kind))
 
     return test
 
 
 def _has_layout(name: str) -> Member:
     layout = Literal(types.LAYOUT, (), name)
-    return lambda tensor: primitive("==", BOOL, metadata("layout", tensor), layout)
+    return lambda tensor: equals(metadata("layout", tensor), layout)
 
 
 def _cast_to(name: str) -> Member:
@@ -67,7 +72,9 @@ def _unary(name: str, type: Type) -> Member:
     return lambda owner: primitive(name, type, owner)
 
 
-def _set_option(position: int, type: Type) -> Member:
+def _set_option(name: str) -> Member:
+    position, type = OPTION_NAMES.index(name), METADATA[name]
+
     def change(options: Value, value: Value | None = None) -> Value:
         parts = list(options.operands)
         if value is None:
@@ -78,14 +85,6 @@ def _set_option(position: int, type: Type) -> Member:
     return change
 
 
-def size_product(sizes: Value) -> Value:
-    """`math.prod(x.shape)`."""
-    if name_of(sizes) != "sizes":
-        help = "multiply the sizes one by one, or let `reshape` work out a `-1`"
-        raise wrong_type(sizes, "a tensor's whole shape", help)
-    return metadata("numel", sizes.operands[0])
-
-
 def _as_int(size: Value) -> Value:
     return convert(size, types.INT)
 
@@ -94,8 +93,7 @@ def _value_or(owner: Value, fallback: Value) -> Value:
     type = join(owner.type.required, fallback.type)
     if type is None:
         raise wrong_type(fallback, f"`{owner.type.required}`")
-    branches = convert(owner, type), convert(fallback, type)
-    return primitive("if", type, presence(owner), *branches)
+    return branch(type, presence(owner), owner, fallback)
 
 
 def cast(number: Value, type: Type) -> Value:
@@ -180,11 +178,11 @@ METHODS: dict[str, _Members] = {
     "optional": {"has_value": presence, "value": as_required, "value_or": _value_or},
     "list": {
         "size": length,
-        "empty": lambda items: primitive("==", BOOL, length(items), literal(0)),
+        "empty": lambda items: equals(length(items), literal(0)),
         "front": lambda items: item(items, literal(0)),
         "back": lambda items: item(items, literal(-1)),
         "at": lambda items, index: item(items, index),
-        "numel": size_product,
+        "numel": product,
         "vec": lambda items: items,
     },
     "Scalar": {
@@ -198,14 +196,8 @@ METHODS: dict[str, _Members] = {
         ),
         "toInt": lambda number: cast(number, types.INT),
         "toLong": lambda number: cast(number, types.INT),
-        "equal": lambda number, other: primitive(
-            "==", BOOL, number, convert(other, types.SCALAR)
-        ),
+        "equal": lambda number, other: equals(number, convert(other, types.SCALAR)),
     },
     "SymInt": _Members(expect_int=_as_int, as_int_unchecked=_as_int),
-    types.OPTIONS.name: {
-        "dtype": _set_option(0, types.DTYPE),
-        "layout": _set_option(1, types.LAYOUT),
-        "device": _set_option(2, types.DEVICE),
-    },
+    types.OPTIONS.name: {name: _set_option(name) for name in OPTION_NAMES},
 }

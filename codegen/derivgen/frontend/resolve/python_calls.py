@@ -6,10 +6,10 @@ It comes second so that it never changes what a call that ATen takes means.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from derivgen.diagnostics import suggest
 from derivgen.frontend.resolve import sequences
-from derivgen.frontend.resolve.bindings import Bindings
 from derivgen.frontend.resolve.calls import Function, apply
 from derivgen.frontend.resolve.functional import Refusal, definitions, expand
 from derivgen.frontend.resolve.spellings import FUNCTIONAL, HINTS
@@ -24,15 +24,6 @@ _MISSING = ("unknown-function", "unknown-method")
 _FUNCTIONAL = ("torch.nn.functional.", "nn.functional.")
 
 
-def _quantifier(is_any: bool) -> Callable[[Value], Value]:
-    def test(source: Value) -> Value:
-        bindings = Bindings()
-        items = sequences.items_of(source, bindings)
-        return bindings.close(sequences.quantified(is_any, items))
-
-    return test
-
-
 def _sorted(items: Value, reverse: Value | None = None) -> Value:
     if reverse and not isinstance(reverse, Literal):
         raise Mistake(
@@ -45,12 +36,10 @@ def _sorted(items: Value, reverse: Value | None = None) -> Value:
 # Each takes a list first. Of a tensor, those that ATen has are ATen's.
 _OF_LISTS: dict[str, Callable[..., Value]] = {
     "sum": sequences.total,
-    "any": _quantifier(True),
-    "all": _quantifier(False),
+    "any": lambda items: sequences.quantified(True, items),
+    "all": lambda items: sequences.quantified(False, items),
     "min": lambda items: sequences.extreme("min", items),
     "max": lambda items: sequences.extreme("max", items),
-    "math.prod": sequences.product,
-    "list.numel": sequences.product,
 }
 _OF_ANY: dict[str, Callable[..., Value]] = {
     "zip": sequences.zipped,
@@ -96,10 +85,8 @@ def call_as_python(
         help = HINTS.get(name[2:]) or suggest(name, known) or mistake.help
         raise Mistake(mistake.rule, f"formulas do not have `{name}`", help=help)
     if mistake.rule not in _MISSING and (loosened := _loosened(arguments)):
-        try:
+        with suppress(Mistake):
             return resolver.call(function, loosened)
-        except Mistake:
-            pass
     if mistake.rule == "wrong-type" and (
         value := _with_sizes_read(resolver, function, arguments)
     ):
@@ -122,13 +109,10 @@ def _with_sizes_read(
         call = resolver.call(function, numbers)
     except Mistake:
         return None
-    added = [
-        new
-        for new, old in zip(numbers.values, arguments.values, strict=True)
-        if new is not old
-    ]
-    truncated = [part.operands[0] for part in walk(call) if name_of(part) == "truncate"]
-    is_safe = all(any(number is other for other in truncated) for number in added)
+    added = {*numbers.values} - {*arguments.values}
+    is_safe = added <= {
+        part.operands[0] for part in walk(call) if name_of(part) == "truncate"
+    }
     return call if is_safe or name_of(call) == "aten.arange" else None
 
 
@@ -153,8 +137,5 @@ def _loosened(arguments: Arguments) -> Arguments | None:
         )
         for value in plain.positional
     ]
-    pairs = zip(positional, arguments.positional, strict=True)
-    is_same = all(new is old for new, old in pairs)
-    if is_same and len(plain.keywords) == len(arguments.keywords):
-        return None
-    return plain._replace(positional=positional)
+    loosened = plain._replace(positional=positional)
+    return loosened if loosened.values != arguments.values else None

@@ -21,6 +21,8 @@ from derivgen.ops.einsum import einsum_rule
 from derivgen.ops.records import record_for
 from derivgen.ops.signatures import AtenFunction
 
+_OPTIONS = ("let", "output_differentiability")
+
 
 class _Records:
     @cached_property
@@ -57,17 +59,17 @@ def _entry(function: AtenFunction, field: str) -> ResolvedOp:
     signature = re.sub(r"(?<= )grad(?=[,)])", "grad_output", function.text)
     schema = parse_schema(signature)
     assert record
-    fields: dict[str, Any] = (
-        {} if field == "rule" else {"forward": record.fields[field]}
-    )
+    written = record.fields[field]
     if field == "accepts":
         first, refusal = schema.arguments[0].name, f'not_implemented("{schema.name}")'
-        fields["forward"] = f"{first} if ({fields['forward']}) else {refusal}"
-    for key, formula in record.fields["rule"].items() if field == "rule" else ():
-        if key == "output_differentiability":
-            fields[key] = [flag == "true" for flag in formula]
-        elif key == "let" or _are_tensors(key.split(","), schema.by_name):
-            fields[key] = formula
+        written = f"{first} if ({written}) else {refusal}"
+    if field != "rule":
+        return _resolved(signature, {"forward": written})
+    fields = {
+        key: formula
+        for key, formula in written.items()
+        if key in _OPTIONS or _are_tensors(key.split(","), schema.by_name)
+    }
     return _resolved(signature, fields)
 
 

@@ -56,11 +56,6 @@ def entry_values(op: Op) -> dict[str, Value]:
     return values
 
 
-def gradient_mask(names: Sequence[str]) -> Value:
-    flags = [variable(Role.NEEDS, name, types.BOOL) for name in names]
-    return primitive("list", types.list_of(types.BOOL, len(flags)), *flags)
-
-
 def _check_result_name(op: Op, name: str) -> None:
     if re.fullmatch(r"result\d*", name):
         known = ", ".join(f"`{output.name}`" for output in op.outputs)

@@ -6,7 +6,7 @@ Where the items are written out, so is the result, and no loop is left to run.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from derivgen.frontend.resolve.bindings import Bindings, new_local
@@ -14,6 +14,7 @@ from derivgen.frontend.resolve.operators import as_list, binary, list_value
 from derivgen.ir import types
 from derivgen.ir.builders import (
     arithmetic,
+    equals,
     item,
     length,
     metadata,
@@ -154,7 +155,7 @@ def zipped(*sources: Value) -> Value:
         rows = zip(*written, strict=False)
         return bindings.close(tuple_value(*(tuple_value(*row) for row in rows)))
     sizes = (items.size for items in lists)
-    size = reduce(lambda left, right: arithmetic("min", left, right), sizes)
+    size = reduce(partial(arithmetic, "min"), sizes)
     return bindings.close(
         each(size, lambda index: tuple_value(*(items.at(index) for items in lists)))
     )
@@ -269,15 +270,17 @@ def _total_of_tensors(terms: Value) -> Value:
     stacked = bindings.share(aten("stack", aten("broadcast_tensors", terms)), "stacked")
     long = Literal(types.DTYPE, (), "int64")
     dtype = metadata("dtype", stacked)
-    is_mask = primitive("==", BOOL, dtype, Literal(types.DTYPE, (), "bool"))
+    is_mask = equals(dtype, Literal(types.DTYPE, (), "bool"))
     dtype = primitive("if", types.DTYPE, is_mask, long, dtype)
     value = bindings.close(aten("sum", stacked, literal(0), dtype=dtype))
-    is_empty = primitive("==", BOOL, length(terms), literal(0))
+    is_empty = equals(length(terms), literal(0))
     zero = aten("zeros", list_value(), dtype=long)
     return primitive("if", types.TENSOR, is_empty, zero, value)
 
 
 def product(source: Value) -> Value:
+    if name_of(source) == "sizes":
+        return metadata("numel", source.operands[0])
     bindings = Bindings()
     items = items_of(source, bindings)
     if items.written is not None:
@@ -300,7 +303,7 @@ def extreme(name: str, source: Value) -> Value:
     items = items_of(source, bindings)
     numbers = _numbers(items, name)
     if items.written:
-        value = reduce(lambda left, right: arithmetic(name, left, right), items.written)
+        value = reduce(partial(arithmetic, name), items.written)
     else:
         in_order = primitive("sorted", numbers.type, numbers)
         value = item(in_order, literal(0 if name == "min" else -1))
@@ -308,23 +311,23 @@ def extreme(name: str, source: Value) -> Value:
 
 
 def quantified(
-    is_any: bool, items: Items, test: Callable[[Value], Value] | None = None
+    is_any: bool, source: Value, test: Callable[[Value], Value] | None = None
 ) -> Value:
     """Whether `test` holds for any item, or for all."""
     holds = test or (lambda value: as_condition(value, True))
+    bindings = Bindings()
+    items = items_of(source, bindings)
     if items.written is not None:
         conditions = [*map(holds, items.written)] or [literal(not is_any)]
         name = "or" if is_any else "and"
-        return reduce(
-            lambda left, right: primitive(name, BOOL, left, right), conditions
-        )
+        return bindings.close(reduce(partial(primitive, name, BOOL), conditions))
 
     def decides(index: Value) -> Value:
         condition = holds(items.at(index))
         return condition if is_any else negation(condition)
 
     found = length(true_positions(each(items.size, decides)))
-    return primitive(">" if is_any else "==", BOOL, found, literal(0))
+    return bindings.close(primitive(">" if is_any else "==", BOOL, found, literal(0)))
 
 
 def contains(source: Value, wanted: Value) -> Value:
@@ -333,9 +336,8 @@ def contains(source: Value, wanted: Value) -> Value:
         raise Mistake("wrong-type", "`in` does not take a tensor", help=help)
     bindings = Bindings()
     wanted = bindings.share(wanted, "wanted")
-    items = items_of(source, bindings)
     return bindings.close(
-        quantified(True, items, lambda value: binary("==", wanted, value, True))
+        quantified(True, source, lambda value: binary("==", wanted, value, True))
     )
 
 

@@ -103,10 +103,8 @@ def adapted(name: str, arguments: Arguments) -> Arguments:
             keywords.append(Keyword("p", literal(2)))
         if "dtype" in names and "dim" in names and "keepdim" not in names:
             keywords.append(Keyword("keepdim", literal(False)))
-    elif (
-        name == "to" and positional and positional[0].type in (types.DEVICE, types.STR)
-    ):
-        if len(positional) == 1:
+    elif name == "to" and len(positional) == 1:
+        if positional[0].type in (types.DEVICE, types.STR):
             keywords.append(Keyword("device", positional.pop()))
     else:
         return arguments

@@ -7,6 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from derivgen.ir import types
+from derivgen.ir.builders import COMPARISONS
+from derivgen.ir.facts import kind_of
+from derivgen.ir.folding import OPERATIONS
 from derivgen.ir.values import Call, Literal, Value, name_of
 from derivgen.ops.signatures import AtenFunction, Flag
 
@@ -15,48 +18,15 @@ class _Unknowable(Exception):
     pass
 
 
-_OPERATIONS: dict[str | None, Callable[..., Any]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "+": operator.add,
-    "-": operator.sub,
-    "%": operator.mod,
-    "//": operator.floordiv,
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    **{name: OPERATIONS[name] for name in (*COMPARISONS, "+", "-", "%", "//")},
     "not": operator.not_,
     "and": lambda left, right: left and right,
     "or": lambda left, right: left or right,
     "is_present": lambda value: value is not None,
     **dict.fromkeys(("convert", "some"), lambda value: value),
 }
-# With no other argument than these, each reduces a whole tensor to one number.
-_REDUCTIONS = [
-    "all",
-    "amax",
-    "amin",
-    "any",
-    "argmax",
-    "argmin",
-    "count_nonzero",
-    "dot",
-    "linalg_vector_norm",
-    "max",
-    "mean",
-    "median",
-    "min",
-    "nanmean",
-    "nansum",
-    "norm",
-    "prod",
-    "std",
-    "sum",
-    "trace",
-    "var",
-    "vdot",
-]
+# With no other argument than these, a reduction gives one number for a whole tensor.
 _REDUCTION_PARAMETERS = (
     "self",
     "tensor",
@@ -72,7 +42,7 @@ _SAME_SHAPE = ("to", "type_as", "detach", "clone", "contiguous", "isfinite")
 def _evaluate(value: Value) -> Any:
     if isinstance(value, Literal):
         return value.value
-    name = name_of(value)
+    name = name_of(value) or ""
     if name == "length" and name_of(value.operands[0]) == "list":
         return len(value.operands[0].operands)
     if name not in _OPERATIONS or value.type == types.DEVICE:
@@ -94,7 +64,8 @@ def is_zero_dimensional(tensor: Value) -> bool:
         return False
     name = tensor.schema.name
     given = {parameter.name: operand for parameter, operand in tensor.bound()}
-    if name in _REDUCTIONS and all(key in _REDUCTION_PARAMETERS for key in given):
+    reduces = kind_of(tensor) == "reduction" or name in ("dot", "trace")
+    if reduces and all(key in _REDUCTION_PARAMETERS for key in given):
         return True
     if name in _SAME_SHAPE or name.endswith("_like"):
         return is_zero_dimensional(tensor.operands[0])

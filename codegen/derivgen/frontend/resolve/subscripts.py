@@ -12,13 +12,16 @@ from derivgen.frontend.resolve.operators import concatenation
 from derivgen.frontend.resolve.sequences import items_of, sliced
 from derivgen.frontend.resolve.static_values import is_integer_tensor
 from derivgen.ir import syntax, types
-from derivgen.ir.builders import arithmetic, item, length, metadata, offset
+from derivgen.ir.builders import arithmetic, equals, item, length, metadata, offset
 from derivgen.ir.conversions import as_required, cost
 from derivgen.ir.mistakes import Mistake, wrong_type
 from derivgen.ir.overloads import aten
 from derivgen.ir.values import Literal, Value, absent, literal, primitive
 
 _INDICES = types.list_of(types.OPTIONAL_TENSOR)
+_MASKS = ("bool", "uint8")
+# A dimension's advanced index, if it has one, and how many dimensions that takes.
+_Slot = tuple[Value | None, Value]
 
 
 class Range(NamedTuple):
@@ -101,10 +104,6 @@ def _is_advanced(index: Index) -> bool:
     return index.type.is_tensor or index.type.is_list or index.type.is_tuple
 
 
-def _is_everything(index: Index) -> bool:
-    return isinstance(index, Range) and not any(index)
-
-
 def _of_tensor(tensor: Value, indices: Sequence[Index], tensorize: Tensorize) -> Value:
     dots = [position for position, index in enumerate(indices) if index is None]
     if len(dots) > 1:
@@ -120,7 +119,7 @@ def _of_tensor(tensor: Value, indices: Sequence[Index], tensorize: Tensorize) ->
     groups = []
     for places, sign in (range(split), "+"), (range(len(indices) - 1, split, -1), "-"):
         dim: Value = literal(0 if sign == "+" else -1)
-        slots: list[tuple[Value | None, Value]] = []
+        slots: list[_Slot] = []
         for index, span in ((indices[at], spans[at]) for at in places):
             assert index is not None
             if span:
@@ -166,34 +165,29 @@ def _prepared(
         return shared, literal(1)
     # A mask takes as many dimensions as it has.
     dtype = metadata("dtype", shared)
-    tests = (
-        primitive("==", types.BOOL, dtype, Literal(types.DTYPE, (), name))
-        for name in ("bool", "uint8")
-    )
+    tests = (equals(dtype, Literal(types.DTYPE, (), name)) for name in _MASKS)
     is_mask = primitive("or", types.BOOL, *tests)
     rank = length(metadata("sizes", shared))
     return shared, primitive("if", types.INT, is_mask, rank, literal(1))
 
 
-def _trimmed(
-    slots: list[tuple[Value | None, Value]],
-) -> list[tuple[Value | None, Value]]:
+def _trimmed(slots: list[_Slot]) -> list[_Slot]:
     """Without the `:` at the end."""
     while slots and not slots[-1][0]:
         slots = slots[:-1]
     return slots
 
 
-def _listed(slots: Sequence[tuple[Value | None, Value]]) -> Value:
+def _listed(slots: Sequence[_Slot]) -> Value:
     indices = (index or absent(types.OPTIONAL_TENSOR) for index, _ in slots)
     return primitive("list", _INDICES, *indices)
 
 
 def _index_one(tensor: Value, dim: Value, index: Value | Range) -> tuple[Value, bool]:
     """The tensor after one basic index, and whether that leaves a dimension there."""
-    if _is_everything(index):
-        return tensor, True
     if isinstance(index, Range):
+        if not any(index):
+            return tensor, True
         for bound in filter(None, index):
             if bound.type.is_tensor:
                 raise wrong_type(bound, "an integer", "write `int(tensor)`")

@@ -17,7 +17,9 @@ from derivgen.frontend.resolve.calls import Callables, Function
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.frontend.resolve.static_values import is_zero_dimensional
 from derivgen.ir import syntax, types
-from derivgen.ir.conversions import as_condition, convert, has_opaque, is_opaque, join
+from derivgen.ir.builders import branch
+from derivgen.ir.constants import MODULES
+from derivgen.ir.conversions import as_condition, has_opaque, is_opaque, join
 from derivgen.ir.mistakes import Mistake, wrong_type
 from derivgen.ir.overloads import Arguments, aten
 from derivgen.ir.spec import Formula
@@ -25,7 +27,6 @@ from derivgen.ir.values import (
     Unknown,
     Value,
     negation,
-    primitive,
     unknown,
     walk,
 )
@@ -34,7 +35,6 @@ from derivgen.limits import MAX_EXPANDED_SIZE
 _SHORT_FORMULA_LENGTH = 200
 # Finding the nearest name takes milliseconds, which thousands of mistakes would add up.
 _MAX_SEARCHES = 100
-_MODULES = ("torch", "math", "F", "nn", "np")
 
 
 class Visitor:
@@ -106,7 +106,7 @@ class Visitor:
         if type(node) is syntax.Attribute:
             owner = self.module_path(node.owner)
             return owner and f"{owner}.{node.name}"
-        if type(node) is syntax.Name and node.name in _MODULES:
+        if type(node) is syntax.Name and node.name in MODULES:
             return None if self.scope.find(node.name) else node.name
         return None
 
@@ -125,22 +125,16 @@ class Visitor:
 
     def choice(self, condition: Value, then: Value, otherwise: Value) -> Value:
         condition = self.condition(condition)
-        type = join(then.type, otherwise.type)
-        is_sequence = any(
-            side.type.is_list or side.type.is_tuple for side in (then, otherwise)
-        )
-        if type is None and is_sequence:
+        if join(then.type, otherwise.type) is None:
             then, otherwise = operators.as_list(then), operators.as_list(otherwise)
-            type = join(then.type, otherwise.type)
+        type = join(then.type, otherwise.type)
         if type is None:
             has_tensor = then.type.is_tensor or otherwise.type.is_tensor
             help = (
                 "for a tensor of zeros, write `zeros_like(...)`" if has_tensor else None
             )
             raise wrong_type(otherwise, f"`{then.type}` like the other branch", help)
-        return primitive(
-            "if", type, condition, convert(then, type), convert(otherwise, type)
-        )
+        return branch(type, condition, then, otherwise)
 
     def call(self, function: Function, arguments: Arguments) -> Value:
         """As ATen or the spec defines it."""

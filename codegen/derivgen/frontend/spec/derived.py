@@ -10,6 +10,7 @@ import yaml
 
 from derivgen.frontend.spec.fields import FieldReader
 from derivgen.ir.gradient_names import differentiable_outputs
+from derivgen.ir.schema import Argument
 from derivgen.ir.spec import Definition, Derivatives, Formula, Op, Word
 from derivgen.ir.syntax import Name
 from derivgen.source import Text
@@ -42,18 +43,17 @@ def with_derived(
 
 
 def _completed(op: Op, variant: Derivatives, text: Text) -> Derivatives:
-    def implied(name: str) -> Definition:
+    def implied(item: Argument) -> Definition:
         formula = Formula(text, Name(0, len(text.value), "auto"))
-        return Definition(
-            (Word(name, op.name_text, _place(op, name)),), formula, True, True
-        )
+        word = Word(item.name, op.name_text, item.start)
+        return Definition((word,), formula, is_auto=True, is_implied=True)
 
     given = {word.value for item in variant.gradients for word in item.names}
     given |= {word.value for word in variant.non_differentiable}
     outputs = differentiable_outputs(op, variant)
     written = {op.schema.aliased_by(op.outputs[at]) for at in outputs}
     gradients = [
-        implied(item.name)
+        implied(item)
         for item in op.schema.arguments
         # A buffer, which is overwritten and not returned, has no gradient.
         if item.type.has_tensors and item.name not in given and outputs
@@ -64,7 +64,7 @@ def _completed(op: Op, variant: Derivatives, text: Text) -> Derivatives:
         for item in variant.tangents
         for word in item.names
     }
-    tangents = [implied(op.outputs[at].name) for at in outputs if at not in taken]
+    tangents = [implied(op.outputs[at]) for at in outputs if at not in taken]
     if not (gradients or variant.gradients):
         return variant
     return replace(
@@ -72,7 +72,3 @@ def _completed(op: Op, variant: Derivatives, text: Text) -> Derivatives:
         gradients=(*variant.gradients, *gradients),
         tangents=(*variant.tangents, *tangents),
     )
-
-
-def _place(op: Op, name: str) -> int:
-    return max(op.name_text.value.find(name, op.name_text.value.find("(")), 0)

@@ -14,7 +14,7 @@ from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.spec.loader import LimitError, compose
 from derivgen.frontend.spec.yaml_errors import describe
 from derivgen.limits import MAX_FILE_SIZE
-from derivgen.source import Source, Span, Text
+from derivgen.source import Source, Span
 
 # An outermost list item: its line, then all that are deeper, tabbed, blank or comments.
 _ENTRY = r"(?m)^( *)-[ \t].*\n?(?:(?:\1 | *[\t#\xa0]| *\r?$).*\n?)*+"
@@ -115,12 +115,3 @@ def _error_in(text: str) -> yaml.YAMLError | None:
     except LimitError:  # Reading the whole file reports it, at the right place.
         pass
     return None
-
-
-def span_of(source: Source, node: yaml.Node) -> Span:
-    return Span(source, node.start_mark.index, node.end_mark.index)
-
-
-def text_of(source: Source, node: yaml.ScalarNode) -> Text:
-    start, end = node.start_mark.index, node.end_mark.index
-    return Text(node.value, source, start, end, node.style or "")

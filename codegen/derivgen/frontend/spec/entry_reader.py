@@ -11,7 +11,6 @@ import yaml
 from derivgen.diagnostics import Label, count, quote, suggest
 from derivgen.frontend.spec.combinations import check_together
 from derivgen.frontend.spec.derived import read_derive
-from derivgen.frontend.spec.document import span_of
 from derivgen.frontend.spec.fields import PYTHON_TARGET, FieldReader, Fields
 from derivgen.frontend.spec.loader import NULL
 from derivgen.frontend.spec.shapes import read_shapes
@@ -38,6 +37,7 @@ DISPATCH_KEYS = (
     *(f"AutogradPrivateUse{number}" for number in (1, 2, 3)),
 )
 _FLOATING_DTYPES = ("float16", "bfloat16", "float32", "float64")
+_NO_TENSORS = types.KNOWN - {types.TENSOR}
 _DTYPES_HELP = "write `float32`, `float64`, `float16` or `bfloat16`"
 # Keys that the first release lacked, so that a spec may have its own meaning for one.
 _LATER_OPTIONS = [
@@ -100,7 +100,7 @@ def read_op(
     return Op(
         schema,
         name_text,
-        span_of(reader.source, node),
+        reader.span(node),
         is_library_form,
         tuple(variants),
         extras=tuple(sorted(extras)),
@@ -131,9 +131,6 @@ class _EntryReader:
         is_formula = is_taken and isinstance(value, yaml.ScalarNode)
         return name in _LATER_OPTIONS and (is_formula or name in extra_keys)
 
-    def is_taken(self, name: str) -> bool:
-        return name in (*self.schema.by_name, *self.outputs, *self.let_names)
-
     def dispatch(self, node: yaml.Node) -> list[Derivatives]:
         variants = []
         for name, (key, value) in self.reader.mapping(node, "`dispatch`").items():
@@ -150,6 +147,7 @@ class _EntryReader:
         gradients, tangents = [], []
         non_differentiable: list[Word] = []
         seen: dict[str | int, Word] = {}
+        taken = {*self.schema.by_name, *self.outputs, *self.let_names}
         for key, value in fields.values():
             names = self.reader.words(key)
             is_tangent = False
@@ -170,7 +168,7 @@ class _EntryReader:
                         labels=(Label(first.span, "the first is here"),),
                     )
             formula = self.reader.formula(value, key)
-            is_auto = formula.keyword == "auto" and not self.is_taken("auto")
+            is_auto = formula.keyword == "auto" and "auto" not in taken
             definition = Definition(names, formula, is_auto)
             if is_tangent:
                 tangents.append(definition)
@@ -194,9 +192,7 @@ class _EntryReader:
             elif argument is None:
                 known = [*self.schema.by_name, *self.outputs, *_OPTIONS, "dispatch"]
                 self.reader.report_unknown_key(name, self.owner, known)
-            elif allows_any_type:
-                continue
-            elif not argument.type.has_tensors and argument.type.base in types.KNOWN:
+            elif not allows_any_type and argument.type.base in _NO_TENSORS:
                 message = (
                     f"`{name.value}` has type `{argument.type}`, so it has no gradient"
                 )
@@ -262,7 +258,7 @@ class _EntryReader:
     def derive(self, node: yaml.Node, _: Text) -> Text | bool | None:
         return read_derive(self.reader, node)
 
-    def unaliased(self) -> list[str]:
+    def unaliased(self, node: yaml.Node, key: Text) -> tuple[Word, ...]:
         # A copy of an argument would take a write, or a view, meant for the original.
         known = [
             argument.name
@@ -270,19 +266,10 @@ class _EntryReader:
             if argument.type.has_tensors and not argument.alias
         ]
         known += ["grad", "grads", "grad_output"]
-        return known + [f"grad_{name}" for name in self.outputs]
-
-    def contiguous(self, node: yaml.Node, key: Text) -> tuple[Word, ...]:
-        known = self.unaliased()
+        known += [f"grad_{name}" for name in self.outputs]
+        if key.value == "consumes":
+            known += [name for name in self.outputs if name not in self.schema.by_name]
         return self.known_words(node, key, known, "the gradients or unaliased tensors")
-
-    def consumes(self, node: yaml.Node, key: Text) -> tuple[Word, ...]:
-        outputs = [name for name in self.outputs if name not in self.schema.by_name]
-        known = self.unaliased() + outputs
-        return self.known_words(node, key, known, "the gradients or unaliased tensors")
-
-    def cast_back(self, node: yaml.Node, _: Text) -> bool:
-        return self.reader.boolean(node, "`cast_back`")
 
     def autocast(self, node: yaml.Node, _: Text) -> str | None:
         text = self.reader.text(node, "`autocast`")
@@ -308,21 +295,18 @@ class _EntryReader:
         return tuple(dict.fromkeys(dtypes))
 
     def domain(self, node: yaml.Node, _: Text) -> tuple[Definition, ...]:
-        definitions = []
-        for name, (key, value) in self.reader.mapping(node, "`domain`").items():
-            word = Word(name, key)
-            if name in self.schema.by_name:
-                definitions.append(Definition((word,), self.reader.formula(value, key)))
-            else:
-                owner = f"the arguments of {self.owner}"
-                self.reader.report_unknown_key(word, owner, self.schema.by_name)
-        return tuple(definitions)
+        owner = f"the arguments of {self.owner}"
+        fields = self.reader.known_fields(node, "`domain`", self.schema.by_name, owner)
+        return tuple(
+            Definition((word,), self.formula(value, word.text))
+            for word, value in fields
+        )
 
     def shapes(self, node: yaml.Node, key: Text) -> tuple[DeclaredCall, ...]:
         return read_shapes(self.reader, self.schema, node, key)
 
-    def complex(self, node: yaml.Node, _: Text) -> bool:
-        return self.reader.boolean(node, "`complex`")
+    def flag(self, node: yaml.Node, key: Text) -> bool:
+        return self.reader.boolean(node, f"`{key.value}`")
 
     def doc(self, node: yaml.Node, _: Text) -> str | None:
         text = self.reader.text(node, "`doc`")
@@ -344,15 +328,13 @@ class _EntryReader:
         )
 
     def sample(self, node: yaml.Node) -> Sample:
-        arguments = []
-        for name, (key, value) in self.reader.mapping(node, "a sample").items():
-            word = Word(name, key)
-            if argument := self.schema.by_name.get(name):
-                is_text = argument.type.base == types.STR
-                arguments.append((word, self.sample_value(value, key, is_text)))
-            else:
-                self.reader.report_unknown_key(word, self.owner, self.schema.by_name)
-        return Sample(span_of(self.reader.source, node), tuple(arguments))
+        arguments, known = [], self.schema.by_name
+        for word, value in self.reader.known_fields(
+            node, "a sample", known, self.owner
+        ):
+            is_text = known[word.value].type.base == types.STR
+            arguments.append((word, self.sample_value(value, word.text, is_text)))
+        return Sample(self.reader.span(node), tuple(arguments))
 
     def sample_value(self, node: yaml.Node, key: Text, is_text: bool) -> object:
         if isinstance(node, yaml.SequenceNode):
@@ -376,11 +358,11 @@ _OPTIONS = {
     "recompute": ("recomputes", _EntryReader.let_words),
     "derive": ("derives", _EntryReader.derive),
     "hidden": ("hidden", _EntryReader.hidden),
-    "contiguous": ("contiguous", _EntryReader.contiguous),
+    "contiguous": ("contiguous", _EntryReader.unaliased),
     "autocast": ("autocast", _EntryReader.autocast),
-    "cast_back": ("casts_back", _EntryReader.cast_back),
-    "consumes": ("consumes", _EntryReader.consumes),
-    "complex": ("supports_complex", _EntryReader.complex),
+    "cast_back": ("casts_back", _EntryReader.flag),
+    "consumes": ("consumes", _EntryReader.unaliased),
+    "complex": ("supports_complex", _EntryReader.flag),
     "dtypes": ("dtypes", _EntryReader.dtypes),
     "domain": ("domain", _EntryReader.domain),
     "shapes": ("shapes", _EntryReader.shapes),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from keyword import kwlist
 
@@ -12,7 +12,7 @@ import yaml
 from derivgen.diagnostics import Diagnostic, Label, TextError, quote, suggest
 from derivgen.frontend.formula.lexer import UNCLOSED_STRING
 from derivgen.frontend.formula.parser import parse_formula
-from derivgen.frontend.spec.document import Document, span_of, text_of
+from derivgen.frontend.spec.document import Document
 from derivgen.frontend.spec.loader import MERGE, NULL, LimitError
 from derivgen.ir.schema import Schema, parse_schema
 from derivgen.ir.spec import Formula, Word
@@ -38,6 +38,9 @@ class FieldReader:
         self.broken_entries = document.broken_entries
         self.entry: yaml.Node | None = None  # What is reported is attributed to it.
 
+    def span(self, node: yaml.Node) -> Span:
+        return Span(self.source, node.start_mark.index, node.end_mark.index)
+
     def report(
         self,
         rule: str,
@@ -46,7 +49,7 @@ class FieldReader:
         help: str | None = None,
         labels: tuple[Label, ...] = (),
     ) -> None:
-        span = place if isinstance(place, Span) else span_of(self.source, place)
+        span = place if isinstance(place, Span) else self.span(place)
         if len(self.diagnostics) == MAX_READING_ERRORS:
             message = f"reading stops after {MAX_READING_ERRORS:,} errors"
             raise LimitError(message, span.start)
@@ -78,6 +81,16 @@ class FieldReader:
                     fields[key.value] = (key, value)
         return merged | fields
 
+    def known_fields(
+        self, node: yaml.Node, what: str, known: Collection[str], owner: str
+    ) -> Iterator[tuple[Word, yaml.Node]]:
+        """The keys of `node` that are `known`. The others are reported."""
+        for name, (key, value) in self.mapping(node, what).items():
+            if name in known:
+                yield Word(name, key), value
+            else:
+                self.report_unknown_key(Word(name, key), owner, known)
+
     def items(self, node: yaml.Node) -> list[yaml.Node]:
         """Wherever a list is expected, a single value will do."""
         if isinstance(node, yaml.SequenceNode):
@@ -86,7 +99,8 @@ class FieldReader:
 
     def text(self, node: yaml.Node, what: str) -> Text | None:
         if isinstance(node, yaml.ScalarNode):
-            return text_of(self.source, node)
+            start, end = node.start_mark.index, node.end_mark.index
+            return Text(node.value, self.source, start, end, node.style or "")
         self.report("invalid-spec", f"{what} must be text", node)
         return None
 
@@ -132,8 +146,8 @@ class FieldReader:
             kind = "list" if isinstance(node, yaml.SequenceNode) else "mapping"
             message = f"YAML reads the formula of {quote(key.value)} as a {kind}"
             self.report("invalid-spec", message, node, "put the formula in quotes")
-            return Formula(Text("", *span_of(self.source, node)), None)
-        text = text_of(self.source, node)
+            return Formula(Text("", *self.span(node)), None)
+        text = Text(node.value, *self.span(node), node.style or "")
         if _TAG.match(self.source.text, text.start, text.end):
             message = "YAML reads the `!` that starts this formula as a tag"
             self.report("invalid-spec", message, node, "put the formula in quotes")
@@ -155,11 +169,11 @@ class FieldReader:
                 help = "begin it with `- name: scale(Tensor input) -> Tensor`"
                 self.report("invalid-spec", "this entry has no `name`", owner, help)
             return None
-        text = self.text(fields["name"][1], "`name`")
+        if not (text := self.text(fields["name"][1], "`name`")):
+            return None
         try:
-            return (parse_schema(text.value), text) if text else None
+            return parse_schema(text.value), text
         except TextError as error:
-            assert text
             self._report_in(text, error)
             return None
 
@@ -170,9 +184,7 @@ class FieldReader:
     def _report_in(self, text: Text, error: TextError) -> None:
         span = text.locate(error.start, error.end)
         help = error.help
-        is_cut_short = error.message == UNCLOSED_STRING or error.start >= len(
-            text.value
-        )
+        is_cut_short = error.message == UNCLOSED_STRING or not text.value[error.start :]
         is_before_comment = _COMMENT.match(self.source.text, text.end)
         if is_cut_short and is_before_comment and not text.style:
             help = "YAML ends a value at ` #`: if that is no comment, quote the value"

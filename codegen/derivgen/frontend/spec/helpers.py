@@ -6,7 +6,6 @@ from typing import Any
 
 import yaml
 
-from derivgen.frontend.spec.document import span_of
 from derivgen.frontend.spec.fields import PYTHON_TARGET, FieldReader
 from derivgen.ir.spec import Helper, Word
 
@@ -58,4 +57,4 @@ def read_helper(reader: FieldReader, node: yaml.Node) -> Helper | None:
         message = f"the helper `{schema.full_name}` has {amount} source"
         help = "give it a `body`, an `op`, or `python` and `cpp`"
         reader.report("invalid-spec", message, name_text.span, help)
-    return Helper(schema, name_text, span_of(reader.source, node), **options)
+    return Helper(schema, name_text, reader.span(node), **options)

@@ -15,7 +15,7 @@ from derivgen.frontend.spec.fields import FieldReader
 from derivgen.frontend.spec.helpers import read_helper
 from derivgen.frontend.spec.loader import LimitError
 from derivgen.ir.spec import Spec
-from derivgen.source import Source, Span, Text
+from derivgen.source import Span, Text
 
 # It becomes a folder, a Python package and a C++ namespace.
 NAMESPACE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
@@ -59,7 +59,6 @@ def _read_root(
     extra_keys: Collection[str],
     is_helper_file: bool,
 ) -> Spec:
-    source = reader.source
     namespace = None
     entries: list[yaml.Node] = []
     declarations: list[yaml.Node] = []
@@ -83,10 +82,10 @@ def _read_root(
                     namespace = reader.matching(
                         value, "a namespace", NAMESPACE.pattern, "mylib"
                     )
-                elif name in ("ops", "helpers"):
-                    (entries if name == "ops" else declarations).extend(
-                        reader.items(value)
-                    )
+                elif name == "ops":
+                    entries = reader.items(value)
+                elif name == "helpers":
+                    declarations = reader.items(value)
                 elif name == "derive" and name not in extra_keys:
                     derives = read_derive(reader, value)
                 elif name == "include" and name not in extra_keys:
@@ -95,13 +94,13 @@ def _read_root(
                 elif name not in extra_keys:
                     _report_unknown_key(reader, key, value)
     elif not reader.diagnostics:
-        _report_no_spec(reader, source, root)
+        _report_no_spec(reader, root)
     if not is_library_form and _predates_returns(reader, entries):
         entries = []
     helpers = [read_helper(reader, node) for node in declarations]
     ops = [read_op(reader, node, is_library_form, extra_keys) for node in entries]
     return Spec(
-        source,
+        reader.source,
         is_library_form,
         namespace,
         with_derived(list(filter(None, ops)), derives),
@@ -141,11 +140,9 @@ def _report_unknown_key(reader: FieldReader, key: Text, value: yaml.Node) -> Non
     reader.report("unknown-key", message, key.span, help)
 
 
-def _report_no_spec(
-    reader: FieldReader, source: Source, root: yaml.Node | None
-) -> None:
+def _report_no_spec(reader: FieldReader, root: yaml.Node | None) -> None:
     # An empty file is more often a half-saved one than a wish to remove every op.
     is_empty = root is None or not root.value
     message = "the file is empty" if is_empty else "the file holds only text"
     help = "a spec is a list of entries, or a mapping with `namespace` and `ops`"
-    reader.report("invalid-spec", message, root or Span(source, 0, 0), help)
+    reader.report("invalid-spec", message, root or Span(reader.source, 0, 0), help)

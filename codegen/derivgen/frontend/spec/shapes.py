@@ -7,12 +7,11 @@ import re
 import yaml
 
 from derivgen.diagnostics import quote
-from derivgen.frontend.spec.document import span_of
 from derivgen.frontend.spec.fields import FieldReader
 from derivgen.frontend.spec.loader import NULL
 from derivgen.ir import types
 from derivgen.ir.schema import Argument, Schema
-from derivgen.ir.spec import LEADING, DeclaredCall, Word
+from derivgen.ir.spec import LEADING, DeclaredCall
 from derivgen.limits import MAX_DECLARED_CALLS, MAX_RANK
 from derivgen.source import Text
 
@@ -43,14 +42,12 @@ def _read_call(
     reader: FieldReader, schema: Schema, node: yaml.Node
 ) -> DeclaredCall | None:
     num_earlier = len(reader.diagnostics)
-    call = DeclaredCall(span_of(reader.source, node), {}, {})
-    for name, (key, value) in reader.mapping(node, "each call in `shapes`").items():
-        argument = schema.by_name.get(name)
+    call = DeclaredCall(reader.span(node), {}, {})
+    what, owner = "each call in `shapes`", f"the arguments of `{schema.full_name}`"
+    for word, value in reader.known_fields(node, what, schema.by_name, owner):
+        name, argument = word.value, schema.by_name[word.value]
         try:
-            if argument is None:
-                owner = f"the arguments of `{schema.full_name}`"
-                reader.report_unknown_key(Word(name, key), owner, schema.by_name)
-            elif value.tag == NULL and argument.type.is_optional:
+            if value.tag == NULL and argument.type.is_optional:
                 call.values[name] = None
             elif argument.type.is_tensor:
                 call.sizes[name] = _sizes(name, value)
