@@ -9,6 +9,7 @@ NAMES = (
     "memory",
     "fusion",
     "layers",
+    "shaped",
     "llama",
     "tool",
     "compiling",

@@ -1,17 +1,18 @@
-"""Building, timing and printing, for every benchmark."""
+"""Building, measuring and printing, for every benchmark."""
 
 import importlib
-import statistics
+import json
+import os
 import subprocess
 import sys
-import time
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.util import find_spec
-from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 
 import derivgen
+from derivgen.bench.timing import trace
 
 ROOT = Path(__file__).parents[1]
 OUTPUT = ROOT / "build" / "benchmarks"
@@ -37,42 +38,35 @@ def import_package(spec: Path, namespace: str, triton: bool = False) -> ModuleTy
     return importlib.import_module(namespace)
 
 
-def seconds_each(
-    cases: Mapping[str, Callable[[], object]],
-    num_rounds: int = 15,
-    round_seconds: float = 0.01,
-    clock: Callable[[], float] = time.perf_counter,
-) -> dict[str, float]:
-    """The median time of one call. The cases take turns, so that drift hits all alike."""
-    counts = {}
-    for name, case in cases.items():
-        case()
-        counts[name] = max(1, round(round_seconds / _timed(case, 2, clock)))
-    rounds = [
-        {name: _timed(case, counts[name], clock) for name, case in cases.items()}
-        for _ in range(num_rounds)
-    ]
-    return {name: statistics.median(times[name] for times in rounds) for name in cases}
+def bench(
+    spec: Path, names: Sequence[str], *flags: str, environment: Mapping[str, str] = {}
+) -> dict[str, dict]:
+    """What `derivgen bench --compile` finds, by op."""
+    command = [sys.executable, "-m", "derivgen", "bench", spec, "--compile", *flags]
+    command += [word for name in names for word in ("--op", name)]
+    # A folder for each choice of ops, so that none is compiled twice.
+    folder = OUTPUT / f"{spec.stem}-{zlib.crc32(str(names).encode()):08x}"
+    command += ["--format", "json", "--build-dir", folder]
+    run = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | environment)
+    if run.returncode:
+        sys.exit(run.stdout.decode())
+    results = {item["op"]: item for item in json.loads(run.stdout)}
+    for name, item in results.items():
+        if "error" in item["compiled"]:
+            sys.exit(f"`torch.compile` failed on {name}: {item['compiled']['error']}")
+    return results
 
 
-def _timed(case: Callable[[], object], count: int, clock: Callable[[], float]) -> float:
-    start = clock()
-    for _ in range(count):
-        case()
-    return (clock() - start) / count
+def speed_up(result: dict) -> float:
+    return result["compiled"]["seconds"] / result["derivgen"]["seconds"]
+
+
+def megabytes(result: dict, *ways: str) -> list[float]:
+    return [result[way]["peak_bytes"] / 2**20 for way in ways]
 
 
 def peak_megabytes(case: Callable[[], object]) -> float:
-    """The most that tensors made by `case` take at once."""
-    from torch.autograd.profiler import profile
-
-    with profile(profile_memory=True) as record:
-        case()
-    events = [
-        item for item in record.kineto_results.events() if item.name() == "[memory]"
-    ]
-    events.sort(key=lambda event: event.start_ns())
-    return max(accumulate(event.nbytes() for event in events)) / 2**20
+    return trace(case).peak_bytes / 2**20
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

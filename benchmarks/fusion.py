@@ -5,7 +5,8 @@ from statistics import geometric_mean
 
 import torch
 
-from benchmarks.common import OUTPUT, PYTORCH_SPEC, build, print_table, seconds_each
+from benchmarks.common import OUTPUT, PYTORCH_SPEC, build, print_table
+from derivgen.bench.timing import seconds_each
 
 HEADLINE = ["acos", "asinh", "atan", "erf", "log10", "sin"]
 # The other twins of tensors alone whose formulas are two or more element-wise calls.

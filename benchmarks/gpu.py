@@ -18,8 +18,8 @@ from benchmarks.common import (
     import_package,
     peak_megabytes,
     print_table,
-    seconds_each,
 )
+from derivgen.bench.timing import seconds_each
 
 IS_REHEARSAL = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE, SHAPE = ("cpu", (4, 64)) if IS_REHEARSAL else ("cuda", (4096, 4096))

@@ -1,30 +1,29 @@
 """C++ nodes against `torch.compile` of the same forward, in forward plus backward."""
 
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cache
+from inspect import signature
 from statistics import geometric_mean
 from typing import NamedTuple
 
 import torch
 
-from benchmarks.cases import (
-    DERIVED,
-    PLAIN,
-    WRITTEN,
-    Function,
-    build_ops,
-    inputs_of,
-    op_of,
-)
-from benchmarks.common import peak_megabytes, print_table, seconds_each
+from benchmarks.cases import DERIVED, PLAIN, WRITTEN, build_ops, inputs_of, op_of
+from benchmarks.common import ROOT, bench, megabytes, print_table, speed_up
+from derivgen.bench.timing import seconds_each
 
 ROW_OPS = ["rms_norm", "layer_norm", "capped_softmax", "cross_entropy"]
+SPECS = {ROOT / "derivatives.yaml": WRITTEN, ROOT / "benchmarks/derived.yaml": DERIVED}
+# The entries have no `shapes`, so every other tensor is [N, D] and needs a gradient.
+FLAGS = {name: f"--shape={name}=D" for name in ("weight", "bias", "frequency")}
+FLAGS |= {name: f"--constant={name}" for name in ("share", "teacher")}
+FLAGS["target"] = "--shape=target=N"
 
 
 class Setting(NamedTuple):
     shape: tuple[int, int]
     num_threads: int = 1
-    dtype: torch.dtype = torch.float32
+    dtype: str = "float32"
 
 
 LARGE = Setting((4096, 1024))
@@ -33,62 +32,37 @@ SETTINGS = {
     "2^18": Setting((256, 1024)),
     "2^22": LARGE,
     "2^22, two threads": LARGE._replace(num_threads=2),
-    "2^22, bfloat16": LARGE._replace(dtype=torch.bfloat16),
+    "2^22, bfloat16": LARGE._replace(dtype="bfloat16"),
 }
 ROW_SETTINGS = {
     f"rows of {length:,}": Setting((2**22 // length, length)) for length in (16, 2**17)
 }
 
 
-def step(function: Function, inputs: Sequence[torch.Tensor]) -> Callable[[], object]:
-    leaves = [tensor for tensor in inputs if tensor.requires_grad]
-    output = function(*inputs)
-    torch.manual_seed(1)
-    grad_output = torch.randn(output.shape).bfloat16().to(output.dtype)
-
-    def run() -> list[torch.Tensor]:
-        output = function(*inputs)
-        return [output, *torch.autograd.grad(output, leaves, grad_output)]
-
-    return run
-
-
-def steps(name: str, setting: Setting) -> dict[str, Callable[[], object]]:
-    """Ours and the compiled one, once ours is seen to be right."""
-    torch.set_num_threads(setting.num_threads)
-    torch.compiler.reset()  # Inductor fixes the number of threads when it compiles.
-    inputs = inputs_of(name, setting.shape, setting.dtype)
-    ours = step(op_of(name), inputs)
-    wide = [
-        tensor.float() if tensor.is_floating_point() else tensor for tensor in inputs
-    ]
-    tolerance = 1e-4 if setting.dtype == torch.float32 else 2e-2
-    for actual, expected in zip(ours(), step(PLAIN[name], wide)(), strict=True):
-        if (actual - expected).abs().max() > tolerance * expected.abs().max():
-            sys.exit(f"{name} is wrong at {setting}")
-    return {
-        "ours": ours,
-        "compiled": step(torch.compile(PLAIN[name], dynamic=False), inputs),
-    }
-
-
-def speed_up(name: str, setting: Setting) -> float:
-    times = seconds_each(steps(name, setting))
-    return times["compiled"] / times["ours"]
+@cache
+def results(names: tuple[str, ...], setting: Setting) -> dict[str, dict]:
+    (num_rows, length), num_threads, dtype = setting
+    flags = [f"--size=N={num_rows}", f"--size=D={length}"]
+    flags += [f"--threads={num_threads}", f"--dtype={dtype}"]
+    found = {}
+    for spec, ops in SPECS.items():
+        if own := [name for name in names if name in ops]:
+            tensors = {at for name in own for at in signature(ops[name]).parameters}
+            found |= bench(spec, own, *flags, *map(FLAGS.get, tensors & FLAGS.keys()))
+    return found
 
 
 def print_speed_ups(names: Sequence[str], settings: dict[str, Setting]) -> None:
-    rows = {
-        name: [speed_up(name, item) for item in settings.values()] for name in names
-    }
+    columns = [results(tuple(names), item) for item in settings.values()]
+    rows = {name: [speed_up(column[name]) for column in columns] for name in names}
     rows["geometric mean"] = list(map(geometric_mean, zip(*rows.values(), strict=True)))
     print_table(["Op", *settings], ([name, *row] for name, row in rows.items()))
 
 
 def memory_row(name: str) -> list[object]:
     """A kernel's bytes are those of the tensors that it must read and write."""
-    cases = steps(name, LARGE)
-    inputs = inputs_of(name, LARGE.shape, LARGE.dtype)
+    result = results(tuple(WRITTEN if name in WRITTEN else DERIVED), LARGE)[name]
+    inputs = inputs_of(name, LARGE.shape, torch.float32)
     leaves = [tensor for tensor in inputs if tensor.requires_grad]
     output = op_of(name)(*inputs)
     grad_output, source = torch.randn_like(output), torch.randn(LARGE.shape)
@@ -108,12 +82,12 @@ def memory_row(name: str) -> list[object]:
     rates = {
         key: sum(item.nbytes for item in traffic[key]) / times[key] for key in times
     }
-    cases["eager"] = step(PLAIN[name], inputs)
     shares = (f"{rates[key] / rates['copy']:.0%}" for key in ("forward", "backward"))
-    return [name, *shares, *map(peak_megabytes, cases.values())]
+    return [name, *shares, *megabytes(result, "derivgen", "compiled", "eager")]
 
 
 def main() -> None:
+    torch.set_num_threads(1)
     for path in build_ops():
         torch.ops.load_library(path)
     print("How many times as fast derivgen's op is as `torch.compile`.\n")

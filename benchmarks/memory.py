@@ -21,8 +21,8 @@ from benchmarks.common import (
     import_package,
     peak_megabytes,
     print_table,
-    seconds_each,
 )
+from derivgen.bench.timing import seconds_each
 
 EXAMPLE = ROOT / "examples" / "reuse_memory"
 SPEC = EXAMPLE / "derivatives.yaml"

@@ -7,7 +7,8 @@ from time import process_time
 import torch
 
 from benchmarks import kernels
-from benchmarks.common import build, import_package, print_table, seconds_each
+from benchmarks.common import build, import_package, print_table
+from derivgen.bench.timing import seconds_each
 
 SPEC = Path(__file__).with_name("multiply.yaml")
 CHAIN_LENGTH = 100

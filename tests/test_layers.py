@@ -11,7 +11,9 @@ import derivgen
 
 PACKAGE = Path(derivgen.__file__).parent
 # Each may import only those before it. `ir` and `ops` make one layer.
-MIDDLE = [("ir", "ops"), ("link",), ("autodiff",), ("plan",), ("kernel",), ("emit",)]
+# `lowering` is the half of `kernel/` that infers shapes, which keeping asks for.
+LATER = ["link", "lowering", "autodiff", "plan", "kernel", "emit"]
+MIDDLE = [("ir", "ops"), *((name,) for name in LATER)]
 
 
 @cache
@@ -39,12 +41,18 @@ def imports():
 
 
 def folder_of(module):
-    return module.partition(".")[0]
+    folder = module.partition(".")[0]
+    is_early = folder == "kernel" and module in reached_by("kernel.inference")
+    return "lowering" if is_early else folder
 
 
 def reached_from(folders):
-    pending = [name for name in imports() if folder_of(name) in folders]
-    reached = set(pending)
+    return reached_by(*(name for name in imports() if folder_of(name) in folders))
+
+
+@cache
+def reached_by(*modules):
+    pending, reached = list(modules), set(modules)
     while pending:
         found = imports()[pending.pop()] - reached - {"__init__"}
         reached |= found

@@ -168,7 +168,7 @@ def render(
             files = render_package(library, loader)
         else:
             from derivgen.emit.cpp.folder import render_library
-            from derivgen.kernel.library import fuse_library
+            from derivgen.kernel.fusion import fuse_library
 
             library = fuse_library(library) if fuses else library
             files, rendered.origins = render_library(library, loader)

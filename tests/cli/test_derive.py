@@ -16,7 +16,7 @@ from tests.autodiff.test_forwards import (
 )
 from tests.support.command_line import derivgen as run
 from tests.support.command_line import findings
-from tests.support.libraries import load
+from tests.support.libraries import ROOT, load
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +87,20 @@ def test_an_unknown_op():
     outcome = run("derive", "swosh", SPEC)
     assert outcome.status == 2
     assert "did you mean `swish`" in outcome.stderr
+
+
+def test_shapes_are_printed_and_the_formulas_fit_them(tmp_path):
+    spec = ROOT / "benchmarks/shaped.yaml"
+    head = spec.read_text().partition("ops:\n")[0].replace("derive: true\n", "")
+    entries = yaml.safe_load(spec.read_text())["ops"]
+    shapes = {item["name"].partition("(")[0]: item["shapes"] for item in entries}
+    names = "rotary", "packed_swiglu", "springs"
+    outcomes = [run("derive", name, spec) for name in names]
+    path = tmp_path / "derivatives.yaml"
+    path.write_text(f"{head}ops:\n" + "".join(item.stdout for item in outcomes))
+    printed = yaml.safe_load(path.read_text())["ops"]
+    assert [item["shapes"] for item in printed] == [shapes[name] for name in names]
+    assert findings(path) == []
 
 
 @pytest.mark.parametrize(

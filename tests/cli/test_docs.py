@@ -82,7 +82,7 @@ def test_the_flags_on_the_page_are_those_that_exist(command):
     flags = {flag for action in parser._actions for flag in action.option_strings}
     for_all, for_specs = section("commands", "Shared flags").split("They also take")
     text = for_all + section("commands", command)
-    text += for_specs * (command in ("generate", "build", "verify"))
+    text += for_specs * (command in ("generate", "build", "verify", "bench"))
     assert {item.split()[0] for item in column(text)} == flags
 
 

@@ -149,7 +149,7 @@ def test_check_prints_the_diff_that_makes_the_output_fresh():
     stamps = stamps_of(".")
     result = generate("--check", "--depfile", "deps.d", status=1)
     assert touched_since(stamps, ".") == []
-    assert "5 files stale" in result.stderr
+    assert "4 files stale" in result.stderr
     assert "pin one version" not in result.stderr
     Path("stale.diff").write_text(result.stdout)
     run("git", "apply", "-p0", "stale.diff")

@@ -85,12 +85,24 @@ SWEPT = [
 ]
 WEIGHTED = "F.cross_entropy(x, labels, weight=w)"
 EQUAL_ROWS = "F.pairwise_distance(x, x.detach())"
+# Backward computes a value again, and meets one that forward rounded.
+MAGNIFIED = [
+    "(x / 0.07).logsumexp(-1)",
+    "(x * 3.3).log_softmax(-1) * y",
+    "torch.logaddexp(x / 0.3, y)",
+    "(x / 0.07 - (x / 0.07).amax(-1, keepdim=True)).exp() * y",
+]
+FRACTIONS = ["(x * 1000.0).frac()", "x * 1000.0 - (x * 1000.0).floor()"]
+SPREADS = ["(x * y).std(-1)", "(x * y).var(-1)", "F.layer_norm(x, [x.size(-1)]) * y"]
+PROMOTED = ["torch.add(x, labels, alpha=2.5) * x", "torch.xlogy(x, labels) * x"]
+AUTOCAST = ["F.l1_loss(x, y)", "F.nll_loss(x.log_softmax(1), labels, weight=w.abs())"]
 
 
 @functools.cache
 def _ops(target):
     tables = (case[0] for case in (*SURVIVED, *EXTREME, *SPOILT))
     formulas = *tables, *BOUNDED, *STEPS, CUT, *SWEPT, WEIGHTED, EQUAL_ROWS
+    formulas += (*MAGNIFIED, *FRACTIONS, *SPREADS, *PROMOTED, *AUTOCAST)
     return derive(tuple(dict.fromkeys(formulas)), "numerics", target)
 
 
@@ -167,6 +179,58 @@ def test_a_class_weight_sums_its_gradient_in_float32(target):
 def test_the_distance_of_equal_rows_has_a_gradient_in_float16(target):
     found = _gradient(_ops(target)[EQUAL_ROWS], {"x": torch.randn(2, 9).half()})
     assert found.tolist() == [[pytest.approx(1 / math.sqrt(9), rel=0.03)] * 9] * 2
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [F16, BF16])
+@pytest.mark.parametrize("formula", MAGNIFIED)
+def test_a_value_computed_again_is_what_forward_had(formula, dtype, target):
+    function = _ops(target)[formula]
+    x = torch.tensor([[1000, 0], [300, 0], [50, -3], [0, 777]], dtype=dtype)
+    arguments = {"x": x, "y": torch.ones_like(x)}
+    expected = _gradient(function.reference, arguments)
+    for create_graph in False, True:
+        found = _gradient(function, arguments, "x", create_graph)
+        torch.testing.assert_close(found, expected, rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [F16, BF16])
+@pytest.mark.parametrize("formula", FRACTIONS)
+def test_a_fraction_stays_below_one(formula, dtype, target):
+    function, x = _ops(target)[formula], torch.linspace(0, 1, 200).to(dtype)
+    assert torch.equal(function({"x": x}), function.reference({"x": x}))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("formula", SPREADS)
+def test_equal_numbers_have_no_spread(formula, target):
+    x = torch.linspace(0.05, 1000.1, 50)[:, None].repeat(1, 768)
+    function, arguments = _ops(target)[formula], {"x": x, "y": torch.ones(768)}
+    assert function(arguments).abs().max() < 1e-3
+    if "norm" not in formula:  # That divides its rounding by the root of `eps`.
+        assert _gradient(function, arguments).sum(-1).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_deviation_has_the_whole_range(target):
+    x = torch.tensor([[1.0, -1.0, 3.0]]) * torch.tensor([[1e20], [1e-25], [1]])
+    function, arguments = _ops(target)[SPREADS[0]], {"x": x, "y": torch.ones(3)}
+    expected = function.reference(arguments)
+    torch.testing.assert_close(function(arguments), expected, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("formula", PROMOTED + AUTOCAST)
+def test_a_result_has_eagers_dtype(formula, target):
+    function = _ops(target)[formula]
+    arguments = function.own(draw_arguments(6, 6))
+    halves = {name: item.to(BF16) for name, item in arguments.items() if name in "xyw"}
+    with torch.autocast("cpu", BF16, enabled=formula in AUTOCAST):
+        found, expected = (
+            f(arguments | halves) for f in (function, function.reference)
+        )
+    assert found.dtype == expected.dtype == (F32 if formula in AUTOCAST else BF16)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -1,4 +1,4 @@
-"""Reports what cannot be derived or kept, by trying it."""
+"""Reports what cannot be derived or kept, by trying it, and what does not fit `shapes`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def check_derivation(
     entries = [
         entry
         for entry in resolved.ops
-        if entry.may_keep and entry.op.name not in faulty
+        if (entry.may_keep or entry.op.shapes) and entry.op.name not in faulty
     ]
     if not entries or any(item.rule in _FATAL for item in found):
         return []
@@ -27,11 +27,16 @@ def check_derivation(
     from derivgen.autodiff.entry_graph import link_entry
     from derivgen.link.callees import Callees
 
-    callees, errors = Callees(resolved), []
+    callees, errors = Callees(resolved), list[Diagnostic]()
     for entry in entries:
         op = entry.op
+        if op.shapes:
+            from derivgen.checks.shapes import check_shapes
+
+            errors += check_shapes(entry, callees)
         try:
-            link_entry(entry, callees)
+            if entry.may_keep:
+                link_entry(entry, callees)
         except CannotDerive as error:
             span = error.span or op.name_span
             errors.append(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from derivgen.checks.survey import Bodies, Entry
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.static_values import is_zero_dimensional
-from derivgen.ir import syntax
+from derivgen.ir import syntax, types
 from derivgen.ir.spec import Formula, Helper
 from derivgen.ir.values import Call, Literal, Role, Value, Variable, name_of
 from derivgen.source import Span
@@ -90,6 +90,8 @@ class _Tracer:
     def _trace(
         self, value: Value, formula: Formula, node: syntax.Node | None
     ) -> _Place:
+        if value.type.base == types.UNKNOWN:
+            return _PLACED
         if isinstance(value, Variable):
             if value.role is Role.LET and value.name in self.lets:
                 own, bound = self.lets[value.name]

@@ -17,6 +17,7 @@ JUDGEMENTS = frozenset(
         "ignored-tangent",
         "nonlinear-gradient",
         "only-first-grad",
+        "shape-mismatch",
         "unread-gradient",
         "unsafe-in-place",
         "wrong-gradient-dtype",

@@ -25,11 +25,12 @@ COMMANDS = {
     "build": "Generate the C++ nodes and compile them against the installed torch.",
     "lint": "Check formula files.",
     "verify": "Check the formulas numerically.",
+    "bench": "Time each op beside its forward under autograd.",
     "explain": "Describe a lint rule, or the node of an op.",
     "derive": "Print an entry with its derived formulas written out.",
 }
 # These run torch and the user's code, whose cycles can hold large tensors.
-_RUN_USERS_CODE = ("verify", "build")
+_RUN_USERS_CODE = ("verify", "build", "bench")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

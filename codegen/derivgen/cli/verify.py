@@ -50,7 +50,7 @@ _REPEATED = {
 }
 
 
-def _seconds(text: str) -> float:
+def seconds_of(text: str) -> float:
     seconds = float(text)
     if not 0 < seconds <= 1e6:
         raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1000000")
@@ -60,12 +60,6 @@ def _seconds(text: str) -> float:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_spec_arguments(parser)
     parser.add_argument(
-        "--target",
-        choices=("python", "cpp"),
-        default="python",
-        help="the back end to run (default: python)",
-    )
-    parser.add_argument(
         "--device", default="cpu", help="as `torch.device` takes it (default: cpu)"
     )
     parser.add_argument(
@@ -73,10 +67,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--timeout",
-        type=_seconds,
+        type=seconds_of,
         default=DEFAULT_TIMEOUT,
         metavar="SECONDS",
         help=f"how long one call may take before it counts as hung (default: {DEFAULT_TIMEOUT:g})",
+    )
+    parser.add_argument(
+        "--strict", action="store_true", help="exit with 1 on warnings too"
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="only the basic checks, on small inputs"
+    )
+    add_triton_argument(parser)
+    add_library_arguments(parser, default_target="python")
+
+
+def add_library_arguments(parser: argparse.ArgumentParser, default_target: str) -> None:
+    """Those of a command that makes the nodes and then runs them."""
+    parser.add_argument(
+        "--target",
+        choices=("python", "cpp"),
+        default=default_target,
+        help=f"the back end to run (default: {default_target})",
     )
     parser.add_argument(
         "--import",
@@ -86,20 +98,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE",
         help="a module or a shared library that defines the user's ops; repeatable",
     )
-    parser.add_argument(
-        "--strict", action="store_true", help="exit with 1 on warnings too"
-    )
-    parser.add_argument(
-        "--quick", action="store_true", help="only the basic checks, on small inputs"
-    )
     add_template_arguments(parser)
-    add_triton_argument(parser)
     add_source_arguments(parser)
     parser.add_argument(
         "--build-dir",
         type=Path,
         metavar="DIR",
         help="keep the nodes here, so that C++ is compiled only when it changes",
+    )
+
+
+def library_options(arguments: argparse.Namespace) -> Options:
+    return Options(
+        target=arguments.target,
+        op_patterns=arguments.op,
+        keep_going=arguments.keep_going,
+        imports=arguments.imports,
+        templates=arguments.templates,
+        fuses=not arguments.no_fuse,
+        sources=arguments.source,
+        include_dirs=arguments.include_dirs,
+        build_dir=arguments.build_dir,
     )
 
 
@@ -116,7 +135,7 @@ def _command(arguments: argparse.Namespace, name: str) -> str:
     return shlex.join(words)
 
 
-def _show(text: str) -> None:
+def show(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
@@ -165,7 +184,7 @@ def _verify_all(
             if is_terminal:
                 print(f"\r{' ' * len(label)}\r", end="", file=sys.stderr, flush=True)
         if not is_terminal or report.verdict != "passed":
-            _show(f"{label}: {report.verdict}")
+            show(f"{label}: {report.verdict}")
         reports.append(report)
         findings.add(found)
     return reports
@@ -180,22 +199,14 @@ def run(arguments: argparse.Namespace) -> int:
     findings = _Findings(arguments)
     if loaded.has_errors:
         return findings.finish(loaded.diagnostics)
-    options = Options(
-        target=arguments.target,
+    options = replace(
+        library_options(arguments),
         device=arguments.device,
         seed=arguments.seed,
         timeout=arguments.timeout,
-        op_patterns=arguments.op,
-        keep_going=arguments.keep_going,
         is_quick=arguments.quick,
         ignored=select_rules(ignore=arguments.ignore).ignored,
-        imports=arguments.imports,
-        templates=arguments.templates,
-        fuses=not arguments.no_fuse,
         uses_triton=uses_triton,
-        sources=arguments.source,
-        include_dirs=arguments.include_dirs,
-        build_dir=arguments.build_dir,
     )
     with blaming_templates(arguments.templates):
         compiled = CompiledSpec(loaded.resolved, loaded.namespace, options)
@@ -204,7 +215,7 @@ def run(arguments: argparse.Namespace) -> int:
         return findings.finish(diagnostics)
     findings.add(diagnostics)
     try:
-        with closing(Session(compiled, options, _show)) as session:
+        with closing(Session(compiled, options, show)) as session:
             reports = _verify_all(session, arguments, findings)
     except SpecError as error:
         return findings.finish(error.diagnostics)

@@ -13,7 +13,7 @@ from derivgen.output.files import write_if_changed
 # With one name for its namespace, an object fits every library. Its symbols are hidden,
 # so libraries in one process still keep apart.
 SHARED_NAMESPACE_FLAG = "-DDERIVGEN_NAMESPACE=derivgen_runtime"
-_SOURCES = ("runtime.cpp", "transfers.cpp")
+_SOURCES = ("runtime.cpp",)
 _MAX_NUM_OBJECTS = 32
 
 

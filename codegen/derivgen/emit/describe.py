@@ -4,24 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from textwrap import wrap
 from typing import NamedTuple
 
 from derivgen.diagnostics import Diagnostic
+from derivgen.emit.columns import table, wrapped
+from derivgen.emit.describe_kernels import kernel_sections
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer
 from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
 from derivgen.ir.schema import Argument
 from derivgen.ir.spec import DEFAULT_KEY, Formula
 from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, walk
-from derivgen.kernel.library import fuse_library, groups_of
 from derivgen.link.identifiers import key_of
 from derivgen.plan.copies import copies_of
 from derivgen.plan.model import NodePlan, OperatorPlan, Slot
 from derivgen.plan.modes import Operators, modes_of
 from derivgen.plan.planner import LANGUAGES, LibraryPlanner
 
-_WIDTH = 88
 _SAVED_AS = {
     "snapshot": "tensor {}, copied before the write",
     "metadata": "sizes, dtype and device of {}",
@@ -65,22 +64,22 @@ def describe_op(
     back_ends += [item.message.partition(": ")[2] for item in refusals.values()]
     sections = [
         [f"{namespace}::{operator.public_schema}"],
-        _table([("Kernel", [_kernel(entry, operator)]), ("Back ends", back_ends)], ""),
+        table([("Kernel", [_kernel(entry, operator)]), ("Back ends", back_ends)], ""),
     ]
     if operator.doc:
-        sections.insert(1, _wrapped(operator.doc))
+        sections.insert(1, wrapped(operator.doc))
     for node in operator.nodes:
         sections += _node(entry, operator, node, operators)
     if copies := copies_of(operator, operators):
-        sections.append(["Copies", *_table(copies.items())])
+        sections.append(["Copies", *table(copies.items())])
+    if shows_graphs:
+        sections += _graphs(operator)
     emitters = ("cpp", "C++", fuses), ("python", "Triton", uses_triton)
     for target, language, is_on in emitters:
         if is_on and target in libraries:
-            fused = fuse_library(libraries[target]).operators
-            own = next(item for item in fused if item.key == operator.key)
-            sections.append(_fusion(own, language))
-    if shows_graphs:
-        sections += _graphs(operator)
+            plans = libraries[target].operators
+            own = next(item for item in plans if item.key == operator.key)
+            sections += kernel_sections(own, language, shows_graphs)
     return Description("\n\n".join("\n".join(lines) for lines in sections), [])
 
 
@@ -121,29 +120,21 @@ def _node(
     for flag in entry.op.output_differentiability or ():
         if isinstance(flag, Formula):
             rows.append(("made only if", flag.text.value))
-    yield [f"{node.name}{scope}", *_table((key, [text]) for key, text in rows if text)]
+    yield [f"{node.name}{scope}", *table((key, [text]) for key, text in rows if text)]
     printer = Printer(Names(operator, ()))
     kept = {item.name for item in operator.outputs[len(entry.op.outputs) :]}
     saved = [
         (_saved(slot, kept), [_when(slot.condition, len(node.inputs), printer)])
         for slot in sorted(node.slots, key=lambda slot: not slot.is_tensor)
     ]
-    yield ["Saves", *_table(saved)] if saved else ["Saves nothing"]
+    yield ["Saves", *table(saved)] if saved else ["Saves nothing"]
     if operator.recomputed:
         yield [
             "Computes again",
-            *(f"  {line}" for line in _wrapped(", ".join(operator.recomputed), 2)),
+            *(f"  {line}" for line in wrapped(", ".join(operator.recomputed), 2)),
         ]
     modes = modes_of(operator, node, operators).items()
-    yield ["Modes", *_table((name, [verdict, *why]) for name, (verdict, why) in modes)]
-
-
-def _fusion(operator: OperatorPlan, language: str) -> list[str]:
-    """The calls that each loop stands for."""
-    rows = [(group.name, [", ".join(group.calls)]) for group in groups_of(operator)]
-    if not rows:
-        return [f"Nothing is fused in {language}"]
-    return [f"Fused in {language}", *_table(rows)]
+    yield ["Modes", *table((name, [verdict, *why]) for name, (verdict, why) in modes)]
 
 
 def _names(items: Sequence[Argument], positions: Iterable[int]) -> str:
@@ -191,20 +182,3 @@ def _phrase(condition: Value, printer: Printer, is_nested: bool = False) -> str:
     parts = _parts(condition, junction)
     text = f" {junction} ".join(_phrase(part, printer, True) for part in parts)
     return f"({text})" if is_nested else text
-
-
-def _table(rows: Iterable[tuple[str, Sequence[str]]], indent: str = "  ") -> list[str]:
-    """Two columns. Each text of a row starts a line of its own."""
-    rows = list(rows)
-    margin = len(indent) + max(len(key) for key, _ in rows) + 2
-    lines = []
-    for key, texts in rows:
-        cells = [line for text in texts for line in _wrapped(text, margin)]
-        lines.append(f"{indent}{key}".ljust(margin) + cells[0])
-        lines += [" " * margin + cell for cell in cells[1:]]
-    return lines
-
-
-def _wrapped(text: str, margin: int = 0) -> list[str]:
-    width = max(_WIDTH - margin, 40)
-    return wrap(text, width, break_long_words=False, break_on_hyphens=False)

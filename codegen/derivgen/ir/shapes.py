@@ -35,6 +35,12 @@ _DIMS = types.optional(types.list_of(types.INT))
 # The parameter that gives the result's whole shape.
 _SIZED = {"expand": "size", "sum_to_size": "size", "reshape": "shape", "view": "size"}
 _SIZED |= dict.fromkeys(("new_zeros", "new_ones", "new_full", "zeros", "ones"), "size")
+# These give elements of their first operand.
+_MOVES = ("gather", "index", "index_select", "constant_pad_nd")
+_CROSS = (
+    "cross",
+    "linalg_cross",
+)  # They broadcast and promote as element-wise calls do.
 
 
 class Reduced(NamedTuple):
@@ -63,6 +69,24 @@ def may_lack_operand(call: Call) -> bool:
         and not isinstance(value, Literal)
         for parameter, value in call.bound()
     )
+
+
+def split_of(value: Value) -> Value:
+    """The list that `value` is an item of, without the check of its length. Or `value`."""
+    if name_of(value) != "item":
+        return value
+    items = value.operands[0]
+    is_checked = name_of(items) == "if" and name_of(items.operands[2]) == "fail"
+    return items.operands[1] if is_checked else items
+
+
+def only_views(value: Value) -> bool:
+    """Whether its schema says that it views its first operand, and it has no other tensor."""
+    if not isinstance(value, Call) or not record_of(value) or value.schema.is_mutating:
+        return False
+    tensors = [item for item in value.operands if item.type.has_tensors]
+    is_plain = tensors == [*value.operands[:1]] == _tensors(value)
+    return bool(tensors and is_plain and value.schema.arguments[0].alias)
 
 
 def broadcast(shapes: Iterable[Shape]) -> Shape:
@@ -96,8 +120,6 @@ class Shapes(Analysis[Shape]):
         name, operands = name_of(value), value.operands
         if name in ("own", "do"):
             return self[operands[-1]]
-        if name == "composite":  # Fusion's marker around a body.
-            return self[operands[0]]
         if name == "if" and self[operands[1]] == self[operands[2]]:
             return self[operands[1]]
         if name == "if" and name_of(operands[2]) == "fail":
@@ -110,7 +132,7 @@ class Shapes(Analysis[Shape]):
         tensors = _tensors(value)
         if may_lack_operand(value):
             tensors = tensors[:1] if record.kind == "same_shape" else []
-        if record.kind == "elementwise" and tensors:
+        if (record.kind == "elementwise" or value.aten_name in _CROSS) and tensors:
             return broadcast(self[item] for item in tensors)
         if (record.kind == "same_shape" and tensors) or record.name.endswith("_like"):
             return self[operands[0]]
@@ -228,6 +250,10 @@ class Dtypes(Analysis[tuple[Value, ...]]):
             return [operands[0]]
         if name == "aten.promote_types":
             return list(operands)
+        if name == "item" and only_views(split := split_of(value)):
+            return [split.operands[0]]
+        if name == "get" and name_of(operands[0]) in ("aten.min", "aten.max"):
+            return [operands[0].operands[0]] if is_literal(operands[1], 0) else None
         record = record_of(value)
         if record is None or not isinstance(value, Call) or not value.type.is_tensor:
             return None
@@ -244,14 +270,13 @@ class Dtypes(Analysis[tuple[Value, ...]]):
         )
         if changes_domain or has_complex_number or record.shape_only or not tensors:
             return None
-        if record.kind == "elementwise":
+        if record.kind == "elementwise" or value.aten_name in _CROSS:
             masks = value.operand("condition"), value.operand("mask")
             chosen = [item for item in tensors if item not in masks]
             is_plain = chosen and not may_lack_operand(value)
             return chosen[: 1 if masks[1] else None] if is_plain else None
-        keeps_dtype = (
-            record.kind or aliased_places(value, is_sure=True) or name == "aten.gather"
-        )
+        is_moved = aliased_places(value, is_sure=True) or value.aten_name in _MOVES
+        keeps_dtype = record.kind or is_moved
         return (
             tensors[:1] if keeps_dtype and record.constant in (None, "shape") else None
         )

@@ -35,6 +35,17 @@ class DeclaredCall(NamedTuple):
     values: dict[str, object]  # Of the other arguments, and None for an absent tensor.
 
 
+class ConcreteCall(NamedTuple):
+    """A declared call, with a number for each size."""
+
+    shapes: dict[str, tuple[int, ...]]
+    values: dict[str, object]
+    masks: frozenset[str]  # The tensors that the formulas take for truth values.
+    bounds: dict[str, int]  # Those that they take for indices are each below this.
+    # The indices that must not repeat. None of their sizes is above their bound.
+    distinct: frozenset[str]
+
+
 @dataclass(eq=False, repr=False)
 class Formula:
     """An expression, as written and as parsed."""

@@ -1,289 +1,266 @@
-"""Chooses which values share a loop."""
+"""Divides a function's values among regions, each of which is one call of compiled code."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from enum import Enum, auto
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from derivgen.ir.graph import in_order
-from derivgen.ir.values import Value, Variable
-from derivgen.kernel.groups import PASSED_ON, REDUCTIONS
-from derivgen.kernel.spelling import Part, Term, row_key
+from derivgen.ir.values import Role, Value, Variable, name_of
+from derivgen.kernel.calls import is_view, num_passes, sizes_passed_on
+from derivgen.kernel.conditions import Conditions
+from derivgen.kernel.lowering import Lowering
 
-# Past these a loop is slow to compile, and runs out of registers.
-_MAX_MEMBERS = 250
-_MAX_TENSORS = 20
-_SCATTERS = ("scatter", "scatter_add")
-_FREE_OF_COST = PASSED_ON | {
-    "same",
-    "given",
-    "choose",
-    "refuse",
-    "absent",
-    "cast",
-    "promote",
-}
-_FREE_OF_COST |= {"total_gradient"}
+# Past these a kernel is slow to compile, and runs out of registers.
+_MAX_MEMBERS, _MAX_MEMBERS_WITH_SHAPES = 250, 1200
+_MAX_TENSORS = 24
+_PASSING_ON = ("some", "unwrap", "convert", "do", "match_domain")
 
 
-class Frame(Enum):
-    """Whether a value has the rows' dimensions."""
-
-    FREE = auto()  # It takes the frame of what reads it.
-    KEPT = auto()
-    DROPPED = auto()
-    ANY = auto()  # Asked of a value that is read only for its dtype.
-
-
-def is_total(term: Term) -> bool:
-    return term.instruction.startswith("total_")
+class Group(NamedTuple):
+    stage: int  # It reads nothing that this stage, or a later one, gives.
+    outputs: list[Value]
+    members: list[
+        Value
+    ]  # The tensors that it computes, each after those that it reads.
 
 
-def _leaves(part: Part, frame: Frame) -> Iterator[tuple[Value, Frame]]:
-    """With the frame that each must have. `FREE` stands for that of the whole."""
-    if not isinstance(part, Term):
-        yield part, frame
-        return
-    name = part.instruction
-    if frame is not Frame.ANY and name == "unsqueeze":
-        frame = Frame.DROPPED
-    elif frame is not Frame.ANY and (
-        name in REDUCTIONS or name in ("squeeze", *_SCATTERS)
-    ):
-        frame = Frame.KEPT
-    for place, operand in enumerate(part.operands):
-        is_dtype = name == "cast" and place == 1
-        if not (name == "rounded" and place == 1):
-            yield from _leaves(operand, Frame.ANY if is_dtype else frame)
+def _has_tensors(value: Value) -> bool:
+    return value.type.has_tensors or value.type.is_tuple
 
 
-def subterms(part: Part) -> Iterator[Term]:
-    if isinstance(part, Term):
-        yield part
-        for operand in part.operands:
-            yield from subterms(operand)
-
-
-def does_work(term: Term) -> bool:
-    """False for views, casts and choices."""
-    return any(item.instruction not in _FREE_OF_COST for item in subterms(term))
-
-
-def _frame(part: Part, frames: Mapping[Value, Frame]) -> Frame:
-    if not isinstance(part, Term):
-        return frames.get(part, Frame.FREE)
-    name = part.instruction
-    if name in REDUCTIONS or name in ("unsqueeze", *_SCATTERS):
-        return Frame.KEPT
-    if name == "squeeze":
-        return Frame.DROPPED
-    operands = part.operands[:1] if name in ("cast", "rounded") else part.operands
-    found = {_frame(operand, frames) for operand in operands}
-    return next(
-        (item for item in (Frame.KEPT, Frame.DROPPED) if item in found), Frame.FREE
+def _is_reference(value: Value) -> bool:
+    """Whether writing it out would copy what ATen only refers to."""
+    name = name_of(value)
+    if name in ("get", "item"):
+        return is_view(value.operands[0]) or name_of(value.operands[0]) in (
+            "list",
+            "tuple",
+        )
+    is_whole = name in ("aten.squeeze", "aten.unsqueeze")
+    return (
+        not value.type.is_tensor
+        or (is_view(value) and not is_whole)
+        or name in _PASSING_ON
     )
 
 
+def _is_incoming(value: Value) -> bool:
+    return type(value) is Variable and value.role in (Role.GRADIENT, Role.TANGENT)
+
+
 class Partition:
-    """`terms` has the values that a loop could compute, and `after` what each must wait for."""
+    """A *member* is a value that lowers. It is an output if anything else reads it."""
 
     def __init__(
         self,
         roots: Sequence[Value],
-        terms: Mapping[Value, Term],
-        after: Callable[[Value], Sequence[Value]],
-        weights: Mapping[Value, int],
+        lowerings: Sequence[Lowering],
+        conditions: Conditions,
     ) -> None:
-        self.roots = roots
-        self.terms = dict(terms)
-        self._after = cache(after)
-        self._term_leaves: dict[int, tuple[Term, list[tuple[Value, Frame]]]] = {}
-        self._weights = weights
-        self.frames: dict[Value, Frame] = {}
-        self._leaves: dict[Value, list[tuple[Value, Frame]]] = {}
-        self.groups: list[list[Value]] = []  # Members come after what they read.
-        self.outputs: set[Value] = set()
-        while not self._attempt():
+        self.roots, self.tests = roots, conditions.tests
+        self._is_foreseen = conditions.is_known_before
+        self.is_default = bool(lowerings[0].signature.default)
+        self.reads: dict[Value, dict[Value, None]] = {}  # Of the members.
+        refused: set[Value] = set()
+        for lowering in lowerings:
+            refused |= lowering.opaque.keys() - self.reads.keys()
+            for value in lowering.known:
+                is_own = value.operands and value in lowering.scope.values
+                if is_own and value not in refused and value not in lowering.opaque:
+                    self.reads.setdefault(value, {}).update(lowering.reads[value])
+        self.order = in_order(
+            roots, lambda value: [*self.tests(value), *value.operands]
+        )
+        for value in filter(self.reads.__contains__, self.order):
+            # The node must know in time whether to compute an argument.
+            given = (
+                at for at in self.reads[value] if at.operands and at not in self.reads
+            )
+            if not all(map(self._is_foreseen, given)):
+                del self.reads[value]
+        self._works: dict[Value, bool] = {}
+        for value in self.order:
+            self._works[value] = value in self.reads and (
+                num_passes(value) > 0 or any(map(self._works.get, self._data(value)))
+            )
+        # Members that are written out only because of the size or the number of regions.
+        self._cuts: dict[Value, int] = {}
+        self.groups: list[Group] = []
+        while self._attempt():
             pass
         self.groups = [group for group in self.groups if self._pays(group)]
 
-    def leaves(self, value: Value) -> list[Value]:
-        return [leaf for leaf, _ in self._leaves[value]]
+    def _data(self, value: Value) -> list[Value]:
+        """What it reads more of than a shape or a dtype."""
+        return list(filter(_has_tensors, self.reads.get(value, ())))
 
-    def _leaves_of(self, term: Term) -> list[tuple[Value, Frame]]:
-        if id(term) not in self._term_leaves:
-            self._term_leaves[id(term)] = term, list(_leaves(term, Frame.FREE))
-        return self._term_leaves[id(term)][1]
+    def _may_be_output(self, value: Value) -> bool:
+        if value not in self.reads or not self._is_foreseen(value):
+            return False
+        if name_of(value) == "gradient":
+            # The engine would take another pass to sum one that is passed on.
+            sources = in_order([value], self._data)
+            return self._works[value] or (len(sources) < 5 and _is_incoming(sources[0]))
+        if sizes_passed_on(value) and not self.is_default:
+            return True
+        return self._works.get(value, False) and not _is_reference(value)
 
-    def _parts(self, value: Value) -> Sequence[Value]:
-        if value not in self.terms:
-            return value.operands
-        leaves = self._leaves_of(self.terms[value])
-        return [*self._after(value), *(leaf for leaf, _ in leaves)]
+    def _find_outputs(self) -> set[Value]:
+        outputs: set[Value] = set()
+        seen: set[tuple[Value, bool]] = set()
+        pending = [(value, True) for value in (*self.roots, *self._cuts)]
+        while pending:
+            value, is_outside = entry = pending.pop()
+            if entry in seen:
+                continue
+            seen.add(entry)
+            is_inside = value in self.reads and not is_outside
+            if value.operands and not is_inside:
+                pending += [(test, True) for test in self.tests(value)]
+            if is_inside or self._may_be_output(value):
+                outputs.update([value] * is_outside)
+                pending += [(item, False) for item in self.reads[value]]
+            else:
+                pending += [(item, True) for item in value.operands]
+        return outputs
 
     def _attempt(self) -> bool:
-        """False if it found values to leave to ATen, and must start again."""
-        self._find_frames(in_order(self.roots, self._parts))
-        order = in_order(self.roots, self._parts)
-        parts = {value: self._parts(value) for value in order}
-        self.groups = [
-            piece
-            for group in self._grouped(order, parts)
-            for piece in self._split(group)
-        ]
-        homes = {value: group for group in self.groups for value in group}
-        self.outputs = {root for root in self.roots if root in homes}
-        for value in order:
-            home = homes.get(value)
-            self.outputs.update(
-                part for part in parts[value] if homes.get(part, home) is not home
-            )
-        # From the last, so that a chain of views goes in one attempt.
-        views = set()
-        for value in reversed(order):
-            if value in self.outputs and self._is_view(self.terms[value], value, homes):
-                views.add(value)
-                self.outputs.update(part for part in parts[value] if part in homes)
-        for value in views:
-            del self.terms[value]
-        return not views
-
-    def _find_frames(self, order: Sequence[Value]) -> None:
-        self.frames.clear()
-        row_keys = {
-            row_key(term.operands[1])
-            for value in order
-            for term in subterms(self.terms.get(value, value))
-            if term.instruction in (*REDUCTIONS - {"sum_to"}, *_SCATTERS)
-        }
-        for value in order:
-            term = self.terms.get(value)
-            if term and self._is_idle_view(term, row_keys):
-                del self.terms[value]
-            elif term:
-                term = self.terms[value] = self._with_one_frame(term)
-                frame = _frame(term, self.frames)
-                self._leaves[value] = [
-                    (leaf, frame if asked is Frame.FREE else asked)
-                    for leaf, asked in self._leaves_of(term)
+        """True if it made a cut, and must start again."""
+        self.outputs = outputs = self._find_outputs()
+        num_cuts = len(self._cuts)
+        # The first stage in which a region can compute each, and in which the node has it.
+        earliest: dict[Value, int] = {}
+        self.ready: dict[Value, int] = {}
+        cones: dict[Value, frozenset[Value]] = {}
+        for value in self.order:
+            tests = self.tests(value) if value.operands else []
+            waits = [self.ready.get(at, 0) for at in (*value.operands, *tests)]
+            self.ready[value] = max(waits, default=0)
+            earliest[value] = self.ready[value]
+            if value not in self.reads:
+                cones[value] = frozenset([value])
+                continue
+            earliest[value] = max(
+                [self._cuts.get(value, 0)]
+                + [self.ready.get(test, 0) for test in tests if value in outputs]
+                + [
+                    (self.ready if self._cuts.get(at) == -1 else earliest).get(at, 0)
+                    for at in self.reads[value]
                 ]
-                if not is_total(term):
-                    self.frames[value] = frame
+            )
+            if value in outputs:
+                self.ready[value] = earliest[value] + 1
+            cones[value] = self._cone(value, cones, outputs, earliest)
+            if self._is_large(cones[value]) and self._cut_below(value):
+                return True
+        self.groups = self._grouped(
+            [at for at in self.order if at in outputs], earliest
+        )
+        self._cut_shared()
+        return len(self._cuts) > num_cuts
 
-    def _is_idle_view(self, term: Term, row_keys: set[object]) -> bool:
-        """A dimension that is added only to broadcast would make rows where none are needed."""
-        if term.instruction not in ("squeeze", "unsqueeze"):
-            return False
-        operand, key = term.operands[0], row_key(term.operands[1])
-        is_computed = isinstance(operand, Term) or operand in self.terms
-        return key not in row_keys and not (
-            is_computed and key == {-1} and not row_keys
+    def _cone(
+        self,
+        value: Value,
+        cones: dict[Value, frozenset[Value]],
+        outputs: set[Value],
+        stages: dict[Value, int],
+    ) -> frozenset[Value]:
+        return frozenset([value]).union(
+            *(
+                (
+                    [at]
+                    if at in outputs and stages[at] < stages[value]
+                    else cones.get(at, [at])
+                )
+                for at in self._data(value)
+            )
         )
 
-    def _with_one_frame(self, term: Term) -> Term:
-        """A choice such as `x if rank == 0 else x.unsqueeze(-1)` is fused for one outcome."""
-        if term.instruction != "choose" or _frame(term, self.frames) is not Frame.KEPT:
-            return term
-        operands = (
-            Term("refuse") if _frame(item, self.frames) is Frame.DROPPED else item
-            for item in term.operands
-        )
-        return Term("choose", tuple(operands))
+    def _is_large(self, cone: Iterable[Value], slack: int = 1) -> bool:
+        values = list(cone)
+        limit = _MAX_MEMBERS if self.is_default else _MAX_MEMBERS_WITH_SHAPES
+        num_tensors = sum(item not in self.reads for item in values)
+        return len(values) > limit * slack or num_tensors > _MAX_TENSORS * slack
 
-    def _joined(self, value: Value) -> set[Value]:
-        """The parts of `value` that can be in its loop."""
-        leaves = self._leaves[value] if value in self.terms else ()
-        is_near = {leaf: leaf in self.frames for leaf, _ in leaves}
-        for leaf, asked in leaves:
-            if asked is not Frame.ANY and self.frames.get(leaf) not in (
-                Frame.FREE,
-                asked,
-            ):
-                is_near[leaf] = False
-        return {leaf for leaf in is_near if is_near[leaf]}
+    def _cut_below(self, value: Value) -> bool:
+        below = in_order(
+            self._data(value),
+            lambda at: () if self._may_be_output(at) else self._data(at),
+        )
+        new = [
+            at for at in below if self._may_be_output(at) and self._cuts.get(at) != -1
+        ]
+        self._cuts |= dict.fromkeys(new, -1)
+        return bool(new)
 
     def _grouped(
-        self, order: Sequence[Value], parts: Mapping[Value, Sequence[Value]]
-    ) -> list[list[Value]]:
-        """A value joins the first loop that reads it, and that loop runs as early as it can."""
-        joined = {value: self._joined(value) for value in order}
-        depths = dict.fromkeys(order, 0)
-        for value in reversed(order):
-            for part in parts[value]:
-                depth = depths[value] + (part not in joined[value])
-                depths[part] = max(depths[part], depth)
-        leaders = {value: value for value in order}
+        self, outputs: Sequence[Value], stages: dict[Value, int]
+    ) -> list[Group]:
+        given = set(outputs)
+        groups: list[tuple[int, list[Value], set[Value]]] = []
+        for output in outputs:
+            stage = stages[output]
 
-        def leader(value: Value) -> Value:
-            while leaders[value] is not value:
-                leaders[value] = leaders[leaders[value]]
-                value = leaders[value]
-            return value
+            def parts(value: Value, stage: int = stage) -> list[Value]:
+                return (
+                    []
+                    if value in given and stages[value] < stage
+                    else self._data(value)
+                )
 
-        def unite(first: Value, second: Value) -> None:
-            leaders[leader(first)] = leader(second)
+            own, cone = [output], set(in_order([output], parts))
+            for group in [at for at in groups if at[0] == stage]:
+                computed = {
+                    at for at in cone & group[2] if parts(at) and self._works[at]
+                }
+                if computed or self._read_alike(cone, group[2]):
+                    groups.remove(group)
+                    own, cone = group[1] + own, cone | group[2]
+            groups.append((stage, own, cone))
+        places = {value: place for place, value in enumerate(self.order)}
+        return [
+            Group(
+                stage,
+                sorted(own, key=places.__getitem__),
+                sorted(
+                    (
+                        at
+                        for at in cone
+                        if at in self.reads and (at in own or at not in given)
+                    ),
+                    key=places.__getitem__,
+                ),
+            )
+            for stage, own, cone in sorted(groups, key=lambda group: group[0])
+        ]
 
-        members = [value for value in order if value in self.terms]
-        for value in members:
-            for part in joined[value]:
-                if depths[part] == depths[value]:
-                    unite(part, value)
-        stages = dict.fromkeys(order, 0)
-        for value in sorted(order, key=lambda value: -depths[value]):
-            own = leader(value) if value in self.terms else value
-            for part in parts[value]:
-                is_fused = part in self.terms
-                stage = stages[leader(part) if is_fused else part]
-                must_wait = is_fused and part not in joined[value]
-                stages[own] = max(stages[own], stage + must_wait)
-        stage_of = {value: stages[leader(value)] for value in members}
-        readers: dict[tuple[Value, int], Value] = {}
-        for value in members:
-            for leaf, asked in [(value, Frame.FREE), *self._leaves[value]]:
-                if leaf.type.is_tensor and (
-                    asked is not Frame.ANY or leaf in self.terms
-                ):
-                    unite(value, readers.setdefault((leaf, stage_of[value]), value))
-        groups: dict[Value, list[Value]] = {}
-        for value in members:
-            groups.setdefault(leader(value), []).append(value)
-        return list(groups.values())
-
-    def _split(self, group: list[Value]) -> list[list[Value]]:
-        leaves = {leaf for value in group for leaf in self.leaves(value)}.difference(
-            group
+    def _read_alike(self, first: set[Value], second: set[Value]) -> bool:
+        """With no shapes, only equal operands show that two results have equal sizes."""
+        one, other = (
+            {at for at in cone if not self._works.get(at)} for cone in (first, second)
         )
-        num_tensors = sum(leaf.type.is_tensor for leaf in leaves)
-        if len(group) <= _MAX_MEMBERS and num_tensors <= _MAX_TENSORS:
-            return [group]
-        half = len(group) // 2
-        return self._split(group[:half]) + self._split(group[half:])
-
-    def _is_view(self, part: Part, owner: Value, homes: Mapping[Value, object]) -> bool:
-        """Whether writing `part` out could copy what ATen only refers to."""
-        if not isinstance(part, Term):
-            is_member = homes.get(part) is homes[owner]
-            return not is_member or self._is_view(self.terms[part], owner, homes)
-        name = part.instruction
-        if name in ("expand", "filled", "absent"):
-            return True
-        if name == "total_gradient" and self._is_incoming(part.operands[0]):
-            return False
-        operands = part.operands[1:] if name == "choose" else part.operands[:1]
-        return name in _FREE_OF_COST and any(
-            self._is_view(operand, owner, homes) for operand in operands
+        one, other = (
+            {at for at in cone if not self._data(at)} for cone in (one, other)
         )
+        shared = one & other
+        is_alike = not self.is_default or one == other or any(map(_is_incoming, shared))
+        return bool(shared) and is_alike and not self._is_large(first | second, 2)
 
-    def _is_incoming(self, part: Part) -> bool:
-        """A runtime passes such a gradient on as it is, unless it has to sum or cast it."""
-        term = self.terms.get(part) if isinstance(part, Value) else None
-        is_cast = term and term.instruction == "cast"
-        return type(term.operands[0] if term and is_cast else part) is Variable
+    def _cut_shared(self) -> None:
+        """Nothing is computed twice. One region may run where the other falls back on ATen,
+        whose last bits differ, and then a maximum would equal none of its values."""
+        homes: dict[Value, int] = {}
+        for group in self.groups:
+            shared = set(filter(self._may_be_output, homes.keys() & group.members))
+            parts = {at: self._data(at) for at in group.members if at not in shared}
+            for value in in_order(group.outputs, defaultdict(list, parts).__getitem__):
+                if value in shared:
+                    self._cuts.setdefault(value, homes[value])
+            homes = dict.fromkeys(group.members, group.stage) | homes
 
-    def _pays(self, group: Sequence[Value]) -> bool:
+    def _pays(self, group: Group) -> bool:
         """One call gains nothing, and ATen's own kernel may be better."""
-        weights = (
-            self._weights.get(value, does_work(self.terms[value])) for value in group
-        )
-        return sum(weights) > 1
+        return sum(map(num_passes, group.members)) > 1

@@ -10,11 +10,11 @@ from derivgen.link.callees import Callees
 from derivgen.link.linker import link_body
 
 
-def body_of(graph: Graph, call: Call) -> Value | None:
+def body_of(graph: Graph, call: Call, is_checked: bool = True) -> Value | None:
     """To run in place of `call`. It fails on what the record does not accept."""
     assert graph.records
     callees = Callees(graph.records.spec)
-    if checked := link_body(graph, callees, call, "accepts"):
+    if is_checked and (checked := link_body(graph, callees, call, "accepts")):
         # Asking a value for its dtype would make it exist.
         dtypes, given = Dtypes(Domains(False)), set(in_order(call.operands))
         inferred = {

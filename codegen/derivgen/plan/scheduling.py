@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from derivgen.ir import types
@@ -47,6 +47,16 @@ _VOID = types.tuple_of()
 def needs_of(program: Program) -> Needs:
     """When each value of `program` is needed, within loops too."""
     return _needs(program.graph, program.steps, program.facts)
+
+
+def needs_beyond(program: Program, given: Collection[Value]) -> Needs:
+    """The same, if the values in `given` are there without being computed."""
+    guards = Guards(program.graph, program.facts)
+    return guards.needs(
+        _roots(program.steps, guards),
+        edges=lambda value: [] if value in given else None,
+        as_test=guards.as_test,
+    )
 
 
 @lru_cache(maxsize=8)  # Pruning, saving and fusing ask in turn.

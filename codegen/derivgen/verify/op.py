@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from derivgen.ir.spec import ConcreteCall
 from derivgen.ir.types import Type
 from derivgen.verify.results import Checkpoint, Comparand, Place
 
@@ -43,6 +44,8 @@ class CheckedOp:
     seed: int = 0
     output_names: Sequence[str] = ()  # Without them, outputs go by their positions.
     samples: Sequence[Arguments] = ()
+    # With no `samples`: for each call in `shapes`, some to make them of, the best first.
+    declared: Sequence[Sequence[ConcreteCall]] = ()
     has_recorded_samples: bool = False  # From PyTorch's tests, and so not the user's.
     reference: Function | None = None
     is_derived_from_reference: bool = False

@@ -35,6 +35,7 @@ class Place(NamedTuple):
         "reference",
         "domain",
         "sample",
+        "shapes",
         "fake",
     ]
     name: str = ""  # Of an argument, an output or a helper, or a sample's number.

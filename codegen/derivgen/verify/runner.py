@@ -36,8 +36,9 @@ from derivgen.verify.checks.ties import sweep_ties
 from derivgen.verify.checks.writes import check_writes
 from derivgen.verify.dispatch_modes import Overflows
 from derivgen.verify.inputs.cases import Case, Kind, inexact_of, outline
+from derivgen.verify.inputs.declared import with_declared_samples
 from derivgen.verify.inputs.edge_cases import Edges
-from derivgen.verify.inputs.first_cases import Start, cases_of, find_starts
+from derivgen.verify.inputs.first_cases import Start, cases_of, dtypes_of, find_starts
 from derivgen.verify.inputs.shrinking import shrink
 from derivgen.verify.op import CheckedOp
 from derivgen.verify.results import (
@@ -124,8 +125,10 @@ def examine(op: CheckedOp) -> Report:
         warnings.simplefilter("ignore")
         if not op.differentiable:
             return Report(op.name, all_skipped("no argument has a derivative"))
+        op, untaken = with_declared_samples(op, dtypes_of(op))
         starts = find_starts(op)
         if starts[0].bases:
+            starts[0].rejected.extend(untaken)
             return _Runner(op, starts).report()
         reason = f"the forward took none of the inputs that were tried ({starts[0].drawer.rejection})"
         if starts[0].rejected:

@@ -20,6 +20,11 @@ def _skipped(report: Report) -> Iterator[str]:
         yield f"{'every check' if is_all else ', '.join(checks)}: {reason}"
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def table_lines(reports: Sequence[Report]) -> Iterator[str]:
     used = {check for report in reports for check in report.outcomes}
     checks = [check for check in CHECKS if check in BASIC_CHECKS or check in used]
@@ -33,9 +38,7 @@ def table_lines(reports: Sequence[Report]) -> Iterator[str]:
                 report.verdict,
             ]
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+    yield from aligned(rows)
     notes = [
         f"  {report.op}: {line}" for report in reports for line in _skipped(report)
     ]

@@ -13,7 +13,6 @@ add_library(demo_nodes SHARED
   loops.h
   nodes.cpp
   runtime.cpp
-  transfers.cpp
 )
 set_target_properties(demo_nodes PROPERTIES OUTPUT_NAME "demo")
 target_compile_features(demo_nodes PUBLIC cxx_std_20)

@@ -14,61 +14,58 @@
 
 namespace DERIVGEN_NAMESPACE {
 
-namespace groups {
-extern const fusion::Group softplus_forward;
-extern const fusion::Group softplus_backward;
-extern const fusion::Group softplus_tangents;
-extern const fusion::Group swish_forward;
-extern const fusion::Group swish_backward;
-extern const fusion::Group swish_tangents;
-extern const fusion::Group mish_forward;
-extern const fusion::Group mish_backward;
-extern const fusion::Group mish_tangents;
-extern const fusion::Group gelu_tanh_forward;
-extern const fusion::Group gelu_tanh_backward;
-extern const fusion::Group gelu_tanh_tangents;
-extern const fusion::Group squared_relu_forward;
-extern const fusion::Group squared_relu_backward;
-extern const fusion::Group squared_relu_tangents;
-extern const fusion::Group soft_cap_forward;
-extern const fusion::Group soft_cap_backward;
-extern const fusion::Group soft_cap_tangents;
-extern const fusion::Group swiglu_forward;
-extern const fusion::Group swiglu_backward;
-extern const fusion::Group swiglu_tangents;
-extern const fusion::Group snake_forward;
-extern const fusion::Group snake_backward;
-extern const fusion::Group snake_tangents;
-extern const fusion::Group float8_linear_forward_2;
-extern const fusion::Group float8_linear_forward;
-extern const fusion::Group float8_linear_forward_4;
-extern const fusion::Group float8_linear_forward_3;
-extern const fusion::Group float8_linear_backward_2;
-extern const fusion::Group float8_linear_backward;
-extern const fusion::Group float8_linear_backward_4;
-extern const fusion::Group float8_linear_backward_3;
-extern const fusion::Group float8_linear_backward_6;
-extern const fusion::Group float8_linear_backward_5;
-extern const fusion::Group rms_norm_forward;
-extern const fusion::Group rms_norm_backward;
-extern const fusion::Group rms_norm_tangents;
-extern const fusion::Group rotary_embedding_forward;
-extern const fusion::Group rotary_embedding_backward_2;
-extern const fusion::Group rotary_embedding_backward;
-extern const fusion::Group masked_softmax_forward;
-extern const fusion::Group masked_softmax_backward;
-extern const fusion::Group masked_softmax_tangents;
-extern const fusion::Group log_cosh_forward;
-extern const fusion::Group log_cosh_backward;
-extern const fusion::Group log_cosh_tangents;
-extern const fusion::Group safe_norm_forward;
-extern const fusion::Group safe_norm_backward;
-extern const fusion::Group safe_norm_tangents;
-extern const fusion::Group sincos_forward;
-extern const fusion::Group sincos_backward;
-extern const fusion::Group sincos_tangents;
-extern const fusion::Group multiply_conjugate_backward;
-}  // namespace groups
+namespace fusion::regions {
+extern const Region softplus_forward_region;
+extern const Region softplus_backward_region;
+extern const Region softplus_tangents_region;
+extern const Region swish_forward_region;
+extern const Region swish_backward_region;
+extern const Region swish_tangents_region;
+extern const Region mish_forward_region;
+extern const Region mish_backward_region;
+extern const Region mish_tangents_region;
+extern const Region gelu_tanh_forward_region;
+extern const Region gelu_tanh_backward_region;
+extern const Region gelu_tanh_tangents_region;
+extern const Region squared_relu_forward_region;
+extern const Region squared_relu_backward_region;
+extern const Region squared_relu_tangents_region;
+extern const Region soft_cap_forward_region;
+extern const Region soft_cap_backward_region;
+extern const Region soft_cap_tangents_region;
+extern const Region swiglu_forward_region;
+extern const Region swiglu_backward_region;
+extern const Region swiglu_tangents_region;
+extern const Region snake_forward_region;
+extern const Region snake_backward_region;
+extern const Region snake_tangents_region;
+extern const Region float8_linear_forward_region;
+extern const Region float8_linear_forward_2_region;
+extern const Region float8_linear_backward_region;
+extern const Region float8_linear_backward_2_region;
+extern const Region float8_linear_backward_3_region;
+extern const Region rms_norm_forward_region;
+extern const Region rms_norm_backward_region;
+extern const Region rms_norm_tangents_region;
+extern const Region rotary_embedding_forward_region;
+extern const Region rotary_embedding_backward_region;
+extern const Region rotary_embedding_backward_2_region;
+extern const Region rotary_embedding_tangents_region;
+extern const Region masked_softmax_forward_region;
+extern const Region masked_softmax_backward_region;
+extern const Region masked_softmax_tangents_region;
+extern const Region log_cosh_forward_region;
+extern const Region log_cosh_backward_region;
+extern const Region log_cosh_tangents_region;
+extern const Region safe_norm_forward_region;
+extern const Region safe_norm_backward_region;
+extern const Region safe_norm_tangents_region;
+extern const Region sincos_forward_region;
+extern const Region sincos_backward_region;
+extern const Region sincos_tangents_region;
+extern const Region multiply_conjugate_backward_region;
+extern const Region multiply_conjugate_tangents_region;
+}  // namespace fusion::regions
 
 namespace {
 
@@ -83,7 +80,7 @@ void softplus_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const auto beta = unbox<double>(arguments[1]);
   const fusion::Result<1> fused =
-      fusion::run<1>(groups::softplus_forward, {input, beta, std::vector<c10::SymInt>{}});
+      fusion::run<1>(fusion::regions::softplus_forward_region, {input, beta});
   const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(
       results,
@@ -114,7 +111,8 @@ struct SoftplusBackward0 final : Node {
     const auto& beta = saved.beta;
     const fusion::Result<1> fused =
         fusion::run<1>(
-            groups::softplus_backward, {grad_output, input, beta, fusion::Edge{this, 0}});
+            fusion::regions::softplus_backward_region,
+            {grad_output, input, beta, fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input = is_fused ? std::get<1>(fused) : grad_output * (input * beta).sigmoid();
     results.set(0, std::move(grad_input));
@@ -126,7 +124,7 @@ struct SoftplusBackward0 final : Node {
     const auto beta = unbox<double>(arguments[1]);
     const at::Tensor& input_tangent = tangents.one(0);
     const fusion::Result<1> fused =
-        fusion::run<1>(groups::softplus_tangents, {input_tangent, input, beta});
+        fusion::run<1>(fusion::regions::softplus_tangents_region, {input, input_tangent, beta});
     const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent =
         is_fused ? std::get<1>(fused) : input_tangent * (input * beta).sigmoid();
@@ -167,7 +165,8 @@ constexpr Operator softplus_op_definition{
 void swish_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const auto beta = unbox<double>(arguments[1]);
-  const fusion::Result<1> fused = fusion::run<1>(groups::swish_forward, {input, beta});
+  const fusion::Result<1> fused =
+      fusion::run<1>(fusion::regions::swish_forward_region, {input, beta});
   const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(results, is_fused ? std::get<1>(fused) : input * (input * beta).sigmoid());
 }
@@ -193,7 +192,9 @@ struct SwishBackward0 final : Node {
     const auto input = unpack(saved.input);
     const auto& beta = saved.beta;
     const fusion::Result<1> fused =
-        fusion::run<1>(groups::swish_backward, {grad_output, input, beta, fusion::Edge{this, 0}});
+        fusion::run<1>(
+            fusion::regions::swish_backward_region,
+            {grad_output, input, beta, fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input{};
     if (is_fused) {
@@ -212,7 +213,7 @@ struct SwishBackward0 final : Node {
     const auto beta = unbox<double>(arguments[1]);
     const at::Tensor& input_tangent = tangents.one(0);
     const fusion::Result<1> fused =
-        fusion::run<1>(groups::swish_tangents, {input_tangent, input, beta});
+        fusion::run<1>(fusion::regions::swish_tangents_region, {input, input_tangent, beta});
     const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent{};
     if (is_fused) {
@@ -259,7 +260,8 @@ constexpr Operator swish_op_definition{
 void mish_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor softplus = softplus_op.call<at::Tensor>(input, 1.0);
-  const fusion::Result<1> fused = fusion::run<1>(groups::mish_forward, {input, softplus});
+  const fusion::Result<1> fused =
+      fusion::run<1>(fusion::regions::mish_forward_region, {input, softplus});
   const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(results, is_fused ? std::get<1>(fused) : input * softplus.tanh());
 }
@@ -281,7 +283,8 @@ struct MishBackward0 final : Node {
     }
     const auto input = unpack(saved.input);
     const fusion::Result<1> fused =
-        fusion::run<1>(groups::mish_backward, {grad_output, input, fusion::Edge{this, 0}});
+        fusion::run<1>(
+            fusion::regions::mish_backward_region, {grad_output, input, fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input{};
     if (is_fused) {
@@ -298,7 +301,8 @@ struct MishBackward0 final : Node {
       Values arguments, Values outputs, const Tensors& tangents, Tensors& results) {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& input_tangent = tangents.one(0);
-    const fusion::Result<1> fused = fusion::run<1>(groups::mish_tangents, {input_tangent, input});
+    const fusion::Result<1> fused =
+        fusion::run<1>(fusion::regions::mish_tangents_region, {input, input_tangent});
     const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent{};
     if (is_fused) {
@@ -345,7 +349,7 @@ constexpr Operator mish_op_definition{
 void gelu_tanh_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const fusion::Result<1> fused =
-      fusion::run<1>(groups::gelu_tanh_forward, {input, std::sqrt(2.0 / 3.141592653589793)});
+      fusion::run<1>(fusion::regions::gelu_tanh_forward_region, {input});
   const bool is_fused = std::get<0>(fused);
   at::Tensor chosen{};
   if (is_fused) {
@@ -376,8 +380,8 @@ struct GeluTanhBackward0 final : Node {
     const auto input = unpack(saved.input);
     const fusion::Result<1> fused =
         fusion::run<1>(
-            groups::gelu_tanh_backward,
-            {grad_output, input, std::sqrt(2.0 / 3.141592653589793), fusion::Edge{this, 0}});
+            fusion::regions::gelu_tanh_backward_region,
+            {grad_output, input, fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input{};
     if (is_fused) {
@@ -397,8 +401,7 @@ struct GeluTanhBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& input_tangent = tangents.one(0);
     const fusion::Result<1> fused =
-        fusion::run<1>(
-            groups::gelu_tanh_tangents, {input_tangent, input, std::sqrt(2.0 / 3.141592653589793)});
+        fusion::run<1>(fusion::regions::gelu_tanh_tangents_region, {input, input_tangent});
     const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent{};
     if (is_fused) {
@@ -446,7 +449,8 @@ constexpr Operator gelu_tanh_op_definition{
 
 void squared_relu_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
-  const fusion::Result<1> fused = fusion::run<1>(groups::squared_relu_forward, {input});
+  const fusion::Result<1> fused =
+      fusion::run<1>(fusion::regions::squared_relu_forward_region, {input});
   const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(results, is_fused ? std::get<1>(fused) : input.relu().square());
 }
@@ -468,7 +472,9 @@ struct SquaredReluBackward0 final : Node {
     }
     const auto input = unpack(saved.input);
     const fusion::Result<1> fused =
-        fusion::run<1>(groups::squared_relu_backward, {input, grad_output, fusion::Edge{this, 0}});
+        fusion::run<1>(
+            fusion::regions::squared_relu_backward_region,
+            {grad_output, input, fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input{};
     if (is_fused) {
@@ -485,7 +491,7 @@ struct SquaredReluBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& input_tangent = tangents.one(0);
     const fusion::Result<1> fused =
-        fusion::run<1>(groups::squared_relu_tangents, {input, input_tangent});
+        fusion::run<1>(fusion::regions::squared_relu_tangents_region, {input, input_tangent});
     const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent{};
     if (is_fused) {
@@ -531,7 +537,8 @@ constexpr Operator squared_relu_op_definition{
 void soft_cap_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const auto cap = unbox<double>(arguments[1]);
-  const fusion::Result<1> fused = fusion::run<1>(groups::soft_cap_forward, {input, cap});
+  const fusion::Result<1> fused =
+      fusion::run<1>(fusion::regions::soft_cap_forward_region, {input, cap});
   const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(results, is_fused ? std::get<1>(fused) : (input / cap).tanh() * cap);
 }
@@ -561,7 +568,8 @@ struct SoftCapBackward0 final : Node {
     const auto result = unpack(saved.result);
     const fusion::Result<1> fused =
         fusion::run<1>(
-            groups::soft_cap_backward, {grad_output, result, cap, fusion::Edge{this, 0}});
+            fusion::regions::soft_cap_backward_region,
+            {grad_output, result, cap, fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input =
         is_fused ? std::get<1>(fused) : grad_output * at::rsub((result / cap).square(), 1);
@@ -574,7 +582,7 @@ struct SoftCapBackward0 final : Node {
     const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
     const fusion::Result<1> fused =
-        fusion::run<1>(groups::soft_cap_tangents, {input_tangent, result, cap});
+        fusion::run<1>(fusion::regions::soft_cap_tangents_region, {input_tangent, result, cap});
     const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent =
         is_fused ? std::get<1>(fused) : input_tangent * at::rsub((result / cap).square(), 1);
@@ -615,7 +623,8 @@ constexpr Operator soft_cap_op_definition{
 void swiglu_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& gate = unbox_tensor(arguments[0]);
   const at::Tensor& value = unbox_tensor(arguments[1]);
-  const fusion::Result<1> fused = fusion::run<1>(groups::swiglu_forward, {gate, value});
+  const fusion::Result<1> fused =
+      fusion::run<1>(fusion::regions::swiglu_forward_region, {gate, value});
   const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(results, is_fused ? std::get<1>(fused) : gate * gate.sigmoid() * value);
 }
@@ -647,15 +656,15 @@ struct SwigluBackward0 final : Node {
     const auto value = unpack(saved.value);
     const fusion::Result<2> fused =
         fusion::run<2>(
-            groups::swiglu_backward,
+            fusion::regions::swiglu_backward_region,
             {
-                grad_output,
                 gate,
+                grad_output,
                 value,
-                needs_value,
-                fusion::Edge{this, 1},
+                fusion::Edge{this, 0},
                 needs_gate,
-                fusion::Edge{this, 0}});
+                needs_value,
+                fusion::Edge{this, 1}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor sigmoid{};
     if (!is_fused) {
@@ -688,48 +697,23 @@ struct SwigluBackward0 final : Node {
     const at::Tensor& value = unbox_tensor(arguments[1]);
     const at::Tensor& gate_tangent = tangents.one(0);
     const at::Tensor& value_tangent = tangents.one(1);
-    const fusion::Result<2> fused =
-        fusion::run<2>(
-            groups::swiglu_tangents,
-            {
-                value_tangent,
-                gate,
-                gate_tangent,
-                value,
-                value_tangent.defined(),
-                gate_tangent.defined()});
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            fusion::regions::swiglu_tangents_region, {gate, gate_tangent, value, value_tangent});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor sigmoid{};
-    if (!is_fused) {
-      sigmoid = gate.sigmoid();
-    }
-    at::Tensor chosen{};
-    if (gate_tangent.defined()) {
-      at::Tensor chosen2{};
-      if (is_fused) {
-        chosen2 = std::get<1>(fused);
-      } else {
-        chosen2 =
-            (gate_tangent * sigmoid + gate_tangent * (sigmoid * at::rsub(sigmoid, 1)) * gate) *
-            value;
-      }
-      chosen = chosen2;
+    at::Tensor result_tangent{};
+    if (is_fused) {
+      result_tangent = std::get<1>(fused);
     } else {
-      chosen = at::Tensor();
+      const at::Tensor sigmoid = gate.sigmoid();
+      result_tangent =
+          formulas::add_present(
+              gate_tangent.defined() ?
+              (gate_tangent * sigmoid + gate_tangent * (sigmoid * at::rsub(sigmoid, 1)) * gate) *
+              value :
+              at::Tensor(),
+              value_tangent.defined() ? value_tangent * (gate * sigmoid) : at::Tensor());
     }
-    at::Tensor chosen3{};
-    if (value_tangent.defined()) {
-      at::Tensor chosen4{};
-      if (is_fused) {
-        chosen4 = std::get<2>(fused);
-      } else {
-        chosen4 = value_tangent * (gate * sigmoid);
-      }
-      chosen3 = chosen4;
-    } else {
-      chosen3 = at::Tensor();
-    }
-    at::Tensor result_tangent = formulas::add_present(chosen, chosen3);
     results.set(0, std::move(result_tangent));
   }
 
@@ -768,7 +752,8 @@ constexpr Operator swiglu_op_definition{
 void snake_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor& frequency = unbox_tensor(arguments[1]);
-  const fusion::Result<1> fused = fusion::run<1>(groups::snake_forward, {input, frequency});
+  const fusion::Result<1> fused =
+      fusion::run<1>(fusion::regions::snake_forward_region, {frequency, input});
   const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(
       results, is_fused ? std::get<1>(fused) : input + (frequency * input).sin().square());
@@ -798,15 +783,15 @@ struct SnakeBackward0 final : Node {
     const auto frequency = unpack(saved.frequency);
     const fusion::Result<2> fused =
         fusion::run<2>(
-            groups::snake_backward,
+            fusion::regions::snake_backward_region,
             {
+                frequency,
                 grad_output,
                 input,
-                frequency,
-                needs_frequency,
                 fusion::Edge{this, 1},
-                needs_input,
-                fusion::Edge{this, 0}});
+                fusion::Edge{this, 0},
+                needs_frequency,
+                needs_input});
     const bool is_fused = std::get<0>(fused);
     at::Tensor ripple{};
     if (!is_fused) {
@@ -838,46 +823,21 @@ struct SnakeBackward0 final : Node {
     const at::Tensor& frequency = unbox_tensor(arguments[1]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& frequency_tangent = tangents.one(1);
-    const fusion::Result<2> fused =
-        fusion::run<2>(
-            groups::snake_tangents,
-            {
-                frequency_tangent,
-                frequency,
-                input,
-                input_tangent,
-                frequency_tangent.defined(),
-                input_tangent.defined()});
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            fusion::regions::snake_tangents_region,
+            {frequency, frequency_tangent, input, input_tangent});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor ripple{};
-    if (!is_fused) {
-      ripple = (frequency * 2 * input).sin();
-    }
-    at::Tensor chosen{};
-    if (input_tangent.defined()) {
-      at::Tensor chosen2{};
-      if (is_fused) {
-        chosen2 = std::get<1>(fused);
-      } else {
-        chosen2 = input_tangent * (frequency * ripple + 1);
-      }
-      chosen = chosen2;
+    at::Tensor result_tangent{};
+    if (is_fused) {
+      result_tangent = std::get<1>(fused);
     } else {
-      chosen = at::Tensor();
+      const at::Tensor ripple = (frequency * 2 * input).sin();
+      result_tangent =
+          formulas::add_present(
+              input_tangent.defined() ? input_tangent * (frequency * ripple + 1) : at::Tensor(),
+              frequency_tangent.defined() ? frequency_tangent * ripple * input : at::Tensor());
     }
-    at::Tensor chosen3{};
-    if (frequency_tangent.defined()) {
-      at::Tensor chosen4{};
-      if (is_fused) {
-        chosen4 = std::get<2>(fused);
-      } else {
-        chosen4 = frequency_tangent * ripple * input;
-      }
-      chosen3 = chosen4;
-    } else {
-      chosen3 = at::Tensor();
-    }
-    at::Tensor result_tangent = formulas::add_present(chosen, chosen3);
     results.set(0, std::move(result_tangent));
   }
 
@@ -1033,42 +993,34 @@ constexpr Operator project_op_definition{
 void float8_linear_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor& weight = unbox_tensor(arguments[1]);
+  const fusion::Result<2> fused =
+      fusion::run<2>(
+          fusion::regions::float8_linear_forward_region,
+          {input, formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
+  const bool is_fused = std::get<0>(fused);
   at::Tensor float8_scale_input{};
-  if (input.sym_numel() > 0) {
-    const at::Tensor amax = input.detach().abs().amax();
-    const fusion::Result<1> fused =
-        fusion::run<1>(
-            groups::float8_linear_forward_2,
-            {amax, at::ScalarType::Float, formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
-    const bool is_fused = std::get<0>(fused);
-    float8_scale_input =
-        is_fused ?
-        std::get<1>(fused) :
-        at::_ops::clamp::call(amax.to(at::ScalarType::Float), 1e-12, std::nullopt).reciprocal() *
-        formulas::finfo(at::ScalarType::Float8_e4m3fn, "max");
+  if (is_fused) {
+    float8_scale_input = std::get<1>(fused);
   } else {
-    float8_scale_input =
+    const at::Tensor float8_scale_input2 =
+        input.sym_numel() > 0 ?
+        at::_ops::clamp::call(
+            input.detach().abs().amax().to(at::ScalarType::Float),
+            1e-12,
+            std::nullopt).reciprocal() *
+        formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
         input.new_ones_symint(
             std::vector<c10::SymInt>{},
             at::ScalarType::Float,
             std::nullopt,
             std::nullopt,
             std::nullopt);
+    float8_scale_input = float8_scale_input2;
   }
-  const fusion::Result<1> fused2 =
-      fusion::run<1>(
-          groups::float8_linear_forward,
-          {
-              input,
-              float8_scale_input,
-              at::ScalarType::Float,
-              -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-              formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
-  const bool is_fused2 = std::get<0>(fused2);
   const at::Tensor scaled_cast_input =
       (
-          is_fused2 ?
-          std::get<1>(fused2) :
+          is_fused ?
+          std::get<2>(fused) :
           at::_ops::clamp::call(
               input.to(at::ScalarType::Float) * float8_scale_input,
               at::Scalar(-formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")),
@@ -1078,42 +1030,34 @@ void float8_linear_op_kernel(Values arguments, Stack& results) {
                       "max")))).to(at::ScalarType::Float8_e4m3fn).to(at::ScalarType::Float) /
       float8_scale_input;
   const at::Tensor through_float8_input = scaled_cast_input.to(input.scalar_type());
+  const fusion::Result<2> fused2 =
+      fusion::run<2>(
+          fusion::regions::float8_linear_forward_2_region,
+          {weight, formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
+  const bool is_fused2 = std::get<0>(fused2);
   at::Tensor float8_scale_weight{};
-  if (weight.sym_numel() > 0) {
-    const at::Tensor amax2 = weight.detach().abs().amax();
-    const fusion::Result<1> fused3 =
-        fusion::run<1>(
-            groups::float8_linear_forward_4,
-            {amax2, at::ScalarType::Float, formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
-    const bool is_fused3 = std::get<0>(fused3);
-    float8_scale_weight =
-        is_fused3 ?
-        std::get<1>(fused3) :
-        at::_ops::clamp::call(amax2.to(at::ScalarType::Float), 1e-12, std::nullopt).reciprocal() *
-        formulas::finfo(at::ScalarType::Float8_e4m3fn, "max");
+  if (is_fused2) {
+    float8_scale_weight = std::get<1>(fused2);
   } else {
-    float8_scale_weight =
+    const at::Tensor float8_scale_weight2 =
+        weight.sym_numel() > 0 ?
+        at::_ops::clamp::call(
+            weight.detach().abs().amax().to(at::ScalarType::Float),
+            1e-12,
+            std::nullopt).reciprocal() *
+        formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
         weight.new_ones_symint(
             std::vector<c10::SymInt>{},
             at::ScalarType::Float,
             std::nullopt,
             std::nullopt,
             std::nullopt);
+    float8_scale_weight = float8_scale_weight2;
   }
-  const fusion::Result<1> fused4 =
-      fusion::run<1>(
-          groups::float8_linear_forward_3,
-          {
-              weight,
-              float8_scale_weight,
-              at::ScalarType::Float,
-              -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-              formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
-  const bool is_fused4 = std::get<0>(fused4);
   const at::Tensor scaled_cast_weight =
       (
-          is_fused4 ?
-          std::get<1>(fused4) :
+          is_fused2 ?
+          std::get<2>(fused2) :
           at::_ops::clamp::call(
               weight.to(at::ScalarType::Float) * float8_scale_weight,
               at::Scalar(-formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")),
@@ -1178,42 +1122,34 @@ struct Float8LinearBackward0 final : Node {
     const auto& weight_layout = saved.weight_layout;
     const auto& weight_device = saved.weight_device;
     const auto& weight_dtype = saved.weight_dtype;
+    const fusion::Result<2> fused =
+        fusion::run<2>(
+            fusion::regions::float8_linear_backward_region,
+            {grad_output, formulas::finfo(at::ScalarType::Float8_e5m2, "max")});
+    const bool is_fused = std::get<0>(fused);
     at::Tensor float8_scale_grad{};
-    if (grad_output.sym_numel() > 0) {
-      const at::Tensor amax = grad_output.detach().abs().amax();
-      const fusion::Result<1> fused =
-          fusion::run<1>(
-              groups::float8_linear_backward_2,
-              {amax, at::ScalarType::Float, formulas::finfo(at::ScalarType::Float8_e5m2, "max")});
-      const bool is_fused = std::get<0>(fused);
-      float8_scale_grad =
-          is_fused ?
-          std::get<1>(fused) :
-          at::_ops::clamp::call(amax.to(at::ScalarType::Float), 1e-12, std::nullopt).reciprocal() *
-          formulas::finfo(at::ScalarType::Float8_e5m2, "max");
+    if (is_fused) {
+      float8_scale_grad = std::get<1>(fused);
     } else {
-      float8_scale_grad =
+      const at::Tensor float8_scale_grad2 =
+          grad_output.sym_numel() > 0 ?
+          at::_ops::clamp::call(
+              grad_output.detach().abs().amax().to(at::ScalarType::Float),
+              1e-12,
+              std::nullopt).reciprocal() *
+          formulas::finfo(at::ScalarType::Float8_e5m2, "max") :
           grad_output.new_ones_symint(
               std::vector<c10::SymInt>{},
               at::ScalarType::Float,
               std::nullopt,
               std::nullopt,
               std::nullopt);
+      float8_scale_grad = float8_scale_grad2;
     }
-    const fusion::Result<1> fused2 =
-        fusion::run<1>(
-            groups::float8_linear_backward,
-            {
-                grad_output,
-                float8_scale_grad,
-                at::ScalarType::Float,
-                -formulas::finfo(at::ScalarType::Float8_e5m2, "max"),
-                formulas::finfo(at::ScalarType::Float8_e5m2, "max")});
-    const bool is_fused2 = std::get<0>(fused2);
     const at::Tensor scaled_cast_grad =
         (
-            is_fused2 ?
-            std::get<1>(fused2) :
+            is_fused ?
+            std::get<2>(fused) :
             at::_ops::clamp::call(
                 grad_output.to(at::ScalarType::Float) * float8_scale_grad,
                 at::Scalar(-formulas::finfo(at::ScalarType::Float8_e5m2, "max")),
@@ -1225,46 +1161,39 @@ struct Float8LinearBackward0 final : Node {
     const at::Tensor grad_float8 = scaled_cast_grad.to(grad_output.scalar_type());
     at::Tensor grad_input{};
     if (needs_input) {
+      const fusion::Result<2> fused2 =
+          fusion::run<2>(
+              fusion::regions::float8_linear_backward_2_region,
+              {
+                  weight,
+                  formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
+                  weight_device,
+                  weight_layout,
+                  weight_numel});
+      const bool is_fused2 = std::get<0>(fused2);
       at::Tensor float8_scale_weight{};
-      if (weight_numel > 0) {
-        const at::Tensor amax2 = weight.detach().abs().amax();
-        const fusion::Result<1> fused3 =
-            fusion::run<1>(
-                groups::float8_linear_backward_4,
-                {
-                    amax2,
-                    at::ScalarType::Float,
-                    formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
-        const bool is_fused3 = std::get<0>(fused3);
-        float8_scale_weight =
-            is_fused3 ?
-            std::get<1>(fused3) :
-            at::_ops::clamp::call(
-                amax2.to(at::ScalarType::Float), 1e-12, std::nullopt).reciprocal() *
-            formulas::finfo(at::ScalarType::Float8_e4m3fn, "max");
+      if (is_fused2) {
+        float8_scale_weight = std::get<1>(fused2);
       } else {
-        float8_scale_weight =
+        const at::Tensor float8_scale_weight2 =
+            weight_numel > 0 ?
+            at::_ops::clamp::call(
+                weight.detach().abs().amax().to(at::ScalarType::Float),
+                1e-12,
+                std::nullopt).reciprocal() *
+            formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
             at::ones_symint(
                 std::vector<c10::SymInt>{},
                 at::ScalarType::Float,
                 weight_layout,
                 weight_device,
                 std::nullopt);
+        float8_scale_weight = float8_scale_weight2;
       }
-      const fusion::Result<1> fused4 =
-          fusion::run<1>(
-              groups::float8_linear_backward_3,
-              {
-                  weight,
-                  float8_scale_weight,
-                  at::ScalarType::Float,
-                  -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-                  formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
-      const bool is_fused4 = std::get<0>(fused4);
       const at::Tensor scaled_cast_weight =
           (
-              is_fused4 ?
-              std::get<1>(fused4) :
+              is_fused2 ?
+              std::get<2>(fused2) :
               at::_ops::clamp::call(
                   weight.to(at::ScalarType::Float) * float8_scale_weight,
                   at::Scalar(-formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")),
@@ -1280,46 +1209,39 @@ struct Float8LinearBackward0 final : Node {
     if (needs_weight) {
       const at::Tensor rows =
           grad_float8.reshape_symint(std::vector<c10::SymInt>{-1, grad_output.sym_size(-1)});
+      const fusion::Result<2> fused3 =
+          fusion::run<2>(
+              fusion::regions::float8_linear_backward_3_region,
+              {
+                  input,
+                  input_device,
+                  input_layout,
+                  input_numel,
+                  formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
+      const bool is_fused3 = std::get<0>(fused3);
       at::Tensor float8_scale_input{};
-      if (input_numel > 0) {
-        const at::Tensor amax3 = input.detach().abs().amax();
-        const fusion::Result<1> fused5 =
-            fusion::run<1>(
-                groups::float8_linear_backward_6,
-                {
-                    amax3,
-                    at::ScalarType::Float,
-                    formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
-        const bool is_fused5 = std::get<0>(fused5);
-        float8_scale_input =
-            is_fused5 ?
-            std::get<1>(fused5) :
-            at::_ops::clamp::call(
-                amax3.to(at::ScalarType::Float), 1e-12, std::nullopt).reciprocal() *
-            formulas::finfo(at::ScalarType::Float8_e4m3fn, "max");
+      if (is_fused3) {
+        float8_scale_input = std::get<1>(fused3);
       } else {
-        float8_scale_input =
+        const at::Tensor float8_scale_input2 =
+            input_numel > 0 ?
+            at::_ops::clamp::call(
+                input.detach().abs().amax().to(at::ScalarType::Float),
+                1e-12,
+                std::nullopt).reciprocal() *
+            formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
             at::ones_symint(
                 std::vector<c10::SymInt>{},
                 at::ScalarType::Float,
                 input_layout,
                 input_device,
                 std::nullopt);
+        float8_scale_input = float8_scale_input2;
       }
-      const fusion::Result<1> fused6 =
-          fusion::run<1>(
-              groups::float8_linear_backward_5,
-              {
-                  input,
-                  float8_scale_input,
-                  at::ScalarType::Float,
-                  -formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
-                  formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
-      const bool is_fused6 = std::get<0>(fused6);
       const at::Tensor scaled_cast_input =
           (
-              is_fused6 ?
-              std::get<1>(fused6) :
+              is_fused3 ?
+              std::get<2>(fused3) :
               at::_ops::clamp::call(
                   input.to(at::ScalarType::Float) * float8_scale_input,
                   at::Scalar(-formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")),
@@ -1383,42 +1305,28 @@ constexpr Operator float8_linear_op_definition{
         "_float8_linear_batched(Tensor input, Tensor weight, SymInt[] _vmap_levels) -> Tensor",
 };
 
-// _rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-6) -> (Tensor, Tensor, Tensor, Tensor)
+// _rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-6) -> (Tensor, Tensor)
 
 void rms_norm_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const at::Tensor& weight = unbox_tensor(arguments[1]);
   const auto eps = unbox<double>(arguments[2]);
-  const fusion::Result<4> fused =
-      fusion::run<4>(groups::rms_norm_forward, {input, weight, std::vector<int64_t>{-1}, eps});
+  const fusion::Result<2> fused =
+      fusion::run<2>(fusion::regions::rms_norm_forward_region, {input, weight, eps});
   const bool is_fused = std::get<0>(fused);
-  at::Tensor chosen{};
   at::Tensor inverse_rms{};
-  at::Tensor chosen2{};
-  at::Tensor chosen3{};
   if (is_fused) {
-    chosen = std::get<4>(fused);
-    inverse_rms = std::get<3>(fused);
-    chosen2 = std::get<2>(fused);
-    chosen3 = std::get<1>(fused);
+    inverse_rms = std::get<1>(fused);
   } else {
-    const at::Tensor mean = input.square().mean(std::vector<int64_t>{-1}, true);
-    const at::Tensor total = mean + eps;
-    const at::Tensor inverse_rms2 = total.rsqrt();
-    chosen = input * inverse_rms2 * weight;
+    const at::Tensor inverse_rms2 =
+        (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
     inverse_rms = inverse_rms2;
-    chosen2 = total;
-    chosen3 = mean;
   }
   push<std::tuple<at::Tensor,
-  at::Tensor,
-  at::Tensor,
   at::Tensor>>(
       results,
       std::tuple<at::Tensor,
-      at::Tensor,
-      at::Tensor,
-      at::Tensor>(chosen, inverse_rms, chosen2, chosen3));
+      at::Tensor>(is_fused ? std::get<2>(fused) : input * inverse_rms * weight, inverse_rms));
 }
 
 struct RmsNormBackward0 final : Node {
@@ -1460,39 +1368,20 @@ struct RmsNormBackward0 final : Node {
     const auto weight = unpack(saved.weight);
     const auto& eps = saved.eps;
     const auto kept_inverse_rms = unpack(saved.kept_inverse_rms);
-    c10::SymInt chosen{};
-    std::optional<c10::SymInt> chosen2{};
-    if (needs_input) {
-      chosen =
-          formulas::length(input_sizes) == 0 ?
-          formulas::list_product(input_sizes) :
-          formulas::item(input_sizes, -1);
-      chosen2 = std::optional<c10::SymInt>(chosen);
-    } else {
-      chosen2 = std::nullopt;
-    }
     const fusion::Result<2> fused =
         fusion::run<2>(
-            groups::rms_norm_backward,
+            fusion::regions::rms_norm_backward_region,
             {
                 grad_output,
                 input,
                 kept_inverse_rms,
                 weight,
-                needs_weight,
-                formulas::is_differentiating(),
-                fusion::Edge{this, 1},
-                needs_input,
-                needs_input ?
-                std::optional<std::vector<c10::SymInt>>(
-                    formulas::reduced_shape(
-                        input_sizes,
-                        std::optional<std::vector<int64_t>>(std::vector<int64_t>{-1}),
-                        true)) :
-                std::optional<std::vector<c10::SymInt>>(),
-                chosen2,
+                fusion::Edge{this, 0},
                 input_sizes,
-                fusion::Edge{this, 0}});
+                formulas::is_differentiating(),
+                needs_input,
+                needs_weight,
+                fusion::Edge{this, 1}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor inverse_rms{};
     if (!is_fused) {
@@ -1519,7 +1408,10 @@ struct RmsNormBackward0 final : Node {
             (inverse_rms * -0.5) *
             inverse_rms *
             inverse_rms /
-            at::Scalar(chosen);
+            at::Scalar(
+                formulas::length(input_sizes) == 0 ?
+                formulas::list_product(input_sizes) :
+                formulas::item(input_sizes, -1));
         grad_input = share * (input * 2) + (product * inverse_rms).sum_to_size_symint(input_sizes);
       }
     }
@@ -1542,56 +1434,31 @@ struct RmsNormBackward0 final : Node {
     const auto eps = unbox<double>(arguments[2]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& weight_tangent = tangents.one(1);
-    const fusion::Result<2> fused =
-        fusion::run<2>(
-            groups::rms_norm_tangents,
-            {
-                weight_tangent,
-                input,
-                input_tangent,
-                weight,
-                weight_tangent.defined(),
-                std::vector<int64_t>{-1},
-                eps,
-                input_tangent.defined()});
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            fusion::regions::rms_norm_tangents_region,
+            {input, input_tangent, weight, weight_tangent, eps});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor inverse_rms{};
-    if (!is_fused) {
-      inverse_rms = (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
-    }
-    at::Tensor chosen{};
-    if (input_tangent.defined()) {
-      at::Tensor chosen2{};
-      if (is_fused) {
-        chosen2 = std::get<1>(fused);
-      } else {
-        chosen2 =
-            (
-                input_tangent * inverse_rms +
-                (input_tangent * (input * 2)).mean(std::vector<int64_t>{-1}, true) *
-                (inverse_rms * -0.5) *
-                inverse_rms *
-                inverse_rms *
-                input) *
-            weight;
-      }
-      chosen = chosen2;
+    at::Tensor result_tangent{};
+    if (is_fused) {
+      result_tangent = std::get<1>(fused);
     } else {
-      chosen = at::Tensor();
+      const at::Tensor inverse_rms =
+          (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
+      result_tangent =
+          formulas::add_present(
+              input_tangent.defined() ?
+              (
+                  input_tangent * inverse_rms +
+                  (input_tangent * (input * 2)).mean(std::vector<int64_t>{-1}, true) *
+                  (inverse_rms * -0.5) *
+                  inverse_rms *
+                  inverse_rms *
+                  input) *
+              weight :
+              at::Tensor(),
+              weight_tangent.defined() ? weight_tangent * (input * inverse_rms) : at::Tensor());
     }
-    at::Tensor chosen3{};
-    if (weight_tangent.defined()) {
-      at::Tensor chosen4{};
-      if (is_fused) {
-        chosen4 = std::get<2>(fused);
-      } else {
-        chosen4 = weight_tangent * (input * inverse_rms);
-      }
-      chosen3 = chosen4;
-    } else {
-      chosen3 = at::Tensor();
-    }
-    at::Tensor result_tangent = formulas::add_present(chosen, chosen3);
     results.set(0, std::move(result_tangent));
   }
 
@@ -1621,14 +1488,14 @@ constexpr Derivatives rms_norm_op_derivatives[] = {
 
 constexpr Operator rms_norm_op_definition{
     .schema =
-        "_rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-06) -> (Tensor, Tensor, Tensor, Tensor)",
+        "_rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-06) -> (Tensor, Tensor)",
     .title = "demo::rms_norm",
     .kernel = rms_norm_op_kernel,
     .derivatives = rms_norm_op_derivatives,
     .wrapper = "rms_norm(Tensor input, Tensor weight, float eps=1e-06) -> Tensor",
     .shown = {0},
     .batched =
-        "__rms_norm_with_hidden_batched(Tensor input, Tensor weight, float eps, SymInt[] _vmap_levels) -> (Tensor, Tensor, Tensor, Tensor)",
+        "__rms_norm_with_hidden_batched(Tensor input, Tensor weight, float eps, SymInt[] _vmap_levels) -> (Tensor, Tensor)",
 };
 
 // rotary_embedding(Tensor input, Tensor cos, Tensor sin) -> Tensor
@@ -1646,7 +1513,8 @@ void rotary_embedding_op_kernel(Values arguments, Stack& results) {
                   -1, std::nullopt, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
           -1);
   const fusion::Result<1> fused =
-      fusion::run<1>(groups::rotary_embedding_forward, {input, cos, swap_halves_input, sin});
+      fusion::run<1>(
+          fusion::regions::rotary_embedding_forward_region, {cos, input, sin, swap_halves_input});
   const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(results, is_fused ? std::get<1>(fused) : input * cos + swap_halves_input * sin);
 }
@@ -1695,8 +1563,8 @@ struct RotaryEmbeddingBackward0 final : Node {
     if (needs_input || needs_cos) {
       fused =
           fusion::run<2>(
-              groups::rotary_embedding_backward_2,
-              {grad_output, input, sin, needs_cos, fusion::Edge{this, 1}, needs_input});
+              fusion::regions::rotary_embedding_backward_region,
+              {grad_output, input, sin, fusion::Edge{this, 1}, needs_cos, needs_input});
       is_fused = std::get<0>(fused);
     }
     at::Tensor grad_input{};
@@ -1723,8 +1591,8 @@ struct RotaryEmbeddingBackward0 final : Node {
               -1);
       const fusion::Result<1> fused2 =
           fusion::run<1>(
-              groups::rotary_embedding_backward,
-              {grad_output, cos, swap_back, fusion::Edge{this, 0}});
+              fusion::regions::rotary_embedding_backward_2_region,
+              {cos, grad_output, swap_back, fusion::Edge{this, 0}});
       const bool is_fused2 = std::get<0>(fused2);
       grad_input = is_fused2 ? std::get<1>(fused2) : grad_output * cos + swap_back;
     }
@@ -1761,9 +1629,27 @@ struct RotaryEmbeddingBackward0 final : Node {
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& cos_tangent = tangents.one(1);
     const at::Tensor& sin_tangent = tangents.one(2);
+    at::Tensor swap_halves_input{};
     at::Tensor chosen{};
+    if (sin_tangent.defined()) {
+      swap_halves_input =
+          at::cat(
+              std::vector<at::Tensor>{
+                  -input.slice_symint(
+                      -1, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)), std::nullopt),
+                  input.slice_symint(
+                      -1,
+                      std::nullopt,
+                      formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
+              -1);
+      chosen = swap_halves_input;
+    } else {
+      chosen = at::Tensor();
+    }
+    at::Tensor swap_halves_tangent{};
+    at::Tensor chosen2{};
     if (input_tangent.defined()) {
-      const at::Tensor swap_halves_tangent =
+      swap_halves_tangent =
           at::cat(
               std::vector<at::Tensor>{
                   -input_tangent.slice_symint(
@@ -1775,33 +1661,39 @@ struct RotaryEmbeddingBackward0 final : Node {
                       std::nullopt,
                       formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)))},
               -1);
-      chosen = swap_halves_tangent * sin;
-    } else {
-      chosen = at::Tensor();
-    }
-    at::Tensor chosen2{};
-    if (sin_tangent.defined()) {
-      const at::Tensor swap_halves_input =
-          at::cat(
-              std::vector<at::Tensor>{
-                  -input.slice_symint(
-                      -1, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)), std::nullopt),
-                  input.slice_symint(
-                      -1,
-                      std::nullopt,
-                      formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
-              -1);
-      chosen2 = swap_halves_input * sin_tangent;
+      chosen2 = swap_halves_tangent;
     } else {
       chosen2 = at::Tensor();
     }
-    at::Tensor result_tangent =
-        formulas::add_present(
-            formulas::add_present(
-                formulas::add_present(
-                    input_tangent.defined() ? input_tangent * cos : at::Tensor(), chosen),
-                cos_tangent.defined() ? input * cos_tangent : at::Tensor()),
-            chosen2);
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            fusion::regions::rotary_embedding_tangents_region,
+            {cos, cos_tangent, input, input_tangent, sin, sin_tangent, chosen, chosen2});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor result_tangent{};
+    if (is_fused) {
+      result_tangent = std::get<1>(fused);
+    } else {
+      at::Tensor chosen3{};
+      if (input_tangent.defined()) {
+        chosen3 = swap_halves_tangent * sin;
+      } else {
+        chosen3 = at::Tensor();
+      }
+      at::Tensor chosen4{};
+      if (sin_tangent.defined()) {
+        chosen4 = swap_halves_input * sin_tangent;
+      } else {
+        chosen4 = at::Tensor();
+      }
+      result_tangent =
+          formulas::add_present(
+              formulas::add_present(
+                  formulas::add_present(
+                      input_tangent.defined() ? input_tangent * cos : at::Tensor(), chosen3),
+                  cos_tangent.defined() ? input * cos_tangent : at::Tensor()),
+              chosen4);
+    }
     results.set(0, std::move(result_tangent));
   }
 
@@ -1844,15 +1736,7 @@ void masked_softmax_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& mask = unbox_tensor(arguments[1]);
   const auto dim = unbox<int64_t>(arguments[2]);
   const fusion::Result<1> fused =
-      fusion::run<1>(
-          groups::masked_softmax_forward,
-          {
-              mask,
-              input,
-              formulas::finfo(input.scalar_type(), "min"),
-              at::isFloatingType(input.scalar_type()),
-              at::ScalarType::Float,
-              std::vector<int64_t>{dim}});
+      fusion::run<1>(fusion::regions::masked_softmax_forward_region, {input, mask, dim});
   const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(
       results,
@@ -1889,8 +1773,8 @@ struct MaskedSoftmaxBackward0 final : Node {
     const auto result = unpack(saved.result);
     const fusion::Result<1> fused =
         fusion::run<1>(
-            groups::masked_softmax_backward,
-            {result, grad_output, std::vector<int64_t>{dim}, fusion::Edge{this, 0}});
+            fusion::regions::masked_softmax_backward_region,
+            {grad_output, result, dim, fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input =
         is_fused ?
@@ -1906,7 +1790,7 @@ struct MaskedSoftmaxBackward0 final : Node {
     const at::Tensor& input_tangent = tangents.one(0);
     const fusion::Result<1> fused =
         fusion::run<1>(
-            groups::masked_softmax_tangents, {result, input_tangent, std::vector<int64_t>{dim}});
+            fusion::regions::masked_softmax_tangents_region, {input_tangent, result, dim});
     const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent =
         is_fused ?
@@ -2017,7 +1901,7 @@ constexpr Operator reverse_cumsum_op_definition{
 
 void log_cosh_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
-  const fusion::Result<1> fused = fusion::run<1>(groups::log_cosh_forward, {input});
+  const fusion::Result<1> fused = fusion::run<1>(fusion::regions::log_cosh_forward_region, {input});
   const bool is_fused = std::get<0>(fused);
   at::Tensor chosen{};
   if (is_fused) {
@@ -2046,7 +1930,8 @@ struct LogCoshBackward0 final : Node {
     }
     const auto input = unpack(saved.input);
     const fusion::Result<1> fused =
-        fusion::run<1>(groups::log_cosh_backward, {grad_output, input, fusion::Edge{this, 0}});
+        fusion::run<1>(
+            fusion::regions::log_cosh_backward_region, {grad_output, input, fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input = is_fused ? std::get<1>(fused) : grad_output * input.tanh();
     results.set(0, std::move(grad_input));
@@ -2057,7 +1942,7 @@ struct LogCoshBackward0 final : Node {
     const at::Tensor& input = unbox_tensor(arguments[0]);
     const at::Tensor& input_tangent = tangents.one(0);
     const fusion::Result<1> fused =
-        fusion::run<1>(groups::log_cosh_tangents, {input_tangent, input});
+        fusion::run<1>(fusion::regions::log_cosh_tangents_region, {input, input_tangent});
     const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent = is_fused ? std::get<1>(fused) : input_tangent * input.tanh();
     results.set(0, std::move(result_tangent));
@@ -2097,7 +1982,7 @@ constexpr Operator log_cosh_op_definition{
 void safe_norm_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const fusion::Result<1> fused =
-      fusion::run<1>(groups::safe_norm_forward, {input, std::vector<int64_t>{-1}});
+      fusion::run<1>(fusion::regions::safe_norm_forward_region, {input});
   const bool is_fused = std::get<0>(fused);
   push<at::Tensor>(
       results, is_fused ? std::get<1>(fused) : input.square().sum(std::vector<int64_t>{-1}).sqrt());
@@ -2128,8 +2013,8 @@ struct SafeNormBackward0 final : Node {
     const auto result = unpack(saved.result);
     const fusion::Result<1> fused =
         fusion::run<1>(
-            groups::safe_norm_backward,
-            {grad_output, result, result, input, int64_t{-1}, fusion::Edge{this, 0}});
+            fusion::regions::safe_norm_backward_region,
+            {grad_output, input, result, fusion::Edge{this, 0}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input{};
     if (is_fused) {
@@ -2147,9 +2032,7 @@ struct SafeNormBackward0 final : Node {
     const at::Tensor& result = unbox_tensor(outputs[0]);
     const at::Tensor& input_tangent = tangents.one(0);
     const fusion::Result<1> fused =
-        fusion::run<1>(
-            groups::safe_norm_tangents,
-            {input, input_tangent, result, result, std::vector<int64_t>{-1}});
+        fusion::run<1>(fusion::regions::safe_norm_tangents_region, {input, input_tangent, result});
     const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent{};
     if (is_fused) {
@@ -2196,7 +2079,7 @@ constexpr Operator safe_norm_op_definition{
 
 void sincos_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
-  const fusion::Result<2> fused = fusion::run<2>(groups::sincos_forward, {input});
+  const fusion::Result<2> fused = fusion::run<2>(fusion::regions::sincos_forward_region, {input});
   const bool is_fused = std::get<0>(fused);
   push<std::tuple<at::Tensor,
   at::Tensor>>(
@@ -2234,25 +2117,28 @@ struct SincosBackward0 final : Node {
     const auto& sine_metadata = saved.sine_metadata;
     const auto cosine = unpack(saved.cosine);
     const auto& cosine_metadata = saved.cosine_metadata;
-    const at::Tensor grad_sine_or_zeros = formulas::or_zeros(grad_sine, sine_metadata);
-    const at::Tensor grad_cosine_or_zeros = formulas::or_zeros(grad_cosine, cosine_metadata);
     const fusion::Result<1> fused =
         fusion::run<1>(
-            groups::sincos_backward,
+            fusion::regions::sincos_backward_region,
             {
-                grad_sine_or_zeros,
                 cosine,
-                grad_cosine_or_zeros,
+                grad_cosine,
+                grad_sine,
                 sine,
-                grad_sine.defined(),
-                grad_cosine.defined(),
-                fusion::Edge{this, 0}});
+                cosine_metadata,
+                fusion::Edge{this, 0},
+                sine_metadata});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor grad_input =
-        is_fused ?
-        std::get<1>(fused) :
-        formulas::zero_unless(grad_sine.defined(), grad_sine_or_zeros * cosine) -
-        formulas::zero_unless(grad_cosine.defined(), grad_cosine_or_zeros * sine);
+    at::Tensor grad_input{};
+    if (is_fused) {
+      grad_input = std::get<1>(fused);
+    } else {
+      const at::Tensor grad_sine_or_zeros = formulas::or_zeros(grad_sine, sine_metadata);
+      const at::Tensor grad_cosine_or_zeros = formulas::or_zeros(grad_cosine, cosine_metadata);
+      grad_input =
+          formulas::zero_unless(grad_sine.defined(), grad_sine_or_zeros * cosine) -
+          formulas::zero_unless(grad_cosine.defined(), grad_cosine_or_zeros * sine);
+    }
     results.set(0, std::move(grad_input));
   }
 
@@ -2262,7 +2148,7 @@ struct SincosBackward0 final : Node {
     const at::Tensor& cosine = unbox_tensor(outputs[1]);
     const at::Tensor& input_tangent = tangents.one(0);
     const fusion::Result<2> fused =
-        fusion::run<2>(groups::sincos_tangents, {input_tangent, sine, cosine});
+        fusion::run<2>(fusion::regions::sincos_tangents_region, {cosine, input_tangent, sine});
     const bool is_fused = std::get<0>(fused);
     at::Tensor sine_tangent = is_fused ? std::get<1>(fused) : input_tangent * cosine;
     at::Tensor cosine_tangent = is_fused ? std::get<2>(fused) : -input_tangent * sine;
@@ -2348,33 +2234,37 @@ struct MultiplyConjugateBackward0 final : Node {
     const auto& other_is_complex = saved.other_is_complex;
     const fusion::Result<2> fused =
         fusion::run<2>(
-            groups::multiply_conjugate_backward,
+            fusion::regions::multiply_conjugate_backward_region,
             {
                 grad_output,
                 input,
                 other,
-                needs_other,
-                needs_other ? at::isComplexType(other_dtype) : false,
-                fusion::Edge{this, 1},
+                fusion::Edge{this, 0},
+                input_is_complex,
                 needs_input,
-                fusion::Edge{this, 0}});
+                needs_other,
+                other_dtype,
+                fusion::Edge{this, 1},
+                other_is_complex});
     const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input{};
     if (needs_input) {
       grad_input =
-          formulas::match_domain(
-              is_fused ? std::get<1>(fused) : grad_output * other, input_is_complex);
+          is_fused ?
+          std::get<1>(fused) :
+          formulas::match_domain(grad_output * other, input_is_complex);
     }
     at::Tensor grad_other{};
     if (needs_other) {
-      at::Tensor chosen{};
       if (is_fused) {
-        chosen = std::get<2>(fused);
+        grad_other = std::get<2>(fused);
       } else {
         const at::Tensor product = grad_output * input.conj();
-        chosen = (at::isComplexType(other_dtype) ? product : at::real(product)).conj();
+        grad_other =
+            formulas::match_domain(
+                (at::isComplexType(other_dtype) ? product : at::real(product)).conj(),
+                other_is_complex);
       }
-      grad_other = formulas::match_domain(chosen, other_is_complex);
     }
     results.set(0, std::move(grad_input));
     results.set(1, std::move(grad_other));
@@ -2386,7 +2276,14 @@ struct MultiplyConjugateBackward0 final : Node {
     const at::Tensor& other = unbox_tensor(arguments[1]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& other_tangent = tangents.one(1);
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            fusion::regions::multiply_conjugate_tangents_region,
+            {input, input_tangent, other, other_tangent});
+    const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent =
+        is_fused ?
+        std::get<1>(fused) :
         formulas::add_present(
             input_tangent.defined() ? input_tangent * other.conj() : at::Tensor(),
             other_tangent.defined() ? input * other_tangent.conj() : at::Tensor());
@@ -2558,6 +2455,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "da59a173"};
+extern constinit const Operators nodes{definitions, "5924017f"};
 
 }  // namespace DERIVGEN_NAMESPACE

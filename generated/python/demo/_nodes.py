@@ -671,12 +671,10 @@ float8_linear_op = library.add(
 )
 
 
-# _rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-6) -> (Tensor, Tensor, Tensor, Tensor)
+# _rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-6) -> (Tensor, Tensor)
 def rms_norm_kernel(input, weight, eps):
-    mean = input.square().mean([-1], True)
-    total = mean + eps
-    inverse_rms = total.rsqrt()
-    return input * inverse_rms * weight, inverse_rms, total, mean
+    inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
+    return input * inverse_rms * weight, inverse_rms
 
 
 class RmsNormBackward0(Node):
@@ -695,21 +693,13 @@ class RmsNormBackward0(Node):
         needs_input = ctx.needs_input_grad[0]
         ctx.kept_input_sizes = input.shape
         ctx.kept_eps = eps
-        result, kept_inverse_rms, kept_add, kept_mean = ctx.kernel(input, weight, eps)
+        result, kept_inverse_rms = ctx.kernel(input, weight, eps)
         ctx.save_for_backward(input, weight if needs_input else None, kept_inverse_rms)
         ctx.materialize_grads = False
-        return result, kept_inverse_rms, kept_add, kept_mean
+        return result, kept_inverse_rms
 
     @staticmethod
-    def backward(
-        ctx,
-        needs,
-        saved,
-        grad_output,
-        grad_kept_inverse_rms,
-        grad_kept_add,
-        grad_kept_mean,
-    ):
+    def backward(ctx, needs, saved, grad_output, grad_kept_inverse_rms):
         if grad_output is None:
             return None, None, None
         needs_input = needs[0]
@@ -748,15 +738,7 @@ class RmsNormBackward0(Node):
 
     @staticmethod
     def tangents(
-        input,
-        weight,
-        eps,
-        result,
-        kept_inverse_rms,
-        kept_add,
-        kept_mean,
-        input_tangent,
-        weight_tangent,
+        input, weight, eps, result, kept_inverse_rms, input_tangent, weight_tangent
     ):
         inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
         result_tangent = formulas.add_present(
@@ -779,17 +761,17 @@ class RmsNormBackward0(Node):
                 else None
             ),
         )
-        return result_tangent, None, None, None
+        return result_tangent, None
 
 
 rms_norm_op = library.add(
-    "_rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-06) -> (Tensor, Tensor, Tensor, Tensor)",
+    "_rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-06) -> (Tensor, Tensor)",
     title="demo::rms_norm",
     kernel=rms_norm_kernel,
     nodes={"Default": RmsNormBackward0},
     wrapper="rms_norm(Tensor input, Tensor weight, float eps=1e-06) -> Tensor",
     shown=[0],
-    batched="__rms_norm_with_hidden_batched(Tensor input, Tensor weight, float eps, SymInt[] _vmap_levels) -> (Tensor, Tensor, Tensor, Tensor)",
+    batched="__rms_norm_with_hidden_batched(Tensor input, Tensor weight, float eps, SymInt[] _vmap_levels) -> (Tensor, Tensor)",
 )
 
 

@@ -14,9 +14,10 @@
 #pragma GCC optimize("fp-contract=off")
 #endif
 
-#include "derivgen_group.h"
+#include "derivgen_host.h"
 
 #include <cmath>
+#include <utility>
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
@@ -60,7 +61,6 @@ DERIVGEN_END_TARGET
 DERIVGEN_BEGIN_TARGET("avx512f,avx512bw,avx512vl,avx512dq,fma,f16c")
 #define DERIVGEN_VECTOR_BITS 512
 #define DERIVGEN_FLOAT_VARIANT avx512_float
-#define DERIVGEN_DOUBLE_VARIANT avx512_double
 #define DERIVGEN_PLAIN_VARIANT avx512_plain
 #include "derivgen_variants.h"
 DERIVGEN_END_TARGET

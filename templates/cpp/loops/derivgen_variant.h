@@ -2,7 +2,11 @@
 
 // clang-format off
 #include "derivgen_vector.h"
-#include "derivgen_rows.h"
+#include "derivgen_lanes.h"
+#include "derivgen_reductions.h"
+#include "derivgen_buffers.h"
+#include "derivgen_scans.h"
+#include "derivgen_components.h"
 #include "derivgen_coefficients.h"
 #include "derivgen_exponentials.h"
 #include "derivgen_angles.h"

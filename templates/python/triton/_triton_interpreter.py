@@ -38,7 +38,10 @@ def _apply(function, *operands):
 libdevice = SimpleNamespace(
     **{name: partial(_apply, function) for name, function in _FUNCTIONS.items()}
 )
-largest_in_rows = partial(_apply, partial(numpy.max, axis=1, keepdims=True))
+
+
+def largest_along(x, axis):
+    return _apply(partial(numpy.max, axis=axis, keepdims=True), x)
 
 
 def sum_along(x, axis):
@@ -48,7 +51,8 @@ def sum_along(x, axis):
 
 def masked(loaded, mask):
     """A masked load gives zeros here, and anything on a GPU, so spoil them."""
-    return tl.where(mask, loaded, math.nan if loaded.dtype.is_floating() else -12345)
+    spoilt = math.nan if loaded.dtype.is_floating() else -12345
+    return tl.where(mask, loaded, True if loaded.dtype == tl.int1 else spoilt)
 
 
 def widened(x):

@@ -1,25 +1,25 @@
-"""Runs a fused group as a Triton kernel, if its arguments suit that.
+"""Runs a region as Triton kernels, if its arguments suit that.
 
 They do not where a kernel would hide something, such as a call from autograd or from a
-dispatch mode, or where ATen would raise. The caller then makes ATen's calls one by one.
+dispatch mode, or where no guard holds. The caller then makes ATen's calls one by one.
 """
 
+import contextlib
 import functools
 import importlib
-import math
+import operator
 import os
 import re
 import warnings
-from typing import NamedTuple
 
 import torch
 
 from . import _devices, _internals
+from ._formulas import Metadata
 from ._releases import private
 from ._tracking import has_tangent
-from ._triton_inference import REALS, Tensor
-from ._triton_plans import Edge, Sum, plan
-from ._triton_shapes import Unsuited, require
+from ._triton_host import DTYPES, Argument
+from ._triton_plans import Call, Constant, Unsuited, add_up, require
 
 _Key = private("_C.DispatchKey")
 _KeySet = private("_C.DispatchKeySet")
@@ -32,12 +32,6 @@ _OLDEST_TRITON = (3, 6)
 _IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _LISTS = (list, tuple, torch.Size)
-# A plan needs to know of a float only which of these it is within.
-_SIZES = (
-    0.0,
-    math.nextafter(torch.finfo(torch.float32).tiny, 0),
-    *sorted(torch.finfo(dtype).max for dtype in (*REALS, torch.float64)),
-)
 
 
 def _plain_keys(backend):
@@ -53,16 +47,12 @@ if _IS_INTERPRETED:
     PLAIN_KEYS["cpu"] = _plain_keys("CPU")
 
 
-class Output(NamedTuple):
-    step: int
-    wanted: int | None = None  # The argument that says so, unless it always is.
-    finish: str = "value"  # Or "gradient", "sum_to", "sum" or "mean", by `target`.
-    target: int | None = None
-    keeps_dims: bool = False
+class _Edge(tuple):
+    """The sizes and the dtype that autograd expects of a gradient."""
 
 
 def edges(*tensors):
-    """What autograd will expect of each gradient, so that a kernel can sum and cast it."""
+    """So that a kernel can sum and cast each one's gradient."""
     return [_edge(tensor) for tensor in tensors]
 
 
@@ -72,12 +62,12 @@ def _edge(tensor):
     dtype = (
         getattr(tensor, "grad_dtype", tensor.dtype) if tensor.is_leaf else tensor.dtype
     )
-    return Edge(tuple(tensor.shape), dtype)
+    return _Edge((tensor.shape, None, dtype))
 
 
 @functools.cache
 def _load(digest):
-    """The module of kernels, and `add_up`. None on a machine without Triton."""
+    """The kernels by name. None on a machine without Triton."""
     try:
         import triton
     except ImportError:
@@ -88,7 +78,8 @@ def _load(digest):
     kernels = importlib.import_module(".._triton_kernels", __package__)
     if digest != kernels.DIGEST:
         raise ImportError("the package was generated again after it was imported")
-    return kernels, importlib.import_module("._triton_tiles", __package__).add_up
+    tiles = importlib.import_module("._triton_tiles", __package__)
+    return vars(kernels) | {"add_up": tiles.add_up}
 
 
 @functools.cache
@@ -109,35 +100,44 @@ def _is_watched():
         or _internals.is_transforming()
         or _num_dispatch_modes()
         or _internals.has_function_mode()
-        or _internals.is_common_autocast_enabled()
         or _is_jit_tracing()
     )
 
 
 def _described(value, device, keys):
-    """All that a plan may depend on. Equal descriptions share one."""
+    """All that a plan may depend on: an `Argument`'s fields. Equal descriptions share a plan."""
     kind = type(value)
     if kind in _PLAIN_TYPES:
-        is_plain = not _keys_of(value).raw_repr() & ~keys
-        require(is_plain and value.device == device)
+        require(not _keys_of(value).raw_repr() & ~keys and value.device == device)
         if (value.requires_grad and torch.is_grad_enabled()) or has_tangent(value):
             require(_is_excluded(_Key.AutogradFunctionality))
-        return Tensor(tuple(value.shape), value.stride(), value.dtype)
+        return value.shape, value.stride(), value.dtype
+    if value is None or kind in (bool, int, _Edge):
+        return value
     if kind is float:
-        return next((size for size in _SIZES if abs(value) <= size), math.inf)
+        return value.hex()  # It tells 0.0 from -0.0, and a NaN is equal to itself.
     if kind in _LISTS:
         require(all(type(item) is int for item in value))
-        return tuple(value)
+        return (tuple(value),)
+    if kind is Metadata:
+        require(value.device == device and value.layout == torch.strided)
+        return *_described(value.sizes, device, keys), None, value.dtype
+    if kind is torch.dtype:
+        return (), None, value
     # As a flag, a device or a layout says whether it is that of the kernel.
-    if kind in (torch.device, torch.layout):
-        return value in (device, torch.strided)
-    require(value is None or kind in (bool, int, Edge, torch.dtype))
-    return value
+    require(kind in (torch.device, torch.layout))
+    return value in (device, torch.strided)
 
 
-def _allocate(tensor, device):
-    shape, strides, dtype = tensor
-    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+def _argument(description):
+    if description is None:
+        return Argument(is_present=False)
+    if not isinstance(description, tuple):
+        is_real = type(description) is str
+        return Argument(number=float.fromhex(description) if is_real else description)
+    argument = Argument(tuple(description[0]), *description[1:])
+    require(argument.dtype is None or argument.dtype in DTYPES)
+    return argument
 
 
 def launch(kernel, num_programs, arguments, num_warps):
@@ -151,108 +151,133 @@ def launch(kernel, num_programs, arguments, num_warps):
         kernel[(num_programs,)](*arguments)
 
 
-def _in_triton(value):
+class _Plan:
+    """A `Call` that is ready to repeat. Its tensors are numbered: the arguments, and then its own."""
+
+    def __init__(self, call, kernels, device):
+        self._places = {item: place for place, item in enumerate(call.arguments)}
+        self._device, self._makers, self._launches = device, [], []
+        for name, num_programs, num_warps, operands in call.launches:
+            holes = [
+                (at, self._getter(item))
+                for at, item in enumerate(operands)
+                if _has_tensor(item)
+            ]
+            fixed = list(map(_in_triton, operands))
+            self._launches.append(
+                (kernels[name], num_programs, num_warps, fixed, holes)
+            )
+        self._outputs = [self._getter(item) for item in call.outputs]
+
+    def _getter(self, item):
+        """From the list of tensors to an operand."""
+        if type(item) is tuple:
+            getters = list(map(self._getter, item))
+            return lambda tensors: tuple([get(tensors) for get in getters])
+        if not isinstance(item, Argument):
+            value = _in_triton(item)
+            return lambda tensors: value
+        if item not in self._places:
+            self._makers.append(self._maker(item))
+            self._places[item] = len(self._places)
+        return operator.itemgetter(self._places[item])
+
+    def _maker(self, memory):
+        sizes, strides, dtype, start = (
+            memory.sizes,
+            memory.strides,
+            memory.dtype,
+            memory.start,
+        )
+        if memory.source:
+            source = self._getter(memory.source)
+            return lambda tensors: source(tensors).detach().contiguous()
+        empty = functools.partial(
+            torch.empty_strided, sizes, strides, dtype=dtype, device=self._device
+        )
+        return lambda tensors: empty() if start is None else empty().fill_(start)
+
+    def run(self, arguments, attempt):
+        tensors = list(arguments)
+        for make in self._makers:
+            tensors.append(make(tensors))
+        for kernel, num_programs, num_warps, fixed, holes in self._launches:
+            operands = fixed.copy()
+            for place, get in holes:
+                operands[place] = get(tensors)
+            attempt(launch, kernel, num_programs, operands, num_warps)
+        return (True, *[get(tensors) for get in self._outputs])
+
+
+def _has_tensor(operand):
+    is_tuple = type(operand) is tuple
+    return any(map(_has_tensor, operand)) if is_tuple else isinstance(operand, Argument)
+
+
+def _in_triton(operand):
     import triton.language as tl
 
-    if type(value) is torch.dtype:
-        name = str(value).removeprefix("torch.")
-        return getattr(tl, "int1" if name == "bool" else name)
-    return tl.constexpr(value.value) if type(value) is Sum else value
+    if type(operand) is tuple:
+        return tuple(map(_in_triton, operand))
+    if type(operand) is torch.dtype:
+        return getattr(tl, str(operand).removeprefix("torch."))
+    return tl.constexpr(operand.value) if type(operand) is Constant else operand
 
 
-def _for_triton(item):
-    outputs = (
-        output._replace(operand=tuple(map(_in_triton, output.operand)))
-        for output in item.outputs
-    )
-    constants = map(_in_triton, item.constants)
-    return item._replace(outputs=tuple(outputs), constants=tuple(constants))
+class Region:
+    """Calling it gives whether its kernels ran, and then the outputs.
 
-
-class Group:
-    """Calling it gives whether the kernel ran, and then the outputs.
-
-    A step is `(rule, level, *operands)`, and the first steps are the arguments. The kernel
-    takes the steps in `inputs`, the outputs, the sizes, a constant for each step in
-    `settings`, and the tile. It can sum the outputs in `summable`. It is imported late, so
-    `digest` tells whether it is still the kernel that these describe.
+    The first of `guards` that holds plans the call. The kernels are imported late, so `digest`
+    tells whether they are still those that the guards were written for.
     """
 
-    def __init__(
-        self, name, digest, steps, outputs, inputs, settings, summable, has_rows
-    ):
+    def __init__(self, name, digest, num_outputs, *guards):
         self.name = name
         self.digest = digest
-        self.steps = steps
-        self.outputs = outputs
-        self.inputs = inputs
-        self.settings = settings
-        self.summable = summable
-        self.has_rows = has_rows
-        self._declined = (False, *[None] * len(outputs))
+        self.num_outputs = num_outputs
+        self.guards = guards
+        self._declined = (False, *[None] * num_outputs)
         self._has_failed = False
         self._plans = functools.lru_cache(256, typed=True)(self._plan)
 
-    def _plan(self, *arguments):
-        try:
-            launches, passed_on = plan(self, arguments)
-            require(self._attempt(_load, self.digest))
-        except Unsuited:
+    def _plan(self, device, default_dtype, is_autocast, is_deterministic, *described):
+        """The guards ask torch for the default dtype. Here it only tells plans apart."""
+        for guard in self.guards:
+            # Arithmetic that fails in a guard, such as a division by zero, is left to ATen.
+            with contextlib.suppress(Unsuited, ArithmeticError, ValueError):
+                arguments = list(map(_argument, described))
+                call = Call(arguments, self.num_outputs, is_autocast, is_deterministic)
+                if guard(call):
+                    add_up(call, call.outputs)
+                    break
+        else:
             return None
-        return list(map(_for_triton, launches)), passed_on
+        kernels = self._attempt(_load, self.digest)
+        return kernels and _Plan(call, kernels, device)
 
     def __call__(self, *arguments):
         if self._has_failed or _is_watched():
             return self._declined
         tensor = next((item for item in arguments if type(item) in _PLAIN_TYPES), None)
-        if tensor is None or torch.get_default_dtype() != torch.float32:
+        if tensor is None:
             return self._declined
-        device, results = tensor.device, [None] * len(self.outputs)
+        device = tensor.device
         keys = PLAIN_KEYS.get(device.type)
         if keys is None:
             return self._declined
         try:
-            found = self._plans(*[_described(item, device, keys) for item in arguments])
-            require(found)
-            launches, passed_on = found
+            plan = self._plans(
+                device,
+                torch.get_default_dtype(),
+                _internals.is_common_autocast_enabled(),
+                torch.are_deterministic_algorithms_enabled(),
+                *[_described(item, device, keys) for item in arguments],
+            )
+            require(plan)
             with _devices.current([tensor]):
-                sums = []
-                for item in launches:
-                    sums += self._run(item, arguments, device, results)
-                if sums:
-                    self._add_up(tuple(sums))
+                return plan.run(arguments, self._attempt)
         except Unsuited:
             return self._declined
-        for position, index in passed_on.items():
-            results[position] = arguments[index]
-        return (True, *results)
-
-    def _run(self, item, arguments, device, results):
-        """Gives the jobs that are left for `add_up`."""
-        inputs = list(item.inputs)
-        for place, index, strides in item.given:
-            inputs[place] = (
-                (arguments[index], *strides) if strides else arguments[index]
-            )
-        outputs, jobs = [None] * len(self.outputs), []
-        for output in item.outputs:
-            memory = results[output.position] = _allocate(output.memory, device)
-            outputs[output.position] = (memory, *output.operand)
-            if output.parts:
-                result = results[output.position] = _allocate(output.result, device)
-                jobs.append((memory, result, *output.parts, float(output.divisor)))
-        kernel = getattr(_load(self.digest)[0], self.name)
-        values = (*inputs, *outputs, item.sizes, *item.constants)
-        self._attempt(launch, kernel, item.num_programs, values, item.num_warps)
-        for output in item.outputs:
-            if output.result and not output.parts:
-                results[output.position] = _summed(results[output.position], output)
-        return jobs
-
-    def _add_up(self, jobs):
-        kernel, length = _load(self.digest)[1], max(job[4] for job in jobs)
-        rows, columns = (64, 32) if length > 1 else (2048, 1)
-        self._attempt(launch, kernel, -(-length // columns), (jobs, rows, columns), 4)
 
     def _attempt(self, function, *arguments):
         """Triton needs a C compiler and a recent GPU, and ATen neither."""
@@ -267,10 +292,3 @@ class Group:
             )
             warnings.warn(message, RuntimeWarning, stacklevel=1)
             raise Unsuited from error
-
-
-def _summed(terms, output):
-    total = terms.sum_to_size(output.summed)
-    total = total if output.divisor == 1 else total / output.divisor
-    total = total.to(output.result.dtype).contiguous()
-    return torch.ops.aten._unsafe_view.default(total, output.result.shape)

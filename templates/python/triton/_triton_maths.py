@@ -1,6 +1,6 @@
 """The arithmetic of the Triton kernels, where Triton's own differs from ATen's.
 
-A kernel holds a real value as float32, and an integer or a truth value as int64.
+A kernel holds a real value as float32, and an integer from memory as int64.
 """
 
 import triton
@@ -10,7 +10,7 @@ if triton.knobs.runtime.interpret:
     from ._triton_interpreter import (
         check,
         device_function,
-        largest_in_rows,
+        largest_along,
         libdevice,
         masked,
         narrowed,
@@ -43,8 +43,8 @@ else:
         return tl.maximum(first, second, propagate_nan=tl.PropagateNan.ALL)
 
     @triton.jit
-    def largest_in_rows(x):
-        return tl.reduce(x, 1, _larger, keep_dims=True)  # `tl.max` skips a NaN.
+    def largest_along(x, AXIS: tl.constexpr):
+        return tl.reduce(x, AXIS, _larger, keep_dims=True)  # `tl.max` skips a NaN.
 
     @triton.jit
     def check(is_inside):
@@ -52,14 +52,14 @@ else:
 
 
 @device_function
-def number(x):
-    """A literal, a scalar argument or a mask, as a tile. The product is compiled away."""
-    return x * tl.full((1, 1), 1, tl.int64)
+def real(x):
+    """A literal, a parameter, an integer or a mask, as a tile. The product is compiled away."""
+    return x * tl.full((1, 1), 1, tl.float32)
 
 
 @device_function
-def real(x):
-    return x * tl.full((1, 1), 1, tl.float32)
+def integer(x):
+    return (x * tl.full((1, 1), 1, tl.int64)).to(tl.int64)
 
 
 @device_function
@@ -67,28 +67,34 @@ def stored_as(x, DTYPE: tl.constexpr):
     if DTYPE.is_floating():
         result = narrowed(real(x), DTYPE)
     elif DTYPE.primitive_bitwidth == 1:
-        result = number(x) != 0
+        result = integer(x) != 0
     else:
-        result = number(x).to(DTYPE)
-    return result
-
-
-@device_function
-def held(x):
-    if x.dtype.is_floating():  # noqa: SIM108
-        result = widened(x)
-    else:
-        result = x.to(tl.int64)
+        result = integer(x).to(DTYPE)
     return result
 
 
 @device_function
 def rounded(x, DTYPE: tl.constexpr):
     """The nearest value that `DTYPE` has. None changes nothing."""
-    result = number(x)
+    result = real(x)
     if DTYPE is not None:
-        result = held(stored_as(x, DTYPE))
+        result = widened(narrowed(result, DTYPE))
     return result
+
+
+@device_function
+def checked(index, size, mask):
+    """As in ATen, a wrong index fails an assertion on the device. It becomes 0 meanwhile."""
+    place = integer(index)
+    is_inside = (place >= 0) & (place < size)
+    check(is_inside | (integer(mask) == 0))
+    return tl.where(is_inside, place, 0)
+
+
+@device_function
+def floor_divide(x, y):
+    """By a positive number. Triton's `//` rounds towards zero."""
+    return tl.where(x < 0, x - y + 1, x) // y
 
 
 @device_function
@@ -100,35 +106,25 @@ def divide(x, y):
 
 @device_function
 def maximum(x, y):
-    first = number(x)
+    first = real(x)
     return tl.where((first > y) | (first != first), first, y)
 
 
 @device_function
 def minimum(x, y):
-    first = number(x)
+    first = real(x)
     return tl.where((first < y) | (first != first), first, y)
 
 
 @device_function
 def sign(x):
-    value = number(x)
-    return tl.where(value > 0, 1, tl.where(value < 0, -1, 0)).to(value.dtype)
+    value = real(x)
+    return tl.where(value > 0, 1.0, tl.where(value < 0, -1.0, 0.0))
 
 
 @device_function
 def sigmoid(x):
     return 1 / (1 + libdevice.exp(-1 * real(x)))
-
-
-@device_function
-def square(x):
-    return real(x) * x
-
-
-@device_function
-def cube(x):
-    return square(x) * x
 
 
 @device_function

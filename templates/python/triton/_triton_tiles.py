@@ -1,196 +1,205 @@
-"""How a Triton kernel finds its tile of rows and columns, and reads, writes and reduces it.
+"""How a Triton kernel finds its tile of rows and columns, and reads, writes and combines it.
 
-- An operand is `(pointer, three strides across rows, the stride along a row)`, or None if
-  this call has no use for it. The compiler drops the work that leads to or from a None.
-- An output that a call may sum also says over what, as a `Sum`. If it is summed, each
-  program writes one part, and the first stride is that between parts.
-- `sizes` is `(number of rows, middle size, inner size, length of a row)`.
-- `rows` is `(three indices, mask)`, and `columns` is `(index, mask)`.
+- A tensor is a pointer, or None if this call has no use for it. The compiler drops the work
+  that leads to or from a None.
+- The leading dimensions are three loops, and a tensor's `steps` are its strides along them.
+- A loop goes over blocks. If programs share it, each starts at its `share`, and then skips
+  the others' blocks. A `turn` is `(block, first block, number of blocks, distance between)`.
 - On a GPU a masked load gives any value at all, so every reduction applies the masks again.
 """
+
+import inspect
 
 import triton
 import triton.language as tl
 
 from ._triton_maths import (
-    check,
     device_function,
-    divide,
-    held,
-    largest_in_rows,
+    largest_along,
     masked,
     maximum,
-    minimum,
-    number,
     real,
     stored_as,
     sum_along,
+    widened,
 )
-from ._triton_plans import Sum
-
-_NEVER = tl.constexpr(Sum.NEVER.value)
-_ALL = tl.constexpr(Sum.ALL.value)
-_ROWS = tl.constexpr(Sum.ROWS.value)
-_LONG_ROWS = tl.constexpr(Sum.LONG_ROWS.value)
 
 
-@device_function
-def rows_of(sizes, tile, ROWS: tl.constexpr, INDEX: tl.constexpr):
-    row = tile.to(INDEX) * ROWS + tl.arange(0, ROWS)[:, None]
-    plane = row // sizes[2]
-    return plane // sizes[1], plane % sizes[1], row % sizes[2], row < sizes[0]
+def jit(kernel):
+    """Triton would compile anew when a count becomes 1 or a multiple of 16."""
+    names = inspect.signature(kernel).parameters
+    counts = [name for name in names if name.startswith("num_")]
+    return triton.jit(kernel, do_not_specialize=counts)
 
 
 @device_function
-def columns_of(sizes, block, COLUMNS: tl.constexpr, INDEX: tl.constexpr):
-    column = tl.arange(0, COLUMNS)[None, :].to(INDEX) + tl.cast(block, INDEX) * COLUMNS
-    return column, column < sizes[3]
+def rows_of(block, extent, SIZE: tl.constexpr, INDEX_TYPE: tl.constexpr):
+    row = tl.cast(block, INDEX_TYPE) * SIZE + tl.arange(0, SIZE)[:, None]
+    return row, row < extent
 
 
 @device_function
-def tile_and_block(sizes, COLUMNS: tl.constexpr):
-    """Where no row is reduced, each block of a row has a program of its own."""
-    num_blocks = (sizes[3] - 1) // COLUMNS + 1
-    return tl.program_id(0) // num_blocks, tl.program_id(0) % num_blocks
+def columns_of(block, extent, SIZE: tl.constexpr, INDEX_TYPE: tl.constexpr):
+    column = tl.cast(block, INDEX_TYPE) * SIZE + tl.arange(0, SIZE)[None, :]
+    return column, column < extent
 
 
 @device_function
-def column_at(index, sizes, rows, IS_USED: tl.constexpr):
-    """One column of each row. As in ATen, a wrong index fails an assertion on the device."""
-    column = number(index).to(tl.int64)
-    is_inside = (column >= 0) & (column < sizes[3])
-    if IS_USED:
-        check(is_inside | ~rows[3])
-    return column, is_inside
+def along(leading, steps):
+    return leading[0] * steps[0] + leading[1] * steps[1] + leading[2] * steps[2]
 
 
 @device_function
-def _start(operand, rows):
-    offset = rows[0] * operand[1] + rows[1] * operand[2] + rows[2] * operand[3]
-    return operand[0] + offset
+def _places(tensor, offset, mask):
+    """Pointers and a mask of one shape."""
+    return tl.broadcast(
+        tensor + (tl.full((1, 1), 0, tl.int32) + offset),
+        tl.full((1, 1), 1, tl.int1) & mask,
+    )
 
 
 @device_function
-def load(operand, rows, columns):
-    value = real(0)
-    if operand is not None:
-        place = _start(operand, rows) + columns[0] * operand[4]
-        mask = rows[3] & columns[1]
-        value = masked(held(tl.load(place, mask)), mask)
-    return value
-
-
-@device_function
-def load_row_value(operand, rows):
-    value = real(0)
-    if operand is not None:
-        value = masked(held(tl.load(_start(operand, rows), rows[3])), rows[3])
-    return value
-
-
-@device_function
-def store(operand, value, rows, columns):
-    if operand is not None:
-        place = _start(operand, rows) + columns[0] * operand[4]
-        tl.store(place, stored_as(value, place.dtype.element_ty), rows[3] & columns[1])
-
-
-@device_function
-def store_row_value(operand, value, rows):
-    if operand is not None:
-        place = _start(operand, rows)
-        tl.store(place, stored_as(value, place.dtype.element_ty), rows[3])
-
-
-@device_function
-def row_sum(total, value, columns):
-    return total + sum_along(tl.where(columns[1], real(value), 0), 1)
-
-
-@device_function
-def row_sum_to(total, value, columns, IS_SUMMED: tl.constexpr):
-    """A row that has nothing to sum holds copies of one value, and only the first counts."""
-    counts = columns[1]
-    if not IS_SUMMED:
-        counts = columns[0] == 0
-    return row_sum(total, value, (columns[0], counts))
-
-
-@device_function
-def row_amax(largest, value, columns):
-    padded = tl.where(columns[1], real(value), float("-inf"))
-    return maximum(largest, largest_in_rows(padded))
-
-
-@device_function
-def row_amin(smallest, value, columns):
-    padded = tl.where(columns[1], -1 * real(value), float("-inf"))
-    return minimum(smallest, -1 * largest_in_rows(padded))
-
-
-@device_function
-def row_first(place, holds, columns):
-    own = tl.where(number(holds) != 0, real(columns[0]), float("inf"))
-    return row_amin(place, own, columns)
-
-
-@device_function
-def accumulate(operand, total, value, rows, columns, turn):
-    """For an output that a call may sum. It stores the value, or adds it to `total`."""
-    if operand is not None:
-        term = tl.where(rows[3] & columns[1], real(value), 0)
-        if operand[5] == _NEVER:
-            store(operand, value, rows, columns)
-        elif operand[5] == _LONG_ROWS:
-            # Their totals do not fit in registers. No other program has this memory.
-            place = _own_part(operand) + columns[0]
-            before = tl.load(place, mask=columns[1] & (turn > 0), other=0)
-            tl.store(place, before + sum_along(term, 0), columns[1])
-            tl.debug_barrier()  # Another thread may read it in the next turn.
+def _loaded(tensor, offset, is_inside, is_read):
+    """Zero where it is not read."""
+    value = tl.full((1, 1), 0, tl.int32)
+    if tensor is not None:
+        place, mask = _places(tensor, offset, is_inside)
+        if is_read is None:
+            value = tl.load(place, mask)
         else:
-            total += term
+            place, wanted = tl.broadcast(place, mask & is_read)
+            value = tl.load(place, wanted, other=0)
+    return value
+
+
+@device_function
+def load(tensor, offset, is_inside, is_read=None):
+    return masked(widened(_loaded(tensor, offset, is_inside, is_read)), is_inside)
+
+
+@device_function
+def load_integer(tensor, offset, is_inside, is_read=None):
+    return masked(_loaded(tensor, offset, is_inside, is_read).to(tl.int64), is_inside)
+
+
+@device_function
+def load_truth(tensor, offset, is_inside, is_read=None):
+    return masked(_loaded(tensor, offset, is_inside, is_read) != 0, is_inside)
+
+
+@device_function
+def store(tensor, offset, is_inside, value):
+    if tensor is not None:
+        place, mask = _places(tensor, offset, is_inside)
+        tl.store(place, stored_as(value, tensor.dtype.element_ty), mask)
+
+
+@device_function
+def add_at(tensor, offset, is_inside, value):
+    if tensor is not None:
+        place, mask = _places(tensor, offset, is_inside)
+        tl.atomic_add(place, real(value), mask, sem="relaxed")
+
+
+@device_function
+def _start(SHAPE: tl.constexpr, COMBINER: tl.constexpr):
+    return tl.full(SHAPE, 0.0 if COMBINER == "sum" else float("-inf"), tl.float32)
+
+
+@device_function
+def _combined(first, second, COMBINER: tl.constexpr):
+    return first + second if COMBINER == "sum" else maximum(first, second)
+
+
+@device_function
+def _reduced(x, AXIS: tl.constexpr, COMBINER: tl.constexpr):
+    return sum_along(x, AXIS) if COMBINER == "sum" else largest_along(x, AXIS)
+
+
+@device_function
+def _folded(tile, is_inside, parts, COMBINER: tl.constexpr):
+    """Combines the lanes that have one place in memory. The first of them will write it."""
+    mask = tl.full((1, 1), 1, tl.int1) & is_inside
+    if parts[3]:
+        mask = mask & (tl.arange(0, tile.shape[0])[:, None] == 0)
+        tile = _reduced(tile, 0, COMBINER)
+    if parts[4]:
+        mask = mask & (tl.arange(0, tile.shape[1])[None, :] == 0)
+        tile = _reduced(tile, 1, COMBINER)
+    return tile, mask
+
+
+@device_function
+def combine(
+    tensor, offset, is_inside, value, total, parts, turns, COMBINER: tl.constexpr
+):
+    """Combines `value` into this program's part of a total, which `add_up` finishes.
+
+    If `parts` is None, this call only stores it. Else that has where the parts begin, the
+    step between them along each loop, and whether the part is held in `total` until the last
+    turn, is combined down the tile's rows, and is combined across its columns.
+    """
+    if parts is None:
+        store(tensor, offset, is_inside, value)
+    else:
+        first = tl.cast(parts[0], tl.int64)
+        current, is_last = first, tl.full((), 1, tl.int1)
+        for loop in tl.static_range(len(turns)):
+            first += tl.cast(turns[loop][1], tl.int64) * parts[1][loop]
+            current += tl.cast(turns[loop][0], tl.int64) * parts[1][loop]
+            is_last = is_last & (turns[loop][2] - turns[loop][0] <= turns[loop][3])
+        start = _start(total.shape, COMBINER)
+        term = tl.where(is_inside, real(value), start)
+        if parts[2]:
+            total = _combined(total, term, COMBINER)
+            if is_last:
+                part, mask = _folded(total, is_inside, parts, COMBINER)
+                store(tensor + first, offset, mask, part)
+        else:
+            part, mask = _folded(term, is_inside, parts, COMBINER)
+            place, mask = _places(tensor + first, offset, mask)
+            is_begun = mask & (current != first)
+            before = tl.where(is_begun, tl.load(place, is_begun), start)
+            tl.store(place, _combined(before, part, COMBINER), mask)
+            tl.debug_barrier()  # Another thread may read it in the next turn.
     return total
 
 
 @device_function
-def _own_part(operand):
-    return operand[0] + tl.program_id(0).to(tl.int64) * operand[1]
-
-
-@device_function
-def store_total(operand, total):
-    """This program's part of a sum, which `add_up` finishes."""
-    if operand is not None:
-        if operand[5] == _ALL:
-            _store_part(operand, sum_along(sum_along(total, 1), 0))
-        elif operand[5] == _ROWS:
-            _store_part(operand, sum_along(total, 0))
-
-
-@device_function
-def _store_part(operand, part):
-    tl.store(_own_part(operand) + tl.arange(0, part.shape[1])[None, :], part)
-
-
-@device_function
-def _add_up_one(job, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    parts, result, num_parts, width, length, divisor = job
-    column = tl.program_id(0).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    total = tl.full((ROWS, COLUMNS), 0, tl.float32)
-    first = tl.full((), 0, tl.int64)
-    while first < num_parts:
+def _added_up(parts, count, length, column, ROWS: tl.constexpr, COMBINER: tl.constexpr):
+    start = _start((ROWS, column.shape[1]), COMBINER)
+    total, first = start, tl.full((), 0, tl.int64)
+    while first < count:
         part = first + tl.arange(0, ROWS)[:, None]
-        is_inside = (part < num_parts) & (column < length)
-        total += tl.load(parts + part * width + column, mask=is_inside, other=0)
+        is_inside = (part < count) & (column < length)
+        term = tl.load(parts + part * length + column, is_inside)
+        total = _combined(total, tl.where(is_inside, term, start), COMBINER)
         first += ROWS
-    value = divide(sum_along(total, 0), divisor)
-    tl.store(
-        result + column, stored_as(value, result.dtype.element_ty), column < length
+    return _reduced(total, 0, COMBINER)
+
+
+@device_function
+def load_total(parts, count, COMBINER: tl.constexpr):
+    """A total of one element, which no `add_up` has finished."""
+    return _added_up(parts, count, 1, tl.full((1, 1), 0, tl.int32), 512, COMBINER)
+
+
+@device_function
+def _finish(job, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    column, is_inside = columns_of(tl.program_id(0), job[3], COLUMNS, tl.int64)
+    store(
+        job[1],
+        column,
+        is_inside,
+        _added_up(job[0], job[2], job[3], column, ROWS, job[4]),
     )
 
 
 @triton.jit
 def add_up(jobs, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    """Finishes every sum of a kernel. With no atomics, the result is the same each time."""
+    """With no atomics, the result is the same each time.
+
+    A job has the parts, the result, their number, its length, and the combiner.
+    """
     for position in tl.static_range(len(jobs)):
-        _add_up_one(jobs[position], ROWS, COLUMNS)
+        _finish(jobs[position], ROWS, COLUMNS)

@@ -85,12 +85,15 @@ void measure(int num_targets, int size) {
   std::vector<T> xs, ys, results(size);
   std::vector<long double> wanted(size);
   draw(xs, ys, size);
-  const Operand operands[] = {{xs.data()}, {ys.data()}, {results.data()}};
-  const Block block{1, size, operands, nullptr, nullptr, nullptr, nullptr};
+  const auto buffer = [](std::vector<T>& items) {
+    return Buffer{reinterpret_cast<char*>(items.data()), sizeof(T) == 8 ? float64 : float32, 0, 0};
+  };
+  const Buffer buffers[] = {buffer(xs), buffer(ys), buffer(results)};
+  const Launch launch{buffers, nullptr, nullptr, 0, size, 1, nullptr, false};
   const auto check = [&](int function, const char* name, auto expected) {
     std::transform(xs.begin(), xs.end(), ys.begin(), wanted.begin(), expected);
     for (int target = 0; target < num_targets; ++target) {
-      variants[target][sizeof(T) == 8](function, block);
+      variants[target][sizeof(T) == 8](function, &launch);
       double worst = 0;
       int place = 0;
       for (int index = 0; index < size; ++index) {

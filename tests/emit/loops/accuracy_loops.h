@@ -1,14 +1,14 @@
-// Included for each variant, as a spec's loops are.
+// Included for each variant, as a spec's kernels are.
 
-inline void apply(int function, const Block& block) {
-  const Row first = row_of(block, 0, 0), second = row_of(block, 1, 0);
-  const Row result = row_of(block, 2, 0);
-  for (Lanes lanes = whole_row(block); lanes; ++lanes) {
-    const Vector x = first.load(lanes), y = second.load(lanes);
+inline void apply(int function, const Launch* launch) {
+  const Buffer* const buffers = launch->buffers;
+  for (int64_t index = 0; index < launch->stop; index += width) {
+    const Lanes lanes = first_lanes(launch->stop - index);
+    const Vector x = load(buffers[0], index, 1, lanes), y = load(buffers[1], index, 1, lanes);
     int number = 0;
-#define APPLY(name, value, expected) \
-  if (function == number++) {        \
-    result.store(lanes, value);      \
+#define APPLY(name, value, expected)           \
+  if (function == number++) {                  \
+    store(buffers[2], index, 1, lanes, value); \
   }
     FUNCTIONS(APPLY)
 #undef APPLY

@@ -1,3 +1,4 @@
+import platform
 import re
 import subprocess
 import sys
@@ -27,7 +28,7 @@ def test_no_fuse_leaves_the_loops_out(tmp_path):
         )
         folder = tmp_path / name / "cpp/demo"
         assert ("fusion::run" in (folder / "nodes.cpp").read_text()) == (not flags)
-        for file in ("loops.cpp", "transfers.cpp", "runtime/derivgen_fusion.h"):
+        for file in ("loops.cpp", "runtime/derivgen_fusion.h"):
             assert (folder / file).exists() == (not flags)
 
 
@@ -49,10 +50,15 @@ def test_loops_need_no_header_of_torchs():
 
 
 @pytest.mark.cpp
-def test_other_files_can_link_to_no_function_of_the_loops():
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it has one instruction set")
+def test_other_files_can_link_to_no_function_with_wide_instructions():
     """The linker keeps one copy of an inline function, which might then need AVX-512."""
     folder = load_fused("cpp").path.parent
-    paths = [*folder.glob("loops*.o"), *folder.glob("transfers*.o")]
+    paths = list(folder.glob("loops*.o"))
     symbols = subprocess.check_output(["nm", "-C", "--defined-only", *paths], text=True)
     assert re.search(r" t .*baseline_float::siblings_backward", symbols)
-    assert re.findall(r" [TW] .*", symbols) == []
+    assert re.findall(r" T .*| W .*(?:avx|baseline).*", symbols) == []
+    code = subprocess.check_output(["objdump", "-d", *paths], text=True)
+    sections = re.split(r"Disassembly of section ", code)
+    wide = {at.partition(":")[0] for at in sections if re.search(r"\tv[a-z]+ +%", at)}
+    assert wide == {".text"}

@@ -154,10 +154,7 @@ def test_a_derived_norm_is_one_loop_each_way(fused, unfused, name, shape):
             gradients(getattr(ops, name), *arguments) for ops in (fused, unfused)
         )
         assert_close(*results)
-        # A bias of the result's shape gets the incoming gradient itself.
-        is_passed_on = name == "biased_norm" and len(shape) == 1 and not needs[0]
-        loops = ["fused"] * (1 if is_passed_on else 2)
-        assert work(gradients, getattr(fused, name), *arguments) == loops
+        assert work(gradients, getattr(fused, name), *arguments) == ["fused"] * 2
 
 
 @pytest.mark.parametrize("shape", [(40, 33), (3, 5, 64), (1, 17)])
@@ -242,7 +239,9 @@ def test_cross_entropy_makes_no_temporary(fused, reduction, shape):
 @pytest.mark.parametrize("dim", [0, 1, 2, -1, -3])
 def test_a_row_can_be_any_one_dimension(fused, unfused, dim):
     arguments = *torch.randn(3, 5, 40, 37), (True, True), dim
-    assert work(gradients, fused.norm, *arguments) == ["fused", "fused"]
+    # Sums over the first go through memory, so that each kernel reads along rows.
+    num_kernels = 8 if dim in (0, -3) else 2
+    assert work(gradients, fused.norm, *arguments) == ["fused"] * num_kernels
     assert_close(*(gradients(ops.norm, *arguments) for ops in (fused, unfused)))
 
 

@@ -4,6 +4,7 @@ It needs a process without the interpreter. The tensors are meta tensors, so a l
 read a value, and would have to wait for the device, raises here.
 """
 
+import functools
 import warnings
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from tests.emit.triton.loading import Ops, generate
+from tests.emit.triton.loading import Ops, package_of
 from tests.support.libraries import OUTPUT, open_library
 
 TARGETS = {"sm_90": GPUTarget("cuda", 90, 32), "gfx942": GPUTarget("hip", "gfx942", 64)}
@@ -32,12 +33,13 @@ class Driver(NamedTuple):
         return 0
 
 
+@functools.cache
 def compiling_ops(name, target):
-    """The ops, and a list that gets each kernel which they would launch."""
+    """The ops that `with_kernels` has generated, and a list that gets each kernel which they would launch."""
     triton.knobs.cache.dir = str(OUTPUT / "triton")
     triton.runtime.driver.set_active(Driver(TARGETS[target]))
     warnings.filterwarnings("error", "the kernel .* cannot run")
-    ops, compiled = Ops(open_library("python", *generate(name))), []
+    ops, compiled = Ops(open_library("python", *package_of(name))), []
     runtime = ops.part("_triton_launch")
     keys = torch._C._dispatch_keys(torch.empty(0, device="meta"))
     runtime.PLAIN_KEYS["meta"] = keys.raw_repr()

@@ -8,12 +8,13 @@ ops:
     forward: sizes * tl.sigmoid() + num_warps
     derive: true
 
-  # The outputs have unlike shapes, so each has a launch, and only one of them indexes.
+  # The outputs have unlike shapes, and only one of them indexes.
   - name: pick_apart(Tensor input, Tensor target, Tensor weight) -> (Tensor, Tensor)
     let:
       column: (target - 1).unsqueeze(-1)
     forward: (input.exp().gather(-1, column), column * weight * 2)
     output_differentiability: [false, false]
+    shapes: {input: [N, V], target: [N], weight: [K]}
 
   - name: shifted(Tensor input, Tensor bias) -> Tensor
     forward: input.sin() * 2 + bias
@@ -29,4 +30,8 @@ ops:
 
   - name: plane_norm(Tensor input, Tensor weight) -> Tensor
     forward: input * (input.square().mean([-2, -1], keepdim=True) + 0.5).rsqrt() * weight
+    derive: true
+
+  - name: scaled_down(Tensor input, float divisor) -> Tensor
+    forward: input.sin() * (1 / divisor)
     derive: true

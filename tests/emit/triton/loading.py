@@ -3,21 +3,27 @@
 import contextlib
 import functools
 import os
+import re
 import sys
 from unittest.mock import patch
 
 import torch
 
 import derivgen
+from tests.emit.loops import shaped_spec
 from tests.emit.loops.fused_spec import write_spec
 from tests.support.libraries import OUTPUT, ROOT, load, open_library
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
+# The interpreter is slow, so these are a third of the C++ kernels' random compositions.
+SEEDS = shaped_spec.SEEDS[1::3]
 SPECS = {
     "demo": lambda: ROOT / "derivatives.yaml",
     "fused": write_spec,
     "layers": lambda: ROOT / "benchmarks/derived.yaml",
+    "shaped": lambda: ROOT / "benchmarks/shaped.yaml",
+    "composed": shaped_spec.write_spec,
     "corners": lambda: ROOT / "tests/emit/triton/corners.yaml",
 }
 
@@ -27,13 +33,13 @@ def interpreting():
     return patch.dict(os.environ, {"TRITON_INTERPRET": "1"} if DEVICE == "cpu" else {})
 
 
-def generate(name, output=OUTPUT):
+def package_of(name):
     """The namespace and the folder."""
-    namespace = f"{name}_triton"
-    derivgen.generate(
-        SPECS[name](), output, namespace=namespace, targets="python", triton=True
-    )
-    return namespace, output / "python" / namespace
+    return f"{name}_triton", OUTPUT / "python" / f"{name}_triton"
+
+
+def region_of(kernel_name):
+    return re.sub(r"_kernel\d+$", "", kernel_name)
 
 
 class Ops:
@@ -54,26 +60,26 @@ class Ops:
 
     @contextlib.contextmanager
     def launches(self):
-        """Lists the name of each kernel that runs."""
+        """Lists the region of each kernel that runs."""
         runtime, names = self.part("_triton_launch"), []
         launch = runtime.launch
 
         def recorded(kernel, *arguments):
             launch(kernel, *arguments)
-            names.append(kernel.fn.__name__)
+            names.append(region_of(kernel.fn.__name__))
 
         with patch.object(runtime, "launch", recorded):
             yield names
 
     @contextlib.contextmanager
     def only_kernels(self):
-        """Asserts that kernels run, and that no group is left to ATen."""
-        kind = self.part("_triton").Group
+        """Asserts that kernels run, and that no region is left to ATen."""
+        kind = self.part("_triton_launch").Region
         call = kind.__call__
 
-        def checked(group, *arguments):
-            results = call(group, *arguments)
-            assert results[0], f"{group.name} did not run"
+        def checked(region, *arguments):
+            results = call(region, *arguments)
+            assert results[0], f"{region.name} did not run"
             return results
 
         with patch.object(kind, "__call__", checked), self.launches() as names:
@@ -83,7 +89,7 @@ class Ops:
     @contextlib.contextmanager
     def with_limits(self, **limits):
         """Small tiles take small tensors down the paths of large ones."""
-        with patch.multiple(self.part("_triton_plans"), **limits):
+        with patch.dict(vars(self.part("_triton_plans")), limits):
             try:
                 self._forget_plans()
                 yield
@@ -91,14 +97,14 @@ class Ops:
                 self._forget_plans()
 
     def _forget_plans(self):
-        for group in self.groups.values():
-            group._plans.cache_clear()
+        for region in self.regions.values():
+            region._plans.cache_clear()
 
     @property
-    def groups(self):
-        names = vars(self.part("_triton"))
+    def regions(self):
+        names = vars(sys.modules[f"{self.module.__name__}._triton"])
         return {
-            key: item for key, item in names.items() if type(item) is names["Group"]
+            key: item for key, item in names.items() if type(item) is names["Region"]
         }
 
 
@@ -110,8 +116,18 @@ def _to(value, device):
 
 @functools.cache
 def with_kernels(name):
+    namespace, folder = package_of(name)
+    ops = [f"random{seed}" for seed in SEEDS if name == "composed"]
+    derivgen.generate(
+        SPECS[name](),
+        OUTPUT,
+        namespace=namespace,
+        targets="python",
+        ops=ops,
+        triton=True,
+    )
     with interpreting():
-        return Ops(open_library("python", *generate(name)))
+        return Ops(open_library("python", namespace, folder))
 
 
 def without_kernels(name):

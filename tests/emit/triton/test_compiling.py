@@ -9,15 +9,36 @@ import torch
 
 import derivgen
 from tests.emit.loops.fused_spec import ALONG_ROWS, ELEMENT_WISE
-from tests.emit.triton.calls import arguments_of, tangents, values_and_gradients
-from tests.emit.triton.loading import SPECS
+from tests.emit.triton.calls import (
+    arguments_of,
+    shaped_arguments,
+    tangents,
+    values_and_gradients,
+)
+from tests.emit.triton.loading import SPECS, region_of, with_kernels
 from tests.support.libraries import run_in_child
 
 pytestmark = pytest.mark.slow
 BINARIES = {"sm_90": "cubin", "gfx942": "hsaco"}
+LIBRARIES = {
+    "compile_root_spec": ["demo"],
+    "compile_the_rest": ["fused", "corners"],
+    "compile_shaped": ["shaped"],
+    "compile_once_for_every_batch": ["demo", "layers"],
+}
+SHAPED = [
+    "rotary",
+    "group_norm_silu",
+    "rotate",
+    "token_shift",
+    "chamfer",
+    "message_passing",
+]
 
 
 def in_child(check, target):
+    for name in LIBRARIES[check.__name__]:
+        with_kernels(name)
     code = (
         f"from tests.emit.triton.test_compiling import *; {check.__name__}({target!r})"
     )
@@ -40,9 +61,9 @@ def compile_root_spec(target):
     ops, compiled = compiling("demo", target)
     for op in derivgen.load(SPECS["demo"]()).ops:
         run(ops, op.name)
-        if f"{op.name}_tangents" in ops.groups:
+        if f"{op.name}_tangents" in ops.regions:
             run(ops, op.name, use=tangents)
-    assert {kernel.name for kernel in compiled} == {*ops.groups, "add_up"}
+    assert {region_of(kernel.name) for kernel in compiled} == {*ops.regions, "add_up"}
     for kernel in compiled:
         assert kernel.asm[BINARIES[target]]
         assert "atomic" not in kernel.asm["ttir"]
@@ -70,12 +91,44 @@ def compile_the_rest(target):
         run(ops, "clash", (1, 1))
         run(ops, "clash", (2**18, 2**14 + 1))
         run(ops, "row_losses", (4096, 128_256))
-    codes = {kernel.name: kernel.asm["ttir"] for kernel in compiled}
+    codes = {region_of(kernel.name): kernel.asm["ttir"] for kernel in compiled}
     assert "index out of bounds" in codes["row_losses_forward"]
     assert not re.search(r"tt\.addptr .*xi32>", codes["clash_forward"])
 
 
+def compile_shaped(target):
+    """One of each kind, and each way of adding up a total."""
+    ops, compiled = compiling("shaped", target)
+    sizes = dict.fromkeys("DEHLMNTW", 512) | {"C": 64}
+    for name in SHAPED:
+        arguments = shaped_arguments(name, torch.bfloat16, "meta", sizes)
+        with ops.only_kernels():
+            values_and_gradients(getattr(ops.module, name), arguments)
+    atomic = {region_of(at.name) for at in compiled if "atomic" in at.asm["ttir"]}
+    assert atomic == {"message_passing_forward", "message_passing_backward"}
+
+
+def compile_once_for_every_batch(target):
+    for library, name in (
+        ("demo", "swiglu"),
+        ("demo", "snake"),
+        ("demo", "rms_norm"),
+        ("layers", "z_loss"),
+    ):
+        ops, compiled = compiling(library, target)
+        kernels = []
+        for num_rows in 4096, 2, 17, 48, 1001:
+            run(ops, name, (num_rows, 4096))
+            kernels.append([kernel.hash for kernel in compiled])
+            compiled.clear()
+        assert kernels[0] and kernels == kernels[:1] * 5, name
+
+
+def test_a_new_batch_size_compiles_nothing():
+    in_child(compile_once_for_every_batch, "sm_90")
+
+
 @pytest.mark.parametrize("target", BINARIES)
-@pytest.mark.parametrize("check", [compile_root_spec, compile_the_rest])
+@pytest.mark.parametrize("check", [compile_root_spec, compile_the_rest, compile_shaped])
 def test_kernels_compile(check, target):
     in_child(check, target)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -10,10 +11,13 @@ from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 
 import derivgen
+from tests.emit.loops.comparing import compare_each
 from tests.emit.loops.test_fallback import Watching
 from tests.emit.triton.calls import values_and_gradients
 from tests.emit.triton.loading import DEVICE, Ops, with_kernels, without_kernels
 from tests.support.libraries import open_library, run_in_child
+
+NORM = ["rms_norm_forward", "rms_norm_backward", "add_up"]
 
 
 def agree(use):
@@ -66,12 +70,31 @@ def test_a_dispatch_mode_sees_the_op_and_each_call_of_its_backward():
     assert agree(use) == ["rms_norm_forward"]
 
 
-def test_autocast_goes_through_aten():
+@pytest.mark.parametrize(
+    ("dtype", "expected"), [(torch.bfloat16, []), (torch.float32, NORM)]
+)
+def test_under_autocast_a_half_type_goes_through_aten(dtype, expected):
     def use(ops):
         with torch.autocast(DEVICE):
-            return both_ways(ops)
+            return both_ways(ops, partial(draw, dtype=dtype))
 
-    assert agree(use) == []
+    with with_kernels("demo").only_kernels():  # This plan must not be taken for that.
+        both_ways(with_kernels("demo").module, partial(draw, dtype=dtype))
+    assert agree(use) == expected
+
+
+def test_another_default_dtype_has_kernels(fused, unfused):
+    """`M * 0.5` takes that dtype."""
+    arguments = *torch.randn(2, 3, 5), torch.rand(3, 5) > 0.5
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert (
+            agree(partial(both_ways, make=partial(draw, dtype=torch.float32))) == NORM
+        )
+        with fused.only_kernels():
+            compare_each(fused, unfused, *arguments)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_a_subclass_sees_the_op_and_each_call_of_its_backward():
@@ -147,10 +170,27 @@ def test_a_reduced_row_of_one_is_not_stretched(fused, unfused):
     assert_close(fused.norm(first, second), unfused.norm(first, second))
 
 
-def test_a_row_that_is_not_last_goes_through_aten(fused, unfused):
-    arguments = *torch.randn(2, 4, 4), 0
+def test_a_row_that_no_kernel_has_goes_through_aten(fused, unfused):
+    arguments = *torch.randn(2, 2, 2, 2, 2, 2), 2
     with fused.launches() as names:
         assert_close(fused.norm(*arguments), unfused.norm(*arguments))
+    assert names == []
+
+
+def test_more_than_three_runs_of_strides_go_through_aten(fused, unfused):
+    arguments = torch.randn(2, 3, 2, 3), torch.randn(3, 1, 3)
+    with fused.launches() as names:
+        assert_close(fused.siblings(*arguments), unfused.siblings(*arguments))
+    assert names == []
+
+
+def test_a_guard_that_divides_by_zero_does_not_hold():
+    ops, input = with_kernels("corners"), torch.tensor([1.0, -2.0])
+    with ops.only_kernels():
+        assert_close(ops.scaled_down(input, 2.0), input.sin() / 2)
+    with ops.launches() as names:
+        results = ops.scaled_down(input, 0.0)
+    assert_close(results, without_kernels("corners").scaled_down(input, 0.0))
     assert names == []
 
 

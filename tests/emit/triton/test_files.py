@@ -38,7 +38,7 @@ def test_kernels_come_only_with_the_flag_or_the_setting():
     write(SPEC)
     assert derivgen("generate", "--triton").status == 0
     assert "def gate_backward(" in KERNELS.read_text()
-    assert "opening = sigmoid(input * weight)" in KERNELS.read_text()
+    assert "opening = sigmoid(input_value * weight_value)" in KERNELS.read_text()
     assert derivgen("generate").status == 0
     assert not list(KERNELS.parent.rglob("_triton*"))
     assert "Triton" not in derivgen("explain", "gate").stdout
@@ -98,7 +98,8 @@ def test_the_page_states_the_rule_for_tiles():
         f"As many as make {plans.TILE:,} elements",
         f"each {plans.ELEMENTS_PER_WARP} elements, and at most {plans.MAX_WARPS}.",
         f"About {plans.NUM_SUMMING_PROGRAMS} at most",
-        f"longer than 2^{plans.MAX_ROW.bit_length() - 1} ",
+        f"about 2^{plans.MAX_PARTS.bit_length() - 1} elements",
+        f"are {plans.COMPONENTS} times smaller",
         f"past 2^{plans.MAX_NARROW_OFFSET.bit_length() - 1} elements",
     ):
         assert text in PAGE

@@ -51,9 +51,7 @@ def test_values_and_gradients(library, name):
 @pytest.mark.parametrize(("library", "name"), OPS)
 def test_tangents(library, name):
     names = compare(library, name, tangents, SHAPES[0], torch.float32)
-    is_fused = any(item.startswith(f"{name}_tangents") for item in names)
-    # In these two, each term is one product with a tangent that may be missing.
-    assert is_fused != (name in ("multiply_conjugate", "rotary_embedding"))
+    assert any(item.startswith(f"{name}_tangents") for item in names)
 
 
 def test_float8_linear_rounds_as_aten_does():
@@ -66,7 +64,7 @@ def test_float8_linear_rounds_as_aten_does():
 
 
 def test_no_other_op_has_a_kernel():
-    names = with_kernels("demo").groups
+    names = with_kernels("demo").regions
     assert not [name for name in names if name.startswith(tuple(NOTHING_FUSED))]
 
 
@@ -78,7 +76,8 @@ def test_no_other_op_has_a_kernel():
         ("demo", "rms_norm", "forward backward add_up"),
         ("layers", "layer_norm", "forward backward add_up"),
         ("corners", "row_losses", "forward backward"),
-        ("layers", "z_loss", "forward add_up backward"),
+        ("layers", "z_loss", "forward forward backward"),
+        ("layers", "cross_entropy", "forward forward backward add_up backward"),
     ],
 )
 def test_launches(library, name, expected):

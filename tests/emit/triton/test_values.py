@@ -17,12 +17,11 @@ from tests.emit.loops.comparing import (
     special_pairs,
 )
 from tests.emit.loops.fused_spec import ALONG_ROWS, NUM_RANDOM_OPS
-from tests.emit.triton.calls import values_and_gradients
+from tests.emit.triton.calls import SMALL, values_and_gradients
 from tests.emit.triton.loading import DEVICE, DTYPES, with_kernels, without_kernels
 
 # Around a warp, an element-wise tile, and a block of a row.
 LENGTHS = [2, 31, 32, 33, 1023, 1024, 1025, 8191, 8192, 8193]
-SMALL = {"TILE": 16, "ROW_BLOCK": 32, "NUM_SUMMING_PROGRAMS": 2}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -40,8 +39,12 @@ def test_each_function_broadcasts_and_orders_strides_as_aten_does(fused, unfused
     first, second, mask = (
         scrambled(broadcastable(shape, generator), generator, dtype) for _ in range(3)
     )
+    compare_each(fused, unfused, first, second, mask > 0)
+    # A region runs only if its outputs have one shape.
     with fused.only_kernels():
-        compare_each(fused, unfused, first, second, mask > 0)
+        compare_each(
+            fused, unfused, scrambled(shape, generator, dtype), second, mask > 0
+        )
 
 
 @pytest.mark.slow
@@ -113,6 +116,43 @@ def test_derived_layers(fused, unfused, name):
     with fused.with_limits(**SMALL), fused.only_kernels():
         results = values_and_gradients(getattr(fused, name), arguments)
     assert_close(results, values_and_gradients(getattr(unfused, name), arguments))
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(2, 5, 7), (5, 1)],
+        [(2, 5, 7), (2, 1, 7)],
+        [(19, 1), (1, 35)],
+        [(3, 35), ()],
+    ],
+)
+def test_a_gradient_is_summed_over_any_runs(fused, unfused, shapes):
+    arguments = list(map(torch.randn, shapes))
+    with fused.with_limits(**SMALL), fused.only_kernels():
+        results = values_and_gradients(fused.siblings, arguments)
+    assert_close(results, values_and_gradients(unfused.siblings, arguments))
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_a_row_that_is_not_last(fused, unfused, dim):
+    arguments = torch.randn(2, 3, 5, 7)
+
+    def run(ops):
+        return values_and_gradients(lambda *given: ops.norm(*given, dim), arguments)
+
+    with fused.with_limits(**SMALL), fused.only_kernels():
+        results = run(fused)
+    assert_close(results, run(unfused))
+
+
+def test_a_plan_is_for_one_value_of_a_number():
+    ops, input = with_kernels("corners"), torch.tensor([1.0, -2.0])
+    for divisor in 2.0, 4.0, torch.inf, -torch.inf:
+        with ops.only_kernels():
+            result = ops.scaled_down(input, divisor)
+        assert_close(result, input.sin() / divisor)
+        assert torch.equal(result.signbit(), (input.sin() / divisor).signbit())
 
 
 def test_a_gradient_that_is_passed_on_is_not_copied():
@@ -192,7 +232,6 @@ def test_corners(name, shapes, numbers):
 def test_a_launch_checks_only_the_indices_that_it_uses():
     ops = with_kernels("corners")
     arguments = torch.randn(2, 5), torch.tensor([5, 1]), torch.randn(3)
-    with ops.only_kernels() as names:
+    with ops.only_kernels():
         results = ops.pick_apart(*arguments)
-    assert names == ["pick_apart_forward"] * 2
     assert_close(results, without_kernels("corners").pick_apart(*arguments))

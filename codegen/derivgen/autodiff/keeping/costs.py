@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from derivgen.autodiff.context import Context
 from derivgen.autodiff.keeping.cuts import cheapest_cut
@@ -32,27 +33,35 @@ from derivgen.ir.values import (
 )
 from derivgen.link.linker import link_body
 
+if TYPE_CHECKING:
+    from derivgen.autodiff.keeping.sizes import Sizes
+
 # What a tensor with no elements can say of another.
 DESCRIBED = ("sizes", "numel", "dtype", "device", "layout")
+# The price of a byte.
 _INPUT, _OUTPUT, _ROW = 100, 99, 1
 # Forward has to write a value out to keep it, so that has to free more than two inputs...
 _WRITTEN = 250
 # ... unless autograd would keep less.
 _THRIFTY = 101
+# With sizes, a few elements less, as at a stencil's edges, are not worth a write.
+_THRIFTY_WITH_SIZES = 125
 
 
 class _Small(Analysis[bool]):
-    """Whether a value has a few numbers for each row."""
+    """Whether a value has a few numbers for each row. With no `sizes`, every row is long."""
 
-    def __init__(self, costs: Costs) -> None:
+    def __init__(self, costs: Costs, sizes: Sizes | None) -> None:
         super().__init__()
-        self.costs = costs
+        self.costs, self.sizes = costs, sizes
 
     def compute(self, value: Value) -> bool:
-        if kind_of(value) == "reduction":
-            return True
-        if name_of(value) == "get":
-            return kind_of(value.operands[0]) == "reduction"
+        if self.sizes and self.sizes.outgrows(value):
+            return False
+        call = value.operands[0] if name_of(value) == "get" else value
+        if kind_of(call) == "reduction":
+            is_short = self.sizes and self.sizes.is_short(value)
+            return not is_short or self[call.operands[0]]
         tensors = [item for item in self.costs.parts(value) if item.type.has_tensors]
         is_cheap = (
             kind_of(value) == "elementwise" or is_view(value) or name_of(value) == "if"
@@ -107,13 +116,15 @@ class Costs:
         outputs: Mapping[Value, Value],
         roots: Sequence[Value],
         infers_dtypes: bool,
+        sizes: Sizes | None,
     ) -> None:
+        self.sizes = sizes
         self.context = context
         self.forward = forward
         self.candidates = candidates
         self.outputs = outputs
         self.infers_dtypes = infers_dtypes
-        self.small = _Small(self)
+        self.small = _Small(self, sizes)
         self.banned: set[Value] = set()
         self.conditions: dict[Value, Value] = (
             {}
@@ -249,11 +260,14 @@ class Costs:
     def is_fixed(self, value: Value) -> bool:
         """Whether backward reads `value` from forward, however much memory that takes."""
         return self.is_unrepeatable(value) or (
-            self.may_keep(value) and is_costly(self.context, value)
+            self.may_keep(value)
+            and is_costly(self.context, value)
+            and not (self.sizes and self.sizes.is_cheap(value))
         )
 
     def ban_compared(self, roots: Sequence[Value]) -> None:
         """A maximum that is compared with recomputed values has to come from the same code."""
+        reduced = _Small(self, None) if self.sizes else self.small
         for value in in_order(roots):
             tensors = [item for item in value.operands if item.type.is_tensor]
             if value in self.forward or not is_boolean(value) or len(tensors) < 2:
@@ -263,12 +277,12 @@ class Costs:
                     tensors,
                     lambda item: (
                         self.parts(item)
-                        if self.small[item] or item not in self.forward
+                        if reduced[item] or item not in self.forward
                         else ()
                     ),
                 )
                 self.banned.update(
-                    item for item in inner if self.small[item] and not item.stamp
+                    item for item in inner if reduced[item] and not item.stamp
                 )
 
     def cut(self, roots: Sequence[Value], saved: Collection[Value]) -> set[Value]:
@@ -294,22 +308,16 @@ class Costs:
                 else self.parts(value)
             )
 
-        def cost(value: Value, written: float) -> float:
+        def cost(value: Value, written: int) -> float:
             if parts(value) is not None and not self.may_keep(value):
                 return math.inf
             if self.small[value]:
-                return _ROW
-            if isinstance(value, Variable) or value in self.outputs:
-                return _OUTPUT if value in self.outputs else _INPUT
-            return written / 4 if is_boolean(value) else written
+                return _ROW * self._bytes(value)
+            price = _INPUT if isinstance(value, Variable) else written
+            return (_OUTPUT if value in self.outputs else price) * self._bytes(value)
 
-        def bytes_of(values: Collection[Value]) -> float:
-            sizes = (
-                1 / 4 if is_boolean(item) else 1
-                for item in values
-                if not self.small[item]
-            )
-            return sum(sizes)
+        def bytes_of(values: Collection[Value]) -> int:
+            return sum(self._bytes(item) for item in values if not self.small[item])
 
         chosen = cheapest_cut(needed, parts, lambda value: cost(value, _WRITTEN))
         by_autograd = {
@@ -319,9 +327,16 @@ class Costs:
         }
         if bytes_of(chosen) <= bytes_of(by_autograd):
             return chosen
-        thrifty = cheapest_cut(needed, parts, lambda value: cost(value, _THRIFTY))
-        self._spare_bias(thrifty - chosen, chosen - thrifty)
+        price = _THRIFTY_WITH_SIZES if self.sizes else _THRIFTY
+        thrifty = cheapest_cut(needed, parts, lambda value: cost(value, price))
+        if not self.sizes:
+            self._spare_bias(thrifty - chosen, chosen - thrifty)
         return thrifty
+
+    def _bytes(self, value: Value) -> int:
+        """With no `sizes`, all tensors count as having one shape."""
+        numel = self.sizes.numel(value) if self.sizes else 1
+        return numel if is_boolean(value) else 4 * numel
 
     def _spare_bias(self, written: Collection[Value], freed: Collection[Value]) -> None:
         """`input + residual` takes half the memory of its terms, but `input + bias` does not."""

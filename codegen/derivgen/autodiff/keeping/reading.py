@@ -8,7 +8,7 @@ from enum import Enum
 
 from derivgen.autodiff.auto_formulas import EntryDeriver
 from derivgen.autodiff.context import title_of
-from derivgen.autodiff.keeping.costs import DESCRIBED, Costs
+from derivgen.autodiff.keeping.costs import DESCRIBED, Costs, is_view
 from derivgen.autodiff.keeping.hidden import (
     HiddenOutputs,
     History,
@@ -19,8 +19,10 @@ from derivgen.autodiff.keeping.tracking import Tracking
 from derivgen.ir import types
 from derivgen.ir.builders import metadata
 from derivgen.ir.conversions import convert
+from derivgen.ir.facts import record_of
 from derivgen.ir.graph import in_order
 from derivgen.ir.overloads import aten
+from derivgen.ir.shapes import only_views, split_of
 from derivgen.ir.values import (
     TRUE,
     Call,
@@ -39,7 +41,6 @@ from derivgen.link.linked import IS_DIFFERENTIATING, LinkedOp, Variant
 
 class _Use(Enum):
     BACKWARD = "backward"
-    AGAIN = "again"  # In backward, to give a kept value its history.
     TANGENT = "tangent"  # That runs beside forward, and has nothing kept for its sake.
 
 
@@ -100,8 +101,14 @@ class Keeping:
             self.exact.clear()
         everything = [root for item in variants for root in item.roots]
         is_asked = deriver.entry.has_auto or bool(self.op.derives)
+        sizes = None
+        if self.op.shapes and candidates and forward.value:
+            # Imported here, so that a spec with no `shapes` does not pay for it.
+            from derivgen.autodiff.keeping.sizes import Sizes
+
+            sizes = Sizes(self.op, self.graph, forward.value, list(self.outputs))
         self.costs = costs = Costs(
-            context, computed, candidates, self.outputs, everything, is_asked
+            context, computed, candidates, self.outputs, everything, is_asked, sizes
         )
         lets = set(forward.lets.values()) - set(recomputed)
         costs.banned.update(
@@ -111,11 +118,10 @@ class Keeping:
         costs.ban_compared(roots)
         self.chosen = costs.cut(roots, saved) if self.is_derived else set()
         # What backward computes, and the inputs that it reads, unless it is differentiated.
-        self.read = set(
-            in_order(
-                roots, lambda item: () if self._is_kept(item) else costs.parts(item)
-            )
-        )
+        self._read_by = [self._read_for(root) for root in roots]
+        self.read = set[Value]().union(*self._read_by)
+        # A row's statistic is kept only if a derivative reads it, and not just another one.
+        self._wanted = set(self.read)
         self.hidden = HiddenOutputs(linked, deriver, saved, costs.conditions)
         self.kept = self.hidden.kept
         self.tracking = Tracking(self.hidden, deriver, self.inputs, self._kept_tensors)
@@ -131,6 +137,14 @@ class Keeping:
         is_row = self.costs.small[value] and bool(self.context.activity[value])
         return self._is_base(value) or (is_row and self.costs.may_keep(value))
 
+    def _read_for(self, root: Value) -> set[Value]:
+        parts = self.costs.parts
+        return set(in_order([root], lambda at: () if self._is_kept(at) else parts(at)))
+
+    def _higher(self, root: Value) -> Value:
+        self._wanted |= self._read_for(root)
+        return self.mapped(root)
+
     def _kept_tensors(self) -> list[Value]:
         read = (item for item in in_order(self.forward.parts) if item in self.read)
         return [
@@ -145,7 +159,7 @@ class Keeping:
             # What a tracked value's own derivatives read may add to those that are kept.
             num_kept = len(self.kept)
             done = [
-                self._tangents(self.tracking.added_to(item, self.mapped))
+                self._tangents(self.tracking.added_to(item, self._higher))
                 for item in variants
             ]
             values = [self.hidden.in_forward(item) for item in list(self.kept.values())]
@@ -216,9 +230,8 @@ class Keeping:
         if not value.operands:
             return False
         if use is _Use.BACKWARD or self.costs.is_unrepeatable(value):
-            return self._is_kept(value)
-        if use is _Use.AGAIN:
-            return self._is_base(value)
+            is_wanted = value in self._wanted
+            return self._is_kept(value) if is_wanted else self._is_base(value)
         kept = self.kept.get((value, False))
         is_usable = kept is not None and kept.history in (History.NONE, History.TRACKED)
         return is_usable or (value in self.exact and value not in self.costs.banned)
@@ -262,17 +275,14 @@ class Keeping:
             return self._if_computed(
                 tensor, with_operands(read, [kept.variable]), read, use
             )
-        is_computed = tensor in self.read and (
-            len(self.inputs) == 1
-            or self._is_kept(tensor)
-            or read in self.costs.of_widened
-        )
         is_size = name_of(read) in ("sizes", "numel")
         is_passed_on = (tensor, True) in self.kept and (
             is_size or tensor in self.hidden.typed
         )
-        if is_computed or (use is _Use.TANGENT and not is_passed_on):
+        if self._is_at_hand(read) or (use is _Use.TANGENT and not is_passed_on):
             return None
+        if is_size and self.costs.sizes and _is_rearranged(tensor):
+            return with_operands(read, [self._hollow(tensor, use)])
         token = self.hidden.keep(tensor, History.SHAPE).variable
         described = with_operands(read, [token])
         if is_size:
@@ -285,6 +295,32 @@ class Keeping:
         if name_of(read) == "numel":
             described = primitive("list_product", types.SYMINT, described)
         return self._if_computed(tensor, described, read, use)
+
+    def _is_at_hand(self, read: Value) -> bool:
+        """Whether each gradient that asks has the tensor anyway, or one that it is a view of."""
+        tensors = [read.operands[0]]
+        is_there = self._is_kept(tensors[0]) or read in self.costs.of_widened
+        if tensors[0] in self.read and is_there:
+            return True
+        while _is_rearranged(tensors[-1]):
+            tensors.append(split_of(tensors[-1]).operands[0])
+        askers = [values for values in self._read_by if read in values] or self._read_by
+        return all(not values.isdisjoint(tensors) for values in askers)
+
+    def _hollow(self, tensor: Value, use: _Use) -> Value:
+        """The same view of one number that is expanded. A kernel needs neither."""
+        if not _is_rearranged(tensor):
+            sizes = self.mapped(self.graph.add(metadata("sizes", tensor)), use)
+            return aten("expand", aten("zeros", primitive("list", types.SIZES)), sizes)
+        call = split_of(tensor)
+        base, *others = call.operands
+        operands = [self._hollow(base, use), *(self.mapped(at, use) for at in others)]
+        view = with_operands(call, operands)
+        view.label = None
+        if call is not tensor:
+            view = with_operands(tensor, [view, self.mapped(tensor.operands[1], use)])
+            view.label = None
+        return view
 
     def _read(self, value: Value, use: _Use) -> Value:
         is_fixed = self.costs.is_unrepeatable(value)
@@ -345,6 +381,15 @@ class Keeping:
         if self.tracking.can_track(value):
             return History.TRACKED
         return History.REFUSED if is_fixed else History.RECOMPUTED
+
+
+def _is_rearranged(value: Value) -> bool:
+    """A view, or a part of a split, whose shape follows from its base's whatever the strides."""
+    call = split_of(value)
+    record = record_of(call)
+    if not record or "loop" not in record.fields or call.stamp:
+        return False
+    return is_view(call) and only_views(call)
 
 
 _BOUND = types.optional(types.INT)

@@ -142,6 +142,35 @@ RULES = (
         """,
     ),
     Rule(
+        "shape-mismatch",
+        "A formula that does not fit the entry's `shapes`.",
+        """Two sizes must match and cannot, a gradient does not sum to its argument's shape,
+        or a tangent does not broadcast to its output's. Different names are equal only
+        where the forward makes them so, and a name is not taken to be 1. What follows a
+        kernel or a function with no shape rule is not checked.
+
+        An argument that `shapes` leaves out has its default. A mismatch in a forward that
+        reads such an integer, flag or string is a warning.""",
+        """
+        namespace: demo
+        ops:
+          - name: scale(Tensor input, Tensor weight) -> Tensor
+            forward: input * weight
+            shapes: {input: [N, D], weight: [D]}
+            input: grad * weight
+            weight: (grad * input).sum(1)
+        """,
+        """
+        namespace: demo
+        ops:
+          - name: scale(Tensor input, Tensor weight) -> Tensor
+            forward: input * weight
+            shapes: {input: [N, D], weight: [D]}
+            input: grad * weight
+            weight: (grad * input).sum(0)
+        """,
+    ),
+    Rule(
         "missing-device",
         "A tensor made with no device, which meets the inputs or is returned.",
         """It is made on the CPU, so the op fails on a GPU. A 0-d tensor and an index are

@@ -28,7 +28,7 @@ from derivgen.ir.values import (
     Variable,
     name_of,
 )
-from derivgen.kernel.groups import Group, LoopCall
+from derivgen.kernel.regions import Region, RegionCall
 from derivgen.link.identifiers import key_of
 from derivgen.ops.signatures import AtenFunction
 
@@ -98,7 +98,7 @@ class Printer:
     def __init__(self, names: Names) -> None:
         self.names = names
         self.headers: set[str] = set()
-        self.groups: dict[Group, None] = {}
+        self.regions: dict[Region, None] = {}
 
     def text(self, value: Value, level: int = _ANY) -> str:
         if isinstance(value, Variable):
@@ -123,7 +123,7 @@ class Printer:
             return self._aten(value)
         if isinstance(value, Primitive):
             return self._primitive(value)
-        if isinstance(value, LoopCall):
+        if isinstance(value, RegionCall):
             return self._fused(value)
         if isinstance(value, Literal):
             text = exact_literal(value)
@@ -188,11 +188,13 @@ class Printer:
             text = f"{type_name(call.type)}({text})"
         return text, _ATOM
 
-    def _fused(self, call: LoopCall) -> Printed:
-        group = call.group
-        self.groups[group] = None
-        arguments = f"groups::{group.name}, {{{self._joined(call.operands)}}}"
-        return f"fusion::run<{len(group.outputs)}>({arguments})", _ATOM
+    def _fused(self, call: RegionCall) -> Printed:
+        region = call.region
+        self.regions[region] = None
+        arguments = (
+            f"fusion::regions::{region.name}_region, {{{self._joined(call.operands)}}}"
+        )
+        return f"fusion::run<{region.num_outputs}>({arguments})", _ATOM
 
     def _argument(self, parameter: Argument, value: Value) -> str:
         type = parameter.type

@@ -14,14 +14,14 @@ from derivgen.emit.cpp.spelling import string
 from derivgen.emit.declarations import helper_titles
 from derivgen.emit.loops.files import loop_files
 from derivgen.emit.templates import Templates
-from derivgen.kernel.groups import Group
+from derivgen.kernel.regions import Region
 from derivgen.plan.model import LibraryPlan, OperatorPlan
 from derivgen.source import Span
 
 # A file costs seconds before its first op, and one edit recompiles all of its ops.
 _OPERATORS_PER_FILE = 64
 # What the code of a node calls without qualifying it.
-_RUNTIME_NAMES = frozenset({"push", "unbox", "unbox_tensor", "fusion", "groups"})
+_RUNTIME_NAMES = frozenset({"push", "unbox", "unbox_tensor", "fusion"})
 _DIGEST_MARK = "DIGEST"
 Origins = dict[str, list[tuple[int, Span]]]
 
@@ -29,7 +29,7 @@ Origins = dict[str, list[tuple[int, Span]]]
 class _NodesFile(NamedTuple):
     text: str
     origins: list[tuple[int, Span]]
-    loops: list[Group]
+    loops: list[Region]
 
 
 def render_library(
@@ -47,8 +47,6 @@ def render_library(
         if file.loops:
             is_fused = True
             files |= loop_files(group.replace("nodes", "loops"), file.loops, templates)
-    if is_fused:
-        files["transfers.cpp"] = templates.render("cpp/loops/transfers.cpp.jinja")
     files["runtime.cpp"] = templates.render("cpp/runtime.cpp.jinja", is_fused=is_fused)
     files["library.cpp"] = templates.render(
         "cpp/library.cpp.jinja", groups=list(groups), is_fused=is_fused, **context
@@ -119,7 +117,7 @@ def _nodes_file(
     printed = [
         OperatorPrinter(item, module_names, class_names, marks) for item in operators
     ]
-    loops = [group for item in printed for group in item.printer.groups]
+    loops = [region for item in printed for region in item.printer.regions]
     aten_headers = {header for item in printed for header in item.printer.headers}
     helpers = (helper for item in operators for helper in item.helpers if not helper.op)
     own_headers = dict.fromkeys(

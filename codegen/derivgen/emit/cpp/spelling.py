@@ -9,7 +9,7 @@ from derivgen.ir import types
 from derivgen.ir.constants import ENUMERATIONS
 from derivgen.ir.types import Type
 from derivgen.ir.values import Literal
-from derivgen.kernel.groups import LOOP_RESULT
+from derivgen.kernel.regions import REGION_RESULT
 
 _TYPES = {
     types.TENSOR: "at::Tensor",
@@ -38,7 +38,7 @@ def type_name(type: Type) -> str:
     """A type that owns its contents. An absent tensor is an undefined one."""
     if type.is_tensor:
         return "at::Tensor"
-    if type.name == LOOP_RESULT:
+    if type.name == REGION_RESULT:
         return f"fusion::Result<{len(type.items) - 1}>"
     if type.name in _TEMPLATES:
         return f"{_TEMPLATES[type.name]}<{', '.join(map(type_name, type.items))}>"

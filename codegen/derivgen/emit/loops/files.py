@@ -1,71 +1,34 @@
-"""The files that hold the loops of one file of nodes."""
+"""The files that hold the kernels of one file of nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from derivgen.emit.cpp.layout import wrapped
-from derivgen.emit.loops.bodies import Body
+from derivgen.emit.loops.hosts import host_lines
+from derivgen.emit.loops.kernels import KernelPrinter
 from derivgen.emit.templates import Templates
-from derivgen.kernel.groups import RULES, Finish, Group, Output, Step
-
-_CONSTANT_RULES = {bool: "truth", int: "integer", float: "real"}
+from derivgen.kernel.regions import Region
 
 
 def loop_files(
-    stem: str, groups: Sequence[Group], templates: Templates
+    stem: str, regions: Sequence[Region], templates: Templates
 ) -> dict[str, str]:
-    bodies = list(map(Body, groups))
-    functions = (
-        "\n".join(part for line in body.function() for part in wrapped(line))
-        for body in bodies
-    )
-    tables = ("\n".join(_table(body)) for body in bodies)
+    functions, hosts = list[str](), list[str]()
+    for region in regions:
+        printers = {
+            kernel: KernelPrinter(name, kernel)
+            for kernel, name in region.kernels.items()
+        }
+        functions += (_laid_out(printer.lines) for printer in printers.values())
+        hosts.append(_laid_out(host_lines(region, printers)))
     return {
         f"{stem}.h": templates.render("cpp/loops/loops.h.jinja", functions=functions),
         f"{stem}.cpp": templates.render(
-            "cpp/loops/loops.cpp.jinja", stem=stem, tables=tables
+            "cpp/loops/loops.cpp.jinja", stem=stem, hosts=hosts
         ),
     }
 
 
-def _table(body: Body) -> Iterator[str]:
-    group, name = body.group, body.group.name
-    yield f"constexpr Step {name}_steps[] = {{"
-    for index, step in enumerate(group.steps):
-        yield f"    {_step(step)},  // {index}: {step.name or step.instruction}"
-    yield "};"
-    yield from wrapped(
-        f"constexpr Output {name}_outputs[] = {{{', '.join(map(_output, group.outputs))}}};"
-    )
-    fields = [f"{name}_steps", f"{name}_outputs", f"DERIVGEN_VARIANTS({name})"]
-    if body.schedule.scratch or group.has_composite:
-        fields += [str(len(body.schedule.scratch)), str(group.has_composite).lower()]
-    yield from wrapped(f"extern constinit const Group {name}{{{', '.join(fields)}}};")
-
-
-def _step(step: Step) -> str:
-    level = f"Level::{step.level.name.lower()}"
-    if step.instruction == "constant":
-        # Only its kind and its size matter here, and an infinity fits any real type.
-        size = float(abs(step.constant)) if abs(step.constant) < float("inf") else 0.0
-        return f"{{Rule::{_CONSTANT_RULES[type(step.constant)]}_constant, {level}, {{}}, {size}}}"
-    if not step.operands:
-        rule = RULES.get(step.instruction, "single" if step.is_single else "argument")
-        return f"{{Rule::{rule}, {level}}}"
-    operands = ", ".join(map(str, step.operands))
-    return f"{{Rule::{RULES[step.instruction]}, {level}, {{{operands}}}}}"
-
-
-def _output(output: Output) -> str:
-    fields = [f".step = {output.step}"]
-    if output.wanted is not None:
-        fields.append(f".wanted = {output.wanted}")
-    if output.finish is not Finish.VALUE:
-        fields += [
-            f".finish = Finish::{output.finish.value}",
-            f".target = {output.target}",
-        ]
-    if output.keeps_dims:
-        fields.append(".keeps_dims = true")
-    return f"{{{', '.join(fields)}}}"
+def _laid_out(lines: Iterable[str]) -> str:
+    return "\n".join(part for line in lines for part in wrapped(line))

@@ -22,7 +22,7 @@ from derivgen.ir.values import (
     Variable,
     name_of,
 )
-from derivgen.kernel.groups import LoopCall
+from derivgen.kernel.regions import RegionCall
 from derivgen.link.identifiers import key_of
 from derivgen.link.linker import all_arguments
 from derivgen.ops.signatures import AtenFunction, Flag
@@ -146,8 +146,8 @@ class Printer:
             return text, _UNARY if text[0] == "-" or text[0].isdigit() else ATOM
         if isinstance(value, OperatorCall):
             return f"{value.key}.call({self.joined(value.operands)})", ATOM
-        if isinstance(value, LoopCall):
-            return f"_triton.{value.group.name}({self.joined(value.operands)})", ATOM
+        if isinstance(value, RegionCall):
+            return f"_triton.{value.region.name}({self.joined(value.operands)})", ATOM
         assert isinstance(value, KernelCall)
         pairs = zip(value.helper.schema.arguments, value.operands, strict=True)
         return f"{kernel_name(value.helper)}({self._arguments(pairs)})", ATOM

@@ -1,1 +1,1 @@
-"""Prints fusion groups as Triton kernels, for the Python package."""
+"""Prints regions as Triton kernels and their hosts, for the Python package."""

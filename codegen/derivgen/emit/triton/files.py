@@ -3,91 +3,64 @@
 from __future__ import annotations
 
 import hashlib
-import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from derivgen.emit.python.formatting import wrap
 from derivgen.emit.python.package import render_package
 from derivgen.emit.templates import Templates
-from derivgen.emit.triton.kernels import HELPERS, Kernel
-from derivgen.kernel.groups import RULES, Finish, Group, Output, Step
-from derivgen.kernel.library import fuse_library, groups_of
+from derivgen.emit.triton import expressions, hosts
+from derivgen.emit.triton.kernels import KernelPrinter
+from derivgen.kernel.fusion import fuse_library, regions_of
+from derivgen.kernel.loops import Kernel
+from derivgen.kernel.regions import Region
 from derivgen.plan.model import LibraryPlan
-
-# A kernel rounds only reals.
-_RULES = RULES | dict.fromkeys(("floor", "ceil", "round", "trunc"), "real_only")
 
 
 def render_with_kernels(library: LibraryPlan, templates: Templates) -> dict[str, str]:
     """The whole package, whose nodes try a kernel before they call ATen."""
-    library = fuse_library(library)
-    groups = [group for item in library.operators for group in groups_of(item)]
+    library = fuse_library(library, has_scans=False)
+    regions = [region for item in library.operators for region in regions_of(item)]
     files = render_package(library, templates)
-    return files | _files(library.namespace, groups, templates) if groups else files
+    return files | _files(library.namespace, regions, templates) if regions else files
 
 
 def _files(
-    namespace: str, groups: Sequence[Group], templates: Templates
+    namespace: str, regions: Sequence[Region], templates: Templates
 ) -> dict[str, str]:
-    kernels = list(map(Kernel, groups))
-    texts = ["\n".join(kernel.lines()) for kernel in kernels]
-    used = set(re.findall(r"(?<![\w.])(\w+)[.(]", "\n".join(texts)))
+    kernels, guards = list[str](), list[str]()
+    for region in regions:
+        printers = _printers(region)
+        kernels += ("\n".join(printer.lines) for printer in printers.values())
+        guards.append("\n".join(hosts.host_lines(region, printers)))
     runtime = templates.runtime("python/triton", "*.py")
-    tables = ["\n".join(_table(kernel)) for kernel in kernels]
-    whole = "".join([*texts, *tables, *runtime.values()])
+    whole = "".join([*kernels, *guards, *runtime.values()])
     digest = hashlib.sha256(whole.encode()).hexdigest()[:16]
-    code = templates.render(
-        "python/triton/_triton_kernels.py.jinja",
-        namespace=namespace,
-        digest=digest,
-        imports={
-            module: sorted(used & set(names)) for module, names in HELPERS.items()
-        },
-        kernels=texts,
-    )
-    groups_code = templates.render(
-        "python/triton/_triton.py.jinja",
-        levels=sorted({step.level.name for group in groups for step in group.steps}),
-        digest=digest,
-        tables=tables,
-    )
-    return {"_triton.py": groups_code, "_triton_kernels.py": wrap(code), **runtime}
+
+    def module(name: str, parts: list[str], helpers: Mapping[str, list[str]]) -> str:
+        used = set(re.findall(r"(?<![\w.])\w+", re.sub("#.*", "", "\n".join(parts))))
+        imports = {key: _sorted(used.intersection(at)) for key, at in helpers.items()}
+        context = {"namespace": namespace, "digest": digest, "parts": parts}
+        template = f"python/triton/{name}.jinja"
+        return wrap(templates.render(template, used=used, imports=imports, **context))
+
+    return runtime | {
+        "_triton.py": module("_triton.py", guards, hosts.HELPERS),
+        "_triton_kernels.py": module(
+            "_triton_kernels.py", kernels, expressions.HELPERS
+        ),
+    }
 
 
-def _table(kernel: Kernel) -> Iterator[str]:
-    group = kernel.group
-    yield f"{group.name} = Group("
-    yield f'    "{group.name}",'
-    yield "    DIGEST,"
-    yield "    steps=["
-    for index, step in enumerate(group.steps):
-        yield f"        {_step(step)},  # {index}: {step.name or step.instruction}"
-    yield "    ],"
-    yield "    outputs=["
-    yield from (f"        {_output(output)}," for output in group.outputs)
-    yield "    ],"
-    for name in ("inputs", "settings", "summable", "has_rows"):
-        yield f"    {name}={getattr(kernel, name)},"
-    yield ")"
+def _printers(region: Region) -> dict[Kernel, KernelPrinter]:
+    printers, names = dict[Kernel, KernelPrinter](), region.kernels
+    for variant in region.variants:
+        kernels = [step for step in variant.steps if isinstance(step, Kernel)]
+        stores = [store for kernel in kernels for store in kernel.stores]
+        printers |= {at: KernelPrinter(names[at], at, stores) for at in kernels}
+    return printers
 
 
-def _step(step: Step) -> str:
-    rule = _RULES.get(step.instruction, step.instruction)
-    fields = [f'"{rule}"', step.level.name, *map(str, step.operands)]
-    if rule == "constant":
-        # Only its kind and its size matter here, and an infinity fits any real type.
-        value = step.constant if math.isfinite(step.constant) else 1.0
-        fields.append(repr(value).replace("e+", "e"))
-    return f"({', '.join(fields)})"
-
-
-def _output(output: Output) -> str:
-    fields = [str(output.step)]
-    if output.wanted is not None:
-        fields.append(f"wanted={output.wanted}")
-    if output.finish is not Finish.VALUE:
-        fields += [f'finish="{output.finish.value}"', f"target={output.target}"]
-    if output.keeps_dims:
-        fields.append("keeps_dims=True")
-    return f"Output({', '.join(fields)})"
+def _sorted(names: Iterable[str]) -> list[str]:
+    """As isort has them."""
+    return sorted(names, key=lambda name: (not name.isupper(), name))

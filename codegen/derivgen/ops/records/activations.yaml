@@ -58,11 +58,13 @@ celu:
   kind: elementwise
   accepts: alpha != 0
   body: elu(self, alpha, 1, 1.0 / alpha)
+  slow: true
   loop: body
 selu:
   kind: elementwise
   view: false
   body: elu(self, 1.6732632423543772, 1.0507009873554805)
+  slow: true
   loop: body
 gelu:
   kind: elementwise
@@ -132,6 +134,7 @@ glu:
       gate: self.narrow(dim, half, half).sigmoid()
       gated: grad * gate
     self: cat([gated, gated * self.narrow(dim, 0, half) * (1 - gate)], dim)
+  loop: body
 
 softmax:
   also: [special_softmax]

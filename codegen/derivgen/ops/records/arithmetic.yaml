@@ -364,7 +364,7 @@ to.device:
     self: >
       cast_back(unless_rounded(grad, result.dtype), self.dtype).to(self.device)
       if result.layout == self.layout else not_implemented("to", "it changes the layout")
-  loop: placed(placed(cast(self, dtype), layout), device)
+  loop: placed(cast(self, dtype), layout, device)
 type_as:
   also: [to.other]
   kind: same_shape

@@ -53,12 +53,8 @@ argmax:
   kind: reduction
   constant: true
   loop:
-    argmax: >
-      kept_if(first(((own := floating(rounded(self, self))) != own) | (own == amax(own, dim)), dim),
-      dim, keepdim)
-    argmin: >
-      kept_if(first(((own := floating(rounded(self, self))) != own) | (own == amin(own, dim)), dim),
-      dim, keepdim)
+    argmax: argmax(self, dim, keepdim)
+    argmin: argmax(-self, dim, keepdim)
 argsort:
   kind: same_shape
   constant: true
@@ -88,22 +84,22 @@ zeros:
   linear: 0
   constant: shape
   loop:
-    zeros: expand(placed(placed(cast(0, dtype), layout), device), size)
-    new_zeros: expand(cast_if_given(cast(0, self), dtype), size)
+    zeros: placed(made(0, size, dtype), layout, device)
+    new_zeros: placed(made(0, size, self if dtype is None else dtype), layout, device)
 zeros_like:
   also: [zero]
   kind: same_shape
   linear: 0
   constant: shape
   loop:
-    zeros_like: cast_if_given(filled(0, self), dtype)
+    zeros_like: cast(filled(0, self), dtype)
 full:
   also: [new_full]
   linear: fill_value
   constant: shape
   loop:
-    full: expand(placed(placed(cast(fill_value, dtype), layout), device), size)
-    new_full: expand(cast(fill_value, self), size)
+    full: placed(made(fill_value, size, dtype) if dtype is not None else unfused(), layout, device)
+    new_full: made(fill_value, size, self)
 full_like:
   kind: same_shape
   linear: fill_value
@@ -118,7 +114,7 @@ ones_like:
   kind: same_shape
   constant: shape
   loop:
-    ones_like: cast_if_given(filled(1, self), dtype)
+    ones_like: cast(filled(1, self), dtype)
 ones:
   also: [new_ones, arange, eye, rand, randn, randint, randperm, tril_indices, triu_indices,
     fft_fftfreq, fft_rfftfreq, hann_window, hamming_window, bartlett_window, blackman_window,
@@ -126,8 +122,10 @@ ones:
     is_same_size]
   constant: shape
   loop:
-    ones: expand(placed(placed(cast(1, dtype), layout), device), size)
-    new_ones: expand(cast_if_given(cast(1, self), dtype), size)
+    ones: placed(made(1, size, dtype), layout, device)
+    eye: placed(identity(n, n if m is None else m, dtype), layout, device)
+    arange: placed(counting(start, end, dtype), layout, device)
+    new_ones: placed(made(1, size, self if dtype is None else dtype), layout, device)
 empty:
   also: [empty_like, empty_strided, new_empty, new_empty_strided]
   constant: empty

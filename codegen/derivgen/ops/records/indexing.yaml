@@ -16,12 +16,14 @@ index_select:
   rule:
     self: grad.new_zeros(self.shape).index_add(dim, index, grad)
     index: non_differentiable
+  loop: index_select(self, dim, index)
 index:
   also: [_unsafe_index]
   linear: self
   rule:
     self: grad.new_zeros(self.shape).index_put(indices, grad, True)
     indices: non_differentiable
+  loop: indexed(self, indices)
 take:
   linear: self
   rule:
@@ -51,7 +53,7 @@ scatter_add:
     self: grad
     index: non_differentiable
     src: resized(grad.gather(dim, index), src.shape)
-  loop: scatter_add(self, dim, index, src)
+  loop: scatter(self, dim, index, src, adds=True)
 scatter_reduce:
   kind: same_shape
   rule:
@@ -95,6 +97,7 @@ index_add:
     self: grad
     index: non_differentiable
     source: atleast_1d(grad).index_select(dim, index).reshape(source.shape) * alpha.conj()
+  loop: index_add(self, dim, index, source * alpha)
 index_copy:
   kind: same_shape
   linear: self + source
@@ -119,6 +122,7 @@ index_put:
     self: grad if accumulate else grad.index_put(indices, grad.new_zeros([]))
     indices: non_differentiable
     values: with_rank(torch.index(grad, indices), values.ndim)
+  loop: added_at(self, indices, values) if accumulate else unfused()
 put:
   kind: same_shape
   linear: self + source
@@ -161,6 +165,7 @@ embedding:
       embedding_dense_backward(grad, indices, weight.size(0), padding_idx,
       scale_grad_by_freq)
     indices: non_differentiable
+  loop: indexed(weight, (indices,), wraps=False) if padding_idx < 0 else unfused()
 embedding_dense_backward:
   linear: grad_output
   rule:

@@ -117,10 +117,12 @@ select_backward:
   linear: grad_output
   rule:
     grad_output: grad.select(dim, index)
+  loop: unselected(grad_output, input_sizes, dim, index)
 slice_backward:
   linear: grad_output
   rule:
     grad_output: grad.slice(dim, start, end, step)
+  loop: unsliced(grad_output, input_sizes, dim, start, end, step)
 diagonal_backward:
   linear: grad_output
   rule:

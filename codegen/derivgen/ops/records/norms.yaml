@@ -56,6 +56,7 @@ group_norm:
     input: through_standardized(scaled, groups, [-1], eps).reshape(input.shape)
     weight: channel_sums(grad * normalized, input.ndim - 2)
     bias: channel_sums(grad, input.ndim - 2)
+  loop: formatted(body, input)
 native_group_norm:
   body: >
     (group_norm(input.reshape([N, C, HxW]), group, weight, bias, eps).reshape(input.shape),

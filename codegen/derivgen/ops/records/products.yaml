@@ -5,6 +5,7 @@ dot:
   rule:
     self: grad * tensor.conj()
     tensor: grad * self.conj()
+  loop: matmul(self, tensor)
 vdot:
   linear: self * other
   view: false
@@ -13,29 +14,34 @@ linalg_vecdot:
   linear: x * y
   view: false
   body: (x.conj() * y).sum(dim)
+  loop: body
 mv:
   linear: self * vec
   view: false
   rule:
     self: grad.outer(vec.conj())
     vec: self.mH.mv(grad)
+  loop: matmul(self, vec)
 outer:
   also: [ger]
   linear: self * vec2
   view: false
   body: self.unsqueeze(1) * vec2
+  loop: body
 mm:
   linear: self * mat2
   view: false
   rule:
     self: grad.mm(mat2.mH)
     mat2: self.mH.mm(grad)
+  loop: matmul(self, mat2)
 bmm:
   linear: self * mat2
   view: false
   rule:
     self: grad.bmm(mat2.mH)
     mat2: self.mH.bmm(grad)
+  loop: matmul(self, mat2)
 mm.dtype:
   also: [bmm.dtype]
   linear: self * mat2
@@ -53,6 +59,7 @@ matmul:
       grad.flatten() @ rows(self).conj() if other.ndim == 1
       else rows(self).mH @ rows(grad) if other.ndim == 2
       else atleast_2d(self).mH @ (grad.unsqueeze(-2) if self.ndim == 1 else grad)
+  loop: matmul(self, other)
 linear:
   linear: input * weight + bias
   view: false
@@ -60,6 +67,7 @@ linear:
     input: grad.unsqueeze(-1) * weight.conj() if weight.ndim == 1 else grad @ weight.conj()
     weight: (grad.flatten() if weight.ndim == 1 else rows(grad).mT) @ rows(input).conj()
     bias: grad
+  loop: affine(input, transpose(weight, 0, -1), bias)
 bilinear:
   linear: input1 * input2 * weight + bias
   body: >
@@ -71,6 +79,7 @@ addmm:
     self: grad * beta.conj()
     mat1: grad.mm(mat2.mH) * alpha.conj()
     mat2: mat1.mH.mm(grad) * alpha.conj()
+  loop: affine(mat1, mat2, self)
 addmm.dtype:
   linear: self + mat1 * mat2
   body: >
@@ -102,12 +111,14 @@ linalg_cross:
   rule:
     self: linalg_cross(other.conj(), grad, dim=dim)
     other: linalg_cross(grad, self.conj(), dim=dim)
+  loop: cross(self, other, dim)
 cross:
   linear: self * other
   view: false
   body: >
     linalg_cross(self, other, dim=dim.value_or(
     min([d if self.size(d) == 3 else self.ndim for d in range(self.ndim)])))
+  loop: body
 kron:
   linear: self * other
   view: false
@@ -141,6 +152,7 @@ einsum:
   # Its rule is in ops/einsum.py.
   linear: product(tensors)
   view: true
+  loop: einsum(equation, tensors)
 linalg_multi_dot:
   linear: product(tensors)
   rule:

@@ -4,7 +4,7 @@ sum:
   linear: self
   rule:
     self: undo_cast(grad, self.dtype, dtype).expand(self.shape)
-  loop: sum(cast_if_given(self, dtype), None, False)
+  loop: sum(cast(self, dtype), None, False)
 sum.dim_IntList:
   kind: reduction
   linear: self
@@ -12,13 +12,13 @@ sum.dim_IntList:
     self: >
       restore_dims(undo_cast(grad, self.dtype, dtype), dim, keepdim, self.ndim)
       .expand(self.shape)
-  loop: sum(cast_if_given(self, dtype), dim, keepdim)
+  loop: sum(cast(self, dtype), dim, keepdim)
 mean:
   kind: reduction
   linear: self
   rule:
     self: (undo_cast(grad, self.dtype, dtype) / self.numel()).expand(self.shape)
-  loop: mean(cast_if_given(self, dtype), None, False)
+  loop: mean(cast(self, dtype), None, False)
 mean.dim:
   kind: reduction
   linear: self
@@ -26,7 +26,7 @@ mean.dim:
     let:
       share: undo_cast(grad, self.dtype, dtype) / num_reduced(self.shape, dim)
     self: restore_dims(share, dim, keepdim, self.ndim).expand(self.shape)
-  loop: mean(cast_if_given(self, dtype), dim, keepdim)
+  loop: mean(cast(self, dtype), dim, keepdim)
 nansum:
   kind: reduction
   linear: self
@@ -53,6 +53,7 @@ prod.dim_int:
       others: cofactors_of(atleast_1d(cast_if_given(self, dtype)), dim)
       restored: restore_dims(grad, dim, keepdim, self.ndim)
     self: undo_cast(restored * others.reshape(self.shape).conj(), self.dtype, dtype)
+  loop: prod(self, dim, keepdim)
 logsumexp:
   also: [special_logsumexp]
   kind: reduction
@@ -76,10 +77,7 @@ var.correction:
   widens: [self]
   rule:
     self: restore_dims(grad * 2, dim, keepdim, self.ndim) * deviation(self, dim, correction)
-  loop: >
-    kept_if(sum((gap := floating(self) - mean(self, dim)) * gap, dim)
-    / maximum(sum(filled(1, self), dim) - (correction if correction is not None else 1), 0),
-    dim, keepdim)
+  loop: kept_if(variance(self, dim, correction), dim, keepdim)
 std.correction:
   kind: reduction
   gives: real
@@ -88,15 +86,13 @@ std.correction:
     self: >
       restore_dims(divide_or_zero(grad, result), dim, keepdim, self.ndim)
       * deviation(self, dim, correction)
-  loop: >
-    kept_if(sqrt(sum((gap := floating(self) - mean(self, dim)) * gap, dim)
-    / maximum(sum(filled(1, self), dim) - (correction if correction is not None else 1), 0)),
-    dim, keepdim)
+  loop: kept_if(deviation(self, dim, correction), dim, keepdim)
 var:
   kind: reduction
   view: false
   gives: real
   body: self.var(None, correction=1 if unbiased else 0)
+  loop: body
 var.dim:
   kind: reduction
   view: false
@@ -108,6 +104,7 @@ std:
   view: false
   gives: real
   body: self.std(None, correction=1 if unbiased else 0)
+  loop: body
 std.dim:
   kind: reduction
   view: false
@@ -145,14 +142,15 @@ linalg_vector_norm:
         else restored * norm_slope(cast_if_given(self, dtype), norm, ord, dim)
     self: undo_cast(gradient, self.dtype, dtype)
   loop: >
-    kept_if(sqrt(sum((real := floating(cast_if_given(self, dtype))) * real, dim)) if ord == 2
-    else sum(abs(floating(cast_if_given(self, dtype))), dim) if ord == 1
-    else amax(abs(floating(cast_if_given(self, dtype))), dim) if ord == inf
+    kept_if(sqrt(sum((real := floating(cast(self, dtype))) * real, dim)) if ord == 2
+    else sum(abs(floating(cast(self, dtype))), dim) if ord == 1
+    else amax(abs(floating(cast(self, dtype))), dim) if ord == inf
     else unfused(), dim, keepdim)
 norm.Scalar:
   kind: reduction
   gives: real
   body: linalg_vector_norm(self, p)
+  loop: body
 norm.ScalarOpt_dtype:
   kind: reduction
   gives: real
@@ -240,13 +238,14 @@ cumsum:
   linear: self
   rule:
     self: undo_cast(reverse_cumsum(grad, dim), self.dtype, dtype)
+  loop: cumsum(cast(self, dtype), dim)
 cumprod:
   kind: same_shape
   rule:
     let:
       factors: cast_if_given(self, dtype)
       is_zero: factors == 0
-      rank: is_zero.cumsum(dim) * is_zero
+      rank: is_zero.cumsum(dim, dtype=torch.float32) * is_zero
       # Autograd's derivative of `result` is wrong if `dtype` drops an imaginary part.
       products: result if dtype is None else factors.cumprod(dim)
       # A zero cannot be divided out. The first in a row has a gradient of its own, the
@@ -256,6 +255,7 @@ cumprod:
         + cumprod_at_zero(grad, factors, dim, rank == 1)
         + cumprod_at_zero(grad, factors, dim, rank == 2)
     self: undo_cast(gradient, self.dtype, dtype)
+  loop: cumprod(self, dim)
 logcumsumexp:
   also: [_logcumsumexp]
   kind: same_shape
@@ -289,6 +289,7 @@ diff:
     append: >
       zeros_like(append) if n == 0
       else cast_back(whole.narrow(dim, end, append.size(dim)), append.dtype)
+  loop: difference(self, n, dim)
 trapezoid.dx:
   also: [trapz.dx]
   linear: y

@@ -6,14 +6,21 @@ view:
   rule:
     self: grad.reshape(self.shape)
   loop:
+    view: reshape(self, size)
+    reshape: reshape(self, shape)
+    flatten: flatten(self, start_dim, end_dim)
+    unflatten: unflatten(self, dim, sizes)
     squeeze: squeeze(self, dim)
-    reshape: reshaped(self, shape)
 _unsafe_view:
   also: [atleast_1d, atleast_2d, atleast_3d]
   linear: self
   view: true
   rule:
     self: grad.reshape(self.shape)
+  loop:
+    _unsafe_view: reshape(self, size)
+    atleast_1d: at_least(self, 1)
+    atleast_2d: at_least(self, 2)
 view_copy.dtype:
   constant: true
 atleast_1d.Sequence:
@@ -27,6 +34,7 @@ view_as:
   linear: self
   shape_only: [other]
   body: self.reshape(other.shape)
+  loop: body
 unsqueeze:
   also: [unsqueeze_copy]
   linear: self
@@ -77,9 +85,12 @@ t:
   linear: self
   rule:
     self: grad.t()
+  loop:
+    t: self if len(self.shape) < 2 else permute(self, (1, 0))
 numpy_T:
   linear: self
   body: self.permute([self.ndim - 1 - d for d in range(self.ndim)])
+  loop: body
 matrix_H:
   linear: self
   body: self.t().conj()
@@ -87,34 +98,42 @@ mT:
   linear: self
   rule:
     self: grad.mT
+  loop: transpose(self, -2, -1)
 mH:
   also: [adjoint]
   linear: self
   rule:
     self: grad.mH
+  loop: transpose(self, -2, -1)
 transpose:
   also: [swapdims, transpose_copy]
   linear: self
   rule:
     self: grad.transpose(dim0, dim1)
+  loop: transpose(self, dim0, dim1)
 swapaxes:
   linear: self
   body: self.transpose(axis0, axis1)
+  loop: body
 permute:
   also: [permute_copy]
   linear: self
   rule:
     self: grad.movedim(range(len(dims)), dims)
+  loop:
+    permute: permute(self, dims)
 movedim:
   also: [moveaxis]
   linear: self
   rule:
     self: grad.movedim(destination, source)
+  loop: movedim(self, source, destination)
 flip:
   kind: same_shape
   linear: self
   rule:
     self: grad.flip(dims)
+  loop: flip(self, dims)
 fliplr:
   kind: same_shape
   linear: self
@@ -128,6 +147,7 @@ roll:
   linear: self
   rule:
     self: grad.roll([-shift for shift in shifts], dims)
+  loop: roll(self, shifts, dims)
 rot90:
   linear: self
   rule:
@@ -151,6 +171,8 @@ select:
   linear: self
   rule:
     self: select_backward(grad, self.shape, dim, index)
+  loop:
+    select: select(self, dim, index)
 slice:
   also: [slice_copy]
   linear: self
@@ -158,6 +180,8 @@ slice:
     self: >
       slice_backward(grad, self.shape, dim, start.value_or(0), end.value_or(self.size(dim)),
       step)
+  loop:
+    slice: sliced(self, dim, start, end, step)
 narrow:
   also: [narrow_copy]
   linear: self
@@ -165,6 +189,8 @@ narrow:
     let:
       first: start + self.size(dim) if start < 0 else start
     self: slice_backward(grad, self.shape, dim, first, first + length, 1)
+  loop:
+    narrow: narrow(self, dim, start, length)
 narrow.Tensor:
   linear: self
   body: self.narrow(dim, int(start), length)
@@ -218,6 +244,10 @@ split:
   linear: self
   rule:
     self: cat(grads, dim)
+  loop:
+    split: split(self, split_size, dim)
+    split_with_sizes: split(self, split_sizes, dim)
+    chunk: chunk(self, chunks, dim)
 unsafe_split:
   also: [unsafe_split_with_sizes, unsafe_chunk]
   linear: self
@@ -255,6 +285,8 @@ unbind:
   linear: self
   rule:
     self: stack(grads, dim)
+  loop:
+    unbind: unbind(self, dim)
 
 cat:
   also: [concat, concatenate]
@@ -265,11 +297,13 @@ cat:
         [grad] * len(tensors) if grad.shape == [0] else grad.split_with_sizes(
         [part.size(dim) if part.ndim == grad.ndim else 0 for part in tensors], dim)
     tensors: as_part(parts[i], tensors[i])
+  loop: cat(tensors, dim)
 stack:
   also: [_stack]
   linear: tensors
   rule:
     tensors: cast_back(grad.select(dim, i), tensors[i].dtype)
+  loop: stack(tensors, dim)
 hstack:
   linear: tensors
   body: cat([atleast_1d(part) for part in tensors], 1 if tensors[0].ndim > 1 else 0)
@@ -345,6 +379,7 @@ constant_pad_nd:
   linear: self + value
   rule:
     self: constant_pad_nd(grad, [-amount for amount in pad])
+  loop: padded(self, pad, value)
 _pad_circular:
   linear: self
   body: wrapped_around(wrapped_around(wrapped_around(self, pad, 0), pad, 1), pad, 2)
@@ -358,3 +393,4 @@ pad:
     if mode == "reflect"
     else replication_pad1d(self, pad) if len(pad) == 2
     else replication_pad2d(self, pad) if len(pad) == 4 else replication_pad3d(self, pad)
+  loop: body

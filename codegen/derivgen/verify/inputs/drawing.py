@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, islice, product
 from typing import Any
@@ -38,7 +38,7 @@ _DOMAINS = (
     tensors.NEGATIVE,
 )
 _COMPLEX = {torch.float64: torch.complex128, torch.float32: torch.complex64}
-_MASK = re.compile(r"mask|cond|^is_|^keep|valid")
+MASK = re.compile(r"mask|cond|^is_|^keep|valid")
 _INDEX = re.compile(r"ind(ex|ices)|idx|ids?$|label|offsets|lengths|positions")
 # No shape will mend these.
 _UNAVAILABLE = re.compile(r"^ImportError|Could not run|not compiled|is not defined")
@@ -205,7 +205,7 @@ class Drawer:
         """The likeliest first."""
         if parameter.is_differentiable and not parameter.is_derived:
             return ["float"]
-        if _MASK.search(parameter.name):
+        if MASK.search(parameter.name):
             return ["bool", "float", "index"]
         return (
             ["index", "float", "bool"]
@@ -247,22 +247,27 @@ class Drawer:
         ]
 
     def _search(
-        self, fixed: Arguments, free: Sequence[Parameter], kinds: Sequence[str]
+        self,
+        fixed: Arguments,
+        free: Sequence[Parameter],
+        kinds: Sequence[str],
+        given: Mapping[str, Shape],
     ) -> Iterator[Case]:
         """One accepted case of each group of shapes."""
         settings = self._settings(fixed)
         known = [tuple(tensor.shape) for tensor in tensors_of(fixed).values()]
         num_attempts, has_found = 0, False
-        for group in shape_groups([item.name for item in free], known):
-            for shapes, setting in product(group, settings):
+        names = [item.name for item in free if item.name not in given]
+        for group in shape_groups(names, [*known, *given.values()]):
+            for guessed, setting in product(group, settings):
+                shapes = {**given, **dict(zip(names, guessed, strict=True))}
                 num_attempts += 1
                 self.num_attempts += 1
                 if self._is_hopeless or num_attempts > _MAX_ATTEMPTS * (1 + has_found):
                     return
-                drawn = zip(free, shapes, kinds, strict=True)
                 values = {
-                    item.name: self._value(item, shape, kind)
-                    for item, shape, kind in drawn
+                    item.name: self._value(item, shapes[item.name], kind)
+                    for item, kind in zip(free, kinds, strict=True)
                 }
                 case = self.case({**fixed, **setting, **values})
                 if found := (self.settled(case) if known else self.redrawn(case)):
@@ -271,8 +276,13 @@ class Drawer:
                     yield found
                     break
 
-    def complete(self, fixed: Arguments, limit: int | None = None) -> list[Case]:
-        """Cases with the `fixed` arguments, and the rest drawn."""
+    def complete(
+        self,
+        fixed: Arguments,
+        limit: int | None = None,
+        shapes: Mapping[str, Shape] = {},
+    ) -> list[Case]:
+        """Cases with the `fixed` arguments, and the rest drawn. Some may have `shapes`."""
         free = [
             item
             for item in self.op.parameters
@@ -280,10 +290,10 @@ class Drawer:
         ]
         fallback: list[Case] = []
         for kinds in _likeliest([*map(self._kinds, free)], _MAX_KINDS):
-            search = self._search(fixed, free, kinds)
+            search = self._search(fixed, free, kinds, shapes)
             first = next(search, None)
             if first and (promoted := self._promoted(first, free, kinds)) != kinds:
-                search = self._search(fixed, free, promoted)
+                search = self._search(fixed, free, promoted, shapes)
                 first = next(search, None)
             if first:
                 is_guess = any(self._kinds(item)[1:] for item in free)
@@ -293,7 +303,11 @@ class Drawer:
                     fallback = [first, *islice(search, limit and limit - 1)]
                 if is_sound:
                     break
-        optional = {item.name: None for item in free if item.type.is_optional}
+        optional = {
+            item.name: None
+            for item in free
+            if item.type.is_optional and item.name not in shapes
+        }
         return fallback or (
-            self.complete({**fixed, **optional}, limit) if optional else []
+            self.complete({**fixed, **optional}, limit, shapes) if optional else []
         )

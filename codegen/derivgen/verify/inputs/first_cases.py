@@ -13,8 +13,7 @@ from derivgen.verify.inputs.variations import Base, Variations
 from derivgen.verify.op import Arguments, CheckedOp
 from derivgen.verify.results import Failure, Place
 
-# None leaves each tensor of a sample as it is, for a kernel that mixes dtypes.
-_DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16, None)
+_DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
 
 class Start(NamedTuple):
@@ -68,6 +67,12 @@ def has_dtype(device: torch.device, dtype: torch.dtype | None) -> bool:
     return True
 
 
+def dtypes_of(op: CheckedOp) -> list[torch.dtype]:
+    """The most precise first."""
+    listed = (dtype for dtype in _DTYPES if not op.dtypes or dtype in op.dtypes)
+    return [dtype for dtype in listed if has_dtype(op.device, dtype)]
+
+
 def find_starts(op: CheckedOp) -> list[Start]:
     """The most precise dtype that works and, with a reference, each lower one too.
 
@@ -75,10 +80,8 @@ def find_starts(op: CheckedOp) -> list[Start]:
     """
     found: list[Start] = []
     fallbacks: list[Start] = []
-    for dtype in _DTYPES if op.samples else _DTYPES[:-1]:
-        is_listed = not (op.dtypes and dtype) or dtype in op.dtypes
-        if not is_listed or not has_dtype(op.device, dtype):
-            continue
+    # None leaves each tensor of a sample as it is, for a kernel that mixes dtypes.
+    for dtype in (*dtypes_of(op), *[None] * bool(op.samples)):
         # ATen's kernels have float64 if they have anything that could be checked.
         if (found and not (op.reference and dtype)) or (fallbacks and op.original):
             break

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 
@@ -16,8 +18,10 @@ from derivgen.frontend.resolve.samples import NO_ARGUMENTS, InputResolver, list_
 from derivgen.ir import syntax
 from derivgen.ir.conversions import default_of
 from derivgen.ir.resolved import ResolvedDefinition, ResolvedOp
-from derivgen.ir.spec import Formula, Helper, Op, Spec
+from derivgen.ir.spec import ConcreteCall, Formula, Helper, Op, Spec
 from derivgen.ir.values import Value, name_of
+from derivgen.kernel.declared import concrete_call, written_formulas
+from derivgen.link.callees import Callees
 from derivgen.link.identifiers import identifier
 from derivgen.link.in_place import with_reused_formulas
 from derivgen.pipeline import is_chosen, prepare, render
@@ -26,6 +30,7 @@ from derivgen.verify.process.jobs import Entry, Options, Source
 from derivgen.verify.results import ENTRY, Comparand, Place
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_SPARE_NUMELS = (64, 1024)
 
 
 class CompiledSpec:
@@ -34,7 +39,7 @@ class CompiledSpec:
     def __init__(self, resolved: Resolution, namespace: str, options: Options) -> None:
         self.spec = resolved.spec
         self.namespace = namespace
-        reader = _EntryReader(resolved, namespace, options.device)
+        reader = _EntryReader(resolved, namespace, options)
         patterns = options.op_patterns
         entries = {
             item.op.name: reader.read(item)
@@ -119,6 +124,7 @@ def _spans(entry: ResolvedOp, device: str) -> dict[Place, Span]:
         spans[Place("reference")] = op.reference.locate(None)
     if op.domain:
         spans[Place("domain")] = op.domain[0].formula.locate(None)
+    spans |= {Place("shapes", str(at)): item.span for at, item in enumerate(op.shapes)}
     if isinstance(op.samples, Text):
         spans[Place("sample")] = op.samples.span
     else:
@@ -155,9 +161,10 @@ def _constant(node: syntax.Node) -> Iterator[object]:
 class _EntryReader:
     """Fills `package` with each entry's formulas, and `diagnostics` with their mistakes."""
 
-    def __init__(self, resolved: Resolution, namespace: str, device: str) -> None:
+    def __init__(self, resolved: Resolution, namespace: str, options: Options) -> None:
         self.resolved = resolved
-        self.device = device
+        self.device, self.seed = options.device, options.seed
+        self.is_timed = options.is_timed
         self.package = FormulaPackage(resolved, namespace)
         self.by_name = {entry.op.name: entry for entry in resolved.ops}
         self.spans: dict[str, dict[Place, Span]] = {}
@@ -214,6 +221,7 @@ class _EntryReader:
             shown=shown if op.hidden and not op.forward else None,
             defaults=self._source(op, defaults),
             samples=samples,
+            declared=() if op.samples else tuple(self._declared(entry)),
             reference=reference,
             domain=domain,
             is_derived_from_reference=bool(
@@ -232,6 +240,23 @@ class _EntryReader:
             autocast=op.autocast,
             comparands=tuple(dict.fromkeys(_comparands(formulas))),
         )
+
+    def _declared(self, entry: ResolvedOp) -> Iterator[tuple[ConcreteCall, ...]]:
+        """Small and different sizes first. The rest are for relations that no rule gives."""
+        if not entry.op.shapes or self.is_timed:
+            return
+        try:
+            formulas = written_formulas(entry, Callees(self.resolved)).formulas
+        except CannotGenerate:
+            return
+        for call in entry.op.shapes:
+            draw = partial(concrete_call, replace(formulas, fits=()), call)
+            calls = [
+                *(draw(1, leading_rank=at, seed=self.seed + at) for at in (2, 1, 0)),
+                *(draw(numel, seed=self.seed) for numel in _SPARE_NUMELS),
+                *(draw(numel) for numel in _SPARE_NUMELS),
+            ]
+            yield tuple(filter(None, calls))
 
     def _helpers(self, formulas: Iterable[Formula]) -> list[Helper]:
         """Those that `formulas` name, directly or through what they call."""
@@ -277,7 +302,8 @@ class _EntryReader:
             return None
         formulas = [op.forward, *self._lets_of_forward(op)]
         formulas += [item.body for item in self._helpers(formulas) if item.body]
-        words = ("detach", "needs_grad", "requires_grad")
+        # Autograd of a forward with `detach` is still what people would run in its place.
+        words = ["needs_grad", "requires_grad", *["detach"] * (not self.is_timed)]
         if any(word in item.text.value for item in formulas for word in words):
             return None
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from derivgen.ir.schema import Schema
+from derivgen.ir.spec import ConcreteCall
 from derivgen.verify.results import Comparand, Place
 
 DEFAULT_TIMEOUT = 30.0
@@ -29,6 +30,7 @@ class Options:
     templates: Path | None = None
     fuses: bool = True
     uses_triton: bool = False
+    is_timed: bool = False  # By `bench`, which wants optimised code.
     # For C++. Without `build_dir`, nothing is kept.
     sources: Sequence[Path] = ()
     include_dirs: Sequence[Path] = ()
@@ -57,6 +59,7 @@ class Entry:
     shown: tuple[int, ...] | None
     defaults: Source
     samples: tuple[Source, ...]
+    declared: tuple[tuple[ConcreteCall, ...], ...]
     # These three take every argument, by position.
     reference: Source | None
     domain: Mapping[str, Source]

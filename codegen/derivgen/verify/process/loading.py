@@ -184,6 +184,7 @@ class Library:
             seed=self.options.seed,
             output_names=entry.output_names,
             samples=samples,
+            declared=entry.declared,
             has_recorded_samples=is_recorded,
             reference=reference,
             is_derived_from_reference=entry.is_derived_from_reference,

@@ -57,10 +57,10 @@ class Session:
         try:
             return compile_library(
                 generated,
-                output / "debug" / namespace,
+                output / ("release" if options.is_timed else "debug") / namespace,
                 sources=options.sources,
                 include_dirs=options.include_dirs,
-                is_debug=True,
+                is_debug=not options.is_timed,
                 progress=self.progress,
             )
         except CompileError as error:
@@ -78,16 +78,23 @@ class Session:
         return self._supervisor
 
     def _new_supervisor(self) -> Supervisor:
-        if not find_spec("torch"):
-            raise UsageError("verifying needs PyTorch: `pip install 'derivgen[torch]'`")
+        supervisor = Supervisor(self.job(), self.options.timeout)
+        self._cleanup.callback(supervisor.close)
+        return supervisor
+
+    def job(self) -> Job:
+        """Writes and compiles the nodes. They last until `close`."""
         options = self.options
+        if not find_spec("torch"):
+            task = "timing" if options.is_timed else "verifying"
+            raise UsageError(f"{task} needs PyTorch: `pip install 'derivgen[torch]'`")
         folder = Path(
             self._cleanup.enter_context(TemporaryDirectory(prefix="derivgen-"))
         )
         formulas = folder / "formulas"
         for name, text in self.compiled.formula_files.items():
             write_if_changed(formulas / name, text.encode())
-        job = Job(
+        return Job(
             self.compiled.namespace,
             options,
             str(self._library(folder)),
@@ -95,9 +102,6 @@ class Session:
             str(folder / "step"),
             self._search_path,
         )
-        supervisor = Supervisor(job, options.timeout)
-        self._cleanup.callback(supervisor.close)
-        return supervisor
 
     def verify(self, name: str, command: str = "") -> tuple[Report, list[Diagnostic]]:
         """`command` repeats the run for this op, and goes into each message."""

@@ -137,6 +137,9 @@ class AutogradCall {
     torch::autograd::edge_list edges;
     edges.reserve(state.inputs.size());
     state.autocast = autocast_state();
+    if (logs_shapes) {
+      state.advice = advice_for(entry_.definition, signature_.schema, arguments_);
+    }
     for_each_tensor(arguments_, derivatives_.inputs, [&](const at::Tensor& tensor) {
       edges.push_back(tensor.defined() ? torch::autograd::impl::gradient_edge(tensor)
                                        : torch::autograd::Edge());
@@ -284,6 +287,7 @@ class AutogradCall {
     // Only these have a tangent yet. Asked for one now, a view would take its base's.
     change_tensors(produced.data(), signature_.written, primal);
     Tensors results{places, TensorVector(tracked.size())};
+    const auto call = logged(entry_, arguments_);
     if (entry_.sample) {
       batched_tangents(*entry_.sample, derivatives_, arguments, produced, tangents, results);
     } else {

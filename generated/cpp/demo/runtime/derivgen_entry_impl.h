@@ -2,6 +2,7 @@
 #pragma once
 
 #include "derivgen_memory_impl.h"
+#include "derivgen_shapes_impl.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/DeviceGuard.h>
@@ -119,6 +120,13 @@ inline std::optional<at::Device> accelerator_of(const Signature& signature, Valu
   return device;
 }
 
+inline std::optional<LoggedCall> logged(const Entry& entry, Values arguments) {
+  if (!logs_shapes) {
+    return std::nullopt;
+  }
+  return std::make_optional<LoggedCall>(advice_for(entry.definition, entry.signature.schema, arguments));
+}
+
 inline Stack results_of(const Entry& entry, const Function& kernel, MutableValues arguments) {
   const Signature& signature = entry.signature;
   check_dtypes(entry, Values(arguments, signature.num_arguments));
@@ -129,6 +137,7 @@ inline Stack results_of(const Entry& entry, const Function& kernel, MutableValue
   }
   const c10::OptionalDeviceGuard device(
       accelerator_of(signature, Values(arguments, signature.num_arguments)));
+  const auto call = logged(entry, Values(arguments, signature.num_arguments));
   Stack results;
   kernel(Values(arguments, signature.num_arguments), results);
   if (entry.definition.may_alias && !results.empty()) {

@@ -152,6 +152,7 @@ class Node : public releases::Node {
     int64_t first_edge = 0;
     std::vector<int64_t> autocast;  // What forward ran under, from `autocast_state`.
     bool is_in_graph = true;
+    std::string advice;  // Only under DERIVGEN_LOG_SHAPES.
   } state;
 
  protected:

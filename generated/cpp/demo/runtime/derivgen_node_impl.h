@@ -122,6 +122,10 @@ std::vector<at::Tensor> Node::run(std::vector<at::Tensor>&& gradients, Positions
       memory::offer_gradient(*scope, gradients[state.outputs.start(position)]);
     }
   }
+  std::optional<LoggedCall> call;
+  if (logs_shapes) {  // No `shapes` gives kernels to a backward that is being recorded.
+    call.emplace(at::GradMode::is_enabled() ? "" : state.advice);
+  }
   backward({state.outputs, std::move(gradients)}, needs, results);
   if (state.first_edge) {
     std::swap(results.flat[0], results.flat[state.first_edge]);

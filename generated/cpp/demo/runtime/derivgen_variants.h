@@ -6,20 +6,22 @@ namespace {
 
 // clang-format off
 namespace DERIVGEN_FLOAT_VARIANT {
-constexpr bool is_plain_block = false;
+constexpr bool is_plain = false;
 #define DERIVGEN_REAL_BITS 32
 #include "derivgen_variant.h"
 }
 
+#ifdef DERIVGEN_DOUBLE_VARIANT
 namespace DERIVGEN_DOUBLE_VARIANT {
-constexpr bool is_plain_block = false;
+constexpr bool is_plain = false;
 #define DERIVGEN_REAL_BITS 64
 #include "derivgen_variant.h"
 }
+#endif
 
 #ifdef DERIVGEN_PLAIN_VARIANT
 namespace DERIVGEN_PLAIN_VARIANT {
-constexpr bool is_plain_block = true;
+constexpr bool is_plain = true;
 #define DERIVGEN_REAL_BITS 32
 #include "derivgen_variant.h"
 }

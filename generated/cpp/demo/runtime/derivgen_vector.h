@@ -27,8 +27,10 @@ using Unsigned = uint64_t;
 #undef DERIVGEN_MATHS
 #if DERIVGEN_REAL_BITS == 32 && (DERIVGEN_VECTOR_BITS > 128 || !defined(__x86_64__))
 #define DERIVGEN_MATHS DERIVGEN_INLINE
+constexpr bool is_common_variant = true;
 #else
 #define DERIVGEN_MATHS DERIVGEN_CALLED
+constexpr bool is_common_variant = false;
 #endif
 
 using Vector [[gnu::vector_size(DERIVGEN_VECTOR_BITS / 8)]] = Real;
@@ -36,6 +38,7 @@ using Bits [[gnu::vector_size(DERIVGEN_VECTOR_BITS / 8)]] = Unsigned;
 using Integers [[gnu::vector_size(DERIVGEN_VECTOR_BITS / 8)]] = Integer;
 using Mask = Integers;  // Each lane is all ones or all zeros.
 
+constexpr Dtype precision = DERIVGEN_BY_TYPE(float32, float64);
 constexpr int64_t width = sizeof(Vector) / sizeof(Real);
 constexpr int mantissa_bits = DERIVGEN_BY_TYPE(23, 52);
 constexpr Unsigned exponent_bias = DERIVGEN_BY_TYPE(127, 1023);
@@ -146,9 +149,9 @@ DERIVGEN_INLINE Vector floor(Vector x) {
 DERIVGEN_INLINE Vector ceil(Vector x) { return -floor(-x); }
 DERIVGEN_INLINE Vector trunc(Vector x) { return times_sign(floor(abs(x)), x); }
 
-// To the nearest number of a type with `precision` bits after the point.
-DERIVGEN_INLINE Vector narrowed(Vector x, int precision, Real smallest, Real largest) {
-  const int dropped = mantissa_bits - precision;
+// To the nearest number of a type with `digits` bits after the point.
+DERIVGEN_INLINE Vector narrowed(Vector x, int digits, Real smallest, Real largest) {
+  const int dropped = mantissa_bits - digits;
   const Unsigned last_place = Unsigned(1) << dropped;
   const Vector size = abs(x);
   const Bits nudged = Bits(size) + (last_place / 2 - 1) + ((Bits(size) >> dropped) & 1);
@@ -157,16 +160,13 @@ DERIVGEN_INLINE Vector narrowed(Vector x, int precision, Real smallest, Real lar
   return times_sign(nearest > largest ? splat(infinity) : nearest, x);
 }
 
-DERIVGEN_CALLED Vector rounded_narrowly(Vector x, Rounding rounding) {
-  if (rounding == Rounding::boolean) {
-    return from_mask(x != 0);
-  }
+DERIVGEN_CALLED Vector rounded_narrowly(Vector x, Dtype dtype) {
 #if DERIVGEN_REAL_BITS == 64
   x = narrowed(x, 23, 0x1p-126, 0x1.fffffep127);  // ATen too reaches the half types this way.
 #endif
-  return rounding == Rounding::float16    ? narrowed(x, 10, 0x1p-14, 65504)
-         : rounding == Rounding::bfloat16 ? narrowed(x, 7, 0x1p-126, 0x1.fep127)
-                                          : x;
+  return dtype == float16    ? narrowed(x, 10, 0x1p-14, 65504)
+         : dtype == bfloat16 ? narrowed(x, 7, 0x1p-126, 0x1.fep127)
+                             : x;
 }
 
 #if DERIVGEN_REAL_BITS == 32
@@ -176,16 +176,16 @@ DERIVGEN_INLINE Bits nearest_bfloat16(Vector x) {
 }
 #endif
 
-DERIVGEN_INLINE Vector rounded(Vector x, Rounding rounding) {
-  if (is_plain_block || __builtin_expect(rounding == Rounding::none, true)) {
+DERIVGEN_INLINE Vector rounded(Vector x, Dtype dtype) {
+  if (is_plain || dtype >= precision || dtype < float16) {
     return x;
   }
 #if DERIVGEN_REAL_BITS == 32
-  if (__builtin_expect(rounding == Rounding::bfloat16, true)) {
+  if (__builtin_expect(dtype == bfloat16, true)) {
     return Vector(nearest_bfloat16(x) & 0xffff0000);
   }
 #endif
-  return rounded_narrowly(x, rounding);
+  return rounded_narrowly(x, dtype);
 }
 
 // The coefficients come lowest power first. A long one runs as two chains, to halve the wait.

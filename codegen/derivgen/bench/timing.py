@@ -1,0 +1,62 @@
+"""The time, the memory and the calls of a function of no arguments."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+Step = Callable[[], object]
+
+
+class Trace(NamedTuple):
+    peak_bytes: int  # The most that the tensors which it makes take at once.
+    aten_calls: list[str]  # The outermost ones that make or write a tensor.
+
+
+def seconds_each(
+    steps: Mapping[str, Step],
+    num_rounds: int = 15,
+    round_seconds: float = 0.01,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
+    """The median time of one call. The steps take turns, so that drift hits all alike."""
+
+    def timed(step: Step, count: int, clock: Callable[[], float] = clock) -> float:
+        start = clock()
+        for _ in range(count):
+            step()
+        return (clock() - start) / count
+
+    counts = {}
+    for name, step in steps.items():
+        step()
+        counts[name] = max(1, round(round_seconds / timed(step, 2, time.perf_counter)))
+    rounds = [
+        {name: timed(step, counts[name]) for name, step in steps.items()}
+        for _ in range(num_rounds)
+    ]
+    return {name: statistics.median(times[name] for times in rounds) for name in steps}
+
+
+def trace(step: Step) -> Trace:
+    from torch.autograd.profiler import profile
+
+    record: Any = profile(profile_memory=True)
+    with record:
+        step()
+    changes = [at for at in record.kineto_results.events() if at.name() == "[memory]"]
+    changes.sort(key=lambda event: event.start_ns())
+
+    def is_aten(event: Any) -> bool:
+        return event is not None and event.name.startswith("aten::")
+
+    calls = [
+        event.name.removeprefix("aten::")
+        for event in filter(is_aten, record.function_events)
+        if not is_aten(event.cpu_parent)
+        if event.cpu_memory_usage > 0 or event.name.endswith("_")
+    ]
+    return Trace(max(accumulate(at.nbytes() for at in changes), default=0), calls)

@@ -1,0 +1,70 @@
+"""How a vector reaches memory on a CPU."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from derivgen.kernel.buffers import MAX_COMPONENTS
+from derivgen.kernel.ir import (
+    Axis,
+    Buffer,
+    Kind,
+    Load,
+    Size,
+    Store,
+    coefficient,
+    terms_of,
+)
+from derivgen.kernel.loops import Kernel
+
+
+class Way(Enum):
+    SINGLE = auto()  # One element, for every lane.
+    ALONG = auto()  # Side by side in a typical call.
+    COMPONENTS = auto()  # A few elements apart, with other accesses between them.
+    APART = auto()  # Evenly spaced.
+    SCATTERED = auto()
+
+
+class Access(NamedTuple):
+    way: Way
+    buffer: Buffer
+    offset: Size  # Of the first lane, or of its first component.
+    step: Size = 0  # To the next lane, or to the next component.
+    num_components: int = 1
+    component: int = 0
+
+    @property
+    def row(self) -> tuple[Buffer, Size, int]:
+        """What the accesses to one row of components share."""
+        return self.buffer, self.offset, self.num_components
+
+
+def access_of(item: Load | Store, vector: Axis | None, kernel: Kernel) -> Access:
+    buffer, offset = item.buffer, item.offset
+    line = coefficient(offset, vector) if vector is not None else (0, offset)
+    if not line:
+        return Access(Way.SCATTERED, buffer, offset)
+    step, rest = line
+    if step == 0:
+        return Access(Way.SINGLE, buffer, offset)
+    (monomial, count), *others = terms_of(step).items()
+    is_unit = not others and (
+        not monomial or (len(monomial) == 1 and monomial[0] in kernel.unit_strides)
+    )
+    if is_unit and count == 1:
+        return Access(Way.ALONG, buffer, offset, step)
+    is_plain = item.mask is True if isinstance(item, Load) else not item.combiner
+    if (
+        is_unit
+        and is_plain
+        and 1 < count <= MAX_COMPONENTS
+        and buffer.kind is Kind.REAL
+    ):
+        unit: Size = monomial[0] if monomial else 1
+        component = terms_of(rest).get(monomial, 0) % count
+        return Access(
+            Way.COMPONENTS, buffer, offset - component * unit, unit, count, component
+        )
+    return Access(Way.APART, buffer, offset, step)

@@ -1,0 +1,784 @@
+"""Prints one kernel as a C++ function over vectors."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from derivgen.emit.cpp.layout import indented
+from derivgen.emit.kernel_text import (
+    ANY,
+    ATOM,
+    BITS,
+    COMPARE,
+    INFIX,
+    SIGNS,
+    UNARY,
+    Identifiers,
+    Text,
+    called,
+    infix,
+    noun,
+    polynomial,
+    sides,
+)
+from derivgen.emit.loops.accesses import Access, Way, access_of
+from derivgen.kernel.ir import (
+    LEADING,
+    Axis,
+    Buffer,
+    Expr,
+    Kind,
+    Load,
+    Op,
+    Polynomial,
+    Reduce,
+    Scan,
+    Size,
+    Store,
+    Term,
+    axes_of,
+    coefficient,
+    in_order,
+    kind_of,
+    operands_of,
+)
+from derivgen.kernel.loops import (
+    Begin,
+    Block,
+    Kernel,
+    Let,
+    Loop,
+    Stage,
+    Statement,
+    Update,
+    flattened,
+)
+
+DTYPES = {"bool": "boolean"}
+# What the code of a kernel says itself.
+RESERVED = [
+    "is_large",
+    "term",
+    "launch",
+    "lanes",
+    "run",
+    "start",
+    "stop",
+    "item",
+    "is_valid",
+    "splat",
+    "load",
+    "store",
+    "combine",
+    "fetch",
+    "place",
+    "width",
+    "precision",
+    "infinity",
+    "not_a_number",
+    "is_plain",
+    "buffer_of",
+    "scratch_row",
+    "first_lanes",
+    "one_lane",
+    "all_lanes",
+    "lane_numbers",
+    "to_mask",
+    "to_lanes",
+    "from_mask",
+    "to_real",
+    "to_integer",
+    "to_integers",
+    "load_apart",
+    "store_apart",
+    "load_scattered",
+    "combine_scattered",
+    "load_integer",
+    "load_integers",
+    "store_integer",
+    "store_integers",
+    "load_truth",
+    "load_truths",
+    "store_truths",
+    "load_components",
+    "store_components",
+    "load_whole",
+    "store_whole",
+    "where",
+    "none",
+    "boolean",
+    "int32",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "other",
+    "int64_t",
+    "errno",
+    "linux",
+    "unix",
+    "stdin",
+    "stdout",
+    "stderr",
+]
+
+
+class Type(IntEnum):
+    """Of truth values, the first three go from least to most general."""
+
+    bool = 0
+    Lanes = 1
+    Mask = 2
+    int64_t = 3
+    Longs = 4
+    Vector = 5
+    Dtype = 6
+
+
+class Typed(NamedTuple):
+    text: Text
+    type: Type
+
+
+_UNIFORM_TYPES = {
+    Kind.BOOL: Type.bool,
+    Kind.INTEGER: Type.int64_t,
+    Kind.REAL: Type.Vector,
+    Kind.OTHER: Type.Dtype,
+}
+
+
+def real_text(number: float) -> str:
+    if math.isfinite(number):
+        return repr(number)
+    return "NAN" if math.isnan(number) else "-" * (number < 0) + "INFINITY"
+
+
+class KernelPrinter:
+    def __init__(self, name: str, kernel: Kernel) -> None:
+        self.name, self.kernel = name, kernel
+        self.identifiers = Identifiers(RESERVED, kernel.labels)
+        # Those with fixed steps come first, so that the launch takes their order.
+        self.buffers = sorted(
+            kernel.buffers,
+            key=lambda at: not isinstance(at.strides[0] if at.strides else None, int),
+        )
+        parameters = [
+            at for at in kernel.parameters if not operands_of(at, "leading_step")
+        ]
+        self.reals = [item for item in parameters if item.kind is Kind.REAL]
+        self.integers = [item for item in parameters if item.kind is not Kind.REAL]
+        self.accesses: list[tuple[Access, bool]] = (
+            []
+        )  # Each with whether it is a store.
+        self.roundings: dict[Term, None] = {}
+        self._names: ChainMap[object, Any] = ChainMap()
+        self._given: dict[Expr, str] = {}
+        self._vector: Axis | None = None
+        self._fetches = False
+        self._across: set[Reduce] = set()  # Those whose lanes are added up in the end.
+        self._lines: list[str] = []
+        self._checks = any(
+            operands_of(at, "checked") for at in in_order(_roots(kernel.body))
+        )
+        self.lines = self._function()
+
+    def _function(self) -> list[str]:
+        kernel = self.kernel
+        self._names |= {buffer: self._name(buffer.handle) for buffer in self.buffers}
+        sources: dict[Expr, str] = {
+            item: f"launch->buffers[{place}].leading_step"
+            for place, buffer in enumerate(self.buffers)
+            for item in kernel.parameters
+            if operands_of(item, "leading_step") == (buffer.handle,)
+        }
+        sources |= {
+            at: f"launch->integers[{place}]" for place, at in enumerate(self.integers)
+        }
+        sources |= {
+            at: f"splat(launch->reals[{place}])" for place, at in enumerate(self.reals)
+        }
+        for item in sources:
+            self._names[item] = Typed(Text(self._name(item)), _UNIFORM_TYPES[item.kind])
+        statements = self._block(kernel.body)
+        units = {access.step for access, _ in self.vector_accesses}
+        lines = []
+        for item, text in sources.items():
+            text = f"is_plain ? 1 : {text}" if item in units else text
+            text = f"Dtype({text})" if item.kind is Kind.OTHER else text
+            lines.append(
+                f"const {_UNIFORM_TYPES[item.kind].name} {self._name(item)} = {text};"
+            )
+        if kernel.parallel:
+            lines.append("const int64_t start = launch->start, stop = launch->stop;")
+        lines += ["const bool is_large = launch->is_large;"] * self._fetches
+        lines += ["bool is_valid = true;"] * self._checks
+        has_runs = bool(kernel.parallel) and kernel.parallel[0].extent is LEADING
+        body = [
+            f"const Buffer {self._names[buffer]} = buffer_of(launch, {place}, {'run' if has_runs else 0});"
+            for place, buffer in enumerate(self.buffers)
+        ]
+        body += statements
+        if has_runs:
+            body = [
+                "for (int64_t run = 0; run < launch->num_runs; ++run) {",
+                *indented(body),
+                "}",
+            ]
+        ending = f"return {'is_valid' if self._checks else 'true'};"
+        return [
+            f"inline bool {self.name}(const Launch* launch) {{",
+            *indented([*lines, *body, ending]),
+            "}",
+        ]
+
+    @property
+    def vector_accesses(self) -> list[tuple[Access, bool]]:
+        """Those that a plain call makes as whole vectors of float32."""
+        return [
+            (access, is_store)
+            for access, is_store in self.accesses
+            if access.way in (Way.ALONG, Way.COMPONENTS)
+            and access.buffer.kind is Kind.REAL
+        ]
+
+    def _name(self, key: Expr) -> str:
+        """The same in each pass."""
+        if key not in self._given:
+            self._given[key] = self.identifiers.new(key)
+        return self._given[key]
+
+    def _defined(self, key: Expr, value: Typed) -> str:
+        name = self._name(key)
+        self._names[key] = Typed(Text(name), value.type)
+        return f"const {value.type.name} {name} = {value.text.text};"
+
+    # Statements
+
+    def _block(self, block: Block, fetched: Sequence[Access] = ()) -> list[str]:
+        outer, self._lines = self._lines, []
+        self._names = self._names.new_child()
+        loops = [item for item in block if isinstance(item, Loop)]
+        longest = (
+            max(loops, key=lambda loop: len(in_order(_roots(loop.body))))
+            if loops[1:]
+            else None
+        )
+        stores = [item for item in block if isinstance(item, Store)]
+        for statement in block:
+            match statement:
+                case (
+                    Let(Scan() as scan) | Begin(Scan() as scan) | Update(Scan() as scan)
+                ):
+                    self._scan(statement, scan)
+                case Let(value):
+                    typed = self._computed(value)
+                    self._lines.append(self._defined(value, typed))
+                case Begin(reduction):
+                    name = self.identifiers.new(
+                        f"{noun(reduction, self.kernel.labels)}_so_far"
+                    )
+                    self._names["so far", reduction] = name
+                    self._lines.append(
+                        f"{'Sum' if reduction.combiner == 'sum' else 'Maximum'} {name};"
+                    )
+                case Update(reduction):
+                    lanes = ", lanes" * (self._vector in reduction.bound)
+                    (self._across.add if lanes else self._across.discard)(reduction)
+                    term = self._real(reduction.body).text
+                    self._lines.append(
+                        f"{self._names['so far', reduction]}.add({term}{lanes});"
+                    )
+                case Stage():
+                    self._stage(statement)
+                case Loop():
+                    self._loop(statement, loops if statement is longest else ())
+                case Store() if statement is stores[0]:
+                    self._stores(stores)
+        if fetched and self._vector is not None:
+            length = self._integer(self._vector.extent).text
+            rows = (
+                f"{self._names[at.buffer]}, {self._first(at.offset).text}"
+                for at in fetched
+            )
+            fetches = indented(f"fetch({row}, {length});" for row in rows)
+            self._lines += ["if (is_large) {", *fetches, "}"]
+            self._fetches = True
+        self._names = self._names.parents
+        lines, self._lines = self._lines, outer
+        return lines
+
+    def _loop(self, loop: Loop, siblings: Sequence[Loop]) -> None:
+        parallel, outer = self.kernel.parallel, self._vector
+        name, extent = self._name(loop.axis), loop.extent
+        self._names = self._names.new_child(
+            {loop.axis: Typed(Text(name), Type.int64_t)}
+        )
+        self._vector = loop.axis if loop.is_vector else outer
+        body = self._block(
+            loop.body, self._streamed(siblings) if loop.is_vector else ()
+        )
+        self._names, self._vector = self._names.parents, outer
+        place = next((at for at, item in enumerate(parallel) if item is loop), None)
+        start, stop = (
+            ("start", "stop") if place == 0 else ("0", self._integer(extent).at(UNARY))
+        )
+        if place is not None and len(parallel) > 1:
+            # They share one range, of which each takes its digit.
+            inner = math.prod(item.extent for item in parallel[place + 1 :])
+            digit = "item" if inner == 1 else f"item / {self._integer(inner).at(UNARY)}"
+            digit += f" % {self._integer(extent).at(UNARY)}" if place else ""
+            lines = [f"const int64_t {name} = {digit};", *body]
+            header = "for (int64_t item = start; item < stop; ++item) {"
+            lines = lines if place else [header, *indented(lines), "}"]
+        else:
+            advance = f"{name} += width" if loop.is_vector else f"++{name}"
+            lanes = [
+                f"const Lanes lanes = first_lanes({stop} - {name});"
+            ] * loop.is_vector
+            header = f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{"
+            lines = [header, *indented([*lanes, *body]), "}"]
+        self._guarded(loop.wanted, lines)
+
+    def _guarded(self, condition: Term, lines: Sequence[str]) -> None:
+        if condition is not True:
+            lines = [
+                f"if ({self._as(condition, Type.bool).text}) {{",
+                *indented(lines),
+                "}",
+            ]
+        self._lines += lines
+
+    def _streamed(self, passes: Sequence[Loop]) -> list[Access]:
+        """The rows that the passes go along, if the next iteration has others."""
+        own = [loop for loop in passes if loop.axis is self._vector]
+        body = tuple(statement for loop in own for statement in loop.body)
+        items: list[Load | Store] = [*_loads(body)]
+        items += [at for at in body if isinstance(at, Store) and not at.combiner]
+        found: dict[Buffer, Access] = {}
+        for item in items:
+            access = access_of(item, self._vector, self.kernel)
+            is_known = all(
+                atom.is_uniform or atom in self._names
+                for atom in getattr(item.offset, "parts", ())
+            )
+            is_row = access.way is Way.ALONG and len(axes_of(item.offset)) > 1
+            if is_row and is_known and item.buffer.kind is Kind.REAL:
+                found.setdefault(item.buffer, access)
+        return list(found.values())
+
+    def _scratch_row(self, slot: int) -> str:
+        length = self._integer(self.kernel.scratch_length).text
+        return f"scratch_row(launch, {slot}, {length})"
+
+    def _scan(self, statement: Statement, scan: Scan) -> None:
+        name, (axis,), scans = self._name(scan), scan.bound, self.kernel.scans
+        if isinstance(statement, Begin):
+            row = self._scratch_row(self.kernel.num_staged + list(scans).index(scan))
+            form = f"Scan<Running::{scan.combiner}, {1 if scans[scan] else 'width'}>"
+            line = f"const {form} {name}{{{row}, {self._integer(axis.extent).text}}};"
+        elif isinstance(statement, Update):
+            line = (
+                f"{name}.put({self._first(axis).text}, {self._real(scan.body).text});"
+            )
+        else:
+            line = f"{name}.run();"
+        self._lines.append(line)
+
+    def _stage(self, stage: Stage) -> None:
+        place = f"{self._scratch_row(stage.slot)} + {self._first(self._vector).text}"
+        if stage.is_read:
+            self._lines.append(
+                self._defined(
+                    stage.value, Typed(Text(f"load_whole({place})"), Type.Vector)
+                )
+            )
+        else:
+            self._lines.append(f"store_whole({place}, {self._real(stage.value).text});")
+
+    def _stores(self, stores: Sequence[Store]) -> None:
+        rows: dict[object, list[tuple[Access, Store]]] = {}
+        for store in stores:
+            access = access_of(store, self._vector, self.kernel)
+            key = access.row if access.way is Way.COMPONENTS else len(rows)
+            rows.setdefault(key, []).append((access, store))
+        for parts in rows.values():
+            access, store = parts[0]
+            outer, self._lines = self._lines, []
+            self._names = self._names.new_child()
+            if access.way is Way.COMPONENTS and len(parts) == access.num_components:
+                self.accesses.append((access, True))
+                values = (
+                    self._real(at.value).text
+                    for _, at in sorted(parts, key=lambda at: at[0].component)
+                )
+                operands = (
+                    *self._along(access),
+                    Text("lanes"),
+                    Text(f"{{{', '.join(values)}}}"),
+                )
+                self._lines.append(
+                    called(f"store_components<{access.num_components}>", operands).text
+                    + ";"
+                )
+            else:
+                for access, store in parts:
+                    self._store(store, _apart(access))
+            self._names = self._names.parents
+            lines, self._lines = self._lines, outer
+            is_scoped = store.wanted is True and any(
+                " term = " in line for line in lines
+            )
+            self._guarded(
+                store.wanted, ["{", *indented(lines), "}"] if is_scoped else lines
+            )
+
+    def _store(self, store: Store, access: Access) -> None:
+        self.accesses.append((access, True))
+        buffer, kind, way = store.buffer, store.buffer.kind, access.way
+        name, lanes = Text(self._names[buffer]), Text("lanes")
+        single = name, self._first(store.offset)
+        if kind is Kind.INTEGER:
+            many = (
+                name,
+                self._as(store.offset, Type.Longs),
+                lanes,
+                self._as(store.value, Type.Longs),
+            )
+            call = (
+                called("store_integer", [*single, self._integer(store.value)])
+                if way is Way.SINGLE
+                else called("store_integers", many)
+            )
+            self._lines.append(f"{call.text};")
+            return
+        if kind is Kind.BOOL:
+            one = *single, Text("0"), Text("Lanes{1}")
+            place = one if way is Way.SINGLE else (*self._along(access), lanes)
+            call = called("store_truths", [*place, self._as(store.value, Type.Mask)])
+            self._lines.append(f"{call.text};")
+            return
+        value = self._real(store.value)
+        if (
+            store.combiner
+            and buffer.is_summed is not True
+            and not value.text.isidentifier()
+        ):
+            self._lines.append(f"const Vector term = {value.text};")
+            value = Text("term")
+        operands = (
+            (*single, value)
+            if self._vector is None
+            else (*self._along(access), lanes, value)
+        )
+        plain = called(
+            "store" if way is Way.ALONG or self._vector is None else "store_apart",
+            operands,
+        )
+        form = f"<{str(store.combiner == 'sum').lower()}>"
+        if way is Way.ALONG or self._vector is None:
+            combined = called(f"combine{form}", operands)
+        else:
+            combined = called(
+                f"combine_scattered{form}",
+                [name, self._as(store.offset, Type.Longs), lanes, value],
+            )
+        if not store.combiner or buffer.is_summed is True:
+            self._lines.append(f"{(combined if store.combiner else plain).text};")
+        else:
+            flag = self._as(buffer.is_summed, Type.bool).at(UNARY)
+            self._lines.append(f"{flag} ? {combined.text} : {plain.text};")
+
+    # Expressions
+
+    def _typed(self, term: Term) -> Typed:
+        if isinstance(term, Expr):
+            if term is self._vector:
+                return Typed(
+                    called("Longs", [self._first(term), Text("1")]), Type.Longs
+                )
+            return self._names.get(term) or self._computed(term)
+        kind = kind_of(term)
+        if isinstance(term, float):
+            return Typed(Text(f"splat({real_text(term)})"), Type.Vector)
+        text = DTYPES.get(term, term) if isinstance(term, str) else str(term).lower()
+        return Typed(
+            Text(text, UNARY if text[0] == "-" else ATOM), _UNIFORM_TYPES[kind]
+        )
+
+    def _as(self, term: Term, wanted: Type) -> Text:
+        text, type = self._typed(term)
+        if type is wanted:
+            return text
+        if wanted is Type.bool:
+            return Text(f"{text.at(ATOM)}[0]")
+        return called(
+            {Type.Lanes: "to_lanes", Type.Mask: "to_mask", Type.Longs: "Longs"}[wanted],
+            [text],
+        )
+
+    def _real(self, term: Term) -> Text:
+        return self._as(term, Type.Vector)
+
+    def _integer(self, term: Term) -> Text:
+        return self._as(term, Type.int64_t)
+
+    def _first(self, size: Term) -> Text:
+        """Its value in the first lane."""
+        return polynomial(
+            size,
+            lambda atom: (
+                self._names[atom].text
+                if atom is self._vector
+                else self._typed(atom).text
+            ),
+        )
+
+    def _varies(self, term: Term) -> bool:
+        return self._vector in axes_of(term)
+
+    def _line(self, size: Term) -> tuple[Size, Size] | None:
+        """Its step from lane to lane and its value at the axis's start, if it has such a step."""
+        is_integer = kind_of(size) is Kind.INTEGER
+        return (
+            coefficient(size, self._vector)
+            if self._vector is not None and is_integer
+            else None
+        )
+
+    def _along(self, access: Access) -> tuple[Text, Text, Text]:
+        return (
+            Text(self._names[access.buffer]),
+            self._first(access.offset),
+            self._integer(access.step),
+        )
+
+    def _computed(self, item: Expr) -> Typed:
+        if isinstance(item, Reduce):
+            is_across = item in self._across
+            return Typed(
+                Text(
+                    f"{self._names['so far', item]}.{'result' if is_across else 'each'}()"
+                ),
+                Type.Vector,
+            )
+        if isinstance(item, Load):
+            return self._load(item)
+        if isinstance(item, Polynomial):
+            if self._varies(item) and (line := self._line(item)):
+                return Typed(
+                    called("Longs", [self._first(item), self._integer(line[0])]),
+                    Type.Longs,
+                )
+            type = Type.Longs if self._varies(item) else Type.int64_t
+            return Typed(polynomial(item, lambda atom: self._typed(atom).text), type)
+        assert isinstance(item, Op)
+        if item.kind is Kind.REAL:
+            return Typed(self._on_reals(item.name, *item.operands), Type.Vector)
+        return (
+            self._on_truths(item) if item.kind is Kind.BOOL else self._on_integers(item)
+        )
+
+    def _load(self, item: Load) -> Typed:
+        access, kind = access_of(item, self._vector, self.kernel), item.buffer.kind
+        name, way = Text(self._names[item.buffer]), access.way
+        if way is Way.SINGLE and not self._varies(item.mask):
+            function, type, zero = {
+                Kind.REAL: ("load", Type.Vector, "Vector{}"),
+                Kind.INTEGER: ("load_integer", Type.int64_t, "0"),
+                Kind.BOOL: ("load_truth", Type.bool, "false"),
+            }[kind]
+            text = called(function, [name, self._integer(item.offset)])
+            if item.mask is not True:
+                text = Text(
+                    f"{self._as(item.mask, Type.bool).at(BITS)} ? {text.text} : {zero}",
+                    ANY,
+                )
+            return Typed(text, type)
+        self.accesses.append((access, False))
+        lanes = Text("lanes")
+        if item.mask is not True:
+            lanes = Text(f"lanes & {self._as(item.mask, Type.Lanes).at(UNARY)}", BITS)
+        if way is Way.COMPONENTS:
+            return Typed(self._component(access), Type.Vector)
+        if way is Way.SCATTERED or kind is Kind.INTEGER:
+            operands = name, self._as(item.offset, Type.Longs), lanes
+            if kind is Kind.INTEGER:
+                return Typed(called("load_integers", operands), Type.Longs)
+            text = called("load_scattered", operands)
+            return (
+                Typed(text, Type.Vector)
+                if kind is Kind.REAL
+                else Typed(called("to_mask", [text]), Type.Mask)
+            )
+        if kind is Kind.BOOL:
+            return Typed(
+                called("load_truths", [*self._along(access), lanes]), Type.Mask
+            )
+        return Typed(
+            called(
+                "load" if way is Way.ALONG else "load_apart",
+                [*self._along(access), lanes],
+            ),
+            Type.Vector,
+        )
+
+    def _component(self, access: Access) -> Text:
+        if access.row not in self._names:
+            peers = (
+                access_of(at, self._vector, self.kernel)
+                for at in _loads(self.kernel.body)
+                if at.buffer is access.buffer
+            )
+            used = [peer.component for peer in peers if peer.row == access.row]
+            name = self.identifiers.new(f"{self._names[access.buffer]}_parts")
+            self._names[access.row] = name, min(used)
+            span = max(used) - min(used) + 1
+            counts = (
+                f"{access.num_components}, {span}"
+                if span < access.num_components
+                else access.num_components
+            )
+            first = access._replace(offset=access.offset + min(used) * access.step)
+            call = called(
+                f"load_components<{counts}>", [*self._along(first), Text("lanes")]
+            )
+            self._lines.append(f"const auto {name} = {call.text};")
+        name, lowest = self._names[access.row]
+        return Text(f"{name}.items[{access.component - lowest}]")
+
+    def _on_reals(self, name: str, *operands: Term) -> Text:
+        first = operands[0]
+        if name == "real":
+            text, type = self._typed(first)
+            if type is Type.Longs and (line := self._line(first)):
+                ramp = f"lane_numbers() * Real({self._integer(line[0]).text})"
+                return Text(
+                    f"{ramp} + Real({self._first(first).text})", INFIX["add"][1]
+                )
+            if type in (Type.Lanes, Type.Mask):
+                return called("from_mask", [self._as(first, Type.Mask)])
+            return called("to_real" if type is Type.Longs else "splat", [text])
+        if name == "where":
+            (condition, type), branches = self._typed(first), list(
+                map(self._real, operands[1:])
+            )
+            return (
+                _ternary(condition, *branches)
+                if type is Type.bool
+                else called(name, [condition, *branches])
+            )
+        if name == "item":
+            line, index = self._line(operands[1]), self._typed(operands[1]).text
+            if line and line[0] == 1:
+                return called(f"{self._name(first)}.items", [self._first(operands[1])])
+            return called(f"{self._name(first)}.item", [index])
+        if name == "rounded":
+            self.roundings[operands[1]] = None
+            return called(name, [self._real(first), self._typed(operands[1]).text])
+        texts = list(map(self._real, operands))
+        if name in INFIX:
+            return infix(*INFIX[name], *texts)
+        return (
+            Text(f"-{texts[0].at(ATOM)}", UNARY)
+            if name == "neg"
+            else called(name, texts)
+        )
+
+    def _on_integers(self, item: Op) -> Typed:
+        name, operands, varies = item.name, item.operands, self._varies(item)
+        type = Type.Longs if varies else Type.int64_t
+        if name == "whole":
+            value = self._real(operands[0])
+            return Typed(
+                (
+                    called("to_integers", [value])
+                    if varies
+                    else Text(f"to_integer({value.at(ATOM)}[0])")
+                ),
+                type,
+            )
+        if name == "where":
+            condition = self._as(operands[0], Type.Lanes if varies else Type.bool)
+            branches = [self._as(operand, type) for operand in operands[1:]]
+            return Typed(
+                (
+                    called(name, [condition, *branches])
+                    if varies
+                    else _ternary(condition, *branches)
+                ),
+                type,
+            )
+        texts = [self._as(operands[0], type), self._typed(operands[1]).text]
+        if name == "checked":
+            texts += [Text("is_valid"), *[Text("lanes")] * varies]
+        return Typed(called(name, texts), type)
+
+    def _on_truths(self, item: Op) -> Typed:
+        name, operands = item.name, item.operands
+        if name in SIGNS:
+            left, right = (self._real(operand).at(COMPARE + 1) for operand in operands)
+            return Typed(Text(f"{left} {SIGNS[name]} {right}", COMPARE), Type.Mask)
+        if name in ("is_zero", "is_nonnegative"):
+            return self._on_index(name == "is_zero", operands[0])
+        type = max(self._typed(operand).type for operand in operands)
+        texts = [self._as(operand, type).at(UNARY) for operand in operands]
+        if name == "not":
+            return Typed(
+                Text(("!" if type is Type.bool else "~") + texts[0], UNARY), type
+            )
+        signs = (
+            {"and": "&&", "or": "||", "xor": "!="}
+            if type is Type.bool
+            else {"and": "&", "or": "|", "xor": "^"}
+        )
+        return Typed(Text(f" {signs[name]} ".join(texts), BITS - 1), type)
+
+    def _on_index(self, is_equality: bool, size: Size) -> Typed:
+        line = self._line(size)
+        if line and line[0] in (1, -1):
+            step, first = line[0], size
+            if is_equality:
+                return Typed(
+                    called("one_lane", [self._first(-first * step)]), Type.Lanes
+                )
+            if step == -1:
+                return Typed(
+                    called("first_lanes", [self._first(first + 1)]), Type.Lanes
+                )
+            return Typed(
+                Text(f"~first_lanes({self._first(-first).text})", UNARY), Type.Lanes
+            )
+        type = Type.Longs if self._varies(size) else Type.int64_t
+        left, right = (self._as(side, type).at(COMPARE + 1) for side in sides(size))
+        text = Text(f"{left} {'==' if is_equality else '>='} {right}", COMPARE)
+        return Typed(text, Type.Lanes if type is Type.Longs else Type.bool)
+
+
+def _ternary(condition: Text, then: Text, otherwise: Text) -> Text:
+    return Text(f"{condition.at(BITS)} ? {then.at(BITS)} : {otherwise.at(BITS)}", ANY)
+
+
+def _apart(access: Access) -> Access:
+    """For a store whose row has gaps."""
+    if access.way is not Way.COMPONENTS:
+        return access
+    offset = access.offset + access.component * access.step
+    return Access(Way.APART, access.buffer, offset, access.step * access.num_components)
+
+
+def _roots(block: Block) -> Iterator[Term]:
+    for statement in flattened(block):
+        if isinstance(statement, Store):
+            yield from (statement.offset, statement.value)
+        elif isinstance(statement, Update):
+            yield statement.reduction.body
+
+
+def _loads(block: Block) -> list[Load]:
+    return [item for item in in_order(_roots(block)) if isinstance(item, Load)]

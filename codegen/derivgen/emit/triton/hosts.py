@@ -1,0 +1,190 @@
+"""Prints a region's guards and launches as Python, over `_triton_host.py` and `_triton_plans.py`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from derivgen.emit.hosts import HostPrinter
+from derivgen.emit.kernel_text import ANY, OR, Text, called
+from derivgen.emit.python.expressions import indented, tuple_text
+from derivgen.emit.triton.expressions import number_text
+from derivgen.emit.triton.kernels import KernelPrinter, Total
+from derivgen.emit.triton.tiling import NUM_RUNS, Tiled
+from derivgen.kernel.ir import (
+    CALL,
+    HOST_KINDS,
+    LEADING_SHAPE,
+    Buffer,
+    Expr,
+    Kind,
+    Load,
+    Op,
+    Symbol,
+    Term,
+    coefficient,
+    op,
+    operands_of,
+)
+from derivgen.kernel.launches import PRECISION, Define, Require
+from derivgen.kernel.loops import Kernel
+from derivgen.kernel.regions import Region, Variant
+from derivgen.kernel.schedule import expressions_of
+
+_PLANS = """COLUMNS ROWS SINGLE Loop Total allocate can_compute contiguous count_of indexed_sum
+    is_autocast launch parts_of runs_of share steps_of"""
+# What a host may import from each module of the run time.
+HELPERS = {
+    "_triton_host": [*HOST_KINDS.keys() - _PLANS.split(), "floor_divide"],
+    "_triton_plans": _PLANS.split(),
+}
+_RESERVED = f"{_PLANS} math torch float max edges".split()
+_FUNCTIONS = {"real": "float", "largest": "max", "power": "math.pow"}
+_FUNCTIONS |= {name: f"math.{name}" for name in ("sqrt", "exp", "log")}
+_MANY_ACCESSES = 3
+
+
+def _word(text: str) -> Symbol:
+    return Symbol(text, Kind.OTHER)
+
+
+def _call(name: str, *operands: Term, **keywords: Term) -> Expr:
+    """Of the run time's own functions. It leaves out a keyword that is empty or false."""
+    given = (
+        Op("keyword", Kind.OTHER, key, value)
+        for key, value in keywords.items()
+        if value is not False and value is not op("list")
+    )
+    return Op(name, Kind.OTHER, *operands, *given)
+
+
+class _Printer(HostPrinter):
+    AND, OR, NOT, END = "and", "or", "not ", ""
+    UNNAMED = HostPrinter.UNNAMED | {"keyword", "item", "Loop", "Total"}
+
+    def constant(self, value: bool | int | float | str | None) -> Text:
+        if isinstance(value, str):
+            return Text(f"torch.{value}")
+        return Text("None") if value is None else number_text(value)
+
+    def operation(self, name: str, operands: Sequence[Term]) -> Text:
+        if name == "finfo":
+            return called(name, [self.text(operands[0]), Text(f'"{operands[1]}"')])
+        if name == "keyword":
+            return Text(f"{operands[0]}={self.text(operands[1]).text}", ANY)
+        texts = map(self.text, operands)
+        match name:
+            case "list":
+                return Text(tuple_text(item.text for item in texts))
+            case "item":
+                return Text("{}[{}]".format(*(item.text for item in texts)))
+            case "where":
+                test, then, otherwise = (item.at(OR) for item in texts)
+                return Text(f"{then} if {test} else {otherwise}", ANY)
+        if name in _FUNCTIONS:
+            return called(_FUNCTIONS[name], texts)
+        return super().operation(name, operands)
+
+    def argument(self, name: str, position: int) -> str:
+        return f"{name} = call.arguments[{position}]"
+
+    def definition(self, name: str, target: Expr, value: Text) -> str:
+        return f"{name} = {value.text}"
+
+    def refusal(self, condition: Text) -> Iterator[str]:
+        yield from (f"if {condition.text}:", "    return False")
+
+
+class _Launch:
+    def __init__(self, printer: KernelPrinter) -> None:
+        self.printer, self.kernel = printer, printer.kernel
+        self.runs = Symbol(f"runs#{printer.name}", Kind.OTHER)
+
+    def steps(self) -> Iterator[Define | Require]:
+        printer = self.printer
+        if any(loop.run is not None for loop in printer.loops):
+            led = (op("list", at.handle, len(at.shape) - 1) for at in printer.led)
+            yield Define(self.runs, _call("runs_of", LEADING_SHAPE, NUM_RUNS, *led))
+        operands = [
+            *map(self._tensor, printer.buffers),
+            *map(self._steps, printer.led),
+            *(_call("count_of", buffer.handle) for buffer in printer.in_parts),
+            *printer.numbers,
+            *printer.constants,
+        ]
+        launch = _call(
+            "launch",
+            CALL,
+            _word(f'"{printer.name}"'),
+            op("list", *operands),
+            loops=op("list", *map(self._loop, printer.loops)),
+            totals=op("list", *map(self._total, printer.totals)),
+            has_components=self._has_components(),
+        )
+        if self.kernel.wanted is not True:
+            launch = Op("and", Kind.OTHER, self.kernel.wanted, launch)
+        yield Define(Symbol(f"launch#{printer.name}", Kind.OTHER), launch)
+
+    def _has_components(self) -> bool:
+        """Then an iteration holds many values, and a thread should have few iterations."""
+        stores = self.kernel.stores
+        loads = (at for at in expressions_of(stores) if isinstance(at, Load))
+        counts = Counter([at.buffer for at in loads] + [at.buffer for at in stores])
+        return max(counts.values()) >= _MANY_ACCESSES
+
+    def _tensor(self, buffer: Buffer) -> Term:
+        stores = [at for at in self.kernel.stores if at.buffer is buffer]
+        if buffer in self.printer.in_parts:
+            return _call("parts_of", buffer.handle)
+        tensor: Expr = buffer.handle
+        if stores and buffer in self.printer.indexed:
+            tensor = _call("indexed_sum", CALL, tensor)
+        if not stores or stores[0].wanted is self.kernel.wanted:
+            return tensor
+        return op("where", stores[0].wanted, tensor, None)
+
+    def _steps(self, buffer: Buffer) -> Expr:
+        return _call("steps_of", self.runs, buffer.handle, len(buffer.shape) - 1)
+
+    def _loop(self, loop: Tiled) -> Expr:
+        extent = loop.extent
+        if loop.run is not None:
+            extent = _call("item", _call("item", self.runs, loop.run), 0)
+        return _call("Loop", extent, _word(loop.role.name), loop.level)
+
+    def _total(self, total: Total) -> Expr:
+        store, steps = total.store, list[Term]()
+        for loop in total.nest:
+            if loop.run is not None and store.buffer in self.printer.led:
+                step = _call("item", self._steps(store.buffer), loop.run)
+            else:
+                step, _ = coefficient(store.offset, loop.axis) or (1, 0)  # type: ignore[assignment]
+            steps.append(op("list", self.printer.loops.index(loop), step))
+        place = self.printer.buffers.index(store.buffer)
+        return _call("Total", place, op("list", *steps))
+
+
+def _steps(
+    variant: Variant, printers: Mapping[Kernel, KernelPrinter]
+) -> Iterator[Define | Require]:
+    for step in variant.steps:
+        if isinstance(step, Kernel):
+            yield from _Launch(printers[step]).steps()
+        elif isinstance(step, Define) and step.symbol is PRECISION:
+            dtypes = operands_of(step.value, "widest")
+            yield Require(Op("can_compute", Kind.BOOL, CALL, *dtypes))
+            yield Define(PRECISION, "float32")
+        else:
+            yield step
+
+
+def host_lines(
+    region: Region, printers: Mapping[Kernel, KernelPrinter]
+) -> Iterator[str]:
+    names = [f"_{region.name}_as_{number}" for number in range(len(region.variants))]
+    for name, variant in zip(names, region.variants, strict=True):
+        yield from (f"def {name}(call):", f"    # {variant.title}")
+        lines = _Printer(region, list(_steps(variant, printers)), _RESERVED).lines()
+        yield from indented(line for line in lines if line != "torch.float32")
+        yield from ("    return True", "", "")
+    yield f'{region.name} = Region("{region.name}", DIGEST, {region.num_outputs}, {", ".join(names)})'

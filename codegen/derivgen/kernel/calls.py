@@ -1,0 +1,255 @@
+"""Lowers a call of an ATen function, by the `loop` field of its record.
+
+The field is a Python expression over the function's parameters and `FUNCTIONS`. It may be a
+mapping from names to expressions, where one record serves several functions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from types import CodeType
+from typing import Any, NoReturn
+
+from derivgen.ir import types
+from derivgen.ir.facts import aliased_places, is_literal, kind_of, record_of
+from derivgen.ir.values import Call, Value, name_of
+from derivgen.kernel import indexing, products, reductions, tensors, views
+from derivgen.kernel.facts import NeedsRank, Unfusable, facts
+from derivgen.kernel.ir import CALL, Expr, Kind, Term, op, operands_of
+from derivgen.kernel.shapes import has_leading
+from derivgen.kernel.tensors import Tensor, as_tensor, promoted, require_floating
+
+_BODY = "body"
+_STEPS = frozenset({"floor", "ceil", "round", "trunc"})
+
+
+def _unfused() -> NoReturn:
+    raise Unfusable("no kernel takes these arguments")
+
+
+def _placed(value: Any, *places: Term) -> Any:
+    """Each is whether a device or a layout is that of the kernel."""
+    for place in places:
+        if place not in (None, "strided"):
+            # One that the node did not keep is for a result that is not wanted.
+            unused = (
+                op("not", op("is_present", at)) for at in operands_of(place, "flag")
+            )
+            is_here = not isinstance(place, str) and op("or", place, *unused)
+            facts().require(is_here, "it moves a tensor")
+    return value
+
+
+def _promote_types(first: Term, second: Term) -> Term:
+    pairs = (op("list", dtype, True) for dtype in (first, second))
+    return first if first == second else op("promote", op("list", *pairs))
+
+
+def _by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    return {function.__name__: function for function in functions}
+
+
+# With no `shapes`, a guess at their operands' sizes would seldom be right.
+_WITH_SHAPES = {
+    **_by_name(views.permute, views.movedim, views.transpose, views.flatten),
+    **_by_name(views.unflatten, views.sliced, views.narrow, views.select, views.split),
+    **_by_name(
+        views.chunk, views.unbind, views.flip, views.cat, views.stack, views.roll
+    ),
+    **_by_name(views.unsliced, views.unselected, views.padded, views.difference),
+    **_by_name(views.formatted, products.prod, products.matmul, products.einsum),
+    **_by_name(
+        products.affine, products.cross, indexing.indexed, indexing.index_select
+    ),
+    **_by_name(
+        indexing.added_at,
+        indexing.index_add,
+        views.identity,
+        views.counting,
+        views.at_least,
+    ),
+    "cumsum": partial(products.running, "sum"),
+    "cumprod": partial(products.running, "prod"),
+}
+FUNCTIONS: dict[str, Any] = {
+    **tensors.FUNCTIONS,
+    **_WITH_SHAPES,
+    **_by_name(
+        views.unsqueeze, views.squeeze, views.expand, views.reshape, views.filled
+    ),
+    **_by_name(views.made, views.contiguous, indexing.gather, indexing.scatter),
+    **_by_name(reductions.mean, reductions.amax, reductions.amin, reductions.argmax),
+    **_by_name(reductions.kept_if, reductions.sum_to),
+    "sum": reductions.summed,
+    "variance": partial(reductions.spread, is_root=False),
+    "deviation": partial(reductions.spread, is_root=True),
+    "placed": _placed,
+    "unfused": _unfused,
+    "inf": math.inf,
+    "__builtins__": {"len": len},
+}
+
+
+def loop_field(value: Value) -> str | None:
+    record = record_of(value)
+    field = record.fields.get("loop") if record else None
+    if not field or not isinstance(value, Call) or value.schema.is_mutating:
+        return None
+    return field.get(value.schema.name) if isinstance(field, dict) else str(field)
+
+
+@cache
+def _compiled(text: str) -> CodeType:
+    return compile(f"({text})", "loop", "eval")
+
+
+def names_in(value: Value) -> tuple[str, ...]:
+    text = loop_field(value)
+    return _compiled(text).co_names if text else ()
+
+
+def sizes_passed_on(value: Value) -> Value | None:
+    """Of a hidden output of sizes `[0, ...]`, which only tells backward the rest of them."""
+    if name_of(value) != "aten.new_empty" or len(value.operands) > 2:
+        return None
+    whole = value.operands[1]
+    first = whole.operands[0].operands if name_of(whole) == "concatenate" else ()
+    return whole.operands[1] if len(first) == 1 and is_literal(first[0], 0) else None
+
+
+def has_body(value: Value) -> bool:
+    return _BODY in names_in(value)
+
+
+def has_steps(value: Value) -> bool:
+    """Whether it jumps at whole numbers, so that rounding an operand can change it by one."""
+    return not _STEPS.isdisjoint(names_in(value))
+
+
+def is_view(value: Value) -> bool:
+    """Whether ATen may only refer to an operand's memory. Those that seldom do are not counted."""
+    is_seldom = not {"cast", "einsum"}.isdisjoint(names_in(value))
+    if is_seldom or not isinstance(value, Call):
+        return False
+    return bool(aliased_places(value, is_sure=True))
+
+
+def needs_shapes(value: Value) -> bool:
+    names = names_in(value)
+    if "reshape" in names:  # But for that with which a rule undoes a `squeeze`.
+        sizes = value.operands[1]
+        return name_of(sizes) != "unsqueezed_shape" and bool(
+            sizes.operands or name_of(sizes) != "list"
+        )
+    return not _WITH_SHAPES.keys().isdisjoint(names)
+
+
+def num_passes(value: Value) -> int:
+    """How often ATen would go over memory for it, as far as that decides for a kernel."""
+    record = record_of(value)
+    if not record or not loop_field(value):
+        return 0
+    is_free = (
+        is_view(value) or record.constant == "shape" or names_in(value)[:1] == ("cast",)
+    )
+    if is_free or record.name in ("detach", "sum_to_size"):
+        return 0
+    return (
+        2 if record.is_slow or (has_body(value) and record.kind != "elementwise") else 1
+    )
+
+
+def lower_call(
+    call: Call,
+    operand: Callable[[str], Any],
+    body: Callable[[], Any],
+    casts_may_skip: bool,
+) -> Any:
+    """`operand` gives a parameter's lowered value, and `body` that of the record's body."""
+    text = loop_field(call)
+    if call.aten_name == "promote_types":
+        return _promote_types(operand("type1"), operand("type2"))
+    if not text:
+        raise Unfusable("no kernel computes it")
+    if needs_shapes(call):
+        views.needs_shapes()
+    code, names = _compiled(text), dict[str, Any]()
+    for parameter in call.schema.arguments:
+        given = call.operand(parameter.name)
+        if parameter.name in code.co_names:
+            names[parameter.name] = _as_parameter(
+                operand(parameter.name), parameter.type
+            )
+        elif given and _BODY not in code.co_names:
+            is_unset = is_literal(given, None) or is_literal(given, False)
+            facts().require(is_unset, f"no kernel takes its `{parameter.name}`")
+    _check_ranks(call, names)
+    if _BODY in code.co_names:
+        names[_BODY] = body()
+        _check_autocast(call, operand)
+    # A parameter that only another overload has is None.
+    missing = dict.fromkeys(
+        set(code.co_names) - {*FUNCTIONS, *FUNCTIONS["__builtins__"]}
+    )
+    facts().casts_may_skip = casts_may_skip
+    result = eval(code, FUNCTIONS | missing | names)
+    if kind_of(call) == "elementwise" and not {"cast", "mask", "condition"} & {
+        *code.co_names
+    }:
+        return _with_promoted_dtype(call, as_tensor(result), operand)
+    return result
+
+
+def _as_parameter(value: Any, type: types.Type) -> Any:
+    """A number that only the call knows becomes a tensor, which has the operators."""
+    if isinstance(value, Tensor):
+        is_absent = type.is_optional and not facts().decide(value.is_present)
+        return None if is_absent else value
+    if isinstance(value, Expr) and type.required in (
+        types.FLOAT,
+        types.SCALAR,
+        types.BOOL,
+    ):
+        return as_tensor(value)
+    if isinstance(value, complex) or (value is None and type == types.TENSOR):
+        _unfused()
+    return value
+
+
+def _check_ranks(call: Call, names: Mapping[str, Any]) -> None:
+    """A reduction of every dimension that keeps them has as many as the call decides."""
+    tensor = names.get("self")
+    is_led = isinstance(tensor, Tensor) and has_leading(tensor.shape)
+    is_whole = kind_of(call) == "reduction" and names.get("dim") in (None, ())
+    if is_led and is_whole and names.get("keepdim"):
+        raise NeedsRank
+
+
+def _tensors(call: Call, operand: Callable[[str], Any]) -> list[Tensor]:
+    given = (operand(item.name) for item, _ in call.bound() if item.type.is_tensor)
+    return [item for item in given if item is not None]
+
+
+def _check_autocast(call: Call, operand: Callable[[str], Any]) -> None:
+    """Autocast runs some composites, such as the losses, in float32."""
+    for tensor in () if kind_of(call) else _tensors(call, operand):
+        is_wide = op("is_same", op("rounding", "float32", tensor.dtype), "float64")
+        if tensor.kind is Kind.REAL:
+            facts().require(op("or", op("not", op("is_autocast", CALL)), is_wide))
+
+
+def _with_promoted_dtype(
+    call: Call, result: Tensor, operand: Callable[[str], Any]
+) -> Tensor:
+    """ATen promotes all operands first. `k * alpha` alone would make a float32 of integers."""
+    given = _tensors(call, operand)
+    if len(given) < 2 or result.kind is not Kind.REAL:
+        return result
+    kind, dtype = promoted(given)
+    if kind is not Kind.REAL or dtype is result.dtype:
+        return result
+    require_floating(dtype)
+    return replace(result, dtype=dtype, promoted_from=())

@@ -1,0 +1,266 @@
+"""Orders the loops of each store, and divides the stores among kernels.
+
+An expression is computed in the outermost loop that binds its axes. That is free of repeats
+only if the loops around it are just those axes. Where they are not and it is costly, or where
+it reduces over the loop that threads share, it goes through memory to a later kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+from typing import Any
+
+from derivgen.kernel.buffers import temporary
+from derivgen.kernel.facts import Unfusable, facts
+from derivgen.kernel.ir import (
+    COSTLY,
+    LEADING,
+    Axis,
+    Buffer,
+    Expr,
+    Load,
+    Op,
+    Reduce,
+    Scan,
+    Size,
+    Store,
+    Term,
+    axes_of,
+    by_order,
+    coefficient,
+    in_order,
+    op,
+    operands_of,
+)
+
+Nest = tuple[Axis, ...]
+_MAX_EXPRESSIONS = 6000
+
+
+def expressions_of(stores: Iterable[Store]) -> list[Expr]:
+    roots = (term for store in stores for term in (store.offset, store.value))
+    return in_order(roots, lambda item: item.is_uniform)
+
+
+def axis_order(stores: Sequence[Store]) -> dict[Axis, int]:
+    """Outermost first: as memory has them, and else with a reduction's own axes inside."""
+    expressions = expressions_of(stores)
+    offsets = [item.offset for item in expressions if isinstance(item, Load)]
+    offsets += [store.offset for store in stores]
+    chains = sorted(map(_by_step, dict.fromkeys(offsets)), key=len, reverse=True)
+    pairs = [pair for chain in chains for pair in combinations(chain, 2)]
+    for item in reversed(expressions):
+        if isinstance(item, Reduce):
+            free = sorted(item.axes, key=by_order)
+            pairs += [(outer, inner) for outer in free for inner in item.bound]
+    axes = [item for item in expressions if isinstance(item, Axis)]
+    inside: dict[Axis, set[Axis]] = {
+        axis: set()
+        for nest in (axes, *(store.nest for store in stores))
+        for axis in nest
+    }
+    rows = [
+        (axis, other) for axis in inside if axis.extent is LEADING for other in inside
+    ]
+    for outer, inner in dict.fromkeys(rows + pairs):
+        if outer is not inner and outer not in inside[inner]:
+            for axis, held in inside.items():
+                if axis is outer or outer in held:
+                    held |= {inner, *inside[inner]}
+    ordered = sorted(inside, key=lambda axis: -len(inside[axis]))
+    return {axis: place for place, axis in enumerate(ordered)}
+
+
+def _by_step(offset: Size) -> list[Axis]:
+    """The axes of an access, by their typical steps. One that an index hides comes first."""
+
+    def step(axis: Axis) -> float:
+        line = coefficient(offset, axis)
+        return -abs(facts().hint(line[0])) if line else float("-inf")
+
+    return sorted(sorted(axes_of(offset), key=by_order), key=step)
+
+
+class Schedule:
+    def __init__(self, stores: Sequence[Store]) -> None:
+        if len(expressions_of(stores)) > _MAX_EXPRESSIONS:
+            raise Unfusable("it is too large for a kernel")
+        self.order = axis_order(stores)
+        self.stores: list[Store] = []  # Each comes after those that fill what it loads.
+        self._placed: dict[tuple[Expr, Nest], Term] = {}
+        self._in_memory: dict[Expr, Load] = {}
+        self._is_costly: dict[Expr, bool] = {}
+        buffers = [store.buffer for store in stores]
+        for store in stores:
+            total = (operands_of(store.value, "rounded") or [store.value])[0]
+            is_whole = buffers.count(store.buffer) == 1 and axes_of(total) == {
+                *store.nest
+            }
+            is_sum = isinstance(total, Reduce) and total.combiner == "sum"
+            if is_whole and is_sum and self._is_total(total):
+                store.buffer.is_summed = True
+                self._add_total(store, total)
+            else:
+                self._add(store)
+
+    def _sorted(self, axes: Iterable[Axis]) -> Nest:
+        return tuple(sorted(axes, key=self.order.__getitem__))
+
+    def _nest(self, axes: Iterable[Axis], value: Term) -> Nest:
+        """The axes that more reductions depend on go further out, so that those run once."""
+        found = in_order([value], lambda item: isinstance(item, Reduce))
+        inner = [
+            at.axes for at in found if isinstance(at, Reduce) and not self._is_total(at)
+        ]
+
+        def depth(axis: Axis) -> tuple[bool, int]:
+            return axis.extent is not LEADING, -sum(axis in free for free in {*inner})
+
+        return tuple(sorted(self._sorted(axes), key=depth))
+
+    def _is_total(self, reduction: Reduce) -> bool:
+        """Whether it is better added up in memory, in the order in which its terms lie."""
+        if isinstance(reduction, Scan):
+            return False
+        first = min(map(self.order.__getitem__, reduction.bound))
+        is_inside = [self.order[axis] > first for axis in reduction.axes]
+        if all(is_inside):
+            return True
+        return any(is_inside) and any(
+            isinstance(item, Reduce) and not item.axes.isdisjoint(reduction.bound)
+            for item in in_order([reduction.body])
+        )
+
+    def _add(self, store: Store) -> None:
+        nest = self._nest(store.nest, store.value)
+        offset, value = (
+            self._place(term, nest) for term in (store.offset, store.value)
+        )
+        self.stores.append(store._replace(offset=offset, value=value, nest=nest))
+
+    def _add_total(self, store: Store, total: Reduce) -> None:
+        """The innermost axes that it reduces over still add up in registers."""
+        nest = self._nest([*total.axes, *total.bound], total.body)
+        value, depth = self._place(total.body, nest), len(nest)
+        while depth and nest[depth - 1] in total.bound:
+            depth -= 1
+        if nest[depth:]:
+            value = Reduce(total.combiner, nest[depth:], value)
+        self.stores.append(
+            store._replace(value=value, nest=nest[:depth], combiner=total.combiner)
+        )
+
+    def _place(self, term: Term, nest: Nest) -> Any:
+        if not isinstance(term, Expr) or term.is_uniform or isinstance(term, Axis):
+            return term
+        depth = max((nest.index(axis) + 1 for axis in term.axes), default=0)
+        key = term, nest[:depth]
+        if key not in self._placed:
+            is_total = isinstance(term, Reduce) and self._is_total(term)
+            is_repeated = depth > len(term.axes) and (
+                self._costs(term) or self._is_scattered(term, nest)
+            )
+            if is_misplaced := _is_misplaced_scan(term, nest):
+                is_lone = _is_misplaced_scan(term, self._nest(term.axes, term))
+                facts().require(not is_lone, "it runs along a single row")
+            if is_total or is_repeated or is_misplaced:
+                self._placed[key] = self._from_memory(term)
+            elif isinstance(term, Reduce):
+                own = self._nest(term.bound, term.body)
+                body = self._place(term.body, nest[:depth] + own)
+                self._placed[key] = type(term)(term.combiner, own, body)
+            else:
+                operands = [self._place(item, nest[:depth]) for item in term.operands]
+                self._placed[key] = term.over(operands)
+        return self._placed[key]
+
+    def _costs(self, term: Expr) -> bool:
+        if term not in self._is_costly:
+            if isinstance(term, Reduce):
+                self._is_costly[term] = not self._is_total(term)
+            else:
+                is_slow = isinstance(term, Op) and term.name in COSTLY
+                self._is_costly[term] = bool(term.axes) and (
+                    is_slow or any(map(self._costs, term.parts))
+                )
+        return self._is_costly[term]
+
+    def _is_scattered(self, term: Expr, nest: Nest) -> bool:
+        """A component of `[M, 3]` that every row reads is transposed once."""
+        if not isinstance(term, Load) or len(term.axes) != 1 or term.mask is not True:
+            return False
+        (axis,) = term.axes
+        step, _ = coefficient(term.offset, axis) or (0, 0)
+        is_innermost = self.order[axis] == len(self.order) - 1
+        return is_innermost and isinstance(step, int) and abs(step) > 1
+
+    def _from_memory(self, term: Expr) -> Load:
+        if term not in self._in_memory:
+            axes = self._sorted(term.axes)
+            name = facts().labels.get(
+                term, "totals" if isinstance(term, Reduce) else "part"
+            )
+            buffer = temporary(name, term.kind, tuple(axis.extent for axis in axes))
+            store = Store(buffer, buffer.offset(axes), term, axes)
+            if isinstance(term, Reduce) and self._is_total(term):
+                self._add_total(store, term)
+            else:
+                self._add(store)
+            self._in_memory[term] = Load(buffer, store.offset, True)
+        return self._in_memory[term]
+
+    def kernels(self) -> list[list[Store]]:
+        """Stores share a kernel if they share their outermost loop, and none waits for another."""
+        own = set(facts().temporaries)
+        stores = self._with_wanted(own)
+        ready: dict[Buffer, int] = {}
+        stages = []
+        for store in stores:
+            stages.append(
+                max((ready.get(item, 0) for item in _loaded(store)), default=0)
+            )
+            ready[store.buffer] = max(ready.get(store.buffer, 0), stages[-1] + 1)
+        groups: dict[tuple[int, Axis | None], list[Store]] = {}
+        reads = [
+            {at for at in expressions_of([store]) if isinstance(at, Load)}
+            for store in stores
+        ]
+        for number, store in enumerate(stores):
+            # An output can wait for a kernel that reads the same memory.
+            later = (
+                stages[other]
+                for other, peer in enumerate(stores)
+                if store.buffer not in own and outermost(peer) is outermost(store)
+                if not reads[other].isdisjoint(reads[number])
+            )
+            stage = max(stages[number], *later, 0)
+            groups.setdefault((stage, outermost(store)), []).append(store)
+        return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+
+    def _with_wanted(self, temporaries: set[Buffer]) -> list[Store]:
+        """A temporary is filled if a store that loads from it is wanted."""
+        wanted: dict[Buffer, Any] = dict.fromkeys(temporaries, False)
+        stores = []
+        for store in reversed(self.stores):
+            stores.append(store._replace(wanted=wanted.get(store.buffer, store.wanted)))
+            for buffer in filter(wanted.__contains__, _loaded(store)):
+                wanted[buffer] = op("or", wanted[buffer], stores[-1].wanted)
+        return [store for store in reversed(stores) if store.wanted is not False]
+
+
+def _is_misplaced_scan(term: Expr, nest: Nest) -> bool:
+    """A row of totals is held by the loops of just its own axes, and by one at least."""
+    rows = (scan.axes for scan in operands_of(term, "item")[:1])
+    return any(not axes or axes != set(nest[: len(axes)]) for axes in rows)
+
+
+def _loaded(store: Store) -> list[Buffer]:
+    return [item.buffer for item in expressions_of([store]) if isinstance(item, Load)]
+
+
+def outermost(store: Store) -> Axis | None:
+    """The axis that threads share. A total of everything has it in its reduction."""
+    if not store.nest and store.combiner and isinstance(store.value, Reduce):
+        return store.value.bound[0]
+    return store.nest[0] if store.nest else None

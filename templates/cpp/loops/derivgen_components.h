@@ -1,0 +1,104 @@
+// Rows of a few components, as in `[N, 3]`: whole vectors of memory, shuffled so that each
+// component has a vector of its own. Included for each variant.
+
+template <int Count>
+struct Components {
+  Vector items[Count];
+};
+
+// Where a lane of the result comes from, counting the lanes of all the vectors given.
+constexpr int origin(int count, bool splits, int target, int lane) {
+  const int place = target * width + lane;
+  return splits ? lane * count + target : place % count * width + place / count;
+}
+
+template <int Count, bool Splits, int Target, int Source, int... Lane>
+DERIVGEN_INLINE Vector taking(Vector so_far, Vector source, std::integer_sequence<int, Lane...>) {
+  if constexpr (((origin(Count, Splits, Target, Lane) / width == Source) || ...)) {
+    return __builtin_shufflevector(so_far, source,
+                                   (origin(Count, Splits, Target, Lane) / width == Source
+                                        ? width + origin(Count, Splits, Target, Lane) % width
+                                        : Lane)...);
+  }
+  return so_far;
+}
+
+template <int Count, bool Splits, int Target, int... Source>
+DERIVGEN_INLINE Vector gathered(const Components<Count>& given, std::integer_sequence<int, Source...>) {
+  Vector x = given.items[origin(Count, Splits, Target, 0) / width];
+  ((x = taking<Count, Splits, Target, Source>(x, given.items[Source], LaneNumbers())), ...);
+  return x;
+}
+
+template <int Count, bool Splits, int... Target>
+DERIVGEN_INLINE Components<Count> shuffled(const Components<Count>& given, std::integer_sequence<int, Target...> all) {
+  return {gathered<Count, Splits, Target>(given, all)...};
+}
+
+// Of each row it reads only the first `Used`, so that it never passes the end of the last.
+template <int Count, int Used>
+DERIVGEN_INLINE Components<Count> load_shuffled(const Buffer& buffer, int64_t offset, int64_t step) {
+  Components<Count> x;
+#pragma GCC unroll 32
+  for (int part = 0; part < Count; ++part) {
+    const Lanes lanes = first_lanes((width - 1) * Count + Used - part * width);
+    x.items[part] = load(buffer, offset + part * width * step, step, lanes);
+  }
+  return shuffled<Count, true>(x, std::make_integer_sequence<int, Count>());
+}
+
+template <int Count>
+DERIVGEN_INLINE void store_shuffled(const Buffer& buffer, int64_t offset, int64_t step, const Components<Count>& x) {
+  const Components<Count> parts = shuffled<Count, false>(x, std::make_integer_sequence<int, Count>());
+#pragma GCC unroll 32
+  for (int part = 0; part < Count; ++part) {
+    store(buffer, offset + part * width * step, step, all_lanes, parts.items[part]);
+  }
+}
+
+template <int Count, int Used>
+DERIVGEN_CALLED Components<Count> load_any_components(Buffer buffer, int64_t offset, int64_t step, Lanes lanes) {
+  if constexpr (is_common_variant && !is_plain) {
+    if (is_whole(lanes)) {
+      return load_shuffled<Count, Used>(buffer, offset, step);
+    }
+  }
+  Components<Count> x{};
+  for (int part = 0; part < Used; ++part) {
+    x.items[part] = load_apart(buffer, offset + part * step, Count * step, lanes);
+  }
+  return x;
+}
+
+template <int Count>
+DERIVGEN_CALLED void store_any_components(Buffer buffer, int64_t offset, int64_t step, Lanes lanes, Components<Count> x) {
+  if constexpr (is_common_variant && !is_plain) {
+    if (is_whole(lanes)) {
+      return store_shuffled(buffer, offset, step, x);
+    }
+  }
+  for (int part = 0; part < Count; ++part) {
+    store_apart(buffer, offset + part * step, Count * step, lanes, x.items[part]);
+  }
+}
+
+// `step` is from one component to the next.
+template <int Count, int Used = Count>
+DERIVGEN_INLINE Components<Count> load_components(const Buffer& buffer, int64_t offset, int64_t step, Lanes lanes) {
+  if constexpr (is_plain) {
+    if (is_whole(lanes)) {
+      return load_shuffled<Count, Used>(buffer, offset, 1);
+    }
+  }
+  return load_any_components<Count, Used>(buffer, offset, step, lanes);
+}
+
+template <int Count>
+DERIVGEN_INLINE void store_components(const Buffer& buffer, int64_t offset, int64_t step, Lanes lanes, const Components<Count>& x) {
+  if constexpr (is_plain) {
+    if (is_whole(lanes)) {
+      return store_shuffled(buffer, offset, 1, x);
+    }
+  }
+  store_any_components(buffer, offset, step, lanes, x);
+}

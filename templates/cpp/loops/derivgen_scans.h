@@ -1,0 +1,85 @@
+// Running totals of a row that lies in scratch memory. Included for each variant.
+
+using Wide [[gnu::vector_size(DERIVGEN_VECTOR_BITS / 8)]] = double;
+using Half [[gnu::vector_size(DERIVGEN_VECTOR_BITS / 16)]] = float;
+
+enum class Running { sum, prod, reversed_sum, reversed_prod };
+
+// `Step` is 1 if the vector runs along the row, and `width` if each lane has a row of its own.
+// As ATen does, it adds up in float64.
+template <Running Kind, int Step>
+struct Scan {
+  Real* row;
+  int64_t length;
+
+  DERIVGEN_INLINE void put(int64_t index, Vector x) const { store_whole(row + index * Step, x); }
+
+  // An index may be out of range where a choice discards the item.
+  DERIVGEN_INLINE Vector item(int64_t index) const {
+    return Step == 1 ? splat(row[inside(index)]) : load_whole(row + inside(index) * Step);
+  }
+  DERIVGEN_INLINE Vector item(const Longs& indices) const {
+    Vector x;
+    for (int lane = 0; lane < width; ++lane) {
+      x[lane] = row[inside(indices.lanes[lane]) * Step + lane % Step];
+    }
+    return x;
+  }
+  DERIVGEN_INLINE Vector items(int64_t first) const {
+    return Step == 1 ? load_own(row + first, first_lanes(length - first) & ~first_lanes(-first))
+                     : item(Longs(first, 1));
+  }
+
+  DERIVGEN_CALLED static void run(Real* row, int64_t length) {
+    double totals[Step];
+    for (double& total : totals) {
+      total = is_product;
+    }
+    int64_t done = 0;
+    // Eight float32 factors cannot overflow float64 in any order. Float64 ones could.
+    if constexpr (Step == 1 && precision == float32) {
+      Wide total = totals[0] - Wide{};
+      for (; done + half <= length; done += half) {
+        Real* const part = row + (is_reversed ? length - half - done : done);
+        Half x;
+        __builtin_memcpy(&x, part, sizeof(x));
+        Wide own = __builtin_convertvector(x, Wide);
+        own = with_earlier<1>(own, Halves());
+        own = half > 2 ? with_earlier<2>(own, Halves()) : own;
+        own = half > 4 ? with_earlier<4>(own, Halves()) : own;
+        x = __builtin_convertvector(combined(total, own), Half);
+        __builtin_memcpy(part, &x, sizeof(x));
+        total = combined(total, own[is_reversed ? 0 : half - 1] - Wide{});
+      }
+      totals[0] = total[0];
+    }
+    for (; done < length; ++done) {
+      Real* const part = row + (is_reversed ? length - 1 - done : done) * Step;
+      for (int lane = 0; lane < Step; ++lane) {
+        part[lane] = Real(totals[lane] = combined(totals[lane], double(part[lane])));
+      }
+    }
+  }
+  DERIVGEN_INLINE void run() const { run(row, length); }
+
+ private:
+  static constexpr bool is_product = Kind == Running::prod || Kind == Running::reversed_prod;
+  static constexpr bool is_reversed = Kind >= Running::reversed_sum;
+  static constexpr int half = sizeof(Wide) / sizeof(double);
+  using Halves = std::make_integer_sequence<int, half>;
+
+  template <class T>
+  DERIVGEN_INLINE static T combined(T a, T b) {
+    return is_product ? a * b : a + b;
+  }
+
+  // Each lane, combined with the one that comes `Distance` before it.
+  template <int Distance, int... Lane>
+  DERIVGEN_INLINE static Wide with_earlier(Wide x, std::integer_sequence<int, Lane...>) {
+    constexpr int shift = is_reversed ? Distance : -Distance;
+    return combined(x, __builtin_shufflevector(x, double(is_product) - Wide{},
+                                               (unsigned(Lane + shift) < half ? Lane + shift : half)...));
+  }
+
+  DERIVGEN_INLINE int64_t inside(int64_t index) const { return uint64_t(index) < uint64_t(length) ? index : 0; }
+};

@@ -1,0 +1,124 @@
+"""A seeded spec of ops with `shapes`, which compose views, joins, reductions and indices."""
+
+import functools
+import os
+import random
+
+import torch
+import torch.nn.functional as F
+import yaml
+
+from derivgen.output.files import locked, write_if_changed
+from tests.support.libraries import OUTPUT
+
+# A longer run is `FIRST_SEED=100 NUM_SEEDS=200 pytest tests/emit/loops/test_shapes.py`.
+_FIRST = int(os.environ.get("FIRST_SEED", 0))
+SEEDS = range(_FIRST, _FIRST + int(os.environ.get("NUM_SEEDS", 24)))
+_SHAPES = [
+    {"x": ["A", "B"], "y": ["B"]},
+    {"x": ["A", "B", "C"], "y": ["A", 1, "C"]},
+    {"x": ["A", 3], "y": ["B", 3]},
+    {"x": ["A", 2, 3], "y": ["A", 3]},
+    {"x": ["...", "C"], "y": ["C"]},
+    {"x": ["...", 4], "y": ["...", 4]},
+    {"x": ["A", "B", "C", "C"], "y": ["B", 1, 1]},
+]
+# A step must suit both, so that it relies on no accident of sizes.
+_TRIALS = (
+    {"A": 6, "B": 10, "C": 14, "E": 5, "...": [7]},
+    {"A": 22, "B": 8, "C": 12, "E": 9, "...": [5, 11]},
+)
+_STEPS = """{a}.sin(); {a}.tanh(); {a} * {b}; {a} + {b}; {a} - 0.5 * {b}; {a} / ({b} ** 2 + 1)
+    {a} * {b}.sigmoid(); torch.where({a} > 0.1, {a}, {b}); torch.maximum({a}, {b} + 0.1)
+    {a}.sum({d}); {a}.mean({d}, keepdim=True) + {a}; {a}.amax({d}); {a}.logsumexp({d})
+    {a}.softmax({d}) * {b}; {a}.sum([{d}, {e}]); {a}.var({d}, correction=0); {a} * {a}.sum().tanh()
+    {a}.min({d}).values; {a}.transpose({d}, {e}); {a}.movedim({d}, {e}) * {b}
+    {a}.unsqueeze({d}) * {b}.unsqueeze({e}); {a}.unsqueeze(-2) - {b}; {a}.select({d}, -1)
+    {a}[..., 1:] * {a}[..., :-1]; {a}[..., ::2] - {a}[..., 1::2].cos(); {a}.diff(dim={d})
+    {a}.narrow({d}, 1, 2); {a}.chunk(2, {d})[1] * {a}.chunk(2, {d})[0].sin(); {a}.flip({d}) * {b}
+    {a}.roll({n}, {d}) * {a}; F.pad({a}, ({n}, 1), value=0.5); F.pad({a}, (0, 0, 1, -1)) * {a}
+    torch.cat([{a}, {b}.cos()], {d}); torch.stack([{a}.sin(), {b}], {d}); {a}.flatten(-2)
+    {a}.unflatten({d}, [2, -1]).softmax({e}); {a}.flatten(-2).softmax(-1).view_as({a})
+    {a}.prod({d}).tanh(); {a}.cumsum({d}); {a}.cos().cumprod({d})
+    {a}.flip({d}).cumsum({d}).flip({e}) * {b}; torch.linalg.cross({a}, {b}); {a} @ {b}.mT
+    {a}.index_select(0, index % {a}.size(0)); {a}[index] * 2; {a}.index_select({d}, index)
+    torch.zeros_like({a}).index_add(0, index, {a}[index].sin())
+    {a}.index_add({d}, index, {b}.index_select({d}, index)); F.layer_norm({a}, {a}.shape[-1:])
+    """.replace(
+    "\n", ";"
+).split(
+    ";"
+)
+
+
+def arguments_for(
+    shapes, sizes, make=lambda shape: torch.randn(shape, dtype=torch.float64)
+):
+    """Every size that a step may index has two elements at least."""
+
+    def shape(declared):
+        parts = (sizes.get(size, size) for size in declared)
+        return [
+            at for part in parts for at in (part if isinstance(part, list) else [part])
+        ]
+
+    return [
+        make(shape(shapes["x"])),
+        make(shape(shapes["y"])),
+        torch.randint(2, [sizes["E"]]),
+    ]
+
+
+def _is_valid(step, scopes):
+    try:
+        values = [eval(step, scope) for scope in scopes]
+    except (RuntimeError, IndexError):
+        return False
+    return all(0 < value.numel() < 200_000 and 0 < value.ndim < 6 for value in values)
+
+
+def random_op(seed):
+    generator = random.Random(seed)
+    shapes = _SHAPES[seed % len(_SHAPES)]
+    names = "x", "y", "index"
+    scopes = [
+        {
+            "torch": torch,
+            "F": F,
+            **dict(zip(names, arguments_for(shapes, sizes), strict=True)),
+        }
+        for sizes in _TRIALS
+    ]
+    values, lets = ["y", "x"], {}
+    while len(lets) < 5:
+        dims = generator.sample([-1, -2, -3, 0, 1], 2)
+        step = generator.choice(_STEPS).strip()
+        fields = {
+            "a": values[-1],
+            "b": generator.choice(values),
+            "n": generator.choice([1, 2, -1]),
+        }
+        step = step.format(d=dims[0], e=dims[1], **fields)
+        if step and _is_valid(step, scopes):
+            values.append(f"step{len(lets)}")
+            lets[values[-1]] = step
+            for scope in scopes:
+                scope[values[-1]] = eval(step, scope)
+    return {
+        "name": f"random{seed}(Tensor x, Tensor y, Tensor index) -> Tensor",
+        "let": lets,
+        "forward": f"{values[-1]}.sin() + y.mean()",
+        "shapes": {**shapes, "index": ["E"]},
+    }
+
+
+@functools.cache
+def write_spec():
+    spec = {"namespace": "composed", "derive": True, "ops": list(map(random_op, SEEDS))}
+    folder = OUTPUT / "specs"
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        write_if_changed(
+            folder / "composed.yaml", yaml.safe_dump(spec, sort_keys=False).encode()
+        )
+    return folder / "composed.yaml"

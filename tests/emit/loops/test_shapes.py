@@ -1,0 +1,291 @@
+"""Ops with `shapes` against autograd in float64, inside those shapes and outside them."""
+
+import random
+
+import pytest
+import torch
+import yaml
+from torch.autograd import forward_ad
+from torch.testing import assert_close
+
+from tests.emit.loops.comparing import scrambled, work
+from tests.emit.loops.shaped_spec import SEEDS, arguments_for, write_spec
+from tests.support.libraries import ROOT, load
+from tests.support.plain import Plain
+
+pytestmark = pytest.mark.cpp
+FIELDS = ROOT / "benchmarks/shaped.yaml"
+FIELD_OPS = {
+    op["name"].partition("(")[0]: op for op in yaml.safe_load(FIELDS.read_text())["ops"]
+}
+# Around each vector's width.
+SIZES = [2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 18, 32, 33, 34]
+# Sizes that the formulas relate, from two free ones.
+RELATED = {
+    "rotary": lambda n, m: {"D": 2 * n},
+    "rotary_interleaved": lambda n, m: {"D": 2 * n, "H": n},
+    "packed_swiglu": lambda n, m: {"D": 2 * n},
+    "lstm_cell": lambda n, m: {"G": 4 * n, "H": n},
+    # PyTorch's own gradient of an empty image is NaN.
+    "group_norm_silu": lambda n, m: {
+        "C": 32 * (m % 3 + 1),
+        "N": m % 3 + 1,
+        "H": n + 1,
+        "W": m + 1,
+    },
+    "harmonics": lambda n, m: {"K": 9},
+    "wave_step": lambda n, m: {"H": n + 1, "W": m + 1},
+}
+# Each argument that is an index, with the size that it stays below.
+INDICES = {"source": "N", "target": "N", "first": "N", "second": "N", "index": "V"}
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def _listed(result):
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+def everything(op, arguments, generator_seed, needs):
+    """Its results, gradients and tangents."""
+    generator = random.Random(generator_seed)
+    torch.manual_seed(generator_seed)
+    given = [
+        item.detach().requires_grad_(need and item.is_floating_point())
+        for item, need in zip(arguments, needs, strict=True)
+    ]
+    outputs = _listed(op(*given))
+    inputs = [item for item in given if item.requires_grad]
+    weights = [scrambled(list(item.shape), generator) for item in outputs]
+    pairs = [pair for pair in zip(outputs, weights, strict=True)]
+    total = sum((output * weight).sum() for output, weight in pairs)
+    grads = (
+        torch.autograd.grad(total, inputs, materialize_grads=True)
+        if total.requires_grad
+        else []
+    )
+    grads = grads or [torch.zeros_like(item) for item in inputs]
+    with forward_ad.dual_level():
+        duals = [
+            (
+                forward_ad.make_dual(
+                    item.detach().clone(), torch.randn(item.shape, dtype=item.dtype)
+                )
+                if item.is_floating_point()
+                else item
+            )
+            for item in given
+        ]
+        tangents = [
+            forward_ad.unpack_dual(item).tangent for item in _listed(op(*duals))
+        ]
+    return outputs, list(grads), tangents
+
+
+def agree(op, plain, arguments, generator):
+    """False if PyTorch refuses the arguments, which the op must then do too."""
+    seed = generator.randrange(1000)
+    needs = [at == 0 or generator.random() < 0.7 for at in range(len(arguments))]
+    message = str([(tuple(item.shape), item.stride()) for item in arguments])
+    try:
+        plain(*arguments)
+    except (RuntimeError, IndexError, NameError, ValueError, ZeroDivisionError):
+        return False
+    expected = everything(plain, arguments, seed, needs)
+    found = everything(op, arguments, seed, needs)
+    assert_close(
+        found,
+        expected,
+        equal_nan=True,
+        rtol=1e-8,
+        atol=1e-8,
+        msg=lambda text: f"{message}\n{text}",
+    )
+    for ours, theirs in zip(found[0], expected[0], strict=True):
+        dims = [dim for dim, size in enumerate(ours.shape) if size > 1 and ours.numel()]
+        assert [ours.stride(dim) for dim in dims] == [
+            theirs.stride(dim) for dim in dims
+        ], message
+    return True
+
+
+def outside(arguments, generator):
+    """The same call with one tensor of another shape."""
+    at = generator.choice(
+        [at for at, item in enumerate(arguments) if item.is_floating_point()]
+    )
+    tensor = arguments[at]
+    dim = generator.randrange(tensor.ndim)
+    changed = generator.choice(
+        [
+            tensor[None],
+            tensor.narrow(dim, 0, min(tensor.size(dim), 1)),
+            torch.cat([tensor, tensor + 1], dim),
+        ]
+    )
+    return [*arguments[:at], changed, *arguments[at + 1 :]]
+
+
+def strided(generator):
+    """Of any strides. Expanded ones would tie, where the choice of a maximum is free."""
+
+    def make(shape):
+        like = scrambled(shape, generator)
+        steps = [stride or 1 for stride in like.stride()]
+        is_expanded = any(stride == 0 for stride in like.stride())
+        values = torch.randn(shape, dtype=torch.float64)
+        return values if is_expanded or not steps else like.copy_(values)
+
+    return (
+        make
+        if generator.random() < 0.6
+        else lambda shape: torch.randn(shape, dtype=torch.float64)
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_compositions(seed):
+    name, generator = f"random{seed}", random.Random(seed)
+    plain = Plain(write_spec().read_text())
+    op, shapes = (
+        load(write_spec(), "composed", "cpp").overload(name),
+        plain.entries[name]["shapes"],
+    )
+    num_compared = 0
+    for turn in range(24):
+        choices = (
+            [0, 1, 1, *SIZES[:3]] if turn % 4 == 3 else SIZES[:: 1 if turn % 2 else 2]
+        )
+        sizes = {size: generator.choice(choices) for size in "ABCE"}
+        sizes["..."] = [
+            generator.choice(choices) for _ in range(generator.randrange(3))
+        ]
+        torch.manual_seed(turn)
+        arguments = arguments_for(shapes, sizes, strided(generator))
+        if turn % 6 == 5:
+            arguments = outside(arguments, generator)
+        num_compared += agree(op, plain[name], arguments, generator)
+    typical = arguments_for(
+        shapes, {"A": 36, "B": 34, "C": 18, "E": 40, "...": [4, 40]}
+    )
+    assert agree(op, plain[name], typical, generator) and num_compared
+    assert "fused" in work(op, *typical)
+
+
+def field_arguments(name, sizes, make):
+    shapes = FIELD_OPS[name]["shapes"]
+
+    def shape(declared):
+        return [size if isinstance(size, int) else sizes[size] for size in declared]
+
+    return [
+        (
+            torch.randint(max(sizes[INDICES[key]], 1), shape(declared))
+            if key in INDICES
+            else make(shape(declared))
+        )
+        for key, declared in shapes.items()
+    ]
+
+
+def field_sizes(name, generator, choices):
+    sizes = {size: generator.choice(choices) for size in [*"BCDEGHKLMNTVW", "..."]}
+    return sizes | RELATED.get(name, lambda n, m: {})(sizes["L"], sizes["M"])
+
+
+@pytest.mark.parametrize("name", FIELD_OPS)
+def test_ops_from_many_fields(name):
+    generator, plain = random.Random(name), Plain(FIELDS.read_text())[name]
+    op = load(FIELDS, "shaped", "cpp").overload(name)
+    for turn in range(16):
+        sizes = field_sizes(
+            name, generator, [0, 1, 1, 2, 3] if turn % 4 == 3 else SIZES
+        )
+        torch.manual_seed(turn)
+        arguments = field_arguments(name, sizes, strided(generator))
+        if turn % 5 == 4:
+            arguments = outside(arguments, generator)
+        assert agree(op, plain, arguments, generator) or turn % 4 == 3 or turn % 5 == 4
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", FIELD_OPS)
+def test_each_dtype_runs_in_kernels_on_two_threads(name, dtype):
+    op, plain = (
+        load(FIELDS, "shaped", "cpp").overload(name),
+        Plain(FIELDS.read_text())[name],
+    )
+    rank = max(map(len, FIELD_OPS[name]["shapes"].values()))
+    sizes = field_sizes(name, random.Random(0), [{4: 17, 3: 41}.get(rank, 275)])
+    torch.manual_seed(0)
+    arguments = field_arguments(
+        name, sizes, lambda shape: (torch.rand(shape) + 0.5).to(dtype)
+    )
+
+    def run(function, arguments):
+        given = [
+            item.detach().requires_grad_(item.is_floating_point()) for item in arguments
+        ]
+        outputs = _listed(function(*given))
+        weights = [
+            torch.linspace(-1, 2, item.numel()).to(dtype).to(item).view(item.shape)
+            for item in outputs
+        ]
+        inputs = [item for item in given if item.requires_grad]
+        return lambda: [
+            *outputs,
+            *torch.autograd.grad(outputs, inputs, weights, retain_graph=True),
+        ]
+
+    wide = [item.double() if item.is_floating_point() else item for item in arguments]
+    ours = run(op, arguments)
+    for found, eager, exact in zip(
+        ours(), run(plain, arguments)(), run(plain, wide)(), strict=True
+    ):
+        error, eagers = ((item - exact).norm() for item in (found, eager))
+        assert found.dtype == eager.dtype
+        assert (
+            not eagers.isfinite()
+            or error <= 2 * eagers + 4 * torch.finfo(dtype).eps * exact.norm()
+        )
+    assert_close(ours(), ours(), rtol=0, atol=0, equal_nan=True)
+    views = {"flatten", "reshape", "view"}
+    assert {*work(op, *arguments), *work(ours)} - views == {"fused"}
+
+
+@pytest.mark.parametrize("place", [0, 17, -1])
+@pytest.mark.parametrize("wrong", [40, -41, 2**40])
+@pytest.mark.parametrize("name", ["message_passing", "springs", "several_picks"])
+def test_an_index_out_of_range_raises_as_in_aten(name, wrong, place):
+    op = load(FIELDS, "shaped", "cpp").overload(name)
+    sizes = dict.fromkeys("DEKNV", 40)
+    for at in (1, 2)[: 1 if name == "several_picks" else 2]:
+        arguments = field_arguments(name, sizes, torch.randn)
+        arguments[at].view(-1)[place] = wrong
+        with pytest.raises((IndexError, RuntimeError), match=r"out of (range|bounds)"):
+            op(*arguments)
+
+
+@pytest.mark.parametrize(
+    "name", ["kernel_sum", "chamfer", "soft_minimum", "lennard_jones"]
+)
+def test_pairs_take_no_memory_for_each_pair(name):
+    op = load(FIELDS, "shaped", "cpp").overload(name)
+    arguments = [
+        item.requires_grad_()
+        for item in field_arguments(name, {"N": 300, "M": 400}, torch.randn)
+    ]
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        op(*arguments).sum().backward()
+    events = profile.kineto_results.events()
+    assert (
+        0
+        < max(item.nbytes() for item in events if item.name() == "[memory]")
+        <= 400 * 3 * 4
+    )
