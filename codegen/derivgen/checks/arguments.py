@@ -26,6 +26,8 @@ from derivgen.ir.values import (
 )
 from derivgen.ops.signatures import AtenFunction
 
+_CASTS = ("to", "type_as")
+
 
 def check_gradient_dtypes(entry: Entry) -> Iterator[Diagnostic]:
     for variant in entry.resolved.variants:
@@ -62,6 +64,7 @@ def _last_casts(
     while pending:
         formula, value, position = pending.pop()
         operands, inner = value.operands, []
+        models: Sequence[Value] = ()
         if isinstance(value, Variable) and value.role is Role.LET:
             let = lets[value.name]
             if (value.name, position) not in seen:
@@ -75,20 +78,17 @@ def _last_casts(
             elif value.name == "tuple" and position is not None:
                 pending.append((formula, operands[position], None))
         elif isinstance(value, Call) and operands:
-            name = value.schema.name
-            if name == "handle_r_to_c" or value.aten_name in ("to", "type_as"):
-                models = operands[:1] if name == "handle_r_to_c" else operands[1:]
-                for model in filter(None, map(_model_of, models)):
-                    yield formula, value, model
+            if value.schema.name == "handle_r_to_c":
+                models = operands[:1]
+            elif value.aten_name in _CASTS:
+                models = operands[1:]
             elif _only_moves_values(value):
                 inner = [operands[0]]
-        elif (call := written_call(value)) and isinstance(
-            call.function, syntax.Attribute
-        ):
-            # A method of what a C++ helper returns.
-            models = operands[1:] if call.function.name in ("to", "type_as") else ()
-            for model in filter(None, map(_model_of, models)):
-                yield formula, value, model
+        # A method of what a C++ helper returns.
+        elif (call := written_call(value)) and type(call.function) is syntax.Attribute:
+            models = operands[1:] if call.function.name in _CASTS else ()
+        for model in filter(None, map(_model_of, models)):
+            yield formula, value, model
         pending += [(formula, item, position) for item in inner]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import keyword
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from derivgen.autodiff.entry_graph import derive_entry
 from derivgen.autodiff.keeping.costs import is_costly
@@ -14,7 +14,7 @@ from derivgen.errors import CannotGenerate
 from derivgen.ir.constants import MODULES
 from derivgen.ir.gradient_names import gradient_uses
 from derivgen.ir.graph import in_order, variables_in
-from derivgen.ir.resolved import ResolvedOp
+from derivgen.ir.resolved import ResolvedDefinition, ResolvedOp
 from derivgen.ir.values import Literal, Role, Value, Variable, name_of
 from derivgen.link.callees import Callees
 
@@ -43,21 +43,28 @@ class _Writer:
         variants = self.linked.variants[-len(entry.variants) :]
         for resolved, variant in zip(entry.variants, variants, strict=True):
             key = variant.derivatives.dispatch_key
-            for definitions, values, found in (
-                (resolved.gradients, variant.gradients, self.gradients),
-                (resolved.tangents, variant.tangents, self.tangents),
-            ):
-                for item in (item for item in definitions if item.definition.is_auto):
-                    self.page.remove(key, item.definition.names[0].text.value)
-                    found |= {
-                        (key, name): values[name]
-                        for name in item.targets
-                        if name in values
-                    }
+            self.gradients |= self._removed(key, resolved.gradients, variant.gradients)
+            tangents = self._removed(key, resolved.tangents, variant.tangents).items()
+            self.tangents |= {
+                at: item for at, item in tangents if name_of(item) != "fail"
+            }
         self.outputs = self._differentiable_outputs()
         self.indices: dict[Variable, str] = {}
         self.taken = {*_RESERVED, *self.op.schema.by_name, *self.op.output_positions}
         self.taken |= {word.value for let in self.op.lets for word in let.names}
+
+    def _removed(
+        self,
+        key: str,
+        written: Sequence[ResolvedDefinition],
+        derived: Mapping[str, Value],
+    ) -> dict[tuple[str, str], Value]:
+        """Takes each `auto` off the page, and gives the formulas that it stood for."""
+        autos = [item for item in written if item.definition.is_auto]
+        for item in autos:
+            self.page.remove(key, item.definition.names[0].text.value)
+        names = (name for item in autos for name in item.targets if name in derived)
+        return {(key, name): derived[name] for name in names}
 
     def _differentiable_outputs(self) -> list[str]:
         """An output that no formula has a use for is declared so, as `lint` asks."""
@@ -92,22 +99,18 @@ class _Writer:
                 self.indices[variable] = free_name("n", 1, self.taken)
             return self.indices[variable]
         if role is Role.ARGUMENT and in_tangent and variable.type.has_tensors:
-            return f"{'original_' * self.op.schema.by_name[name].is_mutated * self._is_output(name)}{name}_p"
+            schema = self.op.schema
+            argument, returned = schema.by_name[name], map(
+                schema.aliased_by, self.op.outputs
+            )
+            is_overwritten = argument.is_mutated and argument in returned
+            return f"original_{name}_p" if is_overwritten else f"{name}_p"
         if role is Role.TANGENT:
             return f"{name}_t"
         return f"needs_grad({name})" if role is Role.NEEDS else name
 
-    def _is_output(self, name: str) -> bool:
-        schema = self.op.schema
-        return schema.by_name[name] in map(schema.aliased_by, self.op.outputs)
-
     def text(self) -> str:
-        tangents = {
-            key: value
-            for key, value in self.tangents.items()
-            if name_of(value) != "fail"
-        }
-        roots = [*self.gradients.values(), *tangents.values()]
+        roots = [*self.gradients.values(), *self.tangents.values()]
         named, forced, rewritten = self._from_forward(roots)
         roots += rewritten.values()
         lets = shared_parts(self.linked.graph, roots, named, forced, self.taken)
@@ -137,7 +140,7 @@ class _Writer:
             self.page.set(
                 key, name, "non_differentiable" if is_constant else plain.text(value)
             )
-        for (key, name), value in tangents.items():
+        for (key, name), value in self.tangents.items():
             self.page.set(key, name, moving.text(value))
         # With a reference, it also gives the second derivatives through kernels.
         if not self.entry.reference:
@@ -179,8 +182,7 @@ class _Writer:
                 rewritten[name] = root
                 # Each draw becomes a `let`, so that they keep their order.
                 forced |= {item for item in own if item.stamp and item not in named}
-        return (
-            {value: name for value, name in named.items() if name not in rewritten},
-            forced,
-            rewritten,
-        )
+        unchanged = {
+            item: name for item, name in named.items() if name not in rewritten
+        }
+        return unchanged, forced, rewritten

@@ -88,10 +88,8 @@ class FormulaPrinter(Printer):
         if operator := self._operator(call):
             return operator
         if name == "pow" and operands[0].type.is_tensor:
-            return (
-                f"{self.text(operands[0], ATOM)} ** {self.text(operands[1], ATOM - 1)}",
-                ATOM - 1,
-            )
+            base, exponent = self.text(operands[0], ATOM), operands[1]
+            return f"{base} ** {self.text(exponent, ATOM - 1)}", ATOM - 1
         if name in ("mT", "mH"):
             return f"{self.text(operands[0], ATOM)}.{name}", ATOM
         parts, is_in_order = [], True
@@ -107,30 +105,22 @@ class FormulaPrinter(Printer):
                 and len(inner.operands) == 1
             ):
                 value = inner.operands[0] if parameter.type.required.size else value
-            parts.append(
-                f"{f'{parameter.name}=' * (not is_in_order)}{self.text(value)}"
-            )
-        if (
-            Flag.METHOD in flags
-            and call.schema.arguments[0].name == "self"
-            and name not in TENSOR_PROPERTIES
-        ):
-            return (
-                f"{self.text(operands[0], ATOM)}.{name}({', '.join(parts[1:])})",
-                ATOM,
-            )
-        prefix = (
-            "torch." if Flag.PYTHON_FUNCTION in flags else "at::" * (flags != Flag.OWN)
-        )
+            keyword = "" if is_in_order else f"{parameter.name}="
+            parts.append(keyword + self.text(value))
+        has_owner = Flag.METHOD in flags and call.schema.arguments[0].name == "self"
+        if has_owner and name not in TENSOR_PROPERTIES:
+            prefix, parts = f"{self.text(operands[0], ATOM)}.", parts[1:]
+        elif Flag.PYTHON_FUNCTION in flags:
+            prefix = "torch."
+        else:
+            prefix = "" if flags == Flag.OWN else "at::"
         return f"{prefix}{name}({', '.join(parts)})", ATOM
 
     def _primitive(self, value: Primitive) -> Printed:
         name, operands = value.name, value.operands
         if name in _FORMS:
-            return (
-                _FORMS[name].format(*(self.text(item, ATOM) for item in operands)),
-                ATOM,
-            )
+            texts = (self.text(item, ATOM) for item in operands)
+            return _FORMS[name].format(*texts), ATOM
         if name in _FUNCTIONS:
             return f"{_FUNCTIONS[name]}({self.joined(operands)})", ATOM
         first = operands[0] if operands else value
@@ -146,15 +136,11 @@ class FormulaPrinter(Printer):
                 return f"{self.text(first.operands[0], ATOM)}.ndim", ATOM
             case "math":
                 return f"math.{word(first)}({self.text(operands[1])})", ATOM
-            case "==" | "!=":
-                return self._infix(name, *operands)
-            case "/":
-                # Between whole numbers, the language has no `/`.
-                if unwrapped(first).type in (types.INT, types.SYMINT):
-                    return (
-                        f"(float({self.text(first)}) / {self.text(operands[1], ATOM)})",
-                        ATOM,
-                    )
+            # Between whole numbers, the language has no `/`.
+            case "/" if unwrapped(first).type in (types.INT, types.SYMINT):
+                divisor = self.text(operands[1], ATOM)
+                return f"(float({self.text(first)}) / {divisor})", ATOM
+            case "==" | "!=" | "/":
                 return self._infix(name, *operands)
             case "convert" if value.type == types.FLOAT:
                 return f"float({self.text(first)})", ATOM

@@ -9,7 +9,7 @@ from dataclasses import replace
 from derivgen.diagnostics import Diagnostic, quote, suggest
 from derivgen.ir.spec import Spec
 from derivgen.limits import MAX_FILE_SIZE, MAX_INCLUDE_DEPTH, MAX_INCLUDED_FILES
-from derivgen.source import Span, Text
+from derivgen.source import Text
 
 
 def with_included(root: Spec, read: Callable[[str], Spec]) -> Spec:
@@ -50,7 +50,7 @@ class _Joiner:
                 message = (
                     f"these files include each other: {' -> '.join([*cycle, path])}"
                 )
-                self._report(message, name.span, "remove one `include`")
+                self._report(message, name, "remove one `include`")
             elif real not in self.seen:  # Two files may share a third.
                 self.seen.add(real)
                 if included := self._load(name, path, len(chain)):
@@ -67,9 +67,7 @@ class _Joiner:
             help = "write `/` between folders, which works on every system"
         elif os.path.isdir(folder := os.path.dirname(path) or "."):
             help = suggest(os.path.basename(path), os.listdir(folder)) or help
-        self._report(
-            f"there is no file {quote(name.value)} to include", name.span, help
-        )
+        self._report(f"there is no file {quote(name.value)} to include", name, help)
         return False
 
     def _load(self, name: Text, path: str, depth: int) -> Spec | None:
@@ -85,25 +83,22 @@ class _Joiner:
                 return None
             file = self.read(path)
         except OSError as error:
-            self._report(
-                f"cannot read {quote(name.value)}: {error.strerror}", name.span
-            )
+            self._report(f"cannot read {quote(name.value)}: {error.strerror}", name)
             return None
         if not file.is_library_form and (file.ops or file.helpers):
             message = f"{quote(name.value)} is a bare list, which cannot be included"
-            self._report(message, name.span, "put its items under `ops` or `helpers`")
+            self._report(message, name, "put its items under `ops` or `helpers`")
             return replace(file, ops=(), helpers=(), diagnostics=())
         if self.namespace and file.namespace not in (None, self.namespace):
             message = (
                 f"{quote(name.value)} has the namespace `{file.namespace}`, "
                 f"and this spec has `{self.namespace}`"
             )
-            self._report(
-                message, name.span, "remove `namespace` from the included file"
-            )
+            self._report(message, name, "remove `namespace` from the included file")
         return file
 
-    def _report(self, message: str, span: Span, help: str | None = None) -> None:
+    def _report(self, message: str, name: Text, help: str | None = None) -> None:
+        span = name.span
         self.diagnostics.append(Diagnostic("invalid-include", message, span, help=help))
 
     def _stop(self, message: str, name: Text) -> None:
