@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from derivgen.checks.declarations import argument_span
 from derivgen.checks.survey import formulas_of
 from derivgen.diagnostics import Diagnostic, Edit, Fix
 from derivgen.ir import syntax
@@ -44,7 +43,7 @@ def check_conventions(spec: Spec) -> Iterator[Diagnostic]:
             yield Diagnostic(
                 "unconventional-name",
                 f"PyTorch's name for `{argument.name}` is `{usual}`",
-                argument_span(owner, argument),
+                owner.word_of(argument).span,
                 owner.name,
                 "warning",
                 f"rename it to `{usual}`, here and in any caller that uses the keyword",
@@ -81,9 +80,8 @@ def _rename(
         for form in ("{}", "{}_p", "{}_t", "original_{}_p", "original_{}_t")
         if form == "{}" or form.format(old) not in schema.by_name
     }
-    lets = owner.lets if isinstance(owner, Op) else ()
-    bound = {word.value for let in lets for word in let.names}
-    edits = [Edit(argument_span(owner, argument), new)]
+    bound = set(owner.let_names if isinstance(owner, Op) else ())
+    edits = [Edit(owner.word_of(argument).span, new)]
     edits += [Edit(word.span, new) for word in _keys(owner) if word.value == old]
     for formula in formulas_of(owner):
         if formula.tree is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import keyword
-import re
 from collections.abc import Iterator, Sequence
 
 from derivgen.checks.survey import Entry, formulas_of, functions_called
@@ -11,9 +10,7 @@ from derivgen.diagnostics import Diagnostic, Label
 from derivgen.frontend.resolve.helpers import by_name
 from derivgen.frontend.resolve.scope import mentions
 from derivgen.ir.resolved import lets_read
-from derivgen.ir.schema import Argument
-from derivgen.ir.spec import Helper, Op, Spec, Word
-from derivgen.source import Span
+from derivgen.ir.spec import Helper, Op, Spec
 
 # `torch.ops.NS` and its ops look these up in themselves before they ask the dispatcher.
 _NAMESPACE_ATTRIBUTES = ("name", "_dir")
@@ -25,15 +22,6 @@ _RESERVED = frozenset(
     {"grad", "grads", "grad_input_mask", "retain_variables", "result"}
     | {"true", "True", "false", "False", "None"}
 )
-
-
-def name_span(owner: Op | Helper) -> Span:
-    start = re.match(r"\s*(\w+::)?", owner.name_text.value).end()  # type: ignore[union-attr]
-    return owner.name_text.locate(start, start + len(owner.name))
-
-
-def argument_span(owner: Op | Helper, argument: Argument) -> Span:
-    return Word(argument.name, owner.name_text, argument.start).span
 
 
 def check_duplicates(spec: Spec) -> Iterator[Diagnostic]:
@@ -54,10 +42,10 @@ def check_duplicates(spec: Spec) -> Iterator[Diagnostic]:
             yield Diagnostic(
                 "duplicate-entry",
                 f"`{owner.name}` is defined twice",
-                name_span(owner),
+                owner.name_span,
                 owner.name,
                 help=f"remove one, or name its overload, as in `{schema.name}.other`",
-                labels=(Label(name_span(first), "the first is here"),),
+                labels=(Label(first.name_span, "the first is here"),),
             )
 
 
@@ -71,7 +59,7 @@ def check_op_names(spec: Spec) -> Iterator[Diagnostic]:
         labels: tuple[Label, ...] = ()
         if first is not op and first.name != op.name:
             message = f"`{op.name}` and `{first.name}` would both be the function `{function}`"
-            labels = (Label(name_span(first), "the other is here"),)
+            labels = (Label(first.name_span, "the other is here"),)
         elif name in _NAMESPACE_ATTRIBUTES or _is_special(name):
             message = f"`torch.ops.NS.{name}` is an attribute of the namespace itself"
         elif overload in _PACKET_ATTRIBUTES or overload.startswith("__"):
@@ -81,7 +69,7 @@ def check_op_names(spec: Spec) -> Iterator[Diagnostic]:
         yield Diagnostic(
             "name-clash",
             message,
-            name_span(op),
+            op.name_span,
             op.name,
             help="rename it",
             labels=labels,
@@ -101,17 +89,17 @@ def check_reserved_names(op: Op) -> Iterator[Diagnostic]:
         if _is_reserved(name):
             # PyTorch has backward ops with an argument `grad`, and no use for the other.
             if op.is_library_form or name not in ("grad", "grads") or _reads(op, name):
-                found.append((name, argument_span(op, argument), "formulas"))
+                found.append((name, op.word_of(argument).span, "formulas"))
         elif name.endswith(("_p", "_t")):
             base = schema.by_name.get(name[:-2])
             has_tangents = any(variant.tangents for variant in op.derivatives)
             if has_tangents and base and base.type.has_tensors:
                 where = f"forward-mode formulas, because of `{base.name}`"
-                found.append((name, argument_span(op, argument), where))
+                found.append((name, op.word_of(argument).span, where))
     for position, item in enumerate(schema.returns):
         name = item.name
         if _is_reserved(name) and name not in ("result", f"result{position}"):
-            found.append((name, argument_span(op, item), "formulas"))
+            found.append((name, op.word_of(item).span, "formulas"))
     for let in op.lets:
         for word in let.names:
             if _is_reserved(word.value) and word.value not in op.output_positions:
@@ -161,7 +149,7 @@ def check_unused_helpers(spec: Spec) -> Iterator[Diagnostic]:
                 pending += formulas_of(helper)
     for helper in (helper for group in unused.values() for helper in group):
         message = f"no entry calls the helper `{helper.name}`"
-        span, help = name_span(helper), "call it, or remove it"
+        span, help = helper.name_span, "call it, or remove it"
         yield Diagnostic("unused-helper", message, span, helper.name, "warning", help)
 
 
@@ -173,22 +161,17 @@ def check_missing_formulas(ops: Sequence[Op]) -> Iterator[Diagnostic]:
             output.type.has_tensors and (flags is None or flags[at] is not False)
             for at, output in enumerate(op.outputs)
         )
-        # An in-place entry with no formulas takes those of its out-of-place sibling.
-        is_empty = all(variant.is_empty for variant in op.derivatives)
-        name = op.schema.name
-        has_sibling = is_empty and name.endswith("_") and name[:-1] in names
-        if op.has_errors or has_sibling or not has_output:
+        if op.has_errors or op.sibling in names or not has_output:
             continue
-        given = set()
-        for variant in op.derivatives:
-            given |= {word.value for item in variant.gradients for word in item.names}
-            given |= {word.value for word in variant.non_differentiable}
+        given = {
+            name for item in op.derivatives for name in item.inputs | item.constants
+        }
         for argument in op.schema.arguments:
             if argument.type.has_tensors and argument.name not in given:
                 yield Diagnostic(
                     "missing-formula",
                     f"the tensor `{argument.name}` has no formula",
-                    argument_span(op, argument),
+                    op.word_of(argument).span,
                     op.name,
                     "warning",
                     f"write one, or `{argument.name}: non_differentiable`",

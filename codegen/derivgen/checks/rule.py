@@ -10,11 +10,23 @@ class Rule(NamedTuple):
     name: str
     summary: str  # One sentence: what it finds.
     reason: str  # Why that matters, and how to mend it.
-    # Whole specs. The tests hold the first to this rule, and the second to no finding.
-    wrong: str = ""
-    right: str = ""
+    # A whole spec. As in a diff, `<` marks the lines of the wrong one, and `>` those of
+    # the right one. The tests hold the first to this rule, and the second to no finding.
+    example: str = ""
     is_opt_in: bool = False
     is_found_by_lint: bool = True  # False if it takes a back end, or running the op.
+
+    @property
+    def wrong(self) -> str:
+        return self._example_without(">")
+
+    @property
+    def right(self) -> str:
+        return self._example_without("<")
+
+    def _example_without(self, mark: str) -> str:
+        lines = dedent(self.example).lstrip("\n").splitlines(keepends=True)
+        return "".join(line[2:] for line in lines if not line.startswith(mark))
 
     @property
     def doc(self) -> str:
@@ -29,5 +41,5 @@ class Rule(NamedTuple):
         ]
         for title, example in ("Wrong", self.wrong), ("Right", self.right):
             if example:
-                parts.append(f"{title}:\n\n```yaml\n{dedent(example).strip()}\n```")
+                parts.append(f"{title}:\n\n```yaml\n{example}```")
         return "\n\n".join(parts) + "\n"

@@ -28,9 +28,7 @@ def spelling_of(op: Op, name: str) -> Spelling | None:
     """How `name` refers to an incoming gradient, if it does."""
     if not name.startswith("grad"):
         return None
-    if name in op.schema.by_name or name in op.output_positions:
-        return None
-    if op.lets and any(name == word.value for let in op.lets for word in let.names):
+    if name in op.schema.by_name or name in op.output_positions or name in op.let_names:
         return None
     if name == "grads":
         return "grads"

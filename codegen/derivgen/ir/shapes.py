@@ -246,8 +246,6 @@ class Dtypes(Analysis[tuple[Value, ...]]):
             return [operands[1]]
         if name == "if" and name_of(operands[2]) == "fail":
             return [operands[1]]
-        if name == "composite":
-            return [operands[0]]
         if name == "aten.promote_types":
             return list(operands)
         if name == "item" and only_views(split := split_of(value)):

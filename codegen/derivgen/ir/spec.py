@@ -87,17 +87,42 @@ class Derivatives:
     non_differentiable: tuple[Word, ...] = ()
 
     @property
-    def is_empty(self) -> bool:
-        return not (self.gradients or self.tangents or self.non_differentiable)
+    def inputs(self) -> set[str]:
+        """The arguments that have a backward formula."""
+        return {word.value for item in self.gradients for word in item.names}
+
+    @property
+    def constants(self) -> set[str]:
+        return {word.value for word in self.non_differentiable}
 
 
 @dataclass(eq=False, repr=False)
-class Op:
-    """One entry."""
+class Declaration:
+    """What an entry and a helper both begin with."""
 
     schema: Schema
     name_text: Text
     span: Span
+
+    @cached_property
+    def name(self) -> str:
+        return self.schema.full_name
+
+    @property
+    def name_span(self) -> Span:
+        text = self.name_text
+        start = text.value.partition("(")[0].rfind(self.name)
+        return Word(self.name, text, start).span
+
+    def word_of(self, item: Argument) -> Word:
+        """Where the schema names an argument or a return."""
+        return Word(item.name, self.name_text, item.start)
+
+
+@dataclass(eq=False, repr=False)
+class Op(Declaration):
+    """One entry."""
+
     is_library_form: bool
     derivatives: tuple[Derivatives, ...]
     # One flag for each return. An op with one return may have a condition instead.
@@ -129,9 +154,13 @@ class Op:
     has_errors: bool = False
 
     def __post_init__(self) -> None:
-        self.name = self.schema.full_name
         self.outputs = outputs_of(self.schema) + self.kept
-        self.output_positions = self._output_positions()
+        self.let_names = [word.value for let in self.lets for word in let.names]
+        self.output_positions = output_positions(self.schema)
+        for name in self.let_names:
+            is_return = any(item.name == name for item in self.schema.returns)
+            if name.endswith("_return") and not is_return:
+                self.output_positions.pop(name, None)
         hidden = [self.output_positions[word.value] for word in self.hidden]
         kept = range(len(self.outputs) - len(self.kept), len(self.outputs))
         self.hidden_positions = frozenset([*hidden, *kept])
@@ -140,21 +169,14 @@ class Op:
         return f"Op({self.name!r})"
 
     @property
-    def name_span(self) -> Span:
-        start = self.name_text.value.find(self.schema.name)
-        return self.name_text.locate(start, start + len(self.name))
-
-    def _output_positions(self) -> dict[str, int]:
-        positions = output_positions(self.schema)
-        for let in self.lets:
-            for name in (word.value for word in let.names):
-                if name.endswith("_return") and name not in self.return_names:
-                    positions.pop(name, None)
-        return positions
-
-    @property
-    def return_names(self) -> list[str]:
-        return [item.name for item in self.schema.returns]
+    def sibling(self) -> str | None:
+        """For an in-place entry with no formulas, the name of the op that lends them."""
+        is_bare = not any(
+            variant.gradients or variant.tangents or variant.non_differentiable
+            for variant in self.derivatives
+        )
+        name = self.schema.name
+        return name[:-1] if is_bare and name.endswith("_") else None
 
     @cached_property
     def public_schema(self) -> Schema:
@@ -175,12 +197,9 @@ class Sample:
 
 
 @dataclass(eq=False, repr=False)
-class Helper:
+class Helper(Declaration):
     """A function that formulas may call: a `body`, an `op`, or `python` and `cpp`."""
 
-    schema: Schema
-    name_text: Text
-    span: Span
     body: Formula | None = None
     python: str | None = None  # `mylib.kernels:norm`
     cpp: str | None = None  # `mylib::norm`
@@ -189,10 +208,6 @@ class Helper:
     fake: Formula | None = None
     is_differentiable: bool = False
     doc: str | None = None
-
-    @property
-    def name(self) -> str:
-        return self.schema.full_name
 
 
 @dataclass(frozen=True, eq=False)

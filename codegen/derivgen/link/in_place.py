@@ -15,14 +15,12 @@ def with_reused_formulas(
 ) -> tuple[ResolvedOp, Op]:
     """`entry` with its formulas, and the op whose nodes it shares a name with."""
     op = entry.op
-    is_bare = all(variant.is_empty for variant in op.derivatives)
-    if not is_bare or not op.schema.name.endswith("_"):
+    if op.sibling is None:
         return entry, op
     siblings = (
         other
         for other in entries.values()
-        if other.op.schema.name == op.schema.name[:-1]
-        and _signature(other.op) == _signature(op)
+        if other.op.schema.name == op.sibling and _signature(other.op) == _signature(op)
     )
     sibling = next(siblings, None)
     if sibling is None:

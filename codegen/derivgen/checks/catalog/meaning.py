@@ -3,10 +3,6 @@
 from derivgen.checks.rule import Rule
 
 _BY_FORM = "A warning in PyTorch form."
-_SQUASH = """
-    - name: squash(Tensor input) -> Tensor
-      input: grad * (1 - result ** 2)
-"""
 
 RULES = (
     Rule(
@@ -17,20 +13,13 @@ RULES = (
         are not provably linear in the gradient. Write that formula by hand. The rule also
         finds a random draw or a write that backward would have to repeat.""",
         """
-        namespace: demo
-        ops:
-          - name: clipped(Tensor input) -> Tensor
-            forward: input * 1
-            input: grad * grad.abs().le(1)  # derivgen: ignore[nonlinear-gradient]
-            result: auto
-        """,
-        """
-        namespace: demo
-        ops:
-          - name: clipped(Tensor input) -> Tensor
-            forward: input * 1
-            input: grad * grad.abs().le(1)  # derivgen: ignore[nonlinear-gradient]
-            result: input_t
+          namespace: demo
+          ops:
+            - name: clipped(Tensor input) -> Tensor
+              forward: input * 1
+              input: grad * grad.abs().le(1)  # derivgen: ignore[nonlinear-gradient]
+        <     result: auto
+        >     result: input_t
         """,
     ),
     Rule(
@@ -40,10 +29,10 @@ RULES = (
         quick test passes. Zeros, an undefined tensor and `not_implemented(...)` are
         exempt. {_BY_FORM}""",
         """
-        - name: squash(Tensor input) -> Tensor
-          input: 1 - result ** 2
+          - name: squash(Tensor input) -> Tensor
+        <   input: 1 - result ** 2
+        >   input: grad * (1 - result ** 2)
         """,
-        _SQUASH,
     ),
     Rule(
         "nonlinear-gradient",
@@ -54,10 +43,10 @@ RULES = (
         kernels. Waive it if you clip or quantise on purpose, or if nonlinear steps
         cancel. {_BY_FORM}""",
         """
-        - name: squash(Tensor input) -> Tensor
-          input: grad * 1 - result ** 2
+          - name: squash(Tensor input) -> Tensor
+        <   input: grad * 1 - result ** 2
+        >   input: grad * (1 - result ** 2)
         """,
-        _SQUASH,
     ),
     Rule(
         "unread-gradient",
@@ -65,12 +54,9 @@ RULES = (
         f"""That gradient is silently dropped. Add its term, or mark the output `hidden`
         or false in `output_differentiability`. {_BY_FORM}""",
         """
-        - name: sincos(Tensor input) -> (Tensor sine, Tensor cosine)
-          input: grad_sine * cosine
-        """,
-        """
-        - name: sincos(Tensor input) -> (Tensor sine, Tensor cosine)
-          input: grad_sine * cosine - grad_cosine * sine
+          - name: sincos(Tensor input) -> (Tensor sine, Tensor cosine)
+        <   input: grad_sine * cosine
+        >   input: grad_sine * cosine - grad_cosine * sine
         """,
     ),
     Rule(
@@ -79,16 +65,11 @@ RULES = (
         f"""`jvp` would silently drop that term. Each input with a backward formula
         needs one, unless its gradient is zero. {_BY_FORM}""",
         """
-        - name: times(Tensor input, Tensor other) -> Tensor
-          input: grad * other
-          other: grad * input
-          result: input_t * other_p
-        """,
-        """
-        - name: times(Tensor input, Tensor other) -> Tensor
-          input: grad * other
-          other: grad * input
-          result: input_t * other_p + input_p * other_t
+          - name: times(Tensor input, Tensor other) -> Tensor
+            input: grad * other
+            other: grad * input
+        <   result: input_t * other_p
+        >   result: input_t * other_p + input_p * other_t
         """,
     ),
     Rule(
@@ -99,12 +80,9 @@ RULES = (
         tensor, unless it is a `let` that is read again, and to the tangent of the
         argument that an in-place op overwrites. {_BY_FORM}""",
         """
-        - name: triple(Tensor input) -> Tensor
-          input: grad.mul_(3)
-        """,
-        """
-        - name: triple(Tensor input) -> Tensor
-          input: grad.mul(3)
+          - name: triple(Tensor input) -> Tensor
+        <   input: grad.mul_(3)
+        >   input: grad.mul(3)
         """,
     ),
     Rule(
@@ -113,16 +91,11 @@ RULES = (
         """Autograd and `torch.compile` trust the schema, and would use the overwritten
         values. Use the out-of-place call, or write `Tensor(a!)`.""",
         """
-        ops:
-          - name: triple(Tensor input) -> Tensor
-            forward: input.mul_(3)
-            input: grad * 3
-        """,
-        """
-        ops:
-          - name: triple_(Tensor(a!) input) -> Tensor(a!)
-            forward: input.mul_(3)
-            input: grad * 3
+          ops:
+        <   - name: triple(Tensor input) -> Tensor
+        >   - name: triple_(Tensor(a!) input) -> Tensor(a!)
+              forward: input.mul_(3)
+              input: grad * 3
         """,
     ),
     Rule(
@@ -131,14 +104,10 @@ RULES = (
         f"""Once the dtypes differ, it loses precision or an imaginary part. Cast by the
         input that the formula is for. {_BY_FORM}""",
         """
-        - name: plus(Tensor self, Tensor other) -> Tensor
-          self: handle_r_to_c(self.scalar_type(), grad)
-          other: handle_r_to_c(self.scalar_type(), grad)
-        """,
-        """
-        - name: plus(Tensor self, Tensor other) -> Tensor
-          self: handle_r_to_c(self.scalar_type(), grad)
-          other: handle_r_to_c(other.scalar_type(), grad)
+          - name: plus(Tensor self, Tensor other) -> Tensor
+            self: handle_r_to_c(self.scalar_type(), grad)
+        <   other: handle_r_to_c(self.scalar_type(), grad)
+        >   other: handle_r_to_c(other.scalar_type(), grad)
         """,
     ),
     Rule(
@@ -152,22 +121,14 @@ RULES = (
         An argument that `shapes` leaves out has its default. A mismatch in a forward that
         reads such an integer, flag or string is a warning.""",
         """
-        namespace: demo
-        ops:
-          - name: scale(Tensor input, Tensor weight) -> Tensor
-            forward: input * weight
-            shapes: {input: [N, D], weight: [D]}
-            input: grad * weight
-            weight: (grad * input).sum(1)
-        """,
-        """
-        namespace: demo
-        ops:
-          - name: scale(Tensor input, Tensor weight) -> Tensor
-            forward: input * weight
-            shapes: {input: [N, D], weight: [D]}
-            input: grad * weight
-            weight: (grad * input).sum(0)
+          namespace: demo
+          ops:
+            - name: scale(Tensor input, Tensor weight) -> Tensor
+              forward: input * weight
+              shapes: {input: [N, D], weight: [D]}
+              input: grad * weight
+        <     weight: (grad * input).sum(1)
+        >     weight: (grad * input).sum(0)
         """,
     ),
     Rule(
@@ -176,12 +137,9 @@ RULES = (
         """It is made on the CPU, so the op fails on a GPU. A 0-d tensor and an index are
         exempt, since PyTorch takes those beside any device. A warning.""",
         """
-        - name: shift(Tensor input) -> Tensor
-          input: grad * torch.arange(3)
-        """,
-        """
-        - name: shift(Tensor input) -> Tensor
-          input: grad * torch.arange(3, device=grad.device)
+          - name: shift(Tensor input) -> Tensor
+        <   input: grad * torch.arange(3)
+        >   input: grad * torch.arange(3, device=grad.device)
         """,
     ),
     Rule(
@@ -192,20 +150,13 @@ RULES = (
         spec's ops, ATen's `*_backward` functions and ATen's function of the op's name.
         A warning in PyTorch form, or if the formula uses the argument elsewhere.""",
         """
-        helpers:
-          - name: slope(Tensor output, float sharpness=1.0) -> Tensor
-            body: output * (1 - output) * sharpness
-        ops:
-          - name: gate(Tensor input, float sharpness=1.0) -> Tensor
-            input: grad * slope(result)
-        """,
-        """
-        helpers:
-          - name: slope(Tensor output, float sharpness=1.0) -> Tensor
-            body: output * (1 - output) * sharpness
-        ops:
-          - name: gate(Tensor input, float sharpness=1.0) -> Tensor
-            input: grad * slope(result, sharpness)
+          helpers:
+            - name: slope(Tensor output, float sharpness=1.0) -> Tensor
+              body: output * (1 - output) * sharpness
+          ops:
+            - name: gate(Tensor input, float sharpness=1.0) -> Tensor
+        <     input: grad * slope(result)
+        >     input: grad * slope(result, sharpness)
         """,
     ),
 )

@@ -10,16 +10,11 @@ _RULES = (
         design, such as a straight-through estimator, waives this rule. A warning if it
         takes a number that the op may not be meant for, such as a negative `eps`.""",
         """
-        ops:
-          - name: gate(Tensor input, float sharpness=1.0) -> Tensor
-            forward: (input * sharpness).sigmoid()
-            input: grad * result * (1 - result)
-        """,
-        """
-        ops:
-          - name: gate(Tensor input, float sharpness=1.0) -> Tensor
-            forward: (input * sharpness).sigmoid()
-            input: grad * result * (1 - result) * sharpness
+          ops:
+            - name: gate(Tensor input, float sharpness=1.0) -> Tensor
+              forward: (input * sharpness).sigmoid()
+        <     input: grad * result * (1 - result)
+        >     input: grad * result * (1 - result) * sharpness
         """,
     ),
     Rule(

@@ -2,11 +2,6 @@
 
 from derivgen.checks.rule import Rule
 
-_TRIPLE = """
-    - name: triple(Tensor input) -> Tensor
-      input: grad * 3
-"""
-
 RULES = (
     Rule(
         "invalid-yaml",
@@ -14,12 +9,9 @@ RULES = (
         """The usual causes are a tab in the indentation, and an unquoted formula with
         `: ` in it.""",
         """
-        - name: flip_sign(Tensor input, bool flips) -> Tensor
-          input: flips ? -grad : grad
-        """,
-        """
-        - name: flip_sign(Tensor input, bool flips) -> Tensor
-          input: "flips ? -grad : grad"
+          - name: flip_sign(Tensor input, bool flips) -> Tensor
+        <   input: flips ? -grad : grad
+        >   input: "flips ? -grad : grad"
         """,
     ),
     Rule(
@@ -28,9 +20,10 @@ RULES = (
         """A spec is a list of entries, or a mapping with `ops`. Every entry has a
         `name`, and every helper one source.""",
         """
-        - input: grad * 3
+        < - input: grad * 3
+        > - name: triple(Tensor input) -> Tensor
+        >   input: grad * 3
         """,
-        _TRIPLE,
     ),
     Rule(
         "invalid-schema",
@@ -38,10 +31,10 @@ RULES = (
         """Every argument needs a type and a name, and the returns follow `->`. In
         library form each type must be PyTorch's, and each default must fit its type.""",
         """
-        - name: triple(input) -> Tensor
-          input: grad * 3
+        < - name: triple(input) -> Tensor
+        > - name: triple(Tensor input) -> Tensor
+            input: grad * 3
         """,
-        _TRIPLE,
     ),
     Rule(
         "invalid-include",
@@ -49,10 +42,8 @@ RULES = (
         """A path is relative to the file that lists it. An included file is a mapping,
         with no `namespace` or with the spec's own.""",
         """
-        include: [no_such_file.yaml]
-        """,
-        """
-        include: []
+        < include: [no_such_file.yaml]
+        > include: []
         """,
     ),
     Rule(
@@ -61,10 +52,10 @@ RULES = (
         """derivgen does not guess whether the gradient is zero or absent. Write the
         formula, or `non_differentiable`.""",
         """
-        - name: triple(Tensor input) -> Tensor
-          input:
+          - name: triple(Tensor input) -> Tensor
+        <   input:
+        >   input: grad * 3
         """,
-        _TRIPLE,
     ),
     Rule(
         "limit-exceeded",
@@ -78,34 +69,29 @@ RULES = (
         """The argument that it was meant for is left with no gradient. If the key belongs
         to another project's dialect, allow it with `--extra-key`.""",
         """
-        - name: triple(Tensor input) -> Tensor
-          inptu: grad * 3
+          - name: triple(Tensor input) -> Tensor
+        <   inptu: grad * 3
+        >   input: grad * 3
         """,
-        _TRIPLE,
     ),
     Rule(
         "duplicate-key",
         "A key that is given twice, or a `let` whose name is taken.",
         "Most YAML readers silently keep the last value. Remove or rename one.",
         """
-        - name: triple(Tensor input) -> Tensor
-          input: grad * 3
-          input: grad * 2
+          - name: triple(Tensor input) -> Tensor
+            input: grad * 3
+        <   input: grad * 2
         """,
-        _TRIPLE,
     ),
     Rule(
         "duplicate-formula",
         "An argument or an output that two keys give a formula.",
         "Only one of them can be the derivative. Remove the other.",
         """
-        - name: plus(Tensor input, Tensor other) -> Tensor
-          input, other: (grad, grad)
-          other: grad
-        """,
-        """
-        - name: plus(Tensor input, Tensor other) -> Tensor
-          input, other: (grad, grad)
+          - name: plus(Tensor input, Tensor other) -> Tensor
+            input, other: (grad, grad)
+        <   other: grad
         """,
     ),
     Rule(
@@ -115,18 +101,12 @@ RULES = (
         `scale.Tensor`. Entries that differ in an `--extra-key` are not duplicates. Nor,
         in PyTorch form, are unnamed overloads that take different types.""",
         """
-        ops:
-          - name: scale(Tensor input, float factor) -> Tensor
-            input: grad * factor
-          - name: scale(Tensor input, Tensor factor) -> Tensor
-            input: grad * factor
-        """,
-        """
-        ops:
-          - name: scale(Tensor input, float factor) -> Tensor
-            input: grad * factor
-          - name: scale.Tensor(Tensor input, Tensor factor) -> Tensor
-            input: grad * factor
+          ops:
+            - name: scale(Tensor input, float factor) -> Tensor
+              input: grad * factor
+        <   - name: scale(Tensor input, Tensor factor) -> Tensor
+        >   - name: scale.Tensor(Tensor input, Tensor factor) -> Tensor
+              input: grad * factor
         """,
     ),
     Rule(
@@ -135,18 +115,12 @@ RULES = (
         """The Python function of `scale.by` is `scale_by`. `torch.ops.NS` and its ops
         have attributes such as `name` and `default`. Rename the op.""",
         """
-        ops:
-          - name: scale.by(Tensor input, float factor) -> Tensor
-            input: grad * factor
-          - name: scale_by(Tensor input, int factor) -> Tensor
-            input: grad * factor
-        """,
-        """
-        ops:
-          - name: scale.by(Tensor input, float factor) -> Tensor
-            input: grad * factor
-          - name: scale.times(Tensor input, int factor) -> Tensor
-            input: grad * factor
+          ops:
+            - name: scale.by(Tensor input, float factor) -> Tensor
+              input: grad * factor
+        <   - name: scale_by(Tensor input, int factor) -> Tensor
+        >   - name: scale.times(Tensor input, int factor) -> Tensor
+              input: grad * factor
         """,
     ),
     Rule(
@@ -156,12 +130,10 @@ RULES = (
         `result0` and so on, and in forward mode a tensor's `NAME_p` and `NAME_t`. A
         formula would read the wrong value.""",
         """
-        - name: weigh(Tensor input, Tensor grad) -> Tensor
-          input: grad * grad
-        """,
-        """
-        - name: weigh(Tensor input, Tensor weight) -> Tensor
-          input: grad * weight
+        < - name: weigh(Tensor input, Tensor grad) -> Tensor
+        <   input: grad * grad
+        > - name: weigh(Tensor input, Tensor weight) -> Tensor
+        >   input: grad * weight
         """,
     ),
     Rule(
@@ -170,14 +142,10 @@ RULES = (
         """Autograd tracks tensors only, so the formula would never run. Remove it, or
         make the argument a `Tensor`.""",
         """
-        - name: scale(Tensor input, float factor) -> Tensor
-          input: grad * factor
-          factor: (grad * input).sum()
-        """,
-        """
-        - name: scale(Tensor input, Tensor factor) -> Tensor
-          input: grad * factor
-          factor: (grad * input).sum()
+        < - name: scale(Tensor input, float factor) -> Tensor
+        > - name: scale(Tensor input, Tensor factor) -> Tensor
+            input: grad * factor
+            factor: (grad * input).sum()
         """,
     ),
     Rule(
@@ -185,14 +153,10 @@ RULES = (
         "An `output_differentiability` without exactly one value for each output.",
         "The values are matched to the outputs by position, tensors or not.",
         """
-        - name: top(Tensor input) -> (Tensor peak, Tensor mask)
-          output_differentiability: [true]
-          input: grad * mask
-        """,
-        """
-        - name: top(Tensor input) -> (Tensor peak, Tensor mask)
-          output_differentiability: [true, false]
-          input: grad * mask
+          - name: top(Tensor input) -> (Tensor peak, Tensor mask)
+        <   output_differentiability: [true]
+        >   output_differentiability: [true, false]
+            input: grad * mask
         """,
     ),
     Rule(
@@ -201,12 +165,9 @@ RULES = (
         """A joint key takes a tuple with one value for each name, in the key's order.
         A `forward` or a `body` gives one value for each return.""",
         """
-        - name: plus(Tensor input, Tensor other) -> Tensor
-          input, other: grad
-        """,
-        """
-        - name: plus(Tensor input, Tensor other) -> Tensor
-          input, other: (grad, grad)
+          - name: plus(Tensor input, Tensor other) -> Tensor
+        <   input, other: grad
+        >   input, other: (grad, grad)
         """,
     ),
     Rule(
@@ -215,18 +176,12 @@ RULES = (
         """It is never computed, so a term is probably missing from a formula. Use it or
         remove it. One of several names in a key may go unread. A warning.""",
         """
-        ops:
-          - name: squash(Tensor input) -> Tensor
-            let:
-              slope: 1 - result ** 2
-            input: grad
-        """,
-        """
-        ops:
-          - name: squash(Tensor input) -> Tensor
-            let:
-              slope: 1 - result ** 2
-            input: grad * slope
+          ops:
+            - name: squash(Tensor input) -> Tensor
+              let:
+                slope: 1 - result ** 2
+        <     input: grad
+        >     input: grad * slope
         """,
     ),
     Rule(
@@ -235,20 +190,13 @@ RULES = (
         """Call it or remove it. A file with only helpers is exempt, since other specs
         share it through `--helpers`. A warning.""",
         """
-        helpers:
-          - name: slope(Tensor output) -> Tensor
-            body: 1 - output ** 2
-        ops:
-          - name: squash(Tensor input) -> Tensor
-            input: grad * (1 - result ** 2)
-        """,
-        """
-        helpers:
-          - name: slope(Tensor output) -> Tensor
-            body: 1 - output ** 2
-        ops:
-          - name: squash(Tensor input) -> Tensor
-            input: grad * slope(result)
+          helpers:
+            - name: slope(Tensor output) -> Tensor
+              body: 1 - output ** 2
+          ops:
+            - name: squash(Tensor input) -> Tensor
+        <     input: grad * (1 - result ** 2)
+        >     input: grad * slope(result)
         """,
     ),
     Rule(
@@ -257,13 +205,9 @@ RULES = (
         """That is legal: asking for its gradient raises. Write its formula, or
         `non_differentiable`. A warning.""",
         """
-        - name: pick(Tensor input, Tensor mask) -> Tensor
-          input: grad * mask
-        """,
-        """
-        - name: pick(Tensor input, Tensor mask) -> Tensor
-          input: grad * mask
-          mask: non_differentiable
+          - name: pick(Tensor input, Tensor mask) -> Tensor
+            input: grad * mask
+        >   mask: non_differentiable
         """,
         is_opt_in=True,
     ),
@@ -274,14 +218,12 @@ RULES = (
         renames the argument, which can break callers, so it needs `--unsafe-fixes`. A
         warning.""",
         """
-        - name: project(Tensor x, Tensor w) -> Tensor
-          x: grad @ w
-          w: grad.t() @ x
-        """,
-        """
-        - name: project(Tensor input, Tensor weight) -> Tensor
-          input: grad @ weight
-          weight: grad.t() @ input
+        < - name: project(Tensor x, Tensor w) -> Tensor
+        <   x: grad @ w
+        <   w: grad.t() @ x
+        > - name: project(Tensor input, Tensor weight) -> Tensor
+        >   input: grad @ weight
+        >   weight: grad.t() @ input
         """,
         is_opt_in=True,
     ),

@@ -10,12 +10,9 @@ RULES = (
         Define it in a `--helpers` file, choose other entries with `--op`, or leave the
         entry out with `--keep-going`. `lint` never reports this.""",
         """
-        - name: sinc(Tensor self) -> Tensor
-          self: my_sinc_backward(grad, self)
-        """,
-        """
-        - name: sinc(Tensor self) -> Tensor
-          self: grad * where(self == 0, 0, ((M_PI * self).cos() - result) / self).conj()
+          - name: sinc(Tensor self) -> Tensor
+        <   self: my_sinc_backward(grad, self)
+        >   self: grad * where(self == 0, 0, ((M_PI * self).cos() - result) / self).conj()
         """,
         is_found_by_lint=False,
     ),
@@ -46,12 +43,9 @@ RULES = (
         """It would hide the next real mistake in that place. Remove it, or correct the
         rule's name.""",
         """
-        - name: triple(Tensor input) -> Tensor
-          input: grad * 3  # derivgen: ignore[nonlinear-gradient]
-        """,
-        """
-        - name: triple(Tensor input) -> Tensor
-          input: grad * 3
+          - name: triple(Tensor input) -> Tensor
+        <   input: grad * 3  # derivgen: ignore[nonlinear-gradient]
+        >   input: grad * 3
         """,
     ),
 )

@@ -51,7 +51,7 @@ class _Writer:
         self.outputs = self._differentiable_outputs()
         self.indices: dict[Variable, str] = {}
         self.taken = {*_RESERVED, *self.op.schema.by_name, *self.op.output_positions}
-        self.taken |= {word.value for let in self.op.lets for word in let.names}
+        self.taken |= {*self.op.let_names}
 
     def _removed(
         self,

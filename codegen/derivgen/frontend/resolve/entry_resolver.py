@@ -25,7 +25,7 @@ from derivgen.ir.mistakes import Mistake
 from derivgen.ir.overloads import aten
 from derivgen.ir.resolved import ResolvedDefinition, ResolvedDerivatives, ResolvedOp
 from derivgen.ir.schema import Argument, Schema
-from derivgen.ir.spec import Definition, Derivatives, Formula, Op, Word
+from derivgen.ir.spec import Declaration, Definition, Derivatives, Formula, Op
 from derivgen.ir.supported import KERNEL_TYPE_HELP
 from derivgen.ir.types import Type
 from derivgen.ir.values import (
@@ -41,7 +41,6 @@ from derivgen.ir.values import (
     variables,
 )
 from derivgen.ops.signatures import AtenFunction
-from derivgen.source import Text
 
 Fit = Callable[[Value], Value]
 _AUTOMATIC = ("auto_linear", "auto_element_wise")
@@ -76,9 +75,9 @@ def fit_returns(schema: Schema) -> Fit | None:
     return fit_values(expected, "return") if expected else None
 
 
-def check_schema(schema: Schema, text: Text) -> Iterator[Diagnostic]:
+def check_schema(owner: Declaration) -> Iterator[Diagnostic]:
     """Unknown types and senseless defaults. In PyTorch form, they may be a fork's."""
-    for argument in (*schema.arguments, *schema.returns):
+    for argument in (*owner.schema.arguments, *owner.schema.returns):
         base, help = argument.type.base, None
         if is_opaque(base):
             message = f"`{base}` is not a type of PyTorch's schemas"
@@ -87,8 +86,8 @@ def check_schema(schema: Schema, text: Text) -> Iterator[Diagnostic]:
             message = default.reason
         else:
             continue
-        span = Word(argument.name, text, argument.start).span
-        yield Diagnostic("invalid-schema", message, span, schema.full_name, help=help)
+        span = owner.word_of(argument).span
+        yield Diagnostic("invalid-schema", message, span, owner.name, help=help)
 
 
 class EntryResolver:
@@ -110,7 +109,7 @@ class EntryResolver:
     def resolve(self) -> ResolvedOp:
         op = self.op
         if op.is_library_form:
-            self.diagnostics += check_schema(op.schema, op.name_text)
+            self.diagnostics += check_schema(op)
         variants = tuple(map(self.variant, op.derivatives))
         self.check_saves()
         forward = condition = reference = None
@@ -176,7 +175,7 @@ class EntryResolver:
 
     def inputs(self, variant: Derivatives) -> list[Argument]:
         """The arguments that have a backward formula."""
-        given = {word.value for item in variant.gradients for word in item.names}
+        given = variant.inputs
         return [item for item in self.op.schema.arguments if item.name in given]
 
     def gradient(self, definition: Definition, scope: Scope) -> ResolvedDefinition:

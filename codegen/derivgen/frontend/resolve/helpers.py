@@ -39,7 +39,7 @@ def resolve_helper(
     helper: Helper, callables: Callables, diagnostics: list[Diagnostic]
 ) -> ResolvedHelper:
     schema = helper.schema
-    diagnostics += check_schema(schema, helper.name_text)
+    diagnostics += check_schema(helper)
     body, fake = (
         (
             FormulaResolver(

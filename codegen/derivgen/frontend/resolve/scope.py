@@ -114,8 +114,14 @@ def backward_scope(
 
     def other_names() -> list[str]:
         named = [f"grad_{op.outputs[at].name}" for at in outputs]
-        lets = [word.value for let in op.lets for word in let.names]
-        return ["grad", "grads", "grad_output", "grad_input_mask", *named, *lets]
+        return [
+            "grad",
+            "grads",
+            "grad_output",
+            "grad_input_mask",
+            *named,
+            *op.let_names,
+        ]
 
     return Scope(values, fallback, other_names)
 
@@ -135,8 +141,7 @@ def tangent_scope(
     let_value: Callable[[str], Value | None],
 ) -> Scope:
     names = dict(values)
-    differentiable = {word.value for item in variant.gradients for word in item.names}
-    constant = {word.value for word in variant.non_differentiable}
+    differentiable, constant = variant.inputs, variant.constants
     for argument in op.schema.arguments:
         name = argument.name
         if argument.type.has_tensors or is_opaque(argument.type):

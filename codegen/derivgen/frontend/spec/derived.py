@@ -11,7 +11,7 @@ import yaml
 from derivgen.frontend.spec.fields import FieldReader
 from derivgen.ir.gradient_names import differentiable_outputs
 from derivgen.ir.schema import Argument
-from derivgen.ir.spec import Definition, Derivatives, Formula, Op, Word
+from derivgen.ir.spec import Definition, Derivatives, Formula, Op
 from derivgen.ir.syntax import Name
 from derivgen.source import Text
 
@@ -29,10 +29,7 @@ def with_derived(
     names = {op.schema.name for op in ops}
 
     def completed(op: Op) -> Op:
-        name = op.schema.name
-        is_bare = all(variant.is_empty for variant in op.derivatives)
-        has_sibling = is_bare and name.endswith("_") and name[:-1] in names
-        if op.derives is None and default is not None and not has_sibling:
+        if op.derives is None and default is not None and op.sibling not in names:
             op = replace(op, derives=default)
         if not op.derives or op.has_errors:
             return op
@@ -45,11 +42,9 @@ def with_derived(
 def _completed(op: Op, variant: Derivatives, text: Text) -> Derivatives:
     def implied(item: Argument) -> Definition:
         formula = Formula(text, Name(0, len(text.value), "auto"))
-        word = Word(item.name, op.name_text, item.start)
-        return Definition((word,), formula, is_auto=True, is_implied=True)
+        return Definition((op.word_of(item),), formula, is_auto=True, is_implied=True)
 
-    given = {word.value for item in variant.gradients for word in item.names}
-    given |= {word.value for word in variant.non_differentiable}
+    given = variant.inputs | variant.constants
     outputs = differentiable_outputs(op, variant)
     written = {op.schema.aliased_by(op.outputs[at]) for at in outputs}
     gradients = [
