@@ -54,6 +54,10 @@ class Diagnostic:
     def column(self) -> int:
         return self.span.source.position(self.span.start)[1]
 
+    @property
+    def help_line(self) -> str:
+        return f"\nhelp: {self.help}" if self.help else ""
+
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}:{self.column}"
         return f"{place}: {self.severity}[{self.rule}]: {self.message}"

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import shlex
+import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from derivgen.diagnostics import Diagnostic
+from derivgen.api import listed, load
+from derivgen.checks.selection import select_rules
 from derivgen.errors import UsageError
 from derivgen.frontend.files import AnyPath
 from derivgen.verify.results import BASIC_CHECKS, Report
@@ -39,8 +41,6 @@ def check_gradients(
     `skipped: REASON`. A check that `quick` leaves out is there only if it is not `ok`.
     """
     __tracebackhide__ = True
-    from derivgen.api import listed
-    from derivgen.checks.selection import select_rules
     from derivgen.verify.callables import op_of
     from derivgen.verify.runner import examine
 
@@ -88,11 +88,8 @@ def make_spec_test(
     a crash fails only its own case. An op that no check could run on is skipped. Raises
     `SpecError` if the spec has errors.
     """
-    import sys
-
     import pytest
 
-    from derivgen.api import listed, load
     from derivgen.verify.process.compiler import compile_spec
     from derivgen.verify.process.jobs import Options
     from derivgen.verify.process.session import Session
@@ -128,18 +125,13 @@ def make_spec_test(
     @pytest.mark.parametrize("op", session.op_names)
     def test_op(op: str) -> None:
         report, diagnostics = session.verify(op, shlex.join([*words, "--op", op]))
+        texts = [f"{item}{item.help_line}" for item in diagnostics]
         if report.verdict == "FAILED":
-            pytest.fail("\n".join(map(_with_help, diagnostics)), pytrace=False)
+            pytest.fail("\n".join(texts), pytrace=False)
         if report.verdict == "unverified":
             pytest.skip("\n".join(map(str, diagnostics)) or _why_unverified(report))
-        for diagnostic in diagnostics:
-            warnings.warn(_with_help(diagnostic), stacklevel=1)
+        for text in texts:
+            warnings.warn(text, stacklevel=1)
 
     weakref.finalize(test_op, session.close)
     return test_op
-
-
-def _with_help(diagnostic: Diagnostic) -> str:
-    return (
-        f"{diagnostic}\nhelp: {diagnostic.help}" if diagnostic.help else str(diagnostic)
-    )

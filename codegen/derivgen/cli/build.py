@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from pathlib import Path
 
 from derivgen.cli import common
@@ -34,23 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--source",
-        action="append",
-        type=Path,
-        default=[],
-        metavar="FILE",
-        help="a C++ or CUDA file of kernels to compile into the library; repeatable",
-    )
-    parser.add_argument(
-        "-I",
-        dest="include_dirs",
-        action="append",
-        type=Path,
-        default=[],
-        metavar="DIR",
-        help="a folder to search for the kernels' headers; repeatable",
-    )
+    help = "a C++ or CUDA file of kernels to compile into the library"
+    common.add_repeatable(parser, "--source", "FILE", help, type=Path)
+    help = "a folder to search for the kernels' headers"
+    common.add_repeatable(parser, "-I", "DIR", help, type=Path, dest="include_dirs")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -73,17 +59,17 @@ def run(arguments: argparse.Namespace) -> int:
         # Held across both steps, so that this run compiles the text that it wrote.
         with locked(folder.parent):
             write_output(output, namespace, rendered.folders, rendered.op_names)
-            _show(f"building {folder} ({mode})")
+            common.show_progress(f"building {folder} ({mode})")
             library = compile_library(
                 folder,
                 output / mode / namespace,
                 sources=arguments.source,
                 include_dirs=arguments.include_dirs,
                 is_debug=arguments.debug,
-                progress=_show,
+                progress=common.show_progress,
             )
     except CompileError as error:
-        _show(error.log)
+        common.show_progress(error.log)
         failures = trace_errors(
             error.log, folder, rendered.origins, loaded.resolved.spec
         )
@@ -106,7 +92,3 @@ def check_paths(arguments: argparse.Namespace) -> None:
     for path in arguments.include_dirs:
         if not path.is_dir():
             raise UsageError(f"the include folder {path} is not a folder")
-
-
-def _show(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)

@@ -5,29 +5,16 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from derivgen.cli.formats import FORMATS, MACHINE_FORMATS, write_diagnostics
 from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import Diagnostic, has_errors
-from derivgen.errors import UsageError
 from derivgen.frontend import files
 from derivgen.frontend.files import Context, read_context
 from derivgen.frontend.resolve.resolver import Resolution
 from derivgen.ir.spec import Spec
-
-__all__ = [
-    "Loaded",
-    "UsageError",
-    "add_format_argument",
-    "add_namespace_argument",
-    "add_reading_arguments",
-    "add_spec_arguments",
-    "load",
-    "load_context",
-    "load_spec",
-    "report",
-]
+from derivgen.pipeline import prepare
 
 
 class Loaded(NamedTuple):
@@ -41,19 +28,25 @@ class Loaded(NamedTuple):
         return has_errors(self.diagnostics)
 
 
+def add_repeatable(
+    parser: argparse._ActionsContainer, flag: str, metavar: str, help: str, **more: Any
+) -> None:
+    more |= {"metavar": metavar, "help": f"{help}; repeatable"}
+    parser.add_argument(flag, action="append", default=[], **more)
+
+
+def add_spec_and_namespace(parser: argparse.ArgumentParser, help: str) -> None:
+    help = f"{help} (default: {DEFAULT_SPEC})"
+    parser.add_argument("spec", nargs="?", metavar="SPEC", help=help)
+    parser.add_argument(
+        "--namespace", metavar="NS", help="the ops' namespace, in place of the spec's"
+    )
+
+
 def add_spec_arguments(parser: argparse.ArgumentParser) -> None:
     """The arguments of every command that turns a spec into nodes."""
-    parser.add_argument(
-        "spec", nargs="?", metavar="SPEC", help=f"the spec (default: {DEFAULT_SPEC})"
-    )
-    add_namespace_argument(parser)
-    parser.add_argument(
-        "--op",
-        action="append",
-        default=[],
-        metavar="GLOB",
-        help="only the entries that match; repeatable",
-    )
+    add_spec_and_namespace(parser, "the spec")
+    add_repeatable(parser, "--op", "GLOB", "only the entries that match")
     parser.add_argument(
         "--keep-going",
         action="store_true",
@@ -61,12 +54,6 @@ def add_spec_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_format_argument(parser)
     add_reading_arguments(parser)
-
-
-def add_namespace_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--namespace", metavar="NS", help="the ops' namespace, in place of the spec's"
-    )
 
 
 def add_format_argument(parser: argparse.ArgumentParser) -> None:
@@ -86,13 +73,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
         ("--extra-key", "KEY", "a key of another dialect to allow in entries"),
         ("--ignore", "RULE", "a rule, or several with commas, not to report"),
     ):
-        group.add_argument(
-            flag,
-            action="append",
-            default=[],
-            metavar=metavar,
-            help=f"{help}; repeatable",
-        )
+        add_repeatable(group, flag, metavar, help)
     group.add_argument(
         "--entries-key", metavar="KEY", help="the key that holds a PyTorch-form list"
     )
@@ -124,8 +105,6 @@ def load_spec(
 
 def load(arguments: argparse.Namespace) -> Loaded:
     """The spec that `add_spec_arguments` names, checked and ready to render."""
-    from derivgen.pipeline import prepare
-
     spec = load_spec(arguments, arguments.spec)
     context = load_context(arguments)
     prepared = prepare(
@@ -152,3 +131,7 @@ def report(diagnostics: Sequence[Diagnostic], format: str) -> int:
     stream = sys.stdout if format in MACHINE_FORMATS else sys.stderr
     write_diagnostics(diagnostics, format, stream)
     return int(has_errors(diagnostics))
+
+
+def show_progress(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -7,7 +7,6 @@ import argparse
 from derivgen.cli import common
 from derivgen.cli.formats.terminal import printable
 from derivgen.cli.lookup import chosen_entries
-from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import Diagnostic, quote, suggest
 from derivgen.emit.spec.entry_writer import written_out
 from derivgen.errors import CannotGenerate, UsageError
@@ -16,13 +15,7 @@ from derivgen.link.callees import Callees
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="OP", help="the entry to print")
-    parser.add_argument(
-        "spec",
-        nargs="?",
-        metavar="SPEC",
-        help=f"the spec that holds it (default: {DEFAULT_SPEC})",
-    )
-    common.add_namespace_argument(parser)
+    common.add_spec_and_namespace(parser, "the spec that holds it")
     common.add_reading_arguments(parser)
 
 

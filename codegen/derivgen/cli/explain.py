@@ -22,13 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a rule or an op; without it, the rules are listed",
     )
-    parser.add_argument(
-        "spec",
-        nargs="?",
-        metavar="SPEC",
-        help=f"the spec that holds the op (default: {DEFAULT_SPEC})",
-    )
-    common.add_namespace_argument(parser)
+    common.add_spec_and_namespace(parser, "the spec that holds the op")
     common.add_reading_arguments(parser)
     parser.add_argument(
         "--no-fuse", action="store_true", help="leave out what would be fused"

@@ -45,13 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--select", "report only this rule, or several with commas"),
         ("--extend-select", "report this opt-in rule too, or several with commas"),
     ):
-        parser.add_argument(
-            flag,
-            action="append",
-            default=[],
-            metavar="RULE",
-            help=f"{help}; repeatable",
-        )
+        common.add_repeatable(parser, flag, "RULE", help)
     parser.add_argument(
         "--stdin-filename",
         metavar="PATH",
@@ -65,10 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.also_spec:
         default = DEFAULT_SPEC if os.path.isfile(DEFAULT_SPEC) else None
         spec = find_settings("")[1].get("spec", default)
-        is_new = spec and os.path.abspath(spec) not in map(
-            os.path.abspath, arguments.files
-        )
-        paths = list(dict.fromkeys(arguments.files)) + ([spec] if is_new else [])
+        paths = list(dict.fromkeys(arguments.files))
+        if spec and os.path.abspath(spec) not in map(os.path.abspath, paths):
+            paths.append(spec)
     prints_text = arguments.fix and _STDIN in paths
     contexts: dict[str | None, Context] = {}
     diagnostics: list[Diagnostic] = []

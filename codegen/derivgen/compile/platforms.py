@@ -19,6 +19,7 @@ class Platform:
     system_libraries: Sequence[str] = ("-ldl",)
     cuda_library_folders: Sequence[str] = ("lib64", "lib")
     openmp_flags: Sequence[str] = ("-fopenmp",)
+    object_flags: Sequence[str] = ("-fPIC", "-fvisibility=hidden")
     # The lines of ninja's rules.
     compile_rule: Sequence[str] = (
         "command = $compiler $compile_flags $includes -MD -MF $out.d -c $in -o $out",
@@ -38,9 +39,6 @@ class Platform:
     def language_flags(self, is_debug: bool) -> list[str]:
         # No -march=native, so the library runs elsewhere. No -ffast-math, which drops NaN.
         return ["-std=c++20", "-O0" if is_debug else "-O2"]
-
-    def object_flags(self) -> list[str]:
-        return ["-fPIC", "-fvisibility=hidden"]
 
     def system_includes(self, folders: Iterable[Path]) -> list[str]:
         return [word for folder in folders for word in ("-isystem", str(folder))]
@@ -72,6 +70,8 @@ class Windows(Platform):
     default_compiler = "cl"
     library_name = "{}.dll"
     openmp_flags = ("/openmp",)
+    # torch's wheels use the release C runtime, and the two must be the same.
+    object_flags = ("/MD", "/EHsc", "/bigobj", "/utf-8")
     object_suffix = ".obj"
     conda_folder = "Library"
     system_libraries = ()
@@ -91,10 +91,6 @@ class Windows(Platform):
 
     def language_flags(self, is_debug: bool) -> list[str]:
         return ["/nologo", "/std:c++20", "/Od" if is_debug else "/O2"]
-
-    def object_flags(self) -> list[str]:
-        # torch's wheels use the release C runtime, and the two must be the same.
-        return ["/MD", "/EHsc", "/bigobj", "/utf-8"]
 
     def system_includes(self, folders: Iterable[Path]) -> list[str]:
         return ["/external:W0", *(f"/external:I{folder}" for folder in folders)]

@@ -14,6 +14,7 @@ from derivgen.compile.toolchain import Toolchain, default_num_jobs, find_toolcha
 from derivgen.output.files import locked, write_if_changed
 
 _STATUS = re.compile(r"\[\d+/\d+\] ")
+_CHATTER = ("FAILED: ", "ninja: no work", "ninja: build stopped: subcommand failed")
 # The compiler's messages are read later, so they must not be translated.
 _IN_ENGLISH = {"LANGUAGE": "C", "VSLANG": "1033"}
 
@@ -97,16 +98,10 @@ def _run_ninja(
         for line in process.stdout:
             if _STATUS.match(line):
                 progress(line.rstrip())
-            elif not is_command_next and not _is_chatter(line):
+            elif not is_command_next and not line.startswith(_CHATTER):
                 log.append(line)
             is_command_next = line.startswith("FAILED: ")
     if process.returncode:
         raise CompileError("".join(log) or f"ninja exited with {process.returncode}\n")
     if log:
         progress("".join(log).rstrip())
-
-
-def _is_chatter(line: str) -> bool:
-    return line.startswith(
-        ("FAILED: ", "ninja: no work to do", "ninja: build stopped: subcommand failed")
-    )

@@ -46,7 +46,7 @@ class Toolchain(NamedTuple):
     def compile_flags(self, is_debug: bool) -> list[str]:
         return [
             *self.platform.language_flags(is_debug),
-            *self.platform.object_flags(),
+            *self.platform.object_flags,
             *self.platform.system_includes(self._include_folders()),
             *_words_of("CXXFLAGS", self.platform),
         ]
@@ -56,7 +56,7 @@ class Toolchain(NamedTuple):
         flags += [f"-D__CUDA_NO_{name}__" for name in _CUDA_OMISSIONS]
         if len(self.compiler) == 1:  # nvcc takes no launcher.
             flags += ["-ccbin", *self.compiler]
-        for flag in (*self.platform.object_flags(), *self.openmp_flags()):
+        for flag in (*self.platform.object_flags, *self.openmp_flags()):
             flags += ["-Xcompiler", flag]
         for folder in self._include_folders():
             flags += ["-isystem", str(folder)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,9 +57,7 @@ def compare_output(output: Path, namespace: str, folders: Folders) -> list[Compa
     comparisons = []
     for target, files in sorted(folders.items()):
         folder = folder_of(output, target, namespace)
-        with ExitStack() as stack:
-            if folder.is_dir():
-                stack.enter_context(locked(folder))
+        with locked(folder) if folder.is_dir() else nullcontext():
             comparisons.append(_compare(folder, target, files))
     return comparisons
 

@@ -20,9 +20,8 @@ def write_diagnostics(
         from derivgen.cli.formats.machine import WRITERS
 
         stream.write(WRITERS[format](diagnostics))
-    elif diagnostics:
-        write, paint = full_text if format == "text" else concise_text, painter_for(
-            stream
-        )
+    else:
+        write = full_text if format == "text" else concise_text
+        paint = painter_for(stream)
         stream.writelines(write(diagnostic, paint) for diagnostic in diagnostics)
     stream.flush()

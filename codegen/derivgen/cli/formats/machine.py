@@ -31,11 +31,6 @@ def _range(span: Span) -> dict[str, int]:
     }
 
 
-def _with_help(diagnostic: Diagnostic) -> str:
-    help = f"\nhelp: {diagnostic.help}" if diagnostic.help else ""
-    return diagnostic.message + help
-
-
 def as_json(diagnostics: Sequence[Diagnostic]) -> str:
     items = [
         {
@@ -82,7 +77,8 @@ def _annotation(diagnostic: Diagnostic) -> str:
     listed = ",".join(
         f"{name}={_escape(str(value), ':,')}" for name, value in properties.items()
     )
-    return f"::{diagnostic.severity} {listed}::{_escape(_with_help(diagnostic))}\n"
+    message = _escape(diagnostic.message + diagnostic.help_line)
+    return f"::{diagnostic.severity} {listed}::{message}\n"
 
 
 def _escape(text: str, separators: str = "") -> str:
@@ -133,7 +129,7 @@ def _result(diagnostic: Diagnostic, rule_index: int) -> dict[str, Any]:
         "ruleId": diagnostic.rule,
         "ruleIndex": rule_index,
         "level": diagnostic.severity,
-        "message": _message(_with_help(diagnostic)),
+        "message": _message(diagnostic.message + diagnostic.help_line),
         "locations": [location],
     }
     if diagnostic.labels:
