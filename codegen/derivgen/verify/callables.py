@@ -12,16 +12,7 @@ import torch
 from derivgen.ir import types
 from derivgen.verify.inputs.cases import inexact_of, placed, tensors_of
 from derivgen.verify.op import Arguments, CheckedOp, Function, Parameter
-
-
-class _Everywhere:
-    """Waives some rules at every place."""
-
-    def __init__(self, rules: Collection[str]) -> None:
-        self.rules = rules
-
-    def __contains__(self, item: object) -> bool:
-        return isinstance(item, tuple) and item[0] in self.rules
+from derivgen.verify.trial import copies_of
 
 
 def _owner(function: Callable[..., Any]) -> type[torch.autograd.Function] | None:
@@ -46,7 +37,7 @@ def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
 
 def _declared_writes(function: Function, arguments: Arguments) -> set[str]:
     """The arguments that are overwritten and returned, as an in-place op's are."""
-    copies = {key: item.detach().clone() for key, item in tensors_of(arguments).items()}
+    copies = copies_of(tensors_of(arguments))
     with suppress(Exception), torch.random.fork_rng([]):  # The checks will tell of it.
         result = function(placed(arguments, copies))
         outputs = result if isinstance(result, tuple | list) else [result]
@@ -77,6 +68,7 @@ def op_of(
         return lambda named: given(*named.values())
 
     mutated = _declared_writes(by_position(function), arguments)
+    plain = {key: item.detach().contiguous() for key, item in tensors.items()}
     return CheckedOp(
         name=getattr(_owner(function) or function, "__name__", type(function).__name__),
         function=by_position(function),
@@ -91,14 +83,9 @@ def op_of(
         ],
         device=next(iter(inexact.values())).device,
         seed=seed,
-        samples=[
-            placed(
-                arguments,
-                {key: item.detach().contiguous() for key, item in tensors.items()},
-            )
-        ],
+        samples=[placed(arguments, plain)],
         reference=by_position(reference) if reference else None,
-        waivers=_Everywhere(ignored),
+        ignored=ignored,
         is_generated=False,
         is_quick=is_quick,
     )

@@ -65,6 +65,7 @@ class CheckedOp:
     supports_complex: bool = False
     comparands: Sequence[Comparand] = ()
     waivers: Container[tuple[str, Place]] = frozenset()
+    ignored: Container[str] = ()  # The rules that are waived at every place.
     # A generated node promises to raise NotImplementedError for what it cannot do.
     is_generated: bool = True
     # For a twin, ATen's own op. The kernel is then not the user's, and not in doubt.
@@ -99,4 +100,4 @@ class CheckedOp:
     def waives(self, rule: str, place: Place) -> bool:
         if rule in _WIDER_RULES and self.waives(_WIDER_RULES[rule], place):
             return True
-        return (rule, place) in self.waivers
+        return rule in self.ignored or (rule, place) in self.waivers

@@ -153,6 +153,11 @@ def _column(step: Step, case: Case) -> str:
     return "complex" if step.column == "gradient" and case.is_complex else step.column
 
 
+def _refusal(trial: Trial) -> str:
+    error = trial.backward_error()
+    return reason_of(error) if error and is_refusal(error) else ""
+
+
 def _oddity(trial: Trial, failure: Failure) -> str:
     """Why `failure` on this case is only a warning, if it is."""
     case, op = trial.case, trial.op
@@ -220,23 +225,14 @@ class _Runner:
             return None
         frozen = {key for key in case.tensors if key.name in self.tally.broken}
         trial = Trial(self.op, replace(case, frozen=frozenset(frozen)))
-        if not trial.tracked or not self._refusal(trial):
+        if not trial.tracked or not _refusal(trial):
             return trial
         for key in trial.tracked:
             others = frozenset(case.tensors) - {key}
-            alone = Trial(self.op, replace(case, frozen=others))
-            if reason := self._refusal(alone):
+            if reason := _refusal(Trial(self.op, replace(case, frozen=others))):
                 frozen.add(key)
                 self.tally.note(_column(_RUNS, case), Skipped(reason, key.name))
         return Trial(self.op, replace(case, frozen=frozenset(frozen)))
-
-    def _refusal(self, trial: Trial) -> str:
-        try:
-            trial.gradients  # noqa: B018
-        except Exception as error:
-            if is_refusal(error):
-                return reason_of(error)
-        return ""
 
     def _run_case(self, case: Case) -> None:
         op, tally, inputs = self.op, self.tally, outline(case.arguments)

@@ -153,8 +153,7 @@ class Trial:
         self.op = op
         self.case = case
         self.tensors = case.tensors
-        parameters = op.parameters
-        self.mutated = {item.name for item in parameters if item.is_mutated}
+        self.mutated = {item.name for item in op.parameters if item.is_mutated}
         differentiable = op.differentiable
         self.tracked = [
             key
@@ -234,6 +233,14 @@ class Trial:
     @cached_property
     def gradients(self) -> dict[Key, Tensor]:
         return self.plain.gradients(copies_of(self.weights))
+
+    def backward_error(self) -> Exception | None:
+        """What computing `gradients` raises, if it does."""
+        try:
+            self.gradients  # noqa: B018
+        except Exception as error:
+            return error
+        return None
 
     def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """From the tracked inputs to the differentiable outputs."""

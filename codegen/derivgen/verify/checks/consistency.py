@@ -18,7 +18,12 @@ from derivgen.verify.checks.findings import (
     raised,
 )
 from derivgen.verify.checks.gradients import NOT_REPEATABLE
-from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Key, Tensors
+from derivgen.verify.inputs.cases import (
+    MAX_KEYS_ALONE,
+    Key,
+    Tensors,
+    alone_and_together,
+)
 from derivgen.verify.layouts import (
     CHANNELS_LAST,
     LAYOUTS,
@@ -58,8 +63,7 @@ def check_strides(trial: Trial, layouts: Sequence[str] = ()) -> Iterator[Finding
         keys = [at for at, item in trial.tensors.items() if has_layout(item, layout)]
         if layout == "expanded":
             keys = [key for key in keys if _may_repeat(trial, key)]
-        groups = [[key] for key in keys[:MAX_KEYS_ALONE]] + [keys] * (len(keys) > 1)
-        for group in groups:
+        for group in alone_and_together(keys):
             yield from _with_strided_inputs(trial, group, layout)
 
 

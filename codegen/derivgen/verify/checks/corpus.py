@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from derivgen.verify.inputs.cases import Case, Kind, inexact_of, outline
+from derivgen.verify.inputs.cases import Case, Kind, outline
 from derivgen.verify.inputs.drawing import Drawer
 from derivgen.verify.inputs.growing import Growth, growths_of
 from derivgen.verify.inputs.variations import Base, distinct_bases
@@ -43,10 +43,7 @@ class Corpus:
     def thorough(self) -> list[Case]:
         """The main shapes, and each option."""
         return [
-            case
-            for case in self.cases
-            if case.kind is Kind.THOROUGH
-            and any(tensor.numel() for tensor in inexact_of(case.arguments).values())
+            case for case in self.cases if case.kind is Kind.THOROUGH and case.filled
         ]
 
     @cached_property

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
-from typing import NamedTuple
 
 import torch
 
@@ -19,6 +18,7 @@ from derivgen.verify.checks.findings import (
     Passed,
     Result,
     Skipped,
+    failures_in,
     is_random,
     raised,
 )
@@ -47,11 +47,6 @@ class _Values(Enum):
     EXTREME = " for very large or small values"
 
 
-class _Input(NamedTuple):
-    case: Case
-    values: _Values
-
-
 def _drawn(corpus: Corpus, case: Case, domain: Domain) -> Case | None:
     drawer = corpus.drawer
     inexact = inexact_of(case.arguments).items()
@@ -60,7 +55,7 @@ def _drawn(corpus: Corpus, case: Case, domain: Domain) -> Case | None:
     return case if drawer.accepts(case) else None
 
 
-def _grown(corpus: Corpus) -> Iterator[_Input]:
+def _grown(corpus: Corpus) -> Iterator[tuple[Case, _Values]]:
     """A partial block, and sums whose terms have one sign, so that the total is large."""
     is_opaque = corpus.op.is_opaque
     for at, growths in enumerate(filter(None, corpus.growths)):
@@ -80,22 +75,22 @@ def _grown(corpus: Corpus) -> Iterator[_Input]:
                 else:
                     drawn, values = _drawn(corpus, case, ranges.UNIT), _Values.LONG
                 if drawn:
-                    yield _Input(drawn, values)
+                    yield drawn, values
 
 
-def _inputs(corpus: Corpus) -> Iterator[_Input]:
+def _inputs(corpus: Corpus) -> Iterator[tuple[Case, _Values]]:
     for case in corpus.thorough[:_NUM_ORDINARY]:
-        yield _Input(case, _Values.ORDINARY)
+        yield case, _Values.ORDINARY
     if not corpus.op.has_recorded_samples:
         given = [base for base in corpus.bases if base.size and inexact_of(base.named)]
         for base in given[:_NUM_ORDINARY]:
-            yield _Input(base.case, _Values.GIVEN)
+            yield base.case, _Values.GIVEN
     yield from _grown(corpus)
     for case in corpus.thorough[:1]:
         for domain in (ranges.WIDER, _LARGE, _SMALL, Domain(0, 0, 1)):
             positive = domain._replace(sign=1)
             if drawn := _drawn(corpus, case, domain) or _drawn(corpus, case, positive):
-                yield _Input(drawn, _Values.EXTREME)
+                yield drawn, _Values.EXTREME
 
 
 class _Dtypes:
@@ -174,16 +169,12 @@ class _Dtypes:
         if self.op.has_plain_forward and not is_finite(low.outputs.values()):
             return
         if is_new:
-            failures = [*check_fakes(low), *check_repeats(low)]
-            yield from (item for item in failures if isinstance(item, Failure))
+            yield from failures_in([*check_fakes(low), *check_repeats(low)])
         tolerance = 0.5 if values is _Values.EXTREME else None
         found = comparison.first_mismatch(tolerance)
         cause = ""
-        if (
-            not found
-            and setting == Setting(torch.float16)
-            and values is _Values.ORDINARY
-        ):
+        is_plain_half = setting == Setting(torch.float16) and values is _Values.ORDINARY
+        if is_plain_half and not found:
             found = comparison.through_bfloat16()
             cause = ": it is rounded through bfloat16"
         if not found:
@@ -214,23 +205,19 @@ class _Dtypes:
             help = "add `autocast: float32`, or cast the operands to one dtype"
         if not op.is_generated:
             help = "see `torch.amp.custom_bwd`" * bool(setting.autocast)
-        failure = replace(raised(low, _RULE, summary, error), help=help)
-        if not setting.autocast:
-            is_doubtful = op.is_opaque and not self._is_meant_for(setting.dtype)
-            return replace(failure, is_warning=is_doubtful)
-        # PyTorch's own formulas are written for a backward pass with autocast off.
-        is_cast = epsilon(list(low.outputs.values())) > epsilon(low.inputs)
-        is_doubtful = bool(op.original) or not (op.is_opaque or is_cast)
-        return replace(failure, is_warning=is_doubtful)
+        is_doubtful = op.is_opaque and not self._is_meant_for(setting.dtype)
+        if setting.autocast:
+            # PyTorch's own formulas are written for a backward pass with autocast off.
+            is_cast = epsilon(list(low.outputs.values())) > epsilon(low.inputs)
+            is_doubtful = bool(op.original) or not (op.is_opaque or is_cast)
+        failure = raised(low, _RULE, summary, error)
+        return replace(failure, help=help, is_warning=is_doubtful)
 
     def _wrong(
         self, comparison: Comparison, result: Result, at: Mismatch, values: _Values
     ) -> Failure:
-        setting, low, actual = (
-            comparison.setting,
-            comparison.low,
-            comparison.actual[result],
-        )
+        setting, low = comparison.setting, comparison.low
+        actual = comparison.actual[result]
         evidence = shown_mismatch(result.key, actual, at, comparison.source)
         where = f"{setting}{values.value.rstrip()}"
         is_lost = (

@@ -17,6 +17,7 @@ from derivgen.verify.checks.findings import (
     Finding,
     Passed,
     Skipped,
+    failures_in,
     quietly,
     results_of,
 )
@@ -29,7 +30,7 @@ from derivgen.verify.inputs.variations import Base
 from derivgen.verify.layouts import CHANNELS_LAST, arranged, has_layout
 from derivgen.verify.results import Failure, Place, first_line
 from derivgen.verify.tensors import is_finite
-from derivgen.verify.trial import Trial, copies_of
+from derivgen.verify.trial import Trial
 
 _RULE = "wrong-fake"
 _MAX_ROOM = 2**20
@@ -160,8 +161,8 @@ def _with_strides(value: Any) -> str:
 def check_fakes(trial: Trial, layout: str | None = None) -> Iterator[Finding]:
     if not trial.op.is_opaque:
         return
-    watcher, weights = _Kernels(trial), copies_of(trial.weights)
-    weights = {key: arranged(weight, layout) for key, weight in weights.items()}
+    watcher = _Kernels(trial)
+    weights = {key: arranged(weight, layout) for key, weight in trial.weights.items()}
     layouts = dict.fromkeys(trial.tensors, layout) if layout else {}
     with suppress(Exception), watcher:  # The other checks tell of that.
         trial.run(layouts=layouts).gradients(weights)
@@ -173,8 +174,7 @@ def _is_meant(trial: Trial) -> bool:
     with new_memory(trial.op.device, is_nan=True):
         if not is_finite(results_of(trial).values()):
             return False
-    found = [*check_reference(trial), *check_gradients(trial)]
-    return not any(isinstance(item, Failure) for item in found)
+    return not failures_in([*check_reference(trial), *check_gradients(trial)])
 
 
 def _with_unequal_sizes(corpus: Corpus, base: Base) -> Iterator[Finding]:
@@ -188,9 +188,7 @@ def _with_unequal_sizes(corpus: Corpus, base: Base) -> Iterator[Finding]:
         found: list[Finding] = []
         with suppress(Exception), Padding(corpus.op.device, room):
             if trial := corpus.trial(corpus.drawer.redrawn(case)):
-                wrong = [
-                    at for at in check_fakes(trial.inside) if isinstance(at, Failure)
-                ]
+                wrong = failures_in(check_fakes(trial.inside))
                 found += wrong if wrong and _is_meant(trial) else []
         yield from found
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -70,6 +70,14 @@ def results_of(trial: Trial, run: Run | None = None) -> Results:
     }
 
 
+def failures_in(findings: Iterable[Finding]) -> list[Failure]:
+    return [item for item in findings if isinstance(item, Failure)]
+
+
+def has_errors(findings: Iterable[Finding]) -> bool:
+    return not all(item.is_warning for item in failures_in(findings))
+
+
 @contextmanager
 def quietly() -> Iterator[None]:
     """PyTorch's compiler logs each exception, which becomes a finding anyway."""
@@ -119,7 +127,7 @@ def domain_fails(check: Check, trial: Trial) -> bool:
         reference=None,
     )
     try:
-        return any(isinstance(at, Failure) for at in check(Trial(alone, trial.case)))
+        return bool(failures_in(check(Trial(alone, trial.case))))
     except Exception:
         return True
 
@@ -157,11 +165,8 @@ def first_difference(
     for name in (name for name in actual if name in expected):
         found, wanted = actual[name], expected[name]
         if found.shape != wanted.shape:
-            shapes = list(wanted.shape), list(found.shape)
-            return (
-                name,
-                f"expected the shape {shapes[0]} ({source}), actual {shapes[1]}",
-            )
+            due = f"{list(wanted.shape)} ({source})"
+            return name, f"expected the shape {due}, actual {list(found.shape)}"
         if at := worst_difference(found, wanted, trial.precision, trial.residue):
             key = name.key if isinstance(name, Result) else name
             return name, shown_mismatch(key, found, at, source)

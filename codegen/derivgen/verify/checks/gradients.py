@@ -112,17 +112,14 @@ def _by_differences(trial: Trial, keys: list[Key]) -> Iterator[Verdict]:
     for key in keys:
         index, gradient = trial.tracked.index(key), trial.gradients[key]
         result = differences.compare(index, gradient)
+        is_blunt = is_rough and not differences.is_sharp
         if isinstance(result, Mismatch):
             yield Passed(key.name) if _is_autograds(trial, key, result) else result
         elif differences.precision > 1e-10:
             yield Skipped(NO_FLOAT64, key.name)
         elif differences.is_small(index, gradient):
             yield look_closer(trial, key)
-        elif (
-            is_rough
-            and not differences.is_sharp
-            and (found := ask_autograd(trial, key))
-        ):
+        elif is_blunt and (found := ask_autograd(trial, key)):
             yield found
         else:
             reason = f"the forward {_NOT_SMOOTH}; add a `reference`"

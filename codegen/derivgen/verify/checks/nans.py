@@ -15,14 +15,22 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from derivgen.verify.checks.corpus import Corpus
-from derivgen.verify.checks.findings import Finding, Passed, first_difference, is_random
+from derivgen.verify.checks.findings import (
+    Finding,
+    Passed,
+    failures_in,
+    first_difference,
+    is_random,
+)
 from derivgen.verify.checks.gradients import check_gradients
+from derivgen.verify.dispatch_modes import inexact_in
 from derivgen.verify.finite_differences import Differences
 from derivgen.verify.inputs.cases import (
     MAX_KEYS_ALONE,
     Case,
     Key,
     Kind,
+    alone_and_together,
     inexact_of,
     outline,
     shown_element,
@@ -114,14 +122,13 @@ def _takes_logits(op: CheckedOp, case: Case, key: Key) -> bool:
     return False
 
 
-def _findings(trial: Trial, where: str) -> Iterator[Finding]:
+def _failures(trial: Trial, where: str, is_meant: bool = True) -> Iterator[Failure]:
+    """They are only warnings, unless the op `is_meant` for such an input."""
     is_nan = has_nan(trial)
-    for finding in check_nan(trial) if is_nan else check_gradients(trial):
-        if isinstance(finding, Failure) and is_nan:
-            summary = finding.summary.replace("where the op is finite", where)
-            yield replace(finding, summary=summary, help=_HELP)
-        elif isinstance(finding, Failure):
-            yield replace(finding, summary=f"{finding.summary} {where}")
+    for item in failures_in(check_nan(trial) if is_nan else check_gradients(trial)):
+        summary = f"{item.summary.removesuffix(' where the op is finite')} {where}"
+        help = _HELP if is_nan else item.help
+        yield replace(item, summary=summary, help=help, is_warning=not is_meant)
 
 
 def _masked(case: Case, keys: Sequence[Key], dim: int | None) -> Case:
@@ -136,24 +143,21 @@ def _masked(case: Case, keys: Sequence[Key], dim: int | None) -> Case:
 
 
 def _unmasked(op: CheckedOp, trial: Trial) -> list[Tensor]:
-    return list(
-        filter(is_inexact, call(op, trial.case, copies_of(trial.tensors)).values())
-    )
+    return inexact_in(call(op, trial.case, copies_of(trial.tensors)))
 
 
 def _check_drawn(corpus: Corpus, case: Case) -> Iterator[Finding]:
     op = corpus.op
-    keys = [key for key, item in inexact_of(case.arguments).items() if item.numel()]
     # Most ops were never meant for infinities. One that copes with a single one is.
     coping = []
-    for key in keys[:MAX_KEYS_ALONE]:
+    for key in case.filled[:MAX_KEYS_ALONE]:
         if not (trial := _trial(corpus, _masked(case, [key], None))):
             continue
-        found = _findings(trial, f"where `{key}` holds -inf")
+        where = f"where `{key}` holds -inf"
         outputs = _unmasked(op, trial)
         if not has_nan(trial):
             coping.append(key)
-            yield from found
+            yield from _failures(trial, where)
         elif _takes_logits(op, case, key) and any(
             at.isfinite().any() for at in outputs
         ):
@@ -163,26 +167,21 @@ def _check_drawn(corpus: Corpus, case: Case) -> Iterator[Finding]:
             is_meant = is_own and (
                 not op.is_all_derived or _is_finite_by_autograd(trial)
             )
-            yield from found if is_meant else _as_warnings(found)
+            yield from _failures(trial, where, is_meant)
         elif is_finite(outputs) and _is_finite_by_autograd(trial):
-            yield from _as_warnings(found)
+            yield from _failures(trial, where, is_meant=False)
     rank = max((case.tensors[key].dim() for key in coping), default=0)
-    for group in [[key] for key in coping] + [coping] * (len(coping) > 1):
+    for group in alone_and_together(coping):
         names = " and ".join(f"`{key}`" for key in group)
         for dim in range(-1, -max(rank, 1) - 1, -1):
             if trial := _trial(corpus, _masked(case, group, dim)):
-                found = _findings(trial, f"for a row of -inf in {names}")
+                where = f"for a row of -inf in {names}"
                 # A derived op, or one that is infinite there, need be no better
                 # than PyTorch's own.
                 is_meant = _is_finite_by_autograd(trial) or (
                     is_finite(_unmasked(op, trial)) and not op.is_all_derived
                 )
-                yield from found if is_meant else _as_warnings(found)
-
-
-def _as_warnings(findings: Iterator[Finding]) -> Iterator[Finding]:
-    failures = (item for item in findings if isinstance(item, Failure))
-    return (replace(item, is_warning=True) for item in failures)
+                yield from _failures(trial, where, is_meant)
 
 
 def sweep_infinities(corpus: Corpus) -> Iterator[Finding]:
@@ -191,7 +190,7 @@ def sweep_infinities(corpus: Corpus) -> Iterator[Finding]:
         case = replace(base.case.with_arguments(base.named), frozen=frozen)
         is_given = any(item.isinf().any() for item in inexact_of(base.named).values())
         if is_given and (trial := _trial(corpus, case)):
-            yield from _findings(trial, "where a sample holds an infinity")
+            yield from _failures(trial, "where a sample holds an infinity")
     for case in () if corpus.op.domain else corpus.thorough[:_NUM_CASES]:
         if not case.is_complex:
             yield from _check_drawn(corpus, case)

@@ -12,6 +12,7 @@ from derivgen.verify.checks.findings import (
     Finding,
     Passed,
     Skipped,
+    failures_in,
     is_random,
     is_refusal,
     raised,
@@ -46,7 +47,7 @@ def check_second_derivative(trial: Trial) -> Iterator[Finding]:
         return
     try:
         findings = list(_compare(trial, keys))
-        if len(keys) > 1 and any(isinstance(item, Failure) for item in findings):
+        if len(keys) > 1 and failures_in(findings):
             # One at a time, to tell whose formula it is.
             findings = [item for key in keys for item in _compare(trial, [key])]
     except Exception as error:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from derivgen.verify import budget
@@ -22,7 +21,9 @@ from derivgen.verify.checks.findings import (
     Finding,
     Skipped,
     domain_fails,
+    failures_in,
     guarded,
+    has_errors,
 )
 from derivgen.verify.checks.gradients import check_backward_runs, check_gradients
 from derivgen.verify.checks.nans import check_nan, has_nan
@@ -59,7 +60,7 @@ def _check_unwritten(trial: Trial) -> Iterator[Finding]:
 
 def _check_new_nan(trial: Trial) -> Iterator[Finding]:
     """A long product underflows, and autograd then gives NaN too."""
-    found = [item for item in check_nan(trial) if isinstance(item, Failure)]
+    found = failures_in(check_nan(trial))
     if found and (not trial.op.traced or not has_nan(trial.of(trial.op.traced))):
         yield from found
 
@@ -73,7 +74,7 @@ def _overflow(trial: Trial) -> str:
 
 def _check_tangents(trial: Trial) -> Iterator[Finding]:
     found = list(check_tangents(trial))
-    if not (_errors(found) and domain_fails(check_tangents, trial)):
+    if not (has_errors(found) and domain_fails(check_tangents, trial)):
         yield from found
 
 
@@ -94,16 +95,14 @@ def _checks(trial: Trial, size: int) -> Iterator[tuple[Check, Trial]]:
         yield check_repeats, trial.inside
 
 
+@dataclass
 class _Ladder:
     """One growth, from size to size."""
 
-    def __init__(
-        self, corpus: Corpus, growth: Growth, siblings: Sequence[Growth], number: int
-    ) -> None:
-        self.corpus = corpus
-        self.growth = growth
-        self.siblings = siblings
-        self.number = number
+    corpus: Corpus
+    growth: Growth
+    siblings: Sequence[Growth]
+    number: int
 
     def _case(self, size: int) -> Case | str:
         """Or why there is none."""
@@ -164,7 +163,7 @@ class _Ladder:
         growth = self.growth
         if size % 2 and not growth.size % 2:
             even = self._at(size + 1)
-            if not isinstance(even, str) and not _errors(even):
+            if not isinstance(even, str) and not has_errors(even):
                 self.growth = replace(growth, step=2)
                 return "an odd size"
         return "a repeated index" * self._fails_for_repeats(size)
@@ -174,7 +173,7 @@ class _Ladder:
         if growth.size == 1:  # Too short to repeat, so the grown one is made distinct.
             case = with_distinct_indices(growth, growth.resized(growth.case, size))
             drawn = drawer.redrawn(case) if growth.indices else None
-            return bool(drawn and not _errors(self._findings(drawn, 0)))
+            return bool(drawn and not has_errors(self._findings(drawn, 0)))
         tensors = growth.case.tensors
         repeated = {
             key: tensors[key].narrow(dim, 0, 1).expand_as(tensors[key]).contiguous()
@@ -182,7 +181,7 @@ class _Ladder:
             if dim is not None and key in growth.indices
         }
         drawn = drawer.redrawn(growth.case.with_tensors(repeated)) if repeated else None
-        return bool(drawn and _errors(self._findings(drawn, 0)))
+        return bool(drawn and has_errors(self._findings(drawn, 0)))
 
     def climb(self, limit: int, deadline: float) -> Iterator[Finding]:
         corpus, first = self.corpus, self.growth
@@ -195,7 +194,7 @@ class _Ladder:
                 return
             seconds.append(time.process_time() - start)
             is_first = size == first.sizes()[0] and corpus.op.samples
-            excuse = self._excuse(size) if is_first and _errors(found) else ""
+            excuse = self._excuse(size) if is_first and has_errors(found) else ""
             for finding in found:
                 yield _placed(finding, f"when {first} has size {size}", excuse)
             if excuse and self.growth is first:
@@ -203,10 +202,6 @@ class _Ladder:
             corpus.reached[first] = size
             if not budget.may_double(seconds):
                 deadline = 0
-
-
-def _errors(findings: Sequence[Finding]) -> bool:
-    return any(isinstance(item, Failure) and not item.is_warning for item in findings)
 
 
 def _placed(finding: Finding, when: str, excuse: str = "") -> Finding:
@@ -275,26 +270,24 @@ def _sweep_threads(corpus: Corpus) -> Iterator[Finding]:
         limit = min(corpus.reached.get(growth, 0), _MAX_THREADED_SIZE)
         for size in [at for at in growth.sizes() if at <= limit][-1:]:
             case = enlarged(corpus.drawer, growth, size, growths)
-            trial = corpus.trial(corpus.drawer.redrawn(case))
-            with budget.threads(2):
-                for at in (
-                    guarded(check_repeats, trial.inside, "sizes") if trial else ()
-                ):
-                    if isinstance(at, Failure):
-                        yield _placed(at, f"when {growth} has size {size}")
+            if trial := corpus.trial(corpus.drawer.redrawn(case)):
+                with budget.threads(2):
+                    for item in failures_in(
+                        guarded(check_repeats, trial.inside, "sizes")
+                    ):
+                        yield _placed(item, f"when {growth} has size {size}")
 
 
 def sweep_offsets(corpus: Corpus) -> Iterator[Finding]:
     op = corpus.op
     check = partial(check_strides, layouts=FAR_LAYOUTS)
     for base in () if op.original else corpus.shapes:
-        trial = corpus.trial(corpus.drawer.redrawn(base.case) or base.case)
-        with budget.limited_memory(op.device) if trial else nullcontext():
+        if not (trial := corpus.trial(corpus.drawer.redrawn(base.case) or base.case)):
+            continue
+        with budget.limited_memory(op.device):
             corpus.announce(base.case, " with offsets past 2^31")
-            found = list(guarded(check, trial.inside, "sizes")) if trial else []
+            found = failures_in(guarded(check, trial.inside, "sizes"))
         for finding in found:
-            if not isinstance(finding, Failure):
-                continue
             if budget.is_out_of_memory(finding.evidence):
                 yield Skipped(f"offsets past 2^31: {_NO_MEMORY}")
             else:

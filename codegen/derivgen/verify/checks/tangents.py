@@ -21,10 +21,10 @@ from derivgen.verify.checks.findings import (
     reason_of,
 )
 from derivgen.verify.inputs.cases import (
-    MAX_KEYS_ALONE,
     Key,
     Kind,
     Tensors,
+    alone_and_together,
     shown,
     shown_first,
     shown_mismatch,
@@ -81,8 +81,8 @@ def check_tangents(trial: Trial) -> Iterator[Finding]:
         key: trial.weight_like(trial.tensors[key], sampler) for key in trial.tracked
     }
     # Alone too, since a formula then meets tangents that are missing.
-    alone = [{key: tangent} for key, tangent in every.items()] if len(every) > 1 else []
-    for tangents in (*alone[:MAX_KEYS_ALONE], every):
+    for keys in alone_and_together(trial.tracked):
+        tangents = {key: every[key] for key in keys}
         given, failure = copies_of(tangents), partial(_failure, trial, tangents, None)
         try:
             found = _push_forward(trial, given)
@@ -99,7 +99,7 @@ def check_tangents(trial: Trial) -> Iterator[Finding]:
                 return
         for key, tangent in found.items():
             yield from _compare(trial, tangents, key, tangent)
-        if tangents is every and trial.case.kind is Kind.THOROUGH:
+        if keys == trial.tracked and trial.case.kind is Kind.THOROUGH:
             yield from _compare_transposed(trial, every, found)
 
 

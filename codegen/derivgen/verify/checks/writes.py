@@ -35,13 +35,9 @@ def check_writes(trial: Trial) -> Iterator[Finding]:
     run = trial.run()
     inputs = {at: trial.tensors[at] for at in run.given if at.name not in trial.mutated}
     for name, change in _changes(run.given, inputs, str):
-        summary, help = (
-            f"the forward overwrites `{name}`",
-            "write to a copy, or declare the write",
-        )
-        yield Failure(
-            _WRITE, Place("forward"), summary, change, trial.describe({}), help
-        )
+        summary, given = f"the forward overwrites `{name}`", trial.describe({})
+        help = "write to a copy, or declare the write"
+        yield Failure(_WRITE, Place("forward"), summary, change, given, help)
         return
     outputs, weights = copies_of(run.outputs), copies_of(trial.weights)
     first = copies_of(run.gradients(weights))

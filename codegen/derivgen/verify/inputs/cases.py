@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, NamedTuple
@@ -63,6 +63,11 @@ class Case:
         return tensors_of(self.arguments)
 
     @property
+    def filled(self) -> list[Key]:
+        """The floating and complex tensors that have elements."""
+        return [key for key, item in inexact_of(self.arguments).items() if item.numel()]
+
+    @property
     def is_complex(self) -> bool:
         return any(tensor.is_complex() for tensor in self.tensors.values()) or any(
             isinstance(value, complex) for value in self.arguments.values()
@@ -104,6 +109,10 @@ def placed(arguments: Arguments, tensors: Mapping[Key, Any]) -> dict[str, Any]:
     return result
 
 
+def alone_and_together(keys: Sequence[Key]) -> list[list[Key]]:
+    return [[key] for key in keys[:MAX_KEYS_ALONE]] + [list(keys)] * (len(keys) > 1)
+
+
 def shown_number(number: complex) -> str:
     if isinstance(number, bool):
         return str(number)
@@ -141,10 +150,8 @@ def shown_element(name: object, tensor: Tensor, flat_position: int) -> str:
 
 
 def shown_mismatch(name: object, actual: Tensor, at: Mismatch, source: str) -> str:
-    where, found = (
-        shown_element(name, actual, at.position),
-        actual.flatten()[at.position],
-    )
+    where = shown_element(name, actual, at.position)
+    found = actual.flatten()[at.position]
     expected = f"{shown_number(at.expected)} ({at.source or source})"
     return f"at {where}: expected {expected}, actual {shown_number(found.item())}"
 

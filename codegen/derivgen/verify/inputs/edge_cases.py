@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 
 import torch
 from torch import Tensor
@@ -16,9 +16,8 @@ from derivgen.ir import types
 from derivgen.verify import tensors
 from derivgen.verify.dispatch_modes import Threshold, Thresholds
 from derivgen.verify.inputs.cases import Case, Kind, outline
-from derivgen.verify.inputs.drawing import Drawer
 from derivgen.verify.inputs.options import choices_for, is_dimension
-from derivgen.verify.inputs.variations import Base, Variations
+from derivgen.verify.inputs.variations import Variations
 from derivgen.verify.op import Parameter
 from derivgen.verify.tensors import Domain, is_index
 from derivgen.verify.trial import Trial
@@ -31,10 +30,6 @@ _UNNAMED_WORD = "other"
 
 
 class Edges(Variations):
-    def __init__(self, drawer: Drawer, bases: Sequence[Base]) -> None:
-        super().__init__(drawer, bases)
-        self.first = self.varied[0]
-
     def __iter__(self) -> Iterator[Case]:
         if not self.has_samples:
             yield from self.ranks()
@@ -55,27 +50,26 @@ class Edges(Variations):
         yield self.first.case
         for item in self.op.parameters:
             if item.type.base in (types.BOOL, types.STR):
-                changes = ({item.name: at} for at in self._others(self.first, item)[:3])
-                yield from filter(None, (self._with(self.first, at) for at in changes))
+                yield from self._settings_of(item)
 
     def ranks(self) -> Iterator[Case]:
         """Four and five dimensions, which also get the channels-last layouts."""
         for shape in ((2, 3, 4, 2), (2, 3, 2, 4, 2)):
             grown = (self._with_rank(base.case, shape) for base in self.bases)
-            for case in islice(filter(None, grown), 2):
+            for case in islice(chain.from_iterable(grown), 2):
                 yield replace(case, kind=Kind.THOROUGH)
 
-    def _with_rank(self, case: Case, shape: Sequence[int]) -> Case | None:
+    def _with_rank(self, case: Case, shape: Sequence[int]) -> list[Case]:
         rank = max(tensor.dim() for tensor in case.tensors.values())
         if rank > len(shape) or not all(at.numel() for at in case.tensors.values()):
-            return None
+            return []
         leading = shape[: len(shape) - rank]
         changes = {
             key: tensor.expand(*leading, *tensor.shape).contiguous()
             for key, tensor in case.tensors.items()
             if tensor.dim() == rank and leading
         }
-        return self._with(Base(case.with_tensors(changes)), {})
+        return self._with(case.with_tensors(changes))
 
     def _other_values(self, parameter: Parameter) -> Iterator[object]:
         type = parameter.type.required
@@ -106,8 +100,8 @@ class Edges(Variations):
             for value in self._other_values(parameter):
                 for others in [{}, *flags[:2]]:
                     changes = {name: value, **others}
-                    cases = (self._with(base, changes) for base in bases)
-                    yield from islice(filter(None, cases), 2)
+                    cases = (self._with(base.case, changes) for base in bases)
+                    yield from islice(chain.from_iterable(cases), 2)
 
     def labels(self, case: Case, tested: Sequence[int]) -> Iterator[Case]:
         """A label that the op ignores, planted among the others."""
@@ -135,15 +129,13 @@ class Edges(Variations):
                 for count in sorted({1, tensor.numel() - 1, tensor.numel()} - {0, -1}):
                     planted = tensor.clone(memory_format=torch.contiguous_format)
                     planted.view(-1)[-count:] = value
-                    base = Base(setting.with_tensors({key: planted}))
-                    yield from filter(None, [self._with(base, {})])
+                    yield from self._with(setting.with_tensors({key: planted}))
 
     def _either_sign(
         self, case: Case, domain: Domain, oddity: str = ""
     ) -> Iterator[Case]:
         for signed in (domain, domain._replace(sign=1)):
-            change = partial(self.sampler.like, domain=signed)
-            found = list(self._changed(case, Kind.EDGE, change))
+            found = list(self._changed(case, Kind.EDGE, self._drawing(signed)))
             yield from (replace(item, oddity=oddity) for item in found)
             if found:
                 return
@@ -177,13 +169,11 @@ class Edges(Variations):
     def masked_rows(self, case: Case) -> Iterator[Case]:
         """A row that a mask leaves out whole, whichever value means that."""
         for key, mask in case.tensors.items():
-            for value in (
-                (True, False) if mask.dtype == torch.bool and mask.numel() else ()
-            ):
+            is_mask = mask.dtype == torch.bool and mask.numel()
+            for value in (True, False) if is_mask else ():
                 changed = mask.clone()
                 changed[(-1,) * (mask.dim() - 1)] = value
-                base = Base(case.with_tensors({key: changed}))
-                yield from filter(None, [self._with(base, {})])
+                yield from self._with(case.with_tensors({key: changed}))
 
     def two_zeros(self, case: Case) -> Iterator[Case]:
         """In one row, where a product's gradient has a case of its own."""

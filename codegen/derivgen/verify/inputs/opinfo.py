@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from derivgen.verify.budget import threads
+from derivgen.verify.inputs.cases import outline
 from derivgen.verify.tensors import is_inexact
 
 _DTYPES = (torch.float64, torch.complex128)
@@ -56,14 +57,6 @@ def record_calls(
 
 def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
     return (at for at in tree_leaves(list(values)) if isinstance(at, Tensor))
-
-
-def _outline(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return (tuple(value.shape), value.dtype)
-    if isinstance(value, list | tuple):
-        return tuple(map(_outline, value))
-    return repr(value)
 
 
 class _Recorder(TorchDispatchMode):
@@ -126,17 +119,16 @@ class _Recorder(TorchDispatchMode):
                 roots = _requiring_grad([outputs])
                 if not roots:
                     break
-                gradients = [self.gradient_for(root) for root in roots]
+                gradients = [
+                    torch.randn(root.shape, dtype=root.dtype, requires_grad=True)
+                    for root in roots
+                ]
                 arguments = _requiring_grad(arguments)
                 outputs = torch.autograd.grad(
                     roots, arguments, gradients, create_graph=True, allow_unused=True
                 )
                 arguments += gradients
         return num_before is not None and self.num_recorded > num_before
-
-    @staticmethod
-    def gradient_for(output: Tensor) -> Tensor:
-        return torch.randn(output.shape, dtype=output.dtype, requires_grad=True)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -150,14 +142,12 @@ class _Recorder(TorchDispatchMode):
         is_complex = any(tensor.is_complex() for tensor in tensors)
         group = self.found[name][is_foreign, is_complex]
         capacity = self.limit * (1 if is_foreign else 3)
-        if len(group) >= capacity or not _are_usable(tensors):
-            return func(*args, **kwargs)
-        outline = _outline((args, sorted(kwargs.items())))
-        if outline in group:
+        is_wanted = len(group) < capacity and _are_usable(tensors)
+        if not is_wanted or (key := outline([args, sorted(kwargs.items())])) in group:
             return func(*args, **kwargs)
         call = RecordedCall(*tree_map_only(Tensor, _copy, (tuple(args), kwargs)))
         result = func(*args, **kwargs)
-        group[outline] = call
+        group[key] = call
         self.num_recorded += 1
         return result
 

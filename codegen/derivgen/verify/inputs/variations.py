@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, product
+from itertools import chain, islice, product
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -13,7 +13,14 @@ import torch
 from torch import Tensor
 
 from derivgen.ir import types
-from derivgen.verify.inputs.cases import MAX_KEYS_ALONE, Case, Key, Kind, inexact_of
+from derivgen.verify.inputs.cases import (
+    MAX_KEYS_ALONE,
+    Case,
+    Key,
+    Kind,
+    alone_and_together,
+    inexact_of,
+)
 from derivgen.verify.inputs.drawing import Drawer, in_dtype
 from derivgen.verify.inputs.options import Choice, choices_for, is_dimension
 from derivgen.verify.op import Arguments, Parameter
@@ -73,11 +80,6 @@ def distinct_bases(bases: Sequence[Base]) -> list[Base]:
     return [by_ranks[ranks] for ranks in chosen]
 
 
-def _alone_and_together(case: Case) -> list[list[Key]]:
-    keys = [key for key, tensor in inexact_of(case.arguments).items() if tensor.numel()]
-    return [[key] for key in keys[:MAX_KEYS_ALONE]] + [keys] * (len(keys) > 1)
-
-
 class Variations:
     def __init__(self, drawer: Drawer, bases: Sequence[Base]) -> None:
         self.drawer = drawer
@@ -90,6 +92,7 @@ class Variations:
             self.varied = filled[:: -(-len(filled) // _NUM_VARIED)]
         else:
             self.varied = filled[:1]
+        self.first = self.varied[0]
 
     def __iter__(self) -> Iterator[Case]:
         """Ordinary cases first, so that a plain mistake is reported as one."""
@@ -138,9 +141,10 @@ class Variations:
             return choices_for(self.op, parameter)
         return [Choice(None)] if parameter.type.is_optional else []
 
-    def _with(self, base: Base, changes: Changes, oddity: str = "") -> Case | None:
-        case = self.drawer.case({**base.case.arguments, **changes})
-        return self.drawer.redrawn(replace(case, oddity=oddity))
+    def _with(self, case: Case, changes: Mapping[str, object] = {}) -> list[Case]:
+        """`case` with `changes` and new values. Empty if the forward takes none."""
+        found = self.drawer.redrawn(self.drawer.case({**case.arguments, **changes}))
+        return [found] if found else []
 
     def options(self) -> Iterator[Case]:
         """Each argument's other values, one argument at a time."""
@@ -150,12 +154,13 @@ class Variations:
             is_shaping = parameter.type.base not in (types.FLOAT, types.SCALAR)
             for value, oddity in self._choices(parameter) if open_bases else ():
                 changed = (
-                    self._with(base, {name: value}, oddity)
+                    replace(case, oddity=oddity)
                     for base in open_bases
                     if not _is_same(base.case.arguments[name], value)
+                    for case in self._with(base.case, {name: value})
                 )
                 count = _NUM_SHAPES_PER_OPTION if is_shaping and not oddity else 1
-                cases = list(islice(filter(None, changed), count))
+                cases = list(islice(changed, count))
                 is_new = not _is_same(open_bases[0].case.arguments[name], value)
                 if is_new and not (cases or self.has_samples or oddity):
                     # It may want other shapes.
@@ -177,9 +182,8 @@ class Variations:
                 for dim in range(first.dim())
                 if first.numel()
             ]
-            yield from filter(
-                None, (self._with(base, {name: value}) for value in ([first], *uneven))
-            )
+            for value in ([first], *uneven):
+                yield from self._with(base.case, {name: value})
 
     def combinations(self) -> Iterator[Case]:
         """Several arguments changed at once: on the first shape, and then on any."""
@@ -196,7 +200,7 @@ class Variations:
             changes = {name: value for part in parts for name, value in part.items()}
             # `options` makes each single change on the first few shapes.
             if len(changes) > (index < _NUM_SHAPES_PER_OPTION):
-                yield from filter(None, [self._with(self.bases[index], changes)])
+                yield from self._with(self.bases[index].case, changes)
 
     def _alternatives(self, base: Base) -> list[list[Changes]]:
         """For each argument that may vary: no change, and each change."""
@@ -222,7 +226,7 @@ class Variations:
     ) -> Iterator[Case]:
         """With `change` made to each tensor and to all. If all is refused, to each anyway."""
         values = case.tensors
-        for keys in reversed(_alone_and_together(case)):
+        for keys in reversed(alone_and_together(case.filled)):
             changed = self.drawer.case(
                 case.with_tensors({key: change(values[key]) for key in keys}).arguments
             )
@@ -258,26 +262,21 @@ class Variations:
 
     def zeros_with_options(self) -> Iterator[Case]:
         """A flag, a word or a dimension may choose the branch that lacks a guard."""
-        base = self.varied[0]
         for item in self.op.parameters:
             chooses = item.type.base in (types.BOOL, types.STR, types.TENSOR)
-            for value in (
-                self._others(base, item)[:3] if chooses or is_dimension(item) else ()
-            ):
-                if case := self._with(base, {item.name: value}):
-                    yield from self._changed(
-                        case, Kind.SPECIAL, torch.zeros_like, False
-                    )
+            chooses |= is_dimension(item)
+            for case in self._settings_of(item) if chooses else ():
+                yield from self._changed(case, Kind.SPECIAL, torch.zeros_like, False)
 
-    def _with_complex(self, case: Case, keys: Collection[Key]) -> Case | None:
-        inexact = inexact_of(case.arguments).items()
-        changed = {
-            key: in_dtype(tensor, self.drawer.dtype, key in keys)
-            for key, tensor in inexact
-        }
-        return self.drawer.redrawn(
-            self.drawer.case(case.with_tensors(changed).arguments)
-        )
+    def _settings_of(self, parameter: Parameter) -> Iterator[Case]:
+        """The first case, with a few other values of one argument."""
+        for value in self._others(self.first, parameter)[:3]:
+            yield from self._with(self.first.case, {parameter.name: value})
+
+    def _with_complex(self, case: Case, keys: Collection[Key]) -> list[Case]:
+        inexact, dtype = inexact_of(case.arguments).items(), self.drawer.dtype
+        changed = {key: in_dtype(item, dtype, key in keys) for key, item in inexact}
+        return self._with(case.with_tensors(changed))
 
     def complex(self, options: Sequence[Case]) -> Iterator[Case]:
         """Every tensor complex, each alone complex, and each alone real."""
@@ -293,14 +292,13 @@ class Variations:
                 self._with_complex(base.case, keys)
                 for keys in dict.fromkeys(map(tuple, mixes))
             )
-            for position, case in enumerate(filter(None, mixed)):
+            for position, case in enumerate(chain.from_iterable(mixed)):
                 yield case if position else replace(case, kind=Kind.THOROUGH)
                 if not position:
                     yield from self.zeros(case)
                 for name, type, *_ in self.op.parameters:
                     if type.required == types.SCALAR and name not in base.named:
-                        changed = self._with(Base(case), {name: 0.7 - 1.2j})
-                        yield from filter(None, [changed])
+                        yield from self._with(case, {name: 0.7 - 1.2j})
         others = [
             base.case
             for base in self.bases
@@ -309,10 +307,8 @@ class Variations:
         others = others[:: -(-len(others) // 8) or 1] + [
             case for case in options if case.kind is Kind.THOROUGH
         ]
-        yield from filter(
-            None,
-            (self._with_complex(case, inexact_of(case.arguments)) for case in others),
-        )
+        for case in others:
+            yield from self._with_complex(case, inexact_of(case.arguments))
 
 
 def _is_same(present: object, value: object) -> bool:
