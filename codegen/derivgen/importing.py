@@ -13,6 +13,7 @@ from types import ModuleType
 
 from derivgen.api import generate, listed, load
 from derivgen.compile.runtime_cache import cache_folder
+from derivgen.compile.shared_library import CompileError, compile_library
 from derivgen.errors import UsageError
 from derivgen.frontend.files import AnyPath
 from derivgen.output.files import locked
@@ -89,8 +90,6 @@ def _load_library(
     namespace: str, output: Path, sources: list[Path], include_dirs: list[Path]
 ) -> ModuleType:
     import torch
-
-    from derivgen.compile.shared_library import CompileError, compile_library
 
     ops: ModuleType = getattr(torch.ops, namespace)
     is_served = hasattr(ops, "_derivgen_python") or hasattr(ops, "_derivgen_cpp")

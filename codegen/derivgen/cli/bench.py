@@ -16,7 +16,7 @@ from derivgen.cli import common
 from derivgen.cli.build import check_paths
 from derivgen.cli.formats.terminal import printable
 from derivgen.cli.generate import blaming_templates, result_stream
-from derivgen.cli.verify import add_library_arguments, library_options, seconds_of, show
+from derivgen.cli.verify import add_library_arguments, library_options, seconds_of
 from derivgen.diagnostics import has_errors
 from derivgen.errors import SpecError
 from derivgen.ir.spec import ConcreteCall
@@ -70,14 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--shape", _shape, "TENSOR=SIZES", "a tensor's sizes, as in weight=D,3"),
         ("--constant", str, "TENSOR", "a tensor that needs no gradient"),
     ):
-        add(
-            flag,
-            type=type,
-            action="append",
-            default=[],
-            metavar=metavar,
-            help=f"{help}; repeatable",
-        )
+        common.add_repeatable(parser, flag, metavar, help, type=type)
     add(
         "--elements",
         type=_count,
@@ -116,7 +109,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.elements,
     )
     try:
-        with closing(Session(compiled, options, show)) as session:
+        with closing(Session(compiled, options, common.show_progress)) as session:
             results = list(_results(session, calls, arguments))
     except SpecError as error:
         return common.report(error.diagnostics, arguments.format)
@@ -141,7 +134,7 @@ def _results(
     settings = Settings(arguments.dtype, arguments.threads, arguments.constant, limit)
     pairs = [(name, call) for name, own in calls.items() for call in own]
     for number, (name, call) in enumerate(pairs, 1):
-        show(f"[{number}/{len(pairs)}] {name}")
+        common.show_progress(f"[{number}/{len(pairs)}] {name}")
         found = {
             "error": "no sizes were found that suit its formulas, `--size` and `--shape`"
         }

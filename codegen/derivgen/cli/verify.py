@@ -29,25 +29,7 @@ from derivgen.verify.process.session import Session
 from derivgen.verify.results import Report
 from derivgen.verify.table import table_lines
 
-# With the spec, `--op` and `--seed`, the flags that decide a run.
-_REPEATED = {
-    "namespace": "--namespace",
-    "keep_going": "--keep-going",
-    "quick": "--quick",
-    "helpers": "--helpers",
-    "header": "--header",
-    "extra_key": "--extra-key",
-    "ignore": "--ignore",
-    "entries_key": "--entries-key",
-    "native_functions": "--native-functions",
-    "templates": "--templates",
-    "no_fuse": "--no-fuse",
-    "triton": "--triton",
-    "imports": "--import",
-    "source": "--source",
-    "include_dirs": "-I",
-    "build_dir": "--build-dir",
-}
+_NOT_REPEATED = ("spec", "op", "seed", "format", "strict")
 
 
 def seconds_of(text: str) -> float:
@@ -90,14 +72,8 @@ def add_library_arguments(parser: argparse.ArgumentParser, default_target: str) 
         default=default_target,
         help=f"the back end to run (default: {default_target})",
     )
-    parser.add_argument(
-        "--import",
-        dest="imports",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module or a shared library that defines the user's ops; repeatable",
-    )
+    help = "a module or a shared library that defines the user's ops"
+    common.add_repeatable(parser, "--import", "MODULE", help, dest="imports")
     add_template_arguments(parser)
     add_source_arguments(parser)
     parser.add_argument(
@@ -123,20 +99,18 @@ def library_options(arguments: argparse.Namespace) -> Options:
 
 
 def _command(arguments: argparse.Namespace, name: str) -> str:
+    """What repeats the run for one op: each flag that is set, and decides a result."""
     words = ["derivgen", "verify", arguments.spec, "--op", name]
     words += ["--seed", str(arguments.seed)]
-    for flag in ("target", "device", "timeout"):
-        if (value := getattr(arguments, flag)) != getattr(Options, flag):
-            words += [f"--{flag}", str(value)]
-    for attribute, flag in _REPEATED.items():
-        value = getattr(arguments, attribute)
-        for item in filter(None, value if isinstance(value, list) else [value]):
-            words += [flag] if item is True else [flag, str(item)]
+    parser = argparse.ArgumentParser(add_help=False)
+    add_arguments(parser)
+    for action in parser._actions:
+        value = getattr(arguments, action.dest)
+        if value != action.default and action.dest not in _NOT_REPEATED:
+            flag = action.option_strings[0]
+            for item in value if isinstance(value, list) else [value]:
+                words += [flag] if item is True else [flag, str(item)]
     return shlex.join(words)
-
-
-def show(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 class _Findings:
@@ -184,7 +158,7 @@ def _verify_all(
             if is_terminal:
                 print(f"\r{' ' * len(label)}\r", end="", file=sys.stderr, flush=True)
         if not is_terminal or report.verdict != "passed":
-            show(f"{label}: {report.verdict}")
+            common.show_progress(f"{label}: {report.verdict}")
         reports.append(report)
         findings.add(found)
     return reports
@@ -215,7 +189,7 @@ def run(arguments: argparse.Namespace) -> int:
         return findings.finish(diagnostics)
     findings.add(diagnostics)
     try:
-        with closing(Session(compiled, options, show)) as session:
+        with closing(Session(compiled, options, common.show_progress)) as session:
             reports = _verify_all(session, arguments, findings)
     except SpecError as error:
         return findings.finish(error.diagnostics)

@@ -113,11 +113,8 @@ class Drawer:
 
     def differentiates(self, case: Case) -> bool:
         self.op.announce(f"backward, on {outline(case.arguments)}")
-        try:
-            Trial(self.op, case).gradients  # noqa: B018
-        except Exception as error:
-            return is_refusal(error)
-        return True
+        error = Trial(self.op, case).backward_error()
+        return error is None or is_refusal(error)
 
     def has_gradients(self, case: Case, names: Collection[str]) -> bool:
         """Whether backward reaches these arguments. A forward may cast floats to indices."""

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import permutations
-from pathlib import Path
 
 from derivgen.diagnostics import Diagnostic, has_errors
 from derivgen.emit.python.formulas import FormulaPackage
@@ -66,12 +65,7 @@ class CompiledSpec:
         self.folders = rendered.folders
         # The package whose functions each `Source` names.
         self.formula_files = reader.package.files()
-        self._origins = rendered.origins
-
-    def compile_errors(self, log: str, folder: Path) -> list[Diagnostic]:
-        from derivgen.compile.tracing import trace_errors
-
-        return trace_errors(log, folder, self._origins, self.spec)
+        self.origins = rendered.origins
 
 
 def compile_spec(
@@ -132,6 +126,18 @@ def _spans(entry: ResolvedOp, device: str) -> dict[Place, Span]:
             Place("sample", str(at)): item.span for at, item in enumerate(op.samples)
         }
     return spans
+
+
+def _names_in(formula: Formula) -> list[str]:
+    return [node.name for node in formula.nodes if isinstance(node, syntax.Name)]
+
+
+def _forward_with_lets(op: Op) -> list[Formula]:
+    lets = {word.value: item.formula for item in op.lets for word in item.names}
+    found = [op.forward] if op.forward else []
+    for formula in found:
+        found += [lets.pop(name) for name in _names_in(formula) if name in lets]
+    return found
 
 
 def _comparands(formulas: Iterable[Formula]) -> Iterator[Comparand]:
@@ -260,19 +266,17 @@ class _EntryReader:
 
     def _helpers(self, formulas: Iterable[Formula]) -> list[Helper]:
         """Those that `formulas` name, directly or through what they call."""
+        ops = self.resolved.ops if self.resolved.spec.is_library_form else ()
         called: list[Op] = []
         found: list[Helper] = []
         pending = list(formulas)
         while pending:
-            nodes = pending.pop().nodes
-            names = {node.name for node in nodes if isinstance(node, syntax.Name)}
+            names = set(_names_in(pending.pop()))
             for helper in self.resolved.helpers:
                 if helper.schema.name in names and helper not in found:
                     found.append(helper)
                     pending += filter(None, [helper.body])
-            for entry in (
-                self.resolved.ops if self.resolved.spec.is_library_form else ()
-            ):
+            for entry in ops:
                 if entry.op.schema.name in names and entry.op not in called:
                     called.append(entry.op)
                     pending += [formula for formula, _ in entry.formulas()]
@@ -282,25 +286,15 @@ class _EntryReader:
         """Whether PyTorch's own ops are all that the forward runs."""
         if not entry.op.forward or entry.op.consumes:
             return entry.twin is not None
-        formulas = [entry.op.forward, *self._lets_of_forward(entry.op)]
+        formulas = _forward_with_lets(entry.op)
         return all(helper.body for helper in self._helpers(formulas))
-
-    def _lets_of_forward(self, op: Op) -> list[Formula]:
-        lets = {word.value: item.formula for item in op.lets for word in item.names}
-        found = [op.forward] if op.forward else []
-        for formula in found:
-            names = (
-                node.name for node in formula.nodes if isinstance(node, syntax.Name)
-            )
-            found += [lets.pop(name) for name in names if name in lets]
-        return found[1:]
 
     def _traced_forward(self, entry: ResolvedOp) -> Source | None:
         """The forward with no node, if autograd of it is the true derivative."""
         op = entry.op
         if not (op.forward and entry.forward and self._has_plain_forward(entry)):
             return None
-        formulas = [op.forward, *self._lets_of_forward(op)]
+        formulas = _forward_with_lets(op)
         formulas += [item.body for item in self._helpers(formulas) if item.body]
         # Autograd of a forward with `detach` is still what people would run in its place.
         words = ["needs_grad", "requires_grad", *["detach"] * (not self.is_timed)]

@@ -22,6 +22,7 @@ from derivgen.diagnostics import suggest
 from derivgen.errors import UsageError
 from derivgen.ir.schema import Argument, Schema
 from derivgen.verify.inputs.cases import Case, inexact_of, placed, tensors_of
+from derivgen.verify.inputs.opinfo import record_calls
 from derivgen.verify.op import Arguments, CheckedOp, Function, Parameter
 from derivgen.verify.process.jobs import Entry, Job, Source
 from derivgen.verify.results import Failure, Place, first_line
@@ -77,15 +78,11 @@ def _overload(namespace: str, schema: Schema) -> Any:
 
 @cache
 def _calls_of_all_ops() -> Mapping[str, Sequence[Any]]:
-    from derivgen.verify.inputs.opinfo import record_calls
-
     return record_calls(limit=_NUM_RECORDED_CALLS)
 
 
 def _recorded_samples(schema: Schema) -> list[dict[str, Any]]:
     """They do not depend on which other ops are verified, so `--op` repeats a run."""
-    from derivgen.verify.inputs.opinfo import record_calls
-
     name = schema.full_name
     try:
         own = record_calls([name], _NUM_RECORDED_CALLS, only_own=True)

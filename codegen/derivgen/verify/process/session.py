@@ -12,6 +12,8 @@ from tempfile import TemporaryDirectory
 
 from derivgen.checks.catalog.numerics import RULES
 from derivgen.checks.waivers import is_waived
+from derivgen.compile.shared_library import CompileError, compile_library
+from derivgen.compile.tracing import trace_errors
 from derivgen.diagnostics import Diagnostic
 from derivgen.errors import SpecError, UsageError
 from derivgen.output.files import locked, write_if_changed
@@ -51,8 +53,6 @@ class Session:
         write_output(output, namespace, self.compiled.folders)
         if options.target == "python":
             return generated
-        from derivgen.compile.shared_library import CompileError, compile_library
-
         self.progress(f"compiling the C++ nodes of `{namespace}`")
         try:
             return compile_library(
@@ -65,22 +65,19 @@ class Session:
             )
         except CompileError as error:
             self.progress(error.log)
-            diagnostics = self.compiled.compile_errors(error.log, generated)
-            raise SpecError(diagnostics) from None
+            origins, spec = self.compiled.origins, self.compiled.spec
+            raise SpecError(trace_errors(error.log, generated, origins, spec)) from None
 
     def start(self) -> Supervisor:
         """Writes and compiles the nodes, if that is still to do."""
-        try:
-            self._supervisor = self._supervisor or self._new_supervisor()
-        except BaseException:
-            self.close()
-            raise
+        if self._supervisor is None:
+            try:
+                self._supervisor = Supervisor(self.job(), self.options.timeout)
+            except BaseException:
+                self.close()
+                raise
+            self._cleanup.callback(self._supervisor.close)
         return self._supervisor
-
-    def _new_supervisor(self) -> Supervisor:
-        supervisor = Supervisor(self.job(), self.options.timeout)
-        self._cleanup.callback(supervisor.close)
-        return supervisor
 
     def job(self) -> Job:
         """Writes and compiles the nodes. They last until `close`."""
