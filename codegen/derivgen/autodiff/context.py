@@ -13,6 +13,7 @@ from derivgen.ir.graph import Analysis, Graph, variables_in
 from derivgen.ir.guards import Guards
 from derivgen.ir.loops import for_each
 from derivgen.ir.overloads import aten
+from derivgen.ir.schema import Schema
 from derivgen.ir.shapes import Dtypes, Shapes
 from derivgen.ir.spec import Helper, Op
 from derivgen.ir.values import (
@@ -48,6 +49,14 @@ def title_of(call: Value) -> str:
     if isinstance(call, OperatorCall) and call.callee:
         return f"`{call.callee.name}`"
     return f"`{call.schema.name if isinstance(call, Call) else call.operation}`"
+
+
+def schema_of(value: Value) -> Schema | None:
+    if isinstance(value, OperatorCall):
+        return value.callee.schema if value.callee else None
+    if isinstance(value, KernelCall):
+        return value.helper.schema
+    return value.schema if isinstance(value, Call) else None
 
 
 def is_opaque(value: Value) -> bool:

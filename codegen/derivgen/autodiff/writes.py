@@ -5,21 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from itertools import chain
 
-from derivgen.autodiff.context import CannotDerive, holds_tensors, title_of
+from derivgen.autodiff.context import CannotDerive, holds_tensors, schema_of, title_of
 from derivgen.ir.builders import metadata
 from derivgen.ir.facts import aliased_places, draws, kind_of, written_places
 from derivgen.ir.graph import Graph
 from derivgen.ir.overloads import aten
-from derivgen.ir.schema import Schema
-from derivgen.ir.values import (
-    Call,
-    KernelCall,
-    OperatorCall,
-    Value,
-    choice,
-    name_of,
-    rebuilt,
-)
+from derivgen.ir.values import Call, Value, choice, name_of, rebuilt
 from derivgen.ops.signatures import packaged_table
 
 
@@ -38,14 +29,6 @@ def out_of_place(call: Call) -> Call:
             if not schema.is_mutating:
                 return changed
     raise CannotDerive(f"{title_of(call)} has no derivative rule", call)
-
-
-def _schema(value: Value) -> Schema | None:
-    if isinstance(value, OperatorCall):
-        return value.callee.schema if value.callee else None
-    if isinstance(value, KernelCall):
-        return value.helper.schema
-    return value.schema if isinstance(value, Call) else None
 
 
 class Purified:
@@ -120,16 +103,16 @@ class Purified:
             then, otherwise = (
                 item.get(tensor, default if is_local else tensor) for item in outcomes
             )
-            if isinstance(then, CannotDerive) or isinstance(otherwise, CannotDerive):
-                self.contents[tensor] = (
-                    then if isinstance(then, CannotDerive) else otherwise
-                )
+            if isinstance(then, CannotDerive):
+                self.contents[tensor] = then
+            elif isinstance(otherwise, CannotDerive):
+                self.contents[tensor] = otherwise
             else:
                 self.contents[tensor] = self.graph.add(choice(test, then, otherwise))
         self._share(value, *filter(holds_tensors, branches))
 
     def _call(self, call: Value) -> None:
-        schema = _schema(call)
+        schema = schema_of(call)
         places = written_places(schema, call) if schema else []
         result: Value | CannotDerive
         try:

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 from derivgen.ir import types
 from derivgen.ir.conversions import default_of
 from derivgen.ir.schema import Argument, Schema
 from derivgen.ir.spec import Helper
-from derivgen.ir.values import Literal, Value, Variable, walk
-from derivgen.plan.model import Block, LibraryPlan, NodePlan, OperatorPlan
+from derivgen.ir.values import Literal, Value, Variable
+from derivgen.link.identifiers import key_of
+from derivgen.plan.model import (
+    LibraryPlan,
+    NodePlan,
+    OperatorPlan,
+    Slot,
+    variables_read,
+)
 from derivgen.plan.schemas import SCHEMA_KEYWORDS
-from derivgen.plan.statements import values_in
 
 # ATen calls with two operands that read better as operators, in either language.
 TENSOR_OPERATORS = {
@@ -86,6 +92,11 @@ def helper_titles(library: LibraryPlan) -> dict[Helper, str]:
     return titles
 
 
+def kernel_name(helper: Helper) -> str:
+    """Of the variable that holds the user's kernel, or the op that it stands for."""
+    return f"{key_of(helper)}_function"
+
+
 def claim_class_name(node: NodePlan, taken: set[str]) -> str:
     """A name for the node's class that is not in `taken`, and is then added to it."""
     name = node.name if node.name[0].isalpha() else f"Node{node.name}"
@@ -97,20 +108,29 @@ def claim_class_name(node: NodePlan, taken: set[str]) -> str:
 
 def position_sets(node: NodePlan) -> dict[str, tuple[int, ...]]:
     """Those that are not empty, by the name that both runtimes use, in C++'s order."""
-    names: tuple[str, ...] = (
-        "inputs",
-        "outputs",
-        "constants",
-        "arguments_read",
-        "outputs_read",
-    )
-    names += ("reused_gradients",)
-    return {name: positions for name in names if (positions := getattr(node, name))}
+    names = "inputs", "outputs", "constants", "arguments_read", "outputs_read"
+    found = {name: getattr(node, name) for name in (*names, "reused_gradients")}
+    return {name: positions for name, positions in found.items() if positions}
 
 
 def lent_by_name(operator: OperatorPlan) -> dict[str, tuple[int, ...]]:
     """`lent`, under the names that the dispatcher has for the helpers."""
     return {key and f"_{key}": positions for key, positions in operator.lent.items()}
+
+
+def private_schemas(operator: OperatorPlan) -> dict[str, str]:
+    found = {
+        "batched": operator.batched_schema,
+        "functional": operator.functional_schema,
+    }
+    return {name: schema_text(schema) for name, schema in found.items() if schema}
+
+
+def variables_saved(slots: Sequence[Slot]) -> set[Variable]:
+    """What it takes to fill `slots`."""
+    return variables_read(
+        (), *(part for at in slots for part in (at.condition, at.value))
+    )
 
 
 def hazards(operator: OperatorPlan) -> list[str]:
@@ -126,11 +146,6 @@ def word(literal: Value) -> str:
     """The name that a primitive's literal operand stands for."""
     assert isinstance(literal, Literal)
     return str(literal.value)
-
-
-def variables_read(block: Block, values: Iterable[Value | None] = ()) -> set[Variable]:
-    roots = (*values_in(block), *filter(None, values))
-    return {part for root in roots for part in walk(root) if isinstance(part, Variable)}
 
 
 def one_line(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 from collections.abc import Collection
 
-from derivgen.ir.values import Role, Variable
+from derivgen.ir.values import Role, Variable, of
 from derivgen.plan.model import OperatorPlan
 
 CPP_KEYWORDS = frozenset(
@@ -174,12 +174,10 @@ class Names:
         self._names: dict[tuple[Role, str], str] = {}
         self._taken: set[str] = set()
         # The schema's names come first, so they are the ones that stay as written.
-        for role, items in (Role.ARGUMENT, operator.schema.arguments), (
-            Role.OUTPUT,
-            operator.outputs,
-        ):
-            for item in items:
-                self.of(Variable(item.type, (), role, item.name))
+        for item in operator.schema.arguments:
+            self.of(of(Role.ARGUMENT, item))
+        for item in operator.outputs:
+            self.of(of(Role.OUTPUT, item))
 
     def of(self, variable: Variable) -> str:
         key = variable.role, variable.name

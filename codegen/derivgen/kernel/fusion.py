@@ -21,7 +21,6 @@ from derivgen.ir.values import (
     name_of,
     of,
     primitive,
-    walk,
 )
 from derivgen.kernel.calls import has_steps, needs_shapes, num_passes
 from derivgen.kernel.conditions import Conditions
@@ -36,9 +35,15 @@ from derivgen.kernel.specialization import (
 )
 from derivgen.link.bodies import body_of
 from derivgen.ops.signatures import AtenFunction, Flag
-from derivgen.plan.model import Function, LibraryPlan, NodePlan, OperatorPlan, Program
+from derivgen.plan.model import (
+    Function,
+    LibraryPlan,
+    NodePlan,
+    OperatorPlan,
+    Program,
+    parts_in,
+)
 from derivgen.plan.scheduling import schedule
-from derivgen.plan.statements import values_in
 
 _ANY_SIZE = 10_000  # In parts of expressions.
 _MAX_GROWTH = 5
@@ -264,7 +269,7 @@ def _with_kernels(function: Function, fuse: Callable[[], Program | None]) -> Fun
 
 
 def _size(function: Function) -> int:
-    return sum(1 for value in values_in(function.body) for _ in walk(value))
+    return sum(1 for _ in parts_in(function.body))
 
 
 def _names(first: str) -> Iterator[str]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from derivgen.ir import types
 from derivgen.ir.facts import is_zeros, kind_of
@@ -32,27 +32,17 @@ from derivgen.plan.consuming import with_reuse
 from derivgen.plan.model import (
     Assign,
     Block,
-    Function,
     If,
+    NodePlan,
     Program,
-    Slot,
     Statement,
     Step,
     result_variable,
 )
 from derivgen.plan.node import NodeFormulas, refuse
-from derivgen.plan.saving import Saving
+from derivgen.plan.saving import Saving, storage_reads
 from derivgen.plan.scheduling import pruned, schedule
 from derivgen.plan.zeros import with_missing_as_zeros
-
-
-class Backward(NamedTuple):
-    lacks_gradient: Value
-    function: Function
-    gradients: dict[Argument, Variable]
-    slots: tuple[Slot, ...]
-    is_costly: bool
-    obstacles: dict[Variable, str | None]
 
 
 def _result(argument: Argument) -> Variable:
@@ -60,11 +50,11 @@ def _result(argument: Argument) -> Variable:
     return result_variable(f"grad_{argument.name}", type)
 
 
-def plan_backward(node: NodeFormulas) -> Backward:
-    formulas = node.variant.gradients
+def plan_backward(node: NodeFormulas, plan: NodePlan) -> NodePlan:
+    op, formulas = node.op, node.variant.gradients
     incoming = [of(Role.GRADIENT, output) for output in node.outputs]
     hidden = [of(Role.GRADIENT, output) for output in node.guarded]
-    answered = [node.op.schema.by_name[name] for name in formulas]
+    answered = [op.schema.by_name[name] for name in formulas]
     gradients = {item: _result(item) for item in answered if item in node.inputs}
     missing = [
         item for item in node.inputs if item not in answered and item not in node.reborn
@@ -78,35 +68,44 @@ def plan_backward(node: NodeFormulas) -> Backward:
         list(map(needs, node.inputs)),
         list(map(is_present, incoming + tracked)),
     ]
-    saving = Saving(node.op, node.inputs)
+    saving = Saving(op, node.inputs)
 
     def prepared(program: Program) -> Program:
         program = pruned(saving.hoisted(with_missing_as_zeros(program)))
         return _with_contiguous(node, node.with_guards(program))
 
     programs = [prepared(node.program(steps, *facts))]
-    after: Block = ()
+    totals = {
+        result: _higher(node, item)
+        for item, result in gradients.items()
+        if item.name in node.variant.higher
+    }
     if node.variant.higher:
-        totals = {
-            item: _higher(node, item)
-            for item in gradients
-            if item.name in node.variant.higher
-        }
         some = list(map(is_present, tracked))
         programs.append(prepared(node.program(list(totals.values()), facts[0], some)))
     programs, obstacles = with_reuse(programs)
-    if node.variant.higher:
-        after = _added(
-            programs[1], tracked, {gradients[item]: totals[item] for item in totals}
-        )
+    after = _added(programs[1], tracked, totals) if node.variant.higher else ()
     program = replace(programs[0], before=tuple(_refusals(node, missing)), after=after)
-    return Backward(
-        all_of([negation(is_present(item)) for item in incoming + hidden + tracked]),
-        schedule(program),
-        gradients,
-        saving.slots(programs),
-        bool(missing) or any(map(_is_costly, formulas.values())),
-        obstacles,
+    function, slots = schedule(program), saving.slots(programs)
+    is_costly = bool(missing) or any(map(_is_costly, formulas.values()))
+    arguments = op.schema.arguments
+    return replace(
+        plan,
+        slots=slots,
+        lacks_gradient=all_of(
+            [negation(is_present(item)) for item in incoming + hidden + tracked]
+        ),
+        backward=function,
+        gradients={arguments.index(item): result for item, result in gradients.items()},
+        asks_engine=is_costly and len(node.inputs) > 1,
+        arguments_read=storage_reads(slots, Role.ARGUMENT, arguments),
+        outputs_read=storage_reads(slots, Role.OUTPUT, op.outputs),
+        obstacles=obstacles,
+        reused_gradients=tuple(
+            at
+            for at, item in enumerate(op.outputs)
+            if not obstacles.get(of(Role.GRADIENT, item), True)
+        ),
     )
 
 
@@ -147,26 +146,23 @@ def _in_domain(node: NodeFormulas, argument: Argument, gradient: Value) -> Value
     return matched
 
 
-def _refusals(node: NodeFormulas, missing: list[Argument]) -> list[Statement]:
-    title = node.title
+def _refusals(node: NodeFormulas, missing: list[Argument]) -> Iterator[Statement]:
     if node.refusal:
-        return [refuse(any_of([needs(item) for item in missing]), node.refusal)]
-    statements: list[Statement] = [
-        refuse(
+        yield refuse(any_of([needs(item) for item in missing]), node.refusal)
+        return
+    for output in node.guarded:
+        yield refuse(
             any_present([of(Role.GRADIENT, output)]),
-            f"{title} has no derivative through its hidden `{output.name}`; "
+            f"{node.title} has no derivative through its hidden `{output.name}`; "
             f"use `grad_{output.name}` in its formulas",
         )
-        for output in node.guarded
-    ]
     for argument in missing:
         name = argument.name
-        message = (
-            f"{title} has no formula for `{name}`; add `{name}: FORMULA` "
-            f"or `{name}: non_differentiable`"
+        yield refuse(
+            needs(argument),
+            f"{node.title} has no formula for `{name}`; add `{name}: FORMULA` "
+            f"or `{name}: non_differentiable`",
         )
-        statements.append(refuse(needs(argument), message))
-    return statements
 
 
 def _with_contiguous(node: NodeFormulas, program: Program) -> Program:

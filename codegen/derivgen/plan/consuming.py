@@ -9,16 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
+from derivgen.autodiff.context import is_opaque, schema_of
 from derivgen.errors import CannotGenerate
 from derivgen.ir.aliasing import passed_on, sources_of
 from derivgen.ir.builders import METADATA
 from derivgen.ir.facts import record_of, written_places
 from derivgen.ir.graph import in_order
-from derivgen.ir.schema import Schema
-from derivgen.ir.spec import Helper, Op
+from derivgen.ir.spec import Op
 from derivgen.ir.values import (
     FALSE,
     Call,
@@ -109,23 +109,14 @@ def consuming_key(key: str) -> str:
     return f"{key}_consuming"
 
 
-def _schema_of(value: Value) -> Schema | None:
-    if isinstance(value, Call):
-        return value.schema
-    if isinstance(value, KernelCall):
-        return value.helper.schema
-    callee = value.callee if isinstance(value, OperatorCall) else None
-    return callee.schema if callee else None
-
-
 def _written(value: Value) -> list[int]:
-    schema = _schema_of(value)
+    schema = schema_of(value)
     return written_places(schema, value) if schema else []
 
 
 def _is_returned(use: _Use) -> bool:
     assert use.user
-    schema = _schema_of(use.user)
+    schema = schema_of(use.user)
     if schema is None:
         return True
     call = use.user
@@ -161,11 +152,7 @@ def with_reuse(programs: Sequence[Program], kept: Collection[Value] = ()) -> Reu
         if not writes:
             continue
         others = [use for use in readers if use.user not in owns]
-        clashing = [
-            write
-            for write in writes
-            if any(uses.may_meet(write, use) for use in others)
-        ]
+        clashing = [at for at, use in product(writes, others) if uses.may_meet(at, use)]
         # One call that writes to it twice meets itself.
         pairs = (pair for pair in combinations(writes, 2) if uses.may_meet(*pair))
         clashing += [write for pair in pairs for write in pair]
@@ -187,8 +174,7 @@ def with_reuse(programs: Sequence[Program], kept: Collection[Value] = ()) -> Reu
     def change(old: Value, new: Value) -> Value | None:
         if old in granted:
             return rebuilt(new, (primitive("reusable", new.type, *new.operands),))
-        is_kernel = isinstance(old, OperatorCall) and isinstance(old.callee, Helper)
-        places = _written(old) if is_kernel else []
+        places = _written(old) if is_opaque(old) else []
         if not places or not all(
             name_of(old.operands[at]) == "own"
             and sources_of(old.operands[at].operands[0]) & consumed
@@ -233,7 +219,7 @@ def lent_results(op: Op, program: Program) -> dict[str, tuple[int, ...]]:
     lent = {"": tuple(sorted(op.hidden_positions))}
     calls = [item for item in uses.order if isinstance(item, OperatorCall | KernelCall)]
     # Another op may call the same helper, and write to what that gives.
-    if not all(isinstance(getattr(item, "callee", None), Helper) for item in calls):
+    if not all(map(is_opaque, calls)):
         return lent
     whole = program.steps[0].value
     while name_of(whole) == "do":

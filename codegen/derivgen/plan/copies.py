@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from derivgen.ir.values import Role, Variable, name_of, walk
 from derivgen.plan.model import Function, OperatorPlan
 from derivgen.plan.modes import Operators
-from derivgen.plan.statements import values_in
 
 _UNLESS_OWNED = {
     "forward": (
@@ -82,8 +81,7 @@ def _in_function(
     operators: Operators,
     lent: dict[str, tuple[int, ...]],
 ) -> Iterator[tuple[str, str]]:
-    roots = filter(None, (*values_in(function.body), function.result))
-    for part in (part for root in roots for part in walk(root)):
+    for part in function.parts():
         name = name_of(part)
         callee = operators.get(getattr(part, "key", ""))
         source = next((item for item in walk(part) if isinstance(item, Variable)), None)

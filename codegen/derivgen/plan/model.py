@@ -10,7 +10,7 @@ from derivgen.ir.printing import GraphText
 from derivgen.ir.schema import Argument, Schema
 from derivgen.ir.spec import DeclaredCall, Helper
 from derivgen.ir.types import Type
-from derivgen.ir.values import FALSE, TRUE, Role, Value, Variable, variable
+from derivgen.ir.values import FALSE, TRUE, Role, Value, Variable, variable, walk
 from derivgen.source import Span
 
 
@@ -61,6 +61,26 @@ class Origin:
 
 Statement = Declare | Assign | Evaluate | If | Loop | Origin
 Block = tuple[Statement, ...]
+
+
+def parts_in(block: Iterable[Statement], *values: Value | None) -> Iterator[Value]:
+    """Every part of every expression of `block`, and then of `values`."""
+    for statement in block:
+        match statement:
+            case Assign(value=value) | Evaluate(value=value):
+                yield from walk(value)
+            case If(condition, then, otherwise):
+                yield from walk(condition)
+                yield from parts_in(then + otherwise)
+            case Loop(count=count, body=body, item=item):
+                yield from walk(count)
+                yield from parts_in(body, item)
+    for value in filter(None, values):
+        yield from walk(value)
+
+
+def variables_read(block: Iterable[Statement], *values: Value | None) -> set[Variable]:
+    return {part for part in parts_in(block, *values) if type(part) is Variable}
 
 
 def result_variable(name: str, type: Type) -> Variable:
@@ -135,6 +155,9 @@ class Function:
     body: Block = ()
     result: Value | None = None
     program: Program | None = None
+
+    def parts(self) -> Iterator[Value]:
+        return parts_in(self.body, self.result)
 
 
 _NOTHING = Function()
@@ -233,9 +256,7 @@ class OperatorPlan:
     forbids_view_writes: bool = False
 
     batched_schema: Schema | None = None  # Of the private op that stands in under vmap.
-    functional_schema: Schema | None = (
-        None  # Of the one for an in-place op when traced.
-    )
+    functional_schema: Schema | None = None  # Likewise for an in-place op, when traced.
 
     # Only for an entry.
     public_schema: Schema | None = None

@@ -13,10 +13,16 @@ from derivgen.ir.values import (
     Variable,
     name_of,
     variables,
-    walk,
 )
-from derivgen.plan.model import Assign, Block, If, Loop, NodePlan, OperatorPlan
-from derivgen.plan.statements import values_in
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    If,
+    Loop,
+    NodePlan,
+    OperatorPlan,
+    parts_in,
+)
 
 # The op and everything that it calls, by `OperatorPlan.key`.
 Operators = Mapping[str, OperatorPlan]
@@ -49,8 +55,7 @@ def modes_of(
 
 
 def _refusals(block: Block) -> list[str]:
-    parts = (part for value in values_in(block) for part in walk(value))
-    messages = (part.operands[0] for part in parts if name_of(part) == "fail")
+    messages = (part.operands[0] for part in parts_in(block) if name_of(part) == "fail")
     return list(
         dict.fromkeys(item.value for item in messages if isinstance(item, Literal))
     )
@@ -81,13 +86,12 @@ def _support(block: Block, results: Iterable[Variable]) -> Support:
 
 def _backward(operator: OperatorPlan, node: NodePlan) -> Support:
     # Only a higher derivative can send a gradient to a hidden output.
-    hidden = {
-        output.name
-        for position, output in enumerate(
-            operator.outputs[: len(operator.schema.returns)]
-        )
-        if operator.public_schema and position not in operator.shown
-    }
+    returns = (
+        operator.outputs[: len(operator.schema.returns)]
+        if operator.public_schema
+        else ()
+    )
+    hidden = {item.name for at, item in enumerate(returns) if at not in operator.shown}
 
     def is_for_hidden(condition: Value) -> bool:
         return any(item.name in hidden for item in variables(condition, Role.GRADIENT))

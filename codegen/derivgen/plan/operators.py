@@ -29,7 +29,6 @@ from derivgen.ir.values import (
     of,
     primitive,
     rebuilt,
-    walk,
 )
 from derivgen.link.callees import Callees
 from derivgen.link.identifiers import key_of
@@ -41,7 +40,6 @@ from derivgen.plan.backward import plan_backward
 from derivgen.plan.consuming import consuming_key, lent_results, with_reuse
 from derivgen.plan.model import Function, NodePlan, OperatorPlan, Origin, Program, Step
 from derivgen.plan.node import NodeFormulas, guard_key
-from derivgen.plan.saving import storage_reads
 from derivgen.plan.scheduling import pruned, schedule
 from derivgen.plan.schemas import (
     SCHEMA_KEYWORDS,
@@ -50,7 +48,6 @@ from derivgen.plan.schemas import (
     consuming_schema,
     functional_schema,
 )
-from derivgen.plan.statements import values_in
 from derivgen.plan.tangents import plan_forward_mode
 
 
@@ -169,12 +166,10 @@ class OperatorPlanner:
         if not isinstance(call, OperatorCall) or not isinstance(call.callee, Op):
             return None
         entry = self.callees.entries.get(call.callee)
+        if not entry or not entry.may_keep:
+            return None
         try:
-            kept = (
-                link_entry(entry, self.callees).op.kept
-                if entry and entry.may_keep
-                else ()
-            )
+            kept = link_entry(entry, self.callees).op.kept
         except CannotGenerate:
             return None  # The caller is then left out.
         if not kept:
@@ -314,12 +309,7 @@ def _delegate(schema: Schema, program: Program) -> str | None:
 
 
 def _with_callees(plan: OperatorPlan) -> Planned:
-    parts = [
-        part
-        for function in plan.functions.values()
-        for root in (*values_in(function.body), function.result)
-        for part in (walk(root) if root else ())
-    ]
+    parts = [part for function in plan.functions.values() for part in function.parts()]
     calls = {part.key: part.callee for part in parts if isinstance(part, OperatorCall)}
     helpers = dict.fromkeys(
         part.helper for part in parts if isinstance(part, KernelCall)
@@ -338,43 +328,18 @@ def _node(
     constants = tuple(map(arguments.index, node.constants))
     if not node.inputs or not node.outputs:
         return NodePlan(name, key, constants=constants)
-    backward = plan_backward(node)
-    forward_mode = plan_forward_mode(node)
-    return NodePlan(
+    hidden = node.guarded + node.tracked
+    plan = NodePlan(
         name=name,
         dispatch_key=key,
         inputs=tuple(map(arguments.index, node.inputs)),
         constants=constants,
-        outputs=tuple(
-            sorted(map(op.outputs.index, node.outputs + node.guarded + node.tracked))
-        ),
+        outputs=tuple(sorted(map(op.outputs.index, node.outputs + hidden))),
         condition=condition,
         refuses_complex=not op.supports_complex,
-        guarded=tuple(sorted(map(op.outputs.index, node.guarded + node.tracked))),
-        slots=backward.slots,
-        lacks_gradient=backward.lacks_gradient,
-        backward=backward.function,
-        gradients={
-            arguments.index(item): result for item, result in backward.gradients.items()
-        },
-        asks_engine=backward.is_costly and len(node.inputs) > 1,
-        forward_mode=forward_mode.function,
-        tangents={
-            op.outputs.index(item): result
-            for item, result in forward_mode.tangents.items()
-        },
-        tangents_read_original=forward_mode.reads_original,
-        arguments_read=_positions(
-            arguments, storage_reads(backward.slots, Role.ARGUMENT)
-        ),
-        outputs_read=_positions(op.outputs, storage_reads(backward.slots, Role.OUTPUT)),
-        obstacles=backward.obstacles,
-        reused_gradients=tuple(
-            at
-            for at, item in enumerate(op.outputs)
-            if not backward.obstacles.get(of(Role.GRADIENT, item), True)
-        ),
+        guarded=tuple(sorted(map(op.outputs.index, hidden))),
     )
+    return plan_forward_mode(node, plan_backward(node, plan))
 
 
 def _positions(items: Sequence[Argument], names: set[str]) -> tuple[int, ...]:

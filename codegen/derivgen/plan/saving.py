@@ -27,6 +27,7 @@ from derivgen.ir.values import (
     of,
     primitive,
     variable,
+    variables,
     walk,
 )
 from derivgen.plan.model import Program, Slot
@@ -46,16 +47,14 @@ _OF_STORAGE = (
     "is_contiguous",
     "requires_grad",
 )
+_OF_ABSENT_TOO = ("metadata", "is_present", "has_complex")
 _OF_BACKWARD = ("is_grad_enabled", "is_differentiating", "retains_graph")
 
 
 def is_primal(value: Value) -> bool:
     """Whether `value` is a tensor, or a list of them, from the forward pass."""
-    is_forward = isinstance(value, Variable) and value.role in (
-        Role.ARGUMENT,
-        Role.OUTPUT,
-    )
-    return is_forward and value.type.has_tensors
+    role = value.role if isinstance(value, Variable) else None
+    return role in (Role.ARGUMENT, Role.OUTPUT) and value.type.has_tensors
 
 
 def _is_template(value: Value) -> bool:
@@ -176,24 +175,20 @@ class Saving:
         may_be_absent = owner.type.is_optional or (
             is_one_of_several and owner.type.is_tensor
         )
-        if may_be_absent and name_of(read) not in (
-            "metadata",
-            "is_present",
-            "has_complex",
-        ):
+        if may_be_absent and name_of(read) not in _OF_ABSENT_TOO:
             return primitive("is_present", types.BOOL, owner)
         return TRUE
 
 
-def storage_reads(slots: Sequence[Slot], role: Role) -> set[str]:
-    """The tensors of one role that backward needs more of than a shape and a dtype."""
+def storage_reads(
+    slots: Sequence[Slot], role: Role, items: Sequence[Argument]
+) -> tuple[int, ...]:
+    """The positions of the `items` that backward needs more of than a shape and a dtype."""
     needed = (
         slot for slot in slots if slot.is_tensor or name_of(slot.value) in _OF_STORAGE
     )
-    parts = (part for slot in needed for part in walk(slot.value))
-    return {
-        part.name for part in parts if isinstance(part, Variable) and part.role is role
-    }
+    names = {item.name for slot in needed for item in variables(slot.value, role)}
+    return tuple(at for at, item in enumerate(items) if item.name in names)
 
 
 def _known_in_forward(path: Path, guards: Guards, known: Collection[Value]) -> Path:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from derivgen.errors import CannotGenerate
 from derivgen.ir.guards import NEVER, Guard, common_start, condition_of
 from derivgen.ir.spec import Formula
-from derivgen.ir.values import Role, Stamp, Value, Variable, all_of, negation, walk
+from derivgen.ir.values import Role, Stamp, Value, Variable, all_of, negation
 from derivgen.limits import MAX_NESTED_COMPREHENSIONS, MAX_NESTED_CONDITIONS
 from derivgen.plan.model import (
     Assign,
@@ -23,6 +23,7 @@ from derivgen.plan.model import (
     Loop,
     Origin,
     Statement,
+    variables_read,
 )
 from derivgen.source import Span
 
@@ -44,24 +45,8 @@ class _Placed(NamedTuple):
     reads: set[Variable]
 
 
-def values_in(block: Sequence[Statement]) -> Iterator[Value]:
-    """Every expression of `block`."""
-    for statement in block:
-        match statement:
-            case Assign(value=value) | Evaluate(value=value):
-                yield value
-            case If(condition, then, otherwise):
-                yield condition
-                yield from values_in(then + otherwise)
-            case Loop(count=size, body=body, item=item):
-                yield from (size, *values_in(body), item)
-
-
-def _locals(values: Iterator[Value] | Sequence[Value]) -> set[Variable]:
-    parts = (part for value in values for part in walk(value))
-    return {
-        part for part in parts if type(part) is Variable and part.role is Role.LOCAL
-    }
+def _locals(block: Sequence[Statement], *values: Value | None) -> set[Variable]:
+    return {item for item in variables_read(block, *values) if item.role is Role.LOCAL}
 
 
 def _target(statement: Statement) -> Variable | None:
@@ -81,7 +66,7 @@ def arranged(
 ) -> Block:
     """`lines` are in an order that works. `spell` gives the expression of a test."""
     condition = cache(partial(spelled_condition, spell=spell))
-    outlive = {*targets, *_locals([result] if result else [])}
+    outlive = {*targets, *_locals((), result)}
     live, placed = set(outlive), []
     for line in reversed(lines):
         target = _target(line.statement)
@@ -92,7 +77,7 @@ def arranged(
                 line = line._replace(statement=Evaluate(line.statement.value))
         levels = _levels(line)
         tests = [condition(guard) for guard, _ in levels]
-        reads = _locals([*values_in([line.statement]), *tests])
+        reads = _locals([line.statement], *tests)
         live |= reads
         placed.append(_Placed(line, levels, reads))
     placed.reverse()
@@ -184,7 +169,7 @@ def _nested(
 
 
 def _mentions(block: Sequence[Statement]) -> set[Variable]:
-    found = _locals(values_in(block))
+    found = _locals(block)
     pending = list(block)
     while pending:
         statement = pending.pop()
@@ -210,26 +195,19 @@ def _declared(
         first_seen = sorted(found & waiting.keys(), key=places.__getitem__)
         own = {item: waiting.pop(item) for item in first_seen}
         if isinstance(statement, If) and own:
+            branches = []
             then, otherwise = _mentions(statement.then), _mentions(statement.otherwise)
-            inner = {
-                item: own.pop(item)
-                for item in list(own)
-                if num_mentions[item] == 1
-                and item not in outlive
-                and (item in then) != (item in otherwise)
-            }
-            statement = If(
-                statement.condition,
-                *(
-                    _declared(
-                        branch, {k: v for k, v in inner.items() if k in names}, set()
-                    )
-                    for branch, names in (
-                        (statement.then, then),
-                        (statement.otherwise, otherwise),
-                    )
-                ),
-            )
+            for branch, only in (
+                (statement.then, then - otherwise - outlive),
+                (statement.otherwise, otherwise - then - outlive),
+            ):
+                inner = [
+                    item for item in own if item in only and num_mentions[item] == 1
+                ]
+                branches.append(
+                    _declared(branch, {at: own.pop(at) for at in inner}, set())
+                )
+            statement = If(statement.condition, *branches)
         elif isinstance(statement, Assign | Loop) and own.get(statement.target) == 1:
             del own[statement.target]
             statement = replace(statement, is_new=True)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from derivgen.autodiff.vanishing import Vanishing
 from derivgen.ir import types
@@ -35,6 +34,7 @@ from derivgen.link.needs_grad import asked_for, with_needs
 from derivgen.plan.model import (
     Evaluate,
     Function,
+    NodePlan,
     Program,
     Statement,
     Step,
@@ -45,18 +45,12 @@ from derivgen.plan.scheduling import pruned, schedule
 from derivgen.plan.zeros import sum_of_present, with_missing_as_zeros
 
 
-class ForwardMode(NamedTuple):
-    function: Function
-    tangents: dict[Argument, Variable]
-    reads_original: bool
-
-
 def _result(output: Argument) -> Variable:
     type = types.TENSORS if output.type.is_list else types.TENSOR
     return result_variable(f"{output.name}_tangent", type)
 
 
-def plan_forward_mode(node: NodeFormulas) -> ForwardMode:
+def plan_forward_mode(node: NodeFormulas, plan: NodePlan) -> NodePlan:
     op, graph = node.op, node.graph
     formulas = {
         output: node.variant.tangents[output.name]
@@ -64,11 +58,10 @@ def plan_forward_mode(node: NodeFormulas) -> ForwardMode:
         if output.name in node.variant.tangents
     }
     refusals = [value for value in formulas.values() if name_of(value) == "fail"]
-    if refusals and len(refusals) == len(formulas):
-        return ForwardMode(Function((Evaluate(refusals[0]),)), {}, False)
-    if not formulas:
+    if len(refusals) == len(formulas):
         message = node.refusal or _no_formula(node, node.outputs[0])
-        return ForwardMode(Function((Evaluate(fail(message)),)), {}, False)
+        refusal = refusals[0] if refusals else fail(message)
+        return replace(plan, forward_mode=Function((Evaluate(refusal),)))
     flags: dict[Value, Value] = {needs(item): FALSE for item in op.schema.arguments}
     flags |= {needs(item): is_present(of(Role.TANGENT, item)) for item in node.inputs}
     values = with_needs(graph, list(formulas.values()), ["requires_grad"], asked_for)
@@ -86,18 +79,22 @@ def plan_forward_mode(node: NodeFormulas) -> ForwardMode:
         Step(_result(item), graph.add(for_each(graph, of(Role.OUTPUT, item), _marker)))
         for item in node.guarded
     ]
-    tangents = {
-        item: _result(item) for item in op.outputs if item in (*formulas, *node.guarded)
-    }
+    answered = [item for item in op.outputs if item in (*formulas, *node.guarded)]
     read = set(in_order(formulas.values()))
     program = replace(
         program,
         steps=(*program.steps, *markers),
-        before=tuple(_refusals(node, read, tangents)),
+        before=tuple(_refusals(node, read, answered)),
     )
     overwritten = (item for item in op.schema.arguments if item.is_mutated)
-    reads_original = any(of(Role.ARGUMENT, item) in read for item in overwritten)
-    return ForwardMode(schedule(program), tangents, reads_original)
+    return replace(
+        plan,
+        forward_mode=schedule(program),
+        tangents={op.outputs.index(item): _result(item) for item in answered},
+        tangents_read_original=any(
+            of(Role.ARGUMENT, item) in read for item in overwritten
+        ),
+    )
 
 
 def _marker(output: Value) -> Value:
@@ -124,16 +121,11 @@ def _no_formula(node: NodeFormulas, output: Argument) -> str:
 
 
 def _refusals(
-    node: NodeFormulas,
-    read: set[Value],
-    tangents: dict[Argument, Variable],
-) -> list[Statement]:
-    statements: list[Statement] = []
+    node: NodeFormulas, read: set[Value], answered: list[Argument]
+) -> Iterator[Statement]:
     for output in node.outputs:
-        if output not in tangents:
-            statements.append(
-                refuse(_is_differentiable(output), _no_formula(node, output))
-            )
+        if output not in answered:
+            yield refuse(_is_differentiable(output), _no_formula(node, output))
     for argument in node.inputs:
         tangent, name = of(Role.TANGENT, argument), argument.name
         if tangent in read or argument in node.reborn:
@@ -144,8 +136,7 @@ def _refusals(
                 f"{node.title} has no forward-mode formula for `{name}`; "
                 f"use `{name}_t` in `{node.outputs[0].name}`"
             )
-            statements.append(refuse(any_present([tangent]), message))
-    return statements
+            yield refuse(any_present([tangent]), message)
 
 
 def _is_inert(gradient: Value | None) -> bool:

@@ -11,17 +11,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
+from derivgen.autodiff.context import is_opaque, schema_of
 from derivgen.autodiff.vanishing import Sources, Vanishing, is_source, is_source_item
 from derivgen.ir import types
 from derivgen.ir.facts import linearity_of
 from derivgen.ir.graph import Graph
 from derivgen.ir.overloads import aten
-from derivgen.ir.spec import Helper
 from derivgen.ir.values import (
     FALSE,
     Call,
     KernelCall,
-    OperatorCall,
     Role,
     Value,
     Variable,
@@ -81,7 +80,7 @@ class _Protection:
         """A derivative is linear. If all its terms but one vanish, so does that one."""
         while name_of(root) in ("match_domain", "do"):
             root = root.operands[0 if name_of(root) == "match_domain" else -1]
-        terms = _terms(root)
+        terms = [term for term, _ in _signed_terms(root)]
         unknown = [term for term in terms if self.supports.get(term) is None]
         if len(unknown) == 1 < len(terms) and self.vanishing.sources.get(unknown[0]):
             self.supports[unknown[0]] = self.vanishing.sources[unknown[0]]
@@ -106,8 +105,9 @@ class _Protection:
         if old.type.has_tensors or old.type.is_tuple:
             for place, operand in enumerate(old.operands):
                 operands[place] = self.cleaned(operand, operands[place], support)
-            if linearity_of(old):
-                self._clean_factors(old, operands)
+            if (linearity := linearity_of(old)) and linearity.terms[1:]:
+                for term in linearity.terms:
+                    self._clean_factors(old, term, operands)
         for place in _optional_parameters(old):
             if self._is_raw(old.operands[place]):
                 operands[place] = old.operands[place]
@@ -137,35 +137,27 @@ class _Protection:
             return with_operands(new, items)
         return _zero_unless(support, new) if old.type.is_tensor else new
 
-    def _clean_factors(self, call: Value, operands: list[Value]) -> None:
+    def _clean_factors(
+        self, call: Value, term: Sequence[int], operands: list[Value]
+    ) -> None:
         """For a call such as `addcmul`, which multiplies and then adds by itself."""
-        linearity = linearity_of(call)
-        assert linearity
-        for term in linearity.terms if len(linearity.terms) > 1 else ():
-            support = self.vanishing.support_of([call.operands[at] for at in term])
-            if support and {*support} != {*(self.supports[call] or ())}:
-                for at in term:
-                    if (
-                        not self.supports[call.operands[at]]
-                        and operands[at].type.is_tensor
-                    ):
-                        operands[at] = _zero_unless(support, operands[at])
-                if name_of(call) in ("aten.addcdiv", "aten.addcdiv_") and 1 in term:
-                    ones = aten("ones_like", operands[2])
-                    operands[2] = choice(any_present(support), operands[2], ones)
+        support = self.vanishing.support_of([call.operands[at] for at in term])
+        if not support or {*support} == {*(self.supports[call] or ())}:
+            return
+        for at in term:
+            if not self.supports[call.operands[at]] and operands[at].type.is_tensor:
+                operands[at] = _zero_unless(support, operands[at])
+        if name_of(call) in ("aten.addcdiv", "aten.addcdiv_") and 1 in term:
+            ones = aten("ones_like", operands[2])
+            operands[2] = choice(any_present(support), operands[2], ones)
 
 
 def _hides_terms(call: Call) -> bool:
     linearity = linearity_of(call)
-    if (
-        not linearity
-        or not linearity.terms[1:]
-        or call.stamp
-        or call.schema.is_mutating
-    ):
+    if not linearity or call.stamp or call.schema.is_mutating:
         return False
     tensors = {at for at, item in enumerate(call.operands) if item.type.is_tensor}
-    return bool(tensors.difference(*linearity.terms))
+    return len(linearity.terms) > 1 and bool(tensors.difference(*linearity.terms))
 
 
 def _zero_unless(support: Sources, value: Value) -> Value:
@@ -174,10 +166,8 @@ def _zero_unless(support: Sources, value: Value) -> Value:
 
 def _optional_parameters(value: Value) -> list[int]:
     """Where a kernel takes nothing for zero. For ATen, None may mean ones."""
-    helper = value.helper if isinstance(value, KernelCall) else None
-    if isinstance(value, OperatorCall) and isinstance(value.callee, Helper):
-        helper = value.callee
-    parameters = helper.schema.arguments if helper else ()
+    is_kernel = isinstance(value, KernelCall) or is_opaque(value)
+    parameters = schema.arguments if is_kernel and (schema := schema_of(value)) else ()
     return [at for at, item in enumerate(parameters) if item.type.is_optional]
 
 
@@ -214,10 +204,6 @@ def sum_of_present(graph: Graph, tangent: Value, vanishing: Vanishing) -> Value:
 
 def _add_present(first: Value, second: Value) -> Value:
     return primitive("add_present", types.TENSOR, first, second)
-
-
-def _terms(value: Value) -> list[Value]:
-    return [term for term, _ in _signed_terms(value)]
 
 
 def _signed_terms(root: Value) -> Sequence[tuple[Value, bool]]:

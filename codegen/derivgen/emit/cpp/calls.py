@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
@@ -14,24 +13,18 @@ from derivgen.ops.signatures import AtenFunction, Flag, packaged_table
 _OPTIONS = ["dtype", "layout", "device", "pin_memory"]
 
 
-class Form(Enum):
-    METHOD = "method"
-    FUNCTION = "function"
-    EXACT = "exact"  # `at::_ops::NAME::call`, which names one overload.
-
-
 class Spelling(NamedTuple):
-    form: Form
     name: str
     num_arguments: int  # Those past the ones given take their defaults, written out.
-    header: str | None
+    header: str | None = None
+    is_method: bool = False
 
 
 @cache
 def spelling_of(function: AtenFunction, num_given: int, passes_none: bool) -> Spelling:
     schema, flags = function.schema, function.flags
     if Flag.OWN in flags:
-        return Spelling(Form.FUNCTION, f"formulas::{schema.name}", num_given, None)
+        return Spelling(f"formulas::{schema.name}", num_given)
     names = [argument.name for argument in schema.arguments]
     takes_all = num_given > _options_start(schema) or Flag.NO_DEFAULTS in flags
     count = len(names) if takes_all else num_given
@@ -42,10 +35,11 @@ def spelling_of(function: AtenFunction, num_given: int, passes_none: bool) -> Sp
     ):
         name = schema.name + "_symint" * _has_sizes(schema)
         if is_method:
-            return Spelling(Form.METHOD, name, count, None)
-        return Spelling(Form.FUNCTION, f"at::{name}", count, f"ATen/ops/{stem}.h")
+            return Spelling(name, count, is_method=True)
+        return Spelling(f"at::{name}", count, f"ATen/ops/{stem}.h")
+    # This names one overload.
     name = f"at::_ops::{schema.full_name.replace('.', '_')}::call"
-    return Spelling(Form.EXACT, name, len(names), f"ATen/ops/{stem}_ops.h")
+    return Spelling(name, len(names), f"ATen/ops/{stem}_ops.h")
 
 
 def _options_start(schema: Schema) -> int:
@@ -69,11 +63,9 @@ def _kind(type: Type) -> str:
     """C++ converts freely within a kind, and never between kinds."""
     if type.has_tensors:
         return "tensor" if type.is_tensor else "tensors"
-    return (
-        "number"
-        if type.base in types.NUMBERS
-        else "dtype" if type.base == types.DTYPE else "other"
-    )
+    if type.base in types.NUMBERS:
+        return "number"
+    return "dtype" if type.base == types.DTYPE else "other"
 
 
 def _is_unambiguous(function: AtenFunction, count: int, passes_none: bool) -> bool:

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from derivgen.emit.cpp.calls import Form, spelling_of
-from derivgen.emit.cpp.spelling import (
-    exact_literal,
-    loose_literal,
-    string,
-    type_name,
-)
-from derivgen.emit.declarations import TENSOR_OPERATORS, word
+from derivgen.emit.cpp.calls import spelling_of
+from derivgen.emit.cpp.spelling import exact_literal, loose_literal, string, type_name
+from derivgen.emit.declarations import TENSOR_OPERATORS, kernel_name, word
 from derivgen.emit.names import Names
 from derivgen.ir import types
 from derivgen.ir.conversions import default_of
 from derivgen.ir.schema import Argument
-from derivgen.ir.spec import Helper
 from derivgen.ir.types import Type
 from derivgen.ir.values import (
     Call,
@@ -29,7 +23,6 @@ from derivgen.ir.values import (
     name_of,
 )
 from derivgen.kernel.regions import Region, RegionCall
-from derivgen.link.identifiers import key_of
 from derivgen.ops.signatures import AtenFunction
 
 # C++'s precedence, loosest first. The bitwise operators share a level, to get parentheses.
@@ -67,15 +60,7 @@ _FUNCTIONS = {
     "is_floating_dtype": "at::isFloatingType",
     "is_grad_enabled": "at::GradMode::is_enabled",
 }
-# For plain numbers, by the type of the result.
-_STANDARD = {
-    types.FLOAT: {
-        "**": "std::pow",
-        "fmod": "std::fmod",
-        "sqrt": "std::sqrt",
-        "abs": "std::abs",
-    },
-}
+_OF_FLOATS = {"**": "pow", "fmod": "fmod", "sqrt": "sqrt", "abs": "abs"}  # In `std`.
 # On integers, these raise where C++'s own operators would overflow.
 _CHECKED = {
     "+": "add",
@@ -87,11 +72,6 @@ _CHECKED = {
     "abs": "abs",
 }
 Printed = tuple[str, int]
-
-
-def callee_name(helper: Helper) -> str:
-    """Of the dispatcher op that an `op` helper stands for."""
-    return f"{key_of(helper)}_function"
 
 
 class Printer:
@@ -123,28 +103,28 @@ class Printer:
             return self._aten(value)
         if isinstance(value, Primitive):
             return self._primitive(value)
-        if isinstance(value, RegionCall):
-            return self._fused(value)
         if isinstance(value, Literal):
             text = exact_literal(value)
             return text, _UNARY if text[0] == "-" else _ATOM
-        type = type_name(value.type)
-        if isinstance(value, OperatorCall):
-            return f"{value.key}.call<{type}>({self._joined(value.operands)})", _ATOM
-        assert isinstance(value, KernelCall)
-        helper = value.helper
+        return self._call(value), _ATOM
+
+    def _call(self, call: Value) -> str:
+        """Of anything but ATen."""
+        if isinstance(call, RegionCall):
+            region, operands = call.region, self._joined(call.operands)
+            self.regions[region] = None
+            arguments = f"fusion::regions::{region.name}_region, {{{operands}}}"
+            return f"fusion::run<{region.num_outputs}>({arguments})"
+        type = type_name(call.type)
+        if isinstance(call, OperatorCall):
+            return f"{call.key}.call<{type}>({self._joined(call.operands)})"
+        assert isinstance(call, KernelCall)
+        helper = call.helper
         if helper.op:
-            return (
-                f"{callee_name(helper)}.call<{type}>({self._joined(value.operands)})",
-                _ATOM,
-            )
-        arguments = ", ".join(
-            map(self._kernel_argument, helper.schema.arguments, value.operands)
-        )
-        call = f"::{str(helper.cpp).removeprefix('::')}({arguments})"
-        return (
-            f"formulas::convert<{type}>({call})" if helper.schema.returns else call
-        ), _ATOM
+            return f"{kernel_name(helper)}.call<{type}>({self._joined(call.operands)})"
+        parts = map(self._kernel_argument, helper.schema.arguments, call.operands)
+        text = f"::{str(helper.cpp).removeprefix('::')}({', '.join(parts)})"
+        return f"formulas::convert<{type}>({text})" if helper.schema.returns else text
 
     def _infix(self, operator: str, left: Value, right: Value) -> Printed:
         level = _LEVELS[operator]
@@ -169,32 +149,19 @@ class Printer:
         given = dict(zip(call.positions, operands, strict=True))
         num_given = max(given, default=-1) + 1
         passes_none = len(given) < num_given or any(map(_is_none, operands))
-        spelling = spelling_of(call.callee, num_given, passes_none)
-        if spelling.header:
-            self.headers.add(spelling.header)
-        is_method = spelling.form is Form.METHOD
-        parameters = list(enumerate(schema.arguments))[
-            is_method : spelling.num_arguments
-        ]
+        name, count, header, is_method = spelling_of(
+            call.callee, num_given, passes_none
+        )
+        if header:
+            self.headers.add(header)
         arguments = ", ".join(
             self._argument(item, given.get(at) or default_of(item))
-            for at, item in parameters
+            for at, item in list(enumerate(schema.arguments))[is_method:count]
         )
         owner = f"{self.text(operands[0], _ATOM)}." if is_method else ""
-        text = f"{owner}{spelling.name}({arguments})"
-        if any(
-            result.is_mutated for result in schema.returns
-        ):  # ATen gives references.
-            text = f"{type_name(call.type)}({text})"
-        return text, _ATOM
-
-    def _fused(self, call: RegionCall) -> Printed:
-        region = call.region
-        self.regions[region] = None
-        arguments = (
-            f"fusion::regions::{region.name}_region, {{{self._joined(call.operands)}}}"
-        )
-        return f"fusion::run<{region.num_outputs}>({arguments})", _ATOM
+        text = f"{owner}{name}({arguments})"
+        is_reference = any(result.is_mutated for result in schema.returns)
+        return f"{type_name(call.type)}({text})" if is_reference else text, _ATOM
 
     def _argument(self, parameter: Argument, value: Value) -> str:
         type = parameter.type
@@ -230,8 +197,6 @@ class Printer:
 
     def _primitive(self, value: Primitive) -> Printed:
         name, operands, type = value.name, value.operands, value.type
-        if name in _SUFFIXES:
-            return self.text(operands[0], _ATOM) + _SUFFIXES[name], _ATOM
         first = operands[0] if operands else value
         match name:
             case "==" | "!=" if first.type.base == types.SCALAR:
@@ -248,85 +213,71 @@ class Printer:
             case "negate" if type != types.SCALAR:
                 return f"-{self.text(first, _ATOM)}", _UNARY
             case "if":
-                test, then, otherwise = (
-                    self.text(operand, _OR) for operand in operands
-                )
+                test, then, otherwise = (self.text(item, _OR) for item in operands)
                 return f"{test} ? {then} : {otherwise}", _ANY
+            case "convert" if type_name(first.type) == type_name(type):
+                return self._print(first)
+        return self._atom(name, type, first, operands), _ATOM
+
+    def _atom(
+        self, name: str, type: Type, first: Value, operands: Sequence[Value]
+    ) -> str:
+        """A primitive that is spelled with no operator."""
+        match name:
+            case _ if name in _SUFFIXES:
+                return self.text(first, _ATOM) + _SUFFIXES[name]
             case "is_present":
-                return self.text(first, _ATOM) + _presence(first.type), _ATOM
+                method = "defined" if first.type.is_tensor else "has_value"
+                return f"{self.text(first, _ATOM)}.{method}()"
             case "some":
-                return f"{type_name(type)}({self.loose(first)})", _ATOM
+                return f"{type_name(type)}({self.loose(first)})"
             case "convert":
                 return self._convert(first, type)
             case "list":
-                return (
-                    f"{type_name(type)}{{{', '.join(map(self.loose, operands))}}}",
-                    _ATOM,
-                )
+                return f"{type_name(type)}{{{', '.join(map(self.loose, operands))}}}"
             case "edge":
-                return f"fusion::Edge{{this, {self.loose(first)}}}", _ATOM
+                return f"fusion::Edge{{this, {self.loose(first)}}}"
             case "tuple":
-                return f"{type_name(type)}({self._joined(operands)})", _ATOM
+                return f"{type_name(type)}({self._joined(operands)})"
             case "get":
-                return f"std::get<{self.loose(operands[1])}>({self.text(first)})", _ATOM
+                return f"std::get<{self.loose(operands[1])}>({self.text(first)})"
             case "item" if name_of(first) == "sizes":
-                return (
-                    f"{self.text(first.operands[0], _ATOM)}.sym_size({self.loose(operands[1])})",
-                    _ATOM,
-                )
+                return f"{self.text(first.operands[0], _ATOM)}.sym_size({self.loose(operands[1])})"
             case "length" if name_of(first) == "sizes":
-                return f"{self.text(first.operands[0], _ATOM)}.dim()", _ATOM
+                return f"{self.text(first.operands[0], _ATOM)}.dim()"
             case "item" | "slice" | "repeat":
                 rest = (
                     self.loose(item.operands[0] if name_of(item) == "some" else item)
                     for item in operands[1:]
                 )
-                return f"formulas::{name}({self.text(first)}, {', '.join(rest)})", _ATOM
+                return f"formulas::{name}({self.text(first)}, {', '.join(rest)})"
             case "fail":
-                assert isinstance(first, Literal)
                 result = "" if type == types.NEVER else f"<{type_name(type)}>"
-                return f"formulas::fail{result}({string(first.value)})", _ATOM
+                return f"formulas::fail{result}({string(word(first))})"
             case "device_type":
-                return (
-                    f"c10::DeviceTypeName({self.text(first, _ATOM)}.type(), true)",
-                    _ATOM,
-                )
+                return f"c10::DeviceTypeName({self.text(first, _ATOM)}.type(), true)"
             case "math":
-                return f"std::{word(first)}({self.text(operands[1])})", _ATOM
+                return f"std::{word(first)}({self.text(operands[1])})"
             case "finfo":
-                return (
-                    f"formulas::finfo({self.text(first)}, {self.loose(operands[1])})",
-                    _ATOM,
-                )
+                return f"formulas::finfo({self.text(first)}, {self.loose(operands[1])})"
             case "from_metadata":
-                return f"{self.text(first, _ATOM)}.{word(operands[1])}", _ATOM
+                return f"{self.text(first, _ATOM)}.{word(operands[1])}"
             case "min" | "max" if type == types.SYMINT:
-                return (
-                    f"{self.text(first, _ATOM)}.{name}({self.text(operands[1])})",
-                    _ATOM,
-                )
+                return f"{self.text(first, _ATOM)}.{name}({self.text(operands[1])})"
             case "min" | "max" if type != types.SCALAR:
-                return (
-                    f"{type_name(type)}(std::{name}({self._joined(operands)}))",
-                    _ATOM,
-                )
-        function = _STANDARD.get(type, {}).get(name) or _FUNCTIONS.get(
-            name, f"formulas::{name}"
-        )
-        return f"{function}({self._joined(operands)})", _ATOM
+                return f"{type_name(type)}(std::{name}({self._joined(operands)}))"
+            case _ if type == types.FLOAT and name in _OF_FLOATS:
+                return f"std::{_OF_FLOATS[name]}({self._joined(operands)})"
+        return f"{_FUNCTIONS.get(name, f'formulas::{name}')}({self._joined(operands)})"
 
-    def _convert(self, value: Value, target: Type) -> Printed:
+    def _convert(self, value: Value, target: Type) -> str:
         source, name = value.type, type_name(target)
-        if type_name(source) == name:
-            return self._print(value)
         if source == types.FLOAT and target in (types.INT, types.SYMINT):
-            return f"{name}(formulas::truncate({self.text(value)}))", _ATOM
-        if (
-            source in (types.BOOL, types.INT, types.FLOAT, types.STR)
-            or target == types.SCALAR
-        ):
-            return f"{name}({self.text(value)})", _ATOM
-        return f"formulas::convert<{name}>({self.text(value)})", _ATOM
+            return f"{name}(formulas::truncate({self.text(value)}))"
+        is_plain = source in (types.BOOL, types.INT, types.FLOAT, types.STR)
+        if is_plain or target == types.SCALAR:
+            return f"{name}({self.text(value)})"
+        return f"formulas::convert<{name}>({self.text(value)})"
 
 
 def _unconverted(value: Value) -> Value:
@@ -337,7 +288,3 @@ def _unconverted(value: Value) -> Value:
 
 def _is_none(value: Value) -> bool:
     return isinstance(value, Literal) and value.value is None
-
-
-def _presence(type: Type) -> str:
-    return ".defined()" if type.is_tensor else ".has_value()"

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from zlib import crc32
 
-from derivgen.emit.cpp.expressions import callee_name
 from derivgen.emit.cpp.functions import cpp_name, public_function
 from derivgen.emit.cpp.layout import Marks
 from derivgen.emit.cpp.nodes import OperatorPrinter
 from derivgen.emit.cpp.spelling import string
-from derivgen.emit.declarations import helper_titles
+from derivgen.emit.declarations import helper_titles, kernel_name
 from derivgen.emit.loops.files import loop_files
 from derivgen.emit.templates import Templates
 from derivgen.kernel.regions import Region
@@ -76,11 +75,7 @@ def render_library(
 def _groups(operators: Sequence[OperatorPlan]) -> dict[str, list[OperatorPlan]]:
     """By a hash of the name, so that a new op moves no other until the files double."""
     num_files = 1 << (max(len(operators) - 1, 0) // _OPERATORS_PER_FILE).bit_length()
-    names = (
-        [f"nodes_{number}" for number in range(num_files)]
-        if num_files > 1
-        else ["nodes"]
-    )
+    names = [f"nodes_{at}" for at in range(num_files)] if num_files > 1 else ["nodes"]
     groups: dict[str, list[OperatorPlan]] = {name: [] for name in names}
     for operator in operators:
         groups[names[crc32(operator.key.encode()) % num_files]].append(operator)
@@ -98,7 +93,7 @@ def _callees(
     helpers = {helper for operator in operators for helper in operator.helpers}
     for helper, title in helper_titles(library).items():
         if helper.op and helper in helpers:
-            yield callee_name(helper), helper.op, title
+            yield kernel_name(helper), helper.op, title
 
 
 def _nodes_file(

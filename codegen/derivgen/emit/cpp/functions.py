@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from derivgen.ir.values import Literal, Role, Value, name_of, of
 from derivgen.link.identifiers import identifier
 from derivgen.plan.model import OperatorPlan
 
+_VIEWED = types.TENSOR, types.INT, types.SYMINT, types.FLOAT  # As items of a list.
 _BY_VALUE = (
     types.BOOL,
     types.INT,
@@ -48,38 +48,22 @@ def _public_type(type: Type) -> str:
 
 
 def _parameter_type(type: Type) -> str:
-    if type.is_list and type.item in (
-        types.TENSOR,
-        types.INT,
-        types.SYMINT,
-        types.FLOAT,
-    ):
+    if type.is_list and type.item in _VIEWED:
         return f"c10::ArrayRef<{type_name(type.item)}>"
-    return (
-        _public_type(type)
-        if type.required in _BY_VALUE
-        else f"const {_public_type(type)}&"
-    )
+    text = _public_type(type)
+    return text if type.required in _BY_VALUE else f"const {text}&"
 
 
 def _default(value: Value) -> str:
     if isinstance(value, Literal):
-        if isinstance(value.value, float) and not math.isfinite(value.value):
-            return (
-                "NAN"
-                if math.isnan(value.value)
-                else f"{'-' * (value.value < 0)}INFINITY"
-            )
         return "{}" if value.value is None else loose_literal(value)
     items = ", ".join(map(_default, value.operands))
     if name_of(value) == "list":
         return f"{{{items}}}"
     inner = value.operands[0]
-    return (
-        f"{type_name(inner.type)}{items}"
-        if name_of(inner) == "list"
-        else f"{type_name(value.type)}({items})"
-    )
+    if name_of(inner) == "list":
+        return f"{type_name(inner.type)}{items}"
+    return f"{type_name(value.type)}({items})"
 
 
 def public_function(
@@ -110,17 +94,14 @@ def public_function(
     results = [
         f"stack[{at}].to<{type}>()" for at, type in zip(positions, returns, strict=True)
     ]
-    if results:
-        lines.append(
-            f"return {results[0]};"
-            if len(results) == 1
-            else f"return {{{', '.join(results)}}};"
-        )
-    result = (
-        f"std::tuple<{', '.join(returns)}>"
-        if returns[1:]
-        else returns[0] if returns else "void"
-    )
+    if returns[1:]:
+        result = f"std::tuple<{', '.join(returns)}>"
+        lines.append(f"return {{{', '.join(results)}}};")
+    elif returns:
+        result = returns[0]
+        lines.append(f"return {results[0]};")
+    else:
+        result = "void"
     comment = [*(operator.doc or "").splitlines(), f"Calls `{operator.title}`."]
     comment += hazards(operator)
     return PublicFunction(

@@ -14,8 +14,9 @@ from derivgen.emit.declarations import (
     lent_by_name,
     one_line,
     position_sets,
+    private_schemas,
     schema_text,
-    variables_read,
+    variables_saved,
 )
 from derivgen.emit.names import Names
 from derivgen.ir import types
@@ -23,7 +24,14 @@ from derivgen.ir.schema import Argument
 from derivgen.ir.spec import DEFAULT_KEY
 from derivgen.ir.types import Type
 from derivgen.ir.values import TRUE, Literal, Role, Variable, needs, of
-from derivgen.plan.model import Block, Function, NodePlan, OperatorPlan, Slot
+from derivgen.plan.model import (
+    Block,
+    Function,
+    NodePlan,
+    OperatorPlan,
+    Slot,
+    variables_read,
+)
 
 
 class Definition(NamedTuple):
@@ -44,12 +52,6 @@ def _positions(positions: Iterable[int]) -> str:
 
 def _field_type(type: Type) -> str:
     return type_name(type).replace("at::Tensor", "Saved")
-
-
-def _unboxed(name: str, type: Type, source: str) -> str:
-    if type.is_tensor:
-        return f"const at::Tensor& {name} = unbox_tensor({source});"
-    return f"const auto {name} = unbox<{type_name(type)}>({source});"
 
 
 class OperatorPrinter:
@@ -83,48 +85,51 @@ class OperatorPrinter:
         self.names.forget_locals()
         return Definition(header, body)
 
+    def _read(
+        self, role: Role, items: Sequence[Argument], read: Collection[Variable]
+    ) -> Iterator[tuple[int, str, Type]]:
+        """The position, name and type of each of `items` that is read in this role."""
+        for position, item in enumerate(items):
+            variable = needs(item) if role is Role.NEEDS else of(role, item)
+            if variable in read:
+                yield position, self.names.of(variable), item.type
+
     def _primals(self, read: Collection[Variable]) -> Iterator[str]:
         """Brings in the arguments, outputs and `needs` flags among `read`."""
-        arguments = self.plan.schema.arguments
-        for role, source, items in (Role.ARGUMENT, "arguments", arguments), (
-            Role.OUTPUT,
-            "outputs",
-            self.plan.outputs,
-        ):
-            for position, item in enumerate(items):
-                if (variable := of(role, item)) in read:
-                    yield _unboxed(
-                        self.names.of(variable), item.type, f"{source}[{position}]"
-                    )
+        groups = {
+            Role.ARGUMENT: self.plan.schema.arguments,
+            Role.OUTPUT: self.plan.outputs,
+        }
+        for role, items in groups.items():
+            for position, name, type in self._read(role, items, read):
+                source = f"{role.value}s[{position}]"
+                if type.is_tensor:
+                    yield f"const at::Tensor& {name} = unbox_tensor({source});"
+                else:
+                    yield f"const auto {name} = unbox<{type_name(type)}>({source});"
         yield from self._needs(read)
 
     def _needs(self, read: Collection[Variable]) -> Iterator[str]:
-        for position, argument in enumerate(self.plan.schema.arguments):
-            if needs(argument) in read:
-                yield f"const bool {self.names.of(needs(argument))} = needs[{position}];"
+        for at, name, _ in self._read(Role.NEEDS, self.plan.schema.arguments, read):
+            yield f"const bool {name} = needs[{at}];"
 
     def _incoming(
-        self,
-        role: Role,
-        source: str,
-        items: Sequence[Argument],
-        read: Collection[Variable],
+        self, role: Role, items: Sequence[Argument], read: Collection[Variable]
     ) -> Iterator[str]:
-        for position, item in enumerate(items):
-            if (variable := of(role, item)) in read:
-                is_one = item.type.is_tensor
-                type = f"const {type_name(item.type)}{'&' * is_one}"
-                yield f"{type} {self.names.of(variable)} = {source}.{'one' if is_one else 'many'}({position});"
+        for position, name, type in self._read(role, items, read):
+            mark, method = ("&", "one") if type.is_tensor else ("", "many")
+            yield f"const {type_name(type)}{mark} {name} = {role.value}s.{method}({position});"
+
+    def _body(self, function: Function) -> list[str]:
+        read = variables_read(function.body, function.result)
+        return [*self._primals(read), *self._lines(function.body)]
 
     def _results(self, results: dict[int, Variable]) -> Iterator[str]:
         for position, result in results.items():
             yield f"results.set({position}, std::move({self.names.of(result)}));"
 
     def _kernel(self, kind: str, function: Function) -> Definition:
-        lines = [
-            *self._primals(variables_read(function.body, [function.result])),
-            *self._lines(function.body),
-        ]
+        lines = self._body(function)
         if self.plan.reads_needs:
             lines.insert(0, "const Positions needs = needs_of(arguments);")
         if function.result:
@@ -174,11 +179,7 @@ class OperatorPrinter:
 
     def _condition(self, function: Function) -> Definition:
         assert function.result
-        lines = [
-            *self._primals(variables_read(function.body, [function.result])),
-            *self._lines(function.body),
-            f"return {self.printer.text(function.result)};",
-        ]
+        lines = [*self._body(function), f"return {self.printer.text(function.result)};"]
         return self._definition("static bool condition(Values arguments)", lines, 2)
 
     def _saving(self, node: NodePlan) -> Iterator[Definition]:
@@ -188,35 +189,24 @@ class OperatorPrinter:
         ):
             slots = [slot for slot in node.slots if slot.is_after_kernel == is_after]
             if slots:
-                read = variables_read(
-                    (),
-                    (part for slot in slots for part in (slot.condition, slot.value)),
-                )
-                lines = [
-                    *self._primals(read),
-                    *(line for slot in slots for line in self._save(slot)),
-                ]
-                yield self._definition(
-                    f"void {header}, Positions needs) override", lines, 2
-                )
+                lines = list(self._primals(variables_saved(slots)))
+                lines += (line for slot in slots for line in self._save(slot))
+                header = f"void {header}, Positions needs) override"
+                yield self._definition(header, lines, 2)
 
     def _save(self, slot: Slot) -> list[str]:
         value = self.printer.text(slot.value)
         if slot.is_tensor:
-            value = (
-                f"keep({value}, /*is_output=*/true)"
-                if slot.is_output
-                else f"keep({value})"
-            )
+            value = f"keep({value}{', /*is_output=*/true' * slot.is_output})"
         line = f"saved.{self.names.of(slot.variable)} = {value};"
         if slot.condition == TRUE:
             return [line]
         return [f"if ({self.printer.text(slot.condition)}) {{", f"  {line}", "}"]
 
     def _backward(self, node: NodePlan) -> Definition:
-        read = variables_read(node.backward.body, [node.lacks_gradient])
+        read = variables_read(node.backward.body, node.lacks_gradient)
         lines = [
-            *self._incoming(Role.GRADIENT, "gradients", self.plan.outputs, read),
+            *self._incoming(Role.GRADIENT, self.plan.outputs, read),
             f"if ({self.printer.text(node.lacks_gradient)}) {{",
             "  return;",
             "}",
@@ -240,7 +230,7 @@ class OperatorPrinter:
         read = variables_read(node.forward_mode.body)
         lines = [
             *self._primals(read),
-            *self._incoming(Role.TANGENT, "tangents", self.plan.schema.arguments, read),
+            *self._incoming(Role.TANGENT, self.plan.schema.arguments, read),
             *self._lines(node.forward_mode.body),
             *self._results(node.tangents),
         ]
@@ -250,14 +240,10 @@ class OperatorPrinter:
     def _bookkeeping(self, node: NodePlan) -> Iterator[Definition]:
         fields = {f"saved.{self.names.of(slot.variable)}": slot for slot in node.slots}
         if fields:
-            yield self._definition(
-                "void visit(Fields& fields) override",
-                [f"fields({', '.join(fields)});"],
-                2,
-            )
-        if lines := [
-            f"Node::release({name});" for name, slot in fields.items() if slot.is_tensor
-        ]:
+            lines = [f"fields({', '.join(fields)});"]
+            yield self._definition("void visit(Fields& fields) override", lines, 2)
+        if tensors := [name for name, slot in fields.items() if slot.is_tensor]:
+            lines = [f"Node::release({name});" for name in tensors]
             yield self._definition("void release() override", lines, 2)
 
     def _attributes(self) -> Iterator[str]:
@@ -299,9 +285,5 @@ class OperatorPrinter:
         if plan.has_wrapper and plan.public_schema:
             yield f".wrapper = {string(schema_text(plan.public_schema))}"
             yield f".shown = {_positions(plan.shown)}"
-        for name, schema in ("batched", plan.batched_schema), (
-            "functional",
-            plan.functional_schema,
-        ):
-            if schema:
-                yield f".{name} = {string(schema_text(schema))}"
+        for name, schema in private_schemas(plan).items():
+            yield f".{name} = {string(schema)}"

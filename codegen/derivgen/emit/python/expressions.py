@@ -6,12 +6,11 @@ import keyword
 import math
 from collections.abc import Iterable, Iterator
 
-from derivgen.emit.declarations import TENSOR_OPERATORS, word
+from derivgen.emit.declarations import TENSOR_OPERATORS, kernel_name, word
 from derivgen.emit.names import Names
 from derivgen.ir import types
 from derivgen.ir.constants import ENUMERATIONS
 from derivgen.ir.schema import Argument
-from derivgen.ir.spec import Helper
 from derivgen.ir.values import (
     Call,
     KernelCall,
@@ -23,7 +22,6 @@ from derivgen.ir.values import (
     name_of,
 )
 from derivgen.kernel.regions import RegionCall
-from derivgen.link.identifiers import key_of
 from derivgen.link.linker import all_arguments
 from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.plan.model import Assign, Block, Declare, Evaluate, If, Loop, is_result
@@ -90,10 +88,6 @@ def string(text: str) -> str:
     body = "".join(mark if mark in "'\"" else repr(mark)[1:-1] for mark in text)
     quote = "'" if text.count('"') > text.count("'") else '"'
     return quote + body.replace(quote, "\\" + quote) + quote
-
-
-def kernel_name(helper: Helper) -> str:
-    return f"{key_of(helper)}_function"
 
 
 def tuple_text(items: Iterable[str], is_bare: bool = False) -> str:
@@ -176,15 +170,13 @@ class Printer:
     def _arguments(self, pairs: Iterable[tuple[Argument, Value]]) -> str:
         parts = []
         for parameter, value in pairs:
-            text = self.text(value)
-            if parameter.is_keyword_only:
-                is_name = not keyword.iskeyword(parameter.name)
-                text = (
-                    f"{parameter.name}={text}"
-                    if is_name
-                    else f'**{{"{parameter.name}": {text}}}'
-                )
-            parts.append(text)
+            name, text = parameter.name, self.text(value)
+            if not parameter.is_keyword_only:
+                parts.append(text)
+            elif keyword.iskeyword(name):
+                parts.append(f'**{{"{name}": {text}}}')
+            else:
+                parts.append(f"{name}={text}")
         return ", ".join(parts)
 
     def _operator(self, call: Call) -> Printed | None:
@@ -229,20 +221,17 @@ class Printer:
             and pairs[0][0].name == "self"
         )
         if has_method and (call.is_method or not has_function):
-            return (
-                f"{self.text(operands[0], ATOM)}.{name}({self._arguments(pairs[1:])})",
-                ATOM,
+            function, pairs = f"{self.text(operands[0], ATOM)}.{name}", pairs[1:]
+        elif has_function:
+            function = f"torch.{name}"
+        else:
+            function = _attribute(
+                f"torch.ops.aten.{name}", schema.overload or "default"
             )
-        function = _attribute(f"torch.ops.aten.{name}", schema.overload or "default")
-        return (
-            f"{f'torch.{name}' if has_function else function}({self._arguments(pairs)})",
-            ATOM,
-        )
+        return f"{function}({self._arguments(pairs)})", ATOM
 
     def _primitive(self, value: Primitive) -> Printed:
         name, operands = value.name, value.operands
-        if name in _SUFFIXES:
-            return self.text(operands[0], ATOM) + _SUFFIXES[name], ATOM
         first = operands[0] if operands else value
         match name:
             case "==" | "!=" if first.type.required.is_list:
@@ -265,51 +254,47 @@ class Printer:
             case "negate":
                 return f"-{self.text(first, ATOM)}", _UNARY
             case "if":
-                test, then, otherwise = (
-                    self.text(operand, _OR) for operand in operands
-                )
+                test, then, otherwise = (self.text(item, _OR) for item in operands)
                 return f"{then} if {test} else {otherwise}", _ANY
-            case "list":
-                return f"[{self.joined(operands)}]", ATOM
+            case "repeat":
+                return self._infix("*", *operands)
+        return self._atom(value, first), ATOM
+
+    def _atom(self, value: Primitive, first: Value) -> str:
+        """A primitive that is spelled with no operator."""
+        name, operands = value.name, value.operands
+        match name:
+            case _ if name in _SUFFIXES:
+                return self.text(first, ATOM) + _SUFFIXES[name]
+            case "list" | "concatenate":
+                return f"[{', '.join(self._spread(value))}]"
             case "tuple":
-                return tuple_text(map(self.text, operands)), ATOM
+                return tuple_text(map(self.text, operands))
             case "get" | "item":
-                return f"{self.text(first, ATOM)}[{self.text(operands[1])}]", ATOM
+                return f"{self.text(first, ATOM)}[{self.text(operands[1])}]"
             case "slice":
                 bounds = (
                     "" if isinstance(item, Literal) else self.text(item, _OR)
                     for item in operands[1:]
                 )
-                return f"{self.text(first, ATOM)}[{':'.join(bounds)}]", ATOM
-            case "concatenate":
-                return f"[{', '.join(self._spread(value))}]", ATOM
-            case "repeat":
-                return self._infix("*", *operands)
-            case "has_complex" if first.type == types.TENSOR and not self._is_optional(
-                first
-            ):
-                return f"{self.text(first, ATOM)}.is_complex()", ATOM
+                return f"{self.text(first, ATOM)}[{':'.join(bounds)}]"
+            case "has_complex" if self._is_certain(first):
+                return f"{self.text(first, ATOM)}.is_complex()"
             case "edge":
-                return f"{EDGES}[{self.text(first)}]", ATOM
-            case "conjugate":
-                return f"formulas.conjugate({self.text(first)})", ATOM
+                return f"{EDGES}[{self.text(first)}]"
             case "is_complex_number":
-                return f"isinstance({self.text(first)}, complex)", ATOM
+                return f"isinstance({self.text(first)}, complex)"
             case "math":
-                return f"formulas.{word(first)}({self.text(operands[1])})", ATOM
+                return f"formulas.{word(first)}({self.text(operands[1])})"
             case "finfo":
-                return f"torch.finfo({self.text(first)}).{word(operands[1])}", ATOM
+                return f"torch.finfo({self.text(first)}).{word(operands[1])}"
             case "from_metadata":
-                return f"{self.text(first, ATOM)}.{word(operands[1])}", ATOM
-        return (
-            f"{_FUNCTIONS.get(name, f'formulas.{name}')}({self.joined(operands)})",
-            ATOM,
-        )
+                return f"{self.text(first, ATOM)}.{word(operands[1])}"
+        return f"{_FUNCTIONS.get(name, f'formulas.{name}')}({self.joined(operands)})"
 
-    def _is_optional(self, tensor: Value) -> bool:
-        return (
-            isinstance(tensor, Variable) and tensor.name in self.names.uncertain_outputs
-        )
+    def _is_certain(self, tensor: Value) -> bool:
+        name = tensor.name if isinstance(tensor, Variable) else None
+        return tensor.type == types.TENSOR and name not in self.names.uncertain_outputs
 
     def _spread(self, value: Value) -> Iterator[str]:
         if name_of(value) == "concatenate":

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from derivgen.emit.declarations import kernel_name
 from derivgen.emit.names import Names
-from derivgen.emit.python.expressions import Printer, indented, kernel_name, string
+from derivgen.emit.python.expressions import Printer, indented, string
 from derivgen.emit.templates import Templates, linked_to_runtime
 from derivgen.errors import CannotGenerate
 from derivgen.ir.graph import Graph, in_order

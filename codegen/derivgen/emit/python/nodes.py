@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from derivgen.emit.declarations import (
     claim_class_name,
+    kernel_name,
     lent_by_name,
     one_line,
     position_sets,
+    private_schemas,
     schema_text,
-    variables_read,
+    variables_saved,
 )
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import (
     EDGES,
     Printer,
     indented,
-    kernel_name,
     string,
     tuple_text,
 )
@@ -34,7 +35,7 @@ from derivgen.ir.values import (
     of,
     primitive,
 )
-from derivgen.plan.model import Function, NodePlan, OperatorPlan, Slot
+from derivgen.plan.model import Function, NodePlan, OperatorPlan, Slot, variables_read
 
 
 class Definition(NamedTuple):
@@ -92,7 +93,7 @@ class OperatorPrinter:
         return Definition(name, parameters, body)
 
     def _function(self, name: str, function: Function, depth: int) -> Definition:
-        read = variables_read(function.body, [function.result])
+        read = variables_read(function.body, function.result)
         flags = list(self._needs(read, "needs"))
         lines = [*flags, *self.printer.lines(function.body)]
         if function.result:
@@ -149,9 +150,7 @@ class OperatorPrinter:
 
     def _forward(self, node: NodePlan) -> Definition:
         names = self.names
-        read = variables_read(
-            (), (part for slot in node.slots for part in (slot.condition, slot.value))
-        )
+        read = variables_saved(node.slots)
         before = list(self._needs(read, "ctx.needs_input_grad"))
         before += self._edges(node)
         after: list[str] = []
@@ -182,7 +181,6 @@ class OperatorPrinter:
         else:
             arguments = zip(self.parameters, self.plan.schema.arguments, strict=True)
             mutated = [name for name, argument in arguments if argument.is_mutated]
-            read = variables_read((), (slot.value for slot in node.slots))
             aliases = [
                 f"{names.of(of(Role.OUTPUT, output))} = {name}"
                 for output, name in zip(self.plan.outputs, mutated, strict=True)
@@ -194,13 +192,10 @@ class OperatorPrinter:
     def _backward(self, node: NodePlan) -> Definition:
         printer, names = self.printer, self.names
         incoming = [names.of(of(Role.GRADIENT, output)) for output in self.plan.outputs]
-        results = [
-            names.of(node.gradients[at]) if at in node.gradients else "None"
-            for at in range(len(self.parameters))
-        ]
+        results = self._return(node.gradients, len(self.parameters))
         lines = [
             f"if {printer.text(node.lacks_gradient)}:",
-            f"    return {tuple_text(['None'] * len(results), is_bare=True)}",
+            f"    {self._return({}, len(self.parameters))}",
             *self._needs(variables_read(node.backward.body), "needs"),
         ]
         if tensors := [
@@ -219,10 +214,7 @@ class OperatorPrinter:
             lines.append(f"{tuple_text(tensors, is_bare=True)} = saved")
         kept = (names.of(slot.variable) for slot in node.slots if not slot.is_tensor)
         lines += [f"{name} = ctx.kept_{name}" for name in kept]
-        lines += [
-            *printer.lines(node.backward.body),
-            f"return {tuple_text(results, is_bare=True)}",
-        ]
+        lines += [*printer.lines(node.backward.body), results]
         return self._definition(
             "backward", ["ctx", "needs", "saved", *incoming], lines, 2
         )
@@ -231,16 +223,18 @@ class OperatorPrinter:
         names, arguments = self.names, self.plan.schema.arguments
         incoming = [names.of(of(Role.TANGENT, arguments[at])) for at in node.inputs]
         lines = list(self.printer.lines(node.forward_mode.body))
+        parameters = ["*_"]
         if node.tangents:
-            results = [
-                names.of(node.tangents[at]) if at in node.tangents else "None"
-                for at in range(len(self.outputs))
-            ]
-            lines.append(f"return {tuple_text(results, is_bare=True)}")
-        parameters = (
-            [*self.parameters, *self.outputs, *incoming] if node.tangents else ["*_"]
-        )
+            lines.append(self._return(node.tangents, len(self.outputs)))
+            parameters = [*self.parameters, *self.outputs, *incoming]
         return self._definition("tangents", parameters, lines, 2)
+
+    def _return(self, results: Mapping[int, Variable], count: int) -> str:
+        names = (
+            self.names.of(results[at]) if at in results else "None"
+            for at in range(count)
+        )
+        return f"return {tuple_text(names, is_bare=True)}"
 
     def _registration(self) -> Iterator[str]:
         plan = self.plan
@@ -255,7 +249,7 @@ class OperatorPrinter:
         nodes = [
             f'"{node.dispatch_key}": {printed.class_name}' for node, printed in pairs
         ]
-        yield from _bracketed("nodes={", nodes, "}")
+        yield _bracketed("nodes", nodes, "{}")
         yield from (
             f"{name}=True"
             for name in ("is_opaque", "may_alias", "is_random", "reads_needs")
@@ -269,28 +263,23 @@ class OperatorPrinter:
         if plan.delegate:
             yield f"delegate={plan.delegate}"
         if plan.contiguous:
-            yield from _bracketed("contiguous=[", list(map(str, plan.contiguous)), "]")
+            yield _bracketed("contiguous", plan.contiguous)
         if plan.reused:
-            yield from _bracketed("reused=[", list(map(str, plan.reused)), "]")
+            yield _bracketed("reused", plan.reused)
         if lent := lent_by_name(plan):
             items = [f'"{name}": {list(places)}' for name, places in lent.items()]
-            yield from _bracketed("lent={", items, "}")
+            yield _bracketed("lent", items, "{}")
         if plan.autocast:
             yield f"autocast=torch.{plan.autocast}"
         if plan.cast_back:
-            yield from _bracketed("cast_back=[", list(map(str, plan.cast_back)), "]")
+            yield _bracketed("cast_back", plan.cast_back)
         if plan.dtypes:
-            dtypes = [f"torch.{name}" for name in plan.dtypes]
-            yield from _bracketed("dtypes=[", dtypes, "]")
+            yield _bracketed("dtypes", (f"torch.{name}" for name in plan.dtypes))
         if plan.has_wrapper and plan.public_schema:
             yield f"wrapper={string(schema_text(plan.public_schema))}"
-            yield from _bracketed("shown=[", list(map(str, plan.shown)), "]")
-        for name, schema in ("batched", plan.batched_schema), (
-            "functional",
-            plan.functional_schema,
-        ):
-            if schema:
-                yield f"{name}={string(schema_text(schema))}"
+            yield _bracketed("shown", plan.shown)
+        for name, schema in private_schemas(plan).items():
+            yield f"{name}={string(schema)}"
 
 
 def _only_called(operator: OperatorPlan, function: Function) -> str | None:
@@ -304,11 +293,9 @@ def _only_called(operator: OperatorPlan, function: Function) -> str | None:
     return kernel_name(call.helper) if is_same and not has_keywords else None
 
 
-def _bracketed(opening: str, items: Sequence[str], closing: str) -> Iterator[str]:
+def _bracketed(name: str, items: Iterable[object], brackets: str = "[]") -> str:
     """One argument of the registration, which `wrap` leaves alone."""
-    text = f"{opening}{', '.join(items)}{closing}"
-    if len(text) > 83:
-        text = "".join(
-            [opening, *(f"\n        {item}," for item in items), f"\n    {closing}"]
-        )
-    yield text
+    parts = list(map(str, items))
+    text = f"{name}={brackets[0]}{', '.join(parts)}{brackets[1]}"
+    rows = "".join(f"\n        {part}," for part in parts)
+    return f"{name}={brackets[0]}{rows}\n    {brackets[1]}" if len(text) > 83 else text

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from derivgen.emit.declarations import helper_titles
-from derivgen.emit.python.expressions import kernel_name, string
+from derivgen.emit.declarations import helper_titles, kernel_name
+from derivgen.emit.python.expressions import string
 from derivgen.emit.python.formatting import wrap
 from derivgen.emit.python.functions import public_function
 from derivgen.emit.python.nodes import OperatorPrinter
