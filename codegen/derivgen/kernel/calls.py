@@ -59,6 +59,7 @@ _WITH_SHAPES = {
     **_by_name(
         views.chunk, views.unbind, views.flip, views.cat, views.stack, views.roll
     ),
+    **_by_name(views.triangle, views.tiled, views.repeated),
     **_by_name(views.unsliced, views.unselected, views.padded, views.difference),
     **_by_name(views.formatted, products.prod, products.matmul, products.einsum),
     **_by_name(

@@ -524,6 +524,43 @@ def padded(tensor: Tensor, amounts: Sequence[Size], number: Operand) -> Tensor:
     return replace(tensor, layout=only_ordered([source], tensor.shape))
 
 
+def triangle(tensor: Tensor, diagonal: Size, side: int) -> Tensor:
+    """A diagonal and what is above it, or below it if `side` is -1. The rest is zero."""
+    position(-2, tensor.shape)
+
+    def element(index: Index) -> Term:
+        distance = side * (index[-1] - index[-2] - diagonal)
+        is_kept = facts().simplified(op("is_nonnegative", distance))
+        return _pick([(is_kept, lambda: tensor.at(index))], lambda: ZEROS[tensor.kind])
+
+    return tensor.viewed(with_firm_rank(tensor.shape), element)
+
+
+def _copied(tensor: Tensor, count: Size, at: int, is_interleaved: bool) -> Tensor:
+    facts().require(op("is_nonnegative", count - 1), "it is empty")
+    dim = at - len(tensor.shape)
+    single = unsqueeze(tensor, dim if is_interleaved else dim - 1)
+    copies = expand(single, replaced(single.shape, at + is_interleaved, count))
+    return contiguous(flatten(copies, dim - 1, dim))
+
+
+def repeated(tensor: Tensor, count: Size, dim: Size | None) -> Tensor:
+    """Each element `count` times in a row."""
+    if dim is None:
+        tensor, dim = reshape(tensor, (-1,)), 0
+    return _copied(tensor, count, position(dim, tensor.shape), is_interleaved=True)
+
+
+def tiled(tensor: Tensor, counts: Sequence[Size]) -> Tensor:
+    if has_leading(tensor.shape):
+        raise NeedsRank
+    facts().require(len(counts) >= len(tensor.shape))
+    tensor = at_least(tensor, len(counts))
+    for at, count in enumerate(counts):
+        tensor = _copied(tensor, count, at, is_interleaved=False)
+    return contiguous(tensor)
+
+
 def is_small(dim: Dim) -> bool:
     return dim is not LEADING and facts().is_unrolled(full(dim))
 

@@ -49,6 +49,20 @@ _STEPS = """{a}.sin(); {a}.tanh(); {a} * {b}; {a} + {b}; {a} - 0.5 * {b}; {a} / 
 ).split(
     ";"
 )
+# Each of these is an op of its own, which must run in kernels alone.
+WRITTEN = {
+    "lower": (
+        "(x * y).tril(1).exp() + x.tril(-2)",
+        {"x": ["...", "B", "C"], "y": ["C"]},
+    ),
+    "upper": ("(x * y).triu(x.size(1) - 4).softmax(0)", _SHAPES[0]),
+    "small_triangles": ("x.triu() * y[:, None] + x.tril(-1).sin()", _SHAPES[3]),
+    "interleaved": ("(x * y).repeat_interleave(2, 1).softmax(1)", _SHAPES[1]),
+    "interleaved_flat": ("(x * y).repeat_interleave(3).sin()", _SHAPES[0]),
+    "repeated": ("(x * y).repeat(2, 1, 3).softmax(-1)", _SHAPES[0]),
+    "repeated_by_size": ("x[:, None].repeat(1, y.size(0), 1) * y", _SHAPES[2]),
+    "tiled": ("(x * y).tile([2]).sin()", _SHAPES[4]),
+}
 
 
 def arguments_for(
@@ -114,7 +128,15 @@ def random_op(seed):
 
 @functools.cache
 def write_spec():
-    spec = {"namespace": "composed", "derive": True, "ops": list(map(random_op, SEEDS))}
+    ops = list(map(random_op, SEEDS)) + [
+        {
+            "name": f"{name}(Tensor x, Tensor y, Tensor index) -> Tensor",
+            "forward": forward,
+            "shapes": {**shapes, "index": ["E"]},
+        }
+        for name, (forward, shapes) in WRITTEN.items()
+    ]
+    spec = {"namespace": "composed", "derive": True, "ops": ops}
     folder = OUTPUT / "specs"
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):

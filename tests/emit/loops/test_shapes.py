@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from tests.emit.loops.comparing import scrambled, work
-from tests.emit.loops.shaped_spec import SEEDS, arguments_for, write_spec
+from tests.emit.loops.shaped_spec import SEEDS, WRITTEN, arguments_for, write_spec
 from tests.support.libraries import ROOT, load
 from tests.support.plain import Plain
 
@@ -149,9 +149,8 @@ def strided(generator):
     )
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_compositions(seed):
-    name, generator = f"random{seed}", random.Random(seed)
+def compare_composed(name, generator):
+    """Gives the op and the arguments of a typical call."""
     plain = Plain(write_spec().read_text())
     op, shapes = (
         load(write_spec(), "composed", "cpp").overload(name),
@@ -175,7 +174,22 @@ def test_random_compositions(seed):
         shapes, {"A": 36, "B": 34, "C": 18, "E": 40, "...": [4, 40]}
     )
     assert agree(op, plain[name], typical, generator) and num_compared
+    return op, typical
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_compositions(seed):
+    op, typical = compare_composed(f"random{seed}", random.Random(seed))
     assert "fused" in work(op, *typical)
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_written_compositions(name):
+    op, (x, y, index) = compare_composed(name, random.Random(name))
+    inputs = x.requires_grad_(), y.requires_grad_()
+    result = op(x, y, index)
+    backward = work(torch.autograd.grad, result, inputs, torch.ones_like(result))
+    assert set(work(op, x, y, index)) == set(backward) == {"fused"}
 
 
 def field_arguments(name, sizes, make):

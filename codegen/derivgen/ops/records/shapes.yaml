@@ -233,11 +233,13 @@ tril:
   linear: self
   rule:
     self: grad.tril(diagonal)
+  loop: triangle(self, diagonal, -1)
 triu:
   kind: same_shape
   linear: self
   rule:
     self: grad.triu(diagonal)
+  loop: triangle(self, diagonal, 1)
 
 split:
   also: [split_with_sizes, chunk, tensor_split.sections, split_copy, split_with_sizes_copy]
@@ -358,9 +360,11 @@ repeat:
     self: >
       grad.reshape(interleaved(repeats, sizes))
       .sum_to_size(interleaved([1] * len(repeats), sizes)).reshape(self.shape)
+  loop: tiled(self, repeats)
 tile:
   linear: self
   body: self.repeat(padded_sizes(dims, self.ndim))
+  loop: body
 repeat_interleave.self_int:
   linear: self
   rule:
@@ -368,6 +372,7 @@ repeat_interleave.self_int:
       axis: 0 if dim is None else wrapped(dim, self.ndim)
       size: self.numel() if dim is None else self.size(axis)
     self: grad.unflatten(axis, [size, repeats]).sum(axis + 1).reshape(self.shape)
+  loop: repeated(self, repeats, dim)
 repeat_interleave.self_Tensor:
   linear: self
   body: >
