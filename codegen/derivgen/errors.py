@@ -27,8 +27,10 @@ class SpecError(ValueError):
 class CannotGenerate(Exception):
     """An entry lints, and no node can be made of it. It becomes a diagnostic."""
 
-    def __init__(self, reason: str, span: Span | None = None) -> None:
+    def __init__(
+        self, reason: str, span: Span | None = None, help: str | None = None
+    ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.span = span
-        self.help: str | None = None
+        self.help = help

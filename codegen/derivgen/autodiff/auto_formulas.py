@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from derivgen.autodiff.context import CannotDerive, is_opaque, title_of
+from derivgen.autodiff.context import CannotDerive, is_kernel, is_opaque, title_of
 from derivgen.autodiff.deriver import Deriver
 from derivgen.autodiff.proof import Opaque
 from derivgen.autodiff.simplifying import simplified
@@ -15,12 +15,11 @@ from derivgen.ir import builders, types
 from derivgen.ir.graph import in_order
 from derivgen.ir.guards import ALWAYS
 from derivgen.ir.overloads import aten
-from derivgen.ir.resolved import ResolvedDerivatives, ResolvedOp
+from derivgen.ir.resolved import ResolvedDefinition, ResolvedDerivatives, ResolvedOp
 from derivgen.ir.spec import Definition
 from derivgen.ir.supported import check_supported
 from derivgen.ir.values import (
     Call,
-    KernelCall,
     Role,
     Value,
     absent,
@@ -51,34 +50,23 @@ class EntryDeriver:
         return self.forward.outputs()
 
     def variant(self, resolved: ResolvedDerivatives, variant: Variant) -> Variant:
-        derived = {
-            name: item.definition
-            for item in resolved.gradients
-            if item.definition.is_auto
-            for name in item.targets
-        }
-        asked = {
-            name: item.definition
-            for item in resolved.tangents
-            if item.definition.is_auto
-            for name in item.targets
-        }
+        derived, asked = _autos(resolved.gradients), _autos(resolved.tangents)
         gradients = self._second_order(variant)
         try:
             gradients |= self._gradients(variant, list(derived))
         except CannotDerive as error:
             moved = self.context.activity[error.cause] if error.cause else ()
-            names = [name for name in derived if self._input(name) in moved] or list(
-                derived
-            )
-            raise _explained(error, "gradient", names, derived) from None
+            blamed = {
+                at: item for at, item in derived.items() if self._input(at) in moved
+            }
+            raise _explained(error, "gradient", blamed or derived) from None
         tangents = dict(variant.tangents)
         try:
             tangents |= self._tangents(variant, list(derived), list(asked))
         except CannotDerive as error:
             # Under `derive: true`, only forward mode suffers.
             if not all(item.is_implied for item in asked.values()):
-                raise _explained(error, "tangent", list(asked), asked) from None
+                raise _explained(error, "tangent", asked) from None
             for name in asked:
                 message = (
                     f"the tangent of `{self.op.name}` cannot be derived, since "
@@ -211,13 +199,9 @@ class EntryDeriver:
     def _total(self, terms: Sequence[Value], position: int) -> Value:
         context, output = self.context, self.op.outputs[position]
         if not terms:
-            is_list = output.type.is_list
-            nothing = absent(types.OPTIONAL_TENSOR)
-            return (
-                context.zeros(of(Role.OUTPUT, output))
-                if is_list
-                else context.graph.add(nothing)
-            )
+            if output.type.is_list:
+                return context.zeros(of(Role.OUTPUT, output))
+            return context.graph.add(absent(types.OPTIONAL_TENSOR))
         if terms[1:] and output.type.is_list:
             return context.graph.add(aten("_foreach_add", *terms))
         total = aten("add", *terms) if terms[1:] else terms[0]
@@ -236,20 +220,19 @@ def _unless_masked(tangent: Value, output: Value) -> Value:
     return tangent
 
 
+def _autos(items: Iterable[ResolvedDefinition]) -> dict[str, Definition]:
+    autos = (item for item in items if item.definition.is_auto)
+    return {name: item.definition for item in autos for name in item.targets}
+
+
 def _explained(
-    error: CannotDerive,
-    what: str,
-    names: Sequence[str],
-    definitions: Mapping[str, Definition],
+    error: CannotDerive, what: str, definitions: Mapping[str, Definition]
 ) -> CannotDerive:
-    keys = ", ".join(f"`{name}`" for name in names)
+    keys = ", ".join(f"`{name}`" for name in definitions)
+    formulas = " and ".join(f"`{name}: FORMULA`" for name in definitions)
     explained = CannotDerive(f"the {what} of {keys} cannot be derived: {error.reason}")
-    explained.span = error.span or definitions[names[0]].formula.locate(None)
-    explained.help = (
-        "write " + " and ".join(f"`{name}: FORMULA`" for name in names) + " by hand"
-    )
-    if isinstance(error.cause, KernelCall) or is_opaque(
-        error.cause or absent(types.NONE)
-    ):
+    explained.span = error.span or next(iter(definitions.values())).formula.locate(None)
+    explained.help = f"write {formulas} by hand"
+    if error.cause and is_kernel(error.cause):
         explained.help += ", or give a `reference` formula"
     return explained

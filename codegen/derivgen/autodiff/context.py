@@ -37,9 +37,11 @@ _FLOAT32 = Literal(types.DTYPE, (), "float32")
 class CannotDerive(CannotGenerate):
     """`cause` is the value at fault, if there is one to point at."""
 
-    def __init__(self, reason: str, cause: Value | None = None) -> None:
+    def __init__(
+        self, reason: str, cause: Value | None = None, help: str | None = None
+    ) -> None:
         span = cause.formula.locate(cause.origin) if cause and cause.formula else None
-        super().__init__(reason, span)
+        super().__init__(reason, span, help)
         self.cause = cause
 
 
@@ -61,6 +63,15 @@ def schema_of(value: Value) -> Schema | None:
 
 def is_opaque(value: Value) -> bool:
     return isinstance(value, OperatorCall) and isinstance(value.callee, Helper)
+
+
+def is_kernel(value: Value) -> bool:
+    return isinstance(value, KernelCall) or is_opaque(value)
+
+
+def whole_of(value: Value) -> Value:
+    """The tuple that `value` is an item of, or else `value` itself."""
+    return value.operands[0] if name_of(value) == "get" else value
 
 
 def holds_tensors(value: Value) -> bool:

@@ -17,29 +17,20 @@ from derivgen.ir.graph import in_order
 from derivgen.ir.guards import ALWAYS, Guard
 from derivgen.ir.resolved import ResolvedOp
 from derivgen.ir.spec import Formula, Op
-from derivgen.ir.values import (
-    TRUE,
-    Role,
-    Value,
-    absent,
-    choice,
-    element,
-    name_of,
-    of,
-)
+from derivgen.ir.values import TRUE, Role, Value, absent, choice, name_of, of
 from derivgen.link.definitions import let_sources
+from derivgen.link.linked import items_of, result_of
 from derivgen.link.linker import Source, link
+
+_OF_PRESENCE = "is_present", "any_present"
 
 
 def outputs_in(op: Op, whole: Value, is_reference: bool = False) -> dict[int, Value]:
     """What a forward or a reference gives, by the position of each output."""
     positions = list(range(len(op.schema.returns)))
-    while name_of(whole) == "do":
-        whole = whole.operands[-1]
-    items = [whole]
-    if whole.type.is_tuple:
-        items = [element(whole, at) for at in range(len(whole.type.items))]
-    elif name_of(whole) == "list" and len(op.public_schema.returns) > 1:
+    whole = result_of(whole)
+    items = items_of(whole)
+    if name_of(whole) == "list" and len(op.public_schema.returns) > 1:
         items = list(whole.operands)
     if is_reference and len(items) != len(positions):
         positions = [at for at in positions if at not in op.hidden_positions]
@@ -131,17 +122,11 @@ class Deriver:
         known: dict[Value, Value] = {}
         for value in in_order(gradient for gradient, _ in pairs):
             name = name_of(value)
-            if (
-                (
-                    name in ("is_present", "any_present")
-                    and value.operands[0] in cotangents
-                )
-                or getattr(value, "role", None) is Role.NEEDS
-                or name == "retains_graph"
-            ):
+            is_there = name in _OF_PRESENCE and value.operands[0] in cotangents
+            is_needed = getattr(value, "role", None) is Role.NEEDS
+            # With gradients enabled, it takes the branch that can be differentiated.
+            if is_there or is_needed or name in ("retains_graph", "is_grad_enabled"):
                 known[value] = TRUE
-            elif name == "is_grad_enabled":
-                known[value] = TRUE  # That is the branch that can be differentiated.
         gradients = self.context.graph.substitute([pair[0] for pair in pairs], known)
         check_linear(self.context, gradients, cotangents, forward)
         pairs = list(zip(gradients, (pair[1] for pair in pairs), strict=True))
@@ -163,8 +148,7 @@ class Deriver:
         self, entry: ResolvedOp, source: Source, known: Mapping[Value, Value]
     ) -> Value:
         graph, callees = self.context.graph, self.context.callees
-        lets = let_sources(entry.variants[0].lets, [source.value])
-        lets = {let: item for let, item in lets.items() if let not in known}
+        lets = let_sources(entry.variants[0].lets, [source.value], known)
         linked = link(graph, callees, [source], lets, known, expands=True)
         (whole,) = linked.values
         return Purified(graph, {}).read(whole) if linked.has_writes else whole
@@ -196,7 +180,5 @@ class Deriver:
         finally:
             self._under_way.pop()
         stand_ins = {known[item]: arguments[item] for item in inputs.values()}
-        values = context.graph.substitute(
-            [found[known[item]] for item in inputs.values()], stand_ins
-        )
+        values = context.graph.substitute(list(found.values()), stand_ins)
         return dict(zip(inputs, values, strict=True))

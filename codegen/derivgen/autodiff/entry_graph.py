@@ -21,19 +21,10 @@ from derivgen.ir.resolved import (
 )
 from derivgen.ir.spec import DEFAULT_KEY, Op
 from derivgen.ir.supported import check_supported
-from derivgen.ir.values import (
-    Call,
-    Role,
-    Value,
-    element,
-    name_of,
-    of,
-    primitive,
-    unknown,
-)
+from derivgen.ir.values import Call, Role, Value, name_of, of, primitive, unknown
 from derivgen.link.callees import Callees
 from derivgen.link.definitions import let_sources, link_definitions
-from derivgen.link.linked import Forward, LinkedOp, Variant, without_formulas
+from derivgen.link.linked import Forward, LinkedOp, Variant, items_of, without_formulas
 from derivgen.link.linker import Source, link
 from derivgen.link.needs_grad import as_in_forward, asked_for, with_needs
 
@@ -168,9 +159,7 @@ def _units(graph: Graph, values: Iterable[Value]) -> list[Value]:
         if name_of(value) == "do":
             pending.append(value.operands[-1])
         elif value.type.is_tuple:
-            pending += (
-                graph.add(element(value, at)) for at in range(len(value.type.items))
-            )
+            pending += map(graph.add, items_of(value))
         elif value.operands and value.type.has_tensors:
             units.append(value)
     return units

@@ -6,7 +6,7 @@ so reverse mode over that rule gives the tangent.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from derivgen.autodiff.context import Context
 from derivgen.autodiff.modelling import Model
@@ -131,11 +131,8 @@ class Forward:
     def _item(self, whole: Value, position: int) -> Value | None:
         name, operands = name_of(whole), whole.operands
         if name == "tuple":
-            return (
-                self.whole(operands[position])
-                if self.tangents.get(operands[position])
-                else None
-            )
+            item = operands[position]
+            return self.whole(item) if self.tangents.get(item) else None
         if name != "if":
             if whole in self.items:
                 self._pullback(whole).refuse_hidden(position)
@@ -144,7 +141,7 @@ class Forward:
         if not any(found):
             return None
         like = self.add(element(self.model.value(whole), position))
-        branches = [item or self.context.zeros(like) for item in found]
+        branches = [tangent or self.context.zeros(like) for tangent in found]
         return self.context.alike(
             choice(self.model.value(operands[0]), *branches), like
         )
@@ -179,11 +176,8 @@ class Forward:
                 (at, self.overflows.tamed(call, term, moving[at])) for at, term in terms
             ]
             total = self._sum(real, terms, result)
-            return (
-                context.cast(total, result)
-                if total and name_of(call) == "aten.to"
-                else total
-            )
+            is_cast = name_of(call) == "aten.to"
+            return context.cast(total, result) if total and is_cast else total
         terms = [] if call.type.is_tuple else self._linear(call, real, list(moving))
         done = {at for at, _ in terms}
         rest = [] if _ALL in done else [at for at in moving if at not in done]
@@ -231,15 +225,13 @@ class Forward:
         factors = {at for term in linearity.terms for at in term}
         result = self.model.value(call)
 
-        def applied(moving: Sequence[int], held: Sequence[int]) -> Value:
+        def applied(moving: Sequence[int], held: Iterable[int]) -> Value:
             operands = list(real.operands)
             for at in factors.difference(held):
-                is_moving = at in moving
-                operands[at] = (
-                    self.whole(call.operands[at])
-                    if is_moving
-                    else self._zero(operands[at])
-                )
+                if at in moving:
+                    operands[at] = self.whole(call.operands[at])
+                else:
+                    operands[at] = self._zero(operands[at])
             return self.context.alike(_for_any_strides(real, operands), result)
 
         if factors.issuperset(places) and all(
@@ -248,12 +240,7 @@ class Forward:
             return [(_ALL, applied(places, ()))]
         others = {at for term in linearity.terms for at in term[1:]}
         return [
-            (
-                at,
-                applied(
-                    [at], [item for item in term if item != at] + [*others - {*term}]
-                ),
-            )
+            (at, applied([at], (others | {*term}) - {at}))
             for term in linearity.terms
             for at in term
             if at in places and term[1:]

@@ -75,9 +75,7 @@ class _Proof(Degrees):
     def aten(self, call: Call, facts: list[Fact]) -> Fact:
         fact, record = super().aten(call, facts), record_of(call)
         if record and record.constant == "true" and fact.reads:
-            return unjudged(
-                facts
-            )  # Such as `detach`, which reverse mode would stop at.
+            return unjudged(facts)  # Such as `detach`, where reverse mode would stop.
         if fact.reads and fact.degree is not Degree.LINEAR:
             with suppress(CannotDerive):
                 if body := link_body(self.context.graph, self.context.callees, call):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from derivgen.autodiff.context import CannotDerive, Context, is_opaque, title_of
 from derivgen.ir.facts import is_boolean, is_zeros, linearity_of
@@ -210,12 +211,10 @@ class Pullback:
             )
 
         names = [name for name, value in written.items() if is_blind(value)]
-        try:
-            return (
-                self.derive(self.entry, self.arguments, seeds, names) if names else {}
-            )
-        except CannotDerive:
-            return {}
+        if names:
+            with suppress(CannotDerive):
+                return self.derive(self.entry, self.arguments, seeds, names)
+        return {}
 
     def tangents(self, seeds: Mapping[int, Value]) -> list[Value] | None:
         """For each of `outputs`, if the entry writes them all out. `seeds` is by place."""
@@ -232,12 +231,10 @@ class Pullback:
         if op.schema.is_mutating:  # Such formulas may write to a tangent.
             return None
         known = self._known(list(seeds), True)
-        for place, item in enumerate(self.parameters):
+        for at, item in enumerate(self.parameters):
             if item.type.has_tensors:
-                operand = self.call.operands[place]
-                known[of(Role.TANGENT, item)] = seeds.get(place) or context.zeros(
-                    operand
-                )
+                tangent = seeds.get(at) or context.zeros(self.call.operands[at])
+                known[of(Role.TANGENT, item)] = tangent
         found = link_definitions(
             context.graph, context.callees, written, self.variant.lets, known, self.call
         ).values

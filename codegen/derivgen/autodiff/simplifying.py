@@ -36,12 +36,8 @@ def _simpler(context: Context, value: Value) -> Value | None:
         return None if context.domains[first] else FALSE
     if name == "sizes" and first.operands and len(shape := context.shapes[first]) == 1:
         (source,) = shape
-        is_other = isinstance(source, Value) and source is not first
-        return (
-            with_operands(value, [source])
-            if isinstance(source, Value) and is_other
-            else None
-        )
+        if isinstance(source, Value) and source is not first:
+            return with_operands(value, [source])
     if name in _REAL_IDENTITIES and not context.domains[first]:
         return first
     if name == "aten.mH" and not context.domains[first]:
@@ -65,13 +61,8 @@ def _binary(context: Context, value: Call, first: Value, second: Value) -> Value
         is_same = context.shapes[first] == context.shapes[value]
         return first if is_same else None
     if name == "to" and name_of(unwrapped(second)) == "dtype":
-        return (
-            first
-            if context.dtypes[first]
-            == context.dtypes[second]
-            == context.dtypes[first][:1]
-            else None
-        )
+        dtypes = context.dtypes[first]
+        return first if dtypes == context.dtypes[second] == dtypes[:1] else None
     if name in ("add", "sub") and name_of(second) == "aten.neg":
         return aten("sub" if name == "add" else "add", first, second.operands[0])
     if name == "add" and name_of(first) == "aten.neg" and second.type.is_tensor:

@@ -139,7 +139,8 @@ def _written(order: Sequence[Value]) -> set[Value]:
         value = pending.pop()
         if value not in found and value.operands:
             found.add(value)
-            is_call = isinstance(value, Call)
-            places = aliased_places(value) if is_call else range(len(value.operands))  # type: ignore[arg-type, assignment]
-            pending += [value.operands[at] for at in places]
+            if isinstance(value, Call):
+                pending += [value.operands[at] for at in aliased_places(value)]
+            else:
+                pending += value.operands
     return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from derivgen.ir.graph import Graph
@@ -30,12 +30,15 @@ def _source(definition: ResolvedDefinition, value: Value) -> Source:
 
 
 def let_sources(
-    lets: Mapping[str, ResolvedDefinition], roots: Iterable[Value]
+    lets: Mapping[str, ResolvedDefinition],
+    roots: Iterable[Value],
+    known: Collection[Value] = (),
 ) -> dict[Variable, Source]:
-    """Those that `roots` read, each after those that it reads."""
+    """Those that `roots` read and are not `known`, each after those that it reads."""
     return {
-        variable(Role.LET, name, item.value.type): _source(item, item.value)
+        let: _source(item, item.value)
         for name, item in lets_read(lets, roots).items()
+        if (let := variable(Role.LET, name, item.value.type)) not in known
     }
 
 
@@ -62,8 +65,7 @@ def link_definitions(
     """With `call`, they are the formulas of its callee, and findings point at it."""
     parts = list(_parts(definitions))
     sources = [source for _, source in parts]
-    own = let_sources(lets, [source.value for source in sources])
-    own = {let: source for let, source in own.items() if let not in known}
+    own = let_sources(lets, [source.value for source in sources], known)
     linked = link(graph, callees, sources, own, known, call)
     values = {}
     for (names, source), whole in zip(parts, linked.values, strict=True):

@@ -10,10 +10,24 @@ from derivgen.ir import types
 from derivgen.ir.graph import Graph
 from derivgen.ir.schema import Argument
 from derivgen.ir.spec import DEFAULT_KEY, Derivatives, Op
-from derivgen.ir.values import Value, primitive
+from derivgen.ir.values import Value, element, name_of, primitive
 
 # In backward: whether a derivative may be taken of what it computes.
 IS_DIFFERENTIATING = primitive("is_differentiating", types.BOOL)
+
+
+def result_of(value: Value) -> Value:
+    """What `value` comes to, without the steps before that."""
+    while name_of(value) == "do":
+        value = value.operands[-1]
+    return value
+
+
+def items_of(value: Value) -> list[Value]:
+    """Those of a tuple, or else `value` alone."""
+    if not value.type.is_tuple:
+        return [value]
+    return [element(value, at) for at in range(len(value.type.items))]
 
 
 class Forward(NamedTuple):
@@ -70,9 +84,8 @@ class LinkedOp:
     forward: Value | None
     condition: Value | None
     variants: tuple[Variant, ...]
-    inert: frozenset[int] = (
-        frozenset()
-    )  # Kept outputs that no derivative passes through.
+    # Kept outputs that no derivative passes through.
+    inert: frozenset[int] = frozenset()
     may_be_complex: tuple[Argument, ...] = ()  # Of those that are kept.
     recomputed: tuple[str, ...] = ()  # For `explain`.
 

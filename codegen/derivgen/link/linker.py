@@ -32,7 +32,6 @@ from derivgen.ir.values import (
     of,
     primitive,
     rebuilt,
-    variable,
     walk,
     with_operands,
 )
@@ -96,10 +95,9 @@ def link(
     """
     care = _Care.DRAWS
     while True:
+        linker = _Linker(graph, callees, care, call, expands)
         try:
-            return _Linker(graph, callees, care, call, expands).function(
-                sources, lets or {}, known or {}
-            )
+            return linker.function(sources, lets or {}, known or {})
         except _NeedsCare as signal:
             care = signal.care
 
@@ -347,11 +345,9 @@ class _Linker:
             self.callees.spend(sum(1 for _ in walk(body)) if body else 0)
             return body
         records = self.callees.records
-        entry = (
-            records.body_for(call)
-            if draws(call) and not records.rule_for(call)
-            else None
-        )
+        if not draws(call) or records.rule_for(call):
+            return None
+        entry = records.body_for(call)
         return entry.forward if entry else None
 
     def inline(
@@ -360,10 +356,7 @@ class _Linker:
         operands = tuple(map(self.argument, all_arguments(call)))
         if found := self.expansions.get((helper, operands)):
             return found
-        parameters = (
-            variable(Role.ARGUMENT, item.name, item.type)
-            for item in helper.schema.arguments
-        )
+        parameters = (of(Role.ARGUMENT, item) for item in helper.schema.arguments)
         outer, num_steps = (self.scope, self.helper_call), len(self.steps)
         self.scope = dict(zip(parameters, operands, strict=True))
         self.helper_call = self.helper_call or call

@@ -31,6 +31,7 @@ from derivgen.ir.values import (
     primitive,
     rebuilt,
 )
+from derivgen.link.linked import result_of
 from derivgen.plan.model import Program
 
 _READ_NO_VALUES = frozenset(
@@ -221,9 +222,7 @@ def lent_results(op: Op, program: Program) -> dict[str, tuple[int, ...]]:
     # Another op may call the same helper, and write to what that gives.
     if not all(map(is_opaque, calls)):
         return lent
-    whole = program.steps[0].value
-    while name_of(whole) == "do":
-        whole = whole.operands[-1]
+    whole = result_of(program.steps[0].value)
     shown = set(range(len(op.outputs))) - op.hidden_positions
 
     def reach(value: Value) -> Sequence[Value]:

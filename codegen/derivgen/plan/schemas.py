@@ -29,13 +29,13 @@ def check_schema(schema: Schema, is_helper: bool = False) -> None:
                 f"it has more than {MAX_POSITIONS} arguments or returns"
             )
         for item in group:
-            is_nested = (
-                item.type.required.is_list and item.type.required.item.required.is_list
-            )
+            type = item.type.required
+            is_nested = type.is_list and type.item.required.is_list
             if not is_supported(item.type) or is_nested:
-                error = CannotGenerate(f"the type `{item.type}` is not supported")
-                error.help = KERNEL_TYPE_HELP if is_helper else None
-                raise error
+                reason = f"the type `{item.type}` is not supported"
+                raise CannotGenerate(
+                    reason, help=KERNEL_TYPE_HELP if is_helper else None
+                )
             if item.default is not None:
                 _check_default(item)
     for result in schema.returns:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-from derivgen.autodiff.context import is_opaque, schema_of
+from derivgen.autodiff.context import is_kernel, schema_of
 from derivgen.autodiff.vanishing import Sources, Vanishing, is_source, is_source_item
 from derivgen.ir import types
 from derivgen.ir.facts import linearity_of
@@ -20,7 +20,6 @@ from derivgen.ir.overloads import aten
 from derivgen.ir.values import (
     FALSE,
     Call,
-    KernelCall,
     Role,
     Value,
     Variable,
@@ -166,8 +165,8 @@ def _zero_unless(support: Sources, value: Value) -> Value:
 
 def _optional_parameters(value: Value) -> list[int]:
     """Where a kernel takes nothing for zero. For ATen, None may mean ones."""
-    is_kernel = isinstance(value, KernelCall) or is_opaque(value)
-    parameters = schema.arguments if is_kernel and (schema := schema_of(value)) else ()
+    schema = schema_of(value) if is_kernel(value) else None
+    parameters = schema.arguments if schema else ()
     return [at for at, item in enumerate(parameters) if item.type.is_optional]
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from derivgen.autodiff.context import Context
+from derivgen.autodiff.context import Context, whole_of
 from derivgen.autodiff.keeping.cuts import cheapest_cut
 from derivgen.ir import types
 from derivgen.ir.builders import METADATA, length, metadata
@@ -58,7 +58,7 @@ class _Small(Analysis[bool]):
     def compute(self, value: Value) -> bool:
         if self.sizes and self.sizes.outgrows(value):
             return False
-        call = value.operands[0] if name_of(value) == "get" else value
+        call = whole_of(value)
         if kind_of(call) == "reduction":
             is_short = self.sizes and self.sizes.is_short(value)
             return not is_short or self[call.operands[0]]
@@ -84,7 +84,7 @@ def is_view(value: Value) -> bool:
 
 
 def is_costly(context: Context, value: Value) -> bool:
-    value = value.operands[0] if name_of(value) == "get" else value
+    value = whole_of(value)
     if type(value) is Primitive or not value.operands:
         return False
     record, linearity = record_of(value), linearity_of(value)
@@ -126,9 +126,8 @@ class Costs:
         self.infers_dtypes = infers_dtypes
         self.small = _Small(self, sizes)
         self.banned: set[Value] = set()
-        self.conditions: dict[Value, Value] = (
-            {}
-        )  # Of those that are not always worth keeping.
+        # Of those that are not always worth keeping.
+        self.conditions: dict[Value, Value] = {}
         self._simpler: dict[Value, Value] = {}
         order = in_order(roots)
         # Each `x.dtype` in a cast that widens `x`. If that runs, `x` is there to ask.
@@ -233,14 +232,9 @@ class Costs:
 
     def is_unrepeatable(self, value: Value) -> bool:
         """A draw, a write or a kernel of forward's, or an item of what one gives."""
-        whole = value.operands[0] if name_of(value) == "get" else value
-        is_unit = not value.type.is_tuple
-        return (
-            is_unit
-            and bool(whole.stamp)
-            and whole in self.forward
-            and whole not in self.banned
-        )
+        whole = whole_of(value)
+        is_stamped = bool(whole.stamp) and not value.type.is_tuple
+        return is_stamped and whole in self.forward and whole not in self.banned
 
     def may_keep(self, value: Value) -> bool:
         return (
@@ -302,11 +296,8 @@ class Costs:
 
         def parts(value: Value) -> Sequence[Value] | None:
             is_input = isinstance(value, Variable) and value.type.has_tensors
-            return (
-                None
-                if is_input or value in saved or self.is_fixed(value)
-                else self.parts(value)
-            )
+            is_given = is_input or value in saved or self.is_fixed(value)
+            return None if is_given else self.parts(value)
 
         def cost(value: Value, written: int) -> float:
             if parts(value) is not None and not self.may_keep(value):

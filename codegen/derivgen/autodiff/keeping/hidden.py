@@ -7,8 +7,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from derivgen.autodiff.auto_formulas import EntryDeriver
-from derivgen.autodiff.context import CannotDerive, title_of
-from derivgen.errors import CannotGenerate
+from derivgen.autodiff.context import CannotDerive, title_of, whole_of
 from derivgen.ir import types
 from derivgen.ir.builders import metadata, tuple_value
 from derivgen.ir.conversions import convert
@@ -21,7 +20,6 @@ from derivgen.ir.values import (
     Role,
     Value,
     choice,
-    element,
     literal,
     name_of,
     of,
@@ -29,7 +27,7 @@ from derivgen.ir.values import (
     with_operands,
 )
 from derivgen.limits import MAX_POSITIONS
-from derivgen.link.linked import LinkedOp
+from derivgen.link.linked import LinkedOp, items_of
 
 
 class History(Enum):
@@ -107,8 +105,8 @@ class HiddenOutputs:
 
     def in_forward(self, kept: Kept) -> Value:
         value, condition = self._own(kept.value), self.condition(kept.value)
+        zero = primitive("list", types.SIZES, convert(literal(0), types.SYMINT))
         if kept.history is History.SHAPE:
-            zero = primitive("list", types.SIZES, convert(literal(0), types.SYMINT))
             sizes = primitive(
                 "concatenate", types.SIZES, zero, metadata("sizes", value)
             )
@@ -121,8 +119,7 @@ class HiddenOutputs:
         # The schema promises a tensor.
         tensors = (of(Role.ARGUMENT, item) for item in self.op.schema.arguments)
         anchor = next((item for item in tensors if item.type == types.TENSOR), None)
-        sizes = primitive("list", types.SIZES, convert(literal(0), types.SYMINT))
-        nothing = aten("new_empty", anchor, sizes) if anchor else aten("zeros", sizes)
+        nothing = aten("new_empty", anchor, zero) if anchor else aten("zeros", zero)
         return choice(condition, value, nothing)
 
     def extended(self, values: Sequence[Value]) -> Value:
@@ -131,13 +128,7 @@ class HiddenOutputs:
         while name_of(whole) == "do":
             *own, whole = whole.operands
             steps += own
-        is_tuple = whole.type.is_tuple
-        outputs = (
-            [element(whole, at) for at in range(len(whole.type.items))]
-            if is_tuple
-            else [whole]
-        )
-        result = tuple_value(*outputs, *values)
+        result = tuple_value(*items_of(whole), *values)
         return self.graph.add(primitive("do", result.type, *steps, result))
 
 
@@ -151,17 +142,10 @@ def _source(value: Value) -> Value:
     return value
 
 
-def whole_of(value: Value) -> Value:
-    return value.operands[0] if name_of(value) == "get" else value
-
-
-def cannot_keep(value: Value) -> CannotGenerate:
+def cannot_keep(value: Value) -> CannotDerive:
     value = whole_of(value)
-    error = CannotDerive(
+    return CannotDerive(
         f"backward reads what {title_of(value)} gives, which cannot be kept or repeated",
         value,
+        "return it as a `hidden` output, or compute it outside the comprehension",
     )
-    error.help = (
-        "return it as a `hidden` output, or compute it outside the comprehension"
-    )
-    return error

@@ -7,14 +7,9 @@ from dataclasses import replace
 from enum import Enum
 
 from derivgen.autodiff.auto_formulas import EntryDeriver
-from derivgen.autodiff.context import title_of
+from derivgen.autodiff.context import title_of, whole_of
 from derivgen.autodiff.keeping.costs import DESCRIBED, Costs, is_view
-from derivgen.autodiff.keeping.hidden import (
-    HiddenOutputs,
-    History,
-    cannot_keep,
-    whole_of,
-)
+from derivgen.autodiff.keeping.hidden import HiddenOutputs, History, cannot_keep
 from derivgen.autodiff.keeping.tracking import Tracking
 from derivgen.ir import types
 from derivgen.ir.builders import metadata
@@ -218,12 +213,8 @@ class Keeping:
 
         for value in in_order([root], parts):
             if (value, use) not in self._mapped:
-                new = (
-                    self._read(value, use)
-                    if self._is_read(value, use)
-                    else self._computed(value, use)
-                )
-                self._mapped[value, use] = self.graph.add(new)
+                obtain = self._read if self._is_read(value, use) else self._computed
+                self._mapped[value, use] = self.graph.add(obtain(value, use))
         return self._mapped[root, use]
 
     def _is_read(self, value: Value, use: _Use) -> bool:

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from derivgen.autodiff.context import whole_of
 from derivgen.ir.graph import Graph
 from derivgen.ir.spec import Op
 from derivgen.ir.values import Role, Value, name_of, of
@@ -48,7 +49,7 @@ class _CallSizes:
         )
 
     def is_short(self, value: Value) -> bool:
-        call = value.operands[0] if name_of(value) == "get" else value
+        call = whole_of(value)
         own = self.numel(value)
         counts = (self.numel(item) or 0 for item in _tensors(call.operands))
         return own is not None and max(counts, default=0) < _LONG * own

@@ -20,6 +20,7 @@ from derivgen.ir.values import (
     choice,
     name_of,
     of,
+    variable,
 )
 from derivgen.link.linked import Variant
 
@@ -76,7 +77,7 @@ class Tracking:
 
     def _tangents_of(self, values: Sequence[Value]) -> list[Value]:
         seeds: dict[Value, Value] = {
-            item: _with_role(item, Role.TANGENT) for item in self.inputs
+            item: variable(Role.TANGENT, item.name, item.type) for item in self.inputs
         }
         found = self.deriver.deriver.tangents(values, seeds)
         return self.deriver.finished(
@@ -118,7 +119,3 @@ class Tracking:
         return replace(
             variant, tangents=tangents, tracked=tuple(tracked), higher=higher
         )
-
-
-def _with_role(variable: Variable, role: Role) -> Variable:
-    return Variable(variable.type, (), role, variable.name)

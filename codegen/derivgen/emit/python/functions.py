@@ -10,7 +10,6 @@ from derivgen.emit.declarations import hazards, num_required
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer, indented, tuple_text
 from derivgen.ir.conversions import default_of
-from derivgen.ir.schema import Argument
 from derivgen.ir.types import Type
 from derivgen.ir.values import Value, name_of
 from derivgen.link.identifiers import identifier
@@ -89,10 +88,6 @@ def _docstring(operator: OperatorPlan, lists: Sequence[str]) -> list[str]:
     return [f'"""{lines[0]}', *lines[1:], '"""']
 
 
-def _is_tensor_list(argument: Argument) -> bool:
-    return argument.type.has_tensors and argument.type.required.is_list
-
-
 def public_function(operator: OperatorPlan) -> PublicFunction:
     schema = operator.public_schema
     assert schema
@@ -104,19 +99,15 @@ def public_function(operator: OperatorPlan) -> PublicFunction:
             name += "_"
         names.append(name)
     parameters: list[str] = []
-    for position, (name, argument) in enumerate(
-        zip(names, schema.arguments, strict=True)
-    ):
+    lists = []
+    for at, (name, argument) in enumerate(zip(names, schema.arguments, strict=True)):
         if argument.is_keyword_only and "*" not in parameters:
             parameters.append("*")
         parameters.append(f"{name}: {_annotation(argument.type, True)}")
-        if argument.default is not None and position >= num_required(schema):
+        if argument.default is not None and at >= num_required(schema):
             parameters[-1] += f" = {_default(default_of(argument), printer)}"
-    lists = [
-        name
-        for name, item in zip(names, schema.arguments, strict=True)
-        if _is_tensor_list(item)
-    ]
+        if argument.type.has_tensors and argument.type.required.is_list:
+            lists.append(name)
     passed = ", ".join(
         f"_as_tensors({name})" if name in lists else name for name in names
     )
