@@ -41,19 +41,22 @@ def import_package(spec: Path, namespace: str, triton: bool = False) -> ModuleTy
 def bench(
     spec: Path, names: Sequence[str], *flags: str, environment: Mapping[str, str] = {}
 ) -> dict[str, dict]:
-    """What `derivgen bench --compile` finds, by op."""
+    """What `derivgen bench --compile` finds, by op. One that fails is named, and left out."""
     command = [sys.executable, "-m", "derivgen", "bench", spec, "--compile", *flags]
     command += [word for name in names for word in ("--op", name)]
     # A folder for each choice of ops, so that none is compiled twice.
     folder = OUTPUT / f"{spec.stem}-{zlib.crc32(str(names).encode()):08x}"
     command += ["--format", "json", "--build-dir", folder]
     run = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | environment)
-    if run.returncode:
-        sys.exit(run.stdout.decode())
-    results = {item["op"]: item for item in json.loads(run.stdout)}
-    for name, item in results.items():
-        if "error" in item["compiled"]:
-            sys.exit(f"`torch.compile` failed on {name}: {item['compiled']['error']}")
+    rows = json.loads(run.stdout or "[]")
+    if not rows or "rule" in rows[0]:
+        sys.exit(run.stdout.decode() or run.returncode)
+    results = {}
+    for row in rows:
+        if error := row.get("error") or row["compiled"].get("error"):
+            print(f"**`{row['op']}` has no figure: {error}**\n")
+        else:
+            results[row["op"]] = row
     return results
 
 

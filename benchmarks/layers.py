@@ -1,5 +1,6 @@
 """C++ nodes against `torch.compile` of the same forward, in forward plus backward."""
 
+import sys
 from collections.abc import Sequence
 from functools import cache
 from inspect import signature
@@ -49,6 +50,8 @@ def results(names: tuple[str, ...], setting: Setting) -> dict[str, dict]:
         if own := [name for name in names if name in ops]:
             tensors = {at for name in own for at in signature(ops[name]).parameters}
             found |= bench(spec, own, *flags, *map(FLAGS.get, tensors & FLAGS.keys()))
+    if len(found) < len(names):
+        sys.exit(f"an op failed at {setting}")
     return found
 
 

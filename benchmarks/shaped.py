@@ -33,10 +33,13 @@ SIZES = {
     "total_variation": "N=12 H=512 W=512",
     "burgers_step": "N=256 L=4096",
     "token_shift": "B=4 T=512 D=768",
+    "volume_weights": "N=8192 L=192",
+    "decayed_sum": "B=4 T=1024 D=512",
     "kernel_sum": "N=2000 M=2000",
     "lennard_jones": "N=1728",
     "chamfer": "N=2000 M=2000",
     "soft_minimum": "N=2000 M=2000",
+    "mixture": "N=4096 M=64 D=16",
     "message_passing": "N=10000 D=64 E=200000",
     "springs": "N=50000 E=400000",
     "several_picks": "N=512 V=32768 K=8",
@@ -80,6 +83,8 @@ def main() -> None:
         flags += (f"--constant={tensor}" for tensor in CONSTANTS.get(name, "").split())
     usual = bench(SPEC, names, *flags)
     faultless = bench(SPEC, names, *flags, environment=NO_FAULTS)
+    names = [name for name in names if name in usual and name in faultless]
+    groups = {key: [at for at in own if at in names] for key, own in groups.items()}
 
     def ratios(own: list[str], most: float = MAX_COUNTED) -> list[object]:
         ratio, without = (
@@ -108,6 +113,8 @@ def main() -> None:
     )
     rows = []
     for kind, own in (groups | {"All": names}).items():
+        if not own:
+            continue
         slowest = min(own, key=lambda name: speed_up(usual[name]))
         largest = max(own, key=memory_ratio)
         worst = f"`{slowest}`, {speed_up(usual[slowest]):.2f}"

@@ -175,6 +175,10 @@ ops:
     forward: -(potential - (x[:, None] - y[None]).square().sum(-1)).logsumexp(1)
     shapes: {x: [N, 3], y: [M, 3], potential: [M]}
 
+  - name: mixture(Tensor x, Tensor mean, Tensor scale) -> Tensor
+    forward: (-((x[:, None] - mean) * scale).square().mean(-1)).logsumexp(-1)
+    shapes: {x: [N, D], mean: [M, D], scale: [M, D]}
+
   # Indices
 
   - name: message_passing(Tensor x, Tensor source, Tensor target, Tensor weight) -> Tensor

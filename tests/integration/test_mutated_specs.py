@@ -45,6 +45,7 @@ def check_cpp(folders):
         lines += [
             "#undef DERIVGEN_NAMESPACE",
             f"#define DERIVGEN_NAMESPACE derivgen_demo::mutant{number}",
+            "namespace DERIVGEN_NAMESPACE::fusion { using namespace ::derivgen_demo::fusion; }",
             f'#include "{source}"',
         ]
     Path("all.cpp").write_text("\n".join(lines))

@@ -36,15 +36,18 @@ def regions(*arguments, **keys):
     return {region.name.removeprefix("op_"): region for region in found}
 
 
-def kernels(region):
-    found = [step for step in region.variants[0].steps if isinstance(step, Kernel)]
+def kernels(region, is_transposed=False):
+    steps = next(
+        at.steps for at in region.variants if at.is_transposed == is_transposed
+    )
+    found = [step for step in steps if isinstance(step, Kernel)]
     for kernel in found:
         validate(kernel)
     return found
 
 
-def printed(forward, shapes=None, part="forward", **keys):
+def printed(forward, shapes=None, part="forward", is_transposed=False, **keys):
     """Each kernel of one region, after it is validated."""
     keys = keys or ({"derive": True} if part != "forward" else {})
-    found = kernels(regions(forward, shapes, **keys)[part])
+    found = kernels(regions(forward, shapes, **keys)[part], is_transposed)
     return "\n\n".join("\n".join(kernel_lines(kernel)) for kernel in found)

@@ -139,3 +139,58 @@ def test_an_images_last_dimensions_merge():
                 result[j * result.3 + k * result.2 + l * result.1 + i * result.4] = mul(%1, %0)
     """
     assert found == cleandoc(expected)
+
+
+def test_a_scan_fills_a_row_that_later_passes_read():
+    found = printed("(x.cumsum(1) * x.flip(1).cumprod(1).flip(1))", "x: [N, M]")
+    expected = """
+        parallel for i < N:
+          %0 = sum
+          %1 = reversed_prod
+          vector for j < M:
+            %2 = x[i * x.2 + j * x.1]
+            %0 next %2
+            %1 next %2
+          vector for j < M:
+            result[i * result.2 + j * result.1] = mul(item(%0, j), item(%1, j))
+    """
+    assert found == cleandoc(expected)
+
+
+def test_pairs_of_long_vectors_are_reduced_once():
+    found = printed("(x[:, None] * y).sum(-1).logsumexp(1)", "x: [N, D], y: [M, D]")
+    expected = """
+        parallel for i < N:
+          %0 = copy
+          for j < M:
+            %1 = sum
+            vector for k < D:
+              %2 = x[k * x.1 + i * x.2]
+              %3 = y[k * y.1 + j * y.2]
+              %1 += mul(%2, %3)
+            %0 next %1
+          %4 = max
+          vector for j < M:
+            %4 max= item(%0, j)
+          %5 = where(eq(rounded(abs(%4)), inf), 0.0, %4)
+          %6 = sum
+          vector for j < M:
+            %6 += exp(sub(item(%0, j), %5))
+          result[i * result.1] = add(%5, log(%6))
+    """
+    assert found == cleandoc(expected)
+
+
+def test_channels_last_has_loops_of_its_own():
+    shapes = "x: [N, C, H, W], y: [C]"
+    found = printed("x * y.exp()[:, None, None]", shapes, is_transposed=True)
+    expected = """
+        parallel for i < N:
+          parallel for j < H:
+            parallel for k < W:
+              vector for l < C:
+                %0 = x[l * x.3 + j * x.2 + k * x.1 + i * x.4]
+                %1 = part0[l]
+                result[l * result.3 + j * result.2 + k * result.1 + i * result.4] = mul(%0, %1)
+    """
+    assert found.endswith(cleandoc(expected))

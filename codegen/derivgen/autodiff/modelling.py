@@ -98,11 +98,12 @@ class Model:
         return self.of(root)
 
     def _expanded(self, value: Value) -> Value:
-        if name_of(value) in ("do", "own", "copy"):
-            inner = self.of(value.operands[-1])
-            self._values.setdefault(inner, value.operands[-1])
-            return inner
         is_check = name_of(value) == "if" and name_of(value.operands[2]) == "fail"
+        is_unpacked = is_check and value.type.is_list  # Its length was checked.
+        if is_unpacked or name_of(value) in ("do", "own", "copy"):
+            source = value.operands[1 if is_unpacked else -1]
+            self._values.setdefault(self.of(source), source)
+            return self.of(source)
         if is_check and getattr(value.operands[1], "role", None) is Role.ARGUMENT:
             return value.operands[1]  # Forward has made it.
         if name_of(value) == "repeat":

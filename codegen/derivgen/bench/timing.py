@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -44,6 +45,7 @@ def seconds_each(
 def trace(step: Step) -> Trace:
     from torch.autograd.profiler import profile
 
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it logs each start and stop.
     record: Any = profile(profile_memory=True)
     with record:
         step()

@@ -26,32 +26,15 @@ from derivgen.kernel.launches import Define, Require
 from derivgen.kernel.regions import Region
 
 # These cost nothing, or have no type of their own.
-_UNNAMED = frozenset(
-    [
-        "list",
-        "not",
-        "dtype",
-        "size",
-        "stride",
-        "rank",
-        "flag",
-        "integer",
-        "number",
-        "scalar",
-        "is_present",
-        "is_zero",
-        "is_nonnegative",
-        "is_floating",
-        "has_size",
-    ]
-)
+_UNNAMED = """list not dtype size stride rank flag integer number scalar is_present is_zero
+    is_nonnegative is_floating has_size"""
 
 
 class HostPrinter:
     """For one function. What several of its `steps` compute is named before the first."""
 
     AND, OR, NOT, END = "&&", "||", "!", ";"
-    UNNAMED = _UNNAMED
+    UNNAMED = frozenset(_UNNAMED.split())
 
     def __init__(
         self,

@@ -152,6 +152,8 @@ class Arguments:
     def tensor(self, value: Value, form: Form, may_be_absent: bool) -> Tensor:
         argument = self.shape(value, form, may_be_absent)
         argument.kind = form.kind
+        if value.type.is_optional and _argument_name(value) and facts().is_default:
+            facts().knowledge.hints.setdefault(argument.is_present, True)
 
         @cache
         def buffer() -> Buffer:

@@ -30,12 +30,20 @@ def dense_strides(sizes: Sequence[Size]) -> tuple[Size, ...]:
 
 
 def buffer_of(
-    handle: Symbol, kind: Kind, sizes: tuple[Size, ...], is_dense: bool = False
+    handle: Symbol,
+    kind: Kind,
+    sizes: tuple[Size, ...],
+    is_dense: bool = False,
+    is_contiguous: bool = False,
 ) -> Buffer:
     """One with components is always dense, so that whole vectors can be shuffled into them."""
     known, components = facts(), component_dims(sizes)
     known.knowledge.unrolled.update(components)
     strides = list(dense_strides(sizes))
+    rank, dim = known.transposed or (-1, 0)
+    if len(sizes) == rank and not (components or is_dense or is_contiguous):
+        *strides, inner = dense_strides([*sizes[:dim], *sizes[dim + 1 :], sizes[dim]])
+        strides.insert(dim, inner)
     for at, size in enumerate(() if components else sizes):
         if size is LEADING or (size != 1 and not is_dense):
             stride = op("stride", handle, at - len(sizes))

@@ -10,13 +10,22 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from itertools import permutations
 from types import CodeType
 from typing import Any, NoReturn
 
 from derivgen.ir import types
 from derivgen.ir.facts import aliased_places, is_literal, kind_of, record_of
 from derivgen.ir.values import Call, Value, name_of
-from derivgen.kernel import indexing, products, reductions, tensors, views
+from derivgen.kernel import (
+    indexing,
+    joins,
+    products,
+    reductions,
+    slices,
+    tensors,
+    views,
+)
 from derivgen.kernel.facts import NeedsRank, Unfusable, facts
 from derivgen.kernel.ir import CALL, Expr, Kind, Term, op, operands_of
 from derivgen.kernel.shapes import has_leading
@@ -54,24 +63,18 @@ def _by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
 
 # With no `shapes`, a guess at their operands' sizes would seldom be right.
 _WITH_SHAPES = {
-    **_by_name(views.permute, views.movedim, views.transpose, views.flatten),
-    **_by_name(views.unflatten, views.sliced, views.narrow, views.select, views.split),
-    **_by_name(
-        views.chunk, views.unbind, views.flip, views.cat, views.stack, views.roll
-    ),
-    **_by_name(views.triangle, views.tiled, views.repeated),
-    **_by_name(views.unsliced, views.unselected, views.padded, views.difference),
-    **_by_name(views.formatted, products.prod, products.matmul, products.einsum),
-    **_by_name(
-        products.affine, products.cross, indexing.indexed, indexing.index_select
-    ),
-    **_by_name(
-        indexing.added_at,
-        indexing.index_add,
-        views.identity,
-        views.counting,
-        views.at_least,
-    ),
+    **_by_name(views.permute, views.movedim, views.transpose, views.formatted),
+    **_by_name(views.flatten, views.unflatten, views.at_least),
+    **_by_name(views.identity, views.counting),
+    **_by_name(slices.sliced, slices.narrow, slices.select, slices.difference),
+    **_by_name(slices.split, slices.chunk, slices.unbind, slices.flip),
+    **_by_name(joins.cat, joins.stack, joins.roll, joins.unsliced, joins.unselected),
+    **_by_name(joins.padded, joins.bordered, joins.unbordered),
+    **_by_name(joins.triangle, joins.tiled, joins.repeated),
+    **_by_name(products.prod, products.matmul, products.einsum),
+    **_by_name(products.affine, products.cross),
+    **_by_name(indexing.indexed, indexing.index_select),
+    **_by_name(indexing.added_at, indexing.index_add),
     "cumsum": partial(products.running, "sum"),
     "cumprod": partial(products.running, "prod"),
 }
@@ -88,6 +91,7 @@ FUNCTIONS: dict[str, Any] = {
     "variance": partial(reductions.spread, is_root=False),
     "deviation": partial(reductions.spread, is_root=True),
     "placed": _placed,
+    "ignoring": lambda value, *_: value,
     "unfused": _unfused,
     "inf": math.inf,
     "__builtins__": {"len": len},
@@ -121,6 +125,16 @@ def sizes_passed_on(value: Value) -> Value | None:
     return whole.operands[1] if len(first) == 1 and is_literal(first[0], 0) else None
 
 
+def kept_in_some_calls(value: Value) -> Value | None:
+    """Of a hidden output that is empty in the others."""
+    for own, other in permutations(
+        value.operands[1:] if name_of(value) == "if" else (), 2
+    ):
+        if name_of(other) == "aten.new_empty" and not sizes_passed_on(other):
+            return own
+    return None
+
+
 def has_body(value: Value) -> bool:
     return _BODY in names_in(value)
 
@@ -130,9 +144,14 @@ def has_steps(value: Value) -> bool:
     return not _STEPS.isdisjoint(names_in(value))
 
 
+def may_fail_late(value: Value) -> bool:
+    """A scan may not suit the loops, and nothing may know the strides of an `einsum`."""
+    return not {"cumsum", "cumprod", "prod", "einsum"}.isdisjoint(names_in(value))
+
+
 def is_view(value: Value) -> bool:
     """Whether ATen may only refer to an operand's memory. Those that seldom do are not counted."""
-    is_seldom = not {"cast", "einsum"}.isdisjoint(names_in(value))
+    is_seldom = not {"cast", "einsum", "difference"}.isdisjoint(names_in(value))
     if is_seldom or not isinstance(value, Call):
         return False
     return bool(aliased_places(value, is_sure=True))

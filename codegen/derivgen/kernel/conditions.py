@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from derivgen.ir.graph import in_order
 from derivgen.ir.guards import Guard, Guards
-from derivgen.ir.values import Value, name_of
+from derivgen.ir.values import Value
 from derivgen.plan.model import Program
 from derivgen.plan.scheduling import needs_beyond, needs_of
 
@@ -16,14 +16,6 @@ class Conditions:
         self.program = program
         self.guards = Guards(program.graph, program.facts)
         self.needs, self.decided = needs_of(program)
-        # A kernel's guard makes these checks, where the node would need ATen's tensors.
-        checks = set(filter(None, map(_check_on_tensors, self.needs)))
-        others = (value for value in self.needs if not _check_on_tensors(value))
-        if checks and (checks := checks.difference(*(at.operands for at in others))):
-            self.needs = {
-                value: self.guards.among(guard, lambda test: test not in checks)
-                for value, guard in self.needs.items()
-            }
         order = (item for item in in_order(program.roots) if item in self.needs)
         self.places = {value: place for place, value in enumerate(order)}
         self._test_places: dict[Value, int] = {}
@@ -61,14 +53,6 @@ class Conditions:
             places = (self.places.get(call, len(self.places)) for call in calls)
             self._test_places[test] = max(places, default=-1)
         return self._test_places[test]
-
-
-def _check_on_tensors(value: Value) -> Value | None:
-    """The test of a choice whose other branch raises, if it waits for a call."""
-    if name_of(value) != "if" or "fail" not in map(name_of, value.operands[1:]):
-        return None
-    test = value.operands[0]
-    return test if any(map(_is_call, in_order([test]))) else None
 
 
 def _is_call(value: Value) -> bool:

@@ -11,6 +11,7 @@ from derivgen.kernel.calls import loop_field, needs_shapes, num_passes
 from derivgen.kernel.fusion import Fused, regions_of
 from derivgen.kernel.loops import Kernel
 from derivgen.kernel.specialization import Specialization
+from derivgen.plan.model import OperatorPlan
 
 NEEDS_SHAPES = "it is fused only with `shapes`"
 _LONE = "one call alone gains nothing from a kernel"
@@ -26,22 +27,7 @@ class Coverage(NamedTuple):
 def coverage(fused: Fused, title: str, under: Specialization | None) -> Coverage:
     regions = fused.regions.get(title)
     if not regions or not under:
-        program = fused.operator.functions[title].program
-        values = in_order(program.roots if program else ())
-        has_shapes = bool(fused.operator.shapes)
-        is_lone = (
-            sum(num_passes(at) for at in values if has_shapes or not needs_shapes(at))
-            < 2
-        )
-        reasons = dict.fromkeys(
-            values, _LONE if is_lone else "ATen's own kernel is kept"
-        )
-        for value in values:
-            if not loop_field(value):
-                reasons[value] = "no kernel computes it"
-            elif needs_shapes(value) and not has_shapes:
-                reasons[value] = NEEDS_SHAPES
-        return Coverage({}, _by_reason(reasons))
+        return Coverage({}, _by_reason(_unfused(fused.operator, title)))
     lowering, partition = under.lowerings[title], regions.partition
     names = {
         id(at): item.name for item in regions_of(fused.operator) for at in item.variants
@@ -87,6 +73,25 @@ def coverage(fused: Fused, title: str, under: Specialization | None) -> Coverage
     }
     left = (value for value in partition.order if value in reached[False])
     return Coverage(own, _by_reason({at: why.get(at, _LONE) for at in left}))
+
+
+def _unfused(operator: OperatorPlan, title: str) -> dict[Value, str]:
+    """For a function that was never lowered. A built-in op's own kernel needs no reason."""
+    program, reasons = operator.functions[title].program, {}
+    for value in in_order(program.roots if program else ()):
+        if title == "forward" and name_of(value) == f"aten.{operator.schema.name}":
+            return {}
+        if not loop_field(value):
+            reasons[value] = "no kernel computes it"
+        elif needs_shapes(value) and not operator.shapes:
+            reasons[value] = NEEDS_SHAPES
+        else:
+            reasons[value] = _LONE
+    lone = [value for value, reason in reasons.items() if reason == _LONE]
+    is_lone = sum(map(num_passes, lone)) < 2
+    return (
+        reasons if is_lone else reasons | dict.fromkeys(lone, "no signature suits it")
+    )
 
 
 def _by_reason(reasons: dict[Value, str]) -> dict[str, list[str]]:

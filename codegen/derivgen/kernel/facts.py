@@ -28,6 +28,7 @@ from derivgen.kernel.ir import (
     Symbol,
     Term,
     axes_of,
+    by_order,
     coefficient,
     divided,
     from_terms,
@@ -103,6 +104,9 @@ class Facts:
         self.is_settled = False  # Then sizes that are not equal yet are a `Mismatch`.
         # The dtypes of operands that may well hold no reals.
         self.may_be_masks: set[Term] = set()
+        self.counts: set[Term] = (
+            set()
+        )  # Those of their sums, which a real holds exactly.
         self.dtypes: dict[Term, None] = {}  # Those that it casts to.
         self.stores: list[Store] = []  # Those that fill lowering's own temporaries.
         self.may_be_indices: set[object] = set()  # Formulas ask if these are floating.
@@ -110,6 +114,9 @@ class Facts:
         # A cast to another tensor's dtype only gives a composite or a gradient its type.
         self.casts_may_skip = False
         self.has_scans = True  # In the back end.
+        self.is_backward = False
+        # The rank of the tensors that are taken to have another innermost dimension, and that.
+        self.transposed: tuple[int, int] | None = None
         self.depth = 0  # In the bodies of composites.
         self._lowest: dict[Expr, int] = {LEADING: 1, LEADING_RANK: 0}
         self._nonnegative: list[Size] = []
@@ -280,14 +287,26 @@ class Facts:
         self.guard[op("is_zero", size - value)] = None
         return value
 
+    def settled(self, size: Term) -> Term:
+        """With the usual value of each integer argument in it, as a number of groups is."""
+        given = [] if self.is_default else self.knowledge.hints.keys() & _atoms(size)
+        return substitute(
+            size, {at: self.fix(at) for at in sorted(given, key=by_order)}
+        )
+
     def quotient(self, size: Size, divisor: Size) -> Size:
         """`size // divisor`. Of sizes, it takes the division to be exact if it may be."""
         if isinstance(size, int) and isinstance(divisor, int):
             self.require(divisor != 0)
             return size // divisor
-        if any(atom in self.knowledge.hints for atom in _atoms(divisor)):
-            divisor = divisor if self.is_default else self.fix(divisor)
+        divisor = self.settled(divisor)
         self.require(op("is_nonnegative", divisor - 1))
+        for atom in _atoms(
+            divisor
+        ):  # As `N` does in `N * D // (N * groups)`, it may cancel.
+            (top, left), (bottom, more) = divided(size, atom), divided(divisor, atom)
+            if left == more == 0 and self.is_nonnegative(atom - 1):
+                return self.quotient(top, bottom)
         whole, rest = divided(size, divisor)
         if isinstance(divisor, int):
             constant = terms_of(rest).get((), 0)

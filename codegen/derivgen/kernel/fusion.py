@@ -22,7 +22,7 @@ from derivgen.ir.values import (
     of,
     primitive,
 )
-from derivgen.kernel.calls import has_steps, needs_shapes, num_passes
+from derivgen.kernel.calls import has_steps, may_fail_late, needs_shapes, num_passes
 from derivgen.kernel.conditions import Conditions
 from derivgen.kernel.lowering import Scope
 from derivgen.kernel.regions import Region, RegionCall, Regions
@@ -73,6 +73,21 @@ def regions_of(operator: OperatorPlan) -> list[Region]:
 
 
 def fuse_operator(operator: OperatorPlan, has_scans: bool = True) -> Fused:
+    """A few calls show only when scheduled that they cannot fuse. The rest then go without."""
+    fused = _fused(operator, has_scans, {})
+    refused = {
+        value: str(reason)
+        for regions in fused.regions.values()
+        for group, under, reason in regions.failures
+        for value in group.members
+        if under is fused.specializations[0] and may_fail_late(value)
+    }
+    return _fused(operator, has_scans, refused) if refused else fused
+
+
+def _fused(
+    operator: OperatorPlan, has_scans: bool, refused: Mapping[Value, str]
+) -> Fused:
     programs = _programs(operator)
     titles = [
         title
@@ -91,6 +106,8 @@ def fuse_operator(operator: OperatorPlan, has_scans: bool = True) -> Fused:
         title: Conditions(program) for title, (program, _) in programs.items()
     }
     subject = _subject(operator, programs, conditions, has_scans)
+    for scope, _ in subject.functions.values():
+        scope.refused = {**refused, **scope.refused}
     is_twin = "forward" not in programs or _is_built_in(
         operator, programs["forward"][0]
     )

@@ -181,6 +181,7 @@ class Scan(Reduce):
     """A row of running totals along its one axis, of which `item(scan, index)` reads one.
 
     `combiner` is `sum` or `prod`, after `reversed_` if it starts from the row's end.
+    With `copy`, the row has the terms themselves.
     """
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from derivgen.kernel.arguments import Arguments
@@ -30,7 +31,7 @@ from derivgen.kernel.ir import (
 from derivgen.kernel.loops import Kernel, build_kernel
 from derivgen.kernel.schedule import Schedule
 from derivgen.kernel.shapes import Argument, firm_sizes, has_leading, on_host
-from derivgen.kernel.tensors import DTYPES, Tensor, require_floating
+from derivgen.kernel.tensors import DTYPES, Tensor
 
 # float64 if any tensor or cast is, and else float32. Kernels compute in it.
 PRECISION = Symbol("precision", Kind.OTHER)
@@ -62,8 +63,13 @@ class Launches:
     """`has_exact_strides` is for a forward: `torch.compile` asserts that they are ATen's."""
 
     def __init__(
-        self, outputs: Sequence[Output], arguments: Arguments, has_exact_strides: bool
+        self,
+        outputs: Sequence[Output],
+        arguments: Arguments,
+        has_exact_strides: bool,
+        is_transposed: bool,
     ) -> None:
+        self.model = _transposed(arguments) if is_transposed else None
         self.arguments = arguments
         self.has_exact_strides = has_exact_strides
         self._allocations: dict[Buffer, tuple[int, Condition, Expr, Term, Expr]] = {}
@@ -93,11 +99,14 @@ class Launches:
         shape = op("shape_of", target.handle) if target else on_host(sizes)
         wanted = op("and", output.wanted, tensor.is_present)
         if tensor.kind is Kind.REAL:
-            require_floating(tensor.dtype)
+            is_fit = tensor.dtype in known.counts or op("is_floating", tensor.dtype)
+            known.require(op("or", is_fit, op("not", wanted)), "it gives integers")
             known.dtypes[tensor.dtype] = None
         for edge in operands_of(tensor.dtype, "dtype") if output.is_gradient else ():
             known.require(op("or", op("is_present", edge), op("not", wanted)))
-        buffer = buffer_of(handle, tensor.kind, sizes)
+        if output.is_gradient and self.model and len(sizes) == len(self.model.sizes):
+            source = replace(source, layout=op("order_of", self.model.handle))
+        buffer = buffer_of(handle, tensor.kind, sizes, False, source.layout is None)
         if source.addends and not target:
             stores = [store for addend in source.addends for store in addend(buffer)]
         else:
@@ -218,6 +227,24 @@ class Launches:
                 else 0
             )
             yield Define(buffer.handle, op("allocate", CALL, *operands, start))
+
+
+def _transposed(arguments: Arguments) -> Argument:
+    """Takes an input of the highest rank to be channels-last, or a transposed matrix."""
+    known = facts()
+    tensors = [at for at in arguments.shaped.values() if at.kind is Kind.REAL]
+    rank = max((len(at.sizes) for at in tensors), default=0)
+    dim = 1 if rank > 3 else rank - 2
+    full = (at for at in tensors if len(at.sizes) == rank and 1 not in at.sizes)
+    model = min(full, key=lambda at: at.may_be_absent, default=None)
+    if not model or rank < 2 or known.is_default or known.indices:
+        raise Unfusable("it has no such tensor")
+    # Whoever splits the last dimension, or fixes it, has it innermost.
+    is_free = isinstance(model.sizes[-1], Symbol) and not has_leading(model.sizes)
+    is_free &= all({*at.sizes} <= {1, *model.sizes} for at in tensors)  # No pairs.
+    known.require(is_free and op("is_zero", op("stride", model.handle, dim - rank) - 1))
+    known.transposed = rank, dim
+    return model
 
 
 def _fits(argument: Argument) -> Condition:

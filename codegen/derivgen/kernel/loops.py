@@ -118,14 +118,12 @@ class Kernel:
 
     @property
     def scans(self) -> dict[Scan, bool]:
-        """Each with whether the vector runs along it. Else each lane has a row."""
+        """Each with whether it is one row. In a vector loop, each lane has a row."""
         loops = (item for item in self.statements if isinstance(item, Loop))
-        return {
-            item.reduction: loop.is_vector
-            for loop in loops
-            for item in loop.body
-            if isinstance(item, Update) and isinstance(item.reduction, Scan)
-        }
+        vectors = tuple(loop for loop in loops if loop.is_vector)
+        return dict.fromkeys(_scans(self.body), True) | dict.fromkeys(
+            _scans(vectors), False
+        )
 
     @property
     def num_staged(self) -> int:
@@ -153,6 +151,11 @@ def flattened(block: Block) -> Iterator[Statement]:
         yield statement
         if isinstance(statement, Loop):
             yield from flattened(statement.body)
+
+
+def _scans(block: Block) -> Iterator[Scan]:
+    begun = (item.reduction for item in flattened(block) if isinstance(item, Begin))
+    return (item for item in begun if isinstance(item, Scan))
 
 
 def _work(block: Block) -> Size:
@@ -251,7 +254,8 @@ class _Builder:
 
     def _is_innermost(self, axis: Axis, sinks: Sequence[_Sink]) -> bool:
         """In memory, among the loops inside it. Then the vector runs along it."""
-        found = in_order(root for sink in sinks for root in sink.roots)
+        roots = (root for sink in sinks for root in sink.roots)
+        found = in_order(roots, lambda at: isinstance(at, Scan) and axis not in at.axes)
         axes = [at for sink in sinks for at in sink.nest[sink.nest.index(axis) :]]
         for item in found:
             if isinstance(item, Reduce) and axis in item.axes:
@@ -337,8 +341,17 @@ def _passes(
     for sink in sorted(inner, key=turn, reverse=True):
         axis = sink.nest[depth]
         latest = max([turn(sink), *(at for at, along in groups if along is axis)])
+        if (turn(sink), axis) in groups and _is_light_total(sink):
+            latest = turn(sink)
         groups.setdefault((latest, axis), []).append(sink)
     return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+
+
+def _is_light_total(sink: _Sink) -> bool:
+    """As a weight's gradient is. The first pass has time for it, while it waits for memory."""
+    parts = in_order(sink.roots, lambda at: sink.nest[-1] not in at.axes)
+    names = {at.name for at in parts if isinstance(at, Op) and sink.nest[-1] in at.axes}
+    return bool(getattr(sink.action, "combiner", None)) and names.isdisjoint(COSTLY)
 
 
 def _named(

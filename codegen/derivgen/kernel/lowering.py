@@ -12,6 +12,7 @@ from derivgen.ir import types
 from derivgen.ir.conversions import default_of
 from derivgen.ir.facts import kind_of
 from derivgen.ir.graph import Analysis, Graph, in_order
+from derivgen.ir.guards import Guards
 from derivgen.ir.schema import Schema
 from derivgen.ir.values import (
     TRUE,
@@ -31,7 +32,7 @@ from derivgen.kernel.arguments import (
     name_for,
     symbolic,
 )
-from derivgen.kernel.calls import lower_call, sizes_passed_on
+from derivgen.kernel.calls import kept_in_some_calls, lower_call, sizes_passed_on
 from derivgen.kernel.facts import MAX_UNROLLED, NeedsRank, Unfusable, facts
 from derivgen.kernel.ir import Condition, Expr, Kind, op, substitute
 from derivgen.kernel.primitives import PRIMITIVES
@@ -109,7 +110,7 @@ class Lowering:
         guesses: bool = True,
     ) -> None:
         self.scope, self.signature = scope, signature
-        facts().has_scans = scope.has_scans
+        facts().has_scans, facts().is_backward = scope.has_scans, bool(scope.slots)
         self.outputs = outputs  # The op's, by name.
         self.boundary, self.guesses = boundary, guesses
         self.arguments = Arguments(scope.schema, signature, scope.handles)
@@ -147,13 +148,19 @@ class Lowering:
             return self._argument(value, self.boundary[value])
         form = None
         try:
-            if reason := self.scope.refused.get(value):
-                raise Unfusable(reason)
-            result = self._computed(value)
-            if not (isinstance(result, Tensor) and result.is_costly):
+            reason = self.scope.refused.get(value)
+            # With `shapes`, what follows a refused call needs its shape.
+            result = (
+                None if reason and self.signature.default else self._computed(value)
+            )
+            if isinstance(result, Tensor) and (reason or result.is_costly):
+                form, reason = (
+                    form_of(result),
+                    reason or "ATen's matrix product is faster",
+                )
+            if not reason:
                 return self._finished(value, result)
-            form = form_of(result)
-            raise Unfusable("ATen's matrix product is faster")
+            raise Unfusable(reason)
         except NeedsRank:
             # A size that is only a factor needs no rank.
             is_factor = value.type == types.SYMINT and self.signature.default
@@ -191,7 +198,10 @@ class Lowering:
         if self.signature.default:
             return guessed(value, symbolic(self.signature.default))
         call = value.operands[0] if name_of(value) == "get" else value
-        tensors = [item for item in call.operands if item.type == types.TENSOR]
+        given = (at.operands if name_of(at) == "list" else [at] for at in call.operands)
+        tensors = [
+            item for items in given for item in items if item.type == types.TENSOR
+        ]
         readers, self._readers = self._readers, []
         try:
             shapes = [
@@ -200,16 +210,17 @@ class Lowering:
             ]
             shape = tuple(map(full, broadcast(*shapes)))
             if isinstance(call, Call) and kind_of(call) == "reduction":
-                given = (self._operand(call, name) for name in ("dim", "keepdim"))
-                return guessed(value, PRIMITIVES["reduced_shape"](shape, *given))
+                dims = (self._operand(call, name) for name in ("dim", "keepdim"))
+                return guessed(value, PRIMITIVES["reduced_shape"](shape, *dims))
         except (Unfusable, AttributeError, KeyError):
             return None
         finally:
             self._readers = readers
         if kind_of(call) in ("elementwise", "same_shape") and shapes:
             return guessed(value, shape)
-        if not shapes or not self.guesses:
+        if not self.guesses:
             return None
+        shape = shape if shapes else (1,)  # As from `linspace`, or a list of numbers.
         stem = self.scope.handles[value].name
         names = (f"size_{at}_of_{stem}" for at in range(has_leading(shape), len(shape)))
         return guessed(value, (*shape[: has_leading(shape)], *symbolic(tuple(names))))
@@ -219,7 +230,20 @@ class Lowering:
             return self.arguments.number(value)
         if form is None:
             raise Unfusable(f"the shape of `{name_for(value)}` is not known")
-        return self.arguments.tensor(value, form, self._may_be_absent(value))
+        tensor = self.arguments.tensor(value, form, self._may_be_absent(value))
+        own = self.scope.slots.get(value)
+        for variable, slot in self.scope.slots.items() if own else ():
+            is_dtype = (
+                name_of(slot.value) == "dtype" and slot.value.operands[0] is value
+            )
+            if own and is_dtype and self._is_saved_with(slot, own):
+                # With one name for its dtype, a cast to that is seen to change nothing.
+                return replace(tensor, dtype=self.arguments.dtype(variable, form))
+        return tensor
+
+    def _is_saved_with(self, slot: Slot, other: Slot) -> bool:
+        guards = Guards(self.scope.graph)
+        return guards.implies(guards.of(other.condition), guards.of(slot.condition))
 
     def _may_be_absent(self, value: Value) -> bool:
         if type(value) is not Variable or value.role in (Role.GRADIENT, Role.TANGENT):
@@ -268,6 +292,13 @@ class Lowering:
             return count
         if name not in ("sizes", "dtype", "metadata"):
             number = self.arguments.number(variable)
+            owner = read.operands[0] if name == "is_present" else read
+            if (
+                owner.type.is_tensor
+                and type(owner) is Variable
+                and not self._form(owner)
+            ):
+                return _refuted(number)  # The signature leaves it out.
             return _refuted(number) if name == "has_complex" else number
         if (
             not (form := self._form(read.operands[0]))
@@ -415,6 +446,7 @@ class Lowering:
 
     def _on_if(self, value: Value, test: Value, then: Value, otherwise: Value) -> Any:
         known = facts()
+        known.require(not kept_in_some_calls(value), "it only chooses what is kept")
         condition = known.simplified(self[test])
         if isinstance(condition, Expr):
             for branch, holds in (then, op("not", condition)), (otherwise, condition):
@@ -438,7 +470,9 @@ class Lowering:
 
     def _on_each(self, _: Value, index: Value, count: Value, item: Value) -> Any:
         length = facts().fix(self[count])
-        facts().require(length <= MAX_UNROLLED, "it is a long comprehension")
+        facts().require(
+            0 <= length <= MAX_UNROLLED, "its list is long or of unknown length"
+        )
         graph = self.scope.graph
         turns = ({index: Literal(index.type, (), at)} for at in range(length))
         return PRIMITIVES["list"](

@@ -102,7 +102,8 @@ class Partition:
         if name_of(value) == "gradient":
             # The engine would take another pass to sum one that is passed on.
             sources = in_order([value], self._data)
-            return self._works[value] or (len(sources) < 5 and _is_incoming(sources[0]))
+            is_near = len(sources) < 5 or not self.is_default
+            return self._works[value] or (is_near and _is_incoming(sources[0]))
         if sizes_passed_on(value) and not self.is_default:
             return True
         return self._works.get(value, False) and not _is_reference(value)

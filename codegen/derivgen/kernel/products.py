@@ -10,17 +10,17 @@ from typing import Any
 
 from derivgen.kernel.facts import NeedsRank, Unfusable, facts
 from derivgen.kernel.ir import CALL, Kind, Scan, Size, Term, axes_of, coefficient, op
+from derivgen.kernel.joins import cat
 from derivgen.kernel.reductions import kept_if, summed
 from derivgen.kernel.shapes import Shape, firm, firm_sizes, has_leading, numel, position
+from derivgen.kernel.slices import narrow, split
 from derivgen.kernel.tensors import Index, Tensor, floating
 from derivgen.kernel.views import (
-    cat,
     contiguous,
     expand,
     is_small,
-    narrow,
+    permute,
     replaced,
-    split,
     without,
 )
 
@@ -72,6 +72,12 @@ def _contracted(operands: Sequence[tuple[Tensor, str]], wanted: str) -> Tensor:
         facts().require(op("is_same", floating(tensor).dtype, operands[0][0].dtype))
         aligned = _aligned(tensor, own, letters[is_led and "." not in own :])
         later = wanted + "".join(own for _, own in operands[number + 1 :])
+        # What only this operand has is summed first.
+        others = later + "".join(own for _, own in operands[:number])
+        if lone := tuple(
+            letters.index(at) - len(letters) for at in own if at not in others
+        ):
+            aligned = summed(aligned, lone)
         before, total = total, aligned if total is None else total * aligned
         dims = [
             at - len(letters) for at, item in enumerate(letters) if item not in later
@@ -170,10 +176,15 @@ def einsum(equation: str, tensors: Sequence[Tensor]) -> Tensor:
     sides = [2 * (at not in left) + (at not in right) for at in wanted]
     pairs = zip(right, tensors[-1].shape, strict=True)
     inner = [firm(size) for at, size in pairs if at in left and at not in wanted]
-    if inner and sides == sorted(sides):
-        facts().require(op("is_nonnegative", math.prod(inner) - 2))
+    if not inner or (sides != sorted(sides) and "." in wanted):
+        return replace(result, layout=op("unknown_order"))
+    facts().require(op("is_nonnegative", math.prod(inner) - 2))
+    if sides == sorted(sides):
         return result
-    return replace(result, layout=op("unknown_order"))
+    order = sorted(range(len(sides)), key=sides.__getitem__)
+    places = [order.index(at) for at in range(len(sides))]
+    layout = permute(contiguous(permute(result, order)), places).layout
+    return replace(result, layout=layout)
 
 
 def cross(first: Tensor, second: Tensor, dim: Size) -> Tensor:

@@ -40,6 +40,7 @@ from derivgen.kernel.tensors import (
     FUNCTIONS as ELEMENT_WISE,
 )
 from derivgen.kernel.tensors import (
+    LARGEST_COUNT,
     Index,
     Operand,
     Tensor,
@@ -53,7 +54,6 @@ from derivgen.kernel.views import (
 )
 
 Dims = Size | Sequence[Size] | None
-_LARGEST_COUNT = 2**24  # Up to here float32 has every integer.
 
 
 def _reduction(combiner: str, axes: tuple[Axis, ...], body: Term) -> Term:
@@ -118,7 +118,7 @@ def kept_if(tensor: Tensor, dims: Dims, keeps_dims: Any) -> Tensor:
 
 
 def _whole(tensor: Tensor, count: Size) -> Tensor:
-    facts().require(op("is_nonnegative", _LARGEST_COUNT - count))
+    facts().require(op("is_nonnegative", LARGEST_COUNT - count))
     return mapped(partial(op, "whole"), Kind.INTEGER, "int64", tensor)
 
 
@@ -133,11 +133,12 @@ def summed(tensor: Tensor, dims: Dims, keeps_dims: Any = True) -> Tensor:
     if tensor.kind is Kind.BOOL:
         total = _whole(total, _count(tensor, dims))
     elif tensor.dtype in known.may_be_masks:
-        is_short = op("is_nonnegative", _LARGEST_COUNT - _count(tensor, dims))
+        is_short = op("is_nonnegative", LARGEST_COUNT - _count(tensor, dims))
         is_mask = op("and", op("is_same", tensor.dtype, "bool"), is_short)
         known.require(op("or", op("is_floating", tensor.dtype), is_mask))
         pairs = (op("list", dtype, True) for dtype in (tensor.dtype, "int64"))
         total.dtype = op("promote", op("list", *pairs))
+        known.counts.add(total.dtype)
     else:
         floating(tensor)
     return kept_if(total, dims, keeps_dims)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +15,9 @@ from derivgen.ir.values import (
     FALSE,
     TRUE,
     Call,
+    Role,
     Value,
+    Variable,
     absent,
     choice,
     element,
@@ -24,6 +27,7 @@ from derivgen.ir.values import (
 )
 from derivgen.kernel import ir
 from derivgen.kernel.arguments import Form
+from derivgen.kernel.calls import kept_in_some_calls
 from derivgen.kernel.conditions import Conditions
 from derivgen.kernel.facts import NeedsRank, Unfusable, facts
 from derivgen.kernel.launches import Launches, Output, Step, terms_in
@@ -45,10 +49,11 @@ class Variant(NamedTuple):
 
     specialization: Specialization
     steps: Sequence[Step]
+    is_transposed: bool = False  # Its loops are in the order of channels-last memory.
 
     @property
     def title(self) -> str:
-        return str(self.specialization.signature)
+        return str(self.specialization.signature) + ", transposed" * self.is_transposed
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,8 +143,13 @@ class Regions:
         }
         variants: dict[tuple[object, ...], Variant] = {}
         for item in self.specializations:
+            lowered = partial(self._lowered, group, item, flags)
+            if not (item.signature.default or self.title.startswith("tangents")):
+                with suppress(Unfusable, NeedsRank):
+                    steps, _ = item.attempt(partial(lowered, is_transposed=True))
+                    variants[item, True] = Variant(item, steps, True)
             try:
-                steps, _ = item.attempt(partial(self._lowered, group, item, flags))
+                steps, _ = item.attempt(partial(lowered, is_transposed=False))
             except (Unfusable, NeedsRank) as error:
                 reason = (
                     error
@@ -194,7 +204,11 @@ class Regions:
         return boundary
 
     def _lowered(
-        self, group: Group, specialization: Specialization, flags: Mapping[Value, Value]
+        self,
+        group: Group,
+        specialization: Specialization,
+        flags: Mapping[Value, Value],
+        is_transposed: bool,
     ) -> list[Step]:
         survey = specialization.lowerings[self.title]
         boundary = self._boundary(group, survey)
@@ -221,13 +235,18 @@ class Regions:
             if at in boundary
         )
         facts().require(bool(outputs) and not any(is_late), "it takes another branch")
-        launches = Launches(outputs, lowering.arguments, self.title == "forward")
-        return launches.steps()
+        is_forward = self.title == "forward"
+        return Launches(outputs, lowering.arguments, is_forward, is_transposed).steps()
 
     def _guarded(self, value: Value, whole: Guard) -> Value:
         """`value` where it is needed. Elsewhere it might cost, raise, or mean nothing."""
         guards, slot = self.conditions.guards, self.scope.slots.get(value)
         is_unset = slot and slot.condition != TRUE and not slot.is_tensor
+        if type(value) is Variable and value.role is Role.OUTPUT:
+            sources = (
+                at for at, name in self.scope.names.items() if name == value.name
+            )
+            is_unset = any(map(kept_in_some_calls, sources))
         is_harmless = all(
             not at.operands or name_of(at) in _HARMLESS for at in in_order([value])
         )

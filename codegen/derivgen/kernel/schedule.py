@@ -7,7 +7,7 @@ it reduces over the loop that threads share, it goes through memory to a later k
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -19,6 +19,7 @@ from derivgen.kernel.ir import (
     Axis,
     Buffer,
     Expr,
+    Kind,
     Load,
     Op,
     Reduce,
@@ -89,29 +90,96 @@ class Schedule:
         self.order = axis_order(stores)
         self.stores: list[Store] = []  # Each comes after those that fill what it loads.
         self._placed: dict[tuple[Expr, Nest], Term] = {}
-        self._in_memory: dict[Expr, Load] = {}
+        self._in_memory: dict[tuple[Expr, Nest], Load] = {}
         self._is_costly: dict[Expr, bool] = {}
+        # The innermost axes, if they are one that was split, as channels are into groups.
+        self._split: Nest = tuple(self.order)[-2:]
+        if tuple(at.extent for at in self._split) in facts().knowledge.splits.values():
+            stores = [at._replace(value=self._in_two_steps(at.value)) for at in stores]
+        else:
+            self._split = ()
+        if facts().has_scans:
+            stores = [at._replace(value=self._with_rows(at.value)) for at in stores]
         buffers = [store.buffer for store in stores]
         for store in stores:
             total = (operands_of(store.value, "rounded") or [store.value])[0]
             is_whole = buffers.count(store.buffer) == 1 and axes_of(total) == {
                 *store.nest
             }
-            is_sum = isinstance(total, Reduce) and total.combiner == "sum"
-            if is_whole and is_sum and self._is_total(total):
+            is_sum = type(total) is Reduce and total.combiner == "sum"
+            if is_whole and is_sum and self._joins(total, stores):
                 store.buffer.is_summed = True
                 self._add_total(store, total)
             else:
                 self._add(store)
 
+    def _in_two_steps(self, term: Term) -> Term:
+        """Reduces for each channel first, so that a vector can run across the groups."""
+        (group, member), new = self._split, dict[Term, Term]()
+        for item in in_order([term], lambda at: at.is_uniform):
+            if item.is_uniform:
+                continue
+            made = new[item] = item.over([new.get(at, at) for at in item.operands])
+            if type(made) is Reduce and member in made.bound and group in made.axes:
+                rest = tuple(axis for axis in made.bound if axis is not member)
+                body = Reduce(made.combiner, rest, made.body) if rest else made.body
+                new[item] = Reduce(made.combiner, (member,), body)
+        return new.get(term, term)
+
+    def _with_rows(self, term: Term) -> Term:
+        """For pairs of long vectors. What is one number for a pair is held for a row of pairs.
+
+        Then it is worked out once, and the work on those numbers has a vector of its own.
+        """
+        new, held = dict[Term, Term](), set[Expr]()
+
+        def row(value: Term) -> Term:
+            axis = self._sorted(value.axes)[-1]
+            return op("item", Scan("copy", (axis,), value), axis)
+
+        for item in in_order([term], lambda at: at.is_uniform):
+            if item.is_uniform:
+                continue
+            parts = [new.get(at, at) for at in item.operands]
+            for place, part in enumerate(item.operands):
+                if part in held and part.axes < item.axes and self._costs(part):
+                    parts[place] = row(parts[place])
+            new[item] = item.over(parts)
+            if self._is_of_a_pair(item):
+                new[item] = row(new[item])
+                held.add(item)
+            elif item.kind is Kind.REAL and any(
+                part in held and part.axes == item.axes for part in item.parts
+            ):
+                held.add(item)
+        return new.get(term, term)
+
+    def _is_of_a_pair(self, item: Expr) -> bool:
+        """Whether it reduces innermost, and each side's vector is read for many of the other."""
+        if type(item) is not Reduce or item.bound != tuple(self.order)[-1:]:
+            return False
+        loads = [at.axes for at in in_order([item.body]) if isinstance(at, Load)]
+        sides = {axes & item.axes for axes in loads if item.bound[0] in axes} - {
+            frozenset()
+        }
+        return len(sides) > 1 and item.axes not in sides
+
+    def _is_for_a_group(self, term: Expr, axes: Collection[Axis]) -> bool:
+        """Whether it would keep the loops over `_split` apart. Then each channel gets a copy."""
+        is_inside = len({*axes} - term.axes) > 1 and {*self._split} <= {*axes}
+        return is_inside and [at in term.axes for at in self._split] == [True, False]
+
     def _sorted(self, axes: Iterable[Axis]) -> Nest:
         return tuple(sorted(axes, key=self.order.__getitem__))
 
-    def _nest(self, axes: Iterable[Axis], value: Term) -> Nest:
+    def _nest(self, axes: Collection[Axis], value: Term) -> Nest:
         """The axes that more reductions depend on go further out, so that those run once."""
         found = in_order([value], lambda item: isinstance(item, Reduce))
         inner = [
-            at.axes for at in found if isinstance(at, Reduce) and not self._is_total(at)
+            at.axes
+            for at in found
+            if isinstance(at, Reduce)
+            and not (self._is_total(at) or self._is_for_a_group(at, axes))
         ]
 
         def depth(axis: Axis) -> tuple[bool, int]:
@@ -119,13 +187,19 @@ class Schedule:
 
         return tuple(sorted(self._sorted(axes), key=depth))
 
+    def _joins(self, total: Reduce, stores: Sequence[Store]) -> bool:
+        """Whether an output is added up in memory, if only to share another's pass."""
+        nest = self._sorted([*total.axes, *total.bound])
+        is_shared = any(set(store.nest) == set(nest) for store in stores)
+        return self._is_total(total) or (is_shared and nest[-1] in total.axes)
+
     def _is_total(self, reduction: Reduce) -> bool:
         """Whether it is better added up in memory, in the order in which its terms lie."""
         if isinstance(reduction, Scan):
             return False
         first = min(map(self.order.__getitem__, reduction.bound))
         is_inside = [self.order[axis] > first for axis in reduction.axes]
-        if all(is_inside):
+        if all(is_inside) or (self._split and reduction.axes >= {*self._split}):
             return True
         return any(is_inside) and any(
             isinstance(item, Reduce) and not item.axes.isdisjoint(reduction.bound)
@@ -154,6 +228,9 @@ class Schedule:
     def _place(self, term: Term, nest: Nest) -> Any:
         if not isinstance(term, Expr) or term.is_uniform or isinstance(term, Axis):
             return term
+        is_number = term.kind is Kind.REAL and not isinstance(term, Scan)
+        if is_number and self._is_for_a_group(term, nest):
+            return self._from_memory(term, self._split[1])
         depth = max((nest.index(axis) + 1 for axis in term.axes), default=0)
         key = term, nest[:depth]
         if key not in self._placed:
@@ -195,20 +272,21 @@ class Schedule:
         is_innermost = self.order[axis] == len(self.order) - 1
         return is_innermost and isinstance(step, int) and abs(step) > 1
 
-    def _from_memory(self, term: Expr) -> Load:
-        if term not in self._in_memory:
-            axes = self._sorted(term.axes)
+    def _from_memory(self, term: Expr, *others: Axis) -> Load:
+        key = term, others
+        if key not in self._in_memory:
+            axes = self._sorted([*term.axes, *others])
             name = facts().labels.get(
                 term, "totals" if isinstance(term, Reduce) else "part"
             )
             buffer = temporary(name, term.kind, tuple(axis.extent for axis in axes))
             store = Store(buffer, buffer.offset(axes), term, axes)
-            if isinstance(term, Reduce) and self._is_total(term):
+            if isinstance(term, Reduce) and self._is_total(term) and not others:
                 self._add_total(store, term)
             else:
                 self._add(store)
-            self._in_memory[term] = Load(buffer, store.offset, True)
-        return self._in_memory[term]
+            self._in_memory[key] = Load(buffer, store.offset, True)
+        return self._in_memory[key]
 
     def kernels(self) -> list[list[Store]]:
         """Stores share a kernel if they share their outermost loop, and none waits for another."""

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from derivgen.ir.spec import DeclaredCall
-from derivgen.ir.values import Value, name_of
+from derivgen.ir.values import Value
 from derivgen.kernel.arguments import Form
-from derivgen.kernel.calls import sizes_passed_on
+from derivgen.kernel.calls import kept_in_some_calls, sizes_passed_on
 from derivgen.kernel.facts import (
     Facts,
     Knowledge,
@@ -113,8 +113,7 @@ def _or_none(lowering: Lowering, value: Value) -> Any:
 
 def _forms(lowering: Lowering, name: str, value: Value) -> dict[str, Form | None]:
     """Of an output. A hidden one may be empty in some calls, or hold only sizes."""
-    if name_of(value) == "if" and name_of(value.operands[2]) == "aten.new_empty":
-        value = value.operands[1]
+    value = kept_in_some_calls(value) or value
     if passed_on := sizes_passed_on(value):
         sizes = _or_none(lowering, passed_on)
         return {f"{name}[1:]": None if sizes is None else Form(tuple(map(full, sizes)))}
@@ -148,6 +147,8 @@ def specialize(
             pending += made.forks()
             # Labels are more usual than the probabilities that may stand in for them.
             pending.sort(key=lambda item: not item.kinds)
+    if not signature.default:  # The first decides what is left to ATen.
+        found.sort(key=lambda at: sum(len(own.opaque) for own in at.lowerings.values()))
     return found
 
 

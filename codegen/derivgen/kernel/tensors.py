@@ -44,6 +44,7 @@ _FLOATING = ("float16", "bfloat16", "float32", "float64")
 KNOWN_DTYPES = (*DTYPES.values(), "int32", *_FLOATING)
 _KEEPING_DTYPE = "neg abs sign floor ceil round trunc"
 _ON_TRUTHS = ("and", "or", "xor", "not")
+LARGEST_COUNT = 2**24  # Up to here float32 has every integer.
 _LARGEST_FLOAT16 = 65504
 _RANKS = {Kind.BOOL: 0, Kind.INTEGER: 1, Kind.REAL: 2}
 
@@ -79,6 +80,7 @@ class Tensor:
     # If it is a sum by index: each gives the stores that add its part into a buffer.
     addends: tuple[Callable[[Buffer], list[Store]], ...] = ()
     is_empty: bool = False  # It has one more dimension before these, of size 0.
+    counts: bool = False  # It holds positions, few enough for a real to have each.
     is_costly: bool = False  # ATen computes it faster than a kernel would.
     _known: dict[Index, Term] = field(default_factory=dict, init=False)
 
@@ -95,8 +97,10 @@ class Tensor:
         self, shape: Shape, element: Callable[[Index], Term], **changes: Any
     ) -> Tensor:
         """Some of the same values, elsewhere."""
-        kept = {"origins": self.origins, "is_rounded": self.is_rounded, **changes}
-        return Tensor(shape, self.kind, self.dtype, element, **kept)
+        kept = {
+            name: getattr(self, name) for name in ("origins", "is_rounded", "counts")
+        }
+        return Tensor(shape, self.kind, self.dtype, element, **kept | changes)
 
     def __bool__(self) -> bool:
         if self.dtype is not None:
@@ -322,10 +326,14 @@ def _arithmetic(name: str, first: Operand, second: Operand) -> Tensor:
         return op(name, one, other)
 
     facts().require(name != "sub" or Kind.BOOL not in (left.kind, right.kind))
+    for dtype in (left.dtype, right.dtype) if name == "sub" else ():
+        if operands_of(dtype, "dtype") and not facts().proves(op("is_floating", dtype)):
+            facts().require(op("not", op("is_same", dtype, "bool")))
     result = _computed(function, left, right)
     if name == "add" and left.shape == right.shape and left.addends and right.addends:
         return replace(result, addends=left.addends + right.addends)
-    if name == "sub" and right.mean_of and right.mean_of[0] is left and facts().depth:
+    is_own = facts().depth or facts().is_backward  # Else it is the user's own forward.
+    if name == "sub" and right.mean_of and right.mean_of[0] is left and is_own:
         return right.mean_of[1]()
     return result
 
@@ -354,7 +362,8 @@ def _comparison(name: str, *operands: Operand) -> Tensor:
     if kind is Kind.REAL and dtype is not None:
         numbers = [item.at(()) for item in tensors if item.dtype is None]
         # A conversion to a real keeps any integer's order beside a small number.
-        if not numbers or isinstance(numbers[0], Expr) or not is_exact(numbers[0]):
+        is_small = numbers and not isinstance(numbers[0], Expr) and is_exact(numbers[0])
+        if not (is_small or any(item.counts for item in tensors)):
             require_floating(dtype)
         tensors = [_as_dtype(rounded(item), dtype) for item in tensors]
     return mapped(
@@ -422,14 +431,17 @@ def _power(base: Operand, exponent: Operand) -> Tensor:
 
 
 def power(base: Term, exponent: Term) -> Any:
-    """By a number. ATen has the same short cuts, which differ from `pow` at -0 and -inf."""
-    if exponent in (-0.5, -1.0, -2.0):
+    """By a number. ATen too takes a root for 0.5, which differs from `pow` at -0 and -inf."""
+    if exponent in (-0.5, -1.0, -1.5, -2.0, -2.5, -3.0, -4.0):
         return op("div", 1.0, power(base, -exponent))
     if exponent in (0.0, 0.5, 1.0):
         return op("sqrt", base) if exponent == 0.5 else base if exponent else 1.0
     if exponent in (2.0, 3.0, 4.0, 5.0, 6.0):
         half = exponent // 2
         return op("mul", power(base, exponent - half), power(base, half))
+    if exponent in (1.5, 2.5):
+        size = op("where", op("eq", base, -math.inf), math.inf, base)
+        return op("mul", power(size, exponent - 0.5), op("sqrt", size))
     return op("power", base, exponent)
 
 
@@ -472,6 +484,7 @@ def rounded(tensor: Tensor) -> Tensor:
         tensor,
         element=lambda index: op("rounded", tensor.at(index), tensor.dtype),
         is_rounded=True,
+        mean_of=None,
     )
 
 

@@ -1,34 +1,31 @@
-"""Views, joins and padding: each is arithmetic on indices."""
+"""Views, which are arithmetic on indices, and tensors that are made from nothing."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 from derivgen.kernel.facts import (
-    ALWAYS_UNROLLED,
-    MAX_UNROLLED,
     NeedsRank,
     Unfusable,
     facts,
 )
 from derivgen.kernel.ir import (
     LEADING,
-    Condition,
     Expr,
     Kind,
     Size,
     Term,
-    divided,
     kind_of,
     op,
 )
 from derivgen.kernel.shapes import (
     Dim,
     Shape,
+    Stretched,
     broadcast,
     correct,
     firm,
@@ -44,24 +41,21 @@ from derivgen.kernel.shapes import (
     with_firm_rank,
 )
 from derivgen.kernel.tensors import (
-    ZEROS,
+    LARGEST_COUNT,
     Index,
     Operand,
     Tensor,
     as_tensor,
     cast,
-    converted,
     mapped,
     only_ordered,
     order_of,
-    promoted,
 )
 
 _NEW, _EXPANDED = (
     0,
     -1,
 )  # In the host's `reordered`, for a dimension that is not the source's.
-_NO_BOUND = 2**62
 
 
 def needs_shapes() -> None:
@@ -69,7 +63,7 @@ def needs_shapes() -> None:
         raise Unfusable("it is fused only with `shapes`")
 
 
-def _rearranged(
+def rearranged(
     tensor: Tensor,
     shape: Shape,
     sources: Sequence[int | None],
@@ -109,7 +103,7 @@ def unsqueeze(tensor: Tensor, dim: Size) -> Tensor:
             needs_shapes()
     shape = with_firm_rank(shape)
     sources = [*range(at), None, *range(at, len(shape))]
-    return _rearranged(tensor, (*shape[:at], 1, *shape[at:]), sources)
+    return rearranged(tensor, (*shape[:at], 1, *shape[at:]), sources)
 
 
 def at_least(tensor: Tensor, rank: int) -> Tensor:
@@ -121,7 +115,7 @@ def at_least(tensor: Tensor, rank: int) -> Tensor:
 def without(tensor: Tensor, places: Sequence[int]) -> Tensor:
     """Drops dimensions of size 1."""
     kept = [at for at in range(len(tensor.shape)) if at not in places]
-    return _rearranged(tensor, tuple(tensor.shape[at] for at in kept), kept)
+    return rearranged(tensor, tuple(tensor.shape[at] for at in kept), kept)
 
 
 def squeeze(tensor: Tensor, dims: Size | Sequence[Size] | None) -> Tensor:
@@ -151,7 +145,7 @@ def permute(tensor: Tensor, dims: Sequence[Size]) -> Tensor:
 
 def _permuted(tensor: Tensor, sources: Sequence[int]) -> Tensor:
     shape = with_firm_rank(tensor.shape)
-    return _rearranged(tensor, tuple(shape[at] for at in sources), sources)
+    return rearranged(tensor, tuple(shape[at] for at in sources), sources)
 
 
 def movedim(tensor: Tensor, source: Any, destination: Any) -> Tensor:
@@ -196,7 +190,7 @@ def expand(operand: Operand, sizes: Shape) -> Tensor:
     if has_leading(both) and not has_leading(tensor.shape):
         layout = op("expanded_order", order_of(tensor), on_host(list(map(full, both))))
         return tensor.viewed(both, tensor.broadcast_at, layout=layout)
-    return _rearranged(tensor, both, sources)
+    return rearranged(tensor, both, sources)
 
 
 def filled(number: Operand, like: Tensor) -> Tensor:
@@ -228,10 +222,10 @@ def counting(start: Operand, end: Operand, dtype: Term) -> Tensor:
         kind_of(first) is kind_of(length) is Kind.INTEGER, "it counts in reals"
     )
     facts().require(op("is_nonnegative", length - first - 1), "it is empty")
-    return cast(
-        Tensor((length - first,), Kind.INTEGER, "int64", lambda at: first + at[0]),
-        dtype,
-    )
+    for margin in LARGEST_COUNT - length, LARGEST_COUNT + first:
+        facts().require(op("is_nonnegative", margin - 1), "it counts too far")
+    steps = Tensor((length - first,), Kind.INTEGER, "int64", lambda at: first + at[0])
+    return cast(replace(steps, counts=True), dtype)
 
 
 def contiguous(tensor: Tensor) -> Tensor:
@@ -250,6 +244,7 @@ def formatted(tensor: Tensor, like: Tensor) -> Tensor:
 def reshape(tensor: Tensor, sizes: Shape) -> Tensor:
     shape = tensor.shape
     correct(() if sizes else shape, ())
+    sizes = tuple(at if type(at) is Stretched else facts().settled(at) for at in sizes)
     if -1 in sizes:
         needs_shapes()
         if has_leading(shape) and not has_leading(sizes):
@@ -266,7 +261,7 @@ def reshape(tensor: Tensor, sizes: Shape) -> Tensor:
             require_same(before, after)
             with_firm_rank(shape)
             sources = dict(zip(new, old, strict=True))
-            return _rearranged(
+            return rearranged(
                 tensor, with_firm_rank(sizes), list(map(sources.get, range(len(sizes))))
             )
     needs_shapes()
@@ -325,248 +320,5 @@ def replaced(items: Sequence[Any], at: int, item: Any) -> tuple[Any, ...]:
     return *items[:at], item, *items[at + 1 :]
 
 
-def _strided(tensor: Tensor, at: int, start: Size, step: int, length: Size) -> Tensor:
-    facts().require(op("is_nonnegative", length - 1), "it is empty")
-    shape = replaced(with_firm_rank(tensor.shape), at, length)
-    return _rearranged(
-        tensor,
-        shape,
-        range(len(shape)),
-        lambda index: replaced(index, at, start + step * index[at]),
-    )
-
-
-def _bounds(
-    size: Size, start: Size | None, end: Size | None, step: Size
-) -> tuple[Size, int, Size]:
-    """A slice's first index, step and length. A typical call cuts neither end short."""
-    known = facts()
-
-    def place(bound: Size | None, default: Size) -> Size:
-        if bound is None or (isinstance(bound, int) and bound >= _NO_BOUND):
-            return default if bound is None else size
-        bound = bound if known.decide(op("is_nonnegative", bound)) else bound + size
-        if not known.decide(op("is_nonnegative", bound)):
-            return 0
-        return bound if known.decide(op("is_nonnegative", size - bound)) else size
-
-    first, stride = place(start, 0), known.fix(step)
-    known.require(stride > 0)
-    return first, stride, known.quotient(place(end, size) - first + stride - 1, stride)
-
-
-def _along(tensor_shape: Shape, dim: Size) -> tuple[int, Size]:
-    at = position(dim, tensor_shape)
-    return at, firm(tensor_shape[at])
-
-
-def sliced(
-    tensor: Tensor, dim: Size, start: Size | None, end: Size | None, step: Size = 1
-) -> Tensor:
-    at, size = _along(tensor.shape, dim)
-    return _strided(tensor, at, *_bounds(size, start, end, step))
-
-
-def _wrapped(index: Size, size: Size, length: Size = 1) -> Size:
-    index = index if facts().decide(op("is_nonnegative", index)) else index + size
-    for margin in index, size - length - index:
-        facts().require(op("is_nonnegative", margin), "its index is out of range")
-    return index
-
-
-def narrow(tensor: Tensor, dim: Size, start: Size, length: Size) -> Tensor:
-    at, size = _along(tensor.shape, dim)
-    return _strided(tensor, at, _wrapped(start, size, length), 1, length)
-
-
-def select(tensor: Tensor, dim: Size, index: Size) -> Tensor:
-    return without(narrow(tensor, dim, index, 1), [position(dim, tensor.shape)])
-
-
-def split(
-    tensor: Tensor, sizes: Size | Sequence[Size], dim: Size
-) -> tuple[Tensor, ...]:
-    at, size = _along(tensor.shape, dim)
-    if not isinstance(sizes, Sequence):
-        whole, rest = divided(size, sizes)
-        if isinstance(size, int) and isinstance(sizes, int) and sizes > 0:
-            whole, rest = divmod(size, sizes)
-        if not isinstance(whole, int) or whole > MAX_UNROLLED or isinstance(rest, Expr):
-            raise Unfusable("the number of its parts depends on a size")
-        sizes = [sizes] * whole + [rest] * (rest != 0)
-    facts().require_equal(sum(sizes), size)
-    starts = accumulate(sizes, initial=0)
-    return tuple(_strided(tensor, at, next(starts), 1, length) for length in sizes)
-
-
-def chunk(tensor: Tensor, count: Size, dim: Size) -> tuple[Tensor, ...]:
-    count, size = facts().fix(count), _along(tensor.shape, dim)[1]
-    facts().require(count > 0)
-    return split(tensor, facts().quotient(size + count - 1, count), dim)
-
-
-def unbind(tensor: Tensor, dim: Size) -> tuple[Tensor, ...]:
-    at = _along(tensor.shape, dim)[0]
-    return tuple(without(part, [at]) for part in split(tensor, 1, dim))
-
-
-def flip(tensor: Tensor, dims: Sequence[Size]) -> Tensor:
-    for dim in dims:
-        at, size = _along(tensor.shape, dim)
-        tensor = _strided(tensor, at, size - 1, -1, size)
-    return tensor
-
-
-def _pick(
-    pairs: Sequence[tuple[Condition, Callable[[], Term]]], last: Callable[[], Term]
-) -> Term:
-    """The first whose condition holds. One that cannot is never looked at."""
-    if not pairs:
-        return last()
-    (condition, then), *rest = pairs
-    if isinstance(condition, bool):
-        return then() if condition else _pick(rest, last)
-    return op("where", condition, then(), _pick(rest, last))
-
-
-def cat(tensors: Sequence[Tensor], dim: Size) -> Tensor:
-    at = _along(tensors[0].shape, dim)[0]
-    for item in tensors:
-        facts().require(len(item.shape) == len(tensors[0].shape))
-        require_same(*(replaced(part.shape, at, 1) for part in (tensors[0], item)))
-    kind, dtype = promoted(tensors)
-    starts = list(accumulate((firm(item.shape[at]) for item in tensors), initial=0))
-
-    def element(index: Index) -> Term:
-        def part(number: int) -> Callable[[], Term]:
-            own = replaced(index, at, index[at] - starts[number])
-            return lambda: converted(tensors[number].at(own), kind)
-
-        ends = enumerate(starts[1:-1])
-        pairs = [
-            (facts().is_below(index[at], end), part(number)) for number, end in ends
-        ]
-        return _pick(pairs, part(len(tensors) - 1))
-
-    shape = replaced(tensors[0].shape, at, starts[-1])
-    layout = only_ordered(tensors, shape)
-    return Tensor(shape, kind, dtype, element, layout)
-
-
-def stack(tensors: Sequence[Tensor], dim: Size) -> Tensor:
-    joined = cat([unsqueeze(item, dim) for item in tensors], dim)
-    # It is channels-last only if the parts are, once they have their new dimension.
-    return (
-        joined
-        if len(joined.shape) > 3 or has_leading(joined.shape)
-        else contiguous(joined)
-    )
-
-
-def roll(tensor: Tensor, shifts: Sequence[Size], dims: Sequence[Size]) -> Tensor:
-    facts().require(len(shifts) == len(dims), "it rolls a flattened tensor")
-    for shift, dim in zip(shifts, dims, strict=True):
-        if shift != 0:
-            cut = _wrapped(-shift, _along(tensor.shape, dim)[1])
-            tensor = cat(
-                [sliced(tensor, dim, cut, None), sliced(tensor, dim, 0, cut)], dim
-            )
-    return tensor
-
-
-def _placed(
-    tensor: Tensor, at: int, start: Size, step: int, size: Size, filler: Term
-) -> Tensor:
-    """`tensor` as a slice of a larger one."""
-    known, length = facts(), firm(tensor.shape[at])
-
-    def element(index: Index) -> Term:
-        offset = index[at] - start
-        own = offset if step == 1 else known.quotient(offset, step)
-        is_inside = op(
-            "and",
-            op("not", known.is_below(own, 0)),
-            known.is_below(own, length),
-            op("is_zero", offset - own * step),
-        )
-        return _pick(
-            [(is_inside, lambda: tensor.at(replaced(index, at, own)))], lambda: filler
-        )
-
-    return tensor.viewed(replaced(with_firm_rank(tensor.shape), at, size), element)
-
-
-def unsliced(
-    tensor: Tensor, sizes: Shape, dim: Size, start: Size, end: Size, step: Size
-) -> Tensor:
-    """A slice's gradient."""
-    at, size = _along(sizes, dim)
-    first, stride, length = _bounds(size, start, end, step)
-    tensor = expand(tensor, replaced(sizes, at, length))
-    return _placed(tensor, at, first, stride, size, ZEROS[tensor.kind])
-
-
-def unselected(tensor: Tensor, sizes: Shape, dim: Size, index: Size) -> Tensor:
-    at, size = _along(sizes, dim)
-    whole = unsqueeze(expand(tensor, (*sizes[:at], *sizes[at + 1 :])), at - len(sizes))
-    return _placed(whole, at, _wrapped(index, size), 1, size, ZEROS[tensor.kind])
-
-
-def padded(tensor: Tensor, amounts: Sequence[Size], number: Operand) -> Tensor:
-    source, filler = tensor, cast(number, tensor).at(())
-    for dim, (before, after) in enumerate(
-        zip(amounts[::2], amounts[1::2], strict=False), 1
-    ):
-        at, size = _along(tensor.shape, -dim)
-        for part in size + before + after, size + before, size + after:
-            facts().require(op("is_nonnegative", part - 1), "it is empty")
-        tensor = _placed(tensor, at, before, 1, size + before + after, filler)
-    return replace(tensor, layout=only_ordered([source], tensor.shape))
-
-
-def triangle(tensor: Tensor, diagonal: Size, side: int) -> Tensor:
-    """A diagonal and what is above it, or below it if `side` is -1. The rest is zero."""
-    position(-2, tensor.shape)
-
-    def element(index: Index) -> Term:
-        distance = side * (index[-1] - index[-2] - diagonal)
-        is_kept = facts().simplified(op("is_nonnegative", distance))
-        return _pick([(is_kept, lambda: tensor.at(index))], lambda: ZEROS[tensor.kind])
-
-    return tensor.viewed(with_firm_rank(tensor.shape), element)
-
-
-def _copied(tensor: Tensor, count: Size, at: int, is_interleaved: bool) -> Tensor:
-    facts().require(op("is_nonnegative", count - 1), "it is empty")
-    dim = at - len(tensor.shape)
-    single = unsqueeze(tensor, dim if is_interleaved else dim - 1)
-    copies = expand(single, replaced(single.shape, at + is_interleaved, count))
-    return contiguous(flatten(copies, dim - 1, dim))
-
-
-def repeated(tensor: Tensor, count: Size, dim: Size | None) -> Tensor:
-    """Each element `count` times in a row."""
-    if dim is None:
-        tensor, dim = reshape(tensor, (-1,)), 0
-    return _copied(tensor, count, position(dim, tensor.shape), is_interleaved=True)
-
-
-def tiled(tensor: Tensor, counts: Sequence[Size]) -> Tensor:
-    if has_leading(tensor.shape):
-        raise NeedsRank
-    facts().require(len(counts) >= len(tensor.shape))
-    tensor = at_least(tensor, len(counts))
-    for at, count in enumerate(counts):
-        tensor = _copied(tensor, count, at, is_interleaved=False)
-    return contiguous(tensor)
-
-
 def is_small(dim: Dim) -> bool:
     return dim is not LEADING and facts().is_unrolled(full(dim))
-
-
-def difference(tensor: Tensor, count: Size, dim: Size) -> Tensor:
-    facts().require(0 < facts().fix(count) <= ALWAYS_UNROLLED)
-    for _ in range(facts().fix(count)):
-        tensor = sliced(tensor, dim, 1, None) - sliced(tensor, dim, 0, -1)
-    return tensor

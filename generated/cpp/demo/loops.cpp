@@ -418,8 +418,8 @@ static bool mish_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
       is_same(dtype(input), float32) &&
+      is_same(dtype(grad_output), float32) &&
       (is_same(dtype(grad_input), float32) || !is_present(grad_input));
   if (
       !launch(
@@ -478,8 +478,8 @@ static bool mish_tangents_as_0(Call& call) {
                   layout({order_of(input)})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
       is_same(dtype(input), float32) &&
+      is_same(dtype(input_tangent), float32) &&
       (is_same(dtype(result), float32) || !is_present(result));
   if (
       !launch(
@@ -1824,8 +1824,9 @@ static bool float8_linear_backward_2_as_0(Call& call) {
   const Argument& weight = argument(call, 0);
   const Argument& value = argument(call, 1);
   const Argument& weight_device = argument(call, 2);
-  const Argument& weight_layout = argument(call, 3);
-  const Argument& weight_numel = argument(call, 4);
+  const Argument& weight_dtype = argument(call, 3);
+  const Argument& weight_layout = argument(call, 4);
+  const Argument& weight_numel = argument(call, 5);
   const auto broadcast_value = broadcast({leading_of(weight, 0)});
   const auto leading = broadcast_value;
   const int64_t num_rows = numel(leading);
@@ -1840,7 +1841,6 @@ static bool float8_linear_backward_2_as_0(Call& call) {
   if (!(is_same(broadcast_value, leading) || !is_present(weight))) return false;
   const auto precision = widest({dtype(weight), float32});
   const auto float8_scale_weight = allocate(call, 0, true, shape({}, {}), float32, {}, 0);
-  const bool is_same_value = is_same(dtype(weight), float32);
   const auto weight_order_of = order_of(weight);
   const auto result =
       allocate(
@@ -1849,7 +1849,11 @@ static bool float8_linear_backward_2_as_0(Call& call) {
           true,
           leading,
           float32,
-          layout({is_same_value ? weight_order_of : layout({weight_order_of})}),
+          layout(
+              {
+                  is_same(dtype(weight_dtype), float32) ?
+                  weight_order_of :
+                  layout({weight_order_of})}),
           0);
   const bool is_plain = true;
   if (
@@ -1861,10 +1865,10 @@ static bool float8_linear_backward_2_as_0(Call& call) {
           {})) {
     return false;
   }
-  const auto rounding_value = rounding(dtype(weight), float32);
+  const auto rounding_value = rounding(dtype(weight_dtype), float32);
   const bool is_plain2 =
       is_same(rounding(float32, rounding_value), float64) &&
-      is_same_value &&
+      is_same(dtype(weight), float32) &&
       (is_same(dtype(result), float32) || !is_present(result));
   if (
       !launch(
@@ -1882,14 +1886,15 @@ static bool float8_linear_backward_2_as_0(Call& call) {
 static bool float8_linear_backward_2_as_1(Call& call) {
   const Argument& weight = argument(call, 0);
   const Argument& value = argument(call, 1);
-  const Argument& weight_numel = argument(call, 4);
+  const Argument& weight_dtype = argument(call, 3);
+  const Argument& weight_numel = argument(call, 5);
   const auto broadcast_value = broadcast({leading_of(weight, 0)});
   const auto leading = broadcast_value;
   const int64_t num_rows = numel(leading);
   if (num_rows < 1) return false;
   if (!expands_to(weight, leading)) return false;
   if (integer(weight_numel) < 1) return false;
-  if (!is_floating(dtype(weight))) return false;
+  if (!is_floating(dtype(weight_dtype))) return false;
   if (!(is_same(broadcast_value, leading) || !is_present(weight))) return false;
   const double product = number(value) * -1.0;
   if (!can_hold(float32, product)) return false;
@@ -1897,7 +1902,6 @@ static bool float8_linear_backward_2_as_1(Call& call) {
   const auto precision = widest({dtype(weight), float32});
   const auto shape_value = shape({}, {});
   const auto float8_scale_weight = allocate(call, 0, true, shape_value, float32, {}, 0);
-  const bool is_same_value = is_same(dtype(weight), float32);
   const auto weight_order_of = order_of(weight);
   const auto result =
       allocate(
@@ -1906,9 +1910,14 @@ static bool float8_linear_backward_2_as_1(Call& call) {
           true,
           leading,
           float32,
-          layout({is_same_value ? weight_order_of : layout({weight_order_of})}),
+          layout(
+              {
+                  is_same(dtype(weight_dtype), float32) ?
+                  weight_order_of :
+                  layout({weight_order_of})}),
           0);
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
+  const bool is_same_value = is_same(dtype(weight), float32);
   const bool is_plain = is_same_value;
   const auto address = &leading;
   if (
@@ -1920,7 +1929,7 @@ static bool float8_linear_backward_2_as_1(Call& call) {
           {})) {
     return false;
   }
-  const auto rounding_value = rounding(dtype(weight), float32);
+  const auto rounding_value = rounding(dtype(weight_dtype), float32);
   const bool is_same_value2 = is_same(rounding(float32, rounding_value), float64);
   const bool is_plain2 = is_same_value2;
   if (
@@ -1968,9 +1977,10 @@ constexpr Variants<Kernel> float8_linear_backward_3_kernel4_variants =
 static bool float8_linear_backward_3_as_0(Call& call) {
   const Argument& input = argument(call, 0);
   const Argument& input_device = argument(call, 1);
-  const Argument& input_layout = argument(call, 2);
-  const Argument& input_numel = argument(call, 3);
-  const Argument& value = argument(call, 4);
+  const Argument& input_dtype = argument(call, 2);
+  const Argument& input_layout = argument(call, 3);
+  const Argument& input_numel = argument(call, 4);
+  const Argument& value = argument(call, 5);
   const auto broadcast_value = broadcast({leading_of(input, 0)});
   const auto leading = broadcast_value;
   const int64_t num_rows = numel(leading);
@@ -1985,7 +1995,6 @@ static bool float8_linear_backward_3_as_0(Call& call) {
   if (!(is_same(broadcast_value, leading) || !is_present(input))) return false;
   const auto precision = widest({dtype(input), float32});
   const auto float8_scale_input = allocate(call, 0, true, shape({}, {}), float32, {}, 0);
-  const bool is_same_value = is_same(dtype(input), float32);
   const auto input_order_of = order_of(input);
   const auto result =
       allocate(
@@ -1994,7 +2003,8 @@ static bool float8_linear_backward_3_as_0(Call& call) {
           true,
           leading,
           float32,
-          layout({is_same_value ? input_order_of : layout({input_order_of})}),
+          layout(
+              {is_same(dtype(input_dtype), float32) ? input_order_of : layout({input_order_of})}),
           0);
   const bool is_plain = true;
   if (
@@ -2006,10 +2016,10 @@ static bool float8_linear_backward_3_as_0(Call& call) {
           {})) {
     return false;
   }
-  const auto rounding_value = rounding(dtype(input), float32);
+  const auto rounding_value = rounding(dtype(input_dtype), float32);
   const bool is_plain2 =
       is_same(rounding(float32, rounding_value), float64) &&
-      is_same_value &&
+      is_same(dtype(input), float32) &&
       (is_same(dtype(result), float32) || !is_present(result));
   if (
       !launch(
@@ -2026,15 +2036,16 @@ static bool float8_linear_backward_3_as_0(Call& call) {
 // tensors that broadcast to [...], input_numel: 1
 static bool float8_linear_backward_3_as_1(Call& call) {
   const Argument& input = argument(call, 0);
-  const Argument& input_numel = argument(call, 3);
-  const Argument& value = argument(call, 4);
+  const Argument& input_dtype = argument(call, 2);
+  const Argument& input_numel = argument(call, 4);
+  const Argument& value = argument(call, 5);
   const auto broadcast_value = broadcast({leading_of(input, 0)});
   const auto leading = broadcast_value;
   const int64_t num_rows = numel(leading);
   if (num_rows < 1) return false;
   if (!expands_to(input, leading)) return false;
   if (integer(input_numel) < 1) return false;
-  if (!is_floating(dtype(input))) return false;
+  if (!is_floating(dtype(input_dtype))) return false;
   if (!(is_same(broadcast_value, leading) || !is_present(input))) return false;
   const double product = number(value) * -1.0;
   if (!can_hold(float32, product)) return false;
@@ -2042,7 +2053,6 @@ static bool float8_linear_backward_3_as_1(Call& call) {
   const auto precision = widest({dtype(input), float32});
   const auto shape_value = shape({}, {});
   const auto float8_scale_input = allocate(call, 0, true, shape_value, float32, {}, 0);
-  const bool is_same_value = is_same(dtype(input), float32);
   const auto input_order_of = order_of(input);
   const auto result =
       allocate(
@@ -2051,9 +2061,11 @@ static bool float8_linear_backward_3_as_1(Call& call) {
           true,
           leading,
           float32,
-          layout({is_same_value ? input_order_of : layout({input_order_of})}),
+          layout(
+              {is_same(dtype(input_dtype), float32) ? input_order_of : layout({input_order_of})}),
           0);
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
+  const bool is_same_value = is_same(dtype(input), float32);
   const bool is_plain = is_same_value;
   const auto address = &leading;
   if (
@@ -2065,7 +2077,7 @@ static bool float8_linear_backward_3_as_1(Call& call) {
           {})) {
     return false;
   }
-  const auto rounding_value = rounding(dtype(input), float32);
+  const auto rounding_value = rounding(dtype(input_dtype), float32);
   const bool is_same_value2 = is_same(rounding(float32, rounding_value), float64);
   const bool is_plain2 = is_same_value2;
   if (
@@ -2346,41 +2358,41 @@ static bool rms_norm_backward_as_0(Call& call) {
       is_same(dtype(input), float32) &&
       stride(input, -1) == 1 &&
       (
-          (is_same(dtype(grad_input), float32) && stride(grad_input, -1) == 1) ||
-          !is_present(grad_input)) &&
-      (
           (is_same(dtype(grad_weight), float32) && stride(grad_weight, -1) == 1) ||
-          !is_present(grad_weight));
+          !is_present(grad_weight)) &&
+      (
+          (is_same(dtype(grad_input), float32) && stride(grad_input, -1) == 1) ||
+          !is_present(grad_input));
   if (
       !(
-          !(flag(needs_input) || flag(needs_weight)) ||
+          !(flag(needs_weight) || flag(needs_input)) ||
           launch(
               rms_norm_backward_variants,
               {&leading, num_rows, 2 * columns, precision, is_plain, 0},
               {
                   {grad_output, Access::read, 1},
-                  {weight, Access::read, 1},
                   {input, Access::read, 1},
                   {kept_inverse_rms, Access::read, 1},
-                  {
-                      grad_input,
-                      numel(input_edge_shape_of) != numel_value ? Access::sum : Access::write,
-                      1},
+                  {weight, Access::read, 1},
                   {
                       grad_weight,
                       numel(weight_edge_shape_of) != numel_value ? Access::sum : Access::write,
+                      1},
+                  {
+                      grad_input,
+                      numel(input_edge_shape_of) != numel_value ? Access::sum : Access::write,
                       1}},
               {
                   columns,
                   flag(needs_input),
-                  stride(grad_input, -1),
-                  stride(grad_output, -1),
-                  stride(weight, -1),
-                  stride(input, -1),
-                  numel(input_edge_shape_of) != numel_value,
                   stride(grad_weight, -1),
+                  stride(grad_output, -1),
+                  stride(input, -1),
                   flag(needs_weight),
-                  numel(weight_edge_shape_of) != numel_value},
+                  numel(weight_edge_shape_of) != numel_value,
+                  stride(grad_input, -1),
+                  stride(weight, -1),
+                  numel(input_edge_shape_of) != numel_value},
               {double(columns)}))) {
     return false;
   }
@@ -3498,6 +3510,7 @@ static bool masked_softmax_backward_as_0(Call& call) {
   const auto promoted = promote({{dtype(grad_output), true}, {dtype(result), rank(result) >= 1}});
   if (!is_floating(promoted)) return false;
   if (!(integer(dim) + 1 == 0 || integer(dim) == leading_rank)) return false;
+  if (is_same(dtype(grad_output), boolean)) return false;
   const auto promoted2 = promote({{dtype(grad_output), true}, {promoted, true}});
   if (!is_floating(promoted2)) return false;
   const auto promoted3 =
@@ -3577,6 +3590,7 @@ static bool masked_softmax_backward_as_1(Call& call) {
   const auto promoted = promote({{dtype(grad_output), true}, {dtype(result), rank(result) >= 1}});
   if (!is_floating(promoted)) return false;
   if (!(integer(dim) + 3 == 0 || integer(dim) == 1)) return false;
+  if (is_same(dtype(grad_output), boolean)) return false;
   const auto promoted2 = promote({{dtype(grad_output), true}, {promoted, true}});
   if (!is_floating(promoted2)) return false;
   const auto promoted3 =
@@ -3665,6 +3679,7 @@ static bool masked_softmax_backward_as_2(Call& call) {
   const auto promoted = promote({{dtype(grad_output), true}, {dtype(result), rank(result) >= 1}});
   if (!is_floating(promoted)) return false;
   if (!(integer(dim) + 2 == 0 || integer(dim) == 1)) return false;
+  if (is_same(dtype(grad_output), boolean)) return false;
   const auto promoted2 = promote({{dtype(grad_output), true}, {promoted, true}});
   if (!is_floating(promoted2)) return false;
   const auto promoted3 =
@@ -3748,6 +3763,7 @@ static bool masked_softmax_backward_as_3(Call& call) {
   const auto promoted = promote({{dtype(grad_output), true}, {dtype(result), rank(result) >= 1}});
   if (!is_floating(promoted)) return false;
   if (!(integer(dim) + 2 == 0 || integer(dim) == 0)) return false;
+  if (is_same(dtype(grad_output), boolean)) return false;
   const auto promoted2 = promote({{dtype(grad_output), true}, {promoted, true}});
   if (!is_floating(promoted2)) return false;
   const auto promoted3 =
@@ -3854,6 +3870,7 @@ static bool masked_softmax_backward_as_4(Call& call) {
   const auto promoted = promote({{dtype(grad_output), true}, {dtype(result), rank(result) >= 1}});
   if (!is_floating(promoted)) return false;
   if (!(integer(dim) + 3 == 0 || integer(dim) == 0)) return false;
+  if (is_same(dtype(grad_output), boolean)) return false;
   const auto promoted2 = promote({{dtype(grad_output), true}, {promoted, true}});
   if (!is_floating(promoted2)) return false;
   const auto promoted3 =
@@ -4005,6 +4022,7 @@ static bool masked_softmax_tangents_as_0(Call& call) {
   if (!is_same(broadcast({input_tangent_leading_of, result_leading_of}), leading)) return false;
   if (!(has_size(input_tangent, -1, columns) || has_size(result, -1, columns))) return false;
   if (!(integer(dim) + 1 == 0 || integer(dim) == leading_rank)) return false;
+  if (is_same(dtype(input_tangent), boolean)) return false;
   const auto promoted2 =
       promote({{dtype(input_tangent), rank(input_tangent) >= 1}, {promoted, true}});
   if (!is_floating(promoted2)) return false;
@@ -4078,6 +4096,7 @@ static bool masked_softmax_tangents_as_1(Call& call) {
   if (!(integer(dim) + 3 == 0 || integer(dim) == 1)) return false;
   if (!(has_size(input_tangent, -2, size_2) || has_size(result, -2, size_2))) return false;
   if (!(has_size(input_tangent, -1, size_3) || has_size(result, -1, size_3))) return false;
+  if (is_same(dtype(input_tangent), boolean)) return false;
   const auto promoted2 =
       promote({{dtype(input_tangent), rank(input_tangent) >= 1}, {promoted, true}});
   if (!is_floating(promoted2)) return false;
@@ -4161,6 +4180,7 @@ static bool masked_softmax_tangents_as_2(Call& call) {
   if (!(has_size(input_tangent, -2, size_1) || has_size(result, -2, size_1))) return false;
   if (!(integer(dim) + 2 == 0 || integer(dim) == 1)) return false;
   if (!(has_size(input_tangent, -1, size_2) || has_size(result, -1, size_2))) return false;
+  if (is_same(dtype(input_tangent), boolean)) return false;
   const auto promoted2 =
       promote({{dtype(input_tangent), rank(input_tangent) >= 1}, {promoted, true}});
   if (!is_floating(promoted2)) return false;
@@ -4238,6 +4258,7 @@ static bool masked_softmax_tangents_as_3(Call& call) {
   if (!(has_size(input_tangent, -2, size_0) || has_size(result, -2, size_0))) return false;
   if (!(has_size(input_tangent, -1, size_1) || has_size(result, -1, size_1))) return false;
   if (!(integer(dim) + 2 == 0 || integer(dim) == 0)) return false;
+  if (is_same(dtype(input_tangent), boolean)) return false;
   const auto promoted2 =
       promote({{dtype(input_tangent), rank(input_tangent) >= 1}, {promoted, true}});
   if (!is_floating(promoted2)) return false;
@@ -4342,6 +4363,7 @@ static bool masked_softmax_tangents_as_4(Call& call) {
   if (!(has_size(input_tangent, -2, size_1) || has_size(result, -2, size_1))) return false;
   if (!(integer(dim) + 3 == 0 || integer(dim) == 0)) return false;
   if (!(has_size(input_tangent, -1, size_2) || has_size(result, -1, size_2))) return false;
+  if (is_same(dtype(input_tangent), boolean)) return false;
   const auto promoted2 =
       promote({{dtype(input_tangent), rank(input_tangent) >= 1}, {promoted, true}});
   if (!is_floating(promoted2)) return false;
@@ -5089,7 +5111,7 @@ static bool multiply_conjugate_backward_as_0(Call& call) {
   if (!expands_to(other_edge, leading)) return false;
   const auto promoted =
       promote(
-          {{dtype(grad_output), leading_rank >= 1}, {dtype(other_value), rank(other_value) >= 1}});
+          {{dtype(grad_output), leading_rank >= 1}, {dtype(other_dtype), rank(other_value) >= 1}});
   if (!is_floating(promoted)) return false;
   if (flag(input_is_complex)) return false;
   if (!is_floating(dtype(input_edge))) return false;
@@ -5124,7 +5146,7 @@ static bool multiply_conjugate_backward_as_0(Call& call) {
           layout(
               {
                   is_same(dtype(grad_output), promoted) ? grad_output_order_of : layout_value,
-                  is_same(dtype(other_value), promoted) ?
+                  is_same(dtype(other_dtype), promoted) ?
                   other_order_of :
                   layout({other_order_of})}) :
           dense_order(input_edge_shape_of),

@@ -10,20 +10,28 @@ inline bool softplus_forward(const Launch* launch) {
   for (int64_t run = 0; run < launch->num_runs; ++run) {
     const Buffer input = buffer_of(launch, 0, run);
     const Buffer result = buffer_of(launch, 1, run);
-    for (int64_t row = start; row < stop; row += width) {
-      const Lanes lanes = first_lanes(stop - row);
-      const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
-      const Vector product = input_value * beta_value;
-      const Vector negated = -abs(product);
-      store(
-          result,
-          row * result_leading_step,
-          result_leading_step,
-          lanes,
-          (
-              maximum(product, splat(0.0)) +
-              log1p(exp(where(rounded(negated, input_dtype) < splat(0.0), negated, splat(0.0))))) /
-          beta_value);
+    for (int64_t first = start; first < stop; first += stretch * width) {
+      const int64_t end = stretch_end(first, stop);
+      Vector exp_value[stretch];
+      for (int64_t row = first; row < end; row += width) {
+        const Lanes lanes = first_lanes(end - row);
+        const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+        const Vector product = input_value * beta_value;
+        const Vector negated = -abs(product);
+        exp_value[(row - first) / width] =
+            exp(where(rounded(negated, input_dtype) < splat(0.0), negated, splat(0.0)));
+      }
+      for (int64_t row = first; row < end; row += width) {
+        const Lanes lanes = first_lanes(end - row);
+        const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+        const Vector product = input_value * beta_value;
+        store(
+            result,
+            row * result_leading_step,
+            result_leading_step,
+            lanes,
+            (maximum(product, splat(0.0)) + log1p(exp_value[(row - first) / width])) / beta_value);
+      }
     }
   }
   return true;
@@ -204,21 +212,34 @@ inline bool mish_backward(const Launch* launch) {
     const Buffer grad_output = buffer_of(launch, 0, run);
     const Buffer input = buffer_of(launch, 1, run);
     const Buffer grad_input = buffer_of(launch, 2, run);
-    for (int64_t row = start; row < stop; row += width) {
-      const Lanes lanes = first_lanes(stop - row);
-      const Vector grad_output_value =
-          load(grad_output, row * grad_output_leading_step, grad_output_leading_step, lanes);
-      const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
-      const Vector squashed =
-          tanh(where(input_value > splat(40.0), input_value, log1p(exp(input_value))));
-      {
-        const Vector term =
-            grad_output_value *
-            (squashed + input_value * sigmoid(input_value) * (splat(1.0) - squashed * squashed));
-        sums_grad_input ?
-        combine<true>(
-            grad_input, row * grad_input_leading_step, grad_input_leading_step, lanes, term) :
-        store(grad_input, row * grad_input_leading_step, grad_input_leading_step, lanes, term);
+    for (int64_t first = start; first < stop; first += stretch * width) {
+      const int64_t end = stretch_end(first, stop);
+      Vector exp_value[stretch], log1p_value[stretch];
+      for (int64_t row = first; row < end; row += width) {
+        const Lanes lanes = first_lanes(end - row);
+        const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+        exp_value[(row - first) / width] = exp(input_value);
+      }
+      for (int64_t row = first; row < end; row += width) {
+        const Lanes lanes = first_lanes(end - row);
+        log1p_value[(row - first) / width] = log1p(exp_value[(row - first) / width]);
+      }
+      for (int64_t row = first; row < end; row += width) {
+        const Lanes lanes = first_lanes(end - row);
+        const Vector grad_output_value =
+            load(grad_output, row * grad_output_leading_step, grad_output_leading_step, lanes);
+        const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+        const Vector squashed =
+            tanh(where(input_value > splat(40.0), input_value, log1p_value[(row - first) / width]));
+        {
+          const Vector term =
+              grad_output_value *
+              (squashed + input_value * sigmoid(input_value) * (splat(1.0) - squashed * squashed));
+          sums_grad_input ?
+          combine<true>(
+              grad_input, row * grad_input_leading_step, grad_input_leading_step, lanes, term) :
+          store(grad_input, row * grad_input_leading_step, grad_input_leading_step, lanes, term);
+        }
       }
     }
   }
@@ -234,20 +255,34 @@ inline bool mish_tangents(const Launch* launch) {
     const Buffer input_tangent = buffer_of(launch, 0, run);
     const Buffer input = buffer_of(launch, 1, run);
     const Buffer result = buffer_of(launch, 2, run);
-    for (int64_t row = start; row < stop; row += width) {
-      const Lanes lanes = first_lanes(stop - row);
-      const Vector input_tangent_value =
-          load(input_tangent, row * input_tangent_leading_step, input_tangent_leading_step, lanes);
-      const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
-      const Vector squashed =
-          tanh(where(input_value > splat(40.0), input_value, log1p(exp(input_value))));
-      store(
-          result,
-          row * result_leading_step,
-          result_leading_step,
-          lanes,
-          input_tangent_value *
-          (squashed + input_value * sigmoid(input_value) * (splat(1.0) - squashed * squashed)));
+    for (int64_t first = start; first < stop; first += stretch * width) {
+      const int64_t end = stretch_end(first, stop);
+      Vector exp_value[stretch], log1p_value[stretch];
+      for (int64_t row = first; row < end; row += width) {
+        const Lanes lanes = first_lanes(end - row);
+        const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+        exp_value[(row - first) / width] = exp(input_value);
+      }
+      for (int64_t row = first; row < end; row += width) {
+        const Lanes lanes = first_lanes(end - row);
+        log1p_value[(row - first) / width] = log1p(exp_value[(row - first) / width]);
+      }
+      for (int64_t row = first; row < end; row += width) {
+        const Lanes lanes = first_lanes(end - row);
+        const Vector input_tangent_value =
+            load(
+                input_tangent, row * input_tangent_leading_step, input_tangent_leading_step, lanes);
+        const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+        const Vector squashed =
+            tanh(where(input_value > splat(40.0), input_value, log1p_value[(row - first) / width]));
+        store(
+            result,
+            row * result_leading_step,
+            result_leading_step,
+            lanes,
+            input_tangent_value *
+            (squashed + input_value * sigmoid(input_value) * (splat(1.0) - squashed * squashed)));
+      }
     }
   }
   return true;
@@ -1163,9 +1198,9 @@ inline bool rms_norm_forward(const Launch* launch) {
             lanes,
             input_value * inverse_rms * weight_value);
         if (is_large) {
-          fetch(input, row * input_leading_step + column * input_stride, columns);
-          fetch(weight, row * weight_leading_step + column * weight_stride, columns);
-          fetch(result, row * result_leading_step + column * result_stride, columns);
+          fetch(input, row * input_leading_step + column * input_stride + next_row(columns));
+          fetch(weight, row * weight_leading_step + column * weight_stride + next_row(columns));
+          fetch(result, row * result_leading_step + column * result_stride + next_row(columns));
         }
       }
       store(kept_inverse_rms, row * kept_inverse_rms_leading_step, inverse_rms);
@@ -1176,63 +1211,37 @@ inline bool rms_norm_forward(const Launch* launch) {
 
 inline bool rms_norm_backward(const Launch* launch) {
   const int64_t grad_output_leading_step = launch->buffers[0].leading_step;
-  const int64_t weight_leading_step = launch->buffers[1].leading_step;
-  const int64_t input_leading_step = launch->buffers[2].leading_step;
-  const int64_t kept_inverse_rms_leading_step = launch->buffers[3].leading_step;
-  const int64_t grad_input_leading_step = launch->buffers[4].leading_step;
-  const int64_t grad_weight_leading_step = launch->buffers[5].leading_step;
+  const int64_t input_leading_step = launch->buffers[1].leading_step;
+  const int64_t kept_inverse_rms_leading_step = launch->buffers[2].leading_step;
+  const int64_t weight_leading_step = launch->buffers[3].leading_step;
+  const int64_t grad_weight_leading_step = launch->buffers[4].leading_step;
+  const int64_t grad_input_leading_step = launch->buffers[5].leading_step;
   const int64_t columns = launch->integers[0];
   const bool wants_grad_input = launch->integers[1];
-  const int64_t grad_input_stride = is_plain ? 1 : launch->integers[2];
+  const int64_t grad_weight_stride = is_plain ? 1 : launch->integers[2];
   const int64_t grad_output_stride = is_plain ? 1 : launch->integers[3];
-  const int64_t weight_stride = is_plain ? 1 : launch->integers[4];
-  const int64_t input_stride = is_plain ? 1 : launch->integers[5];
-  const bool sums_grad_input = launch->integers[6];
-  const int64_t grad_weight_stride = is_plain ? 1 : launch->integers[7];
-  const bool wants_grad_weight = launch->integers[8];
-  const bool sums_grad_weight = launch->integers[9];
+  const int64_t input_stride = is_plain ? 1 : launch->integers[4];
+  const bool wants_grad_weight = launch->integers[5];
+  const bool sums_grad_weight = launch->integers[6];
+  const int64_t grad_input_stride = is_plain ? 1 : launch->integers[7];
+  const int64_t weight_stride = is_plain ? 1 : launch->integers[8];
+  const bool sums_grad_input = launch->integers[9];
   const Vector count = splat(launch->reals[0]);
   const int64_t start = launch->start, stop = launch->stop;
   const bool is_large = launch->is_large;
   for (int64_t run = 0; run < launch->num_runs; ++run) {
     const Buffer grad_output = buffer_of(launch, 0, run);
-    const Buffer weight = buffer_of(launch, 1, run);
-    const Buffer input = buffer_of(launch, 2, run);
-    const Buffer kept_inverse_rms = buffer_of(launch, 3, run);
-    const Buffer grad_input = buffer_of(launch, 4, run);
-    const Buffer grad_weight = buffer_of(launch, 5, run);
+    const Buffer input = buffer_of(launch, 1, run);
+    const Buffer kept_inverse_rms = buffer_of(launch, 2, run);
+    const Buffer weight = buffer_of(launch, 3, run);
+    const Buffer grad_weight = buffer_of(launch, 4, run);
+    const Buffer grad_input = buffer_of(launch, 5, run);
     for (int64_t row = start; row < stop; ++row) {
-      Sum total_so_far;
-      if (wants_grad_input) {
-        for (int64_t column = 0; column < columns; column += width) {
-          const Lanes lanes = first_lanes(columns - column);
-          const Vector grad_output_value =
-              load(
-                  grad_output,
-                  row * grad_output_leading_step + column * grad_output_stride,
-                  grad_output_stride,
-                  lanes);
-          const Vector weight_value =
-              load(
-                  weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
-          const Vector input_value =
-              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-          total_so_far.add(grad_output_value * weight_value * input_value, lanes);
-        }
-      }
-      const Vector total = total_so_far.result();
       const Vector kept_inverse_rms_value =
           load(kept_inverse_rms, row * kept_inverse_rms_leading_step);
-      const Vector share_value =
-          total *
-          (kept_inverse_rms_value * splat(-0.5)) *
-          kept_inverse_rms_value *
-          kept_inverse_rms_value /
-          count;
+      Sum total_so_far;
       for (int64_t column = 0; column < columns; column += width) {
         const Lanes lanes = first_lanes(columns - column);
-        const Vector input_value =
-            load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
         const Vector grad_output_value =
             load(
                 grad_output,
@@ -1241,24 +1250,9 @@ inline bool rms_norm_backward(const Launch* launch) {
                 lanes);
         const Vector weight_value =
             load(weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
-        if (wants_grad_input) {
-          const Vector term =
-              share_value * (input_value * splat(2.0)) +
-              grad_output_value * weight_value * kept_inverse_rms_value;
-          sums_grad_input ?
-          combine<true>(
-              grad_input,
-              row * grad_input_leading_step + column * grad_input_stride,
-              grad_input_stride,
-              lanes,
-              term) :
-          store(
-              grad_input,
-              row * grad_input_leading_step + column * grad_input_stride,
-              grad_input_stride,
-              lanes,
-              term);
-        }
+        const Vector input_value =
+            load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+        total_so_far.add(grad_output_value * weight_value * input_value, lanes);
         if (wants_grad_weight) {
           const Vector term = grad_output_value * (input_value * kept_inverse_rms_value);
           sums_grad_weight ?
@@ -1275,10 +1269,53 @@ inline bool rms_norm_backward(const Launch* launch) {
               lanes,
               term);
         }
-        if (is_large) {
-          fetch(grad_output, row * grad_output_leading_step + column * grad_output_stride, columns);
-          fetch(weight, row * weight_leading_step + column * weight_stride, columns);
-          fetch(input, row * input_leading_step + column * input_stride, columns);
+      }
+      const Vector total = total_so_far.result();
+      const Vector share_value =
+          total *
+          (kept_inverse_rms_value * splat(-0.5)) *
+          kept_inverse_rms_value *
+          kept_inverse_rms_value /
+          count;
+      if (wants_grad_input) {
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector input_value =
+              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          const Vector grad_output_value =
+              load(
+                  grad_output,
+                  row * grad_output_leading_step + column * grad_output_stride,
+                  grad_output_stride,
+                  lanes);
+          const Vector weight_value =
+              load(
+                  weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
+          if (wants_grad_input) {
+            const Vector term =
+                share_value * (input_value * splat(2.0)) +
+                grad_output_value * weight_value * kept_inverse_rms_value;
+            sums_grad_input ?
+            combine<true>(
+                grad_input,
+                row * grad_input_leading_step + column * grad_input_stride,
+                grad_input_stride,
+                lanes,
+                term) :
+            store(
+                grad_input,
+                row * grad_input_leading_step + column * grad_input_stride,
+                grad_input_stride,
+                lanes,
+                term);
+          }
+          if (is_large) {
+            fetch(
+                grad_output,
+                row * grad_output_leading_step + column * grad_output_stride + next_row(columns));
+            fetch(weight, row * weight_leading_step + column * weight_stride + next_row(columns));
+            fetch(input, row * input_leading_step + column * input_stride + next_row(columns));
+          }
         }
       }
     }
@@ -1366,17 +1403,17 @@ inline bool rms_norm_tangents(const Launch* launch) {
                   splat(0.0)));
         }
         if (is_large) {
-          fetch(input, row * input_leading_step + column * input_stride, columns);
+          fetch(input, row * input_leading_step + column * input_stride + next_row(columns));
           fetch(
               input_tangent,
-              row * input_tangent_leading_step + column * input_tangent_stride,
-              columns);
-          fetch(weight, row * weight_leading_step + column * weight_stride, columns);
+              row * input_tangent_leading_step + column * input_tangent_stride + next_row(columns));
+          fetch(weight, row * weight_leading_step + column * weight_stride + next_row(columns));
           fetch(
               weight_tangent,
-              row * weight_tangent_leading_step + column * weight_tangent_stride,
-              columns);
-          fetch(result, row * result_leading_step + column * result_stride, columns);
+              row * weight_tangent_leading_step +
+              column * weight_tangent_stride +
+              next_row(columns));
+          fetch(result, row * result_leading_step + column * result_stride + next_row(columns));
         }
       }
     }
@@ -1616,8 +1653,8 @@ inline bool masked_softmax_forward_kernel0(const Launch* launch) {
             lanes,
             exp_value * quotient * from_mask(mask_value));
         if (is_large) {
-          fetch(input, row * input_leading_step + column * input_stride, columns);
-          fetch(result, row * result_leading_step + column * result_stride, columns);
+          fetch(input, row * input_leading_step + column * input_stride + next_row(columns));
+          fetch(result, row * result_leading_step + column * result_stride + next_row(columns));
         }
       }
     }
@@ -2175,8 +2212,10 @@ inline bool masked_softmax_backward_kernel0(const Launch* launch) {
               term);
         }
         if (is_large) {
-          fetch(grad_output, row * grad_output_leading_step + column * grad_output_stride, columns);
-          fetch(result, row * result_leading_step + column * result_stride, columns);
+          fetch(
+              grad_output,
+              row * grad_output_leading_step + column * grad_output_stride + next_row(columns));
+          fetch(result, row * result_leading_step + column * result_stride + next_row(columns));
         }
       }
     }
@@ -2608,10 +2647,9 @@ inline bool masked_softmax_tangents_kernel0(const Launch* launch) {
         if (is_large) {
           fetch(
               input_tangent,
-              row * input_tangent_leading_step + column * input_tangent_stride,
-              columns);
-          fetch(result, row * result_leading_step + column * result_stride2, columns);
-          fetch(result2, row * result_leading_step2 + column * result_stride, columns);
+              row * input_tangent_leading_step + column * input_tangent_stride + next_row(columns));
+          fetch(result, row * result_leading_step + column * result_stride2 + next_row(columns));
+          fetch(result2, row * result_leading_step2 + column * result_stride + next_row(columns));
         }
       }
     }
@@ -2949,16 +2987,26 @@ inline bool log_cosh_forward(const Launch* launch) {
   for (int64_t run = 0; run < launch->num_runs; ++run) {
     const Buffer input = buffer_of(launch, 0, run);
     const Buffer result = buffer_of(launch, 1, run);
-    for (int64_t row = start; row < stop; row += width) {
-      const Lanes lanes = first_lanes(stop - row);
-      const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
-      const Vector abs_value = abs(input_value);
-      store(
-          result,
-          row * result_leading_step,
-          result_leading_step,
-          lanes,
-          abs_value + log1p(exp(abs_value * splat(-2.0))) - splat(0.6931471805599453));
+    for (int64_t first = start; first < stop; first += stretch * width) {
+      const int64_t end = stretch_end(first, stop);
+      Vector exp_value[stretch];
+      for (int64_t row = first; row < end; row += width) {
+        const Lanes lanes = first_lanes(end - row);
+        const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+        const Vector abs_value = abs(input_value);
+        exp_value[(row - first) / width] = exp(abs_value * splat(-2.0));
+      }
+      for (int64_t row = first; row < end; row += width) {
+        const Lanes lanes = first_lanes(end - row);
+        const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+        const Vector abs_value = abs(input_value);
+        store(
+            result,
+            row * result_leading_step,
+            result_leading_step,
+            lanes,
+            abs_value + log1p(exp_value[(row - first) / width]) - splat(0.6931471805599453));
+      }
     }
   }
   return true;

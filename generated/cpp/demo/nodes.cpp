@@ -1168,6 +1168,7 @@ struct Float8LinearBackward0 final : Node {
                   weight,
                   formulas::finfo(at::ScalarType::Float8_e4m3fn, "max"),
                   weight_device,
+                  weight_dtype,
                   weight_layout,
                   weight_numel});
       const bool is_fused2 = std::get<0>(fused2);
@@ -1215,6 +1216,7 @@ struct Float8LinearBackward0 final : Node {
               {
                   input,
                   input_device,
+                  input_dtype,
                   input_layout,
                   input_numel,
                   formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
@@ -2455,6 +2457,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "5924017f"};
+extern constinit const Operators nodes{definitions, "f5a39da8"};
 
 }  // namespace DERIVGEN_NAMESPACE

@@ -47,6 +47,8 @@ DERIVGEN_INLINE void write_any(char* data, Dtype dtype, int64_t offset, Real x) 
     reinterpret_cast<float*>(data)[offset] = float(x);
   } else if (dtype == float64) {
     reinterpret_cast<double*>(data)[offset] = x;
+  } else if (dtype == int64) {
+    reinterpret_cast<int64_t*>(data)[offset] = to_integer(x);
   } else if (dtype == boolean) {
     data[offset] = x != 0;
   } else {
@@ -75,10 +77,18 @@ DERIVGEN_INLINE void store_integer(const Buffer& buffer, int64_t offset, int64_t
 
 // A vector whose lanes lie anywhere.
 
+template <int... Lane>
+DERIVGEN_INLINE Vector gathered(const Real* data, const Longs& offsets, std::integer_sequence<int, Lane...>) {
+  return Vector{data[offsets[Lane]]...};
+}
+
 DERIVGEN_CALLED Vector load_scattered(const char* data, Dtype dtype, const Longs& offsets, Lanes lanes) {
   alignas(Vector) Real x[width];
+  if (dtype == precision && is_whole(lanes)) {
+    return gathered(reinterpret_cast<const Real*>(data), offsets, LaneNumbers());
+  }
   for (int lane = 0; lane < width; ++lane) {
-    const int64_t offset = offsets.lanes[lane];
+    const int64_t offset = offsets[lane];
     x[lane] = !has(lanes, lane)    ? 0
               : dtype == precision ? reinterpret_cast<const Real*>(data)[offset]
                                    : read_any(data, dtype, offset);
@@ -86,7 +96,15 @@ DERIVGEN_CALLED Vector load_scattered(const char* data, Dtype dtype, const Longs
   return __builtin_bit_cast(Vector, x);
 }
 
+template <int... Lane>
+DERIVGEN_INLINE Vector spaced(const Real* data, int64_t step, std::integer_sequence<int, Lane...>) {
+  return Vector{data[Lane * step]...};
+}
+
 DERIVGEN_CALLED Vector load_apart(const char* data, Dtype dtype, int64_t offset, int64_t step, Lanes lanes) {
+  if (dtype == precision && is_whole(lanes)) {
+    return spaced(reinterpret_cast<const Real*>(data) + offset, step, LaneNumbers());
+  }
   if (lanes.bits && (step == 0 || !data)) {
     return where(lanes, splat(read_any(data, dtype, offset)), Vector{});
   }
@@ -94,6 +112,13 @@ DERIVGEN_CALLED Vector load_apart(const char* data, Dtype dtype, int64_t offset,
 }
 
 DERIVGEN_CALLED void store_apart(char* data, Dtype dtype, int64_t offset, int64_t step, Lanes lanes, Vector x) {
+  if (dtype == precision && is_whole(lanes)) {
+#pragma GCC unroll 16
+    for (int lane = 0; lane < width; ++lane) {
+      reinterpret_cast<Real*>(data)[offset + lane * step] = x[lane];
+    }
+    return;
+  }
   x = dtype < precision ? rounded_narrowly(x, dtype) : x;
   for (int lane = 0; lane < width; ++lane) {
     if (has(lanes, lane)) {
@@ -123,9 +148,13 @@ DERIVGEN_INLINE void store(const Buffer& buffer, int64_t offset, Vector x) {
 }
 
 DERIVGEN_INLINE Longs load_integers(const Buffer& buffer, const Longs& offsets, Lanes lanes) {
-  Longs x;
+  Longs x(0);
+  if (buffer.data && is_whole(lanes & (offsets == Longs(offsets[0], 1)))) {
+    __builtin_memcpy(x.parts, place<int64_t>(buffer, offsets[0]), sizeof(x));
+    return x;
+  }
   for (int lane = 0; lane < width; ++lane) {
-    x.lanes[lane] = has(lanes, lane) ? load_integer(buffer, offsets.lanes[lane]) : 0;
+    x.set(lane, has(lanes, lane) ? load_integer(buffer, offsets[lane]) : 0);
   }
   return x;
 }
@@ -133,7 +162,7 @@ DERIVGEN_INLINE Longs load_integers(const Buffer& buffer, const Longs& offsets, 
 DERIVGEN_INLINE void store_integers(const Buffer& buffer, const Longs& offsets, Lanes lanes, const Longs& x) {
   for (int lane = 0; lane < width; ++lane) {
     if (has(lanes, lane)) {
-      store_integer(buffer, offsets.lanes[lane], x.lanes[lane]);
+      store_integer(buffer, offsets[lane], x[lane]);
     }
   }
 }
@@ -278,9 +307,14 @@ DERIVGEN_INLINE void combine(const Buffer& buffer, int64_t offset, Vector x) {
 // Lane by lane, since two may meet in one place.
 template <bool IsSum>
 DERIVGEN_CALLED void combine_scattered(Buffer buffer, const Longs& offsets, Lanes lanes, Vector x) {
+  alignas(Vector) Real terms[width];
+  store_whole(terms, x);
+#pragma GCC unroll 16
   for (int lane = 0; lane < width; ++lane) {
-    if (has(lanes, lane)) {
-      combine<IsSum>(buffer, offsets.lanes[lane], splat(x[lane]));
+    if (IsSum && has(lanes, lane)) {
+      *place<Real>(buffer, offsets[lane]) += terms[lane];
+    } else if (has(lanes, lane)) {
+      combine<IsSum>(buffer, offsets[lane], splat(terms[lane]));
     }
   }
 }
@@ -297,11 +331,12 @@ DERIVGEN_INLINE void combine(const Buffer& buffer, int64_t offset, int64_t step,
   }
 }
 
-// Asks for the next row in a row's longest pass. Otherwise memory would be idle in that one.
-DERIVGEN_INLINE void fetch(const Buffer& buffer, int64_t offset, int64_t length) {
-  const int64_t ahead = length > 512 && length <= 16384 ? length : 512;
+// How far ahead a row's longest pass fetches. Otherwise memory would be idle in that one.
+DERIVGEN_INLINE int64_t next_row(int64_t length) { return length > 512 && length <= 16384 ? length : 512; }
+
+DERIVGEN_INLINE void fetch(const Buffer& buffer, int64_t offset) {
   const int64_t size = is_plain || buffer.dtype >= float32 ? sizeof(Real) : 2;
-  const uintptr_t address = reinterpret_cast<uintptr_t>(buffer.data) + (offset + ahead) * size;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(buffer.data) + uintptr_t(offset) * size;
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 

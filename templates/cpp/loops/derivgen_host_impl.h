@@ -70,7 +70,10 @@ Dtype promote(List<Ranked> operands) {
     seen = are_halves ? float32 : std::max(seen, dtype);
   }
   const auto category = [](Dtype dtype) { return (dtype > none) + (dtype > boolean) + (dtype > int64); };
-  return category(found[false]) > category(found[true]) ? found[false] : found[true];
+  const Dtype promoted = found[category(found[false]) <= category(found[true])];
+  // Of a result that is not wanted, the operand that is absent may be the floating one.
+  const bool lacks_one = std::ranges::count(operands, none, &Ranked::dtype);
+  return lacks_one && !is_floating(promoted) ? none : promoted;
 }
 
 Dtype rounding(Dtype source, Dtype target) {

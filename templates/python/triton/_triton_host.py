@@ -140,7 +140,10 @@ def promote(operands):
         kind = functools.reduce(torch.promote_types, found) if found else None
         return kind, 0 if kind is None else 1 + (kind != torch.bool) + (kind in REALS)
 
-    return max(among(True), among(False), key=lambda item: item[1])[0]
+    promoted = max(among(True), among(False), key=lambda item: item[1])[0]
+    # Of a result that is not wanted, the operand that is absent may be the floating one.
+    lacks_one = any(kind is None for kind, _ in operands)
+    return None if lacks_one and not is_floating(promoted) else promoted
 
 
 def rounding(source, target):

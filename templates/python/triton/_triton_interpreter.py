@@ -28,6 +28,12 @@ def device_function(function):
     return function
 
 
+def range_of(*bounds):
+    """With NumPy 2.4, Triton 3.6 cannot give `range` a tensor."""
+    numbers = (at.handle.data.item() if type(at) is tl.tensor else at for at in bounds)
+    return range(*numbers)
+
+
 def _apply(function, *operands):
     assert all(item.dtype == tl.float32 for item in operands), "libdevice takes reals"
     data = function(*(item.handle.data.astype(numpy.float64) for item in operands))

@@ -194,9 +194,9 @@ def add_up(call, tensors):
     totals = [at for at in dict.fromkeys(tensors) if _is_total(at) and at.parts]
     jobs = []
     for tensor in (at for at in totals if not at.is_finished):
-        tensor.is_finished, combiner = True, Constant("max" if tensor.is_max else "sum")
+        tensor.is_finished, is_max = True, Constant(tensor.is_max)
         length = math.prod(tensor.sizes)
-        jobs.append((tensor.parts, tensor, count_of(tensor), length, combiner))
+        jobs.append((tensor.parts, tensor, count_of(tensor), length, is_max))
     if jobs:
         length = max(job[3] for job in jobs)
         rows, columns = (64, 32) if length > 1 else (1024, 1)

@@ -29,6 +29,10 @@ def jit(kernel):
     """Triton would compile anew when a count becomes 1 or a multiple of 16."""
     names = inspect.signature(kernel).parameters
     counts = [name for name in names if name.startswith("num_")]
+    if triton.knobs.runtime.interpret:
+        from ._triton_interpreter import range_of
+
+        kernel.__globals__["range"] = range_of
     return triton.jit(kernel, do_not_specialize=counts)
 
 
@@ -187,19 +191,15 @@ def load_total(parts, count, COMBINER: tl.constexpr):
 @device_function
 def _finish(job, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     column, is_inside = columns_of(tl.program_id(0), job[3], COLUMNS, tl.int64)
-    store(
-        job[1],
-        column,
-        is_inside,
-        _added_up(job[0], job[2], job[3], column, ROWS, job[4]),
-    )
+    total = _added_up(job[0], job[2], job[3], column, ROWS, "max" if job[4] else "sum")
+    store(job[1], column, is_inside, total)
 
 
 @triton.jit
 def add_up(jobs, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     """With no atomics, the result is the same each time.
 
-    A job has the parts, the result, their number, its length, and the combiner.
+    A job has the parts, the result, their number, its length, and whether it is a maximum.
     """
     for position in tl.static_range(len(jobs)):
         _finish(jobs[position], ROWS, COLUMNS)

@@ -166,6 +166,15 @@ _WRITTEN = """
 - name: biased_gelu(Tensor first, Tensor second) -> Tensor
   forward: F.gelu(first + second)
   derive: true
+- name: weighted_mean(Tensor first, Tensor? second=None) -> Tensor
+  forward: first.sin().mean() if second is None else (first.sin() * second).sum() / second.sum()
+  derive: true
+- name: masked_means(Tensor first, Tensor second) -> Tensor
+  forward: (first.sin() * second).sum(-1) / second.sum(-1).clamp(min=1)
+  derive: true
+- name: optional_norm(Tensor first, Tensor? second=None) -> Tensor
+  forward: F.layer_norm(first, first.shape[-1:], second).sin()
+  derive: true
 - name: cross_entropy(Tensor first, Tensor target, int reduction=1) -> Tensor
   forward: cross_entropy_loss(first, target, None, reduction, 1, 0.1)
   derive: true

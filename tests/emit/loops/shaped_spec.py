@@ -38,6 +38,10 @@ _STEPS = """{a}.sin(); {a}.tanh(); {a} * {b}; {a} + {b}; {a} - 0.5 * {b}; {a} / 
     {a}.narrow({d}, 1, 2); {a}.chunk(2, {d})[1] * {a}.chunk(2, {d})[0].sin(); {a}.flip({d}) * {b}
     {a}.roll({n}, {d}) * {a}; F.pad({a}, ({n}, 1), value=0.5); F.pad({a}, (0, 0, 1, -1)) * {a}
     torch.cat([{a}, {b}.cos()], {d}); torch.stack([{a}.sin(), {b}], {d}); {a}.flatten(-2)
+    F.pad({a}, (2, 1), "reflect"); F.pad({a}, (1, 0, 1, 2), "replicate"); F.pad({a}, (1, 1), "circular")
+    F.embedding(index, {a}, padding_idx={n}); torch.einsum("abc,adc->dab", {a}, {b})
+    {a}.tensor_split(2, {d})[0]; torch.hstack([{a}, {b}]); torch.linalg.norm({a} + 2, dim={d})
+    {a}.view({a}.size(0), 2, -1).softmax(-1).flatten(1); {a} * torch.tensor([1.0, 2.0, 3.0])
     {a}.unflatten({d}, [2, -1]).softmax({e}); {a}.flatten(-2).softmax(-1).view_as({a})
     {a}.prod({d}).tanh(); {a}.cumsum({d}); {a}.cos().cumprod({d})
     {a}.flip({d}).cumsum({d}).flip({e}) * {b}; torch.linalg.cross({a}, {b}); {a} @ {b}.mT
@@ -62,6 +66,30 @@ WRITTEN = {
     "repeated": ("(x * y).repeat(2, 1, 3).softmax(-1)", _SHAPES[0]),
     "repeated_by_size": ("x[:, None].repeat(1, y.size(0), 1) * y", _SHAPES[2]),
     "tiled": ("(x * y).tile([2]).sin()", _SHAPES[4]),
+    "reflected": ("F.pad(x * y, (2, 1, 0, 1), 'reflect').sin()", _SHAPES[1]),
+    "replicated": ("F.pad(x * y, (1, 2), 'replicate').sin()", _SHAPES[0]),
+    "circular": ("F.pad(x * y, (1, 1), 'circular').diff()", _SHAPES[0]),
+    "embedded": ("F.embedding(index, x, padding_idx=1).sin() * y", _SHAPES[0]),
+    "reordered": (
+        "torch.einsum('ab,ca->bc', x.sin(), x.T * 2 + y[:, None]).sin()",
+        {"x": ["A", 3], "y": [3]},
+    ),
+    "summed_first": ("torch.einsum('ab,cb->a', x.sin(), y).sin()", _SHAPES[2]),
+    "lengths": (
+        "(x * y)[index] * (torch.arange(x.size(1)) < index[:, None] + 1)",
+        _SHAPES[0],
+    ),
+    "smallest": ("x.min() * y.sin() + x.max()", _SHAPES[0]),
+    "grouped": (
+        "(x.view(x.size(0), 2, -1).softmax(-1).view_as(x) * y).sin()",
+        _SHAPES[0],
+    ),
+    "running": ("(x * y).cos().cumprod(1).flip(0).cumsum(0).sin()", _SHAPES[1]),
+    "nested_scan": (
+        "(x * y).square().sum(-1).cos().cumprod(0) * x.cumsum(1).mean(-1)",
+        _SHAPES[1],
+    ),
+    "powers": ("(x.abs() + 0.1) ** -1.5 * y.abs() ** 2.5", _SHAPES[0]),
 }
 
 
@@ -86,7 +114,7 @@ def arguments_for(
 def _is_valid(step, scopes):
     try:
         values = [eval(step, scope) for scope in scopes]
-    except (RuntimeError, IndexError):
+    except (RuntimeError, IndexError, AssertionError):
         return False
     return all(0 < value.numel() < 200_000 and 0 < value.ndim < 6 for value in values)
 

@@ -1,5 +1,6 @@
 """Ops with `shapes` against autograd in float64, inside those shapes and outside them."""
 
+import functools
 import random
 
 import pytest
@@ -18,6 +19,15 @@ FIELDS = ROOT / "benchmarks/shaped.yaml"
 FIELD_OPS = {
     op["name"].partition("(")[0]: op for op in yaml.safe_load(FIELDS.read_text())["ops"]
 }
+# `Plain` turns a `let` that raises into a name that is missing.
+REFUSALS = (
+    RuntimeError,
+    IndexError,
+    ValueError,
+    NameError,
+    ZeroDivisionError,
+    AssertionError,
+)
 # Around each vector's width.
 SIZES = [2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 18, 32, 33, 34]
 # Sizes that the formulas relate, from two free ones.
@@ -33,6 +43,9 @@ RELATED = {
         "H": n + 1,
         "W": m + 1,
     },
+    "mixture": lambda n, m: {
+        "M": m + 1
+    },  # And so is its tangent of an empty `logsumexp`.
     "harmonics": lambda n, m: {"K": 9},
     "wave_step": lambda n, m: {"H": n + 1, "W": m + 1},
 }
@@ -52,7 +65,7 @@ def _listed(result):
     return list(result) if isinstance(result, tuple) else [result]
 
 
-def everything(op, arguments, generator_seed, needs):
+def everything(op, arguments, generator_seed, needs, copy=torch.clone):
     """Its results, gradients and tangents."""
     generator = random.Random(generator_seed)
     torch.manual_seed(generator_seed)
@@ -75,7 +88,7 @@ def everything(op, arguments, generator_seed, needs):
         duals = [
             (
                 forward_ad.make_dual(
-                    item.detach().clone(), torch.randn(item.shape, dtype=item.dtype)
+                    copy(item.detach()), torch.randn(item.shape, dtype=item.dtype)
                 )
                 if item.is_floating_point()
                 else item
@@ -95,9 +108,22 @@ def agree(op, plain, arguments, generator):
     message = str([(tuple(item.shape), item.stride()) for item in arguments])
     try:
         plain(*arguments)
-    except (RuntimeError, IndexError, NameError, ValueError, ZeroDivisionError):
+    except REFUSALS:
+        # A kernel takes any strides, even where `view` does not.
+        if any(item.stride() != item.contiguous().stride() for item in arguments):
+            return agree(
+                op, plain, [item.contiguous() for item in arguments], generator
+            )
+        with pytest.raises(REFUSALS):
+            op(*arguments)
         return False
-    expected = everything(plain, arguments, seed, needs)
+    try:
+        # PyTorch has no tangent of a channels-last group norm.
+        dense = functools.partial(torch.clone, memory_format=torch.contiguous_format)
+        expected = everything(plain, arguments, seed, needs, dense)
+    except RuntimeError:  # Its forward of an empty tensor checks no index.
+        assert not all(item.numel() for item in arguments), message
+        return False
     found = everything(op, arguments, seed, needs)
     assert_close(
         found,
@@ -271,6 +297,23 @@ def test_each_dtype_runs_in_kernels_on_two_threads(name, dtype):
     assert_close(ours(), ours(), rtol=0, atol=0, equal_nan=True)
     views = {"flatten", "reshape", "view"}
     assert {*work(op, *arguments), *work(ours)} - views == {"fused"}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("name", FIELD_OPS)
+def test_channels_last_and_transposed_inputs(name, threads):
+    torch.set_num_threads(threads)
+    generator, plain = random.Random(name), Plain(FIELDS.read_text())[name]
+    op = load(FIELDS, "shaped", "cpp").overload(name)
+
+    def make(shape):
+        dim = 1 if len(shape) > 3 else max(len(shape) - 2, 0)
+        tensor = torch.randn(shape, dtype=torch.float64)
+        return tensor.movedim(dim, -1).contiguous().movedim(-1, dim)
+
+    for _ in range(3):
+        arguments = field_arguments(name, field_sizes(name, generator, SIZES), make)
+        assert agree(op, plain, arguments, generator)
 
 
 @pytest.mark.parametrize("place", [0, 17, -1])

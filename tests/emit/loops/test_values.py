@@ -236,6 +236,29 @@ def test_cross_entropy_makes_no_temporary(fused, reduction, shape):
     assert sum(event.nbytes() >= first.nbytes for event in events) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "second"),
+    [
+        ("weighted_mean", None),
+        ("weighted_mean", torch.arange(5 * 37).view(5, 37) % 3 > 0),
+        ("masked_means", torch.arange(5 * 37).view(5, 37) % 3 > 0),
+        ("masked_means", torch.arange(5 * 37).view(5, 37) % 3.0),
+        ("optional_norm", None),
+        ("optional_norm", torch.arange(37) / 37),
+    ],
+)
+def test_an_operand_may_be_absent_or_a_mask(fused, unfused, name, second):
+    first = torch.randn(5, 37, requires_grad=True)
+
+    def run(ops):
+        output = getattr(ops, name)(first, second)
+        return output, torch.autograd.grad(output, first, output.detach())
+
+    assert_close(run(fused), run(unfused), rtol=1e-4, atol=1e-4)
+    # Two hidden outputs that are empty may not be one tensor.
+    assert set(work(run, fused)) - {"clone"} == {"fused"}
+
+
 @pytest.mark.parametrize("dim", [0, 1, 2, -1, -3])
 def test_a_row_can_be_any_one_dimension(fused, unfused, dim):
     arguments = *torch.randn(3, 5, 40, 37), (True, True), dim

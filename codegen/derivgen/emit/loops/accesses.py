@@ -9,14 +9,21 @@ from derivgen.kernel.buffers import MAX_COMPONENTS
 from derivgen.kernel.ir import (
     Axis,
     Buffer,
+    Expr,
     Kind,
     Load,
     Size,
     Store,
+    Term,
     coefficient,
+    in_order,
+    op,
+    operands_of,
     terms_of,
 )
 from derivgen.kernel.loops import Kernel
+
+_TURNS_AHEAD = 6
 
 
 class Way(Enum):
@@ -68,3 +75,31 @@ def access_of(item: Load | Store, vector: Axis | None, kernel: Kernel) -> Access
             Way.COMPONENTS, buffer, offset - component * unit, unit, count, component
         )
     return Access(Way.APART, buffer, offset, step)
+
+
+def turns_ahead(offset: Size, axis: Axis, stop: Expr) -> Term:
+    """Where an access by index will be a few turns of `axis` from now. It is only prefetched."""
+    later = axis + _TURNS_AHEAD
+    new: dict[Term, Term] = {axis: later}
+    for item in in_order([offset], lambda at: axis not in at.axes):
+        operands = [new.get(at, at) for at in item.operands]
+        if operands_of(item, "checked"):
+            new[item] = operands[0]
+        elif operands_of(item, "where"):  # Indices are seldom negative.
+            new[item] = operands[1]
+        elif isinstance(item, Load) and axis in item.axes:
+            is_inside = op("is_nonnegative", stop - 1 - later)
+            new[item] = item.over([operands[0], op("and", operands[1], is_inside)])
+        elif item.parts and axis in item.axes:
+            new[item] = item.over(operands)
+    return new[offset]
+
+
+def is_by_listed_index(offset: Size, axis: Axis) -> bool:
+    """Whether it goes by indices that are read straight from memory, along `axis` alone."""
+    parts = in_order([offset], lambda at: at.is_uniform)
+    loads = [item for item in parts if isinstance(item, Load)]
+    is_plain = all(at.is_uniform or at.kind is not Kind.REAL for at in parts)
+    inner = in_order(part for load in loads for part in load.parts)
+    is_listed = all(at.axes == {axis} and at not in inner for at in loads)
+    return bool(loads) and is_plain and is_listed

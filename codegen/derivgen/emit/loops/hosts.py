@@ -26,27 +26,8 @@ from derivgen.kernel.launches import PRECISION, Define, Require
 from derivgen.kernel.loops import MAX_LANES, Kernel
 from derivgen.kernel.regions import Region, Variant
 
-_RESERVED = [
-    "launch",
-    "argument",
-    "none",
-    "boolean",
-    "int32",
-    "int64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-    "other",
-    "std",
-    "int64_t",
-    "errno",
-    "linux",
-    "unix",
-    "stdin",
-    "stdout",
-    "stderr",
-]
+_RESERVED = """launch argument none boolean int32 int64 float16 bfloat16 float32 float64 other
+    std int64_t errno linux unix stdin stdout stderr"""
 _STANDARD = {"power": "pow"} | {name: name for name in ("abs", "sqrt", "exp", "log")}
 _TYPES = {
     Kind.BOOL: "bool",
@@ -68,6 +49,16 @@ class _Printer(HostPrinter):
         return Text(text, UNARY) if text[0] == "-" else Text(text)
 
     def operation(self, name: str, operands: Sequence[Term]) -> Text:
+        if name not in (
+            *_STANDARD,
+            "list",
+            "largest",
+            "address",
+            "real",
+            "finfo",
+            "where",
+        ):
+            return super().operation(name, operands)
         texts = list(map(self.text, operands[: 1 if name == "finfo" else None]))
         braced = Text(f"{{{', '.join(item.text for item in texts)}}}")
         match name:
@@ -85,9 +76,7 @@ class _Printer(HostPrinter):
                 return Text(
                     "{} ? {} : {}".format(*(item.at(BITS) for item in texts)), ANY
                 )
-        if name in _STANDARD:
-            return called(f"std::{_STANDARD[name]}", texts)
-        return super().operation(name, operands)
+        return called(f"std::{_STANDARD[name]}", texts)
 
     def argument(self, name: str, position: int) -> str:
         return f"const Argument& {name} = argument(call, {position});"
@@ -177,7 +166,7 @@ def host_lines(region: Region, printers: dict[Kernel, KernelPrinter]) -> Iterato
     for name, variant in zip(names, region.variants, strict=True):
         yield from ("", f"// {variant.title}", f"static bool {name}(Call& call) {{")
         yield from indented(
-            _Printer(region, _steps(variant, printers), _RESERVED).lines()
+            _Printer(region, _steps(variant, printers), _RESERVED.split()).lines()
         )
         yield from ("  return true;", "}")
     yield ""

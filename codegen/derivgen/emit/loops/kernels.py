@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -25,11 +25,17 @@ from derivgen.emit.kernel_text import (
     polynomial,
     sides,
 )
-from derivgen.emit.loops.accesses import Access, Way, access_of
+from derivgen.emit.loops.accesses import (
+    Access,
+    Way,
+    access_of,
+    is_by_listed_index,
+    turns_ahead,
+)
+from derivgen.emit.loops.chains import Link, links_of
 from derivgen.kernel.ir import (
     LEADING,
     Axis,
-    Buffer,
     Expr,
     Kind,
     Load,
@@ -39,6 +45,7 @@ from derivgen.kernel.ir import (
     Scan,
     Size,
     Store,
+    Symbol,
     Term,
     axes_of,
     coefficient,
@@ -58,74 +65,16 @@ from derivgen.kernel.loops import (
     flattened,
 )
 
+_STOP = Symbol("stop#", Kind.INTEGER)
 DTYPES = {"bool": "boolean"}
 # What the code of a kernel says itself.
-RESERVED = [
-    "is_large",
-    "term",
-    "launch",
-    "lanes",
-    "run",
-    "start",
-    "stop",
-    "item",
-    "is_valid",
-    "splat",
-    "load",
-    "store",
-    "combine",
-    "fetch",
-    "place",
-    "width",
-    "precision",
-    "infinity",
-    "not_a_number",
-    "is_plain",
-    "buffer_of",
-    "scratch_row",
-    "first_lanes",
-    "one_lane",
-    "all_lanes",
-    "lane_numbers",
-    "to_mask",
-    "to_lanes",
-    "from_mask",
-    "to_real",
-    "to_integer",
-    "to_integers",
-    "load_apart",
-    "store_apart",
-    "load_scattered",
-    "combine_scattered",
-    "load_integer",
-    "load_integers",
-    "store_integer",
-    "store_integers",
-    "load_truth",
-    "load_truths",
-    "store_truths",
-    "load_components",
-    "store_components",
-    "load_whole",
-    "store_whole",
-    "where",
-    "none",
-    "boolean",
-    "int32",
-    "int64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-    "other",
-    "int64_t",
-    "errno",
-    "linux",
-    "unix",
-    "stdin",
-    "stdout",
-    "stderr",
-]
+_RESERVED = """first end stretch stretch_end is_large term launch lanes run start stop item is_valid splat load store combine
+    fetch place width precision infinity not_a_number is_plain buffer_of scratch_row first_lanes
+    one_lane all_lanes lane_numbers to_mask to_lanes from_mask to_real to_integer to_integers
+    load_apart store_apart load_scattered combine_scattered load_integer load_integers
+    store_integer store_integers load_truth load_truths store_truths load_components
+    store_components load_whole store_whole where none boolean int32 int64 float16 bfloat16
+    float32 float64 other int64_t errno linux unix stdin stdout stderr next_row"""
 
 
 class Type(IntEnum):
@@ -162,7 +111,7 @@ def real_text(number: float) -> str:
 class KernelPrinter:
     def __init__(self, name: str, kernel: Kernel) -> None:
         self.name, self.kernel = name, kernel
-        self.identifiers = Identifiers(RESERVED, kernel.labels)
+        self.identifiers = Identifiers(_RESERVED.split(), kernel.labels)
         # Those with fixed steps come first, so that the launch takes their order.
         self.buffers = sorted(
             kernel.buffers,
@@ -205,6 +154,7 @@ class KernelPrinter:
         }
         for item in sources:
             self._names[item] = Typed(Text(self._name(item)), _UNIFORM_TYPES[item.kind])
+        self._names[_STOP] = Typed(Text("stop"), Type.int64_t)
         statements = self._block(kernel.body)
         units = {access.step for access, _ in self.vector_accesses}
         lines = []
@@ -260,14 +210,14 @@ class KernelPrinter:
 
     # Statements
 
-    def _block(self, block: Block, fetched: Sequence[Access] = ()) -> list[str]:
+    def _block(
+        self, block: Block, fetched: Sequence[str] = (), held: Mapping[Expr, str] = {}
+    ) -> list[str]:
         outer, self._lines = self._lines, []
         self._names = self._names.new_child()
         loops = [item for item in block if isinstance(item, Loop)]
-        longest = (
-            max(loops, key=lambda loop: len(in_order(_roots(loop.body))))
-            if loops[1:]
-            else None
+        longest = max(
+            loops, key=lambda at: len(in_order(_roots(at.body))), default=None
         )
         stores = [item for item in block if isinstance(item, Store)]
         for statement in block:
@@ -276,6 +226,8 @@ class KernelPrinter:
                     Let(Scan() as scan) | Begin(Scan() as scan) | Update(Scan() as scan)
                 ):
                     self._scan(statement, scan)
+                case Let(value) if value in held:
+                    pass
                 case Let(value):
                     typed = self._computed(value)
                     self._lines.append(self._defined(value, typed))
@@ -300,14 +252,10 @@ class KernelPrinter:
                     self._loop(statement, loops if statement is longest else ())
                 case Store() if statement is stores[0]:
                     self._stores(stores)
-        if fetched and self._vector is not None:
-            length = self._integer(self._vector.extent).text
-            rows = (
-                f"{self._names[at.buffer]}, {self._first(at.offset).text}"
-                for at in fetched
-            )
-            fetches = indented(f"fetch({row}, {length});" for row in rows)
-            self._lines += ["if (is_large) {", *fetches, "}"]
+        for value, place in held.items():
+            self._lines.append(f"{place} = {self._computed(value).text.text};")
+        if fetched:
+            self._lines += ["if (is_large) {", *indented(fetched), "}"]
             self._fetches = True
         self._names = self._names.parents
         lines, self._lines = self._lines, outer
@@ -320,9 +268,9 @@ class KernelPrinter:
             {loop.axis: Typed(Text(name), Type.int64_t)}
         )
         self._vector = loop.axis if loop.is_vector else outer
-        body = self._block(
-            loop.body, self._streamed(siblings) if loop.is_vector else ()
-        )
+        *links, last = links_of(loop)
+        earlier = [self._link(link, name) for link in links]
+        body = self._block(last.body, self._fetched(siblings) if loop.is_vector else ())
         self._names, self._vector = self._names.parents, outer
         place = next((at for at, item in enumerate(parallel) if item is loop), None)
         start, stop = (
@@ -336,14 +284,32 @@ class KernelPrinter:
             lines = [f"const int64_t {name} = {digit};", *body]
             header = "for (int64_t item = start; item < stop; ++item) {"
             lines = lines if place else [header, *indented(lines), "}"]
+        elif links:
+            held = ", ".join(
+                f"{self._name(at)}[stretch]" for it in links for at in it.held
+            )
+            lines = [
+                f"const int64_t end = stretch_end(first, {stop});",
+                f"Vector {held};",
+            ]
+            for part in *earlier, body:
+                lines += _for(name, "first", "end", part, is_vector=True)
+            header = f"for (int64_t first = {start}; first < {stop}; first += stretch * width) {{"
+            lines = [header, *indented(lines), "}"]
         else:
-            advance = f"{name} += width" if loop.is_vector else f"++{name}"
-            lanes = [
-                f"const Lanes lanes = first_lanes({stop} - {name});"
-            ] * loop.is_vector
-            header = f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{"
-            lines = [header, *indented([*lanes, *body]), "}"]
+            lines = _for(name, start, stop, body, loop.is_vector)
         self._guarded(loop.wanted, lines)
+
+    def _link(self, link: Link, index: str) -> list[str]:
+        """Its values lie in arrays, which the later links read in their place."""
+        places = {
+            at: f"{self._name(at)}[({index} - first) / width]" for at in link.held
+        }
+        lines = self._block(link.body, held=places)
+        self._names.update(
+            {at: Typed(Text(text), Type.Vector) for at, text in places.items()}
+        )
+        return lines
 
     def _guarded(self, condition: Term, lines: Sequence[str]) -> None:
         if condition is not True:
@@ -354,13 +320,13 @@ class KernelPrinter:
             ]
         self._lines += lines
 
-    def _streamed(self, passes: Sequence[Loop]) -> list[Access]:
-        """The rows that the passes go along, if the next iteration has others."""
+    def _fetched(self, passes: Sequence[Loop]) -> list[str]:
+        """The rows that several passes go along, or that an index picks, to fetch early."""
         own = [loop for loop in passes if loop.axis is self._vector]
         body = tuple(statement for loop in own for statement in loop.body)
         items: list[Load | Store] = [*_loads(body)]
-        items += [at for at in body if isinstance(at, Store) and not at.combiner]
-        found: dict[Buffer, Access] = {}
+        items += [at for at in body if isinstance(at, Store)]
+        found: dict[object, Access] = {}
         for item in items:
             access = access_of(item, self._vector, self.kernel)
             is_known = all(
@@ -368,9 +334,32 @@ class KernelPrinter:
                 for atom in getattr(item.offset, "parts", ())
             )
             is_row = access.way is Way.ALONG and len(axes_of(item.offset)) > 1
-            if is_row and is_known and item.buffer.kind is Kind.REAL:
-                found.setdefault(item.buffer, access)
-        return list(found.values())
+            is_listed = self._is_listed(access)
+            if is_row and item.buffer.kind is Kind.REAL:
+                if is_listed:
+                    found[item.buffer, item.offset] = access
+                elif is_known and passes[1:] and not getattr(item, "combiner", None):
+                    found.setdefault(item.buffer, access)
+        return list(map(self._fetch, found.values()))
+
+    def _is_listed(self, access: Access) -> bool:
+        parallel = self.kernel.parallel
+        return len(parallel) == 1 and is_by_listed_index(
+            access.offset, parallel[0].axis
+        )
+
+    def _fetch(self, access: Access) -> str:
+        assert self._vector is not None
+        name, offset = self._names[access.buffer], access.offset
+        if self._is_listed(access):
+            offset = turns_ahead(offset, self.kernel.parallel[0].axis, _STOP)
+            for item in in_order([offset], self._names.__contains__):
+                if isinstance(item, Load) and item not in self._names:
+                    self._given[item] = self.identifiers.new("later_index")
+                    self._lines.append(self._defined(item, self._load(item)))
+            return f"fetch({name}, {self._first(offset).text});"
+        length = self._integer(self._vector.extent).text
+        return f"fetch({name}, {self._first(offset).text} + next_row({length}));"
 
     def _scratch_row(self, slot: int) -> str:
         length = self._integer(self.kernel.scratch_length).text
@@ -383,9 +372,9 @@ class KernelPrinter:
             form = f"Scan<Running::{scan.combiner}, {1 if scans[scan] else 'width'}>"
             line = f"const {form} {name}{{{row}, {self._integer(axis.extent).text}}};"
         elif isinstance(statement, Update):
-            line = (
-                f"{name}.put({self._first(axis).text}, {self._real(scan.body).text});"
-            )
+            term = self._real(scan.body)
+            value = f"{term.at(ATOM)}[0]" if self._vector is None else term.text
+            line = f"{name}.put({self._first(axis).text}, {value});"
         else:
             line = f"{name}.run();"
         self._lines.append(line)
@@ -758,6 +747,15 @@ class KernelPrinter:
         left, right = (self._as(side, type).at(COMPARE + 1) for side in sides(size))
         text = Text(f"{left} {'==' if is_equality else '>='} {right}", COMPARE)
         return Typed(text, Type.Lanes if type is Type.Longs else Type.bool)
+
+
+def _for(
+    name: str, start: str, stop: str, body: list[str], is_vector: bool
+) -> list[str]:
+    advance = f"{name} += width" if is_vector else f"++{name}"
+    lanes = [f"const Lanes lanes = first_lanes({stop} - {name});"] * is_vector
+    header = f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{"
+    return [header, *indented([*lanes, *body]), "}"]
 
 
 def _ternary(condition: Text, then: Text, otherwise: Text) -> Text:

@@ -63,8 +63,8 @@ class _Printer(HostPrinter):
     UNNAMED = HostPrinter.UNNAMED | {"keyword", "item", "Loop", "Total"}
 
     def constant(self, value: bool | int | float | str | None) -> Text:
-        if isinstance(value, str):
-            return Text(f"torch.{value}")
+        if isinstance(value, str):  # A call with an `other` dtype reaches no guard.
+            return Text('"other"' if value == "other" else f"torch.{value}")
         return Text("None") if value is None else number_text(value)
 
     def operation(self, name: str, operands: Sequence[Term]) -> Text:

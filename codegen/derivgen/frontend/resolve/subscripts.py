@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
+from itertools import accumulate, dropwhile
 from typing import NamedTuple
 
 from derivgen.frontend.formula.parser import parse_formula
@@ -12,7 +13,15 @@ from derivgen.frontend.resolve.operators import concatenation
 from derivgen.frontend.resolve.sequences import items_of, sliced
 from derivgen.frontend.resolve.static_values import is_integer_tensor
 from derivgen.ir import syntax, types
-from derivgen.ir.builders import arithmetic, equals, item, length, metadata, offset
+from derivgen.ir.builders import (
+    arithmetic,
+    branch,
+    equals,
+    item,
+    length,
+    metadata,
+    offset,
+)
 from derivgen.ir.conversions import as_required, cost
 from derivgen.ir.mistakes import Mistake, wrong_type
 from derivgen.ir.overloads import aten
@@ -137,13 +146,51 @@ def _of_tensor(tensor: Value, indices: Sequence[Index], tensorize: Tensorize) ->
         tensor = bindings.share(tensor, "indexed")
         covered = reduce(offset, (span for _, span in head + tail))
         gap = arithmetic("-", length(metadata("sizes", tensor)), covered)
-        skipped = primitive("repeat", _INDICES, _listed([(None, gap)]), gap)
-        whole = concatenation(skipped, _listed(_trimmed(tail)))
-        whole = concatenation(_listed(head), whole) if head else whole
-        tensor = aten("index", tensor, whole)
-    elif head := _trimmed(head):
-        tensor = aten("index", tensor, _listed(head))
-    return bindings.close(tensor)
+        head = [*head, (None, gap), *tail]
+        whole = concatenation(_skipping(gap), _listed(_trimmed(tail)))
+        whole = concatenation(_listed(groups[0]), whole) if groups[0] else whole
+    else:
+        whole = _listed(_trimmed(head))
+    slots = _trimmed(head)
+    if not all(index for index, _ in dropwhile(lambda slot: not slot[0], slots)):
+        tensor, whole = _without_numbers(tensor, slots, bindings)
+    return bindings.close(aten("index", tensor, whole) if slots else tensor)
+
+
+def _without_numbers(
+    tensor: Value, slots: Sequence[_Slot], bindings: Bindings
+) -> tuple[Value, Value]:
+    """To Python an index with no dimensions is a number, and applies first.
+
+    Among indices that stand apart, that decides where the result has their dimensions.
+    """
+    are_numbers = {
+        index: primitive(
+            "and",
+            types.BOOL,
+            equals(length(metadata("sizes", index)), literal(0)),
+            equals(span, literal(1)),
+        )
+        for index, span in slots
+        if index
+    }
+    are_all = reduce(partial(primitive, "and", types.BOOL), are_numbers.values())
+    dims = accumulate([literal(0), *(span for _, span in slots)], offset)
+    parts = []
+    for (index, span), dim in reversed(list(zip(slots, dims, strict=False))):
+        part = _listed([(index, span)]) if index else _skipping(span)
+        if index:
+            is_first = branch(types.BOOL, are_all, literal(False), are_numbers[index])
+            tensor = bindings.share(tensor, "indexed")
+            picked = aten("index", tensor, concatenation(_skipping(dim), part))
+            tensor = branch(types.TENSOR, is_first, picked, tensor)
+            part = branch(_INDICES, is_first, _listed([]), part)
+        parts.append(part)
+    return tensor, reduce(concatenation, reversed(parts))
+
+
+def _skipping(count: Value) -> Value:
+    return primitive("repeat", _INDICES, _listed([(None, count)]), count)
 
 
 def _prepared(

@@ -134,26 +134,32 @@ reflection_pad1d:
   linear: self
   rule:
     self: reflection_pad1d_backward(grad.to(self.dtype), self, padding)
+  loop: bordered(self, padding, True)
 reflection_pad2d:
   linear: self
   rule:
     self: reflection_pad2d_backward(grad.to(self.dtype), self, padding)
+  loop: bordered(self, padding, True)
 reflection_pad3d:
   linear: self
   rule:
     self: reflection_pad3d_backward(grad.to(self.dtype), self, padding)
+  loop: bordered(self, padding, True)
 replication_pad1d:
   linear: self
   rule:
     self: replication_pad1d_backward(grad.to(self.dtype), self, padding)
+  loop: bordered(self, padding, False)
 replication_pad2d:
   linear: self
   rule:
     self: replication_pad2d_backward(grad.to(self.dtype), self, padding)
+  loop: bordered(self, padding, False)
 replication_pad3d:
   linear: self
   rule:
     self: replication_pad3d_backward(grad.to(self.dtype), self, padding)
+  loop: bordered(self, padding, False)
 
 grid_sampler:
   linear: input

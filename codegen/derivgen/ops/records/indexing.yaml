@@ -165,7 +165,9 @@ embedding:
       embedding_dense_backward(grad, indices, weight.size(0), padding_idx,
       scale_grad_by_freq)
     indices: non_differentiable
-  loop: indexed(weight, (indices,), wraps=False) if padding_idx < 0 else unfused()
+  loop: >
+    ignoring(indexed(weight, (indices,), wraps=False), padding_idx)
+    if len(weight.shape) == 2 else unfused()
 embedding_dense_backward:
   linear: grad_output
   rule:
@@ -173,6 +175,9 @@ embedding_dense_backward:
       picked: where((indices == padding_idx).unsqueeze(-1), 0, embedding(grad, indices))
     grad_output: per_occurrence(picked, indices, num_weights) if scale_grad_by_freq else picked
     indices: non_differentiable
+  loop: >
+    added_at(made(0, (num_weights, grad_output.shape[-1]), grad_output), (indices,),
+    where(unsqueeze(indices != padding_idx, -1), grad_output, 0), wraps=False)
 embedding_bag:
   body: >
     embedding_bag(weight, indices, offsets, scale_grad_by_freq, mode, sparse,

@@ -50,36 +50,42 @@ reflection_pad1d_backward:
   rule:
     grad_output: reflection_pad1d(grad, padding)
     self: non_differentiable
+  loop: unbordered(grad_output, self, padding, True)
 reflection_pad2d_backward:
   linear: grad_output
   shape_only: [self]
   rule:
     grad_output: reflection_pad2d(grad, padding)
     self: non_differentiable
+  loop: unbordered(grad_output, self, padding, True)
 reflection_pad3d_backward:
   linear: grad_output
   shape_only: [self]
   rule:
     grad_output: reflection_pad3d(grad, padding)
     self: non_differentiable
+  loop: unbordered(grad_output, self, padding, True)
 replication_pad1d_backward:
   linear: grad_output
   shape_only: [self]
   rule:
     grad_output: replication_pad1d(grad, padding)
     self: non_differentiable
+  loop: unbordered(grad_output, self, padding, False)
 replication_pad2d_backward:
   linear: grad_output
   shape_only: [self]
   rule:
     grad_output: replication_pad2d(grad, padding)
     self: non_differentiable
+  loop: unbordered(grad_output, self, padding, False)
 replication_pad3d_backward:
   linear: grad_output
   shape_only: [self]
   rule:
     grad_output: replication_pad3d(grad, padding)
     self: non_differentiable
+  loop: unbordered(grad_output, self, padding, False)
 grid_sampler_2d_backward:
   linear: grad_output
   rule:

@@ -235,6 +235,7 @@ linalg_norm:
     linalg_matrix_norm(self, ord.value(), dim.value_or([0, 1]), keepdim, dtype=dtype)
     if ord is not None and (self.ndim if dim is None else len(dim)) == 2
     else linalg_vector_norm(self, ord.value_or(2), dim, keepdim, dtype=dtype)
+  loop: body
 linalg_norm.ord_str:
   gives: real
   body: linalg_matrix_norm(self, ord, dim.value_or([0, 1]), keepdim, dtype=dtype)

@@ -193,6 +193,7 @@ max:
   kind: reduction
   rule:
     self: shared_among(grad, is_same(self, result), None)
+  loop: {max: "amax(self, None, False)", min: "amin(self, None, False)"}
 max.dim:
   kind: reduction
   body: (self.amax([dim], keepdim), self.argmax(dim, keepdim))

@@ -138,10 +138,12 @@ fliplr:
   kind: same_shape
   linear: self
   body: self.flip([1])
+  loop: body
 flipud:
   kind: same_shape
   linear: self
   body: self.flip([0])
+  loop: body
 roll:
   kind: same_shape
   linear: self
@@ -309,18 +311,22 @@ stack:
 hstack:
   linear: tensors
   body: cat([atleast_1d(part) for part in tensors], 1 if tensors[0].ndim > 1 else 0)
+  loop: body
 vstack:
   also: [row_stack]
   linear: tensors
   body: cat([atleast_2d(part) for part in tensors], 0)
+  loop: body
 dstack:
   linear: tensors
   body: cat([atleast_3d(part) for part in tensors], 2)
+  loop: body
 column_stack:
   linear: tensors
   body: >
     cat([part.reshape([part.numel(), 1] if part.ndim < 2 else part.shape)
     for part in tensors], 1)
+  loop: body
 pad_sequence:
   body: >
     stack([constant_pad_nd(sequence, [0, 0] * (sequence.ndim - 1)
@@ -388,6 +394,7 @@ constant_pad_nd:
 _pad_circular:
   linear: self
   body: wrapped_around(wrapped_around(wrapped_around(self, pad, 0), pad, 1), pad, 2)
+  loop: body
 pad:
   linear: self + value
   body: >

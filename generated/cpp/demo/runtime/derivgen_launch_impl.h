@@ -20,8 +20,8 @@ constexpr at::ScalarType scalar_types[] = {at::ScalarType::Undefined, at::kBool,
                                            at::kLong,                 at::kHalf,     at::kBFloat16,
                                            at::kFloat,                at::kDouble};
 constexpr int64_t smallest_task = 16384, large_work = 1 << 21;  // In elements.
-// A float32 total is moved to float64 after about this many terms, or else after that much work.
-constexpr int64_t terms_in_float = 32, work_in_float = 8192;
+// A float32 total is moved to float64 after at most this many terms, or else after that much work.
+constexpr int64_t terms_in_float = 96, work_in_float = 8192;
 
 // The one that ATen uses, so `ATEN_CPU_CAPABILITY` is honoured.
 Target chosen_target() {
@@ -36,6 +36,7 @@ template <class Function>
 void with_real_type(Dtype dtype, const Function& function) {
   dtype == float32   ? function(float())
   : dtype == float64 ? function(double())
+  : dtype == int64   ? function(int64_t())  // A count.
   : dtype == float16 ? function(at::Half())
                      : function(at::BFloat16());
 }

@@ -3,9 +3,9 @@
 using Wide [[gnu::vector_size(DERIVGEN_VECTOR_BITS / 8)]] = double;
 using Half [[gnu::vector_size(DERIVGEN_VECTOR_BITS / 16)]] = float;
 
-enum class Running { sum, prod, reversed_sum, reversed_prod };
+enum class Running { copy, sum, prod, reversed_sum, reversed_prod };
 
-// `Step` is 1 if the vector runs along the row, and `width` if each lane has a row of its own.
+// `Step` is 1 for one row, and `width` if each lane has a row of its own.
 // As ATen does, it adds up in float64.
 template <Running Kind, int Step>
 struct Scan {
@@ -14,6 +14,8 @@ struct Scan {
 
   DERIVGEN_INLINE void put(int64_t index, Vector x) const { store_whole(row + index * Step, x); }
 
+  DERIVGEN_INLINE void put(int64_t index, Real x) const { row[index] = x; }
+
   // An index may be out of range where a choice discards the item.
   DERIVGEN_INLINE Vector item(int64_t index) const {
     return Step == 1 ? splat(row[inside(index)]) : load_whole(row + inside(index) * Step);
@@ -21,7 +23,7 @@ struct Scan {
   DERIVGEN_INLINE Vector item(const Longs& indices) const {
     Vector x;
     for (int lane = 0; lane < width; ++lane) {
-      x[lane] = row[inside(indices.lanes[lane]) * Step + lane % Step];
+      x[lane] = row[inside(indices[lane]) * Step + lane % Step];
     }
     return x;
   }
@@ -60,7 +62,11 @@ struct Scan {
       }
     }
   }
-  DERIVGEN_INLINE void run() const { run(row, length); }
+  DERIVGEN_INLINE void run() const {
+    if constexpr (Kind != Running::copy) {
+      run(row, length);
+    }
+  }
 
  private:
   static constexpr bool is_product = Kind == Running::prod || Kind == Running::reversed_prod;

@@ -1,0 +1,238 @@
+"""Tensors that are put together from others: joins, padding and copies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from derivgen.kernel.facts import (
+    NeedsRank,
+    facts,
+)
+from derivgen.kernel.ir import (
+    Condition,
+    Size,
+    Term,
+    op,
+)
+from derivgen.kernel.shapes import (
+    Shape,
+    firm,
+    has_leading,
+    position,
+    rank_of,
+    require_same,
+    with_firm_rank,
+)
+from derivgen.kernel.slices import (
+    along,
+    bounds,
+    narrow,
+    sliced,
+    split,
+    wrapped,
+)
+from derivgen.kernel.tensors import (
+    ZEROS,
+    Index,
+    Operand,
+    Tensor,
+    cast,
+    converted,
+    floating,
+    only_ordered,
+    promoted,
+)
+from derivgen.kernel.views import (
+    at_least,
+    contiguous,
+    expand,
+    flatten,
+    replaced,
+    reshape,
+    unsqueeze,
+)
+
+_MAX_BORDER = 6
+
+
+def _pick(
+    pairs: Sequence[tuple[Condition, Callable[[], Term]]], last: Callable[[], Term]
+) -> Term:
+    """The first whose condition holds. One that cannot is never looked at."""
+    if not pairs:
+        return last()
+    (condition, then), *rest = pairs
+    if isinstance(condition, bool):
+        return then() if condition else _pick(rest, last)
+    return op("where", condition, then(), _pick(rest, last))
+
+
+def cat(tensors: Sequence[Tensor], dim: Size) -> Tensor:
+    facts().require(bool(tensors))
+    at = along(tensors[0].shape, dim)[0]
+    for item in tensors:
+        facts().require(len(item.shape) == len(tensors[0].shape))
+        require_same(*(replaced(part.shape, at, 1) for part in (tensors[0], item)))
+    kind, dtype = promoted(tensors)
+    starts = list(accumulate((firm(item.shape[at]) for item in tensors), initial=0))
+
+    def element(index: Index) -> Term:
+        def part(number: int) -> Callable[[], Term]:
+            own = replaced(index, at, index[at] - starts[number])
+            return lambda: converted(tensors[number].at(own), kind)
+
+        ends = enumerate(starts[1:-1])
+        pairs = [
+            (facts().is_below(index[at], end), part(number)) for number, end in ends
+        ]
+        return _pick(pairs, part(len(tensors) - 1))
+
+    shape = replaced(tensors[0].shape, at, starts[-1])
+    layout = only_ordered(tensors, shape)
+    return Tensor(shape, kind, dtype, element, layout)
+
+
+def stack(tensors: Sequence[Tensor], dim: Size) -> Tensor:
+    facts().require(bool(tensors))
+    joined = cat([unsqueeze(item, dim) for item in tensors], dim)
+    # It is channels-last only if the parts are, once they have their new dimension.
+    return (
+        joined
+        if len(joined.shape) > 3 or has_leading(joined.shape)
+        else contiguous(joined)
+    )
+
+
+def roll(tensor: Tensor, shifts: Sequence[Size], dims: Sequence[Size]) -> Tensor:
+    facts().require(len(shifts) == len(dims), "it rolls a flattened tensor")
+    for shift, dim in zip(shifts, dims, strict=True):
+        if shift != 0:
+            cut = wrapped(-shift, along(tensor.shape, dim)[1])
+            tensor = cat(
+                [sliced(tensor, dim, cut, None), sliced(tensor, dim, 0, cut)], dim
+            )
+    return tensor
+
+
+def _placed(
+    tensor: Tensor, at: int, start: Size, step: int, size: Size, filler: Term
+) -> Tensor:
+    """`tensor` as a slice of a larger one."""
+    known, length = facts(), firm(tensor.shape[at])
+
+    def element(index: Index) -> Term:
+        offset = index[at] - start
+        own = offset if step == 1 else known.quotient(offset, step)
+        is_inside = op(
+            "and",
+            op("not", known.is_below(own, 0)),
+            known.is_below(own, length),
+            op("is_zero", offset - own * step),
+        )
+        return _pick(
+            [(is_inside, lambda: tensor.at(replaced(index, at, own)))], lambda: filler
+        )
+
+    return tensor.viewed(replaced(with_firm_rank(tensor.shape), at, size), element)
+
+
+def unsliced(
+    tensor: Tensor, sizes: Shape, dim: Size, start: Size, end: Size, step: Size
+) -> Tensor:
+    """A slice's gradient."""
+    at, size = along(sizes, dim)
+    first, stride, length = bounds(size, start, end, step)
+    tensor = expand(tensor, replaced(sizes, at, length))
+    return _placed(tensor, at, first, stride, size, ZEROS[tensor.kind])
+
+
+def unselected(tensor: Tensor, sizes: Shape, dim: Size, index: Size) -> Tensor:
+    at, size = along(sizes, dim)
+    whole = unsqueeze(expand(tensor, (*sizes[:at], *sizes[at + 1 :])), at - len(sizes))
+    return _placed(whole, at, wrapped(index, size), 1, size, ZEROS[tensor.kind])
+
+
+def padded(tensor: Tensor, amounts: Sequence[Size], number: Operand) -> Tensor:
+    source, filler = tensor, cast(number, tensor).at(())
+    for dim, (before, after) in enumerate(
+        zip(amounts[::2], amounts[1::2], strict=False), 1
+    ):
+        at, size = along(tensor.shape, -dim)
+        for part in size + before + after, size + before, size + after:
+            facts().require(op("is_nonnegative", part - 1), "it is empty")
+        tensor = _placed(tensor, at, before, 1, size + before + after, filler)
+    return replace(tensor, layout=only_ordered([source], tensor.shape))
+
+
+def _borders(
+    shape: Shape, amounts: Sequence[Size], reflects: bool
+) -> Iterator[tuple[int, list[Size], list[Size]]]:
+    """For each padded dimension, the places that are copied before it and after it."""
+    known, count = facts(), len(amounts) // 2
+    known.require(known.fix(rank_of(shape)) in (count + 1, count + 2))
+    for at in range(count):
+        size, (before, after) = firm(shape[~at]), map(known.fix, amounts[2 * at :][:2])
+        is_narrow = min(before, after) >= 0 and before + after <= _MAX_BORDER
+        known.require(is_narrow, "its padding is wide")
+        low: list[Size] = [(before - step) * reflects for step in range(before)]
+        yield ~at, low, [size - 1 - (step + 1) * reflects for step in range(after)]
+
+
+def bordered(tensor: Tensor, amounts: Sequence[Size], reflects: bool) -> Tensor:
+    """Padded with its own edges."""
+    for dim, *sides in _borders(floating(tensor).shape, amounts, reflects):
+        low, high = ([narrow(tensor, dim, at, 1) for at in side] for side in sides)
+        tensor = cat([*low, tensor, *high], dim)
+    return tensor
+
+
+def unbordered(
+    grad: Tensor, like: Tensor, amounts: Sequence[Size], reflects: bool
+) -> Tensor:
+    for dim, low, high in _borders(like.shape, amounts, reflects):
+        at, size = along(like.shape, dim)
+        parts = split(grad, [*[1] * len(low), size, *[1] * len(high)], dim)
+        grad = parts[len(low)]
+        for place, part in zip([*low, None, *high], parts, strict=True):
+            if place is not None:
+                grad += _placed(part, at, wrapped(place, size), 1, size, 0.0)
+    return grad
+
+
+def triangle(tensor: Tensor, diagonal: Size, side: int) -> Tensor:
+    """A diagonal and what is above it, or below it if `side` is -1. The rest is zero."""
+    position(-2, tensor.shape)
+
+    def element(index: Index) -> Term:
+        distance = side * (index[-1] - index[-2] - diagonal)
+        is_kept = facts().simplified(op("is_nonnegative", distance))
+        return _pick([(is_kept, lambda: tensor.at(index))], lambda: ZEROS[tensor.kind])
+
+    return tensor.viewed(with_firm_rank(tensor.shape), element)
+
+
+def _copied(tensor: Tensor, count: Size, at: int, is_interleaved: bool) -> Tensor:
+    facts().require(op("is_nonnegative", count - 1), "it is empty")
+    dim = at - len(tensor.shape)
+    single = unsqueeze(tensor, dim if is_interleaved else dim - 1)
+    copies = expand(single, replaced(single.shape, at + is_interleaved, count))
+    return contiguous(flatten(copies, dim - 1, dim))
+
+
+def repeated(tensor: Tensor, count: Size, dim: Size | None) -> Tensor:
+    """Each element `count` times in a row."""
+    if dim is None:
+        tensor, dim = reshape(tensor, (-1,)), 0
+    return _copied(tensor, count, position(dim, tensor.shape), is_interleaved=True)
+
+
+def tiled(tensor: Tensor, counts: Sequence[Size]) -> Tensor:
+    if has_leading(tensor.shape):
+        raise NeedsRank
+    facts().require(len(counts) >= len(tensor.shape))
+    tensor = at_least(tensor, len(counts))
+    for at, count in enumerate(counts):
+        tensor = _copied(tensor, count, at, is_interleaved=False)
+    return contiguous(tensor)
