@@ -179,15 +179,17 @@ class Arguments:
     def number(self, value: Value) -> Any:
         """Anything but a tensor: a number, a flag, a dtype, a list of integers, or None."""
         handle, known, type = self.handles[value], facts(), value.type.required
+        is_list = type.is_list and type.item in (types.INT, types.SYMINT)
+        known.require(
+            is_list or type in _READERS, f"it has an operand of type `{type}`"
+        )
         typical = self._typical(value)
         if value.type.is_optional:
             self._hint(op("is_present", handle), typical is not None, value)
             if not known.decide(op("is_present", handle)):
                 return None
-        if type.is_list and type.item in (types.INT, types.SYMINT):
+        if is_list:
             return self._integers(value, typical)
-        if type not in _READERS:
-            raise Unfusable(f"it has an operand of type `{type}`")
         number = op(_READERS[type], handle)
         if type != types.DTYPE:
             is_number = isinstance(typical, int | float)
