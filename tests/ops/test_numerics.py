@@ -81,6 +81,7 @@ SWEPT = [
     "torch.quantile(x, 0.3, -1)",
     "F.scaled_dot_product_attention(q, k, v, is_causal=True)",
     "torch.linalg.inv(matrix)",
+    "torch.linalg.vecdot(x.sin(), y)",
     "torch.einsum('ij,k->ijk', x, w)",
 ]
 WEIGHTED = "F.cross_entropy(x, labels, weight=w)"

@@ -91,6 +91,7 @@ FUNCTIONS: dict[str, Any] = {
     "variance": partial(reductions.spread, is_root=False),
     "deviation": partial(reductions.spread, is_root=True),
     "placed": _placed,
+    "without_autocast": products.refuse_autocast,
     "ignoring": lambda value, *_: value,
     "unfused": _unfused,
     "inf": math.inf,

@@ -240,7 +240,7 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "is_zero": lambda number: number == 0,
     "is_nonnegative": lambda number: number >= 0,
     "is_same": operator.eq,
-    "is_floating": lambda dtype: "float" in dtype,
+    "is_floating": lambda dtype: "float" in (dtype or ""),
     "largest": lambda *numbers: max(numbers),
 }
 _CONSTANT_KINDS = {bool: Kind.BOOL, int: Kind.INTEGER, float: Kind.REAL}

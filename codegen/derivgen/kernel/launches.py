@@ -32,6 +32,7 @@ from derivgen.kernel.loops import Kernel, build_kernel
 from derivgen.kernel.schedule import Schedule
 from derivgen.kernel.shapes import Argument, firm_sizes, has_leading, on_host
 from derivgen.kernel.tensors import DTYPES, Tensor
+from derivgen.kernel.ties import require_ties_hold
 
 # float64 if any tensor or cast is, and else float32. Kernels compute in it.
 PRECISION = Symbol("precision", Kind.OTHER)
@@ -77,10 +78,12 @@ class Launches:
         self._shares: list[Define] = []
         self._gradients: dict[object, Symbol] = {}
         stores = [store for output in outputs for store in self._stores(output)]
-        schedule = Schedule([*facts().stores, *stores])
+        stores = [*facts().stores, *stores]
+        schedule = Schedule(stores)
         self.kernels = [
             build_kernel(group, schedule.order) for group in schedule.kernels()
         ]
+        require_ties_hold(stores, self.kernels)
 
     def _stores(self, output: Output) -> list[Store]:
         tensor, known = output.tensor, facts()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -80,6 +80,7 @@ class Partition:
             )
             if not all(map(self._is_foreseen, given)):
                 del self.reads[value]
+        self._uses = Counter(part for value in self.order for part in value.operands)
         self._works: dict[Value, bool] = {}
         for value in self.order:
             self._works[value] = value in self.reads and (
@@ -99,6 +100,8 @@ class Partition:
     def _may_be_output(self, value: Value) -> bool:
         if value not in self.reads or not self._is_foreseen(value):
             return False
+        if name_of(value) == "own" and self._uses[value] > 1:
+            return False  # Each reader writes to a copy of its own.
         if name_of(value) == "gradient":
             # The engine would take another pass to sum one that is passed on.
             sources = in_order([value], self._data)

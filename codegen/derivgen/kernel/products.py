@@ -55,8 +55,10 @@ def running(combiner: str, tensor: Tensor, dim: Size) -> Tensor:
     return Tensor(shape, Kind.REAL, tensor.dtype, element)
 
 
-def refuse_autocast() -> None:
+def refuse_autocast(value: Any = None) -> Any:
+    """For a product, which autocast narrows. It gives `value`."""
     facts().require(op("not", op("is_autocast", CALL)))
+    return value
 
 
 def _contracted(operands: Sequence[tuple[Tensor, str]], wanted: str) -> Tensor:

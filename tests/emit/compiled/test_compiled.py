@@ -1,6 +1,8 @@
 """Under torch.compile an op gives its eager values and gradients, whatever came before."""
 
+import functools
 import gc
+import random
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 import derivgen
+from tests.emit.loops.test_shapes import field_arguments, field_sizes
 from tests.support.libraries import ROOT, load, run_in_child
 
 AWKWARD = Path(__file__).with_name("derivatives.yaml")
@@ -30,7 +33,11 @@ def _fresh_compiler():
 
 
 def _arguments(op, rows, columns):
-    """A parameter's name says what it holds."""
+    """A parameter's name says what it holds, unless the entry has `shapes`."""
+    if op.shapes:
+        sizes = field_sizes(op.name, random.Random(rows), [rows, columns])
+        make = functools.partial(torch.randn, dtype=torch.float64, requires_grad=True)
+        return field_arguments(op.name, sizes, make)
 
     def draw(name):
         if name == "size":
@@ -42,7 +49,9 @@ def _arguments(op, rows, columns):
         is_matrix = name == "weight" and op.name in ("project", "float8_linear")
         is_row = name in ("weight", "bias", "frequency") and not is_matrix
         shape = [columns] if is_row else [rows, columns]
-        return torch.randn(shape, dtype=torch.float64, requires_grad=True)
+        # That op computes in float32, whatever it is given.
+        dtype = torch.float32 if op.name == "float8_linear" else torch.float64
+        return torch.randn(shape, dtype=dtype, requires_grad=True)
 
     parameters = op.schema.arguments
     return [draw(item.name) for item in parameters if item.default is None]

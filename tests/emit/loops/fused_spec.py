@@ -185,6 +185,10 @@ _WRITTEN = """
     before: base * 2 + 1
     after: base.add_(1)  # derivgen: ignore[unsafe-in-place]
   first: grad * (before + after)
+- name: two_writes(Tensor first, Tensor second) -> Tensor
+  forward: first.maximum(second)
+  first: where(first == second, grad / 2, grad).masked_fill_(first < second, 0)
+  second: where(first == second, grad / 2, grad).masked_fill_(first > second, 0)
 - name: tie(Tensor first) -> Tensor
   forward: first * 0.3
   first: grad * 0.3 * (first * 0.3 == result)

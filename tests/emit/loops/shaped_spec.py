@@ -41,7 +41,7 @@ _STEPS = """{a}.sin(); {a}.tanh(); {a} * {b}; {a} + {b}; {a} - 0.5 * {b}; {a} / 
     F.pad({a}, (2, 1), "reflect"); F.pad({a}, (1, 0, 1, 2), "replicate"); F.pad({a}, (1, 1), "circular")
     F.embedding(index, {a}, padding_idx={n}); torch.einsum("abc,adc->dab", {a}, {b})
     {a}.tensor_split(2, {d})[0]; torch.hstack([{a}, {b}]); torch.linalg.norm({a} + 2, dim={d})
-    {a}.view({a}.size(0), 2, -1).softmax(-1).flatten(1); {a} * torch.tensor([1.0, 2.0, 3.0])
+    {a}.reshape({a}.size(0), 2, -1).softmax(-1).flatten(1); {a} * torch.tensor([1.0, 2.0, 3.0])
     {a}.unflatten({d}, [2, -1]).softmax({e}); {a}.flatten(-2).softmax(-1).view_as({a})
     {a}.prod({d}).tanh(); {a}.cumsum({d}); {a}.cos().cumprod({d})
     {a}.flip({d}).cumsum({d}).flip({e}) * {b}; torch.linalg.cross({a}, {b}); {a} @ {b}.mT
@@ -90,6 +90,19 @@ WRITTEN = {
         _SHAPES[1],
     ),
     "powers": ("(x.abs() + 0.1) ** -1.5 * y.abs() ** 2.5", _SHAPES[0]),
+}
+
+
+# The gradient goes where a value equals its maximum, and the value has a sum in it.
+TIED = {
+    "tied_rows": "x.log_softmax(-1).view(x.size(0), 2, -1).amax(2)",
+    "tied_pairs": "F.layer_norm(x, x.shape[-1:]).unflatten(1, [-1, 2]).amax(2)",
+    "tied_halves": "x.softmax(-1).unflatten(-2, [-1, 2]).amax(1)",
+    "tied_across": "x.softmax(-1).amax(0) + x.softmax(1).amin(-1).sum()",
+    "tied_flat": "(x * y).sum(-1).flatten().softmax(0).max() * x.cumsum(1).amax(-1)",
+    "tied_astride": "x.log_softmax(-1).flatten(1)[:, 1:].amax(1)",
+    "tied_shifted": "x.softmax(-1).flatten(1).roll(3, 1).view_as(x).amin(-1)",
+    "tied_index": "x.softmax(1).flatten(1).max(-1).values",
 }
 
 
@@ -156,13 +169,14 @@ def random_op(seed):
 
 @functools.cache
 def write_spec():
+    tied = {name: (forward, _SHAPES[1]) for name, forward in TIED.items()}
     ops = list(map(random_op, SEEDS)) + [
         {
             "name": f"{name}(Tensor x, Tensor y, Tensor index) -> Tensor",
             "forward": forward,
             "shapes": {**shapes, "index": ["E"]},
         }
-        for name, (forward, shapes) in WRITTEN.items()
+        for name, (forward, shapes) in (WRITTEN | tied).items()
     ]
     spec = {"namespace": "composed", "derive": True, "ops": ops}
     folder = OUTPUT / "specs"

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from tests.emit.loops.comparing import scrambled, work
-from tests.emit.loops.shaped_spec import SEEDS, WRITTEN, arguments_for, write_spec
+from tests.emit.loops.shaped_spec import SEEDS, TIED, WRITTEN, arguments_for, write_spec
 from tests.support.libraries import ROOT, load
 from tests.support.plain import Plain
 
@@ -216,6 +216,11 @@ def test_written_compositions(name):
     result = op(x, y, index)
     backward = work(torch.autograd.grad, result, inputs, torch.ones_like(result))
     assert set(work(op, x, y, index)) == set(backward) == {"fused"}
+
+
+@pytest.mark.parametrize("name", TIED)
+def test_a_maximum_equals_one_of_its_values(name):
+    compare_composed(name, random.Random(name))
 
 
 def field_arguments(name, sizes, make):

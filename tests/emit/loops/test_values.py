@@ -259,6 +259,12 @@ def test_an_operand_may_be_absent_or_a_mask(fused, unfused, name, second):
     assert set(work(run, fused)) - {"clone"} == {"fused"}
 
 
+def test_equal_values_that_are_written_to_stay_apart(fused):
+    arguments = torch.randn(3, 5, 37)
+    found = gradients(fused.two_writes, *arguments)
+    assert_close(found, gradients(torch.maximum, *arguments))
+
+
 @pytest.mark.parametrize("dim", [0, 1, 2, -1, -3])
 def test_a_row_can_be_any_one_dimension(fused, unfused, dim):
     arguments = *torch.randn(3, 5, 40, 37), (True, True), dim

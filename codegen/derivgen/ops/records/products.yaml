@@ -13,8 +13,9 @@ vdot:
 linalg_vecdot:
   linear: x * y
   view: false
+  accepts: is_like(y, x)
   body: (x.conj() * y).sum(dim)
-  loop: body
+  loop: without_autocast(body)
 mv:
   linear: self * vec
   view: false
@@ -26,6 +27,7 @@ outer:
   also: [ger]
   linear: self * vec2
   view: false
+  accepts: self.ndim == 1 and vec2.ndim == 1
   body: self.unsqueeze(1) * vec2
   loop: body
 mm:
