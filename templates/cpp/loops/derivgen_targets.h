@@ -3,7 +3,7 @@
 #include "derivgen_config.h"
 
 #if !DERIVGEN_HAS_KERNELS
-#include "derivgen_group.h"
+#include "derivgen_host.h"
 #else
 
 // A formula's `a * b + c` rounds twice, as ATen's does, and so gives the same bits in every
