@@ -341,7 +341,8 @@ def _passes(
     for sink in sorted(inner, key=turn, reverse=True):
         axis = sink.nest[depth]
         latest = max([turn(sink), *(at for at, along in groups if along is axis)])
-        if (turn(sink), axis) in groups and _is_light_total(sink):
+        # With no scratch rows, a store between passes would make Triton load the row again.
+        if facts().has_scans and (turn(sink), axis) in groups and _is_light_total(sink):
             latest = turn(sink)
         groups.setdefault((latest, axis), []).append(sink)
     return [groups[key] for key in sorted(groups, key=lambda key: key[0])]

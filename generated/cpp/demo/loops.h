@@ -221,7 +221,6 @@ inline bool mish_backward(const Launch* launch) {
         exp_value[(row - first) / width] = exp(input_value);
       }
       for (int64_t row = first; row < end; row += width) {
-        const Lanes lanes = first_lanes(end - row);
         log1p_value[(row - first) / width] = log1p(exp_value[(row - first) / width]);
       }
       for (int64_t row = first; row < end; row += width) {
@@ -264,7 +263,6 @@ inline bool mish_tangents(const Launch* launch) {
         exp_value[(row - first) / width] = exp(input_value);
       }
       for (int64_t row = first; row < end; row += width) {
-        const Lanes lanes = first_lanes(end - row);
         log1p_value[(row - first) / width] = log1p(exp_value[(row - first) / width]);
       }
       for (int64_t row = first; row < end; row += width) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
@@ -753,7 +754,8 @@ def _for(
     name: str, start: str, stop: str, body: list[str], is_vector: bool
 ) -> list[str]:
     advance = f"{name} += width" if is_vector else f"++{name}"
-    lanes = [f"const Lanes lanes = first_lanes({stop} - {name});"] * is_vector
+    has_lanes = is_vector and any(re.search(r"\blanes\b", line) for line in body)
+    lanes = [f"const Lanes lanes = first_lanes({stop} - {name});"] * has_lanes
     header = f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{"
     return [header, *indented([*lanes, *body]), "}"]
 
