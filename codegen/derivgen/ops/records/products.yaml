@@ -13,7 +13,7 @@ vdot:
 linalg_vecdot:
   linear: x * y
   view: false
-  accepts: is_like(y, x)
+  accepts: is_like(y, x) and x.size(dim) == y.size(dim)
   body: (x.conj() * y).sum(dim)
   loop: without_autocast(body)
 mv:
