@@ -1,7 +1,5 @@
 """The Python API. Unlike the commands, it reads no settings and prints nothing."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from pathlib import Path

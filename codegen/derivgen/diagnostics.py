@@ -1,7 +1,5 @@
 """What every stage reports: a finding at a place in a file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches

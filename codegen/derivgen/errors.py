@@ -1,7 +1,5 @@
 """The failures that derivgen raises. A finding in a spec is a `Diagnostic` instead."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from derivgen.diagnostics import Diagnostic

@@ -1,7 +1,5 @@
 """`import_ops`: from a spec to its ops in one call, for notebooks and scripts."""
 
-from __future__ import annotations
-
 import hashlib
 import importlib.util
 import os

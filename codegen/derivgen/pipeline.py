@@ -11,8 +11,6 @@
 `lint` stops half way, so the later stages are imported where they run.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase

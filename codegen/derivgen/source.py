@@ -1,7 +1,5 @@
 """Files, and positions in them."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from dataclasses import dataclass

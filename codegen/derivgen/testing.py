@@ -1,7 +1,5 @@
 """The checks of `derivgen verify`, for test suites."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import sys

@@ -1,7 +1,5 @@
 """Fills in an entry's `auto` formulas, and the second derivatives through its kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """What all the derivations for one op share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from derivgen.errors import CannotGenerate

@@ -1,7 +1,5 @@
 """Gives an entry the gradients and the tangents that it asks for with `auto`."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 
 from derivgen.autodiff.context import CannotDerive, Context, moving_operands

@@ -1,7 +1,5 @@
 """Takes one entry to one graph: links its formulas, derives the rest, and chooses what to keep."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from weakref import WeakKeyDictionary

@@ -4,8 +4,6 @@ A linear call is applied to the tangent. Any other backward rule is linear in it
 so reverse mode over that rule gives the tangent.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 from derivgen.autodiff.context import Context

@@ -5,8 +5,6 @@ ATen widens them, and what `where` does not choose is shielded. `Model.value` gi
 a formula should read for each part.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial, reduce
 

@@ -5,8 +5,6 @@ So where every use of a value is flat at infinity, a slope that overflowed count
 cotangent that is not finite still gives NaN, and a pole, as of `1 / x`, is left alone.
 """
 
-from __future__ import annotations
-
 from derivgen.autodiff.modelling import Model
 from derivgen.ir.facts import kind_of, record_of, unwrapped
 from derivgen.ir.graph import Analysis, in_order

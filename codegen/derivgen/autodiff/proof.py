@@ -1,7 +1,5 @@
 """Proves that backward formulas are linear in the gradient, so that they can be transposed."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 

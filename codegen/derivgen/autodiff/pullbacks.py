@@ -1,7 +1,5 @@
 """The backward formulas of one call: an ATen function's rule, or an op's own entry."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 

@@ -4,8 +4,6 @@ A *cotangent* is the gradient of one value. Within element-wise work it may be l
 its value, and is summed down only where it has to be.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Takes out of derived formulas what a person would not have written."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 from derivgen.autodiff.context import Context

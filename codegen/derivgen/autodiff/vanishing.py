@@ -1,7 +1,5 @@
 """Finds the values that are zero whenever some gradients or tangents are missing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from derivgen.autodiff.linearity import TERMS

@@ -1,7 +1,5 @@
 """Says a forward that writes to tensors as one that does not."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import chain
 

@@ -1,7 +1,5 @@
 """Chooses the sizes of the calls to time. It needs no torch, so mistakes show before a build."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Measures one call of an op, forward plus backward, beside its forward under autograd."""
 
-from __future__ import annotations
-
 import signal
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence

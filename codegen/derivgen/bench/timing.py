@@ -1,7 +1,5 @@
 """The time, the memory and the calls of a function of no arguments."""
 
-from __future__ import annotations
-
 import os
 import statistics
 import time

@@ -1,7 +1,5 @@
 """Finds the slips that copying a formula leaves: another input's dtype, a lost argument."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Leaves out the entries that have errors, and those that call them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

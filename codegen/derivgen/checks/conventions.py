@@ -1,7 +1,5 @@
 """Suggests PyTorch's usual names for arguments, and renames them throughout an entry."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 

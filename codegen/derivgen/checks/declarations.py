@@ -1,7 +1,5 @@
 """The rules about what a spec declares: its names, and what nothing uses."""
 
-from __future__ import annotations
-
 import keyword
 from collections.abc import Iterator, Sequence
 

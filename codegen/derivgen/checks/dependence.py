@@ -1,7 +1,5 @@
 """Linearity as `lint` judges it: through helpers, and with guesses that spare false alarms."""
 
-from __future__ import annotations
-
 import math
 
 from derivgen.autodiff.linearity import (

@@ -1,7 +1,5 @@
 """Reports what cannot be derived or kept, by trying it, and what does not fit `shapes`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from derivgen.diagnostics import Diagnostic

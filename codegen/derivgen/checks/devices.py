@@ -1,7 +1,5 @@
 """A tensor that is made with no device lands on the CPU, and fails beside a GPU's."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Applies the selection and the waivers to what the rules found."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial

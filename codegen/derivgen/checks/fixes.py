@@ -1,7 +1,5 @@
 """Applies the findings' fixes to a file, and changes none of its other bytes."""
 
-from __future__ import annotations
-
 import errno
 import os
 import shutil

@@ -1,7 +1,5 @@
 """`check_grad_usage`: an entry must name its incoming gradients in one way."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A derivative is a linear map: of every incoming gradient, or of every tangent."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from derivgen.autodiff.linearity import (

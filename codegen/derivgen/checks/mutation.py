@@ -1,7 +1,5 @@
 """Finds writes to memory that a formula does not own."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple

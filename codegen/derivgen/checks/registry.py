@@ -1,7 +1,5 @@
 """Every rule that any stage reports. Waivers and settings hold these names, so they last."""
 
-from __future__ import annotations
-
 from derivgen.checks.catalog import meaning, names, numerics, structure, tool
 from derivgen.checks.rule import Rule
 

@@ -1,7 +1,5 @@
 """A rule's name and documentation."""
 
-from __future__ import annotations
-
 from textwrap import dedent, fill
 from typing import NamedTuple
 

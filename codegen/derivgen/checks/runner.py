@@ -1,7 +1,5 @@
 """Runs every rule over a resolved spec."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from derivgen.checks import arguments, declarations

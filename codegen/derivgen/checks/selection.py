@@ -1,7 +1,5 @@
 """Which rules are reported, and which errors no waiver lets into generated code."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

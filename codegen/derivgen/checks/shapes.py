@@ -1,7 +1,5 @@
 """Checks an entry's own formulas against its `shapes`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import chain
 

@@ -1,7 +1,5 @@
 """In PyTorch form, a backward formula must read sizes with `sym_sizes()` and its like."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

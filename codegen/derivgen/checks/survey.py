@@ -1,7 +1,5 @@
 """What several rules ask of one entry, worked out once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Finds the `# derivgen: ignore[rule]` comments of a file, and what each covers."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """`derivgen bench`: the time and the memory of each op, beside its forward under autograd."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import re

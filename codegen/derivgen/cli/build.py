@@ -1,7 +1,5 @@
 """`derivgen build`: generates the C++ nodes and compiles them."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

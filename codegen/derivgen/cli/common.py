@@ -1,7 +1,5 @@
 """What the commands share: their flags, loading a spec, and printing findings."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from collections.abc import Mapping, Sequence

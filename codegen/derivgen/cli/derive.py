@@ -1,7 +1,5 @@
 """`derivgen derive`."""
 
-from __future__ import annotations
-
 import argparse
 
 from derivgen.cli import common

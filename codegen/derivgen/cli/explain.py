@@ -1,7 +1,5 @@
 """`derivgen explain`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from functools import partial

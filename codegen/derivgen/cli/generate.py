@@ -1,7 +1,5 @@
 """`derivgen generate`: writes a spec's nodes, or checks that they are fresh."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -1,7 +1,5 @@
 """`derivgen lint`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -1,7 +1,5 @@
 """Finds the entries that `explain` or `derive` is asked about."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The entry point. It imports only the command that is asked for."""
 
-from __future__ import annotations
-
 import argparse
 import codecs
 import gc

@@ -1,7 +1,5 @@
 """Reads `[tool.derivgen]` in `pyproject.toml`. A setting is the default of a flag."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """`derivgen verify`: runs a spec's nodes in PyTorch, and checks their derivatives."""
 
-from __future__ import annotations
-
 import argparse
 import shlex
 import sys

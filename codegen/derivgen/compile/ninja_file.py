@@ -1,7 +1,5 @@
 """The build.ninja that makes one shared library."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence

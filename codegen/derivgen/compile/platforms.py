@@ -1,7 +1,5 @@
 """How each system's compiler and linker spell the same requests."""
 
-from __future__ import annotations
-
 import shlex
 import subprocess
 import sys

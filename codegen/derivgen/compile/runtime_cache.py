@@ -1,7 +1,5 @@
 """Keeps the compiled runtime, which is the same for every spec and slow to compile."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from contextlib import suppress

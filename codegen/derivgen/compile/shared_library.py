@@ -1,7 +1,5 @@
 """Builds a generated C++ folder, with the user's kernels, into a shared library."""
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess

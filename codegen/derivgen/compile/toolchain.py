@@ -1,7 +1,5 @@
 """Finds the compilers, ninja and torch, and the flags that torch needs."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -3,8 +3,6 @@
 `#line` would do that too, but then a new comment in the spec would recompile everything.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

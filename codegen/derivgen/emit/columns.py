@@ -1,7 +1,5 @@
 """Lays text out for a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from textwrap import wrap
 

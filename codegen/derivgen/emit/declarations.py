@@ -1,7 +1,5 @@
 """What both back ends print alike."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Puts the plan of one op into words, for `derivgen explain`."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple

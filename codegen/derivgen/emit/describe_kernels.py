@@ -1,7 +1,5 @@
 """Puts an op's kernels into words, for `derivgen explain`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

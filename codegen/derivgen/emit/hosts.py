@@ -1,7 +1,5 @@
 """Prints a variant's guard and launches as straight-line code. A back end gives the syntax."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any

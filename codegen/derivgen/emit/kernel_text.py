@@ -1,7 +1,5 @@
 """What the printers of kernels and of their hosts share, in either language."""
 
-from __future__ import annotations
-
 import keyword
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping

@@ -1,7 +1,5 @@
 """Names for a plan's variables that are valid, and the same, in both languages."""
 
-from __future__ import annotations
-
 import keyword
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """Finds the templates, and the runtime files that are copied to a subfolder of the output."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reads a spec, and the files that give its names their meaning."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace

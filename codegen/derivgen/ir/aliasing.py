@@ -1,7 +1,5 @@
 """Whether values are surely new tensors, each with memory of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from derivgen.ir.facts import aliased_places

@@ -1,7 +1,5 @@
 """Builds the primitives that every stage needs. `overloads.aten` builds calls."""
 
-from __future__ import annotations
-
 from derivgen.diagnostics import count
 from derivgen.ir import types
 from derivgen.ir.conversions import convert

@@ -1,7 +1,5 @@
 """Whether a value may be complex."""
 
-from __future__ import annotations
-
 from derivgen.ir import types
 from derivgen.ir.facts import is_boolean, record_of, unwrapped
 from derivgen.ir.graph import Analysis

@@ -1,7 +1,5 @@
 """Named constants, each under its Python name, with its spellings in C++."""
 
-from __future__ import annotations
-
 import math
 
 from derivgen.ir import types

@@ -1,7 +1,5 @@
 """Which types stand in for which, and a parameter's default as a value."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterable

@@ -4,8 +4,6 @@ The checks ask of a tree, and the passes of a graph. Both come here, and this re
 function's record.
 """
 
-from __future__ import annotations
-
 import re
 from functools import cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What a primitive comes to when its operands show it: `len([a, b])`, `x if True else y`."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """How an entry names its incoming gradients, and so which outputs are differentiable."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal, NamedTuple

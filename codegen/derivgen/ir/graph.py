@@ -1,7 +1,5 @@
 """A graph: values in which equal ones are one object, so that each is visited once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from operator import attrgetter

@@ -1,7 +1,5 @@
 """When a value is needed. A *guard* lists the paths of conditions that lead to it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import takewhile

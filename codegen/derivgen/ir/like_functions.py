@@ -3,8 +3,6 @@
 Such an `x` is called a *template* here. Backward then need not keep its memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from derivgen.ir.builders import OPTION_NAMES, metadata

@@ -1,7 +1,5 @@
 """Builds comprehensions in a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from derivgen.ir import types

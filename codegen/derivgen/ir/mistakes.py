@@ -1,7 +1,5 @@
 """How the parts of the resolver refuse a piece of a formula."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Binds a call's arguments to the overload that fits them best."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from operator import itemgetter
 from typing import NamedTuple

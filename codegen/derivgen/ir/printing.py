@@ -1,7 +1,5 @@
 """Prints a graph, one value to a line, and checks that it is well formed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from derivgen.ir import types

@@ -1,7 +1,5 @@
 """PyTorch's schema syntax: `add.Tensor(Tensor self, *, Scalar alpha=1) -> Tensor`."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache

@@ -1,7 +1,5 @@
 """Refuses the values that no back end can write."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cache
 

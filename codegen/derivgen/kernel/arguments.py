@@ -1,7 +1,5 @@
 """What a kernel is handed: the values of a function that lowering does not look inside."""
 
-from __future__ import annotations
-
 from functools import cache
 from itertools import count
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """How a tensor's elements are found in its memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -4,8 +4,6 @@ The field is a Python expression over the function's parameters and `FUNCTIONS`.
 mapping from names to expressions, where one record serves several functions.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """When each value of a function is needed, and how early the node can know that."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from derivgen.ir.graph import in_order

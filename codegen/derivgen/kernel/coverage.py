@@ -1,7 +1,5 @@
 """Which of an op's calls its kernels stand for under one signature, and why the rest are ATen's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """An entry's own formulas, linked for inference, and concrete calls that fit its `shapes`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count

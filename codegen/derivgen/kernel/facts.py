@@ -4,8 +4,6 @@ Lowering never guesses in silence. Whatever it cannot prove it either requires, 
 for a typical call. Both go into the guard, so a call that differs takes another path.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar

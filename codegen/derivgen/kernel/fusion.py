@@ -1,7 +1,5 @@
 """Gives the forward, the backward and the tangents of each operator their kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial

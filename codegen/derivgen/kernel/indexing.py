@@ -1,7 +1,5 @@
 """Reading and adding by index."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache

@@ -3,8 +3,6 @@
 It has no rules of its own. It lowers the graph as for a kernel, and asks for no element.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial

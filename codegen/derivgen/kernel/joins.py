@@ -1,7 +1,5 @@
 """Tensors that are put together from others: joins, padding and copies."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """The host's side of one specialization: its guard, its memory and its launches, in order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple

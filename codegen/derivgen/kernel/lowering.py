@@ -1,7 +1,5 @@
 """Evaluates a function's graph under a signature, on symbolic tensors and numbers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace

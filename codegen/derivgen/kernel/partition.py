@@ -1,7 +1,5 @@
 """Divides a function's values among regions, each of which is one call of compiled code."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The primitives of a formula, on numbers and lists that may be symbolic."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The kernel IR as text, for `explain --graph` and for tests."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

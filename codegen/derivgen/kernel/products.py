@@ -1,7 +1,5 @@
 """Products and running totals over a few components, which unroll, or along one long axis."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Reductions, and the products that are small enough to be ones."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Compiles a function's regions. Each output becomes `the kernels' if they ran else ATen's`."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass

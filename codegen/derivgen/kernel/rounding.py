@@ -5,8 +5,6 @@ kernel's `exp` and ATen's differ in the last bit, and a kernel does not round a 
 between its steps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 

@@ -5,8 +5,6 @@ only if the loops around it are just those axes. Where they are not and it is co
 it reduces over the loop that threads share, it goes through memory to a later kernel.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from itertools import combinations
 from typing import Any

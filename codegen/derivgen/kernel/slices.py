@@ -1,7 +1,5 @@
 """Parts of a tensor along one dimension."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate
 

@@ -1,7 +1,5 @@
 """Specializes an op: lowers its forward and its derivatives under each signature."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace

@@ -3,8 +3,6 @@
 Element-wise work gives the same bits each time. A sum does only if its loops are the same.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 

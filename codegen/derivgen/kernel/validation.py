@@ -1,7 +1,5 @@
 """Checks what every emitter takes for granted in a kernel."""
 
-from __future__ import annotations
-
 from derivgen.kernel.ir import (
     COMPARISONS,
     KINDS,

@@ -1,7 +1,5 @@
 """Views, which are arithmetic on indices, and tensors that are made from nothing."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Writes a composite's `body` into a graph, over the operands of one call."""
 
-from __future__ import annotations
-
 from derivgen.ir.complex_values import Domains
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.shapes import Dtypes

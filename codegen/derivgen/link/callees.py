@@ -1,7 +1,5 @@
 """What linking has to know of the ops and helpers that a formula calls."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 from derivgen.errors import CannotGenerate

@@ -1,7 +1,5 @@
 """Links the formulas under an entry's keys, with the `let` values that they read."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The identifiers by which generated code knows an op or a helper."""
 
-from __future__ import annotations
-
 from derivgen.ir.schema import Schema
 from derivgen.ir.spec import Helper, Op
 

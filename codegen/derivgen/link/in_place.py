@@ -1,7 +1,5 @@
 """Gives an in-place entry with no formulas those of its out-of-place sibling."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

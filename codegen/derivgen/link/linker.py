@@ -1,7 +1,5 @@
 """Turns formulas into a graph: `let` values and helpers are written in, and effects ordered."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from enum import IntEnum

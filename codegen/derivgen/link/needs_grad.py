@@ -3,8 +3,6 @@
 Inside a node the tensor's own flag is false under vmap, `torch.func` and `torch.compile`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from derivgen.ir import types

@@ -1,7 +1,5 @@
 """The rule of `einsum`. It depends on the equation, so no record can hold it."""
 
-from __future__ import annotations
-
 import re
 from string import ascii_letters
 

@@ -3,8 +3,6 @@
 The records are in `records/*.yaml`. docs/compiler.md describes their fields.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path

@@ -1,7 +1,5 @@
 """ATen's signatures, so that formulas can be typed with no torch installed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The Makefile rule that tells a build system what a run read and wrote."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from functools import partial

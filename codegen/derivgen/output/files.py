@@ -1,7 +1,5 @@
 """Whole-file writes and locks."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

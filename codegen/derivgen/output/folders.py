@@ -1,7 +1,5 @@
 """Compares generated text with the output folders, and brings them up to date."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence

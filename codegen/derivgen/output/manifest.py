@@ -1,7 +1,5 @@
 """Each output folder's list of the files that derivgen wrote there."""
 
-from __future__ import annotations
-
 import json
 import re
 from pathlib import Path

@@ -3,8 +3,6 @@
 Output has the same bytes wherever its spec lies, so the ops' names tell specs apart.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Explains stale output: what differs, and whether a tool's version may be why."""
 
-from __future__ import annotations
-
 from difflib import unified_diff
 from io import StringIO
 

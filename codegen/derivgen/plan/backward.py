@@ -1,7 +1,5 @@
 """Plans a node's backward pass, and with it what the node saves."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

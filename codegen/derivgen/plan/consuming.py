@@ -5,8 +5,6 @@ write is all that reads the value, the run time may offer the memory instead, an
 `reusable` takes it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import combinations, product

@@ -1,7 +1,5 @@
 """Reads from a plan every copy that its nodes may make, and why."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from derivgen.ir.values import Role, Variable, name_of, walk

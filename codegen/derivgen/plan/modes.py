@@ -1,7 +1,5 @@
 """Reads from a plan what its node can do, by finding where its code raises."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What the two directions of a node share: the op, its formulas, and who is tracked."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from derivgen.ir import types

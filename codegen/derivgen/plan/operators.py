@@ -1,7 +1,5 @@
 """Plans the dispatcher ops: one for each entry, opaque helper and guarded hidden value."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Chooses the entries of a library, and leaves out those that cannot be generated."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from derivgen.diagnostics import Diagnostic

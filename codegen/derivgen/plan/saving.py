@@ -1,7 +1,5 @@
 """What a node keeps for backward: a tensor only if its values are read, and only when."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 from derivgen.ir import types

@@ -1,7 +1,5 @@
 """Turns a program into statements. Each value is computed once, and only if it is needed."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

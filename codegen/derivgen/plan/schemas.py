@@ -1,7 +1,5 @@
 """The schemas that the dispatcher takes, and those of the private ops beside an entry."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Lays guarded lines out as nested statements, with as few `if`s as it can."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Plans a node's forward mode: the tangents of its outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 

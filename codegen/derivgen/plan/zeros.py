@@ -5,8 +5,6 @@ But zero times infinity is NaN, so a product of missing values is replaced by ze
 `pruned` then takes out what the function's own conditions make needless.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce

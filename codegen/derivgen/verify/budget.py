@@ -1,7 +1,5 @@
 """Limits on what an enlarged input may cost. A right formula may be quadratic."""
 
-from __future__ import annotations
-
 import math
 import re
 import sys

@@ -1,7 +1,5 @@
 """Makes an op of any callable, from one call's arguments."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Watches the calls that an op makes, down into kernels that are made of PyTorch ops."""
 
-from __future__ import annotations
-
 import math
 import re
 import sys

@@ -1,7 +1,5 @@
 """Finite differences that know their own error, and so can tell a kink from a mistake."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

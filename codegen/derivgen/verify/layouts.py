@@ -1,7 +1,5 @@
 """The same values, laid out in memory in other ways. Each name reads after "is"."""
 
-from __future__ import annotations
-
 import mmap
 import sys
 

@@ -1,7 +1,5 @@
 """What is checked: a callable, and what is known of its arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple

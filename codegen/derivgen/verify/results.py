@@ -1,7 +1,5 @@
 """What checking an op gives. It is plain data, so it can cross from the worker process."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 

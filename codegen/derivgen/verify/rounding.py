@@ -4,8 +4,6 @@ An op on float64 may cast to float32 or bfloat16 on the way, or add a mask so la
 few digits are left. Right formulas then disagree by more than their dtype suggests.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Runs the checks of one op: the basic ones on each small case, and then the deeper ones."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The closing table of ops against checks."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 

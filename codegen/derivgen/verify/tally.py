@@ -1,7 +1,5 @@
 """Keeps what the checks of one op have found, and sums it up."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from derivgen.verify.checks.findings import Passed, Skipped

@@ -1,7 +1,5 @@
 """The cheapest set of values from which some others can be computed."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Callable, Sequence

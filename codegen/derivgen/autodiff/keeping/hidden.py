@@ -1,7 +1,5 @@
 """The hidden outputs through which forward passes values on."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Rewrites derivatives to read what is kept, and to compute the rest again."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from enum import Enum

@@ -1,7 +1,5 @@
 """How large forward's values are, in the calls that `shapes` declares."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

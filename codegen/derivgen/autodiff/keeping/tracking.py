@@ -1,7 +1,5 @@
 """Gives kept values gradients and tangents of their own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property

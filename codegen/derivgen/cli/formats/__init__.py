@@ -1,7 +1,5 @@
 """Prints diagnostics, for people and for programs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TextIO
 

@@ -1,7 +1,5 @@
 """The formats for programs: JSON, GitHub annotations and SARIF."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Colour, widths, and text that cannot drive a terminal."""
 
-from __future__ import annotations
-
 import os
 import sys
 import unicodedata

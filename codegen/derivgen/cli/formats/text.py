@@ -1,7 +1,5 @@
 """The formats for people: source lines with carets, or one line for each finding."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Chooses how C++ calls an ATen function: by its own name wherever that is unambiguous."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import NamedTuple
 

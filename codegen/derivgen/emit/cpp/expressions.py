@@ -1,7 +1,5 @@
 """Prints a plan's values as C++. Each expression has just the type that its value has."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from derivgen.emit.cpp.calls import spelling_of

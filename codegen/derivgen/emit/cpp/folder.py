@@ -1,7 +1,5 @@
 """Lays a library out as a folder of C++."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from zlib import crc32

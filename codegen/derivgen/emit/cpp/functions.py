@@ -1,7 +1,5 @@
 """Prints an entry's function for the public header."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Lays C++ out for readers, and notes which lines come from which formula."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 

@@ -1,7 +1,5 @@
 """Prints one operator's kernel, its nodes and the tables that describe them, as C++."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 

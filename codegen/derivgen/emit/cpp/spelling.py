@@ -1,7 +1,5 @@
 """How C++ spells a formula's types and literals."""
 
-from __future__ import annotations
-
 import math
 from functools import cache
 

@@ -1,7 +1,5 @@
 """Prints a plan's statements as C++."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from derivgen.emit.cpp.expressions import Printer

@@ -1,7 +1,5 @@
 """How a vector reaches memory on a CPU."""
 
-from __future__ import annotations
-
 from enum import Enum, auto
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 A processor looks only so far ahead, and then cannot overlap one vector's work with the next's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The files that hold the kernels of one file of nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from derivgen.emit.cpp.layout import wrapped

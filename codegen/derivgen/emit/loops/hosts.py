@@ -1,7 +1,5 @@
 """Prints a region's guards and launches as C++."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 

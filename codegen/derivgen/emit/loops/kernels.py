@@ -1,7 +1,5 @@
 """Prints one kernel as a C++ function over vectors."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import ChainMap

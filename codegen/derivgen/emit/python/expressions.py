@@ -1,7 +1,5 @@
 """Prints a plan's values and statements as Python."""
 
-from __future__ import annotations
-
 import keyword
 import math
 from collections.abc import Iterable, Iterator

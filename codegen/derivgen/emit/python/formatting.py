@@ -1,7 +1,5 @@
 """Runs black on just the lines that may need it, since it is too slow for whole files."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby

@@ -1,7 +1,5 @@
 """Prints formulas that belong to no node, such as `samples`, as plain Python functions."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from derivgen.emit.declarations import kernel_name

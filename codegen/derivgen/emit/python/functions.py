@@ -1,7 +1,5 @@
 """Prints an entry's public function: typed, documented, and one line long."""
 
-from __future__ import annotations
-
 import keyword
 from collections.abc import Sequence
 from typing import NamedTuple

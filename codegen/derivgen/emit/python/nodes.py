@@ -1,7 +1,5 @@
 """Prints one operator's kernel, its nodes and its registration as Python."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 

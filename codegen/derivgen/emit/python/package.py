@@ -1,7 +1,5 @@
 """Lays a library out as a Python package."""
 
-from __future__ import annotations
-
 import re
 
 from derivgen.emit.declarations import helper_titles, kernel_name

@@ -1,7 +1,5 @@
 """Writes an entry again, with each `auto` formula spelt out, for `derivgen derive`."""
 
-from __future__ import annotations
-
 import keyword
 from collections.abc import Mapping, Sequence
 

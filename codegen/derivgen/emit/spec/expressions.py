@@ -1,7 +1,5 @@
 """Prints a graph's values in the language of formulas, which is close to Python's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 from derivgen.emit.declarations import word

@@ -1,7 +1,5 @@
 """Chooses the `let` values of an entry whose derived formulas are written out."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, count

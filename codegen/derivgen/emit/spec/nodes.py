@@ -1,7 +1,5 @@
 """One entry as YAML nodes, so that what is not changed keeps its spelling."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from textwrap import indent

@@ -3,8 +3,6 @@
 A uniform value is a parameter, which may be a Python number. Every other one is a Triton tensor.
 """
 
-from __future__ import annotations
-
 import math
 from collections import ChainMap
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """The files that Triton kernels add to a Python package."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence

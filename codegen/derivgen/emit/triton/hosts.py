@@ -1,7 +1,5 @@
 """Prints a region's guards and launches as Python, over `_triton_host.py` and `_triton_plans.py`."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Prints one kernel as a Triton function over tiles. `_triton_tiles.py` explains its parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Splits a formula into tokens."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Parses the one grammar that holds both the C++ and the Python spellings."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 from derivgen.diagnostics import TextError, quote

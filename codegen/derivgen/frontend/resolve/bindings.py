@@ -1,7 +1,5 @@
 """Lets a spelling read an operand several times, though it is computed once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import count, islice
 

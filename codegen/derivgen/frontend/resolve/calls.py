@@ -1,7 +1,5 @@
 """Finds what a function's or a method's name refers to."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from inspect import CO_VARARGS

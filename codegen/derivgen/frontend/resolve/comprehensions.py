@@ -1,7 +1,5 @@
 """Comprehensions and generators: written out where the items are known, else a loop."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial, reduce
 from math import prod

@@ -1,7 +1,5 @@
 """Python's ways with conditions: `0 < p < 1`, `p or 1`, `x + (b if k else 0)`."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from derivgen.frontend.resolve import operators

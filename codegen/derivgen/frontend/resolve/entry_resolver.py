@@ -1,7 +1,5 @@
 """Resolves the formulas of one entry, and checks that each has the type its key needs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 
 from derivgen.diagnostics import Diagnostic, count

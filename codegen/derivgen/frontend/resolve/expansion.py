@@ -1,7 +1,5 @@
 """Refuses `body` helpers that never end, or grow too far when they are written out."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from derivgen.diagnostics import Diagnostic

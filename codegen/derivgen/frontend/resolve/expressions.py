@@ -1,7 +1,5 @@
 """What each kind of node in a formula's syntax tree comes to."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from functools import partial

@@ -5,8 +5,6 @@ its arguments take. So the result's type can depend on a flag, and no test of a 
 reaches the generated code.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path

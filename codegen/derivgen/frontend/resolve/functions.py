@@ -1,7 +1,5 @@
 """The functions that are not ATen ops: number math, C++ constructors, and the format's own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce

@@ -1,7 +1,5 @@
 """The functions that a C++ header declares, found without preprocessing it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

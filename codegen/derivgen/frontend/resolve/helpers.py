@@ -1,7 +1,5 @@
 """Resolves `body` helpers: a spec's own, and the general ones that any formula may call."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path

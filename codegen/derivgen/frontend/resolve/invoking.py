@@ -1,7 +1,5 @@
 """A call in a formula: first as ATen or the spec defines it, then as Python does."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 

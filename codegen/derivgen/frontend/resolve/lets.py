@@ -1,7 +1,5 @@
 """Resolves each `let` when it is first read, so that they can stand in any order."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from itertools import islice
 

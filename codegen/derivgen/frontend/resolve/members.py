@@ -1,7 +1,5 @@
 """The attributes and methods that are not ATen ops: `x.shape`, `x.scalar_type()`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from derivgen.frontend.resolve.operators import presence

@@ -1,7 +1,5 @@
 """Operators. On tensors they become ATen calls, and on the rest primitives."""
 
-from __future__ import annotations
-
 from derivgen.frontend.resolve.bindings import Bindings
 from derivgen.ir import syntax, types
 from derivgen.ir.builders import COMPARISONS, arithmetic, number_type

@@ -1,7 +1,5 @@
 """Replacing a built-in op's node also replaces that of its in-place form."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """`body` helpers that ship in a folder of the package. Each is resolved on first use."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache

@@ -3,8 +3,6 @@
 It comes second so that it never changes what a call that ATen takes means.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 

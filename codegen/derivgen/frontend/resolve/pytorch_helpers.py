@@ -1,7 +1,5 @@
 """Stands in for the C++ helpers that PyTorch's derivatives.yaml calls."""
 
-from __future__ import annotations
-
 import re
 
 from derivgen.frontend.resolve.packaged import PackagedHelpers, record_helpers

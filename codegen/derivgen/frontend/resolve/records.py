@@ -1,7 +1,5 @@
 """Resolves the formulas in ATen's records, each when a call first needs it."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Mapping

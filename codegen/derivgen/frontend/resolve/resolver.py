@@ -1,7 +1,5 @@
 """Resolves a whole spec, with the helpers that it can call."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Resolves the formulas that only `verify` runs: `samples` and `domain`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

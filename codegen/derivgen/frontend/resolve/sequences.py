@@ -3,8 +3,6 @@
 Where the items are written out, so is the result, and no loop is left to run.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Where PyTorch's Python API differs from ATen's signatures."""
 
-from __future__ import annotations
-
 import re
 
 from derivgen.frontend.resolve.operators import list_value

@@ -1,7 +1,5 @@
 """What can be told of a value before it runs."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any

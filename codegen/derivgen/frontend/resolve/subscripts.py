@@ -1,7 +1,5 @@
 """Subscripts, with PyTorch's rules for tensors and Python's for lists and tuples."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate, dropwhile

@@ -1,7 +1,5 @@
 """Reports the options of an entry that need or exclude one another."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from derivgen.frontend.spec.fields import FieldReader, Fields

@@ -1,7 +1,5 @@
 """What `derive: true` stands for: `auto`, under each key that an entry leaves out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal

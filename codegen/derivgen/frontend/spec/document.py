@@ -1,7 +1,5 @@
 """Turns a file's bytes into YAML nodes that keep their places."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Reads one entry of a spec."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from typing import Any

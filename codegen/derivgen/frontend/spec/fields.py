@@ -1,7 +1,5 @@
 """Reads YAML nodes as the values that a spec expects, and reports those that are not."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache

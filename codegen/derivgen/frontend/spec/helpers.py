@@ -1,7 +1,5 @@
 """Reads one helper declaration."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import yaml

@@ -1,7 +1,5 @@
 """Joins a spec and the files that it includes into one."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Composes YAML nodes with PyYAML's C loader, within the limits."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, NamedTuple
 

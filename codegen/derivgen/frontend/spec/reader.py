@@ -1,7 +1,5 @@
 """Reads a whole file: a spec in either form, or a list of helpers."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 

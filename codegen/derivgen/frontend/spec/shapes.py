@@ -1,7 +1,5 @@
 """Reads `shapes`: the calls that an entry wants kernels for."""
 
-from __future__ import annotations
-
 import re
 
 import yaml

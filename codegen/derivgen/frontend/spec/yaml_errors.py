@@ -1,7 +1,5 @@
 """Words a YAML error by its likely cause. libyaml says only what it expected."""
 
-from __future__ import annotations
-
 import re
 
 import yaml

@@ -1,7 +1,5 @@
 """Changes that must change no gradient: strides, frozen inputs and unused outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations

@@ -1,7 +1,5 @@
 """What the deeper checks start from: the cases on which the basic ones have passed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Results that do not follow from the inputs: unwritten memory, and a changing order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 

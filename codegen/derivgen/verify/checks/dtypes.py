@@ -1,7 +1,5 @@
 """Each dtype that the op takes, and autocast, against the op in double precision."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Each kernel against its `fake`, from which `torch.compile` knows its results."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial

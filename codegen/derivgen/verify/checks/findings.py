@@ -1,7 +1,5 @@
 """What a check yields, and what several checks need to say it."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """The first derivative, against finite differences or the reference."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """At a kink any slope between its two sides is valid, unless a reference names one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial

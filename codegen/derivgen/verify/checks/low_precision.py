@@ -4,8 +4,6 @@ A right formula can be far off at a kink or where it is ill-conditioned, but by 
 So a mismatch counts only if it is still there after the inputs have moved.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Other ways to run an op, each against eager mode with a graph that is kept."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import FunctionType

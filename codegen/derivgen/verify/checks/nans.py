@@ -4,8 +4,6 @@ An output may then be infinite. It gets no incoming gradient, as if the loss lef
 and must not spoil the others.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

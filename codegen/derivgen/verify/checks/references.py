@@ -1,7 +1,5 @@
 """Derivatives of the reference, in double precision, as the expected ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """The second derivative: the first check again, with the backward pass as the function."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Large and awkward sizes, where a kernel's last block is partial or an offset wraps."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

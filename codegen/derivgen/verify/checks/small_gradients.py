@@ -3,8 +3,6 @@
 It may be tiny, or lie under a large value of the op, or next to a kink.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 

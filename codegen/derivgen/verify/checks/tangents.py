@@ -1,7 +1,5 @@
 """Forward mode against reverse mode: both describe one Jacobian."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any

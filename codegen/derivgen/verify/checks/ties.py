@@ -3,8 +3,6 @@
 Tied elements that move together stay tied, so the op is smooth in that direction.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial

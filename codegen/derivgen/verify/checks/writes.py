@@ -1,7 +1,5 @@
 """Writes to memory that others hold."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 

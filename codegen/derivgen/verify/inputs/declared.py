@@ -1,7 +1,5 @@
 """Makes samples of the calls in an entry's `shapes`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import filterfalse, islice

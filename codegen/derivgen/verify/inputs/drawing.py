@@ -1,7 +1,5 @@
 """Finds inputs that the forward accepts, and on which it is finite."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace

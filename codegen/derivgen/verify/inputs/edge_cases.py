@@ -1,7 +1,5 @@
 """Small cases that ordinary draws miss: thresholds, ignored labels, more dimensions."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Chooses the dtypes that an op is checked in, and its first cases in each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

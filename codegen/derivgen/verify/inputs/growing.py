@@ -1,7 +1,5 @@
 """Finds which dimensions of a case can grow together, and enlarges them."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator, Sequence

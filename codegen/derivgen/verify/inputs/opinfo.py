@@ -1,7 +1,5 @@
 """Real calls of ATen ops, recorded from the samples of PyTorch's own test suite."""
 
-from __future__ import annotations
-
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator

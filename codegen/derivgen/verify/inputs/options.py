@@ -1,7 +1,5 @@
 """Values to try for the arguments that are not tensors."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Shapes to try for tensors that no sample names. The forward decides which it takes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, product

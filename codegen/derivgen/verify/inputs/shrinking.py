@@ -1,7 +1,5 @@
 """Makes a failing case as small and as plain as it can be while it still fails."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 

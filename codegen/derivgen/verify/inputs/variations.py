@@ -1,7 +1,5 @@
 """From a few accepted cases to many: other values, zeros, options and complex numbers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """All that `verify` takes from the compiler. The rest of it sees only plain data."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial

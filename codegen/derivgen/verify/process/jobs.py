@@ -1,7 +1,5 @@
 """What a run is asked for, and what its worker is told. It is plain data, with no torch."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Loads a generated library, and makes an op of each of its entries."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import inspect

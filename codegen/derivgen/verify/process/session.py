@@ -1,7 +1,5 @@
 """Verifies a spec: writes its nodes, has each op checked, and places the failures."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack

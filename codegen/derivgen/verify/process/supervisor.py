@@ -1,7 +1,5 @@
 """Keeps a worker process going, and turns its death or its silence into a failure."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import signal

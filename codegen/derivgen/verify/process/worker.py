@@ -5,8 +5,6 @@ answers None or a `UsageError`. For an entry it sends None now and then to show 
 lives, a `Checkpoint` before each deeper check, and then a `Report`.
 """
 
-from __future__ import annotations
-
 import faulthandler
 import os
 import pickle
