@@ -143,11 +143,6 @@ def has_steps(value: Value) -> bool:
     return not _STEPS.isdisjoint(names_in(value))
 
 
-def may_fail_late(value: Value) -> bool:
-    """A scan may not suit the loops, and nothing may know the strides of an `einsum`."""
-    return not {"cumsum", "cumprod", "prod", "einsum"}.isdisjoint(names_in(value))
-
-
 def is_view(value: Value) -> bool:
     """Whether ATen may only refer to an operand's memory. Those that seldom do are not counted."""
     is_seldom = not {"cast", "einsum", "difference"}.isdisjoint(names_in(value))

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count, product
-from typing import Any
+from typing import Any, NamedTuple
 
+from derivgen.ir.values import Value
 from derivgen.kernel.ir import (
     LEADING,
     LEADING_RANK,
@@ -42,8 +43,18 @@ MAX_UNROLLED = 32
 _TYPICAL_SIZE = 240
 
 
-class Unfusable(Exception):
-    """No kernel computes this. The message is for `explain`."""
+class Refusal(Exception):
+    """Its message is for `explain`."""
+
+    def __init__(
+        self, reason: str = "it needs ranks", culprits: Sequence[Value] = ()
+    ) -> None:
+        super().__init__(reason)
+        self.culprits = culprits  # If that shows only after these calls were lowered.
+
+
+class Unfusable(Refusal):
+    """No kernel computes this."""
 
 
 class Mismatch(Unfusable):
@@ -57,12 +68,21 @@ class Mismatch(Unfusable):
         self.is_new_relation = is_new_relation  # Some could, but the sizes are settled.
 
 
-class NeedsRank(Exception):
+class NeedsRank(Refusal):
     """It takes a dimension that `...` stands for."""
 
 
 class Restart(Exception):
     """Something was learnt that what is lowered already must know too."""
+
+
+class Backend(NamedTuple):
+    """What a kernel has where it runs."""
+
+    has_scratch: bool  # Rows of memory for each thread, for scans and staged values.
+
+
+CPU, GPU = Backend(has_scratch=True), Backend(has_scratch=False)
 
 
 @dataclass
@@ -102,16 +122,19 @@ class Facts:
         self.is_settled = False  # Then sizes that are not equal yet are a `Mismatch`.
         # The dtypes of operands that may well hold no reals.
         self.may_be_masks: set[Term] = set()
-        self.counts: set[Term] = (
-            set()
-        )  # Those of their sums, which a real holds exactly.
+        # Those of their sums, which a real holds exactly.
+        self.counts: set[Term] = set()
         self.dtypes: dict[Term, None] = {}  # Those that it casts to.
         self.stores: list[Store] = []  # Those that fill lowering's own temporaries.
         self.may_be_indices: set[object] = set()  # Formulas ask if these are floating.
         self.temporaries: list[Buffer] = []
         # A cast to another tensor's dtype only gives a composite or a gradient its type.
         self.casts_may_skip = False
-        self.has_scans = True  # In the back end.
+        self.backend = CPU
+        # The function's values that are being lowered, each for the one before it.
+        self.readers: list[Value] = []
+        # The calls behind each expression that a later step may find it cannot take.
+        self.suspects: dict[Expr, list[Value]] = {}
         self.is_backward = False
         # The rank of the tensors that are taken to have another innermost dimension, and that.
         self.transposed: tuple[int, int] | None = None
@@ -299,9 +322,8 @@ class Facts:
             return size // divisor
         divisor = self.settled(divisor)
         self.require(op("is_nonnegative", divisor - 1))
-        for atom in _atoms(
-            divisor
-        ):  # As `N` does in `N * D // (N * groups)`, it may cancel.
+        # As `N` does in `N * D // (N * groups)`, a size may cancel.
+        for atom in _atoms(divisor):
             (top, left), (bottom, more) = divided(size, atom), divided(divisor, atom)
             if left == more == 0 and self.is_nonnegative(atom - 1):
                 return self.quotient(top, bottom)

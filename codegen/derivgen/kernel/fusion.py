@@ -20,8 +20,9 @@ from derivgen.ir.values import (
     of,
     primitive,
 )
-from derivgen.kernel.calls import has_steps, may_fail_late, needs_shapes, num_passes
+from derivgen.kernel.calls import has_steps, needs_shapes, num_passes
 from derivgen.kernel.conditions import Conditions
+from derivgen.kernel.facts import CPU, Backend
 from derivgen.kernel.lowering import Scope
 from derivgen.kernel.regions import Region, RegionCall, Regions
 from derivgen.kernel.rounding import repeated_values, tied_values
@@ -54,8 +55,8 @@ class Fused(NamedTuple):
     regions: dict[str, Regions]  # By the title of each function that may have any.
 
 
-def fuse_library(library: LibraryPlan, has_scans: bool = True) -> LibraryPlan:
-    operators = (fuse_operator(item, has_scans).operator for item in library.operators)
+def fuse_library(library: LibraryPlan, backend: Backend = CPU) -> LibraryPlan:
+    operators = (fuse_operator(item, backend).operator for item in library.operators)
     return replace(library, operators=tuple(operators))
 
 
@@ -70,21 +71,23 @@ def regions_of(operator: OperatorPlan) -> list[Region]:
     ]
 
 
-def fuse_operator(operator: OperatorPlan, has_scans: bool = True) -> Fused:
+def fuse_operator(
+    operator: OperatorPlan, backend: Backend = CPU, refused: Mapping[Value, str] = {}
+) -> Fused:
     """A few calls show only when scheduled that they cannot fuse. The rest then go without."""
-    fused = _fused(operator, has_scans, {})
-    refused = {
-        value: str(reason)
+    fused = _fused(operator, backend, refused)
+    late = {
+        value: str(error)
         for regions in fused.regions.values()
-        for group, under, reason in regions.failures
-        for value in group.members
-        if under is fused.specializations[0] and may_fail_late(value)
+        for _, under, error in regions.failures
+        for value in error.culprits
+        if under is fused.specializations[0] and value not in refused
     }
-    return _fused(operator, has_scans, refused) if refused else fused
+    return fuse_operator(operator, backend, {**refused, **late}) if late else fused
 
 
 def _fused(
-    operator: OperatorPlan, has_scans: bool, refused: Mapping[Value, str]
+    operator: OperatorPlan, backend: Backend, refused: Mapping[Value, str]
 ) -> Fused:
     programs = _programs(operator)
     titles = [
@@ -103,9 +106,7 @@ def _fused(
     conditions = {
         title: Conditions(program) for title, (program, _) in programs.items()
     }
-    subject = _subject(operator, programs, conditions, has_scans)
-    for scope, _ in subject.functions.values():
-        scope.refused = {**refused, **scope.refused}
+    subject = _subject(operator, programs, conditions, backend, refused)
     is_twin = "forward" not in programs or _is_built_in(
         operator, programs["forward"][0]
     )
@@ -193,7 +194,8 @@ def _subject(
     operator: OperatorPlan,
     programs: Mapping[str, tuple[Program, NodePlan | None]],
     conditions: Mapping[str, Conditions],
-    has_scans: bool,
+    backend: Backend,
+    refused: Mapping[Value, str],
 ) -> Subject:
     outputs = (
         _outputs(operator, programs["forward"][0]) if "forward" in programs else {}
@@ -216,17 +218,20 @@ def _subject(
         own, graph = conditions[title], program.graph
         values = {value for value in own.places if not graph.indices(value)}
         slots = node.slots if node and "backward" in title else ()
+        reasons = {
+            value: why for value in values if (why := _refusal(value, own, tied))
+        }
         scope = Scope(
             operator.schema,
             graph,
             values,
             partial(body_of, graph),
-            {value: why for value in values if (why := _refusal(value, own, tied))},
+            {**refused, **reasons},
             pinned,
             {slot.variable: slot for slot in slots},
             own.decided,
             {value: name for name, value in outputs.items()},
-            has_scans,
+            backend,
         )
         functions[title] = scope, program.roots
     return Subject(functions, outputs)

@@ -121,9 +121,9 @@ class _OneCall(Lowering):
 class Inference(Specialization):
     def __init__(self, formulas: Formulas, signature: Signature) -> None:
         self.formulas = formulas
-        super().__init__(Subject({}, {}), signature, guesses=False)
+        super().__init__(Subject({}, {}), signature)
 
-    def _lower(self, subject: Subject, guesses: bool) -> None:
+    def _lower(self, subject: Subject) -> None:
         formulas, signature = self.formulas, self.signature
         self.outputs.clear()
         given = (formulas.schema.by_name[name] for name in signature.sizes)

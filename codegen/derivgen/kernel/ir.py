@@ -210,6 +210,7 @@ _COSTLY = """div sqrt exp exp2 expm1 log log2 log10 log1p sigmoid tanh sinh cosh
 _CHEAP = "add sub mul neg abs sign floor ceil round trunc maximum minimum rounded item"
 _ON_HOST_TOO = "add sub mul div neg abs sqrt exp log power"
 COSTLY = frozenset(_COSTLY.split())
+TRANSCENDENTAL = COSTLY - {"div", "sqrt"}  # Each of these is many instructions.
 _ON_REALS = COSTLY.union(_CHEAP.split())
 # `checked(index, size)` is `index`, and the kernel fails if that is out of range.
 _ONLY_IN_KERNELS = _ON_REALS.difference(_ON_HOST_TOO.split()) | {"checked", "whole"}
@@ -401,6 +402,19 @@ def in_order(
     return list(seen)
 
 
+def rewritten(
+    term: Term,
+    rule: Callable[[Expr, list[Term]], Term],
+    is_kept: Callable[[Expr], bool] = is_uniform,
+) -> Term:
+    """From the bottom up. `rule` is given each expression with its new operands."""
+    new: dict[Term, Term] = {}
+    for item in in_order([term], is_kept):
+        if not is_kept(item):
+            new[item] = rule(item, [new.get(at, at) for at in item.operands])
+    return new.get(term, term)
+
+
 def substitute(term: Term, replacements: Mapping[Any, Term]) -> Any:
     """It does not look inside what it replaces, nor for an axis where that is bound."""
     if not isinstance(term, Expr) or not replacements:
@@ -409,20 +423,11 @@ def substitute(term: Term, replacements: Mapping[Any, Term]) -> Any:
     for item in in_order([term], replacements.__contains__):
         if item in replacements:
             new[item] = replacements[item]
-        elif isinstance(item, Reduce) and not replacements.keys().isdisjoint(
-            item.bound
-        ):
-            free = {
-                key: to for key, to in replacements.items() if key not in item.bound
-            }
+        elif isinstance(item, Reduce) and replacements.keys() & item.bound:
+            free = {at: to for at, to in replacements.items() if at not in item.bound}
             new[item] = item.over([substitute(item.body, free)])
         elif all([new[part] is part for part in item.parts]):
             new[item] = item
         else:
-            new[item] = item.over(
-                [
-                    new[part] if isinstance(part, Expr) else part
-                    for part in item.operands
-                ]
-            )
+            new[item] = item.over([new.get(at, at) for at in item.operands])
     return new[term]

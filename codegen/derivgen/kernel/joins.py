@@ -4,16 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from derivgen.kernel.facts import (
-    NeedsRank,
-    facts,
-)
-from derivgen.kernel.ir import (
-    Condition,
-    Size,
-    Term,
-    op,
-)
+from derivgen.kernel.facts import NeedsRank, facts
+from derivgen.kernel.ir import Condition, Size, Term, op
 from derivgen.kernel.shapes import (
     Shape,
     firm,
@@ -23,14 +15,7 @@ from derivgen.kernel.shapes import (
     require_same,
     with_firm_rank,
 )
-from derivgen.kernel.slices import (
-    along,
-    bounds,
-    narrow,
-    sliced,
-    split,
-    wrapped,
-)
+from derivgen.kernel.slices import along, bounds, narrow, sliced, split, wrapped
 from derivgen.kernel.tensors import (
     ZEROS,
     Index,

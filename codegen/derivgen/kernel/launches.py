@@ -135,9 +135,14 @@ class Launches:
     def _layout(self, tensor: Tensor, sizes: tuple[Size, ...]) -> Expr:
         layout, is_dense = tensor.layout, bool(component_dims(sizes))
         if self.has_exact_strides and layout is not None:
-            is_known = op("unknown_order") not in in_order([layout])
-            test = op("is_ordered" if is_dense else "is_valid", layout)
-            facts().require(is_known and test, "only ATen knows its result's strides")
+            reason, unknown = "only ATen knows its result's strides", op(
+                "unknown_order"
+            )
+            if unknown in in_order([layout]):
+                raise Unfusable(reason, facts().suspects[unknown])
+            facts().require(
+                op("is_ordered" if is_dense else "is_valid", layout), reason
+            )
         return op("list") if is_dense or layout is None else layout
 
     def _unless_shared(

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from derivgen.kernel.facts import facts
 from derivgen.kernel.ir import (
     COSTLY,
     LEADING,
+    TRANSCENDENTAL,
     Axis,
     Buffer,
     Condition,
@@ -33,7 +35,6 @@ from derivgen.kernel.schedule import Nest, expressions_of
 MAX_LANES = 16
 _MAX_DEPTH = 8
 _MAX_STAGED = 4
-_WORTH_STAGING = COSTLY - {"div", "sqrt"}
 
 
 class Let(NamedTuple):
@@ -80,26 +81,26 @@ class Kernel:
     labels: Mapping[Expr, str]
     unit_strides: frozenset[Expr]  # Those that are 1 in a typical call.
 
-    @property
+    @cached_property
     def statements(self) -> list[Statement]:
         return list(flattened(self.body))
 
-    @property
+    @cached_property
     def stores(self) -> list[Store]:
         return [item for item in self.statements if isinstance(item, Store)]
 
-    @property
+    @cached_property
     def wanted(self) -> Condition:
         return op("or", *(store.wanted for store in self.stores))
 
-    @property
+    @cached_property
     def buffers(self) -> list[Buffer]:
         loaded = (
             at.buffer for at in expressions_of(self.stores) if isinstance(at, Load)
         )
         return list(dict.fromkeys([*loaded, *(at.buffer for at in self.stores)]))
 
-    @property
+    @cached_property
     def parameters(self) -> list[Expr]:
         """The uniform values that it reads."""
         loops = [item for item in self.statements if isinstance(item, Loop)]
@@ -111,12 +112,12 @@ class Kernel:
             roots += [store.buffer.is_summed] * bool(store.combiner)
         return [item for item in in_order(roots, is_parameter) if is_parameter(item)]
 
-    @property
+    @cached_property
     def work(self) -> Size:
         """The elements that one iteration of `parallel` goes over."""
         return _work(self.parallel[-1].body if self.parallel else ())
 
-    @property
+    @cached_property
     def scans(self) -> dict[Scan, bool]:
         """Each with whether it is one row. In a vector loop, each lane has a row."""
         loops = (item for item in self.statements if isinstance(item, Loop))
@@ -125,11 +126,11 @@ class Kernel:
             _scans(vectors), False
         )
 
-    @property
+    @cached_property
     def num_staged(self) -> int:
         return len({item.slot for item in self.statements if isinstance(item, Stage)})
 
-    @property
+    @cached_property
     def scratch_length(self) -> Term:
         """Of the longest row that is staged or scanned."""
         lengths = [
@@ -276,7 +277,7 @@ class _Builder:
         for number, group in enumerate(passes):
             roots = [root for sink in group for root in sink.roots]
             is_row = all(len(sink.nest) == depth + 1 for sink in group)
-            if is_vector or not depth or not is_row:
+            if is_vector or not (depth and is_row and facts().backend.has_scratch):
                 continue
             if any(isinstance(item, Reduce) for item in _needed(roots, known)):
                 continue
@@ -285,7 +286,7 @@ class _Builder:
                     item in homes
                     and item.kind is Kind.REAL
                     and any(
-                        isinstance(at, Op) and at.name in _WORTH_STAGING
+                        isinstance(at, Op) and at.name in TRANSCENDENTAL
                         for at in _needed([item], known)
                     )
                 )
@@ -342,7 +343,8 @@ def _passes(
         axis = sink.nest[depth]
         latest = max([turn(sink), *(at for at, along in groups if along is axis)])
         # With no scratch rows, a store between passes would make Triton load the row again.
-        if facts().has_scans and (turn(sink), axis) in groups and _is_light_total(sink):
+        may_be_early = facts().backend.has_scratch and (turn(sink), axis) in groups
+        if may_be_early and _is_light_total(sink):
             latest = turn(sink)
         groups.setdefault((latest, axis), []).append(sink)
     return [groups[key] for key in sorted(groups, key=lambda key: key[0])]

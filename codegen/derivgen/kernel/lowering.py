@@ -31,7 +31,14 @@ from derivgen.kernel.arguments import (
     symbolic,
 )
 from derivgen.kernel.calls import kept_in_some_calls, lower_call, sizes_passed_on
-from derivgen.kernel.facts import MAX_UNROLLED, NeedsRank, Unfusable, facts
+from derivgen.kernel.facts import (
+    CPU,
+    MAX_UNROLLED,
+    Backend,
+    NeedsRank,
+    Unfusable,
+    facts,
+)
 from derivgen.kernel.ir import Condition, Expr, Kind, op, substitute
 from derivgen.kernel.primitives import PRIMITIVES
 from derivgen.kernel.reductions import sum_to
@@ -76,10 +83,8 @@ class Scope:
     slots: Mapping[Value, Slot] = field(default_factory=dict)
     # Those that come to one of their operands wherever they are needed.
     decided: Mapping[Value, Value] = field(default_factory=dict)
-    names: Mapping[Value, str] = field(
-        default_factory=dict
-    )  # Of those that are outputs.
-    has_scans: bool = True
+    names: Mapping[Value, str] = field(default_factory=dict)  # Of the outputs.
+    backend: Backend = CPU
     handles: Handles = field(default_factory=Handles)
 
 
@@ -108,7 +113,7 @@ class Lowering:
         guesses: bool = True,
     ) -> None:
         self.scope, self.signature = scope, signature
-        facts().has_scans, facts().is_backward = scope.has_scans, bool(scope.slots)
+        facts().backend, facts().is_backward = scope.backend, bool(scope.slots)
         self.outputs = outputs  # The op's, by name.
         self.boundary, self.guesses = boundary, guesses
         self.arguments = Arguments(scope.schema, signature, scope.handles)
@@ -117,18 +122,17 @@ class Lowering:
         self.forms: dict[Value, Form | None] = {}  # Of the tensors among those.
         # For each of the function's values, the others that its lowering read.
         self.reads: dict[Value, dict[Value, None]] = {}
-        self._readers: list[Value] = []
         self._is_derivative = _Derivatives()
         self._failed: dict[Value, Unfusable] = {}
 
     def __getitem__(self, value: Value) -> Any:
-        is_own = value in self.scope.values
-        if is_own and self._readers:
-            self.reads[self._readers[-1]][value] = None
+        is_own, readers = value in self.scope.values, facts().readers
+        if is_own and readers:
+            self.reads[readers[-1]][value] = None
         if value in self._failed:
             raise self._failed[value]
         if value not in self.known:
-            self._readers += [value] * is_own
+            readers += [value] * is_own
             self.reads.setdefault(value, {})
             try:
                 self.known[value] = (
@@ -138,7 +142,7 @@ class Lowering:
                 self._failed[value] = error
                 raise
             finally:
-                del self._readers[len(self._readers) - is_own :]
+                del readers[len(readers) - is_own :]
         return self.known[value]
 
     def _lowered(self, value: Value) -> Any:
@@ -152,10 +156,8 @@ class Lowering:
                 None if reason and self.signature.default else self._computed(value)
             )
             if isinstance(result, Tensor) and (reason or result.is_costly):
-                form, reason = (
-                    form_of(result),
-                    reason or "ATen's matrix product is faster",
-                )
+                form = form_of(result)
+                reason = reason or "ATen's matrix product is faster"
             if not reason:
                 return self._finished(value, result)
             raise Unfusable(reason)
@@ -200,7 +202,7 @@ class Lowering:
         tensors = [
             item for items in given for item in items if item.type == types.TENSOR
         ]
-        readers, self._readers = self._readers, []
+        readers, facts().readers = facts().readers, []
         try:
             shapes = [
                 self[item].shape
@@ -213,7 +215,7 @@ class Lowering:
         except (Unfusable, AttributeError, KeyError):
             return None
         finally:
-            self._readers = readers
+            facts().readers = readers
         if kind_of(call) in ("elementwise", "same_shape") and shapes:
             return guessed(value, shape)
         if not self.guesses:

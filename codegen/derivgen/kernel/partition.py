@@ -19,9 +19,8 @@ _PASSING_ON = ("some", "unwrap", "convert", "do", "match_domain")
 class Group(NamedTuple):
     stage: int  # It reads nothing that this stage, or a later one, gives.
     outputs: list[Value]
-    members: list[
-        Value
-    ]  # The tensors that it computes, each after those that it reads.
+    # The tensors that it computes, each after those that it reads.
+    members: list[Value]
 
 
 def _has_tensors(value: Value) -> bool:

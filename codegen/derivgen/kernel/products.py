@@ -35,20 +35,26 @@ def running(combiner: str, tensor: Tensor, dim: Size) -> Tensor:
     if is_small(shape[at]):
         step = Tensor.__add__ if combiner == "sum" else Tensor.__mul__
         return contiguous(cat(list(accumulate(split(tensor, 1, dim), step)), dim))
-    facts().require(facts().has_scans, "it is fused only along a small fixed size")
-    facts().require(math.prod(shape) != shape[at], "it runs along a single row")
+    known, calls = facts(), facts().readers[-1:]
+    known.require(
+        known.backend.has_scratch, "it is fused only along a small fixed size"
+    )
+    known.require(math.prod(shape) != shape[at], "it runs along a single row")
 
     def element(index: Index) -> Term:
         place = index[at]
         others = axes_of(*replaced(index, at, 0))
-        axes, (point, *more) = facts().loops_over([shape[at]], others)
-        facts().require(len(axes) == 1 and not more, "it runs along a split size")
+        axes, (point, *more) = known.loops_over([shape[at]], others)
+        if len(axes) > 1 or more:
+            raise Unfusable("it runs along a split size", calls)
         # Flipping a scan of what is flipped is a scan from the end.
         lines = filter(None, (coefficient(place, axis) for axis in axes_of(place)))
         is_reversed = any(step == -1 for step, _ in lines)
         own, place = (shape[at] - 1 - i if is_reversed else i for i in (*point, place))
         body = tensor.at(replaced(index, at, own))
-        return op("item", Scan("reversed_" * is_reversed + combiner, axes, body), place)
+        scan = Scan("reversed_" * is_reversed + combiner, axes, body)
+        known.suspects.setdefault(scan, []).extend(calls)
+        return op("item", scan, place)
 
     return Tensor(shape, Kind.REAL, tensor.dtype, element)
 
@@ -177,6 +183,9 @@ def einsum(equation: str, tensors: Sequence[Tensor]) -> Tensor:
     pairs = zip(right, tensors[-1].shape, strict=True)
     inner = [firm(size) for at, size in pairs if at in left and at not in wanted]
     if not inner or (sides != sorted(sides) and "." in wanted):
+        facts().suspects.setdefault(op("unknown_order"), []).extend(
+            facts().readers[-1:]
+        )
         return replace(result, layout=op("unknown_order"))
     facts().require(op("is_nonnegative", math.prod(inner) - 2))
     if sides == sorted(sides):

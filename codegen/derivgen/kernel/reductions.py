@@ -35,9 +35,7 @@ from derivgen.kernel.shapes import (
     with_firm_rank,
 )
 from derivgen.kernel.tensors import (
-    FUNCTIONS as ELEMENT_WISE,
-)
-from derivgen.kernel.tensors import (
+    FUNCTIONS,
     LARGEST_COUNT,
     Index,
     Operand,
@@ -46,10 +44,7 @@ from derivgen.kernel.tensors import (
     floating,
     mapped,
 )
-from derivgen.kernel.views import (
-    contiguous,
-    without,
-)
+from derivgen.kernel.views import contiguous, without
 
 Dims = Size | Sequence[Size] | None
 
@@ -193,16 +188,16 @@ def spread(tensor: Tensor, dims: Dims, correction: Operand, is_root: bool) -> Te
     """
     count = _count(floating(tensor), dims)
     shares = tensor * op("div", 1.0, op("real", count))
-    size = summed(ELEMENT_WISE["abs"](shares), dims)
+    size = summed(FUNCTIONS["abs"](shares), dims)
     scale = mapped(_scale, Kind.REAL, tensor.dtype, size)
     gaps = tensor * scale - summed(shares, dims) * scale
     drift, squares = summed(gaps, dims), summed(gaps * gaps, dims)
     rest = mapped(
         _without_drift, Kind.REAL, tensor.dtype, squares, drift * drift / count
     )
-    freedom = ELEMENT_WISE["sub"](count, 1 if correction is None else correction)
-    scaled = rest / ELEMENT_WISE["maximum"](freedom, 0)
-    return ELEMENT_WISE["sqrt"](scaled) / scale if is_root else scaled / scale / scale
+    freedom = FUNCTIONS["sub"](count, 1 if correction is None else correction)
+    scaled = rest / FUNCTIONS["maximum"](freedom, 0)
+    return FUNCTIONS["sqrt"](scaled) / scale if is_root else scaled / scale / scale
 
 
 def _scale(size: Term) -> Term:

@@ -27,7 +27,7 @@ from derivgen.kernel import ir
 from derivgen.kernel.arguments import Form
 from derivgen.kernel.calls import kept_in_some_calls
 from derivgen.kernel.conditions import Conditions
-from derivgen.kernel.facts import NeedsRank, Unfusable, facts
+from derivgen.kernel.facts import Refusal, facts
 from derivgen.kernel.launches import Launches, Output, Step, terms_in
 from derivgen.kernel.loops import Kernel
 from derivgen.kernel.lowering import Lowering, Scope, form_of
@@ -36,9 +36,8 @@ from derivgen.kernel.specialization import Specialization
 from derivgen.kernel.tensors import Tensor
 from derivgen.plan.model import Program
 
-REGION_RESULT = (
-    "region result"  # The name of a `RegionCall`'s type. `get` reads its items.
-)
+# The name of a `RegionCall`'s type. `get` reads its items.
+REGION_RESULT = "region result"
 _HARMLESS = ("list", "edge", "is_present", "convert", "slice", "is_differentiating")
 
 
@@ -98,7 +97,7 @@ class Regions:
         lowerings = [item.lowerings[title] for item in specializations]
         self.partition = Partition(program.roots, lowerings, conditions)
         # Why a group has no kernel under a signature.
-        self.failures: list[tuple[Group, Specialization, Unfusable]] = []
+        self.failures: list[tuple[Group, Specialization, Refusal]] = []
         self.successes: list[tuple[Group, Specialization, Variant]] = []
 
     def fused(self, names: Iterator[str]) -> Program | None:
@@ -143,18 +142,13 @@ class Regions:
         for item in self.specializations:
             lowered = partial(self._lowered, group, item, flags)
             if not (item.signature.default or self.title.startswith("tangents")):
-                with suppress(Unfusable, NeedsRank):
+                with suppress(Refusal):
                     steps, _ = item.attempt(partial(lowered, is_transposed=True))
                     variants[item, True] = Variant(item, steps, True)
             try:
                 steps, _ = item.attempt(partial(lowered, is_transposed=False))
-            except (Unfusable, NeedsRank) as error:
-                reason = (
-                    error
-                    if isinstance(error, Unfusable)
-                    else Unfusable("it needs ranks")
-                )
-                self.failures.append((group, item, reason))
+            except Refusal as error:
+                self.failures.append((group, item, error))
                 continue
             guard = tuple(step for step in steps if isinstance(step, tuple))
             variant = variants.setdefault(guard, Variant(item, steps))

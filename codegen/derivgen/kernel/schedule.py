@@ -5,7 +5,7 @@ only if the loops around it are just those axes. Where they are not and it is co
 it reduces over the loop that threads share, it goes through memory to a later kernel.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -31,6 +31,7 @@ from derivgen.kernel.ir import (
     in_order,
     op,
     operands_of,
+    rewritten,
 )
 
 Nest = tuple[Axis, ...]
@@ -93,11 +94,12 @@ class Schedule:
         # The innermost axes, if they are one that was split, as channels are into groups.
         self._split: Nest = tuple(self.order)[-2:]
         if tuple(at.extent for at in self._split) in facts().knowledge.splits.values():
-            stores = [at._replace(value=self._in_two_steps(at.value)) for at in stores]
+            stores = _rewritten(stores, self._in_two_steps)
         else:
             self._split = ()
-        if facts().has_scans:
-            stores = [at._replace(value=self._with_rows(at.value)) for at in stores]
+        if facts().backend.has_scratch:
+            self._of_pairs: set[Expr] = set()
+            stores = _rewritten(stores, self._with_rows)
         buffers = [store.buffer for store in stores]
         for store in stores:
             total = (operands_of(store.value, "rounded") or [store.value])[0]
@@ -111,46 +113,35 @@ class Schedule:
             else:
                 self._add(store)
 
-    def _in_two_steps(self, term: Term) -> Term:
+    def _in_two_steps(self, item: Expr, operands: list[Term]) -> Term:
         """Reduces for each channel first, so that a vector can run across the groups."""
-        (group, member), new = self._split, dict[Term, Term]()
-        for item in in_order([term], lambda at: at.is_uniform):
-            if item.is_uniform:
-                continue
-            made = new[item] = item.over([new.get(at, at) for at in item.operands])
-            if type(made) is Reduce and member in made.bound and group in made.axes:
-                rest = tuple(axis for axis in made.bound if axis is not member)
-                body = Reduce(made.combiner, rest, made.body) if rest else made.body
-                new[item] = Reduce(made.combiner, (member,), body)
-        return new.get(term, term)
+        (group, member), made = self._split, item.over(operands)
+        if type(made) is Reduce and member in made.bound and group in made.axes:
+            rest = tuple(axis for axis in made.bound if axis is not member)
+            body = Reduce(made.combiner, rest, made.body) if rest else made.body
+            return Reduce(made.combiner, (member,), body)
+        return made
 
-    def _with_rows(self, term: Term) -> Term:
+    def _with_rows(self, item: Expr, operands: list[Term]) -> Term:
         """For pairs of long vectors. What is one number for a pair is held for a row of pairs.
 
         Then it is worked out once, and the work on those numbers has a vector of its own.
         """
-        new, held = dict[Term, Term](), set[Expr]()
 
         def row(value: Term) -> Term:
             axis = self._sorted(value.axes)[-1]
             return op("item", Scan("copy", (axis,), value), axis)
 
-        for item in in_order([term], lambda at: at.is_uniform):
-            if item.is_uniform:
-                continue
-            parts = [new.get(at, at) for at in item.operands]
-            for place, part in enumerate(item.operands):
-                if part in held and part.axes < item.axes and self._costs(part):
-                    parts[place] = row(parts[place])
-            new[item] = item.over(parts)
-            if self._is_of_a_pair(item):
-                new[item] = row(new[item])
-                held.add(item)
-            elif item.kind is Kind.REAL and any(
-                part in held and part.axes == item.axes for part in item.parts
-            ):
-                held.add(item)
-        return new.get(term, term)
+        for place, part in enumerate(item.operands):
+            if part in self._of_pairs and part.axes < item.axes and self._costs(part):
+                operands[place] = row(operands[place])
+        if self._is_of_a_pair(item):
+            self._of_pairs.add(item)
+            return row(item.over(operands))
+        alike = (part for part in item.parts if part.axes == item.axes)
+        if item.kind is Kind.REAL and not self._of_pairs.isdisjoint(alike):
+            self._of_pairs.add(item)
+        return item.over(operands)
 
     def _is_of_a_pair(self, item: Expr) -> bool:
         """Whether it reduces innermost, and each side's vector is read for many of the other."""
@@ -236,9 +227,10 @@ class Schedule:
             is_repeated = depth > len(term.axes) and (
                 self._costs(term) or self._is_scattered(term, nest)
             )
-            if is_misplaced := _is_misplaced_scan(term, nest):
-                is_lone = _is_misplaced_scan(term, self._nest(term.axes, term))
-                facts().require(not is_lone, "it runs along a single row")
+            is_misplaced = _is_misplaced_scan(term, nest)
+            if is_misplaced and _is_misplaced_scan(term, self._nest(term.axes, term)):
+                culprits = facts().suspects.get(term.parts[0], ())
+                raise Unfusable("it runs along a single row", culprits)
             if is_total or is_repeated or is_misplaced:
                 self._placed[key] = self._from_memory(term)
             elif isinstance(term, Reduce):
@@ -323,6 +315,12 @@ class Schedule:
             for buffer in filter(wanted.__contains__, _loaded(store)):
                 wanted[buffer] = op("or", wanted[buffer], stores[-1].wanted)
         return [store for store in reversed(stores) if store.wanted is not False]
+
+
+def _rewritten(
+    stores: Sequence[Store], rule: Callable[[Expr, list[Term]], Term]
+) -> list[Store]:
+    return [store._replace(value=rewritten(store.value, rule)) for store in stores]
 
 
 def _is_misplaced_scan(term: Expr, nest: Nest) -> bool:

@@ -3,32 +3,11 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from derivgen.kernel.facts import (
-    ALWAYS_UNROLLED,
-    MAX_UNROLLED,
-    Unfusable,
-    facts,
-)
-from derivgen.kernel.ir import (
-    Expr,
-    Size,
-    divided,
-    op,
-)
-from derivgen.kernel.shapes import (
-    Shape,
-    firm,
-    position,
-    with_firm_rank,
-)
-from derivgen.kernel.tensors import (
-    Tensor,
-)
-from derivgen.kernel.views import (
-    rearranged,
-    replaced,
-    without,
-)
+from derivgen.kernel.facts import ALWAYS_UNROLLED, MAX_UNROLLED, Unfusable, facts
+from derivgen.kernel.ir import Expr, Size, divided, op
+from derivgen.kernel.shapes import Shape, firm, position, with_firm_rank
+from derivgen.kernel.tensors import Tensor
+from derivgen.kernel.views import rearranged, replaced, without
 
 _NO_BOUND = 2**62
 

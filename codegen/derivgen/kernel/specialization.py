@@ -39,14 +39,12 @@ class Subject(NamedTuple):
 class Specialization:
     """Which values a kernel can compute under one signature, and every tensor's shape."""
 
-    def __init__(self, subject: Subject, signature: Signature, guesses: bool) -> None:
+    def __init__(self, subject: Subject, signature: Signature) -> None:
         self.signature = signature
         self.knowledge = Knowledge(dict(signature.hints), kinds=dict(signature.kinds))
         self.outputs: dict[str, Form | None] = {}
         self.lowerings: dict[str, Lowering] = {}
-        self.facts = self.attempt(
-            lambda: self._lower(subject, guesses), self.knowledge
-        )[1]
+        _, self.facts = self.attempt(lambda: self._lower(subject), self.knowledge)
 
     def attempt(
         self, work: Callable[[], _Result], knowledge: Knowledge | None = None
@@ -65,10 +63,10 @@ class Specialization:
                 continue
         raise Unfusable("its sizes have too many relations")
 
-    def _lower(self, subject: Subject, guesses: bool) -> None:
+    def _lower(self, subject: Subject) -> None:
         self.outputs.clear()
         for title, (scope, roots) in subject.functions.items():
-            lowering = Lowering(scope, self.signature, self.outputs, guesses=guesses)
+            lowering = Lowering(scope, self.signature, self.outputs)
             self.lowerings[title] = lowering
             _visit(lowering, roots)
             for name, value in subject.outputs.items() if title == "forward" else ():
@@ -132,7 +130,7 @@ def specialize(
             continue
         tried.append(current)
         try:
-            made = Specialization(subject, current, guesses=True)
+            made = Specialization(subject, current)
         except NeedsRank:
             pending[:0] = current.with_ranks()
             continue

@@ -66,9 +66,8 @@ class Tensor:
     element: Callable[[Index], Term]
     # How ATen would order its dimensions in memory. None if it is contiguous.
     layout: Expr | None = None
-    origins: frozenset[object] = (
-        frozenset()
-    )  # The keys of the operands that it is made of.
+    # The keys of the operands that it is made of.
+    origins: frozenset[object] = frozenset()
     is_rounded: bool = False  # Its elements are values that its dtype has.
     is_present: Condition = True
     # The dtypes that promote to its own, each with whether its tensor has dimensions.

@@ -6,20 +6,8 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from derivgen.kernel.facts import (
-    NeedsRank,
-    Unfusable,
-    facts,
-)
-from derivgen.kernel.ir import (
-    LEADING,
-    Expr,
-    Kind,
-    Size,
-    Term,
-    kind_of,
-    op,
-)
+from derivgen.kernel.facts import NeedsRank, Unfusable, facts
+from derivgen.kernel.ir import LEADING, Expr, Kind, Size, Term, kind_of, op
 from derivgen.kernel.shapes import (
     Dim,
     Shape,
@@ -50,10 +38,8 @@ from derivgen.kernel.tensors import (
     order_of,
 )
 
-_NEW, _EXPANDED = (
-    0,
-    -1,
-)  # In the host's `reordered`, for a dimension that is not the source's.
+# In the host's `reordered`, for a dimension that is not the source's.
+_NEW, _EXPANDED = 0, -1
 
 
 def needs_shapes() -> None:

@@ -1,6 +1,15 @@
 import pytest
+import torch
 
 from tests.emit.loops.fused_spec import load_fused
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture

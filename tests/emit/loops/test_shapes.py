@@ -14,7 +14,7 @@ from tests.emit.loops.shaped_spec import SEEDS, TIED, WRITTEN, arguments_for, wr
 from tests.support.libraries import ROOT, load
 from tests.support.plain import Plain
 
-pytestmark = pytest.mark.cpp
+pytestmark = [pytest.mark.cpp, pytest.mark.usefixtures("two_threads")]
 FIELDS = ROOT / "benchmarks/shaped.yaml"
 FIELD_OPS = {
     op["name"].partition("(")[0]: op for op in yaml.safe_load(FIELDS.read_text())["ops"]
@@ -51,14 +51,6 @@ RELATED = {
 }
 # Each argument that is an index, with the size that it stays below.
 INDICES = {"source": "N", "target": "N", "first": "N", "second": "N", "index": "V"}
-
-
-@pytest.fixture(autouse=True)
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
 
 
 def _listed(result):

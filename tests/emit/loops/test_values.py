@@ -31,15 +31,7 @@ from tests.emit.loops.fused_spec import (
 )
 from tests.support.libraries import ROOT
 
-pytestmark = pytest.mark.cpp
-
-
-@pytest.fixture(autouse=True)
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
+pytestmark = [pytest.mark.cpp, pytest.mark.usefixtures("two_threads")]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

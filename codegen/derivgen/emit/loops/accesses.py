@@ -17,6 +17,7 @@ from derivgen.kernel.ir import (
     in_order,
     op,
     operands_of,
+    rewritten,
     terms_of,
 )
 from derivgen.kernel.loops import Kernel
@@ -78,19 +79,17 @@ def access_of(item: Load | Store, vector: Axis | None, kernel: Kernel) -> Access
 def turns_ahead(offset: Size, axis: Axis, stop: Expr) -> Term:
     """Where an access by index will be a few turns of `axis` from now. It is only prefetched."""
     later = axis + _TURNS_AHEAD
-    new: dict[Term, Term] = {axis: later}
-    for item in in_order([offset], lambda at: axis not in at.axes):
-        operands = [new.get(at, at) for at in item.operands]
+
+    def moved(item: Expr, operands: list[Term]) -> Term:
         if operands_of(item, "checked"):
-            new[item] = operands[0]
-        elif operands_of(item, "where"):  # Indices are seldom negative.
-            new[item] = operands[1]
-        elif isinstance(item, Load) and axis in item.axes:
-            is_inside = op("is_nonnegative", stop - 1 - later)
-            new[item] = item.over([operands[0], op("and", operands[1], is_inside)])
-        elif item.parts and axis in item.axes:
-            new[item] = item.over(operands)
-    return new[offset]
+            return operands[0]
+        if operands_of(item, "where"):  # Indices are seldom negative.
+            return operands[1]
+        if isinstance(item, Load):
+            operands[1] = op("and", operands[1], op("is_nonnegative", stop - 1 - later))
+        return later if item is axis else item.over(operands)
+
+    return rewritten(offset, moved, lambda item: axis not in item.axes)
 
 
 def is_by_listed_index(offset: Size, axis: Axis) -> bool:

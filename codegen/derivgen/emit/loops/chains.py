@@ -6,10 +6,9 @@ A processor looks only so far ahead, and then cannot overlap one vector's work w
 from collections.abc import Collection
 from typing import NamedTuple
 
-from derivgen.kernel.ir import COSTLY, Expr, Op, Store, Term, in_order
+from derivgen.kernel.ir import TRANSCENDENTAL, Expr, Op, Store, Term, in_order
 from derivgen.kernel.loops import Block, Let, Loop, Stage, Statement, Update
 
-_LONG = COSTLY - {"div", "sqrt"}
 _MAX_HELD = 6
 
 
@@ -44,7 +43,7 @@ def links_of(loop: Loop) -> list[Link]:
 
 
 def _is_long(item: Expr) -> bool:
-    return isinstance(item, Op) and item.name in _LONG
+    return isinstance(item, Op) and item.name in TRANSCENDENTAL
 
 
 def _roots(statement: Statement) -> list[Term]:

@@ -121,9 +121,8 @@ class KernelPrinter:
         ]
         self.reals = [item for item in parameters if item.kind is Kind.REAL]
         self.integers = [item for item in parameters if item.kind is not Kind.REAL]
-        self.accesses: list[tuple[Access, bool]] = (
-            []
-        )  # Each with whether it is a store.
+        # Each with whether it is a store.
+        self.accesses: list[tuple[Access, bool]] = []
         self.roundings: dict[Term, None] = {}
         self._names: ChainMap[object, Any] = ChainMap()
         self._given: dict[Expr, str] = {}

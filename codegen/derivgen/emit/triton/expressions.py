@@ -95,9 +95,6 @@ class ExpressionPrinter:
             self._names[key] = self.identifiers.new(stem)
         return self._names[key]
 
-    def is_named(self, key: object) -> bool:
-        return key in self._names
-
     def of_buffer(self, buffer: Buffer, suffix: str = "") -> str:
         name = self.name(buffer, buffer.handle)
         return self.name((buffer, suffix), f"{name}_{suffix}") if suffix else name

@@ -9,6 +9,7 @@ from derivgen.emit.python.package import render_package
 from derivgen.emit.templates import Templates
 from derivgen.emit.triton import expressions, hosts
 from derivgen.emit.triton.kernels import KernelPrinter
+from derivgen.kernel.facts import GPU
 from derivgen.kernel.fusion import fuse_library, regions_of
 from derivgen.kernel.loops import Kernel
 from derivgen.kernel.regions import Region
@@ -17,7 +18,7 @@ from derivgen.plan.model import LibraryPlan
 
 def render_with_kernels(library: LibraryPlan, templates: Templates) -> dict[str, str]:
     """The whole package, whose nodes try a kernel before they call ATen."""
-    library = fuse_library(library, has_scans=False)
+    library = fuse_library(library, GPU)
     regions = [region for item in library.operators for region in regions_of(item)]
     files = render_package(library, templates)
     return files | _files(library.namespace, regions, templates) if regions else files

@@ -14,10 +14,9 @@ from derivgen.kernel.ir import (
     Kind,
     Reduce,
     Store,
-    in_order,
     terms_of,
 )
-from derivgen.kernel.loops import Begin, Kernel, Let, Stage, Update
+from derivgen.kernel.loops import Begin, Kernel, Let, Update
 
 _STARTS = {"sum": "0", "max": 'float("-inf")'}
 _DIMS = {Role.ROWS: 0, Role.COLUMNS: 1}
@@ -151,8 +150,6 @@ class KernelPrinter:
                     yield self._defined(reduction, printer.known[reduction])
                 case Let(value):
                     yield self._defined(value, printer.computed(value))
-                case Stage(value, is_read=True):
-                    yield from self._again(value)
                 case Begin(reduction):
                     yield self._begin(reduction, body[place:])
                 case Update(reduction):
@@ -170,14 +167,6 @@ class KernelPrinter:
         name = self._printer.name(value, value)
         self._printer.known[value] = Text(name)
         return f"{name} = {text.text}"
-
-    def _again(self, value: Expr) -> Iterator[str]:
-        """Nothing is staged. In a row of one block, the compiler merges the two passes."""
-        printer = self._printer
-        for item in in_order([value], lambda at: at.is_uniform or at in printer.known):
-            is_named = printer.is_named(item) and not isinstance(item, Axis)
-            if is_named and item not in printer.known:
-                yield self._defined(item, printer.computed(item))
 
     def _so_far(self, reduction: Reduce) -> str:
         stem = f"{noun(reduction, self.kernel.labels)}_so_far"
