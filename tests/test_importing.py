@@ -10,7 +10,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import derivgen
-from derivgen.compile.runtime_cache import cache_folder
+from derivgen.compile.cache import cache_folder
 from tests.support.libraries import run_in_child
 
 _numbers = itertools.count()

@@ -1,7 +1,7 @@
 """The Python API. Unlike the commands, it reads no settings and prints nothing."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -57,16 +57,41 @@ def generate(
     `OSError` if a file cannot be read or written. After the first two, nothing has been
     written.
     """
+    targets, ops = listed(targets), listed(ops)
+    if not targets or not set(targets) <= set(_TARGETS):
+        raise UsageError(f"`targets` takes 'python', 'cpp' or both, not {targets}")
+    return write_nodes(
+        _as_spec(spec),
+        Path(output_dir),
+        targets,
+        namespace=namespace,
+        ops=ops,
+        helpers=listed(helpers),
+        keep_going=keep_going,
+        triton=triton,
+    )
+
+
+def write_nodes(
+    spec: Spec,
+    output: Path,
+    targets: Sequence[str],
+    *,
+    namespace: str | None = None,
+    ops: Sequence[str] = (),
+    helpers: Sequence[AnyPath] = (),
+    keep_going: bool = False,
+    triton: bool = False,
+    has_cpu_kernels: bool = False,
+) -> list[Diagnostic]:
+    """`generate`, for callers inside derivgen."""
     from derivgen.output.files import OutputError
     from derivgen.output.folders import write_output
     from derivgen.output.ownership import check_replacement
 
-    targets, ops = listed(targets), listed(ops)
-    if not targets or not set(targets) <= set(_TARGETS):
-        raise UsageError(f"`targets` takes 'python', 'cpp' or both, not {targets}")
     resolved, namespace, diagnostics = prepare(
-        _as_spec(spec),
-        read_context(listed(helpers)),
+        spec,
+        read_context(helpers),
         namespace=namespace,
         op_patterns=ops,
         keep_going=keep_going,
@@ -80,12 +105,13 @@ def generate(
         op_patterns=ops,
         keep_going=keep_going,
         uses_triton=triton,
+        has_cpu_kernels=has_cpu_kernels,
     )
     diagnostics = in_file_order([*diagnostics, *rendered.diagnostics])
     if has_errors(diagnostics):
         raise SpecError(diagnostics)
     try:
-        output, names = Path(output_dir), rendered.op_names
+        names = rendered.op_names
         diagnostics += check_replacement(resolved.spec, output, namespace, names)
         write_output(output, namespace, rendered.folders, names)
     except OutputError as error:

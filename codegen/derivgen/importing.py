@@ -1,6 +1,5 @@
 """`import_ops`: from a spec to its ops in one call, for notebooks and scripts."""
 
-import hashlib
 import importlib.util
 import os
 import sys
@@ -9,9 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
-from derivgen.api import generate, listed, load
-from derivgen.compile.runtime_cache import cache_folder
-from derivgen.compile.shared_library import CompileError, compile_library
+from derivgen.api import listed, load, write_nodes
+from derivgen.compile.cache import digest_of, private_folder
+from derivgen.compile.kernels import compile_on_demand
+from derivgen.compile.shared_library import compile_library
+from derivgen.compile.toolchain import CompileError
 from derivgen.errors import UsageError
 from derivgen.frontend.files import AnyPath
 from derivgen.output.files import locked
@@ -30,9 +31,11 @@ def import_ops(
     target: str = "python",
     sources: Iterable[AnyPath] = (),
     include_dirs: Iterable[AnyPath] = (),
+    triton: bool = False,
 ) -> ModuleType:
     """The ops of `spec` as it is now, generated into derivgen's cache.
 
+    For Python that is a package, whose kernels are compiled as calls need them.
     For C++ that is `torch.ops.NS`, built with the kernels in `sources`. Raises
     `SpecError` if the spec has errors, and `ImportError` if the C++ does not build or
     this process has loaded an earlier build of it.
@@ -45,26 +48,22 @@ def import_ops(
     files = [Path(item).resolve() for item in listed(sources)]
     folders = [*(Path(item).resolve() for item in listed(include_dirs)), path.parent]
     owner = repr((path, files, folders, sys.prefix, torch.__version__, __version__))
-    output = cache_folder() / "imported" / _digest(owner.encode())
+    output = private_folder("imported") / digest_of(owner)
     output.mkdir(parents=True, exist_ok=True)
     namespace = loaded.namespace or ""
-    texts = [owner, *(source.text for source in loaded.sources)]
+    texts = [owner, str(triton), *(source.text for source in loaded.sources)]
     with _lock, locked(output):
         key = namespace, target
         is_fresh = _texts.get(key) == texts
         if not (is_fresh and folder_of(output, target, namespace).is_dir()):
             _texts.pop(key, None)
-            generate(loaded, output, targets=target)
+            write_nodes(loaded, output, [target], triton=triton, has_cpu_kernels=True)
         if target == "cpp":
             module = _load_library(namespace, output, files, folders)
         else:
             module = _import_package(namespace, output, is_fresh)
         _texts[key] = texts
     return module
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def _import_package(namespace: str, output: Path, is_fresh: bool) -> ModuleType:
@@ -81,6 +80,7 @@ def _import_package(namespace: str, output: Path, is_fresh: bool) -> ModuleType:
         vars(module).pop(function, None)
     vars(module).update(vars(new))
     found.loader.exec_module(module)
+    compile_on_demand(module)
     return module
 
 
@@ -102,7 +102,7 @@ def _load_library(
         )
     except CompileError as error:
         raise ImportError(f"`{namespace}` does not build:\n{error.log}") from None
-    digest = _digest(library.read_bytes())
+    digest = digest_of(library.read_bytes())
     if namespace not in _digests:
         torch.ops.load_library(os.fspath(library))  # type: ignore[no-untyped-call]
     if _digests.setdefault(namespace, digest) != digest:

@@ -135,8 +135,9 @@ def render(
     templates: Path | None = None,
     fuses: bool = True,
     uses_triton: bool = False,
+    has_cpu_kernels: bool = False,
 ) -> Rendered:
-    """`resolved` must be free of errors."""
+    """`resolved` must be free of errors. The last two options are for Python."""
     from derivgen.emit.templates import Templates, linked_to_runtime
     from derivgen.plan.planner import LibraryPlanner
 
@@ -156,10 +157,12 @@ def render(
         schemas = (operator.public_schema for operator in library.operators)
         rendered.op_names[target] = [schema.full_name for schema in schemas if schema]
         # Imported here, so that one target does not pay for the other.
-        if target == "python" and uses_triton:
-            from derivgen.emit.triton.files import render_with_kernels
+        if target == "python" and (uses_triton or has_cpu_kernels):
+            from derivgen.emit.python.regions import render_with_kernels
 
-            files = render_with_kernels(library, loader)
+            files = render_with_kernels(
+                library, loader, for_cpu=has_cpu_kernels, for_triton=uses_triton
+            )
         elif target == "python":
             from derivgen.emit.python.package import render_package
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from derivgen.compile.shared_library import CompileError, compile_library
-from derivgen.compile.toolchain import ToolchainError
+from derivgen.compile.shared_library import compile_library
+from derivgen.compile.toolchain import CompileError, ToolchainError
 
 pytestmark = pytest.mark.cpp
 EXPORT = 'extern "C" __attribute__((visibility("default")))'

@@ -2,7 +2,8 @@
 
 import pytest
 
-from derivgen.compile.shared_library import CompileError, compile_library
+from derivgen.compile.shared_library import compile_library
+from derivgen.compile.toolchain import CompileError
 from derivgen.compile.tracing import trace_errors
 from tests.support.reading import read
 

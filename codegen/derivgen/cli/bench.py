@@ -86,7 +86,9 @@ def run(arguments: argparse.Namespace) -> int:
     loaded = common.load(arguments)
     if loaded.has_errors:
         return common.report(loaded.diagnostics, arguments.format)
-    options = replace(library_options(arguments), is_timed=True)
+    options = replace(
+        library_options(arguments), is_timed=True, has_cpu_kernels=not arguments.no_fuse
+    )
     with blaming_templates(arguments.templates):
         compiled = CompiledSpec(loaded.resolved, loaded.namespace, options)
     diagnostics = [*loaded.diagnostics, *compiled.diagnostics, *compiled.input_errors]

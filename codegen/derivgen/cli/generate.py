@@ -84,7 +84,7 @@ def add_template_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-fuse",
         action="store_true",
-        help="in C++, run element-wise formulas one op at a time, not in one loop",
+        help="make no CPU kernels, and run formulas one op at a time",
     )
 
 
@@ -97,7 +97,7 @@ def add_triton_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def load_and_render(
-    arguments: argparse.Namespace, targets: Sequence[str]
+    arguments: argparse.Namespace, targets: Sequence[str], has_cpu_kernels: bool = False
 ) -> tuple[common.Loaded, Rendered | None]:
     """The spec with every finding, and its text unless one of those is an error."""
     loaded = common.load(arguments)
@@ -113,6 +113,7 @@ def load_and_render(
             templates=arguments.templates,
             fuses=not arguments.no_fuse,
             uses_triton="python" in targets and arguments.triton,
+            has_cpu_kernels=has_cpu_kernels and not arguments.no_fuse,
         )
     loaded = loaded._replace(diagnostics=[*loaded.diagnostics, *rendered.diagnostics])
     return loaded, None if has_errors(rendered.diagnostics) else rendered

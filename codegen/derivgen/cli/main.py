@@ -20,7 +20,7 @@ from derivgen.version import __version__
 # Each is a module here, with `add_arguments(parser)` and `run(arguments) -> int`.
 COMMANDS = {
     "generate": "Write the autograd nodes of a spec.",
-    "build": "Generate the C++ nodes and compile them against the installed torch.",
+    "build": "Generate and compile the C++ nodes, or the Python nodes' kernels.",
     "lint": "Check formula files.",
     "verify": "Check the formulas numerically.",
     "bench": "Time each op beside its forward under autograd.",

@@ -59,6 +59,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--quick", action="store_true", help="only the basic checks, on small inputs"
     )
     add_triton_argument(parser)
+    parser.add_argument(
+        "--kernels",
+        action="store_true",
+        help="in Python, compile the CPU kernels, as `build --target python` does",
+    )
     add_library_arguments(parser, default_target="python")
 
 
@@ -179,6 +184,7 @@ def run(arguments: argparse.Namespace) -> int:
         is_quick=arguments.quick,
         ignored=select_rules(ignore=arguments.ignore).ignored,
         uses_triton=uses_triton,
+        has_cpu_kernels=arguments.kernels and not arguments.no_fuse,
     )
     with blaming_templates(arguments.templates):
         compiled = CompiledSpec(loaded.resolved, loaded.namespace, options)

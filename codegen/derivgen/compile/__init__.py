@@ -1,1 +1,1 @@
-"""Compiles generated C++ against the installed torch."""
+"""Compiles generated C++, and keeps what is compiled at run time."""

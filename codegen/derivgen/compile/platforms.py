@@ -41,6 +41,12 @@ class Platform:
     def system_includes(self, folders: Iterable[Path]) -> list[str]:
         return [word for folder in folders for word in ("-isystem", str(folder))]
 
+    def compiling(self, source: str, output: str) -> list[str]:
+        return ["-c", source, "-o", output]
+
+    def linking(self, objects: Iterable[str], output: str) -> list[str]:
+        return [*objects, "-o", output]
+
     def link_flags(self, has_openmp: bool) -> list[str]:
         # An undefined symbol would otherwise surface only when the library is loaded.
         return ["-shared", "-Wl,--no-undefined", *["-fopenmp"] * has_openmp]
@@ -92,6 +98,12 @@ class Windows(Platform):
 
     def system_includes(self, folders: Iterable[Path]) -> list[str]:
         return ["/external:W0", *(f"/external:I{folder}" for folder in folders)]
+
+    def compiling(self, source: str, output: str) -> list[str]:
+        return ["/c", source, f"/Fo{output}"]
+
+    def linking(self, objects: Iterable[str], output: str) -> list[str]:
+        return [*objects, f"/Fe{output}"]
 
     def link_flags(self, has_openmp: bool) -> list[str]:
         return ["/nologo", "/LD", "/link"]

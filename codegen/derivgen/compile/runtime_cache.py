@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from derivgen.compile.cache import cache_folder
 from derivgen.compile.toolchain import Toolchain
 from derivgen.output.files import write_if_changed
 
@@ -13,13 +14,6 @@ from derivgen.output.files import write_if_changed
 SHARED_NAMESPACE_FLAG = "-DDERIVGEN_NAMESPACE=derivgen_runtime"
 _SOURCES = ("runtime.cpp",)
 _MAX_NUM_OBJECTS = 32
-
-
-def cache_folder() -> Path:
-    if folder := os.environ.get("DERIVGEN_CACHE_DIR"):
-        return Path(folder).absolute()
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "derivgen").absolute()
 
 
 def runtime_objects(

@@ -8,21 +8,18 @@ from pathlib import Path
 
 from derivgen.compile import runtime_cache
 from derivgen.compile.ninja_file import ninja_text, object_name
-from derivgen.compile.toolchain import Toolchain, default_num_jobs, find_toolchain
+from derivgen.compile.toolchain import (
+    CompileError,
+    Toolchain,
+    default_num_jobs,
+    find_toolchain,
+)
 from derivgen.output.files import locked, write_if_changed
 
 _STATUS = re.compile(r"\[\d+/\d+\] ")
 _CHATTER = ("FAILED: ", "ninja: no work", "ninja: build stopped: subcommand failed")
 # The compiler's messages are read later, so they must not be translated.
 _IN_ENGLISH = {"LANGUAGE": "C", "VSLANG": "1033"}
-
-
-class CompileError(Exception):
-    """The compiler or the linker failed. `log` is what it said."""
-
-    def __init__(self, log: str) -> None:
-        super().__init__(log)
-        self.log = log
 
 
 def compile_library(

@@ -28,6 +28,14 @@ class ToolchainError(UsageError):
     """A build cannot start. The message names what is missing."""
 
 
+class CompileError(Exception):
+    """The compiler or the linker failed. `log` is what it said."""
+
+    def __init__(self, log: str) -> None:
+        super().__init__(log)
+        self.log = log
+
+
 class Cuda(NamedTuple):
     nvcc: str
     folder: Path  # The toolkit's.
@@ -46,7 +54,7 @@ class Toolchain(NamedTuple):
             *self.platform.language_flags(is_debug),
             *self.platform.object_flags,
             *self.platform.system_includes(self._include_folders()),
-            *_words_of("CXXFLAGS", self.platform),
+            *words_of("CXXFLAGS", self.platform),
         ]
 
     def cuda_flags(self, is_debug: bool) -> list[str]:
@@ -58,7 +66,7 @@ class Toolchain(NamedTuple):
             flags += ["-Xcompiler", flag]
         for folder in self._include_folders():
             flags += ["-isystem", str(folder)]
-        own = _words_of("CUDAFLAGS", self.platform)
+        own = words_of("CUDAFLAGS", self.platform)
         names_gpus = any(re.match("-+(arch|gpu-arch|gen)", flag) for flag in own)
         return flags + ([] if names_gpus else _architecture_flags()) + own
 
@@ -74,7 +82,7 @@ class Toolchain(NamedTuple):
             ]
             folder = next(filter(Path.is_dir, folders), folders[0])
             flags += platform.libraries(folder, ["cudart"])
-        return [*flags, *platform.system_libraries, *_words_of("LDFLAGS", platform)]
+        return [*flags, *platform.system_libraries, *words_of("LDFLAGS", platform)]
 
     def _include_folders(self) -> list[Path]:
         include = self._headers()
@@ -104,12 +112,7 @@ def find_toolchain(sources: Sequence[Path] = ()) -> Toolchain:
             "building needs torch, which is not installed: run `pip install torch`"
         )
     platform = this_platform()
-    name, *words = _words_of("CXX", platform) or [platform.default_compiler]
-    compiler = shutil.which(name)
-    if not compiler:
-        raise ToolchainError(
-            f"the C++ compiler `{name}` was not found: install it, or name one in CXX"
-        )
+    compiler = find_compiler(platform)
     # pip puts ninja beside the interpreter, which may not be on the PATH.
     scripts = sysconfig.get_path("scripts")
     ninja = shutil.which("ninja", path=scripts) or shutil.which("ninja")
@@ -118,12 +121,22 @@ def find_toolchain(sources: Sequence[Path] = ()) -> Toolchain:
     has_cuda = any(source.suffix == CUDA_SUFFIX for source in sources)
     return Toolchain(
         platform,
-        [os.path.abspath(compiler), *words],
+        compiler,
         os.path.abspath(ninja),
         Path(package.origin).absolute().parent,
         _find_cuda() if has_cuda else None,
         bool(sources),
     )
+
+
+def find_compiler(platform: Platform) -> list[str]:
+    name, *words = words_of("CXX", platform) or [platform.default_compiler]
+    compiler = shutil.which(name)
+    if not compiler:
+        raise ToolchainError(
+            f"the C++ compiler `{name}` was not found: install it, or name one in CXX"
+        )
+    return [os.path.abspath(compiler), *words]
 
 
 def _find_cuda() -> Cuda:
@@ -171,7 +184,7 @@ def default_num_jobs() -> int:
     return os.cpu_count() or 1
 
 
-def _words_of(variable: str, platform: Platform) -> list[str]:
+def words_of(variable: str, platform: Platform) -> list[str]:
     try:
         return platform.split(os.environ.get(variable, ""))
     except ValueError as error:

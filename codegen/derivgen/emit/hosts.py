@@ -25,7 +25,7 @@ from derivgen.kernel.regions import Region
 
 # These cost nothing, or have no type of their own.
 _UNNAMED = """list not dtype size stride rank flag integer number scalar is_present is_zero
-    is_nonnegative is_floating has_size"""
+    is_nonnegative is_floating has_size access address"""
 
 
 class HostPrinter:

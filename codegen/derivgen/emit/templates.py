@@ -41,9 +41,12 @@ class Templates:
         self._find(name)
         return self.environment.get_template(name).render(context)
 
-    def runtime(self, target: str, pattern: str) -> dict[str, str]:
-        """The files of `target` that are the same for every spec, by their output paths."""
-        subfolder = RUNTIME_FOLDERS[target.partition("/")[0]]
+    def runtime(self, target: str, pattern: str, into: str = "") -> dict[str, str]:
+        """The files of `target` that are the same for every spec, by their output paths.
+
+        `into` names another target, whose output they are to be part of.
+        """
+        subfolder = RUNTIME_FOLDERS[into or target.partition("/")[0]]
         own = next(
             folder for folder in self.folders[::-1] if (folder / target).is_dir()
         )

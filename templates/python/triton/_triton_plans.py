@@ -1,13 +1,13 @@
-"""What a guard that holds leaves behind: the tensors to allocate, and each launch with its tile."""
+"""Plans the launches of Triton kernels: the tile of each, and the parts of its totals."""
 
 import ctypes
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 
-from ._triton_host import REALS, Argument, has_shape, stride, strides_for
+from ._host import REALS, Argument, stride
+from ._plans import STARTS, Memory, require
 
 TILE = 1024  # In elements.
 ROW_BLOCK = 8192  # The longest block of a row that is reduced.
@@ -21,16 +21,6 @@ MAX_PARTS = 2**24  # In elements, unless there is only one part.
 MAX_NARROW_OFFSET = 2**30
 
 SINGLE, ROWS, COLUMNS = range(3)
-_STARTS = (None, 0.0, -math.inf)
-
-
-class Unsuited(Exception):
-    """ATen must do the work."""
-
-
-def require(condition):
-    if not condition:
-        raise Unsuited
 
 
 class Loop(NamedTuple):
@@ -61,68 +51,10 @@ class Launch(NamedTuple):
     operands: list
 
 
-@dataclass(eq=False)
-class Memory(Argument):
-    """A tensor that each call makes: a copy of `source`, or else one that holds `start`."""
-
-    start: float | None = None
-    source: Argument | None = None
-    parts: "Memory | None" = None  # Of a total, in float32. `add_up` combines them.
-    is_max: bool = False
-    is_finished: bool = False
-
-
-class Call:
-    def __init__(self, arguments, num_outputs, is_autocast, is_deterministic):
-        self.arguments = arguments
-        self.outputs = [None] * num_outputs
-        self.is_autocast = is_autocast
-        self.is_deterministic = is_deterministic
-        self.launches = []
-
-
-def is_autocast(call):
-    return call.is_autocast
-
-
 def can_compute(call, dtypes):
     """On a GPU, autocast widens a half type for many functions, such as `exp` and `sum`."""
     is_widened = call.is_autocast and any(item in REALS[:2] for item in dtypes)
     return torch.float64 not in dtypes and not is_widened
-
-
-def contiguous(call, tensor):
-    dense = Memory(
-        tensor.sizes, strides_for(tensor.sizes, ()), tensor.dtype, source=tensor
-    )
-    dims = range(-len(tensor.sizes), 0)
-    is_dense = all(stride(tensor, dim) == stride(dense, dim) for dim in dims)
-    return tensor if is_dense or tensor.strides is None else dense
-
-
-def allocate(call, output, is_wanted, sizes, dtype, order, contents):
-    if not is_wanted:
-        return Argument(is_present=False)
-    require(dtype is not None and min(sizes, default=0) >= 0)
-    start = _STARTS[contents]
-    tensor = Memory(
-        sizes, strides_for(sizes, order), dtype, start=start, is_max=bool(start)
-    )
-    if output >= 0:  # Else it is a temporary.
-        call.outputs[output] = tensor
-    return tensor
-
-
-def share(call, output, is_wanted, sizes, dtype, tensor):
-    """Makes `tensor` itself the output, if it has that shape and dtype."""
-    fits = (
-        tensor.strides is not None
-        and tensor.dtype == dtype
-        and has_shape(tensor, sizes)
-    )
-    if is_wanted and fits:
-        call.outputs[output] = tensor
-    return is_wanted and fits
 
 
 def runs_of(leading, count, *tensors):
@@ -168,7 +100,7 @@ def _more_parts(tensor, count, needs_start):
     first = parts.sizes[0]
     parts.sizes, tensor.start = (first + count * math.prod(tensor.sizes),), None
     if needs_start:
-        parts.start = _STARTS[1 + tensor.is_max]
+        parts.start = STARTS[1 + tensor.is_max]
     return first
 
 

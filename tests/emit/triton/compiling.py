@@ -42,7 +42,8 @@ def compiling_ops(name, target):
     ops, compiled = Ops(open_library("python", *package_of(name))), []
     runtime = ops.part("_triton_launch")
     keys = torch._C._dispatch_keys(torch.empty(0, device="meta"))
-    runtime.PLAIN_KEYS["meta"] = keys.raw_repr()
+    ops.part("_launching").PLAIN_KEYS["meta"] = keys.raw_repr()
+    runtime.TritonKernels.device_types = ("meta",)
     launch = runtime.launch
 
     class Unlaunched(NamedTuple):

@@ -74,7 +74,7 @@ class Ops:
     @contextlib.contextmanager
     def only_kernels(self):
         """Asserts that kernels run, and that no region is left to ATen."""
-        kind = self.part("_triton_launch").Region
+        kind = self.part("_launching").Region
         call = kind.__call__
 
         def checked(region, *arguments):
@@ -98,11 +98,11 @@ class Ops:
 
     def _forget_plans(self):
         for region in self.regions.values():
-            region._plans.cache_clear()
+            region.forget_plans()
 
     @property
     def regions(self):
-        names = vars(sys.modules[f"{self.module.__name__}._triton"])
+        names = vars(sys.modules[f"{self.module.__name__}._regions"])
         return {
             key: item for key, item in names.items() if type(item) is names["Region"]
         }

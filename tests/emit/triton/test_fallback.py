@@ -255,7 +255,7 @@ def test_without_the_interpreter_a_cpu_tensor_goes_through_aten(tmp_path):
         ops = open_library("python", *sys.argv[1:]).module
         assert ops.f(torch.ones(1)) == 3 and "triton" not in sys.modules
         runtime = sys.modules[f"{ops.__name__}._runtime._triton_launch"]
-        runtime.PLAIN_KEYS["cpu"] = runtime._plain_keys("CPU")
+        runtime.TritonKernels.device_types = ("cpu",)
         assert ops.f(torch.ones(1)) == 3 and ops.f(torch.ones(2))[1] == 3
     """
     with patch.dict(os.environ, TRITON_INTERPRET="0"):

@@ -58,7 +58,7 @@ def test_a_spec_with_nothing_to_fuse_gets_no_kernels():
 def test_generated_code_is_formatted_and_has_no_unused_name():
     folder = Path(with_kernels("demo").module.__file__).parent
     paths = [
-        folder / name for name in ("_triton.py", "_triton_kernels.py", "_nodes.py")
+        folder / name for name in ("_regions.py", "_triton_kernels.py", "_nodes.py")
     ]
     for path in paths:
         assert format_source(path.read_text()) == path.read_text()

@@ -1,12 +1,18 @@
-"""The files that hold the kernels of one file of nodes."""
+"""The files that hold the kernels of one file of C++ nodes, or of a Python package."""
 
+import json
 from collections.abc import Iterable, Sequence
 
 from derivgen.emit.cpp.layout import wrapped
-from derivgen.emit.loops.hosts import host_lines
+from derivgen.emit.loops.hosts import host_lines, host_steps, variant_tables
 from derivgen.emit.loops.kernels import KernelPrinter
+from derivgen.emit.python.hosts import BackEnd, digest_of
 from derivgen.emit.templates import Templates
+from derivgen.kernel.loops import Kernel
 from derivgen.kernel.regions import Region
+
+# Of the C++ nodes' run time, a Python package has only what needs no torch.
+_FOR_NODES = ("derivgen_fusion.h", "derivgen_fusion_impl.h", "derivgen_host_impl.h")
 
 
 def loop_files(
@@ -14,10 +20,7 @@ def loop_files(
 ) -> dict[str, str]:
     functions, hosts = list[str](), list[str]()
     for region in regions:
-        printers = {
-            kernel: KernelPrinter(name, kernel)
-            for kernel, name in region.kernels.items()
-        }
+        printers = _printers(region)
         functions += (_laid_out(printer.lines) for printer in printers.values())
         hosts.append(_laid_out(host_lines(region, printers)))
     return {
@@ -26,6 +29,43 @@ def loop_files(
             "cpp/loops/loops.cpp.jinja", stem=stem, hosts=hosts
         ),
     }
+
+
+def cpu_back_end(
+    namespace: str, regions: Sequence[Region], templates: Templates
+) -> BackEnd:
+    functions, tables, steps = list[str](), dict[str, str](), {}
+    for region in regions:
+        printers = _printers(region)
+        functions += (
+            f"#ifdef WITH_{at.name}\n{_laid_out(at.lines)}\n#endif"
+            for at in printers.values()
+        )
+        tables |= variant_tables(region)
+        steps[region] = [host_steps(at, printers) for at in region.variants]
+    files = {
+        "_kernels.h": templates.render("cpp/loops/loops.h.jinja", functions=functions),
+        "_kernels.cpp": templates.render(
+            "python/cpu/_kernels.cpp.jinja", tables=tables
+        ),
+        "_runtime/derivgen_namespace.h": templates.render(
+            "cpp/derivgen_namespace.h.jinja", runtime_namespace="derivgen_kernels"
+        ),
+        **templates.runtime("cpp", "derivgen_config.h", "python"),
+        **templates.runtime("cpp/loops", "*.h", "python"),
+        **templates.runtime("python/cpu", "derivgen_*"),
+        **templates.runtime("python/cpu", "*.py"),
+    }
+    files = {at: text for at, text in files.items() if not at.endswith(_FOR_NODES)}
+    index = {"digest": digest_of(files.values()), "kernels": list(tables)}
+    files["_kernels.json"] = json.dumps(index, indent=2) + "\n"
+    definition = f'CpuKernels("{index["digest"]}")'
+    helpers = {"_cpu": ["CpuKernels", "launch_on_cpu"]}
+    return BackEnd("cpu", definition, helpers, steps, files)
+
+
+def _printers(region: Region) -> dict[Kernel, KernelPrinter]:
+    return {at: KernelPrinter(name, at) for at, name in region.kernels.items()}
 
 
 def _laid_out(lines: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Prints a region's guards and launches as C++."""
+"""The launches of CPU kernels, and a region's guards and launches as C++."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -35,18 +35,26 @@ _TYPES = {
 }
 
 
-def _word(text: str) -> Symbol:
-    return Symbol(text, Kind.OTHER)
+def _access(way: str) -> Expr:
+    return Op("access", Kind.OTHER, way)
 
 
 class _Printer(HostPrinter):
     def constant(self, value: bool | int | float | str | None) -> Text:
+        if value is None:
+            return Text("nullptr")
         if isinstance(value, str):
             return Text(DTYPES.get(value, value))
         text = real_text(value) if isinstance(value, float) else str(value).lower()
         return Text(text, UNARY) if text[0] == "-" else Text(text)
 
     def operation(self, name: str, operands: Sequence[Term]) -> Text:
+        if name == "access":
+            return Text(f"Access::{operands[0]}")
+        if name == "variants":
+            return Text(f"{operands[0]}_variants")
+        if name == "launch_on_cpu":
+            return super().operation("launch", operands)
         if name not in (
             *_STANDARD,
             "list",
@@ -98,9 +106,9 @@ def _use(buffer: Buffer, printer: KernelPrinter) -> Term:
         operands_of(at, "checked") for at in in_order(store.offset for store in stores)
     ):
         way = "sum_by_index"
-    access: Term = _word(f"Access::{way}")
+    access: Term = _access(way)
     if way == "sum":
-        access = op("where", buffer.is_summed, access, _word("Access::write"))
+        access = op("where", buffer.is_summed, access, _access("write"))
     fields: list[Term] = [buffer.handle, access]
     if buffer.shape[:1] == (LEADING,):
         steps = {at.step for at, _ in printer.vector_accesses if at.buffer is buffer}
@@ -128,27 +136,22 @@ def _is_plain(printer: KernelPrinter) -> Term:
 def _launch(printer: KernelPrinter) -> list[Define | Require]:
     kernel, is_plain = printer.kernel, Symbol(f"is_plain#{printer.name}", Kind.BOOL)
     count = math.prod(loop.extent for loop in kernel.parallel)
-    leading = (
-        Op("address", Kind.OTHER, LEADING_SHAPE)
-        if count is LEADING
-        else _word("nullptr")
-    )
+    leading = Op("address", Kind.OTHER, LEADING_SHAPE) if count is LEADING else None
     num_rows = kernel.num_staged + len(kernel.scans)
     scratch = num_rows * (kernel.scratch_length + MAX_LANES)
     work = op("list", leading, count, kernel.work, PRECISION, is_plain, scratch)
     uses = op("list", *(_use(buffer, printer) for buffer in printer.buffers))
     numbers = (op("list", *items) for items in (printer.integers, printer.reals))
-    launch = Op(
-        "launch", Kind.BOOL, _word(f"{printer.name}_variants"), work, uses, *numbers
-    )
+    variants = Op("variants", Kind.OTHER, printer.name)
+    launch = Op("launch_on_cpu", Kind.BOOL, variants, work, uses, *numbers)
     return [
         Define(is_plain, _is_plain(printer)),
         Require(op("or", op("not", kernel.wanted), launch)),
     ]
 
 
-def host_lines(region: Region, printers: dict[Kernel, KernelPrinter]) -> Iterator[str]:
-    """`printers` has each of its kernels."""
+def variant_tables(region: Region) -> dict[str, str]:
+    """For each kernel's name, the builds that it gets."""
     usual = region.variants[0].specialization.signature.default
     alike = (
         at for at in region.variants if at.specialization.signature.default == usual
@@ -156,15 +159,22 @@ def host_lines(region: Region, printers: dict[Kernel, KernelPrinter]) -> Iterato
     common = [
         step for variant in alike for step in variant.steps if isinstance(step, Kernel)
     ]
-    for kernel, printer in printers.items():
+    tables = {}
+    for kernel, name in region.kernels.items():
         is_rare = region.is_for_tangents or not kernel.parallel or kernel not in common
-        few = "FEW_" * is_rare
-        yield f"constexpr Variants<Kernel> {printer.name}_variants = DERIVGEN_{few}VARIANTS({printer.name});"
+        tables[name] = f"DERIVGEN_{'FEW_' * is_rare}VARIANTS({name})"
+    return tables
+
+
+def host_lines(region: Region, printers: dict[Kernel, KernelPrinter]) -> Iterator[str]:
+    """`printers` has each of its kernels."""
+    for name, table in variant_tables(region).items():
+        yield f"constexpr Variants<Kernel> {name}_variants = {table};"
     names = [f"{region.name}_as_{number}" for number in range(len(region.variants))]
     for name, variant in zip(names, region.variants, strict=True):
         yield from ("", f"// {variant.title}", f"static bool {name}(Call& call) {{")
         yield from indented(
-            _Printer(region, _steps(variant, printers), _RESERVED.split()).lines()
+            _Printer(region, host_steps(variant, printers), _RESERVED.split()).lines()
         )
         yield from ("  return true;", "}")
     yield ""
@@ -172,7 +182,7 @@ def host_lines(region: Region, printers: dict[Kernel, KernelPrinter]) -> Iterato
     yield f"extern constinit const Region {region.name}_region{{{region.name}_choices, {len(names)}}};"
 
 
-def _steps(
+def host_steps(
     variant: Variant, printers: dict[Kernel, KernelPrinter]
 ) -> list[Define | Require]:
     parts = (

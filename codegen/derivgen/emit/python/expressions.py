@@ -139,7 +139,7 @@ class Printer:
         if isinstance(value, OperatorCall):
             return f"{value.key}.call({self.joined(value.operands)})", ATOM
         if isinstance(value, RegionCall):
-            return f"_triton.{value.region.name}({self.joined(value.operands)})", ATOM
+            return f"_regions.{value.region.name}({self.joined(value.operands)})", ATOM
         assert isinstance(value, KernelCall)
         pairs = zip(value.helper.schema.arguments, value.operands, strict=True)
         return f"{kernel_name(value.helper)}({self._arguments(pairs)})", ATOM

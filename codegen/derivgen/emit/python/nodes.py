@@ -136,7 +136,7 @@ class OperatorPrinter:
         )
 
     def _edges(self, node: NodePlan) -> Iterator[str]:
-        """A Triton kernel sums and casts a gradient to what its argument was like."""
+        """A kernel sums and casts a gradient to what its argument was like."""
         program = node.backward.program
         values = in_order(program.roots if program else ())
         if any(name_of(value) == "edge" for value in values):
@@ -144,7 +144,7 @@ class OperatorPrinter:
                 name if at in node.gradients else "None"
                 for at, name in enumerate(self.parameters[: max(node.gradients) + 1])
             )
-            yield f"{EDGES} = _triton.edges({', '.join(inputs)})"
+            yield f"{EDGES} = _regions.edges({', '.join(inputs)})"
 
     def _forward(self, node: NodePlan) -> Definition:
         names = self.names

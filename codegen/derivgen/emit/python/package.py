@@ -62,7 +62,7 @@ def _nodes_module(library: LibraryPlan, templates: Templates) -> str:
             *(method.body for node in operator.nodes for method in node.methods),
         )
     )
-    used = set(re.findall(r"\b(math|torch|formulas|_triton)\.", code))
+    used = set(re.findall(r"\b(math|torch|formulas|_regions)\.", code))
     return templates.render(
         "python/_nodes.py.jinja",
         namespace=library.namespace,
@@ -72,5 +72,5 @@ def _nodes_module(library: LibraryPlan, templates: Templates) -> str:
         uses_math="math" in used,
         uses_torch="torch" in used,
         uses_formulas="formulas" in used,
-        uses_triton="_triton" in used,
+        uses_regions="_regions" in used,
     )

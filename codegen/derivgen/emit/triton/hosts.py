@@ -1,17 +1,12 @@
-"""Prints a region's guards and launches as Python, over `_triton_host.py` and `_triton_plans.py`."""
+"""A variant's launches of Triton kernels, as calls of `_triton_plans.py`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
-from derivgen.emit.hosts import HostPrinter
-from derivgen.emit.kernel_text import ANY, OR, Text, called
-from derivgen.emit.python.expressions import indented, tuple_text
-from derivgen.emit.triton.expressions import number_text
 from derivgen.emit.triton.kernels import KernelPrinter, Total
 from derivgen.emit.triton.tiling import NUM_RUNS, Tiled
 from derivgen.kernel.ir import (
     CALL,
-    HOST_KINDS,
     LEADING_SHAPE,
     Buffer,
     Expr,
@@ -26,19 +21,11 @@ from derivgen.kernel.ir import (
 )
 from derivgen.kernel.launches import PRECISION, Define, Require
 from derivgen.kernel.loops import Kernel
-from derivgen.kernel.regions import Region, Variant
+from derivgen.kernel.regions import Variant
 from derivgen.kernel.schedule import expressions_of
 
-_PLANS = """COLUMNS ROWS SINGLE Loop Total allocate can_compute contiguous count_of indexed_sum
-    is_autocast launch parts_of runs_of share steps_of"""
-# What a host may import from each module of the run time.
-HELPERS = {
-    "_triton_host": [*HOST_KINDS.keys() - _PLANS.split(), "floor_divide"],
-    "_triton_plans": _PLANS.split(),
-}
-_RESERVED = f"{_PLANS} math torch float max edges".split()
-_FUNCTIONS = {"real": "float", "largest": "max", "power": "math.pow"}
-_FUNCTIONS |= {name: f"math.{name}" for name in ("sqrt", "exp", "log")}
+HELPERS = """COLUMNS ROWS SINGLE Loop Total can_compute count_of indexed_sum launch parts_of runs_of
+    steps_of"""
 _MANY_ACCESSES = 3
 
 
@@ -54,43 +41,6 @@ def _call(name: str, *operands: Term, **keywords: Term) -> Expr:
         if value is not False and value is not op("list")
     )
     return Op(name, Kind.OTHER, *operands, *given)
-
-
-class _Printer(HostPrinter):
-    AND, OR, NOT, END = "and", "or", "not ", ""
-    UNNAMED = HostPrinter.UNNAMED | {"keyword", "item", "Loop", "Total"}
-
-    def constant(self, value: bool | int | float | str | None) -> Text:
-        if isinstance(value, str):  # A call with an `other` dtype reaches no guard.
-            return Text('"other"' if value == "other" else f"torch.{value}")
-        return Text("None") if value is None else number_text(value)
-
-    def operation(self, name: str, operands: Sequence[Term]) -> Text:
-        if name == "finfo":
-            return called(name, [self.text(operands[0]), Text(f'"{operands[1]}"')])
-        if name == "keyword":
-            return Text(f"{operands[0]}={self.text(operands[1]).text}", ANY)
-        texts = map(self.text, operands)
-        match name:
-            case "list":
-                return Text(tuple_text(item.text for item in texts))
-            case "item":
-                return Text("{}[{}]".format(*(item.text for item in texts)))
-            case "where":
-                test, then, otherwise = (item.at(OR) for item in texts)
-                return Text(f"{then} if {test} else {otherwise}", ANY)
-        if name in _FUNCTIONS:
-            return called(_FUNCTIONS[name], texts)
-        return super().operation(name, operands)
-
-    def argument(self, name: str, position: int) -> str:
-        return f"{name} = call.arguments[{position}]"
-
-    def definition(self, name: str, target: Expr, value: Text) -> str:
-        return f"{name} = {value.text}"
-
-    def refusal(self, condition: Text) -> Iterator[str]:
-        yield from (f"if {condition.text}:", "    return False")
 
 
 class _Launch:
@@ -162,7 +112,7 @@ class _Launch:
         return _call("Total", place, op("list", *steps))
 
 
-def _steps(
+def host_steps(
     variant: Variant, printers: Mapping[Kernel, KernelPrinter]
 ) -> Iterator[Define | Require]:
     for step in variant.steps:
@@ -174,15 +124,3 @@ def _steps(
             yield Define(PRECISION, "float32")
         else:
             yield step
-
-
-def host_lines(
-    region: Region, printers: Mapping[Kernel, KernelPrinter]
-) -> Iterator[str]:
-    names = [f"_{region.name}_as_{number}" for number in range(len(region.variants))]
-    for name, variant in zip(names, region.variants, strict=True):
-        yield from (f"def {name}(call):", f"    # {variant.title}")
-        lines = _Printer(region, list(_steps(variant, printers)), _RESERVED).lines()
-        yield from indented(line for line in lines if line != "torch.float32")
-        yield from ("    return True", "", "")
-    yield f'{region.name} = Region("{region.name}", DIGEST, {region.num_outputs}, {", ".join(names)})'

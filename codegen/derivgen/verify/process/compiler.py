@@ -53,6 +53,7 @@ class CompiledSpec:
             templates=options.templates,
             fuses=options.fuses,
             uses_triton=options.uses_triton,
+            has_cpu_kernels=options.has_cpu_kernels,
         )
         generated = set(rendered.op_names.get(options.target, ()))
         # None for one whose samples, reference or domain has a mistake in `input_errors`.

@@ -28,6 +28,7 @@ class Options:
     templates: Path | None = None
     fuses: bool = True
     uses_triton: bool = False
+    has_cpu_kernels: bool = False  # For Python.
     is_timed: bool = False  # By `bench`, which wants optimised code.
     # For C++. Without `build_dir`, nothing is kept.
     sources: Sequence[Path] = ()
@@ -36,7 +37,7 @@ class Options:
 
     @property
     def may_fuse(self) -> bool:
-        return self.target == "cpp" or self.uses_triton
+        return self.target == "cpp" or self.uses_triton or self.has_cpu_kernels
 
 
 class Source(NamedTuple):

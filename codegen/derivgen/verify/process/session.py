@@ -10,7 +10,9 @@ from tempfile import TemporaryDirectory
 
 from derivgen.checks.catalog.numerics import RULES
 from derivgen.checks.waivers import is_waived
-from derivgen.compile.shared_library import CompileError, compile_library
+from derivgen.compile.kernels import compile_into_package
+from derivgen.compile.shared_library import compile_library
+from derivgen.compile.toolchain import CompileError
 from derivgen.compile.tracing import trace_errors
 from derivgen.diagnostics import Diagnostic
 from derivgen.errors import SpecError, UsageError
@@ -49,10 +51,13 @@ class Session:
         generated.mkdir(parents=True, exist_ok=True)
         self._cleanup.enter_context(locked(generated.parent))
         write_output(output, namespace, self.compiled.folders)
-        if options.target == "python":
-            return generated
-        self.progress(f"compiling the C++ nodes of `{namespace}`")
         try:
+            if options.target == "python":
+                if options.has_cpu_kernels:
+                    self.progress(f"compiling the kernels of `{namespace}`")
+                    compile_into_package(generated, is_debug=not options.is_timed)
+                return generated
+            self.progress(f"compiling the C++ nodes of `{namespace}`")
             return compile_library(
                 generated,
                 output / ("release" if options.is_timed else "debug") / namespace,

@@ -153,6 +153,11 @@ def rounding(source, target):
     return torch.float64 if holds or not is_floating(target) else target
 
 
+def widest(kinds):
+    """What a kernel computes in."""
+    return torch.float64 if torch.float64 in kinds else torch.float32
+
+
 def finfo(kind, limit):
     return getattr(torch.finfo(kind if kind in REALS else torch.float32), limit)
 

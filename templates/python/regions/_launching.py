@@ -1,0 +1,204 @@
+"""Runs a region as kernels, if its arguments suit that.
+
+They do not where a kernel would hide something, such as a call from autograd or from a
+dispatch mode, or where no guard holds. The caller then makes ATen's calls one by one.
+
+A back end has `device_types`, `has_kernels`, and two methods. `load(call)` takes a plan and gives
+its kernels, or None. `write(call, kernels, script)` adds the lines that launch them.
+"""
+
+import contextlib
+import functools
+import warnings
+
+import torch
+
+from . import _internals
+from ._formulas import Metadata
+from ._host import DTYPES, Argument
+from ._plans import Call, Unsuited, require
+from ._releases import private
+from ._scripts import Script
+from ._tracking import has_tangent
+
+_Key = private("_C.DispatchKey")
+_KeySet = private("_C.DispatchKeySet")
+_keys_of = private("_C._dispatch_keys")
+_is_excluded = private("_C._dispatch_tls_is_dispatch_key_excluded")
+_is_jit_tracing = private("_C._is_tracing")
+_is_profiling = private("_C._autograd._profiler_enabled")
+_Record = private("_C._profiler._RecordFunctionFast")
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+_has_function_mode = _internals.has_function_mode
+_num_dispatch_modes = _internals.num_dispatch_modes
+_forward_ad = torch.autograd.forward_ad
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_LISTS = (list, tuple, torch.Size)
+_MAX_NUM_PLANS, _MAX_NUM_RECENT = 256, 8
+
+
+def _plain_keys(backend):
+    """The bits of a tensor whose memory is just its numbers."""
+    names = backend, "ADInplaceOrView", f"Autograd{backend}", f"Autocast{backend}"
+    sets = (_KeySet(_internals._parse_dispatch_key(name)) for name in names)
+    return functools.reduce(_KeySet.__or__, sets).raw_repr()
+
+
+# By type of device. ROCm's is "cuda" too.
+PLAIN_KEYS = {"cpu": _plain_keys("CPU"), "cuda": _plain_keys("CUDA")}
+
+
+class _Edge(tuple):
+    """The sizes and the dtype that autograd expects of a gradient."""
+
+
+def edges(*tensors):
+    """So that a kernel can sum and cast each one's gradient."""
+    return [_edge(tensor) for tensor in tensors]
+
+
+def _edge(tensor):
+    if type(tensor) not in _PLAIN_TYPES or tensor.is_nested:
+        return None
+    dtype = (
+        getattr(tensor, "grad_dtype", tensor.dtype) if tensor.is_leaf else tensor.dtype
+    )
+    return _Edge((tensor.shape, None, dtype))
+
+
+def _described(value, device, keys):
+    """All that a plan may depend on: an `Argument`'s fields. Equal descriptions share a plan."""
+    kind = type(value)
+    if kind in _PLAIN_TYPES:
+        require(not _keys_of(value).raw_repr() & ~keys and value.device == device)
+        if (value.requires_grad and torch.is_grad_enabled()) or has_tangent(value):
+            require(_is_excluded(_Key.AutogradFunctionality))
+        return value.shape, value.stride(), value.dtype
+    if value is None or kind in (bool, int, _Edge):
+        return value
+    if kind is float:
+        return value.hex()  # It tells 0.0 from -0.0, and a NaN is equal to itself.
+    if kind in _LISTS:
+        require(all(type(item) is int for item in value))
+        return (tuple(value),)
+    if kind is Metadata:
+        require(value.device == device and value.layout == torch.strided)
+        return *_described(value.sizes, device, keys), None, value.dtype
+    if kind is torch.dtype:
+        return (), None, value
+    # As a flag, a device or a layout says whether it is that of the kernel.
+    require(kind in (torch.device, torch.layout))
+    return value in (device, torch.strided)
+
+
+def _argument(description):
+    if description is None:
+        return Argument(is_present=False)
+    if not isinstance(description, tuple):
+        is_real = type(description) is str
+        return Argument(number=float.fromhex(description) if is_real else description)
+    argument = Argument(tuple(description[0]), *description[1:])
+    require(argument.dtype is None or argument.dtype in DTYPES)
+    return argument
+
+
+class _Plan:
+    """What one kind of call runs."""
+
+    def __init__(self, script, has_kernels):
+        self.script = script
+        self.has_kernels = has_kernels
+        self.run = script.function()
+        self.num_runs = 0
+
+
+class Region:
+    """Calling it gives whether its kernels ran, and then the outputs.
+
+    `guards` has those of each back end. The first that holds plans the call.
+    """
+
+    def __init__(self, name, num_outputs, guards):
+        self.name = name
+        self.num_outputs = num_outputs
+        self.guards = guards
+        self._declined = (False, *[None] * num_outputs)
+        self.forget_plans()
+
+    def forget_plans(self):
+        self._plans = functools.lru_cache(_MAX_NUM_PLANS, typed=True)(self._plan)
+        self._recent = ()  # Each runs a plan if the call is like an earlier one.
+
+    def __call__(self, *arguments):
+        if _is_dynamo_compiling() or _has_function_mode() or _num_dispatch_modes():
+            return self._declined
+        # `_recent` cannot see tangents, and makes no record.
+        is_usual = _forward_ad._current_level < 0 and not _is_profiling()
+        try:
+            for repeat in self._recent if is_usual else ():
+                if results := repeat(*arguments):
+                    return results
+            return self._call(arguments, is_usual)
+        except Unsuited:
+            return self._declined
+
+    def _call(self, arguments, is_usual):
+        require(not (_internals.is_transforming() or _is_jit_tracing()))
+        tensor = next((item for item in arguments if type(item) in _PLAIN_TYPES), None)
+        require(tensor is not None)
+        device = tensor.device
+        serving = (at for at in self.guards if device.type in at.device_types)
+        back_end = next((at for at in serving if at.has_kernels), None)
+        require(back_end)
+        keys = PLAIN_KEYS[device.type]
+        plan = self._plans(
+            back_end,
+            device,
+            torch.get_default_dtype(),
+            _internals.is_common_autocast_enabled(),
+            torch.are_deterministic_algorithms_enabled(),
+            *[_described(item, device, keys) for item in arguments],
+        )
+        plan.num_runs += 1
+        # Where more kinds of call take turns than `_recent` holds, this is seldom done.
+        is_due = is_usual and plan.num_runs > 1 and plan.num_runs.bit_count() == 1
+        if is_due and (repeat := plan.script.function_for(arguments)):
+            self._recent = (repeat, *self._recent[: _MAX_NUM_RECENT - 1])
+        require(plan.has_kernels)
+        with _Record("derivgen::fused"):
+            return plan.run(*arguments)
+
+    def _plan(self, back_end, device, default_dtype, *described):
+        """The guards ask torch for the default dtype. Here it only tells plans apart."""
+        settings, described = described[:2], described[2:]
+        attempt = functools.partial(self._attempt, back_end)
+        script = Script(len(described), device, attempt)
+        for guard in self.guards.get(back_end, ()):
+            # Arithmetic that fails in a guard, such as a division by zero, is left to ATen.
+            with contextlib.suppress(Unsuited, ArithmeticError, ValueError):
+                arguments = list(map(_argument, described))
+                call = Call(arguments, self.num_outputs, *settings)
+                if guard(call):
+                    break
+        else:
+            call = None
+        kernels = call and attempt(back_end.load, call)
+        if kernels is None:
+            script.lines.append(f"return {self._declined}")
+        else:
+            script.write(call, functools.partial(back_end.write, call, kernels))
+        return _Plan(script, kernels is not None)
+
+    def _attempt(self, back_end, function, *arguments):
+        """Kernels may need a compiler or a recent GPU, and ATen needs neither."""
+        try:
+            return function(*arguments)
+        except Exception as error:
+            self.guards = {at: own for at, own in self.guards.items() if at != back_end}
+            self.forget_plans()
+            message = (
+                f"the kernel {self.name} cannot run, so ATen does its work: {error}"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            raise Unsuited from error
