@@ -1614,11 +1614,10 @@ static bool float8_linear_forward_as_0(Call& call) {
   const auto result = allocate(call, 1, true, leading, float32, layout_value, 0);
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
   const bool is_plain = is_same_value;
-  const auto address = &leading;
   if (
       !launch(
           float8_linear_forward_kernel0_variants,
-          {address, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, 0},
           {{input, Access::read, 0, true}, {totals, Access::max}},
           {},
           {})) {
@@ -1641,7 +1640,7 @@ static bool float8_linear_forward_as_0(Call& call) {
   if (
       !launch(
           float8_linear_forward_kernel2_variants,
-          {address, num_rows, 1, precision, is_plain3, 0},
+          {&leading, num_rows, 1, precision, is_plain3, 0},
           {
               {input, Access::read, 0, true},
               {totals, Access::read},
@@ -1687,11 +1686,10 @@ static bool float8_linear_forward_2_as_0(Call& call) {
   const auto result = allocate(call, 1, true, leading, float32, layout_value, 0);
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
   const bool is_plain = is_same_value;
-  const auto address = &leading;
   if (
       !launch(
           float8_linear_forward_2_kernel0_variants,
-          {address, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, 0},
           {{weight, Access::read, 0, true}, {totals, Access::max}},
           {},
           {})) {
@@ -1714,7 +1712,7 @@ static bool float8_linear_forward_2_as_0(Call& call) {
   if (
       !launch(
           float8_linear_forward_2_kernel2_variants,
-          {address, num_rows, 1, precision, is_plain3, 0},
+          {&leading, num_rows, 1, precision, is_plain3, 0},
           {
               {weight, Access::read, 0, true},
               {totals, Access::read},
@@ -1766,11 +1764,10 @@ static bool float8_linear_backward_as_0(Call& call) {
           0);
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
   const bool is_plain = is_same_value;
-  const auto address = &leading;
   if (
       !launch(
           float8_linear_backward_kernel0_variants,
-          {address, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, 0},
           {{grad_output, Access::read, 0, true}, {totals, Access::max}},
           {},
           {})) {
@@ -1793,7 +1790,7 @@ static bool float8_linear_backward_as_0(Call& call) {
   if (
       !launch(
           float8_linear_backward_kernel2_variants,
-          {address, num_rows, 1, precision, is_plain3, 0},
+          {&leading, num_rows, 1, precision, is_plain3, 0},
           {
               {grad_output, Access::read, 0, true},
               {totals, Access::read},
@@ -1919,11 +1916,10 @@ static bool float8_linear_backward_2_as_1(Call& call) {
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
   const bool is_same_value = is_same(dtype(weight), float32);
   const bool is_plain = is_same_value;
-  const auto address = &leading;
   if (
       !launch(
           float8_linear_backward_2_kernel2_variants,
-          {address, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, 0},
           {{weight, Access::read, 0, true}, {totals, Access::max}},
           {},
           {})) {
@@ -1946,7 +1942,7 @@ static bool float8_linear_backward_2_as_1(Call& call) {
   if (
       !launch(
           float8_linear_backward_2_kernel4_variants,
-          {address, num_rows, 1, precision, is_plain3, 0},
+          {&leading, num_rows, 1, precision, is_plain3, 0},
           {
               {weight, Access::read, 0, true},
               {totals, Access::read},
@@ -2067,11 +2063,10 @@ static bool float8_linear_backward_3_as_1(Call& call) {
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
   const bool is_same_value = is_same(dtype(input), float32);
   const bool is_plain = is_same_value;
-  const auto address = &leading;
   if (
       !launch(
           float8_linear_backward_3_kernel2_variants,
-          {address, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, 0},
           {{input, Access::read, 0, true}, {totals, Access::max}},
           {},
           {})) {
@@ -2094,7 +2089,7 @@ static bool float8_linear_backward_3_as_1(Call& call) {
   if (
       !launch(
           float8_linear_backward_3_kernel4_variants,
-          {address, num_rows, 1, precision, is_plain3, 0},
+          {&leading, num_rows, 1, precision, is_plain3, 0},
           {
               {input, Access::read, 0, true},
               {totals, Access::read},

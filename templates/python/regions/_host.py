@@ -3,7 +3,6 @@
 A dimension is counted from the end. An absent argument passes every test of its shape.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -137,7 +136,9 @@ def promote(operands):
 
     def among(is_ranked):
         found = [kind for kind, has_dims in operands if kind and has_dims == is_ranked]
-        kind = functools.reduce(torch.promote_types, found) if found else None
+        kind = max(found, key=DTYPES.index, default=None)
+        if kind == torch.bfloat16 and torch.float16 in found:
+            kind = torch.float32
         return kind, 0 if kind is None else 1 + (kind != torch.bool) + (kind in REALS)
 
     promoted = max(among(True), among(False), key=lambda item: item[1])[0]

@@ -25,7 +25,7 @@ _Key = private("_C.DispatchKey")
 _KeySet = private("_C.DispatchKeySet")
 _keys_of = private("_C._dispatch_keys")
 _is_excluded = private("_C._dispatch_tls_is_dispatch_key_excluded")
-_is_jit_tracing = private("_C._is_tracing")
+_included_keys = private("_C._dispatch_tls_local_include_set")
 _is_profiling = private("_C._autograd._profiler_enabled")
 _Record = private("_C._profiler._RecordFunctionFast")
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
@@ -38,13 +38,17 @@ _LISTS = (list, tuple, torch.Size)
 _MAX_NUM_PLANS, _MAX_NUM_RECENT = 256, 8
 
 
-def _plain_keys(backend):
-    """The bits of a tensor whose memory is just its numbers."""
-    names = backend, "ADInplaceOrView", f"Autograd{backend}", f"Autocast{backend}"
+def _bits(*names):
     sets = (_KeySet(_internals._parse_dispatch_key(name)) for name in names)
     return functools.reduce(_KeySet.__or__, sets).raw_repr()
 
 
+def _plain_keys(backend):
+    """Those of a tensor whose memory is just its numbers."""
+    return _bits(backend, "ADInplaceOrView", f"Autograd{backend}", f"Autocast{backend}")
+
+
+_USUAL_KEYS = _bits("BackendSelect", "ADInplaceOrView")
 # By type of device. ROCm's is "cuda" too.
 PLAIN_KEYS = {"cpu": _plain_keys("CPU"), "cuda": _plain_keys("CUDA")}
 
@@ -144,7 +148,8 @@ class Region:
             return self._declined
 
     def _call(self, arguments, is_usual):
-        require(not (_internals.is_transforming() or _is_jit_tracing()))
+        # Any key that a thread has turned on may be watching, as `torch.func`'s do.
+        require(not _included_keys().raw_repr() & ~_USUAL_KEYS)
         tensor = next((item for item in arguments if type(item) in _PLAIN_TYPES), None)
         require(tensor is not None)
         device = tensor.device

@@ -8,13 +8,14 @@
 #include "derivgen_shapes_impl.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
+#include <ATen/Version.h>
+#include <ATen/record_function.h>
+#include <c10/core/CPUAllocator.h>
 
 #include <forward_list>
 #include <numeric>
-
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
 
 namespace DERIVGEN_NAMESPACE::fusion {
 
@@ -25,6 +26,11 @@ struct Call {
 };
 
 namespace {
+
+// By `Dtype`.
+constexpr at::ScalarType scalar_types[] = {at::ScalarType::Undefined, at::kBool,     at::kInt,
+                                           at::kLong,                 at::kHalf,     at::kBFloat16,
+                                           at::kFloat,                at::kDouble};
 
 Dtype dtype_of(at::ScalarType type) {
   return Dtype(std::ranges::find(scalar_types, type) - std::begin(scalar_types));
@@ -59,17 +65,31 @@ void describe(Given& given, c10::SymIntArrayRef sizes) {
   }
 }
 
-// Faulting in new memory a small page at a time would take longer than the kernel.
-void ask_for_huge_pages([[maybe_unused]] const at::Tensor& tensor) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t page = 2 << 20;
-  if (const size_t size = tensor.storage().nbytes(); size >= 2 * page) {
-    const auto first = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
-    const uintptr_t start = (first + page - 1) / page * page;
-    madvise(reinterpret_cast<void*>(start), (first + size - start) / page * page, MADV_HUGEPAGE);
-  }
-#endif
+Target chosen_target() {
+  static const Target target = target_for(at::get_cpu_capability().c_str());
+  return target;
 }
+
+int64_t num_threads() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+
+// `at::parallel_for` would be inlined here, and run on one thread unless this file were built
+// with torch's own OpenMP. An iterator over a byte for each task calls torch's.
+void for_tasks(int64_t num_tasks, void (*run)(int64_t, int64_t, void*), void* context) {
+  const at::TensorBase tasks = at::detail::empty_cpu({num_tasks}, at::kByte);
+  const char* const first = static_cast<const char*>(tasks.const_data_ptr());
+  at::TensorIterator::borrowing_nullary_op(tasks).for_each(
+      [&](char** data, const int64_t*, int64_t count) {
+        run(data[0] - first, data[0] - first + count, context);
+      },
+      /*grain_size=*/1);
+}
+
+std::pair<void*, void*> acquire(int64_t num_bytes) {
+  auto* const owner = new at::DataPtr(c10::GetCPUAllocator()->allocate(num_bytes));
+  return {owner->get(), owner};
+}
+
+void release(void* owner) { delete static_cast<at::DataPtr*>(owner); }
 
 }  // namespace
 
@@ -166,11 +186,15 @@ Argument allocate(Call& call, int output, bool is_wanted, const Shape& shape, Dt
   at::Tensor& tensor = output < 0 ? call.temporaries.emplace_front() : call.outputs[output];
   tensor = at::detail::empty_strided_cpu(at::IntArrayRef(shape.items, shape.rank),
                                          at::IntArrayRef(strides, shape.rank), scalar_types[dtype]);
-  ask_for_huge_pages(tensor);
-  if (contents != anything) {
-    fill(tensor.mutable_data_ptr(), dtype, stride, contents == zeros ? 0 : -INFINITY);
-  }
-  return described(tensor);
+  const Argument allocated = described(tensor);
+  prepare(allocated, stride, contents);
+  return allocated;
+}
+
+bool launch(const Variants<Kernel>& kernel, const Work& work, List<Use> uses,
+            List<int64_t> integers, List<double> reals) {
+  RECORD_FUNCTION("derivgen::fused", c10::ArrayRef<const c10::IValue>());
+  return run_kernel(kernel, work, {uses.begin(), uses.size()}, integers.begin(), reals.begin());
 }
 
 bool share(Call& call, int output, bool is_wanted, const Shape& shape, Dtype dtype,

@@ -78,7 +78,13 @@ inline Shape leading_of(const Argument& argument, int64_t num_others) {
 Shape shape(const Shape& leading, List<int64_t> others);
 Shape empty_shape(const Shape& rest);  // With a size of 0 before those.
 Shape broadcast(List<Shape> shapes);
-int64_t numel(const Shape& shape);
+inline int64_t numel(const Shape& shape) {
+  int64_t count = 1;
+  for (int64_t dim = 0; dim < shape.rank; ++dim) {
+    count *= shape.items[dim];
+  }
+  return count;
+}
 bool is_same(const Shape& first, const Shape& second);
 bool has_shape(const Argument& argument, const Shape& shape);
 bool expands_to(const Argument& argument, const Shape& shape);

@@ -37,14 +37,6 @@ Shape broadcast(List<Shape> shapes) {
   return whole;
 }
 
-int64_t numel(const Shape& shape) {
-  int64_t count = 1;
-  for (int64_t dim = 0; dim < shape.rank; ++dim) {
-    count *= shape.items[dim];
-  }
-  return count;
-}
-
 bool is_same(const Shape& first, const Shape& second) {
   return std::equal(first.items, first.items + first.rank, second.items, second.items + second.rank);
 }

@@ -1,51 +1,86 @@
 // Launches a kernel: divides its range among torch's threads, and adds up their totals.
+// The C++ nodes and the Python nodes both run this, so it includes nothing of torch's.
 #pragma once
 
+#include "derivgen_halves.h"
 #include "derivgen_host.h"
 
-#include <ATen/EmptyTensor.h>
-#include <ATen/Parallel.h>
-#include <ATen/TensorIterator.h>
-#include <ATen/Version.h>
-#include <ATen/record_function.h>
-#include <c10/core/CPUAllocator.h>
+#include <array>
+#include <cstring>
+#include <span>
+#include <utility>
+#include <vector>
 
-#include <atomic>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 namespace DERIVGEN_NAMESPACE::fusion {
 namespace {
 
-// By `Dtype`.
-constexpr at::ScalarType scalar_types[] = {at::ScalarType::Undefined, at::kBool,     at::kInt,
-                                           at::kLong,                 at::kHalf,     at::kBFloat16,
-                                           at::kFloat,                at::kDouble};
+// The file that includes this one defines these, in terms of torch.
+Target chosen_target();
+int64_t num_threads();
+// Calls `run(first, end, context)` for ranges of tasks.
+void for_tasks(int64_t num_tasks, void (*run)(int64_t, int64_t, void*), void* context);
+// The memory's address, and what `release` takes.
+std::pair<void*, void*> acquire(int64_t num_bytes);
+void release(void* owner);
+
+using Uses = std::span<const Use>;
+
+constexpr int64_t element_sizes[] = {0, 1, 4, 8, 2, 2, 4, 8};  // By `Dtype`.
 constexpr int64_t smallest_task = 16384, large_work = 1 << 21;  // In elements.
 // A float32 total is moved to float64 after at most this many terms, or else after that much work.
 constexpr int64_t terms_in_float = 96, work_in_float = 8192;
 
-// The one that ATen uses, so `ATEN_CPU_CAPABILITY` is honoured.
-Target chosen_target() {
-  static const std::string capability = at::get_cpu_capability();
-  static const Target target = capability == "AVX512" ? avx512_target
-                               : capability == "AVX2" ? avx2_target
-                                                      : baseline_target;
-  return target;
-}
+class Memory {
+ public:
+  explicit Memory(int64_t num_bytes) : held_(num_bytes ? acquire(num_bytes) : Held()) {}
+  Memory(Memory&& other) noexcept : held_(std::exchange(other.held_, {})) {}
+  ~Memory() {
+    if (held_.second) {
+      release(held_.second);
+    }
+  }
+
+  void* get() const { return held_.first; }
+
+ private:
+  using Held = std::pair<void*, void*>;
+  Held held_;
+};
 
 template <class Function>
 void with_real_type(Dtype dtype, const Function& function) {
   dtype == float32   ? function(float())
   : dtype == float64 ? function(double())
   : dtype == int64   ? function(int64_t())  // A count.
-  : dtype == float16 ? function(at::Half())
-                     : function(at::BFloat16());
+  : dtype == float16 ? function(Half())
+                     : function(BFloat16());
 }
 
 void fill(void* data, Dtype dtype, int64_t count, double value) {
   if (value == 0) {
-    std::memset(data, 0, count * c10::elementSize(scalar_types[dtype]));
+    std::memset(data, 0, count * element_sizes[dtype]);
   } else {
     with_real_type(dtype, [&]<class T>(T) { std::fill_n(static_cast<T*>(data), count, T(value)); });
+  }
+}
+
+// Readies a new dense tensor. Faulting in its memory a small page at a time would take longer
+// than the kernel.
+void prepare(const Argument& tensor, int64_t count, int64_t contents) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t page = 2 << 20;
+  if (const size_t size = count * element_sizes[tensor.dtype]; size >= 2 * page) {
+    const auto first = reinterpret_cast<uintptr_t>(tensor.data);
+    const uintptr_t start = (first + page - 1) / page * page;
+    madvise(reinterpret_cast<void*>(start), (first + size - start) / page * page, MADV_HUGEPAGE);
+  }
+#endif
+  if (contents != anything) {
+    fill(tensor.data, tensor.dtype, count, contents == zeros ? 0 : -INFINITY);
   }
 }
 
@@ -73,12 +108,11 @@ template <class Real>
 class Totals {
  public:
   Totals(const Use& use, bool may_write)
-      : use_(&use), count_(numel(shape_of(use.tensor))) {
-    if (may_write && use.tensor.dtype == precision) {
-      recent_ = static_cast<Real*>(use.tensor.data);
-    } else {
-      memory_ = c10::GetCPUAllocator()->allocate(count_ * sizeof(Real));
-      recent_ = static_cast<Real*>(memory_.get());
+      : use_(&use),
+        count_(numel(shape_of(use.tensor))),
+        memory_(may_write && use.tensor.dtype == precision ? 0 : count_ * sizeof(Real)),
+        recent_(static_cast<Real*>(memory_.get() ? memory_.get() : use.tensor.data)) {
+    if (memory_.get()) {
       fill(recent_, precision, count_, use.access == Access::max ? -INFINITY : 0);
     }
   }
@@ -109,7 +143,7 @@ class Totals {
     with_real_type(use_->tensor.dtype, [&]<class T>(T) {
       if (!earlier_.empty()) {
         into(static_cast<T*>(use_->tensor.data), earlier_.data());
-      } else if (memory_) {
+      } else if (memory_.get()) {
         into(static_cast<T*>(use_->tensor.data), recent_);
       }
     });
@@ -126,34 +160,27 @@ class Totals {
 
   const Use* use_;
   int64_t count_;
-  at::DataPtr memory_;
+  Memory memory_;
   Real* recent_;
   std::vector<double> earlier_;
 };
 
-// On ATen's threads. `at::parallel_for` would be inlined here, and run on one thread unless this
-// file were built with torch's own OpenMP. An iterator over a byte for each task calls torch's.
-void for_each_task(int64_t num_tasks, c10::function_ref<void(int64_t)> run) {
-  if (num_tasks == 1) {
-    return run(0);
-  }
-  const at::TensorBase tasks = at::detail::empty_cpu({num_tasks}, at::kByte);
-  const char* const first = static_cast<const char*>(tasks.const_data_ptr());
-  at::TensorIterator::borrowing_nullary_op(tasks).for_each(
-      [&](char** data, const int64_t*, int64_t count) {
-        for (int64_t index = 0; index < count; ++index) {
-          run(data[0] - first + index);
-        }
-      },
-      /*grain_size=*/1);
+template <class Function>
+void for_each_task(int64_t num_tasks, Function function) {
+  const auto run = [](int64_t first, int64_t end, void* context) {
+    for (; first < end; ++first) {
+      (*static_cast<Function*>(context))(first);
+    }
+  };
+  num_tasks == 1 ? run(0, 1, &function) : for_tasks(num_tasks, run, &function);
 }
 
 // The range of a launch, over as few dimensions as the strides allow. The innermost comes first.
 struct Grid {
   int64_t rank = 0, sizes[max_rank + 2];
-  c10::SmallVector<std::array<int64_t, max_rank + 2>, 12> steps;  // For each use, in elements.
+  std::vector<std::array<int64_t, max_rank + 2>> steps;  // For each use, in elements.
 
-  Grid(const Work& work, List<Use> uses) : steps(uses.size()) {
+  Grid(const Work& work, Uses uses) : steps(uses.size()) {
     if (work.leading) {
       collapse(*work.leading, uses);
     } else {
@@ -165,16 +192,17 @@ struct Grid {
   }
 
  private:
-  void collapse(const Shape& leading, List<Use> uses) {
+  void collapse(const Shape& leading, Uses uses) {
     const auto step = [](const Use& use, int64_t dim) {
       return use.num_others < 0 ? 0 : stride(use.tensor, dim - use.num_others);
     };
-    c10::SmallVector<int64_t, max_rank> dims;
+    int64_t places[2 * max_rank], num_dims = 0;
     for (int64_t dim = -1; dim >= -leading.rank; --dim) {
       if (leading.from_end(dim, 1) > 1) {
-        dims.push_back(dim);
+        places[num_dims++] = dim;
       }
     }
+    const std::span dims(places, num_dims);
     // As the first tensor that has them all lies in memory.
     for (const Use& use : uses) {
       const auto is_inner = [&](int64_t one, int64_t other) { return step(use, one) < step(use, other); };
@@ -185,14 +213,14 @@ struct Grid {
     }
     for (const int64_t dim : dims) {
       const auto continues = [&](const Use& use) {
-        return step(use, dim) == steps[&use - uses.begin()][rank - 1] * sizes[rank - 1];
+        return step(use, dim) == steps[&use - uses.data()][rank - 1] * sizes[rank - 1];
       };
       if (rank > 0 && std::ranges::all_of(uses, continues)) {
         sizes[rank - 1] *= leading.from_end(dim, 1);
         continue;
       }
       for (const Use& use : uses) {
-        steps[&use - uses.begin()][rank] = step(use, dim);
+        steps[&use - uses.data()][rank] = step(use, dim);
       }
       sizes[rank++] = leading.from_end(dim, 1);
     }
@@ -202,7 +230,7 @@ struct Grid {
 template <class Real>
 class Launcher {
  public:
-  Launcher(const Work& work, List<Use> uses) : work_(work), uses_(uses), grid_(work, uses) {
+  Launcher(const Work& work, Uses uses) : work_(work), uses_(uses), grid_(work, uses) {
     int64_t num_summed = 0, num_totals = 0;
     for (const Use& use : uses) {
       const int64_t count = has_totals(use) ? numel(shape_of(use.tensor)) : 0;
@@ -211,8 +239,8 @@ class Launcher {
     }
     // A task's totals must cost less than its share of the work.
     const int64_t most = work.count * work.cost / std::max(smallest_task, 4 * num_totals);
-    if (most > 1 && !at::in_parallel_region()) {
-      num_tasks_ = std::min<int64_t>({most, work.count, at::get_num_threads()});
+    if (most > 1) {
+      num_tasks_ = std::min<int64_t>({most, work.count, num_threads()});
     }
     if (num_summed && sizeof(Real) == 4) {
       const int64_t batch = std::max(work_in_float, terms_in_float * num_summed) / work.cost;
@@ -222,23 +250,21 @@ class Launcher {
 
   bool is_plain() const {
     return work_.is_plain && std::ranges::all_of(uses_, [&](const Use& use) {
-             return !use.is_vector || !use.tensor.data || grid_.steps[&use - uses_.begin()][0] == 1;
+             return !use.is_vector || !use.tensor.data || grid_.steps[&use - uses_.data()][0] == 1;
            });
   }
 
   // How the work is divided depends only on the number of tasks, and so do the bits of a sum.
   bool run(Kernel kernel, const Launch& given) const {
     std::vector<std::vector<Totals<Real>>> totals(num_tasks_);
-    std::atomic<bool> is_valid = true;
+    std::vector<char> is_valid(num_tasks_);
     for_each_task(num_tasks_, [&](int64_t task) {
       for (const Use& use : uses_) {
         if (has_totals(use)) {
           totals[task].emplace_back(use, task == 0);
         }
       }
-      if (!run_task(kernel, given, task, totals[task])) {
-        is_valid = false;
-      }
+      is_valid[task] = run_task(kernel, given, task, totals[task]);
     });
     for (size_t index = 0; index < totals[0].size(); ++index) {
       for (int64_t task = 1; task < num_tasks_; ++task) {
@@ -246,7 +272,7 @@ class Launcher {
       }
       totals[0][index].finish();
     }
-    return is_valid;
+    return !std::ranges::count(is_valid, false);
   }
 
  private:
@@ -260,12 +286,10 @@ class Launcher {
 
   bool run_task(Kernel kernel, Launch launch, int64_t task,
                 std::vector<Totals<Real>>& totals) const {
-    c10::SmallVector<Buffer, 12> buffers(uses_.size());
+    std::vector<Buffer> buffers(uses_.size());
     alignas(widest_vector) Real near[4096];
-    const bool is_far = work_.scratch_size > std::ssize(near);
-    const at::DataPtr far =
-        is_far ? c10::GetCPUAllocator()->allocate(work_.scratch_size * sizeof(Real)) : at::DataPtr();
-    launch.scratch = is_far ? far.get() : near;
+    const Memory far(work_.scratch_size > std::ssize(near) ? work_.scratch_size * sizeof(Real) : 0);
+    launch.scratch = far.get() ? far.get() : near;
     launch.buffers = buffers.data();
     const int64_t length = grid_.sizes[0], end = start_of(task + 1);
     for (int64_t place = start_of(task), room = batch_; place < end;) {
@@ -290,31 +314,28 @@ class Launcher {
 
   void aim(Buffer* buffers, int64_t run, const Totals<Real>* totals) const {
     for (const Use& use : uses_) {
-      const auto& steps = grid_.steps[&use - uses_.begin()];
+      const auto& steps = grid_.steps[&use - uses_.data()];
       int64_t offset = 0;
       for (int64_t dim = 1, rest = run; rest; rest /= grid_.sizes[dim++]) {
         offset += rest % grid_.sizes[dim] * steps[dim];
       }
       char* const data = has_totals(use) ? totals++->data() : static_cast<char*>(use.tensor.data);
       const Dtype dtype = has_totals(use) ? work_.precision : use.tensor.dtype;
-      const int64_t size = data ? c10::elementSize(scalar_types[dtype]) : 0;
+      const int64_t size = data ? element_sizes[dtype] : 0;
       *buffers++ = {data + offset * size, dtype, steps[0], steps[1] * size};
     }
   }
 
   const Work& work_;
-  List<Use> uses_;
+  Uses uses_;
   Grid grid_;
   int64_t num_tasks_ = 1, batch_ = INT64_MAX / 2;
 };
 
-}  // namespace
-
-bool launch(const Variants<Kernel>& kernel, const Work& work, List<Use> uses,
-            List<int64_t> integers, List<double> reals) {
-  RECORD_FUNCTION("derivgen::fused", c10::ArrayRef<const c10::IValue>());
+bool run_kernel(const Variants<Kernel>& kernel, const Work& work, Uses uses,
+                const int64_t* integers, const double* reals) {
   const Kernel* const variants = kernel[chosen_target()];
-  const Launch given{nullptr, integers.begin(), reals.begin(), 0, 0, 0, nullptr,
+  const Launch given{nullptr, integers, reals, 0, 0, 0, nullptr,
                      work.count * work.cost >= large_work};
   if (work.precision == float64) {
     return Launcher<double>(work, uses).run(variants[double_variant], given);
@@ -323,4 +344,5 @@ bool launch(const Variants<Kernel>& kernel, const Work& work, List<Use> uses,
   return launcher.run(variants[launcher.is_plain() ? plain_variant : float_variant], given);
 }
 
+}  // namespace
 }  // namespace DERIVGEN_NAMESPACE::fusion

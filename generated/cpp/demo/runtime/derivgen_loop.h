@@ -36,6 +36,12 @@ inline constexpr int64_t widest_vector = 64;
 
 enum Target { baseline_target, avx2_target, avx512_target, num_targets };
 
+// From ATen's name for the one that it uses, so `ATEN_CPU_CAPABILITY` is honoured.
+constexpr Target target_for(const char* capability) {
+  const bool is_avx = capability[0] == 'A' && capability[1] == 'V' && capability[2] == 'X';
+  return !is_avx ? baseline_target : capability[3] == '2' ? avx2_target : avx512_target;
+}
+
 // In a plain call, each vector is float32 and lies in one piece, and nothing is rounded.
 // Asking that of each vector takes a quarter of a norm's time.
 enum Variant { float_variant, double_variant, plain_variant, num_variants };

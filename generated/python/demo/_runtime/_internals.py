@@ -162,15 +162,19 @@ def has_plain_memory(tensor):
     )
 
 
-def matcher(tensors):
+def matcher(tensors, is_exact=False):
     """Dynamo's test of whether other tensors would be dispatched just as these are now.
 
     In one call it compares their types, dtypes, devices, ranks and `requires_grad`, and
     their dispatch keys together with this thread's, less those of the compiler's modes.
+    If it `is_exact`, it compares their sizes and strides too.
     """
-    any_sizes = [[None] * tensor.dim() for tensor in tensors]
+    sizes = strides = [[None] * tensor.dim() for tensor in tensors]
+    if is_exact:
+        sizes = [list(tensor.shape) for tensor in tensors]
+        strides = [list(tensor.stride()) for tensor in tensors]
     return _TensorGuards(
-        *tensors, dynamic_dims_sizes=any_sizes, dynamic_dims_strides=any_sizes
+        *tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
     ).check
 
 
