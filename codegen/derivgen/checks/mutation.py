@@ -58,7 +58,8 @@ class _Effects:
             return self.call(value, operands)
         if isinstance(value, Primitive):
             holds_tensors = value.type.has_tensors or value.type.is_tuple
-            return _FRESH.union(*operands) if holds_tensors else _FRESH
+            is_shared = holds_tensors and value.name != "own"
+            return _FRESH.union(*operands) if is_shared else _FRESH
         # What a C++ helper returns is its own, as far as anyone can tell.
         if operands and (name := _written_method(value)):
             self.writes += [

@@ -22,7 +22,7 @@ from derivgen.ir.values import (
 )
 
 _INTEGERS = (types.INT, types.SYMINT)
-_FORMULA_ONLY = (NONE, NEVER, types.OPTIONS, types.METADATA)
+_FORMULA_ONLY = (NONE, NEVER, types.OPTIONS, types.FUNCTION, types.METADATA)
 _PYTHON_TYPES: dict[Type, type] = {
     types.BOOL: bool,
     types.INT: int,

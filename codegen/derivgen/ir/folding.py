@@ -141,6 +141,22 @@ def _item(_: Value, whole: Value, position: Value) -> Value | None:
     return None
 
 
+def _get(value: Value, whole: Value, position: Value) -> Value | None:
+    """What the branches of an `if` statement assign is chosen name by name."""
+    if name_of(whole) != "if":
+        return _item(value, whole, position)
+    test, *branches = whole.operands
+    then, otherwise = (
+        (
+            primitive("fail", value.type, *branch.operands)
+            if name_of(branch) == "fail"
+            else _get(value, branch, position)
+        )
+        for branch in branches
+    )
+    return then and otherwise and primitive("if", value.type, test, then, otherwise)
+
+
 def _length(_: Value, items: Value) -> Value | None:
     name = name_of(items)
     if name == "list":
@@ -184,7 +200,7 @@ _FOLDS: dict[str, Callable[..., Value | None]] = {
     "is_present": _is_present,
     "unwrap": _unwrap,
     "convert": _convert,
-    "get": _item,
+    "get": _get,
     "item": _item,
     "length": _length,
     "concatenate": _concatenate,

@@ -166,6 +166,87 @@ class Lambda(Node):
     body: Node
 
 
+class Statement(Node):
+    """A statement, or a part of one that no single expression has."""
+
+
+@dataclass(eq=False, repr=False)
+class Block(Statement):
+    """Python statements. As a whole formula, its value is what it returns."""
+
+    statements: tuple[Node, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Assign(Statement):
+    """`a = b, *c = value`. With no target, it is an expression run for its effects."""
+
+    targets: tuple[Node, ...]
+    value: Node
+
+
+@dataclass(eq=False, repr=False)
+class Update(Statement):
+    """`target += value`, whose `operator` is `+`."""
+
+    target: Node
+    operator: str
+    value: Node
+
+
+@dataclass(eq=False, repr=False)
+class Delete(Statement):
+    targets: tuple[Node, ...]
+
+
+@dataclass(eq=False, repr=False)
+class If(Statement):
+    """`elif` is another of these in `otherwise`, and `assert` one that raises there."""
+
+    condition: Node
+    then: Block
+    otherwise: Block
+
+
+@dataclass(eq=False, repr=False)
+class For(Statement):
+    target: Node
+    iterable: Node
+    body: Block
+
+
+@dataclass(eq=False, repr=False)
+class NoGrad(Statement):
+    """`with torch.no_grad():`."""
+
+    body: Block
+
+
+@dataclass(eq=False, repr=False)
+class Return(Statement):
+    value: Node
+
+
+@dataclass(eq=False, repr=False)
+class Raise(Statement):
+    message: str
+
+
+@dataclass(eq=False, repr=False)
+class Parameter(Statement):
+    name: Name
+    kind: int  # As `inspect.Parameter` has them.
+    default: Node | None
+
+
+@dataclass(eq=False, repr=False)
+class Function(Statement):
+    """Python's `lambda`. A `def` is an `Assign` of one."""
+
+    parameters: tuple[Parameter, ...]
+    body: Block
+
+
 def walk(root: Node) -> Iterator[Node]:
     """Every node, parents first."""
     pending = [root]

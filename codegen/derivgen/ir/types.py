@@ -91,6 +91,7 @@ NONE = Type("no value")
 UNKNOWN = Type("unknown type")
 NEVER = Type("any type")  # Of a call that raises, and of the items of `[]`.
 OPTIONS = Type("tensor options")
+FUNCTION = Type("local function")  # Only ever of a literal, which no graph holds.
 METADATA = Type("tensor metadata")  # Sizes, dtype, device and layout, with no storage.
 
 # Narrowest first.

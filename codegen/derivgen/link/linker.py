@@ -215,8 +215,9 @@ class _Linker:
         while name_of(value) == "let" and value not in self.scope:
             local, bound, value = value.operands
             self.scope[local] = self.visit(bound)
-            if isinstance(local, Variable) and local.role is Role.LET:
-                self.graph.named(self.scope[local], local.name)
+            assert isinstance(local, Variable)
+            label = local.name if local.role is Role.LET else local.label
+            self.graph.named(self.scope[local], label)
         return self.visit(value)
 
     def branches(self, value: Value) -> Value:
@@ -314,6 +315,8 @@ class _Linker:
         operands = list(linked.operands)
         for place in places:
             written = call.operands[place]
+            if name_of(written) == "own":
+                continue
             is_temporary = isinstance(written, Call) and written.aten_name
             if not is_temporary or may_alias(self.graph, [operands[place]]):
                 raise _NeedsCare(_Care.READS)

@@ -70,7 +70,9 @@ def test_a_random_formula_prints_and_parses_back(seed):
         assert parse_formula(printed) == node, text
         assert print_formula(parse_formula(printed)) == printed
         kinds |= {type(item).__name__ for item in syntax.walk(node)}
-    assert kinds == {kind.__name__ for kind in syntax.Node.__subclasses__()}
+    assert kinds | {"Statement"} == {
+        kind.__name__ for kind in syntax.Node.__subclasses__()
+    }
 
 
 def test_each_of_pytorchs_formulas_prints_and_parses_back(pytorch_derivatives):

@@ -44,8 +44,8 @@ _HINTS = {
     "for": "put a comprehension in brackets of its own: `[f(a) for a in items]`",
     ":": "formulas have no dictionary and no `:=`: choose with `if`, name with `let`",
     "**": "give each keyword argument by its name",
-    "=": "a formula is one expression: compare with `==`, and name values with `let`",
-    ";": "a formula is one expression, with no `;`: name values with `let`",
+    "=": "compare with `==`, or end these statements with a `return`",
+    ";": "a formula with no `return` is one expression: name values with `let`",
 }
 
 
@@ -63,7 +63,7 @@ def parse_formula(text: str, keeps_lines: bool = True) -> Node:
     return root
 
 
-def _too_deep(offset: int) -> TextError:
+def too_deep(offset: int) -> TextError:
     return TextError(
         f"a formula may nest at most {MAX_FORMULA_DEPTH} levels deep",
         offset,
@@ -80,7 +80,7 @@ def _check_depth(root: Node) -> None:
         level = [child for node in level for child in node.children()]
         if not level:
             return
-    raise _too_deep(level[0].start)
+    raise too_deep(level[0].start)
 
 
 class _Parser:
@@ -112,7 +112,7 @@ class _Parser:
         message = f"expected {expected}, found {found}"
         help = _HINTS.get(kind)
         if self.position and self.tokens[self.position - 1].text == "lambda":
-            help = "formulas have no `lambda`: write a comprehension or a `body` helper"
+            help = "only statements have `lambda`: write a comprehension, or a `return`"
         return TextError(message, start, start + len(text), help)
 
     # formula: expression ("," expression)* [";"]
@@ -351,7 +351,7 @@ class _Parser:
     def deepen(self) -> None:
         self.depth += 1
         if self.depth > MAX_FORMULA_DEPTH:
-            raise _too_deep(self.start)
+            raise too_deep(self.start)
 
     # sequence: OPEN (expression ",")* CLOSE | OPEN comprehension CLOSE
     def sequence(self) -> Node:

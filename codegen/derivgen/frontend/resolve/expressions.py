@@ -11,6 +11,7 @@ from derivgen.frontend.resolve.comprehensions import comprehension
 from derivgen.frontend.resolve.conditions import first_that_decides, library_form_binary
 from derivgen.frontend.resolve.functional import from_library
 from derivgen.frontend.resolve.functions import dtype_limit, unqualified
+from derivgen.frontend.resolve.statements import resolve_block
 from derivgen.frontend.resolve.visitor import Visitor, opaque
 from derivgen.ir import syntax, types
 from derivgen.ir.builders import tuple_value
@@ -19,7 +20,6 @@ from derivgen.ir.conversions import has_opaque, is_opaque
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.values import (
     Literal,
-    Role,
     Value,
     Variable,
     literal,
@@ -73,7 +73,7 @@ def _attribute(resolver: Visitor, node: syntax.Attribute) -> Value:
             return dtype_limit(function, dtype, node.name)
     owner = resolver.visit(node.owner)
     field = None
-    if type(owner) is Variable and owner.role is Role.LET and owner.type.is_tuple:
+    if type(owner) is Variable and owner.type.is_tuple:
         field = resolver.scope.find(f"{owner.name}.{node.name}")
     return field or calls.attribute(owner, node)
 
@@ -179,6 +179,7 @@ _HANDLERS: dict[type[syntax.Node], Callable[[Visitor, Any], Value]] = {
     syntax.Lambda: _function_literal,
     syntax.Subscript: _subscript,
     syntax.Call: invoking.call,
+    syntax.Block: resolve_block,
 }
 
 

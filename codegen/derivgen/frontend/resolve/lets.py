@@ -170,7 +170,7 @@ def _fit(value: Value, names: tuple[str, ...]) -> Value:
     if len(names) == 1:
         return value
     num_values = (
-        _num_items(value) if type.is_list else len(type.items) * type.is_tuple or 1
+        num_items(value) if type.is_list else len(type.items) * type.is_tuple or 1
     )
     if num_values is None:
         return _with_length(value, names)
@@ -184,7 +184,7 @@ def _nesting(type: Type) -> int:
     return max((_nesting(inner) + 1 for inner in type.items), default=0)
 
 
-def _num_items(items: Value) -> int | None:
+def num_items(items: Value) -> int | None:
     """The length of a list, if its formula shows it."""
     name = name_of(items)
     if name == "list":
@@ -192,7 +192,7 @@ def _num_items(items: Value) -> int | None:
     if name == "aten.chunk" and isinstance(items.operands[1], Literal):
         return int(items.operands[1].value)
     if name in ("aten.split", "aten.split_with_sizes"):
-        return _num_items(items.operands[1])
+        return num_items(items.operands[1])
     return None
 
 

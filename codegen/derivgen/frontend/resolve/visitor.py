@@ -58,12 +58,14 @@ class Visitor:
         self.diagnostics = diagnostics
         # For each comprehension around here that is being written out, its length.
         self.copies: tuple[int, ...] = ()
+        self.fit: Callable[[Value], Value] | None = None  # For each `return`.
 
     def resolve(self, fit: Callable[[Value], Value] | None = None) -> Value:
         """The formula's value, after `fit`, which may raise a `Mistake` too."""
         root = self.formula.tree
         if root is None:
             return unknown("a formula has a syntax error")
+        self.fit = fit
         value = self.visit(root)
         try:
             # Some spellings repeat an operand, so a deep nest of them grows quickly.

@@ -8,8 +8,8 @@ from keyword import kwlist
 import yaml
 
 from derivgen.diagnostics import Diagnostic, Label, TextError, quote, suggest
+from derivgen.frontend.formula.blocks import parse_text
 from derivgen.frontend.formula.lexer import UNCLOSED_STRING
-from derivgen.frontend.formula.parser import parse_formula
 from derivgen.frontend.spec.document import Document
 from derivgen.frontend.spec.loader import MERGE, NULL, LimitError
 from derivgen.ir.schema import Schema, parse_schema
@@ -155,7 +155,7 @@ class FieldReader:
             self.report("empty-formula", message, key.span, help)
         else:
             try:
-                return Formula(text, parse_formula(text.value, text.style == "|"))
+                return Formula(text, parse_text(text.value, text.style == "|"))
             except TextError as error:
                 self._report_in(text, error)
         return Formula(text, None)
