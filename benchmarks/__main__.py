@@ -10,6 +10,7 @@ NAMES = (
     "fusion",
     "layers",
     "shaped",
+    "eager",
     "llama",
     "tool",
     "compiling",

@@ -41,8 +41,8 @@ def import_package(spec: Path, namespace: str, triton: bool = False) -> ModuleTy
 def bench(
     spec: Path, names: Sequence[str], *flags: str, environment: Mapping[str, str] = {}
 ) -> dict[str, dict]:
-    """What `derivgen bench --compile` finds, by op. One that fails is named, and left out."""
-    command = [sys.executable, "-m", "derivgen", "bench", spec, "--compile", *flags]
+    """What `derivgen bench` finds, by op. One that fails is named, and left out."""
+    command = [sys.executable, "-m", "derivgen", "bench", spec, *flags]
     command += [word for name in names for word in ("--op", name)]
     # A folder for each choice of ops, so that none is compiled twice.
     folder = OUTPUT / f"{spec.stem}-{zlib.crc32(str(names).encode()):08x}"
@@ -53,7 +53,7 @@ def bench(
         sys.exit(run.stdout.decode() or run.returncode)
     results = {}
     for row in rows:
-        if error := row.get("error") or row["compiled"].get("error"):
+        if error := row.get("error") or row.get("compiled", {}).get("error"):
             print(f"**`{row['op']}` has no figure: {error}**\n")
         else:
             results[row["op"]] = row

@@ -49,7 +49,8 @@ def results(names: tuple[str, ...], setting: Setting) -> dict[str, dict]:
     for spec, ops in SPECS.items():
         if own := [name for name in names if name in ops]:
             tensors = {at for name in own for at in signature(ops[name]).parameters}
-            found |= bench(spec, own, *flags, *map(FLAGS.get, tensors & FLAGS.keys()))
+            own_flags = map(FLAGS.get, tensors & FLAGS.keys())
+            found |= bench(spec, own, "--compile", *flags, *own_flags)
     if len(found) < len(names):
         sys.exit(f"an op failed at {setting}")
     return found

@@ -5,6 +5,7 @@ Other flags, such as `--dtype bfloat16` or `--threads 2`, go to `derivgen bench`
 
 import argparse
 import re
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 from statistics import geometric_mean
@@ -50,10 +51,10 @@ NO_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 MAX_COUNTED = 20  # So that no one op makes a mean.
 
 
-def kinds(patterns: list[str]) -> dict[str, list[str]]:
+def kinds(spec: Path, patterns: list[str]) -> dict[str, list[str]]:
     """Each comment among the ops starts a kind."""
     found: dict[str, list[str]] = {}
-    for section in SPEC.read_text().partition("\nops:\n")[2].split("  # ")[1:]:
+    for section in spec.read_text().partition("\nops:\n")[2].split("  # ")[1:]:
         kind = section.partition("\n")[0]
         for name in re.findall(r"- name: (\w+)", section):
             if any(
@@ -61,6 +62,12 @@ def kinds(patterns: list[str]) -> dict[str, list[str]]:
             ):
                 found.setdefault(kind, []).append(name)
     return found
+
+
+def size_flags(names: list[str]) -> Iterator[str]:
+    for name in names:
+        yield from (f"--size={name}:{size}" for size in SIZES.get(name, "").split())
+        yield from (f"--constant={item}" for item in CONSTANTS.get(name, "").split())
 
 
 def main() -> None:
@@ -74,13 +81,11 @@ def main() -> None:
         help="an op, or a kind such as `pairs`",
     )
     arguments, flags = parser.parse_known_args()
-    groups = kinds(arguments.only or ["*"])
+    groups = kinds(SPEC, arguments.only or ["*"])
     names = [name for own in groups.values() for name in own]
     if not names:
         parser.error("no op or kind matches")
-    for name in names:
-        flags += (f"--size={name}:{size}" for size in SIZES.get(name, "").split())
-        flags += (f"--constant={tensor}" for tensor in CONSTANTS.get(name, "").split())
+    flags += ["--compile", *size_flags(names)]
     usual = bench(SPEC, names, *flags)
     faultless = bench(SPEC, names, *flags, environment=NO_FAULTS)
     names = [name for name in names if name in usual and name in faultless]

@@ -34,6 +34,13 @@ class Evaluate:
 
 
 @dataclass(frozen=True)
+class Release:
+    """Lets go of tensors that nothing reads any more."""
+
+    targets: tuple[Variable, ...]
+
+
+@dataclass(frozen=True)
 class If:
     condition: Value
     then: Block
@@ -59,7 +66,7 @@ class Origin:
     span: Span
 
 
-Statement = Declare | Assign | Evaluate | If | Loop | Origin
+Statement = Declare | Assign | Evaluate | Release | If | Loop | Origin
 Block = tuple[Statement, ...]
 
 
@@ -263,6 +270,7 @@ class OperatorPlan:
     shown: tuple[int, ...] = ()  # The positions of the returns that are not hidden.
     doc: str | None = None
     shapes: tuple[DeclaredCall, ...] = ()
+    is_derived: bool = False  # Some gradient is `auto`.
     recomputed: tuple[str, ...] = ()  # What backward computes again of the forward.
 
     @property

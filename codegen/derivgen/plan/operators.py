@@ -144,6 +144,7 @@ class OperatorPlanner:
             ),
             doc=op.doc,
             shapes=op.shapes,
+            is_derived=any(variant.derived for variant in linked.variants),
             recomputed=linked.recomputed,
         )
         if forward:

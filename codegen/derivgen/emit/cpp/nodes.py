@@ -22,6 +22,7 @@ from derivgen.ir.schema import Argument
 from derivgen.ir.spec import DEFAULT_KEY
 from derivgen.ir.types import Type
 from derivgen.ir.values import TRUE, Literal, Role, Variable, needs, of
+from derivgen.plan.aten_path import with_aten_path
 from derivgen.plan.model import (
     Block,
     Function,
@@ -60,7 +61,7 @@ class OperatorPrinter:
         class_names: set[str],
         marks: Marks,
     ) -> None:
-        self.plan = operator
+        self.plan = operator = with_aten_path(operator, holds_temporaries=True)
         self.marks = marks
         self.names = Names(operator, module_names)
         self.printer = Printer(self.names)

@@ -16,11 +16,13 @@ from derivgen.plan.model import (
     If,
     Loop,
     Origin,
+    Release,
     is_result,
 )
 
 
 def lines_of(block: Block, printer: Printer, marks: Marks) -> Iterator[str]:
+    released = set(_released(block))
     for statement in block:
         match statement:
             case Origin(span):
@@ -28,13 +30,13 @@ def lines_of(block: Block, printer: Printer, marks: Marks) -> Iterator[str]:
             case Declare(target):
                 yield f"{type_name(target.type)} {printer.text(target)}{empty_value(target.type)};"
             case Assign(target, value, is_new):
-                prefix = (
-                    f"{'const ' * (not is_result(target))}{type_name(target.type)} "
-                    * is_new
-                )
+                is_constant = not (is_result(target) or target in released)
+                prefix = f"{'const ' * is_constant}{type_name(target.type)} " * is_new
                 yield f"{prefix}{printer.text(target)} = {typed(value, target.type, printer)};"
             case Evaluate(value):
                 yield f"{printer.text(value)};"
+            case Release(targets):
+                yield f"formulas::release({', '.join(map(printer.text, targets))});"
             case If(condition, then, otherwise):
                 yield f"if ({printer.text(condition)}) {{"
                 yield from indented(lines_of(then, printer, marks))
@@ -50,6 +52,14 @@ def lines_of(block: Block, printer: Printer, marks: Marks) -> Iterator[str]:
                 yield from indented(lines_of(body, printer, marks))
                 yield f"  {items}.push_back({printer.text(item)});"
                 yield "}"
+
+
+def _released(block: Block) -> Iterator[Variable]:
+    for statement in block:
+        if isinstance(statement, Release):
+            yield from statement.targets
+        elif isinstance(statement, If):
+            yield from _released(statement.then + statement.otherwise)
 
 
 def typed(value: Value, type: Type, printer: Printer) -> str:

@@ -22,7 +22,16 @@ from derivgen.ir.values import (
 from derivgen.kernel.regions import RegionCall
 from derivgen.link.linker import all_arguments
 from derivgen.ops.signatures import AtenFunction, Flag
-from derivgen.plan.model import Assign, Block, Declare, Evaluate, If, Loop, is_result
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    Declare,
+    Evaluate,
+    If,
+    Loop,
+    Release,
+    is_result,
+)
 
 # Python's precedence, loosest first.
 (
@@ -321,6 +330,8 @@ class Printer:
                     yield f"{self.text(target)} = {self.text(value)}"
                 case Evaluate(value):
                     yield self.text(value)
+                case Release(targets):
+                    yield " = ".join([*map(self.text, targets), "None"])
                 case If(condition, then, otherwise):
                     yield f"if {self.text(condition)}:"
                     yield from indented(self.lines(then))

@@ -33,6 +33,7 @@ from derivgen.ir.values import (
     of,
     primitive,
 )
+from derivgen.plan.aten_path import with_aten_path
 from derivgen.plan.model import Function, NodePlan, OperatorPlan, Slot, variables_read
 
 
@@ -56,7 +57,7 @@ class OperatorPrinter:
         module_names: Collection[str],
         class_names: set[str],
     ) -> None:
-        self.plan = operator
+        self.plan = operator = with_aten_path(operator, holds_temporaries=False)
         self.names = Names(operator, module_names)
         self.printer = Printer(self.names)
         self.key = operator.key

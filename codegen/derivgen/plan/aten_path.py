@@ -1,0 +1,145 @@
+"""Makes the ATen calls of a derived op cost no more than autograd's would.
+
+It runs after fusion, so kernels are made of the formulas as they were derived.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from derivgen.ir import types
+from derivgen.ir.complex_values import Domains
+from derivgen.ir.facts import is_literal, kind_of, promoted_with
+from derivgen.ir.graph import in_order
+from derivgen.ir.overloads import aten
+from derivgen.ir.values import (
+    Call,
+    Literal,
+    Role,
+    Value,
+    Variable,
+    literal,
+    name_of,
+    of,
+    primitive,
+)
+from derivgen.plan.lifetimes import with_lifetimes
+from derivgen.plan.model import Function, OperatorPlan, Program
+from derivgen.plan.overwriting import Memory, Size
+from derivgen.plan.scheduling import schedule
+
+# A tensor of booleans, and whether a value counts where it is true or where it is false.
+_Masks = frozenset[tuple[Value, bool]]
+# What each of these gives when it adds to zeros.
+_SCATTERS = {
+    "aten.scatter_add": "gather_backward",
+    "aten.index_add": "index_select_backward",
+    "aten.index_put": "index_backward",
+}
+
+
+def with_aten_path(operator: OperatorPlan, holds_temporaries: bool) -> OperatorPlan:
+    """A language that `holds_temporaries` frees none before the end of its statement."""
+    if not operator.is_derived:
+        return operator
+
+    finished = partial(
+        with_lifetimes, sizes=_sizes(operator), holds_temporaries=holds_temporaries
+    )
+    is_real = _is_real(operator)
+    nodes = (
+        replace(
+            node,
+            backward=finished(_backward(node.backward, is_real), may_write=True),
+            # Whatever a tangent is made of may be recorded.
+            forward_mode=finished(node.forward_mode, may_write=False),
+        )
+        for node in operator.nodes
+    )
+    kernel = operator.kernel and finished(operator.kernel, may_write=True)
+    return replace(operator, kernel=kernel, nodes=tuple(nodes))
+
+
+def _sizes(operator: OperatorPlan) -> dict[Variable, Size]:
+    """Of the outputs, and so of what is kept."""
+    kernel = operator.kernel
+    if not (kernel and kernel.result and name_of(kernel.result) == "tuple"):
+        return {}
+    outputs = (of(Role.OUTPUT, item) for item in operator.outputs)
+    sizes = map(Memory(kernel.body, {}).size, kernel.result.operands)
+    return dict(zip(outputs, sizes, strict=False))
+
+
+def _is_real(operator: OperatorPlan) -> bool:
+    domains = Domains(not all(item.refuses_complex for item in operator.nodes))
+    programs = filter(None, (item.program for item in operator.functions.values()))
+    values = in_order(root for program in programs for root in program.roots)
+    return not any(domains[item] for item in values if item.type.is_tensor)
+
+
+def _backward(function: Function, is_real: bool) -> Function:
+    if not (program := function.program):
+        return function
+    shields = _shields(program)
+
+    def change(old: Value, new: Value) -> Value | None:
+        if old in shields:
+            return primitive("shield", new.type, *new.operands)
+        if is_real and name_of(new) == "aten.where" and _drops_infinities(new):
+            numbers = map(literal, (math.nan, 0.0, 0.0))
+            return aten("nan_to_num", new.operands[2], *numbers)
+        return _as_part(new) if isinstance(new, Call) and not new.stamp else None
+
+    changed = program.rewritten(change)
+    return function if changed.roots == program.roots else schedule(changed)
+
+
+def _drops_infinities(where: Value) -> bool:
+    """Whether it is `where(x.isinf(), 0, x)`, which takes ATen three passes."""
+    test, *branches = where.operands
+    if name_of(test) != "aten.isinf" or not branches or not is_literal(branches[0], 0):
+        return False
+    tested = test.operands[0]
+    return branches[1] in (tested, *tested.operands[: bool(promoted_with(tested))])
+
+
+def _as_part(call: Call) -> Value | None:
+    """Zeros but for a few places, as a primitive that the run time can add to a total."""
+    name, operands = name_of(call) or "", call.operands
+    if name in ("aten.slice_backward", "aten.select_backward"):
+        return primitive(call.schema.name, call.type, *operands)
+    if name not in _SCATTERS or len(operands) != 4:
+        return None
+    zeros, *place, values = operands
+    if name == "aten.index_put":
+        accumulates, values = values, place.pop()
+        if not is_literal(accumulates, True):
+            return None
+    if not isinstance(zeros, Call) or zeros.stamp:
+        return None
+    if zeros.aten_name not in ("zeros", "new_zeros"):
+        return None
+    # ATen refuses values of another dtype, so theirs is that of the zeros.
+    sizes = zeros.operands[zeros.aten_name == "new_zeros"]
+    return primitive(_SCATTERS[name], call.type, values, sizes, *place)
+
+
+def _shields(program: Program) -> set[Value]:
+    """Each `where` whose constant a later one throws away, after element-wise work."""
+    counts: dict[Value, _Masks] = dict.fromkeys(program.roots, frozenset())
+    shields = set()
+    for value in reversed(in_order(program.roots)):
+        masks, operands = counts[value], value.operands
+        is_where = name_of(value) == "aten.where" and len(operands) == 3
+        for place, operand in enumerate(operands):
+            own: _Masks = frozenset()
+            if kind_of(value) == "elementwise" or name_of(value) == "if":
+                own = masks if value.type == operand.type == types.TENSOR else own
+            if is_where and place and not value.stamp:
+                mask, other = (operands[0], place == 1), operands[3 - place]
+                is_constant = isinstance(other, Literal) and type(other.value) is int
+                if mask in masks and is_constant and operand.type == types.TENSOR:
+                    shields.add(value)
+                own |= {mask}
+            counts[operand] = counts.get(operand, own) & own
+    return shields

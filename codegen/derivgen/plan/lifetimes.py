@@ -1,0 +1,202 @@
+"""Frees each tensor that a function made, or overwrites it, as soon as it is dead."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from derivgen.ir import types
+from derivgen.ir.graph import Graph
+from derivgen.ir.values import Call, Value, Variable, name_of, walk, with_operands
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    Declare,
+    Function,
+    If,
+    Release,
+    Statement,
+    is_result,
+    parts_in,
+    result_variable,
+    variables_read,
+)
+from derivgen.plan.overwriting import PARTS, Memory, Overwriter, Size, is_chained
+from derivgen.plan.scheduling import noun_of
+
+_DESCRIPTIONS = ("sizes", "numel", "dtype", "device", "layout", "aten.new_empty")
+
+
+def with_lifetimes(
+    function: Function,
+    sizes: Mapping[Variable, Size],
+    may_write: bool,
+    holds_temporaries: bool,
+) -> Function:
+    """`sizes` has those of the variables that `function` is given, if any is small."""
+    if not function.program:
+        return function
+    body, graph = function.body, function.program.graph
+    if function.result:
+        returned = result_variable("returned", function.result.type)
+        body = (*body, Assign(returned, function.result))
+    if holds_temporaries:
+        body = tuple(_split(body, Memory(body, sizes), graph))
+    body = _Describer(Memory(body, sizes), graph).block(body)
+    memory = Memory(body, sizes)
+    results = {target for target in _targets(body) if is_result(target)}
+    body = _Releaser(memory, may_write).block(body, results, has_more=False)
+    if not function.result:
+        return replace(function, body=body)
+    assert isinstance(body[-1], Assign)
+    return replace(function, body=body[:-1], result=body[-1].value)
+
+
+def _simple(block: Block) -> Iterator[Statement]:
+    """Every statement in order, with each `if` before its branches."""
+    for statement in block:
+        yield If(statement.condition, ()) if isinstance(statement, If) else statement
+        if isinstance(statement, If):
+            yield from _simple(statement.then + statement.otherwise)
+
+
+def _targets(block: Block) -> Iterator[Variable]:
+    return (item.target for item in _simple(block) if isinstance(item, Assign))
+
+
+def _declared(statements: Iterable[Statement]) -> set[Variable]:
+    return {
+        item.target
+        for item in statements
+        if isinstance(item, Declare) or (isinstance(item, Assign) and item.is_new)
+    }
+
+
+def _split(block: Block, memory: Memory, graph: Graph) -> Iterator[Statement]:
+    """Ends a statement after each call that reads a temporary, and cannot free it."""
+
+    def split(value: Value, lines: list[Statement], is_root: bool) -> Value:
+        num_certain = 1 if name_of(value) in ("if", "and", "or") else None
+        certain = [split(item, lines, False) for item in value.operands[:num_certain]]
+        value = with_operands(value, [*certain, *value.operands[len(certain) :]])
+        is_final = isinstance(value, Call) and not is_chained(value)
+        if is_root or not is_final or not any(map(memory.is_new, certain)):
+            return value
+        target = graph.local(noun_of(value), value.type)
+        lines.append(Assign(target, value, is_new=True))
+        return target
+
+    for statement in block:
+        lines: list[Statement] = []
+        if isinstance(statement, If):
+            branches = statement.then, statement.otherwise
+            then, otherwise = (tuple(_split(item, memory, graph)) for item in branches)
+            statement = If(statement.condition, then, otherwise)
+        elif isinstance(statement, Assign):
+            statement = replace(statement, value=split(statement.value, lines, True))
+        yield from (*lines, statement)
+
+
+class _Describer:
+    """Asks a tensor early for its shape or its dtype, if it would live on only for that."""
+
+    def __init__(self, memory: Memory, graph: Graph) -> None:
+        self.graph = graph
+        self.names: dict[Variable, dict[object, tuple[Variable, Value]]] = {}
+        self.alive: set[Variable] = set()
+        self.holders = {item for item in memory.holders if item.type == types.TENSOR}
+
+    def block(self, block: Block) -> Block:
+        """It works from the end, so it has met every question by a tensor's assignment."""
+        done: list[Statement] = []
+        for statement in reversed(block):
+            if isinstance(statement, Assign | Declare):
+                for name, read in self.names.get(statement.target, {}).values():
+                    own = replace(statement, target=name)
+                    done.append(
+                        replace(own, value=read) if isinstance(own, Assign) else own
+                    )
+            if isinstance(statement, If):
+                otherwise = self.block(statement.otherwise)
+                statement = If(
+                    statement.condition, self.block(statement.then), otherwise
+                )
+                self.alive |= variables_read((), statement.condition)
+            elif isinstance(statement, Assign):
+                self.alive.update(self._needed(statement.value))
+                statement = replace(statement, value=self._described(statement.value))
+                self.alive.add(statement.target)
+            else:
+                self.alive |= variables_read([statement])
+            done.append(statement)
+        return tuple(reversed(done))
+
+    def _owner(self, read: Value) -> Variable | None:
+        if name_of(read) not in _DESCRIPTIONS or read.stamp:
+            return None
+        owner = read.operands[0]
+        is_alone = variables_read((), read) == {owner}
+        return owner if isinstance(owner, Variable) and is_alone else None
+
+    def _needed(self, value: Value) -> Iterator[Variable]:
+        if isinstance(value, Variable):
+            yield value
+        for operand in () if self._owner(value) else value.operands:
+            yield from self._needed(operand)
+
+    def _described(self, value: Value) -> Value:
+        owner = self._owner(value)
+        if not owner or owner in self.alive or owner not in self.holders:
+            return with_operands(value, list(map(self._described, value.operands)))
+        names = self.names.setdefault(owner, {})
+        key = tuple(part.operation for part in walk(value))
+        if key not in names:
+            stem = owner.name.partition("#")[0]
+            name = f"shape_of_{stem}" if value.type.is_tensor else f"{stem}_{key[0]}"
+            names[key] = self.graph.local(name, value.type), value
+        return names[key][0]
+
+
+class _Releaser:
+    def __init__(self, memory: Memory, may_write: bool) -> None:
+        self.memory = memory
+        self.may_write = may_write
+
+    def block(self, block: Block, after: set[Variable], has_more: bool) -> Block:
+        """`after` is read later on. Unless it `has_more`, nothing is allocated later on."""
+        live, done = set(after), list[Statement]()
+        own = _declared(block)
+        is_followed = False  # By an allocation within this block.
+        for statement in reversed(block):
+            dead = [
+                part
+                for part in dict.fromkeys(parts_in([statement]))
+                if isinstance(part, Variable) and part not in live
+                if part in self.memory.holders
+            ]
+            read, allocates = variables_read([statement]), _allocates(statement)
+            if isinstance(statement, If):
+                more, branches = has_more or is_followed, []
+                for branch in statement.then, statement.otherwise:
+                    branches.append(self.block(branch, live, more))
+                inner = _declared(_simple((statement,)))
+                dead = [item for item in dead if item not in inner]
+                statement = If(statement.condition, *branches)
+            elif isinstance(statement, Assign) and self.may_write:
+                value = Overwriter(self.memory, statement.value, live).result()
+                statement = replace(statement, value=value)
+            # What an outer block declared, it releases after this one.
+            dead = [at for at in dead if is_followed or (has_more and at in own)]
+            if dead:
+                done.append(Release(tuple(dead)))
+            done.append(statement)
+            live |= read
+            is_followed = is_followed or allocates
+        return tuple(reversed(done))
+
+
+def _allocates(statement: Statement) -> bool:
+    return any(
+        part.operands
+        and (not name_of(part) or isinstance(part, Call))
+        or name_of(part) in PARTS
+        for part in parts_in([statement])
+    )

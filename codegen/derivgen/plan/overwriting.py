@@ -1,0 +1,261 @@
+"""Finds the tensors that a statement may overwrite, since nothing reads them afterwards.
+
+`spare(tensor)` offers one to the calls that follow, and `in_place` ends that chain. Shapes,
+dtypes and strides are not known here, so the run time has the last word on each call.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from enum import IntEnum
+
+from derivgen.ir import types
+from derivgen.ir.aliasing import passed_on
+from derivgen.ir.builders import METADATA
+from derivgen.ir.facts import is_boolean, is_literal, kind_of, unwrapped
+from derivgen.ir.values import (
+    Call,
+    KernelCall,
+    Literal,
+    OperatorCall,
+    Primitive,
+    Value,
+    Variable,
+    name_of,
+    primitive,
+    rebuilt,
+    walk,
+    with_operands,
+)
+from derivgen.plan.model import Assign, Block, Evaluate, If, is_result, variables_read
+
+# Either operand may be overwritten.
+OPERATORS = ("add", "sub", "rsub", "mul", "div")
+# These overwrite `self`. derivgen_temporaries.h has each of them too.
+METHODS = (
+    *("neg", "abs", "sgn", "sign", "square", "sqrt", "rsqrt", "reciprocal", "pow"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid", "erf"),
+    *("sin", "cos", "tan", "tanh", "atan", "floor", "round", "relu"),
+    *("clamp", "clamp_min", "clamp_max", "masked_fill", "index_add", "scatter_add"),
+    "nan_to_num",
+)
+# Zeros but for a few places. Each is computed only when its chain reads it.
+_OF_VIEWS = ("slice_backward", "select_backward")
+PARTS = (*_OF_VIEWS, "gather_backward", "index_select_backward", "index_backward")
+# These give a new tensor, or else the very one that they took.
+_SAME_OR_NO_LARGER = (
+    "if",
+    "aten.unsqueeze",
+    "aten.squeeze",
+    "aten.sum_to_size",
+    "aten.detach",
+)
+_NEW = ("aten.to", "aten.type_as", "aten.sum_to_size", "aten.contiguous")
+_NO_LARGER = ("if", "aten.unsqueeze", "aten.squeeze", "aten.sum_to_size", "aten.detach")
+_NEW = ("copy", "or_zeros", "fail", *PARTS)
+_FOREIGN = None  # Stands for all memory that the function did not allocate.
+
+
+class Size(IntEnum):
+    ROWS = 0  # A number for each row, or less.
+    REDUCED = 1  # By a dimension that may be short.
+    FULL = 2
+
+
+def is_chained(value: Value) -> bool:
+    """Whether `value` is a call that can take a spare tensor."""
+    if not isinstance(value, Call) or value.stamp:
+        return False
+    if value.aten_name in OPERATORS:
+        return value.positions == (0, 1)
+    if value.aten_name not in METHODS or not value.operands[0].type.is_tensor:
+        return False
+    has_tensors = value.aten_name in ("masked_fill", "index_add", "scatter_add")
+    return not any(item.is_keyword_only for item, _ in value.bound()) and all(
+        (has_tensors and item.type == types.TENSOR) or _is_real(unwrapped(item))
+        for item in value.operands[1:]
+    )
+
+
+def _is_real(number: Value) -> bool:
+    if isinstance(number, Literal):
+        return not isinstance(number.value, complex)
+    return number.type in (types.INT, types.FLOAT)
+
+
+def read_values(root: Value) -> Iterator[Variable]:
+    """Each mention of a variable for more than its shape or its dtype."""
+    pending = [root]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Variable):
+            yield value
+        is_described = name_of(value) in METADATA
+        pending += (at for at in value.operands if at.operands or not is_described)
+
+
+class Memory:
+    """Which variables of one function may share memory, and which have their own."""
+
+    def __init__(self, body: Block, sizes: Mapping[Variable, Size]) -> None:
+        self._shared: dict[Variable, set[Variable | None]] = {}
+        self._sizes = dict(sizes)
+        self._whole: dict[Variable, bool] = {}
+        self._escaped: set[Variable | None] = {_FOREIGN}
+        self.holders: set[Variable] = set()  # Those that may keep much memory alive.
+        self._visit(body)
+
+    def _visit(self, block: Block) -> None:
+        for statement in block:
+            if isinstance(statement, If):
+                self._visit(statement.then + statement.otherwise)
+            elif isinstance(statement, Assign | Evaluate):
+                for part in walk(statement.value):
+                    # A kernel of the user's may keep what it is given.
+                    if _is_users(part):
+                        self._escaped.update(*map(self.shared, part.operands))
+                if isinstance(statement, Assign):
+                    self._assign(statement.target, statement.value)
+            else:
+                self._escaped.update(*map(self.shared, variables_read([statement])))
+
+    def _assign(self, target: Variable, value: Value) -> None:
+        self._shared.setdefault(target, {target}).update(self.shared(value))
+        self._sizes[target] = max(self._sizes.get(target, Size.ROWS), self.size(value))
+        self._whole[target] = self._whole.get(target, True) and self._is_whole(value)
+        if self.holds_memory(value) and not is_result(target):
+            self.holders.add(target)
+
+    def shared(self, value: Value) -> set[Variable | None]:
+        if isinstance(value, Variable):
+            return self._shared.get(value, {_FOREIGN})
+        if name_of(value) in PARTS or isinstance(value, Literal):
+            return set()
+        is_plain = isinstance(value, Call | Primitive) and name_of(value) != "reusable"
+        own: set[Variable | None] = set() if is_plain else {_FOREIGN}
+        return own.union(*map(self.shared, _passed_on(value)))
+
+    def holds_memory(self, value: Value) -> bool:
+        """Whether `value` may be, or may view, a large tensor that the function made."""
+        if isinstance(value, Variable):
+            return value in self.holders
+        has_tensors = any(at.has_tensors for at in (value.type, *value.type.items))
+        if not has_tensors or isinstance(value, Literal) or not self.size(value):
+            return False
+        sources = _passed_on(value)
+        may_copy = name_of(value) in (*_SAME_OR_NEW, *_NEW, "aten.reshape")
+        return may_copy or not sources or any(map(self.holds_memory, sources))
+
+    def is_new(self, value: Value) -> bool:
+        """Whether `value` is, or passes on, a large tensor that has no name."""
+        if isinstance(value, Variable) or not self.holds_memory(value):
+            return False
+        return not (sources := _passed_on(value)) or any(map(self.is_new, sources))
+
+    def size(self, value: Value) -> Size:
+        """A guess, which decides only what is worth saying."""
+        if isinstance(value, Variable):
+            return self._sizes.get(value, Size.FULL)
+        name, operands = name_of(value), value.operands
+        if name == "aten.sum_to_size" and name_of(operands[1]) == "reduced_shape":
+            keeps_dims = is_literal(operands[1].operands[2], True)
+            return Size.ROWS if keeps_dims else Size.REDUCED
+        if isinstance(value, Call) and kind_of(value) == "reduction":
+            keeps_dims = is_literal(value.operand("keepdim"), True)
+            return Size.ROWS if keeps_dims or not value.operand("dim") else Size.REDUCED
+        if name == "aten.zeros" and name_of(operands[0]) == "list":
+            return Size.FULL if operands[0].operands else Size.ROWS
+        is_alike = kind_of(value) == "elementwise" or name in _NO_LARGER
+        tensors = [item for item in operands if is_alike and item.type.is_tensor]
+        return max(map(self.size, tensors), default=Size.FULL)
+
+    def _is_whole(self, value: Value) -> bool:
+        """Whether it is likely to be a floating tensor, and no view."""
+        if isinstance(value, Variable):
+            return self._whole.get(value, False)
+        if name_of(value) in (*_SAME_OR_NEW, "if", "zero_unless", "add_present"):
+            return all(map(self._is_whole, _passed_on(value)))
+        is_new = isinstance(value, Call) or name_of(value) in _NEW
+        if name_of(value) == "get":
+            is_new = isinstance(value.operands[0], Call | Variable)
+        else:
+            is_new = is_new and not _passed_on(value)
+        return is_new and value.type == types.TENSOR and not is_boolean(value)
+
+    def is_own(self, value: Value) -> bool:
+        return (
+            self._is_whole(value)
+            and self.size(value) > Size.ROWS
+            and self._escaped.isdisjoint(self.shared(value))
+        )
+
+
+def _is_users(value: Value) -> bool:
+    return isinstance(value, KernelCall | OperatorCall)
+
+
+def _passed_on(value: Value) -> Sequence[Value]:
+    if name_of(value) in PARTS:
+        return ()
+    operands = value.operands if _is_users(value) else passed_on(value)
+    return [
+        item
+        for item in operands
+        if any(at.has_tensors for at in (item.type, *item.type.items))
+    ]
+
+
+class Overwriter:
+    """For the expression of one statement, after which the variables in `live` are read."""
+
+    def __init__(self, memory: Memory, root: Value, live: Collection[Variable]) -> None:
+        self.memory = memory
+        self.root = root
+        self.live = live
+        self.mentions = Counter(read_values(root))
+
+    def result(self) -> Value:
+        return _closed(*self._chain(self.root))
+
+    def _chain(self, value: Value) -> tuple[Value, bool]:
+        """`value` with its spare tensors marked, and whether it is spare itself."""
+        parts = list(map(self._chain, value.operands))
+        name, places = name_of(value), range(0)
+        if name in PARTS:
+            places = range(name in _OF_VIEWS)
+        elif is_chained(value):
+            assert isinstance(value, Call)
+            places = range(2 if value.aten_name in OPERATORS else 1)
+            sizes = [self.memory.size(value.operands[at]) for at in places]
+            for at in sorted(places, key=lambda at: -sizes[at]):
+                has_any = any(parts[to][1] and sizes[to] >= sizes[at] for to in places)
+                if not has_any and self._is_spare(value, at):
+                    parts[at] = primitive("spare", types.TENSOR, parts[at][0]), True
+        is_spare = name in PARTS or any(parts[at][1] for at in places)
+        operands = tuple(
+            part if at in places else _closed(part, is_open)
+            for at, (part, is_open) in enumerate(parts)
+        )
+        if not is_spare:
+            return with_operands(value, operands), False
+        if name == "aten.rsub":
+            return primitive("-", value.type, *operands[::-1]), True
+        changed = rebuilt(value, operands)
+        if isinstance(changed, Call):
+            changed.is_method = True
+        return changed, True
+
+    def _is_spare(self, call: Value, place: int) -> bool:
+        memory, operand = self.memory, call.operands[place]
+        if not memory.is_own(operand):
+            return False
+        if not (shared := memory.shared(operand)):
+            return True
+        # Whatever else reads that memory must have run before `call`, and made a new tensor.
+        outside = self.mentions - Counter(read_values(call))
+        others = [item for at, item in enumerate(call.operands) if at != place]
+        pending = [*self.live, *outside, *others]
+        return all(shared.isdisjoint(memory.shared(item)) for item in pending)
+
+
+def _closed(value: Value, is_open: bool) -> Value:
+    return primitive("in_place", types.TENSOR, value) if is_open else value
