@@ -60,7 +60,7 @@ def main() -> None:
     groups: dict[str, dict[str, dict]] = {}
     for spec, own in chosen.items():
         if names := [name for items in own.values() for name in items]:
-            results = measured(spec, names, "python", flags)
+            results = measured(spec, names, "python", [*flags, "--no-fuse"])
             for kind, items in own.items():
                 groups[kind] = {at: results[at] for at in items if at in results}
     groups["All"] = {at: item for own in groups.values() for at, item in own.items()}

@@ -75,6 +75,18 @@ class Spare {
 #undef DERIVGEN_UNARY
 #undef DERIVGEN_METHOD
 
+#define DERIVGEN_OPERATOR(mark, which)                                                  \
+  template <class Left, class Right>                                                    \
+    requires(std::is_same_v<Left, Spare> || std::is_same_v<Right, Spare>)               \
+  friend Spare operator mark(Left&& left, Right&& right) {                              \
+    return apply(Operator::which, std::forward<Left>(left), std::forward<Right>(right)); \
+  }
+  DERIVGEN_OPERATOR(+, add)
+  DERIVGEN_OPERATOR(-, subtract)
+  DERIVGEN_OPERATOR(*, multiply)
+  DERIVGEN_OPERATOR(/, divide)
+#undef DERIVGEN_OPERATOR
+
   Spare operator-() && { return std::move(*this).neg(); }
 
  private:
@@ -95,19 +107,6 @@ inline Spare spare(at::Tensor&& tensor) { return Spare(std::move(tensor)); }
 inline Spare spare(const at::Tensor& tensor) { return Spare(tensor); }
 inline at::Tensor in_place(Spare&& value) { return std::move(value); }
 inline at::Tensor in_place(at::Tensor&& tensor) { return std::move(tensor); }
-
-#define DERIVGEN_OPERATOR(mark, which)                                                       \
-  template <class Left, class Right>                                                         \
-    requires(std::is_same_v<Left, Spare> || std::is_same_v<Right, Spare>)                    \
-  Spare operator mark(Left&& left, Right&& right) {                                          \
-    return Spare::apply(Spare::Operator::which, std::forward<Left>(left),                    \
-                        std::forward<Right>(right));                                         \
-  }
-DERIVGEN_OPERATOR(+, add)
-DERIVGEN_OPERATOR(-, subtract)
-DERIVGEN_OPERATOR(*, multiply)
-DERIVGEN_OPERATOR(/, divide)
-#undef DERIVGEN_OPERATOR
 
 Spare slice_backward(Spare::Operand values, c10::SymIntArrayRef sizes, int64_t dim,
                      const c10::SymInt& start, const c10::SymInt& end, const c10::SymInt& step);

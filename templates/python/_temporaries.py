@@ -111,6 +111,8 @@ class _Spare:
         return self._call("neg")
 
     def __getattr__(self, name):
+        if name.startswith("_"):  # PyTorch asks for `__torch_function__`.
+            raise AttributeError(name)
         return functools.partial(self._call, name)
 
     def _call(self, name, *arguments, **keywords):

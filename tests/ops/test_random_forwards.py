@@ -14,7 +14,7 @@ import torch
 from tests.ops.comparing import GRADIENTS, TANGENTS, Trial
 from tests.ops.entries import write_spec
 from tests.ops.forwards import in_pytorch
-from tests.support.libraries import OUTPUT, load
+from tests.support.libraries import OUTPUT, load, overwriting_all
 
 _SEEDS = range(*map(int, os.environ.get("DERIVGEN_SEEDS", "0:120").split(":")))
 _NUM_IN_CPP = 16
@@ -149,7 +149,8 @@ def _library(target):
         }
         for seed in _SEEDS[: _NUM_IN_CPP if target == "cpp" else None]
     ]
-    return load(write_spec(OUTPUT / f"random_{target}.yaml", entries), "random", target)
+    spec = write_spec(OUTPUT / f"random_{target}.yaml", entries)
+    return overwriting_all(load(spec, "random", target))
 
 
 @pytest.mark.slow

@@ -100,6 +100,14 @@ def load(spec, name, target, *, sources=(), keep_going=False):
     return library
 
 
+def overwriting_all(library):
+    """Python then overwrites small temporaries too, as C++ does."""
+    if library.module:
+        runtime = sys.modules[f"{library.module.__name__}._runtime._temporaries"]
+        runtime.MIN_NUMEL = 0
+    return library
+
+
 def load_root_spec(target):
     return load(ROOT / "derivatives.yaml", "demo", target)
 

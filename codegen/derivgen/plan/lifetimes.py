@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from derivgen.ir import types
 from derivgen.ir.graph import Graph
-from derivgen.ir.values import Call, Value, Variable, name_of, walk, with_operands
+from derivgen.ir.values import (
+    Call,
+    Primitive,
+    Value,
+    Variable,
+    name_of,
+    walk,
+    with_operands,
+)
 from derivgen.plan.model import (
     Assign,
     Block,
@@ -195,8 +203,6 @@ class _Releaser:
 
 def _allocates(statement: Statement) -> bool:
     return any(
-        part.operands
-        and (not name_of(part) or isinstance(part, Call))
-        or name_of(part) in PARTS
+        part.operands and (type(part) is not Primitive or name_of(part) in PARTS)
         for part in parts_in([statement])
     )

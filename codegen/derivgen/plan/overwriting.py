@@ -7,6 +7,7 @@ dtypes and strides are not known here, so the run time has the last word on each
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import IntEnum
+from itertools import chain
 
 from derivgen.ir import types
 from derivgen.ir.aliasing import passed_on
@@ -42,16 +43,9 @@ METHODS = (
 _OF_VIEWS = ("slice_backward", "select_backward")
 PARTS = (*_OF_VIEWS, "gather_backward", "index_select_backward", "index_backward")
 # These give a new tensor, or else the very one that they took.
-_SAME_OR_NO_LARGER = (
-    "if",
-    "aten.unsqueeze",
-    "aten.squeeze",
-    "aten.sum_to_size",
-    "aten.detach",
-)
-_NEW = ("aten.to", "aten.type_as", "aten.sum_to_size", "aten.contiguous")
-_NO_LARGER = ("if", "aten.unsqueeze", "aten.squeeze", "aten.sum_to_size", "aten.detach")
+_SAME_OR_NEW = ("aten.to", "aten.type_as", "aten.sum_to_size", "aten.contiguous")
 _NEW = ("copy", "or_zeros", "fail", *PARTS)
+_NO_LARGER = ("if", "aten.unsqueeze", "aten.squeeze", "aten.sum_to_size", "aten.detach")
 _FOREIGN = None  # Stands for all memory that the function did not allocate.
 
 
@@ -253,7 +247,8 @@ class Overwriter:
         # Whatever else reads that memory must have run before `call`, and made a new tensor.
         outside = self.mentions - Counter(read_values(call))
         others = [item for at, item in enumerate(call.operands) if at != place]
-        pending = [*self.live, *outside, *others]
+        waiting = (read_values(item) for item in others if name_of(item) in PARTS)
+        pending = [*self.live, *outside, *others, *chain(*waiting)]
         return all(shared.isdisjoint(memory.shared(item)) for item in pending)
 
 
