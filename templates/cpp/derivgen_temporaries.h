@@ -103,10 +103,9 @@ class Spare {
   bool is_scattered_ = false;
 };
 
-inline Spare spare(at::Tensor&& tensor) { return Spare(std::move(tensor)); }
-inline Spare spare(const at::Tensor& tensor) { return Spare(tensor); }
+inline Spare spare(at::Tensor tensor) { return Spare(std::move(tensor)); }
 inline at::Tensor in_place(Spare&& value) { return std::move(value); }
-inline at::Tensor in_place(at::Tensor&& tensor) { return std::move(tensor); }
+inline at::Tensor in_place(at::Tensor tensor) { return tensor; }
 
 Spare slice_backward(Spare::Operand values, c10::SymIntArrayRef sizes, int64_t dim,
                      const c10::SymInt& start, const c10::SymInt& end, const c10::SymInt& step);

@@ -88,7 +88,8 @@ def _backward(function: Function, is_real: bool) -> Function:
         if is_real and name_of(new) == "aten.where" and _drops_infinities(new):
             numbers = map(literal, (math.nan, 0.0, 0.0))
             return aten("nan_to_num", new.operands[2], *numbers)
-        return _as_part(new) if isinstance(new, Call) and not new.stamp else None
+        part = _as_part(new) if isinstance(new, Call) and not new.stamp else None
+        return part and primitive("in_place", new.type, part)
 
     changed = program.rewritten(change)
     return function if changed.roots == program.roots else schedule(changed)

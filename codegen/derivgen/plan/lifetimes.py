@@ -27,7 +27,7 @@ from derivgen.plan.model import (
     result_variable,
     variables_read,
 )
-from derivgen.plan.overwriting import PARTS, Memory, Overwriter, Size, is_chained
+from derivgen.plan.overwriting import Memory, Overwriter, Size, is_chained
 from derivgen.plan.scheduling import noun_of
 
 _DESCRIPTIONS = ("sizes", "numel", "dtype", "device", "layout", "aten.new_empty")
@@ -203,6 +203,6 @@ class _Releaser:
 
 def _allocates(statement: Statement) -> bool:
     return any(
-        part.operands and (type(part) is not Primitive or name_of(part) in PARTS)
+        part.operands and (type(part) is not Primitive or part.name == "in_place")
         for part in parts_in([statement])
     )

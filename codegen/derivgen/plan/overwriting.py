@@ -44,7 +44,7 @@ _OF_VIEWS = ("slice_backward", "select_backward")
 PARTS = (*_OF_VIEWS, "gather_backward", "index_select_backward", "index_backward")
 # These give a new tensor, or else the very one that they took.
 _SAME_OR_NEW = ("aten.to", "aten.type_as", "aten.sum_to_size", "aten.contiguous")
-_NEW = ("copy", "or_zeros", "fail", *PARTS)
+_NEW = ("copy", "or_zeros", "fail", "in_place")
 _NO_LARGER = ("if", "aten.unsqueeze", "aten.squeeze", "aten.sum_to_size", "aten.detach")
 _FOREIGN = None  # Stands for all memory that the function did not allocate.
 
@@ -122,7 +122,7 @@ class Memory:
     def shared(self, value: Value) -> set[Variable | None]:
         if isinstance(value, Variable):
             return self._shared.get(value, {_FOREIGN})
-        if name_of(value) in PARTS or isinstance(value, Literal):
+        if isinstance(value, Literal):
             return set()
         is_plain = isinstance(value, Call | Primitive) and name_of(value) != "reusable"
         own: set[Variable | None] = set() if is_plain else {_FOREIGN}
@@ -188,7 +188,7 @@ def _is_users(value: Value) -> bool:
 
 
 def _passed_on(value: Value) -> Sequence[Value]:
-    if name_of(value) in PARTS:
+    if name_of(value) in ("in_place", *PARTS):
         return ()
     operands = value.operands if _is_users(value) else passed_on(value)
     return [
@@ -212,6 +212,10 @@ class Overwriter:
 
     def _chain(self, value: Value) -> tuple[Value, bool]:
         """`value` with its spare tensors marked, and whether it is spare itself."""
+        if (
+            name_of(value) == "in_place"
+        ):  # Around a part, which a chain may take as it is.
+            return self._chain(value.operands[0])
         parts = list(map(self._chain, value.operands))
         name, places = name_of(value), range(0)
         if name in PARTS:
@@ -247,7 +251,7 @@ class Overwriter:
         # Whatever else reads that memory must have run before `call`, and made a new tensor.
         outside = self.mentions - Counter(read_values(call))
         others = [item for at, item in enumerate(call.operands) if at != place]
-        waiting = (read_values(item) for item in others if name_of(item) in PARTS)
+        waiting = (read_values(item) for item in others if name_of(item) == "in_place")
         pending = [*self.live, *outside, *others, *chain(*waiting)]
         return all(shared.isdisjoint(memory.shared(item)) for item in pending)
 

@@ -168,7 +168,11 @@ void swish_op_kernel(Values arguments, Stack& results) {
   const fusion::Result<1> fused =
       fusion::run<1>(fusion::regions::swish_forward_region, {input, beta});
   const bool is_fused = std::get<0>(fused);
-  push<at::Tensor>(results, is_fused ? std::get<1>(fused) : input * (input * beta).sigmoid());
+  push<at::Tensor>(
+      results,
+      is_fused ?
+      std::get<1>(fused) :
+      formulas::in_place(input * formulas::spare(input * beta).sigmoid()));
 }
 
 struct SwishBackward0 final : Node {
@@ -200,9 +204,11 @@ struct SwishBackward0 final : Node {
     if (is_fused) {
       grad_input = std::get<1>(fused);
     } else {
-      const at::Tensor sigmoid = (input * beta).sigmoid();
+      const at::Tensor sigmoid = formulas::in_place(formulas::spare(input * beta).sigmoid());
       grad_input =
-          grad_output * input * (sigmoid * at::rsub(sigmoid, 1)) * beta + grad_output * sigmoid;
+          formulas::in_place(
+              grad_output * input * (sigmoid * formulas::spare(at::rsub(sigmoid, 1))) * beta +
+              grad_output * sigmoid);
     }
     results.set(0, std::move(grad_input));
   }
@@ -452,7 +458,9 @@ void squared_relu_op_kernel(Values arguments, Stack& results) {
   const fusion::Result<1> fused =
       fusion::run<1>(fusion::regions::squared_relu_forward_region, {input});
   const bool is_fused = std::get<0>(fused);
-  push<at::Tensor>(results, is_fused ? std::get<1>(fused) : input.relu().square());
+  push<at::Tensor>(
+      results,
+      is_fused ? std::get<1>(fused) : formulas::in_place(formulas::spare(input.relu()).square()));
 }
 
 struct SquaredReluBackward0 final : Node {
@@ -481,7 +489,8 @@ struct SquaredReluBackward0 final : Node {
       grad_input = std::get<1>(fused);
     } else {
       const at::Tensor relu = input.relu();
-      grad_input = at::where(relu <= 0, 0, grad_output * (relu * 2));
+      grad_input =
+          at::where(relu <= 0, 0, formulas::in_place(grad_output * formulas::spare(relu * 2)));
     }
     results.set(0, std::move(grad_input));
   }
@@ -498,7 +507,8 @@ struct SquaredReluBackward0 final : Node {
       result_tangent = std::get<1>(fused);
     } else {
       const at::Tensor relu = input.relu();
-      result_tangent = at::where(relu <= 0, 0, input_tangent) * (relu * 2);
+      const at::Tensor where = at::where(relu <= 0, 0, input_tangent);
+      result_tangent = where * (relu * 2);
     }
     results.set(0, std::move(result_tangent));
   }
@@ -626,7 +636,11 @@ void swiglu_op_kernel(Values arguments, Stack& results) {
   const fusion::Result<1> fused =
       fusion::run<1>(fusion::regions::swiglu_forward_region, {gate, value});
   const bool is_fused = std::get<0>(fused);
-  push<at::Tensor>(results, is_fused ? std::get<1>(fused) : gate * gate.sigmoid() * value);
+  push<at::Tensor>(
+      results,
+      is_fused ?
+      std::get<1>(fused) :
+      formulas::in_place(gate * formulas::spare(gate.sigmoid()) * value));
 }
 
 struct SwigluBackward0 final : Node {
@@ -675,8 +689,12 @@ struct SwigluBackward0 final : Node {
       if (is_fused) {
         grad_gate = std::get<1>(fused);
       } else {
-        const at::Tensor product = grad_output * value;
-        grad_gate = product * gate * (sigmoid * at::rsub(sigmoid, 1)) + product * sigmoid;
+        at::Tensor product = grad_output * value;
+        grad_gate =
+            formulas::in_place(
+                product * gate * (sigmoid * formulas::spare(at::rsub(sigmoid, 1))) +
+                product * sigmoid);
+        formulas::release(product);
       }
     }
     at::Tensor grad_value{};
@@ -684,7 +702,7 @@ struct SwigluBackward0 final : Node {
       if (is_fused) {
         grad_value = std::get<2>(fused);
       } else {
-        grad_value = grad_output * (gate * sigmoid);
+        grad_value = formulas::in_place(grad_output * (gate * formulas::spare(sigmoid)));
       }
     }
     results.set(0, std::move(grad_gate));
@@ -1320,15 +1338,19 @@ void rms_norm_op_kernel(Values arguments, Stack& results) {
   if (is_fused) {
     inverse_rms = std::get<1>(fused);
   } else {
-    const at::Tensor inverse_rms2 =
-        (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
+    const at::Tensor mean = input.square().mean(std::vector<int64_t>{-1}, true);
+    const at::Tensor inverse_rms2 = (mean + eps).rsqrt();
     inverse_rms = inverse_rms2;
   }
   push<std::tuple<at::Tensor,
   at::Tensor>>(
       results,
       std::tuple<at::Tensor,
-      at::Tensor>(is_fused ? std::get<2>(fused) : input * inverse_rms * weight, inverse_rms));
+      at::Tensor>(
+          is_fused ?
+          std::get<2>(fused) :
+          formulas::in_place(formulas::spare(input * inverse_rms) * weight),
+          inverse_rms));
 }
 
 struct RmsNormBackward0 final : Node {
@@ -1388,8 +1410,8 @@ struct RmsNormBackward0 final : Node {
     at::Tensor inverse_rms{};
     if (!is_fused) {
       if (formulas::is_differentiating()) {
-        const at::Tensor inverse_rms2 =
-            (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
+        const at::Tensor mean = input.square().mean(std::vector<int64_t>{-1}, true);
+        const at::Tensor inverse_rms2 = (mean + eps).rsqrt();
         inverse_rms = inverse_rms2;
       } else {
         inverse_rms = kept_inverse_rms;
@@ -1400,21 +1422,29 @@ struct RmsNormBackward0 final : Node {
       if (is_fused) {
         grad_input = std::get<1>(fused);
       } else {
-        const at::Tensor product = grad_output * weight;
-        const at::Tensor share =
+        at::Tensor product = grad_output * weight;
+        const at::Tensor sum_to_size =
             (product * input).sum_to_size_symint(
                 formulas::reduced_shape(
                     input_sizes,
                     std::optional<std::vector<int64_t>>(std::vector<int64_t>{-1}),
-                    true)) *
-            (inverse_rms * -0.5) *
-            inverse_rms *
-            inverse_rms /
-            at::Scalar(
-                formulas::length(input_sizes) == 0 ?
-                formulas::list_product(input_sizes) :
-                formulas::item(input_sizes, -1));
-        grad_input = share * (input * 2) + (product * inverse_rms).sum_to_size_symint(input_sizes);
+                    true));
+        at::Tensor share =
+            formulas::in_place(
+                sum_to_size *
+                formulas::spare(inverse_rms * -0.5) *
+                inverse_rms *
+                inverse_rms /
+                at::Scalar(
+                    formulas::length(input_sizes) == 0 ?
+                    formulas::list_product(input_sizes) :
+                    formulas::item(input_sizes, -1)));
+        at::Tensor sum_to_size2 =
+            formulas::in_place(
+                formulas::spare(product) * inverse_rms).sum_to_size_symint(input_sizes);
+        formulas::release(product);
+        grad_input = formulas::in_place(formulas::spare(share) * (input * 2) + sum_to_size2);
+        formulas::release(share, sum_to_size2);
       }
     }
     at::Tensor grad_weight{};
@@ -1422,7 +1452,7 @@ struct RmsNormBackward0 final : Node {
       if (is_fused) {
         grad_weight = std::get<2>(fused);
       } else {
-        grad_weight = grad_output * (input * inverse_rms);
+        grad_weight = formulas::in_place(grad_output * formulas::spare(input * inverse_rms));
       }
     }
     results.set(0, std::move(grad_input));
@@ -1445,8 +1475,8 @@ struct RmsNormBackward0 final : Node {
     if (is_fused) {
       result_tangent = std::get<1>(fused);
     } else {
-      const at::Tensor inverse_rms =
-          (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
+      const at::Tensor mean = input.square().mean(std::vector<int64_t>{-1}, true);
+      const at::Tensor inverse_rms = (mean + eps).rsqrt();
       result_tangent =
           formulas::add_present(
               input_tangent.defined() ?
@@ -2457,6 +2487,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "f5a39da8"};
+extern constinit const Operators nodes{definitions, "41bc0a08"};
 
 }  // namespace DERIVGEN_NAMESPACE

@@ -6,3 +6,4 @@
 #include "runtime/derivgen_numbers_impl.h"
 #include "runtime/derivgen_fusion_impl.h"
 #include "runtime/derivgen_registry_impl.h"
+#include "runtime/derivgen_temporaries_impl.h"

@@ -58,7 +58,7 @@ softplus_op = library.add(
 
 # swish(Tensor input, float beta=1.0) -> Tensor
 def swish_kernel(input, beta):
-    return input * (input * beta).sigmoid()
+    return formulas.in_place(input * formulas.spare(input * beta).sigmoid())
 
 
 class SwishBackward0(Node):
@@ -84,9 +84,9 @@ class SwishBackward0(Node):
             return None, None
         (input,) = saved
         beta = ctx.kept_beta
-        sigmoid = (input * beta).sigmoid()
-        grad_input = (
-            grad_output * input * (sigmoid * (1 - sigmoid)) * beta
+        sigmoid = formulas.in_place(formulas.spare(input * beta).sigmoid())
+        grad_input = formulas.in_place(
+            grad_output * input * (sigmoid * formulas.spare(1 - sigmoid)) * beta
             + grad_output * sigmoid
         )
         return grad_input, None
@@ -225,7 +225,7 @@ gelu_tanh_op = library.add(
 
 # squared_relu(Tensor input) -> Tensor
 def squared_relu_kernel(input):
-    return input.relu().square()
+    return formulas.in_place(formulas.spare(input.relu()).square())
 
 
 class SquaredReluBackward0(Node):
@@ -250,7 +250,9 @@ class SquaredReluBackward0(Node):
             return (None,)
         (input,) = saved
         relu = input.relu()
-        grad_input = torch.where(relu <= 0, 0, grad_output * (relu * 2))
+        grad_input = torch.where(
+            relu <= 0, 0, formulas.in_place(grad_output * formulas.spare(relu * 2))
+        )
         return (grad_input,)
 
     @staticmethod
@@ -317,7 +319,7 @@ soft_cap_op = library.add(
 
 # swiglu(Tensor gate, Tensor value) -> Tensor
 def swiglu_kernel(gate, value):
-    return gate * gate.sigmoid() * value
+    return formulas.in_place(gate * formulas.spare(gate.sigmoid()) * value)
 
 
 class SwigluBackward0(Node):
@@ -349,10 +351,16 @@ class SwigluBackward0(Node):
         grad_gate = None
         if needs_gate:
             product = grad_output * value
-            grad_gate = product * gate * (sigmoid * (1 - sigmoid)) + product * sigmoid
+            grad_gate = formulas.in_place(
+                product * gate * (sigmoid * formulas.spare(1 - sigmoid))
+                + product * sigmoid
+            )
+            product = None
         grad_value = None
         if needs_value:
-            grad_value = grad_output * (gate * sigmoid)
+            grad_value = formulas.in_place(
+                grad_output * (gate * formulas.spare(sigmoid))
+            )
         return grad_gate, grad_value
 
     @staticmethod
@@ -674,7 +682,7 @@ float8_linear_op = library.add(
 # _rms_norm_with_hidden(Tensor input, Tensor weight, float eps=1e-6) -> (Tensor, Tensor)
 def rms_norm_kernel(input, weight, eps):
     inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
-    return input * inverse_rms * weight, inverse_rms
+    return formulas.in_place(formulas.spare(input * inverse_rms) * weight), inverse_rms
 
 
 class RmsNormBackward0(Node):
@@ -728,12 +736,18 @@ class RmsNormBackward0(Node):
                     else input_sizes[-1]
                 )
             )
-            grad_input = share * (input * 2) + (product * inverse_rms2).sum_to_size(
-                input_sizes
+            grad_input = formulas.in_place(
+                share * formulas.spare(input * 2)
+                + formulas.in_place(formulas.spare(product) * inverse_rms2).sum_to_size(
+                    input_sizes
+                )
             )
+            product = None
         grad_weight = None
         if needs_weight:
-            grad_weight = grad_output * (input * inverse_rms2)
+            grad_weight = formulas.in_place(
+                grad_output * formulas.spare(input * inverse_rms2)
+            )
         return grad_input, grad_weight, None
 
     @staticmethod

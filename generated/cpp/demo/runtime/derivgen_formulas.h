@@ -1,6 +1,7 @@
 // What generated formulas call, beside ATen.
 #pragma once
 
+#include "derivgen_temporaries.h"
 #include "derivgen_values.h"
 
 #include <ATen/TensorOperators.h>

@@ -7,13 +7,19 @@ from typing import NamedTuple
 
 import torch
 
-from . import _internals, _memory
+from . import _internals, _memory, _temporaries
 from ._structure import LISTS, map_tensors
 from ._tracking import is_differentiable
 
 retains_graph = _internals.retains_graph
 reusable, offer_saved = _memory.reusable, _memory.offer_saved
 note_owner = _memory.note_owner
+spare, in_place, shield = _temporaries.spare, _temporaries.in_place, _temporaries.shield
+slice_backward = _temporaries.slice_backward
+select_backward = _temporaries.select_backward
+gather_backward = _temporaries.gather_backward
+index_select_backward = _temporaries.index_select_backward
+index_backward = _temporaries.index_backward
 
 
 def fail(message):

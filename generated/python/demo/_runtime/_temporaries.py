@@ -1,0 +1,221 @@
+"""Lets a formula overwrite the tensors that it made and no longer needs.
+
+`in_place(spare(a * b) * c + d)` is `a * b * c + d`. The generator has proved that nothing
+else reads what it calls spare. Each step still asks whether the result would have that
+tensor's shape, dtype and strides, and makes a new tensor if not.
+"""
+
+import functools
+import math
+import operator
+
+import torch
+
+from . import _devices, _internals, _ownership
+from ._structure import flatten
+
+# Below this many elements, asking takes longer than allocating.
+MIN_NUMEL = 2**14
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+_aten = torch.ops.aten
+_SCATTERS = ("index_add", "scatter_add")
+_CONTIGUOUS = ("masked_fill", *_SCATTERS)  # As their results are, out of place.
+
+
+def _is_unobserved():
+    """Whether nothing records, replaces or traces the calls."""
+    return not (
+        torch.is_grad_enabled()
+        or _internals.is_rewriting()
+        or _internals.has_function_mode()
+    )
+
+
+def spare(tensor):
+    is_plain = type(tensor) is torch.Tensor and not _is_dynamo_compiling()
+    if is_plain and tensor.numel() >= MIN_NUMEL and _is_unobserved():
+        return _Spare(tensor)
+    return tensor
+
+
+def in_place(value):
+    return value.tensor if isinstance(value, _Spare) else value
+
+
+def _is_writable(tensor):
+    return (
+        tensor.is_floating_point()
+        and _ownership.is_dense(tensor)
+        and _internals.num_storage_users(_internals.storage_address(tensor)) == 1
+        # Autocast widens the operands of some functions, but not in place.
+        and (tensor.itemsize >= 4 or not _devices.is_autocast_enabled())
+    )
+
+
+def _fits(tensor, other):
+    """Whether element-wise work on both gives a tensor just like `tensor`."""
+    if not isinstance(other, torch.Tensor):
+        return type(other) in (int, float)
+    if not (
+        _ownership.is_plain(other)
+        and other.device == tensor.device
+        and other.ndim <= tensor.ndim
+        and torch.result_type(tensor, other) == tensor.dtype
+    ):
+        return False
+    if other.shape == tensor.shape and other.stride() == tensor.stride():
+        return True
+    strides = []
+    for dim in range(-other.ndim, 0):
+        if other.size(dim) not in (1, tensor.size(dim)):
+            return False
+        if other.size(dim) > 1 and other.stride(dim):
+            strides.append((tensor.stride(dim), other.stride(dim)))
+    in_order = [stride for _, stride in sorted(strides)]
+    return in_order == sorted(in_order)
+
+
+def _operators(plain, with_out):
+    def apply(left, right):
+        operands = in_place(left), in_place(right)
+        for own, other in (left, operands[1]), (right, operands[0]):
+            if isinstance(own, _Spare) and own.has_room_for(other):
+                with_out(*operands, out=own.tensor)
+                return own
+        return spare(plain(*operands))
+
+    return apply, lambda right, left: apply(left, right)
+
+
+class _Spare:
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def has_room_for(self, *others):
+        tensor = self.tensor
+        return _is_writable(tensor) and all(_fits(tensor, item) for item in others)
+
+    _add, __radd__ = _operators(operator.add, torch.add)
+    __sub__, __rsub__ = _operators(operator.sub, torch.sub)
+    __mul__, __rmul__ = _operators(operator.mul, torch.mul)
+    __truediv__, __rtruediv__ = _operators(operator.truediv, torch.div)
+
+    def __add__(self, other):
+        for total, part in (self, other), (other, self):
+            if isinstance(part, _Part) and part.goes_into(total):
+                part.add_to(total.tensor)
+                return total
+        return self._add(other)
+
+    def __neg__(self):
+        return self._call("neg")
+
+    def __getattr__(self, name):
+        if name.startswith("_"):  # PyTorch asks for `__torch_function__`.
+            raise AttributeError(name)
+        return functools.partial(self._call, name)
+
+    def _call(self, name, *arguments, **keywords):
+        tensor = self.tensor
+        others = [item for item in arguments if isinstance(item, torch.Tensor)]
+        if name in _SCATTERS:
+            has_room = self.has_room_for() and all(map(_ownership.is_plain, others))
+        else:
+            has_room = self.has_room_for(*others)
+        if not has_room or (name in _CONTIGUOUS and not tensor.is_contiguous()):
+            return spare(getattr(tensor, name)(*arguments, **keywords))
+        getattr(tensor, f"{name}_")(*arguments, **keywords)
+        return self
+
+
+class _Part(_Spare):
+    """Zeros but for a few places. As a term of a sum, it needs no memory of its own."""
+
+    def __init__(self, values, sizes, place, add=None):
+        self.values = values  # A tensor or another part, until `tensor` is made.
+        self.sizes = tuple(sizes)
+        self.place, self.add = place, add
+        self.like = values.like if isinstance(values, _Part) else values
+
+    @functools.cached_property
+    def tensor(self):
+        whole = self.like.new_zeros(self.sizes)
+        self.add_to(whole)
+        return whole
+
+    def goes_into(self, total):
+        if self.values is None or not isinstance(total, _Spare):
+            return False
+        tensor, like = total.tensor, self.like
+        return (
+            (tensor.shape, tensor.dtype, tensor.device)
+            == (self.sizes, like.dtype, like.device)
+            and tensor.is_contiguous()
+            and _is_writable(tensor)
+            # Small terms that come one by one would be lost beside a large half.
+            and (tensor.itemsize >= 4 or not self.is_scattered)
+        )
+
+    @property
+    def is_scattered(self):
+        inner = isinstance(self.values, _Part) and self.values.is_scattered
+        return bool(self.add or inner)
+
+    def add_to(self, whole):
+        values, self.values, self.like = self.values, None, None
+        if self.add:
+            self.add(whole, *self.place, values)
+            return
+        view = self.place(whole)
+        if isinstance(values, _Part) and values.sizes == view.shape:
+            values.add_to(view)
+        else:
+            view.add_(in_place(values))
+
+
+def _can_wait(sizes, *tensors):
+    return (
+        not _is_dynamo_compiling()
+        and all(type(item) is _Part or _ownership.is_plain(item) for item in tensors)
+        and _is_unobserved()
+        and math.prod(sizes) >= MIN_NUMEL
+    )
+
+
+def _of_view(view, backward):
+    def gradient(values, sizes, *place):
+        if not (isinstance(values, _Part) and values.values is not None):
+            values = in_place(values)
+        if not _can_wait(sizes, values):
+            return backward(in_place(values), sizes, *place)
+        return _Part(values, sizes, lambda whole: view(whole, *place))
+
+    return gradient
+
+
+def _of_indexing(add, add_in_place):
+    def gradient(values, sizes, *place):
+        values, indices = in_place(values), flatten(place[-1:])[0]
+        if not _can_wait(sizes, values, *(at for at in indices if at is not None)):
+            return add(values.new_zeros(sizes), *place, values)
+        return _Part(values, sizes, place, add_in_place)
+
+    return gradient
+
+
+slice_backward = _of_view(_aten.slice.Tensor, _aten.slice_backward.default)
+select_backward = _of_view(torch.select, _aten.select_backward.default)
+gather_backward = _of_indexing(torch.scatter_add, torch.Tensor.scatter_add_)
+index_select_backward = _of_indexing(torch.index_add, torch.Tensor.index_add_)
+index_backward = _of_indexing(
+    functools.partial(_aten.index_put.default, accumulate=True),
+    functools.partial(_aten.index_put_.default, accumulate=True),
+)
+
+
+def shield(condition, first, second):
+    """A `where` that only a higher derivative needs, since a later one has its mask."""
+    tensor = first if isinstance(first, torch.Tensor) else second
+    if _internals.may_record() or not (tensor.ndim and tensor.is_floating_point()):
+        return torch.where(condition, first, second)
+    return tensor
