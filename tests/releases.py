@@ -5,9 +5,11 @@ It needs `micromamba`. An environment is kept, so a second run downloads nothing
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).parents[1]
 # conda-forge has small CPU builds. PyPI has the latest, as CUDA builds of several GB.
@@ -27,6 +29,7 @@ TOOLS = [
     "numpy",
     "pytest",
     "PyYAML",
+    "setuptools",
 ]
 MATRIX = ["matrix", "tracing", "graphs", "needs", "writes", "refusals", "devices"]
 VARIABLES = {"PYTHONPATH": str(ROOT / "codegen"), "DERIVGEN_ALLOW_ANY_TORCH": ""}
@@ -40,6 +43,23 @@ assert sys.version_info[:2] == (3, 10)
 assert torch.autograd.gradcheck(demo.swish, input, check_forward_ad=True)
 hessians = [torch.func.hessian(f)(input) for f in (demo.swish, lambda x: x * x.sigmoid())]
 torch.testing.assert_close(*hessians)
+"""
+WITH_WHEEL = """
+import sys, torch
+sys.modules["derivgen"] = None
+sys.path.insert(0, sys.argv[1])
+import fastnorm
+torch.set_num_threads(2)
+input, weight = torch.randn(500, 300).requires_grad_(), torch.randn(300).requires_grad_()
+def results(norm):
+    output = norm(input, weight)
+    return output, torch.autograd.grad(output, (input, weight), input.detach())
+expected = results(lambda input, weight: torch.rms_norm(input, [300], weight, 1e-6))
+for _ in range(3):  # A call that repeats takes another path.
+    torch.testing.assert_close(results(fastnorm.rms_norm), expected, rtol=1e-4, atol=1e-4)
+with torch.autograd.profiler.profile() as profile:
+    results(fastnorm.rms_norm)
+assert [event.name for event in profile.function_events].count("derivgen::fused") == 2
 """
 
 
@@ -59,8 +79,25 @@ def python_of(folder, release, source, python=">=3.11"):
 
 
 def passes(*command):
-    print("+", *command[:5], flush=True)
+    print(
+        "+", *(str(word).strip().partition("\n")[0] for word in command[:5]), flush=True
+    )
     return not subprocess.run(command, cwd=ROOT, env=os.environ | VARIABLES).returncode
+
+
+def build_wheel(python, folder):
+    project = shutil.copytree(ROOT / "examples/wheel", folder / "project")
+    options = ["--no-build-isolation", "--no-deps", "--no-index", "-qw", folder]
+    command = [python, "-m", "pip", "wheel", *options, project]
+    subprocess.run(command, env=os.environ | VARIABLES, check=True)
+    return next(folder.glob("*.whl"))
+
+
+def runs_wheel(python, wheel):
+    with TemporaryDirectory() as site:
+        options = ["--no-deps", "--no-index", "-qt", site]
+        is_installed = passes(python, "-m", "pip", "install", *options, wheel)
+        return is_installed and passes(python, "-c", WITH_WHEEL, site)
 
 
 def check(python, targets, folder):
@@ -92,18 +129,24 @@ def main():
     parser.add_argument("--target", action="append", choices=["python", "cpp"])
     arguments = parser.parse_args()
     targets, rows = arguments.target or ["python", "cpp"], {}
-    for release in arguments.releases:
-        folder = arguments.folder.absolute() / release
-        if release == OLDEST_PYTHON:
-            python = python_of(folder, "2.8", "conda", "=3.10")
-            rows[release] = [passes(python, "-c", ON_OLDEST_PYTHON)]
-        else:
-            python = python_of(folder, release, RELEASES.get(release, "pip"))
-            rows[release] = list(check(python, targets, folder))
+    # The first release builds the wheel, and every one runs it.
+    with TemporaryDirectory() as wheel_folder:
+        wheel = None
+        for release in arguments.releases:
+            folder = arguments.folder.absolute() / release
+            if release == OLDEST_PYTHON:  # Which derivgen itself does not run on.
+                python = python_of(folder, "2.8", "conda", "=3.10")
+                wheel = wheel or build_wheel(sys.executable, Path(wheel_folder))
+                results = [passes(python, "-c", ON_OLDEST_PYTHON)]
+            else:
+                python = python_of(folder, release, RELEASES.get(release, "pip"))
+                wheel = wheel or build_wheel(python, Path(wheel_folder))
+                results = check(python, targets, folder)
+            rows[release] = [runs_wheel(python, wheel), *results]
     columns = [
         f"{target} {step}" for target in targets for step in ("matrix", "verify")
     ]
-    print("torch", *columns, sep=" | ")
+    print("torch", "wheel", *columns, sep=" | ")
     for release, results in rows.items():
         print(release, *("passes" if item else "FAILS" for item in results), sep=" | ")
     return not all(map(all, rows.values()))

@@ -8,6 +8,7 @@ from importlib.metadata import distributions, version
 
 import pytest
 
+from tests.releases import build_wheel, runs_wheel
 from tests.support.libraries import ROOT, run_in_child
 
 START = """
@@ -96,6 +97,14 @@ def test_reuse_memory(tmp_path):
     """
     start = "\n    from benchmarks.common import peak_megabytes" + START
     run_in_child(start + code, install("reuse_memory", tmp_path))
+
+
+@pytest.mark.cpp
+def test_wheel(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXXFLAGS", "-O0")
+    wheel = build_wheel(sys.executable, tmp_path)
+    assert "-py3-none-" in wheel.name and not wheel.stem.endswith("any")
+    assert runs_wheel(sys.executable, wheel)
 
 
 @pytest.mark.cpp
