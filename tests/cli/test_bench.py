@@ -61,7 +61,7 @@ def results(run):
 
 def test_it_times_what_is_right_on_inputs_of_the_shapes():
     sizes = "--size", "N=7", "--size", "picked:N=3", "--size", "...=10"
-    run = bench("--target", "python", "--format", "json", *sizes)
+    run = bench("--target", "python", "--no-fuse", "--format", "json", *sizes)
     found = results(run)
     assert run.returncode == 1 and "[7/7] referred" in run.stderr
     assert found["gated"]["arguments"] == {
@@ -95,7 +95,9 @@ def test_a_peer_that_takes_too_long_is_only_noted():
         "--dtype",
         "bfloat16",
     )
-    run = bench("--target", "python", *flags, "--compile", "--timeout", "0.001")
+    run = bench(
+        "--target", "python", "--no-fuse", *flags, "--compile", "--timeout", "0.001"
+    )
     assert run.returncode == 0, run.stderr
     header, row, _, *notes = run.stdout.splitlines()
     assert "eager ms" in header and "compiled ms" in header
@@ -137,5 +139,15 @@ def test_a_wrong_flag_is_refused_before_anything_is_built(flags, message):
 
 
 def test_sizes_that_the_formulas_refuse_are_an_error():
-    run = bench("--target", "python", "--op", "gated", "--size", "D=8", "--size", "H=5")
+    run = bench(
+        "--target",
+        "python",
+        "--no-fuse",
+        "--op",
+        "gated",
+        "--size",
+        "D=8",
+        "--size",
+        "H=5",
+    )
     assert run.returncode == 1 and "error: no sizes were found" in run.stdout
