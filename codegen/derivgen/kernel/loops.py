@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import NamedTuple, TypeAlias
 
 from derivgen.kernel.facts import facts
@@ -33,6 +34,7 @@ from derivgen.kernel.ir import (
 from derivgen.kernel.schedule import Nest, expressions_of
 
 MAX_LANES = 16
+SHORT_ROW = 128  # Up to this length, as many rows as a vector has lanes run together.
 _MAX_DEPTH = 8
 _MAX_STAGED = 4
 
@@ -57,6 +59,7 @@ class Stage(NamedTuple):
     value: Expr
     slot: int
     is_read: bool
+    axis: Axis  # That of the row.
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,11 +136,15 @@ class Kernel:
     @cached_property
     def scratch_length(self) -> Term:
         """Of the longest row that is staged or scanned."""
-        lengths = [
-            item.extent
-            for item in self.statements
-            if isinstance(item, Loop) and any(isinstance(at, Stage) for at in item.body)
-        ]
+        lengths: list[Term] = []
+        for loop in (item for item in self.statements if isinstance(item, Loop)):
+            if any(isinstance(item, Stage) for item in loop.body):
+                # Then there is a row for each lane.
+                is_wide = not loop.is_vector or op(
+                    "is_nonnegative", SHORT_ROW - loop.extent
+                )
+                wide = MAX_LANES * (loop.extent + MAX_LANES)
+                lengths.append(op("where", is_wide, wide, loop.extent))
         for scan, is_along in self.scans.items():
             lengths.append(scan.bound[0].extent * (1 if is_along else MAX_LANES))
         return op("largest", *dict.fromkeys(lengths) or [0])
@@ -152,6 +159,20 @@ def flattened(block: Block) -> Iterator[Statement]:
         yield statement
         if isinstance(statement, Loop):
             yield from flattened(statement.body)
+
+
+def roots_of(block: Block) -> list[Term]:
+    """What it stores, adds up or stages."""
+    roots: list[Term] = []
+    for statement in flattened(block):
+        match statement:
+            case Store():
+                roots += statement.offset, statement.value
+            case Update(reduction):
+                roots.append(reduction.body)
+            case Stage(value, is_read=False):
+                roots.append(value)
+    return roots
 
 
 def _scans(block: Block) -> Iterator[Scan]:
@@ -175,7 +196,7 @@ class _Sink(NamedTuple):
 
 def build_kernel(stores: Sequence[Store], order: Mapping[Axis, int]) -> Kernel:
     sinks = [_Sink(at, at.nest, (at.offset, at.value), at.wanted) for at in stores]
-    body = _Builder(order).block((), sinks, frozenset(), True, is_vector=False)
+    body = _Builder(order).block((), sinks, frozenset(), True, vector=None)
     body = _merged(body, is_outermost=True)
     typical = facts().typical_strides
     units = frozenset(stride for stride, step in typical.items() if step == 1)
@@ -185,6 +206,7 @@ def build_kernel(stores: Sequence[Store], order: Mapping[Axis, int]) -> Kernel:
 class _Builder:
     def __init__(self, order: Mapping[Axis, int]) -> None:
         self.order = order
+        self._slots = count()
 
     def block(
         self,
@@ -192,7 +214,7 @@ class _Builder:
         sinks: Sequence[_Sink],
         known: frozenset[Expr],
         wanted: Condition,
-        is_vector: bool,
+        vector: Axis | None,
         staged: Sequence[Expr] = (),
     ) -> Block:
         """The body of the innermost loop of `nest`. `known` is computed already."""
@@ -209,7 +231,7 @@ class _Builder:
         passes = _passes(updates, inner, turns, len(nest))
         last = [sink for sink in sinks if len(sink.nest) == len(nest)]
         known_inside = known.union(own)
-        stages = self._stages(passes, known_inside, len(nest), is_vector)
+        stages = self._stages(passes, known_inside, len(nest), vector)
         named = _named(own, below, [*updates, *inner], last, staged)
         statements: list[Statement] = []
         done: set[Expr] = set()
@@ -236,13 +258,13 @@ class _Builder:
                 for sink in later
             ]
             needed = op("or", *(sink.wanted for sink in users))
-            is_own_vector = not is_vector and self._is_innermost(axis, group)
+            is_own_vector = vector is None and self._is_innermost(axis, group)
             body = self.block(
                 (*nest, axis),
                 group,
                 known_inside.union(item.value for item in reads),
                 needed,
-                is_vector or is_own_vector,
+                axis if is_own_vector else vector,
                 [item.value for item in writes],
             )
             condition = True if needed is wanted or not nest else needed
@@ -268,33 +290,38 @@ class _Builder:
         passes: Sequence[Sequence[_Sink]],
         known: frozenset[Expr],
         depth: int,
-        is_vector: bool,
+        vector: Axis | None,
     ) -> list[list[Stage]]:
         """For each pass. Only a row that is one loop is staged."""
         stages: list[list[Stage]] = [[] for _ in passes]
         homes: dict[Expr, int] = {}
         slots: dict[Expr, int] = {}
+
+        def is_ready(item: Expr) -> bool:
+            """A row across the vector has each element in another line of the cache."""
+            if item not in homes or item.kind is not Kind.REAL:
+                return False
+            if isinstance(item, Load):
+                return vector in item.axes
+            parts = (at for at in _needed([item], known) if isinstance(at, Op))
+            return any(at.name in TRANSCENDENTAL for at in parts)
+
         for number, group in enumerate(passes):
             roots = [root for sink in group for root in sink.roots]
             is_row = all(len(sink.nest) == depth + 1 for sink in group)
-            if is_vector or not (depth and is_row and facts().backend.has_scratch):
+            if not (depth and is_row and facts().backend.has_scratch):
                 continue
             if any(isinstance(item, Reduce) for item in _needed(roots, known)):
                 continue
-            for item in in_order(roots, known.union(homes).__contains__):
-                is_costly = (
-                    item in homes
-                    and item.kind is Kind.REAL
-                    and any(
-                        isinstance(at, Op) and at.name in TRANSCENDENTAL
-                        for at in _needed([item], known)
-                    )
-                )
-                if is_costly and (item in slots or len(slots) < _MAX_STAGED):
+            axis = group[0].nest[depth]
+            for item in in_order(roots, lambda at: at in known or is_ready(at)):
+                if is_ready(item) and (item in slots or len(slots) < _MAX_STAGED):
                     if item not in slots:
-                        slots[item] = len(slots)
-                        stages[homes[item]].append(Stage(item, slots[item], False))
-                    stages[number].append(Stage(item, slots[item], True))
+                        slots[item] = next(self._slots)
+                        stages[homes[item]].append(
+                            Stage(item, slots[item], False, axis)
+                        )
+                    stages[number].append(Stage(item, slots[item], True, axis))
             read = known.union(stage.value for stage in stages[number])
             homes = dict.fromkeys(_needed(roots, read), number) | homes
         return stages

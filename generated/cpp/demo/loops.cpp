@@ -3112,12 +3112,13 @@ static bool masked_softmax_forward_as_0(Call& call) {
       is_same(dtype(input), float32) &&
       stride(input, -1) == 1 &&
       ((is_same(dtype(result), float32) && stride(result, -1) == 1) || !is_present(result));
+  const int64_t chosen = 128 >= columns ? 16 * columns + 256 : columns;
   if (
       !launch(
           masked_softmax_forward_kernel0_variants,
-          {&leading, num_rows, 3 * columns, precision, is_plain, columns + 16},
+          {&leading, num_rows, 3 * columns, precision, is_plain, chosen + 16},
           {{mask, Access::read, 1}, {input, Access::read, 1}, {result, Access::write, 1}},
-          {columns, stride(result, -1), stride(mask, -1), stride(input, -1)},
+          {columns, chosen, stride(result, -1), stride(mask, -1), stride(input, -1)},
           {finfo_value})) {
     return false;
   }
@@ -3157,7 +3158,7 @@ static bool masked_softmax_forward_as_1(Call& call) {
   if (
       !launch(
           masked_softmax_forward_kernel1_variants,
-          {nullptr, size_0 * size_2, 3 * size_1 * size_3, precision, is_plain, 0},
+          {nullptr, size_0 * size_2, 3 * size_1 * size_3, precision, is_plain, 32 * size_1 + 544},
           {{mask, Access::read}, {input, Access::read}, {result, Access::write}},
           {
               size_2,
@@ -3212,7 +3213,7 @@ static bool masked_softmax_forward_as_2(Call& call) {
   if (
       !launch(
           masked_softmax_forward_kernel2_variants,
-          {nullptr, size_0, 3 * size_1 * size_2, precision, is_plain, 0},
+          {nullptr, size_0, 3 * size_1 * size_2, precision, is_plain, 32 * size_1 + 544},
           {{mask, Access::read}, {input, Access::read}, {result, Access::write}},
           {
               size_2,
@@ -3627,7 +3628,7 @@ static bool masked_softmax_backward_as_1(Call& call) {
   if (
       !launch(
           masked_softmax_backward_kernel1_variants,
-          {nullptr, size_0 * size_2, 2 * size_1 * size_3, precision, is_plain, 0},
+          {nullptr, size_0 * size_2, 2 * size_1 * size_3, precision, is_plain, 32 * size_1 + 544},
           {
               {result, Access::read},
               {grad_output, Access::read},
@@ -3716,7 +3717,7 @@ static bool masked_softmax_backward_as_2(Call& call) {
   if (
       !launch(
           masked_softmax_backward_kernel2_variants,
-          {nullptr, size_0, 2 * size_1 * size_2, precision, is_plain, 0},
+          {nullptr, size_0, 2 * size_1 * size_2, precision, is_plain, 32 * size_1 + 544},
           {
               {result, Access::read},
               {grad_output, Access::read},
@@ -4131,7 +4132,7 @@ static bool masked_softmax_tangents_as_1(Call& call) {
   if (
       !launch(
           masked_softmax_tangents_kernel1_variants,
-          {nullptr, size_0 * size_2, 2 * size_1 * size_3, precision, is_plain, 0},
+          {nullptr, size_0 * size_2, 2 * size_1 * size_3, precision, is_plain, 32 * size_1 + 544},
           {{result, Access::read}, {input_tangent, Access::read}, {result2, Access::write}},
           {
               size_2,
@@ -4215,7 +4216,7 @@ static bool masked_softmax_tangents_as_2(Call& call) {
   if (
       !launch(
           masked_softmax_tangents_kernel2_variants,
-          {nullptr, size_0, 2 * size_1 * size_2, precision, is_plain, 0},
+          {nullptr, size_0, 2 * size_1 * size_2, precision, is_plain, 32 * size_1 + 544},
           {{result, Access::read}, {input_tangent, Access::read}, {result2, Access::write}},
           {
               size_2,

@@ -1173,35 +1173,52 @@ inline bool rms_norm_forward(const Launch* launch) {
     const Buffer weight = buffer_of(launch, 1, run);
     const Buffer result = buffer_of(launch, 2, run);
     const Buffer kept_inverse_rms = buffer_of(launch, 3, run);
-    for (int64_t row = start; row < stop; ++row) {
-      Sum total_so_far;
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector input_value =
-            load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-        total_so_far.add(input_value * input_value, lanes);
-      }
-      const Vector total = total_so_far.result();
-      const Vector inverse_rms = splat(1.0) / sqrt(total / count + eps_value);
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector input_value =
-            load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-        const Vector weight_value =
-            load(weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
-        store(
-            result,
-            row * result_leading_step + column * result_stride,
-            result_stride,
-            lanes,
-            input_value * inverse_rms * weight_value);
-        if (is_large) {
-          fetch(input, row * input_leading_step + column * input_stride + next_row(columns));
-          fetch(weight, row * weight_leading_step + column * weight_stride + next_row(columns));
-          fetch(result, row * result_leading_step + column * result_stride + next_row(columns));
+    for (
+        int64_t first_row = start,
+        batch = columns <= 128 ? width : 1; first_row < stop; first_row += batch) {
+      const int64_t end_row = batch_end(first_row, batch, stop);
+      Batch<Sum> total_parts;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        Sum total_so_far;
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector input_value =
+              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          total_so_far.add(input_value * input_value, lanes);
         }
+        total_parts.put(row - first_row, total_so_far);
       }
-      store(kept_inverse_rms, row * kept_inverse_rms_leading_step, inverse_rms);
+      const Vector each_total = total_parts.results(end_row - first_row);
+      const Vector each_inverse_rms = splat(1.0) / sqrt(each_total / count + eps_value);
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const Vector inverse_rms = splat(each_inverse_rms[row - first_row]);
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector input_value =
+              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          const Vector weight_value =
+              load(
+                  weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
+          store(
+              result,
+              row * result_leading_step + column * result_stride,
+              result_stride,
+              lanes,
+              input_value * inverse_rms * weight_value);
+          if (is_large) {
+            fetch(
+                input,
+                row * input_leading_step + column * input_stride + next_row(columns * batch));
+            fetch(
+                weight,
+                row * weight_leading_step + column * weight_stride + next_row(columns * batch));
+            fetch(
+                result,
+                row * result_leading_step + column * result_stride + next_row(columns * batch));
+          }
+        }
+        store(kept_inverse_rms, row * kept_inverse_rms_leading_step, inverse_rms);
+      }
     }
   }
   return true;
@@ -1234,52 +1251,17 @@ inline bool rms_norm_backward(const Launch* launch) {
     const Buffer weight = buffer_of(launch, 3, run);
     const Buffer grad_weight = buffer_of(launch, 4, run);
     const Buffer grad_input = buffer_of(launch, 5, run);
-    for (int64_t row = start; row < stop; ++row) {
-      const Vector kept_inverse_rms_value =
-          load(kept_inverse_rms, row * kept_inverse_rms_leading_step);
-      Sum total_so_far;
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector grad_output_value =
-            load(
-                grad_output,
-                row * grad_output_leading_step + column * grad_output_stride,
-                grad_output_stride,
-                lanes);
-        const Vector weight_value =
-            load(weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
-        const Vector input_value =
-            load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-        total_so_far.add(grad_output_value * weight_value * input_value, lanes);
-        if (wants_grad_weight) {
-          const Vector term = grad_output_value * (input_value * kept_inverse_rms_value);
-          sums_grad_weight ?
-          combine<true>(
-              grad_weight,
-              row * grad_weight_leading_step + column * grad_weight_stride,
-              grad_weight_stride,
-              lanes,
-              term) :
-          store(
-              grad_weight,
-              row * grad_weight_leading_step + column * grad_weight_stride,
-              grad_weight_stride,
-              lanes,
-              term);
-        }
-      }
-      const Vector total = total_so_far.result();
-      const Vector share_value =
-          total *
-          (kept_inverse_rms_value * splat(-0.5)) *
-          kept_inverse_rms_value *
-          kept_inverse_rms_value /
-          count;
-      if (wants_grad_input) {
+    for (
+        int64_t first_row = start,
+        batch = columns <= 128 ? width : 1; first_row < stop; first_row += batch) {
+      const int64_t end_row = batch_end(first_row, batch, stop);
+      Batch<Sum> total_parts;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const Vector kept_inverse_rms_value =
+            load(kept_inverse_rms, row * kept_inverse_rms_leading_step);
+        Sum total_so_far;
         for (int64_t column = 0; column < columns; column += width) {
           const Lanes lanes = first_lanes(columns - column);
-          const Vector input_value =
-              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
           const Vector grad_output_value =
               load(
                   grad_output,
@@ -1289,30 +1271,87 @@ inline bool rms_norm_backward(const Launch* launch) {
           const Vector weight_value =
               load(
                   weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
-          if (wants_grad_input) {
-            const Vector term =
-                share_value * (input_value * splat(2.0)) +
-                grad_output_value * weight_value * kept_inverse_rms_value;
-            sums_grad_input ?
+          const Vector input_value =
+              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          total_so_far.add(grad_output_value * weight_value * input_value, lanes);
+          if (wants_grad_weight) {
+            const Vector term = grad_output_value * (input_value * kept_inverse_rms_value);
+            sums_grad_weight ?
             combine<true>(
-                grad_input,
-                row * grad_input_leading_step + column * grad_input_stride,
-                grad_input_stride,
+                grad_weight,
+                row * grad_weight_leading_step + column * grad_weight_stride,
+                grad_weight_stride,
                 lanes,
                 term) :
             store(
-                grad_input,
-                row * grad_input_leading_step + column * grad_input_stride,
-                grad_input_stride,
+                grad_weight,
+                row * grad_weight_leading_step + column * grad_weight_stride,
+                grad_weight_stride,
                 lanes,
                 term);
           }
-          if (is_large) {
-            fetch(
-                grad_output,
-                row * grad_output_leading_step + column * grad_output_stride + next_row(columns));
-            fetch(weight, row * weight_leading_step + column * weight_stride + next_row(columns));
-            fetch(input, row * input_leading_step + column * input_stride + next_row(columns));
+        }
+        total_parts.put(row - first_row, total_so_far);
+      }
+      const Vector each_total = total_parts.results(end_row - first_row);
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const Vector total = splat(each_total[row - first_row]);
+        const Vector kept_inverse_rms_value =
+            load(kept_inverse_rms, row * kept_inverse_rms_leading_step);
+        const Vector share_value =
+            total *
+            (kept_inverse_rms_value * splat(-0.5)) *
+            kept_inverse_rms_value *
+            kept_inverse_rms_value /
+            count;
+        if (wants_grad_input) {
+          for (int64_t column = 0; column < columns; column += width) {
+            const Lanes lanes = first_lanes(columns - column);
+            const Vector input_value =
+                load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+            const Vector grad_output_value =
+                load(
+                    grad_output,
+                    row * grad_output_leading_step + column * grad_output_stride,
+                    grad_output_stride,
+                    lanes);
+            const Vector weight_value =
+                load(
+                    weight,
+                    row * weight_leading_step + column * weight_stride,
+                    weight_stride,
+                    lanes);
+            if (wants_grad_input) {
+              const Vector term =
+                  share_value * (input_value * splat(2.0)) +
+                  grad_output_value * weight_value * kept_inverse_rms_value;
+              sums_grad_input ?
+              combine<true>(
+                  grad_input,
+                  row * grad_input_leading_step + column * grad_input_stride,
+                  grad_input_stride,
+                  lanes,
+                  term) :
+              store(
+                  grad_input,
+                  row * grad_input_leading_step + column * grad_input_stride,
+                  grad_input_stride,
+                  lanes,
+                  term);
+            }
+            if (is_large) {
+              fetch(
+                  grad_output,
+                  row * grad_output_leading_step +
+                  column * grad_output_stride +
+                  next_row(columns * batch));
+              fetch(
+                  weight,
+                  row * weight_leading_step + column * weight_stride + next_row(columns * batch));
+              fetch(
+                  input,
+                  row * input_leading_step + column * input_stride + next_row(columns * batch));
+            }
           }
         }
       }
@@ -1346,72 +1385,98 @@ inline bool rms_norm_tangents(const Launch* launch) {
     const Buffer weight = buffer_of(launch, 2, run);
     const Buffer weight_tangent = buffer_of(launch, 3, run);
     const Buffer result = buffer_of(launch, 4, run);
-    for (int64_t row = start; row < stop; ++row) {
-      Sum total_so_far;
-      Sum total_so_far2;
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector input_value =
-            load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-        const Vector input_tangent_value =
-            load(
-                input_tangent,
-                row * input_tangent_leading_step + column * input_tangent_stride,
-                input_tangent_stride,
-                lanes);
-        total_so_far.add(input_value * input_value, lanes);
-        total_so_far2.add(input_tangent_value * (input_value * splat(2.0)), lanes);
-      }
-      const Vector total = total_so_far.result();
-      const Vector inverse_rms = splat(1.0) / sqrt(total / count + eps_value);
-      const Vector total2 = total_so_far2.result();
-      const Vector product =
-          total2 / count * (inverse_rms * splat(-0.5)) * inverse_rms * inverse_rms;
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector input_tangent_value =
-            load(
-                input_tangent,
-                row * input_tangent_leading_step + column * input_tangent_stride,
-                input_tangent_stride,
-                lanes);
-        const Vector input_value =
-            load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-        const Vector weight_value =
-            load(weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
-        const Vector weight_tangent_value =
-            load(
-                weight_tangent,
-                row * weight_tangent_leading_step + column * weight_tangent_stride,
-                weight_tangent_stride,
-                lanes);
-        if (wants_result) {
-          store(
-              result,
-              row * result_leading_step + column * result_stride,
-              result_stride,
-              lanes,
-              (
-                  input_tangent_is_present ?
-                  (input_tangent_value * inverse_rms + product * input_value) * weight_value :
-                  splat(0.0)) +
-              (
-                  weight_tangent_is_present ?
-                  weight_tangent_value * (input_value * inverse_rms) :
-                  splat(0.0)));
+    for (
+        int64_t first_row = start,
+        batch = columns <= 128 ? width : 1; first_row < stop; first_row += batch) {
+      const int64_t end_row = batch_end(first_row, batch, stop);
+      Batch<Sum> total_parts;
+      Batch<Sum> total_parts2;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        Sum total_so_far;
+        Sum total_so_far2;
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector input_value =
+              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          const Vector input_tangent_value =
+              load(
+                  input_tangent,
+                  row * input_tangent_leading_step + column * input_tangent_stride,
+                  input_tangent_stride,
+                  lanes);
+          total_so_far.add(input_value * input_value, lanes);
+          total_so_far2.add(input_tangent_value * (input_value * splat(2.0)), lanes);
         }
-        if (is_large) {
-          fetch(input, row * input_leading_step + column * input_stride + next_row(columns));
-          fetch(
-              input_tangent,
-              row * input_tangent_leading_step + column * input_tangent_stride + next_row(columns));
-          fetch(weight, row * weight_leading_step + column * weight_stride + next_row(columns));
-          fetch(
-              weight_tangent,
-              row * weight_tangent_leading_step +
-              column * weight_tangent_stride +
-              next_row(columns));
-          fetch(result, row * result_leading_step + column * result_stride + next_row(columns));
+        total_parts.put(row - first_row, total_so_far);
+        total_parts2.put(row - first_row, total_so_far2);
+      }
+      const Vector each_total = total_parts.results(end_row - first_row);
+      const Vector each_inverse_rms = splat(1.0) / sqrt(each_total / count + eps_value);
+      const Vector each_total2 = total_parts2.results(end_row - first_row);
+      const Vector each_product =
+          each_total2 /
+          count *
+          (each_inverse_rms * splat(-0.5)) *
+          each_inverse_rms *
+          each_inverse_rms;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const Vector inverse_rms = splat(each_inverse_rms[row - first_row]);
+        const Vector product = splat(each_product[row - first_row]);
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector input_tangent_value =
+              load(
+                  input_tangent,
+                  row * input_tangent_leading_step + column * input_tangent_stride,
+                  input_tangent_stride,
+                  lanes);
+          const Vector input_value =
+              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          const Vector weight_value =
+              load(
+                  weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
+          const Vector weight_tangent_value =
+              load(
+                  weight_tangent,
+                  row * weight_tangent_leading_step + column * weight_tangent_stride,
+                  weight_tangent_stride,
+                  lanes);
+          if (wants_result) {
+            store(
+                result,
+                row * result_leading_step + column * result_stride,
+                result_stride,
+                lanes,
+                (
+                    input_tangent_is_present ?
+                    (input_tangent_value * inverse_rms + product * input_value) * weight_value :
+                    splat(0.0)) +
+                (
+                    weight_tangent_is_present ?
+                    weight_tangent_value * (input_value * inverse_rms) :
+                    splat(0.0)));
+          }
+          if (is_large) {
+            fetch(
+                input,
+                row * input_leading_step + column * input_stride + next_row(columns * batch));
+            fetch(
+                input_tangent,
+                row * input_tangent_leading_step +
+                column * input_tangent_stride +
+                next_row(columns * batch));
+            fetch(
+                weight,
+                row * weight_leading_step + column * weight_stride + next_row(columns * batch));
+            fetch(
+                weight_tangent,
+                row * weight_tangent_leading_step +
+                column * weight_tangent_stride +
+                next_row(columns * batch));
+            fetch(
+                result,
+                row * result_leading_step + column * result_stride + next_row(columns * batch));
+          }
         }
       }
     }
@@ -1605,9 +1670,10 @@ inline bool masked_softmax_forward_kernel0(const Launch* launch) {
   const int64_t input_leading_step = launch->buffers[1].leading_step;
   const int64_t result_leading_step = launch->buffers[2].leading_step;
   const int64_t columns = launch->integers[0];
-  const int64_t result_stride = is_plain ? 1 : launch->integers[1];
-  const int64_t mask_stride = launch->integers[2];
-  const int64_t input_stride = is_plain ? 1 : launch->integers[3];
+  const int64_t chosen = launch->integers[1];
+  const int64_t result_stride = is_plain ? 1 : launch->integers[2];
+  const int64_t mask_stride = launch->integers[3];
+  const int64_t input_stride = is_plain ? 1 : launch->integers[4];
   const Vector finfo_value = splat(launch->reals[0]);
   const int64_t start = launch->start, stop = launch->stop;
   const bool is_large = launch->is_large;
@@ -1615,44 +1681,67 @@ inline bool masked_softmax_forward_kernel0(const Launch* launch) {
     const Buffer mask = buffer_of(launch, 0, run);
     const Buffer input = buffer_of(launch, 1, run);
     const Buffer result = buffer_of(launch, 2, run);
-    for (int64_t row = start; row < stop; ++row) {
-      Maximum peak_so_far;
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Mask mask_value =
-            load_truths(mask, row * mask_leading_step + column * mask_stride, mask_stride, lanes);
-        const Vector input_value =
-            load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-        peak_so_far.add(where(~mask_value, finfo_value, input_value), lanes);
+    for (
+        int64_t first_row = start,
+        batch = columns <= 128 ? width : 1; first_row < stop; first_row += batch) {
+      const int64_t end_row = batch_end(first_row, batch, stop);
+      Batch<Maximum> peak_parts;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        Maximum peak_so_far;
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Mask mask_value =
+              load_truths(mask, row * mask_leading_step + column * mask_stride, mask_stride, lanes);
+          const Vector input_value =
+              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          peak_so_far.add(where(~mask_value, finfo_value, input_value), lanes);
+        }
+        peak_parts.put(row - first_row, peak_so_far);
       }
-      const Vector peak = peak_so_far.result();
-      Sum total_so_far;
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Mask mask_value =
-            load_truths(mask, row * mask_leading_step + column * mask_stride, mask_stride, lanes);
-        const Vector input_value =
-            load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-        const Vector exp_value = exp(where(~mask_value, finfo_value, input_value) - peak);
-        total_so_far.add(exp_value, lanes);
-        store_whole(scratch_row(launch, 0, columns) + column, exp_value);
+      const Vector each_peak = peak_parts.results(end_row - first_row);
+      Batch<Sum> total_parts;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const Vector peak = splat(each_peak[row - first_row]);
+        Sum total_so_far;
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Mask mask_value =
+              load_truths(mask, row * mask_leading_step + column * mask_stride, mask_stride, lanes);
+          const Vector input_value =
+              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          const Vector exp_value = exp(where(~mask_value, finfo_value, input_value) - peak);
+          total_so_far.add(exp_value, lanes);
+          store_whole(
+              scratch_row(launch, 0, chosen) + column * batch + (row - first_row) * width,
+              exp_value);
+        }
+        total_parts.put(row - first_row, total_so_far);
       }
-      const Vector total = total_so_far.result();
-      const Vector quotient = splat(1.0) / total;
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector exp_value = load_whole(scratch_row(launch, 0, columns) + column);
-        const Mask mask_value =
-            load_truths(mask, row * mask_leading_step + column * mask_stride, mask_stride, lanes);
-        store(
-            result,
-            row * result_leading_step + column * result_stride,
-            result_stride,
-            lanes,
-            exp_value * quotient * from_mask(mask_value));
-        if (is_large) {
-          fetch(input, row * input_leading_step + column * input_stride + next_row(columns));
-          fetch(result, row * result_leading_step + column * result_stride + next_row(columns));
+      const Vector each_total = total_parts.results(end_row - first_row);
+      const Vector each_quotient = splat(1.0) / each_total;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const Vector quotient = splat(each_quotient[row - first_row]);
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector exp_value =
+              load_whole(
+                  scratch_row(launch, 0, chosen) + column * batch + (row - first_row) * width);
+          const Mask mask_value =
+              load_truths(mask, row * mask_leading_step + column * mask_stride, mask_stride, lanes);
+          store(
+              result,
+              row * result_leading_step + column * result_stride,
+              result_stride,
+              lanes,
+              exp_value * quotient * from_mask(mask_value));
+          if (is_large) {
+            fetch(
+                input,
+                row * input_leading_step + column * input_stride + next_row(columns * batch));
+            fetch(
+                result,
+                row * result_leading_step + column * result_stride + next_row(columns * batch));
+          }
         }
       }
     }
@@ -1678,91 +1767,101 @@ inline bool masked_softmax_forward_kernel1(const Launch* launch) {
   const int64_t input_stride_3 = launch->integers[14];
   const Vector finfo_value = splat(launch->reals[0]);
   const int64_t start = launch->start, stop = launch->stop;
+  const bool is_large = launch->is_large;
   const Buffer mask = buffer_of(launch, 0, 0);
   const Buffer input = buffer_of(launch, 1, 0);
   const Buffer result = buffer_of(launch, 2, 0);
-  for (int64_t item = start; item < stop; ++item) {
-    const int64_t size_0_index = item / size_2;
-    const int64_t size_2_index = item % size_2;
-    for (int64_t size_3_index = 0; size_3_index < size_3; size_3_index += width) {
-      const Lanes lanes = first_lanes(size_3 - size_3_index);
-      Maximum peak_so_far;
-      for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
-        const Mask mask_value =
-            load_truths(
-                mask,
-                size_0_index * mask_stride_4 +
-                size_3_index * mask_stride +
-                size_2_index * mask_stride_2 +
-                size_1_index * mask_stride_3,
-                mask_stride,
-                lanes);
-        const Vector input_value =
-            load(
+  for (int64_t item = start / size_2; item * size_2 < stop; ++item) {
+    const int64_t size_0_index = item;
+    for (
+        int64_t size_2_index =
+            clamped(
+                start - item * size_2,
+                size_2); size_2_index < clamped(stop - item * size_2, size_2); ++size_2_index) {
+      for (int64_t size_3_index = 0; size_3_index < size_3; size_3_index += width) {
+        const Lanes lanes = first_lanes(size_3 - size_3_index);
+        Maximum peak_so_far;
+        for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
+          const Mask mask_value =
+              load_truths(
+                  mask,
+                  size_0_index * mask_stride_4 +
+                  size_3_index * mask_stride +
+                  size_2_index * mask_stride_2 +
+                  size_1_index * mask_stride_3,
+                  mask_stride,
+                  lanes);
+          const Vector input_value =
+              load(
+                  input,
+                  size_0_index * input_stride_4 +
+                  size_3_index * input_stride +
+                  size_2_index * input_stride_2 +
+                  size_1_index * input_stride_3,
+                  input_stride,
+                  lanes);
+          peak_so_far.add(where(~mask_value, finfo_value, input_value));
+          store_whole(
+              scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width, input_value);
+        }
+        const Vector peak = peak_so_far.each();
+        Sum total_so_far;
+        for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
+          const Vector input_value =
+              load_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width);
+          const Mask mask_value =
+              load_truths(
+                  mask,
+                  size_0_index * mask_stride_4 +
+                  size_3_index * mask_stride +
+                  size_2_index * mask_stride_2 +
+                  size_1_index * mask_stride_3,
+                  mask_stride,
+                  lanes);
+          const Vector exp_value = exp(where(~mask_value, finfo_value, input_value) - peak);
+          total_so_far.add(exp_value);
+          store_whole(scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width, exp_value);
+        }
+        const Vector total = total_so_far.each();
+        const Vector quotient = splat(1.0) / total;
+        for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
+          const Vector exp_value =
+              load_whole(scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width);
+          const Mask mask_value =
+              load_truths(
+                  mask,
+                  size_0_index * mask_stride_4 +
+                  size_3_index * mask_stride +
+                  size_2_index * mask_stride_2 +
+                  size_1_index * mask_stride_3,
+                  mask_stride,
+                  lanes);
+          store(
+              result,
+              size_0_index * result_stride_4 +
+              size_3_index * result_stride +
+              size_2_index * result_stride_2 +
+              size_1_index * result_stride_3,
+              result_stride,
+              lanes,
+              exp_value * quotient * from_mask(mask_value));
+          if (is_large) {
+            fetch(
                 input,
                 size_0_index * input_stride_4 +
                 size_3_index * input_stride +
                 size_2_index * input_stride_2 +
-                size_1_index * input_stride_3,
-                input_stride,
-                lanes);
-        peak_so_far.add(where(~mask_value, finfo_value, input_value));
-      }
-      const Vector peak = peak_so_far.each();
-      Sum total_so_far;
-      for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
-        const Mask mask_value =
-            load_truths(
-                mask,
-                size_0_index * mask_stride_4 +
-                size_3_index * mask_stride +
-                size_2_index * mask_stride_2 +
-                size_1_index * mask_stride_3,
-                mask_stride,
-                lanes);
-        const Vector input_value =
-            load(
-                input,
-                size_0_index * input_stride_4 +
-                size_3_index * input_stride +
-                size_2_index * input_stride_2 +
-                size_1_index * input_stride_3,
-                input_stride,
-                lanes);
-        total_so_far.add(exp(where(~mask_value, finfo_value, input_value) - peak));
-      }
-      const Vector total = total_so_far.each();
-      const Vector quotient = splat(1.0) / total;
-      for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
-        const Mask mask_value =
-            load_truths(
-                mask,
-                size_0_index * mask_stride_4 +
-                size_3_index * mask_stride +
-                size_2_index * mask_stride_2 +
-                size_1_index * mask_stride_3,
-                mask_stride,
-                lanes);
-        const Vector input_value =
-            load(
-                input,
-                size_0_index * input_stride_4 +
-                size_3_index * input_stride +
-                size_2_index * input_stride_2 +
-                size_1_index * input_stride_3,
-                input_stride,
-                lanes);
-        store(
-            result,
-            size_0_index * result_stride_4 +
-            size_3_index * result_stride +
-            size_2_index * result_stride_2 +
-            size_1_index * result_stride_3,
-            result_stride,
-            lanes,
-            exp(where(~mask_value, finfo_value, input_value) - peak) *
-            quotient *
-            from_mask(mask_value));
+                size_1_index * input_stride_3 +
+                2 * width);
+            fetch(
+                result,
+                size_0_index * result_stride_4 +
+                size_3_index * result_stride +
+                size_2_index * result_stride_2 +
+                size_1_index * result_stride_3 +
+                2 * width);
+          }
+        }
       }
     }
   }
@@ -1783,6 +1882,7 @@ inline bool masked_softmax_forward_kernel2(const Launch* launch) {
   const int64_t input_stride_2 = launch->integers[10];
   const Vector finfo_value = splat(launch->reals[0]);
   const int64_t start = launch->start, stop = launch->stop;
+  const bool is_large = launch->is_large;
   const Buffer mask = buffer_of(launch, 0, 0);
   const Buffer input = buffer_of(launch, 1, 0);
   const Buffer result = buffer_of(launch, 2, 0);
@@ -1808,10 +1908,13 @@ inline bool masked_softmax_forward_kernel2(const Launch* launch) {
                 input_stride,
                 lanes);
         peak_so_far.add(where(~mask_value, finfo_value, input_value));
+        store_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width, input_value);
       }
       const Vector peak = peak_so_far.each();
       Sum total_so_far;
       for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
+        const Vector input_value =
+            load_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width);
         const Mask mask_value =
             load_truths(
                 mask,
@@ -1820,19 +1923,15 @@ inline bool masked_softmax_forward_kernel2(const Launch* launch) {
                 size_1_index * mask_stride_2,
                 mask_stride,
                 lanes);
-        const Vector input_value =
-            load(
-                input,
-                size_0_index * input_stride_3 +
-                size_2_index * input_stride +
-                size_1_index * input_stride_2,
-                input_stride,
-                lanes);
-        total_so_far.add(exp(where(~mask_value, finfo_value, input_value) - peak));
+        const Vector exp_value = exp(where(~mask_value, finfo_value, input_value) - peak);
+        total_so_far.add(exp_value);
+        store_whole(scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width, exp_value);
       }
       const Vector total = total_so_far.each();
       const Vector quotient = splat(1.0) / total;
       for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
+        const Vector exp_value =
+            load_whole(scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width);
         const Mask mask_value =
             load_truths(
                 mask,
@@ -1840,14 +1939,6 @@ inline bool masked_softmax_forward_kernel2(const Launch* launch) {
                 size_2_index * mask_stride +
                 size_1_index * mask_stride_2,
                 mask_stride,
-                lanes);
-        const Vector input_value =
-            load(
-                input,
-                size_0_index * input_stride_3 +
-                size_2_index * input_stride +
-                size_1_index * input_stride_2,
-                input_stride,
                 lanes);
         store(
             result,
@@ -1856,9 +1947,21 @@ inline bool masked_softmax_forward_kernel2(const Launch* launch) {
             size_1_index * result_stride_2,
             result_stride,
             lanes,
-            exp(where(~mask_value, finfo_value, input_value) - peak) *
-            quotient *
-            from_mask(mask_value));
+            exp_value * quotient * from_mask(mask_value));
+        if (is_large) {
+          fetch(
+              input,
+              size_0_index * input_stride_3 +
+              size_2_index * input_stride +
+              size_1_index * input_stride_2 +
+              2 * width);
+          fetch(
+              result,
+              size_0_index * result_stride_3 +
+              size_2_index * result_stride +
+              size_1_index * result_stride_2 +
+              2 * width);
+        }
       }
     }
   }
@@ -2168,52 +2271,68 @@ inline bool masked_softmax_backward_kernel0(const Launch* launch) {
     const Buffer result = buffer_of(launch, 0, run);
     const Buffer grad_output = buffer_of(launch, 1, run);
     const Buffer grad_input = buffer_of(launch, 2, run);
-    for (int64_t row = start; row < stop; ++row) {
-      Sum total_so_far;
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector grad_output_value =
-            load(
-                grad_output,
-                row * grad_output_leading_step + column * grad_output_stride,
-                grad_output_stride,
-                lanes);
-        const Vector result_value =
-            load(result, row * result_leading_step + column * result_stride, result_stride, lanes);
-        total_so_far.add(grad_output_value * result_value, lanes);
-      }
-      const Vector total = total_so_far.result();
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector result_value =
-            load(result, row * result_leading_step + column * result_stride, result_stride, lanes);
-        const Vector grad_output_value =
-            load(
-                grad_output,
-                row * grad_output_leading_step + column * grad_output_stride,
-                grad_output_stride,
-                lanes);
-        {
-          const Vector term = result_value * (grad_output_value - total);
-          sums_grad_input ?
-          combine<true>(
-              grad_input,
-              row * grad_input_leading_step + column * grad_input_stride,
-              grad_input_stride,
-              lanes,
-              term) :
-          store(
-              grad_input,
-              row * grad_input_leading_step + column * grad_input_stride,
-              grad_input_stride,
-              lanes,
-              term);
+    for (
+        int64_t first_row = start,
+        batch = columns <= 128 ? width : 1; first_row < stop; first_row += batch) {
+      const int64_t end_row = batch_end(first_row, batch, stop);
+      Batch<Sum> total_parts;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        Sum total_so_far;
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector grad_output_value =
+              load(
+                  grad_output,
+                  row * grad_output_leading_step + column * grad_output_stride,
+                  grad_output_stride,
+                  lanes);
+          const Vector result_value =
+              load(
+                  result, row * result_leading_step + column * result_stride, result_stride, lanes);
+          total_so_far.add(grad_output_value * result_value, lanes);
         }
-        if (is_large) {
-          fetch(
-              grad_output,
-              row * grad_output_leading_step + column * grad_output_stride + next_row(columns));
-          fetch(result, row * result_leading_step + column * result_stride + next_row(columns));
+        total_parts.put(row - first_row, total_so_far);
+      }
+      const Vector each_total = total_parts.results(end_row - first_row);
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const Vector total = splat(each_total[row - first_row]);
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector result_value =
+              load(
+                  result, row * result_leading_step + column * result_stride, result_stride, lanes);
+          const Vector grad_output_value =
+              load(
+                  grad_output,
+                  row * grad_output_leading_step + column * grad_output_stride,
+                  grad_output_stride,
+                  lanes);
+          {
+            const Vector term = result_value * (grad_output_value - total);
+            sums_grad_input ?
+            combine<true>(
+                grad_input,
+                row * grad_input_leading_step + column * grad_input_stride,
+                grad_input_stride,
+                lanes,
+                term) :
+            store(
+                grad_input,
+                row * grad_input_leading_step + column * grad_input_stride,
+                grad_input_stride,
+                lanes,
+                term);
+          }
+          if (is_large) {
+            fetch(
+                grad_output,
+                row * grad_output_leading_step +
+                column * grad_output_stride +
+                next_row(columns * batch));
+            fetch(
+                result,
+                row * result_leading_step + column * result_stride + next_row(columns * batch));
+          }
         }
       }
     }
@@ -2239,77 +2358,89 @@ inline bool masked_softmax_backward_kernel1(const Launch* launch) {
   const int64_t grad_output_stride_3 = launch->integers[14];
   const bool sums_grad_input = launch->integers[15];
   const int64_t start = launch->start, stop = launch->stop;
+  const bool is_large = launch->is_large;
   const Buffer result = buffer_of(launch, 0, 0);
   const Buffer grad_output = buffer_of(launch, 1, 0);
   const Buffer grad_input = buffer_of(launch, 2, 0);
-  for (int64_t item = start; item < stop; ++item) {
-    const int64_t size_0_index = item / size_2;
-    const int64_t size_2_index = item % size_2;
-    for (int64_t size_3_index = 0; size_3_index < size_3; size_3_index += width) {
-      const Lanes lanes = first_lanes(size_3 - size_3_index);
-      Sum total_so_far;
-      for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
-        const Vector grad_output_value =
-            load(
+  for (int64_t item = start / size_2; item * size_2 < stop; ++item) {
+    const int64_t size_0_index = item;
+    for (
+        int64_t size_2_index =
+            clamped(
+                start - item * size_2,
+                size_2); size_2_index < clamped(stop - item * size_2, size_2); ++size_2_index) {
+      for (int64_t size_3_index = 0; size_3_index < size_3; size_3_index += width) {
+        const Lanes lanes = first_lanes(size_3 - size_3_index);
+        Sum total_so_far;
+        for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
+          const Vector grad_output_value =
+              load(
+                  grad_output,
+                  size_0_index * grad_output_stride_4 +
+                  size_3_index * grad_output_stride +
+                  size_2_index * grad_output_stride_2 +
+                  size_1_index * grad_output_stride_3,
+                  grad_output_stride,
+                  lanes);
+          const Vector result_value =
+              load(
+                  result,
+                  size_0_index * result_stride_4 +
+                  size_3_index * result_stride +
+                  size_2_index * result_stride_2 +
+                  size_1_index * result_stride_3,
+                  result_stride,
+                  lanes);
+          total_so_far.add(grad_output_value * result_value);
+          store_whole(
+              scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width, result_value);
+          store_whole(
+              scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width, grad_output_value);
+        }
+        const Vector total = total_so_far.each();
+        for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
+          const Vector result_value =
+              load_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width);
+          const Vector grad_output_value =
+              load_whole(scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width);
+          {
+            const Vector term = result_value * (grad_output_value - total);
+            sums_grad_input ?
+            combine<true>(
+                grad_input,
+                size_0_index * grad_input_stride_4 +
+                size_3_index * grad_input_stride +
+                size_2_index * grad_input_stride_2 +
+                size_1_index * grad_input_stride_3,
+                grad_input_stride,
+                lanes,
+                term) :
+            store(
+                grad_input,
+                size_0_index * grad_input_stride_4 +
+                size_3_index * grad_input_stride +
+                size_2_index * grad_input_stride_2 +
+                size_1_index * grad_input_stride_3,
+                grad_input_stride,
+                lanes,
+                term);
+          }
+          if (is_large) {
+            fetch(
                 grad_output,
                 size_0_index * grad_output_stride_4 +
                 size_3_index * grad_output_stride +
                 size_2_index * grad_output_stride_2 +
-                size_1_index * grad_output_stride_3,
-                grad_output_stride,
-                lanes);
-        const Vector result_value =
-            load(
+                size_1_index * grad_output_stride_3 +
+                2 * width);
+            fetch(
                 result,
                 size_0_index * result_stride_4 +
                 size_3_index * result_stride +
                 size_2_index * result_stride_2 +
-                size_1_index * result_stride_3,
-                result_stride,
-                lanes);
-        total_so_far.add(grad_output_value * result_value);
-      }
-      const Vector total = total_so_far.each();
-      for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
-        const Vector result_value =
-            load(
-                result,
-                size_0_index * result_stride_4 +
-                size_3_index * result_stride +
-                size_2_index * result_stride_2 +
-                size_1_index * result_stride_3,
-                result_stride,
-                lanes);
-        const Vector grad_output_value =
-            load(
-                grad_output,
-                size_0_index * grad_output_stride_4 +
-                size_3_index * grad_output_stride +
-                size_2_index * grad_output_stride_2 +
-                size_1_index * grad_output_stride_3,
-                grad_output_stride,
-                lanes);
-        {
-          const Vector term = result_value * (grad_output_value - total);
-          sums_grad_input ?
-          combine<true>(
-              grad_input,
-              size_0_index * grad_input_stride_4 +
-              size_3_index * grad_input_stride +
-              size_2_index * grad_input_stride_2 +
-              size_1_index * grad_input_stride_3,
-              grad_input_stride,
-              lanes,
-              term) :
-          store(
-              grad_input,
-              size_0_index * grad_input_stride_4 +
-              size_3_index * grad_input_stride +
-              size_2_index * grad_input_stride_2 +
-              size_1_index * grad_input_stride_3,
-              grad_input_stride,
-              lanes,
-              term);
+                size_1_index * result_stride_3 +
+                2 * width);
+          }
         }
       }
     }
@@ -2331,6 +2462,7 @@ inline bool masked_softmax_backward_kernel2(const Launch* launch) {
   const int64_t grad_output_stride_2 = launch->integers[10];
   const bool sums_grad_input = launch->integers[11];
   const int64_t start = launch->start, stop = launch->stop;
+  const bool is_large = launch->is_large;
   const Buffer result = buffer_of(launch, 0, 0);
   const Buffer grad_output = buffer_of(launch, 1, 0);
   const Buffer grad_input = buffer_of(launch, 2, 0);
@@ -2356,25 +2488,16 @@ inline bool masked_softmax_backward_kernel2(const Launch* launch) {
                 result_stride,
                 lanes);
         total_so_far.add(grad_output_value * result_value);
+        store_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width, result_value);
+        store_whole(
+            scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width, grad_output_value);
       }
       const Vector total = total_so_far.each();
       for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
         const Vector result_value =
-            load(
-                result,
-                size_0_index * result_stride_3 +
-                size_2_index * result_stride +
-                size_1_index * result_stride_2,
-                result_stride,
-                lanes);
+            load_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width);
         const Vector grad_output_value =
-            load(
-                grad_output,
-                size_0_index * grad_output_stride_3 +
-                size_2_index * grad_output_stride +
-                size_1_index * grad_output_stride_2,
-                grad_output_stride,
-                lanes);
+            load_whole(scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width);
         {
           const Vector term = result_value * (grad_output_value - total);
           sums_grad_input ?
@@ -2394,6 +2517,20 @@ inline bool masked_softmax_backward_kernel2(const Launch* launch) {
               grad_input_stride,
               lanes,
               term);
+        }
+        if (is_large) {
+          fetch(
+              grad_output,
+              size_0_index * grad_output_stride_3 +
+              size_2_index * grad_output_stride +
+              size_1_index * grad_output_stride_2 +
+              2 * width);
+          fetch(
+              result,
+              size_0_index * result_stride_3 +
+              size_2_index * result_stride +
+              size_1_index * result_stride_2 +
+              2 * width);
         }
       }
     }
@@ -2609,45 +2746,67 @@ inline bool masked_softmax_tangents_kernel0(const Launch* launch) {
     const Buffer result = buffer_of(launch, 0, run);
     const Buffer input_tangent = buffer_of(launch, 1, run);
     const Buffer result2 = buffer_of(launch, 2, run);
-    for (int64_t row = start; row < stop; ++row) {
-      Sum total_so_far;
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector input_tangent_value =
-            load(
-                input_tangent,
-                row * input_tangent_leading_step + column * input_tangent_stride,
-                input_tangent_stride,
-                lanes);
-        const Vector result_value =
-            load(
-                result, row * result_leading_step + column * result_stride2, result_stride2, lanes);
-        total_so_far.add(input_tangent_value * result_value, lanes);
+    for (
+        int64_t first_row = start,
+        batch = columns <= 128 ? width : 1; first_row < stop; first_row += batch) {
+      const int64_t end_row = batch_end(first_row, batch, stop);
+      Batch<Sum> total_parts;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        Sum total_so_far;
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector input_tangent_value =
+              load(
+                  input_tangent,
+                  row * input_tangent_leading_step + column * input_tangent_stride,
+                  input_tangent_stride,
+                  lanes);
+          const Vector result_value =
+              load(
+                  result,
+                  row * result_leading_step + column * result_stride2,
+                  result_stride2,
+                  lanes);
+          total_so_far.add(input_tangent_value * result_value, lanes);
+        }
+        total_parts.put(row - first_row, total_so_far);
       }
-      const Vector total = total_so_far.result();
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector result_value =
-            load(
-                result, row * result_leading_step + column * result_stride2, result_stride2, lanes);
-        const Vector input_tangent_value =
-            load(
+      const Vector each_total = total_parts.results(end_row - first_row);
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const Vector total = splat(each_total[row - first_row]);
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector result_value =
+              load(
+                  result,
+                  row * result_leading_step + column * result_stride2,
+                  result_stride2,
+                  lanes);
+          const Vector input_tangent_value =
+              load(
+                  input_tangent,
+                  row * input_tangent_leading_step + column * input_tangent_stride,
+                  input_tangent_stride,
+                  lanes);
+          store(
+              result2,
+              row * result_leading_step2 + column * result_stride,
+              result_stride,
+              lanes,
+              result_value * (input_tangent_value - total));
+          if (is_large) {
+            fetch(
                 input_tangent,
-                row * input_tangent_leading_step + column * input_tangent_stride,
-                input_tangent_stride,
-                lanes);
-        store(
-            result2,
-            row * result_leading_step2 + column * result_stride,
-            result_stride,
-            lanes,
-            result_value * (input_tangent_value - total));
-        if (is_large) {
-          fetch(
-              input_tangent,
-              row * input_tangent_leading_step + column * input_tangent_stride + next_row(columns));
-          fetch(result, row * result_leading_step + column * result_stride2 + next_row(columns));
-          fetch(result2, row * result_leading_step2 + column * result_stride + next_row(columns));
+                row * input_tangent_leading_step +
+                column * input_tangent_stride +
+                next_row(columns * batch));
+            fetch(
+                result,
+                row * result_leading_step + column * result_stride2 + next_row(columns * batch));
+            fetch(
+                result2,
+                row * result_leading_step2 + column * result_stride + next_row(columns * batch));
+          }
         }
       }
     }
@@ -2672,65 +2831,85 @@ inline bool masked_softmax_tangents_kernel1(const Launch* launch) {
   const int64_t input_tangent_stride_2 = launch->integers[13];
   const int64_t input_tangent_stride_3 = launch->integers[14];
   const int64_t start = launch->start, stop = launch->stop;
+  const bool is_large = launch->is_large;
   const Buffer result = buffer_of(launch, 0, 0);
   const Buffer input_tangent = buffer_of(launch, 1, 0);
   const Buffer result2 = buffer_of(launch, 2, 0);
-  for (int64_t item = start; item < stop; ++item) {
-    const int64_t size_0_index = item / size_2;
-    const int64_t size_2_index = item % size_2;
-    for (int64_t size_3_index = 0; size_3_index < size_3; size_3_index += width) {
-      const Lanes lanes = first_lanes(size_3 - size_3_index);
-      Sum total_so_far;
-      for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
-        const Vector input_tangent_value =
-            load(
+  for (int64_t item = start / size_2; item * size_2 < stop; ++item) {
+    const int64_t size_0_index = item;
+    for (
+        int64_t size_2_index =
+            clamped(
+                start - item * size_2,
+                size_2); size_2_index < clamped(stop - item * size_2, size_2); ++size_2_index) {
+      for (int64_t size_3_index = 0; size_3_index < size_3; size_3_index += width) {
+        const Lanes lanes = first_lanes(size_3 - size_3_index);
+        Sum total_so_far;
+        for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
+          const Vector input_tangent_value =
+              load(
+                  input_tangent,
+                  size_0_index * input_tangent_stride_4 +
+                  size_3_index * input_tangent_stride +
+                  size_2_index * input_tangent_stride_2 +
+                  size_1_index * input_tangent_stride_3,
+                  input_tangent_stride,
+                  lanes);
+          const Vector result_value =
+              load(
+                  result,
+                  size_0_index * result_stride_4_2 +
+                  size_3_index * result_stride2 +
+                  size_2_index * result_stride_2_2 +
+                  size_1_index * result_stride_3_2,
+                  result_stride2,
+                  lanes);
+          total_so_far.add(input_tangent_value * result_value);
+          store_whole(
+              scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width, result_value);
+          store_whole(
+              scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width,
+              input_tangent_value);
+        }
+        const Vector total = total_so_far.each();
+        for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
+          const Vector result_value =
+              load_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width);
+          const Vector input_tangent_value =
+              load_whole(scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width);
+          store(
+              result2,
+              size_0_index * result_stride_4 +
+              size_3_index * result_stride +
+              size_2_index * result_stride_2 +
+              size_1_index * result_stride_3,
+              result_stride,
+              lanes,
+              result_value * (input_tangent_value - total));
+          if (is_large) {
+            fetch(
                 input_tangent,
                 size_0_index * input_tangent_stride_4 +
                 size_3_index * input_tangent_stride +
                 size_2_index * input_tangent_stride_2 +
-                size_1_index * input_tangent_stride_3,
-                input_tangent_stride,
-                lanes);
-        const Vector result_value =
-            load(
+                size_1_index * input_tangent_stride_3 +
+                2 * width);
+            fetch(
                 result,
                 size_0_index * result_stride_4_2 +
                 size_3_index * result_stride2 +
                 size_2_index * result_stride_2_2 +
-                size_1_index * result_stride_3_2,
-                result_stride2,
-                lanes);
-        total_so_far.add(input_tangent_value * result_value);
-      }
-      const Vector total = total_so_far.each();
-      for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
-        const Vector result_value =
-            load(
-                result,
-                size_0_index * result_stride_4_2 +
-                size_3_index * result_stride2 +
-                size_2_index * result_stride_2_2 +
-                size_1_index * result_stride_3_2,
-                result_stride2,
-                lanes);
-        const Vector input_tangent_value =
-            load(
-                input_tangent,
-                size_0_index * input_tangent_stride_4 +
-                size_3_index * input_tangent_stride +
-                size_2_index * input_tangent_stride_2 +
-                size_1_index * input_tangent_stride_3,
-                input_tangent_stride,
-                lanes);
-        store(
-            result2,
-            size_0_index * result_stride_4 +
-            size_3_index * result_stride +
-            size_2_index * result_stride_2 +
-            size_1_index * result_stride_3,
-            result_stride,
-            lanes,
-            result_value * (input_tangent_value - total));
+                size_1_index * result_stride_3_2 +
+                2 * width);
+            fetch(
+                result2,
+                size_0_index * result_stride_4 +
+                size_3_index * result_stride +
+                size_2_index * result_stride_2 +
+                size_1_index * result_stride_3 +
+                2 * width);
+          }
+        }
       }
     }
   }
@@ -2750,6 +2929,7 @@ inline bool masked_softmax_tangents_kernel2(const Launch* launch) {
   const int64_t input_tangent_stride = is_plain ? 1 : launch->integers[9];
   const int64_t input_tangent_stride_2 = launch->integers[10];
   const int64_t start = launch->start, stop = launch->stop;
+  const bool is_large = launch->is_large;
   const Buffer result = buffer_of(launch, 0, 0);
   const Buffer input_tangent = buffer_of(launch, 1, 0);
   const Buffer result2 = buffer_of(launch, 2, 0);
@@ -2775,25 +2955,16 @@ inline bool masked_softmax_tangents_kernel2(const Launch* launch) {
                 result_stride2,
                 lanes);
         total_so_far.add(input_tangent_value * result_value);
+        store_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width, result_value);
+        store_whole(
+            scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width, input_tangent_value);
       }
       const Vector total = total_so_far.each();
       for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
         const Vector result_value =
-            load(
-                result,
-                size_0_index * result_stride_3_2 +
-                size_2_index * result_stride2 +
-                size_1_index * result_stride_2_2,
-                result_stride2,
-                lanes);
+            load_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width);
         const Vector input_tangent_value =
-            load(
-                input_tangent,
-                size_0_index * input_tangent_stride_3 +
-                size_2_index * input_tangent_stride +
-                size_1_index * input_tangent_stride_2,
-                input_tangent_stride,
-                lanes);
+            load_whole(scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width);
         store(
             result2,
             size_0_index * result_stride_3 +
@@ -2802,6 +2973,26 @@ inline bool masked_softmax_tangents_kernel2(const Launch* launch) {
             result_stride,
             lanes,
             result_value * (input_tangent_value - total));
+        if (is_large) {
+          fetch(
+              input_tangent,
+              size_0_index * input_tangent_stride_3 +
+              size_2_index * input_tangent_stride +
+              size_1_index * input_tangent_stride_2 +
+              2 * width);
+          fetch(
+              result,
+              size_0_index * result_stride_3_2 +
+              size_2_index * result_stride2 +
+              size_1_index * result_stride_2_2 +
+              2 * width);
+          fetch(
+              result2,
+              size_0_index * result_stride_3 +
+              size_2_index * result_stride +
+              size_1_index * result_stride_2 +
+              2 * width);
+        }
       }
     }
   }
@@ -3071,16 +3262,27 @@ inline bool safe_norm_forward(const Launch* launch) {
   for (int64_t run = 0; run < launch->num_runs; ++run) {
     const Buffer input = buffer_of(launch, 0, run);
     const Buffer result = buffer_of(launch, 1, run);
-    for (int64_t row = start; row < stop; ++row) {
-      Sum total_so_far;
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector input_value =
-            load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-        total_so_far.add(input_value * input_value, lanes);
+    for (
+        int64_t first_row = start,
+        batch = columns <= 128 ? width : 1; first_row < stop; first_row += batch) {
+      const int64_t end_row = batch_end(first_row, batch, stop);
+      Batch<Sum> total_parts;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        Sum total_so_far;
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector input_value =
+              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          total_so_far.add(input_value * input_value, lanes);
+        }
+        total_parts.put(row - first_row, total_so_far);
       }
-      const Vector total = total_so_far.result();
-      store(result, row * result_leading_step, sqrt(total));
+      const Vector each_total = total_parts.results(end_row - first_row);
+      const Vector each_sqrt = sqrt(each_total);
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const Vector sqrt_value = splat(each_sqrt[row - first_row]);
+        store(result, row * result_leading_step, sqrt_value);
+      }
     }
   }
   return true;
@@ -3146,24 +3348,34 @@ inline bool safe_norm_tangents(const Launch* launch) {
     const Buffer input_tangent = buffer_of(launch, 1, run);
     const Buffer result = buffer_of(launch, 2, run);
     const Buffer result2 = buffer_of(launch, 3, run);
-    for (int64_t row = start; row < stop; ++row) {
-      Sum total_so_far;
-      for (int64_t column = 0; column < columns; column += width) {
-        const Lanes lanes = first_lanes(columns - column);
-        const Vector input_value =
-            load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-        const Vector input_tangent_value =
-            load(
-                input_tangent,
-                row * input_tangent_leading_step + column * input_tangent_stride,
-                input_tangent_stride,
-                lanes);
-        total_so_far.add(input_value * input_tangent_value, lanes);
+    for (
+        int64_t first_row = start,
+        batch = columns <= 128 ? width : 1; first_row < stop; first_row += batch) {
+      const int64_t end_row = batch_end(first_row, batch, stop);
+      Batch<Sum> total_parts;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        Sum total_so_far;
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector input_value =
+              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          const Vector input_tangent_value =
+              load(
+                  input_tangent,
+                  row * input_tangent_leading_step + column * input_tangent_stride,
+                  input_tangent_stride,
+                  lanes);
+          total_so_far.add(input_value * input_tangent_value, lanes);
+        }
+        total_parts.put(row - first_row, total_so_far);
       }
-      const Vector total = total_so_far.result();
-      const Vector result_value = load(result, row * result_leading_step);
-      const Vector unit_safe_result = where(result_value == splat(0.0), splat(1.0), result_value);
-      store(result2, row * result_leading_step2, total / unit_safe_result);
+      const Vector each_total = total_parts.results(end_row - first_row);
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const Vector total = splat(each_total[row - first_row]);
+        const Vector result_value = load(result, row * result_leading_step);
+        const Vector unit_safe_result = where(result_value == splat(0.0), splat(1.0), result_value);
+        store(result2, row * result_leading_step2, total / unit_safe_result);
+      }
     }
   }
   return true;

@@ -150,7 +150,10 @@ DERIVGEN_INLINE void store(const Buffer& buffer, int64_t offset, Vector x) {
 DERIVGEN_INLINE Longs load_integers(const Buffer& buffer, const Longs& offsets, Lanes lanes) {
   Longs x(0);
   if (buffer.data && is_whole(lanes & (offsets == Longs(offsets[0], 1)))) {
-    __builtin_memcpy(x.parts, place<int64_t>(buffer, offsets[0]), sizeof(x));
+    const int64_t* const first = place<int64_t>(buffer, offsets[0]);
+    __builtin_memcpy(x.parts, first, sizeof(x));
+    // What goes by these indices cannot start before they arrive.
+    __builtin_prefetch(first + 8 * width), __builtin_prefetch(first + 8 * width + 8);
     return x;
   }
   for (int lane = 0; lane < width; ++lane) {
@@ -178,6 +181,9 @@ DERIVGEN_INLINE Vector load_whole(const Real* place) {
 DERIVGEN_INLINE void store_whole(Real* place, Vector x) { __builtin_memcpy(place, &x, sizeof(x)); }
 
 DERIVGEN_INLINE Vector load_own(const Real* place, Lanes lanes) {
+  if (!lanes.bits) {
+    return Vector{};  // Its page may not be mapped, which a masked load is slow to find out.
+  }
 #if DERIVGEN_VECTOR_BITS == 512
   // On some processors a masked access hides the stream from the prefetcher.
   return is_whole(lanes) ? load_whole(place) : DERIVGEN_X86(maskz_loadu)(lanes.bits, place);
@@ -295,13 +301,13 @@ DERIVGEN_MATHS void store(const Buffer& buffer, int64_t offset, int64_t step, La
 // Totals, which are of the kernel's own precision.
 
 template <bool IsSum>
-DERIVGEN_INLINE Vector combined(Vector a, Vector b) {
-  return IsSum ? a + b : maximum(a, b);
+DERIVGEN_INLINE void combine(const Buffer& buffer, int64_t offset, Vector x) {
+  *place<Real>(buffer, offset) = combined<IsSum>(splat(*place<Real>(buffer, offset)), x)[0];
 }
 
 template <bool IsSum>
-DERIVGEN_INLINE void combine(const Buffer& buffer, int64_t offset, Vector x) {
-  *place<Real>(buffer, offset) = combined<IsSum>(splat(*place<Real>(buffer, offset)), x)[0];
+DERIVGEN_INLINE void combine(const Buffer& buffer, int64_t offset, Lanes lanes, Vector x) {
+  combine<IsSum>(buffer, offset, of_lanes<IsSum>(where(lanes, x, splat(IsSum ? 0 : -infinity))));
 }
 
 // Lane by lane, since two may meet in one place.
@@ -324,8 +330,8 @@ DERIVGEN_INLINE void combine(const Buffer& buffer, int64_t offset, int64_t step,
   Real* const totals = place<Real>(buffer, offset);
   if (is_plain || step == 1) {
     store_own(totals, lanes, combined<IsSum>(load_own(totals, lanes), x));
-  } else if (IsSum && step == 0) {
-    *totals += sum_of_lanes(where(lanes, x, Vector{}))[0];
+  } else if (step == 0) {
+    combine<IsSum>(buffer, offset, lanes, x);
   } else {
     combine_scattered<IsSum>(buffer, Longs(offset, step), lanes, x);
   }

@@ -89,6 +89,11 @@ WRITTEN = {
         "(x * y).square().sum(-1).cos().cumprod(0) * x.cumsum(1).mean(-1)",
         _SHAPES[1],
     ),
+    "records": ("(x[index][:, 1] * y[index]).sin() + x[index][:, 0, 1:2]", _SHAPES[3]),
+    "over_channels": (
+        "F.layer_norm((x * y).movedim(1, -1), [x.size(1)]).softmax(-1)",
+        _SHAPES[1],
+    ),
     "powers": ("(x.abs() + 0.1) ** -1.5 * y.abs() ** 2.5", _SHAPES[0]),
 }
 

@@ -313,6 +313,20 @@ def test_channels_last_and_transposed_inputs(name, threads):
         assert agree(op, plain, arguments, generator)
 
 
+@pytest.mark.parametrize("length", [1, 16, 127, 128, 129])
+@pytest.mark.parametrize("name", ["modulated_norm", "several_picks", "mixture"])
+def test_rows_in_batches_and_one_by_one(name, length):
+    generator, plain = random.Random(name), Plain(FIELDS.read_text())[name]
+    op = load(FIELDS, "shaped", "cpp").overload(name)
+    for count in 1, 17, 301:
+        sizes = (
+            {"B": 3, "K": 2} | dict.fromkeys("DV", length) | dict.fromkeys("MNT", count)
+        )
+        assert agree(
+            op, plain, field_arguments(name, sizes, strided(generator)), generator
+        )
+
+
 @pytest.mark.parametrize("place", [0, 17, -1])
 @pytest.mark.parametrize("wrong", [40, -41, 2**40])
 @pytest.mark.parametrize("name", ["message_passing", "springs", "several_picks"])

@@ -1,9 +1,10 @@
 """How a vector reaches memory on a CPU."""
 
+import math
 from enum import Enum, auto
 from typing import NamedTuple
 
-from derivgen.kernel.buffers import MAX_COMPONENTS
+from derivgen.kernel.buffers import MAX_COMPONENTS, component_dims
 from derivgen.kernel.ir import (
     Axis,
     Buffer,
@@ -22,7 +23,7 @@ from derivgen.kernel.ir import (
 )
 from derivgen.kernel.loops import Kernel
 
-_TURNS_AHEAD = 6
+_TURNS_AHEAD = 16  # A whole batch of rows.
 
 
 class Way(Enum):
@@ -30,6 +31,7 @@ class Way(Enum):
     ALONG = auto()  # Side by side in a typical call.
     COMPONENTS = auto()  # A few elements apart, with other accesses between them.
     APART = auto()  # Evenly spaced.
+    RECORDS = auto()  # A component of rows that an index picks.
     SCATTERED = auto()
 
 
@@ -50,7 +52,15 @@ class Access(NamedTuple):
 def access_of(item: Load | Store, vector: Axis | None, kernel: Kernel) -> Access:
     buffer, offset = item.buffer, item.offset
     line = coefficient(offset, vector) if vector is not None else (0, offset)
+    is_plain = item.mask is True if isinstance(item, Load) else not item.combiner
     if not line:
+        count = math.prod(component_dims(buffer.shape))
+        terms = dict(terms_of(offset))
+        component = terms.pop((), 0) % count
+        is_record = count > 1 and not any(factor % count for factor in terms.values())
+        is_whole = is_plain if isinstance(item, Load) else item.combiner == "sum"
+        if is_record and is_whole and buffer.kind is Kind.REAL:
+            return Access(Way.RECORDS, buffer, offset - component, 1, count, component)
         return Access(Way.SCATTERED, buffer, offset)
     step, rest = line
     if step == 0:
@@ -61,7 +71,6 @@ def access_of(item: Load | Store, vector: Axis | None, kernel: Kernel) -> Access
     )
     if is_unit and count == 1:
         return Access(Way.ALONG, buffer, offset, step)
-    is_plain = item.mask is True if isinstance(item, Load) else not item.combiner
     if (
         is_unit
         and is_plain

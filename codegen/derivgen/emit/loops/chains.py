@@ -6,8 +6,8 @@ A processor looks only so far ahead, and then cannot overlap one vector's work w
 from collections.abc import Collection
 from typing import NamedTuple
 
-from derivgen.kernel.ir import TRANSCENDENTAL, Expr, Op, Store, Term, in_order
-from derivgen.kernel.loops import Block, Let, Loop, Stage, Statement, Update
+from derivgen.kernel.ir import TRANSCENDENTAL, Expr, Op, Term, in_order
+from derivgen.kernel.loops import Block, Let, Loop, Stage, Statement, roots_of
 
 _MAX_HELD = 6
 
@@ -26,7 +26,7 @@ def links_of(loop: Loop) -> list[Link]:
     def is_there(item: Expr) -> bool:
         return item in staged or loop.axis not in item.axes
 
-    roots = [root for item in loop.body for root in _roots(item)]
+    roots = roots_of(loop.body)
     before: dict[Expr, set[Expr]] = {}  # The long functions that each waits for.
     for item in in_order(roots, is_there):
         parts = () if is_there(item) else item.parts
@@ -44,17 +44,6 @@ def links_of(loop: Loop) -> list[Link]:
 
 def _is_long(item: Expr) -> bool:
     return isinstance(item, Op) and item.name in TRANSCENDENTAL
-
-
-def _roots(statement: Statement) -> list[Term]:
-    match statement:
-        case Store():
-            return [statement.offset, statement.value]
-        case Update(reduction):
-            return [reduction.body]
-        case Stage(value, _, False):
-            return [value]
-    return []
 
 
 def _needed(

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ from derivgen.emit.loops.accesses import (
     is_by_listed_index,
     turns_ahead,
 )
+from derivgen.emit.loops.batches import Phase, phases_of
 from derivgen.emit.loops.chains import Link, links_of
 from derivgen.kernel.ir import (
     LEADING,
@@ -53,6 +54,7 @@ from derivgen.kernel.ir import (
     operands_of,
 )
 from derivgen.kernel.loops import (
+    SHORT_ROW,
     Begin,
     Block,
     Kernel,
@@ -61,11 +63,12 @@ from derivgen.kernel.loops import (
     Stage,
     Statement,
     Update,
-    flattened,
+    roots_of,
 )
 
 _STOP = Symbol("stop#", Kind.INTEGER)
 DTYPES = {"bool": "boolean"}
+_TOTALS = {"sum": "Sum", "max": "Maximum"}
 # What the code of a kernel says itself.
 _RESERVED = """first end stretch stretch_end is_large term launch lanes run start stop item is_valid splat load store combine
     fetch place width precision infinity not_a_number is_plain buffer_of scratch_row first_lanes
@@ -73,7 +76,8 @@ _RESERVED = """first end stretch stretch_end is_large term launch lanes run star
     load_apart store_apart load_scattered combine_scattered load_integer load_integers
     store_integer store_integers load_truth load_truths store_truths load_components
     store_components load_whole store_whole where none boolean int32 int64 float16 bfloat16
-    float32 float64 other int64_t errno linux unix stdin stdout stderr next_row"""
+    float32 float64 other int64_t errno linux unix stdin stdout stderr next_row
+    first_row end_row batch batch_end clamped load_records add_records"""
 
 
 class Type(IntEnum):
@@ -127,11 +131,19 @@ class KernelPrinter:
         self._names: ChainMap[object, Any] = ChainMap()
         self._given: dict[Expr, str] = {}
         self._vector: Axis | None = None
+        self._batched: Axis | None = None  # Its rows run a batch at a time.
         self._fetches = False
+        # The longest pass of each row, which fetches for all of them.
+        self._passes: dict[Loop, list[Loop]] = {}
+        for loop in (item for item in kernel.statements if isinstance(item, Loop)):
+            if passes := [item for item in loop.body if isinstance(item, Loop)]:
+                longest = max(passes, key=lambda at: len(in_order(roots_of(at.body))))
+                self._passes[longest] = passes
         self._across: set[Reduce] = set()  # Those whose lanes are added up in the end.
+        self._so_far: dict[Reduce, str] = {}
         self._lines: list[str] = []
         self._checks = any(
-            operands_of(at, "checked") for at in in_order(_roots(kernel.body))
+            operands_of(at, "checked") for at in in_order(roots_of(kernel.body))
         )
         self.lines = self._function()
 
@@ -213,10 +225,6 @@ class KernelPrinter:
     ) -> list[str]:
         outer, self._lines = self._lines, []
         self._names = self._names.new_child()
-        loops = [item for item in block if isinstance(item, Loop)]
-        longest = max(
-            loops, key=lambda at: len(in_order(_roots(at.body))), default=None
-        )
         stores = [item for item in block if isinstance(item, Store)]
         for statement in block:
             match statement:
@@ -230,24 +238,18 @@ class KernelPrinter:
                     typed = self._computed(value)
                     self._lines.append(self._defined(value, typed))
                 case Begin(reduction):
-                    name = self.identifiers.new(
-                        f"{noun(reduction, self.kernel.labels)}_so_far"
-                    )
-                    self._names["so far", reduction] = name
-                    self._lines.append(
-                        f"{'Sum' if reduction.combiner == 'sum' else 'Maximum'} {name};"
-                    )
+                    stem = f"{noun(reduction, self.kernel.labels)}_so_far"
+                    name = self._so_far[reduction] = self.identifiers.new(stem)
+                    self._lines.append(f"{_TOTALS[reduction.combiner]} {name};")
                 case Update(reduction):
                     lanes = ", lanes" * (self._vector in reduction.bound)
                     (self._across.add if lanes else self._across.discard)(reduction)
                     term = self._real(reduction.body).text
-                    self._lines.append(
-                        f"{self._names['so far', reduction]}.add({term}{lanes});"
-                    )
+                    self._lines.append(f"{self._so_far[reduction]}.add({term}{lanes});")
                 case Stage():
                     self._stage(statement)
                 case Loop():
-                    self._loop(statement, loops if statement is longest else ())
+                    self._loop(statement)
                 case Store() if statement is stores[0]:
                     self._stores(stores)
         for value, place in held.items():
@@ -259,44 +261,110 @@ class KernelPrinter:
         lines, self._lines = self._lines, outer
         return lines
 
-    def _loop(self, loop: Loop, siblings: Sequence[Loop]) -> None:
+    def _loop(self, loop: Loop) -> None:
         parallel, outer = self.kernel.parallel, self._vector
-        name, extent = self._name(loop.axis), loop.extent
+        name = self._name(loop.axis)
         self._names = self._names.new_child(
             {loop.axis: Typed(Text(name), Type.int64_t)}
         )
         self._vector = loop.axis if loop.is_vector else outer
-        *links, last = links_of(loop)
-        earlier = [self._link(link, name) for link in links]
-        body = self._block(last.body, self._fetched(siblings) if loop.is_vector else ())
-        self._names, self._vector = self._names.parents, outer
-        place = next((at for at, item in enumerate(parallel) if item is loop), None)
-        start, stop = (
-            ("start", "stop") if place == 0 else ("0", self._integer(extent).at(UNARY))
-        )
-        if place is not None and len(parallel) > 1:
-            # They share one range, of which each takes its digit.
-            inner = math.prod(item.extent for item in parallel[place + 1 :])
-            digit = "item" if inner == 1 else f"item / {self._integer(inner).at(UNARY)}"
-            digit += f" % {self._integer(extent).at(UNARY)}" if place else ""
-            lines = [f"const int64_t {name} = {digit};", *body]
-            header = "for (int64_t item = start; item < stop; ++item) {"
-            lines = lines if place else [header, *indented(lines), "}"]
-        elif links:
-            held = ", ".join(
-                f"{self._name(at)}[stretch]" for it in links for at in it.held
-            )
-            lines = [
-                f"const int64_t end = stretch_end(first, {stop});",
-                f"Vector {held};",
-            ]
-            for part in *earlier, body:
-                lines += _for(name, "first", "end", part, is_vector=True)
-            header = f"for (int64_t first = {start}; first < {stop}; first += stretch * width) {{"
-            lines = [header, *indented(lines), "}"]
+        if loop in parallel[:-1]:
+            lines = self._digit(loop)
         else:
-            lines = _for(name, start, stop, body, loop.is_vector)
+            start, stop = "start", "stop"
+            if loop not in parallel:
+                start, stop = "0", self._integer(loop.extent).at(UNARY)
+            elif parallel[1:]:
+                extent = self._integer(loop.extent).at(UNARY)
+                start, stop = (
+                    f"clamped({at} - item * {extent}, {extent})" for at in (start, stop)
+                )
+            phases = [] if loop.is_vector else phases_of(loop)
+            lines = (
+                self._batches(loop, phases, start, stop)
+                if phases
+                else self._turns(loop, start, stop)
+            )
+        self._names, self._vector = self._names.parents, outer
         self._guarded(loop.wanted, lines)
+
+    def _digit(self, loop: Loop) -> list[str]:
+        """The parallel loops share one range. `item` counts the runs of the last."""
+        *others, last = self.kernel.parallel
+        place = others.index(loop)
+        inner = math.prod(item.extent for item in others[place + 1 :])
+        digit = "item" if inner == 1 else f"item / {self._integer(inner).at(UNARY)}"
+        digit += f" % {self._integer(loop.extent).at(UNARY)}" if place else ""
+        lines = [
+            f"const int64_t {self._name(loop.axis)} = {digit};",
+            *self._block(loop.body),
+        ]
+        run = self._integer(last.extent).at(UNARY)
+        header = f"for (int64_t item = start / {run}; item * {run} < stop; ++item) {{"
+        return lines if place else [header, *indented(lines), "}"]
+
+    def _turns(self, loop: Loop, start: str, stop: str) -> list[str]:
+        name, (*links, last) = self._name(loop.axis), links_of(loop)
+        earlier = [self._link(link, name) for link in links]
+        body = self._block(last.body, self._fetched(loop))
+        if not links:
+            return _for(name, start, stop, body, loop.is_vector)
+        held = ", ".join(f"{self._name(at)}[stretch]" for it in links for at in it.held)
+        lines = [f"const int64_t end = stretch_end(first, {stop});", f"Vector {held};"]
+        for part in *earlier, body:
+            lines += _for(name, "first", "end", part, is_vector=True)
+        header = f"for (int64_t first = {start}; first < {stop}; first += stretch * width) {{"
+        return [header, *indented(lines), "}"]
+
+    def _batches(
+        self, loop: Loop, phases: Sequence[Phase], start: str, stop: str
+    ) -> list[str]:
+        name, across = self._name(loop.axis), self._names.parents.new_child()
+        lane, rows = f"{name} - first_row", self._names
+        lines = [f"const int64_t end_row = batch_end(first_row, batch, {stop});"]
+        self._batched = loop.axis
+        batches: dict[Expr, str] = {}
+        for phase in phases:
+            self._names = across
+            for item in phase.across:
+                own = self.identifiers.new(f"each_{noun(item, self.kernel.labels)}")
+                value = (
+                    Typed(
+                        Text(f"{batches[item]}.results(end_row - first_row)"),
+                        Type.Vector,
+                    )
+                    if item in batches
+                    else self._computed(item)
+                )
+                lines.append(f"const {value.type.name} {own} = {value.text.text};")
+                across[item] = Typed(Text(own), value.type)
+            self._names = rows.new_child()
+            body = [
+                self._defined(
+                    at,
+                    Typed(Text(f"splat({across[at].text.text}[{lane}])"), Type.Vector),
+                )
+                for at in phase.given
+            ]
+            body += self._block(phase.body)
+            for total in (at.reduction for at in phase.body if isinstance(at, Begin)):
+                batches[total] = self.identifiers.new(
+                    f"{noun(total, self.kernel.labels)}_parts"
+                )
+                lines.append(f"Batch<{_TOTALS[total.combiner]}> {batches[total]};")
+                body.append(f"{batches[total]}.put({lane}, {self._so_far[total]});")
+            lines += _for(name, "first_row", "end_row", body, is_vector=False)
+        self._names, self._batched = rows, None
+        lengths = {at.extent: 0 for at in loop.body if isinstance(at, Loop)}
+        tests = (
+            f"{self._integer(at).at(COMPARE + 1)} <= {SHORT_ROW}" for at in lengths
+        )
+        first = f"first_row = {start}, batch = {' && '.join(tests)} ? width : 1"
+        return [
+            f"for (int64_t {first}; first_row < {stop}; first_row += batch) {{",
+            *indented(lines),
+            "}",
+        ]
 
     def _link(self, link: Link, index: str) -> list[str]:
         """Its values lie in arrays, which the later links read in their place."""
@@ -318,9 +386,12 @@ class KernelPrinter:
             ]
         self._lines += lines
 
-    def _fetched(self, passes: Sequence[Loop]) -> list[str]:
+    def _fetched(self, longest: Loop) -> list[str]:
         """The rows that several passes go along, or that an index picks, to fetch early."""
-        own = [loop for loop in passes if loop.axis is self._vector]
+        passes = self._passes.get(longest, [])
+        own = [loop for loop in passes if loop.axis is longest.axis] * (
+            self._vector is not None
+        )
         body = tuple(statement for loop in own for statement in loop.body)
         items: list[Load | Store] = [*_loads(body)]
         items += [at for at in body if isinstance(at, Store)]
@@ -338,7 +409,7 @@ class KernelPrinter:
                     found[item.buffer, item.offset] = access
                 elif is_known and passes[1:] and not getattr(item, "combiner", None):
                     found.setdefault(item.buffer, access)
-        return list(map(self._fetch, found.values()))
+        return [self._fetch(access, longest) for access in found.values()]
 
     def _is_listed(self, access: Access) -> bool:
         parallel = self.kernel.parallel
@@ -346,8 +417,7 @@ class KernelPrinter:
             access.offset, parallel[0].axis
         )
 
-    def _fetch(self, access: Access) -> str:
-        assert self._vector is not None
+    def _fetch(self, access: Access, loop: Loop) -> str:
         name, offset = self._names[access.buffer], access.offset
         if self._is_listed(access):
             offset = turns_ahead(offset, self.kernel.parallel[0].axis, _STOP)
@@ -356,8 +426,11 @@ class KernelPrinter:
                     self._given[item] = self.identifiers.new("later_index")
                     self._lines.append(self._defined(item, self._load(item)))
             return f"fetch({name}, {self._first(offset).text});"
-        length = self._integer(self._vector.extent).text
-        return f"fetch({name}, {self._first(offset).text} + next_row({length}));"
+        length = self._integer(loop.extent).at(UNARY) + " * batch" * (
+            self._batched is not None
+        )
+        ahead = f"next_row({length})" if loop.is_vector else "2 * width"
+        return f"fetch({name}, {self._first(offset).text} + {ahead});"
 
     def _scratch_row(self, slot: int) -> str:
         length = self._integer(self.kernel.scratch_length).text
@@ -378,7 +451,11 @@ class KernelPrinter:
         self._lines.append(line)
 
     def _stage(self, stage: Stage) -> None:
-        place = f"{self._scratch_row(stage.slot)} + {self._first(self._vector).text}"
+        place = f"{self._scratch_row(stage.slot)} + {self._name(stage.axis)}"
+        if stage.axis is not self._vector:
+            place += " * width"
+        elif self._batched is not None:
+            place += f" * batch + ({self._name(self._batched)} - first_row) * width"
         if stage.is_read:
             self._lines.append(
                 self._defined(
@@ -392,27 +469,20 @@ class KernelPrinter:
         rows: dict[object, list[tuple[Access, Store]]] = {}
         for store in stores:
             access = access_of(store, self._vector, self.kernel)
-            key = access.row if access.way is Way.COMPONENTS else len(rows)
+            key = access.row if access.num_components > 1 else len(rows)
             rows.setdefault(key, []).append((access, store))
         for parts in rows.values():
             access, store = parts[0]
             outer, self._lines = self._lines, []
             self._names = self._names.new_child()
-            if access.way is Way.COMPONENTS and len(parts) == access.num_components:
+            parts.sort(key=lambda at: at[0].component)
+            components = [at.component for at, _ in parts]
+            if components[1:] and components == [*range(access.num_components)]:
                 self.accesses.append((access, True))
-                values = (
-                    self._real(at.value).text
-                    for _, at in sorted(parts, key=lambda at: at[0].component)
-                )
-                operands = (
-                    *self._along(access),
-                    Text("lanes"),
-                    Text(f"{{{', '.join(values)}}}"),
-                )
-                self._lines.append(
-                    called(f"store_components<{access.num_components}>", operands).text
-                    + ";"
-                )
+                values = (self._real(at.value).text for _, at in parts)
+                operands = *self._rows(access), Text(f"{{{', '.join(values)}}}")
+                name = "add_records" if store.combiner else "store_components"
+                self._lines.append(f"{called(f'{name}<{len(parts)}>', operands).text};")
             else:
                 for access, store in parts:
                     self._store(store, _apart(access))
@@ -470,6 +540,8 @@ class KernelPrinter:
         form = f"<{str(store.combiner == 'sum').lower()}>"
         if way is Way.ALONG or self._vector is None:
             combined = called(f"combine{form}", operands)
+        elif way is Way.SINGLE:
+            combined = called(f"combine{form}", [*single, lanes, value])
         else:
             combined = called(
                 f"combine_scattered{form}",
@@ -545,15 +617,17 @@ class KernelPrinter:
             self._integer(access.step),
         )
 
+    def _rows(self, access: Access) -> tuple[Text, ...]:
+        """Where each lane's components lie."""
+        if access.way is Way.COMPONENTS:
+            return *self._along(access), Text("lanes")
+        offsets = self._as(access.offset, Type.Longs)
+        return Text(self._names[access.buffer]), offsets, Text("lanes")
+
     def _computed(self, item: Expr) -> Typed:
         if isinstance(item, Reduce):
-            is_across = item in self._across
-            return Typed(
-                Text(
-                    f"{self._names['so far', item]}.{'result' if is_across else 'each'}()"
-                ),
-                Type.Vector,
-            )
+            method = "result" if item in self._across else "each"
+            return Typed(Text(f"{self._so_far[item]}.{method}()"), Type.Vector)
         if isinstance(item, Load):
             return self._load(item)
         if isinstance(item, Polynomial):
@@ -591,7 +665,7 @@ class KernelPrinter:
         lanes = Text("lanes")
         if item.mask is not True:
             lanes = Text(f"lanes & {self._as(item.mask, Type.Lanes).at(UNARY)}", BITS)
-        if way is Way.COMPONENTS:
+        if access.num_components > 1:
             return Typed(self._component(access), Type.Vector)
         if way is Way.SCATTERED or kind is Kind.INTEGER:
             operands = name, self._as(item.offset, Type.Longs), lanes
@@ -626,15 +700,13 @@ class KernelPrinter:
             name = self.identifiers.new(f"{self._names[access.buffer]}_parts")
             self._names[access.row] = name, min(used)
             span = max(used) - min(used) + 1
-            counts = (
-                f"{access.num_components}, {span}"
-                if span < access.num_components
-                else access.num_components
-            )
+            function = f"load_components<{access.num_components}, {span}>"
+            if access.way is Way.RECORDS:
+                function = f"load_records<{span}>"
+            elif span == access.num_components:
+                function = f"load_components<{span}>"
             first = access._replace(offset=access.offset + min(used) * access.step)
-            call = called(
-                f"load_components<{counts}>", [*self._along(first), Text("lanes")]
-            )
+            call = called(function, self._rows(first))
             self._lines.append(f"const auto {name} = {call.text};")
         name, lowest = self._names[access.row]
         return Text(f"{name}.items[{access.component - lowest}]")
@@ -769,13 +841,5 @@ def _apart(access: Access) -> Access:
     return Access(Way.APART, access.buffer, offset, access.step * access.num_components)
 
 
-def _roots(block: Block) -> Iterator[Term]:
-    for statement in flattened(block):
-        if isinstance(statement, Store):
-            yield from (statement.offset, statement.value)
-        elif isinstance(statement, Update):
-            yield statement.reduction.body
-
-
 def _loads(block: Block) -> list[Load]:
-    return [item for item in in_order(_roots(block)) if isinstance(item, Load)]
+    return [item for item in in_order(roots_of(block)) if isinstance(item, Load)]

@@ -82,6 +82,41 @@ DERIVGEN_CALLED void store_any_components(Buffer buffer, int64_t offset, int64_t
   }
 }
 
+// The first `Count` components of rows that lie anywhere.
+template <int Count>
+DERIVGEN_MATHS Components<Count> load_records(const Buffer& buffer, const Longs& offsets, Lanes lanes) {
+  Components<Count> x;
+  if (is_whole(lanes) && __builtin_expect(buffer.dtype == precision, true)) {
+    int64_t places[width];
+    __builtin_memcpy(places, offsets.parts, sizeof(places));
+    for (int lane = 0; lane < width; ++lane) {
+      __builtin_memcpy(reinterpret_cast<Real*>(&x) + lane * Count, place<Real>(buffer, places[lane]), Count * sizeof(Real));
+    }
+    return shuffled<Count, true>(x, std::make_integer_sequence<int, Count>());
+  }
+  for (int part = 0; part < Count; ++part) {
+    x.items[part] = load_scattered(buffer, offsets + part, lanes);
+  }
+  return x;
+}
+
+// Lane by lane, since two may meet in one row.
+template <int Count>
+DERIVGEN_MATHS void add_records(const Buffer& buffer, const Longs& offsets, Lanes lanes, const Components<Count>& x) {
+  const Components<Count> rows = shuffled<Count, false>(x, std::make_integer_sequence<int, Count>());
+  int64_t places[width];
+  __builtin_memcpy(places, offsets.parts, sizeof(places));
+  for (int lane = 0; lane < width; ++lane) {
+    if (__builtin_expect(has(lanes, lane), true)) {
+      Real* const __restrict totals = place<Real>(buffer, places[lane]);
+#pragma GCC unroll 4
+      for (int part = 0; part < Count; ++part) {
+        totals[part] += reinterpret_cast<const Real*>(&rows)[lane * Count + part];
+      }
+    }
+  }
+}
+
 // `step` is from one component to the next.
 template <int Count, int Used = Count>
 DERIVGEN_INLINE Components<Count> load_components(const Buffer& buffer, int64_t offset, int64_t step, Lanes lanes) {

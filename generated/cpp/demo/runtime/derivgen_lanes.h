@@ -32,9 +32,11 @@ DERIVGEN_INLINE Lanes first_lanes(int64_t count) {
 
 // In vectors. A long chain of maths goes over one stretch at a time, link by link.
 constexpr int64_t stretch = 32;
-DERIVGEN_INLINE int64_t stretch_end(int64_t first, int64_t stop) {
-  return stop - first < stretch * width ? stop : first + stretch * width;
+DERIVGEN_INLINE int64_t batch_end(int64_t first, int64_t count, int64_t stop) {
+  return stop - first < count ? stop : first + count;
 }
+DERIVGEN_INLINE int64_t stretch_end(int64_t first, int64_t stop) { return batch_end(first, stretch * width, stop); }
+DERIVGEN_INLINE int64_t clamped(int64_t index, int64_t size) { return index < 0 ? 0 : batch_end(0, index, size); }
 
 DERIVGEN_INLINE Lanes one_lane(int64_t lane) { return {uint64_t(lane) < width ? 1u << lane : 0}; }
 DERIVGEN_INLINE Lanes to_lanes(bool holds) { return {holds ? all_lanes.bits : 0}; }
