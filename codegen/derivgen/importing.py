@@ -15,6 +15,7 @@ from derivgen.compile.shared_library import compile_library
 from derivgen.compile.toolchain import CompileError
 from derivgen.errors import UsageError
 from derivgen.frontend.files import AnyPath
+from derivgen.ir.spec import Spec
 from derivgen.output.files import locked
 from derivgen.output.folders import folder_of
 from derivgen.version import __version__
@@ -61,16 +62,18 @@ def import_ops(
         if target == "cpp":
             module = _load_library(namespace, output, files, folders)
         else:
-            module = _import_package(namespace, output, is_fresh)
+            known = sys.modules.get(f"derivgen_ops_{namespace}") if is_fresh else None
+            module = known or _import_package(loaded, output, triton)
         _texts[key] = texts
     return module
 
 
-def _import_package(namespace: str, output: Path, is_fresh: bool) -> ModuleType:
+def _import_package(spec: Spec, output: Path, triton: bool) -> ModuleType:
     """Running a package's `__init__.py` in a module that has run it before reloads it."""
+    from derivgen.decorator.entries import specialize_on_demand
+
+    namespace = spec.namespace or ""
     name = f"derivgen_ops_{namespace}"
-    if is_fresh and name in sys.modules:
-        return sys.modules[name]
     path = folder_of(output, "python", namespace) / "__init__.py"
     found = importlib.util.spec_from_file_location(name, path)
     assert found and found.loader
@@ -81,6 +84,7 @@ def _import_package(namespace: str, output: Path, is_fresh: bool) -> ModuleType:
     vars(module).update(vars(new))
     found.loader.exec_module(module)
     compile_on_demand(module)
+    specialize_on_demand(module, spec, triton)
     return module
 
 

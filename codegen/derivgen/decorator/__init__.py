@@ -1,0 +1,1 @@
+"""`derivgen.op`: from a call of a Python function to the generated op that serves it."""
