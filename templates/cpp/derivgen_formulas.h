@@ -270,6 +270,16 @@ at::Tensor add_present(const at::Tensor& first, const at::Tensor& second);
 // `gradient` may be larger than its argument, and `more` has the argument's shape.
 at::Tensor add_gradients(const at::Tensor& gradient, const at::Tensor& more);
 at::Tensor uncast_matmul(const at::Tensor& left, const at::Tensor& right);
+// The result, an empty tensor whose `size(1)` names the kernel, and three residuals.
+std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> attention_forward(
+    const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
+    const std::optional<at::Tensor>& attn_mask, double dropout_p, bool is_causal,
+    std::optional<double> scale, bool enable_gqa);
+std::tuple<at::Tensor, at::Tensor, at::Tensor> attention_backward(
+    const at::Tensor& grad, const at::Tensor& queries, const at::Tensor& keys,
+    const at::Tensor& values, const std::optional<at::Tensor>& attn_mask, const at::Tensor& result,
+    const at::Tensor& name, const at::Tensor& logsumexp, const at::Tensor& seed,
+    const at::Tensor& offset, bool is_causal, std::optional<double> scale);
 at::Tensor match_domain(at::Tensor gradient, bool is_complex);
 Tensors match_domains(Tensors gradients, const std::vector<Metadata>& likes);
 

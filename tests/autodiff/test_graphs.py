@@ -9,14 +9,17 @@ def test_reverse_mode():
     assert graph(operator) == lines("""
         %0: bool = is_present(grad(result))
         %1: bool = and(needs(x), %0)
-        %2: Tensor = mul.Tensor(grad(result), x)
-        %3: Tensor = sigmoid(x)
-        %4: Tensor = rsub.Scalar(%3, 1)
-        %5: Tensor = mul.Tensor(%3, %4)
-        %6: Tensor = mul.Tensor(%2, %5)
-        %7: Tensor = mul.Tensor(grad(result), %3)
-        %8: Tensor = add.Tensor(%6, %7)
-        grad_x = %8 if %1
+        %2: bool = prefers_rule(is_differentiating(), 1)
+        %3: Tensor = mul.Tensor(grad(result), x)
+        %4: Tensor = sigmoid(x)
+        %5: Tensor = rsub.Scalar(%4, 1)
+        %6: Tensor = mul.Tensor(%4, %5)
+        %7: Tensor = mul.Tensor(%3, %6)
+        %8: Tensor = sigmoid_backward(%3, %4)
+        %9: Tensor = if(%2, %7, %8)
+        %10: Tensor = mul.Tensor(grad(result), %4)
+        %11: Tensor = add.Tensor(%9, %10)
+        grad_x = %11 if %1
     """)
 
 

@@ -14,7 +14,16 @@ from tests.ops.sampling import DTYPES, builtin, calls_of, has_complex, is_inexac
 
 _TRAITS = "kind linear unless nearly_linear shape_only gives constant view writes slow"
 _TRAITS += " widens widens_tangent grows flat_above flat_below"
-_FIELDS = {*_TRAITS.split(), "also", "names", "rule", "body", "accepts", "loop"}
+_FIELDS = {
+    *_TRAITS.split(),
+    "also",
+    "names",
+    "rule",
+    "native",
+    "body",
+    "accepts",
+    "loop",
+}
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 

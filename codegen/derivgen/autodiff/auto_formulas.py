@@ -37,6 +37,7 @@ class EntryDeriver:
         self.forward = forward
         self.deriver = deriver
         self.context = deriver.context
+        self.context.keepable = forward.parts if self.op.schema.returns else ()
 
     @cached_property
     def outputs(self) -> dict[int, Value]:
@@ -47,11 +48,13 @@ class EntryDeriver:
             raise CannotDerive("the entry has no `forward` and no `reference`")
         return self.forward.outputs()
 
-    def variant(self, resolved: ResolvedDerivatives, variant: Variant) -> Variant:
+    def variant(
+        self, resolved: ResolvedDerivatives, variant: Variant, is_native: bool
+    ) -> Variant:
         derived, asked = _autos(resolved.gradients), _autos(resolved.tangents)
         gradients = self._second_order(variant)
         try:
-            gradients |= self._gradients(variant, list(derived))
+            gradients |= self._gradients(variant, list(derived), is_native)
         except CannotDerive as error:
             moved = self.context.activity[error.cause] if error.cause else ()
             blamed = {
@@ -106,14 +109,17 @@ class EntryDeriver:
             raise CannotDerive(error.reason) from None
         return values
 
-    def _gradients(self, variant: Variant, names: Sequence[str]) -> dict[str, Value]:
+    def _gradients(
+        self, variant: Variant, names: Sequence[str], is_native: bool = False
+    ) -> dict[str, Value]:
         if not names or not variant.outputs:
             return {}
         seeds = [
             (self._output(at), of(Role.GRADIENT, self.op.outputs[at]), ALWAYS)
             for at in variant.outputs
         ]
-        found = self.deriver.gradients(seeds, list(map(self._input, names)))
+        inputs = list(map(self._input, names))
+        found = self.deriver.gradients(seeds, inputs, is_native=is_native)
         return dict(zip(names, self.finished(list(found.values())), strict=True))
 
     def _second_order(self, variant: Variant) -> dict[str, Value]:

@@ -1,6 +1,7 @@
 """What all the derivations for one op share."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from derivgen.errors import CannotGenerate
 from derivgen.ir import types
@@ -49,6 +50,12 @@ def title_of(call: Value) -> str:
     if isinstance(call, OperatorCall) and call.callee:
         return f"`{call.callee.name}`"
     return f"`{call.schema.name if isinstance(call, Call) else call.operation}`"
+
+
+def noun_of(value: Value) -> str:
+    """For a name that is made from its own."""
+    noun = value.label or title_of(whole_of(value)).strip("`_")
+    return noun if noun.isidentifier() else "value"
 
 
 def schema_of(value: Value) -> Schema | None:
@@ -119,6 +126,13 @@ class Activity(Analysis[frozenset[Value]]):
         )
 
 
+class Residual(NamedTuple):
+    """What ATen's forward kernel gives beside its result, for its backward kernel to read."""
+
+    call: Value
+    name: str
+
+
 class Context:
     def __init__(self, op: Op, graph: Graph, callees: Callees) -> None:
         self.graph = graph
@@ -132,6 +146,8 @@ class Context:
         self.stand_ins: dict[Value, Value] = {}
         # For a `where`, an equal one that autograd can differentiate without a NaN.
         self.shielded: dict[Value, Value] = {}
+        self.residuals: dict[Value, Residual] = {}
+        self.keepable: Collection[Value] = ()  # What forward could pass on to backward.
 
     def alike(self, value: Value, model: Value) -> Value:
         """Notes that `value` has the shape, the dtype and the domain of `model`."""

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from derivgen.autodiff.context import CannotDerive, Context, moving_operands
 from derivgen.autodiff.forward import Forward, transposed
 from derivgen.autodiff.modelling import Model
+from derivgen.autodiff.native import NativeReverse
 from derivgen.autodiff.proof import check_linear
 from derivgen.autodiff.pullbacks import Pullback
 from derivgen.autodiff.reverse import Part, Reverse
@@ -72,14 +73,16 @@ class Deriver:
         seeds: Sequence[tuple[Value, Value, Guard]],
         inputs: Collection[Value],
         is_exact: bool = False,
+        is_native: bool = False,
     ) -> dict[Value, Value]:
         """`seeds` holds outputs, each with its cotangent and when that is there.
 
         Unless `is_exact`, a gradient may be left for the engine to sum to its size.
+        With `is_native`, it may call ATen's backward kernels.
         """
         context = self.context
         model = Model(context, [self.add(seed[0]) for seed in seeds], frozenset(inputs))
-        reverse = Reverse(model, self.pullback)
+        reverse = (NativeReverse if is_native else Reverse)(model, self.pullback)
         found = reverse.run(
             (root, Part(context.alike(cotangent, self.add(output)), guard))
             for root, (output, cotangent, guard) in zip(model.roots, seeds, strict=True)

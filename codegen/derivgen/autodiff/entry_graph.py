@@ -35,7 +35,7 @@ def link_entry(
     """With `calls_twin`, the forward of an entry that has ATen's schema is ATen's op."""
     # `lint` derives to find errors, and generating then needs the same.
     if entry not in _LINKED:
-        linked, deriver = derive_entry(entry, callees)
+        linked, deriver = derive_entry(entry, callees, is_native=True)
         if deriver and entry.forward:
             lets = deriver.forward.lets
             saved, recomputed = (
@@ -58,9 +58,12 @@ def link_entry(
 
 
 def derive_entry(
-    entry: ResolvedOp, callees: Callees
+    entry: ResolvedOp, callees: Callees, is_native: bool = False
 ) -> tuple[LinkedOp, EntryDeriver | None]:
-    """With every formula, before anything is kept. No deriver if it has no work to do."""
+    """With every formula, before anything is kept. No deriver if it has no work to do.
+
+    With `is_native`, gradients choose between rules and ATen's kernels, which no spec can say.
+    """
     op, graph = entry.op, Graph(callees.records, consumed_by(entry.op))
     forward = _forward(entry, graph, callees)
     condition = None
@@ -74,7 +77,8 @@ def derive_entry(
     deriver = None
     if entry.has_auto or op.derives or forward.lets:
         deriver = EntryDeriver(entry, forward, Deriver(Context(op, graph, callees)))
-        variants = list(map(deriver.variant, entry.variants, variants))
+        pairs = zip(entry.variants, variants, strict=True)
+        variants = [deriver.variant(*pair, is_native) for pair in pairs]
     variants = [
         _with_element_wise(op, *pair, graph)
         for pair in zip(entry.variants, variants, strict=True)

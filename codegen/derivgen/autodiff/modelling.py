@@ -62,6 +62,8 @@ class Model:
         self.casts: dict[Value, bool] = {}
         self._wide_results: dict[Value, Value] = {}  # The cast that follows each.
         self._is_widening = False
+        # The call that each part stands for, if its record has `native` formulas.
+        self.natives: dict[Value, Call] = {}
         self.roots = self._shielded([self._model(root) for root in roots])
 
     def is_active(self, value: Value) -> bool:
@@ -113,6 +115,14 @@ class Model:
         call = value
         if isinstance(value, Call) and value.schema.is_mutating:
             call = self.graph.add(out_of_place(value))
+        part = self._of_call(call, value)
+        record = record_of(call)
+        if record and "native" in record.fields and isinstance(call, Call):
+            self.natives[part] = call
+        return part
+
+    def _of_call(self, call: Value, value: Value) -> Value:
+        """`value` is `call`, or its in-place form."""
         rule = self.context.callees.records.rule_for(call)
         is_composite = not rule and not draws(call)
         if not self._is_widening and (wide := self._widened(call)):
@@ -154,9 +164,12 @@ class Model:
             return None
         changed = rebuilt(call, tuple(operands))
         changed.label = changed.stamp = None
+        changed = self.graph.add(changed)
         self._is_widening = True
-        part = self._model(self.graph.add(changed))
+        part = self._model(changed)
         self._is_widening = False
+        if self.natives.get(part) is changed:  # The call that is not widened has them.
+            del self.natives[part]
         return part
 
     def _shielded(self, roots: list[Value]) -> list[Value]:
@@ -197,6 +210,12 @@ class Model:
                         self.context.shielded.setdefault(own, shielded)
         self._models = {
             value: new.get(part, part) for value, part in self._models.items()
+        }
+        # ATen's kernel would read the operand that no shield has changed.
+        self.natives = {
+            new.get(part, part): call
+            for part, call in self.natives.items()
+            if part not in masks
         }
         return [new.get(root, root) for root in roots]
 

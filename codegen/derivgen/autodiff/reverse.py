@@ -80,14 +80,16 @@ class Reverse:
 
         for value in reversed(in_order(roots, parts)):
             if value in self.parts and parts(value):
-                terms = self.parts.pop(value)
-                if type(value) is Primitive:
-                    self._primitive(value, terms)
-                elif value in self.model.casts:
-                    self._cast(value, terms)
-                else:
-                    self._call(value, terms)
+                self._step(value, self.parts.pop(value))
         return self.parts
+
+    def _step(self, value: Value, terms: list[Part]) -> None:
+        if type(value) is Primitive:
+            self._primitive(value, terms)
+        elif value in self.model.casts:
+            self._cast(value, terms)
+        else:
+            self._call(value, terms)
 
     def send(self, target: Value, part: Part) -> None:
         if not part.guard or not self.model.is_active(target) or is_nothing(part.value):
@@ -306,7 +308,7 @@ class Reverse:
         model, graph = self.model, self.model.graph
         index, count, body = loop.operands
         seed = Part(item(whole.value, index), is_narrow=whole.is_narrow)
-        inner = Reverse(model, self.pullback)
+        inner = type(self)(model, self.pullback)
         found = inner.run(
             [(body, seed)], lambda value: index not in graph.indices(value)
         )

@@ -17,8 +17,10 @@ def simplified(
     """The values of `forward` stay as they are, so that they can be kept."""
 
     def change(old: Value, new: Value) -> Value | None:
-        if old in forward or old.stamp:
-            return old if old in forward else None
+        if old in forward or old in context.residuals:
+            return old
+        if old.stamp:
+            return None
         while new.operands and (simpler := _simpler(context, new)):
             new = context.graph.add(simpler)
         return new

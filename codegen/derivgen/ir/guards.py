@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import reduce
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from derivgen.errors import CannotGenerate
@@ -189,6 +189,10 @@ class Guards:
             for test in path:
                 if name_of(test[0]) in ("and", "or"):
                     rest, opposite = tests - {test}, self._opposite(*test)
+                    # A part of `test` that calls something may have waited for `test`.
+                    parts = rest.intersection(chain(*opposite))
+                    if not all(self.is_static(part) for part, _ in parts):
+                        continue
                     if all(rest.union(other) in paths for other in opposite):
                         return [tuple(item for item in path if item != test)]
         return []

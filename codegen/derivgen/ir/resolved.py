@@ -114,6 +114,9 @@ class Records(Protocol):
     def rule_for(self, call: Value) -> ResolvedOp | None:
         """The rule, as an entry with the function's own schema."""
 
+    def native_for(self, call: Value) -> ResolvedOp | None:
+        """The `native` formulas, likewise. Their `when` is a `let` of that name."""
+
     def body_for(self, call: Value, field: str = "body") -> ResolvedOp | None:
         """The body, as the `forward` of such an entry.
 

@@ -19,6 +19,7 @@ from derivgen.ir.facts import (
     unwrapped,
 )
 from derivgen.ir.graph import Analysis, Graph
+from derivgen.ir.native import is_native_choice
 from derivgen.ir.overloads import aten
 from derivgen.ir.values import (
     FALSE,
@@ -121,6 +122,8 @@ class Shapes(Analysis[Shape]):
         if name in ("own", "do"):
             return self[operands[-1]]
         if name == "if" and self[operands[1]] == self[operands[2]]:
+            return self[operands[1]]
+        if is_native_choice(value):
             return self[operands[1]]
         if name == "if" and name_of(operands[2]) == "fail":
             return self[operands[1]]

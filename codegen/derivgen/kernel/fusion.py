@@ -24,6 +24,7 @@ from derivgen.kernel.calls import has_steps, needs_shapes, num_passes
 from derivgen.kernel.conditions import Conditions
 from derivgen.kernel.facts import CPU, Backend
 from derivgen.kernel.lowering import Scope
+from derivgen.kernel.native import plain_maths, settled, verdicts
 from derivgen.kernel.regions import Region, RegionCall, Regions
 from derivgen.kernel.rounding import repeated_values, tied_values
 from derivgen.kernel.specialization import (
@@ -93,16 +94,17 @@ def _fused(
     titles = [
         title
         for title, (program, _) in programs.items()
-        if _may_pay(program, bool(operator.shapes))
+        if _may_pay(plain_maths(program)[0], bool(operator.shapes))
         and not (title == "forward" and _is_built_in(operator, program))
     ]
     if not titles and not operator.shapes:
         return Fused(operator, [], {})
-    programs = {
-        title: (_prepared(program, node if "backward" in title else None), node)
-        for title, (program, node) in programs.items()
-        if title in (*titles, "forward")
-    }
+    programs = {at: programs[at] for at in programs if at in (*titles, "forward")}
+    natives = {}
+    for title, (program, node) in programs.items():
+        prepared = _prepared(program, node if "backward" in title else None)
+        program, natives[title] = plain_maths(prepared)
+        programs[title] = program, node
     conditions = {
         title: Conditions(program) for title, (program, _) in programs.items()
     }
@@ -111,6 +113,10 @@ def _fused(
         operator, programs["forward"][0]
     )
     found = specializations(subject, operator.shapes, 1 if is_twin else MAX_SIGNATURES)
+    if found and (
+        chosen := verdicts(natives, {at: found[0].lowerings[at] for at in titles})
+    ):
+        return _fused(settled(operator, chosen), backend, refused)
     regions = {
         title: Regions(
             title,
@@ -128,12 +134,10 @@ def _fused(
     }
 
     def fused(function: Function, part: str, node: NodePlan | None = None) -> Function:
-        own = regions.get(_title(part, node))
-        return (
-            _with_kernels(function, partial(own.fused, names[part]))
-            if own
-            else function
-        )
+        if (title := _title(part, node)) not in regions:
+            return function
+        fuse = partial(regions[title].fused, names[part], natives[title])
+        return _with_kernels(function, fuse)
 
     kernel = operator.kernel and fused(operator.kernel, "forward")
     nodes = (

@@ -1,6 +1,6 @@
 """Compiles a function's regions. Each output becomes `the kernels' if they ran else ATen's`."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -31,6 +31,7 @@ from derivgen.kernel.facts import Refusal, facts
 from derivgen.kernel.launches import Launches, Output, Step, terms_in
 from derivgen.kernel.loops import Kernel
 from derivgen.kernel.lowering import Lowering, Scope, form_of
+from derivgen.kernel.native import Native
 from derivgen.kernel.partition import Group, Partition
 from derivgen.kernel.specialization import Specialization
 from derivgen.kernel.tensors import Tensor
@@ -100,7 +101,9 @@ class Regions:
         self.failures: list[tuple[Group, Specialization, Refusal]] = []
         self.successes: list[tuple[Group, Specialization, Variant]] = []
 
-    def fused(self, names: Iterator[str]) -> Program | None:
+    def fused(
+        self, names: Iterator[str], natives: Mapping[Value, Native]
+    ) -> Program | None:
         calls: dict[Value, tuple[Value, int]] = {}
         for group in self.partition.groups:
             if call := self._call(group, names):
@@ -109,10 +112,21 @@ class Regions:
                 }
         if not calls:
             return None
+        natives = {at: own for at, own in natives.items() if self._fits(at, own, calls)}
         new: dict[Value, Value] = {}
-        for value in in_order(
-            self.program.roots, lambda at: [*calls.get(at, ())[:1], *at.operands]
-        ):
+
+        def parts(value: Value) -> list[Value]:
+            return [
+                *calls.get(value, ())[:1],
+                *value.operands,
+                *natives.get(value, ())[:2],
+            ]
+
+        def has_run(output: Value) -> Value:
+            flag = self.graph.add(element(new[calls[output][0]], 0))
+            return self.graph.named(flag, "is_fused")
+
+        for value in in_order(self.program.roots, parts):
             operands = [new[item] for item in value.operands]
             is_marker = name_of(value) == "gradient"
             new[value] = (
@@ -120,16 +134,34 @@ class Regions:
                 if is_marker
                 else self.graph.add(with_operands(value, operands))
             )
+            if native := natives.get(value):
+                either = choice(new[native.test], new[value], new[native.value])
+                # A kernel that does a part of the plain maths is not passed over.
+                for output in filter(calls.__contains__, native.replaced[:-1]):
+                    either = choice(has_run(output), new[value], either)
+                new[value] = self.graph.add(either)
             if value in calls:
-                call, place = new[calls[value][0]], calls[value][1]
-                has_run = self.graph.named(self.graph.add(element(call, 0)), "is_fused")
-                either = primitive(
-                    "if", value.type, has_run, element(call, place), new[value]
-                )
+                output = element(new[calls[value][0]], calls[value][1])
+                either = primitive("if", value.type, has_run(value), output, new[value])
                 either.label = None if is_marker else value.label
                 either.formula = new[value].formula
                 new[value] = self.graph.add(either)
         return self.program.with_roots(map(new.__getitem__, self.program.roots))
+
+    def _fits(self, value: Value, native: Native, outputs: Collection[Value]) -> bool:
+        """Whether each output of a region that `native` asks for is there wherever `value` is."""
+        conditions, plain = self.conditions, set(in_order([value]))
+        read = in_order(native[:2], lambda at: () if at in outputs else at.operands)
+        asked = {at for at in (*read, *native.replaced) if at in outputs}
+        return value in conditions.needs and all(
+            output in plain
+            and conditions.guards.implies(
+                conditions.needs[value], conditions.wanted(group.outputs)[output]
+            )
+            for group in self.partition.groups
+            if value not in group.members
+            for output in asked.intersection(group.outputs)
+        )
 
     def _call(self, group: Group, names: Iterator[str]) -> Value | None:
         guards, needs = self.conditions.guards, self.conditions.needs

@@ -31,8 +31,23 @@ class Flag:
     OWN = "o"  # Not ATen's. Each back end's run time has it, among its `formulas`.
 
 
-# Backward runs under forward's autocast, which would narrow the products in a rule.
-_OWN_ROWS = [(Flag.OWN, "uncast_matmul(Tensor self, Tensor other) -> Tensor")]
+_OWN_ROWS = [
+    # Backward runs under forward's autocast, which would narrow the products in a rule.
+    (Flag.OWN, "uncast_matmul(Tensor self, Tensor other) -> Tensor"),
+    # Which of ATen's kernels these call depends on the device, and on PyTorch's settings.
+    (
+        Flag.OWN + Flag.RANDOM,
+        "attention_forward(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, "
+        "float dropout_p, bool is_causal, float? scale, bool enable_gqa) "
+        "-> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    ),
+    (
+        Flag.OWN,
+        "attention_backward(Tensor grad_output, Tensor query, Tensor key, Tensor value, "
+        "Tensor? attn_mask, Tensor result, Tensor kernel, Tensor logsumexp, Tensor seed, "
+        "Tensor offset, bool is_causal, float? scale) -> (Tensor, Tensor, Tensor)",
+    ),
+]
 
 
 @dataclass(eq=False, repr=False)

@@ -46,7 +46,12 @@ _OF_STORAGE = (
     "requires_grad",
 )
 _OF_ABSENT_TOO = ("metadata", "is_present", "has_complex")
-_OF_BACKWARD = ("is_grad_enabled", "is_differentiating", "retains_graph")
+_OF_BACKWARD = (
+    "is_grad_enabled",
+    "is_differentiating",
+    "retains_graph",
+    "prefers_rule",
+)
 
 
 def is_primal(value: Value) -> bool:

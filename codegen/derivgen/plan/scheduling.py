@@ -87,7 +87,8 @@ def pruned(program: Program) -> Program:
 
 
 def schedule(program: Program) -> Function:
-    scheduler = _Scheduler(Guards(program.graph, program.facts), program.steps, {})
+    steps = program.outside_kernels().steps
+    scheduler = _Scheduler(Guards(program.graph, program.facts), steps, {})
     block, result = scheduler.run(program.returns_value)
     check_nesting(block)
     return Function((*program.before, *block, *program.after), result, program)

@@ -130,13 +130,10 @@ inline bool swish_backward(const Launch* launch) {
           load(grad_output, row * grad_output_leading_step, grad_output_leading_step, lanes);
       const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
       const Vector sigmoid_value = sigmoid(input_value * beta_value);
+      const Vector grad_mul =
+          grad_output_value * input_value * (sigmoid_value * (splat(1.0) - sigmoid_value));
       {
-        const Vector term =
-            grad_output_value *
-            input_value *
-            (sigmoid_value * (splat(1.0) - sigmoid_value)) *
-            beta_value +
-            grad_output_value * sigmoid_value;
+        const Vector term = grad_mul * beta_value + grad_output_value * sigmoid_value;
         sums_grad_input ?
         combine<true>(
             grad_input, row * grad_input_leading_step, grad_input_leading_step, lanes, term) :

@@ -9,7 +9,9 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/rsub.h>
+#include <ATen/ops/sigmoid_backward.h>
 #include <ATen/ops/softplus.h>
+#include <ATen/ops/threshold_backward.h>
 #include <ATen/ops/where.h>
 
 namespace DERIVGEN_NAMESPACE {
@@ -204,11 +206,21 @@ struct SwishBackward0 final : Node {
     if (is_fused) {
       grad_input = std::get<1>(fused);
     } else {
+      at::Tensor product = grad_output * input;
       const at::Tensor sigmoid = formulas::in_place(formulas::spare(input * beta).sigmoid());
+      at::Tensor grad_mul{};
+      if (formulas::is_differentiating()) {
+        at::Tensor grad_mul2 =
+            formulas::in_place(product * (sigmoid * formulas::spare(at::rsub(sigmoid, 1))));
+        grad_mul = grad_mul2;
+        formulas::release(grad_mul2);
+      } else {
+        grad_mul = at::sigmoid_backward(product, sigmoid);
+      }
+      formulas::release(product);
       grad_input =
           formulas::in_place(
-              grad_output * input * (sigmoid * formulas::spare(at::rsub(sigmoid, 1))) * beta +
-              grad_output * sigmoid);
+              formulas::spare(grad_mul) * beta + grad_output * formulas::spare(sigmoid));
     }
     results.set(0, std::move(grad_input));
   }
@@ -489,8 +501,11 @@ struct SquaredReluBackward0 final : Node {
       grad_input = std::get<1>(fused);
     } else {
       const at::Tensor relu = input.relu();
+      const at::Tensor product = formulas::in_place(grad_output * formulas::spare(relu * 2));
       grad_input =
-          at::where(relu <= 0, 0, formulas::in_place(grad_output * formulas::spare(relu * 2)));
+          formulas::is_differentiating() ?
+          at::where(relu <= 0, 0, product) :
+          at::threshold_backward(product, relu, 0);
     }
     results.set(0, std::move(grad_input));
   }
@@ -646,6 +661,7 @@ void swiglu_op_kernel(Values arguments, Stack& results) {
 struct SwigluBackward0 final : Node {
   struct {
     Saved gate;
+    at::ScalarType gate_dtype{};
     Saved value;
   } saved;
 
@@ -654,6 +670,7 @@ struct SwigluBackward0 final : Node {
     const at::Tensor& value = unbox_tensor(arguments[1]);
     const bool needs_gate = needs[0];
     saved.gate = keep(gate);
+    saved.gate_dtype = gate.scalar_type();
     if (needs_gate) {
       saved.value = keep(value);
     }
@@ -667,6 +684,7 @@ struct SwigluBackward0 final : Node {
     const bool needs_gate = needs[0];
     const bool needs_value = needs[1];
     const auto gate = unpack(saved.gate);
+    const auto& gate_dtype = saved.gate_dtype;
     const auto value = unpack(saved.value);
     const fusion::Result<2> fused =
         fusion::run<2>(
@@ -675,6 +693,7 @@ struct SwigluBackward0 final : Node {
                 gate,
                 grad_output,
                 value,
+                gate_dtype,
                 fusion::Edge{this, 0},
                 needs_gate,
                 needs_value,
@@ -690,11 +709,16 @@ struct SwigluBackward0 final : Node {
         grad_gate = std::get<1>(fused);
       } else {
         at::Tensor product = grad_output * value;
+        at::Tensor product2 = product * gate;
         grad_gate =
             formulas::in_place(
-                product * gate * (sigmoid * formulas::spare(at::rsub(sigmoid, 1))) +
-                product * sigmoid);
-        formulas::release(product);
+                (
+                    formulas::is_differentiating() ?
+                    formulas::in_place(
+                        product2 * (sigmoid * formulas::spare(at::rsub(sigmoid, 1)))) :
+                    at::sigmoid_backward(product2.to(gate_dtype), sigmoid)) +
+                formulas::spare(product) * sigmoid);
+        formulas::release(product2, product);
       }
     }
     at::Tensor grad_value{};
@@ -736,7 +760,7 @@ struct SwigluBackward0 final : Node {
   }
 
   void visit(Fields& fields) override {
-    fields(saved.gate, saved.value);
+    fields(saved.gate, saved.gate_dtype, saved.value);
   }
 
   void release() override {
@@ -2487,6 +2511,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "41bc0a08"};
+extern constinit const Operators nodes{definitions, "da612133"};
 
 }  // namespace DERIVGEN_NAMESPACE

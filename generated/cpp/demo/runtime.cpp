@@ -2,6 +2,7 @@
 // The runtime, which is the same for every spec. Only this file pays for the heavy headers.
 #include "runtime/derivgen_config.h"
 
+#include "runtime/derivgen_attention_impl.h"
 #include "runtime/derivgen_formulas_impl.h"
 #include "runtime/derivgen_numbers_impl.h"
 #include "runtime/derivgen_fusion_impl.h"

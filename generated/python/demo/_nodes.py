@@ -84,10 +84,16 @@ class SwishBackward0(Node):
             return None, None
         (input,) = saved
         beta = ctx.kept_beta
+        product = grad_output * input
         sigmoid = formulas.in_place(formulas.spare(input * beta).sigmoid())
+        grad_mul = (
+            formulas.in_place(product * (sigmoid * formulas.spare(1 - sigmoid)))
+            if formulas.is_differentiating()
+            else torch.ops.aten.sigmoid_backward.default(product, sigmoid)
+        )
+        product = None
         grad_input = formulas.in_place(
-            grad_output * input * (sigmoid * formulas.spare(1 - sigmoid)) * beta
-            + grad_output * sigmoid
+            formulas.spare(grad_mul) * beta + grad_output * formulas.spare(sigmoid)
         )
         return grad_input, None
 
@@ -250,8 +256,11 @@ class SquaredReluBackward0(Node):
             return (None,)
         (input,) = saved
         relu = input.relu()
-        grad_input = torch.where(
-            relu <= 0, 0, formulas.in_place(grad_output * formulas.spare(relu * 2))
+        product = formulas.in_place(grad_output * formulas.spare(relu * 2))
+        grad_input = (
+            torch.where(relu <= 0, 0, product)
+            if formulas.is_differentiating()
+            else torch.ops.aten.threshold_backward.default(product, relu, 0)
         )
         return (grad_input,)
 
@@ -335,6 +344,7 @@ class SwigluBackward0(Node):
     @staticmethod
     def forward(ctx, gate, value):
         needs_gate = ctx.needs_input_grad[0]
+        ctx.kept_gate_dtype = gate.dtype
         result = ctx.kernel(gate, value)
         ctx.save_for_backward(gate, value if needs_gate else None)
         ctx.materialize_grads = False
@@ -347,15 +357,25 @@ class SwigluBackward0(Node):
         needs_gate = needs[0]
         needs_value = needs[1]
         gate, value = saved
+        gate_dtype = ctx.kept_gate_dtype
         sigmoid = gate.sigmoid()
         grad_gate = None
         if needs_gate:
             product = grad_output * value
+            product2 = product * gate
             grad_gate = formulas.in_place(
-                product * gate * (sigmoid * formulas.spare(1 - sigmoid))
-                + product * sigmoid
+                (
+                    formulas.in_place(
+                        product2 * (sigmoid * formulas.spare(1 - sigmoid))
+                    )
+                    if formulas.is_differentiating()
+                    else torch.ops.aten.sigmoid_backward.default(
+                        product2.to(gate_dtype), sigmoid
+                    )
+                )
+                + formulas.spare(product) * sigmoid
             )
-            product = None
+            product2 = product = None
         grad_value = None
         if needs_value:
             grad_value = formulas.in_place(

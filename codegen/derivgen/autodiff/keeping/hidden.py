@@ -5,7 +5,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from derivgen.autodiff.auto_formulas import EntryDeriver
-from derivgen.autodiff.context import CannotDerive, title_of, whole_of
+from derivgen.autodiff.context import CannotDerive, noun_of, title_of, whole_of
+from derivgen.autodiff.keeping.residuals import Residuals
 from derivgen.ir import types
 from derivgen.ir.builders import metadata, tuple_value
 from derivgen.ir.conversions import convert
@@ -64,6 +65,7 @@ class HiddenOutputs:
         roots = [(item, ALWAYS) for item in (self.forward.value, *saved) if item]
         guards = Guards(self.graph)
         self._guards = guards.needs(roots, as_test=guards.as_test).guards
+        self.residuals = Residuals(self.context, self.forward.parts, self._guards)
 
     def has_room(self, spare: int = 8) -> bool:
         return len(self.op.outputs) + len(self.kept) + spare < MAX_POSITIONS
@@ -78,13 +80,14 @@ class HiddenOutputs:
 
     def condition(self, value: Value) -> Value:
         """When forward passes `value` on."""
-        own = self._own(value)
+        residual = self.context.residuals.get(value)
+        own = self._own(residual.call if residual else value)
         guard = self._guards.get(own) or self._guards.get(whole_of(own), ALWAYS)
         guards = self.context.guards
         is_worth_it = guards.of(self._conditions.get(value, TRUE))
         return guards.condition(guards.both(guard, is_worth_it))
 
-    def keep(self, value: Value, history: History) -> Kept:
+    def keep(self, value: Value, history: History, noun: str = "") -> Kept:
         key = value, history is History.SHAPE
         if key not in self.kept:
             if not self.has_room(0):
@@ -92,8 +95,7 @@ class HiddenOutputs:
                 raise CannotDerive(reason, whole_of(value))
             if not self.op.schema.returns or self.graph.indices(value):
                 raise cannot_keep(value)
-            noun = value.label or title_of(whole_of(value)).strip("`_")
-            stem = f"{'shape_of' if key[1] else 'kept'}_{noun if noun.isidentifier() else 'value'}"
+            stem = f"{'shape_of' if key[1] else 'kept'}_{noun or noun_of(value)}"
             taken = {*self.op.schema.by_name, *self.op.output_positions}
             taken |= {item.output.name for item in self.kept.values()}
             names = (f"{stem}{number or ''}" for number in range(len(taken) + 1))
@@ -102,8 +104,13 @@ class HiddenOutputs:
         return self.kept[key]
 
     def in_forward(self, kept: Kept) -> Value:
-        value, condition = self._own(kept.value), self.condition(kept.value)
         zero = primitive("list", types.SIZES, convert(literal(0), types.SYMINT))
+        value, condition = kept.value, self.condition(kept.value)
+        if residual := self.context.residuals.get(value):
+            empty = aten("new_empty", _source(self._own(residual.call)), zero)
+            value = self.residuals.unless_fused(residual.call, empty, value)
+        else:
+            value = self._own(value)
         if kept.history is History.SHAPE:
             sizes = primitive(
                 "concatenate", types.SIZES, zero, metadata("sizes", value)
@@ -127,7 +134,8 @@ class HiddenOutputs:
             *own, whole = whole.operands
             steps += own
         result = tuple_value(*items_of(whole), *values)
-        return self.graph.add(primitive("do", result.type, *steps, result))
+        whole = self.graph.add(primitive("do", result.type, *steps, result))
+        return self.residuals.given_by(whole)
 
 
 def _source(value: Value) -> Value:

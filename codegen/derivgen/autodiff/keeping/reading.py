@@ -29,6 +29,7 @@ from derivgen.ir.values import (
     primitive,
     with_operands,
 )
+from derivgen.limits import MAX_POSITIONS
 from derivgen.link.linked import IS_DIFFERENTIATING, LinkedOp, Variant
 
 
@@ -218,6 +219,10 @@ class Keeping:
     def _is_read(self, value: Value, use: _Use) -> bool:
         if not value.operands:
             return False
+        if value in self.hidden.residuals:
+            # Values that cannot be computed again need the room more.
+            has_room = self.hidden.has_room(MAX_POSITIONS // 2)
+            return has_room or name_of(value) == "residual"
         if use is _Use.BACKWARD or self.costs.is_unrepeatable(value):
             is_wanted = value in self._wanted
             return self._is_kept(value) if is_wanted else self._is_base(value)
@@ -244,7 +249,7 @@ class Keeping:
     def _over_mapped(self, value: Value, use: _Use) -> Value:
         def over(whole: Value) -> Value:
             operands = [self.mapped(item, use) for item in whole.operands]
-            return with_operands(whole, operands)
+            return self.hidden.residuals.repeated(whole, with_operands(whole, operands))
 
         # Autograd would differentiate the branch that a `where` did not choose.
         if shielded := self.context.shielded.get(value):
@@ -312,6 +317,8 @@ class Keeping:
         return view
 
     def _read(self, value: Value, use: _Use) -> Value:
+        if value in self.hidden.residuals:
+            return self._residual(value, use)
         is_fixed = self.costs.is_unrepeatable(value)
         if value in self.exact:
             return self.outputs[value]
@@ -332,6 +339,14 @@ class Keeping:
             variable = choice(IS_DIFFERENTIATING, self._again(value, use), variable)
             variable.label = value.label
         return self._if_computed(value, variable, value, use)
+
+    def _residual(self, value: Value, use: _Use) -> Value:
+        call, name = self.context.residuals[value]
+        kept = self.hidden.keep(value, History.NONE, name).variable
+        if call.stamp:
+            return kept
+        found = self.hidden.residuals.unless_fused(call, self._again(value, use), kept)
+        return self._if_computed(value, found, value, use)
 
     def _again(self, value: Value, use: _Use) -> Value:
         if name_of(value) == "get" and value.operands[0].stamp:

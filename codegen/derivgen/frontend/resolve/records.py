@@ -19,7 +19,7 @@ from derivgen.ops.einsum import einsum_rule
 from derivgen.ops.records import record_for
 from derivgen.ops.signatures import AtenFunction
 
-_OPTIONS = ("let", "output_differentiability")
+_OPTIONS = ("let", "output_differentiability", "forward", "save")
 
 
 class _Records:
@@ -35,6 +35,9 @@ class _Records:
         if name_of(call) == "aten.einsum" and isinstance(call.operands[0], Literal):
             return _einsum_entry(call.callee, call.operands[0].value)  # type: ignore[attr-defined]
         return _entry(call.callee, "rule") if _has(call, "rule") else None  # type: ignore[attr-defined]
+
+    def native_for(self, call: Value) -> ResolvedOp | None:
+        return self.body_for(call, "native")
 
     def body_for(self, call: Value, field: str = "body") -> ResolvedOp | None:
         return _entry(call.callee, field) if _has(call, field) else None  # type: ignore[attr-defined]
@@ -61,7 +64,10 @@ def _entry(function: AtenFunction, field: str) -> ResolvedOp:
     if field == "accepts":
         first, refusal = schema.arguments[0].name, f'not_implemented("{schema.name}")'
         written = f"{first} if ({written}) else {refusal}"
-    if field != "rule":
+    if field == "native":
+        lets = written.get("let", {}) | {"when": written.get("when", "True")}
+        written = written | {"let": lets}
+    elif field != "rule":
         return _resolved(signature, {"forward": written})
     fields = {
         key: formula

@@ -4,6 +4,8 @@ relu:
   flat_below: [self]
   rule:
     self: where(result <= 0, 0, grad)
+  native:
+    self: threshold_backward(grad, result, 0)
   loop: maximum(self, 0)
 relu6:
   kind: elementwise
@@ -13,6 +15,8 @@ relu6:
   body: hardtanh(self, 0, 6)
   rule:
     self: where((self <= 0) | (self >= 6), 0, grad)
+  native:
+    self: hardtanh_backward(grad, self, 0, 6)
   loop: body
 hardtanh:
   kind: elementwise
@@ -21,17 +25,23 @@ hardtanh:
   flat_below: [self]
   rule:
     self: where((self <= min_val) | (self >= max_val), 0, grad)
+  native:
+    self: hardtanh_backward(grad, self, min_val, max_val)
   loop: minimum(maximum(floating(self), min_val), max_val)
 threshold:
   kind: elementwise
   widens: [self]
   accepts: self.is_floating_point()
   body: where(self <= threshold, value, self)
+  native:
+    self: threshold_backward(grad, self, threshold)
   loop: body
 leaky_relu:
   kind: elementwise
   accepts: self.is_floating_point()
   body: where(self > 0, self, self * negative_slope)
+  native:
+    self: leaky_relu_backward(grad, self, negative_slope, False)
   loop: body
 _prelu_kernel:
   kind: elementwise
@@ -52,6 +62,8 @@ elu:
   flat_below: [self]
   rule:
     self: grad * elu_slope(self, alpha, scale, input_scale)
+  native:
+    self: elu_backward(grad, alpha, scale, input_scale, False, self)
   slow: true
   loop: where(self > 0, floating(self) * scale, expm1(self * input_scale) * (alpha * scale))
 celu:
@@ -73,6 +85,11 @@ gelu:
   body: self * (gelu_gate(self) if approximate == "tanh" else normal_share(self))
   rule:
     self: grad * gelu_slope(self, approximate)
+  native:
+    # oneDNN's kernel does not broadcast, and the tanh form's gives NaN once a square overflows.
+    self: >
+      gelu_backward(grad, self.clamp(-1000, 1000), approximate="tanh") if approximate == "tanh"
+      else gelu_backward(grad, self.expand_as(grad))
   loop: body
 silu:
   kind: elementwise
@@ -83,11 +100,15 @@ silu:
     let:
       gate: self.sigmoid()
     self: grad * (gate * (1 + self * (1 - gate))).conj()
+  native:
+    self: silu_backward(grad, self)
   loop: body
 mish:
   kind: elementwise
   widens: [self]
   body: self * softplus(self, 1, 40).tanh()
+  native:
+    self: mish_backward(grad, self)
   loop: body
 softplus:
   kind: elementwise
@@ -95,6 +116,8 @@ softplus:
   flat_below: [self]
   rule:
     self: where(self * beta > threshold, grad, grad * (self * beta).sigmoid())
+  native:
+    self: softplus_backward(grad, self, beta, threshold)
   slow: true
   loop: where((steep := floating(self) * beta) > threshold, self, log1p(exp(steep)) / beta)
 log_sigmoid:
@@ -111,18 +134,24 @@ hardsigmoid:
   flat_below: [self]
   rule:
     self: where((self > -3) & (self < 3), grad / 6, 0)
+  native:
+    self: hardsigmoid_backward(grad, self)
   loop: minimum(maximum(floating(self) + 3, 0), 6) / 6
 hardswish:
   kind: elementwise
   widens: [self]
   rule:
     self: where(self <= -3, 0, where(self < 3, grad * (self / 3 + 0.5), grad))
+  native:
+    self: hardswish_backward(grad, self)
   loop: floating(self) * minimum(maximum(self + 3, 0), 6) / 6
 hardshrink:
   also: [softshrink]
   kind: elementwise
   rule:
     self: grad if lambd == 0 else where(self.abs() <= lambd, 0, grad)
+  native:
+    self: grad if lambd == 0 else hardshrink_backward(grad, self, lambd)
   loop:
     hardshrink: where((self >= -lambd) & (self <= lambd), 0, floating(self))
 glu:
@@ -134,6 +163,8 @@ glu:
       gate: self.narrow(dim, half, half).sigmoid()
       gated: grad * gate
     self: cat([gated, gated * self.narrow(dim, 0, half) * (1 - gate)], dim)
+  native:
+    self: glu_backward(grad, self, dim)
   loop: body
 
 softmax:
@@ -146,6 +177,8 @@ softmax:
   body: plain_softmax(cast_if_given(self, dtype), dim)
   rule:
     self: undo_cast(through_softmax(grad, result, dim), self.dtype, dtype)
+  native:
+    self: undo_cast(_softmax_backward_data(grad, result, dim, result.dtype), self.dtype, dtype)
   loop: contiguous(body)
 _safe_softmax:
   kind: same_shape
@@ -165,6 +198,9 @@ log_softmax:
   body: plain_log_softmax(cast_if_given(self, dtype), dim)
   rule:
     self: undo_cast(grad - result.exp() * grad.sum(dim, keepdim=True), self.dtype, dtype)
+  native:
+    self: >
+      undo_cast(_log_softmax_backward_data(grad, result, dim, result.dtype), self.dtype, dtype)
   loop: contiguous(body)
 _log_softmax:
   kind: same_shape

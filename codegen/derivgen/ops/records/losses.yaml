@@ -102,6 +102,19 @@ cross_entropy_loss:
     reduction, label_smoothing) if target.is_floating_point()
     else label_loss(class_weighted(self.log_softmax(class_dim(self.ndim)), weight), target,
     weight, reduction, ignore_index, label_smoothing)
+  native:
+    # Autograd writes zeros, scatters into them, and takes a softmax's gradient of that.
+    let:
+      labels: counted(target, ignore_index).long()
+      weights: >
+        where(target == ignore_index, 0,
+        widened(grad).new_ones([]) if weight is None else widened(weight)[labels])
+      each: >
+        where(target == ignore_index, 0,
+        (grad / weights.sum() if reduction == Reduction::Mean else grad) * weights).unsqueeze(1)
+      shares: self.softmax(1, dtype=promote_types(self.dtype, torch.float32))
+    when: not target.is_floating_point() and label_smoothing == 0 and self.ndim > 1
+    self: (shares * each).scatter_add(1, labels.unsqueeze(1), -each)
   loop: body
 
 hinge_embedding_loss:

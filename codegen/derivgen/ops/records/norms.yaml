@@ -1,5 +1,5 @@
 # Normalisation, distances and attention. A rule here reads only the inputs, and works
-# out each row's statistics again.
+# out each row's statistics again. ATen's own kernels pass them on.
 layer_norm:
   kind: same_shape
   view: false
@@ -17,6 +17,16 @@ layer_norm:
     input: through_standardized(weighted(grad, weight), input, dims, eps)
     weight: grad * standardized(input, dims, eps)
     bias: grad
+  native:
+    let:
+      whole: native_layer_norm(input, normalized_shape, weight, bias, eps)
+      mean: whole[1]
+      rstd: whole[2]
+    forward: whole[0]
+    save: [mean, rstd]
+    input, weight, bias: >
+      native_layer_norm_backward(grad, input.to(grad.dtype), normalized_shape, mean, rstd,
+      as_autocast(weight, input, grad), as_autocast(bias, input, grad), grad_input_mask)
   loop: contiguous(body)
 native_layer_norm:
   body: >
@@ -56,6 +66,26 @@ group_norm:
     input: through_standardized(scaled, groups, [-1], eps).reshape(input.shape)
     weight: channel_sums(grad * normalized, input.ndim - 2)
     bias: channel_sums(grad, input.ndim - 2)
+  native:
+    let:
+      # Autocast widens `group_norm` on some devices, and its kernel on none.
+      dtype: >
+        input.dtype if input.is_cpu or input.dtype == torch.float64
+        else group_norm(input.new_empty([0, 1, 1]), 1).dtype
+      # Only the CPU's kernel takes channels last.
+      layout: input.suggest_memory_format() if input.is_cpu else torch.contiguous_format
+      dense: input.to(dtype).contiguous(memory_format=layout)
+      gain: None if weight is None else as_autocast(weight, input, dense).contiguous()
+      shift: None if bias is None else as_autocast(bias, input, dense).contiguous()
+      area: math.prod(input.shape[2:])
+      whole: native_group_norm(dense, gain, shift, input.size(0), input.size(1), area, num_groups, eps)
+      mean: whole[1]
+      rstd: whole[2]
+    forward: whole[0]
+    save: [mean, rstd]
+    input, weight, bias: >
+      native_group_norm_backward(grad.contiguous(memory_format=layout), dense, mean, rstd, gain,
+      input.size(0), input.size(1), area, num_groups, grad_input_mask)
   loop: formatted(body, input)
 native_group_norm:
   body: >
@@ -86,6 +116,19 @@ batch_norm:
       zeros_like(running_var) if training
       else (scaled * normalized * (-0.5 * scale.square())).sum(dims)
       .expand(running_var.shape)
+  native:
+    let:
+      whole: >
+        _batch_norm_impl_index(input, weight, bias, running_mean, running_var, training, momentum,
+        eps, cudnn_enabled)
+      mean: whole[1]
+      rstd: whole[2]
+    forward: whole[0]
+    save: [mean, rstd]
+    when: input.numel() > 0
+    input, weight, bias: >
+      native_batch_norm_backward(grad, input, weight, None if training else running_mean,
+      None if training else running_var, mean, rstd, training, eps, grad_input_mask)
 instance_norm:
   kind: same_shape
   view: false
@@ -112,6 +155,33 @@ instance_norm:
     running_var: >
       zeros_like(running_var) if use_input_stats
       else channel_sums(scaled * normalized * (-0.5 * scale.square()), input.ndim - 2)
+  native:
+    let:
+      # As in ATen, each channel of each sample is a channel of a batch of one.
+      is_plain: >
+        use_input_stats and running_mean is None and running_var is None and input.ndim > 2
+        and input.numel() > 0 and (weight is None or weight.ndim == 1)
+        and (bias is None or bias.ndim == 1)
+      sizes: "[1, input.size(0) * input.size(1)] + input.shape[2:]"
+      channels: input.contiguous().view(sizes)
+      gain: None if weight is None else weight.repeat([input.size(0)])
+      whole: >
+        _batch_norm_impl_index(channels, gain, None if bias is None else bias.repeat([input.size(0)]),
+        None, None, True, momentum, eps, cudnn_enabled)
+      mean: whole[1] if is_plain else input.new_empty([0])
+      rstd: whole[2] if is_plain else input.new_empty([0])
+      gradients: >
+        native_batch_norm_backward(grad.reshape(sizes), channels, gain, None, None, mean, rstd,
+        True, eps, [True, weight is not None, bias is not None])
+    forward: >
+      whole[0].view(input.shape) if is_plain
+      else instance_norm(input, weight, bias, running_mean, running_var, use_input_stats, momentum,
+      eps, cudnn_enabled)
+    save: [mean, rstd]
+    when: is_plain
+    input: gradients[0].reshape(input.shape)
+    weight: gradients[1].view(input.shape[:2]).sum(0)
+    bias: gradients[2].view(input.shape[:2]).sum(0)
 norm_except_dim:
   gives: real
   body: linalg_vector_norm(v, pow) if dim == -1 else slice_norms(v, pow, dim)
@@ -183,3 +253,17 @@ scaled_dot_product_attention:
     key: summed_over_group(grad_scores.mT @ queries, key.shape, enable_gqa)
     value: summed_over_group(shares.mT @ grad, value.shape, enable_gqa)
     attn_mask: grad_scores
+  native:
+    let:
+      whole: attention_forward(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+      # Backward cannot choose again, since it may run outside an `sdpa_kernel` block.
+      kernel: whole[1]
+      logsumexp: whole[2]
+      seed: whole[3]
+      offset: whole[4]
+    forward: whole[0]
+    save: [kernel, logsumexp, seed, offset]
+    when: kernel.size(1) != 0
+    query, key, value: >
+      attention_backward(grad, query, key, value, attn_mask, result, kernel, logsumexp, seed,
+      offset, is_causal, scale)

@@ -54,6 +54,8 @@ sigmoid:
   flat_below: [self]
   rule:
     self: grad * (result * (1 - result)).conj()
+  native:
+    self: sigmoid_backward(grad, result)
   loop: sigmoid(self)
 
 sin:
@@ -110,6 +112,8 @@ tanh:
   flat_below: [self]
   rule:
     self: grad * (1 - result.square()).conj()
+  native:
+    self: tanh_backward(grad, result)
   loop: tanh(self)
 asinh:
   also: [arcsinh]

@@ -26,6 +26,10 @@ gather_backward:
     infinitely_differentiable_gelu_backward, masked_select_backward, matmul_backward,
     to_dense_backward, to_mkldnn_backward, trace_backward, value_selecting_reduction_backward]
   linear: grad
+attention_forward:
+  gives: real
+attention_backward:
+  linear: grad_output
 native_layer_norm_backward:
   also: [_fused_rms_norm_backward, _sparse_mm_reduce_impl_backward, batch_norm_backward,
     native_batch_norm_backward, native_group_norm_backward]
@@ -44,4 +48,5 @@ dequantize:
   view: true
 native_batch_norm:
   also: [batch_norm_update_stats, _batch_norm_impl_index]
+  view: false
   writes: [running_mean, running_var]

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import torch
 
-from . import _internals, _memory, _temporaries
+from . import _attention, _internals, _memory, _temporaries
 from ._structure import LISTS, map_tensors
 from ._tracking import is_differentiable
 
+attention_forward = _attention.attention_forward
+attention_backward = _attention.attention_backward
 retains_graph = _internals.retains_graph
 reusable, offer_saved = _memory.reusable, _memory.offer_saved
 note_owner = _memory.note_owner
@@ -151,11 +153,17 @@ is_differentiating = _internals.may_record
 
 
 def memory_format(tensor):
-    for candidate in (torch.channels_last, torch.channels_last_3d):
-        is_candidate = tensor.is_contiguous(memory_format=candidate)
-        if is_candidate and not tensor.is_contiguous():
-            return candidate
-    return torch.contiguous_format
+    """Channels last if the strides grow in that order. `is_contiguous` raises under vmap."""
+    rank, sizes = tensor.ndim, tensor.shape
+    if rank not in (4, 5) or tensor.layout != torch.strided:
+        return torch.contiguous_format
+    strides, least = tensor.stride(), 1
+    for dim in (1, *range(rank - 1, 1, -1), 0):
+        is_ambiguous = dim == 0 and least == strides[1]
+        if sizes[dim] == 0 or strides[dim] < least or is_ambiguous:
+            return torch.contiguous_format
+        least = strides[dim] * sizes[dim]
+    return torch.channels_last if rank == 4 else torch.channels_last_3d
 
 
 # Python raises where C++ gives an infinity or NaN. These follow C++.

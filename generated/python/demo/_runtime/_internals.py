@@ -251,6 +251,11 @@ def _all_after(key):
     return _dispatch_keyset_full_after(_parse_dispatch_key(key))
 
 
+@functools.cache
+def backend_keys(backend):
+    return _KeySet(getattr(_Key, backend))
+
+
 def keys_after(keys, key):
     return keys & _all_after(key)
 

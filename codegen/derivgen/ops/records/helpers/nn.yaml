@@ -173,3 +173,7 @@
 
 - name: lstm_step(Tensor[] gates, Tensor memory) -> (Tensor, Tensor)
   body: (gates[3].sigmoid() * lstm_memory(gates, memory).tanh(), lstm_memory(gates, memory))
+
+- name: as_autocast(Tensor? parameter, Tensor input, Tensor like) -> Tensor?
+  doc: Where autocast has given a norm's input the dtype of `like`, so has it the others.
+  body: parameter if parameter is None or input.dtype == like.dtype else parameter.to(like.dtype)
