@@ -120,6 +120,7 @@ class Primitive(Value):
     - `if(condition, then, otherwise)`, `and` and `or` compute only what they must.
     - `each(index, count, item)` makes a list.
     - `let(variable, value, body)` shares a value in a tree. A graph has none.
+    - `effect(value)` in a tree runs though nothing reads it. A graph has none.
     - `do(steps..., result)` gives stamped values their order.
     - `own(tensor)` is a temporary to write to: `tensor` itself, or a copy if it is shared.
     - `reusable(tensor)` is its memory if the run time offers that, and else a copy.

@@ -220,6 +220,11 @@ class _Linker:
             self.graph.named(self.scope[local], label)
         return self.visit(value)
 
+    def effect(self, value: Value) -> Value:
+        (step,) = value.operands
+        linked = rebuilt(step, self.in_written_order(step.operands))
+        return self.add(linked, step, Effect.KEPT)
+
     def branches(self, value: Value) -> Value:
         test, *branches = value.operands
         test = self.visit(test)
@@ -376,6 +381,7 @@ class _Linker:
 
 _SPECIAL = {
     "let": _Linker.let,
+    "effect": _Linker.effect,
     "each": _Linker.loop,
     **dict.fromkeys(("if", "and", "or"), _Linker.branches),
 }

@@ -9,7 +9,7 @@ from derivgen.frontend.resolve.lets import num_items
 from derivgen.frontend.resolve.sequences import sliced, to_list
 from derivgen.frontend.resolve.variables import HANDLE, Check, Lost
 from derivgen.ir import syntax, types
-from derivgen.ir.builders import arithmetic, item, length, tuple_value, with_length
+from derivgen.ir.builders import arithmetic, equals, item, length, tuple_value
 from derivgen.ir.conversions import as_required, convert
 from derivgen.ir.facts import may_have_effects
 from derivgen.ir.mistakes import Mistake
@@ -69,7 +69,8 @@ def _unpacked_at_run_time(
             raise Mistake("wrong-value-count", message, target)
         if known is None:
             message = f"`{names}` needs a list of {size} values"
-            whole = variables.bind(with_length(whole, size, message))
+            fits = equals(length(whole), literal(size))
+            variables.steps.append(Check(fits, fail(message)))
         return [block.hold(item(whole, literal(at))) for at in range(size)]
     has_enough = arithmetic(">=", length(whole), literal(size - 1))
     message = f"`{names}` needs a list of at least {count(size - 1, 'value')}"

@@ -1,6 +1,6 @@
 """An `if` statement. Where only the call can tell its outcome, both branches are joined."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from derivgen.frontend.resolve.bindings import new_local
@@ -10,6 +10,7 @@ from derivgen.frontend.resolve.static_values import known_truth
 from derivgen.frontend.resolve.variables import (
     HANDLE,
     Check,
+    Let,
     Lost,
     State,
     Steps,
@@ -21,14 +22,13 @@ from derivgen.ir.builders import tuple_value
 from derivgen.ir.conversions import convert, join
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.values import (
+    FALSE,
     TRUE,
     Value,
     Variable,
     choice,
     element,
-    fail,
     name_of,
-    negation,
 )
 
 
@@ -65,13 +65,18 @@ def run_if(block: Block, node: syntax.If, rest: Pending | None) -> Pending | Non
             _run(block, item, rest, None) if item.goes_on else item
             for item in (then, otherwise)
         )
-    if then.failure and otherwise.failure:
-        raise Raised(choice(test, then.failure, otherwise.failure))
-    if failure := then.failure or otherwise.failure:
-        other = otherwise if then.failure else then
-        variables.steps.append(Check(negation(test) if then.failure else test, failure))
+    if then.failure or otherwise.failure:
+        # What is left of the function is the other branch, under no condition.
+        other, sides = (
+            (otherwise, [then.steps, []])
+            if then.failure
+            else (then, [[], otherwise.steps])
+        )
+        _choose(variables, test, sides, {})
         variables.steps += other.steps
         variables.state = other.state
+        if other.failure:
+            raise Raised(other.failure)
         return rest if other.goes_on else None
     for names in (then.state.names, otherwise.state.names):
         for frame, name in () if block.frame.is_captured else list(names):
@@ -91,8 +96,43 @@ def _run(
         try:
             goes_on = block.run(pending, stop)
         except Raised as raised:
-            return _Branch(variables.state, [], False, closed(steps, raised.failure))
+            steps.append(Check(FALSE, raised.failure))
+            return _Branch(variables.state, steps, False, raised.failure)
         return _Branch(variables.state, steps, goes_on)
+
+
+def _choose(
+    variables: Variables,
+    test: Value,
+    sides: Sequence[Steps],
+    choices: Mapping[Variable, Sequence[Value]],
+) -> None:
+    """Runs the steps of one side, and gives each of `choices` its value from that side.
+
+    The checks come out of the branches, since they must run even if no value is read.
+    """
+    choices, checks = dict(choices), []
+    for at, steps in enumerate(sides):
+        for step in steps:
+            if isinstance(step, Check):
+                passed = new_local("passed", types.BOOL)
+                choices[passed] = (
+                    (TRUE, step.condition) if at else (step.condition, TRUE)
+                )
+                checks.append(Check(passed, step.failure))
+    then, otherwise = (
+        closed(
+            [step for step in steps if isinstance(step, Let)],
+            tuple_value(*(pair[at] for pair in choices.values())),
+        )
+        for at, steps in enumerate(sides)
+    )
+    whole = new_local("chosen", types.tuple_of(*(item.type for item in choices)))
+    variables.define(whole, choice(test, then, otherwise), frozenset())
+    for at, (local, pair) in enumerate(choices.items()):
+        roots = frozenset().union(*map(variables.roots_of, pair))
+        variables.define(local, element(whole, at), roots)
+    variables.steps += checks
 
 
 class _Merger:
@@ -205,25 +245,10 @@ class _Merger:
 
     def commit(self, test: Value) -> None:
         variables, choices = self.variables, self.choices
-        passed = None
-        if any(type(step) is Check for item in self.branches for step in item.steps):
-            # A check must run even if nothing that its branch assigns is read.
-            passed = new_local("passed", types.BOOL)
-            choices[passed] = TRUE, TRUE
-        then, otherwise = (
-            closed(branch.steps, tuple_value(*(pair[at] for pair in choices.values())))
-            for at, branch in enumerate(self.branches)
-        )
-        whole = new_local("chosen", types.tuple_of(*(item.type for item in choices)))
-        variables.define(whole, choice(test, then, otherwise), frozenset())
-        for at, (local, pair) in enumerate(choices.items()):
-            roots = frozenset().union(*map(variables.roots_of, pair))
-            variables.define(local, element(whole, at), roots)
+        _choose(variables, test, [item.steps for item in self.branches], choices)
         for version, tensor in self.versions.items():
             variables.version_of(tensor, version)
         for (_, name), held in self.state.names.items():
             if isinstance(held, Variable) and held in choices and name != RESULT:
                 variables.label(held, name)
-        if passed:
-            variables.steps.append(Check(passed, fail("an assertion does not hold")))
         variables.state = self.state

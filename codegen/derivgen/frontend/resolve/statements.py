@@ -16,7 +16,13 @@ from derivgen.frontend.resolve.block import (
 )
 from derivgen.frontend.resolve.branches import run_if
 from derivgen.frontend.resolve.loops import run_loop
-from derivgen.frontend.resolve.variables import HANDLE, Lost, closed, has_functions
+from derivgen.frontend.resolve.variables import (
+    HANDLE,
+    Lost,
+    checked,
+    closed,
+    has_functions,
+)
 from derivgen.frontend.resolve.visitor import Visitor
 from derivgen.ir import syntax
 from derivgen.ir.mistakes import Mistake
@@ -38,7 +44,7 @@ def resolve_block(caller: Visitor, root: syntax.Block) -> Value:
         if has_functions(value.type):
             raise Mistake("wrong-type", "an op cannot return a function")
         value.origin = _last_return(root)
-        return closed(variables.steps, caller.fit(value) if caller.fit else value)
+        return checked(variables.steps, caller.fit(value) if caller.fit else value)
     except Raised as raised:
         if raised.failure.origin is ending:
             raise Mistake("wrong-type", ending.message, _last_return(root)) from None

@@ -15,7 +15,7 @@ from derivgen.frontend.resolve.bindings import new_local
 from derivgen.frontend.resolve.operators import list_value
 from derivgen.ir import types
 from derivgen.ir.builders import branch, tuple_value
-from derivgen.ir.conversions import cost
+from derivgen.ir.conversions import convert, cost
 from derivgen.ir.facts import aliased_places, record_of
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.spec import Helper
@@ -95,6 +95,20 @@ def closed(steps: Steps, result: Value) -> Value:
         else:
             result = branch(result.type, step.condition, result, step.failure)
     return result
+
+
+def checked(steps: Steps, result: Value) -> Value:
+    """As `closed`. Each check is an effect, so no derivative or kernel has to repeat it."""
+
+    def effect(check: Check) -> Let:
+        nothing = tuple_value()
+        failure = primitive(
+            "effect", nothing.type, convert(check.failure, nothing.type)
+        )
+        value = primitive("if", nothing.type, check.condition, nothing, failure)
+        return Let(new_local("check", nothing.type), value)
+
+    return closed([effect(s) if isinstance(s, Check) else s for s in steps], result)
 
 
 def has_functions(type: types.Type) -> bool:
