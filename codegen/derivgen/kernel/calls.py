@@ -100,9 +100,19 @@ FUNCTIONS: dict[str, Any] = {
 def loop_field(value: Value) -> str | None:
     record = record_of(value)
     field = record.fields.get("loop") if record else None
-    if not field or not isinstance(value, Call) or value.schema.is_mutating:
+    if not field or not isinstance(value, Call):
         return None
-    return field.get(value.schema.name) if isinstance(field, dict) else str(field)
+    if value.schema.is_mutating and (
+        _BODY in str(field) or not _writes_temporary(value)
+    ):
+        return None
+    name = value.schema.name.removesuffix("_" * value.schema.is_mutating)
+    return field.get(name) if isinstance(field, dict) else str(field)
+
+
+def _writes_temporary(call: Call) -> bool:
+    """As `y += t` does. That is `y + t`, with the shape, dtype and strides of `y`."""
+    return kind_of(call) == "elementwise" and name_of(call.operands[0]) == "own"
 
 
 @cache
@@ -213,7 +223,11 @@ def lower_call(
     if kind_of(call) == "elementwise" and not {"cast", "mask", "condition"} & {
         *code.co_names
     }:
-        return _with_promoted_dtype(call, as_tensor(result), operand)
+        result = _with_promoted_dtype(call, as_tensor(result), operand)
+    if call.schema.is_mutating:
+        target, result = operand("self"), as_tensor(result)
+        facts().require(result.kind is target.kind, "it writes another kind of number")
+        return views.filled(result, target)
     return result
 
 

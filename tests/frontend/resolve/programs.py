@@ -8,7 +8,10 @@ import torch
 import torch.nn.functional as F
 import yaml
 
+from tests.support.libraries import make, open_library
+
 ARGUMENTS = "Tensor x, Tensor y, Tensor? b, int n, float p, bool k"
+_NUMBERS = itertools.count()
 
 
 def spec_of(programs, **keys):
@@ -18,6 +21,14 @@ def spec_of(programs, **keys):
         for name, text in programs.items()
     ]
     return yaml.dump({"namespace": "demo", "derive": True, "ops": ops})
+
+
+def module_of(text, folder):
+    """The Python nodes of a spec, with no kernels to compile."""
+    namespace = f"statements{next(_NUMBERS)}"
+    (folder / "spec.yaml").write_text(text)
+    path = make(folder / "spec.yaml", namespace, "python", output=folder)
+    return open_library("python", namespace, path).module
 
 
 def as_python(text):

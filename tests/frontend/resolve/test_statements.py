@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-import derivgen
 from tests.checks.linting import lint, marked
-from tests.frontend.resolve.programs import assert_same, spec_of
+from tests.frontend.resolve.programs import assert_same, module_of, spec_of
 
 _PARTS = re.split(
     r"(?m)^--- (\w+)\n", Path(__file__).with_name("statements.txt").read_text()
@@ -59,9 +58,7 @@ REFUSED = [
 
 @pytest.fixture(scope="module")
 def ops(tmp_path_factory):
-    path = tmp_path_factory.mktemp("statements") / "spec.yaml"
-    path.write_text(spec_of(PROGRAMS).replace("demo", "statements"))
-    return derivgen.import_ops(path)
+    return module_of(spec_of(PROGRAMS), tmp_path_factory.mktemp("statements"))
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
