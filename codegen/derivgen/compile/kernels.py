@@ -1,6 +1,7 @@
 """Compiles the CPU kernels of a Python package. They need no header of torch or of Python."""
 
 import ctypes
+import functools
 import json
 import os
 import platform
@@ -11,6 +12,7 @@ import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -88,6 +90,30 @@ def _build(
         Path(folder, library.name).replace(library)
 
 
+@functools.cache
+def start_launcher() -> threading.Thread:
+    """Compiles it into the cache meanwhile. That takes longer than generating an op."""
+    from derivgen.emit.templates import Templates
+
+    sources = Templates(None).kernel_runtime()
+
+    def fill_cache() -> None:
+        with suppress(
+            ToolchainError, CompileError, OSError
+        ):  # Whoever needs it says so.
+            _launcher({at: text.encode() for at, text in sources.items()})
+
+    thread = threading.Thread(target=fill_cache)
+    thread.start()
+    return thread
+
+
+def _launcher(sources: Mapping[str, bytes]) -> ctypes.CDLL:
+    return _library(
+        {at: sources[at] for at in sorted(sources) if "/" in at}, (_LAUNCHER, ())
+    )
+
+
 def compile_on_demand(package: ModuleType) -> None:
     """From now on, a call of an imported package has what it needs compiled into the cache."""
     regions = sys.modules.get(f"{package.__name__}._regions")
@@ -113,18 +139,22 @@ class _OnDemand:
         with self._lock:
             if (names, is_double) not in self._found:
                 macros = [f"WITH_{name}" for name in names]
-                macros.append(f'DERIVGEN_CAPABILITY="{capability}"')
+                macros.append(f"DERIVGEN_FOR_{capability.split()[0]}")
                 macros.append(f"DERIVGEN_IS_DOUBLE={int(is_double)}")
                 self._found[names, is_double] = self._libraries(macros)
             return self._found[names, is_double]
 
     def _libraries(self, macros: list[str]) -> tuple[ctypes.CDLL, ctypes.CDLL] | None:
-        shared = {at: text for at, text in self._sources.items() if "/" in at}
+        def launcher() -> ctypes.CDLL:
+            if start_launcher.cache_info().currsize:
+                start_launcher().join()
+            return _launcher(self._sources)
+
         try:
             with ThreadPoolExecutor(1) as pool:
-                launcher = pool.submit(_library, shared, (_LAUNCHER, ()))
+                pending = pool.submit(launcher)
                 kernels = _library(self._sources, (_KERNELS, macros))
-                return launcher.result(), kernels
+                return pending.result(), kernels
         except (ToolchainError, CompileError, OSError) as error:
             _warn_once(str(error))
             return None

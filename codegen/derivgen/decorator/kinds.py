@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from derivgen.compile.cache import cached, digest_of
-from derivgen.compile.kernels import compile_on_demand
+from derivgen.compile.kernels import compile_on_demand, start_launcher
 from derivgen.decorator.shapes import Call, Shapes, Sizes, covers, outline
 from derivgen.decorator.subjects import Subject
 
@@ -84,6 +84,7 @@ def _make(
     namespace: str,
     folder: Path,
 ) -> None:
+    start_launcher()
     from derivgen.decorator.generating import write_package
 
     shapes = write_package(subject, call, triton, namespace, folder)

@@ -8,6 +8,7 @@ import jinja2
 
 _PACKAGE = Path(__file__).parents[1]
 RUNTIME_FOLDERS = {"cpp": "runtime", "python": "_runtime"}
+_FOR_NODES = ("derivgen_fusion.h", "derivgen_fusion_impl.h", "derivgen_host_impl.h")
 _INCLUDE = re.compile(r'^#include "([\w.]+)"', re.MULTILINE)
 _IMPORT = re.compile(r"^from \.(?=(\w+)| import (\w+))", re.MULTILINE)
 
@@ -55,6 +56,19 @@ class Templates:
             f"{subfolder}/{name}": self._find(f"{target}/{name}").read_text("utf-8")
             for name in names
         }
+
+    def kernel_runtime(self) -> dict[str, str]:
+        """The C++ in a Python package: that of the C++ nodes which needs no torch, and its own."""
+        namespace = "cpp/derivgen_namespace.h.jinja"
+        files = {
+            "_runtime/derivgen_namespace.h": self.render(
+                namespace, runtime_namespace="derivgen_kernels"
+            ),
+            **self.runtime("cpp", "derivgen_config.h", "python"),
+            **self.runtime("cpp/loops", "*.h", "python"),
+            **self.runtime("python/cpu", "derivgen_*"),
+        }
+        return {at: text for at, text in files.items() if not at.endswith(_FOR_NODES)}
 
 
 def linked_to_runtime(target: str, files: Mapping[str, str]) -> dict[str, str]:

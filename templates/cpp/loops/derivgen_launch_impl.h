@@ -207,7 +207,10 @@ struct Grid {
     for (const Use& use : uses) {
       const auto is_inner = [&](int64_t one, int64_t other) { return step(use, one) < step(use, other); };
       if (std::ranges::all_of(dims, [&](int64_t dim) { return step(use, dim) > 0; })) {
-        std::sort(dims.begin(), dims.end(), is_inner);
+        // `std::sort` is slow to compile, and a first call waits for this file.
+        for (auto next = dims.begin(); next != dims.end(); ++next) {
+          std::iter_swap(next, std::min_element(next, dims.end(), is_inner));
+        }
         break;
       }
     }

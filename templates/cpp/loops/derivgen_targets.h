@@ -43,13 +43,25 @@
 #endif
 #define DERIVGEN_CALLED [[gnu::noinline]] inline
 
+// A library for one kind of call defines DERIVGEN_FOR_ and ATen's name for the instruction set.
+// It then has only the variants that `derivgen_exports.h` asks for.
+#if defined(DERIVGEN_FOR_AVX512) && !DERIVGEN_IS_DOUBLE
+#define DERIVGEN_ONLY_BITS 512
+#elif defined(DERIVGEN_FOR_AVX512) || defined(DERIVGEN_FOR_AVX2)
+#define DERIVGEN_ONLY_BITS 256
+#elif defined(DERIVGEN_IS_DOUBLE)
+#define DERIVGEN_ONLY_BITS 128
+#endif
+
+#if !defined(DERIVGEN_ONLY_BITS) || DERIVGEN_ONLY_BITS == 128
 #define DERIVGEN_VECTOR_BITS 128
 #define DERIVGEN_FLOAT_VARIANT baseline_float
 #define DERIVGEN_DOUBLE_VARIANT baseline_double
 #include "derivgen_variants.h"
+#endif
 
 // The features are those that PyTorch asks of a machine for each.
-#ifdef __x86_64__
+#if defined(__x86_64__) && (!defined(DERIVGEN_ONLY_BITS) || DERIVGEN_ONLY_BITS == 256)
 DERIVGEN_BEGIN_TARGET("avx2,fma,f16c")
 #define DERIVGEN_VECTOR_BITS 256
 #define DERIVGEN_FLOAT_VARIANT avx2_float
@@ -57,7 +69,9 @@ DERIVGEN_BEGIN_TARGET("avx2,fma,f16c")
 #define DERIVGEN_PLAIN_VARIANT avx2_plain
 #include "derivgen_variants.h"
 DERIVGEN_END_TARGET
+#endif
 
+#if defined(__x86_64__) && (!defined(DERIVGEN_ONLY_BITS) || DERIVGEN_ONLY_BITS == 512)
 DERIVGEN_BEGIN_TARGET("avx512f,avx512bw,avx512vl,avx512dq,fma,f16c")
 #define DERIVGEN_VECTOR_BITS 512
 #define DERIVGEN_FLOAT_VARIANT avx512_float

@@ -13,27 +13,29 @@
 #define DERIVGEN_EXPORT extern "C" __attribute__((visibility("default")))
 #endif
 
+// A library for one kind of call has one instruction set, and one type. Nothing else is compiled.
+#ifdef DERIVGEN_ONLY_BITS
+#if DERIVGEN_IS_DOUBLE && DERIVGEN_ONLY_BITS == 128
+#define DERIVGEN_ROW(name) {nullptr, baseline_double::name, nullptr}
+#elif DERIVGEN_IS_DOUBLE
+#define DERIVGEN_ROW(name) {nullptr, avx2_double::name, nullptr}
+#elif DERIVGEN_ONLY_BITS == 128
+#define DERIVGEN_ROW(name) {baseline_float::name, nullptr, baseline_float::name}
+#elif DERIVGEN_ONLY_BITS == 256
+#define DERIVGEN_ROW(name) {avx2_float::name, nullptr, avx2_plain::name}
+#else
+#define DERIVGEN_ROW(name) {avx512_float::name, nullptr, avx512_plain::name}
+#endif
+#undef DERIVGEN_VARIANTS
+#undef DERIVGEN_FEW_VARIANTS
+#define DERIVGEN_VARIANTS(name) {DERIVGEN_ROW(name), DERIVGEN_ROW(name), DERIVGEN_ROW(name)}
+#define DERIVGEN_FEW_VARIANTS DERIVGEN_VARIANTS
+#endif
+
 namespace DERIVGEN_NAMESPACE::fusion {
 
 struct Table {
   Variants<Kernel> variants;
 };
-
-// A library that is compiled for one kind of call names its instruction set and its type. What
-// the table then leaves out is not compiled.
-constexpr Table needed(const Table& all) {
-#ifdef DERIVGEN_CAPABILITY
-  Table some{};
-  const Target target = target_for(DERIVGEN_CAPABILITY);
-  for (int variant = 0; variant < num_variants; ++variant) {
-    if ((variant == double_variant) == DERIVGEN_IS_DOUBLE) {
-      some.variants[target][variant] = all.variants[target][variant];
-    }
-  }
-  return some;
-#else
-  return all;
-#endif
-}
 
 }  // namespace DERIVGEN_NAMESPACE::fusion

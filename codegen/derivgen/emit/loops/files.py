@@ -11,9 +11,6 @@ from derivgen.emit.templates import Templates
 from derivgen.kernel.loops import Kernel
 from derivgen.kernel.regions import Region
 
-# Of the C++ nodes' run time, a Python package has only what needs no torch.
-_FOR_NODES = ("derivgen_fusion.h", "derivgen_fusion_impl.h", "derivgen_host_impl.h")
-
 
 def loop_files(
     stem: str, regions: Sequence[Region], templates: Templates
@@ -48,15 +45,9 @@ def cpu_back_end(
         "_kernels.cpp": templates.render(
             "python/cpu/_kernels.cpp.jinja", tables=tables
         ),
-        "_runtime/derivgen_namespace.h": templates.render(
-            "cpp/derivgen_namespace.h.jinja", runtime_namespace="derivgen_kernels"
-        ),
-        **templates.runtime("cpp", "derivgen_config.h", "python"),
-        **templates.runtime("cpp/loops", "*.h", "python"),
-        **templates.runtime("python/cpu", "derivgen_*"),
+        **templates.kernel_runtime(),
         **templates.runtime("python/cpu", "*.py"),
     }
-    files = {at: text for at, text in files.items() if not at.endswith(_FOR_NODES)}
     index = {"digest": digest_of(files.values()), "kernels": list(tables)}
     files["_kernels.json"] = json.dumps(index, indent=2) + "\n"
     definition = f'CpuKernels("{index["digest"]}")'
