@@ -63,6 +63,12 @@ def parse_text(text: str, keeps_lines: bool) -> Node:
     return _Reader(text, keeps_lines).root()
 
 
+def refusal_of(node: ast.stmt | ast.expr) -> tuple[str, str | None]:
+    """The message and the help for syntax that statements do not have."""
+    what, help = _REFUSED.get(type(node)) or (quote(ast.unparse(node)), None)
+    return f"an op can hold no {what}", help
+
+
 def message_of(node: ast.expr | None) -> str | None:
     """The text of an error. The fields of an f-string stay as they are written."""
     match node:
@@ -124,10 +130,8 @@ class _Reader:
     def refusal(self, node: ast.stmt | ast.expr) -> TextError:
         start, end = self.span(node)
         first_line = self.text[start:end].partition("\n")[0]
-        what, help = _REFUSED.get(type(node), (quote(first_line), None))
-        return TextError(
-            f"an op can hold no {what}", start, start + len(first_line), help
-        )
+        message, help = refusal_of(node)
+        return TextError(message, start, start + len(first_line), help)
 
     def block(self, nodes: Iterable[ast.stmt], start: int, end: int) -> syntax.Block:
         return syntax.Block(start, end, (*filter(None, map(self.statement, nodes)),))
