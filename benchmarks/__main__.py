@@ -11,6 +11,7 @@ NAMES = (
     "layers",
     "shaped",
     "eager",
+    "decorator",
     "llama",
     "tool",
     "compiling",

@@ -1,6 +1,6 @@
-"""Trains a small Llama-style model whose norm, rotary embedding, SwiGLU and loss are derivgen ops.
+"""Trains examples/llama.py, whose norm, rotary embedding, SwiGLU and loss are derivgen ops.
 
-Each way has a process of its own, and `torch.compile` starts with an empty cache.
+Each way has a process of its own, and those that compile start with an empty cache.
 """
 
 import json
@@ -12,95 +12,34 @@ import time
 from tempfile import TemporaryDirectory
 
 import torch
-import torch.nn.functional as F
-from torch import nn
 
-from benchmarks.cases import PLAIN, build_ops, op_of
+import derivgen
+from benchmarks.cases import build_ops, op_of
 from benchmarks.common import peak_megabytes, print_table
 
-WAYS = ("eager", "torch.compile", "derivgen")
-NUM_LAYERS, WIDTH, HIDDEN_WIDTH, NUM_HEADS, NUM_WORDS = 4, 256, 704, 4, 8192
+WAYS = ("eager", "torch.compile", "derivgen.op", "C++ nodes")
 BATCH_SIZE, LENGTH, NUM_STEPS = 8, 256, 20
 
 
-def rotary_embedding(input, cos, sin):
-    first, second = input.chunk(2, -1)
-    return input * cos + torch.cat([-second, first], -1) * sin
-
-
-class Layer(nn.Module):
-    def __init__(self, ops):
-        super().__init__()
-        self.ops = ops
-        self.attention_scale = nn.Parameter(torch.ones(WIDTH))
-        self.feed_scale = nn.Parameter(torch.ones(WIDTH))
-        self.query, self.key, self.value, self.mix = (
-            nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(4)
-        )
-        self.gate, self.up = (
-            nn.Linear(WIDTH, HIDDEN_WIDTH, bias=False) for _ in range(2)
-        )
-        self.down = nn.Linear(HIDDEN_WIDTH, WIDTH, bias=False)
-
-    def forward(self, state, cos, sin):
-        normalized = self.ops["rms_norm"](state, self.attention_scale)
-        query, key, value = (
-            project(normalized).unflatten(-1, (NUM_HEADS, -1)).transpose(1, 2)
-            for project in (self.query, self.key, self.value)
-        )
-        query, key = (
-            self.ops["rotary_embedding"](item, cos, sin) for item in (query, key)
-        )
-        heads = F.scaled_dot_product_attention(query, key, value, is_causal=True)
-        state = state + self.mix(heads.transpose(1, 2).flatten(2))
-        normalized = self.ops["rms_norm"](state, self.feed_scale)
-        return state + self.down(
-            self.ops["swiglu"](self.gate(normalized), self.up(normalized))
-        )
-
-
-class Model(nn.Module):
-    def __init__(self, ops):
-        super().__init__()
-        self.ops = ops
-        self.embedding = nn.Embedding(NUM_WORDS, WIDTH)
-        self.layers = nn.ModuleList(Layer(ops) for _ in range(NUM_LAYERS))
-        self.scale = nn.Parameter(torch.ones(WIDTH))
-        self.head = nn.Linear(WIDTH, NUM_WORDS, bias=False)
-        rates = 10000 ** -torch.arange(0, 1, 2 * NUM_HEADS / WIDTH)
-        angles = torch.arange(LENGTH).outer(rates.repeat(2))
-        self.cos, self.sin = angles.cos(), angles.sin()
-
-    def forward(self, words):
-        state = self.embedding(words[:, :-1])
-        for layer in self.layers:
-            state = layer(state, self.cos, self.sin)
-        logits = self.head(self.ops["rms_norm"](state, self.scale))
-        return self.ops["cross_entropy"](logits.flatten(0, 1), words[:, 1:].flatten())
-
-
 def train(way: str, libraries: list[str]) -> dict[str, object]:
-    torch.manual_seed(0)
-    # Each word mostly follows from the one before, so there is something to learn.
-    batches = torch.randint(1, 4, (NUM_STEPS + 1, BATCH_SIZE, LENGTH + 1)).cumsum(-1)
     start = time.perf_counter()
-    ops = PLAIN | {"rotary_embedding": rotary_embedding}
-    if way == "derivgen":
+    if way != "derivgen.op":
+        derivgen.op = lambda function: function
+    from examples import llama
+
+    if way == "C++ nodes":
         for path in libraries:
             torch.ops.load_library(path)
-        ops = {name: op_of(name) for name in PLAIN}
-        ops["rotary_embedding"] = torch.ops.demo.rotary_embedding.default
-    model = Model(ops)
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-    forward = torch.compile(model, dynamic=False) if way == "torch.compile" else model
-
-    def step(words: torch.Tensor) -> float:
-        loss = forward(words)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.item()
-
+        norm = op_of("rms_norm")
+        llama.RMSNorm.forward = lambda self, input: norm(input, self.weight)
+        llama.swiglu, llama.cross_entropy = op_of("swiglu"), op_of("cross_entropy")
+        llama.rotary_embedding = torch.ops.demo.rotary_embedding.default
+    torch.manual_seed(0)
+    batches = llama.batches(NUM_STEPS + 1, BATCH_SIZE, LENGTH)
+    model = llama.Model(LENGTH)
+    if way == "torch.compile":
+        model.compile(dynamic=False)
+    step = llama.trainer(model)
     losses, ends = [], []
     for words in batches[:-1]:
         losses.append(step(words))
@@ -120,7 +59,8 @@ def main() -> None:
     for way in WAYS:
         with TemporaryDirectory() as cache:
             command = [sys.executable, "-m", "benchmarks.llama", way, *libraries]
-            environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache}
+            caches = "TORCHINDUCTOR_CACHE_DIR", "DERIVGEN_CACHE_DIR"
+            environment = os.environ | dict.fromkeys(caches, cache)
             results[way] = json.loads(subprocess.check_output(command, env=environment))
     expected = torch.tensor(results["eager"]["losses"])
     rows = []

@@ -31,7 +31,7 @@ def files(folder):
 def test_the_public_names():
     assert set(dir(derivgen)) == {
         *("load", "check", "generate", "grad_usage", "check_grad_usage"),
-        "import_ops",
+        *("import_ops", "op"),
         *("Spec", "Diagnostic", "GradUsage", "SpecError", "__version__"),
     }
     assert all(getattr(derivgen, name) for name in dir(derivgen))

@@ -23,6 +23,11 @@ def test_the_entry_is_the_root_spec_s():
     assert any(shown.items() <= entry.items() for entry in entries)
 
 
+def test_the_decorated_function_is_the_entry():
+    (entry,) = yaml.safe_load(block("yaml"))["ops"]
+    assert block("python").endswith(f"    return {entry['forward']}\n")
+
+
 def test_the_session(tmp_path):
     (tmp_path / "session.txt").write_text(block("pycon"))
     command = [sys.executable, "-m", "doctest", tmp_path / "session.txt"]

@@ -11,6 +11,7 @@ from derivgen.version import __version__
 if TYPE_CHECKING:
     from derivgen.api import check, generate, load
     from derivgen.checks.grad_usage import GradUsage, check_grad_usage, grad_usage
+    from derivgen.decorator.wrapping import op
     from derivgen.diagnostics import Diagnostic
     from derivgen.errors import SpecError
     from derivgen.importing import import_ops
@@ -28,6 +29,7 @@ __all__ = [
     "grad_usage",
     "import_ops",
     "load",
+    "op",
 ]
 
 # Each name is imported on first use, so that a command loads only what it needs.
@@ -42,6 +44,7 @@ _MODULES = {
     "grad_usage": "checks.grad_usage",
     "import_ops": "importing",
     "load": "api",
+    "op": "decorator.wrapping",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.

@@ -19,7 +19,7 @@ from tests.support.command_line import ROOT, in_empty_project, write  # noqa: F4
 
 PAGES = {
     name: (ROOT / "docs" / f"{name}.md").read_text()
-    for name in ("commands", "lint", "api", "derive", "compiler")
+    for name in ("commands", "lint", "api", "derive", "compiler", "decorator")
 }
 
 
@@ -41,7 +41,8 @@ def column(text, index=0):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_examples(page):
+def test_examples(page, monkeypatch):
+    monkeypatch.syspath_prepend(".")
     assert len(blocks(page)) == PAGES[page].count("```") // 2
     for name, language, text in blocks(page):
         if name:

@@ -34,10 +34,13 @@ def attempt{parameters}:
     except _dg_Exception:
         return _dg_missed
     _dg_call = _dg_call or _dg_choose(_dg_key, _dg_inputs)
-    if _dg_call is _dg_function:
-        return _dg_function({arguments})
-    _dg_result = _dg_call(*_dg_inputs)
-    return {result}
+    if _dg_call is not _dg_function:
+        try:
+            _dg_result = _dg_call(*_dg_inputs)
+            return {result}
+        except _dg_Refusal:  # As for an `assert`. The function raises the user's own error.
+            pass
+    return _dg_function({arguments})
 """
 _KEY = "_dg_type({0}), {0}.shape, {0}.dtype, {0}.layout, "
 _STARS: dict[object, str] = {
@@ -125,6 +128,7 @@ class Dispatcher:
         scope = {
             **subject.objects,
             "_dg_Exception": Exception,
+            "_dg_Refusal": NotImplementedError,
             "_dg_calls": calls,
             "_dg_choose": choose,
             "_dg_defaults": function.__defaults__,
