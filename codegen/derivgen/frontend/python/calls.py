@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
@@ -28,6 +29,20 @@ from derivgen.frontend.python.translator import Translator, signature
 _MAX_UNROLLED = 16
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 _LISTINGS = ("parameters", "buffers", "children")
+_STATELESS = (
+    "activation",
+    "loss",
+    "pooling",
+    "padding",
+    "dropout",
+    "flatten",
+    "distance",
+    "upsampling",
+    "pixelshuffle",
+    "fold",
+)
+_Limits = namedtuple("_Limits", "min max")
+_RealLimits = namedtuple("_RealLimits", "min max eps tiny smallest_normal")
 _OUTSIDE = "call it outside the op, and pass the result in"
 _UNDER_NO_GRAD: Any = torch.no_grad()(lambda: None)
 
@@ -95,7 +110,9 @@ def call(reader: Translator, node: ast.Call) -> Item:
 
 def _left_to_op(reader: Translator, callee: ast.expr, given: Call) -> ast.expr:
     def code(item: Item) -> ast.expr:
-        return reader.placed(_as_value(reader, item, given.node), given.node)
+        is_own = isinstance(callee, ast.Name) and not callee.id.endswith("@")
+        value = _as_value(reader, item, given.node) if is_own else reader.code(item)
+        return reader.placed(value, given.node)
 
     keywords = [ast.keyword(key, code(item)) for key, item in given.keywords.items()]
     return ast.Call(callee, [*map(code, given.positional)], keywords)
@@ -119,12 +136,11 @@ def _method(reader: Translator, owner: Item, name: str, given: Call) -> Item:
     )
     if is_mapping and name in ("get", "keys", "values", "items"):
         return _of_mapping(reader, owner, name, given)
-    if (
-        objects.is_tensor(owner)
-        and name in ("dim", "ndimension")
-        and not reader.exports
-    ):
+    if objects.is_tensor(owner) and name in ("dim", "ndimension"):
         return objects.attribute(reader, owner, "ndim")
+    match name, given.positional:
+        case "type", [ast.Call(ast.Attribute(other, "type"), [], [])]:
+            return _method(reader, owner, "type_as", given._replace(positional=[other]))
     if not isinstance(owner, Known) or objects.is_tensor(owner):
         if isinstance(owner, Group) and not is_data(owner):
             help = "build a new one, with all of its items"
@@ -215,10 +231,44 @@ def _apply(
         return _method(reader, callee, "__call__", given)
     name = getattr(value, "__qualname__", type(value).__name__)
     if isinstance(value, type) and issubclass(value, torch.nn.Module):
-        help = "make it in `__init__`, or call the function of `torch.nn.functional`"
+        return _new_layer(reader, callee, given)
+    if "distributions" in str(getattr(value, "__module__", "")):
+        help = "write the formula out, as with `torch.special.ndtr` for a normal CDF"
         raise Unreadable(f"an op cannot make a `{name}`", help)
     help = "do that outside the op" if name in ("print", "warn") else _OUTSIDE
     raise Unreadable(f"an op cannot call `{name}`", help)
+
+
+def _new_layer(reader: Translator, callee: Known, given: Call) -> Item:
+    """`nn.CrossEntropyLoss()`. One of PyTorch's that has no tensors is a constant."""
+    kind = reader.fix(callee)
+
+    def plain(item: Item) -> object:
+        if isinstance(item, Group) and item.kind in (tuple, list):
+            return item.kind(map(plain, item.items))
+        if not isinstance(item, Known) or objects.is_tensor(item):
+            raise refusal
+        return reader.fix(item)
+
+    help = "make it in `__init__`, or call the function of `torch.nn.functional`"
+    refusal = Unreadable(f"an op cannot make this `{kind.__name__}`", help)
+    if kind.__module__.removeprefix("torch.nn.modules.") not in _STATELESS:
+        raise refusal
+    keywords = {key: plain(item) for key, item in given.keywords.items()}
+    make = functools.partial(kind, *map(plain, given.positional), **keywords)
+    layer = reader.derived(make)
+    if layer.value.state_dict():
+        raise refusal
+    return replace(layer, words=(kind.__name__.lower(),))
+
+
+def _limits(function: str, reader: Translator, given: Call) -> Item:
+    """`torch.finfo(dtype)`, which a formula has only with one of its fields."""
+    whole = _left_to_op(reader, reserved(function), given)
+    kind = _RealLimits if function == "torch.finfo" else _Limits
+    return Group(
+        kind, [ast.Attribute(whole, name) for name in kind._fields], [*kind._fields]
+    )
 
 
 def _bound_method(
@@ -433,6 +483,8 @@ _ANSWERED: dict[object, Callable[[Translator, Call], Item | None]] = {
         for item in (len, hasattr, callable, type, torch.is_tensor)
     },
     **{kind: functools.partial(_collected, kind) for kind in (list, tuple)},
+    torch.finfo: functools.partial(_limits, "torch.finfo"),
+    torch.iinfo: functools.partial(_limits, "torch.iinfo"),
     isinstance: _isinstance,
     getattr: _getattr,
     super: _super,

@@ -13,10 +13,18 @@ from derivgen.diagnostics import Diagnostic
 from derivgen.errors import SpecError
 from derivgen.frontend.python import functions, naming
 from derivgen.frontend.python.expressions import EXPRESSIONS
-from derivgen.frontend.python.known import Group, Input, Item, Known, Origin
+from derivgen.frontend.python.known import (
+    Group,
+    Input,
+    Item,
+    Known,
+    Origin,
+    constant,
+    reserved,
+)
 from derivgen.frontend.python.sources import Unreadable, first_line
 from derivgen.frontend.python.statements import STATEMENTS
-from derivgen.frontend.python.translator import Translator
+from derivgen.frontend.python.translator import Purpose, Translator, assignment
 from derivgen.source import Span
 
 Shapes = Sequence[Mapping[str, Any]]
@@ -132,45 +140,36 @@ def translate(
     function: FunctionType,
     arguments: Mapping[str, object],
     types: Mapping[str, str],
-    checks: Mapping[str, ast.stmt],
 ) -> Draft:
-    """The parameters in `types` are arguments of the op, of which the reader knows nothing.
-
-    Those with `checks` must have this call's values, which are then written out.
-    """
+    """The parameters in `types` are arguments of the op, whatever their values are."""
     scope, node = functions.opened(reader, Known(function, reader.held(function)), None)
     reader.scope = scope
     for at, (name, value) in enumerate(arguments.items()):
         is_owner = not at and name in ("self", "cls") and hasattr(value, "__dict__")
         known = Known(value, name, Origin.PARAMETER, () if is_owner else (name,))
         scope.names[name] = known
-        if name in types:
+        if name in types and types[name] != "Tensor":
             reader.inputs[name] = Input(name, types[name], name)
-            scope.names[name] = Known(value) if name in checks else ast.Name(name)
+            scope.names[name] = _pinned(reader, known, types[name])
         elif type := reader.type_of(known):
             reader.argument(known, type, name)
-            scope.names[name] = known.called(name)
-    body = functions.body_of(reader, node)
-    containers = set()
-    for line, result in scope.returns:
-        with reader.at(line):
-            containers.add(_container(reader, result))
-            parts = (
-                Group(tuple, result.items)
-                if isinstance(result, Group) and result.keys
-                else result
-            )
-            vars(line).update(value=reader.code(parts), is_own=True)
-            if len(containers) > 1:
-                raise Unreadable(
-                    "this returns another kind of value than a `return` before it"
-                )
+            # In a spec, a later call may make the tensor optional.
+            is_open = reader.purpose is Purpose.SPEC
+            scope.names[name] = ast.Name(name) if is_open else known.called(name)
+    checks, body = reader.lines, functions.body_of(reader, node)
+    record = functions.write_returns(reader)
+    for line, _ in scope.returns:
+        vars(line)["is_own"] = True
+    for source, (read, value) in reader.metadata.items():
+        is_used = any(source in condition for condition in reader.conditions)
+        if is_used and reader.purpose is Purpose.PINNED_SPEC:
+            checks.append(_check(read, value))
     if not scope.returns and not isinstance(
         body[-1] if body else None, ast.Raise | ast.Assert
     ):
         with reader.at(node):
             raise Unreadable("an op must return a tensor")
-    lines = [*checks.values(), *body]
+    lines = [*checks, *body]
     for helper in reversed(reader.helpers.values()):
         if vars(helper)["name"] in naming.names_in(lines):
             lines.insert(len(checks), helper)
@@ -183,7 +182,7 @@ def translate(
         f"{title}_op" if f"{title}@" in chosen else title,
         (*(item._replace(name=chosen[item.name]) for item in inputs),),
         named,
-        containers.pop() if containers else "{}",
+        _container(reader, record),
         scope.file.span(node),
         {
             chosen[item.name]: reader.defaults[item.source]
@@ -193,8 +192,33 @@ def translate(
     )
 
 
-def _container(reader: Reader, result: Item) -> str:
-    if not isinstance(result, Group) or not result.keys:
+def _pinned(reader: Reader, parameter: Known, type: str) -> Item:
+    """What is known of a spec's argument, after the lines that make sure of it."""
+    name, value = str(parameter.source), parameter.value
+    if reader.purpose is Purpose.PINNED_SPEC and type == "Tensor[]":
+        reader.lines.append(
+            _check(ast.Call(reserved("len"), [ast.Name(name)], []), len(value))
+        )
+        places = map(ast.Constant, range(len(value)))
+        items: list[ast.expr] = [ast.Subscript(ast.Name(name), at) for at in places]
+        reader.lines.append(assignment(name, ast.Tuple(items)))
+    elif reader.purpose is Purpose.PINNED_SPEC and name in reader.fixed:
+        reader.lines.append(_check(ast.Name(name), value))
+        return Known(value)
+    return ast.Name(name)
+
+
+def _check(read: ast.expr, value: object) -> ast.stmt:
+    is_list = isinstance(value, list | tuple)
+    expected = ast.List([*map(constant, value)]) if is_list else constant(value)  # type: ignore[call-overload]
+    mark = ast.Is() if value is None else ast.Eq()
+    text = re.sub(r"@\d*", "", ast.unparse(read))
+    message = ast.Constant(f"this op was written for {text} == {value!r}")
+    return ast.Assert(ast.Compare(read, [mark], [expected]), message)
+
+
+def _container(reader: Reader, result: Group | None) -> str:
+    if not result:
         return "{}"
     if result.kind is dict:
         keys = ", ".join(reader.source(Known(key)) for key in result.keys)

@@ -19,6 +19,7 @@ from derivgen.frontend.python.known import (
 )
 from derivgen.frontend.python.sources import Unreadable
 from derivgen.frontend.python.translator import Translator, bindings_in, signature
+from derivgen.limits import MAX_HELD_ITEMS
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -81,18 +82,30 @@ def _unary(reader: Translator, node: ast.UnaryOp) -> Item:
     )
 
 
+def _joined(reader: Translator, mark: ast.AST, left: Item, right: Item) -> Group | None:
+    """Sums and repeats of what may hold slices and `...`, which only a subscript takes."""
+    if not isinstance(left, Group) or left.kind not in (tuple, list) or left.whole:
+        return None
+    if isinstance(mark, ast.Add) and isinstance(right, Group):
+        is_alike = right.kind is left.kind and not right.whole
+        return Group(left.kind, left.items + right.items) if is_alike else None
+    is_count = isinstance(right, Known) and is_whole(right.value)
+    if not (isinstance(mark, ast.Mult) and isinstance(right, Known) and is_count):
+        return None
+    is_repeatable = all(
+        isinstance(item, Known) or not is_data(item) for item in left.items
+    )
+    if is_repeatable and right.value <= MAX_HELD_ITEMS:
+        return Group(left.kind, left.items * reader.fix(right))
+    return None
+
+
 def _binary(reader: Translator, node: ast.BinOp) -> Item:
     left, right = reader.item(node.left), reader.item(node.right)
     if isinstance(node.op, ast.BitOr) and all(map(calls.is_class, (left, right))):
         return Group(tuple, [left, right])
-    if isinstance(left, Group) and left.kind is tuple:
-        # These may hold slices and `...`, which the op has only within a subscript.
-        if isinstance(node.op, ast.Add) and isinstance(right, Group):
-            return Group(tuple, left.items + right.items)
-        are_known = all(isinstance(item, Known) for item in left.items)
-        is_count = isinstance(right, Known) and is_whole(right.value)
-        if isinstance(node.op, ast.Mult) and are_known and is_count:
-            return Group(tuple, left.items * min(reader.fix(right), 1000 + 1))  # type: ignore[arg-type]
+    if joined := _joined(reader, node.op, left, right):
+        return joined
 
     def spell() -> ast.expr:
         return reader.placed(
@@ -101,9 +114,8 @@ def _binary(reader: Translator, node: ast.BinOp) -> Item:
 
     is_power = isinstance(node.op, ast.Pow | ast.LShift)
     if is_power and isinstance(right, Known) and is_whole(right.value):
-        right = Known(
-            int(reader.fix(right))
-        )  # It decides the result's type, or a product.
+        # It decides the result's type, or makes the power a product.
+        right = Known(int(reader.fix(right)))
     return _worked_out(reader, node.op, [left, right], spell)
 
 

@@ -3,6 +3,7 @@
 import ast
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import FunctionType
 
 from derivgen.frontend.python.known import Group, Item, Known, Origin, is_data, reserved
@@ -131,18 +132,15 @@ def follow(
         ids = map(id, (item, *item.items) if isinstance(item, Group) else (item,))
         return next((order.index(part) for part in ids if part in order), 0)
 
+    def name(key: str, is_one: bool, value: ast.expr) -> str:
+        own = key if is_one else reader.symbol(key)
+        passed[own] = value
+        return own
+
     for key in sorted(given, key=turn):
         item = given[key]
-        if isinstance(item, Group) and item.kind is list and is_data(item):
-            item = reader.code(item)  # The function may append to it.
-
-        def name(value: ast.expr, key: str = key, item: Item = item) -> str:
-            passed[own := reader.symbol(key) if isinstance(item, Group) else key] = (
-                value
-            )
-            return own
-
-        scope.names[key] = reader.settled(item, name)
+        is_one = not isinstance(item, Group) or (item.kind is list and is_data(item))
+        scope.names[key] = reader.settled(item, partial(name, key, is_one))
     parameters, had_grad = dict(scope.names), reader.has_grad
     reader.depth, reader.has_grad = reader.depth + 1, had_grad and has_grad
     try:
@@ -157,9 +155,8 @@ def follow(
             same = [given[key] for key, item in parameters.items() if item is result]
             if same or not result.spell:
                 return same[0] if same else result
-    for line, result in scope.returns:
-        with reader.within(scope), reader.at(line):
-            line.value = reader.code(result)
+    with reader.within(scope):
+        record = write_returns(reader)
     if not has_grad:
         context = ast.withitem(ast.Call(reserved("torch.no_grad"), [], []))
         body = [ast.With([context], body, lineno=0)]
@@ -167,9 +164,32 @@ def follow(
     text = f"{title}({[*passed]}){[*map(ast.dump, body)]}"
     if text not in reader.helpers:
         reader.helpers[text] = function(reader.symbol(title), signature(passed), body)
-    return ast.Call(
+    call = ast.Call(
         ast.Name(vars(reader.helpers[text])["name"]), [*passed.values()], []
     )
+    if not record:
+        return call
+    items: list[Item] = [
+        ast.Subscript(call, ast.Constant(at)) for at in range(len(record.keys))
+    ]
+    return Group(record.kind, items, record.keys, call)
+
+
+def write_returns(reader: Translator) -> Group | None:
+    """Gives each `return` its value. A dictionary or a named tuple goes as a tuple.
+
+    The result is one of those, if that is what the function returns.
+    """
+    records: dict[object, Group | None] = {}
+    for line, result in reader.scope.returns:
+        with reader.at(line):
+            record = result if isinstance(result, Group) and result.keys else None
+            records[record and (record.kind, *record.keys)] = record
+            if len(records) > 1:
+                raise Unreadable("this has other fields than a `return` before it")
+            plain = Group(tuple, record.items, whole=record.whole) if record else result
+            line.value = reader.code(plain)
+    return next(iter(records.values()), None)
 
 
 def _title(found: FunctionType, first: Item | None) -> str:

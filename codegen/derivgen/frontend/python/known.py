@@ -57,6 +57,9 @@ class Group:
     kind: type
     items: list["Item"]
     keys: list[object] = field(default_factory=list)
+    whole: ast.expr | None = None  # A call that gives them all, and must run only once.
+    is_held: bool = False  # By a name, or by another group.
+    region: object = None  # Where it may change, if one name alone holds it.
 
 
 # A tree is what only the op can work out.
@@ -239,8 +242,9 @@ class Assumptions:
         if isinstance(item, Group):
             if not issubclass(item.kind, tuple | list):
                 help = "give each value a name, or put them in a tuple"
-                raise Unreadable("an op can use a dictionary only by its keys", help)
-            return self.sequence(item.kind, item.items)
+                message = f"an op cannot hold this `{item.kind.__name__}` as a value"
+                raise Unreadable(message, help)
+            return item.whole or self.sequence(item.kind, item.items)
         value = item.value
         if item.spell:
             return item.spell()

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
-_BUILTINS = """abs all any bool complex divmod enumerate float int isinstance len list map max
+_BUILTINS = """abs all any bool callable complex divmod enumerate float int isinstance len list map max
     min pow range reversed round sorted str sum tuple zip"""
 _PREFIXES = ("linalg_", "special_", "fft_", "_")
 # They have no effects, and an op's forward would see other answers than its caller does.
@@ -57,9 +57,13 @@ def path_of(value: object) -> str | None:
     modules = _modules()
     for spelling in own:
         for path, module in modules.items():
-            if vars(module).get(spelling) is value:
+            if vars(module).get(spelling) is value and spelling[0] != "_":
                 return f"{path}.{spelling}"
-    found = (key for key, other in vars(torch.nn.functional).items() if other is value)
+    found = (
+        key
+        for key, other in vars(torch.nn.functional).items()
+        if other is value and key[0] != "_"
+    )
     return next((f"F.{key}" for key in found), None)
 
 

@@ -20,7 +20,7 @@ from derivgen.frontend.python.known import (
     reserved,
 )
 from derivgen.frontend.python.sources import Unreadable
-from derivgen.frontend.python.translator import Translator
+from derivgen.frontend.python.translator import Purpose, Translator
 
 _SEQUENCES = (
     *(tuple, list, range),
@@ -65,12 +65,13 @@ def attribute(reader: Translator, owner: Item, name: str) -> Item:
 
     if not isinstance(owner, Known):
         return spell()
-    if is_tensor(owner) and (reader.exports or name not in _METADATA):
+    if is_tensor(owner) and (reader.purpose is Purpose.SPEC or name not in _METADATA):
         return spell()
     found = reader.derived(getattr, owner, Known(name))
     known = owner.part(found.value, f"{{}}.{name}", name)
     if is_tensor(owner):
-        reader.code(owner)
+        origin = reader.argument(owner, "Tensor")
+        reader.metadata[str(known.source)] = ast.Attribute(origin, name), known.value
         has_spelling = name in ("dtype", "device")
         return Known(known.value, known.source, spell=spell if has_spelling else None)
     if isinstance(owner.value, ModuleType):
@@ -88,7 +89,7 @@ def item_at(reader: Translator, owner: Item, index: Item) -> Item | None:
     if key is None or is_tensor(key) or is_tensor(owner) or isinstance(owner, ast.expr):
         return None
     if isinstance(owner, Group):
-        if is_data(owner):
+        if is_data(owner) or (owner.whole and isinstance(key.value, slice)):
             return None
         whole: Any = owner.items
         if owner.kind is dict:
@@ -117,9 +118,26 @@ def item_at(reader: Translator, owner: Item, index: Item) -> Item | None:
     )
 
 
+def _check_held(group: Group) -> None:
+    if group.whole:
+        raise Unreadable(
+            "these items come from one call", "give its result a name first"
+        )
+
+
+def changed(reader: Translator, owner: Item) -> Group:
+    """A dictionary, or a list of objects, that is about to change."""
+    if isinstance(owner, Group) and owner.region is reader.region:
+        return owner
+    kind = owner.kind if isinstance(owner, Group) else type(getattr(owner, "value", 0))
+    message = f"an op cannot change this `{kind.__name__}` here"
+    raise Unreadable(message, "build a new one, with all of its items")
+
+
 def items_of(reader: Translator, whole: Item) -> list[Item] | None:
     """What a loop over it gives, if the reader knows."""
     if isinstance(whole, Group):
+        _check_held(whole)
         return [*map(Known, whole.keys)] if whole.kind is dict else whole.items
     if isinstance(whole, Known) and isinstance(whole.value, _SEQUENCES):
         return [*reader.items(whole)]
@@ -130,6 +148,7 @@ def items_of(reader: Translator, whole: Item) -> list[Item] | None:
 
 def entries_of(reader: Translator, whole: Item) -> dict[Any, Item]:
     if isinstance(whole, Group) and whole.kind is dict:
+        _check_held(whole)
         return dict(zip(whole.keys, whole.items, strict=True))
     if not isinstance(whole, Known) or not isinstance(whole.value, MAPPINGS):
         raise Unreadable("this must be a dictionary whose keys are known")

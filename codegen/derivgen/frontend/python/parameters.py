@@ -1,6 +1,5 @@
 """Drafts whose schema is the function's own signature, for a spec that is shipped."""
 
-import ast
 import inspect
 from collections.abc import Collection, Mapping, Sequence
 from types import FunctionType
@@ -11,8 +10,9 @@ import torch
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.python.drafts import Draft, Reader, refusal, translate
 from derivgen.frontend.python.functions import own_signature
-from derivgen.frontend.python.known import Input, constant, is_number, is_whole
+from derivgen.frontend.python.known import Input, is_number, is_whole
 from derivgen.frontend.python.sources import Unreadable
+from derivgen.frontend.python.translator import Purpose
 
 ABSENT = "?"  # The type of a parameter that was None.
 
@@ -48,6 +48,7 @@ def for_shipping(
     function: FunctionType,
     arguments: Mapping[str, Any],
     varying: Collection[str],
+    fixed: Collection[str],
     inputs: Sequence[Input],
 ) -> Shipped:
     types = {
@@ -60,19 +61,14 @@ def for_shipping(
         if name not in passed and type not in ("Tensor", "Tensor[]", "float")
     }
     drafts: list[Draft | list[Diagnostic]] = []
-    for fixed in ({}, values) if values else [values]:
-        reader = Reader(varying, (), exports=True)
-        checks = {name: _check(name, value) for name, value in fixed.items()}
+    # What the call's own reading had to write out, so has this.
+    attributes = {source for source in fixed if source not in arguments}
+    for purpose in Purpose.SPEC, Purpose.PINNED_SPEC:
+        pinned = {*values, *fixed} if purpose is Purpose.PINNED_SPEC else attributes
         try:
-            drafts.append(translate(reader, function, arguments, types, checks))
+            drafts.append(
+                translate(Reader(varying, pinned, purpose), function, arguments, types)
+            )
         except Unreadable as error:
             drafts.append(refusal(error, function).diagnostics)
     return Shipped(drafts, own_signature(function).parameters, values)
-
-
-def _check(name: str, value: Any) -> ast.stmt:
-    is_list = isinstance(value, list | tuple)
-    expected = ast.List([*map(constant, value)]) if is_list else constant(value)
-    mark = ast.Is() if value is None else ast.Eq()
-    message = ast.Constant(f"this op was written for {name}={value!r}")
-    return ast.Assert(ast.Compare(ast.Name(name), [mark], [expected]), message)

@@ -20,9 +20,11 @@ from derivgen.frontend.python.known import Input
 from derivgen.frontend.python.parameters import Shipped, for_shipping
 from derivgen.frontend.python.results import Typed, typed
 from derivgen.frontend.python.sources import Unreadable
+from derivgen.frontend.python.translator import Purpose
 from derivgen.limits import allow_deep_recursion
 
 __all__ = ["Input", "Reading", "read"]
+_NUMBERS = ("SymInt", "float")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,7 @@ def read(
         reader.numbers,
         draft,
         found.returns,
-        for_shipping(function, arguments, varying, draft.inputs),
+        for_shipping(function, arguments, varying, reader.fixed, draft.inputs),
     )
 
 
@@ -87,21 +89,29 @@ def _with_structure(
     """Integers are inputs, unless the op turns out to need their values."""
     fixed: set[str] = set()
     while True:
-        reader = Reader(varying, fixed, exports=False)
+        reader = Reader(varying, fixed, Purpose.CALL)
         try:
-            draft = translate(reader, function, arguments, {}, {})
+            draft = translate(reader, function, arguments, {})
         except Unreadable as error:
             raise refusal(error, function) from None
-        integers = {
-            item.name: item.source for item in draft.inputs if item.type == "SymInt"
-        }
+        numbers = {item.name: item for item in draft.inputs if item.type in _NUMBERS}
         try:
             found = typed(draft)
-        except SpecError:
-            if not integers:
+        except SpecError as error:
+            # A function may take only a constant, and a loop may need its length.
+            named = [
+                item.source
+                for name, item in numbers.items()
+                if item.type == "SymInt"
+                or any(
+                    f"`{word}`" in str(error)
+                    for word in (name, item.source.rpartition(".")[2])
+                )
+            ]
+            if not named:
                 raise
-            fixed |= {*integers.values()}
+            fixed.update(named)
             continue
         if not found.structural:
             return reader, found
-        fixed |= {integers[name] for name in found.structural}
+        fixed |= {numbers[name].source for name in found.structural}

@@ -1,6 +1,7 @@
 """What each kind of Python statement adds to the op."""
 
 import ast
+import operator
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from derivgen.frontend.python.known import (
 )
 from derivgen.frontend.python.sources import Definition, Unreadable
 from derivgen.frontend.python.translator import (
+    Purpose,
     Scope,
     Translator,
     bindings_in,
@@ -53,14 +55,17 @@ def target_of(reader: Translator, node: ast.expr) -> ast.expr:
 def _check_own(reader: Translator, node: ast.expr) -> None:
     owner = reader.item(node)
     if objects.is_object(owner) or isinstance(owner, Group):
-        kind = owner.kind if isinstance(owner, Group) else type(owner.value)  # type: ignore[union-attr]
-        message = f"an op cannot change this `{kind.__name__}`"
-        raise Unreadable(message, "build a new one, and return it")
+        objects.changed(reader, owner)
+        raise Unreadable("an op cannot change this in place", "assign the new item")
 
 
 def _assign_to(reader: Translator, target: ast.expr, item: Item) -> None:
     if isinstance(target, ast.Name):
         return reader.store(target.id, item)
+    if isinstance(target, ast.Subscript):
+        owner = reader.item(target.value)
+        if isinstance(owner, Group) and not is_data(owner):
+            return _put(reader, objects.changed(reader, owner), target.slice, item)
     targets = target.elts if isinstance(target, ast.Tuple | ast.List) else []
     is_plain = not any(isinstance(part, ast.Starred) for part in targets)
     if targets and is_plain and not is_data(item, has_lists=True):
@@ -71,6 +76,19 @@ def _assign_to(reader: Translator, target: ast.expr, item: Item) -> None:
             return None
     value = reader.code(item)
     return reader.lines.append(ast.Assign([target_of(reader, target)], value, lineno=0))
+
+
+def _put(reader: Translator, group: Group, index: ast.expr, item: Item) -> None:
+    known = reader.item(index)
+    if not isinstance(known, Known) or objects.is_tensor(known):
+        raise Unreadable("this key or index must be known before the op runs")
+    key, item = reader.fix(known), reader.settled(item, reader.temporary)
+    if group.kind is dict and key not in group.keys:
+        group.keys.append(key)
+        group.items.append(item)
+    else:
+        at = group.keys.index(key) if group.kind is dict else key
+        reader.derived(operator.setitem, Known(group.items), Known(at), Known(item))
 
 
 def _assign(reader: Translator, node: ast.Assign | ast.AnnAssign) -> None:
@@ -101,6 +119,12 @@ def _update(reader: Translator, node: ast.AugAssign) -> None:
 
 
 def _evaluate(reader: Translator, node: ast.Expr) -> None:
+    match node.value:
+        case ast.Call(ast.Attribute(ast.Name() as name, "append"), [added], []):
+            if isinstance(owner := reader.item(name), Group):
+                last = reader.settled(reader.item(added), reader.temporary)
+                objects.changed(reader, owner).items.append(last)
+                return
     if not isinstance(item := reader.item(node.value), Known):
         reader.lines.append(ast.Expr(reader.code(item)))
 
@@ -288,10 +312,12 @@ def _with(reader: Translator, node: ast.With) -> bool:
         and reader.test(switches[0]) is False
     ):
         query = torch._C._is_any_autocast_enabled
-        if not reader.exports and not reader.decide(
+        if reader.purpose is Purpose.CALL and not reader.decide(
             Known(query(), f"{reader.held(query)}()")
         ):
             return reader.run(body)
+        help = "turn autocast off around the op's call"
+        raise Unreadable("an op cannot turn autocast off", help)
     raise Unreadable(*refusal_of(node))
 
 

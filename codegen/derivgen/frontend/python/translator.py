@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, TypeVar
 
 from derivgen.frontend.python.known import (
@@ -25,6 +26,14 @@ from derivgen.limits import MAX_STATEMENTS
 from derivgen.source import Span
 
 _Node = TypeVar("_Node", bound=ast.AST)
+
+
+class Purpose(Enum):
+    """A spec has no conditions, so it must not be decided by what its arguments are."""
+
+    CALL = "for the calls that meet the conditions"
+    SPEC = "for any arguments"
+    PINNED_SPEC = "it asserts this call's flags, and the ranks and dtypes that matter"
 
 
 @dataclass(eq=False)
@@ -91,11 +100,14 @@ class Translator(Assumptions):
     scope: Scope
 
     def __init__(
-        self, varying: Iterable[str], fixed: Iterable[str], exports: bool
+        self, varying: Iterable[str], fixed: Iterable[str], purpose: Purpose
     ) -> None:
         super().__init__({*varying}, {*fixed})
-        # For a spec that is shipped: nothing is decided by what its arguments are.
-        self.exports = exports
+        self.purpose = purpose
+        # What the function has asked of tensors, with the answers, by their sources.
+        self.metadata: dict[str, tuple[ast.expr, object]] = {}
+        # Stands for the branch, loop or local function of the op that is being read.
+        self.region = object()
         self.lines: list[ast.stmt] = []
         self.helpers: dict[str, ast.stmt] = {}  # By their text.
         self.depth = self.num_read = 0
@@ -137,7 +149,8 @@ class Translator(Assumptions):
                 return (
                     self.placed(found, node) if isinstance(found, ast.expr) else found
                 )
-            is_open = self.exports and self.type_of(found) in ("float", "SymInt")
+            is_number = self.type_of(found) in ("float", "SymInt")
+            is_open = is_number and self.purpose is not Purpose.CALL
             return self.code(found) if is_open else found
 
     def tree(self, node: ast.expr) -> ast.expr:
@@ -172,12 +185,13 @@ class Translator(Assumptions):
 
     def block(self, nodes: Sequence[ast.stmt]) -> tuple[list[ast.stmt], bool]:
         """New lines, and whether they surely end the function."""
-        outer, self.lines = self.lines, []
+        outer, region = self.lines, self.region
+        self.lines, self.region = [], object()
         try:
             has_ended = self.run(nodes)
             return self.lines, has_ended
         finally:
-            self.lines = outer
+            self.lines, self.region = outer, region
 
     def run(self, nodes: Sequence[ast.stmt]) -> bool:
         for node in nodes:
@@ -204,6 +218,8 @@ class Translator(Assumptions):
                     raise Unreadable(found.message, found.help)
                 if isinstance(found, ast.Name):
                     return ast.Name(found.id)
+                if is_late and isinstance(found, Group):
+                    found.region = None
                 if not is_late or scope.bindings[name] < 2:
                     return found
                 if is_data(found):
@@ -236,9 +252,21 @@ class Translator(Assumptions):
 
     def settled(self, item: Item, name: Callable[[ast.expr], str]) -> Item:
         """`item`, with a `name` for each part that could change or be computed twice."""
+        if isinstance(item, Group) and item.kind is list and is_data(item):
+            item = self.code(item)  # The op may append to it.
+        if isinstance(item, Group) and item.whole:
+            whole = name(item.whole)
+            places = map(ast.Constant, range(len(item.items)))
+            return Group(
+                item.kind,
+                [ast.Subscript(ast.Name(whole), at) for at in places],
+                [*item.keys],
+                is_held=True,
+            )
         if isinstance(item, Group):
+            item.region = None  # This is a copy, which would not see a change.
             parts = [self.settled(part, name) for part in item.items]
-            return Group(item.kind, parts, item.keys)
+            return Group(item.kind, parts, [*item.keys], is_held=True)
         if isinstance(item, ast.expr):
             return ast.Name(name(item))
         return item.called(name(item.spell())) if item.spell else item
@@ -250,7 +278,10 @@ class Translator(Assumptions):
     def store(self, name: str, item: Item) -> None:
         """What the op can hold is assigned there too, for when a branch changes it."""
         if not is_data(item):
-            self.scope.names[name] = self.settled(item, self.temporary)
+            is_new = isinstance(item, Group) and not item.is_held
+            self.scope.names[name] = held = self.settled(item, self.temporary)
+            if isinstance(held, Group) and is_new and held.kind in (list, dict):
+                held.region = self.region
             return
         self.lines.append(assignment(name, self.code(item)))
         if isinstance(item, Group) and item.kind is tuple:

@@ -43,6 +43,16 @@ def name_called(block: Block, node: syntax.Node) -> str | None:
 
 def call(block: Block, node: syntax.Call) -> Value | None:
     """None where an expression means the same."""
+    if (
+        block.module_path(node.function) == "torch.unique_consecutive"
+        and node.arguments
+    ):
+        # ATen's function always gives three tensors, and the method is Python's.
+        first, *others = node.arguments
+        method = syntax.Attribute(first.start, first.end, first, "unique_consecutive")
+        return block.visit(
+            syntax.Call(node.start, node.end, method, (*others,), node.keywords)
+        )
     handler = _HANDLERS.get(name_called(block, node) or "")
     is_plain = not node.keywords and not any(map(syntax.is_starred, node.arguments))
     return handler(block, node) if handler and is_plain and node.arguments else None
@@ -147,5 +157,8 @@ _HANDLERS: dict[str, Callable[[Block, syntax.Call], Value | None]] = {
     **{kind: partial(_collected, kind) for kind in ("list", "tuple")},
     "map": _map,
     "bool": _bool,
+    "callable": lambda block, node: literal(
+        block.visit(node.arguments[0]).type == types.FUNCTION
+    ),
     "isinstance": _isinstance,
 }

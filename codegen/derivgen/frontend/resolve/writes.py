@@ -6,8 +6,9 @@ effect in it. Any other stays a write, which `lint` and the linker judge as in a
 
 from collections.abc import Callable
 
-from derivgen.frontend.resolve.variables import Lost, Variables
+from derivgen.frontend.resolve.variables import Check, Lost, Variables
 from derivgen.ir import types
+from derivgen.ir.builders import equals, length, metadata
 from derivgen.ir.conversions import as_required
 from derivgen.ir.facts import written_places
 from derivgen.ir.mistakes import Mistake, wrong_type
@@ -16,6 +17,7 @@ from derivgen.ir.values import (
     Call,
     Value,
     Variable,
+    fail,
     literal,
     name_of,
     primitive,
@@ -39,6 +41,10 @@ def _scatter(name: str) -> Callable[..., Value]:
     return lambda base, new, *place: aten(name, base, new, *place)
 
 
+def _own_inverse(name: str) -> Callable[..., Value]:
+    return lambda base, new, *place: aten(name, new, *place)
+
+
 # For a view: its base, with the part that it shows replaced.
 _PUT_BACK: dict[str | None, Callable[..., Value]] = {
     **{
@@ -46,6 +52,11 @@ _PUT_BACK: dict[str | None, Callable[..., Value]] = {
         for name in ("select", "slice", "diagonal")
     },
     "aten.unsqueeze": lambda base, new, dim: aten("squeeze", new, dim),
+    **{
+        f"aten.{name}": _own_inverse(name)
+        for name in ("t", "numpy_T", "mT", "transpose")
+    },
+    "aten.view": lambda base, new, sizes: aten("reshape_as", new, base),
 }
 
 
@@ -62,6 +73,15 @@ def hold(variables: Variables, value: Value) -> Value:
     if not _writes_first(value):
         return variables.hold(value)
     target, *others = value.operands
+    if name_of(value) == "aten.fill_diagonal_" and not others[1:]:
+        target = variables.hold(target)
+        matrix = variables.current(target)
+        is_matrix = equals(length(metadata("sizes", matrix)), literal(2))
+        variables.steps.append(
+            Check(is_matrix, fail("`fill_diagonal_` needs a matrix"))
+        )
+        assign_items(variables, aten("diagonal", matrix), others[0])
+        return target
     if any(map(_has_writes, others)):
         return variables.hold(value)
     if _writes_first(target):  # `y.mul_(2).add_(1)`
@@ -168,7 +188,8 @@ def _put_back(view: Value, new: Value) -> Value:
     while put := _PUT_BACK.get(name_of(view)):
         assert isinstance(view, Call)
         base, *place = view.operands
-        if view.positions != tuple(range(len(view.operands))):
+        is_in_order = view.positions == tuple(range(len(view.operands)))
+        if not is_in_order or any(item.type == types.DTYPE for item in place):
             help = "give its arguments in order, with none left out"
             raise Mistake("wrong-type", "no write can go through this view", help=help)
         view, new = base, put(base, new, *place)
