@@ -114,7 +114,10 @@ def _left_to_op(reader: Translator, callee: ast.expr, given: Call) -> ast.expr:
         value = _as_value(reader, item, given.node) if is_own else reader.code(item)
         return reader.placed(value, given.node)
 
-    keywords = [ast.keyword(key, code(item)) for key, item in given.keywords.items()]
+    named = given.keywords.items()  # `_stacklevel` is only for PyTorch's warnings.
+    keywords = [
+        ast.keyword(key, code(item)) for key, item in named if key != "_stacklevel"
+    ]
     return ast.Call(callee, [*map(code, given.positional)], keywords)
 
 

@@ -10,8 +10,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 _FIELDS = {ast.Name: "id", ast.arg: "arg", ast.FunctionDef: "name"}
-# An entry would take the key of such an argument's formula for its own.
-_KEYS = ("name", "forward", "derive", "shapes")
+# What a spec reserves, and the keys of an entry, which an argument's formula would take.
+_RESERVED = re.compile(
+    r"grads?|grad_input_mask|retain_variables|result\d*|true|false|name|forward|derive|shapes"
+)
 
 
 def plain_name(text: str) -> str:
@@ -33,12 +35,15 @@ def spellings(lines: Sequence[ast.stmt], arguments: Collection[str]) -> dict[str
     if "F" in used and "F@" in used:
         chosen |= {"F@": "torch.nn.functional", "torch@": "torch"}
     taken = {*chosen.values()}
+    stems = {name.partition("@")[0] for name in arguments}
     own = {name for name in used if "@" not in name}
     for name in sorted(used, key=lambda name: (name not in arguments, "@" in name)):
         if name in chosen:
             continue
         stem = name.partition("@")[0]
-        if name in arguments and (not stem.isascii() or stem in _KEYS):
+        is_tangent = stem.endswith(("_p", "_t")) and stem[:-2] in stems
+        is_refused = is_tangent or not stem.isascii() or _RESERVED.fullmatch(stem)
+        if name in arguments and is_refused:
             stem = f"{plain_name(stem)}_value"
         stem = plain_name(stem) if "@" in name else stem
         spelling, number = stem, 1

@@ -4,7 +4,7 @@
 Within a larger one, `OVERRIDES` stand before the handlers that every formula has.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from derivgen.frontend.resolve import local_functions, python_builtins, writes
@@ -80,14 +80,18 @@ def hold(block: Block, value: Value) -> Value:
     return held
 
 
-def may_have_history(block: Block, local: Value) -> bool:
-    """Under `torch.no_grad()`, `x.float()` may be `x` itself, which keeps its gradient."""
+def may_have_history(block: Block, local: Value, newer: Collection[Value]) -> bool:
+    """Under `torch.no_grad()`, `x.float()` or `[x][0]` may be `x`, which keeps its gradient.
+
+    `newer` holds what has been computed there.
+    """
     variables = block.variables
     value = variables.lets[local].value
-    is_chosen = not isinstance(value, Call) or not value.aten_name
-    is_unsure = is_chosen or getattr(value, "aten_name", "") in _MAYBE_ITSELF
-    roots = variables.roots[local] - variables.constants
-    return is_unsure and any("[" not in root.name for root in roots)
+    name = value.aten_name if isinstance(value, Call) else None
+    is_read = name == "detach" and isinstance(value.operands[0], Variable)
+    older = variables.roots[local] - variables.constants - {*newer}
+    is_shared = any("[" not in root.name for root in older)
+    return is_shared and (is_read or not name or name in _MAYBE_ITSELF)
 
 
 def check_kept(block: Block, node: syntax.Node) -> None:

@@ -154,8 +154,9 @@ def _leave_no_grad(block: Block) -> None:
     variables = block.variables
     del variables.state.names[block.frame, NO_GRAD]
     start = variables.state.names.pop((block.frame, _NO_GRAD_START))
-    for local in [*variables.lets][getattr(start, "value", 0) :]:
-        if objects.may_have_history(block, local):
+    newer = {*[*variables.lets][getattr(start, "value", 0) :]}
+    for local in newer:
+        if objects.may_have_history(block, local, newer):
             variables.state.contents[local] = _MAY_HAVE_HISTORY
 
 
