@@ -30,7 +30,7 @@ from derivgen.kernel.shapes import has_leading
 from derivgen.kernel.tensors import Tensor, as_tensor, promoted, require_floating
 
 _BODY = "body"
-_STEPS = frozenset({"floor", "ceil", "round", "trunc"})
+_STEPS = frozenset({"floor", "ceil", "round", "trunc", "fmod", "remainder"})
 
 
 def _unfused() -> NoReturn:
@@ -70,10 +70,12 @@ _WITH_SHAPES = {
     **_by_name(joins.padded, joins.bordered, joins.unbordered),
     **_by_name(joins.triangle, joins.tiled, joins.repeated),
     **_by_name(products.prod, products.matmul, products.einsum),
-    **_by_name(products.affine, products.cross),
+    **_by_name(joins.diagonal, joins.undiagonal, indexing.one_hot),
+    **_by_name(products.affine, products.cross, products.distances),
     **_by_name(indexing.indexed, indexing.index_select),
     **_by_name(indexing.added_at, indexing.index_add),
     "cumsum": partial(products.running, "sum"),
+    "logcumsumexp": partial(products.running, "logsumexp"),
     "cumprod": partial(products.running, "prod"),
 }
 FUNCTIONS: dict[str, Any] = {
@@ -84,7 +86,7 @@ FUNCTIONS: dict[str, Any] = {
     ),
     **_by_name(views.made, views.contiguous, indexing.gather, indexing.scatter),
     **_by_name(reductions.mean, reductions.amax, reductions.amin, reductions.argmax),
-    **_by_name(reductions.kept_if, reductions.sum_to),
+    **_by_name(reductions.kept_if, reductions.sum_to, reductions.anywhere),
     "sum": reductions.summed,
     "variance": partial(reductions.spread, is_root=False),
     "deviation": partial(reductions.spread, is_root=True),

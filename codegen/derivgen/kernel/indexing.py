@@ -92,6 +92,17 @@ def gather(tensor: Tensor, dim: Size, index: Tensor) -> Tensor:
     return tensor.viewed(index.shape, lambda own: tensor.at(lookup(own)))
 
 
+def one_hot(labels: Tensor, count: Size) -> Tensor:
+    facts().require(op("is_nonnegative", count - 1), "its labels decide its size")
+    labels = _as_index(labels, count)
+
+    def element(index: Index) -> Term:
+        label = op("checked", labels.at(index[:-1]), count)
+        return op("where", op("is_zero", index[-1] - label), 1, 0)
+
+    return Tensor((*labels.shape, count), Kind.INTEGER, "int64", element)
+
+
 def _lists(shape: Shape, dim: Size, index: Tensor) -> list[Tensor | None]:
     facts().require(len(index.shape) == 1)
     return [*[None] * position(dim, shape), index]

@@ -180,7 +180,7 @@ class Reduce(Expr):
 class Scan(Reduce):
     """A row of running totals along its one axis, of which `item(scan, index)` reads one.
 
-    `combiner` is `sum` or `prod`, after `reversed_` if it starts from the row's end.
+    `combiner` is `sum`, `prod` or `logsumexp`, after `reversed_` if it starts from the row's end.
     With `copy`, the row has the terms themselves.
     """
 
@@ -205,7 +205,7 @@ CALL = Symbol("call", Kind.OTHER)
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 # Of reals, and far slower than a load. `power` is `pow` by a number.
 _COSTLY = """div sqrt exp exp2 expm1 log log2 log10 log1p sigmoid tanh sinh cosh erf erfc
-    sin cos tan asin acos atan atan2 hypot pow power"""
+    sin cos tan asin acos atan atan2 hypot fmod pow power"""
 # `rounded(x, dtype)` is the nearest value that the dtype has.
 _CHEAP = "add sub mul neg abs sign floor ceil round trunc maximum minimum rounded item"
 _ON_HOST_TOO = "add sub mul div neg abs sqrt exp log power"
@@ -300,6 +300,8 @@ def _simplified(name: str, *operands: Any) -> Term:
             return op("where", mask, op("rounded", chosen, dtype), 0.0)
         case ("not", [Op(name="not") as inner]) | ("neg", [Op(name="neg") as inner]):
             return inner.operands[0]
+        case "real", [Op(name="where", operands=[test, int(then), int(otherwise)])]:
+            return op("where", test, float(then), float(otherwise))
         case "real", [Op(name="whole") as inner]:
             return inner.operands[0]
     return None

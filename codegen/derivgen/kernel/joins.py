@@ -32,6 +32,7 @@ from derivgen.kernel.views import (
     contiguous,
     expand,
     flatten,
+    movedim,
     replaced,
     reshape,
     unsqueeze,
@@ -194,6 +195,47 @@ def triangle(tensor: Tensor, diagonal: Size, side: int) -> Tensor:
         return _pick([(is_kept, lambda: tensor.at(index))], lambda: ZEROS[tensor.kind])
 
     return tensor.viewed(with_firm_rank(tensor.shape), element)
+
+
+def _diagonal(shape: Shape, offset: Size, *dims: Size) -> tuple[dict[int, Size], Size]:
+    """Where it starts along each of its two dimensions, and its length."""
+    known, places = facts(), [position(dim, shape) for dim in dims]
+    known.require(places[0] != places[1])
+    is_above = known.decide(op("is_nonnegative", offset))
+    starts = dict(zip(places, (0, offset) if is_above else (-offset, 0), strict=True))
+    down, across = (firm(shape[at]) - start for at, start in starts.items())
+    length = down if known.decide(op("is_nonnegative", across - down)) else across
+    known.require(op("is_nonnegative", length - 1), "it is empty")
+    return dict(sorted(starts.items())), length
+
+
+def diagonal(tensor: Tensor, offset: Size, first: Size, second: Size) -> Tensor:
+    starts, length = _diagonal(tensor.shape, offset, first, second)
+    (outer, inner), shape = starts, with_firm_rank(tensor.shape)
+    shape = replaced((*shape[:inner], *shape[inner + 1 :]), outer, length)
+
+    def element(index: Index) -> Term:
+        own = *index[:inner], index[outer], *index[inner:]
+        return tensor.at(tuple(i + starts.get(at, 0) for at, i in enumerate(own)))
+
+    view = tensor.viewed(shape, element, layout=only_ordered([tensor], shape))
+    return movedim(view, outer - len(shape), -1)
+
+
+def undiagonal(
+    tensor: Tensor, sizes: Shape, offset: Size, first: Size, second: Size
+) -> Tensor:
+    starts, length = _diagonal(sizes, offset, first, second)
+    others = [at for at in range(len(sizes)) if at not in starts]
+    tensor = expand(tensor, (*(sizes[at] for at in others), length))
+
+    def element(index: Index) -> Term:
+        down, across = (index[at] - start for at, start in starts.items())
+        own = *(index[at] for at in others), down
+        is_on = facts().simplified(op("is_zero", down - across))
+        return _pick([(is_on, lambda: tensor.at(own))], lambda: ZEROS[tensor.kind])
+
+    return tensor.viewed(with_firm_rank(sizes), element)
 
 
 def _copied(tensor: Tensor, count: Size, at: int, is_interleaved: bool) -> Tensor:

@@ -9,20 +9,22 @@ from typing import Any
 from derivgen.kernel.facts import NeedsRank, Unfusable, facts
 from derivgen.kernel.ir import CALL, Kind, Scan, Size, Term, axes_of, coefficient, op
 from derivgen.kernel.joins import cat
-from derivgen.kernel.reductions import kept_if, summed
+from derivgen.kernel.reductions import counted, kept_if, summed
 from derivgen.kernel.shapes import Shape, firm, firm_sizes, has_leading, numel, position
 from derivgen.kernel.slices import narrow, split
-from derivgen.kernel.tensors import Index, Tensor, floating
+from derivgen.kernel.tensors import FUNCTIONS, Index, Tensor, converted, floating
 from derivgen.kernel.views import (
     contiguous,
     expand,
     is_small,
     permute,
     replaced,
+    unsqueeze,
     without,
 )
 
 _MAX_SMALL_PRODUCT = 9
+_STEPS = {"sum": Tensor.__add__, "prod": Tensor.__mul__}
 
 
 def prod(tensor: Tensor, dim: Size, keeps_dims: Any) -> Tensor:
@@ -31,32 +33,37 @@ def prod(tensor: Tensor, dim: Size, keeps_dims: Any) -> Tensor:
 
 
 def running(combiner: str, tensor: Tensor, dim: Size) -> Tensor:
-    at, shape = position(dim, tensor.shape), firm_sizes(floating(tensor).shape)
-    if is_small(shape[at]):
-        step = Tensor.__add__ if combiner == "sum" else Tensor.__mul__
-        return contiguous(cat(list(accumulate(split(tensor, 1, dim), step)), dim))
+    at, shape = position(dim, tensor.shape), firm_sizes(tensor.shape)
+    if is_small(shape[at]) and combiner in _STEPS and tensor.kind is Kind.REAL:
+        totals = accumulate(split(floating(tensor), 1, dim), _STEPS[combiner])
+        return contiguous(cat(list(totals), dim))
     known, calls = facts(), facts().readers[-1:]
     known.require(
         known.backend.has_scratch, "it is fused only along a small fixed size"
     )
+    known.require(not is_small(shape[at]), "it is fused only along a long size")
     known.require(math.prod(shape) != shape[at], "it runs along a single row")
 
     def element(index: Index) -> Term:
         place = index[at]
         others = axes_of(*replaced(index, at, 0))
         axes, (point, *more) = known.loops_over([shape[at]], others)
-        if len(axes) > 1 or more:
+        if len(axes) != 1 or more:
             raise Unfusable("it runs along a split size", calls)
         # Flipping a scan of what is flipped is a scan from the end.
         lines = filter(None, (coefficient(place, axis) for axis in axes_of(place)))
         is_reversed = any(step == -1 for step, _ in lines)
         own, place = (shape[at] - 1 - i if is_reversed else i for i in (*point, place))
-        body = tensor.at(replaced(index, at, own))
+        body = converted(tensor.at(replaced(index, at, own)), Kind.REAL)
         scan = Scan("reversed_" * is_reversed + combiner, axes, body)
         known.suspects.setdefault(scan, []).extend(calls)
         return op("item", scan, place)
 
-    return Tensor(shape, Kind.REAL, tensor.dtype, element)
+    totals = Tensor(shape, Kind.REAL, tensor.dtype, element)
+    if combiner == "sum":
+        return counted(totals, tensor, dim)
+    floating(tensor)
+    return totals
 
 
 def refuse_autocast(value: Any = None) -> Any:
@@ -194,6 +201,20 @@ def einsum(equation: str, tensors: Sequence[Tensor]) -> Tensor:
     places = [order.index(at) for at in range(len(sides))]
     layout = permute(contiguous(permute(result, order)), places).layout
     return replace(result, layout=layout)
+
+
+def distances(first: Tensor, second: Tensor, mode: Size | None) -> Tensor:
+    """Between each two points. ATen multiplies matrices, which is quicker for long ones."""
+    known, lengths = facts(), [
+        firm(at.shape[position(-1, at.shape)]) for at in (first, second)
+    ]
+    known.require(mode is None or 0 <= known.fix(mode) <= 2)
+    known.require(is_small(lengths[0]), "ATen's matrix product is faster")
+    known.require_equal(*lengths)
+    known.require(op("is_same", floating(first).dtype, second.dtype))
+    known.require(op("is_same", op("rounding", "float32", first.dtype), "float64"))
+    gaps = unsqueeze(first, -2) - unsqueeze(second, -3)
+    return FUNCTIONS["sqrt"](summed(gaps * gaps, -1, False))
 
 
 def cross(first: Tensor, second: Tensor, dim: Size) -> Tensor:

@@ -119,22 +119,33 @@ def _count(tensor: Tensor, dims: Dims) -> Size:
     return numel(tuple(tensor.shape[at] for at in positions(dims, tensor.shape)))
 
 
-def summed(tensor: Tensor, dims: Dims, keeps_dims: Any = True) -> Tensor:
+def counted(total: Tensor, tensor: Tensor, dims: Dims) -> Tensor:
+    """`total` adds up `tensor` as reals. That of a mask is an integer."""
     known = facts()
     known.require(tensor.kind is not Kind.INTEGER, "it adds up integers")
-    total = _reduced("sum", tensor, positions(dims, tensor.shape))
     if tensor.kind is Kind.BOOL:
-        total = _whole(total, _count(tensor, dims))
-    elif tensor.dtype in known.may_be_masks:
-        is_short = op("is_nonnegative", LARGEST_COUNT - _count(tensor, dims))
-        is_mask = op("and", op("is_same", tensor.dtype, "bool"), is_short)
-        known.require(op("or", op("is_floating", tensor.dtype), is_mask))
-        pairs = (op("list", dtype, True) for dtype in (tensor.dtype, "int64"))
-        total.dtype = op("promote", op("list", *pairs))
-        known.counts.add(total.dtype)
-    else:
-        floating(tensor)
-    return kept_if(total, dims, keeps_dims)
+        return _whole(total, _count(tensor, dims))
+    if tensor.dtype not in known.may_be_masks:
+        return floating(total)
+    is_short = op("is_nonnegative", LARGEST_COUNT - _count(tensor, dims))
+    is_mask = op("and", op("is_same", tensor.dtype, "bool"), is_short)
+    known.require(op("or", op("is_floating", tensor.dtype), is_mask))
+    pairs = (op("list", dtype, True) for dtype in (tensor.dtype, "int64"))
+    known.counts.add(dtype := op("promote", op("list", *pairs)))
+    return replace(total, dtype=dtype)
+
+
+def summed(tensor: Tensor, dims: Dims, keeps_dims: Any = True) -> Tensor:
+    total = _reduced("sum", tensor, positions(dims, tensor.shape))
+    return kept_if(counted(total, tensor, dims), dims, keeps_dims)
+
+
+def anywhere(tensor: Tensor, dims: Dims, keeps_dims: Any) -> Tensor:
+    """Whether any is not zero. For this function alone, no `dims` is not all of them."""
+    facts().require(dims != (), "it reduces nothing")
+    largest = _reduced("max", tensor != 0, positions(dims, tensor.shape))
+    found = mapped(lambda term: op("gt", term, 0.0), Kind.BOOL, "bool", largest)
+    return kept_if(found, dims, keeps_dims)
 
 
 def mean(tensor: Tensor, dims: Dims, keeps_dims: Any = True) -> Tensor:

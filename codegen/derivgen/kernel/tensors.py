@@ -423,6 +423,25 @@ def _keeping_dtype(name: str, operand: Operand) -> Tensor:
     return replace(result, is_rounded=tensor.is_rounded or not is_exact)
 
 
+def _remainder(first: Operand, second: Operand, is_floored: bool) -> Tensor:
+    """It has the sign of `second` if it `is_floored`, and else that of `first`."""
+    tensors = list(map(as_tensor, (first, second)))
+    kind, dtype = promoted(tensors)
+    if kind is Kind.INTEGER and is_floored:
+        divisor = tensors[1].at((0,) * len(tensors[1].shape))
+        facts().require(op("is_nonnegative", divisor - 1), "it divides integers")
+        return _computed(lambda a, b: a - op("floor_divide", a, b) * b, *tensors)
+    facts().require(kind is Kind.REAL, "it divides integers")
+
+    def function(one: Term, other: Term) -> Term:
+        rest = op("fmod", one, other)
+        is_opposed = op("xor", op("lt", rest, 0.0), op("lt", other, 0.0))
+        wraps = op("and", is_floored, op("ne", rest, 0.0), is_opposed)
+        return op("where", wraps, op("add", rest, other), rest)
+
+    return _computed(function, *(_as_dtype(rounded(item), dtype) for item in tensors))
+
+
 def _power(base: Operand, exponent: Operand) -> Tensor:
     facts().require(promoted([as_tensor(base), as_tensor(exponent)])[0] is Kind.REAL)
     is_number = as_tensor(exponent).dtype is None
@@ -584,6 +603,9 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "hypot": lambda first, second: _on_reals(
         "hypot", floating(first), floating(second)
     ),
+    "fmod": partial(_remainder, is_floored=False),
+    "remainder": partial(_remainder, is_floored=True),
+    "largest": lambda tensor: as_tensor(op("finfo", tensor.dtype, "max")),
     "pow": _power,
     "where": where,
     "floating": floating,

@@ -8,7 +8,9 @@ import numpy
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
-_SAME_NAMES = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot"
+_SAME_NAMES = (
+    "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot fmod"
+)
 _FUNCTIONS = {
     **{name: getattr(numpy, name) for name in _SAME_NAMES.split()},
     "asin": numpy.arcsin,

@@ -21,7 +21,9 @@ _UNARY = """abs acos asin atan ceil cos cosh erf erfc exp exp2 expm1 floor frac 
     sigmoid sign sin sinh sqrt square tan tanh trunc silu mish selu celu elu leaky_relu
     hardtanh hardsigmoid hardswish hardshrink log_sigmoid at::softplus deg2rad
     rad2deg logical_not"""
-_WITH_NUMBERS = "add sub rsub mul div clamp_min clamp_max eq ne lt le gt ge"
+_WITH_NUMBERS = (
+    "add sub rsub mul div clamp_min clamp_max fmod remainder eq ne lt le gt ge"
+)
 _BINARY = "atan2 hypot logaddexp maximum minimum fmax fmin xlogy logical_and logical_or"
 _ELEMENT_WISE = [
     *(f"{name}(A)" for name in _UNARY.split()),
@@ -35,6 +37,7 @@ _ELEMENT_WISE = [
     gelu(A, approximate='tanh'); -conj(A); -real(A); -A.detach().clone(); A.contiguous() * 2
     A.to(torch.bfloat16) * 2; A.half().float() * 2; M.type_as(first) * 2; A.bool() | mask
     zeros_like(first) + A; ones_like(A) + B; full_like(first, 3) * A; A + A.new_zeros([])
+    B.nan_to_num(); A.nan_to_num(2, 3, -0.5); prelu(A, first.new_full([1], 0.25))
     -A * first.new_ones([]); A * first.new_full([], 3) * 2; A.expand_as(first) * 2
     """.replace(
         "\n", ";"
@@ -53,6 +56,7 @@ _ALONG_ROWS = """A.sum(-1); A.mean(-1, keepdim=True); A.amax(-1); A.amin(-1, kee
     soft_margin_loss(A, B); poisson_nll_loss(A, B, True, False, 1e-8, 1); pairwise_distance(A, B)
     hinge_embedding_loss(A, B.sign(), 1, 2); margin_ranking_loss(A, B, C.sign(), 0, 1)
     A.log_softmax(-1).exp(); A.exp().log1p().tanh().softmax(-1).sin(); special_ndtr(A); gelu(A.clamp(max=50)); A.argmax(-1); A.argmin(-1, keepdim=True)
+    M.any(-1); M.all(-1, True); A.all(); B.any([-1], True); A.count_nonzero(-1)
     A.max(-1).values; A.max(-1).indices; A.min(-1, True)[0]; A.min(-1, True)[1]
     cosine_similarity(A, B, -1); var_mean(A, [-1], correction=0)[0]; std_mean(A.clamp(-50, 50), [-1], False)[1]
     """.replace(

@@ -94,6 +94,28 @@ WRITTEN = {
         "F.layer_norm((x * y).movedim(1, -1), [x.size(1)]).softmax(-1)",
         _SHAPES[1],
     ),
+    "diagonal": (
+        "(x * y).diagonal(1, 2, 1).sin() * x.diagonal(-1, 1, 2)[:, :1]",
+        {"x": ["A", "B", "B"], "y": ["B"]},
+    ),
+    "unravelled": ("(x * y).T.ravel().sin()", _SHAPES[0]),
+    "one_hot": ("(x * y).softmax(-1)[index] * F.one_hot(index, x.size(1))", _SHAPES[0]),
+    "taken": ("(x * y).take_along_dim(index[None] - 1, 1).sin()", _SHAPES[0]),
+    "wrapped": (
+        "(x * y)[(index + 7) % x.size(0)].remainder(0.7).fmod(0.3)",
+        _SHAPES[0],
+    ),
+    "counted": ("(x * y) * (x > 0).cumsum(1) * (x > 1).any(0)", _SHAPES[0]),
+    "leaky": ("F.prelu(x.sin(), y)", {"x": ["A", "B", "C"], "y": ["B"]}),
+    "distances": ("(-torch.cdist(x, y)).exp().sum(1)", _SHAPES[2]),
+    "instance_norm": (
+        "F.instance_norm(x, weight=y).sin()",
+        {"x": ["A", "B", "C"], "y": ["B"]},
+    ),
+    "batch_norm": (
+        "F.batch_norm(x, None, None, y, y, True).sin()",
+        {"x": ["A", "B", "C"], "y": ["B"]},
+    ),
     "powers": ("(x.abs() + 0.1) ** -1.5 * y.abs() ** 2.5", _SHAPES[0]),
 }
 

@@ -46,10 +46,16 @@ leaky_relu:
 _prelu_kernel:
   kind: elementwise
   body: where(self > 0, self, self * weight)
+  accepts: weight.dtype == self.dtype
+  loop: floating(body)
 prelu:
   kind: same_shape
   view: false
   body: _prelu_kernel(self, per_channel(weight, self.ndim))
+  accepts: >
+    weight.ndim < 2 and weight.dtype == self.dtype
+    and (weight.numel() == 1 or (self.ndim > 1 and weight.numel() == self.size(1)))
+  loop: without_autocast(body)
 rrelu:
   kind: elementwise
   rule:

@@ -89,11 +89,13 @@ fmod:
   rule:
     self: grad
     other: -grad * self.div(other, rounding_mode="trunc")
+  loop: fmod(self, other)
 remainder:
   kind: elementwise
   rule:
     self: grad
     other: -grad * (self // other)
+  loop: remainder(self, other)
 remainder.Scalar_Tensor:
   kind: elementwise
   rule:
@@ -287,6 +289,10 @@ nan_to_num:
   flat_below: [self]
   rule:
     self: where(self.isfinite(), grad, 0)
+  loop: >
+    where((x := rounded(floating(self))) != x, 0 if nan is None else nan,
+    where(x == inf, largest(x) if posinf is None else posinf,
+    where(x == -inf, -largest(x) if neginf is None else neginf, x)))
 maximum:
   also: [max.other]
   kind: elementwise

@@ -48,6 +48,10 @@ all:
   also: [any, count_nonzero]
   kind: reduction
   constant: true
+  loop:
+    all: logical_not(anywhere(logical_not(self), dim, keepdim))
+    any: anywhere(self, dim, keepdim)
+    count_nonzero: sum(self != 0, dim, False)
 argmax:
   also: [argmin]
   kind: reduction
@@ -63,6 +67,8 @@ nonzero:
     isin, equal, allclose, is_nonzero, histc, linalg_matrix_rank, repeat_interleave.Tensor,
     view.dtype, multinomial, bernoulli, poisson, binomial, normal]
   constant: true
+  loop:
+    one_hot: one_hot(self, num_classes)
 detach:
   also: [detach_copy]
   kind: same_shape

@@ -11,6 +11,7 @@ take_along_dim:
     self.flatten().gather(0, indices.flatten()) if dim is None
     else expanded_along(self, indices.shape, dim)
     .gather(dim, expanded_along(indices, self.shape, dim).remainder(max(self.size(dim), 1)))
+  loop: body
 index_select:
   linear: self
   rule:

@@ -133,6 +133,7 @@ diagonal_backward:
   linear: grad_output
   rule:
     grad_output: grad.diagonal(offset, dim1, dim2)
+  loop: undiagonal(grad_output, input_sizes, offset, dim1, dim2)
 unfold_backward:
   linear: grad_in
   rule:

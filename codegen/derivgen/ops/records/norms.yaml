@@ -129,6 +129,17 @@ batch_norm:
     input, weight, bias: >
       native_batch_norm_backward(grad, input, weight, None if training else running_mean,
       None if training else running_var, mean, rstd, training, eps, grad_input_mask)
+  accepts: >
+    are_by_channel(weight, bias, input) and (running_mean is None and running_var is None
+    if training else are_by_channel(running_mean, running_var, input)
+    and (weight is None or weight.dtype == running_mean.dtype)
+    and (bias is None or bias.dtype == running_mean.dtype))
+  body: >
+    biased_by_channel(weighted_by_channel(
+    standardized(widened(input), all_but(1, input.ndim), eps) if training
+    else by_running(input, running_mean, running_var, eps),
+    weight, input.ndim), bias, input.ndim).to(input.dtype)
+  loop: formatted(body, input)
 instance_norm:
   kind: same_shape
   view: false
@@ -182,6 +193,15 @@ instance_norm:
     input: gradients[0].reshape(input.shape)
     weight: gradients[1].view(input.shape[:2]).sum(0)
     bias: gradients[2].view(input.shape[:2]).sum(0)
+  accepts: >
+    use_input_stats and running_mean is None and running_var is None and input.ndim > 2
+    and are_by_channel(weight, bias, input)
+  body: >
+    biased_by_channel(weighted_by_channel(
+    standardized(widened(input), range(2, input.ndim), eps) if use_input_stats
+    else by_running(input, running_mean, running_var, eps),
+    weight, input.ndim), bias, input.ndim).to(input.dtype)
+  loop: contiguous(body)
 norm_except_dim:
   gives: real
   body: linalg_vector_norm(v, pow) if dim == -1 else slice_norms(v, pow, dim)
@@ -223,6 +243,8 @@ cdist:
       terms: grad.unsqueeze(-1) * norm_slope(gaps, result.unsqueeze(-1), p, [-1])
     x1: pulls.sum(-1, keepdim=True) * x1 - pulls @ x2 if uses_products else terms.sum(-2)
     x2: pulls.sum(-2).unsqueeze(-1) * x2 - pulls.mT @ x1 if uses_products else -terms.sum(-3)
+  loop:
+    cdist: distances(x1, x2, compute_mode) if p == 2 else unfused()
 pdist:
   also: [_pdist_forward]
   widens: [self]

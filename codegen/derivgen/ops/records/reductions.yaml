@@ -274,6 +274,7 @@ logcumsumexp:
     self: >
       grad if self.numel() == 0
       else blocks.flatten(-2)[..., :terms.size(-1)].movedim(-1, dim).reshape(self.shape)
+  loop: logcumsumexp(self, dim)
 diff:
   linear: self + prepend + append
   view: true

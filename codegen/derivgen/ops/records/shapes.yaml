@@ -10,6 +10,7 @@ view:
     reshape: reshape(self, shape)
     flatten: flatten(self, start_dim, end_dim)
     unflatten: unflatten(self, dim, sizes)
+    ravel: contiguous(flatten(self))
     squeeze: squeeze(self, dim)
 _unsafe_view:
   also: [atleast_1d, atleast_2d, atleast_3d]
@@ -217,6 +218,8 @@ diagonal:
   linear: self
   rule:
     self: diagonal_backward(grad, self.shape, offset, dim1, dim2)
+  loop:
+    diagonal: diagonal(self, offset, dim1, dim2)
 linalg_diagonal:
   linear: A
   body: A.diagonal(offset, dim1, dim2)

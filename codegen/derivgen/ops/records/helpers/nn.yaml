@@ -68,6 +68,14 @@
 - name: running_scale(Tensor variance, float eps, int rank) -> Tensor
   body: per_channel((widened(variance) + eps).rsqrt(), rank)
 
+- name: by_running(Tensor input, Tensor mean, Tensor variance, float eps) -> Tensor
+  body: (widened(input) - per_channel(mean, input.ndim)) * running_scale(variance, eps, input.ndim)
+
+- name: are_by_channel(Tensor? first, Tensor? second, Tensor input) -> bool
+  body: >
+    is_parameter(first, input, [input.size(1)]) and is_parameter(second, input, [input.size(1)])
+    and (first is None or second is None or first.dtype == second.dtype)
+
 - name: channel_sums(Tensor input, int num_spatial) -> Tensor
   doc: The channels come just before the spatial dimensions, with or without a batch.
   body: input.sum(all_but(input.ndim - 1 - num_spatial, input.ndim))
