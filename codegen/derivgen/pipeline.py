@@ -14,8 +14,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from derivgen.checks.broken import as_warning, without_broken, without_namesakes
 from derivgen.checks.findings import reported
@@ -32,6 +33,8 @@ from derivgen.limits import allow_deep_recursion
 from derivgen.source import Span
 
 _NOTHING_MORE = Context()
+_FEW_OPS = 64  # They are not worth a second process.
+Origins = dict[str, list[tuple[int, Span]]]
 
 
 class Analysis(NamedTuple):
@@ -55,7 +58,7 @@ class Rendered:
     op_names: dict[str, list[str]] = field(default_factory=dict)  # By target.
     template_files: list[Path] = field(default_factory=list)
     # For each C++ file, the lines at which the code of a formula or an entry begins.
-    origins: dict[str, list[tuple[int, Span]]] = field(default_factory=dict)
+    origins: Origins = field(default_factory=dict)
 
 
 def analyze(
@@ -136,9 +139,11 @@ def render(
     fuses: bool = True,
     uses_triton: bool = False,
     has_cpu_kernels: bool = False,
+    may_fork: bool = False,
 ) -> Rendered:
-    """`resolved` must be free of errors. The last two options are for Python."""
+    """`resolved` must be free of errors. Triton and the CPU kernels are options of Python's."""
     from derivgen.emit.templates import Templates, linked_to_runtime
+    from derivgen.forking import Task, in_parallel, in_turn
     from derivgen.plan.planner import LibraryPlanner
 
     resolved, refusals = without_namesakes(resolved, keep_going)
@@ -153,9 +158,19 @@ def render(
     if has_errors(rendered.diagnostics):
         return rendered
     loader = Templates(templates)
-    for target, (library, _) in plans.items():
-        schemas = (operator.public_schema for operator in library.operators)
-        rendered.op_names[target] = [schema.full_name for schema in schemas if schema]
+
+    def with_templates(task: Task) -> tuple[Any, dict[Path, None]]:
+        return task(), loader.files_used
+
+    def run(tasks: Sequence[Task]) -> list[Any]:
+        runner = in_parallel if may_fork and len(chosen) > _FEW_OPS else in_turn
+        pairs = runner([partial(with_templates, task) for task in tasks])
+        for _, used in pairs:
+            loader.files_used |= used
+        return [result for result, _ in pairs]
+
+    def folder(target: str) -> tuple[dict[str, str], Origins]:
+        library, origins = plans[target][0], Origins()
         # Imported here, so that one target does not pay for the other.
         if target == "python" and (uses_triton or has_cpu_kernels):
             from derivgen.emit.python.regions import render_with_kernels
@@ -169,11 +184,18 @@ def render(
             files = render_package(library, loader)
         else:
             from derivgen.emit.cpp.folder import render_library
-            from derivgen.kernel.fusion import fuse_library
 
-            library = fuse_library(library) if fuses else library
-            files, rendered.origins = render_library(library, loader)
-        rendered.folders[target] = linked_to_runtime(target, files)
+            files, origins = render_library(library, loader, fuses, run)
+        return linked_to_runtime(target, files), origins
+
+    folders = run([partial(folder, target) for target in plans])
+    for (target, (library, _)), (files, origins) in zip(
+        plans.items(), folders, strict=True
+    ):
+        schemas = (operator.public_schema for operator in library.operators)
+        rendered.op_names[target] = [schema.full_name for schema in schemas if schema]
+        rendered.folders[target] = files
+        rendered.origins |= origins
     rendered.template_files = list(loader.files_used)
     return rendered
 

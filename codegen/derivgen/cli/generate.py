@@ -114,6 +114,7 @@ def load_and_render(
             fuses=not arguments.no_fuse,
             uses_triton="python" in targets and arguments.triton,
             has_cpu_kernels=has_cpu_kernels and not arguments.no_fuse,
+            may_fork="torch" not in sys.modules,  # It has threads of its own.
         )
     loaded = loaded._replace(diagnostics=[*loaded.diagnostics, *rendered.diagnostics])
     return loaded, None if has_errors(rendered.diagnostics) else rendered

@@ -12,6 +12,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 from zlib import crc32
@@ -22,6 +23,8 @@ class Kind(Enum):
     INTEGER = "integer"  # 64 bits.
     REAL = "real"  # float32, or float64 if the call has any. Tensors may hold less.
     OTHER = "other"  # Only on the host: an argument, a dtype, a shape.
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and slow.
 
 
 _MADE: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
@@ -267,6 +270,11 @@ def operands_of(term: Term, name: str) -> tuple[Any, ...]:
 
 
 def op(name: str, *operands: Term) -> Term:
+    # A cache would take -0.0 for 0.0.
+    return (_op if 0.0 in operands else _recent_op)(name, *operands)
+
+
+def _op(name: str, *operands: Term) -> Term:
     if name in ("and", "or"):
         return _junction(name, operands)
     if name in FOLDS and not any([isinstance(item, Expr) for item in operands]):
@@ -276,6 +284,9 @@ def op(name: str, *operands: Term) -> Term:
     if name == "where":
         return Op(name, kind_of(operands[1]), *operands)
     return Op(name, KINDS.get(name) or HOST_KINDS[name], *operands)
+
+
+_recent_op = lru_cache(maxsize=8192, typed=True)(_op)
 
 
 def _simplified(name: str, *operands: Any) -> Term:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple, TypeAlias
 
 from derivgen.kernel.facts import NeedsRank, Restart, Unfusable, facts
@@ -106,6 +106,7 @@ def numel(shape: Shape) -> Size:
     return math.prod(firm_sizes(shape))
 
 
+@lru_cache
 def has_dims(shape: Shape) -> Condition:
     """ATen ranks the dtype of a tensor with none lower."""
     tests: list[Condition] = []

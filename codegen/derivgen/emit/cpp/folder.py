@@ -1,6 +1,7 @@
 """Lays a library out as a folder of C++."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 from zlib import crc32
 
@@ -11,7 +12,8 @@ from derivgen.emit.cpp.spelling import string
 from derivgen.emit.declarations import helper_titles, kernel_name
 from derivgen.emit.loops.files import loop_files
 from derivgen.emit.templates import Templates
-from derivgen.kernel.regions import Region
+from derivgen.forking import Runner
+from derivgen.kernel.fusion import fuse_operator
 from derivgen.plan.model import LibraryPlan, OperatorPlan
 from derivgen.source import Span
 
@@ -23,27 +25,26 @@ _DIGEST_MARK = "DIGEST"
 Origins = dict[str, list[tuple[int, Span]]]
 
 
-class _NodesFile(NamedTuple):
-    text: str
+class _Group(NamedTuple):
+    files: dict[str, str]  # Its nodes, and then any kernels.
     origins: list[tuple[int, Span]]
-    loops: list[Region]
 
 
 def render_library(
-    library: LibraryPlan, templates: Templates
+    library: LibraryPlan, templates: Templates, fuses: bool, run: Runner
 ) -> tuple[dict[str, str], Origins]:
     namespace = library.namespace
     context = {"namespace": namespace, "runtime_namespace": f"derivgen_{namespace}"}
     files: dict[str, str] = {}
     origins: Origins = {}
     groups = _groups(library.operators)
-    is_fused = False
-    for group, operators in groups.items():
-        name, file = f"{group}.cpp", _nodes_file(library, group, operators, templates)
-        files[name], origins[name] = file.text, file.origins
-        if file.loops:
-            is_fused = True
-            files |= loop_files(group.replace("nodes", "loops"), file.loops, templates)
+    tasks = [
+        partial(_rendered, library, *at, templates, fuses) for at in groups.items()
+    ]
+    for name, group in zip(groups, run(tasks), strict=True):
+        files |= group.files
+        origins[f"{name}.cpp"] = group.origins
+    is_fused = len(files) > len(groups)
     files["runtime.cpp"] = templates.render("cpp/runtime.cpp.jinja", is_fused=is_fused)
     files["library.cpp"] = templates.render(
         "cpp/library.cpp.jinja", groups=list(groups), is_fused=is_fused, **context
@@ -94,12 +95,15 @@ def _callees(
             yield kernel_name(helper), helper.op, title
 
 
-def _nodes_file(
+def _rendered(
     library: LibraryPlan,
     group: str,
     operators: Sequence[OperatorPlan],
     templates: Templates,
-) -> _NodesFile:
+    fuses: bool,
+) -> _Group:
+    if fuses:
+        operators = [fuse_operator(item).operator for item in operators]
     callees = {
         variable: ", ".join(map(string, (*name.partition(".")[::2], title)))
         for variable, name, title in _callees(library, operators)
@@ -132,4 +136,7 @@ def _nodes_file(
     )
     text, origins = marks.finish(text)
     head, _, tail = text.rpartition(_DIGEST_MARK)
-    return _NodesFile(f"{head}{crc32(head.encode()):08x}{tail}", origins, loops)
+    files = {f"{group}.cpp": f"{head}{crc32(head.encode()):08x}{tail}"}
+    if loops:
+        files |= loop_files(group.replace("nodes", "loops"), loops, templates)
+    return _Group(files, origins)

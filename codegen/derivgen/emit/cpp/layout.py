@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from derivgen.source import Span
 
@@ -67,6 +68,7 @@ def wrapped(line: str) -> Iterator[str]:
         )
 
 
+@lru_cache(maxsize=4096)
 def _cuts(code: str) -> tuple[list[int], bool]:
     """Where to break `code`, and whether what follows a break is indented further."""
     openings: list[int] = []
