@@ -107,11 +107,7 @@ WRITTEN = {
     ),
     "counted": ("(x * y) * (x > 0).cumsum(1) * (x > 1).any(0)", _SHAPES[0]),
     "leaky": ("F.prelu(x.sin(), y)", {"x": ["A", "B", "C"], "y": ["B"]}),
-    "distances": ("(-torch.cdist(x, y)).exp().sum(1)", _SHAPES[2]),
-    "instance_norm": (
-        "F.instance_norm(x, weight=y).sin()",
-        {"x": ["A", "B", "C"], "y": ["B"]},
-    ),
+    "instance_norm": ("F.instance_norm(x, weight=x.sum([0, 2])).sin() * y", _SHAPES[1]),
     "batch_norm": (
         "F.batch_norm(x, None, None, y, y, True).sin()",
         {"x": ["A", "B", "C"], "y": ["B"]},
@@ -120,6 +116,14 @@ WRITTEN = {
 }
 
 
+# Each has a test of its own.
+OTHERS = {
+    "distances": ("(-torch.cdist(x, y)).exp().sum(1)", _SHAPES[2]),
+    "log_scans": (
+        "(x * y).logcumsumexp(1) + x.flip(2).logcumsumexp(2).flip(2)",
+        _SHAPES[1],
+    ),
+}
 # The gradient goes where a value equals its maximum, and the value has a sum in it.
 TIED = {
     "tied_rows": "x.log_softmax(-1).view(x.size(0), 2, -1).amax(2)",
@@ -203,7 +207,7 @@ def write_spec():
             "forward": forward,
             "shapes": {**shapes, "index": ["E"]},
         }
-        for name, (forward, shapes) in (WRITTEN | tied).items()
+        for name, (forward, shapes) in (WRITTEN | OTHERS | tied).items()
     ]
     spec = {"namespace": "composed", "derive": True, "ops": ops}
     folder = OUTPUT / "specs"

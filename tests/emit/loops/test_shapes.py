@@ -2,6 +2,7 @@
 
 import functools
 import random
+from math import inf, nan
 
 import pytest
 import torch
@@ -213,6 +214,29 @@ def test_written_compositions(name):
 @pytest.mark.parametrize("name", TIED)
 def test_a_maximum_equals_one_of_its_values(name):
     compare_composed(name, random.Random(name))
+
+
+def test_distances_between_points_take_no_memory_for_each_pair():
+    def plain(x, y, _):  # PyTorch's `cdist` has no tangent.
+        return (-(x[:, None] - y).norm(dim=-1)).exp().sum(1)
+
+    op = load(write_spec(), "composed", "cpp").overload("distances")
+    x, y, index = arguments_for({"x": [40, 3], "y": [50, 3]}, {"E": 1})
+    y[0] = x[0]
+    assert agree(op, plain, [x, y, index], random.Random(0))
+    result = op(x.requires_grad_(), y.requires_grad_(), index)
+    assert set(work(result.backward, torch.ones_like(result))) == {"fused"}
+    assert set(work(op, x, y, index)) == {"fused"}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_logcumsumexp_over_the_whole_range(dtype):
+    op, (x, y, index) = compare_composed("log_scans", random.Random(0))
+    x, y = (x * 300).to(dtype), y.abs().to(dtype)
+    x[0, :3], x[1, :, -20:], x[2, 5, 7], x[3, 9, 2] = -inf, -inf, inf, nan
+    expected = Plain(write_spec().read_text())["log_scans"](x, y, index)
+    assert_close(op(x, y, index), expected, equal_nan=True, rtol=1e-5, atol=1e-3)
+    assert set(work(op, x, y, index)) == {"fused"}
 
 
 def field_arguments(name, sizes, make):

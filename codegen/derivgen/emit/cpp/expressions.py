@@ -232,7 +232,11 @@ class Printer:
             case "convert":
                 return self._convert(first, type)
             case "list":
-                return f"{type_name(type)}{{{', '.join(map(self.loose, operands))}}}"
+                items = ", ".join(map(self.loose, operands))
+                is_plain = type.item in (types.BOOL, types.INT, types.FLOAT)
+                if is_plain or not any(item.operands for item in operands[1:]):
+                    return f"{type_name(type)}{{{items}}}"
+                return f"formulas::list<{type_name(type.item)}>({items})"
             case "edge":
                 return f"fusion::Edge{{this, {self.loose(first)}}}"
             case "tuple":
