@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from statistics import geometric_mean
+from time import process_time
 
 import torch
 
-from benchmarks.common import OUTPUT, PYTORCH_SPEC, build, print_table
+from benchmarks.common import PYTORCH_SPEC, build, print_table
 from derivgen.bench.timing import seconds_each
 
 HEADLINE = ["acos", "asinh", "atan", "erf", "log10", "sin"]
@@ -43,7 +44,7 @@ OTHERS = [
     "sqrt",
     "tan",
 ]
-POWERS = (3, 6, 10, 13, 16, 18, 20, 22, 24)
+POWERS = (3, 10, 16, 18, 20, 22)
 
 
 def backward(namespace: object, name: str, size: int) -> Callable[[], object]:
@@ -65,26 +66,8 @@ def speed_up(name: str, power: int) -> float:
         for key in ("aten", "twin")
     }
     torch.testing.assert_close(cases["twin"](), cases["aten"]())
-    times = seconds_each(cases, num_rounds=9 if power > 20 else 25)
+    times = seconds_each(cases, num_rounds=9 if power > 20 else 25, clock=process_time)
     return times["aten"] / times["twin"]
-
-
-def plot(results: dict[str, list[float]]) -> None:
-    from matplotlib import pyplot
-
-    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "derivgen"}
-    figure, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
-    for name, ratios in results.items():
-        style = (
-            {"linewidth": 1} if name in HEADLINE else {"linewidth": 3, "color": "black"}
-        )
-        axes.plot([2**power for power in POWERS], ratios, label=name, **style)
-    axes.axhline(1, color="gray", linestyle=":")
-    axes.set_xscale("log", base=2)
-    axes.set(xlabel="elements", ylabel="times as fast as the built-in backward", ylim=0)
-    axes.legend(ncols=2)
-    figure.savefig(OUTPUT / "speed-up.svg", metadata={"Date": None})
-    print(f"The plot is in {OUTPUT / 'speed-up.svg'}")
 
 
 def main() -> None:
@@ -104,7 +87,6 @@ def main() -> None:
         map(geometric_mean, zip(*others.values(), strict=True))
     )
     print_table(["Twin", "2^3", "2^22"], ([name, *row] for name, row in others.items()))
-    plot(results)
 
 
 if __name__ == "__main__":

@@ -35,8 +35,8 @@ def prod(tensor: Tensor, dim: Size, keeps_dims: Any) -> Tensor:
 def running(combiner: str, tensor: Tensor, dim: Size) -> Tensor:
     at, shape = position(dim, tensor.shape), firm_sizes(tensor.shape)
     if is_small(shape[at]) and combiner in _STEPS and tensor.kind is Kind.REAL:
-        totals = accumulate(split(floating(tensor), 1, dim), _STEPS[combiner])
-        return contiguous(cat(list(totals), dim))
+        parts = accumulate(split(floating(tensor), 1, dim), _STEPS[combiner])
+        return contiguous(cat(list(parts), dim))
     known, calls = facts(), facts().readers[-1:]
     known.require(
         known.backend.has_scratch, "it is fused only along a small fixed size"

@@ -100,6 +100,9 @@ class Schedule:
         if facts().backend.has_scratch:
             self._of_pairs: set[Expr] = set()
             stores = _rewritten(stores, self._with_rows)
+        loads = (at for at in expressions_of(stores) if isinstance(at, Load))
+        offsets = [at.offset for at in loads] + [at.offset for at in stores]
+        self._in_offsets = set(in_order(offsets))
         buffers = [store.buffer for store in stores]
         for store in stores:
             total = (operands_of(store.value, "rounded") or [store.value])[0]
@@ -225,7 +228,7 @@ class Schedule:
         if key not in self._placed:
             is_total = isinstance(term, Reduce) and self._is_total(term)
             is_repeated = depth > len(term.axes) and (
-                self._costs(term) or self._is_scattered(term, nest)
+                self._costs(term) or self._is_scattered(term) or self._is_label(term)
             )
             is_misplaced = _is_misplaced_scan(term, nest)
             if is_misplaced and _is_misplaced_scan(term, self._nest(term.axes, term)):
@@ -253,7 +256,7 @@ class Schedule:
                 )
         return self._is_costly[term]
 
-    def _is_scattered(self, term: Expr, nest: Nest) -> bool:
+    def _is_scattered(self, term: Expr) -> bool:
         """A component of `[M, 3]` that every row reads is transposed once."""
         if not isinstance(term, Load) or len(term.axes) != 1 or term.mask is not True:
             return False
@@ -261,6 +264,12 @@ class Schedule:
         step, _ = coefficient(term.offset, axis) or (0, 0)
         is_innermost = self.order[axis] == len(self.order) - 1
         return is_innermost and isinstance(step, int) and abs(step) > 1
+
+    def _is_label(self, term: Expr) -> bool:
+        """The indices of minima, which every row compares with its own, are checked once."""
+        if not operands_of(term, "checked") or term.axes != {*tuple(self.order)[-1:]}:
+            return False
+        return term not in self._in_offsets
 
     def _from_memory(self, term: Expr, *others: Axis) -> Load:
         key = term, others

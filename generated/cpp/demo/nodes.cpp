@@ -961,9 +961,9 @@ struct ProjectBackward0 final : Node {
     at::Tensor grad_weight{};
     if (needs_weight) {
       const at::Tensor rows_grad =
-          grad_output.reshape_symint(std::vector<c10::SymInt>{-1, grad_output.sym_size(-1)});
+          grad_output.reshape_symint(formulas::list<c10::SymInt>(-1, grad_output.sym_size(-1)));
       const at::Tensor rows_input =
-          input.reshape_symint(std::vector<c10::SymInt>{-1, formulas::item(input_sizes, -1)});
+          input.reshape_symint(formulas::list<c10::SymInt>(-1, formulas::item(input_sizes, -1)));
       grad_weight = rows_grad.t().matmul(rows_input);
     }
     at::Tensor grad_bias{};
@@ -1251,7 +1251,7 @@ struct Float8LinearBackward0 final : Node {
     at::Tensor grad_weight{};
     if (needs_weight) {
       const at::Tensor rows =
-          grad_float8.reshape_symint(std::vector<c10::SymInt>{-1, grad_output.sym_size(-1)});
+          grad_float8.reshape_symint(formulas::list<c10::SymInt>(-1, grad_output.sym_size(-1)));
       const fusion::Result<2> fused3 =
           fusion::run<2>(
               fusion::regions::float8_linear_backward_3_region,
@@ -1296,7 +1296,7 @@ struct Float8LinearBackward0 final : Node {
           float8_scale_input;
       const at::Tensor through_float8_input = scaled_cast_input.to(input_dtype);
       const at::Tensor rows2 =
-          through_float8_input.reshape_symint(std::vector<c10::SymInt>{-1, input.sym_size(-1)});
+          through_float8_input.reshape_symint(formulas::list<c10::SymInt>(-1, input.sym_size(-1)));
       grad_weight = rows.t().matmul(rows2);
     }
     results.set(0, std::move(grad_input));
@@ -1562,11 +1562,11 @@ void rotary_embedding_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& sin = unbox_tensor(arguments[2]);
   const at::Tensor swap_halves_input =
       at::cat(
-          std::vector<at::Tensor>{
+          formulas::list<at::Tensor>(
               -input.slice_symint(
                   -1, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)), std::nullopt),
               input.slice_symint(
-                  -1, std::nullopt, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
+                  -1, std::nullopt, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))),
           -1);
   const fusion::Result<1> fused =
       fusion::run<1>(
@@ -1641,9 +1641,9 @@ struct RotaryEmbeddingBackward0 final : Node {
                   c10::SymInt(2)));
       const at::Tensor swap_back =
           at::cat(
-              std::vector<at::Tensor>{
+              formulas::list<at::Tensor>(
                   (is_fused ? std::get<1>(fused) : product).slice_symint(-1, some, std::nullopt),
-                  -(is_fused ? std::get<1>(fused) : product).slice_symint(-1, std::nullopt, some)},
+                  -(is_fused ? std::get<1>(fused) : product).slice_symint(-1, std::nullopt, some)),
               -1);
       const fusion::Result<1> fused2 =
           fusion::run<1>(
@@ -1660,7 +1660,7 @@ struct RotaryEmbeddingBackward0 final : Node {
     if (needs_sin) {
       const at::Tensor swap_halves_input =
           at::cat(
-              std::vector<at::Tensor>{
+              formulas::list<at::Tensor>(
                   -input.slice_symint(
                       -1,
                       formulas::floor_divide(formulas::item(input_sizes, -1), c10::SymInt(2)),
@@ -1668,7 +1668,7 @@ struct RotaryEmbeddingBackward0 final : Node {
                   input.slice_symint(
                       -1,
                       std::nullopt,
-                      formulas::floor_divide(formulas::item(input_sizes, -1), c10::SymInt(2)))},
+                      formulas::floor_divide(formulas::item(input_sizes, -1), c10::SymInt(2)))),
               -1);
       grad_sin = grad_output * swap_halves_input;
     }
@@ -1690,13 +1690,13 @@ struct RotaryEmbeddingBackward0 final : Node {
     if (sin_tangent.defined()) {
       swap_halves_input =
           at::cat(
-              std::vector<at::Tensor>{
+              formulas::list<at::Tensor>(
                   -input.slice_symint(
                       -1, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)), std::nullopt),
                   input.slice_symint(
                       -1,
                       std::nullopt,
-                      formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))},
+                      formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))),
               -1);
       chosen = swap_halves_input;
     } else {
@@ -1707,7 +1707,7 @@ struct RotaryEmbeddingBackward0 final : Node {
     if (input_tangent.defined()) {
       swap_halves_tangent =
           at::cat(
-              std::vector<at::Tensor>{
+              formulas::list<at::Tensor>(
                   -input_tangent.slice_symint(
                       -1,
                       formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)),
@@ -1715,7 +1715,7 @@ struct RotaryEmbeddingBackward0 final : Node {
                   input_tangent.slice_symint(
                       -1,
                       std::nullopt,
-                      formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)))},
+                      formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)))),
               -1);
       chosen2 = swap_halves_tangent;
     } else {
@@ -2511,6 +2511,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "da612133"};
+extern constinit const Operators nodes{definitions, "ff6467ca"};
 
 }  // namespace DERIVGEN_NAMESPACE

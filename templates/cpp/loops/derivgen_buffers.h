@@ -147,18 +147,23 @@ DERIVGEN_INLINE void store(const Buffer& buffer, int64_t offset, Vector x) {
   }
 }
 
-DERIVGEN_INLINE Longs load_integers(const Buffer& buffer, const Longs& offsets, Lanes lanes) {
+DERIVGEN_CALLED Longs load_integers(Buffer buffer, const Longs& offsets, Lanes lanes) {
   Longs x(0);
-  if (buffer.data && is_whole(lanes & (offsets == Longs(offsets[0], 1)))) {
-    const int64_t* const first = place<int64_t>(buffer, offsets[0]);
-    __builtin_memcpy(x.parts, first, sizeof(x));
-    // What goes by these indices cannot start before they arrive.
-    __builtin_prefetch(first + 8 * width), __builtin_prefetch(first + 8 * width + 8);
-    return x;
-  }
   for (int lane = 0; lane < width; ++lane) {
     x.set(lane, has(lanes, lane) ? load_integer(buffer, offsets[lane]) : 0);
   }
+  return x;
+}
+
+DERIVGEN_INLINE Longs load_integers(const Buffer& buffer, int64_t offset, int64_t step, Lanes lanes) {
+  if (!is_whole(lanes) || __builtin_expect(step != 1 || !buffer.data, false)) {
+    return load_integers(buffer, Longs(offset, step), lanes);
+  }
+  const int64_t* const first = place<int64_t>(buffer, offset);
+  Longs x;
+  __builtin_memcpy(x.parts, first, sizeof(x));
+  // What goes by these indices cannot start before they arrive.
+  __builtin_prefetch(first + 8 * width), __builtin_prefetch(first + 8 * width + 8);
   return x;
 }
 

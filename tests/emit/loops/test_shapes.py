@@ -231,10 +231,15 @@ def test_distances_between_points_take_no_memory_for_each_pair():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_logcumsumexp_over_the_whole_range(dtype):
-    op, (x, y, index) = compare_composed("log_scans", random.Random(0))
+    op = load(write_spec(), "composed", "cpp").overload("log_scans")
+    plain = Plain(write_spec().read_text())["log_scans"]
+    shapes, generator = {"x": "ABC", "y": ["A", 1, "C"]}, random.Random(0)
+    for size in 1, 5, 16, 37:
+        x, y, index = arguments_for(shapes, {"A": 4, "B": size, "C": size, "E": 1})
+        assert agree(op, plain, [x, y, index], generator)
     x, y = (x * 300).to(dtype), y.abs().to(dtype)
     x[0, :3], x[1, :, -20:], x[2, 5, 7], x[3, 9, 2] = -inf, -inf, inf, nan
-    expected = Plain(write_spec().read_text())["log_scans"](x, y, index)
+    expected = plain(x, y, index)
     assert_close(op(x, y, index), expected, equal_nan=True, rtol=1e-5, atol=1e-3)
     assert set(work(op, x, y, index)) == {"fused"}
 

@@ -667,7 +667,11 @@ class KernelPrinter:
             lanes = Text(f"lanes & {self._as(item.mask, Type.Lanes).at(UNARY)}", BITS)
         if access.num_components > 1:
             return Typed(self._component(access), Type.Vector)
-        if way is Way.SCATTERED or kind is Kind.INTEGER:
+        if kind is Kind.INTEGER and way is not Way.SCATTERED:
+            return Typed(
+                called("load_integers", [*self._along(access), lanes]), Type.Longs
+            )
+        if way is Way.SCATTERED:
             operands = name, self._as(item.offset, Type.Longs), lanes
             if kind is Kind.INTEGER:
                 return Typed(called("load_integers", operands), Type.Longs)

@@ -188,6 +188,13 @@ std::vector<T> slice(const std::vector<T>& items, std::optional<int64_t> lower,
   return {items.begin() + start, items.begin() + std::max(start, stop)};
 }
 
+// For items that may throw. Were they in braces within `?:`, g++ 12 would then destroy the
+// earlier ones after the end of their storage.
+template <class T, class... Items>
+std::vector<T> list(Items&&... items) {
+  return {T(std::forward<Items>(items))...};
+}
+
 template <class T>
 std::vector<T> concatenate(std::vector<T> first, const std::vector<T>& second) {
   first.insert(first.end(), second.begin(), second.end());

@@ -149,6 +149,19 @@ DERIVGEN_INLINE Vector floor(Vector x) {
 DERIVGEN_INLINE Vector ceil(Vector x) { return -floor(-x); }
 DERIVGEN_INLINE Vector trunc(Vector x) { return times_sign(floor(abs(x)), x); }
 
+// Exact, and with the sign of `x`. A quotient that is rounded up leaves a rest below zero.
+DERIVGEN_MATHS Vector fmod(Vector x, Vector y) {
+  const Vector size = abs(x), step = abs(y), count = floor(size / step);
+  Vector rest = fma(-count, step, size);
+  rest = rest < 0 ? rest + step : rest;
+  if (!has_fma || any_above(rest == rest ? count : splat(infinity), whole_numbers)) {
+    for (int lane = 0; lane < width; ++lane) {
+      rest[lane] = Real(::fmod(double(size[lane]), double(step[lane])));
+    }
+  }
+  return copysign(rest, x);
+}
+
 // To the nearest number of a type with `digits` bits after the point.
 DERIVGEN_INLINE Vector narrowed(Vector x, int digits, Real smallest, Real largest) {
   const int dropped = mantissa_bits - digits;
