@@ -7,7 +7,7 @@ from functools import cached_property
 from derivgen.autodiff.context import CannotDerive, is_kernel, is_opaque, title_of
 from derivgen.autodiff.deriver import Deriver
 from derivgen.autodiff.proof import Opaque
-from derivgen.autodiff.simplifying import simplified
+from derivgen.autodiff.simplifying import as_gradients, simplified
 from derivgen.errors import CannotGenerate
 from derivgen.ir import builders, types
 from derivgen.ir.graph import in_order
@@ -96,7 +96,7 @@ class EntryDeriver:
     ) -> list[Value]:
         """`own` holds formulas that were written by hand, and may have effects."""
         values = self.context.without_stand_ins(values)
-        values = simplified(self.context, values, self.forward.parts)
+        values = simplified(self.context, values, self.forward)
         known = set(in_order(own))
         for value in in_order(values):
             is_new = value not in self.forward.parts and value not in known
@@ -120,7 +120,9 @@ class EntryDeriver:
         ]
         inputs = list(map(self._input, names))
         found = self.deriver.gradients(seeds, inputs, is_native=is_native)
-        return dict(zip(names, self.finished(list(found.values())), strict=True))
+        values = self.finished(list(found.values()))
+        values = as_gradients(self.context, inputs, values, self.forward.parts)
+        return dict(zip(names, values, strict=True))
 
     def _second_order(self, variant: Variant) -> dict[str, Value]:
         """Where a kernel has no derivative, the reference stands in for it."""

@@ -15,6 +15,7 @@ from derivgen.autodiff.reverse import Part, Pullbacks, Reverse
 from derivgen.ir.conversions import convert
 from derivgen.ir.facts import is_nothing, kind_of, linearity_of, record_of
 from derivgen.ir.graph import in_order
+from derivgen.ir.nouns import suggest
 from derivgen.ir.overloads import aten
 from derivgen.ir.values import (
     Call,
@@ -88,6 +89,7 @@ class Forward:
                 is_plain = type(value) is Primitive
                 found = self._primitive(value) if is_plain else self._call(value)
                 self.tangents[value] = found and self.add(found)
+                suggest(self.tangents[value], "{}_tangent", self.model.value(value))
         return self.tangents.get(root)
 
     def _moves(self, call: Value, operand: Value) -> bool:
@@ -296,5 +298,5 @@ def _for_any_strides(call: Value, operands: Sequence[Value]) -> Value:
 
 def _fresh(value: Value, operands: Sequence[Value]) -> Value:
     changed = rebuilt(value, tuple(operands))
-    changed.label = changed.stamp = None
+    changed.label = changed.hint = changed.stamp = None
     return changed

@@ -6,10 +6,11 @@ cotangent that is not finite still gives NaN, and a pole, as of `1 / x`, is left
 """
 
 from derivgen.autodiff.modelling import Model
+from derivgen.autodiff.terms import is_bounded, number_in
 from derivgen.ir.facts import kind_of, record_of, unwrapped
 from derivgen.ir.graph import Analysis, in_order
 from derivgen.ir.overloads import aten
-from derivgen.ir.values import Call, Literal, Value, literal, name_of, with_operands
+from derivgen.ir.values import Call, Value, literal, name_of, with_operands
 
 _BOTH = frozenset([1, -1])  # The signs of infinities.
 _NEITHER = frozenset[int]()
@@ -19,9 +20,7 @@ _DIRECTIONS = {"add": (1, 1), "sub": (1, -1), "rsub": (-1, 1), "neg": (-1,)}
 
 def _number(value: Value) -> float:
     """Zero, unless `value` is a real constant."""
-    value = unwrapped(value)
-    is_real = isinstance(value, Literal) and isinstance(value.value, int | float)
-    return value.value if is_real else 0  # type: ignore[attr-defined]
+    return number_in(value) or 0
 
 
 def _flat_at(call: Value, place: int) -> frozenset[int]:
@@ -55,6 +54,8 @@ class _MayOverflow(Analysis[bool]):
 
     def compute(self, value: Value) -> bool:
         name, operands, record = name_of(value), value.operands, record_of(value)
+        if is_bounded(value):
+            return False
         if record and record.grows:
             return True
         if name == "aten.pow" and _number(operands[1]) >= 2:

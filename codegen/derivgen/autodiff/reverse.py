@@ -18,6 +18,7 @@ from derivgen.ir.facts import aliased_places, is_nothing, kind_of, record_of
 from derivgen.ir.graph import in_order
 from derivgen.ir.guards import ALWAYS, Guard, common_start
 from derivgen.ir.loops import each, each_anew
+from derivgen.ir.nouns import suggest
 from derivgen.ir.overloads import aten
 from derivgen.ir.shapes import Shape
 from derivgen.ir.values import (
@@ -194,9 +195,17 @@ class Reverse:
         if len(wholes) == len(parts) == 1:
             return parts[0]
         items = self._by_place(like, [part for part in parts if part.place])
-        places: list[Value] = list(map(literal, range(_num_items(like) or 0)))
-        if not wholes and set(items) == set(places):
-            values = [self.or_zeros(items[at], item(like, at), guard) for at in places]
+        known = self.model.lengths.get(like)
+        places: list[Value] = list(map(literal, range(known or _num_items(like) or 0)))
+        if not wholes and ({*items} == {*places} or (known and {*items} < {*places})):
+            values = [
+                (
+                    self.or_zeros(items[at], item(like, at), guard)
+                    if at in items
+                    else self.context.zeros(item(like, at))
+                )
+                for at in places
+            ]
             return Part(self.add(primitive("list", types.TENSORS, *values)), guard)
         index, count = self.model.graph.local("index", types.INT), length(like)
         terms = [
@@ -372,6 +381,8 @@ class Reverse:
         else:
             is_exact = not is_elementwise or context.shapes.is_small(result)
             total = self.total(call, parts, is_exact)
+            if model.sources.isdisjoint(context.stand_ins):  # Or it is for a tangent.
+                suggest(total.value, "grad_{}", result)
             guard, likes, cotangents, shape = (
                 total.guard,
                 [result],

@@ -122,3 +122,12 @@ def with_length(items: Value, count: int, message: str) -> Value:
     """`items`, which raises as Python's unpacking does rather than drop what is left."""
     fits = equals(length(items), literal(count))
     return branch(items.type, fits, items, fail(message))
+
+
+def checked_length(checked: Value) -> int | None:
+    """The count in a `with_length`."""
+    match checked.operands[0].operands:
+        case [size, Literal(value=int(count))] if name_of(size) == "length":
+            is_own = size.operands[0] == checked.operands[1]
+            return count if is_own and name_of(checked.operands[0]) == "==" else None
+    return None

@@ -118,6 +118,7 @@ class Graph:
         own = self._values.setdefault(key, value)
         if own is value:
             self._members.add(id(own))
+        own.hint = own.hint or value.hint
         return self.named(own, value.label)
 
     @staticmethod
@@ -153,6 +154,7 @@ class Graph:
                 new[value] = kept
             else:
                 new[value] = self.named(self.add(changed), value.label)
+                new[value].hint = new[value].hint or value.hint
                 if new[value].operands and not new[value].formula:
                     new[value].formula, new[value].origin = value.formula, value.origin
         return new

@@ -129,6 +129,11 @@ class Shapes(Analysis[Shape]):
             return self[operands[1]]
         if name == "get" and kind_of(operands[0]) == "reduction":
             return self._known(operands[0])
+        if name_of(split := split_of(value)) == (
+            "aten.unbind" if name == "item" else "aten.select"
+        ):
+            dim = split.operands[1] if split.operands[1:] else literal(0)
+            return frozenset([Reduced(self[split.operands[0]], dim, FALSE)])
         record = record_of(value)
         if record is None or not isinstance(value, Call):
             return None

@@ -40,9 +40,10 @@ class Value:
     operands: tuple[Value, ...]
     # Where `formula` says it. None for what the compiler adds.
     origin: Node | None = field(default=None, init=False)
-    # These three are set only in a graph.
+    # These four are set only in a graph.
     formula: Formula | None = field(default=None, init=False)
     label: str | None = field(default=None, init=False)  # Its name in generated code.
+    hint: str | None = field(default=None, init=False)  # A name, should it need one.
     stamp: Stamp | None = field(default=None, init=False)
 
     @property
@@ -340,7 +341,7 @@ def rebuilt(value: Value, operands: tuple[Value, ...]) -> Value:
         changed = copy(value)
         changed.operands = operands
     changed.origin, changed.formula = value.origin, value.formula
-    changed.label, changed.stamp = value.label, value.stamp
+    changed.label, changed.hint, changed.stamp = value.label, value.hint, value.stamp
     return changed
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from derivgen.ir import types
 from derivgen.ir.graph import Graph
+from derivgen.ir.nouns import noun_of
 from derivgen.ir.values import (
     Call,
     Primitive,
@@ -28,7 +29,6 @@ from derivgen.plan.model import (
     variables_read,
 )
 from derivgen.plan.overwriting import Memory, Overwriter, Size, is_chained
-from derivgen.plan.scheduling import noun_of
 
 _DESCRIPTIONS = ("sizes", "numel", "dtype", "device", "layout", "aten.new_empty")
 

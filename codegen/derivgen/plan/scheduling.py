@@ -9,10 +9,10 @@ from derivgen.ir import types
 from derivgen.ir.aliasing import may_alias
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.guards import ALWAYS, NEVER, Guard, Guards, Needs, Path, is_plumbing
+from derivgen.ir.nouns import noun_of, own_name
 from derivgen.ir.values import (
     Call,
-    KernelCall,
-    OperatorCall,
+    Literal,
     Value,
     Variable,
     literal,
@@ -30,6 +30,7 @@ from derivgen.plan.model import (
     Program,
     Statement,
     Step,
+    is_result,
 )
 from derivgen.plan.statements import Line, arranged, check_nesting, spelled_condition
 
@@ -37,8 +38,6 @@ from derivgen.plan.statements import Line, arranged, check_nesting, spelled_cond
 _MAX_DEPTH = 16
 # Plumbing up to this size is said again rather than named.
 _MAX_REPEATED_SIZE = 8
-_NOUNS = {"mul": "product", "add": "total", "sub": "difference", "div": "quotient"}
-_NOUNS |= {"rsub": "difference", "if": "chosen", "each": "items", "get": "part"}
 _VOID = types.tuple_of()
 
 
@@ -228,17 +227,26 @@ class _Scheduler:
     ) -> set[Value]:
         self.uses = uses = Counter(step.value for step in self.steps)
         named = set()
+        branches: set[Value] = set()  # Their `if` has their name.
         for value in reversed(self.order):
             num_copies = uses[value]
             is_short = is_plumbing(value) and sizes[value] <= _MAX_REPEATED_SIZE
+            is_short = is_short and not (
+                name_of(value) == "if" and value.type.is_tensor
+            )
             has_own_line = bool(value.stamp) or value in forced
             if num_copies and _can_name(value):
                 is_shared = num_copies > 1 and not is_short
-                has_own_line = has_own_line or bool(value.label) or is_shared
+                is_labelled = bool(own_name(value)) and value not in branches
+                has_own_line = has_own_line or is_labelled or is_shared
                 has_own_line = has_own_line or name_of(value) == "each"
             if has_own_line:
                 named.add(value)
                 num_copies = 1
+                if name_of(value) == "if":
+                    branches.update(
+                        at for at in value.operands if at.label == value.label
+                    )
             for operand in self._printed(value) if num_copies else ():
                 uses[operand] += num_copies
         return named
@@ -330,6 +338,8 @@ class _Scheduler:
         unless: Guard = NEVER,
         is_step: bool = False,
     ) -> Iterator[Line]:
+        if is_step and is_result(target) and type(value) is Literal:
+            return  # It is None unless it is set.
         if is_step and value in self.names:
             yield Line(Assign(target, self.names[value]), guard, unless, value.formula)
             return
@@ -384,16 +394,3 @@ class _Scheduler:
 def _can_name(value: Value) -> bool:
     is_typed = value.type.base not in (types.NEVER, types.NONE, _VOID)
     return bool(value.operands) and is_typed and name_of(value) not in ("own", "fail")
-
-
-def noun_of(value: Value) -> str:
-    if value.label:
-        return value.label
-    if isinstance(value, KernelCall):
-        return value.helper.schema.name
-    if isinstance(value, OperatorCall):
-        return value.callee.schema.name if value.callee else "guarded"
-    name = (name_of(value) or "").removeprefix("aten.").strip("_")
-    if value.type == types.BOOL:
-        return "condition"
-    return _NOUNS.get(name, name if name.isidentifier() else "number")

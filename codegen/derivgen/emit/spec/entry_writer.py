@@ -1,19 +1,23 @@
 """Writes an entry again, with each `auto` formula spelt out, for `derivgen derive`."""
 
 import keyword
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from derivgen.autodiff.entry_graph import derive_entry
 from derivgen.autodiff.keeping.costs import is_costly
+from derivgen.autodiff.simplifying import has_dimensions
 from derivgen.emit.spec.expressions import FormulaPrinter
 from derivgen.emit.spec.lets import Roles, free_name, shared_parts
 from derivgen.emit.spec.nodes import EntryText
 from derivgen.errors import CannotGenerate
+from derivgen.ir import builders
 from derivgen.ir.constants import MODULES
 from derivgen.ir.gradient_names import gradient_uses
 from derivgen.ir.graph import in_order, variables_in
 from derivgen.ir.resolved import ResolvedDefinition, ResolvedOp
-from derivgen.ir.values import Literal, Role, Value, Variable, name_of
+from derivgen.ir.shapes import split_of
+from derivgen.ir.spec import LEADING
+from derivgen.ir.values import Literal, Role, Value, Variable, literal, name_of, of
 from derivgen.link.callees import Callees
 
 # A new `let` would hide each of these.
@@ -46,10 +50,43 @@ class _Writer:
             self.tangents |= {
                 at: item for at, item in tangents if name_of(item) != "fail"
             }
+        for formulas in self.gradients, self.tangents:
+            formulas.update(
+                zip(formulas, self._plainer(formulas.values()), strict=True)
+            )
         self.outputs = self._differentiable_outputs()
         self.indices: dict[Variable, str] = {}
         self.taken = {*_RESERVED, *self.op.schema.by_name, *self.op.output_positions}
         self.taken |= {*self.op.let_names}
+
+    def _plainer(self, roots: Collection[Value]) -> list[Value]:
+        """With the ranks in `shapes`, and with no value named for its dtype alone."""
+        if not self.deriver:
+            return list(roots)
+        context, parts = self.deriver.context, self.deriver.forward.parts
+        ranks: dict[Value, int] = {
+            of(Role.ARGUMENT, item): min(
+                sum(size != LEADING for size in call.sizes.get(item.name, ()))
+                for call in self.op.shapes
+            )
+            for item in self.op.schema.arguments
+            if self.op.shapes
+        }
+        is_exact = any(name_of(item) == "finfo" for item in in_order(roots))
+
+        def change(old: Value, new: Value) -> Value | None:
+            if old in parts:
+                return old
+            if name_of(new) == "if" and has_dimensions(context.shapes, new, ranks):
+                return new.operands[2]
+            if name_of(new) != "dtype" or is_exact:
+                return None
+            (tensor,) = old.operands
+            is_few = tensor in parts and len(context.dtypes[tensor]) <= 2
+            is_few = is_few and bool(context.activity[tensor])
+            return context.dtypes.inferred(tensor) if is_few else None
+
+        return list(map(context.graph.rewrite(roots, change).__getitem__, roots))
 
     def _removed(
         self,
@@ -145,6 +182,20 @@ class _Writer:
             self.page.remove(None, "derive")
         return self.page.text()
 
+    def _unpacked(self, lets: Mapping[Value, Value]) -> dict[Value, str]:
+        """The items of each `let` that has several names."""
+        names = {}
+        for let, value in lets.items():
+            assert isinstance(let, Variable)
+            targets = self.entry.variants[0].lets[let.name].targets
+            for at, name in enumerate(targets if targets[1:] else ()):
+                own = self.linked.graph.add(builders.item(_inner(value), literal(at)))
+                names[own] = name
+                if name_of(own) == "item":  # Without the check of the length, too.
+                    unchecked = builders.item(split_of(own), literal(at))
+                    names[self.linked.graph.add(unchecked)] = name
+        return {value: name for value, name in names.items() if value.operands}
+
     def _from_forward(
         self, roots: Sequence[Value]
     ) -> tuple[dict[Value, str], set[Value], dict[str, Value]]:
@@ -159,6 +210,7 @@ class _Writer:
             if isinstance(let, Variable) and let.name in self.taken and value.operands
         }
         named = {value: name for name, value in lets.items()}
+        named |= self._unpacked(forward.lets)
         read = in_order(roots, lambda item: () if item in named else item.operands)
         forced = {
             item

@@ -1,5 +1,6 @@
 """Prints a graph's values in the language of formulas, which is close to Python's."""
 
+import math
 from collections.abc import Callable, Mapping
 
 from derivgen.emit.declarations import word
@@ -69,6 +70,8 @@ class FormulaPrinter(Printer):
             return self.spell(value), ATOM
         if isinstance(value, Literal) and isinstance(value.value, complex):
             return repr(value.value), ATOM if value.value.real else 0
+        if isinstance(value, Literal) and value.value == math.pi:
+            return "math.pi", ATOM
         if not isinstance(value, OperatorCall | KernelCall):
             return super()._print(value)
         callee = value.helper if isinstance(value, KernelCall) else value.callee

@@ -5,11 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, count
 
 from derivgen.ir.constants import CONSTANTS
-from derivgen.ir.facts import kind_of
 from derivgen.ir.graph import Analysis, Graph, in_order
 from derivgen.ir.guards import is_plumbing
+from derivgen.ir.nouns import noun_of
 from derivgen.ir.values import Role, Value, Variable, name_of
-from derivgen.plan.scheduling import noun_of
 
 # A formula of more parts than this reads better in pieces.
 _MAX_SIZE = 14
@@ -70,6 +69,8 @@ def free_name(stem: str, first: int, taken: set[str]) -> str:
 
 def _stem(value: Value, roles: Collection[Role]) -> str:
     noun = noun_of(value)
-    if Role.GRADIENT in roles and not value.label:
-        return "back" if kind_of(value) == "elementwise" else f"back_{noun}"
-    return f"{noun}_tangent" if Role.TANGENT in roles and not value.label else noun
+    if value.label or noun.startswith("grad_") or noun.endswith("_tangent"):
+        return noun
+    if Role.GRADIENT in roles:
+        return f"grad_{noun}"
+    return f"{noun}_tangent" if Role.TANGENT in roles else noun
