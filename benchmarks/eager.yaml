@@ -53,18 +53,18 @@ ops:
     let:
       shifted: F.pad(labels, (0, 1), value=-100)[..., 1:].contiguous()
     forward: F.cross_entropy(logits.float().view(-1, logits.shape[-1]), shifted.view(-1))
-    shapes: {logits: [2, 64, V], labels: [2, 64]}
+    shapes: {logits: [2, 64, 32768], labels: [2, 64]}
 
   - name: picked_log_share(Tensor logits, Tensor index) -> Tensor
     forward: logits.log_softmax(-1).gather(-1, index.unsqueeze(-1)).squeeze(-1)
-    shapes: {logits: [2, 64, V], index: [2, 64]}
+    shapes: {logits: [2, 64, 32768], index: [2, 64]}
 
   - name: clipped_policy_loss(Tensor logits, Tensor index, Tensor advantage) -> Tensor
     let:
       picked: (logits[:, :-1] / 0.9).log_softmax(-1).gather(-1, index.unsqueeze(-1)).squeeze(-1)
       ratio: (picked + 11).exp()
     forward: -torch.min(ratio * advantage[:, None], ratio.clamp(0.8, 1.2) * advantage[:, None]).mean()
-    shapes: {logits: [2, 65, V], index: [2, 64], advantage: [2]}
+    shapes: {logits: [2, 65, 32768], index: [2, 64], advantage: [2]}
 
   - name: z_loss(Tensor logits, Tensor target) -> Tensor
     let:
@@ -87,7 +87,7 @@ ops:
 
   - name: linear_loss(Tensor hidden, Tensor weight, Tensor target) -> Tensor
     forward: F.cross_entropy(F.linear(hidden, weight), target)
-    shapes: {hidden: [512, 128], weight: [V, 128], target: [512]}
+    shapes: {hidden: [512, 128], weight: [8192, 128], target: [512]}
 
   - name: feed_forward(Tensor x, Tensor first, Tensor second) -> Tensor
     forward: F.linear(F.gelu(F.linear(x, first)), second)

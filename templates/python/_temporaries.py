@@ -128,6 +128,48 @@ class _Spare:
         return self
 
 
+def into(function, *arguments, **keywords):
+    """Calls one of ATen's functions, with a spare operand as its `out` if there is one."""
+    plain = [in_place(item) for item in arguments]
+    spares = [item for item in arguments if isinstance(item, _Spare)]
+    tensors = [item for item in plain if isinstance(item, torch.Tensor)]
+    name = function.overloadpacket.__name__
+    for own in spares:
+        if name == "where":  # Only its form for two tensors has an `out`.
+            fits = own.has_room_for(*plain)
+        else:
+            fits = own.has_room_for() and all(
+                _is_like(own.tensor, at) for at in tensors
+            )
+        # A softmax reads a row twice, and only these kernels are known to write it last.
+        if "softmax" in name:
+            fits = fits and own.tensor.is_cpu and own.tensor.is_contiguous()
+        if fits and name == "where":
+            branches = (torch.as_tensor(at, dtype=own.tensor.dtype) for at in plain[1:])
+            torch.where(plain[0], *branches, out=own.tensor)
+            return own
+        if fits:
+            with_out, keyword = _with_out(function.overloadpacket)
+            with_out(*plain, **keywords, **{keyword: own.tensor})
+            return own
+    return spare(function(*plain, **keywords))
+
+
+def _is_like(tensor, other):
+    return (
+        _ownership.is_plain(other)
+        and (other.shape, other.dtype) == (tensor.shape, tensor.dtype)
+        and _fits(tensor, other)
+    )
+
+
+@functools.cache
+def _with_out(packet):
+    name = "grad_input" if "grad_input" in packet.overloads() else "out"
+    overload = getattr(packet, name)
+    return overload, _internals.schema_of(overload).arguments[-1].name
+
+
 class _Part(_Spare):
     """Zeros but for a few places. As a term of a sum, it needs no memory of its own."""
 

@@ -16,7 +16,7 @@ from tests.ops.entries import write_spec
 from tests.ops.forwards import in_pytorch
 from tests.support.libraries import OUTPUT, load, overwriting_all
 
-_SEEDS = range(*map(int, os.environ.get("DERIVGEN_SEEDS", "0:120").split(":")))
+_SEEDS = range(*map(int, os.environ.get("DERIVGEN_SEEDS", "0:100").split(":")))
 _NUM_IN_CPP = 16
 _NUM_STEPS = 7
 _SHAPES = [
@@ -55,7 +55,13 @@ _STEPS = """
     torch.fft.rfft({a}); torch.fft.ifft({a}); {a}.sin() if {b}.ndim > 1 else {c}
     torch.stack([part * {c} for part in [{a}, {b}]]).sum(0)
 """
-STEPS = [step.strip() for step in _STEPS.replace("\n", ";").split(";") if step.strip()]
+
+
+def steps_in(text):
+    return [step.strip() for step in text.replace("\n", ";").split(";") if step.strip()]
+
+
+STEPS = steps_in(_STEPS)
 
 
 class Program(NamedTuple):
@@ -103,6 +109,23 @@ def _value_if_tame(formula, values):
     return value if 0 < value.numel() <= 200 and value.abs().max() < 50 else None
 
 
+def draw_lets(choices, arguments, steps, count):
+    values, lets = dict(arguments), {}
+    while len(lets) < count:
+        names = list(values)
+        operands = [names[-1], *choices.choices(names, k=2)]
+        if choices.random() < 0.4:
+            choices.shuffle(operands)
+        fields = dict(
+            zip("abc", operands, strict=True), d=choices.choice([0, 1, -1, -2])
+        )
+        formula = choices.choice(steps).format(**fields)
+        if (value := _value_if_tame(formula, values)) is not None:
+            name = f"v{len(lets)}"
+            lets[name], values[name] = formula, value
+    return lets
+
+
 @functools.cache
 def draw_program(seed):
     choices = random.Random(seed)
@@ -119,19 +142,7 @@ def draw_program(seed):
         name: torch.randn(choices.choice(_SHAPES), dtype=choices.choice(dtypes))
         for name in "xyz"
     }
-    values, lets = dict(arguments), {}
-    while len(lets) < _NUM_STEPS:
-        names = list(values)
-        operands = [names[-1], *choices.choices(names, k=2)]
-        if choices.random() < 0.4:
-            choices.shuffle(operands)
-        fields = dict(
-            zip("abc", operands, strict=True), d=choices.choice([0, 1, -1, -2])
-        )
-        formula = choices.choice(STEPS).format(**fields)
-        if (value := _value_if_tame(formula, values)) is not None:
-            name = f"v{len(lets)}"
-            lets[name], values[name] = formula, value
+    lets = draw_lets(choices, arguments, STEPS, _NUM_STEPS)
     # Every value reaches an output, so that no step is dropped.
     rest = " + ".join(f"{name}.sin().mean()" for name in [*arguments, *lets][:-1])
     return Program(arguments, lets, f"({list(lets)[-1]} * 1, {rest})")

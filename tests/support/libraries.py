@@ -45,7 +45,15 @@ class Library(NamedTuple):
 
 
 def make(
-    spec, namespace, target, *, sources=(), helpers=(), keep_going=False, output=OUTPUT
+    spec,
+    namespace,
+    target,
+    *,
+    sources=(),
+    helpers=(),
+    keep_going=False,
+    fuses=True,
+    output=OUTPUT,
 ):
     """The path of the generated package, or of the compiled library."""
     if target == "python":
@@ -62,6 +70,7 @@ def make(
     # A folder each, so that one library's build does not wait for another's.
     command += ["--namespace", namespace, "-o", output / namespace]
     command += ["-I", Path(spec).parent, *["--keep-going"] * keep_going]
+    command += ["--no-fuse"] * (not fuses)
     command += [word for source in sources for word in ("--source", source)]
     command += [word for path in helpers for word in ("--helpers", path)]
     build = subprocess.run(command, capture_output=True, text=True)
@@ -84,17 +93,21 @@ def open_library(target, namespace, path):
 
 
 @functools.cache
-def _load_once(spec, namespace, target, sources, keep_going):
+def _load_once(spec, namespace, target, sources, keep_going, fuses):
     try:
-        path = make(spec, namespace, target, sources=sources, keep_going=keep_going)
+        path = make(
+            spec, namespace, target, sources=sources, keep_going=keep_going, fuses=fuses
+        )
         return open_library(target, namespace, path)
     except Exception as error:  # Kept, or every test would repeat a failed build.
         return error
 
 
-def load(spec, name, target, *, sources=(), keep_going=False):
+def load(spec, name, target, *, sources=(), keep_going=False, fuses=True):
     """`spec` as the namespace `NAME_TARGET`, since one back end serves a namespace."""
-    library = _load_once(spec, f"{name}_{target}", target, tuple(sources), keep_going)
+    library = _load_once(
+        spec, f"{name}_{target}", target, tuple(sources), keep_going, fuses
+    )
     if isinstance(library, Exception):
         raise library.with_traceback(None)
     return library

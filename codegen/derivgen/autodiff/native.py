@@ -7,7 +7,7 @@ is wanted, the record's `native` formulas take fewer passes.
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
-from derivgen.autodiff.context import Context, Residual, moving_operands, noun_of
+from derivgen.autodiff.context import Context, Residual, moving_operands
 from derivgen.autodiff.modelling import Model
 from derivgen.autodiff.reverse import Part, Pullbacks, Reverse
 from derivgen.ir import types
@@ -15,6 +15,7 @@ from derivgen.ir.builders import is_complex
 from derivgen.ir.facts import kind_of, unwrapped
 from derivgen.ir.graph import in_order
 from derivgen.ir.native import prefers_rule
+from derivgen.ir.nouns import noun_of
 from derivgen.ir.resolved import let_variable
 from derivgen.ir.values import (
     FALSE,
@@ -178,5 +179,5 @@ class NativeReverse(Reverse):
         unless = any_of([negation(condition), IS_DIFFERENTIATING])
         either = choice(prefers_rule(context.graph, unless), *values)
         if leaf.operands:
-            either.label = f"grad_{noun_of(like)}"
+            either.hint = f"grad_{noun_of(like)}"
         return plain._replace(value=either)

@@ -357,9 +357,12 @@ class Guards:
 
 
 def condition_of(guard: Guard) -> Value:
-    """Paths that begin alike ask their common tests once."""
+    """Paths that begin or end alike ask their common tests once."""
     if not all(guard):
         return TRUE
+    if guard[1:] and len({path[-1] for path in guard}) == 1:
+        before = tuple(path[:-1] for path in guard)
+        return all_of([condition_of(before), condition_of((guard[0][-1:],))])
     start = common_start(guard)
     groups: dict[Test, list[Path]] = {}
     for path in guard:

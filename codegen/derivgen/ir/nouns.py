@@ -17,7 +17,7 @@ _NOUNS |= {"sum_to_size": "sum", "promote_types": "dtype", "to": "cast"}
 _NOUNS |= dict.fromkeys(("broadcast_shapes", "reduced_shape", "concatenate"), "sizes")
 _NOUNS |= dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge"), "mask")
 # What these give goes by the name of what they take.
-_SAME = ("convert", "some", "in_place", "shield", "aten.to", "aten.sum_to_size")
+_SAME = ("convert", "some", "aten.to", "aten.sum_to_size")
 _OF_SEVERAL = ("mul", "add", "sub", "rsub", "div", "item", "where")
 _JOINER = "_and_"  # In the label of a `let` with several names.
 
@@ -48,6 +48,8 @@ def noun_of(value: Value) -> str:
         return noun_of(operands[1])
     if name in _SAME and operands[0].hint and not own_name(operands[0]):
         return operands[0].hint
+    if name == "in_place":
+        return noun_of(operands[0])
     name = name.removeprefix("aten.").strip("_")
     noun = _NOUNS.get(name, name if name.isidentifier() else "number")
     tensors = [item for item in operands if item.type.has_tensors]

@@ -38,14 +38,11 @@ _SCATTERS = {
 }
 
 
-def with_aten_path(operator: OperatorPlan, holds_temporaries: bool) -> OperatorPlan:
-    """A language that `holds_temporaries` frees none before the end of its statement."""
+def with_aten_path(operator: OperatorPlan, target: str) -> OperatorPlan:
     if not operator.is_derived:
         return operator
 
-    finished = partial(
-        with_lifetimes, sizes=_sizes(operator), holds_temporaries=holds_temporaries
-    )
+    finished = partial(with_lifetimes, sizes=_sizes(operator), target=target)
     is_real = _is_real(operator)
     nodes = (
         replace(
@@ -80,11 +77,27 @@ def _is_real(operator: OperatorPlan) -> bool:
 def _backward(function: Function, is_real: bool) -> Function:
     if not (program := function.program):
         return function
+    program = program.outside_kernels()
     shields = _shields(program)
 
+    def unshielded(old: Value, new: Value) -> Value | None:
+        tensors = (item for item in new.operands[1:] if item.type.is_tensor)
+        return next(tensors) if old in shields else None
+
+    plain = program.graph.rewrite(program.roots if shields else (), unshielded)
+
     def change(old: Value, new: Value) -> Value | None:
+        name, operands = name_of(old), old.operands
         if old in shields:
             return primitive("shield", new.type, *new.operands)
+        is_choice = name == "if" and name_of(operands[0]) == "is_differentiating"
+        if is_choice and plain.get(operands[1]) == operands[2]:
+            return new.operands[1]  # Its shields ask the same question.
+        if (
+            name == name_of(new) == "aten.to"
+            and name_of(first := new.operands[0]) == name
+        ):
+            return first if first.operands[1:] == new.operands[1:] else None
         if is_real and name_of(new) == "aten.where" and _drops_infinities(new):
             numbers = map(literal, (math.nan, 0.0, 0.0))
             return aten("nan_to_num", new.operands[2], *numbers)
@@ -132,6 +145,7 @@ def _shields(program: Program) -> set[Value]:
     for value in reversed(in_order(program.roots)):
         masks, operands = counts[value], value.operands
         is_where = name_of(value) == "aten.where" and len(operands) == 3
+        is_filled = name_of(value) == "aten.masked_fill"
         for place, operand in enumerate(operands):
             own: _Masks = frozenset()
             if kind_of(value) == "elementwise" or name_of(value) == "if":
@@ -142,5 +156,7 @@ def _shields(program: Program) -> set[Value]:
                 if mask in masks and is_constant and operand.type == types.TENSOR:
                     shields.add(value)
                 own |= {mask}
+            if is_filled and not place:
+                own |= {(operands[1], False)}
             counts[operand] = counts.get(operand, own) & own
     return shields

@@ -1,7 +1,8 @@
 """Frees each tensor that a function made, or overwrites it, as soon as it is dead."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from derivgen.ir import types
 from derivgen.ir.graph import Graph
@@ -37,7 +38,7 @@ def with_lifetimes(
     function: Function,
     sizes: Mapping[Variable, Size],
     may_write: bool,
-    holds_temporaries: bool,
+    target: str,
 ) -> Function:
     """`sizes` has those of the variables that `function` is given, if any is small."""
     if not function.program:
@@ -46,12 +47,13 @@ def with_lifetimes(
     if function.result:
         returned = result_variable("returned", function.result.type)
         body = (*body, Assign(returned, function.result))
-    if holds_temporaries:
+    if target == "cpp":  # It frees no temporary before the end of its statement.
         body = tuple(_split(body, Memory(body, sizes), graph))
     body = _Describer(Memory(body, sizes), graph).block(body)
     memory = Memory(body, sizes)
-    results = {target for target in _targets(body) if is_result(target)}
-    body = _Releaser(memory, may_write).block(body, results, has_more=False)
+    results = set(filter(is_result, _targets(body)))
+    writes = partial(Overwriter, memory, target == "python") if may_write else None
+    body = _Releaser(memory, writes).block(body, results, has_more=False)
     if not function.result:
         return replace(function, body=body)
     assert isinstance(body[-1], Assign)
@@ -164,9 +166,11 @@ class _Describer:
 
 
 class _Releaser:
-    def __init__(self, memory: Memory, may_write: bool) -> None:
+    def __init__(
+        self, memory: Memory, writes: Callable[..., Overwriter] | None
+    ) -> None:
         self.memory = memory
-        self.may_write = may_write
+        self.writes = writes
 
     def block(self, block: Block, after: set[Variable], has_more: bool) -> Block:
         """`after` is read later on. Unless it `has_more`, nothing is allocated later on."""
@@ -188,8 +192,8 @@ class _Releaser:
                 inner = _declared(_simple((statement,)))
                 dead = [item for item in dead if item not in inner]
                 statement = If(statement.condition, *branches)
-            elif isinstance(statement, Assign) and self.may_write:
-                value = Overwriter(self.memory, statement.value, live).result()
+            elif isinstance(statement, Assign) and self.writes:
+                value = self.writes(statement.value, live).result()
                 statement = replace(statement, value=value)
             # What an outer block declared, it releases after this one.
             dead = [at for at in dead if is_followed or (has_more and at in own)]

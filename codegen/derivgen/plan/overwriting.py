@@ -39,6 +39,18 @@ METHODS = (
     *("clamp", "clamp_min", "clamp_max", "masked_fill", "index_add", "scatter_add"),
     "nan_to_num",
 )
+# In Python, these write through `out=` to the first few of their tensors. In C++ it is our
+# own kernels that run in their place, on the one device where an allocation takes long.
+WITH_OUT = {
+    **dict.fromkeys(
+        ("silu", "gelu", "elu", "softplus", "leaky_relu", "gelu_backward"), 1
+    ),
+    **dict.fromkeys(("sigmoid_backward", "tanh_backward", "threshold_backward"), 2),
+    **dict.fromkeys(("silu_backward", "elu_backward", "softplus_backward"), 2),
+    **dict.fromkeys(("leaky_relu_backward", "hardtanh_backward"), 2),
+    **dict.fromkeys(("_softmax_backward_data", "_log_softmax_backward_data"), 2),
+    "where": 3,
+}
 # Zeros but for a few places. Each is computed only when its chain reads it.
 _OF_VIEWS = ("slice_backward", "select_backward")
 PARTS = (*_OF_VIEWS, "gather_backward", "index_select_backward", "index_backward")
@@ -201,8 +213,11 @@ def _passed_on(value: Value) -> Sequence[Value]:
 class Overwriter:
     """For the expression of one statement, after which the variables in `live` are read."""
 
-    def __init__(self, memory: Memory, root: Value, live: Collection[Variable]) -> None:
+    def __init__(
+        self, memory: Memory, has_out: bool, root: Value, live: Collection[Variable]
+    ) -> None:
         self.memory = memory
+        self.has_out = has_out
         self.root = root
         self.live = live
         self.mentions = Counter(read_values(root))
@@ -220,11 +235,13 @@ class Overwriter:
         name, places = name_of(value), range(0)
         if name in PARTS:
             places = range(name in _OF_VIEWS)
-        elif is_chained(value):
-            assert isinstance(value, Call)
-            places = range(2 if value.aten_name in OPERATORS else 1)
+        elif isinstance(value, Call):
+            if is_chained(value):
+                places = range(2 if value.aten_name in OPERATORS else 1)
+            elif self.has_out and not value.stamp and value.type.is_tensor:
+                places = range(WITH_OUT.get(value.schema.name, 0))
             sizes = [self.memory.size(value.operands[at]) for at in places]
-            for at in sorted(places, key=lambda at: -sizes[at]):
+            for at in sorted(places[name == "aten.where" :], key=lambda at: -sizes[at]):
                 has_any = any(parts[to][1] and sizes[to] >= sizes[at] for to in places)
                 if not has_any and self._is_spare(value, at):
                     parts[at] = primitive("spare", types.TENSOR, parts[at][0]), True
@@ -238,6 +255,8 @@ class Overwriter:
         if name == "aten.rsub":
             return primitive("-", value.type, *operands[::-1]), True
         changed = rebuilt(value, operands)
+        if isinstance(changed, Call) and not is_chained(value):
+            return primitive("into", value.type, changed), True
         if isinstance(changed, Call):
             changed.is_method = True
         return changed, True

@@ -61,7 +61,7 @@ class OperatorPrinter:
         class_names: set[str],
         marks: Marks,
     ) -> None:
-        self.plan = operator = with_aten_path(operator, holds_temporaries=True)
+        self.plan = operator = with_aten_path(operator, "cpp")
         self.marks = marks
         self.names = Names(operator, module_names)
         self.printer = Printer(self.names)

@@ -287,6 +287,14 @@ class Printer:
                 return f"{self.text(first, ATOM)}[{':'.join(bounds)}]"
             case "has_complex" if self._is_certain(first):
                 return f"{self.text(first, ATOM)}.is_complex()"
+            case "into":
+                assert isinstance(first, Call)
+                schema = first.schema
+                pairs = zip(schema.arguments, all_arguments(first), strict=True)
+                function = (
+                    f"torch.ops.aten.{schema.name}.{schema.overload or 'default'}"
+                )
+                return f"formulas.into({function}, {self._arguments(pairs)})"
             case "edge":
                 return f"{EDGES}[{self.text(first)}]"
             case "is_complex_number":

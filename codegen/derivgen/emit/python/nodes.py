@@ -57,7 +57,7 @@ class OperatorPrinter:
         module_names: Collection[str],
         class_names: set[str],
     ) -> None:
-        self.plan = operator = with_aten_path(operator, holds_temporaries=False)
+        self.plan = operator = with_aten_path(operator, "python")
         self.names = Names(operator, module_names)
         self.printer = Printer(self.names)
         self.key = operator.key
