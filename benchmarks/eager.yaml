@@ -51,9 +51,9 @@ ops:
 
   - name: next_token_loss(Tensor logits, Tensor labels) -> Tensor
     let:
-      shifted: F.pad(labels, (0, 1), value=-100)[..., 1:].contiguous()
-    forward: F.cross_entropy(logits.float().view(-1, logits.shape[-1]), shifted.view(-1))
-    shapes: {logits: [2, 64, 32768], labels: [2, 64]}
+      shifted: logits[:, :-1].float().flatten(0, 1)
+    forward: F.cross_entropy(shifted, labels)
+    shapes: {logits: [2, 65, 32768], labels: [128]}
 
   - name: picked_log_share(Tensor logits, Tensor index) -> Tensor
     forward: logits.log_softmax(-1).gather(-1, index.unsqueeze(-1)).squeeze(-1)

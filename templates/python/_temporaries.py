@@ -15,7 +15,7 @@ from . import _devices, _internals, _ownership
 from ._structure import flatten
 
 # Below this many elements, asking takes longer than allocating.
-MIN_NUMEL = 2**14
+MIN_NUMEL = 2**17
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _aten = torch.ops.aten
 _SCATTERS = ("index_add", "scatter_add")
@@ -96,7 +96,7 @@ class _Spare:
         return _is_writable(tensor) and all(_fits(tensor, item) for item in others)
 
     _add, __radd__ = _operators(operator.add, torch.add)
-    __sub__, __rsub__ = _operators(operator.sub, torch.sub)
+    _subtract, __rsub__ = _operators(operator.sub, torch.sub)
     __mul__, __rmul__ = _operators(operator.mul, torch.mul)
     __truediv__, __rtruediv__ = _operators(operator.truediv, torch.div)
 
@@ -105,7 +105,21 @@ class _Spare:
             if isinstance(part, _Part) and part.goes_into(total):
                 part.add_to(total.tensor)
                 return total
-        return self._add(other)
+        return self if self._took(other, 1) else self._add(other)
+
+    def __sub__(self, other):
+        return self if self._took(other, -1) else self._subtract(other)
+
+    def _took(self, term, sign):
+        """Whether `term` was a product, and has been added in one pass."""
+        if type(term) is not _Product or not self.has_room_for(*term.factors):
+            return False
+        first, second = term.factors
+        if isinstance(second, torch.Tensor):
+            self.tensor.addcmul_(first, second, value=sign)
+        else:
+            self.tensor.add_(first, alpha=sign * second)
+        return True
 
     def __neg__(self):
         return self._call("neg")
@@ -165,9 +179,30 @@ def _is_like(tensor, other):
 
 @functools.cache
 def _with_out(packet):
-    name = "grad_input" if "grad_input" in packet.overloads() else "out"
-    overload = getattr(packet, name)
+    names = (
+        name for name in packet.overloads() if name.endswith(("out", "grad_input"))
+    )
+    overload = getattr(packet, next(names))
     return overload, _internals.schema_of(overload).arguments[-1].name
+
+
+class _Product(_Spare):
+    """As a term of a sum, it needs no memory of its own."""
+
+    def __init__(self, *factors):
+        self.factors = factors
+
+    @functools.cached_property
+    def tensor(self):
+        return operator.mul(*self.factors)
+
+
+def product(first, second):
+    is_large = type(spare(first)) is _Spare or type(spare(second)) is _Spare
+    # Beside a half, `alpha` would be rounded to a half.
+    if is_large and (isinstance(second, torch.Tensor) or first.itemsize >= 4):
+        return _Product(first, second)
+    return first * second
 
 
 class _Part(_Spare):

@@ -11,7 +11,7 @@ from functools import partial, reduce
 from derivgen.autodiff.context import Context, moving_operands
 from derivgen.autodiff.writes import out_of_place
 from derivgen.ir import types
-from derivgen.ir.builders import arithmetic, checked_length, length, metadata
+from derivgen.ir.builders import arithmetic, length, metadata
 from derivgen.ir.builders import item as item_of
 from derivgen.ir.facts import (
     draws,
@@ -64,7 +64,7 @@ class Model:
         self._is_widening = False
         # The call that each part stands for, if its record has `native` formulas.
         self.natives: dict[Value, Call] = {}
-        self.lengths: dict[Value, int] = {}  # Of the lists that forward unpacks.
+        self.unpacked: dict[Value, Value] = {}  # Lists, with the check of each length.
         self.roots = self._shielded([self._model(root) for root in roots])
 
     def is_active(self, value: Value) -> bool:
@@ -104,8 +104,8 @@ class Model:
         if is_unpacked or name_of(value) in ("do", "own", "copy"):
             source = value.operands[1 if is_unpacked else -1]
             self._values.setdefault(self.of(source), source)
-            if is_unpacked and (count := checked_length(value)):
-                self.lengths[self.value(self.of(source))] = count
+            if is_unpacked:
+                self.unpacked[self.value(self.of(source))] = value
             return self.of(source)
         if is_check and getattr(value.operands[1], "role", None) is Role.ARGUMENT:
             return value.operands[1]  # Forward has made it.

@@ -13,7 +13,14 @@ from derivgen.autodiff.modelling import Model
 from derivgen.autodiff.overflows import Overflows
 from derivgen.autodiff.pullbacks import Pullback
 from derivgen.ir import types
-from derivgen.ir.builders import arithmetic, is_complex, item, length, metadata
+from derivgen.ir.builders import (
+    arithmetic,
+    checked_length,
+    is_complex,
+    item,
+    length,
+    metadata,
+)
 from derivgen.ir.facts import aliased_places, is_nothing, kind_of, record_of
 from derivgen.ir.graph import in_order
 from derivgen.ir.guards import ALWAYS, Guard, common_start
@@ -119,6 +126,10 @@ class Reverse:
             ]
         return self._sum(parts, value)
 
+    def _name(self, cotangent: Value, value: Value) -> None:
+        if self.model.sources.isdisjoint(self.context.stand_ins):  # Or it is a tangent.
+            suggest(cotangent, "grad_{}", value)
+
     def _reduced(self, part: Part, like: Value) -> Part:
         if part.shape is None:
             return part
@@ -195,9 +206,12 @@ class Reverse:
         if len(wholes) == len(parts) == 1:
             return parts[0]
         items = self._by_place(like, [part for part in parts if part.place])
-        known = self.model.lengths.get(like)
+        unpacked = self.model.unpacked.get(like)
+        known = unpacked and checked_length(unpacked)
         places: list[Value] = list(map(literal, range(known or _num_items(like) or 0)))
         if not wholes and ({*items} == {*places} or (known and {*items} < {*places})):
+            for at, part in items.items():
+                self._name(part.value, self.model.graph.add(item(unpacked or like, at)))
             values = [
                 (
                     self.or_zeros(items[at], item(like, at), guard)
@@ -381,8 +395,7 @@ class Reverse:
         else:
             is_exact = not is_elementwise or context.shapes.is_small(result)
             total = self.total(call, parts, is_exact)
-            if model.sources.isdisjoint(context.stand_ins):  # Or it is for a tangent.
-                suggest(total.value, "grad_{}", result)
+            self._name(total.value, result)
             guard, likes, cotangents, shape = (
                 total.guard,
                 [result],

@@ -8,16 +8,20 @@ from dataclasses import replace
 from functools import partial
 
 from derivgen.ir import types
+from derivgen.ir.builders import equals
 from derivgen.ir.complex_values import Domains
+from derivgen.ir.conversions import convert
 from derivgen.ir.facts import is_literal, kind_of, promoted_with
 from derivgen.ir.graph import in_order
 from derivgen.ir.overloads import aten
 from derivgen.ir.values import (
+    TRUE,
     Call,
     Literal,
     Role,
     Value,
     Variable,
+    choice,
     literal,
     name_of,
     of,
@@ -30,6 +34,7 @@ from derivgen.plan.scheduling import schedule
 
 # A tensor of booleans, and whether a value counts where it is true or where it is false.
 _Masks = frozenset[tuple[Value, bool]]
+_DIMS = types.optional(types.list_of(types.INT))
 # What each of these gives when it adds to zeros.
 _SCATTERS = {
     "aten.scatter_add": "gather_backward",
@@ -58,13 +63,16 @@ def with_aten_path(operator: OperatorPlan, target: str) -> OperatorPlan:
 
 
 def _sizes(operator: OperatorPlan) -> dict[Variable, Size]:
-    """Of the outputs, and so of what is kept."""
-    kernel = operator.kernel
-    if not (kernel and kernel.result and name_of(kernel.result) == "tuple"):
+    """Of the outputs, and so of what is kept, and of their gradients."""
+    if not (operator.kernel and (result := operator.kernel.result)):
         return {}
-    outputs = (of(Role.OUTPUT, item) for item in operator.outputs)
-    sizes = map(Memory(kernel.body, {}).size, kernel.result.operands)
-    return dict(zip(outputs, sizes, strict=False))
+    memory = Memory(operator.kernel.body, {})
+    values = result.operands if name_of(result) == "tuple" else [result]
+    return {
+        of(role, output): memory.size(value)
+        for output, value in zip(operator.outputs, values, strict=False)
+        for role in (Role.OUTPUT, Role.GRADIENT)
+    }
 
 
 def _is_real(operator: OperatorPlan) -> bool:
@@ -78,7 +86,8 @@ def _backward(function: Function, is_real: bool) -> Function:
     if not (program := function.program):
         return function
     program = program.outside_kernels()
-    shields = _shields(program)
+    shields, order = _shields(program), in_order(program.roots)
+    gathered = {item.operands[0] for item in order if name_of(item) == "aten.gather"}
 
     def unshielded(old: Value, new: Value) -> Value | None:
         tensors = (item for item in new.operands[1:] if item.type.is_tensor)
@@ -101,6 +110,8 @@ def _backward(function: Function, is_real: bool) -> Function:
         if is_real and name_of(new) == "aten.where" and _drops_infinities(new):
             numbers = map(literal, (math.nan, 0.0, 0.0))
             return aten("nan_to_num", new.operands[2], *numbers)
+        if name_of(new) == "aten._log_softmax_backward_data":
+            return _of_picked_shares(new, is_at_hand=operands[1] in gathered)
         part = _as_part(new) if isinstance(new, Call) and not new.stamp else None
         return part and primitive("in_place", new.type, part)
 
@@ -115,6 +126,29 @@ def _drops_infinities(where: Value) -> bool:
         return False
     tested = test.operands[0]
     return branches[1] in (tested, *tested.operands[: bool(promoted_with(tested))])
+
+
+def _of_picked_shares(call: Value, is_at_hand: bool) -> Value | None:
+    """For `x.log_softmax(dim).gather(dim, index)`, in one buffer and with no zeros."""
+    gradient, result, dim, dtype = call.operands
+    whole = gradient.operands[0] if name_of(gradient) == "aten.to" else gradient
+    part = whole.operands[0] if name_of(whole) == "in_place" else whole
+    if name_of(part) != "gather_backward" or part.operands[2] != dim:
+        return None
+    values, sizes, _, index = part.operands
+    # The difference of a share and 1 needs more digits than a half has.
+    wide = aten("promote_types", dtype, Literal(types.DTYPE, (), "float32"))
+    values, shares = aten("to", values, wide), aten("exp", aten("to", result, wide))
+    is_plain = name_of(result) == "aten.log_softmax" and not result.operands[2:]
+    if is_plain and not is_at_hand:
+        shares = choice(equals(wide, dtype), aten("softmax", *result.operands), shares)
+    dims = convert(primitive("list", types.list_of(types.INT), dim), _DIMS)
+    zeros = aten(
+        "new_zeros", values, primitive("reduced_shape", types.SIZES, sizes, dims, TRUE)
+    )
+    totals = aten("scatter_add", zeros, dim, aten("zeros_like", index), values)
+    shares = aten("mul", shares, aten("neg", totals))
+    return aten("to", aten("scatter_add", shares, dim, index, values), dtype)
 
 
 def _as_part(call: Call) -> Value | None:

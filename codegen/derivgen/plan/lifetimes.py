@@ -6,9 +6,7 @@ from functools import partial
 
 from derivgen.ir import types
 from derivgen.ir.graph import Graph
-from derivgen.ir.nouns import noun_of
 from derivgen.ir.values import (
-    Call,
     Primitive,
     Value,
     Variable,
@@ -29,7 +27,8 @@ from derivgen.plan.model import (
     result_variable,
     variables_read,
 )
-from derivgen.plan.overwriting import Memory, Overwriter, Size, is_chained
+from derivgen.plan.overwriting import Memory, Overwriter, Size, is_differentiating
+from derivgen.plan.splitting import Splitter
 
 _DESCRIPTIONS = ("sizes", "numel", "dtype", "device", "layout", "aten.new_empty")
 
@@ -47,8 +46,7 @@ def with_lifetimes(
     if function.result:
         returned = result_variable("returned", function.result.type)
         body = (*body, Assign(returned, function.result))
-    if target == "cpp":  # It frees no temporary before the end of its statement.
-        body = tuple(_split(body, Memory(body, sizes), graph))
+    body = Splitter(body, Memory(body, sizes), graph, target == "cpp").block(body)
     body = _Describer(Memory(body, sizes), graph).block(body)
     memory = Memory(body, sizes)
     results = set(filter(is_result, _targets(body)))
@@ -78,31 +76,6 @@ def _declared(statements: Iterable[Statement]) -> set[Variable]:
         for item in statements
         if isinstance(item, Declare) or (isinstance(item, Assign) and item.is_new)
     }
-
-
-def _split(block: Block, memory: Memory, graph: Graph) -> Iterator[Statement]:
-    """Ends a statement after each call that reads a temporary, and cannot free it."""
-
-    def split(value: Value, lines: list[Statement], is_root: bool) -> Value:
-        num_certain = 1 if name_of(value) in ("if", "and", "or") else None
-        certain = [split(item, lines, False) for item in value.operands[:num_certain]]
-        value = with_operands(value, [*certain, *value.operands[len(certain) :]])
-        is_final = isinstance(value, Call) and not is_chained(value)
-        if is_root or not is_final or not any(map(memory.is_new, certain)):
-            return value
-        target = graph.local(noun_of(value), value.type)
-        lines.append(Assign(target, value, is_new=True))
-        return target
-
-    for statement in block:
-        lines: list[Statement] = []
-        if isinstance(statement, If):
-            branches = statement.then, statement.otherwise
-            then, otherwise = (tuple(_split(item, memory, graph)) for item in branches)
-            statement = If(statement.condition, then, otherwise)
-        elif isinstance(statement, Assign):
-            statement = replace(statement, value=split(statement.value, lines, True))
-        yield from (*lines, statement)
 
 
 class _Describer:
@@ -186,12 +159,14 @@ class _Releaser:
             ]
             read, allocates = variables_read([statement]), _allocates(statement)
             if isinstance(statement, If):
-                more, branches = has_more or is_followed, []
-                for branch in statement.then, statement.otherwise:
-                    branches.append(self.block(branch, live, more))
+                more, then = has_more or is_followed, statement.then
+                # A graph that is being recorded holds most of them anyway.
+                if not is_differentiating(statement.condition):
+                    then = self.block(then, live, more)
+                otherwise = self.block(statement.otherwise, live, more)
                 inner = _declared(_simple((statement,)))
                 dead = [item for item in dead if item not in inner]
-                statement = If(statement.condition, *branches)
+                statement = If(statement.condition, then, otherwise)
             elif isinstance(statement, Assign) and self.writes:
                 value = self.writes(statement.value, live).result()
                 statement = replace(statement, value=value)

@@ -19,6 +19,7 @@ from derivgen.ir.values import (
     Literal,
     OperatorCall,
     Primitive,
+    Role,
     Value,
     Variable,
     name_of,
@@ -49,6 +50,7 @@ WITH_OUT = {
     **dict.fromkeys(("silu_backward", "elu_backward", "softplus_backward"), 2),
     **dict.fromkeys(("leaky_relu_backward", "hardtanh_backward"), 2),
     **dict.fromkeys(("_softmax_backward_data", "_log_softmax_backward_data"), 2),
+    **dict.fromkeys(("softmax", "log_softmax"), 1),
     "where": 3,
 }
 # Zeros but for a few places. Each is computed only when its chain reads it.
@@ -88,6 +90,14 @@ def _is_real(number: Value) -> bool:
     return number.type in (types.INT, types.FLOAT)
 
 
+def is_differentiating(condition: Value) -> bool:
+    """Whether `condition` holds only where nothing is overwritten."""
+    name, parts = name_of(condition), map(is_differentiating, condition.operands)
+    if name in ("and", "or"):
+        return any(parts) if name == "and" else all(parts)
+    return name == "is_differentiating"
+
+
 def read_values(root: Value) -> Iterator[Variable]:
     """Each mention of a variable for more than its shape or its dtype."""
     pending = [root]
@@ -107,6 +117,7 @@ class Memory:
         self._sizes = dict(sizes)
         self._whole: dict[Variable, bool] = {}
         self._escaped: set[Variable | None] = {_FOREIGN}
+        self._derivatives: set[Variable] = set()
         self.holders: set[Variable] = set()  # Those that may keep much memory alive.
         self._visit(body)
 
@@ -128,6 +139,8 @@ class Memory:
         self._shared.setdefault(target, {target}).update(self.shared(value))
         self._sizes[target] = max(self._sizes.get(target, Size.ROWS), self.size(value))
         self._whole[target] = self._whole.get(target, True) and self._is_whole(value)
+        if self.is_derivative(value):
+            self._derivatives.add(target)
         if self.holds_memory(value) and not is_result(target):
             self.holders.add(target)
 
@@ -162,7 +175,10 @@ class Memory:
         if isinstance(value, Variable):
             return self._sizes.get(value, Size.FULL)
         name, operands = name_of(value), value.operands
-        if name == "aten.sum_to_size" and name_of(operands[1]) == "reduced_shape":
+        if name in ("aten.scatter_add", "aten.index_add"):
+            return self.size(operands[0])
+        is_sized = name in ("aten.sum_to_size", "aten.new_zeros")
+        if is_sized and name_of(operands[1]) == "reduced_shape":
             keeps_dims = is_literal(operands[1].operands[2], True)
             return Size.ROWS if keeps_dims else Size.REDUCED
         if isinstance(value, Call) and kind_of(value) == "reduction":
@@ -186,6 +202,13 @@ class Memory:
         else:
             is_new = is_new and not _passed_on(value)
         return is_new and value.type == types.TENSOR and not is_boolean(value)
+
+    def is_derivative(self, value: Value) -> bool:
+        """Whether it is made of a gradient, and so need not round as forward did."""
+        return any(
+            item.role is Role.GRADIENT or item in self._derivatives
+            for item in read_values(value)
+        )
 
     def is_own(self, value: Value) -> bool:
         return (
@@ -214,10 +237,10 @@ class Overwriter:
     """For the expression of one statement, after which the variables in `live` are read."""
 
     def __init__(
-        self, memory: Memory, has_out: bool, root: Value, live: Collection[Variable]
+        self, memory: Memory, is_python: bool, root: Value, live: Collection[Variable]
     ) -> None:
         self.memory = memory
-        self.has_out = has_out
+        self.is_python = is_python
         self.root = root
         self.live = live
         self.mentions = Counter(read_values(root))
@@ -227,39 +250,62 @@ class Overwriter:
 
     def _chain(self, value: Value) -> tuple[Value, bool]:
         """`value` with its spare tensors marked, and whether it is spare itself."""
-        if (
-            name_of(value) == "in_place"
-        ):  # Around a part, which a chain may take as it is.
+        name = name_of(value)
+        if name == "in_place":  # Around a part, which a chain may take as it is.
             return self._chain(value.operands[0])
+        if name == "if":
+            return with_operands(value, self._branches(*value.operands)), False
+        places = self._places(value)
         parts = list(map(self._chain, value.operands))
-        name, places = name_of(value), range(0)
-        if name in PARTS:
-            places = range(name in _OF_VIEWS)
-        elif isinstance(value, Call):
-            if is_chained(value):
-                places = range(2 if value.aten_name in OPERATORS else 1)
-            elif self.has_out and not value.stamp and value.type.is_tensor:
-                places = range(WITH_OUT.get(value.schema.name, 0))
-            sizes = [self.memory.size(value.operands[at]) for at in places]
-            for at in sorted(places[name == "aten.where" :], key=lambda at: -sizes[at]):
-                has_any = any(parts[to][1] and sizes[to] >= sizes[at] for to in places)
-                if not has_any and self._is_spare(value, at):
-                    parts[at] = primitive("spare", types.TENSOR, parts[at][0]), True
-        is_spare = name in PARTS or any(parts[at][1] for at in places)
+        sizes = [self.memory.size(item) for item in value.operands]
+        # A part would rather be added to another tensor than be one.
+        is_term = [
+            name == "aten.add" and name_of(at) == "in_place" for at in value.operands
+        ]
+        for at in sorted(
+            places if name not in PARTS else (), key=lambda at: -sizes[at]
+        ):
+            others = (to for to in places if sizes[to] >= sizes[at] and not is_term[to])
+            is_open = parts[at][1] or any(parts[to][1] for to in others)
+            if not is_open and self._is_spare(value, at):
+                parts[at] = primitive("spare", types.TENSOR, parts[at][0]), True
         operands = tuple(
             part if at in places else _closed(part, is_open)
             for at, (part, is_open) in enumerate(parts)
         )
-        if not is_spare:
+        if name not in PARTS and not any(parts[at][1] for at in places):
             return with_operands(value, operands), False
         if name == "aten.rsub":
             return primitive("-", value.type, *operands[::-1]), True
+        if self.is_python and is_chained(value) and self.memory.is_derivative(value):
+            operands = _quicker(value, *parts[:2]) or operands
         changed = rebuilt(value, operands)
         if isinstance(changed, Call) and not is_chained(value):
             return primitive("into", value.type, changed), True
         if isinstance(changed, Call):
             changed.is_method = True
         return changed, True
+
+    def _branches(self, test: Value, then: Value, otherwise: Value) -> list[Value]:
+        """Only one of them runs."""
+        mentions, operands = self.mentions, [test]
+        for own, other in (then, otherwise), (otherwise, then):
+            self.mentions = mentions - Counter(read_values(other))
+            is_recorded = own is then and is_differentiating(test)
+            operands.append(own if is_recorded else _closed(*self._chain(own)))
+        self.mentions = mentions
+        return operands
+
+    def _places(self, value: Value) -> range:
+        """Those of the operands that may be spare."""
+        if not isinstance(value, Call):
+            return range(name_of(value) in _OF_VIEWS)
+        if is_chained(value):
+            return range(2 if value.aten_name in OPERATORS else 1)
+        name = value.schema.name
+        is_plain = value.type.is_tensor and not (value.stamp or value.operand("dtype"))
+        count = WITH_OUT.get(name, 0) if self.is_python and is_plain else 0
+        return range(name == "where", count)
 
     def _is_spare(self, call: Value, place: int) -> bool:
         memory, operand = self.memory, call.operands[place]
@@ -277,3 +323,16 @@ class Overwriter:
 
 def _closed(value: Value, is_open: bool) -> Value:
     return primitive("in_place", types.TENSOR, value) if is_open else value
+
+
+def _quicker(call: Value, *parts: tuple[Value, bool]) -> tuple[Value, Value] | None:
+    """In Python, the operands of an operator that is one pass, and that no tensor refuses."""
+    name = name_of(call)
+    if name not in ("aten.add", "aten.sub", "aten.mul"):
+        return None
+    (first, is_first_open), (second, is_second_open) = parts
+    if name != "aten.sub" and not is_first_open:
+        first, second, is_first_open, is_second_open = second, first, True, False
+    if name != "aten.mul" and not is_second_open and name_of(second) == "aten.mul":
+        second = primitive("product", second.type, *second.operands)
+    return first, second

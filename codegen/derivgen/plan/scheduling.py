@@ -227,6 +227,7 @@ class _Scheduler:
     ) -> set[Value]:
         self.uses = uses = Counter(step.value for step in self.steps)
         named = set()
+        items = {at for to in self.order if name_of(to) == "list" for at in to.operands}
         branches: set[Value] = set()  # Their `if` has their name.
         for value in reversed(self.order):
             num_copies = uses[value]
@@ -237,7 +238,11 @@ class _Scheduler:
             has_own_line = bool(value.stamp) or value in forced
             if num_copies and _can_name(value):
                 is_shared = num_copies > 1 and not is_short
-                is_labelled = bool(own_name(value)) and value not in branches
+                # Or what each item is made of would be held until the last is done.
+                is_item = bool(value.hint) and value in items and not is_short
+                is_labelled = is_item or (
+                    bool(own_name(value)) and value not in branches
+                )
                 has_own_line = has_own_line or is_labelled or is_shared
                 has_own_line = has_own_line or name_of(value) == "each"
             if has_own_line:
