@@ -46,18 +46,22 @@ _STEPS = steps_in("""
 _ARGUMENTS = {"pow": "3", "clamp": "0.5, 2.0", "clamp_min": "0.5", "clamp_max": "2.0"}
 _ARGUMENTS |= {"masked_fill": "y > 0, 2.0", "scatter_add": "0, y.argsort(0), z"}
 _ARGUMENTS |= {"index_add": "0, y[0].argsort(), z"}
-_ACTIVATIONS = ["F.silu", "F.gelu", "F.elu", "F.softplus", "F.leaky_relu", "F.hardtanh"]
-_ACTIVATIONS += ["F.relu", "torch.sigmoid", "torch.tanh"]
+_WITH_OUT = steps_in(
+    """
+    F.silu({}); F.gelu({}); F.elu({}); F.softplus({}); F.leaky_relu({}); F.hardtanh({})
+    F.relu({}); {}.sigmoid(); {}.tanh(); {}.softmax(-1); {}.log_softmax(-1); {}.softmax(0)
+    {}.log_softmax(0); torch.where(y > 0, {}, 0)
+    """
+)
 FORWARDS = {
+    # Each has a temporary of its own.
     "methods": " + ".join(
-        f"(x.square() + 0.3).{name}({_ARGUMENTS.get(name, '')})" for name in METHODS
+        f"(x.square() + {0.3 + at / 100}).{name}({_ARGUMENTS.get(name, '')})"
+        for at, name in enumerate(METHODS)
     ),
     "with_out": " + ".join(
-        [
-            *(f"{name}(x * y) * z" for name in _ACTIVATIONS),
-            *(f"(x * y).{name}(-1) * z" for name in ("softmax", "log_softmax")),
-            "torch.where(y > 0, x * z, 0)",
-        ]
+        f"{call.format(f'(x * y + {at / 10})')} * (z + {at})"
+        for at, call in enumerate(_WITH_OUT)
     ),
     "chain": "((x * y + z).sin() * 2 + x).exp() * y - z",
     "stencil": "x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2] + y[0, 0] + z[0, 0]",
@@ -104,7 +108,7 @@ def _library(target):
 def _step(function, inputs, weight=None):
     result = function(*inputs)
     weight = torch.ones_like(result) if weight is None else weight
-    return result, *torch.autograd.grad(result, inputs, weight)
+    return result, *torch.autograd.grad(result, inputs, weight, allow_unused=True)
 
 
 def _eager(name):
