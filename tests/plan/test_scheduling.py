@@ -32,11 +32,11 @@ def test_shared_work_stays_in_its_branch():
     operator = plan(FLAGS, forward="x.exp() * x.exp() if k else y")
     assert code(operator, "forward") == lines("""
         if k:
-            exp = x.exp()
-            chosen = exp * exp
+            exp_x = x.exp()
+            product = exp_x * exp_x
         else:
-            chosen = y
-        return chosen
+            product = y
+        return product
     """)
 
 
@@ -46,11 +46,11 @@ def test_a_value_waits_for_a_condition_that_needs_it():
     )
     assert code(operator, "forward") == lines("""
         if k:
-            exp = x.exp()
-        condition = (exp if k else y).sum().item() > 0
+            exp_x = x.exp()
+        condition = (exp_x if k else y).sum().item() > 0
         if condition and not k:
-            exp = x.exp()
-        return exp if condition else y
+            exp_x = x.exp()
+        return exp_x if condition else y
     """)
 
 
@@ -58,10 +58,10 @@ def test_what_no_turn_changes_comes_before_the_loop():
     operator = plan(FLAGS, forward="stack([x.exp() * m for m in range(n)])")
     assert code(operator, "forward") == lines("""
         if torch.sym_max(n, 0) > 0:
-            exp = x.exp()
+            exp_x = x.exp()
         items = []
         for index in range(torch.sym_max(n, 0)):
-            items.append(exp * index)
+            items.append(exp_x * index)
         return torch.stack(items)
     """)
 

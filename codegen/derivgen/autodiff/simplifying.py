@@ -56,8 +56,8 @@ def as_gradients(
             root = root.operands[0] if is_own else root
         gradients.append(root)
         if input.type == types.TENSOR and not context.domains[input]:
-            test = primitive("is_floating_dtype", types.BOOL, metadata("dtype", input))
-            test = context.graph.add(test)
+            dtype = metadata("dtype", input)
+            test = context.graph.add(primitive("is_floating_dtype", types.BOOL, dtype))
             if askers[test] == 1 and test not in forward and test in in_order([root]):
                 known[test] = TRUE
     return context.graph.substitute(gradients, known)
@@ -89,9 +89,9 @@ def _as_reduction(context: Context, value: Value) -> Value | None:
     if name == "aten.div" and len(operands) == 2 and name_of(operands[0]) == "aten.sum":
         total, count = operands[0], counted(operands[1])
         assert isinstance(total, Call)
-        if count and (dim := total.operand("dim")) and not total.operand("dtype"):
+        if count and (dims := total.operand("dim")) and not total.operand("dtype"):
             is_own = shapes[count[0]] == shapes[total.operands[0]]
-            if is_own and count[1] and count[1] == dims_in(dim):
+            if is_own and count[1] and count[1] == dims_in(dims):
                 return aten("mean", *total.operands)
     return None
 

@@ -223,7 +223,8 @@ def _is_users(value: Value) -> bool:
 
 
 def _passed_on(value: Value) -> Sequence[Value]:
-    if name_of(value) in ("in_place", *PARTS):
+    has_out = isinstance(value, Call) and value.aten_name in WITH_OUT
+    if has_out or name_of(value) in ("in_place", *PARTS):
         return ()
     operands = value.operands if _is_users(value) else passed_on(value)
     return [

@@ -2174,24 +2174,18 @@ static bool rms_norm_backward_as_0(Call& call) {
   const Argument& kept_inverse_rms = argument(call, 2);
   const Argument& weight = argument(call, 3);
   const Argument& input_edge = argument(call, 4);
-  const Argument& input_sizes = argument(call, 5);
-  const Argument& is_differentiating = argument(call, 6);
-  const Argument& needs_input = argument(call, 7);
-  const Argument& needs_weight = argument(call, 8);
-  const Argument& weight_edge = argument(call, 9);
-  const auto input_leading_of = leading_of(input, 1);
-  const auto input_sizes_leading_of = leading_of(input_sizes, 1);
-  const auto kept_inverse_rms_leading_of = leading_of(kept_inverse_rms, 1);
-  const auto input_edge_leading_of = leading_of(input_edge, 1);
+  const Argument& is_differentiating = argument(call, 5);
+  const Argument& needs_input = argument(call, 6);
+  const Argument& needs_weight = argument(call, 7);
+  const Argument& weight_edge = argument(call, 8);
   const auto leading =
       broadcast(
           {
               leading_of(grad_output, 1),
               leading_of(weight, 1),
-              input_leading_of,
-              input_sizes_leading_of,
-              kept_inverse_rms_leading_of,
-              input_edge_leading_of,
+              leading_of(input, 1),
+              leading_of(kept_inverse_rms, 1),
+              leading_of(input_edge, 1),
               leading_of(weight_edge, 1)});
   const int64_t num_rows = numel(leading);
   const int64_t columns =
@@ -2200,7 +2194,6 @@ static bool rms_norm_backward_as_0(Call& call) {
               size(grad_output, -1),
               size(weight, -1),
               size(input, -1),
-              size(input_sizes, -1),
               size(input_edge, -1),
               size(weight_edge, -1)});
   if (!(num_rows >= 1 && columns >= 1)) return false;
@@ -2208,43 +2201,24 @@ static bool rms_norm_backward_as_0(Call& call) {
   if (!has_shape(grad_output, leading_shape)) return false;
   if (!expands_to(weight, leading_shape)) return false;
   if (!expands_to(input, leading_shape)) return false;
-  if (!expands_to(input_sizes, leading_shape)) return false;
-  const auto leading_shape2 = shape(leading, {1});
-  if (!(expands_to(kept_inverse_rms, leading_shape2) && has_size(kept_inverse_rms, -1, 1))) {
+  if (!(expands_to(kept_inverse_rms, shape(leading, {1})) && has_size(kept_inverse_rms, -1, 1))) {
     return false;
   }
   if (!expands_to(input_edge, leading_shape)) return false;
   if (!expands_to(weight_edge, leading_shape)) return false;
   const auto promoted = promote({{dtype(grad_output), true}, {dtype(weight), rank(weight) >= 1}});
   if (!is_floating(promoted)) return false;
-  const auto promoted2 =
-      promote(
-          {
-              {dtype(grad_output), true},
-              {dtype(weight), rank(weight) >= 1},
-              {dtype(input), rank(input) >= 1}});
-  if (!is_floating(promoted2)) return false;
-  if (!has_size(input_sizes, -1, columns)) return false;
   if (flag(is_differentiating)) return false;
-  if (!is_floating(dtype(kept_inverse_rms))) return false;
-  if (!is_floating(promote({{dtype(kept_inverse_rms), true}, {promoted2, true}}))) return false;
-  if (!is_same(broadcast({input_sizes_leading_of}), leading)) return false;
-  if (!is_floating(dtype(input))) return false;
-  if (
-      !is_floating(
-          promote(
-              {
-                  {dtype(kept_inverse_rms), true},
-                  {dtype(input), rank(input) >= 1},
-                  {promoted2, true}}))) {
-    return false;
-  }
+  const auto promoted2 =
+      promote({{dtype(kept_inverse_rms), true}, {dtype(input), rank(input) >= 1}});
+  if (!is_floating(promoted2)) return false;
   const auto promoted3 =
       promote(
           {
               {dtype(grad_output), true},
               {dtype(weight), rank(weight) >= 1},
-              {dtype(kept_inverse_rms), true}});
+              {dtype(kept_inverse_rms), true},
+              {dtype(input), rank(input) >= 1}});
   if (!is_floating(promoted3)) return false;
   if (
       !is_floating(
@@ -2252,38 +2226,28 @@ static bool rms_norm_backward_as_0(Call& call) {
               {
                   {dtype(kept_inverse_rms), true},
                   {dtype(input), rank(input) >= 1},
-                  {promoted3, rank(input_sizes) >= 1},
-                  {promoted2, true}}))) {
+                  {promoted3, true}}))) {
+    return false;
+  }
+  if (
+      !is_floating(
+          promote(
+              {
+                  {dtype(grad_output), true},
+                  {dtype(weight), rank(weight) >= 1},
+                  {dtype(kept_inverse_rms), true},
+                  {dtype(input), rank(input) >= 1},
+                  {promoted3, true}}))) {
     return false;
   }
   if (!is_floating(dtype(input_edge))) return false;
-  if (
-      !is_same(
-          broadcast(
-              {
-                  input_leading_of,
-                  input_edge_leading_of,
-                  input_sizes_leading_of,
-                  kept_inverse_rms_leading_of}),
-          leading)) {
-    return false;
-  }
-  if (
-      !is_same(
-          broadcast({input_leading_of, input_sizes_leading_of, kept_inverse_rms_leading_of}),
-          leading)) {
-    return false;
-  }
   const auto promoted4 =
-      promote({{dtype(kept_inverse_rms), true}, {dtype(input), rank(input) >= 1}});
-  if (!is_floating(promoted4)) return false;
-  const auto promoted5 =
       promote(
           {
               {dtype(grad_output), true},
               {dtype(kept_inverse_rms), true},
               {dtype(input), rank(input) >= 1}});
-  if (!is_floating(promoted5)) return false;
+  if (!is_floating(promoted4)) return false;
   if (!is_floating(dtype(weight_edge))) return false;
   if (!(is_present(input_edge) || !flag(needs_input))) return false;
   if (!(is_present(weight_edge) || !flag(needs_weight))) return false;
@@ -2297,12 +2261,8 @@ static bool rms_norm_backward_as_0(Call& call) {
               dtype(input_edge),
               dtype(weight_edge)});
   const auto input_edge_shape_of = shape_of(input_edge);
-  const auto kept_inverse_rms_order_of = order_of(kept_inverse_rms);
-  const auto layout_value = layout({kept_inverse_rms_order_of});
-  const auto input_order_of = order_of(input);
-  const auto layout_value2 = layout({input_order_of});
   const auto grad_output_order_of = order_of(grad_output);
-  const auto layout_value3 = layout({grad_output_order_of});
+  const auto layout_value = layout({grad_output_order_of});
   const auto weight_order_of = order_of(weight);
   const int64_t numel_value = numel(leading_shape);
   const auto grad_input =
@@ -2315,18 +2275,13 @@ static bool rms_norm_backward_as_0(Call& call) {
           is_same(input_edge_shape_of, leading_shape) ?
           layout(
               {
-                  layout({layout({dense_order(leading_shape2), layout_value}), layout_value2}),
-                  layout(
-                      {
-                          is_same(dtype(grad_output), promoted) ?
-                          grad_output_order_of :
-                          layout_value3,
-                          is_same(dtype(weight), promoted) ?
-                          weight_order_of :
-                          layout({weight_order_of})})}) :
+                  is_same(dtype(grad_output), promoted) ? grad_output_order_of : layout_value,
+                  is_same(dtype(weight), promoted) ? weight_order_of : layout({weight_order_of})}) :
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != numel_value ? 1 : 0);
   const auto weight_edge_shape_of = shape_of(weight_edge);
+  const auto input_order_of = order_of(input);
+  const auto kept_inverse_rms_order_of = order_of(kept_inverse_rms);
   const auto grad_weight =
       allocate(
           call,
@@ -2337,13 +2292,15 @@ static bool rms_norm_backward_as_0(Call& call) {
           is_same(weight_edge_shape_of, leading_shape) ?
           layout(
               {
-                  is_same(dtype(grad_output), promoted5) ? grad_output_order_of : layout_value3,
+                  is_same(dtype(grad_output), promoted4) ? grad_output_order_of : layout_value,
                   layout(
                       {
-                          is_same(dtype(input), promoted4) ? input_order_of : layout_value2,
-                          is_same(dtype(kept_inverse_rms), promoted4) ?
+                          is_same(dtype(input), promoted2) ?
+                          input_order_of :
+                          layout({input_order_of}),
+                          is_same(dtype(kept_inverse_rms), promoted2) ?
                           kept_inverse_rms_order_of :
-                          layout_value})}) :
+                          layout({kept_inverse_rms_order_of})})}) :
           dense_order(weight_edge_shape_of),
           numel(weight_edge_shape_of) != numel_value ? 1 : 0);
   const bool is_plain =
@@ -2431,40 +2388,44 @@ static bool rms_norm_tangents_as_0(Call& call) {
   if (!is_floating(dtype(input))) return false;
   if (!has_size(input, -1, columns)) return false;
   const auto promoted =
-      promote({{dtype(input_tangent), rank(input_tangent) >= 1}, {dtype(input), true}});
-  if (!is_floating(promoted)) return false;
-  const auto promoted2 =
       promote({{dtype(input_tangent), rank(input_tangent) >= 1}, {dtype(input), rank(input) >= 1}});
+  if (!is_floating(promoted)) return false;
+  if (!is_floating(promote({{dtype(input), rank(input) >= 1}, {promoted, true}}))) return false;
+  if (is_same(dtype(input_tangent), boolean)) return false;
+  const auto promoted2 =
+      promote(
+          {
+              {dtype(input_tangent), rank(input_tangent) >= 1},
+              {dtype(input), rank(input) >= 1},
+              {promoted, true}});
   if (!is_floating(promoted2)) return false;
-  const auto promoted3 = promote({{dtype(input), true}, {promoted2, true}});
-  if (!is_floating(promoted3)) return false;
   if (
       !is_floating(
           promote(
               {
                   {dtype(input_tangent), rank(input_tangent) >= 1},
                   {dtype(input), true},
-                  {promoted2, true}}))) {
+                  {promoted, true}}))) {
     return false;
   }
-  const auto promoted4 =
+  const auto promoted3 =
       promote(
           {
               {dtype(input_tangent), rank(input_tangent) >= 1},
               {dtype(weight), rank(weight) >= 1},
               {dtype(input), true},
-              {promoted2, true}});
+              {promoted, true}});
+  if (!is_floating(promoted3)) return false;
+  const auto promoted4 =
+      promote(
+          {{dtype(weight_tangent), rank(weight_tangent) >= 1}, {dtype(input), rank(input) >= 1}});
   if (!is_floating(promoted4)) return false;
   const auto promoted5 =
       promote(
-          {{dtype(weight_tangent), rank(weight_tangent) >= 1}, {dtype(input), rank(input) >= 1}});
-  if (!is_floating(promoted5)) return false;
-  const auto promoted6 =
-      promote(
           {
-              {promoted4, rank(input_tangent) >= 1 || rank(weight) >= 1 || rank(input) >= 1},
-              {promoted5, rank(weight_tangent) >= 1 || rank(input) >= 1}});
-  if (!is_floating(promoted6)) return false;
+              {promoted3, rank(input_tangent) >= 1 || rank(weight) >= 1 || rank(input) >= 1},
+              {promoted4, rank(weight_tangent) >= 1 || rank(input) >= 1}});
+  if (!is_floating(promoted5)) return false;
   if (
       !is_same(
           broadcast(
@@ -2477,11 +2438,11 @@ static bool rms_norm_tangents_as_0(Call& call) {
     return false;
   }
   const auto precision =
-      widest({dtype(input_tangent), dtype(input), dtype(weight), dtype(weight_tangent), promoted6});
+      widest({dtype(input_tangent), dtype(input), dtype(weight), dtype(weight_tangent), promoted5});
   const bool holds = is_present(input_tangent) || is_present(weight_tangent);
   const auto input_tangent_order_of = order_of(input_tangent);
   const auto dense_order_value = dense_order(shape(leading, {1}));
-  const auto input_order_of = order_of(input);
+  const auto layout_value = layout({order_of(input), dense_order_value});
   const auto weight_order_of = order_of(weight);
   const auto weight_tangent_order_of = order_of(weight_tangent);
   const auto result =
@@ -2490,34 +2451,26 @@ static bool rms_norm_tangents_as_0(Call& call) {
           0,
           holds,
           leading_shape,
-          promoted6,
+          promoted5,
           layout(
               {
                   layout(
                       {
                           layout(
                               {
-                                  layout(
-                                      {
-                                          is_same(dtype(input_tangent), promoted) ?
-                                          input_tangent_order_of :
-                                          layout({input_tangent_order_of}),
-                                          dense_order_value}),
-                                  layout(
-                                      {
-                                          dense_order_value,
-                                          is_same(dtype(input), promoted3) ?
-                                          input_order_of :
-                                          layout({input_order_of})})}),
-                          is_same(dtype(weight), promoted4) ?
+                                  is_same(dtype(input_tangent), promoted2) ?
+                                  input_tangent_order_of :
+                                  layout({input_tangent_order_of}),
+                                  layout({layout_value, dense_order_value})}),
+                          is_same(dtype(weight), promoted3) ?
                           weight_order_of :
                           layout({weight_order_of})}),
                   layout(
                       {
-                          is_same(dtype(weight_tangent), promoted5) ?
+                          is_same(dtype(weight_tangent), promoted4) ?
                           weight_tangent_order_of :
                           layout({weight_tangent_order_of}),
-                          layout({input_order_of, dense_order_value})})}),
+                          layout_value})}),
           0);
   const bool is_plain =
       is_same(dtype(input), float32) &&
@@ -2534,7 +2487,7 @@ static bool rms_norm_tangents_as_0(Call& call) {
           !holds ||
           launch(
               rms_norm_tangents_variants,
-              {&leading, num_rows, 2 * columns, precision, is_plain, 0},
+              {&leading, num_rows, 3 * columns, precision, is_plain, 0},
               {
                   {input_tangent, Access::read, 1},
                   {input, Access::read, 1},

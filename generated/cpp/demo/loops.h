@@ -130,10 +130,13 @@ inline bool swish_backward(const Launch* launch) {
           load(grad_output, row * grad_output_leading_step, grad_output_leading_step, lanes);
       const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
       const Vector sigmoid_value = sigmoid(input_value * beta_value);
-      const Vector grad_mul =
-          grad_output_value * input_value * (sigmoid_value * (splat(1.0) - sigmoid_value));
       {
-        const Vector term = grad_mul * beta_value + grad_output_value * sigmoid_value;
+        const Vector term =
+            grad_output_value *
+            input_value *
+            (sigmoid_value * (splat(1.0) - sigmoid_value)) *
+            beta_value +
+            grad_output_value * sigmoid_value;
         sums_grad_input ?
         combine<true>(
             grad_input, row * grad_input_leading_step, grad_input_leading_step, lanes, term) :
@@ -421,7 +424,7 @@ inline bool squared_relu_backward(const Launch* launch) {
             where(
                 maximum_value <= splat(0.0),
                 splat(0.0),
-                grad_output_value * (maximum_value * splat(2.0)));
+                grad_output_value * maximum_value * splat(2.0));
         sums_grad_input ?
         combine<true>(
             grad_input, row * grad_input_leading_step, grad_input_leading_step, lanes, term) :
@@ -453,7 +456,8 @@ inline bool squared_relu_tangents(const Launch* launch) {
           result_leading_step,
           lanes,
           where(maximum_value <= splat(0.0), splat(0.0), input_tangent_value) *
-          (maximum_value * splat(2.0)));
+          maximum_value *
+          splat(2.0));
     }
   }
   return true;
@@ -642,11 +646,8 @@ inline bool swiglu_tangents(const Launch* launch) {
             lanes,
             (
                 gate_tangent_is_present ?
-                (
-                    gate_tangent_value * sigmoid_value +
-                    gate_tangent_value *
-                    (sigmoid_value * (splat(1.0) - sigmoid_value)) *
-                    gate_value) *
+                gate_tangent_value *
+                (sigmoid_value + sigmoid_value * (splat(1.0) - sigmoid_value) * gate_value) *
                 value_value :
                 splat(0.0)) +
             (
@@ -1270,9 +1271,10 @@ inline bool rms_norm_backward(const Launch* launch) {
                   weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
           const Vector input_value =
               load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-          total_so_far.add(grad_output_value * weight_value * input_value, lanes);
+          const Vector product = input_value * kept_inverse_rms_value;
+          total_so_far.add(grad_output_value * weight_value * product, lanes);
           if (wants_grad_weight) {
-            const Vector term = grad_output_value * (input_value * kept_inverse_rms_value);
+            const Vector term = grad_output_value * product;
             sums_grad_weight ?
             combine<true>(
                 grad_weight,
@@ -1291,21 +1293,14 @@ inline bool rms_norm_backward(const Launch* launch) {
         total_parts.put(row - first_row, total_so_far);
       }
       const Vector each_total = total_parts.results(end_row - first_row);
+      const Vector each_quotient = each_total / count;
       for (int64_t row = first_row; row < end_row; ++row) {
-        const Vector total = splat(each_total[row - first_row]);
+        const Vector quotient = splat(each_quotient[row - first_row]);
         const Vector kept_inverse_rms_value =
             load(kept_inverse_rms, row * kept_inverse_rms_leading_step);
-        const Vector share_value =
-            total *
-            (kept_inverse_rms_value * splat(-0.5)) *
-            kept_inverse_rms_value *
-            kept_inverse_rms_value /
-            count;
         if (wants_grad_input) {
           for (int64_t column = 0; column < columns; column += width) {
             const Lanes lanes = first_lanes(columns - column);
-            const Vector input_value =
-                load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
             const Vector grad_output_value =
                 load(
                     grad_output,
@@ -1318,10 +1313,14 @@ inline bool rms_norm_backward(const Launch* launch) {
                     row * weight_leading_step + column * weight_stride,
                     weight_stride,
                     lanes);
+            const Vector input_value =
+                load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
             if (wants_grad_input) {
               const Vector term =
-                  share_value * (input_value * splat(2.0)) +
-                  grad_output_value * weight_value * kept_inverse_rms_value;
+                  (
+                      grad_output_value * weight_value -
+                      input_value * kept_inverse_rms_value * quotient) *
+                  kept_inverse_rms_value;
               sums_grad_input ?
               combine<true>(
                   grad_input,
@@ -1387,38 +1386,22 @@ inline bool rms_norm_tangents(const Launch* launch) {
         batch = columns <= 128 ? width : 1; first_row < stop; first_row += batch) {
       const int64_t end_row = batch_end(first_row, batch, stop);
       Batch<Sum> total_parts;
-      Batch<Sum> total_parts2;
       for (int64_t row = first_row; row < end_row; ++row) {
         Sum total_so_far;
-        Sum total_so_far2;
         for (int64_t column = 0; column < columns; column += width) {
           const Lanes lanes = first_lanes(columns - column);
           const Vector input_value =
               load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
-          const Vector input_tangent_value =
-              load(
-                  input_tangent,
-                  row * input_tangent_leading_step + column * input_tangent_stride,
-                  input_tangent_stride,
-                  lanes);
           total_so_far.add(input_value * input_value, lanes);
-          total_so_far2.add(input_tangent_value * (input_value * splat(2.0)), lanes);
         }
         total_parts.put(row - first_row, total_so_far);
-        total_parts2.put(row - first_row, total_so_far2);
       }
       const Vector each_total = total_parts.results(end_row - first_row);
       const Vector each_inverse_rms = splat(1.0) / sqrt(each_total / count + eps_value);
-      const Vector each_total2 = total_parts2.results(end_row - first_row);
-      const Vector each_product =
-          each_total2 /
-          count *
-          (each_inverse_rms * splat(-0.5)) *
-          each_inverse_rms *
-          each_inverse_rms;
+      Batch<Sum> total_parts2;
       for (int64_t row = first_row; row < end_row; ++row) {
         const Vector inverse_rms = splat(each_inverse_rms[row - first_row]);
-        const Vector product = splat(each_product[row - first_row]);
+        Sum total_so_far2;
         for (int64_t column = 0; column < columns; column += width) {
           const Lanes lanes = first_lanes(columns - column);
           const Vector input_tangent_value =
@@ -1429,6 +1412,26 @@ inline bool rms_norm_tangents(const Launch* launch) {
                   lanes);
           const Vector input_value =
               load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          total_so_far2.add(input_tangent_value * (input_value * inverse_rms), lanes);
+        }
+        total_parts2.put(row - first_row, total_so_far2);
+      }
+      const Vector each_total2 = total_parts2.results(end_row - first_row);
+      const Vector each_quotient = each_total2 / count;
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const Vector inverse_rms = splat(each_inverse_rms[row - first_row]);
+        const Vector quotient = splat(each_quotient[row - first_row]);
+        for (int64_t column = 0; column < columns; column += width) {
+          const Lanes lanes = first_lanes(columns - column);
+          const Vector input_tangent_value =
+              load(
+                  input_tangent,
+                  row * input_tangent_leading_step + column * input_tangent_stride,
+                  input_tangent_stride,
+                  lanes);
+          const Vector input_value =
+              load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
+          const Vector product = input_value * inverse_rms;
           const Vector weight_value =
               load(
                   weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
@@ -1446,12 +1449,9 @@ inline bool rms_norm_tangents(const Launch* launch) {
                 lanes,
                 (
                     input_tangent_is_present ?
-                    (input_tangent_value * inverse_rms + product * input_value) * weight_value :
+                    (input_tangent_value - product * quotient) * inverse_rms * weight_value :
                     splat(0.0)) +
-                (
-                    weight_tangent_is_present ?
-                    weight_tangent_value * (input_value * inverse_rms) :
-                    splat(0.0)));
+                (weight_tangent_is_present ? weight_tangent_value * product : splat(0.0)));
           }
           if (is_large) {
             fetch(

@@ -206,21 +206,16 @@ struct SwishBackward0 final : Node {
     if (is_fused) {
       grad_input = std::get<1>(fused);
     } else {
-      at::Tensor product = grad_output * input;
+      const at::Tensor grad_sigmoid = grad_output * input;
       const at::Tensor sigmoid = formulas::in_place(formulas::spare(input * beta).sigmoid());
-      at::Tensor grad_mul{};
-      if (formulas::is_differentiating()) {
-        at::Tensor grad_mul2 =
-            formulas::in_place(product * (sigmoid * formulas::spare(at::rsub(sigmoid, 1))));
-        grad_mul = grad_mul2;
-        formulas::release(grad_mul2);
-      } else {
-        grad_mul = at::sigmoid_backward(product, sigmoid);
-      }
-      formulas::release(product);
       grad_input =
           formulas::in_place(
-              formulas::spare(grad_mul) * beta + grad_output * formulas::spare(sigmoid));
+              formulas::spare(
+                  formulas::is_differentiating() ?
+                  grad_sigmoid * (sigmoid * at::rsub(sigmoid, 1)) :
+                  at::sigmoid_backward(grad_sigmoid, sigmoid)) *
+              beta +
+              grad_output * sigmoid);
     }
     results.set(0, std::move(grad_input));
   }
@@ -369,15 +364,15 @@ void gelu_tanh_op_kernel(Values arguments, Stack& results) {
   const fusion::Result<1> fused =
       fusion::run<1>(fusion::regions::gelu_tanh_forward_region, {input});
   const bool is_fused = std::get<0>(fused);
-  at::Tensor chosen{};
+  at::Tensor part{};
   if (is_fused) {
-    chosen = std::get<1>(fused);
+    part = std::get<1>(fused);
   } else {
     const at::Tensor squashed =
         ((input + input.pow(3) * 0.044715) * std::sqrt(2.0 / 3.141592653589793)).tanh();
-    chosen = input * 0.5 * (squashed + 1);
+    part = input * 0.5 * (squashed + 1);
   }
-  push<at::Tensor>(results, chosen);
+  push<at::Tensor>(results, part);
 }
 
 struct GeluTanhBackward0 final : Node {
@@ -500,12 +495,13 @@ struct SquaredReluBackward0 final : Node {
     if (is_fused) {
       grad_input = std::get<1>(fused);
     } else {
-      const at::Tensor relu = input.relu();
-      const at::Tensor product = formulas::in_place(grad_output * formulas::spare(relu * 2));
+      const at::Tensor relu_input = input.relu();
+      const at::Tensor grad_relu_input =
+          formulas::in_place(formulas::spare(grad_output * relu_input) * 2);
       grad_input =
           formulas::is_differentiating() ?
-          at::where(relu <= 0, 0, product) :
-          at::threshold_backward(product, relu, 0);
+          at::where(relu_input <= 0, 0, grad_relu_input) :
+          at::threshold_backward(grad_relu_input, relu_input, 0);
     }
     results.set(0, std::move(grad_input));
   }
@@ -521,9 +517,9 @@ struct SquaredReluBackward0 final : Node {
     if (is_fused) {
       result_tangent = std::get<1>(fused);
     } else {
-      const at::Tensor relu = input.relu();
-      const at::Tensor where = at::where(relu <= 0, 0, input_tangent);
-      result_tangent = where * (relu * 2);
+      const at::Tensor relu_input = input.relu();
+      const at::Tensor relu_input_tangent = at::where(relu_input <= 0, 0, input_tangent);
+      result_tangent = relu_input_tangent * relu_input * 2;
     }
     results.set(0, std::move(result_tangent));
   }
@@ -699,26 +695,25 @@ struct SwigluBackward0 final : Node {
                 needs_value,
                 fusion::Edge{this, 1}});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor sigmoid{};
+    at::Tensor sigmoid_gate{};
     if (!is_fused) {
-      sigmoid = gate.sigmoid();
+      sigmoid_gate = gate.sigmoid();
     }
     at::Tensor grad_gate{};
     if (needs_gate) {
       if (is_fused) {
         grad_gate = std::get<1>(fused);
       } else {
-        at::Tensor product = grad_output * value;
-        at::Tensor product2 = product * gate;
+        at::Tensor grad_product = grad_output * value;
+        at::Tensor grad_sigmoid_gate = grad_product * gate;
         grad_gate =
             formulas::in_place(
                 (
                     formulas::is_differentiating() ?
-                    formulas::in_place(
-                        product2 * (sigmoid * formulas::spare(at::rsub(sigmoid, 1)))) :
-                    at::sigmoid_backward(product2.to(gate_dtype), sigmoid)) +
-                formulas::spare(product) * sigmoid);
-        formulas::release(product2, product);
+                    grad_sigmoid_gate * (sigmoid_gate * at::rsub(sigmoid_gate, 1)) :
+                    at::sigmoid_backward(grad_sigmoid_gate.to(gate_dtype), sigmoid_gate)) +
+                formulas::spare(grad_product) * sigmoid_gate);
+        formulas::release(grad_sigmoid_gate, grad_product);
       }
     }
     at::Tensor grad_value{};
@@ -726,7 +721,7 @@ struct SwigluBackward0 final : Node {
       if (is_fused) {
         grad_value = std::get<2>(fused);
       } else {
-        grad_value = formulas::in_place(grad_output * (gate * formulas::spare(sigmoid)));
+        grad_value = formulas::in_place(grad_output * (gate * formulas::spare(sigmoid_gate)));
       }
     }
     results.set(0, std::move(grad_gate));
@@ -747,14 +742,15 @@ struct SwigluBackward0 final : Node {
     if (is_fused) {
       result_tangent = std::get<1>(fused);
     } else {
-      const at::Tensor sigmoid = gate.sigmoid();
+      const at::Tensor sigmoid_gate = gate.sigmoid();
       result_tangent =
           formulas::add_present(
               gate_tangent.defined() ?
-              (gate_tangent * sigmoid + gate_tangent * (sigmoid * at::rsub(sigmoid, 1)) * gate) *
+              gate_tangent *
+              (sigmoid_gate + sigmoid_gate * at::rsub(sigmoid_gate, 1) * gate) *
               value :
               at::Tensor(),
-              value_tangent.defined() ? value_tangent * (gate * sigmoid) : at::Tensor());
+              value_tangent.defined() ? value_tangent * (gate * sigmoid_gate) : at::Tensor());
     }
     results.set(0, std::move(result_tangent));
   }
@@ -1040,25 +1036,22 @@ void float8_linear_op_kernel(Values arguments, Stack& results) {
           fusion::regions::float8_linear_forward_region,
           {input, formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
   const bool is_fused = std::get<0>(fused);
-  at::Tensor float8_scale_input{};
-  if (is_fused) {
-    float8_scale_input = std::get<1>(fused);
-  } else {
-    const at::Tensor float8_scale_input2 =
-        input.sym_numel() > 0 ?
-        at::_ops::clamp::call(
-            input.detach().abs().amax().to(at::ScalarType::Float),
-            1e-12,
-            std::nullopt).reciprocal() *
-        formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
-        input.new_ones_symint(
-            std::vector<c10::SymInt>{},
-            at::ScalarType::Float,
-            std::nullopt,
-            std::nullopt,
-            std::nullopt);
-    float8_scale_input = float8_scale_input2;
-  }
+  const at::Tensor float8_scale_input =
+      is_fused ?
+      std::get<1>(fused) :
+      (
+          input.sym_numel() > 0 ?
+          at::_ops::clamp::call(
+              input.detach().abs().amax().to(at::ScalarType::Float),
+              1e-12,
+              std::nullopt).reciprocal() *
+          formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
+          input.new_ones_symint(
+              std::vector<c10::SymInt>{},
+              at::ScalarType::Float,
+              std::nullopt,
+              std::nullopt,
+              std::nullopt));
   const at::Tensor scaled_cast_input =
       (
           is_fused ?
@@ -1077,25 +1070,22 @@ void float8_linear_op_kernel(Values arguments, Stack& results) {
           fusion::regions::float8_linear_forward_2_region,
           {weight, formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
   const bool is_fused2 = std::get<0>(fused2);
-  at::Tensor float8_scale_weight{};
-  if (is_fused2) {
-    float8_scale_weight = std::get<1>(fused2);
-  } else {
-    const at::Tensor float8_scale_weight2 =
-        weight.sym_numel() > 0 ?
-        at::_ops::clamp::call(
-            weight.detach().abs().amax().to(at::ScalarType::Float),
-            1e-12,
-            std::nullopt).reciprocal() *
-        formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
-        weight.new_ones_symint(
-            std::vector<c10::SymInt>{},
-            at::ScalarType::Float,
-            std::nullopt,
-            std::nullopt,
-            std::nullopt);
-    float8_scale_weight = float8_scale_weight2;
-  }
+  const at::Tensor float8_scale_weight =
+      is_fused2 ?
+      std::get<1>(fused2) :
+      (
+          weight.sym_numel() > 0 ?
+          at::_ops::clamp::call(
+              weight.detach().abs().amax().to(at::ScalarType::Float),
+              1e-12,
+              std::nullopt).reciprocal() *
+          formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
+          weight.new_ones_symint(
+              std::vector<c10::SymInt>{},
+              at::ScalarType::Float,
+              std::nullopt,
+              std::nullopt,
+              std::nullopt));
   const at::Tensor scaled_cast_weight =
       (
           is_fused2 ?
@@ -1169,25 +1159,22 @@ struct Float8LinearBackward0 final : Node {
             fusion::regions::float8_linear_backward_region,
             {grad_output, formulas::finfo(at::ScalarType::Float8_e5m2, "max")});
     const bool is_fused = std::get<0>(fused);
-    at::Tensor float8_scale_grad{};
-    if (is_fused) {
-      float8_scale_grad = std::get<1>(fused);
-    } else {
-      const at::Tensor float8_scale_grad2 =
-          grad_output.sym_numel() > 0 ?
-          at::_ops::clamp::call(
-              grad_output.detach().abs().amax().to(at::ScalarType::Float),
-              1e-12,
-              std::nullopt).reciprocal() *
-          formulas::finfo(at::ScalarType::Float8_e5m2, "max") :
-          grad_output.new_ones_symint(
-              std::vector<c10::SymInt>{},
-              at::ScalarType::Float,
-              std::nullopt,
-              std::nullopt,
-              std::nullopt);
-      float8_scale_grad = float8_scale_grad2;
-    }
+    const at::Tensor float8_scale_grad =
+        is_fused ?
+        std::get<1>(fused) :
+        (
+            grad_output.sym_numel() > 0 ?
+            at::_ops::clamp::call(
+                grad_output.detach().abs().amax().to(at::ScalarType::Float),
+                1e-12,
+                std::nullopt).reciprocal() *
+            formulas::finfo(at::ScalarType::Float8_e5m2, "max") :
+            grad_output.new_ones_symint(
+                std::vector<c10::SymInt>{},
+                at::ScalarType::Float,
+                std::nullopt,
+                std::nullopt,
+                std::nullopt));
     const at::Tensor scaled_cast_grad =
         (
             is_fused ?
@@ -1214,25 +1201,22 @@ struct Float8LinearBackward0 final : Node {
                   weight_layout,
                   weight_numel});
       const bool is_fused2 = std::get<0>(fused2);
-      at::Tensor float8_scale_weight{};
-      if (is_fused2) {
-        float8_scale_weight = std::get<1>(fused2);
-      } else {
-        const at::Tensor float8_scale_weight2 =
-            weight_numel > 0 ?
-            at::_ops::clamp::call(
-                weight.detach().abs().amax().to(at::ScalarType::Float),
-                1e-12,
-                std::nullopt).reciprocal() *
-            formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
-            at::ones_symint(
-                std::vector<c10::SymInt>{},
-                at::ScalarType::Float,
-                weight_layout,
-                weight_device,
-                std::nullopt);
-        float8_scale_weight = float8_scale_weight2;
-      }
+      const at::Tensor float8_scale_weight =
+          is_fused2 ?
+          std::get<1>(fused2) :
+          (
+              weight_numel > 0 ?
+              at::_ops::clamp::call(
+                  weight.detach().abs().amax().to(at::ScalarType::Float),
+                  1e-12,
+                  std::nullopt).reciprocal() *
+              formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
+              at::ones_symint(
+                  std::vector<c10::SymInt>{},
+                  at::ScalarType::Float,
+                  weight_layout,
+                  weight_device,
+                  std::nullopt));
       const at::Tensor scaled_cast_weight =
           (
               is_fused2 ?
@@ -1263,25 +1247,22 @@ struct Float8LinearBackward0 final : Node {
                   input_numel,
                   formulas::finfo(at::ScalarType::Float8_e4m3fn, "max")});
       const bool is_fused3 = std::get<0>(fused3);
-      at::Tensor float8_scale_input{};
-      if (is_fused3) {
-        float8_scale_input = std::get<1>(fused3);
-      } else {
-        const at::Tensor float8_scale_input2 =
-            input_numel > 0 ?
-            at::_ops::clamp::call(
-                input.detach().abs().amax().to(at::ScalarType::Float),
-                1e-12,
-                std::nullopt).reciprocal() *
-            formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
-            at::ones_symint(
-                std::vector<c10::SymInt>{},
-                at::ScalarType::Float,
-                input_layout,
-                input_device,
-                std::nullopt);
-        float8_scale_input = float8_scale_input2;
-      }
+      const at::Tensor float8_scale_input =
+          is_fused3 ?
+          std::get<1>(fused3) :
+          (
+              input_numel > 0 ?
+              at::_ops::clamp::call(
+                  input.detach().abs().amax().to(at::ScalarType::Float),
+                  1e-12,
+                  std::nullopt).reciprocal() *
+              formulas::finfo(at::ScalarType::Float8_e4m3fn, "max") :
+              at::ones_symint(
+                  std::vector<c10::SymInt>{},
+                  at::ScalarType::Float,
+                  input_layout,
+                  input_device,
+                  std::nullopt));
       const at::Tensor scaled_cast_input =
           (
               is_fused3 ?
@@ -1358,14 +1339,10 @@ void rms_norm_op_kernel(Values arguments, Stack& results) {
   const fusion::Result<2> fused =
       fusion::run<2>(fusion::regions::rms_norm_forward_region, {input, weight, eps});
   const bool is_fused = std::get<0>(fused);
-  at::Tensor inverse_rms{};
-  if (is_fused) {
-    inverse_rms = std::get<1>(fused);
-  } else {
-    const at::Tensor mean = input.square().mean(std::vector<int64_t>{-1}, true);
-    const at::Tensor inverse_rms2 = (mean + eps).rsqrt();
-    inverse_rms = inverse_rms2;
-  }
+  const at::Tensor inverse_rms =
+      is_fused ?
+      std::get<1>(fused) :
+      (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt();
   push<std::tuple<at::Tensor,
   at::Tensor>>(
       results,
@@ -1380,7 +1357,6 @@ void rms_norm_op_kernel(Values arguments, Stack& results) {
 struct RmsNormBackward0 final : Node {
   struct {
     Saved input;
-    std::vector<c10::SymInt> input_sizes{};
     Saved weight;
     double eps{};
     Saved kept_inverse_rms;
@@ -1392,7 +1368,6 @@ struct RmsNormBackward0 final : Node {
     const auto eps = unbox<double>(arguments[2]);
     const bool needs_input = needs[0];
     saved.input = keep(input);
-    saved.input_sizes = input.sym_sizes().vec();
     if (needs_input) {
       saved.weight = keep(weight);
     }
@@ -1412,7 +1387,6 @@ struct RmsNormBackward0 final : Node {
     const bool needs_input = needs[0];
     const bool needs_weight = needs[1];
     const auto input = unpack(saved.input);
-    const auto& input_sizes = saved.input_sizes;
     const auto weight = unpack(saved.weight);
     const auto& eps = saved.eps;
     const auto kept_inverse_rms = unpack(saved.kept_inverse_rms);
@@ -1425,50 +1399,31 @@ struct RmsNormBackward0 final : Node {
                 kept_inverse_rms,
                 weight,
                 fusion::Edge{this, 0},
-                input_sizes,
                 formulas::is_differentiating(),
                 needs_input,
                 needs_weight,
                 fusion::Edge{this, 1}});
     const bool is_fused = std::get<0>(fused);
     at::Tensor inverse_rms{};
+    at::Tensor normalized{};
     if (!is_fused) {
-      if (formulas::is_differentiating()) {
-        const at::Tensor mean = input.square().mean(std::vector<int64_t>{-1}, true);
-        const at::Tensor inverse_rms2 = (mean + eps).rsqrt();
-        inverse_rms = inverse_rms2;
-      } else {
-        inverse_rms = kept_inverse_rms;
-      }
+      inverse_rms =
+          formulas::is_differentiating() ?
+          (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt() :
+          kept_inverse_rms;
+      normalized = input * inverse_rms;
     }
     at::Tensor grad_input{};
     if (needs_input) {
       if (is_fused) {
         grad_input = std::get<1>(fused);
       } else {
-        at::Tensor product = grad_output * weight;
-        const at::Tensor sum_to_size =
-            (product * input).sum_to_size_symint(
-                formulas::reduced_shape(
-                    input_sizes,
-                    std::optional<std::vector<int64_t>>(std::vector<int64_t>{-1}),
-                    true));
-        at::Tensor share =
+        at::Tensor grad_normalized = grad_output * weight;
+        const at::Tensor mean = (grad_normalized * normalized).mean(std::vector<int64_t>{-1}, true);
+        grad_input =
             formulas::in_place(
-                sum_to_size *
-                formulas::spare(inverse_rms * -0.5) *
-                inverse_rms *
-                inverse_rms /
-                at::Scalar(
-                    formulas::length(input_sizes) == 0 ?
-                    formulas::list_product(input_sizes) :
-                    formulas::item(input_sizes, -1)));
-        at::Tensor sum_to_size2 =
-            formulas::in_place(
-                formulas::spare(product) * inverse_rms).sum_to_size_symint(input_sizes);
-        formulas::release(product);
-        grad_input = formulas::in_place(formulas::spare(share) * (input * 2) + sum_to_size2);
-        formulas::release(share, sum_to_size2);
+                (formulas::spare(grad_normalized) - normalized * mean) * inverse_rms);
+        formulas::release(grad_normalized);
       }
     }
     at::Tensor grad_weight{};
@@ -1476,7 +1431,7 @@ struct RmsNormBackward0 final : Node {
       if (is_fused) {
         grad_weight = std::get<2>(fused);
       } else {
-        grad_weight = formulas::in_place(grad_output * formulas::spare(input * inverse_rms));
+        grad_weight = formulas::in_place(grad_output * formulas::spare(normalized));
       }
     }
     results.set(0, std::move(grad_input));
@@ -1501,25 +1456,23 @@ struct RmsNormBackward0 final : Node {
     } else {
       const at::Tensor mean = input.square().mean(std::vector<int64_t>{-1}, true);
       const at::Tensor inverse_rms = (mean + eps).rsqrt();
+      const at::Tensor normalized = input * inverse_rms;
       result_tangent =
           formulas::add_present(
               input_tangent.defined() ?
               (
-                  input_tangent * inverse_rms +
-                  (input_tangent * (input * 2)).mean(std::vector<int64_t>{-1}, true) *
-                  (inverse_rms * -0.5) *
-                  inverse_rms *
-                  inverse_rms *
-                  input) *
+                  input_tangent -
+                  normalized * (input_tangent * normalized).mean(std::vector<int64_t>{-1}, true)) *
+              inverse_rms *
               weight :
               at::Tensor(),
-              weight_tangent.defined() ? weight_tangent * (input * inverse_rms) : at::Tensor());
+              weight_tangent.defined() ? weight_tangent * normalized : at::Tensor());
     }
     results.set(0, std::move(result_tangent));
   }
 
   void visit(Fields& fields) override {
-    fields(saved.input, saved.input_sizes, saved.weight, saved.eps, saved.kept_inverse_rms);
+    fields(saved.input, saved.weight, saved.eps, saved.kept_inverse_rms);
   }
 
   void release() override {
@@ -1625,10 +1578,7 @@ struct RotaryEmbeddingBackward0 final : Node {
     }
     at::Tensor grad_input{};
     if (needs_input) {
-      at::Tensor product{};
-      if (!is_fused) {
-        product = grad_output * sin;
-      }
+      const at::Tensor part = is_fused ? std::get<1>(fused) : grad_output * sin;
       const std::optional<c10::SymInt> some =
           std::optional<c10::SymInt>(
               formulas::floor_divide(
@@ -1642,8 +1592,8 @@ struct RotaryEmbeddingBackward0 final : Node {
       const at::Tensor swap_back =
           at::cat(
               formulas::list<at::Tensor>(
-                  (is_fused ? std::get<1>(fused) : product).slice_symint(-1, some, std::nullopt),
-                  -(is_fused ? std::get<1>(fused) : product).slice_symint(-1, std::nullopt, some)),
+                  part.slice_symint(-1, some, std::nullopt),
+                  -part.slice_symint(-1, std::nullopt, some)),
               -1);
       const fusion::Result<1> fused2 =
           fusion::run<1>(
@@ -1686,7 +1636,7 @@ struct RotaryEmbeddingBackward0 final : Node {
     const at::Tensor& cos_tangent = tangents.one(1);
     const at::Tensor& sin_tangent = tangents.one(2);
     at::Tensor swap_halves_input{};
-    at::Tensor chosen{};
+    at::Tensor swap_halves_input2{};
     if (sin_tangent.defined()) {
       swap_halves_input =
           at::cat(
@@ -1698,12 +1648,12 @@ struct RotaryEmbeddingBackward0 final : Node {
                       std::nullopt,
                       formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))),
               -1);
-      chosen = swap_halves_input;
+      swap_halves_input2 = swap_halves_input;
     } else {
-      chosen = at::Tensor();
+      swap_halves_input2 = at::Tensor();
     }
     at::Tensor swap_halves_tangent{};
-    at::Tensor chosen2{};
+    at::Tensor swap_halves_tangent2{};
     if (input_tangent.defined()) {
       swap_halves_tangent =
           at::cat(
@@ -1717,38 +1667,46 @@ struct RotaryEmbeddingBackward0 final : Node {
                       std::nullopt,
                       formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)))),
               -1);
-      chosen2 = swap_halves_tangent;
+      swap_halves_tangent2 = swap_halves_tangent;
     } else {
-      chosen2 = at::Tensor();
+      swap_halves_tangent2 = at::Tensor();
     }
     const fusion::Result<1> fused =
         fusion::run<1>(
             fusion::regions::rotary_embedding_tangents_region,
-            {cos, cos_tangent, input, input_tangent, sin, sin_tangent, chosen, chosen2});
+            {
+                cos,
+                cos_tangent,
+                input,
+                input_tangent,
+                sin,
+                sin_tangent,
+                swap_halves_input2,
+                swap_halves_tangent2});
     const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent{};
     if (is_fused) {
       result_tangent = std::get<1>(fused);
     } else {
-      at::Tensor chosen3{};
+      at::Tensor product{};
       if (input_tangent.defined()) {
-        chosen3 = swap_halves_tangent * sin;
+        product = swap_halves_tangent * sin;
       } else {
-        chosen3 = at::Tensor();
+        product = at::Tensor();
       }
-      at::Tensor chosen4{};
+      at::Tensor product2{};
       if (sin_tangent.defined()) {
-        chosen4 = swap_halves_input * sin_tangent;
+        product2 = swap_halves_input * sin_tangent;
       } else {
-        chosen4 = at::Tensor();
+        product2 = at::Tensor();
       }
       result_tangent =
           formulas::add_present(
               formulas::add_present(
                   formulas::add_present(
-                      input_tangent.defined() ? input_tangent * cos : at::Tensor(), chosen3),
+                      input_tangent.defined() ? input_tangent * cos : at::Tensor(), product),
                   cos_tangent.defined() ? input * cos_tangent : at::Tensor()),
-              chosen4);
+              product2);
     }
     results.set(0, std::move(result_tangent));
   }
@@ -1959,14 +1917,14 @@ void log_cosh_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
   const fusion::Result<1> fused = fusion::run<1>(fusion::regions::log_cosh_forward_region, {input});
   const bool is_fused = std::get<0>(fused);
-  at::Tensor chosen{};
+  at::Tensor part{};
   if (is_fused) {
-    chosen = std::get<1>(fused);
+    part = std::get<1>(fused);
   } else {
-    const at::Tensor abs_ = input.abs();
-    chosen = abs_ + (abs_ * -2).exp().log1p() - 0.6931471805599453;
+    const at::Tensor abs_input = input.abs();
+    part = abs_input + (abs_input * -2).exp().log1p() - 0.6931471805599453;
   }
-  push<at::Tensor>(results, chosen);
+  push<at::Tensor>(results, part);
 }
 
 struct LogCoshBackward0 final : Node {
@@ -2511,6 +2469,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "ff6467ca"};
+extern constinit const Operators nodes{definitions, "89b9eb9e"};
 
 }  // namespace DERIVGEN_NAMESPACE

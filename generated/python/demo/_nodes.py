@@ -84,16 +84,22 @@ class SwishBackward0(Node):
             return None, None
         (input,) = saved
         beta = ctx.kept_beta
-        product = grad_output * input
+        grad_sigmoid = grad_output * input
         sigmoid = formulas.in_place(formulas.spare(input * beta).sigmoid())
-        grad_mul = (
-            formulas.in_place(product * (sigmoid * formulas.spare(1 - sigmoid)))
-            if formulas.is_differentiating()
-            else torch.ops.aten.sigmoid_backward.default(product, sigmoid)
-        )
-        product = None
         grad_input = formulas.in_place(
-            formulas.spare(grad_mul) * beta + grad_output * formulas.spare(sigmoid)
+            formulas.spare(
+                grad_sigmoid * (sigmoid * (1 - sigmoid))
+                if formulas.is_differentiating()
+                else formulas.in_place(
+                    formulas.into(
+                        torch.ops.aten.sigmoid_backward.default,
+                        formulas.spare(grad_sigmoid),
+                        sigmoid,
+                    )
+                )
+            )
+            * beta
+            + formulas.product(grad_output, sigmoid)
         )
         return grad_input, None
 
@@ -255,19 +261,28 @@ class SquaredReluBackward0(Node):
         if grad_output is None:
             return (None,)
         (input,) = saved
-        relu = input.relu()
-        product = formulas.in_place(grad_output * formulas.spare(relu * 2))
+        relu_input = input.relu()
+        grad_relu_input = formulas.in_place(
+            formulas.spare(grad_output * relu_input) * 2
+        )
         grad_input = (
-            torch.where(relu <= 0, 0, product)
+            torch.where(relu_input <= 0, 0, grad_relu_input)
             if formulas.is_differentiating()
-            else torch.ops.aten.threshold_backward.default(product, relu, 0)
+            else formulas.in_place(
+                formulas.into(
+                    torch.ops.aten.threshold_backward.default,
+                    formulas.spare(grad_relu_input),
+                    relu_input,
+                    0,
+                )
+            )
         )
         return (grad_input,)
 
     @staticmethod
     def tangents(input, result, input_tangent):
-        relu = input.relu()
-        result_tangent = torch.where(relu <= 0, 0, input_tangent) * (relu * 2)
+        relu_input = input.relu()
+        result_tangent = torch.where(relu_input <= 0, 0, input_tangent) * relu_input * 2
         return (result_tangent,)
 
 
@@ -358,45 +373,49 @@ class SwigluBackward0(Node):
         needs_value = needs[1]
         gate, value = saved
         gate_dtype = ctx.kept_gate_dtype
-        sigmoid = gate.sigmoid()
+        sigmoid_gate = gate.sigmoid()
         grad_gate = None
         if needs_gate:
-            product = grad_output * value
-            product2 = product * gate
+            grad_product = grad_output * value
+            grad_sigmoid_gate = grad_product * gate
             grad_gate = formulas.in_place(
-                (
-                    formulas.in_place(
-                        product2 * (sigmoid * formulas.spare(1 - sigmoid))
-                    )
+                formulas.spare(grad_product) * sigmoid_gate
+                + (
+                    grad_sigmoid_gate * (sigmoid_gate * (1 - sigmoid_gate))
                     if formulas.is_differentiating()
-                    else torch.ops.aten.sigmoid_backward.default(
-                        product2.to(gate_dtype), sigmoid
+                    else formulas.in_place(
+                        formulas.into(
+                            torch.ops.aten.sigmoid_backward.default,
+                            formulas.spare(grad_sigmoid_gate.to(gate_dtype)),
+                            sigmoid_gate,
+                        )
                     )
                 )
-                + formulas.spare(product) * sigmoid
             )
-            product2 = product = None
+            grad_sigmoid_gate = grad_product = None
         grad_value = None
         if needs_value:
             grad_value = formulas.in_place(
-                grad_output * (gate * formulas.spare(sigmoid))
+                gate * formulas.spare(sigmoid_gate) * grad_output
             )
         return grad_gate, grad_value
 
     @staticmethod
     def tangents(gate, value, result, gate_tangent, value_tangent):
-        sigmoid = gate.sigmoid()
+        sigmoid_gate = gate.sigmoid()
         result_tangent = formulas.add_present(
             (
-                (
-                    gate_tangent * sigmoid
-                    + gate_tangent * (sigmoid * (1 - sigmoid)) * gate
-                )
+                gate_tangent
+                * (sigmoid_gate + sigmoid_gate * (1 - sigmoid_gate) * gate)
                 * value
                 if gate_tangent is not None
                 else None
             ),
-            value_tangent * (gate * sigmoid) if value_tangent is not None else None,
+            (
+                value_tangent * (gate * sigmoid_gate)
+                if value_tangent is not None
+                else None
+            ),
         )
         return (result_tangent,)
 
@@ -719,7 +738,6 @@ class RmsNormBackward0(Node):
     @staticmethod
     def forward(ctx, input, weight, eps):
         needs_input = ctx.needs_input_grad[0]
-        ctx.kept_input_sizes = input.shape
         ctx.kept_eps = eps
         result, kept_inverse_rms = ctx.kernel(input, weight, eps)
         ctx.save_for_backward(input, weight if needs_input else None, kept_inverse_rms)
@@ -733,41 +751,29 @@ class RmsNormBackward0(Node):
         needs_input = needs[0]
         needs_weight = needs[1]
         input, weight, kept_inverse_rms = saved
-        input_sizes = ctx.kept_input_sizes
         eps = ctx.kept_eps
-        if formulas.is_differentiating():
-            inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
-            inverse_rms2 = inverse_rms
-        else:
-            inverse_rms2 = kept_inverse_rms
+        inverse_rms = (
+            (input.square().mean([-1], True) + eps).rsqrt()
+            if formulas.is_differentiating()
+            else kept_inverse_rms
+        )
+        normalized = input * inverse_rms
         grad_input = None
         if needs_input:
-            product = grad_output * weight
-            share = (
-                (product * input).sum_to_size(
-                    formulas.reduced_shape(input_sizes, [-1], True)
-                )
-                * (inverse_rms2 * -0.5)
-                * inverse_rms2
-                * inverse_rms2
-                / (
-                    formulas.list_product(input_sizes)
-                    if len(input_sizes) == 0
-                    else input_sizes[-1]
-                )
-            )
+            grad_normalized = grad_output * weight
             grad_input = formulas.in_place(
-                share * formulas.spare(input * 2)
-                + formulas.in_place(formulas.spare(product) * inverse_rms2).sum_to_size(
-                    input_sizes
+                (
+                    formulas.spare(grad_normalized)
+                    - formulas.product(
+                        normalized, (grad_normalized * normalized).mean([-1], True)
+                    )
                 )
+                * inverse_rms
             )
-            product = None
+            grad_normalized = None
         grad_weight = None
         if needs_weight:
-            grad_weight = formulas.in_place(
-                grad_output * formulas.spare(input * inverse_rms2)
-            )
+            grad_weight = formulas.in_place(formulas.spare(normalized) * grad_output)
         return grad_input, grad_weight, None
 
     @staticmethod
@@ -775,25 +781,19 @@ class RmsNormBackward0(Node):
         input, weight, eps, result, kept_inverse_rms, input_tangent, weight_tangent
     ):
         inverse_rms = (input.square().mean([-1], True) + eps).rsqrt()
+        normalized = input * inverse_rms
         result_tangent = formulas.add_present(
             (
                 (
-                    input_tangent * inverse_rms
-                    + (input_tangent * (input * 2)).mean([-1], True)
-                    * (inverse_rms * -0.5)
-                    * inverse_rms
-                    * inverse_rms
-                    * input
+                    input_tangent
+                    - normalized * (input_tangent * normalized).mean([-1], True)
                 )
+                * inverse_rms
                 * weight
                 if input_tangent is not None
                 else None
             ),
-            (
-                weight_tangent * (input * inverse_rms)
-                if weight_tangent is not None
-                else None
-            ),
+            weight_tangent * normalized if weight_tangent is not None else None,
         )
         return result_tangent, None
 
@@ -896,9 +896,9 @@ class RotaryEmbeddingBackward0(Node):
                 ],
                 -1,
             )
-            chosen = swap_halves_tangent * sin
+            product = swap_halves_tangent * sin
         else:
-            chosen = None
+            product = None
         if sin_tangent is not None:
             swap_halves_input = torch.cat(
                 [
@@ -907,17 +907,17 @@ class RotaryEmbeddingBackward0(Node):
                 ],
                 -1,
             )
-            chosen2 = swap_halves_input * sin_tangent
+            product2 = swap_halves_input * sin_tangent
         else:
-            chosen2 = None
+            product2 = None
         result_tangent = formulas.add_present(
             formulas.add_present(
                 formulas.add_present(
-                    input_tangent * cos if input_tangent is not None else None, chosen
+                    input_tangent * cos if input_tangent is not None else None, product
                 ),
                 input * cos_tangent if cos_tangent is not None else None,
             ),
-            chosen2,
+            product2,
         )
         return (result_tangent,)
 
@@ -1029,8 +1029,8 @@ reverse_cumsum_op = library.add(
 
 # log_cosh(Tensor input) -> Tensor
 def log_cosh_kernel(input):
-    abs_ = input.abs()
-    return abs_ + (abs_ * -2).exp().log1p() - 0.6931471805599453
+    abs_input = input.abs()
+    return abs_input + (abs_input * -2).exp().log1p() - 0.6931471805599453
 
 
 class LogCoshBackward0(Node):

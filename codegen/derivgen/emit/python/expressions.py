@@ -2,6 +2,7 @@
 
 import keyword
 import math
+import textwrap
 from collections.abc import Iterable, Iterator
 
 from derivgen.emit.declarations import TENSOR_OPERATORS, kernel_name, word
@@ -339,7 +340,9 @@ class Printer:
                 case Evaluate(value):
                     yield self.text(value)
                 case Release(targets):
-                    yield " = ".join([*map(self.text, targets), "None"])
+                    names = " ".join(map(self.text, targets))
+                    for row in textwrap.wrap(names, 48, break_long_words=False):
+                        yield " = ".join([*row.split(), "None"])
                 case If(condition, then, otherwise):
                     yield f"if {self.text(condition)}:"
                     yield from indented(self.lines(then))

@@ -15,7 +15,7 @@ from . import _devices, _internals, _ownership
 from ._structure import flatten
 
 # Below this many elements, asking takes longer than allocating.
-MIN_NUMEL = 2**14
+MIN_NUMEL = 2**17
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _aten = torch.ops.aten
 _SCATTERS = ("index_add", "scatter_add")
@@ -96,7 +96,7 @@ class _Spare:
         return _is_writable(tensor) and all(_fits(tensor, item) for item in others)
 
     _add, __radd__ = _operators(operator.add, torch.add)
-    __sub__, __rsub__ = _operators(operator.sub, torch.sub)
+    _subtract, __rsub__ = _operators(operator.sub, torch.sub)
     __mul__, __rmul__ = _operators(operator.mul, torch.mul)
     __truediv__, __rtruediv__ = _operators(operator.truediv, torch.div)
 
@@ -105,7 +105,21 @@ class _Spare:
             if isinstance(part, _Part) and part.goes_into(total):
                 part.add_to(total.tensor)
                 return total
-        return self._add(other)
+        return self if self._took(other, 1) else self._add(other)
+
+    def __sub__(self, other):
+        return self if self._took(other, -1) else self._subtract(other)
+
+    def _took(self, term, sign):
+        """Whether `term` was a product, and has been added in one pass."""
+        if type(term) is not _Product or not self.has_room_for(*term.factors):
+            return False
+        first, second = term.factors
+        if isinstance(second, torch.Tensor):
+            self.tensor.addcmul_(first, second, value=sign)
+        else:
+            self.tensor.add_(first, alpha=sign * second)
+        return True
 
     def __neg__(self):
         return self._call("neg")
@@ -126,6 +140,69 @@ class _Spare:
             return spare(getattr(tensor, name)(*arguments, **keywords))
         getattr(tensor, f"{name}_")(*arguments, **keywords)
         return self
+
+
+def into(function, *arguments, **keywords):
+    """Calls one of ATen's functions, with a spare operand as its `out` if there is one."""
+    plain = [in_place(item) for item in arguments]
+    spares = [item for item in arguments if isinstance(item, _Spare)]
+    tensors = [item for item in plain if isinstance(item, torch.Tensor)]
+    name = function.overloadpacket.__name__
+    for own in spares:
+        if name == "where":  # Only its form for two tensors has an `out`.
+            fits = own.has_room_for(*plain)
+        else:
+            fits = own.has_room_for() and all(
+                _is_like(own.tensor, at) for at in tensors
+            )
+        # A softmax reads a row twice, and only these kernels are known to write it last.
+        if "softmax" in name:
+            fits = fits and own.tensor.is_cpu and own.tensor.is_contiguous()
+        if fits and name == "where":
+            branches = (torch.as_tensor(at, dtype=own.tensor.dtype) for at in plain[1:])
+            torch.where(plain[0], *branches, out=own.tensor)
+            return own
+        if fits:
+            with_out, keyword = _with_out(function.overloadpacket)
+            with_out(*plain, **keywords, **{keyword: own.tensor})
+            return own
+    return spare(function(*plain, **keywords))
+
+
+def _is_like(tensor, other):
+    return (
+        _ownership.is_plain(other)
+        and (other.shape, other.dtype) == (tensor.shape, tensor.dtype)
+        and _fits(tensor, other)
+    )
+
+
+@functools.cache
+def _with_out(packet):
+    names = (
+        name for name in packet.overloads() if name.endswith(("out", "grad_input"))
+    )
+    overload = getattr(packet, next(names))
+    return overload, _internals.schema_of(overload).arguments[-1].name
+
+
+class _Product(_Spare):
+    """As a term of a sum, it needs no memory of its own."""
+
+    def __init__(self, *factors):
+        self.factors = factors
+
+    @functools.cached_property
+    def tensor(self):
+        return operator.mul(*self.factors)
+
+
+def product(first, second):
+    is_large = type(spare(first)) is _Spare or type(spare(second)) is _Spare
+    # Beside a half, `alpha` would be rounded to a half.
+    if is_large and (isinstance(second, torch.Tensor) or first.itemsize >= 4):
+        return _Product(first, second)
+    return first * second
 
 
 class _Part(_Spare):
