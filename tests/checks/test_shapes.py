@@ -74,6 +74,9 @@ def test_sizes_that_cannot_match(shapes, forward, place):
         {x: [4, 3], y: [2]}          x[x[:, 0] > 0][:, 0] * y
         {x: [4, 3], y: [4]}          F.cross_entropy(x, y)
         {x: [4, 3], y: [4, 3]}       F.cross_entropy(x, y)
+        {x: [4], y: [4, 3]}          F.cross_entropy(y, x)
+        {x: [4, 3], y: [4]}          F.cross_entropy(x, y // 2)
+        {x: [4, 3], y: [4]}          F.cross_entropy(x, F.pad(y, (0, 1), value=-100)[1:])
         {x: [4, 3, 5], y: [4, 5]}    F.cross_entropy(x, y)
         {x: [4, 3], y: [4]}          F.nll_loss(x, y)
         {x: [..., 3], y: [3, 3]}     x.transpose(0, 1) @ x + y

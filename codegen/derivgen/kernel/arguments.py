@@ -144,6 +144,8 @@ class Arguments:
         )
         if form.key in tensors[1:] and not is_derivative:
             known.may_be_masks.add(dtype)
+        is_guessed = form.key is not None and not is_derivative
+        if dtype in known.may_be_masks or (is_guessed and not known.is_default):
             self.keys[dtype] = form.key
         return dtype
 

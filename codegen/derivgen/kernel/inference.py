@@ -243,10 +243,11 @@ def _readings(formulas: Formulas, signature: Signature) -> Iterator[Inference]:
         return
     except Unfusable:
         return
-    if keys := found.facts.may_be_indices - {*signature.kinds}:
-        kinds = {**signature.kinds, **dict.fromkeys(keys, Kind.INTEGER)}
-        for other in _readings(formulas, replace(signature, kinds=kinds)):
-            yield from [other] * keys.issubset(other.facts.indices)
+    if not signature.kinds.keys() <= found.facts.indices.keys():
+        return
+    for key in sorted(found.facts.may_be_indices - {*signature.kinds}, key=str):
+        kinds = {**signature.kinds, key: Kind.INTEGER}
+        yield from _readings(formulas, replace(signature, kinds=kinds))
     yield found
 
 

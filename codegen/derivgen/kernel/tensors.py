@@ -542,6 +542,8 @@ def cast(operand: Operand, target: Operand) -> Tensor:
         dtype = op("default_dtype") if tensor.dtype is None else tensor.dtype
     if dtype == tensor.dtype:
         return tensor
+    if dtype == "int64" and type(operand) is float and abs(operand) < 2**62:
+        tensor = as_tensor(int(operand))  # As the `value` of `pad` is a float.
     for kind, name in DTYPES.items():
         if dtype == name:
             if kind is Kind.INTEGER and tensor.kind is Kind.REAL:
