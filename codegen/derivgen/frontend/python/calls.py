@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import itertools
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -150,6 +151,8 @@ def _method(reader: Translator, owner: Item, name: str, given: Call) -> Item:
             raise Unreadable(
                 f"an op cannot call `{name}` of this {owner.kind.__name__}", help
             )
+        if isinstance(owner, Known) and name.endswith("_"):
+            _note_buffer(reader, owner, given)
         if name in objects.NO_GRAPH:
             objects.attribute(reader, owner, name)
         return _left_to_op(reader, ast.Attribute(reader.code(owner), name), given)
@@ -171,6 +174,15 @@ def _method(reader: Translator, owner: Item, name: str, given: Call) -> Item:
     if isinstance(callee, Known) and getattr(callee.value, "__self__", None) is value:
         return _apply(reader, callee, given, owner)
     return _apply(reader, callee, given)
+
+
+def _note_buffer(reader: Translator, tensor: Known, given: Call) -> None:
+    """An op may write to a running statistic, since no gradient can pass through one."""
+    operands = *given.positional, *given.keywords.values()
+    is_constant = not reader.has_grad or all(map(objects.is_object, operands))
+    flag = tensor.part(tensor.value.requires_grad, "{}.requires_grad", "")
+    if tensor.origin is Origin.ATTRIBUTE and is_constant and not reader.decide(flag):
+        reader.buffers.add(str(tensor.source))
 
 
 def _of_mapping(reader: Translator, owner: Item, name: str, given: Call) -> Item:
@@ -465,6 +477,16 @@ def _collected(kind: type, reader: Translator, given: Call) -> Item | None:
     return None if items is None else Group(kind, [*items])
 
 
+def _repeat(reader: Translator, given: Call) -> Item | None:
+    """As in PyTorch's `_pair`."""
+    match given.positional:
+        case [Known() as item, Known(value=int(times)) as count] if (
+            times < _MAX_UNROLLED
+        ):
+            return Group(tuple, [item] * reader.fix(count))
+    return None
+
+
 def _slice(reader: Translator, given: Call) -> Item:
     bounds = [Known(None)] * (len(given.positional) == 1) + given.positional
     return Group(slice, [*bounds, Known(None), Known(None)][:3])
@@ -492,6 +514,7 @@ _ANSWERED: dict[object, Callable[[Translator, Call], Item | None]] = {
     getattr: _getattr,
     super: _super,
     map: _map,
+    itertools.repeat: _repeat,
     slice: _slice,
     dict: _dict,
 }

@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
@@ -24,7 +24,7 @@ from derivgen.frontend.python.known import (
 )
 from derivgen.frontend.python.sources import Unreadable, first_line
 from derivgen.frontend.python.statements import STATEMENTS
-from derivgen.frontend.python.translator import Purpose, Translator, assignment
+from derivgen.frontend.python.translator import Purpose, Translator
 from derivgen.source import Span
 
 Shapes = Sequence[Mapping[str, Any]]
@@ -54,6 +54,13 @@ class Draft:
     container: str
     place: Span
     defaults: Mapping[str, object]  # By the name of an input.
+    buffers: Collection[str]  # The sources of the inputs that it writes to.
+
+    def declared(self, item: Input) -> str:
+        """As the schema has it."""
+        is_written = item.source in self.buffers
+        alias = f"(a{[*self.buffers].index(item.source)}!)" if is_written else ""
+        return f"{item.type}{alias} {item.name}"
 
     @property
     def forward(self) -> str:
@@ -189,6 +196,7 @@ def translate(
             for item in inputs
             if item.source in reader.defaults
         },
+        sorted(reader.buffers),
     )
 
 
@@ -201,7 +209,7 @@ def _pinned(reader: Reader, parameter: Known, type: str) -> Item:
         )
         places = map(ast.Constant, range(len(value)))
         items: list[ast.expr] = [ast.Subscript(ast.Name(name), at) for at in places]
-        reader.lines.append(assignment(name, ast.Tuple(items)))
+        return reader.settled(Group(tuple, [*items]), reader.temporary)
     elif reader.purpose is Purpose.PINNED_SPEC and name in reader.fixed:
         reader.lines.append(_check(ast.Name(name), value))
         return Known(value)

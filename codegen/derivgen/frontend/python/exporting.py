@@ -10,7 +10,7 @@ from derivgen.diagnostics import Diagnostic, has_errors
 from derivgen.errors import SpecError
 from derivgen.frontend.files import load_spec
 from derivgen.frontend.python.drafts import Draft, Shapes, spec_of
-from derivgen.frontend.python.known import constant
+from derivgen.frontend.python.known import Input, constant
 from derivgen.frontend.python.parameters import ABSENT, type_of
 from derivgen.frontend.python.reading import Reading
 from derivgen.frontend.python.results import typed
@@ -132,8 +132,15 @@ def _entry(calls: Calls, choice: int, number: int) -> str:
 
 def _arguments(reading: Reading, draft: Draft) -> str:
     """The function's parameters, then what it reads from objects."""
+
+    def has_own_default(item: Input) -> bool:
+        return (
+            item.source not in reading.shipped.parameters
+            and item.name in draft.defaults
+        )
+
     parts, has_default, has_star = [], False, False
-    for item in draft.inputs:
+    for item in sorted(draft.inputs, key=has_own_default):
         parameter = reading.shipped.parameters.get(item.source)
         default = draft.defaults.get(item.name, ...)
         if parameter:
@@ -144,7 +151,7 @@ def _arguments(reading: Reading, draft: Draft) -> str:
             parts.append("*")
             has_star = True
         has_default |= bool(text)
-        parts.append(f"{item.type} {item.name}{text}")
+        parts.append(draft.declared(item) + text)
     return ", ".join(parts)
 
 

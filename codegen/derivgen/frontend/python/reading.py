@@ -46,7 +46,7 @@ class Reading:
     shipped: Shipped
 
     def text(self, namespace: str, shapes: Shapes = ()) -> str:
-        arguments = ", ".join(f"{item.type} {item.name}" for item in self.inputs)
+        arguments = ", ".join(map(self.draft.declared, self.inputs))
         return spec_of(namespace, [self.draft.entry(arguments, self.returns, shapes)])
 
     def located(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:

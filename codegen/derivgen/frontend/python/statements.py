@@ -71,7 +71,11 @@ def _assign_to(reader: Translator, target: ast.expr, item: Item) -> None:
     if targets and is_plain and not is_data(item, has_lists=True):
         parts = objects.items_of(reader, reader.settled(item, reader.temporary))
         if parts is not None and len(parts) == len(targets):
-            for inner, part in zip(targets, parts, strict=True):
+            for inner, part, old in zip(
+                targets, parts, getattr(item, "items", parts), strict=True
+            ):
+                if isinstance(part, Group) and isinstance(old, Group):
+                    part.is_held = old.is_held  # `first, second = {}, {}`
                 _assign_to(reader, inner, part)
             return None
     value = reader.code(item)

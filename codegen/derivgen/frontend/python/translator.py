@@ -112,6 +112,7 @@ class Translator(Assumptions):
         self.helpers: dict[str, ast.stmt] = {}  # By their text.
         self.depth = self.num_read = 0
         self.has_grad = True
+        self.buffers: set[str] = set()  # Attributes that it writes to, by source.
 
     def place(self, node: ast.stmt | ast.expr) -> Span:
         return self.scope.caller or self.scope.file.span(node)
@@ -180,6 +181,8 @@ class Translator(Assumptions):
             return None if is_data(item) else bool(item.items)
         if not isinstance(item, Known) or self.type_of(item) == "Tensor":
             return None
+        if item.value is None or isinstance(item.value, bool):
+            return bool(self.fix(item))
         self.require_type(item)
         return self.decide(self.derived(bool, item))
 

@@ -28,7 +28,6 @@ from derivgen.ir.values import (
     Variable,
     choice,
     element,
-    name_of,
 )
 
 
@@ -223,9 +222,14 @@ class _Merger:
             if not known.isdisjoint(pair):
                 variables.frozen |= {handle, *pair, *map(self.joined.get, self.joined)}  # type: ignore[arg-type]
             return handle
-        are_tuples = name_of(first) == name_of(second) == "tuple"
-        if are_tuples and len(first.operands) == len(second.operands):
-            return tuple_value(*map(self.join, first.operands, second.operands))
+        are_tuples = first.type.is_tuple and second.type.is_tuple
+        if are_tuples and len(first.type.items) == len(second.type.items):
+            wholes = [*map(variables.latest, pair, states)]
+            parts = (
+                [element(whole, at) for whole in wholes]
+                for at in range(len(first.type.items))
+            )
+            return tuple_value(*(self.join(*items) for items in parts))
         num_read = len(variables.lists_read)
         values = [*map(variables.current, pair, states)]
         variables.frozen.update(handle for handle, _ in variables.lists_read[num_read:])
