@@ -238,6 +238,28 @@ def test_the_spec_gives_the_same_op(tmp_path):
     assert_close(getattr(ops, name)(input, weight=gate.weight, sharpness=2.0), expected)
 
 
+def test_the_spec_is_of_the_function_as_it_is_now(monkeypatch):
+    function, module = derivgen.op(shifted), sys.modules[__name__]
+    for shift in (1.0, 2.0, 3.0):
+        monkeypatch.setattr(module, "SHIFT", shift)
+        function(torch.ones(6, device="meta"))
+    (entry,) = yaml.safe_load(function.spec())["ops"]
+    assert "SHIFT=3.0" in entry["name"] and "tanh" in entry["forward"]
+    monkeypatch.setattr(module, "activation", lambda input: input.cosh())
+    with pytest.raises(RuntimeError, match="before a change"):
+        function.spec()
+    function(torch.ones(6, device="meta"))
+    (entry,) = yaml.safe_load(function.spec())["ops"]
+    assert "cosh" in entry["forward"]
+
+
+def test_an_integer_makes_a_new_op_only_if_a_size_depends_on_it():
+    function = derivgen.op(lambda x, rows, step: x.view(rows, -1).softmax(-1) * step)
+    for rows, step in (2, 1), (2, 7), (3, 8):
+        function(torch.ones(12, device="meta"), rows, step)
+    assert shapes_of(function) == [{"x": ["B"], "rows": 2}, {"x": ["B"], "rows": 3}]
+
+
 def test_threads_may_make_the_first_call_at_once():
     function = derivgen.op(lambda input: input.cos() * input.exp())
     with ThreadPoolExecutor(4) as pool:

@@ -180,7 +180,7 @@ class Dispatcher:
 def _key(name: str, type: str) -> str:
     if type == "Tensor[]":
         return f"*[({_KEY.format('_dg_item')}) for _dg_item in {name}], "
-    return _KEY.format(name) if type == "Tensor" else ""
+    return {"Tensor": _KEY, "SymInt": "{0}, "}.get(type, "").format(name)
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from derivgen.api import write_nodes
-from derivgen.decorator.naming import named_sizes
+from derivgen.decorator.naming import shapes_for
 from derivgen.decorator.shapes import Call, Shapes
 from derivgen.decorator.subjects import Subject
 from derivgen.diagnostics import has_errors
@@ -46,7 +46,7 @@ def write_package(
         if can_declare and not has_errors(diagnostics):
             entry = next(at for at in resolved.ops if at.op.name == subject.name)
             formulas = written_formulas(entry, Callees(resolved)).formulas
-            shapes = {**named_sizes(replace(formulas, fits=()), call), **call.values}
+            shapes = shapes_for(replace(formulas, fits=()), call)
             write(subject.spec(shapes))
             return shapes
     try:

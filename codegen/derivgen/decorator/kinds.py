@@ -25,7 +25,10 @@ class Kind:
     shapes: Shapes
     pattern: str  # Of the call that it was made for.
 
-    def serves(self, sizes: Sizes) -> bool:
+    def serves(self, call: Call) -> bool:
+        if any(self.shapes.get(name, at) != at for name, at in call.values.items()):
+            return False
+        sizes = call.sizes
         # A call whose sizes do not match is covered by nothing, not even its own kind.
         return covers(self.shapes, sizes) or self.pattern == _pattern(sizes)
 
@@ -48,7 +51,7 @@ def kind_for(
     """The caller holds a lock."""
     text, sizes = subject.text, call.sizes
     known = _kinds.setdefault((text, triton), {})
-    found = next((kind for kind in known.values() if kind.serves(sizes)), None)
+    found = next((kind for kind in known.values() if kind.serves(call)), None)
     # Calls with one outline may still broadcast differently, so their keys are numbered.
     keys = (digest_of(_version(), text, triton, outline(sizes), at) for at in count())
     while may_generate and not found:
@@ -57,7 +60,7 @@ def kind_for(
             make = functools.partial(_make, subject, call, triton, namespace)
             load = functools.partial(_load, subject.name, namespace)
             known[key] = cached(key, make, load)
-            found = known[key] if known[key].serves(sizes) else None
+            found = known[key] if known[key].serves(call) else None
     return found
 
 

@@ -6,7 +6,7 @@ Two sizes share a name only if the formulas need them equal, and never since the
 from collections.abc import Collection, Iterator, Mapping
 from itertools import count, product
 
-from derivgen.decorator.shapes import Call, Sizes, small_dims
+from derivgen.decorator.shapes import Call, Shapes, Sizes, small_dims
 from derivgen.ir.spec import LEADING, DeclaredCall
 from derivgen.kernel import ir
 from derivgen.kernel.facts import MAX_UNROLLED
@@ -88,7 +88,24 @@ class _Trial:
         return sum("depends on a size" in str(at) for at in reasons)
 
 
-def named_sizes(formulas: Formulas, call: Call) -> _Declared:
+def shapes_for(formulas: Formulas, call: Call) -> Shapes:
+    """With the value of each integer that a size depends on, as on a number of groups."""
+    declared = _named_sizes(formulas, call)
+
+    def outcome(values: Mapping[str, int]) -> object:
+        found = _Trial(formulas, call.sizes, values, ()).inferred(declared)
+        return found and [
+            *map(found.shape, found.forward.known),
+            len(found.forward.opaque),
+        ]
+
+    values = call.values
+    usual = values and outcome(values)
+    changed = (at for at in values if outcome({**values, at: values[at] + 1}) != usual)
+    return {**declared, **{name: values[name] for name in changed}}
+
+
+def _named_sizes(formulas: Formulas, call: Call) -> _Declared:
     sizes = call.sizes
     small = [(name, dim) for name, own in sizes.items() for dim in small_dims(own)]
     ones = [

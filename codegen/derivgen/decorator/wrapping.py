@@ -4,7 +4,10 @@ import functools
 import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+if TYPE_CHECKING:
+    from derivgen.decorator.functions import FunctionDispatcher
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -35,10 +38,13 @@ def op(function: Any = None, /, *, triton: bool = False) -> Any:
             f"derivgen.op takes a Python function, not a `{type(function).__name__}`"
             + ": decorate its `forward`" * is_module
         )
-    dispatcher = FunctionDispatcher(function, triton)
-    wrapper = dispatcher.wrapper()
+    return _wrapped(FunctionDispatcher(function, triton))
+
+
+def _wrapped(dispatcher: "FunctionDispatcher") -> Callable[..., Any]:
+    function, wrapper = dispatcher.function, dispatcher.wrapper()
     if _found_by_name(function) is function:
-        wrapper = _Alias(wrapper, triton)
+        wrapper = _Alias(wrapper, dispatcher)
     functools.update_wrapper(wrapper, function)
     # The mark is the object itself, since `functools.wraps` hands attributes on to others.
     vars(wrapper).update(spec=dispatcher.spec, _is_derivgen_op=wrapper)
@@ -52,11 +58,12 @@ def _found_by_name(function: Any) -> object:
 class _Alias:
     """For `fast = op(plain)`. `pickle` would look a function up by name, and find `plain`."""
 
-    __wrapped__: FunctionType
     __qualname__: str
 
-    def __init__(self, wrapper: Callable[..., Any], triton: bool) -> None:
-        self._call, self._triton = wrapper, triton
+    def __init__(
+        self, wrapper: Callable[..., Any], dispatcher: "FunctionDispatcher"
+    ) -> None:
+        self._call, self._dispatcher = wrapper, dispatcher
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self._call(*arguments, **keywords)
@@ -70,4 +77,4 @@ class _Alias:
     def __reduce__(self) -> Any:
         if _found_by_name(self) is self:
             return self.__qualname__
-        return functools.partial(op, triton=self._triton), (self.__wrapped__,)
+        return _wrapped, (self._dispatcher,)
