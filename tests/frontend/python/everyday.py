@@ -1,6 +1,6 @@
 """Functions and layers in the styles that people type, each with the arguments of a call."""
 
-# ruff: noqa: B905, E731, RUF005
+# ruff: noqa: B905, E731
 
 import enum
 import functools

@@ -24,7 +24,7 @@ from tests.frontend.resolve.resolving import (
 DOCS = Path(__file__).parents[3] / "docs"
 SPEC = (DOCS / "spec.md").read_text(encoding="utf-8")
 FORMULAS = (DOCS / "formulas.md").read_text(encoding="utf-8")
-EXAMPLES = re.findall(r"(?s)```yaml\n(.*?)```", SPEC)
+EXAMPLES = re.findall(r"(?s)```yaml\n(.*?)```", SPEC + FORMULAS)
 
 
 def table(page, title):

@@ -4,9 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
+import yaml
 
 from tests.checks.linting import lint, marked
-from tests.frontend.resolve.programs import assert_same, module_of, spec_of
+from tests.frontend.resolve import random_programs
+from tests.frontend.resolve.programs import ARGUMENTS, assert_same, module_of, spec_of
+from tests.support.graphs import graph, plan
 
 _PARTS = re.split(
     r"(?m)^--- (\w+)\n", Path(__file__).with_name("statements.txt").read_text()
@@ -71,3 +75,65 @@ def test_a_mistake_is_reported_at_its_place(text, place, words):
     (finding,) = lint(spec_of({"f": text.replace(" | ", "\n")}))
     assert words in finding.message
     assert place in (None, marked(finding))
+
+
+def test_local_names_reach_the_graph():
+    text = "scaled = x * p\nshare = scaled.exp()\nreturn share / share.sum()"
+    printed = graph(
+        plan("f(Tensor x, float p) -> Tensor", forward=text, derive=True), "forward"
+    )
+    assert [line.partition(":")[0] for line in printed[:2]] == ["%scaled", "%share"]
+
+
+def test_a_helper_and_a_gradient_may_be_statements(tmp_path):
+    spec = {
+        "namespace": "demo",
+        "helpers": [
+            {"name": "cubed(Tensor t) -> Tensor", "body": "c = t * t\nc *= t\nreturn c"}
+        ],
+        "ops": [
+            {
+                "name": f"f({ARGUMENTS}) -> Tensor",
+                "let": {"twice": "y * 2"},
+                "forward": "rows, _ = x.shape\nreturn cubed(x) * rows + twice",
+                "reference": "h = x**3\nreturn h * len(x) + 2 * y",
+                "x": "slope = 3 * x * x\nslope *= len(x)\nreturn grad * slope",
+                "derive": True,
+            }
+        ],
+    }
+    assert_same(module_of(yaml.dump(spec), tmp_path).f, "return x**3 * 3 + 2 * y")
+
+
+@pytest.mark.parametrize(
+    ("name", "changed", "message"),
+    [
+        ("checks", {"n": 101}, "too many"),
+        ("checks", {"b": torch.ones(1)}, r"b.shape == x.shape\[1:\]"),
+        ("checks_in_a_function", {"x": torch.ones(1, 4)}, r"t.shape\[0\] == 3"),
+        ("unpacking", {"x": torch.ones(1, 3, 4)}, "`rows, columns` needs a list of 2"),
+        ("update", {"x": torch.ones(1, 4)}, "doesn't match the broadcast shape"),
+        ("update", {"x": torch.ones(3, 4, dtype=torch.int64)}, "can't be cast"),
+    ],
+)
+def test_an_op_raises_where_python_does(ops, name, changed, message):
+    given = {
+        "x": torch.ones(3, 4),
+        "y": torch.ones(3, 4),
+        "b": None,
+        "n": 1,
+        "p": 1.0,
+        "k": True,
+    }
+    with pytest.raises(RuntimeError, match=message):
+        getattr(ops, name)(**given | changed)
+
+
+def test_random_programs_give_what_python_does(tmp_path):
+    checks = random_programs.check_valid, random_programs.check_function
+    assert sum(bool(check(seed, tmp_path)) for seed in range(6) for check in checks) > 6
+
+
+def test_damaged_programs_give_only_findings():
+    for seed in range(30):
+        random_programs.check_damaged(seed)
