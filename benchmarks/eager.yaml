@@ -114,3 +114,106 @@ ops:
       log_value: -F.softplus(-gate) - F.softplus(-hidden)
     forward: (total + (log_value - total).logcumsumexp(1)).exp()
     shapes: {hidden: [4, 256, 256], gate: [4, 256, 256]}
+
+  # Other fields
+
+  - name: option_price(Tensor spot, Tensor strike, Tensor volatility, float rate=0.03) -> Tensor
+    let:
+      spread: volatility.abs() + 0.1
+      first: ((spot.square() + 1) / (strike.square() + 1)).log() / spread + (rate + spread.square() / 2) / spread
+      second: first - spread
+    forward: >
+      spot * 0.5 * (1 + (first / math.sqrt(2)).erf())
+      - strike * math.exp(-rate) * 0.5 * (1 + (second / math.sqrt(2)).erf())
+
+  - name: haversine(Tensor start, Tensor end) -> Tensor
+    let:
+      half: (end - start) / 2
+      chord: half[:, 0].sin() ** 2 + start[:, 0].cos().abs() * end[:, 0].cos().abs() * half[:, 1].sin() ** 2
+    forward: 12742 * torch.atan2(chord.sqrt(), (2.1 - chord).sqrt())
+    shapes: {start: [1000000, 2], end: [1000000, 2]}
+
+  - name: box_overlap(Tensor first, Tensor second) -> Tensor
+    let:
+      low: torch.maximum(first[:, :2], second[:, :2])
+      high: torch.minimum(first[:, :2] + first[:, 2:].exp(), second[:, :2] + second[:, 2:].exp())
+      common: (high - low).clamp(min=0).prod(-1)
+    forward: common / (first[:, 2:].sum(-1).exp() + second[:, 2:].sum(-1).exp() - common)
+    shapes: {first: [500000, 4], second: [500000, 4]}
+
+  - name: reaction_diffusion(Tensor u, Tensor v) -> (Tensor, Tensor)
+    let:
+      reaction: u * v * v
+      around_u: u.roll(1, 0) + u.roll(-1, 0) + u.roll(1, 1) + u.roll(-1, 1)
+      around_v: v.roll(1, 0) + v.roll(-1, 0) + v.roll(1, 1) + v.roll(-1, 1)
+    forward: >
+      (u + 0.16 * (around_u - 4 * u) - reaction + 0.035 * (1 - u),
+      v + 0.08 * (around_v - 4 * v) + reaction - 0.1 * v)
+    shapes: {u: [1024, 1024], v: [1024, 1024]}
+
+  - name: gaussian_divergence(Tensor mean, Tensor log_variance, Tensor noise) -> (Tensor, Tensor)
+    forward: >
+      (mean + noise * (0.5 * log_variance).exp(),
+      -0.5 * (1 + log_variance - mean.pow(2) - log_variance.exp()).sum(-1).mean())
+
+  - name: contrastive_loss(Tensor image, Tensor text) -> Tensor
+    let:
+      scores: F.normalize(image, dim=-1) @ F.normalize(text, dim=-1).T / 0.07
+    forward: (scores.logsumexp(0) + scores.logsumexp(1) - 2 * scores.diagonal()).mean()
+    shapes: {image: [2048, 64], text: [2048, 64]}
+
+  - name: correlation(Tensor x, Tensor y) -> Tensor
+    let:
+      a: x - x.mean(-1, keepdim=True)
+      b: y - y.mean(-1, keepdim=True)
+    forward: (a * b).sum(-1) / (a.square().sum(-1) * b.square().sum(-1)).sqrt()
+
+  - name: pinball_loss(Tensor forecast, Tensor actual, Tensor level) -> Tensor
+    let:
+      error: actual[:, None] - forecast
+    forward: torch.maximum(level * error, (level - 1) * error).mean()
+    shapes: {forecast: [200000, 16], actual: [200000], level: [16]}
+
+  - name: snake(Tensor x, Tensor alpha) -> Tensor
+    forward: x + (alpha[:, None] * x).sin().pow(2) / (alpha[:, None].abs() + 0.1)
+    shapes: {x: [4, 256, 4096], alpha: [256]}
+
+  - name: log_spectrum(Tensor signal, Tensor window) -> Tensor
+    forward: (torch.fft.rfft(signal * window).abs().square() + 1e-3).log()
+    shapes: {signal: [4096, 512], window: [512]}
+
+  - name: squeeze_excite(Tensor x, Tensor down, Tensor up) -> Tensor
+    forward: x * F.linear(F.linear(x.mean([2, 3]), down).relu(), up).sigmoid()[:, :, None, None]
+    shapes: {x: [16, 128, 40, 40], down: [16, 128], up: [128, 16]}
+
+  - name: factorization_machine(Tensor table, Tensor index) -> Tensor
+    let:
+      rows: F.embedding(index, table)
+    forward: 0.5 * (rows.sum(1).square() - rows.square().sum(1)).sum(-1)
+    shapes: {table: [50000, 32], index: [4096, 24]}
+
+  - name: negative_binomial(Tensor count, Tensor log_mean, Tensor log_shape) -> Tensor
+    let:
+      shape: log_shape.exp()
+      log_total: torch.logaddexp(log_mean, log_shape)
+    forward: >
+      (torch.lgamma(count.abs() + shape) - torch.lgamma(shape) + shape * (log_shape - log_total)
+      + count.abs() * (log_mean - log_total)).sum(-1)
+    shapes: {count: [1024, 1024], log_mean: [1024, 1024], log_shape: [1024]}
+
+  - name: edge_smoothness(Tensor depth, Tensor image) -> Tensor
+    let:
+      across: (image[..., 1:] - image[..., :-1]).abs().mean(1, keepdim=True)
+      down: (image[..., 1:, :] - image[..., :-1, :]).abs().mean(1, keepdim=True)
+    forward: >
+      ((depth[..., 1:] - depth[..., :-1]).abs() * (-across).exp()).mean()
+      + ((depth[..., 1:, :] - depth[..., :-1, :]).abs() * (-down).exp()).mean()
+    shapes: {depth: [4, 1, 384, 512], image: [4, 3, 384, 512]}
+
+  - name: affine_coupling(Tensor x, Tensor parameters) -> (Tensor, Tensor)
+    let:
+      kept, moved: x.chunk(2, -1)
+      shift, raw: parameters.chunk(2, -1)
+      log_scale: 2 * (raw / 2).tanh()
+    forward: (torch.cat([kept, moved * log_scale.exp() + shift], -1), log_scale.sum(-1))
+    shapes: {x: [4096, 1024], parameters: [4096, 1024]}
