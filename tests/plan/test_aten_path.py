@@ -46,13 +46,11 @@ _STEPS = steps_in("""
 _ARGUMENTS = {"pow": "3", "clamp": "0.5, 2.0", "clamp_min": "0.5", "clamp_max": "2.0"}
 _ARGUMENTS |= {"masked_fill": "y > 0, 2.0", "scatter_add": "0, y.argsort(0), z"}
 _ARGUMENTS |= {"index_add": "0, y[0].argsort(), z"}
-_WITH_OUT = steps_in(
-    """
+_WITH_OUT = steps_in("""
     F.silu({}); F.gelu({}); F.elu({}); F.softplus({}); F.leaky_relu({}); F.hardtanh({})
     F.relu({}); {}.sigmoid(); {}.tanh(); {}.softmax(-1); {}.log_softmax(-1); {}.softmax(0)
     {}.log_softmax(0); torch.where(y > 0, {}, 0)
-    """
-)
+    """)
 FORWARDS = {
     # Each has a temporary of its own.
     "methods": " + ".join(
@@ -65,6 +63,7 @@ FORWARDS = {
     ),
     "chain": "((x * y + z).sin() * 2 + x).exp() * y - z",
     "stencil": "x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2] + y[0, 0] + z[0, 0]",
+    "layers": "(((x @ y).sin() @ y).sin() @ z).sin()",
     "rows": "x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * y[0] + z[0]",
 }
 
@@ -176,7 +175,7 @@ def test_those_forwards_overwrite_with_each_function():
 
 
 @pytest.mark.parametrize(
-    ("name", "num_tensors"), [("chain", 6), ("stencil", 4), ("rows", 5)]
+    ("name", "num_tensors"), [("chain", 6), ("stencil", 4), ("rows", 5), ("layers", 6)]
 )
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_peak_is_a_few_tensors(target, name, num_tensors):
@@ -187,7 +186,7 @@ def test_the_peak_is_a_few_tensors(target, name, num_tensors):
     assert peak <= trace(lambda: _step(_eager(name), inputs, weight)).peak_bytes
 
 
-@pytest.mark.parametrize("name", ["chain", "stencil", "rows"])
+@pytest.mark.parametrize("name", ["chain", "stencil", "rows", "layers"])
 @pytest.mark.parametrize("target", TARGETS)
 def test_batched_gradients_are_not_written_to_plain_tensors(target, name):
     inputs = _inputs()
@@ -198,6 +197,16 @@ def test_batched_gradients_are_not_written_to_plain_tensors(target, name):
         return torch.autograd.grad(result, inputs, weights, is_grads_batched=True)
 
     assert_close(gradients(_library(target).function(name)), gradients(_eager(name)))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_what_was_kept_is_freed_only_with_the_graph(target):
+    inputs = _inputs()
+    result = _library(target).function("layers")(*inputs).sum()
+    first = torch.autograd.grad(result, inputs, retain_graph=True)
+    assert_close(torch.autograd.grad(result, inputs), first)
+    with pytest.raises(RuntimeError, match="a second time"):
+        torch.autograd.grad(result, inputs)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -56,7 +56,13 @@ def is_bounded(value: Value) -> bool:
     name, operands = (name_of(value) or "").removeprefix("aten."), value.operands
     if name == "rsub" and len(operands) == 2:
         return is_literal(operands[1], 1) and is_bounded(operands[0])
-    if name in ("mul", "square", "neg", "conj"):
+    if name == "pow" and (number_in(operands[1]) or 0) > 0:
+        return is_bounded(operands[0])
+    if name == "exp" and name_of(operands[0]) == "aten.neg":
+        return name_of(operands[0].operands[0]) in ("aten.square", "aten.abs")
+    if (number := number_in(value)) is not None:
+        return abs(number) <= 2
+    if name in ("mul", "square", "neg", "conj", "abs"):
         return all(map(is_bounded, operands))
     return name in _BOUNDED
 

@@ -49,10 +49,17 @@ def with_aten_path(operator: OperatorPlan, target: str) -> OperatorPlan:
 
     finished = partial(with_lifetimes, sizes=_sizes(operator), target=target)
     is_real = _is_real(operator)
+    kept = [
+        of(Role.OUTPUT, output)
+        for at, output in enumerate(operator.outputs)
+        if at not in operator.shown and output.type.is_tensor
+    ]
     nodes = (
         replace(
             node,
-            backward=finished(_backward(node.backward, is_real), may_write=True),
+            backward=finished(
+                _backward(node.backward, is_real), may_write=True, kept=kept
+            ),
             # Whatever a tangent is made of may be recorded.
             forward_mode=finished(node.forward_mode, may_write=False),
         )
@@ -77,8 +84,9 @@ def _sizes(operator: OperatorPlan) -> dict[Variable, Size]:
 
 def _is_real(operator: OperatorPlan) -> bool:
     domains = Domains(not all(item.refuses_complex for item in operator.nodes))
-    programs = filter(None, (item.program for item in operator.functions.values()))
-    values = in_order(root for program in programs for root in program.roots)
+    if not (program := operator.kernel and operator.kernel.program):
+        return False
+    values = in_order(program.outside_kernels().roots)
     return not any(domains[item] for item in values if item.type.is_tensor)
 
 

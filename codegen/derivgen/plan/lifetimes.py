@@ -1,6 +1,6 @@
 """Frees each tensor that a function made, or overwrites it, as soon as it is dead."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +11,7 @@ from derivgen.ir.values import (
     Value,
     Variable,
     name_of,
+    negation,
     walk,
     with_operands,
 )
@@ -38,20 +39,28 @@ def with_lifetimes(
     sizes: Mapping[Variable, Size],
     may_write: bool,
     target: str,
+    kept: Collection[Variable] = (),
 ) -> Function:
-    """`sizes` has those of the variables that `function` is given, if any is small."""
+    """`sizes` has those of the variables that `function` is given, if any is small.
+
+    It may free those in `kept`, which forward made for it alone.
+    """
     if not function.program:
         return function
     body, graph = function.body, function.program.graph
     if function.result:
         returned = result_variable("returned", function.result.type)
         body = (*body, Assign(returned, function.result))
-    body = Splitter(body, Memory(body, sizes), graph, target == "cpp").block(body)
+    body = Splitter(body, Memory(body, sizes, kept), graph, target == "cpp").block(body)
     body = _Describer(Memory(body, sizes), graph).block(body)
-    memory = Memory(body, sizes)
+    memory = Memory(body, sizes, kept)
     results = set(filter(is_result, _targets(body)))
     writes = partial(Overwriter, memory, target == "python") if may_write else None
-    body = _Releaser(memory, writes).block(body, results, has_more=False)
+    # What a higher derivative adds comes last, and shares only what is kept with the rest.
+    end = len(body) - len(function.program.after)
+    higher = _Releaser(memory, writes, ()).block(body[end:], results, has_more=False)
+    releaser = _Releaser(memory, writes, higher)
+    body = (*releaser.block(body[:end], results, has_more=False), *higher)
     if not function.result:
         return replace(function, body=body)
     assert isinstance(body[-1], Assign)
@@ -140,10 +149,19 @@ class _Describer:
 
 class _Releaser:
     def __init__(
-        self, memory: Memory, writes: Callable[..., Overwriter] | None
+        self, memory: Memory, writes: Callable[..., Overwriter] | None, later: Block
     ) -> None:
         self.memory = memory
         self.writes = writes
+        self.later = [item for item in later if isinstance(item, If)]
+
+    def _releases(self, dead: list[Variable]) -> Iterator[Statement]:
+        for statement in self.later:
+            if wanted := [at for at in dead if at in variables_read([statement])]:
+                yield If(negation(statement.condition), (Release(tuple(wanted)),))
+                dead = [item for item in dead if item not in wanted]
+        if dead:
+            yield Release(tuple(dead))
 
     def block(self, block: Block, after: set[Variable], has_more: bool) -> Block:
         """`after` is read later on. Unless it `has_more`, nothing is allocated later on."""
@@ -172,9 +190,7 @@ class _Releaser:
                 statement = replace(statement, value=value)
             # What an outer block declared, it releases after this one.
             dead = [at for at in dead if is_followed or (has_more and at in own)]
-            if dead:
-                done.append(Release(tuple(dead)))
-            done.append(statement)
+            done += (*self._releases(dead), statement)
             live |= read
             is_followed = is_followed or allocates
         return tuple(reversed(done))

@@ -91,6 +91,14 @@ def variables_read(block: Iterable[Statement], *values: Value | None) -> set[Var
     return {part for part in parts_in(block, *values) if type(part) is Variable}
 
 
+def released_in(block: Block) -> Iterator[Variable]:
+    for statement in block:
+        if isinstance(statement, Release):
+            yield from statement.targets
+        elif isinstance(statement, If):
+            yield from released_in(statement.then + statement.otherwise)
+
+
 def result_variable(name: str, type: Type) -> Variable:
     """Where a function leaves a gradient or a tangent. It is None unless it is set."""
     return variable(Role.LOCAL, f"{name}#result", type)
@@ -230,6 +238,12 @@ class NodePlan:
     # What backward consumes, each with the reason if it always has to be copied.
     obstacles: dict[Variable, str | None] = field(default_factory=dict)
     reused_gradients: tuple[int, ...] = ()  # By the position of their outputs.
+
+    @property
+    def released_slots(self) -> list[Slot]:
+        """Those that backward frees part way, and so takes from the node at the start."""
+        released = set(released_in(self.backward.body))
+        return [slot for slot in self.slots if slot.variable in released]
 
     @property
     def reused_slots(self) -> list[Slot]:

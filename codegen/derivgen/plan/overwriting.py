@@ -5,7 +5,7 @@ dtypes and strides are not known here, so the run time has the last word on each
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import chain
 
@@ -112,13 +112,16 @@ def read_values(root: Value) -> Iterator[Variable]:
 class Memory:
     """Which variables of one function may share memory, and which have their own."""
 
-    def __init__(self, body: Block, sizes: Mapping[Variable, Size]) -> None:
+    def __init__(
+        self, body: Block, sizes: Mapping[Variable, Size], kept: Iterable[Variable] = ()
+    ) -> None:
         self._shared: dict[Variable, set[Variable | None]] = {}
         self._sizes = dict(sizes)
         self._whole: dict[Variable, bool] = {}
         self._escaped: set[Variable | None] = {_FOREIGN}
         self._derivatives: set[Variable] = set()
-        self.holders: set[Variable] = set()  # Those that may keep much memory alive.
+        # Those that may keep much memory alive.
+        self.holders = {item for item in kept if self.size(item) > Size.ROWS}
         self._visit(body)
 
     def _visit(self, block: Block) -> None:

@@ -214,13 +214,15 @@ class OperatorPrinter:
         for slot in node.slots:
             name = self.names.of(slot.variable)
             if slot.is_tensor:
-                lines.append(f"const auto {name} = unpack(saved.{name});")
+                prefix = "const " * (slot not in node.released_slots)
+                lines.append(f"{prefix}auto {name} = unpack(saved.{name});")
             else:
                 lines.append(f"const auto& {name} = saved.{name};")
         lines += [
             f"this->offer_saved({self.names.of(slot.variable)});"
             for slot in node.reused_slots
         ]
+        lines += ["this->let_go();"] * bool(node.released_slots)
         lines += [*self._lines(node.backward.body), *self._results(node.gradients)]
         header = "void backward(const Tensors& gradients, Positions needs, Tensors& results) override"
         return self._definition(header, lines, 2)

@@ -18,11 +18,12 @@ from derivgen.plan.model import (
     Origin,
     Release,
     is_result,
+    released_in,
 )
 
 
 def lines_of(block: Block, printer: Printer, marks: Marks) -> Iterator[str]:
-    released = set(_released(block))
+    released = set(released_in(block))
     for statement in block:
         match statement:
             case Origin(span):
@@ -52,14 +53,6 @@ def lines_of(block: Block, printer: Printer, marks: Marks) -> Iterator[str]:
                 yield from indented(lines_of(body, printer, marks))
                 yield f"  {items}.push_back({printer.text(item)});"
                 yield "}"
-
-
-def _released(block: Block) -> Iterator[Variable]:
-    for statement in block:
-        if isinstance(statement, Release):
-            yield from statement.targets
-        elif isinstance(statement, If):
-            yield from _released(statement.then + statement.otherwise)
 
 
 def typed(value: Value, type: Type, printer: Printer) -> str:

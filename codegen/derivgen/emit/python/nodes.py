@@ -211,6 +211,8 @@ class OperatorPrinter:
                     offers += [f"{kind}={places}"] * bool(places)
                 lines.append(f"formulas.offer_saved({', '.join(offers)})")
             lines.append(f"{tuple_text(tensors, is_bare=True)} = saved")
+            if node.released_slots:
+                lines.append("saved = formulas.let_go(ctx, saved)")
         kept = (names.of(slot.variable) for slot in node.slots if not slot.is_tensor)
         lines += [f"{name} = ctx.kept_{name}" for name in kept]
         lines += [*printer.lines(node.backward.body), results]
