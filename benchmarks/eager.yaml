@@ -93,6 +93,10 @@ ops:
     forward: F.linear(F.gelu(F.linear(x, first)), second)
     shapes: {x: [1024, 256], first: [1024, 256], second: [256, 1024]}
 
+  - name: four_layers(Tensor x, Tensor a, Tensor b, Tensor c, Tensor d) -> Tensor
+    forward: F.linear(F.linear(F.linear(F.linear(x, a).relu(), b).relu(), c).relu(), d)
+    shapes: {x: [8192, 128], a: [128, 128], b: [128, 128], c: [128, 128], d: [128, 128]}
+
   - name: causal_attention(Tensor q, Tensor k, Tensor v) -> Tensor
     forward: F.scaled_dot_product_attention(q, k, v, is_causal=True)
     shapes: {q: [1, 4, 1024, 64], k: [1, 4, 1024, 64], v: [1, 4, 1024, 64]}

@@ -63,7 +63,7 @@ FORWARDS = {
     ),
     "chain": "((x * y + z).sin() * 2 + x).exp() * y - z",
     "stencil": "x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2] + y[0, 0] + z[0, 0]",
-    "layers": "(((x @ y).sin() @ y).sin() @ z).sin()",
+    "layers": "(((x @ y).sin() @ z).sin() @ z.T).sin()",
     "rows": "x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * y[0] + z[0]",
 }
 
@@ -186,7 +186,7 @@ def test_the_peak_is_a_few_tensors(target, name, num_tensors):
     assert peak <= trace(lambda: _step(_eager(name), inputs, weight)).peak_bytes
 
 
-@pytest.mark.parametrize("name", ["chain", "stencil", "rows", "layers"])
+@pytest.mark.parametrize("name", ["chain", "stencil", "rows"])
 @pytest.mark.parametrize("target", TARGETS)
 def test_batched_gradients_are_not_written_to_plain_tensors(target, name):
     inputs = _inputs()

@@ -101,7 +101,11 @@ def _simpler(context: Context, value: Value) -> Value | None:
     first = operands[0]
     if name in ("is_complex_dtype", "is_complex_number"):
         return None if context.domains[first] else FALSE
-    if name == "sizes" and first.operands and len(shape := context.shapes[first]) == 1:
+    if (
+        name in ("sizes", "numel")
+        and first.operands
+        and len(shape := context.shapes[first]) == 1
+    ):
         (source,) = shape
         if isinstance(source, Value) and source is not first:
             return with_operands(value, [source])

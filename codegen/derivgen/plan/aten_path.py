@@ -28,7 +28,7 @@ from derivgen.ir.values import (
     primitive,
 )
 from derivgen.plan.lifetimes import with_lifetimes
-from derivgen.plan.model import Function, OperatorPlan, Program
+from derivgen.plan.model import Function, OperatorPlan, Program, Step
 from derivgen.plan.overwriting import Memory, Size
 from derivgen.plan.scheduling import schedule
 
@@ -123,8 +123,27 @@ def _backward(function: Function, is_real: bool) -> Function:
         part = _as_part(new) if isinstance(new, Call) and not new.stamp else None
         return part and primitive("in_place", new.type, part)
 
-    changed = program.rewritten(change)
+    changed = _nearest_first(program.rewritten(change))
     return function if changed.roots == program.roots else schedule(changed)
+
+
+def _nearest_first(program: Program) -> Program:
+    """A layer's weight gets its gradient before the layers below, so that both can be freed.
+
+    An element-wise gradient waits, since it may be far larger than its input.
+    """
+    if any(value.stamp for value in in_order(program.roots)):
+        return program
+
+    def distance(step: Step) -> float:
+        value = step.value
+        while name_of(value) in ("if", "aten.to"):
+            value = value.operands[-1 if name_of(value) == "if" else 0]
+        if kind_of(value) == "elementwise" or not value.operands:
+            return math.inf
+        return sum(isinstance(item, Call) for item in in_order([step.value]))
+
+    return replace(program, steps=tuple(sorted(program.steps, key=distance)))
 
 
 def _drops_infinities(where: Value) -> bool:
