@@ -63,7 +63,7 @@ FORWARDS = {
     ),
     "chain": "((x * y + z).sin() * 2 + x).exp() * y - z",
     "stencil": "x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2] + y[0, 0] + z[0, 0]",
-    "layers": "(((x @ y).sin() @ z).sin() @ z.T).sin()",
+    "layers": "(((x @ y).sin() @ z).sin() @ y.detach()).sin()",
     "rows": "x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * y[0] + z[0]",
 }
 

@@ -47,18 +47,19 @@ def with_aten_path(operator: OperatorPlan, target: str) -> OperatorPlan:
     if not operator.is_derived:
         return operator
 
-    finished = partial(with_lifetimes, sizes=_sizes(operator), target=target)
-    is_real = _is_real(operator)
-    kept = [
+    sizes, is_real = _sizes(operator), _is_real(operator)
+    finished = partial(with_lifetimes, sizes=sizes, target=target)
+    hidden = (
         of(Role.OUTPUT, output)
         for at, output in enumerate(operator.outputs)
         if at not in operator.shown and output.type.is_tensor
-    ]
+    )
+    kept = [item for item in hidden if sizes.get(item) != Size.ROWS]
     nodes = (
         replace(
             node,
             backward=finished(
-                _backward(node.backward, is_real), may_write=True, kept=kept
+                _backward(node.backward, is_real, kept), may_write=True, kept=kept
             ),
             # Whatever a tangent is made of may be recorded.
             forward_mode=finished(node.forward_mode, may_write=False),
@@ -90,7 +91,7 @@ def _is_real(operator: OperatorPlan) -> bool:
     return not any(domains[item] for item in values if item.type.is_tensor)
 
 
-def _backward(function: Function, is_real: bool) -> Function:
+def _backward(function: Function, is_real: bool, kept: list[Variable]) -> Function:
     if not (program := function.program):
         return function
     program = program.outside_kernels()
@@ -123,12 +124,12 @@ def _backward(function: Function, is_real: bool) -> Function:
         part = _as_part(new) if isinstance(new, Call) and not new.stamp else None
         return part and primitive("in_place", new.type, part)
 
-    changed = _nearest_first(program.rewritten(change))
+    changed = _nearest_first(program.rewritten(change), kept)
     return function if changed.roots == program.roots else schedule(changed)
 
 
-def _nearest_first(program: Program) -> Program:
-    """A layer's weight gets its gradient before the layers below, so that both can be freed.
+def _nearest_first(program: Program, kept: list[Variable]) -> Program:
+    """A layer's weight gets its gradient before the layers below, so that its input can be freed.
 
     An element-wise gradient waits, since it may be far larger than its input.
     """
@@ -139,9 +140,10 @@ def _nearest_first(program: Program) -> Program:
         value = step.value
         while name_of(value) in ("if", "aten.to"):
             value = value.operands[-1 if name_of(value) == "if" else 0]
-        if kind_of(value) == "elementwise" or not value.operands:
+        parts = in_order([step.value])
+        if kind_of(value) == "elementwise" or {*parts}.isdisjoint(kept):
             return math.inf
-        return sum(isinstance(item, Call) for item in in_order([step.value]))
+        return sum(isinstance(item, Call) for item in parts)
 
     return replace(program, steps=tuple(sorted(program.steps, key=distance)))
 

@@ -121,7 +121,7 @@ class Memory:
         self._escaped: set[Variable | None] = {_FOREIGN}
         self._derivatives: set[Variable] = set()
         # Those that may keep much memory alive.
-        self.holders = {item for item in kept if self.size(item) > Size.ROWS}
+        self.holders = set(kept)
         self._visit(body)
 
     def _visit(self, block: Block) -> None:

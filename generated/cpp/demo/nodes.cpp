@@ -1389,7 +1389,8 @@ struct RmsNormBackward0 final : Node {
     const auto input = unpack(saved.input);
     const auto weight = unpack(saved.weight);
     const auto& eps = saved.eps;
-    const auto kept_inverse_rms = unpack(saved.kept_inverse_rms);
+    auto kept_inverse_rms = unpack(saved.kept_inverse_rms);
+    this->let_go();
     const fusion::Result<2> fused =
         fusion::run<2>(
             fusion::regions::rms_norm_backward_region,
@@ -1411,8 +1412,10 @@ struct RmsNormBackward0 final : Node {
           formulas::is_differentiating() ?
           (input.square().mean(std::vector<int64_t>{-1}, true) + eps).rsqrt() :
           kept_inverse_rms;
+      formulas::release(kept_inverse_rms);
       normalized = input * inverse_rms;
     }
+    formulas::release(kept_inverse_rms);
     at::Tensor grad_input{};
     if (needs_input) {
       if (is_fused) {
@@ -1426,6 +1429,7 @@ struct RmsNormBackward0 final : Node {
         formulas::release(grad_normalized);
       }
     }
+    formulas::release(inverse_rms);
     at::Tensor grad_weight{};
     if (needs_weight) {
       if (is_fused) {
@@ -2469,6 +2473,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "89b9eb9e"};
+extern constinit const Operators nodes{definitions, "84c54523"};
 
 }  // namespace DERIVGEN_NAMESPACE

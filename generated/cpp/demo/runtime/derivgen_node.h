@@ -166,6 +166,8 @@ class Node : public releases::Node {
   std::optional<std::vector<at::Tensor>> unpack(const std::optional<std::vector<Saved>>& saved);
 
   // Lets a kernel overwrite what was unpacked, if nothing else holds it.
+  // So that backward can free what was saved as it goes, unless the graph is retained.
+  void let_go();
   void offer_saved(const at::Tensor& tensor);
 
   using releases::Node::release;

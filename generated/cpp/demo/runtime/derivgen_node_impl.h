@@ -54,6 +54,12 @@ at::Tensor Node::unpack(const Saved& saved) {
   return tensor;
 }
 
+void Node::let_go() {
+  if (!formulas::retains_graph() && torch::autograd::get_current_node().get() == this) {
+    release();
+  }
+}
+
 // Once the node has let go of what it saved, whatever holds that shows in a count.
 void Node::offer_saved(const at::Tensor& tensor) {
   memory::Scope* const scope = memory::Scope::current;

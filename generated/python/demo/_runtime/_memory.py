@@ -186,6 +186,15 @@ def note_owner(tensor):
         _ownership.note_if_foreign(tensor)
 
 
+def let_go(ctx, saved):
+    """So that backward can free what was saved as it goes, unless the graph is retained."""
+    if not torch.compiler.is_dynamo_compiling():
+        if _internals.current_autograd_node() is ctx:
+            ctx.maybe_clear_saved_tensors()
+        if isinstance(saved, list):  # Its caller holds that.
+            saved.clear()
+
+
 def offer_saved(ctx, saved, inputs=(), hidden=()):
     """Once the node has let go of what it saved, whatever holds that shows in a count."""
     scope = None if torch.compiler.is_dynamo_compiling() else _state.scope
