@@ -41,6 +41,8 @@ REFUSED = [
         "another value",
     ),
     ("at = x.shape[:1] | return y[at]", "at", "tuple of indices"),
+    ("return x * (x.shape == [3, 4])", "[3, 4]", "equal to a list"),
+    ("return x * (x * 2).requires_grad", "(x * 2).requires_grad", "only an argument"),
     ("f = lambda t: f(t) | return f(x)", None, "30 deep"),
     ("f = lambda t: t | return f(x, y)", "f(x, y)", "too many"),
     ("f = lambda t: t | return f", "f", "cannot return a function"),

@@ -281,9 +281,8 @@ def _limits(function: str, reader: Translator, given: Call) -> Item:
     """`torch.finfo(dtype)`, which a formula has only with one of its fields."""
     whole = _left_to_op(reader, reserved(function), given)
     kind = _RealLimits if function == "torch.finfo" else _Limits
-    return Group(
-        kind, [ast.Attribute(whole, name) for name in kind._fields], [*kind._fields]
-    )
+    items: list[Item] = [ast.Attribute(whole, name) for name in kind._fields]
+    return Group(kind, items, [*kind._fields], is_held=True)
 
 
 def _bound_method(
@@ -393,6 +392,9 @@ def _with_answer(
             if is_whole(part.value)
         ]
         tree = ast.Call(reserved("range"), bounds, [])
+    if len({is_whole(part.value) for part in parts}) > 1:  # `max(p, 0)` may be either.
+        reader.require_type(found)
+        tree = ast.Call(reserved("int"), [tree], []) if is_whole(found.value) else tree
     return replace(found, spell=lambda: tree)
 
 

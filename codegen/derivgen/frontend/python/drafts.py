@@ -24,7 +24,7 @@ from derivgen.frontend.python.known import (
 )
 from derivgen.frontend.python.sources import Unreadable, first_line
 from derivgen.frontend.python.statements import STATEMENTS
-from derivgen.frontend.python.translator import Purpose, Translator
+from derivgen.frontend.python.translator import Purpose, Translator, assignment
 from derivgen.source import Span
 
 Shapes = Sequence[Mapping[str, Any]]
@@ -213,6 +213,11 @@ def _pinned(reader: Reader, parameter: Known, type: str) -> Item:
     elif reader.purpose is Purpose.PINNED_SPEC and name in reader.fixed:
         reader.lines.append(_check(ast.Name(name), value))
         return Known(value)
+    elif (
+        isinstance(value, tuple) and type == "SymInt[]"
+    ):  # As an index, a list differs.
+        converted = ast.Call(reserved("tuple"), [ast.Name(name)], [])
+        reader.lines.append(assignment(name, converted))
     return ast.Name(name)
 
 

@@ -55,7 +55,7 @@ def getter_of(reader: Translator, owner: Item, name: str) -> Known | None:
 
 def attribute(reader: Translator, owner: Item, name: str) -> Item:
     if isinstance(owner, Group) and name in getattr(owner.kind, "_fields", ()):
-        return owner.items[owner.keys.index(name)]
+        return _picked(reader, owner, owner.keys.index(name))
     if name in NO_GRAPH and not is_object(owner):
         message = f"an op has no graph of its own, and so no `{name}`"
         raise Unreadable(message, "do this outside the op")
@@ -83,6 +83,13 @@ def attribute(reader: Translator, owner: Item, name: str) -> Item:
     return replace(known, origin=Origin.DERIVED) if is_data(owner) else known
 
 
+def _picked(reader: Translator, group: Group, at: int) -> Item:
+    """The other items still have to draw and write, if they have not been computed yet."""
+    if group.is_held or group.whole or not all(map(is_data, group.items)):
+        return group.items[at]
+    return ast.Subscript(reader.sequence(tuple, group.items), ast.Constant(at))
+
+
 def item_at(reader: Translator, owner: Item, index: Item) -> Item | None:
     """None if the op is to look it up."""
     key = reader.as_known(index)
@@ -91,10 +98,13 @@ def item_at(reader: Translator, owner: Item, index: Item) -> Item | None:
     if isinstance(owner, Group):
         if is_data(owner) or (owner.whole and isinstance(key.value, slice)):
             return None
-        whole: Any = owner.items
+        if owner.kind is dict and reader.fix(key) in owner.keys:
+            return _picked(reader, owner, owner.keys.index(key.value))
         if owner.kind is dict:
-            whole = dict(zip(owner.keys, owner.items, strict=True))
-        found = reader.derived(operator.getitem, Known(whole), Known(reader.fix(key)))
+            raise Unreadable(f"this dictionary has no key {key.value!r}")
+        found = reader.derived(
+            operator.getitem, Known(owner.items), Known(reader.fix(key))
+        )
         is_slice = isinstance(key.value, slice)
         return (
             Group(list if owner.kind is list else tuple, found.value)

@@ -31,8 +31,9 @@ from derivgen.ir.values import (
     primitive,
     rebuilt,
 )
-from derivgen.limits import MAX_STATEMENTS
+from derivgen.limits import MAX_EXPANDED_SIZE, MAX_STATEMENTS
 
+_MAX_PARTS_READ = 5 * MAX_EXPANDED_SIZE
 # Names that no statement can spell.
 RESULT = "#result"
 NO_GRAD = "#no_grad"
@@ -110,7 +111,7 @@ class Block(Visitor):
         self.is_library_form = True
         self.variables = Variables()
         self.frame = Frame(frozenset(assigned_names(root)))
-        self.num_run = self.depth = 0
+        self.num_run = self.num_parts = self.depth = 0
         for name, value in caller.scope.names.items():
             is_list = value.type.is_list
             self.store(name, self.variables.new_list(value) if is_list else value)
@@ -235,6 +236,10 @@ class Block(Visitor):
         return {*map(id, tests)}
 
     def dispatch(self, node: syntax.Node) -> Value:
+        self.num_parts += 1  # Some are read twice, which could double at each level.
+        if self.num_parts > _MAX_PARTS_READ:
+            message = f"a formula may have at most {MAX_EXPANDED_SIZE:,} parts"
+            raise Stopped(self.report(Mistake("limit-exceeded", message), node))
         override = self.overrides.get(type(node))
         value = override(self, node) if override else None
         return python_values.simplified(value or super().dispatch(node))

@@ -5,15 +5,17 @@ Within a larger one, `OVERRIDES` stand before the handlers that every formula ha
 """
 
 from collections.abc import Callable, Collection, Sequence
+from itertools import permutations
 from typing import Any
 
 from derivgen.frontend.resolve import local_functions, python_builtins, writes
 from derivgen.frontend.resolve.block import Block, Raised
 from derivgen.frontend.resolve.conditions import first_that_decides
 from derivgen.frontend.resolve.local_functions import Closure
-from derivgen.frontend.resolve.operators import as_list, concatenation
+from derivgen.frontend.resolve.operators import as_list, concatenation, list_value
 from derivgen.frontend.resolve.sequences import to_list
 from derivgen.frontend.resolve.static_values import known_truth
+from derivgen.frontend.resolve.subscripts import new_axes
 from derivgen.frontend.resolve.variables import HANDLE, closed, has_functions
 from derivgen.ir import syntax, types
 from derivgen.ir.builders import tuple_value
@@ -23,6 +25,7 @@ from derivgen.ir.mistakes import Mistake
 from derivgen.ir.values import (
     Call,
     Literal,
+    Role,
     Value,
     Variable,
     literal,
@@ -67,7 +70,10 @@ def _show(block: Block, node: syntax.Node) -> Value:
     is_new_list = is_list(block, node)
     _freeze_copied(block, node, value, variables.lists_read[num_read:])
     if is_new_list and (value.type.is_list or value.type.is_tuple):
-        return variables.new_list(variables.hold(value))
+        held = variables.hold(value)
+        return variables.new_list(
+            variables.latest(held) if held.type == HANDLE else held
+        )
     return variables.hold(value) if name_of(value) in ("list", "tuple") else value
 
 
@@ -336,10 +342,11 @@ def _call_within(block: Block, node: syntax.Call) -> Value | None:
             help = "give it a name first, as in `f = make(2)`"
             message = "a function cannot be returned in the middle of an expression"
             raise Mistake("wrong-type", message, help=help)
-        if steps and all(
-            item in (types.INT, types.SYMINT) for item in value.type.items
-        ):
-            value = as_list(value)  # Sizes, which have to be converted where they show.
+        is_whole = {*value.type.items} <= {types.INT, types.SYMINT}
+        if steps and is_whole and name_of(value) == "tuple":
+            # Sizes. Only a list can be converted behind its steps, and as one that is not
+            # written out it is never taken for a list of indices.
+            value = concatenation(as_list(value), list_value())
         return closed(steps, value)
 
 
@@ -352,6 +359,8 @@ def _conditional(block: Block, node: syntax.Conditional) -> Value:
 
 
 def _binary(block: Block, node: syntax.Binary) -> Value | None:
+    if node.operator in ("==", "!="):
+        _check_compared(block, node)
     if node.operator not in ("and", "or"):
         return _with_constant_choices(block, node)
     left = block.visit(node.left)
@@ -376,6 +385,18 @@ def _binary(block: Block, node: syntax.Binary) -> Value | None:
     return primitive(node.operator, types.BOOL, *map(block.condition, (left, right)))
 
 
+def _check_compared(block: Block, node: syntax.Binary) -> None:
+    for one, other in permutations(node.children()):
+        if getattr(one, "bracket", "") == "[" and not is_list(block, other):
+            message = "in Python, no tuple and no shape is equal to a list"
+            raise Mistake(
+                "wrong-type",
+                message,
+                one,
+                "write a tuple, or `list(...)` on both sides",
+            )
+
+
 def _with_constant_choices(block: Block, node: syntax.Binary) -> Value | None:
     """An operand such as `(b if b is not None else 0)`, of which one branch is read."""
     sides = []
@@ -397,24 +418,32 @@ def _with_constant_choices(block: Block, node: syntax.Binary) -> Value | None:
 def _subscript(block: Block, node: syntax.Subscript) -> Value | None:
     if held := _held_item(block, node):
         return block.as_read(block.variables.current(held))
-    index = node.indices[0]
-    held = None if node.indices[1:] else held_place(block, index)
-    if held and held.type.is_list and not held.type.has_tensors:
-        help = "write the indices one by one, or `list(...)` for several rows"
-        raise Mistake(
-            "wrong-type", "a tuple of indices must be written out", index, help
-        )
-    if held and held.type == HANDLE:  # Its items may differ in type, as a tuple's do.
-        listed = syntax.Sequence(
-            index.start,
-            index.end,
-            "[",
-            (syntax.Unary(index.start, index.end, "*", index),),
-        )
-        return block.handlers[syntax.Subscript](
-            block, syntax.Subscript(node.start, node.end, node.owner, (listed,))
-        )
+    index, at = node.indices[0], (node.indices[0].start, node.indices[0].end)
+    if node.indices[1:] or isinstance(index, syntax.Sequence) or new_axes(node.indices):
+        return None
+    # A tuple holds an index for each dimension, and a list several for the first.
+    if is_list(block, index):
+        listed = syntax.Sequence(*at, "[", (syntax.Unary(*at, "*", index),))
+        changed = syntax.Subscript(node.start, node.end, node.owner, (listed,))
+        return block.handlers[syntax.Subscript](block, changed)
+    if isinstance(index, syntax.Name | syntax.Binary | syntax.Subscript):
+        type = block.visit(index).type
+        if type.is_list and not type.has_tensors:
+            help = "write the indices one by one, or `list(...)` for several rows"
+            raise Mistake(
+                "wrong-type", "a tuple of indices must be written out", index, help
+            )
     return None
+
+
+def _attribute(block: Block, node: syntax.Attribute) -> None:
+    if node.name == "requires_grad":
+        owner = block.visit(node.owner)
+        if not (isinstance(owner, Variable) and owner.role is Role.ARGUMENT):
+            message = "within an op, only an argument can require a gradient"
+            raise Mistake(
+                "wrong-type", message, help="ask the arguments that it comes from"
+            )
 
 
 def _misplaced(block: Block, node: syntax.Node) -> Value:
@@ -432,6 +461,7 @@ OVERRIDES: dict[type[syntax.Node], Callable[[Block, Any], Value | None]] = {
     syntax.Conditional: _conditional,
     syntax.Binary: _binary,
     syntax.Subscript: _subscript,
+    syntax.Attribute: _attribute,
     syntax.Slice: _misplaced,
     syntax.Unary: _unary,
     syntax.Function: local_functions.define,

@@ -6,6 +6,7 @@ from functools import partial
 from derivgen.frontend.resolve.bindings import Bindings
 from derivgen.frontend.resolve.block import Block
 from derivgen.frontend.resolve.invoking import invoke
+from derivgen.frontend.resolve.python_values import listed
 from derivgen.frontend.resolve.variables import HANDLE
 from derivgen.ir import syntax, types
 from derivgen.ir.builders import branch, tuple_value
@@ -105,8 +106,7 @@ def _collected(kind: str, block: Block, node: syntax.Call) -> Value | None:
     values = [*map(block.visit, node.arguments)]
     if len(values) == 1 and name_of(values[0]) in ("list", "tuple"):
         items = values[0].operands
-        if kind == "tuple" or len({item.type for item in items}) > 1:
-            return tuple_value(*items)
+        return tuple_value(*items) if kind == "tuple" else listed(items)
     return invoke(block, node.function, Arguments(values, (), None, False))
 
 

@@ -4,12 +4,12 @@ Constants are worked out here, since they decide which statements are read at al
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from derivgen.frontend.resolve.bindings import is_light
-from derivgen.frontend.resolve.operators import presence
+from derivgen.frontend.resolve.operators import list_value, presence
 from derivgen.ir import types
 from derivgen.ir.builders import arithmetic, number_type, tuple_value
 from derivgen.ir.conversions import as_condition, as_required, convert
@@ -101,11 +101,17 @@ def _are_light(items: Value) -> bool:
     return all(map(is_light, items.operands))
 
 
-def _like(whole: Value, items: list[Value]) -> Value:
-    is_list = whole.type.is_list and all(item.type == whole.type.item for item in items)
-    if is_list:
-        return primitive("list", types.list_of(whole.type.item), *items)
-    return tuple_value(*items)
+def listed(items: Sequence[Value]) -> Value:
+    """A Python list. It is a tuple here if one type would change an item's meaning."""
+    kinds = {item.type for item in items}
+    are_alike = (
+        len(kinds) < 2 or kinds <= {INT, SYMINT} or all(k.is_tensor for k in kinds)
+    )
+    return list_value(*items) if are_alike else tuple_value(*items)
+
+
+def _like(whole: Value, items: Sequence[Value]) -> Value:
+    return listed(items) if whole.type.is_list else tuple_value(*items)
 
 
 def simplified(value: Value) -> Value:

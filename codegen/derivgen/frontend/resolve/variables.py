@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from derivgen.frontend.resolve.bindings import new_local
-from derivgen.frontend.resolve.operators import list_value
+from derivgen.frontend.resolve.python_values import listed
 from derivgen.ir import types
 from derivgen.ir.builders import branch, tuple_value
 from derivgen.ir.conversions import convert, cost
@@ -178,8 +178,12 @@ class Variables:
         value = self.opened(value)
         if isinstance(value, Literal | Variable):
             return self.objects.get(value, value)
-        if name_of(value) in ("tuple", "list"):
+        if name_of(value) == "tuple":
             return tuple_value(*map(self.hold, value.operands))
+        if name_of(value) == "list":  # It may be a copy of one that a name holds.
+            handle = self.new_list(tuple_value(*map(self.hold, value.operands)))
+            self.frozen.add(handle)
+            return handle
         if value.type == types.OPTIONS:
             return rebuilt(value, (*map(self.hold, value.operands),))
         if value.type == types.NONE:
@@ -214,9 +218,7 @@ class Variables:
         value = self.latest(held, state)
         if name_of(value) == "tuple":
             items = [self._current(item, state) for item in value.operands]
-            value = tuple_value(*items)
-            if held.type == HANDLE and _are_alike(items):
-                value = list_value(*items)
+            value = listed(items) if held.type == HANDLE else tuple_value(*items)
         elif held.type == HANDLE:
             value = self.latest(value, state)
         if held.type == HANDLE:
@@ -294,16 +296,6 @@ class Variables:
         self.objects[version], self.roots[version] = tensor, self.roots[tensor]
         version.label = self.lets[tensor].local.label if tensor in self.lets else None
         return version
-
-
-def _are_alike(items: Sequence[Value]) -> bool:
-    """Whether one list can hold them, with no item's meaning changed."""
-    kinds = {item.type for item in items}
-    return (
-        len(kinds) < 2
-        or kinds <= {types.INT, types.SYMINT}
-        or all(kind.is_tensor for kind in kinds)
-    )
 
 
 def _may_be_whole(number: Value) -> bool:
