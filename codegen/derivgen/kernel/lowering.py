@@ -264,6 +264,12 @@ class Lowering:
         is_derivative = tensor.role in (Role.GRADIENT, Role.TANGENT)
         return form._replace(kind=Kind.REAL) if form and is_derivative else form
 
+    def _held(self, tensor: Value) -> Form | None:
+        """A hidden output of sizes `[0, ...]` stands for the rest of them, and a dtype."""
+        return (
+            self.outputs.get(f"{tensor.name}[1:]") if type(tensor) is Variable else None
+        )
+
     def _variable(self, variable: Variable) -> Any:
         if variable.role is Role.SAVED:
             return self._saved(variable, self.scope.slots[variable].value)
@@ -305,6 +311,8 @@ class Lowering:
             or not read.operands[0].type.is_tensor
         ):
             if name == "dtype":
+                if held := self._held(read.operands[0]):
+                    return self.arguments.dtype(variable, held)
                 return self.arguments.number(variable)
             raise Unfusable(f"the shape of `{name_for(read.operands[0])}` is not known")
         if name == "dtype":
@@ -338,6 +346,8 @@ class Lowering:
         name = name_of(value) or ""
         if special := getattr(self, f"_on_{name}", None):
             return special(value, *value.operands)
+        if name == "dtype" and (held := self._held(value.operands[0])):
+            return self.arguments.dtype(value.operands[0], held)
         if name in ("==", "!=") and value.operands[0].type.base == types.STR:
             return self.arguments.number(value)
         if (
@@ -480,10 +490,8 @@ class Lowering:
         )
 
     def _on_slice(self, value: Value, items: Value, *bounds: Value) -> Any:
-        """A hidden output of sizes `[0, ...]` stands for the rest of them."""
         read = self.scope.slots[items].value if items in self.scope.slots else items
-        owner = read.operands[0] if name_of(read) == "sizes" else None
-        form = type(owner) is Variable and self.outputs.get(f"{owner.name}[1:]")
+        form = self._held(read.operands[0]) if name_of(read) == "sizes" else None
         if form and self[bounds[0]] == 1 and self[bounds[1]] is None:
             return self.arguments.shape(value, form, False).shape
         return PRIMITIVES["slice"](*(self[item] for item in (items, *bounds)))

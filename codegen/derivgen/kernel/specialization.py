@@ -112,7 +112,9 @@ def _forms(lowering: Lowering, name: str, value: Value) -> dict[str, Form | None
     value = kept_in_some_calls(value) or value
     if passed_on := sizes_passed_on(value):
         sizes = _or_none(lowering, passed_on)
-        return {f"{name}[1:]": None if sizes is None else Form(tuple(map(full, sizes)))}
+        kind = getattr(_or_none(lowering, value.operands[0]), "kind", Kind.REAL)
+        form = None if sizes is None else Form(tuple(map(full, sizes)), kind)
+        return {f"{name}[1:]": form}
     tensor = _or_none(lowering, value) if value.type.is_tensor else None
     if value in lowering.forms:
         return {name: lowering.forms[value]}
@@ -145,7 +147,16 @@ def specialize(
             pending.sort(key=lambda item: not item.kinds)
     if not signature.default:  # The first decides what is left to ATen.
         found.sort(key=lambda at: sum(len(own.opaque) for own in at.lowerings.values()))
+        found = [at for at in found if not _misreads(at, found[0])]
     return found
+
+
+def _misreads(one: Specialization, best: Specialization) -> bool:
+    """Whether it takes labels for probabilities, which forward then cannot lower."""
+    if "forward" not in one.lowerings or one.signature.kinds == best.signature.kinds:
+        return False
+    own, least = (at.lowerings["forward"].opaque.keys() for at in (one, best))
+    return own > least
 
 
 def specializations(

@@ -118,6 +118,11 @@ WRITTEN = {
 
 # Each has a test of its own.
 OTHERS = {
+    "next_labels": (
+        "F.cross_entropy((x * y).view(-1, x.size(2)), "
+        "F.pad(index, (0, 1), value=-100)[1:].repeat(x.size(0)))",
+        {"x": ["A", "E", "C"], "y": ["C"]},
+    ),
     "distances": ("(-torch.cdist(x, y)).exp().sum(1)", _SHAPES[2]),
     "log_scans": (
         "(x * y).logcumsumexp(1) + x.flip(2).logcumsumexp(2).flip(2)",

@@ -229,6 +229,15 @@ def test_distances_between_points_take_no_memory_for_each_pair():
     assert set(work(op, x, y, index)) == {"fused"}
 
 
+def test_labels_that_are_padded_are_still_labels():
+    op = load(write_spec(), "composed", "cpp").overload("next_labels")
+    plain = Plain(write_spec().read_text())["next_labels"]
+    x, y, index = arguments_for({"x": [3, 9, 20], "y": [20]}, {"E": 9})
+    assert agree(op, plain, [x, y, index], random.Random(0))
+    result = op(x.requires_grad_(), y.requires_grad_(), index)
+    assert set(work(result.backward, torch.ones_like(result))) == {"fused"}
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_logcumsumexp_over_the_whole_range(dtype):
     op = load(write_spec(), "composed", "cpp").overload("log_scans")
