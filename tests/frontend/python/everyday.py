@@ -4,6 +4,7 @@
 
 import enum
 import functools
+import itertools
 import math
 import operator
 from dataclasses import dataclass
@@ -236,6 +237,18 @@ def steps_along(input, dim):
     after[dim], before[dim] = slice(1, None), slice(-1)
     options = {"device": input.device, "dtype": input.dtype}
     return input[tuple(after)] - input[tuple(before)] + torch.ones(2, **options)
+
+
+KNOTS = np.array([0.5, 1.5])
+
+
+@case(normal(3, 3, 2), indices(2, 3))
+def blended(grid, lengths):
+    longest, total = lengths.max().item() + 1, 0
+    shortest = lengths.min().item()
+    for row, column in itertools.product((0, 1), repeat=2):
+        total = total + grid[row, column:][:2] * KNOTS[row]
+    return total[shortest:longest] * torch.from_numpy(KNOTS)
 
 
 class Phase(enum.Enum):

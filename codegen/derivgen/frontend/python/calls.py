@@ -3,58 +3,31 @@
 import ast
 import functools
 import inspect
-import itertools
-from collections import namedtuple
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from derivgen.frontend.python import functions, objects
+from derivgen.frontend.python import answers, functions, objects
+from derivgen.frontend.python.answers import Call
 from derivgen.frontend.python.known import (
     Group,
     Item,
     Known,
     Origin,
     is_data,
-    is_number,
-    is_whole,
     reserved,
 )
 from derivgen.frontend.python.library import QUERIES, STAND_INS, path_of
 from derivgen.frontend.python.sources import Unreadable
 from derivgen.frontend.python.translator import Translator, signature
 
-_MAX_UNROLLED = 16
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 _LISTINGS = ("parameters", "buffers", "children")
-_STATELESS = (
-    "activation",
-    "loss",
-    "pooling",
-    "padding",
-    "dropout",
-    "flatten",
-    "distance",
-    "upsampling",
-    "pixelshuffle",
-    "fold",
-)
-_Limits = namedtuple("_Limits", "min max")
-_RealLimits = namedtuple("_RealLimits", "min max eps tiny smallest_normal")
 _OUTSIDE = "call it outside the op, and pass the result in"
 _UNDER_NO_GRAD: Any = torch.no_grad()(lambda: None)
-
-
-class Call(NamedTuple):
-    node: ast.expr
-    positional: list[Item]  # A list whose length only the op knows is an `ast.Starred`.
-    keywords: dict[str, Item]
-
-    def after(self, *first: Item) -> "Call":
-        return self._replace(positional=[*first, *self.positional])
 
 
 def spread(reader: Translator, nodes: Sequence[ast.expr]) -> list[Item]:
@@ -115,11 +88,7 @@ def _left_to_op(reader: Translator, callee: ast.expr, given: Call) -> ast.expr:
         value = _as_value(reader, item, given.node) if is_own else reader.code(item)
         return reader.placed(value, given.node)
 
-    named = given.keywords.items()  # `_stacklevel` is only for PyTorch's warnings.
-    keywords = [
-        ast.keyword(key, code(item)) for key, item in named if key != "_stacklevel"
-    ]
-    return ast.Call(callee, [*map(code, given.positional)], keywords)
+    return given.tree(callee, code)
 
 
 def _as_value(
@@ -161,7 +130,10 @@ def _method(reader: Translator, owner: Item, name: str, given: Call) -> Item:
         raise Unreadable(message, "return the new items")
     if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
         return _left_to_op(reader, ast.Attribute(reader.code(owner), name), given)
-    if isinstance(value, str) and (parts := _all_known(reader, given)) is not None:
+    if (
+        isinstance(value, str)
+        and (parts := answers.all_known(reader, given)) is not None
+    ):
         return reader.derived(getattr(str, name), owner, *parts)
     if isinstance(value, torch.nn.Module) and name in _LISTINGS and not any(given[1:]):
         listed = [*getattr(value, name)()]
@@ -197,11 +169,6 @@ def _of_mapping(reader: Translator, owner: Item, name: str, given: Call) -> Item
     ]
     choices = {"keys": [*map(Known, entries)], "values": [*entries.values()]}
     return Group(tuple, choices.get(name, pairs))  # type: ignore[arg-type]
-
-
-def _all_known(reader: Translator, given: Call) -> list[Known] | None:
-    parts = [*filter(None, map(reader.as_known, given.positional))]
-    return None if given.keywords or len(parts) < len(given.positional) else parts
 
 
 def _apply(
@@ -246,43 +213,12 @@ def _apply(
         return _method(reader, callee, "__call__", given)
     name = getattr(value, "__qualname__", type(value).__name__)
     if isinstance(value, type) and issubclass(value, torch.nn.Module):
-        return _new_layer(reader, callee, given)
+        return answers.new_layer(reader, callee, given)
     if "distributions" in str(getattr(value, "__module__", "")):
         help = "write the formula out, as with `torch.special.ndtr` for a normal CDF"
         raise Unreadable(f"an op cannot make a `{name}`", help)
     help = "do that outside the op" if name in ("print", "warn") else _OUTSIDE
     raise Unreadable(f"an op cannot call `{name}`", help)
-
-
-def _new_layer(reader: Translator, callee: Known, given: Call) -> Item:
-    """`nn.CrossEntropyLoss()`. One of PyTorch's that has no tensors is a constant."""
-    kind = reader.fix(callee)
-
-    def plain(item: Item) -> object:
-        if isinstance(item, Group) and item.kind in (tuple, list):
-            return item.kind(map(plain, item.items))
-        if not isinstance(item, Known) or objects.is_tensor(item):
-            raise refusal
-        return reader.fix(item)
-
-    help = "make it in `__init__`, or call the function of `torch.nn.functional`"
-    refusal = Unreadable(f"an op cannot make this `{kind.__name__}`", help)
-    if kind.__module__.removeprefix("torch.nn.modules.") not in _STATELESS:
-        raise refusal
-    keywords = {key: plain(item) for key, item in given.keywords.items()}
-    make = functools.partial(kind, *map(plain, given.positional), **keywords)
-    layer = reader.derived(make)
-    if layer.value.state_dict():
-        raise refusal
-    return replace(layer, words=(kind.__name__.lower(),))
-
-
-def _limits(function: str, reader: Translator, given: Call) -> Item:
-    """`torch.finfo(dtype)`, which a formula has only with one of its fields."""
-    whole = _left_to_op(reader, reserved(function), given)
-    kind = _RealLimits if function == "torch.finfo" else _Limits
-    items: list[Item] = [ast.Attribute(whole, name) for name in kind._fields]
-    return Group(kind, items, [*kind._fields], is_held=True)
 
 
 def _bound_method(
@@ -333,7 +269,7 @@ def _under_no_grad(reader: Translator, callee: Known) -> Known | None:
 
 def _of_library(reader: Translator, callee: Known, given: Call) -> Item | None:
     value = callee.value
-    handler = next((item for key, item in _ANSWERED.items() if key is value), None)
+    handler = next((item for key, item in _HANDLERS.items() if key is value), None)
     stand_in = next((item for key, item in STAND_INS.items() if key is value), None)
     name = getattr(value, "__name__", "")
     is_query, path = any(value is query for query in QUERIES), path_of(value)
@@ -350,7 +286,7 @@ def _of_library(reader: Translator, callee: Known, given: Call) -> Item | None:
         return found
     if stand_in:
         return _apply(reader, Known(stand_in), given)
-    if is_query and (parts := _all_known(reader, given)) is not None:
+    if is_query and (parts := answers.all_known(reader, given)) is not None:
         if value is torch.is_grad_enabled and not reader.has_grad:
             return Known(False)
         return reader.derived(_answer, Known(value, reader.held(value)), *parts)
@@ -366,7 +302,7 @@ def _of_library(reader: Translator, callee: Known, given: Call) -> Item | None:
         return Group(value, items, [*value._fields])
     if not path:
         raise Unreadable(f"an op cannot call `{name}` with these arguments", _OUTSIDE)
-    return _with_answer(
+    return answers.with_answer(
         reader, value, _left_to_op(reader, reserved(path), given), given
     )
 
@@ -375,88 +311,12 @@ def _answer(query: Callable[..., object], *arguments: object) -> object:
     return query(*arguments)
 
 
-def _with_answer(
-    reader: Translator, function: Any, tree: ast.expr, given: Call
-) -> Item:
-    """`min(n, 4)` or `range(n)` of known numbers, which may decide what else is read."""
-    parts = _all_known(reader, given)
-    if function not in (range, min, max, abs, int) or not parts:
-        return tree
-    if not all(is_number(part.value) for part in parts):
-        return tree
-    found = reader.derived(function, *parts)
-    if function is range and len(found.value[: _MAX_UNROLLED + 1]) <= _MAX_UNROLLED:
-        bounds = [
-            reader.code(Known(int(reader.fix(part))))
-            for part in parts
-            if is_whole(part.value)
-        ]
-        tree = ast.Call(reserved("range"), bounds, [])
-    if len({is_whole(part.value) for part in parts}) > 1:  # `max(p, 0)` may be either.
-        reader.require_type(found)
-        tree = ast.Call(reserved("int"), [tree], []) if is_whole(found.value) else tree
-    return replace(found, spell=lambda: tree)
-
-
-def _isinstance(reader: Translator, given: Call) -> Item | None:
-    if len(given.positional) != 2:
-        return None
-    subject, classes = given.positional
-
-    def flattened(item: Item) -> Iterator[Any]:
-        if isinstance(item, Group):
-            yield from (found for part in item.items for found in flattened(part))
-        elif isinstance(item, Known):
-            yield reader.fix(item)
-        else:
-            raise Unreadable("a class must be known before the op runs")
-
-    asked = (*flattened(classes),)
-    if isinstance(subject, Known):
-        reader.require_type(subject)
-        return Known(
-            reader.derived(isinstance, Known(subject.value), Known(asked)).value
-        )
-    return (
-        Known(issubclass(subject.kind, asked)) if isinstance(subject, Group) else None
-    )
-
-
-def _of_object(
-    function: Callable[..., object],
-) -> Callable[[Translator, Call], Item | None]:
-    """A question about an object, which the op would not understand."""
-
-    def answer(reader: Translator, given: Call) -> Item | None:
-        first = next(iter(given.positional), None)
-        if function is len and isinstance(first, Group):
-            return None if is_data(first) else Known(len(first.items))
-        parts = _all_known(reader, given)
-        if not parts or (function is len and objects.is_tensor(parts[0])):
-            return None
-        return reader.derived(function, *parts)
-
-    return answer
-
-
 def _getattr(reader: Translator, given: Call) -> Item | None:
     match given.positional:
         case [Known() as owner, Known(value=str()) as name, *default]:
             if default and not reader.decide(reader.derived(hasattr, owner, name)):
                 return default[0]
             return attribute(reader, owner, reader.fix(name), given.node)
-    return None
-
-
-def _super(reader: Translator, given: Call) -> Item | None:
-    code = reader.scope.function.value.__code__
-    parts = given.positional or [
-        *map(reader.lookup, ("__class__", code.co_varnames[0]))
-    ]
-    match parts:
-        case [Known() as owner, Known() as receiver]:
-            found = reader.derived(super, owner, receiver)
-            return replace(found, origin=receiver.origin, words=(*receiver.words,))
     return None
 
 
@@ -471,52 +331,4 @@ def _map(reader: Translator, given: Call) -> Item | None:
     return ast.Call(reserved("map"), [mapped, *map(reader.code, sources)], [])
 
 
-def _collected(kind: type, reader: Translator, given: Call) -> Item | None:
-    """`list(self.layers)`. The op's own values are left to it."""
-    if len(given.positional) != 1 or is_data(given.positional[0], has_lists=True):
-        return None
-    items = objects.items_of(reader, given.positional[0])
-    return None if items is None else Group(kind, [*items])
-
-
-def _repeat(reader: Translator, given: Call) -> Item | None:
-    """As in PyTorch's `_pair`."""
-    match given.positional:
-        case [Known() as item, Known(value=int(times)) as count] if (
-            times < _MAX_UNROLLED
-        ):
-            return Group(tuple, [item] * reader.fix(count))
-    return None
-
-
-def _slice(reader: Translator, given: Call) -> Item:
-    bounds = [Known(None)] * (len(given.positional) == 1) + given.positional
-    return Group(slice, [*bounds, Known(None), Known(None)][:3])
-
-
-def _dict(reader: Translator, given: Call) -> Item:
-    entries = {
-        key: item
-        for whole in given.positional
-        for key, item in objects.entries_of(reader, whole).items()
-    }
-    entries |= given.keywords
-    return Group(dict, [*entries.values()], [*entries])
-
-
-_ANSWERED: dict[object, Callable[[Translator, Call], Item | None]] = {
-    **{
-        item: _of_object(item)
-        for item in (len, hasattr, callable, type, torch.is_tensor)
-    },
-    **{kind: functools.partial(_collected, kind) for kind in (list, tuple)},
-    torch.finfo: functools.partial(_limits, "torch.finfo"),
-    torch.iinfo: functools.partial(_limits, "torch.iinfo"),
-    isinstance: _isinstance,
-    getattr: _getattr,
-    super: _super,
-    map: _map,
-    itertools.repeat: _repeat,
-    slice: _slice,
-    dict: _dict,
-}
+_HANDLERS = answers.ANSWERED | {getattr: _getattr, map: _map}

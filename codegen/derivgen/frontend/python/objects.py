@@ -36,6 +36,11 @@ def is_tensor(item: Item) -> bool:
     return isinstance(item, Known) and isinstance(item.value, torch.Tensor)
 
 
+def is_array(value: object) -> bool:
+    """With no need for NumPy to be installed."""
+    return type(value).__module__ == "numpy" and type(value).__name__ == "ndarray"
+
+
 def is_object(item: Item) -> bool:
     """Whether the reader, and not the op, has its attributes."""
     return isinstance(item, Known) and not is_tensor(item)
@@ -111,7 +116,9 @@ def item_at(reader: Translator, owner: Item, index: Item) -> Item | None:
             if is_slice
             else found.value
         )
-    if not isinstance(owner.value, (*_SEQUENCES, *MAPPINGS, str)):
+    if not (
+        isinstance(owner.value, (*_SEQUENCES, *MAPPINGS, str)) or is_array(owner.value)
+    ):
         return None
     found = reader.derived(operator.getitem, owner, key)
     if owner.spell and is_data(owner) and not isinstance(owner.value, str):

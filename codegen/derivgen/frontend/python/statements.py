@@ -68,7 +68,11 @@ def _assign_to(reader: Translator, target: ast.expr, item: Item) -> None:
             return _put(reader, objects.changed(reader, owner), target.slice, item)
     targets = target.elts if isinstance(target, ast.Tuple | ast.List) else []
     is_plain = not any(isinstance(part, ast.Starred) for part in targets)
-    if targets and is_plain and not is_data(item, has_lists=True):
+    # Known items stay known, where no assignment can change one of them.
+    is_settled = isinstance(item, Group) and all(
+        isinstance(part, Known) and not part.spell for part in item.items
+    )
+    if targets and is_plain and (is_settled or not is_data(item, has_lists=True)):
         parts = objects.items_of(reader, reader.settled(item, reader.temporary))
         if parts is not None and len(parts) == len(targets):
             for inner, part, old in zip(
@@ -309,6 +313,8 @@ def _with(reader: Translator, node: ast.With) -> bool:
         reader.lines.append(ast.With([manager], lines or [ast.Pass()], lineno=0))
         return has_ended
     kind = callee.value if isinstance(callee.value, type) else object
+    if kind is torch.profiler.record_function:  # The op has an entry of its own there.
+        return reader.run(body)
     switches = [item.value for item in context.keywords if item.arg == "enabled"]
     if (
         issubclass(kind, torch.autocast)

@@ -18,6 +18,7 @@ from derivgen.ir.builders import branch, tuple_value
 from derivgen.ir.conversions import convert, cost
 from derivgen.ir.facts import aliased_places, record_of
 from derivgen.ir.mistakes import Mistake
+from derivgen.ir.overloads import aten
 from derivgen.ir.spec import Helper
 from derivgen.ir.values import (
     Call,
@@ -35,6 +36,7 @@ from derivgen.ir.values import (
 from derivgen.limits import MAX_HELD_ITEMS, MAX_STATEMENTS
 
 HANDLE = types.Type("handle of a list")
+_NUMBER = "number"
 _MAX_NESTING = 6
 _MAX_REPEATED_SIZE = 30
 # The variables whose memory a value may share.
@@ -188,6 +190,14 @@ class Variables:
             return rebuilt(value, (*map(self.hold, value.operands),))
         if value.type == types.NONE:
             return literal(None)
+        if name_of(value) == "aten.item" and not _is_number_read(value.operands[0]):
+            # It may stand for an integer, so it is read anew, from a tensor of its own.
+            (tensor,) = value.operands
+            local = new_local(_NUMBER, tensor.type)
+            self.define(
+                local, aten("clone", tensor) if self.roots_of(tensor) else tensor
+            )
+            return rebuilt(value, (local,))
         return value if _may_be_whole(value) else self.bind(value)
 
     def new_list(self, items: Value) -> Variable:
@@ -298,6 +308,10 @@ class Variables:
         return version
 
 
+def _is_number_read(tensor: Value) -> bool:
+    return isinstance(tensor, Variable) and tensor.name.startswith(f"{_NUMBER}#")
+
+
 def _may_be_whole(number: Value) -> bool:
     """`2 ** n` may stand for an integer, which a variable of its type could not."""
     if (
@@ -306,6 +320,6 @@ def _may_be_whole(number: Value) -> bool:
     ):
         return False
     return not any(
-        at > _MAX_REPEATED_SIZE or part.type.has_tensors
+        at > _MAX_REPEATED_SIZE or (part.type.has_tensors and not _is_number_read(part))
         for at, part in enumerate(walk(number))
     )
