@@ -87,6 +87,7 @@ def call(ctx, {gradients}):
         raise
 """
 _MAX_NUM_KINDS = 8
+_SMALL = 256  # In elements.
 
 
 def direct_call(operator):
@@ -241,6 +242,14 @@ def _source(operator, node):
     )
 
 
+def _wanted_if_large(ctx):
+    """Asking about a leaf takes longer than a kernel does for a small one's gradient."""
+    for edge in ctx.kept__edges:
+        if edge and edge[0].numel() > _SMALL:
+            return _internals.wanted(ctx)
+    return ctx.needs_input_grad
+
+
 def _apply(operator, kernel, is_autocast_enabled):
     node = operator.nodes["Default"]
     untracked = [
@@ -262,7 +271,9 @@ def _apply(operator, kernel, is_autocast_enabled):
             "formulas": node.backward,
             "is_dynamo_compiling": torch.compiler.is_dynamo_compiling,
             "runs_every_node": _internals.runs_every_node,
-            "wanted": _internals.wanted,
+            "wanted": (
+                _wanted_if_large if node.asks_only_if_large else _internals.wanted
+            ),
             "is_autocast_enabled": is_autocast_enabled,
             "WithoutAutocast": _internals.WithoutAutocast,
             "name_missing_function": name_missing_function,

@@ -22,6 +22,10 @@ ops:
   - name: gate(Tensor input, Tensor weight, float scale=2.) -> Tensor
     forward: (input * weight * scale).sigmoid() * input
     derive: true
+  - name: partly(Tensor input, Tensor weight) -> Tensor
+    forward: input * weight
+    input: grad * weight.sin().asin()
+    weight: not_implemented("weight")
   - name: pick(Tensor table, Tensor index) -> Tensor
     forward: table[index].exp() * 2
     shapes: {table: [V, D], index: [N]}
@@ -97,6 +101,12 @@ def test_a_repeated_call_is_told_from_every_other(ops):
         dual = forward_ad.make_dual(input, input.cos())
         results = (forward_ad.unpack_dual(at(dual, weight)) for at in (ops.gate, gate))
         assert_close(*results)
+
+
+def test_a_gradient_that_is_not_asked_for_cannot_raise(ops):
+    input, weight = torch.rand(2, 3, requires_grad=True).unbind()
+    output = ops.partly(input, weight)
+    assert_close(torch.autograd.grad(output.sum(), input)[0], weight)
 
 
 def test_an_index_out_of_range_raises_as_in_aten(ops):

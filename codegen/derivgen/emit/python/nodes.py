@@ -25,6 +25,7 @@ from derivgen.ir.graph import in_order
 from derivgen.ir.values import (
     TRUE,
     KernelCall,
+    OperatorCall,
     Role,
     Variable,
     absent,
@@ -111,6 +112,8 @@ class OperatorPrinter:
             for name in ("asks_engine", "tangents_read_original", "refuses_complex")
             if getattr(node, name)
         ]
+        if node.asks_engine and self._has_only_formulas_and_edges(node):
+            attributes.append(("asks_only_if_large", "True"))
         if node.reused_slots:
             attributes.append(("reuses_saved", "True"))
         if node.guarded:
@@ -146,6 +149,16 @@ class OperatorPrinter:
                 for at, name in enumerate(self.parameters[: max(node.gradients) + 1])
             )
             yield f"{EDGES} = _regions.edges({', '.join(inputs)})"
+
+    def _has_only_formulas_and_edges(self, node: NodePlan) -> bool:
+        """Then a gradient that nobody wants cannot raise, and `ctx` has the inputs' sizes."""
+        program = node.backward.program
+        if not (program and any(self._edges(node))) or program.before:
+            return False
+        return not any(
+            isinstance(value, KernelCall | OperatorCall) or name_of(value) == "fail"
+            for value in in_order(program.roots)
+        )
 
     def _forward(self, node: NodePlan) -> Definition:
         names = self.names

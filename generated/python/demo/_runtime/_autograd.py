@@ -34,6 +34,7 @@ class Node:
     constants = ()  # The arguments that are `non_differentiable`.
     condition = None
     asks_engine = False
+    asks_only_if_large = False
     tangents_read_original = False
     refuses_complex = False
     guarded = ()  # Hidden outputs that take no gradient, and so may be complex.
