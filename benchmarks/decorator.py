@@ -59,12 +59,12 @@ def decorated(function):
 WAYS = {"derivgen.op": decorated, "torch.compile": torch.compile}
 
 
-def first_call(way: str) -> float:
-    """Of forward and backward, in seconds."""
+def first_call(way: str) -> list[float]:
+    """The seconds of forward and backward: by the clock, and of CPU with the compiler's."""
     given = [torch.randn(*shape, requires_grad=True) for shape in ([64, 256], [256])]
-    start = time.perf_counter()
+    start, used = time.perf_counter(), sum(os.times()[:4])
     WAYS[way](rms_norm)(*given).sum().backward()
-    return time.perf_counter() - start
+    return [time.perf_counter() - start, sum(os.times()[:4]) - used]
 
 
 def first_calls() -> list[list[object]]:
@@ -78,7 +78,7 @@ def first_calls() -> list[list[object]]:
             environment = os.environ | caches | {"TMPDIR": cache}
             command = [sys.executable, "-m", "benchmarks.decorator", way]
             runs = (subprocess.check_output(command, env=environment) for _ in range(2))
-            rows.append([way, *map(float, runs)])
+            rows.append([way, *(float(word) for run in runs for word in run.split())])
     return rows
 
 
@@ -105,10 +105,13 @@ def small_calls() -> list[list[object]]:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        print(first_call(sys.argv[1]))
+        print(*first_call(sys.argv[1]))
     else:
         from benchmarks.common import print_table  # It imports derivgen.
 
-        print_table(["First call, in seconds", "Empty cache", "Cached"], first_calls())
+        print_table(
+            ["First call, in seconds", "Empty cache", "CPU", "Cached", "CPU"],
+            first_calls(),
+        )
         header = ["8 elements, in µs", *WAYS, "autograd.Function", "eager"]
         print_table(header, small_calls())

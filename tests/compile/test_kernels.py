@@ -104,7 +104,7 @@ def test_a_repeated_call_is_told_from_every_other(ops):
 
 
 def test_a_gradient_that_is_not_asked_for_cannot_raise(ops):
-    input, weight = torch.rand(2, 3, requires_grad=True).unbind()
+    input, weight = (torch.rand(3, requires_grad=True) for _ in range(2))
     output = ops.partly(input, weight)
     assert_close(torch.autograd.grad(output.sum(), input)[0], weight)
 
