@@ -7,6 +7,7 @@ from functools import partial
 from derivgen.ir import types
 from derivgen.ir.graph import Graph
 from derivgen.ir.values import (
+    Call,
     Primitive,
     Value,
     Variable,
@@ -52,7 +53,7 @@ def with_lifetimes(
         returned = result_variable("returned", function.result.type)
         body = (*body, Assign(returned, function.result))
     body = Splitter(body, Memory(body, sizes, kept), graph, target == "cpp").block(body)
-    body = _Describer(Memory(body, sizes), graph).block(body)
+    body = _Describer(body, Memory(body, sizes), graph).block(body)
     memory = Memory(body, sizes, kept)
     results = set(filter(is_result, _targets(body)))
     writes = partial(Overwriter, memory, target == "python") if may_write else None
@@ -90,11 +91,21 @@ def _declared(statements: Iterable[Statement]) -> set[Variable]:
 class _Describer:
     """Asks a tensor early for its shape or its dtype, if it would live on only for that."""
 
-    def __init__(self, memory: Memory, graph: Graph) -> None:
+    def __init__(self, body: Block, memory: Memory, graph: Graph) -> None:
         self.graph = graph
         self.names: dict[Variable, dict[object, tuple[Variable, Value]]] = {}
         self.alive: set[Variable] = set()
         self.holders = {item for item in memory.holders if item.type == types.TENSOR}
+        for item in _simple(body):
+            if isinstance(item, Assign) and not self._is_there(item.value):
+                self.holders.discard(item.target)
+
+    def _is_there(self, value: Value) -> bool:
+        """Whether it is surely not None, whatever its type says."""
+        if name_of(value) == "if":
+            return all(map(self._is_there, value.operands[1:]))
+        is_made = isinstance(value, Call) or name_of(value) == "in_place"
+        return is_made or value in self.holders
 
     def block(self, block: Block) -> Block:
         """It works from the end, so it has met every question by a tensor's assignment."""
