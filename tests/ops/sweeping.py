@@ -79,17 +79,21 @@ def subjects(names, target, limit):
         yield from map(of_formula, found.values())
 
 
-def _may_fuse(name):
-    """The first overload of each record that has a `loop`, and every formula."""
+def is_own_name(name):
+    """Whether it is an overload of the name that its record has, or is a formula."""
     record = covered_overloads().get(name)
-    return not record or (
-        "loop" in record
-        and name.partition(".")[0] == record["names"][0].partition(".")[0]
-    )
+    return not record or name.partition(".")[0] == record["names"][0].partition(".")[0]
 
 
-def main(faults, description):
-    """`faults` takes a subject, and gives a line for each. Exits with 1 if there is any."""
+def _may_fuse(name):
+    return is_own_name(name) and "loop" in covered_overloads().get(name, ["loop"])
+
+
+def main(faults, description, is_swept=lambda name: True):
+    """`faults` takes a subject, and gives a line for each. Exits with 1 if there is any.
+
+    With no glob, `is_swept` chooses the names.
+    """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("globs", nargs="*", help="of overloads and of formulas")
     parser.add_argument("--target", choices=TARGETS, default="python")
@@ -99,7 +103,11 @@ def main(faults, description):
         name
         for name in NAMES
         if any(fnmatch.fnmatchcase(name, glob) for glob in options.globs)
-        or (not options.globs and (options.target == "python" or _may_fuse(name)))
+        or (
+            not options.globs
+            and is_swept(name)
+            and (options.target == "python" or _may_fuse(name))
+        )
     ]
     if not names:
         parser.error("no name matches")
