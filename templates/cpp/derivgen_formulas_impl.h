@@ -4,6 +4,7 @@
 #include "derivgen_formulas.h"
 #include "derivgen_modes_impl.h"
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
@@ -111,6 +112,10 @@ at::Tensor uncast_matmul(const at::Tensor& left, const at::Tensor& right) {
   const at::ScalarType dtype = c10::promoteTypes(left.scalar_type(), right.scalar_type());
   const c10::impl::ExcludeDispatchKeyGuard without(c10::autocast_dispatch_keyset);
   return left.to(dtype).matmul(right.to(dtype));
+}
+
+bool is_surely(const at::Tensor& mask) {
+  return !at::isTensorSubclassLike(mask) && !mask.is_meta() && mask.all().item<bool>();
 }
 
 at::Tensor match_domain(at::Tensor gradient, bool is_complex) {

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 from tests.ops.entries import write_spec
 from tests.support.libraries import OUTPUT, TARGETS, load
@@ -33,10 +34,15 @@ CASES = {
     "unbatched": (f"{_ATTENTION}(q[0], k[0], v[0])", _HEADS, "bmm"),
     "chosen": ("F.group_norm(x, 2, w, b) if x.size(0) > 2 else x * w.sum() + b.sum()", _IMAGE, "native_group_norm_backward"),
     "repeated": ("torch.stack([F.layer_norm(item.transpose(0, 2), [4], w, b) for item in x.unbind(0)])", _IMAGE, "native_layer_norm_backward"),
+    "convolved": ("F.conv2d(x, k, b).relu()", {"x": _IMAGE["x"], "k": (3, 4, 2, 1), "b": (3,)}, "convolution_backward"),
+    "multiplied": ("(x * y).prod(1)", {"x": (3, 4), "y": (4,)}, "cumprod"),
+    "scanned": ("((x * y).cumsum(1) + x).sin() * y", {"x": (3, 4), "y": (3, 4)}, "cos"),
+    "capped": ("((x @ y).tanh() * 3).softmax(-1) @ y.T", {"x": (3, 4), "y": (4, 5)}, "tanh_backward"),
+    "chain": ("torch.einsum('ij,jk,k->i', x, y, w).sin()", {"x": (30, 20), "y": (20, 40), "w": (40,)}, "bmm"),
     "labels": ("F.cross_entropy(x, x.detach().argmin(1), w.detach().abs(), ignore_index=1)", {"x": (6, 4, 2), "w": (4,)}, "_softmax"),
 }  # fmt: skip
 # Between them, these have each part of the mechanism. All take too long to compile.
-_IN_CPP = ("layer", "group", "causal")
+_IN_CPP = ("layer", "group", "causal", "capped", "multiplied")
 _RUNNING = {
     "name": "running(Tensor x, Tensor(a!) mean, Tensor(b!) var, Tensor w, bool training) -> Tensor",
     "forward": "F.batch_norm(x, mean, var, w, None, training) * x",
@@ -139,17 +145,16 @@ def test_higher_derivatives_and_transforms_take_the_rule(name, target):
         torch.testing.assert_close(found, observed(eager))
 
 
-@_cases("group", "batch", "instance", "masked", "unbatched")
+@_cases("batch", "instance", "masked", "unbatched", "multiplied", "capped")
 def test_a_compiler_sees_the_residuals_that_the_op_gives(name, target):
     op, eager, inputs = _case(name, target)
     torch.compiler.reset()
     compiled = torch.compile(op, backend="aot_eager", fullgraph=True, dynamic=True)
     expected = _gradients(eager(*inputs), inputs)
     torch.testing.assert_close(_gradients(compiled(*inputs), inputs), expected)
-    packet = getattr(
-        getattr(torch.ops, _library(target).namespace), f"_{name}_with_hidden"
-    )
-    torch.library.opcheck(packet.default, tuple(inputs), test_utils="test_faketensor")
+    ops = _library(target).ops
+    whole = getattr(ops, f"_{name}_with_hidden", None) or getattr(ops, name)
+    torch.library.opcheck(whole.default, tuple(inputs), test_utils="test_faketensor")
 
 
 @_cases("stacked", "layer", "group", "batch", "masked", "labels")
@@ -192,4 +197,40 @@ def test_running_statistics_are_updated_once(training):
     )
     torch.testing.assert_close(
         observed(_library("python").function("running")), expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "call", "is_repeated"),
+    [("capped", "_softmax", False), ("group", "native_group_norm", True)],
+)
+def test_only_an_op_with_a_costly_call_keeps_more_than_its_rows(
+    name, call, is_repeated
+):
+    op, _, inputs = _case(name, "python")
+    output = op(*inputs)
+    with _Calls() as calls:
+        _gradients(output, inputs)
+    assert (call in calls.names) == is_repeated
+
+
+def test_three_factors_are_contracted_in_the_order_that_their_sizes_favour():
+    op, eager, _ = _case("chain", "python")
+
+    def work(function, *sizes):
+        inputs = [
+            torch.randn(size, dtype=torch.float64, requires_grad=True) for size in sizes
+        ]
+        with FlopCounterMode(display=False) as counter:
+            found = _gradients(function(*inputs), inputs)
+        torch.testing.assert_close(found, _gradients(eager(*inputs), inputs))
+        return counter.get_total_flops()
+
+    sizes = (30, 20), (20, 40), (40,)
+    assert work(op, *sizes) <= work(
+        lambda x, y, w: (x @ (y @ w[:, None]))[:, 0].sin(), *sizes
+    )
+    sizes = (2, 20), (20, 40), (40,)
+    assert work(op, *sizes) <= work(
+        lambda x, y, w: (x @ y @ w[:, None])[:, 0].sin(), *sizes
     )

@@ -147,7 +147,9 @@ class NativeReverse(Reverse):
             own = element(result, at) if result.type.is_tuple else result
             known[of(Role.OUTPUT, item)] = self.add(own)
         first = known[of(Role.OUTPUT, op.outputs[0])]
-        known[of(Role.GRADIENT, op.outputs[0])] = context.cast(cotangent, first)
+        if kind_of(call) != "elementwise":  # Those kernels promote.
+            cotangent = context.cast(cotangent, first)
+        known[of(Role.GRADIENT, op.outputs[0])] = cotangent
         when = let_variable(entry, "when")
         lets = let_sources(variant.lets, [when], known)
         (applies,) = link(

@@ -101,6 +101,8 @@ def _saved(fused: Fused, under: Specialization) -> list[str]:
         tensor = slot.value.operands[0] if slot.value.operands else slot.value
         if not slot.is_tensor or type(tensor) is not Variable:
             continue
+        if f"{tensor.name}[1:]" in under.outputs:  # It has no elements.
+            continue
         if tensor.role is Role.OUTPUT:
             form = under.outputs.get(tensor.name)
             sizes = ", ".join(map(_size, form.sizes)) if form else None

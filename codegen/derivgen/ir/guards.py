@@ -204,7 +204,7 @@ class Guards:
                 flipped = tests ^ {(condition, True), (condition, False)}
                 if any(map(flipped.issuperset, paths)):
                     return [tuple(item for item in path if item != (condition, holds))]
-                if not self._is_harmless(condition):
+                if not self.is_harmless(condition):
                     break
         return []
 
@@ -229,7 +229,7 @@ class Guards:
         self._gathering.add(test)
         return test
 
-    def _is_harmless(self, test: Value) -> bool:
+    def is_harmless(self, test: Value) -> bool:
         return self._size(test) <= _MAX_TEST_SIZE and _cannot_raise(test)
 
     def _gathered(self, guard: Guard) -> Guard:
@@ -321,7 +321,7 @@ class Guards:
         def shortened(path: Path) -> Path:
             start = tuple(takewhile(lambda test: is_known(test[0]), path))
             rest = (test for test in path[len(start) :] if is_known(test[0]))
-            return (*start, *(test for test in rest if self._is_harmless(test[0])))
+            return (*start, *(test for test in rest if self.is_harmless(test[0])))
 
         return self._simplest(map(shortened, guard))
 

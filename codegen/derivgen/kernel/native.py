@@ -54,8 +54,9 @@ def verdicts(
     """
     found: dict[Value, bool] = {}
     for title, own in natives.items():
-        for test, _, replaced in own.values():
-            tensors = (item for item in replaced if item.type.is_tensor)
+        for test, other, replaced in own.values():
+            # A value that is only kept stands beside a tensor with no elements.
+            tensors = (item for item in (*replaced, other) if item.type.is_tensor)
             fuses = title in lowerings and lowerings[title].opaque.keys().isdisjoint(
                 tensors
             )

@@ -9,7 +9,7 @@ from derivgen.ir import types
 from derivgen.ir.aliasing import may_alias, sources_of
 from derivgen.ir.builders import tuple_value
 from derivgen.ir.conversions import default_of
-from derivgen.ir.facts import draws, is_product, record_of, written_places
+from derivgen.ir.facts import draws, is_product, linearity_of, record_of, written_places
 from derivgen.ir.graph import Graph
 from derivgen.ir.overloads import aten
 from derivgen.ir.schema import Schema
@@ -89,7 +89,7 @@ def link(
 
     `known` gives values of the graph for some variables. With `call`, the formulas are
     those of its callee. With `expands`, what a derivative has to see into is written out:
-    derived ops, and composites that draw.
+    derived ops, composites that draw, and chains of products.
     """
     care = _Care.DRAWS
     while True:
@@ -351,7 +351,9 @@ class _Linker:
             self.callees.spend(sum(1 for _ in walk(body)) if body else 0)
             return body
         records = self.callees.records
-        if not draws(call) or records.rule_for(call):
+        linearity = linearity_of(call)
+        is_chain = linearity and linearity.multiplies_items
+        if not (draws(call) or is_chain) or records.rule_for(call):
             return None
         entry = records.body_for(call)
         return entry.forward if entry else None

@@ -36,6 +36,8 @@ class Record:
         # For `lint`: it changes only what is not finite, and so counts as linear.
         self.is_nearly_linear = "nearly_linear" in fields
         self.is_slow = "slow" in fields  # In ATen, so that a lone call gets a loop.
+        # Though it has a `kind`, ATen takes as long over it as over many passes.
+        self.is_costly = "costly" in fields
         self.unless: Sequence[str] = fields.get("unless", ())
         self.shape_only: Sequence[str] = fields.get("shape_only", ())
         self.widens: Sequence[str] = fields.get("widens", ())

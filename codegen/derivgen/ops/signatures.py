@@ -34,6 +34,8 @@ class Flag:
 _OWN_ROWS = [
     # Backward runs under forward's autocast, which would narrow the products in a rule.
     (Flag.OWN, "uncast_matmul(Tensor self, Tensor other) -> Tensor"),
+    # Whether all of it is true. False wherever its values cannot be read, as in a trace.
+    (Flag.OWN, "is_surely(Tensor mask) -> bool"),
     # Which of ATen's kernels these call depends on the device, and on PyTorch's settings.
     (
         Flag.OWN + Flag.RANDOM,

@@ -205,7 +205,7 @@ def _known_in_forward(path: Path, guards: Guards, known: Collection[Value]) -> P
             # Backward may need fewer gradients than forward thought.
             kept += [(test, holds)] * holds
         elif (
-            is_safe
+            (is_safe or guards.is_harmless(test))
             and guards.is_static(test)
             and _is_of_arguments([part for part in parts if part not in known])
         ):

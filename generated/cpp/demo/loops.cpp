@@ -1024,11 +1024,10 @@ static bool swiglu_backward_as_0(Call& call) {
   const Argument& gate = argument(call, 0);
   const Argument& grad_output = argument(call, 1);
   const Argument& value = argument(call, 2);
-  const Argument& gate_dtype = argument(call, 3);
-  const Argument& gate_edge = argument(call, 4);
-  const Argument& needs_gate = argument(call, 5);
-  const Argument& needs_value = argument(call, 6);
-  const Argument& value_edge = argument(call, 7);
+  const Argument& gate_edge = argument(call, 3);
+  const Argument& needs_gate = argument(call, 4);
+  const Argument& needs_value = argument(call, 5);
+  const Argument& value_edge = argument(call, 6);
   const auto leading =
       broadcast(
           {
@@ -1055,13 +1054,13 @@ static bool swiglu_backward_as_0(Call& call) {
               {
                   {dtype(value), rank(value) >= 1},
                   {dtype(grad_output), leading_rank >= 1},
-                  {dtype(gate_dtype), rank(gate) >= 1}}))) {
+                  {dtype(gate), rank(gate) >= 1}}))) {
     return false;
   }
-  if (!is_floating(dtype(gate_dtype))) return false;
+  if (!is_floating(dtype(gate))) return false;
   if (!is_floating(dtype(gate_edge))) return false;
   const auto promoted2 =
-      promote({{dtype(grad_output), leading_rank >= 1}, {dtype(gate_dtype), rank(gate) >= 1}});
+      promote({{dtype(grad_output), leading_rank >= 1}, {dtype(gate), rank(gate) >= 1}});
   if (!is_floating(promoted2)) return false;
   if (!is_floating(dtype(value_edge))) return false;
   if (!(is_present(gate_edge) || !flag(needs_gate))) return false;

@@ -657,7 +657,6 @@ void swiglu_op_kernel(Values arguments, Stack& results) {
 struct SwigluBackward0 final : Node {
   struct {
     Saved gate;
-    at::ScalarType gate_dtype{};
     Saved value;
   } saved;
 
@@ -666,7 +665,6 @@ struct SwigluBackward0 final : Node {
     const at::Tensor& value = unbox_tensor(arguments[1]);
     const bool needs_gate = needs[0];
     saved.gate = keep(gate);
-    saved.gate_dtype = gate.scalar_type();
     if (needs_gate) {
       saved.value = keep(value);
     }
@@ -680,7 +678,6 @@ struct SwigluBackward0 final : Node {
     const bool needs_gate = needs[0];
     const bool needs_value = needs[1];
     const auto gate = unpack(saved.gate);
-    const auto& gate_dtype = saved.gate_dtype;
     const auto value = unpack(saved.value);
     const fusion::Result<2> fused =
         fusion::run<2>(
@@ -689,7 +686,6 @@ struct SwigluBackward0 final : Node {
                 gate,
                 grad_output,
                 value,
-                gate_dtype,
                 fusion::Edge{this, 0},
                 needs_gate,
                 needs_value,
@@ -711,7 +707,7 @@ struct SwigluBackward0 final : Node {
                 (
                     formulas::is_differentiating() ?
                     grad_sigmoid_gate * (sigmoid_gate * at::rsub(sigmoid_gate, 1)) :
-                    at::sigmoid_backward(grad_sigmoid_gate.to(gate_dtype), sigmoid_gate)) +
+                    at::sigmoid_backward(grad_sigmoid_gate, sigmoid_gate)) +
                 formulas::spare(grad_product) * sigmoid_gate);
         formulas::release(grad_sigmoid_gate, grad_product);
       }
@@ -756,7 +752,7 @@ struct SwigluBackward0 final : Node {
   }
 
   void visit(Fields& fields) override {
-    fields(saved.gate, saved.gate_dtype, saved.value);
+    fields(saved.gate, saved.value);
   }
 
   void release() override {
@@ -2473,6 +2469,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "84c54523"};
+extern constinit const Operators nodes{definitions, "bd2add86"};
 
 }  // namespace DERIVGEN_NAMESPACE

@@ -359,7 +359,6 @@ class SwigluBackward0(Node):
     @staticmethod
     def forward(ctx, gate, value):
         needs_gate = ctx.needs_input_grad[0]
-        ctx.kept_gate_dtype = gate.dtype
         result = ctx.kernel(gate, value)
         ctx.save_for_backward(gate, value if needs_gate else None)
         ctx.materialize_grads = False
@@ -372,7 +371,6 @@ class SwigluBackward0(Node):
         needs_gate = needs[0]
         needs_value = needs[1]
         gate, value = saved
-        gate_dtype = ctx.kept_gate_dtype
         sigmoid_gate = gate.sigmoid()
         grad_gate = None
         if needs_gate:
@@ -386,7 +384,7 @@ class SwigluBackward0(Node):
                     else formulas.in_place(
                         formulas.into(
                             torch.ops.aten.sigmoid_backward.default,
-                            formulas.spare(grad_sigmoid_gate.to(gate_dtype)),
+                            formulas.spare(grad_sigmoid_gate),
                             sigmoid_gate,
                         )
                     )

@@ -21,6 +21,7 @@ from derivgen.ir.facts import (
 )
 from derivgen.ir.graph import Analysis, in_order
 from derivgen.ir.like_functions import strided_likenesses, without_template
+from derivgen.ir.native import is_native_choice
 from derivgen.ir.overloads import aten
 from derivgen.ir.values import (
     Call,
@@ -46,6 +47,8 @@ _WRITTEN = 250
 _THRIFTY = 101
 # With sizes, a few elements less, as at a stencil's edges, are not worth a write.
 _THRIFTY_WITH_SIZES = 125
+# On ATen, computing again takes passes over memory. To save fewer, no more is kept.
+_MIN_PASSES = 3
 
 
 class _Small(Analysis[bool]):
@@ -90,6 +93,8 @@ def is_costly(context: Context, value: Value) -> bool:
     record, linearity = record_of(value), linearity_of(value)
     if not isinstance(value, Call) or record is None:
         return True
+    if record.is_costly and "loop" not in record.fields:
+        return True
     if record.kind or is_view(value) or record.constant in ("shape", "empty"):
         return False
     if linearity:
@@ -103,6 +108,16 @@ def is_costly(context: Context, value: Value) -> bool:
         [body], lambda item: () if item in value.operands else item.operands
     )
     return any(is_costly(context, item) for item in inner if item not in value.operands)
+
+
+def _num_passes(value: Value) -> int:
+    """As ATen computes it, roughly."""
+    record = record_of(value)
+    if not record or is_view(value) or name_of(value) == "aten.to":
+        return 0
+    if record.is_costly:
+        return 3 * _MIN_PASSES
+    return 1 if record.kind != "same_shape" and not record.is_slow else _MIN_PASSES
 
 
 class Costs:
@@ -135,6 +150,9 @@ class Costs:
             item.operands[1].operands[0] for item in order if promoted_with(item)
         }
         self._strided = strided_likenesses(order)
+        # ATen's backward kernels need a tensor's very dtype, and one that is inferred may be wider.
+        natives = in_order(item.operands[2] for item in order if is_native_choice(item))
+        self._casts = {item for item in natives if name_of(item) == "aten.type_as"}
         self._exact = set(in_order(item for item in order if name_of(item) == "finfo"))
         moves = any(
             isinstance(item, Call) and item.operand("device") for item in forward
@@ -154,7 +172,7 @@ class Costs:
     def _simplified(self, value: Value) -> Value | None:
         name, context = name_of(value), self.context
         if isinstance(value, Call):
-            if value in self._strided:
+            if value in self._strided or value in self._casts:
                 return None
             return without_template(value, self._is_template) or self._matched(value)
         tensor = value.operands[0]
@@ -279,8 +297,8 @@ class Costs:
                     item for item in inner if reduced[item] and not item.stamp
                 )
 
-    def cut(self, roots: Sequence[Value], saved: Collection[Value]) -> set[Value]:
-        """The inputs, outputs and other values of forward that take least memory."""
+    def _needed(self, roots: Sequence[Value]) -> list[Value]:
+        """The values of forward that `roots` read."""
 
         def is_forward(value: Value) -> bool:
             return (
@@ -292,7 +310,21 @@ class Costs:
         order = in_order(
             roots, lambda item: () if is_forward(item) else self.parts(item)
         )
-        needed = list(filter(is_forward, order))
+        return list(filter(is_forward, order))
+
+    def _by_autograd(self, needed: Sequence[Value]) -> set[Value]:
+        return {
+            self._base(item)
+            for item in needed
+            if self.context.activity[item] or is_boolean(item)
+        }
+
+    def _bytes_of(self, values: Collection[Value]) -> int:
+        return sum(self._bytes(item) for item in values if not self.small[item])
+
+    def cut(self, roots: Sequence[Value], saved: Collection[Value]) -> set[Value]:
+        """The inputs, outputs and other values of forward that take least memory."""
+        needed = self._needed(roots)
 
         def parts(value: Value) -> Sequence[Value] | None:
             is_input = isinstance(value, Variable) and value.type.has_tensors
@@ -307,22 +339,49 @@ class Costs:
             price = _INPUT if isinstance(value, Variable) else written
             return (_OUTPUT if value in self.outputs else price) * self._bytes(value)
 
-        def bytes_of(values: Collection[Value]) -> int:
-            return sum(self._bytes(item) for item in values if not self.small[item])
-
         chosen = cheapest_cut(needed, parts, lambda value: cost(value, _WRITTEN))
-        by_autograd = {
-            self._base(item)
-            for item in needed
-            if self.context.activity[item] or is_boolean(item)
-        }
-        if bytes_of(chosen) <= bytes_of(by_autograd):
+        if self._bytes_of(chosen) <= self._bytes_of(self._by_autograd(needed)):
             return chosen
         price = _THRIFTY_WITH_SIZES if self.sizes else _THRIFTY
         thrifty = cheapest_cut(needed, parts, lambda value: cost(value, price))
         if not self.sizes:
             self._spare_bias(thrifty - chosen, chosen - thrifty)
         return thrifty
+
+    def on_aten(self, roots: Sequence[Value], chosen: Collection[Value]) -> set[Value]:
+        """What is worth keeping beside `chosen` where no kernel runs, within autograd's bytes.
+
+        Element-wise work and work on rows keep nothing more, unless the op has costlier calls.
+        Memory that does not grow with the number of pairs stays so.
+        """
+        if not any(
+            self.is_fixed(item) or _num_passes(item) > _MIN_PASSES
+            for item in self.candidates
+            if item.type.is_tensor and not self.small[item]
+        ):
+            return set()
+        needed = self._needed(roots)
+        wanted = self._by_autograd(needed)
+        ends = {*wanted, *chosen}
+        savings = {}
+        for value in dict.fromkeys(map(self._base, needed)):
+            is_free = self.may_keep(value) and not (
+                value in chosen or self.small[value]
+            )
+            if is_free and self.context.activity[value]:
+                own = in_order(
+                    self.parts(value), lambda at: () if at in ends else self.parts(at)
+                )
+                steps = (at for at in own if at not in ends and not self.small[at])
+                savings[value] = sum(map(_num_passes, [value, *steps]))
+        room, found = self._bytes_of(wanted) - self._bytes_of(chosen), set()
+        if self.sizes and not any(map(self.sizes.outgrows, chosen)):
+            savings = {at: savings[at] for at in savings if not self.sizes.outgrows(at)}
+        for value in sorted(savings, key=savings.__getitem__, reverse=True):
+            if savings[value] >= _MIN_PASSES and self._bytes(value) <= room:
+                room -= self._bytes(value)
+                found.add(value)
+        return found
 
     def _bytes(self, value: Value) -> int:
         """With no `sizes`, all tensors count as having one shape."""

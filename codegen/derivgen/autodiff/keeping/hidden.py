@@ -33,6 +33,7 @@ class History(Enum):
     NONE = "none"  # It depends on nothing that is differentiated.
     RECOMPUTED = "recomputed"
     TRACKED = "tracked"
+    ON_ATEN = "on ATen"  # Recomputed, and also wherever forward is fused.
     REFUSED = "refused"  # A second derivative through it raises.
     SHAPE = "shape"  # Only its shape and dtype are kept, in a tensor with no elements.
 
@@ -104,19 +105,19 @@ class HiddenOutputs:
         return self.kept[key]
 
     def in_forward(self, kept: Kept) -> Value:
-        zero = primitive("list", types.SIZES, convert(literal(0), types.SYMINT))
         value, condition = kept.value, self.condition(kept.value)
-        if residual := self.context.residuals.get(value):
-            empty = aten("new_empty", _source(self._own(residual.call)), zero)
-            value = self.residuals.unless_fused(residual.call, empty, value)
-        else:
-            value = self._own(value)
+        residual = self.context.residuals.get(value)
+        value = value if residual else self._own(value)
+        if kept.history is History.ON_ATEN:
+            call = residual.call if residual else kept.value
+            # Like a `shape_of_` output, which a kernel makes. No two may be one tensor.
+            source = _source(self._own(call))
+            own = _sizes([*self.kept.values()].index(kept))
+            empty = _shape_holder(source, _joined(metadata("sizes", source), own))
+            value = self.residuals.unless_fused(call, empty, value)
         if kept.history is History.SHAPE:
-            sizes = primitive(
-                "concatenate", types.SIZES, zero, metadata("sizes", value)
-            )
             owner = value if kept.value in self.typed else _source(value)
-            value = aten("new_empty", owner, sizes)
+            value = _shape_holder(owner, metadata("sizes", value))
         if condition == TRUE:
             return value
         if not value.type.is_tensor:
@@ -124,6 +125,7 @@ class HiddenOutputs:
         # The schema promises a tensor.
         tensors = (of(Role.ARGUMENT, item) for item in self.op.schema.arguments)
         anchor = next((item for item in tensors if item.type == types.TENSOR), None)
+        zero = _sizes(0)
         nothing = aten("new_empty", anchor, zero) if anchor else aten("zeros", zero)
         return choice(condition, value, nothing)
 
@@ -136,6 +138,18 @@ class HiddenOutputs:
         result = tuple_value(*items_of(whole), *values)
         whole = self.graph.add(primitive("do", result.type, *steps, result))
         return self.residuals.given_by(whole)
+
+
+def _sizes(size: int) -> Value:
+    return primitive("list", types.SIZES, convert(literal(size), types.SYMINT))
+
+
+def _joined(first: Value, second: Value) -> Value:
+    return primitive("concatenate", types.SIZES, first, second)
+
+
+def _shape_holder(like: Value, sizes: Value) -> Value:
+    return aten("new_empty", like, _joined(_sizes(0), sizes))
 
 
 def _source(value: Value) -> Value:

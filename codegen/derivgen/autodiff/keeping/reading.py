@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import Enum
 
 from derivgen.autodiff.auto_formulas import EntryDeriver
-from derivgen.autodiff.context import title_of, whole_of
+from derivgen.autodiff.context import noun_of, title_of, whole_of
 from derivgen.autodiff.keeping.costs import DESCRIBED, Costs, is_view
 from derivgen.autodiff.keeping.hidden import HiddenOutputs, History, cannot_keep
 from derivgen.autodiff.keeping.tracking import Tracking
@@ -14,6 +14,7 @@ from derivgen.ir.builders import metadata
 from derivgen.ir.conversions import convert
 from derivgen.ir.facts import record_of
 from derivgen.ir.graph import in_order
+from derivgen.ir.native import is_native_choice
 from derivgen.ir.overloads import aten
 from derivgen.ir.shapes import only_views, split_of
 from derivgen.ir.values import (
@@ -118,6 +119,7 @@ class Keeping:
         self._wanted = set(self.read)
         self.hidden = HiddenOutputs(linked, deriver, saved, costs.conditions)
         self.kept = self.hidden.kept
+        self.on_aten = costs.on_aten(roots, self.chosen) if self.is_derived else set()
         self.tracking = Tracking(self.hidden, deriver, self.inputs, self._kept_tensors)
         self._mapped: dict[tuple[Value, _Use], Value] = {}
 
@@ -136,8 +138,12 @@ class Keeping:
         return set(in_order([root], lambda at: () if self._is_kept(at) else parts(at)))
 
     def _higher(self, root: Value) -> Value:
+        """It is never fused, so it cannot know whether forward kept what is only for ATen."""
         self._wanted |= self._read_for(root)
-        return self.mapped(root)
+        value = self.mapped(root)
+        return self.graph.rewrite(
+            [value], lambda _, new: new.operands[1] if is_native_choice(new) else None
+        )[value]
 
     def _kept_tensors(self) -> list[Value]:
         read = (item for item in in_order(self.forward.parts) if item in self.read)
@@ -244,7 +250,16 @@ class Keeping:
             raise cannot_keep(value)
         if name in DESCRIBED and (described := self._described(value, use)):
             return described
-        return self._over_mapped(value, use)
+        again = self._over_mapped(value, use)
+        has_room = self.hidden.has_room(MAX_POSITIONS // 2)
+        if value in self.on_aten and use is _Use.BACKWARD and has_room:
+            kept = self.hidden.keep(value, History.ON_ATEN).variable
+            self.hidden.residuals.add(value)
+            found = choice(IS_DIFFERENTIATING, again, kept)
+            found = self.hidden.residuals.unless_fused(value, again, found)
+            found.label = value.label or noun_of(value)
+            return self._if_computed(value, found, value, use)
+        return again
 
     def _over_mapped(self, value: Value, use: _Use) -> Value:
         def over(whole: Value) -> Value:
@@ -265,7 +280,8 @@ class Keeping:
             return None
         if tensor.type.is_optional or not self.hidden.has_room():
             return None
-        if kept := self.kept.get((tensor, False)):
+        kept = self.kept.get((tensor, False))
+        if kept and kept.history is not History.ON_ATEN:
             return self._if_computed(
                 tensor, with_operands(read, [kept.variable]), read, use
             )
@@ -342,7 +358,7 @@ class Keeping:
 
     def _residual(self, value: Value, use: _Use) -> Value:
         call, name = self.context.residuals[value]
-        kept = self.hidden.keep(value, History.NONE, name).variable
+        kept = self.hidden.keep(value, History.ON_ATEN, name).variable
         if call.stamp:
             return kept
         found = self.hidden.residuals.unless_fused(call, self._again(value, use), kept)

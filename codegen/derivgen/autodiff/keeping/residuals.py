@@ -1,4 +1,8 @@
-"""Makes forward call the kernels of ATen's that give residuals, such as a norm's statistics."""
+"""What forward keeps only where it runs on ATen.
+
+That is the residuals of ATen's own kernels, such as a norm's statistics, and the values that a
+kernel of ours would compute again for next to nothing.
+"""
 
 from collections.abc import Collection, Mapping
 
@@ -27,17 +31,22 @@ class Residuals:
             for call in self._calls.values()
         }
 
+    def add(self, value: Value) -> None:
+        self._is_fused[value] = self._is_fused.get(value) or prefers_rule(
+            self.graph, FALSE
+        )
+
     def __contains__(self, value: Value) -> bool:
         """Whether `value` is a residual that forward has."""
         residual = self.context.residuals.get(value)
-        return residual is not None and residual.call in self._is_fused
+        return residual is not None and residual.call in self._calls.values()
 
     def unless_fused(self, call: Value, fused: Value, value: Value) -> Value:
         return choice(self._is_fused[call], fused, value)
 
     def repeated(self, call: Value, again: Value) -> Value:
         """`again` is `call` over other operands. Both must come from one kernel."""
-        if call.stamp or call not in self._is_fused:
+        if call.stamp or call not in self._calls:
             return again
         native, _ = native_forward(self.context, self.graph.add(again))
         return self.unless_fused(call, again, native)

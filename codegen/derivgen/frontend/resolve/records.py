@@ -15,7 +15,7 @@ from derivgen.ir.facts import record_of
 from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
 from derivgen.ir.schema import parse_schema
 from derivgen.ir.values import Call, Literal, Value, name_of
-from derivgen.ops.einsum import einsum_rule
+from derivgen.ops.einsum import einsum_fields
 from derivgen.ops.records import record_for
 from derivgen.ops.signatures import AtenFunction
 
@@ -32,35 +32,39 @@ class _Records:
         return ResolvedSpec(spec, (), packaged.resolved, (), self)
 
     def rule_for(self, call: Value) -> ResolvedOp | None:
-        if name_of(call) == "aten.einsum" and isinstance(call.operands[0], Literal):
-            return _einsum_entry(call.callee, call.operands[0].value)  # type: ignore[attr-defined]
-        return _entry(call.callee, "rule") if _has(call, "rule") else None  # type: ignore[attr-defined]
+        return self.body_for(call, "rule")
 
     def native_for(self, call: Value) -> ResolvedOp | None:
         return self.body_for(call, "native")
 
     def body_for(self, call: Value, field: str = "body") -> ResolvedOp | None:
-        return _entry(call.callee, field) if _has(call, field) else None  # type: ignore[attr-defined]
+        # An in-place function shares the record, and not its formulas.
+        if not record_of(call) or not isinstance(call, Call) or call.schema.is_mutating:
+            return None
+        first = call.operands[0] if name_of(call) == "aten.einsum" else None
+        return _entry(
+            call.callee, field, first.value if isinstance(first, Literal) else None
+        )
 
 
 packaged_records = cache(_Records)
 
 
-def _has(call: Value, field: str) -> bool:
-    record = record_of(call)
-    # An in-place function shares the record, and not its formulas.
-    is_functional = isinstance(call, Call) and not call.schema.is_mutating
-    return record is not None and is_functional and field in record.fields
-
-
 @cache
-def _entry(function: AtenFunction, field: str) -> ResolvedOp:
+def _entry(
+    function: AtenFunction, field: str, equation: str | None
+) -> ResolvedOp | None:
     record = record_for(function.schema)
+    assert record
+    formulas: Mapping[str, Any] = (
+        einsum_fields(equation) if equation is not None else record.fields
+    )
+    if field not in formulas:
+        return None
+    written = formulas[field]
     # In a rule, `grad` is the incoming gradient and never a parameter.
     signature = re.sub(r"(?<= )grad(?=[,)])", "grad_output", function.text)
     schema = parse_schema(signature)
-    assert record
-    written = record.fields[field]
     if field == "accepts":
         first, refusal = schema.arguments[0].name, f'not_implemented("{schema.name}")'
         written = f"{first} if ({written}) else {refusal}"
@@ -75,12 +79,6 @@ def _entry(function: AtenFunction, field: str) -> ResolvedOp:
         if key in _OPTIONS or _are_tensors(key.split(","), schema.by_name)
     }
     return _resolved(signature, fields)
-
-
-@cache
-def _einsum_entry(function: AtenFunction, equation: str) -> ResolvedOp | None:
-    rule = einsum_rule(equation)
-    return _resolved(function.text, rule) if rule else None
 
 
 def _resolved(signature: str, fields: Mapping[str, Any]) -> ResolvedOp:

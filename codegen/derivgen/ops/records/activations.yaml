@@ -92,10 +92,10 @@ gelu:
   rule:
     self: grad * gelu_slope(self, approximate)
   native:
-    # oneDNN's kernel does not broadcast, and the tanh form's gives NaN once a square overflows.
+    # oneDNN's kernel neither broadcasts nor promotes. The tanh form's gives NaN past 1e19.
     self: >
       gelu_backward(grad, self.clamp(-1000, 1000), approximate="tanh") if approximate == "tanh"
-      else gelu_backward(grad, self.expand_as(grad))
+      else gelu_backward(grad.type_as(self), self.expand_as(grad))
   loop: body
 silu:
   kind: elementwise
@@ -170,7 +170,7 @@ glu:
       gated: grad * gate
     self: cat([gated, gated * self.narrow(dim, 0, half) * (1 - gate)], dim)
   native:
-    self: glu_backward(grad, self, dim)
+    self: glu_backward(grad.type_as(self), self, dim)
   loop: body
 
 softmax:
@@ -184,7 +184,9 @@ softmax:
   rule:
     self: undo_cast(through_softmax(grad, result, dim), self.dtype, dtype)
   native:
-    self: undo_cast(_softmax_backward_data(grad, result, dim, result.dtype), self.dtype, dtype)
+    self: >
+      undo_cast(_softmax_backward_data(grad.type_as(result), result, dim, result.dtype),
+      self.dtype, dtype)
   loop: contiguous(body)
 _safe_softmax:
   kind: same_shape
@@ -206,7 +208,8 @@ log_softmax:
     self: undo_cast(grad - result.exp() * grad.sum(dim, keepdim=True), self.dtype, dtype)
   native:
     self: >
-      undo_cast(_log_softmax_backward_data(grad, result, dim, result.dtype), self.dtype, dtype)
+      undo_cast(_log_softmax_backward_data(grad.type_as(result), result, dim, result.dtype),
+      self.dtype, dtype)
   loop: contiguous(body)
 _log_softmax:
   kind: same_shape

@@ -11,6 +11,11 @@ convolution:
       convolution_gradient(1, grad, input, weight, stride, padding, dilation, transposed,
       output_padding, groups)
     bias: channel_sums(grad, weight.ndim - 2)
+  native:
+    when: input.ndim == weight.ndim
+    input, weight, bias: >
+      convolution_backward(grad, input.type_as(grad), weight.type_as(grad), [grad.size(1)], stride,
+      padding, dilation, transposed, output_padding, groups, grad_input_mask)
 conv1d:
   also: [conv2d, conv3d]
   linear: input * weight + bias
@@ -19,6 +24,11 @@ conv1d:
     input: convolution_gradient(0, grad, input, weight, stride, padding, dilation, False, [0], groups)
     weight: convolution_gradient(1, grad, input, weight, stride, padding, dilation, False, [0], groups)
     bias: channel_sums(grad, weight.ndim - 2)
+  native:
+    when: input.ndim == weight.ndim
+    input, weight, bias: >
+      convolution_backward(grad, input.type_as(grad), weight.type_as(grad), [grad.size(1)], stride,
+      padding, dilation, False, [0], groups, grad_input_mask)
 conv_transpose1d:
   also: [conv_transpose2d, conv_transpose3d]
   linear: input * weight + bias
@@ -31,6 +41,11 @@ conv_transpose1d:
       convolution_gradient(1, grad, input, weight, stride, padding, dilation, True,
       output_padding, groups)
     bias: channel_sums(grad, weight.ndim - 2)
+  native:
+    when: input.ndim == weight.ndim
+    input, weight, bias: >
+      convolution_backward(grad, input.type_as(grad), weight.type_as(grad), [grad.size(1)], stride,
+      padding, dilation, True, output_padding, groups, grad_input_mask)
 conv1d.padding:
   linear: input * weight + bias
   body: conv1d(padded_as(input, padding, weight, dilation), weight, bias, stride, [0], dilation, groups)
@@ -98,6 +113,13 @@ adaptive_avg_pool3d:
 
 max_pool1d:
   body: max_pool1d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)[0]
+  native:
+    let:
+      whole: max_pool1d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)
+      indices: whole[1]
+    forward: whole[0]
+    save: [indices]
+    self: unpooled(grad, indices, self.shape, 1)
 max_pool1d_with_indices:
   also: [adaptive_max_pool1d]
   rule:
@@ -105,6 +127,13 @@ max_pool1d_with_indices:
     self: unpooled(grad, result1, self.shape, 1)
 max_pool2d:
   body: max_pool2d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)[0]
+  native:
+    let:
+      whole: max_pool2d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)
+      indices: whole[1]
+    forward: whole[0]
+    save: [indices]
+    self: unpooled(grad, indices, self.shape, 2)
 max_pool2d_with_indices:
   also: [adaptive_max_pool2d, fractional_max_pool2d]
   rule:
@@ -118,6 +147,13 @@ max_unpool2d:
     indices: non_differentiable
 max_pool3d:
   body: max_pool3d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)[0]
+  native:
+    let:
+      whole: max_pool3d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)
+      indices: whole[1]
+    forward: whole[0]
+    save: [indices]
+    self: unpooled(grad, indices, self.shape, 3)
 max_pool3d_with_indices:
   also: [adaptive_max_pool3d, fractional_max_pool3d]
   rule:

@@ -49,6 +49,7 @@ scatter.src:
   loop: scatter(self, dim, index, src if src is not None else value)
 scatter_add:
   kind: same_shape
+  costly: true
   linear: self + src
   rule:
     self: grad
@@ -57,6 +58,7 @@ scatter_add:
   loop: scatter(self, dim, index, src, adds=True)
 scatter_reduce:
   kind: same_shape
+  costly: true
   rule:
     let:
       values: resized(src, index.shape)
@@ -88,11 +90,13 @@ scatter_reduce:
       else share.gather(dim, index) * value_counts, src.shape)
 index_reduce:
   kind: same_shape
+  costly: true
   body: >
     self.scatter_reduce(dim, spread_index(index.long(), source.shape, dim), source, reduce,
     include_self=include_self)
 index_add:
   kind: same_shape
+  costly: true
   linear: self + source
   rule:
     self: grad
@@ -118,6 +122,7 @@ index_fill:
 index_put:
   also: [_unsafe_index_put]
   kind: same_shape
+  costly: true
   linear: self + values
   rule:
     self: grad if accumulate else grad.index_put(indices, grad.new_zeros([]))

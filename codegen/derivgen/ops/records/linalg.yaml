@@ -1,6 +1,7 @@
 # Solves, factorisations and functions of matrices.
 linalg_inv:
   kind: same_shape
+  costly: true
   view: false
   rule:
     A: -(result.mH @ grad @ result.mH)
@@ -10,6 +11,7 @@ linalg_inv_ex:
     A: -(inverse.mH @ grad @ inverse.mH)
 inverse:
   kind: same_shape
+  costly: true
   body: linalg_inv(self)
 linalg_pinv:
   also: [pinverse]
@@ -32,6 +34,9 @@ linalg_det:
   view: false
   rule:
     A: per_matrix(grad) * cofactors(A, result)
+  native:
+    when: is_surely(is_regular(A, result))
+    A: per_matrix(grad * result) * inverse_or_infinite(A).mH
 det:
   body: linalg_det(self)
 logdet:
@@ -101,6 +106,7 @@ linalg_lstsq:
 linalg_cholesky:
   also: [cholesky]
   kind: same_shape
+  costly: true
   view: false
   rule:
     self: cholesky_gradient(grad.mH if upper else grad, result.mH if upper else result)
@@ -117,6 +123,7 @@ cholesky_solve:
     input2: -factor_gradient(solved @ result.mH, input2, upper)
 cholesky_inverse:
   kind: same_shape
+  costly: true
   rule:
     self: -factor_gradient(result @ grad @ result, self, upper)
 linalg_qr:
@@ -202,6 +209,7 @@ linalg_svdvals:
 linalg_matrix_power:
   also: [matrix_power]
   kind: same_shape
+  costly: true
   rule:
     let:
       inverse: linalg_inv(self)
@@ -211,6 +219,7 @@ linalg_matrix_power:
 linalg_matrix_exp:
   also: [matrix_exp]
   kind: same_shape
+  costly: true
   rule:
     self: matrix_exp_backward(self, grad)
 linalg_matrix_norm:

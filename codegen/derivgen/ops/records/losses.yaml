@@ -114,7 +114,7 @@ cross_entropy_loss:
         (grad / weights.sum() if reduction == Reduction::Mean else grad) * weights).unsqueeze(1)
       shares: self.softmax(1, dtype=promote_types(self.dtype, torch.float32))
     when: not target.is_floating_point() and label_smoothing == 0 and self.ndim > 1
-    self: (shares * each).scatter_add(1, labels.unsqueeze(1), -each)
+    self: (shares * each.type_as(shares)).scatter_add(1, labels.unsqueeze(1), -each.type_as(shares))
   loop: body
 
 hinge_embedding_loss:

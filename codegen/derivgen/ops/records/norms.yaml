@@ -22,11 +22,13 @@ layer_norm:
       whole: native_layer_norm(input, normalized_shape, weight, bias, eps)
       mean: whole[1]
       rstd: whole[2]
+      probe: layer_norm(input.unsqueeze(0)[:0], normalized_shape)
+      operand: as_autocast(input, probe).value()
     forward: whole[0]
     save: [mean, rstd]
     input, weight, bias: >
-      native_layer_norm_backward(grad, input.to(grad.dtype), normalized_shape, mean, rstd,
-      as_autocast(weight, input, grad), as_autocast(bias, input, grad), grad_input_mask)
+      native_layer_norm_backward(grad.type_as(operand), operand, normalized_shape, mean, rstd,
+      as_autocast(weight, probe), as_autocast(bias, probe), grad_input_mask)
   loop: contiguous(body)
 native_layer_norm:
   body: >
@@ -68,15 +70,12 @@ group_norm:
     bias: channel_sums(grad, input.ndim - 2)
   native:
     let:
-      # Autocast widens `group_norm` on some devices, and its kernel on none.
-      dtype: >
-        input.dtype if input.is_cpu or input.dtype == torch.float64
-        else group_norm(input.new_empty([0, 1, 1]), 1).dtype
+      probe: group_norm(input[:0], num_groups, weight, bias)
       # Only the CPU's kernel takes channels last.
       layout: input.suggest_memory_format() if input.is_cpu else torch.contiguous_format
-      dense: input.to(dtype).contiguous(memory_format=layout)
-      gain: None if weight is None else as_autocast(weight, input, dense).contiguous()
-      shift: None if bias is None else as_autocast(bias, input, dense).contiguous()
+      dense: as_autocast(input, probe).value().contiguous(memory_format=layout)
+      gain: None if weight is None else as_autocast(weight, probe).value().contiguous()
+      shift: None if bias is None else as_autocast(bias, probe).value().contiguous()
       area: math.prod(input.shape[2:])
       whole: native_group_norm(dense, gain, shift, input.size(0), input.size(1), area, num_groups, eps)
       mean: whole[1]
@@ -84,8 +83,8 @@ group_norm:
     forward: whole[0]
     save: [mean, rstd]
     input, weight, bias: >
-      native_group_norm_backward(grad.contiguous(memory_format=layout), dense, mean, rstd, gain,
-      input.size(0), input.size(1), area, num_groups, grad_input_mask)
+      native_group_norm_backward(grad.type_as(dense).contiguous(memory_format=layout), dense,
+      mean, rstd, gain, input.size(0), input.size(1), area, num_groups, grad_input_mask)
   loop: formatted(body, input)
 native_group_norm:
   body: >
@@ -127,8 +126,9 @@ batch_norm:
     save: [mean, rstd]
     when: input.numel() > 0
     input, weight, bias: >
-      native_batch_norm_backward(grad, input, weight, None if training else running_mean,
-      None if training else running_var, mean, rstd, training, eps, grad_input_mask)
+      native_batch_norm_backward(grad.type_as(input), input, weight,
+      None if training else running_mean, None if training else running_var, mean, rstd,
+      training, eps, grad_input_mask)
   accepts: >
     are_by_channel(weight, bias, input) and (running_mean is None and running_var is None
     if training else are_by_channel(running_mean, running_var, input)
@@ -182,8 +182,8 @@ instance_norm:
       mean: whole[1] if is_plain else input.new_empty([0])
       rstd: whole[2] if is_plain else input.new_empty([0])
       gradients: >
-        native_batch_norm_backward(grad.reshape(sizes), channels, gain, None, None, mean, rstd,
-        True, eps, [True, weight is not None, bias is not None])
+        native_batch_norm_backward(grad.type_as(channels).reshape(sizes), channels, gain, None,
+        None, mean, rstd, True, eps, [True, weight is not None, bias is not None])
     forward: >
       whole[0].view(input.shape) if is_plain
       else instance_norm(input, weight, bias, running_mean, running_var, use_input_stats, momentum,
@@ -243,6 +243,19 @@ cdist:
       terms: grad.unsqueeze(-1) * norm_slope(gaps, result.unsqueeze(-1), p, [-1])
     x1: pulls.sum(-1, keepdim=True) * x1 - pulls @ x2 if uses_products else terms.sum(-2)
     x2: pulls.sum(-2).unsqueeze(-1) * x2 - pulls.mT @ x1 if uses_products else -terms.sum(-3)
+  native:
+    let:
+      uses_products: >
+        p == 2 and (compute_mode.value_or(0) == 1
+        or (compute_mode.value_or(0) == 0 and max(x1.size(-2), x2.size(-2)) > 25))
+    when: >
+      not uses_products and p != math.inf and x1.shape[:-2] == x2.shape[:-2] and result.numel() > 0
+    x1: >
+      _cdist_backward(grad.type_as(result).contiguous(), x1.type_as(result), x2.type_as(result), p,
+      result.contiguous())
+    x2: >
+      _cdist_backward(grad.type_as(result).mT.contiguous(), x2.type_as(result), x1.type_as(result),
+      p, result.mT.contiguous())
   loop:
     cdist: distances(x1, x2, compute_mode) if p == 2 else unfused()
 pdist:
@@ -254,6 +267,9 @@ pdist:
       gaps: self.index_select(0, pairs[0]) - self.index_select(0, pairs[1])
       terms: grad.unsqueeze(-1) * norm_slope(gaps, result.unsqueeze(-1), p, [-1])
     self: zeros_like(self).index_add(0, pairs[0], terms).index_add(0, pairs[1], -terms)
+  native:
+    when: p != math.inf and result.numel() > 0
+    self: _pdist_backward(grad.type_as(result), self.type_as(result).contiguous(), p, result.contiguous())
 
 scaled_dot_product_attention:
   view: false
@@ -287,5 +303,5 @@ scaled_dot_product_attention:
     save: [kernel, logsumexp, seed, offset]
     when: kernel.size(1) != 0
     query, key, value: >
-      attention_backward(grad, query, key, value, attn_mask, result, kernel, logsumexp, seed,
-      offset, is_causal, scale)
+      attention_backward(grad.type_as(result), query, key, value, attn_mask, result, kernel,
+      logsumexp, seed, offset, is_causal, scale)

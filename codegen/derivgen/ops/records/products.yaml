@@ -107,6 +107,10 @@ addmv:
 addr:
   linear: self + vec1 * vec2
   body: vec1.outer(vec2) * alpha if beta == 0 else self * beta + vec1.outer(vec2) * alpha
+  native:
+    vec1: uncast_matmul(grad, vec2) * alpha
+    vec2: uncast_matmul(vec1, grad) * alpha
+    self: (zeros_like(grad) if beta == 0 else grad * beta).sum_to_size(self.shape)
 linalg_cross:
   linear: self * other
   view: false
@@ -151,7 +155,7 @@ tensordot:
       .reshape(left.shape[num_free:] + right.shape[count:])
       .movedim(range(count), dims_other), other.shape)
 einsum:
-  # Its rule is in ops/einsum.py.
+  # Its rule and its body are in ops/einsum.py.
   linear: product(tensors)
   view: true
   loop: einsum(equation, tensors)

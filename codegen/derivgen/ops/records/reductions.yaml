@@ -45,6 +45,9 @@ prod:
     let:
       others: cofactors_of(cast_if_given(self, dtype).flatten(), 0)
     self: undo_cast(grad * others.reshape(self.shape).conj(), self.dtype, dtype)
+  native:
+    when: dtype is None and is_surely(is_normal(result))
+    self: grad * (result / self)
 prod.dim_int:
   kind: reduction
   widens: [self]
@@ -53,6 +56,11 @@ prod.dim_int:
       others: cofactors_of(atleast_1d(cast_if_given(self, dtype)), dim)
       restored: restore_dims(grad, dim, keepdim, self.ndim)
     self: undo_cast(restored * others.reshape(self.shape).conj(), self.dtype, dtype)
+  native:
+    when: dtype is None and is_surely(is_normal(result))
+    self: >
+      restore_dims(grad, dim, keepdim, self.ndim)
+      * (restore_dims(result, dim, keepdim, self.ndim) / self)
   loop: prod(self, dim, keepdim)
 logsumexp:
   also: [special_logsumexp]
@@ -193,6 +201,9 @@ max:
   kind: reduction
   rule:
     self: shared_among(grad, is_same(self, result), None)
+  native:
+    when: is_surely(result == result)
+    self: shared_among(grad, self == result, None)
   loop: {max: "amax(self, None, False)", min: "amin(self, None, False)"}
 max.dim:
   kind: reduction
@@ -220,6 +231,7 @@ sort:
     self: scattered(grad, self.shape, dim, indices)
 msort:
   kind: same_shape
+  costly: true
   body: self.sort(0).values
 quantile:
   widens: [self, q]
@@ -236,12 +248,14 @@ nanquantile.scalar:
 
 cumsum:
   kind: same_shape
+  costly: true
   linear: self
   rule:
     self: undo_cast(reverse_cumsum(grad, dim), self.dtype, dtype)
   loop: cumsum(cast(self, dtype), dim)
 cumprod:
   kind: same_shape
+  costly: true
   rule:
     let:
       factors: cast_if_given(self, dtype)
@@ -256,10 +270,14 @@ cumprod:
         + cumprod_at_zero(grad, factors, dim, rank == 1)
         + cumprod_at_zero(grad, factors, dim, rank == 2)
     self: undo_cast(gradient, self.dtype, dtype)
+  native:
+    when: dtype is None
+    self: cumprod_backward(grad.type_as(result), self.type_as(result), dim, result)
   loop: cumprod(self, dim)
 logcumsumexp:
   also: [_logcumsumexp]
   kind: same_shape
+  costly: true
   widens_tangent: [self]
   rule:
     let:
@@ -274,6 +292,13 @@ logcumsumexp:
     self: >
       grad if self.numel() == 0
       else blocks.flatten(-2)[..., :terms.size(-1)].movedim(-1, dim).reshape(self.shape)
+  native:
+    # In logarithms it takes one scan for each sign, but is not linear in `grad`.
+    let:
+      totals: unless_empty_sum(widened(result))
+    self: >
+      through_log_sums(widened(grad), widened(self), totals, dim)
+      - through_log_sums(-widened(grad), widened(self), totals, dim)
   loop: logcumsumexp(self, dim)
 diff:
   linear: self + prepend + append
@@ -291,6 +316,11 @@ diff:
     append: >
       zeros_like(append) if n == 0
       else cast_back(whole.narrow(dim, end, append.size(dim)), append.dtype)
+  native:
+    when: n == 1 and prepend is None and append is None
+    self: >
+      slice_backward(grad, self.shape, dim, 1, self.size(dim), 1)
+      + slice_backward(-grad, self.shape, dim, 0, -1, 1)
   loop: difference(self, n, dim)
 trapezoid.dx:
   also: [trapz.dx]

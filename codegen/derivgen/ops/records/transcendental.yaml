@@ -169,6 +169,8 @@ logit:
     self: >
       grad / where(is_outside, math.nan, spread) if eps is None or eps < 0
       else where(is_outside, 0, grad / where(is_outside, 1, spread))
+  native:
+    self: logit_backward(grad, self, eps)
 logaddexp:
   kind: elementwise
   flat_below: [self, other]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from . import _attention, _internals, _memory, _temporaries
+from . import _attention, _internals, _memory, _ownership, _temporaries
 from ._structure import LISTS, map_tensors
 from ._tracking import is_differentiable
 
@@ -91,6 +91,13 @@ def uncast_matmul(left, right):
     dtype = torch.promote_types(left.dtype, right.dtype)
     with _internals.WithoutAutocast():
         return left.to(dtype) @ right.to(dtype)
+
+
+def is_surely(mask):
+    """Whether all of it is true. False wherever its values cannot be read, as in a trace."""
+    is_watched = torch.compiler.is_dynamo_compiling() or _internals.is_rewriting()
+    is_readable = not is_watched and _ownership.is_plain(mask) and not mask.is_meta
+    return is_readable and bool(mask.all())
 
 
 def broadcast_shapes(first, second):

@@ -56,10 +56,14 @@
 - name: cofactors(Tensor matrix, Tensor determinant) -> Tensor
   doc: >
     The determinant's gradient. Near a singular matrix, its product with the inverse
-    loses every digit. Hadamard's bound tells which matrices those are.
+    loses every digit.
+  body: cofactors_by_cases(matrix, determinant, per_matrix(is_regular(matrix, determinant)))
+
+- name: is_regular(Tensor matrix, Tensor determinant) -> Tensor
+  doc: Whether it is far from singular, by Hadamard's bound.
   body: >
-    cofactors_by_cases(matrix, determinant, per_matrix(determinant.abs()
-    > linalg_vector_norm(matrix, 2, [-1]).prod(-1) * math.sqrt(torch.finfo(matrix.dtype).eps)))
+    determinant.abs()
+    > linalg_vector_norm(matrix, 2, [-1]).prod(-1) * math.sqrt(torch.finfo(matrix.dtype).eps)
 
 - name: cofactors_by_cases(Tensor matrix, Tensor determinant, Tensor is_regular) -> Tensor
   doc: Each way is given a harmless matrix where the other applies.

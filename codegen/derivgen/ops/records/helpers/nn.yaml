@@ -182,6 +182,6 @@
 - name: lstm_step(Tensor[] gates, Tensor memory) -> (Tensor, Tensor)
   body: (gates[3].sigmoid() * lstm_memory(gates, memory).tanh(), lstm_memory(gates, memory))
 
-- name: as_autocast(Tensor? parameter, Tensor input, Tensor like) -> Tensor?
-  doc: Where autocast has given a norm's input the dtype of `like`, so has it the others.
-  body: parameter if parameter is None or input.dtype == like.dtype else parameter.to(like.dtype)
+- name: as_autocast(Tensor? operand, Tensor probe) -> Tensor?
+  doc: Off the CPU, autocast widens a norm's operands. `probe` is that norm of an empty batch.
+  body: operand if operand is None or operand.is_cpu else operand.type_as(probe)

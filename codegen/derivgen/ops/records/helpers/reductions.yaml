@@ -107,6 +107,11 @@
     (gradient * (totals[..., :1] - unless_empty_sum(totals)).exp().conj()).sum(-1))
     .unsqueeze(-1)
 
+- name: through_log_sums(Tensor gradient, Tensor terms, Tensor totals, int dim) -> Tensor
+  doc: What `through_log_scan` gives for the part of `gradient` that is positive.
+  body: >
+    ((gradient.clamp_min(0).log() - totals).flip([dim]).logcumsumexp(dim).flip([dim]) + terms).exp()
+
 - name: interpolated(Tensor ordered, Tensor rank, str interpolation) -> Tensor
   doc: The values at fractional positions of the last dimension.
   body: >

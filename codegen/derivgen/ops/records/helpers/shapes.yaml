@@ -73,7 +73,9 @@
 
 - name: as_operand(Tensor gradient, SymInt[] sizes, ScalarType dtype) -> Tensor
   doc: In a product, either side may have been broadcast along any dimension.
-  body: cast_back(at_least(gradient, sizes).sum_to_size(sizes), dtype)
+  body: >
+    cast_back(gradient if gradient.shape == sizes
+    else at_least(gradient, sizes).sum_to_size(sizes), dtype)
 
 - name: sides(SymInt amount, str side) -> SymInt[]
   body: '[amount, 0] if side == "left" else [0, amount]'
