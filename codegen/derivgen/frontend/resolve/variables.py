@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from derivgen.frontend.resolve.bindings import new_local
@@ -38,7 +39,7 @@ from derivgen.limits import MAX_HELD_ITEMS, MAX_STATEMENTS
 HANDLE = types.Type("handle of a list")
 _NUMBER = "number"
 _MAX_NESTING = 6
-_MAX_REPEATED_SIZE = 30
+_MAX_REPEATED_SIZE = 60
 # The variables whose memory a value may share.
 Roots = frozenset[Variable]
 
@@ -190,15 +191,22 @@ class Variables:
             return rebuilt(value, (*map(self.hold, value.operands),))
         if value.type == types.NONE:
             return literal(None)
-        if name_of(value) == "aten.item" and not _is_number_read(value.operands[0]):
-            # It may stand for an integer, so it is read anew, from a tensor of its own.
-            (tensor,) = value.operands
+        return self._repeatable(value) if _may_be_whole(value) else self.bind(value)
+
+    def _repeatable(self, number: Value) -> Value:
+        """With all that it takes from tensors computed here."""
+        if name_of(number) == "aten.item" and not _is_number_read(number.operands[0]):
+            (tensor,) = number.operands
             local = new_local(_NUMBER, tensor.type)
             self.define(
                 local, aten("clone", tensor) if self.roots_of(tensor) else tensor
             )
-            return rebuilt(value, (local,))
-        return value if _may_be_whole(value) else self.bind(value)
+            return rebuilt(number, (local,))
+        if name_of(number) == "aten.item" or not number.operands:
+            return number
+        if number.type not in (types.FLOAT, types.SCALAR):
+            return self.bind(number)
+        return rebuilt(number, (*map(self._repeatable, number.operands),))
 
     def new_list(self, items: Value) -> Variable:
         handle = new_local("list", HANDLE)
@@ -313,13 +321,7 @@ def _is_number_read(tensor: Value) -> bool:
 
 
 def _may_be_whole(number: Value) -> bool:
-    """`2 ** n` may stand for an integer, which a variable of its type could not."""
-    if (
-        number.type not in (types.FLOAT, types.SCALAR)
-        or cost(number, types.INT) is None
-    ):
-        return False
-    return not any(
-        at > _MAX_REPEATED_SIZE or (part.type.has_tensors and not _is_number_read(part))
-        for at, part in enumerate(walk(number))
-    )
+    """`2 ** n` and `t.item()` may stand for integers, which variables of their types could not."""
+    is_wide = number.type in (types.FLOAT, types.SCALAR)
+    is_short = not any(islice(walk(number), _MAX_REPEATED_SIZE, None))
+    return is_wide and is_short and cost(number, types.INT) is not None
