@@ -2,6 +2,8 @@
 
 import ast
 import math
+import re
+import textwrap
 
 import torch
 import torch.nn.functional as F
@@ -39,7 +41,11 @@ class Plain:
                     exec(f"{key} = {formula}", scope)
                 except RuntimeError:
                     continue  # Only a branch that is not taken may read it.
-            return eval(f"({text})", scope)
+            if not re.search(r"^return\b", text, re.MULTILINE):
+                return eval(f"({text})", scope)
+            names = ", ".join(item.name for item in parameters)
+            exec(f"def forward({names}):\n{textwrap.indent(text, '    ')}", scope)
+            return eval(f"forward({names})", scope)
 
         return function
 
@@ -63,7 +69,7 @@ class Plain:
 
 def _lets_read(lets, text):
     """They are written in the order that Python needs."""
-    read, found = _names(text), {}
+    read, found = _names(text) if lets else set(), {}
     for key, formula in reversed(lets.items()):
         if read & _names(key):
             found[key] = formula

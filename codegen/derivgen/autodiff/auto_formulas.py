@@ -96,7 +96,8 @@ class EntryDeriver:
     ) -> list[Value]:
         """`own` holds formulas that were written by hand, and may have effects."""
         values = self.context.without_stand_ins(values)
-        values = simplified(self.context, values, self.forward)
+        outputs = self.forward.outputs().values() if self.forward.is_plain else ()
+        values = simplified(self.context, values, self.forward.parts, outputs)
         known = set(in_order(own))
         for value in in_order(values):
             is_new = value not in self.forward.parts and value not in known

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from derivgen.autodiff.auto_formulas import EntryDeriver
 from derivgen.autodiff.context import CannotDerive, Context
 from derivgen.autodiff.deriver import Deriver, outputs_in
+from derivgen.autodiff.keeping.histories import with_short_histories
 from derivgen.autodiff.keeping.reading import Keeping
 from derivgen.autodiff.writes import Purified
 from derivgen.ir.graph import Graph, in_order
@@ -36,6 +37,7 @@ def link_entry(
     # `lint` derives to find errors, and generating then needs the same.
     if entry not in _LINKED:
         linked, deriver = derive_entry(entry, callees, is_native=True)
+        linked = with_short_histories(linked)
         if deriver and entry.forward:
             lets = deriver.forward.lets
             saved, recomputed = (

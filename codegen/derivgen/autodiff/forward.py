@@ -11,12 +11,14 @@ from derivgen.autodiff.modelling import Model
 from derivgen.autodiff.overflows import Overflows
 from derivgen.autodiff.proof import check_linear
 from derivgen.autodiff.pullbacks import Pullback
+from derivgen.autodiff.recurrences import LoopDeriver
 from derivgen.autodiff.reverse import Part, Pullbacks, Reverse
 from derivgen.ir.conversions import convert
 from derivgen.ir.facts import is_nothing, kind_of, linearity_of, record_of
 from derivgen.ir.graph import in_order
 from derivgen.ir.nouns import suggest
 from derivgen.ir.overloads import aten
+from derivgen.ir.recurrences import Recurrence
 from derivgen.ir.values import (
     Call,
     Primitive,
@@ -79,7 +81,7 @@ class Forward:
             if value in self.tangents:
                 return ()
             active = self.model.active_operands(value)
-            if type(value) is Primitive:
+            if type(value) in (Primitive, Recurrence):
                 return active
             # An index may come from a function that has no rule.
             return [item for item in active if self._moves(value, item)]
@@ -134,7 +136,7 @@ class Forward:
             item = operands[position]
             return self.whole(item) if self.tangents.get(item) else None
         if name != "if":
-            if whole in self.items:
+            if whole in self.items and not isinstance(whole, Recurrence):
                 self._pullback(whole).refuse_hidden(position)
             return self.items.get(whole, {}).get(position)
         found = [self._item(branch, position) for branch in operands[1:]]
@@ -146,7 +148,29 @@ class Forward:
             choice(self.model.value(operands[0]), *branches), like
         )
 
+    def _recurrence(self, loop: Recurrence) -> None:
+        def tangents(
+            roots: Sequence[Value], seeds: Mapping[Value, Value]
+        ) -> list[Value]:
+            model = Model(self.context, roots, frozenset(seeds), True)
+            inner = Forward(model, self.pullback, seeds)
+            for root in model.roots:
+                inner.of(root)
+            return list(map(inner.whole, model.roots))
+
+        real = self.add(self.model.with_values(loop))
+        assert isinstance(real, Recurrence)
+        operands = enumerate(loop.operands)
+        seeds = {at: self.whole(own) for at, own in operands if self.tangents.get(own)}
+        if seeds:
+            self.items[loop] = LoopDeriver(self.context, real, seeds).forward(
+                seeds, tangents
+            )
+
     def _call(self, call: Value) -> Value | None:
+        if isinstance(call, Recurrence):
+            self._recurrence(call)
+            return None
         if call in self.model.casts:
             tangent = self.tangents.get(call.operands[0])
             # It stays wide, until `whole` finds that its dtype matters.

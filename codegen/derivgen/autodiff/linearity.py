@@ -98,7 +98,7 @@ def first_flaw(facts: Iterable[Fact]) -> Flaw | None:
     return next((fact.flaw for fact in facts if fact.flaw), None)
 
 
-def _gathered(facts: Sequence[Fact]) -> Fact:
+def gathered(facts: Sequence[Fact]) -> Fact:
     """For a list or a tuple, whose items need not be alike."""
     degrees = {fact.degree for fact in facts} - {Degree.ZERO}
     if len(degrees) > 1:
@@ -150,6 +150,8 @@ class Degrees:
             assert isinstance(local, Variable)
             self.known[local.role, local.name] = self.visit(bound)
             return self.visit(body)
+        if type(value) is Primitive and value.name == "loop":
+            return self._loop(value)
         read = read_operands(value)
         if len(read) == len(value.operands):
             facts = list(map(self.visit, read))
@@ -164,6 +166,25 @@ class Degrees:
             return self.aten(value, facts)
         return self.other(value, facts)
 
+    def _loop(self, loop: Primitive) -> Fact:
+        """A state is what any turn may make it, and so is an item of a list."""
+        _, _, states, initial, *turns = loop.operands
+        keys = [
+            (at.role, at.name) for at in states.operands if isinstance(at, Variable)
+        ]
+        facts, earlier = list(map(self.visit, initial.operands)), None
+        facts += [ZERO] * (len(loop.type.items) - len(facts))
+        while earlier != (earlier := [fact[:2] for fact in facts]):
+            for turn in turns:
+                self.known.update(zip(keys, facts, strict=False))
+                whole = self.visit(turn)
+                pairs = zip(facts, whole.items or [whole] * len(facts), strict=True)
+                facts = [
+                    self.either(loop, old, new)._replace(items=None)
+                    for old, new in pairs
+                ]
+        return gathered(facts)
+
     def literal(self, value: Literal) -> Fact:
         return CONSTANT if value.value else ZERO
 
@@ -176,7 +197,7 @@ class Degrees:
         if name == "fail":
             return ZERO
         if name in ("list", "tuple"):
-            return _gathered(facts)
+            return gathered(facts)
         if name == "if":
             return self.choice(value, *facts)
         if name not in TERMS:
@@ -188,7 +209,7 @@ class Degrees:
             position, items = value.operands[1], facts[0].items
             if items and type(position) is Literal and 0 <= position.value < len(items):
                 return items[int(position.value)]
-        return _gathered(parts)._replace(items=None)
+        return gathered(parts)._replace(items=None)
 
     def choice(
         self, value: Value, condition: Fact, then: Fact, otherwise: Fact
@@ -200,7 +221,7 @@ class Degrees:
     def either(self, value: Value, then: Fact, otherwise: Fact) -> Fact:
         if then.items and otherwise.items and len(then.items) == len(otherwise.items):
             pairs = zip(then.items, otherwise.items, strict=True)
-            return _gathered([self.either(value, *pair) for pair in pairs])
+            return gathered([self.either(value, *pair) for pair in pairs])
         if otherwise == ZERO or then == ZERO:
             return then if otherwise == ZERO else otherwise
         return self.sum(value, (then, otherwise), "one branch does not depend on {}")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from derivgen.autodiff.context import Context, moving_operands
+from derivgen.autodiff.recurrences import as_loop
 from derivgen.autodiff.writes import out_of_place
 from derivgen.ir import types
 from derivgen.ir.builders import arithmetic, length, metadata
@@ -115,6 +116,8 @@ class Model:
             own = item_of(items, arithmetic("%", index, length(items)))
             total = arithmetic("*", length(items), count)
             return self._model(self.graph.add(each(index, total, own)))
+        if name_of(value) == "each" and (looped := as_loop(self.graph, value)):
+            return self._model(looped)
         call = value
         if isinstance(value, Call) and value.schema.is_mutating:
             call = self.graph.add(out_of_place(value))

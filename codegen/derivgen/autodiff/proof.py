@@ -10,6 +10,7 @@ from derivgen.autodiff.linearity import (
     Degrees,
     Fact,
     flattened,
+    gathered,
     read_operands,
     reads_of,
     seed,
@@ -17,6 +18,7 @@ from derivgen.autodiff.linearity import (
 )
 from derivgen.ir.facts import draws, record_of
 from derivgen.ir.graph import in_order
+from derivgen.ir.recurrences import Passing, Recurrence
 from derivgen.ir.spec import Op
 from derivgen.ir.values import Call, OperatorCall, Value
 from derivgen.link.linker import link_body
@@ -84,6 +86,8 @@ class _Proof(Degrees):
         callee = value.callee if isinstance(value, OperatorCall) else None
         if not reads_of(facts):
             return CONSTANT
+        if isinstance(value, Recurrence):
+            return self._recurrence(value, facts[1:])
         if not isinstance(callee, Op):
             reason = f"{title_of(value)} is a kernel, which cannot be transposed"
             raise Opaque(reason, value)
@@ -96,3 +100,19 @@ class _Proof(Degrees):
         if not is_linear or reads_of(given[name] for name in given.keys() - names):
             return unjudged(facts)
         return self.sum(value, flattened([given[name] for name in names]))
+
+    def _recurrence(self, loop: Recurrence, facts: Sequence[Fact]) -> Fact:
+        """A state is what any turn may make it."""
+        body, known = loop.body, dict[Value, Fact]()
+        pairs = zip(body.parameters, facts, strict=True)
+        later: dict[Value, Fact] = {
+            at.variable: fact._replace(items=None) for at, fact in pairs
+        }
+        while later != known:
+            known, turn = later, _Proof(self.context, ())
+            turn.facts = dict(known)
+            later = known | {
+                state: self.sum(loop, (known[state], turn.of(value)))
+                for state, value in body.having(*Passing).items()
+            }
+        return gathered([turn.of(result.value) for result in body.results])

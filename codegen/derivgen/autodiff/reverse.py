@@ -12,11 +12,13 @@ from derivgen.autodiff.context import CannotDerive, exists, title_of
 from derivgen.autodiff.modelling import Model
 from derivgen.autodiff.overflows import Overflows
 from derivgen.autodiff.pullbacks import Pullback
+from derivgen.autodiff.recurrences import LoopDeriver, Seed
 from derivgen.ir import types
 from derivgen.ir.builders import (
     arithmetic,
     checked_length,
     is_complex,
+    is_positive,
     item,
     length,
     metadata,
@@ -27,6 +29,7 @@ from derivgen.ir.guards import ALWAYS, Guard, common_start
 from derivgen.ir.loops import each, each_anew
 from derivgen.ir.nouns import suggest
 from derivgen.ir.overloads import aten
+from derivgen.ir.recurrences import Passing, Recurrence
 from derivgen.ir.shapes import Shape
 from derivgen.ir.values import (
     Call,
@@ -36,6 +39,7 @@ from derivgen.ir.values import (
     any_of,
     choice,
     element,
+    is_present,
     literal,
     name_of,
     primitive,
@@ -94,6 +98,8 @@ class Reverse:
     def _step(self, value: Value, terms: list[Part]) -> None:
         if type(value) is Primitive:
             self._primitive(value, terms)
+        elif isinstance(value, Recurrence):
+            self._recurrence(value, terms)
         elif value in self.model.casts:
             self._cast(value, terms)
         else:
@@ -361,6 +367,53 @@ class Reverse:
                     _sum_of(each_anew(graph, index, count, item(lists, other))),
                 )
                 self.send(target, Part(sums, self.guards.both(whole.guard, has_items)))
+
+    def _recurrence(self, loop: Recurrence, parts: Sequence[Part]) -> None:
+        context, real = self.context, self.add(self.model.with_values(loop))
+        assert isinstance(real, Recurrence)
+        items = {int(at.value): part for at, part in self._by_place(real, parts).items()}  # type: ignore[attr-defined]
+        guard = self.guards.any(part.guard for part in items.values())
+        cotangents = {
+            at: self.or_zeros(part, self.add(element(real, at)), guard)
+            for at, part in items.items()
+        }
+        is_narrow = any(part.is_narrow for part in items.values())
+
+        def gradients(seeds: Sequence[Seed], inputs: Sequence[Value]) -> list[Value]:
+            model = Model(context, [seed.value for seed in seeds], frozenset(inputs))
+            inner, given = Reverse(model, self.pullback), []
+            for value, cotangent, is_wide in seeds:
+                if not (is_wide or is_narrow):
+                    context.alike(cotangent, value)
+                shape = context.shapes[cotangent] if is_wide else None
+                given.append(
+                    Part(cotangent, ALWAYS, shape, None, is_narrow and not is_wide)
+                )
+            found = inner.run(zip(model.roots, given, strict=True))
+            return [
+                (
+                    inner.or_zeros(inner.total(at, found[at]), at)
+                    if at in found
+                    else context.zeros(at)
+                )
+                for at in inputs
+            ]
+
+        places = [
+            at for at, own in enumerate(loop.operands) if self.model.is_active(own)
+        ]
+        found = LoopDeriver(context, real, places).backward(cotangents, gradients)
+        for place, gradient in found.items():
+            operand = real.operands[place]
+            is_total = real.body.parameters[place - 1].passing is Passing.TOTAL
+            shape = context.shapes[gradient] if is_total else None
+            is_there = (
+                is_present(operand) if operand.type.is_optional else literal(True)
+            )
+            if operand.type.is_list:  # No rule can stack the gradients of no items.
+                is_there = is_positive(real.operands[0])
+            own = self.guards.both(guard, self.guards.of(self.add(is_there)))
+            self.send(loop.operands[place], Part(gradient, own, shape))
 
     def _cast(self, cast: Value, parts: list[Part]) -> None:
         """Element-wise rules promote a cotangent, and the engine casts an input's."""

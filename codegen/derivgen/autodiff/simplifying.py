@@ -23,17 +23,18 @@ from derivgen.ir.values import (
     rebuilt,
     with_operands,
 )
-from derivgen.link.linked import Forward
 
 _REAL_IDENTITIES = ("aten.conj", "aten.conj_physical", "aten.real", "conjugate")
 
 
 def simplified(
-    context: Context, roots: Sequence[Value], forward: Forward
+    context: Context,
+    roots: Sequence[Value],
+    forward: Collection[Value],
+    outputs: Iterable[Value] = (),
 ) -> list[Value]:
     """The values of `forward` stay as they are, so that they can be kept."""
-    parts = {*forward.parts, *context.residuals}
-    outputs = forward.outputs().values() if forward.is_plain else ()
+    parts = {*forward, *context.residuals}
     roots = _rewritten(context, roots, parts, _simplest)
     roots = with_scalars_gathered(context, roots, parts)
     roots = factored(context, roots, parts, [*map(context.graph.add, outputs)])

@@ -8,6 +8,7 @@ from derivgen.ir.builders import metadata
 from derivgen.ir.facts import aliased_places, draws, kind_of, written_places
 from derivgen.ir.graph import Graph
 from derivgen.ir.overloads import aten
+from derivgen.ir.recurrences import Recurrence
 from derivgen.ir.values import Call, Value, choice, name_of, rebuilt
 from derivgen.ops.signatures import packaged_table
 
@@ -67,10 +68,9 @@ class Purified:
                 return
             for operand in value.operands:
                 self.run(operand)
-            if name == "each" and value.stamp:
-                raise CannotDerive(
-                    "a forward that writes may hold no comprehension", value
-                )
+            if (name == "each" or isinstance(value, Recurrence)) and value.stamp:
+                what = "comprehension" if name else "long loop"
+                raise CannotDerive(f"a forward that writes may hold no {what}", value)
             if name == "do":
                 self.tensors[value] = self.tensors.get(
                     value.operands[-1], value.operands[-1]

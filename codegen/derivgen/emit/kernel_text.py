@@ -11,6 +11,7 @@ from derivgen.kernel.ir import (
     KINDS,
     LEADING,
     Axis,
+    Counter,
     Expr,
     Load,
     Op,
@@ -89,6 +90,8 @@ def noun(expression: Term, labels: Mapping[Expr, str]) -> str:
                 if name == "columns"
                 else f"{noun(expression.extent, labels).lower()}_index"
             )
+        case Counter(name=name):
+            return name
         case Axis(extent=extent):
             return "row" if extent is LEADING else "index"
         case _ if expression in labels:

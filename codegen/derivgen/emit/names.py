@@ -130,6 +130,7 @@ _RESERVED = frozenset(
         "abs",
         "int",
         "range",
+        "reversed",
         "complex",
         "isinstance",
         "arguments",

@@ -101,6 +101,10 @@ def equals(left: Value, right: Value) -> Value:
     return primitive("==", BOOL, left, right)
 
 
+def is_positive(count: Value) -> Value:
+    return arithmetic(">", count, literal(0))
+
+
 def branch(type: Type, condition: Value, then: Value, otherwise: Value) -> Value:
     """An `if` whose branches are converted to `type`."""
     branches = convert(then, type), convert(otherwise, type)

@@ -3,6 +3,7 @@
 from derivgen.ir import types
 from derivgen.ir.facts import is_boolean, record_of, unwrapped
 from derivgen.ir.graph import Analysis
+from derivgen.ir.recurrences import Recurrence
 from derivgen.ir.values import (
     Call,
     KernelCall,
@@ -41,5 +42,11 @@ class Domains(Analysis[bool]):
             dtype = value.operand("dtype")
             if dtype and unwrapped(dtype).type == types.DTYPE:
                 return self[dtype]
+        if isinstance(value, Recurrence):
+            inner = Domains(False)
+            inner.known = {at.variable: self[own] for at, own in value.bound()}
+            return any(
+                [*inner.known.values(), *map(inner.__getitem__, value.body.roots)]
+            )
         is_opaque = isinstance(value, OperatorCall | KernelCall)
         return is_opaque or any([self[item] for item in value.operands])

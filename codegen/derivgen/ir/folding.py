@@ -6,6 +6,7 @@ from typing import Any
 
 from derivgen.ir import types
 from derivgen.ir.builders import COMPARISONS
+from derivgen.ir.recurrences import result_of_loop
 from derivgen.ir.values import (
     FALSE,
     TRUE,
@@ -49,6 +50,11 @@ def folded(value: Value) -> Value | None:
     if fold := _FOLDS.get(value.name):
         return fold(value, *value.operands)
     numbers = [item.value for item in value.operands if type(item) is Literal]
+    if value.name in ("+", "-") and numbers == [0] and value.type == types.INT:
+        first, second = value.operands
+        other = first if type(second) is Literal else second
+        is_kept = other.type == value.type and (other is first or value.name == "+")
+        return other if is_kept else None
     if len(numbers) < len(value.operands):
         return None
     if value.name in ("==", "!=") or (
@@ -163,6 +169,8 @@ def _length(_: Value, items: Value) -> Value | None:
         return literal(len(items.operands))
     if name == "reduced_shape" and items.operands[2] == TRUE:
         return primitive("length", types.INT, items.operands[0])
+    if found := result_of_loop(items):
+        return found[0].operands[0]
     return items.operands[1] if name == "each" and not items.stamp else None
 
 

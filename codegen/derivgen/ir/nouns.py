@@ -1,6 +1,7 @@
 """Names for values, in the words of the spec wherever it has any."""
 
 from derivgen.ir import types
+from derivgen.ir.recurrences import Recurrence
 from derivgen.ir.values import (
     KernelCall,
     Literal,
@@ -14,7 +15,9 @@ from derivgen.ir.values import (
 _NOUNS = {"mul": "product", "add": "total", "sub": "difference", "div": "quotient"}
 _NOUNS |= {"rsub": "difference", "if": "chosen", "each": "items", "get": "part"}
 _NOUNS |= {"sum_to_size": "sum", "promote_types": "dtype", "to": "cast"}
-_NOUNS |= dict.fromkeys(("broadcast_shapes", "reduced_shape", "concatenate"), "sizes")
+_NOUNS |= dict.fromkeys(
+    ("broadcast_shapes", "reduced_shape", "unsqueezed_shape", "concatenate"), "sizes"
+)
 _NOUNS |= dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge"), "mask")
 # What these give goes by the name of what they take.
 _SAME = ("convert", "some", "aten.to", "aten.sum_to_size")
@@ -37,6 +40,8 @@ def own_name(value: Value) -> str | None:
 def noun_of(value: Value) -> str:
     if name := own_name(value) or value.hint:
         return name
+    if isinstance(value, Recurrence):
+        return "loop"
     if isinstance(value, KernelCall):
         return value.helper.schema.name
     if isinstance(value, OperatorCall):

@@ -6,6 +6,7 @@ from derivgen.ir import types
 from derivgen.ir.constants import ENUMERATIONS
 from derivgen.ir.facts import draws, unwrapped, written_places
 from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.recurrences import Body, Passing, Recurrence
 from derivgen.ir.values import (
     Call,
     KernelCall,
@@ -54,6 +55,22 @@ class GraphText:
             operands = ", ".join(map(self.of, value.operands))
             mark = "!" * bool(value.stamp)
             yield f"{name}: {value.type} = {mark}{_title(value)}({operands})"
+            if isinstance(value, Recurrence):
+                yield from (f"  {line}" for line in _body_lines(value.body))
+
+
+def _body_lines(body: Body) -> Iterator[str]:
+    text = GraphText(body.roots)
+    yield "takes " + ", ".join(
+        f"{at.passing.value} {text.of(at.variable)}" for at in body.parameters
+    )
+    yield from text.lines()
+    for passing, variable, value in body.parameters:
+        if value:
+            yield f"{text.of(variable)} {'+=' if passing is Passing.TOTAL else '='} {text.of(value)}"
+    yield "gives " + ", ".join(
+        f"{at.gathering.value} {text.of(at.value)}" for at in body.results
+    )
 
 
 def _is_inline(value: Value) -> bool:

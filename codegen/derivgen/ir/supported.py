@@ -5,7 +5,7 @@ from functools import cache
 
 from derivgen.errors import CannotGenerate
 from derivgen.ir import types
-from derivgen.ir.graph import in_order
+from derivgen.ir.closing import everything
 from derivgen.ir.values import (
     Unknown,
     Value,
@@ -31,7 +31,7 @@ def _is_unsupported(value: Value) -> bool:
 
 
 def check_supported(roots: Iterable[Value]) -> None:
-    causes = list(filter(_is_unsupported, in_order(roots)))
+    causes = list(filter(_is_unsupported, everything(roots)))
     if not causes:
         return
     # An unknown value makes those around it unknown, and the innermost says why.

@@ -120,6 +120,8 @@ class Primitive(Value):
 
     - `if(condition, then, otherwise)`, `and` and `or` compute only what they must.
     - `each(index, count, item)` makes a list.
+    - `loop(index, count, variables, initial values, steps...)` is a `for` in a tree. Each
+      step gives the next values and the items to gather, and the last is repeated.
     - `let(variable, value, body)` shares a value in a tree. A graph has none.
     - `effect(value)` in a tree runs though nothing reads it. A graph has none.
     - `do(steps..., result)` gives stamped values their order.

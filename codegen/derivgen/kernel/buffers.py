@@ -4,7 +4,17 @@ import math
 from collections.abc import Sequence
 
 from derivgen.kernel.facts import facts
-from derivgen.kernel.ir import LEADING, Buffer, Kind, Load, Size, Symbol, Term, op
+from derivgen.kernel.ir import (
+    LEADING,
+    Buffer,
+    Condition,
+    Kind,
+    Load,
+    Size,
+    Symbol,
+    Term,
+    op,
+)
 
 # Of the last dimensions together. A vector runs across so few, and not along them.
 MAX_COMPONENTS = 32
@@ -57,15 +67,19 @@ def temporary(name: str, kind: Kind, sizes: tuple[Size, ...]) -> Buffer:
     return known.temporaries[-1]
 
 
-def load(buffer: Buffer, index: Sequence[Size]) -> Term:
-    """It has a mask wherever the index may be out of range, so no load can stray."""
+def is_inside(sizes: Sequence[Size], index: Sequence[Size]) -> Condition:
     tests = (
         facts().simplified(op("is_nonnegative", margin))
-        for at, size in zip(index, buffer.shape, strict=True)
+        for at, size in zip(index, sizes, strict=True)
         if getattr(at, "extent", None) != size
         for margin in (at, size - 1 - at)
     )
-    mask = op("and", *tests)
+    return op("and", *tests)
+
+
+def load(buffer: Buffer, index: Sequence[Size]) -> Term:
+    """It has a mask wherever the index may be out of range, so no load can stray."""
+    mask = is_inside(buffer.shape, index)
     if mask is False:
         return {Kind.BOOL: False, Kind.INTEGER: 0}.get(buffer.kind, 0.0)
     return Load(buffer, buffer.offset(index), mask)

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from derivgen.ir import types
 from derivgen.ir.facts import aliased_places, is_literal, kind_of, record_of
+from derivgen.ir.recurrences import Passing, Recurrence
 from derivgen.ir.values import Call, Value, name_of
 from derivgen.kernel import (
     indexing,
@@ -27,7 +28,7 @@ from derivgen.kernel import (
 from derivgen.kernel.facts import NeedsRank, Unfusable, facts
 from derivgen.kernel.ir import CALL, Expr, Kind, Term, op, operands_of
 from derivgen.kernel.shapes import has_leading
-from derivgen.kernel.tensors import Tensor, as_tensor, promoted, require_floating
+from derivgen.kernel.tensors import Items, Tensor, as_tensor, promoted, require_floating
 
 _BODY = "body"
 _STEPS = frozenset({"floor", "ceil", "round", "trunc", "fmod", "remainder"})
@@ -67,6 +68,7 @@ _WITH_SHAPES = {
     **_by_name(slices.sliced, slices.narrow, slices.select, slices.difference),
     **_by_name(slices.split, slices.chunk, slices.unbind, slices.flip),
     **_by_name(joins.cat, joins.stack, joins.roll, joins.unsliced, joins.unselected),
+    **_by_name(joins.with_slice, joins.with_row),
     **_by_name(joins.padded, joins.bordered, joins.unbordered),
     **_by_name(joins.triangle, joins.tiled, joins.repeated),
     **_by_name(products.prod, products.matmul, products.einsum),
@@ -164,6 +166,8 @@ def is_view(value: Value) -> bool:
 
 
 def needs_shapes(value: Value) -> bool:
+    if isinstance(value, Recurrence):
+        return bool(value.body.having(Passing.STATE))
     names = names_in(value)
     if "reshape" in names:  # But for that with which a rule undoes a `squeeze`.
         sizes = value.operands[1]
@@ -175,6 +179,8 @@ def needs_shapes(value: Value) -> bool:
 
 def num_passes(value: Value) -> int:
     """How often ATen would go over memory for it, as far as that decides for a kernel."""
+    if isinstance(value, Recurrence):
+        return 2
     record = record_of(value)
     if not record or not loop_field(value):
         return 0
@@ -212,6 +218,8 @@ def lower_call(
         elif given and _BODY not in code.co_names:
             is_unset = is_literal(given, None) or is_literal(given, False)
             facts().require(is_unset, f"no kernel takes its `{parameter.name}`")
+    if "stack" not in code.co_names and Items in map(type, names.values()):
+        raise Unfusable("its list is long or of unknown length")
     _check_ranks(call, names)
     if _BODY in code.co_names:
         names[_BODY] = body()

@@ -18,6 +18,7 @@ from derivgen.kernel.ir import (
     Axis,
     Buffer,
     Condition,
+    Counter,
     Expr,
     Kind,
     Op,
@@ -141,6 +142,7 @@ class Facts:
         self.depth = 0  # In the bodies of composites.
         self._lowest: dict[Expr, int] = {LEADING: 1, LEADING_RANK: 0}
         self._nonnegative: list[Size] = []
+        self._counters = count()
 
     def hint(self, term: Term) -> Any:
         if not isinstance(term, Expr):
@@ -389,6 +391,15 @@ class Facts:
             extent <= ALWAYS_UNROLLED or extent in self.knowledge.unrolled
         )
 
+    def counter(self, extent: Size, name: str) -> Counter:
+        return Counter(extent, name, next(self._counters))
+
+    def floor(self, size: Size, divisor: Size) -> Size:
+        """As `quotient`, for a positive divisor, and it assumes nothing."""
+        if isinstance(size, int) and isinstance(divisor, int):
+            return size // divisor
+        return size if divisor == 1 else op("floor_divide", size, divisor)
+
     def loops_over(
         self, sizes: Iterable[Size], taken: Iterable[Axis]
     ) -> tuple[tuple[Axis, ...], list[tuple[Size, ...]]]:
@@ -425,7 +436,7 @@ def _atoms(size: Size) -> list[Expr]:
 
 
 def _extent_of(atom: Expr) -> Size | None:
-    if isinstance(atom, Axis):
+    if isinstance(atom, Axis | Counter):
         return atom.extent
     checked = operands_of(atom, "checked")
     return checked[1] if checked else None

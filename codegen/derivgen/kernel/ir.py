@@ -113,6 +113,15 @@ class Axis(Expr):
         self.axes, self.is_uniform = frozenset([self]), False
 
 
+class Counter(Expr):
+    """The index of a loop that stands around all the axes, as one over steps in time does."""
+
+    def __init__(self, extent: Size, name: str, number: int) -> None:
+        super().__init__(Kind.INTEGER, f"#{name}{number}", (extent,))
+        self.extent, self.name, self.number = extent, name, number
+        self.operands, self.parts, self.is_uniform = (), [], False
+
+
 class Polynomial(Expr):
     def __init__(self, terms: tuple[tuple[tuple[Expr, ...], int], ...]) -> None:
         self.terms = dict(terms)

@@ -19,6 +19,7 @@ from derivgen.kernel.slices import along, bounds, narrow, sliced, split, wrapped
 from derivgen.kernel.tensors import (
     ZEROS,
     Index,
+    Items,
     Operand,
     Tensor,
     cast,
@@ -78,7 +79,22 @@ def cat(tensors: Sequence[Tensor], dim: Size) -> Tensor:
     return Tensor(shape, kind, dtype, element, layout)
 
 
-def stack(tensors: Sequence[Tensor], dim: Size) -> Tensor:
+def _stacked(items: Items, dim: Size) -> Tensor:
+    facts().require(op("is_nonnegative", items.count - 1), "it is empty")
+    model = items.at(facts().counter(items.count, "place"))
+    at, shape = position(dim, model.shape, 1), with_firm_rank(model.shape)
+
+    def element(index: Index) -> Term:
+        return items.at(index[at]).at((*index[:at], *index[at + 1 :]))
+
+    shape = *shape[:at], items.count, *shape[at:]
+    layout = only_ordered([model], shape) if len(shape) > 3 else None
+    return Tensor(shape, model.kind, model.dtype, element, layout)
+
+
+def stack(tensors: Items | Sequence[Tensor], dim: Size) -> Tensor:
+    if isinstance(tensors, Items):
+        return _stacked(tensors, dim)
     facts().require(bool(tensors))
     joined = cat([unsqueeze(item, dim) for item in tensors], dim)
     # It is channels-last only if the parts are, once they have their new dimension.
@@ -101,7 +117,7 @@ def roll(tensor: Tensor, shifts: Sequence[Size], dims: Sequence[Size]) -> Tensor
 
 
 def _placed(
-    tensor: Tensor, at: int, start: Size, step: int, size: Size, filler: Term
+    tensor: Tensor, at: int, start: Size, step: int, size: Size, filler: Term | Tensor
 ) -> Tensor:
     """`tensor` as a slice of a larger one."""
     known, length = facts(), firm(tensor.shape[at])
@@ -116,10 +132,40 @@ def _placed(
             op("is_zero", offset - own * step),
         )
         return _pick(
-            [(is_inside, lambda: tensor.at(replaced(index, at, own)))], lambda: filler
+            [(is_inside, lambda: tensor.at(replaced(index, at, own)))],
+            lambda: filler.at(index) if isinstance(filler, Tensor) else filler,
         )
 
     return tensor.viewed(replaced(with_firm_rank(tensor.shape), at, size), element)
+
+
+def with_slice(
+    whole: Tensor,
+    part: Tensor,
+    dim: Size,
+    start: Size | None,
+    end: Size | None,
+    step: Size,
+) -> Tensor:
+    at, size = along(whole.shape, dim)
+    first, stride, length = bounds(size, start, end, step)
+    require_same(part.shape, replaced(whole.shape, at, length))
+    joined = _placed(cast(part, whole), at, first, stride, size, whole)
+    is_rounded = joined.is_rounded and whole.is_rounded
+    return replace(
+        joined,
+        layout=only_ordered([whole], whole.shape),
+        is_rounded=is_rounded,
+        counts=False,
+    )
+
+
+def with_row(whole: Tensor, row: Tensor, dim: Size, index: Size) -> Tensor:
+    at, size = along(whole.shape, dim)
+    first = wrapped(index, size)
+    return with_slice(
+        whole, unsqueeze(row, at - len(whole.shape)), dim, first, first + 1, 1
+    )
 
 
 def unsliced(

@@ -28,9 +28,11 @@ from derivgen.kernel.ir import (
 )
 from derivgen.kernel.loops import Kernel, build_kernel
 from derivgen.kernel.schedule import Schedule
+from derivgen.kernel.sequencing import Run, sequenced, stores_in
 from derivgen.kernel.shapes import Argument, firm_sizes, has_leading, on_host
 from derivgen.kernel.tensors import DTYPES, Tensor
 from derivgen.kernel.ties import require_ties_hold
+from derivgen.kernel.turns import kernel_of
 
 # float64 if any tensor or cast is, and else float32. Kernels compute in it.
 PRECISION = Symbol("precision", Kind.OTHER)
@@ -76,12 +78,19 @@ class Launches:
         self._shares: list[Define] = []
         self._gradients: dict[object, Symbol] = {}
         stores = [store for output in outputs for store in self._stores(output)]
-        stores = [*facts().stores, *stores]
-        schedule = Schedule(stores)
-        self.kernels = [
-            build_kernel(group, schedule.order) for group in schedule.kernels()
-        ]
-        require_ties_hold(stores, self.kernels)
+        stages = sequenced(stores)
+        self.kernels: list[Kernel] = []
+        for stage in stages:
+            if isinstance(stage, Run):
+                facts().require(not is_transposed)
+                self.kernels.append(kernel_of(stage))
+                continue
+            own = list(stores_in([stage]))
+            schedule = Schedule(own)
+            groups = schedule.kernels(() if stages[1:] else facts().temporaries)
+            kernels = [build_kernel(group, schedule.order) for group in groups]
+            require_ties_hold(own, kernels)
+            self.kernels += kernels
 
     def _stores(self, output: Output) -> list[Store]:
         tensor, known = output.tensor, facts()
@@ -203,8 +212,10 @@ class Launches:
 
     def _memory(self) -> Iterator[Define]:
         used = {buffer for kernel in self.kernels for buffer in kernel.buffers}
+        stores = [store for kernel in self.kernels for store in kernel.stores]
         combiners = {
-            at.buffer: at.combiner for kernel in self.kernels for at in kernel.stores
+            at.buffer: at.combiner
+            for at in sorted(stores, key=lambda store: bool(store.combiner))
         }
         for buffer, argument in self.arguments.buffers.items():
             if buffer.handle is not argument.handle and buffer in used:

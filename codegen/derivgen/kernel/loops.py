@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
+from itertools import accumulate, count
 from typing import NamedTuple, TypeAlias
 
+from derivgen.ir.recurrences import SEGMENT
+from derivgen.kernel import ir
 from derivgen.kernel.facts import facts
 from derivgen.kernel.ir import (
     COSTLY,
@@ -26,15 +29,18 @@ from derivgen.kernel.ir import (
     Scan,
     Size,
     Store,
+    Symbol,
     Term,
     coefficient,
     in_order,
     op,
+    substitute,
 )
 from derivgen.kernel.schedule import Nest, expressions_of
 
 MAX_LANES = 16
 SHORT_ROW = 128  # Up to this length, as many rows as a vector has lanes run together.
+ONCE = "once"  # The name of a loop that only keeps its statements apart from others.
 _MAX_DEPTH = 8
 _MAX_STAGED = 4
 
@@ -64,11 +70,13 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    axis: Axis
-    extent: Size  # The axis's, unless the host merges two loops into one.
+    axis: Axis | ir.Counter
+    extent: Size  # The axis's, unless the host merges two loops or it is for a segment.
     body: Block
     is_vector: bool = False
     wanted: Condition = True
+    start: Size = 0
+    is_reversed: bool = False
 
 
 Statement: TypeAlias = Let | Begin | Update | Stage | Store | Loop
@@ -83,6 +91,9 @@ class Kernel:
     parallel: tuple[Loop, ...]  # The outermost loops, each alone in the one before.
     labels: Mapping[Expr, str]
     unit_strides: frozenset[Expr]  # Those that are 1 in a typical call.
+    # The memories of which each thread has its own, with their sizes.
+    local_sizes: Mapping[Symbol, Size] = field(default_factory=dict)
+    bounds: Mapping[Expr, Size] = field(default_factory=dict)  # Of extents that vary.
 
     @cached_property
     def statements(self) -> list[Statement]:
@@ -94,7 +105,8 @@ class Kernel:
 
     @cached_property
     def wanted(self) -> Condition:
-        return op("or", *(store.wanted for store in self.stores))
+        shared = (at for at in self.stores if at.buffer.handle not in self.local_sizes)
+        return op("or", *(store.wanted for store in shared))
 
     @cached_property
     def buffers(self) -> list[Buffer]:
@@ -104,12 +116,20 @@ class Kernel:
         return list(dict.fromkeys([*loaded, *(at.buffer for at in self.stores)]))
 
     @cached_property
+    def scratch_offsets(self) -> list[Size]:
+        """Where each local memory starts, after the rows. The last is where they all end."""
+        num_rows = self.num_staged + len(self.scans)
+        rows = num_rows * (self.scratch_length + MAX_LANES)
+        return list(accumulate(self.local_sizes.values(), initial=rows))
+
+    @cached_property
     def parameters(self) -> list[Expr]:
         """The uniform values that it reads."""
         loops = [item for item in self.statements if isinstance(item, Loop)]
         # A launch gives the range of the first, and of a lone one that is all.
         roots: list[Term] = [at.extent for at in loops if at not in self.parallel[:1]]
         roots += [self.scratch_length, *(at.wanted for at in loops)]
+        roots += self.scratch_offsets[:-1]
         for store in self.stores:
             roots += store.offset, store.value, store.wanted
             roots += [store.buffer.is_summed] * bool(store.combiner)
@@ -118,7 +138,10 @@ class Kernel:
     @cached_property
     def work(self) -> Size:
         """The elements that one iteration of `parallel` goes over."""
-        return _work(self.parallel[-1].body if self.parallel else ())
+        work: Size = substitute(
+            _work(self.parallel[-1].body if self.parallel else ()), self.bounds
+        )
+        return work
 
     @cached_property
     def scans(self) -> dict[Scan, bool]:
@@ -182,7 +205,10 @@ def _scans(block: Block) -> Iterator[Scan]:
 
 def _work(block: Block) -> Size:
     loops = [item for item in block if isinstance(item, Loop)]
-    return sum(loop.axis.extent * _work(loop.body) for loop in loops) if loops else 1
+    counts = (SEGMENT if loop.start != 0 else loop.axis.extent for loop in loops)
+    return (
+        sum(map(operator.mul, counts, (_work(at.body) for at in loops))) if loops else 1
+    )
 
 
 class _Sink(NamedTuple):
@@ -194,13 +220,22 @@ class _Sink(NamedTuple):
     wanted: Condition
 
 
-def build_kernel(stores: Sequence[Store], order: Mapping[Axis, int]) -> Kernel:
+def build_kernel(
+    stores: Sequence[Store], order: Mapping[Axis, int], is_shared: bool = True
+) -> Kernel:
+    """Unless threads share its outermost loop, it is a part of a loop's turn."""
     sinks = [_Sink(at, at.nest, (at.offset, at.value), at.wanted) for at in stores]
     body = _Builder(order).block((), sinks, frozenset(), True, vector=None)
-    body = _merged(body, is_outermost=True)
-    typical = facts().typical_strides
-    units = frozenset(stride for stride, step in typical.items() if step == 1)
-    return Kernel(body, _parallel(body), facts().labels, units)
+    body = _merged(body, is_outermost=is_shared)
+    return Kernel(
+        body, _parallel(body) if is_shared else (), facts().labels, unit_strides()
+    )
+
+
+def unit_strides() -> frozenset[Expr]:
+    return frozenset(
+        stride for stride, step in facts().typical_strides.items() if step == 1
+    )
 
 
 class _Builder:
@@ -329,7 +364,7 @@ class _Builder:
 
 def _needed(roots: Iterable[Term], known: frozenset[Expr]) -> list[Expr]:
     def is_there(item: Expr) -> bool:
-        return item.is_uniform or item in known or isinstance(item, Axis)
+        return item.is_uniform or item in known or isinstance(item, Axis | ir.Counter)
 
     return [item for item in in_order(roots, is_there) if not is_there(item)]
 
@@ -424,7 +459,9 @@ def _merged(block: Block, is_outermost: bool = False) -> Block:
             continue
         loop = replace(loop, body=_merged(loop.body))
         match loop.body:
-            case [Loop(is_vector=True) as inner] if not is_outermost:
+            case [Loop(is_vector=True) as inner] if not is_outermost and isinstance(
+                loop.axis, Axis
+            ):
                 steps = _steps(loop.axis, inner)
                 if steps is not None:
                     gaps = (down - across * inner.extent for down, across in steps)

@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any, Protocol
 
 from derivgen.ir import types
+from derivgen.ir.affine import unbound
 from derivgen.ir.conversions import default_of
 from derivgen.ir.facts import kind_of
 from derivgen.ir.graph import Analysis, Graph, in_order
 from derivgen.ir.guards import Guards
+from derivgen.ir.recurrences import Passing, Recurrence
 from derivgen.ir.schema import Schema
 from derivgen.ir.values import (
     TRUE,
@@ -40,13 +42,22 @@ from derivgen.kernel.facts import (
     facts,
 )
 from derivgen.kernel.ir import Condition, Expr, Kind, op, substitute
+from derivgen.kernel.items import OF_ITEMS, comprehended, either
 from derivgen.kernel.primitives import PRIMITIVES
+from derivgen.kernel.recurrences import (
+    lowered_loop,
+    require_small_product,
+    unrolled_loop,
+)
 from derivgen.kernel.reductions import sum_to
 from derivgen.kernel.shapes import broadcast, full, has_leading
 from derivgen.kernel.signatures import Signature
+from derivgen.kernel.slices import slices_of
+from derivgen.kernel.sweeps import Sweep
 from derivgen.kernel.tensors import (
     KNOWN_DTYPES,
     Index,
+    Items,
     Tensor,
     chosen,
     converted,
@@ -124,6 +135,7 @@ class Lowering:
         self.reads: dict[Value, dict[Value, None]] = {}
         self._is_derivative = _Derivatives()
         self._failed: dict[Value, Unfusable] = {}
+        self.sweep: Sweep | None = None  # The loop whose turn it lowers.
 
     def __getitem__(self, value: Value) -> Any:
         is_own, readers = value in self.scope.values, facts().readers
@@ -337,6 +349,8 @@ class Lowering:
             return self[self.scope.decided[value]]
         if value.stamp:
             raise Unfusable("it draws, writes, or must keep its turn")
+        if isinstance(value, Recurrence):
+            return self._recurrence(value)
         if sizes := sizes_passed_on(value):
             return self._holder(value, sizes)
         if type(value) is Call:
@@ -359,6 +373,9 @@ class Lowering:
         if name not in PRIMITIVES:
             raise Unfusable("no kernel computes it")
         operands = [self[item] for item in value.operands]
+        if Items in map(type, operands):
+            facts().require(name in OF_ITEMS, "its list is long or of unknown length")
+            return OF_ITEMS[name](*operands)
         if name == "/" and value.type in (types.INT, types.SYMINT):
             raise Unfusable("it divides integers")
         if any(isinstance(item, complex) for item in operands) or (
@@ -368,6 +385,26 @@ class Lowering:
         ):
             raise Unfusable("it has an operand that no kernel takes")
         return PRIMITIVES[name](*operands)
+
+    def _recurrence(self, loop: Recurrence) -> Any:
+        operands = [self[loop.operands[0]]]
+        for parameter, operand in loop.bound():
+            operands.append(self[operand])
+            # A few slices are a tuple, whose items no index of a loop could pick.
+            if parameter.passing is Passing.ITEM and (source := unbound(operand)):
+                operands[-1] = slices_of(
+                    *(self[self.scope.graph.add(at)] for at in source)
+                )
+
+        def inner(
+            sweep: Sweep | None, bound: Mapping[Value, Any]
+        ) -> Callable[[Value], Any]:
+            return _Turn(self, sweep or self.sweep, bound).__getitem__
+
+        has_state = bool(loop.body.having(Passing.STATE))
+        if _is_short(operands[0], may_be_given=not has_state):
+            return unrolled_loop(loop, operands, inner)
+        return lowered_loop(loop, operands, self.sweep, inner)
 
     def _holder(self, call: Value, sizes: Value) -> Tensor:
         """It is made beside the tensors that it describes, which then need not be."""
@@ -458,6 +495,8 @@ class Lowering:
         known = facts()
         known.require(not kept_in_some_calls(value), "it only chooses what is kept")
         condition = known.simplified(self[test])
+        if not ir.is_uniform(condition):
+            return either(condition, self[then], self[otherwise])
         if isinstance(condition, Expr):
             for branch, holds in (then, op("not", condition)), (otherwise, condition):
                 if name_of(branch) == "fail":
@@ -479,7 +518,12 @@ class Lowering:
         )
 
     def _on_each(self, _: Value, index: Value, count: Value, item: Value) -> Any:
-        length = facts().fix(self[count])
+        length = self[count]
+        has_loop = any(isinstance(at, Recurrence) for at in in_order([item]))
+        if not _is_short(length, may_be_given=not has_loop) and not facts().is_default:
+            counter = facts().counter(length, "place")
+            return comprehended(counter, _Item(self, None, {index: counter})[item])
+        length = facts().fix(length)
         facts().require(
             0 <= length <= MAX_UNROLLED, "its list is long or of unknown length"
         )
@@ -494,7 +538,8 @@ class Lowering:
         form = self._held(read.operands[0]) if name_of(read) == "sizes" else None
         if form and self[bounds[0]] == 1 and self[bounds[1]] is None:
             return self.arguments.shape(value, form, False).shape
-        return PRIMITIVES["slice"](*(self[item] for item in (items, *bounds)))
+        table = OF_ITEMS if isinstance(self[items], Items) else PRIMITIVES
+        return table["slice"](*(self[item] for item in (items, *bounds)))
 
     def _on_gradient(self, _: Value, gradient: Value, edge: Value) -> Any:
         """Summed and cast as the engine would, for the argument that `edge` leads to."""
@@ -507,6 +552,48 @@ class Lowering:
         require_floating(dtype)
         summed = sum_to(tensor, target.shape)
         return replace(summed, dtype=dtype, is_present=tensor.is_present)
+
+
+class _Turn(Lowering):
+    """For the body of a loop. `bound` has what its variables stand for."""
+
+    def __init__(
+        self, outer: Lowering, sweep: Sweep | None, bound: Mapping[Value, Any]
+    ) -> None:
+        vars(self).update(vars(outer))
+        self.outer, self.bound, self.sweep = outer, bound, sweep
+        self.known, self._failed = dict(bound), {}
+
+    def __getitem__(self, value: Value) -> Any:
+        if value not in self.known:
+            self.known[value] = result = self._finished(value, self._computed(value))
+            if type(value) is Call and isinstance(result, Tensor) and result.is_costly:
+                require_small_product(result, [self[at] for at in value.operands])
+        return self.known[value]
+
+    def _on_is_differentiating(self, value: Value) -> bool:
+        return bool(self.outer[value])
+
+
+class _Item(_Turn):
+    """For the item of a comprehension, which reads the values around it directly."""
+
+    def __getitem__(self, value: Value) -> Any:
+        if self.scope.graph.indices(value).isdisjoint(self.bound):
+            return self.outer[value]
+        facts().require(
+            type(value) is not Recurrence, "it has a loop in a comprehension"
+        )
+        return super().__getitem__(value)
+
+
+def _is_short(count: ir.Size, may_be_given: bool) -> bool:
+    """Whether so many turns are written out. An argument may say how many there are."""
+    known = facts()
+    if isinstance(count, int):
+        return known.is_unrolled(count) or (may_be_given and count <= MAX_UNROLLED)
+    atoms = (atom for term in ir.terms_of(count) for atom in term)
+    return may_be_given and all(atom in known.knowledge.hints for atom in atoms)
 
 
 def _is_given_rank(value: Value) -> bool:

@@ -30,7 +30,7 @@ def _has_tensors(value: Value) -> bool:
 def _is_reference(value: Value) -> bool:
     """Whether writing it out would copy what ATen only refers to."""
     name = name_of(value)
-    if name in ("get", "item"):
+    if name in ("get", "item") and value.type.is_tensor:
         return is_view(value.operands[0]) or name_of(value.operands[0]) in (
             "list",
             "tuple",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from derivgen.kernel.ir import (
-    Axis,
+    Counter,
     Expr,
     Load,
     Op,
@@ -69,7 +69,7 @@ class _Printer:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.names: dict[Expr, str] = {}
-        self._axes: dict[Axis, str] = {}
+        self._axes: dict[Expr, str] = {}
         self._values: dict[Expr, str] = {}
 
     def _text(self, term: Term) -> str:
@@ -110,7 +110,15 @@ class _Printer:
         words += ["merged"] * (
             loop.extent is not loop.axis.extent and loop.extent != loop.axis.extent
         )
-        yield f"{indent}{' '.join([*words, 'for'])} {name} < {self._text(loop.axis.extent)}:"
+        bounds = f"{name} < {self._text(loop.axis.extent)}"
+        if isinstance(loop.axis, Counter):
+            name, words = loop.axis.name, ["parallel"] * (loop in self.kernel.parallel)
+            start = f"{self._text(loop.start)} <= " * (loop.start != 0)
+            bounds = (
+                f"{start}{name} < {self._text(loop.extent)}"
+                + ", reversed" * loop.is_reversed
+            )
+        yield f"{indent}{' '.join([*words, 'for'])} {bounds}:"
         outer, self.names = self.names, self.names | {loop.axis: name}
         yield from self.lines(loop.body, f"{indent}  ")
         self.names = outer

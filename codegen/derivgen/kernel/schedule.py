@@ -83,7 +83,17 @@ def _by_step(offset: Size) -> list[Axis]:
 
 
 class Schedule:
-    def __init__(self, stores: Sequence[Store]) -> None:
+    """With `local`, it is for one turn of a loop, and that gives the turn's own memory."""
+
+    def __init__(
+        self,
+        stores: Sequence[Store],
+        local: Callable[[str, Kind, tuple[Size, ...]], Buffer] | None = None,
+    ) -> None:
+        self._local = local
+        self.temporaries: dict[Buffer, Nest] = (
+            {}
+        )  # Those that it made, with their axes.
         if len(expressions_of(stores)) > _MAX_EXPRESSIONS:
             raise Unfusable("it is too large for a kernel")
         self.order = axis_order(stores)
@@ -110,6 +120,7 @@ class Schedule:
                 *store.nest
             }
             is_sum = type(total) is Reduce and total.combiner == "sum"
+            is_whole = bool(store.combiner) if local else is_whole
             if is_whole and is_sum and self._joins(total, stores):
                 store.buffer.is_summed = True
                 self._add_total(store, total)
@@ -278,7 +289,9 @@ class Schedule:
             name = facts().labels.get(
                 term, "totals" if isinstance(term, Reduce) else "part"
             )
-            buffer = temporary(name, term.kind, tuple(axis.extent for axis in axes))
+            sizes = tuple(axis.extent for axis in axes)
+            buffer = (self._local or temporary)(name, term.kind, sizes)
+            self.temporaries[buffer] = axes
             store = Store(buffer, buffer.offset(axes), term, axes)
             if isinstance(term, Reduce) and self._is_total(term) and not others:
                 self._add_total(store, term)
@@ -287,9 +300,12 @@ class Schedule:
             self._in_memory[key] = Load(buffer, store.offset, True)
         return self._in_memory[key]
 
-    def kernels(self) -> list[list[Store]]:
-        """Stores share a kernel if they share their outermost loop, and none waits for another."""
-        own = set(facts().temporaries)
+    def kernels(self, private: Iterable[Buffer] = ()) -> list[list[Store]]:
+        """Stores share a kernel if they share their outermost loop, and none waits for another.
+
+        No other schedule reads the temporaries in `private`.
+        """
+        own = {*private, *self.temporaries}
         stores = self._with_wanted(own)
         ready: dict[Buffer, int] = {}
         stages = []

@@ -1,12 +1,13 @@
 """Parts of a tensor along one dimension."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import accumulate
 
 from derivgen.kernel.facts import ALWAYS_UNROLLED, MAX_UNROLLED, Unfusable, facts
 from derivgen.kernel.ir import Expr, Size, divided, op
 from derivgen.kernel.shapes import Shape, firm, position, with_firm_rank
-from derivgen.kernel.tensors import Tensor
+from derivgen.kernel.tensors import Items, Tensor
 from derivgen.kernel.views import rearranged, replaced, without
 
 _NO_BOUND = 2**62
@@ -92,9 +93,18 @@ def chunk(tensor: Tensor, count: Size, dim: Size) -> tuple[Tensor, ...]:
     return split(tensor, facts().quotient(size + count - 1, count), dim)
 
 
-def unbind(tensor: Tensor, dim: Size) -> tuple[Tensor, ...]:
-    at = along(tensor.shape, dim)[0]
-    return tuple(without(part, [at]) for part in split(tensor, 1, dim))
+def slices_of(tensor: Tensor, dim: Size) -> Items:
+    at, size = along(tensor.shape, dim)
+    return Items(
+        size, cache(lambda place: without(strided(tensor, at, place, 1, 1), [at]))
+    )
+
+
+def unbind(tensor: Tensor, dim: Size) -> Items | tuple[Tensor, ...]:
+    items = slices_of(tensor, dim)
+    if isinstance(items.count, int) and items.count <= MAX_UNROLLED:
+        return tuple(map(items.at, range(items.count)))
+    return items
 
 
 def flip(tensor: Tensor, dims: Sequence[Size]) -> Tensor:

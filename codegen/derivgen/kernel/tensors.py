@@ -120,6 +120,14 @@ class Tensor:
     __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
 
 
+@dataclass(eq=False)
+class Items:
+    """A list whose length is symbolic."""
+
+    count: Size
+    at: Callable[[Size], Any]
+
+
 Operand: TypeAlias = Tensor | Term
 
 

@@ -5,6 +5,7 @@ from derivgen.kernel.ir import (
     KINDS,
     Axis,
     Buffer,
+    Counter,
     Expr,
     Kind,
     Load,
@@ -37,7 +38,7 @@ def validate(kernel: Kernel) -> None:
 class _Validator:
     def __init__(self, kernel: Kernel, written: set[Buffer]) -> None:
         self.shared = {loop.axis for loop in kernel.parallel}
-        self.written = written
+        self.written, self.local = written, kernel.local_sizes
 
     def block(
         self, block: Block, nest: tuple[Axis, ...], known: set[object], has_vector: bool
@@ -45,7 +46,9 @@ class _Validator:
         known = set(known)
         for statement in block:
             match statement:
-                case Loop(axis, _, body, is_vector):
+                case Loop(Counter(), _, body):
+                    self.block(body, nest, known, has_vector)
+                case Loop(Axis() as axis, _, body, is_vector):
                     _expect(axis not in nest, "an axis is bound twice")
                     _expect(
                         not (is_vector and has_vector), "a vector runs along two axes"
@@ -86,7 +89,8 @@ class _Validator:
             self._term(term, nest, known)
         _expect(store.nest == nest, "a store is in the wrong loops")
         _expect(kind_of(store.value) is store.buffer.kind, "a store has the wrong kind")
-        is_own = self.shared <= axes_of(store.offset)
+        is_own = self.shared <= set(in_order([store.offset]))
+        is_own |= store.buffer.handle in self.local
         _expect(bool(store.combiner) or is_own, "two threads store to one place")
 
     def _term(self, term: Term, nest: tuple[Axis, ...], known: set[object]) -> None:

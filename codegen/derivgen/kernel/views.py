@@ -184,6 +184,7 @@ def filled(number: Operand, like: Tensor) -> Tensor:
 
 def made(number: Operand, sizes: Shape, dtype: Operand) -> Tensor:
     """A new tensor, of one value."""
+    facts().require(0 not in sizes, "it is empty")
     return contiguous(expand(cast(number, dtype), sizes))
 
 

@@ -6,14 +6,18 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from derivgen.ir import types
+from derivgen.ir.affine import plain_count
 from derivgen.ir.aliasing import may_alias, sources_of
 from derivgen.ir.builders import tuple_value
+from derivgen.ir.closing import as_stack
 from derivgen.ir.conversions import default_of
 from derivgen.ir.facts import draws, is_product, linearity_of, record_of, written_places
-from derivgen.ir.graph import Graph
+from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.overloads import aten
+from derivgen.ir.recurrences import noun_of, result_of_loop
 from derivgen.ir.schema import Schema
 from derivgen.ir.spec import Formula, Helper, Op
+from derivgen.ir.turns import OpenLoop, listed
 from derivgen.ir.values import (
     Call,
     KernelCall,
@@ -35,6 +39,8 @@ from derivgen.ir.values import (
 )
 from derivgen.link.callees import Callees, Effect
 from derivgen.link.identifiers import key_of
+from derivgen.link.linked import items_of
+from derivgen.link.loops import linked_loop, with_turns
 from derivgen.ops.signatures import AtenFunction, Flag
 
 # Comprehensions of a known length become lists, up to this many items in all.
@@ -258,7 +264,51 @@ class _Linker:
         self.indices -= {own}
         self.scope = outer
         effect = Effect.KEPT if has_steps else Effect.NONE
+        if not has_steps and any(map(result_of_loop, in_order([item]))):
+            return self.add(listed(self.graph, own, count, item), value)
         return self.add(rebuilt(value, (own, count, item)), value, effect)
+
+    def recurrence(self, value: Value) -> Value:
+        index, count, variables, initial, *bodies = value.operands
+        count, starts = self.visit(count), self.in_written_order(initial.operands)
+        outer, own = self.scope, self.graph.local("index", types.INT)
+        is_plain = not bodies[1:] and value.type == variables.type == initial.type
+        if is_plain and type(count) is Literal and count.value <= _MAX_UNROLLED:
+            for position in range(count.value):
+                pairs = zip(
+                    (index, *variables.operands),
+                    (literal(position), *starts),
+                    strict=True,
+                )
+                self.scope = ChainMap(
+                    {key: self.graph.add(at) for key, at in pairs}, outer
+                )
+                starts = tuple(map(self.graph.add, items_of(self.visit(bodies[0]))))
+            self.scope = outer
+            return self.graph.add(tuple_value(*starts))
+        states = [
+            self.graph.local(noun_of(item), item.type) for item in variables.operands
+        ]
+        given = {outer[at] for body in bodies for at in walk(body) if at in outer}
+        self.indices |= {own}
+        turns = []
+        for body in bodies:
+            pairs = zip((index, *variables.operands), (own, *states), strict=True)
+            self.scope = ChainMap(dict(pairs), outer)
+            turns.append(self.region(body))
+        self.indices -= {own}
+        self.scope = outer
+        place = Value(value.type, ())
+        place.formula = self.caller.formula if self.caller else self.formula
+        place.origin = (self.helper_call or value).origin
+        if any(has_steps for _, has_steps in turns):
+            place.stamp = self.graph.stamp(True, self.indices)
+        loop = OpenLoop(own, plain_count(self.graph, count), [], [], given=given)
+        initial = dict(zip(states, starts, strict=True))
+        loop = with_turns(self.graph, loop, initial, [whole for whole, _ in turns])
+        whole, made = linked_loop(self.graph, loop, place)
+        self.steps += [made] * bool(place.stamp)
+        return whole
 
     def call(self, call: Call) -> Value:
         linked = rebuilt(call, self.in_written_order(call.operands))
@@ -277,7 +327,7 @@ class _Linker:
             linked = self.with_own_operands(call, linked, places)
         effect = self.effect_of(linked, bool(places))
         if not isinstance(callee, Op | Helper):
-            return self.add(linked, call, effect)
+            return self.add((not effect and as_stack(linked)) or linked, call, effect)
         operands = tuple(map(self.argument, all_arguments(linked)))
         if isinstance(callee, Helper) and callee.is_differentiable:
             return self.add(KernelCall(call.type, operands, callee), call, effect)
@@ -385,6 +435,7 @@ _SPECIAL = {
     "let": _Linker.let,
     "effect": _Linker.effect,
     "each": _Linker.loop,
+    "loop": _Linker.recurrence,
     **dict.fromkeys(("if", "and", "or"), _Linker.branches),
 }
 

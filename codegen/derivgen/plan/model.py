@@ -61,13 +61,48 @@ class Loop:
 
 
 @dataclass(frozen=True)
+class For:
+    index: Variable
+    start: Value
+    stop: Value
+    body: Block
+    is_reversed: bool
+
+
+@dataclass(frozen=True)
+class SetItem:
+    target: Variable
+    index: Value
+    value: Value
+
+
+@dataclass(frozen=True)
+class Compound:
+    """Statements that stay together, of which the last sets `target`."""
+
+    target: Variable
+    body: Block
+
+
+@dataclass(frozen=True)
 class Origin:
     """What follows comes from this formula. It prints as nothing."""
 
     span: Span
 
 
-Statement = Declare | Assign | Evaluate | Release | If | Loop | Origin
+Statement = (
+    Declare
+    | Assign
+    | Evaluate
+    | Release
+    | If
+    | Loop
+    | For
+    | SetItem
+    | Compound
+    | Origin
+)
 Block = tuple[Statement, ...]
 
 
@@ -83,6 +118,12 @@ def parts_in(block: Iterable[Statement], *values: Value | None) -> Iterator[Valu
             case Loop(count=count, body=body, item=item):
                 yield from walk(count)
                 yield from parts_in(body, item)
+            case For(_, start, stop, body):
+                yield from parts_in(body, start, stop)
+            case SetItem(target, index, value):
+                yield from parts_in((), target, index, value)
+            case Compound(body=body):
+                yield from parts_in(body)
     for value in filter(None, values):
         yield from walk(value)
 

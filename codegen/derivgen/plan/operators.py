@@ -10,8 +10,9 @@ from derivgen.errors import CannotGenerate
 from derivgen.ir import types
 from derivgen.ir.aliasing import may_alias
 from derivgen.ir.builders import tuple_value
+from derivgen.ir.closing import everything, inside
 from derivgen.ir.facts import draws
-from derivgen.ir.graph import Graph, in_order, variables_in
+from derivgen.ir.graph import Graph, variables_in
 from derivgen.ir.overloads import aten
 from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
 from derivgen.ir.schema import Argument, Schema
@@ -100,7 +101,7 @@ class OperatorPlanner:
         entry, namesake = with_reused_formulas(entry, self.callees.by_name)
         linked = link_entry(entry, self.callees, self.namespace != "aten")
         if self._has_shared_values:
-            linked = linked.rewritten(self.widened)
+            linked = linked.rewritten(inside(linked.graph, self.widened))
         op, graph, forward = linked.op, linked.graph, linked.forward
         if forward:
             (forward,) = with_needs(graph, [forward], ["requires_grad"], asked_for)
@@ -126,7 +127,7 @@ class OperatorPlanner:
             may_alias=bool(
                 forward and (may_alias(graph, [forward]) or schema.is_mutating)
             ),
-            is_random=bool(forward and any(map(self._draws, in_order([forward])))),
+            is_random=bool(forward and any(map(self._draws, everything([forward])))),
             reads_needs=bool(forward and variables_in([forward], Role.NEEDS)),
             contiguous=_positions(
                 schema.arguments, {word.value for word in declared.contiguous}

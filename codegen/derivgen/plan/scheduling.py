@@ -7,14 +7,19 @@ from functools import lru_cache
 
 from derivgen.ir import types
 from derivgen.ir.aliasing import may_alias
+from derivgen.ir.closing import narrowed
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.guards import ALWAYS, NEVER, Guard, Guards, Needs, Path, is_plumbing
 from derivgen.ir.nouns import noun_of, own_name
+from derivgen.ir.recurrences import Recurrence
 from derivgen.ir.values import (
+    TRUE,
     Call,
     Literal,
+    Role,
     Value,
     Variable,
+    element,
     literal,
     name_of,
     primitive,
@@ -32,6 +37,7 @@ from derivgen.plan.model import (
     Step,
     is_result,
 )
+from derivgen.plan.recurrences import LoopWriter
 from derivgen.plan.statements import Line, arranged, check_nesting, spelled_condition
 
 # Past this, a part gets a name, for readers and for Python's parser.
@@ -82,7 +88,7 @@ def pruned(program: Program) -> Program:
             return new[old]  # noqa: B023
 
         program = program.rewritten(settle)
-    return program
+    return program.with_roots(narrowed(program.graph, program.roots))
 
 
 def schedule(program: Program) -> Function:
@@ -244,7 +250,7 @@ class _Scheduler:
                     bool(own_name(value)) and value not in branches
                 )
                 has_own_line = has_own_line or is_labelled or is_shared
-                has_own_line = has_own_line or name_of(value) == "each"
+                has_own_line |= name_of(value) == "each" or type(value) is Recurrence
             if has_own_line:
                 named.add(value)
                 num_copies = 1
@@ -345,6 +351,8 @@ class _Scheduler:
     ) -> Iterator[Line]:
         if is_step and is_result(target) and type(value) is Literal:
             return  # It is None unless it is set.
+        if is_step and self.names.get(value) == target:
+            return
         if is_step and value in self.names:
             yield Line(Assign(target, self.names[value]), guard, unless, value.formula)
             return
@@ -357,6 +365,8 @@ class _Scheduler:
         statement: Statement
         if name_of(value) == "each":
             statement = self._loop(target, value)
+        elif isinstance(value, Recurrence):
+            statement = self._recurrence(target, value)
         else:
             spelled = self._spelled(value)
             is_void = value.type == _VOID or name_of(spelled) == "fail"
@@ -372,6 +382,27 @@ class _Scheduler:
         body, result = _Scheduler(self.guards, [Step(None, item)], outer).run(True)
         assert result
         return Loop(target, index, self.expression(count), body, result)
+
+    def _recurrence(self, target: Variable, loop: Recurrence) -> Statement:
+        def wanted(value: Value) -> Guard:
+            return self.guards.among(self.needs.get(value, NEVER), _is_of_needs)
+
+        def turn(steps: Sequence[Step]) -> Block:
+            inner = _Scheduler(self.guards, steps, {})
+            for step in steps:  # Each target is the turn's own, so one name will do.
+                if step.target and step.condition == TRUE and step.value in inner.names:
+                    inner.names[step.value] = step.target
+            return inner.run(False)[0]
+
+        conditions = {}
+        for at, result in enumerate(loop.body.results):
+            guard = wanted(self.graph.add(element(loop, at)))
+            is_certain = self.guards.implies(wanted(loop), guard) or not guard
+            conditions[result] = TRUE if is_certain else self.guards.condition(guard)
+        operands = list(map(self.expression, loop.operands))
+        return LoopWriter(self.graph, loop, operands, conditions, turn).statement(
+            target
+        )
 
     def expression(self, value: Value) -> Value:
         if value in self.names:
@@ -394,6 +425,10 @@ class _Scheduler:
                 return self.expression(tensor)
             return primitive("copy", value.type, self.expression(tensor))
         return with_operands(value, list(map(self.expression, value.operands)))
+
+
+def _is_of_needs(test: Value) -> bool:
+    return isinstance(test, Variable) and test.role is Role.NEEDS
 
 
 def _can_name(value: Value) -> bool:

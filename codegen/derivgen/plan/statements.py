@@ -15,8 +15,10 @@ from derivgen.limits import MAX_NESTED_COMPREHENSIONS, MAX_NESTED_CONDITIONS
 from derivgen.plan.model import (
     Assign,
     Block,
+    Compound,
     Declare,
     Evaluate,
+    For,
     If,
     Loop,
     Origin,
@@ -48,7 +50,7 @@ def _locals(block: Sequence[Statement], *values: Value | None) -> set[Variable]:
 
 
 def _target(statement: Statement) -> Variable | None:
-    return statement.target if isinstance(statement, Assign | Loop) else None
+    return statement.target if isinstance(statement, Assign | Loop | Compound) else None
 
 
 def spelled_condition(guard: Guard, spell: Callable[[Value], Value]) -> Value:
@@ -231,3 +233,6 @@ def check_nesting(
         elif isinstance(statement, Loop):
             body = (*statement.body, Evaluate(statement.item))
             check_nesting(body, span, num_ifs, num_loops + 1)
+        elif isinstance(statement, For | Compound):
+            is_loop = isinstance(statement, For)
+            check_nesting(statement.body, span, num_ifs, num_loops + is_loop)

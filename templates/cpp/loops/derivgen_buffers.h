@@ -355,3 +355,8 @@ DERIVGEN_INLINE void fetch(const Buffer& buffer, int64_t offset) {
 DERIVGEN_INLINE Real* scratch_row(const Launch* launch, int slot, int64_t length) {
   return static_cast<Real*>(launch->scratch) + slot * ((length + 15) / 16 * 16);
 }
+
+// Scratch memory that holds a tensor, such as the state of a loop.
+DERIVGEN_INLINE Buffer local_buffer(const Launch* launch, int64_t offset, Dtype dtype) {
+  return {reinterpret_cast<char*>(static_cast<Real*>(launch->scratch) + offset), dtype, 0, 0};
+}

@@ -23,6 +23,7 @@ from derivgen.ir.graph import Analysis, in_order
 from derivgen.ir.like_functions import strided_likenesses, without_template
 from derivgen.ir.native import is_native_choice
 from derivgen.ir.overloads import aten
+from derivgen.ir.recurrences import Recurrence
 from derivgen.ir.values import (
     Call,
     Primitive,
@@ -86,10 +87,21 @@ def is_view(value: Value) -> bool:
     )
 
 
+def is_from_a_loop(value: Value) -> bool:
+    """Whether computing `value` again would run a loop again."""
+
+    def parts(part: Value) -> Sequence[Value]:
+        return part.operands if part is value or not isinstance(part, Call) else ()
+
+    return any(isinstance(part, Recurrence) for part in in_order([value], parts))
+
+
 def is_costly(context: Context, value: Value) -> bool:
     value = whole_of(value)
     if type(value) is Primitive or not value.operands:
         return False
+    if name_of(value) == "aten.stack" and is_from_a_loop(value):
+        return True
     record, linearity = record_of(value), linearity_of(value)
     if not isinstance(value, Call) or record is None:
         return True
@@ -274,7 +286,9 @@ class Costs:
         return self.is_unrepeatable(value) or (
             self.may_keep(value)
             and is_costly(self.context, value)
-            and not (self.sizes and self.sizes.is_cheap(value))
+            and (
+                is_from_a_loop(value) or not (self.sizes and self.sizes.is_cheap(value))
+            )
         )
 
     def ban_compared(self, roots: Sequence[Value]) -> None:

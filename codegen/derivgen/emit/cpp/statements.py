@@ -11,12 +11,15 @@ from derivgen.ir.values import Value, Variable, name_of, primitive
 from derivgen.plan.model import (
     Assign,
     Block,
+    Compound,
     Declare,
     Evaluate,
+    For,
     If,
     Loop,
     Origin,
     Release,
+    SetItem,
     is_result,
     released_in,
 )
@@ -44,6 +47,21 @@ def lines_of(block: Block, printer: Printer, marks: Marks) -> Iterator[str]:
                 if otherwise:
                     yield "} else {"
                     yield from indented(lines_of(otherwise, printer, marks))
+                yield "}"
+            case Compound(body=body):
+                yield from ("{", *indented(lines_of(body, printer, marks)), "}")
+            case SetItem(target, index, value):
+                yield f"{printer.text(target)}[{printer.text(index)}] = {printer.text(value)};"
+            case For(index, start, stop, body, is_reversed):
+                name, first, end = (
+                    printer.text(index),
+                    printer.loose(start),
+                    printer.text(stop),
+                )
+                up = f"{name} = {first}; {name} < {end}; ++{name}"
+                down = f"{name} = {end} - 1; {name} >= {first}; --{name}"
+                yield f"for (int64_t {down if is_reversed else up}) {{"
+                yield from indented(lines_of(body, printer, marks))
                 yield "}"
             case Loop(target, index, count, body, item, is_new):
                 items, counter = printer.text(target), printer.text(index)

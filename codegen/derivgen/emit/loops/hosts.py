@@ -21,7 +21,7 @@ from derivgen.kernel.ir import (
     operands_of,
 )
 from derivgen.kernel.launches import PRECISION, Define, Require
-from derivgen.kernel.loops import MAX_LANES, Kernel
+from derivgen.kernel.loops import Kernel
 from derivgen.kernel.regions import Region, Variant
 
 _RESERVED = """launch argument none boolean int32 int64 float16 bfloat16 float32 float64 other
@@ -137,8 +137,7 @@ def _launch(printer: KernelPrinter) -> list[Define | Require]:
     kernel, is_plain = printer.kernel, Symbol(f"is_plain#{printer.name}", Kind.BOOL)
     count = math.prod(loop.extent for loop in kernel.parallel)
     leading = Op("address", Kind.OTHER, LEADING_SHAPE) if count is LEADING else None
-    num_rows = kernel.num_staged + len(kernel.scans)
-    scratch = num_rows * (kernel.scratch_length + MAX_LANES)
+    scratch = kernel.scratch_offsets[-1]
     work = op("list", leading, count, kernel.work, PRECISION, is_plain, scratch)
     uses = op("list", *(_use(buffer, printer) for buffer in printer.buffers))
     numbers = (op("list", *items) for items in (printer.integers, printer.reals))
@@ -161,7 +160,8 @@ def variant_tables(region: Region) -> dict[str, str]:
     ]
     tables = {}
     for kernel, name in region.kernels.items():
-        is_rare = region.is_for_tangents or not kernel.parallel or kernel not in common
+        is_tiny = not (kernel.parallel or kernel.local_sizes)
+        is_rare = region.is_for_tangents or is_tiny or kernel not in common
         tables[name] = f"DERIVGEN_{'FEW_' * is_rare}VARIANTS({name})"
     return tables
 

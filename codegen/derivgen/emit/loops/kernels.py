@@ -36,6 +36,7 @@ from derivgen.emit.loops.chains import Link, links_of
 from derivgen.kernel.ir import (
     LEADING,
     Axis,
+    Counter,
     Expr,
     Kind,
     Load,
@@ -54,6 +55,7 @@ from derivgen.kernel.ir import (
     operands_of,
 )
 from derivgen.kernel.loops import (
+    ONCE,
     SHORT_ROW,
     Begin,
     Block,
@@ -77,7 +79,7 @@ _RESERVED = """first end stretch stretch_end is_large term launch lanes run star
     store_integer store_integers load_truth load_truths store_truths load_components
     store_components load_whole store_whole where none boolean int32 int64 float16 bfloat16
     float32 float64 other int64_t errno linux unix stdin stdout stderr next_row
-    first_row end_row batch batch_end clamped load_records add_records"""
+    first_row end_row batch batch_end clamped load_records add_records local_buffer"""
 
 
 class Type(IntEnum):
@@ -105,6 +107,9 @@ _UNIFORM_TYPES = {
 }
 
 
+_LOCAL_DTYPES = {Kind.REAL: "precision", Kind.BOOL: "boolean", Kind.INTEGER: "int64"}
+
+
 def real_text(number: float) -> str:
     if math.isfinite(number):
         return repr(number)
@@ -117,7 +122,7 @@ class KernelPrinter:
         self.identifiers = Identifiers(_RESERVED.split(), kernel.labels)
         # Those with fixed steps come first, so that the launch takes their order.
         self.buffers = sorted(
-            kernel.buffers,
+            (at for at in kernel.buffers if at.handle not in kernel.local_sizes),
             key=lambda at: not isinstance(at.strides[0] if at.strides else None, int),
         )
         parameters = [
@@ -149,7 +154,7 @@ class KernelPrinter:
 
     def _function(self) -> list[str]:
         kernel = self.kernel
-        self._names |= {buffer: self._name(buffer.handle) for buffer in self.buffers}
+        self._names |= {buffer: self._name(buffer.handle) for buffer in kernel.buffers}
         sources: dict[Expr, str] = {
             item: f"launch->buffers[{place}].leading_step"
             for place, buffer in enumerate(self.buffers)
@@ -183,6 +188,15 @@ class KernelPrinter:
             f"const Buffer {self._names[buffer]} = buffer_of(launch, {place}, {'run' if has_runs else 0});"
             for place, buffer in enumerate(self.buffers)
         ]
+        kinds = {buffer.handle: buffer.kind for buffer in kernel.buffers}
+        for handle, offset in zip(
+            kernel.local_sizes, kernel.scratch_offsets, strict=False
+        ):
+            if handle in kinds:
+                place = f"launch, {self._integer(offset).text}, {_LOCAL_DTYPES[kinds[handle]]}"
+                body.append(
+                    f"const Buffer {self._name(handle)} = local_buffer({place});"
+                )
         body += statements
         if has_runs:
             body = [
@@ -205,6 +219,7 @@ class KernelPrinter:
             for access, is_store in self.accesses
             if access.way in (Way.ALONG, Way.COMPONENTS)
             and access.buffer.kind is Kind.REAL
+            and access.buffer.handle not in self.kernel.local_sizes
         ]
 
     def _name(self, key: Expr) -> str:
@@ -267,9 +282,12 @@ class KernelPrinter:
         self._names = self._names.new_child(
             {loop.axis: Typed(Text(name), Type.int64_t)}
         )
-        self._vector = loop.axis if loop.is_vector else outer
+        if loop.is_vector and isinstance(loop.axis, Axis):
+            self._vector = loop.axis
         if loop in parallel[:-1]:
             lines = self._digit(loop)
+        elif isinstance(loop.axis, Counter) and loop not in parallel:
+            lines = self._steps(loop)
         else:
             start, stop = "start", "stop"
             if loop not in parallel:
@@ -279,7 +297,8 @@ class KernelPrinter:
                 start, stop = (
                     f"clamped({at} - item * {extent}, {extent})" for at in (start, stop)
                 )
-            phases = [] if loop.is_vector else phases_of(loop)
+            is_plain = loop.is_vector or self.kernel.local_sizes
+            phases = [] if is_plain else phases_of(loop)
             lines = (
                 self._batches(loop, phases, start, stop)
                 if phases
@@ -303,6 +322,16 @@ class KernelPrinter:
         header = f"for (int64_t item = start / {run}; item * {run} < stop; ++item) {{"
         return lines if place else [header, *indented(lines), "}"]
 
+    def _steps(self, loop: Loop) -> list[str]:
+        name, body = self._name(loop.axis), self._block(loop.body)
+        start, stop = (self._integer(at).at(UNARY) for at in (loop.start, loop.extent))
+        header, *lines = _for(name, start, stop, body, is_vector=False)
+        if loop.is_reversed:
+            header = (
+                f"for (int64_t {name} = {stop} - 1; {name} >= {start}; --{name}) {{"
+            )
+        return ["{" if getattr(loop.axis, "name", None) == ONCE else header, *lines]
+
     def _turns(self, loop: Loop, start: str, stop: str) -> list[str]:
         name, (*links, last) = self._name(loop.axis), links_of(loop)
         earlier = [self._link(link, name) for link in links]
@@ -322,6 +351,7 @@ class KernelPrinter:
         name, across = self._name(loop.axis), self._names.parents.new_child()
         lane, rows = f"{name} - first_row", self._names
         lines = [f"const int64_t end_row = batch_end(first_row, batch, {stop});"]
+        assert isinstance(loop.axis, Axis)
         self._batched = loop.axis
         batches: dict[Expr, str] = {}
         for phase in phases:
@@ -412,15 +442,20 @@ class KernelPrinter:
         return [self._fetch(access, longest) for access in found.values()]
 
     def _is_listed(self, access: Access) -> bool:
-        parallel = self.kernel.parallel
-        return len(parallel) == 1 and is_by_listed_index(
-            access.offset, parallel[0].axis
-        )
+        rows = self._row_axis
+        return rows is not None and is_by_listed_index(access.offset, rows)
+
+    @property
+    def _row_axis(self) -> Axis | None:
+        match self.kernel.parallel:
+            case [Loop(Axis() as axis)]:
+                return axis
+        return None
 
     def _fetch(self, access: Access, loop: Loop) -> str:
         name, offset = self._names[access.buffer], access.offset
-        if self._is_listed(access):
-            offset = turns_ahead(offset, self.kernel.parallel[0].axis, _STOP)
+        if self._row_axis is not None and self._is_listed(access):
+            offset = turns_ahead(offset, self._row_axis, _STOP)
             for item in in_order([offset], self._names.__contains__):
                 if isinstance(item, Load) and item not in self._names:
                     self._given[item] = self.identifiers.new("later_index")

@@ -9,6 +9,7 @@ from derivgen.emit.declarations import TENSOR_OPERATORS, kernel_name, word
 from derivgen.emit.names import Names
 from derivgen.ir import types
 from derivgen.ir.constants import ENUMERATIONS
+from derivgen.ir.facts import is_literal
 from derivgen.ir.schema import Argument
 from derivgen.ir.values import (
     Call,
@@ -26,11 +27,14 @@ from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.plan.model import (
     Assign,
     Block,
+    Compound,
     Declare,
     Evaluate,
+    For,
     If,
     Loop,
     Release,
+    SetItem,
     is_result,
 )
 
@@ -349,6 +353,17 @@ class Printer:
                     if otherwise:
                         yield "else:"
                         yield from indented(self.lines(otherwise))
+                case Compound(body=body):
+                    yield from self.lines(body)
+                case SetItem(target, index, value):
+                    yield f"{self.text(target)}[{self.text(index)}] = {self.text(value)}"
+                case For(index, start, stop, body, is_reversed):
+                    steps = (
+                        f"range({self.joined([start, stop][is_literal(start, 0) :])})"
+                    )
+                    steps = f"reversed({steps})" if is_reversed else steps
+                    yield f"for {self.text(index)} in {steps}:"
+                    yield from indented(self.lines(body))
                 case Loop(target, index, count, body, item):
                     yield f"{self.text(target)} = []"
                     yield f"for {self.text(index)} in range({self.text(count)}):"

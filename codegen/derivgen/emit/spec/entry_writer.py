@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from derivgen.autodiff.entry_graph import derive_entry
 from derivgen.autodiff.keeping.costs import is_costly
 from derivgen.autodiff.simplifying import has_dimensions
-from derivgen.emit.spec.expressions import FormulaPrinter
 from derivgen.emit.spec.lets import Roles, free_name, shared_parts
 from derivgen.emit.spec.nodes import EntryText
+from derivgen.emit.spec.statements import StatementPrinter
 from derivgen.errors import CannotGenerate
 from derivgen.ir import builders
+from derivgen.ir.closing import narrowed
 from derivgen.ir.constants import MODULES
 from derivgen.ir.gradient_names import gradient_uses
 from derivgen.ir.graph import in_order, variables_in
@@ -148,15 +149,23 @@ class _Writer:
         roots = [*self.gradients.values(), *self.tangents.values()]
         named, forced, rewritten = self._from_forward(roots)
         roots += rewritten.values()
-        lets = shared_parts(self.linked.graph, roots, named, forced, self.taken)
+        graph = self.linked.graph
+        narrow = dict(zip(roots, narrowed(graph, roots), strict=True))
+        lets = shared_parts(graph, [*narrow.values()], named, forced, self.taken)
         names = {**named, **lets}
-        plain = FormulaPrinter(names, lambda item: self._spell(item, False))
-        moving = FormulaPrinter(names, lambda item: self._spell(item, True))
+        plain = StatementPrinter(
+            graph, names, lambda item: self._spell(item, False), self.taken
+        )
+        moving = StatementPrinter(
+            graph, names, lambda item: self._spell(item, True), self.taken
+        )
         roles = Roles()
         for value, name in lets.items():
             printer = moving if Role.TANGENT in roles[value] else plain
             self.page.set_let(
-                name, printer.definition(value), is_first=name_of(value) == "copy"
+                name,
+                printer.formula(value, is_definition=True),
+                is_first=name_of(value) == "copy",
             )
         if copies := [name for value, name in lets.items() if name_of(value) == "copy"]:
             self.page.set_words(
@@ -164,19 +173,21 @@ class _Writer:
             )
         for name, value in rewritten.items():
             if name == "forward":
-                self.page.set(None, name, plain.bare(_inner(value)))
+                self.page.set(None, name, plain.formula(_inner(narrow[value])))
             else:
-                self.page.set_let(name, plain.text(value))
+                self.page.set_let(name, plain.formula(narrow[value]))
         for (key, name), value in self.gradients.items():
             is_constant = (
                 isinstance(value, Literal)
                 and not self.op.schema.by_name[name].is_mutated
             )
             self.page.set(
-                key, name, "non_differentiable" if is_constant else plain.text(value)
+                key,
+                name,
+                "non_differentiable" if is_constant else plain.formula(narrow[value]),
             )
         for (key, name), value in self.tangents.items():
-            self.page.set(key, name, moving.text(value))
+            self.page.set(key, name, moving.formula(narrow[value]))
         # With a reference, it also gives the second derivatives through kernels.
         if not self.entry.reference:
             self.page.remove(None, "derive")

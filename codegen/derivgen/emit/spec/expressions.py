@@ -41,12 +41,16 @@ _FUNCTIONS = {
     "truncate": "int",
     "list_sum": "sum",
     "list_product": "math.prod",
+    "broadcast_shapes": "infer_size",
     **{name: name for name in ("min", "max", "fmod", "sorted")},
+    **{name: name for name in ("reduced_shape", "unsqueezed_shape")},
 }
 
 
 class FormulaPrinter(Printer):
     """`lets` names some values, and `spell` each variable."""
+
+    aten_prefix = "at::"
 
     def __init__(
         self, lets: Mapping[Value, str], spell: Callable[[Variable], str]
@@ -114,7 +118,7 @@ class FormulaPrinter(Printer):
         elif Flag.PYTHON_FUNCTION in flags:
             prefix = "torch."
         else:
-            prefix = "" if flags == Flag.OWN else "at::"
+            prefix = "" if flags == Flag.OWN else self.aten_prefix
         return f"{prefix}{name}({', '.join(parts)})", ATOM
 
     def _primitive(self, value: Primitive) -> Printed:

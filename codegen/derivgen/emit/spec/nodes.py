@@ -17,6 +17,8 @@ def _scalar(text: str) -> yaml.ScalarNode:
     is_long = len(text) > _WIDTH - 20
     # As YAML would read it bare, so that it needs no quotes to stay a string.
     tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))
+    if "\n" in text:
+        return yaml.ScalarNode(tag, f"{text}\n", style="|")
     return yaml.ScalarNode(tag, text, style=">" if is_long else None)
 
 

@@ -74,6 +74,7 @@ def _with_roles(block: Block, totals: Sequence[Store]) -> Body:
 
 def _loop(loop: Loop, body: Body) -> Tiled:
     """A vector is a tile's columns, and a loop around nothing but vectors is its rows."""
+    assert isinstance(loop.axis, Axis)
     is_vector = loop.is_vector
     for run in reversed(range(NUM_RUNS)) if loop.extent is LEADING else [None]:
         inner = {item.role for item in body if isinstance(item, Tiled)}

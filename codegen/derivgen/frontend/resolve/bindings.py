@@ -75,8 +75,9 @@ def _num_reads(root: Value, local: Variable) -> int:
         value, weight = pending.pop()
         if isinstance(value, Variable):
             total += weight * (value.name == local.name)
-        elif name_of(value) == "each":
-            pending += (value.operands[1], weight), (value.operands[2], 2)
+        elif name_of(value) in ("each", "loop"):
+            pending.append((value.operands[1], weight))
+            pending += ((operand, 2) for operand in value.operands[2:])
         else:
             pending += ((operand, weight) for operand in value.operands)
     return total
@@ -86,19 +87,19 @@ class Bindings:
     """The operands that have been given a name, in the order in which they run."""
 
     def __init__(self) -> None:
-        self._pairs: list[tuple[Variable, Value]] = []
+        self.pairs: list[tuple[Variable, Value]] = []
 
     def opened(self, value: Value) -> Value:
         """What the `let` primitives around `value` give. Their names move here."""
         while name_of(value) == "let":
             local, bound, value = value.operands
             assert isinstance(local, Variable)
-            self._pairs.append((local, bound))
+            self.pairs.append((local, bound))
         return value
 
     def name(self, value: Value, name: str) -> Value:
         local = new_local(name, value.type)
-        self._pairs.append((local, value))
+        self.pairs.append((local, value))
         return local
 
     def share(self, value: Value, name: str, depth: int = 0) -> Value:
@@ -122,8 +123,8 @@ class Bindings:
 
     def close(self, body: Value) -> Value:
         """`body` after the operands. One that is read once goes back in its place."""
-        keeps_order = _has_turns([value for _, value in self._pairs], body)
-        for local, value in reversed(self._pairs):
+        keeps_order = _has_turns([value for _, value in self.pairs], body)
+        for local, value in reversed(self.pairs):
             if keeps_order or _num_reads(body, local) > 1:
                 body = primitive("let", body.type, local, value, body)
             else:

@@ -138,6 +138,17 @@ def _infer_size(first: Value, second: Value) -> Value:
     return primitive("broadcast_shapes", types.SIZES, *shapes)
 
 
+def _reduced_shape(sizes: Value, dims: Value, keepdim: Value) -> Value:
+    dims = convert(dims, types.optional(types.list_of(INT)))
+    parts = convert(sizes, types.SIZES), dims, convert(keepdim, BOOL)
+    return primitive("reduced_shape", types.SIZES, *parts)
+
+
+def _unsqueezed_shape(sizes: Value, dim: Value) -> Value:
+    parts = convert(sizes, types.SIZES), convert(dim, INT)
+    return primitive("unsqueezed_shape", types.SIZES, *parts)
+
+
 # Keys leave out a leading `at::`, `c10::`, `torch::`, `std::` or `torch.`.
 FUNCTIONS: dict[str, Function] = {
     "not_implemented": _not_implemented,
@@ -154,6 +165,8 @@ FUNCTIONS: dict[str, Function] = {
         f"infer_size{suffix}": _infer_size
         for suffix in ("", "_symint", "_dimvector", "_symdimvector")
     },
+    "reduced_shape": _reduced_shape,
+    "unsqueezed_shape": _unsqueezed_shape,
     "make_tuple": lambda *items: tuple_value(*items),
     "len": _len,
     "int": lambda number: number if number.type == SYMINT else cast(number, INT),

@@ -12,7 +12,6 @@ from derivgen.frontend.resolve.operators import as_list, binary, list_value
 from derivgen.ir import types
 from derivgen.ir.builders import (
     arithmetic,
-    equals,
     item,
     length,
     metadata,
@@ -263,17 +262,12 @@ def total(source: Value, start: Value | None = None) -> Value:
 
 
 def _total_of_tensors(terms: Value) -> Value:
-    """Of a list whose length is not known. ATen's calls can all be differentiated."""
-    bindings = Bindings()
-    stacked = bindings.share(aten("stack", aten("broadcast_tensors", terms)), "stacked")
-    long = Literal(types.DTYPE, (), "int64")
-    dtype = metadata("dtype", stacked)
-    is_mask = equals(dtype, Literal(types.DTYPE, (), "bool"))
-    dtype = primitive("if", types.DTYPE, is_mask, long, dtype)
-    value = bindings.close(aten("sum", stacked, literal(0), dtype=dtype))
-    is_empty = equals(length(terms), literal(0))
-    zero = aten("zeros", list_value(), dtype=long)
-    return primitive("if", types.TENSOR, is_empty, zero, value)
+    """Of a list whose length is not known. The loop makes each term as it comes to it."""
+    index, total = new_local("index", INT), new_local("total", types.TENSOR)
+    zero = aten("zeros", list_value(), dtype=Literal(types.DTYPE, (), "int64"))
+    step = tuple_value(aten("add", total, item(terms, index)))
+    parts = index, length(terms), tuple_value(total), tuple_value(zero), step
+    return element(primitive("loop", step.type, *parts), 0)
 
 
 def product(source: Value) -> Value:

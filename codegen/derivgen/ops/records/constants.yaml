@@ -135,3 +135,7 @@ ones:
 empty:
   also: [empty_like, empty_strided, new_empty, new_empty_strided]
   constant: empty
+  loop:
+    empty: placed(made(0, size, dtype), layout, device)
+    empty_like: cast(filled(0, self), dtype)
+    new_empty: placed(made(0, size, self if dtype is None else dtype), layout, device)

@@ -148,12 +148,14 @@ select_scatter:
   rule:
     self: grad.select_scatter(grad.new_zeros(src.shape), dim, index)
     src: cast_back(grad.select(dim, index), src.dtype)
+  loop: with_row(self, src, dim, index)
 slice_scatter:
   kind: same_shape
   linear: self + src
   rule:
     self: grad.slice_scatter(grad.new_zeros(src.shape), dim, start, end, step)
     src: cast_back(grad.slice(dim, start, end, step), src.dtype)
+  loop: with_slice(self, src, dim, start, end, step)
 diagonal_scatter:
   kind: same_shape
   linear: self + src

@@ -1,0 +1,367 @@
+"""Derivatives of a loop with state. Each is a loop again, over the derivatives of one turn."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from derivgen.autodiff.context import CannotDerive, Context
+from derivgen.autodiff.simplifying import simplified
+from derivgen.ir import types
+from derivgen.ir.affine import plain_count, unbound
+from derivgen.ir.builders import OPTION_NAMES, item, metadata
+from derivgen.ir.closing import closed, everything, residuals
+from derivgen.ir.facts import is_product, kind_of, written_places
+from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.like_functions import without_template
+from derivgen.ir.overloads import aten
+from derivgen.ir.recurrences import Gathering, Passing, Recurrence, Result, noun_of
+from derivgen.ir.turns import (
+    Carried,
+    OpenLoop,
+    in_first_turn,
+    opened,
+    operands_at,
+    sizes_without,
+    with_plain_reads,
+)
+from derivgen.ir.values import (
+    Call,
+    Value,
+    Variable,
+    choice,
+    element,
+    is_present,
+    literal,
+    name_of,
+    primitive,
+)
+
+
+class Seed(NamedTuple):
+    value: Value
+    cotangent: Value
+    is_wide: bool = False  # It is that of a total, to which `value` is broadcast.
+
+
+# Gives a gradient for each of some variables of a turn.
+Gradients = Callable[[Sequence[Seed], Sequence[Value]], list[Value]]
+# Takes values of a turn and the tangents of variables, and gives a tangent for each value.
+Tangents = Callable[[Sequence[Value], Mapping[Value, Value]], list[Value]]
+
+
+class LoopDeriver:
+    """`places` are those of the operands that move."""
+
+    def __init__(
+        self, context: Context, loop: Recurrence, places: Collection[int]
+    ) -> None:
+        self.context, self.graph = context, context.graph
+        self.loop, self.body = loop, loop.body
+        self.index = self.graph.local("index", types.INT)
+        self.states = loop.body.having(Passing.STATE)
+        self.residuals = residuals(self.graph, loop)
+        self.operands: dict[Value, Value] = {
+            at.variable: own for at, own in loop.bound()
+        }
+        self.passings = {at.variable: at.passing for at in loop.body.parameters}
+        self.places = {
+            at.variable: place for place, at in enumerate(self.body.parameters, 1)
+        }
+        self.given = [at for at, place in self.places.items() if place in places]
+        for parameter, operand in loop.bound():
+            source = loop if parameter.next else operand
+            context.domains.known[parameter.variable] = context.domains[source]
+            if parameter.passing is Passing.REPLAYED:
+                raise CannotDerive(
+                    "a loop that reads checkpoints has no derivative", loop
+                )
+        for value in everything(loop.body.roots):
+            places = (
+                written_places(value.schema, value) if isinstance(value, Call) else []
+            )
+            if any(name_of(value.operands[at]) != "own" for at in places):
+                raise CannotDerive(
+                    "a loop that is derived may not write to a tensor", value
+                )
+        self.moving = set[Value](self.given)
+        while more := [
+            state
+            for state, value in loop.body.having(*Passing).items()
+            if state not in self.moving and self._moves(value)
+        ]:
+            self.moving.update(more)
+
+    def _moves(self, value: Value) -> bool:
+        return not self.moving.isdisjoint(self.context.activity[value])
+
+    def _result(self, gathering: Gathering, value: Value) -> Value:
+        position = self.body.results.index(Result(gathering, value))
+        return self.graph.add(element(self.loop, position))
+
+    def _local(
+        self, name: str, like: Value, type: types.Type = types.TENSOR
+    ) -> Variable:
+        """Its dtype is not known: a state's may widen in the first turn."""
+        variable = self.graph.local(name, type)
+        self.context.dtypes.known[variable] = (variable,)
+        self.context.domains.known[variable] = self.context.domains[like]
+        return variable
+
+    def backward(
+        self, cotangents: Mapping[int, Value], gradients: Gradients
+    ) -> dict[int, Value]:
+        """By the operand's place. `cotangents` are by the result's position."""
+        seeds: list[Seed] = []
+        known: dict[Value, Value] = {}
+        lasts: dict[Value, Value] = {}
+        for position, cotangent in cotangents.items():
+            gathering, value = self.body.results[position]
+            if gathering is Gathering.LAST:
+                lasts[value] = cotangent
+            elif gathering is not Gathering.LIST:
+                raise CannotDerive("what a loop keeps has no derivative", self.loop)
+            elif self._moves(value):
+                seeds.append(Seed(value, self._local(f"grad_{noun_of(value)}", value)))
+                known[seeds[-1].cotangent] = self._item_of(cotangent, position)
+        found: dict[Value, Value] = {}
+        for total, term in self.body.having(Passing.TOTAL).items():
+            if total in lasts:
+                seeds.append(
+                    Seed(term, self._local(f"grad_{noun_of(total)}", total), True)
+                )
+                known[seeds[-1].cotangent] = found[total] = lasts[total]
+        carried = self._carried(seeds, lasts)
+        seeds += [Seed(self.states[state], own) for state, own in carried.items()]
+        reached = self._reached(value for value, _, _ in seeds)
+        others = [at for at in self.given if at in reached and not self._is_carried(at)]
+        inputs = [*carried, *others]
+        values = self._over_operands(gradients(seeds, inputs), known)
+        terms = dict(zip(inputs, values, strict=True))
+        backward = self._reversed(carried, terms, lasts)
+        found |= zip(inputs, closed(self.graph, backward)[1], strict=True)
+        return {self.places[at]: found[at] for at in self.given if at in found}
+
+    def _is_carried(self, variable: Variable) -> bool:
+        return self.passings[variable] in (Passing.STATE, Passing.TOTAL)
+
+    def _reached(self, values: Iterable[Value]) -> set[Value]:
+        return self.moving & set().union(
+            *map(self.context.activity.__getitem__, values)
+        )
+
+    def _carried(
+        self, seeds: Sequence[Seed], lasts: Collection[Value]
+    ) -> dict[Variable, Variable]:
+        """A cotangent for each state that leads to a result which has one."""
+        values = [*(value for value, _, _ in seeds), *lasts]
+        found: list[Variable] = []
+        while more := [
+            at for at in self.states if at not in found and at in self._reached(values)
+        ]:
+            found += more
+            values += map(self.states.__getitem__, more)
+        return {
+            at: self._local(f"grad_{noun_of(at)}", at)
+            for at in self.states
+            if at in found
+        }
+
+    def _item_of(self, cotangent: Value, position: int) -> Value:
+        """The rule of `stack` would ask each item for its dtype, only to cast to it."""
+        (cotangent,) = simplified(
+            self.context, [cotangent], set(self.loop.operands) | {self.loop}
+        )
+        value = self.graph.add(item(cotangent, self.index))
+        one = OpenLoop(
+            self.index,
+            self.loop.operands[0],
+            [],
+            [Result(Gathering.LIST, value)],
+            is_derived=True,
+        )
+        (value,) = with_plain_reads(self.graph, one).roots
+        own = self.graph.add(item(element(self.loop, position), self.index))
+        match value.operands:
+            case plain, dtype if name_of(value) == "aten.to" and dtype.operands == (
+                own,
+            ):
+                return plain
+        return value
+
+    def _reversed(
+        self,
+        carried: Mapping[Variable, Variable],
+        terms: Mapping[Variable, Value],
+        lasts: Mapping[Value, Value],
+    ) -> OpenLoop:
+        states, results = [], []
+        for variable, term in terms.items():
+            operand = self.operands[variable]
+            if self.passings[variable] is Passing.ITEM:
+                results.append(Result(Gathering.LIST, term))
+                continue
+            if operand.type.required.is_list:
+                reason = (
+                    "a loop reads a list of tensors at a place that is not its step"
+                )
+                raise CannotDerive(reason, self.loop)
+            own = carried.get(variable) or self._local(
+                f"grad_{noun_of(variable)}", variable
+            )
+            zeros = aten("zeros_like", operand)
+            if operand.type.is_optional:
+                nothing = aten("zeros", primitive("list", types.SIZES))
+                zeros = choice(is_present(operand), zeros, nothing)
+                term = choice(is_present(operand), term, nothing)
+            passing = Passing.STATE if variable in carried else Passing.TOTAL
+            states.append(Carried(own, lasts.get(variable, zeros), term, passing))
+            results.append(Result(Gathering.LAST, own))
+        outer = [*self.loop.operands, self.loop, *lasts.values()]
+        return OpenLoop(
+            self.index,
+            self.loop.operands[0],
+            states,
+            results,
+            not self.body.is_reversed,
+            given={*outer, *self._histories().values()},
+            is_derived=True,
+        )
+
+    def _histories(self) -> dict[Value, Value]:
+        """What backward reads of each turn, and the list that has it."""
+        values = [*self.states, *self.residuals]
+        return {value: self._result(Gathering.LIST, value) for value in values}
+
+    def _over_operands(
+        self, values: Sequence[Value], known: Mapping[Value, Value]
+    ) -> list[Value]:
+        """From the body's own parameters to what the loop took and gave."""
+        graph = self.graph
+        values = self._finished(values)
+        values = list(map(graph.rewrite(values, self._described).__getitem__, values))
+        histories = {
+            value: graph.named(graph.add(item(items, self.index)), noun_of(value))
+            for value, items in self._histories().items()
+        }
+        values = graph.substitute(
+            values, {**operands_at(graph, self.loop, self.index), **histories, **known}
+        )
+        own = set(in_order(values, lambda at: () if at is self.loop else at.operands))
+        for value in own.intersection(in_order(self.body.roots)):
+            if value.stamp and value.stamp.is_effect:
+                raise CannotDerive("a loop draws under a condition", value)
+        return values
+
+    def _finished(self, values: Sequence[Value]) -> list[Value]:
+        values = self.context.without_stand_ins(values)
+        values = simplified(self.context, values, set(in_order(self.body.roots)))
+        return list(map(self.graph.rewrite(values, self._inferred).__getitem__, values))
+
+    def _inferred(self, _: Value, value: Value) -> Value | None:
+        """No turn computes a tensor only to ask for its shape or its dtype."""
+        if name_of(value) == "dtype" and self.context.activity[value.operands[0]]:
+            return self.context.dtypes.inferred(value.operands[0])
+        if isinstance(value, Call) and value.operands:
+            return without_template(value, self.states.__contains__)
+        return self.context.shapes.inferred(value)
+
+    def _described(self, _: Value, read: Value) -> Value | None:
+        """What is the same in each turn is asked of the operands, before the loop."""
+        name = name_of(read) or ""
+        if name not in ("sizes", *OPTION_NAMES):
+            return None
+        variable = read.operands[0]
+        if variable in self.states:
+            assert isinstance(variable, Variable)
+            last = self._result(Gathering.LAST, variable)
+            return metadata(name, last if name == "dtype" else self.operands[variable])
+        if variable in self.residuals and not variable.stamp:
+            return metadata(name, self._example(variable))
+        source = variable in self.operands and unbound(self.operands[variable])
+        if not source:
+            return None
+        return sizes_without(*source) if name == "sizes" else metadata(name, source[0])
+
+    def _example(self, value: Value) -> Value:
+        """Of what each turn computes, so that none keeps it only to tell its shape."""
+        known = operands_at(self.graph, self.loop, literal(0))
+        known |= {at: self._result(Gathering.LAST, at) for at in self.states}
+        first = in_first_turn(self.graph, self.loop.operands[0], self.body.index, value)
+        return self.graph.substitute([first], known)[0]
+
+    def forward(
+        self, seeds: Mapping[int, Value], tangents: Tangents
+    ) -> dict[int, Value | None]:
+        """By the result's position. `seeds` are by the operand's place."""
+        if self.loop.stamp:
+            raise CannotDerive("a loop draws, or calls a kernel", self.loop)
+        graph, context = self.graph, self.context
+        own: dict[Value, Value] = {}
+        known = operands_at(graph, self.loop, self.index)
+        for variable, place in self.places.items():
+            if variable in self.moving:
+                own[variable] = self._local(
+                    f"{noun_of(variable)}_tangent", variable, variable.type
+                )
+                context.alike(own[variable], variable)
+                if not self._is_carried(variable):
+                    is_item = self.passings[variable] is Passing.ITEM
+                    seed = seeds[place]
+                    known[own[variable]] = item(seed, self.index) if is_item else seed
+        nexts = {
+            at: value for at, value in self.body.having(*Passing).items() if at in own
+        }
+        results = {
+            position: result
+            for position, result in enumerate(self.body.results)
+            if (result.gathering is Gathering.LIST and self._moves(result.value))
+            or (result.gathering is Gathering.LAST and result.value in own)
+        }
+        listed = [at.value for at in results.values() if at.gathering is Gathering.LIST]
+        roots = [*nexts.values(), *listed]
+        values = self._finished(tangents(roots, own))
+        found = dict(zip(roots, graph.substitute(values, known), strict=True))
+        loop = opened(graph, self.loop, self.index)
+        carried = list(loop.carried)
+        for variable, value in nexts.items():
+            tangent = own[variable]
+            assert isinstance(tangent, Variable)
+            initial = seeds.get(self.places[variable]) or context.zeros(
+                self.operands[variable]
+            )
+            carried.append(
+                Carried(tangent, initial, found[value], self.passings[variable])
+            )
+        wanted = [
+            Result(way, own[value] if way is Gathering.LAST else found[value])
+            for way, value in results.values()
+        ]
+        loop = replace(
+            loop,
+            carried=carried,
+            results=wanted,
+            given={*loop.given, *seeds.values()},
+            is_derived=True,
+        )
+        return dict(zip(results, closed(graph, loop)[1], strict=True))
+
+
+def as_loop(graph: Graph, comprehension: Value) -> Value | None:
+    """If it has a matrix product. Its backward is then one loop, which adds up as it goes."""
+    index, count, value = comprehension.operands
+    assert isinstance(index, Variable)
+    varying = (at for at in in_order([value]) if index in graph.indices(at))
+    if comprehension.stamp or not any(
+        is_product(at) and kind_of(at) != "elementwise" for at in varying
+    ):
+        return None
+    loop = OpenLoop(
+        index, plain_count(graph, count), [], [Result(Gathering.LIST, value)]
+    )
+    made, (items,) = closed(graph, loop)
+    assert isinstance(made, Recurrence)
+    constants = (at for own, at in made.bound() if own.passing is Passing.CONSTANT)
+    is_plain = value.type == types.TENSOR and not any(
+        at.type.has_tensors and not at.type.is_tensor for at in constants
+    )
+    return items if is_plain else None
