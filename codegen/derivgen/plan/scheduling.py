@@ -326,6 +326,8 @@ class _Scheduler:
         """Where `value` is computed."""
         sites = dict[tuple[float, ...], Guard]()
         for path in self.needs[value]:
+            if any(test is value for test, _ in path):
+                continue  # To get here, another path has computed it.
             key = self._site(path, self.places[value])
             sites[key] = (*sites.get(key, ()), path)
         return sorted(sites.items())
