@@ -117,7 +117,10 @@ max_pool1d:
     let:
       whole: max_pool1d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)
       indices: whole[1]
-    forward: whole[0]
+    # Only the kernel with indices takes integers.
+    forward: >
+      whole[0] if self.is_floating_point()
+      else max_pool1d(self, kernel_size, stride, padding, dilation, ceil_mode)
     save: [indices]
     self: unpooled(grad, indices, self.shape, 1)
 max_pool1d_with_indices:
