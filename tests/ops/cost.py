@@ -152,7 +152,11 @@ def faults(subject):
         positions = Trial(call).moving(subject.theirs, subject.held(call))
         if not (positions and (large := _large_calls(subject, call, positions))):
             continue
-        ratios = (_ratios(subject, item, positions) for item in large)
+        try:
+            ratios = [_ratios(subject, item, positions) for item in large]
+        except RuntimeError as error:  # As when memory runs out.
+            yield f"raises {str(error)[:100]}"
+            return
         for what, pair in zip(
             ("time", "memory"), zip(*ratios, strict=True), strict=True
         ):

@@ -26,7 +26,8 @@ gather_backward:
     infinitely_differentiable_gelu_backward, masked_select_backward, matmul_backward,
     to_dense_backward, to_mkldnn_backward, trace_backward, value_selecting_reduction_backward]
   linear: grad
-attention_forward:
+multilabel_margin_loss_forward:
+  also: [attention_forward]
   gives: real
 attention_backward:
   linear: grad_output
