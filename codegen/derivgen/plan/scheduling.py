@@ -183,7 +183,13 @@ class _Scheduler:
                 seen.add(entry)
                 # What only some turns compute may raise in the others.
                 is_wanted = is_certain and not self.guards.is_static(value)
-                if self.graph.indices(value) <= around and _can_name(value):
+                # Guards take these apart, so the loop needs their parts.
+                is_whole = name_of(value) not in ("not", "and", "or")
+                if (
+                    is_whole
+                    and self.graph.indices(value) <= around
+                    and _can_name(value)
+                ):
                     is_named = value.stamp or value.label or value in self.outer
                     if is_named or is_wanted or name_of(value) in ("do", "each"):
                         found[value] = None

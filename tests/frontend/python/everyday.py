@@ -251,6 +251,13 @@ def blended(grid, lengths):
     return total[shortest:longest] * torch.from_numpy(KNOTS)
 
 
+@case(normal(3), normal(3, 2, 2))
+def padded_to_rank(gain, input):
+    for _ in range(input.dim() - gain.dim()):
+        gain = gain.unsqueeze(-1)
+    return gain * input
+
+
 class Phase(enum.Enum):
     SINE, COSINE = 1, 2
 

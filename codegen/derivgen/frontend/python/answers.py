@@ -107,6 +107,7 @@ def with_answer(reader: Translator, function: Any, tree: ast.expr, given: Call) 
             if is_whole(part.value)
         ]
         tree = ast.Call(reserved("range"), bounds, [])
+        reader.loops_over_ranks |= ".ndim" in str(found.source)
     if len({is_whole(part.value) for part in parts}) > 1:  # `max(p, 0)` may be either.
         reader.require_type(found)
         tree = ast.Call(reserved("int"), [tree], []) if is_whole(found.value) else tree

@@ -1,7 +1,7 @@
 """Drafts whose schema is the function's own signature, for a spec that is shipped."""
 
 import inspect
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -47,10 +47,10 @@ def type_of(value: object) -> str | None:
 def for_shipping(
     function: FunctionType,
     arguments: Mapping[str, Any],
-    varying: Collection[str],
-    fixed: Collection[str],
+    first: Reader,
     inputs: Sequence[Input],
 ) -> Shipped:
+    """`first` has read the function for the call itself."""
     types = {
         name: type for name, value in arguments.items() if (type := type_of(value))
     }
@@ -62,8 +62,9 @@ def for_shipping(
     }
     drafts: list[Draft | list[Diagnostic]] = []
     # What the call's own reading had to write out, so has this.
+    varying, fixed = first.varying, first.fixed
     attributes = {source for source in fixed if source not in arguments}
-    for purpose in Purpose.SPEC, Purpose.PINNED_SPEC:
+    for purpose in (Purpose.SPEC, Purpose.PINNED_SPEC)[first.loops_over_ranks :]:
         pinned = {*values, *fixed} if purpose is Purpose.PINNED_SPEC else attributes
         try:
             drafts.append(

@@ -79,7 +79,7 @@ def read(
         reader.numbers,
         draft,
         found.returns,
-        for_shipping(function, arguments, varying, reader.fixed, draft.inputs),
+        for_shipping(function, arguments, reader, draft.inputs),
     )
 
 

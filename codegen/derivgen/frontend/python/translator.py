@@ -112,6 +112,7 @@ class Translator(Assumptions):
         self.helpers: dict[str, ast.stmt] = {}  # By their text.
         self.depth = self.num_read = 0
         self.has_grad = True
+        self.loops_over_ranks = False  # Each step of such a loop may change a shape.
         self.buffers: set[str] = set()  # Attributes that it writes to, by source.
 
     def place(self, node: ast.stmt | ast.expr) -> Span:
