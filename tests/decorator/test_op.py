@@ -202,6 +202,11 @@ def test_a_new_batch_size_compiles_nothing(first):
     assert shapes_of(function) == [{"x": ["B", 3], "y": ["N", 3], "weight": ["N"]}]
 
 
+def six_columns(x, y):
+    a, b, c, d, e, f = x.unbind(1)
+    return (a * b + c * d + e * f) * y
+
+
 @pytest.mark.parametrize(
     ("function", "sizes", "expected"),
     [
@@ -214,7 +219,7 @@ def test_a_new_batch_size_compiles_nothing(first):
             [["B", "N", "D"], [1, "N", "D"]],
         ),
         (
-            lambda x, y: torch.stack(x.unbind(1)).exp() * y,
+            six_columns,
             [(5, 6), (5,)],
             [["B", 6], ["B"]],
         ),
