@@ -7,7 +7,7 @@ be finite in float16 where `x * x` is not.
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
-from itertools import permutations
+from itertools import islice, permutations
 from typing import NamedTuple
 
 from derivgen.autodiff.context import Context
@@ -64,16 +64,17 @@ class _Factoring:
         return self._is_own(value) and _is_binary(value, *names)
 
     def _terms(self, value: Value, is_added: bool = True) -> Iterator[_Term]:
+        """Last first, so that a long sum is seen to be long without reaching its start."""
         first, second = value.operands
         flips = name_of(value) == "aten.sub"
-        for operand, sign in (first, is_added), (second, is_added != flips):
+        for operand, sign in (second, is_added != flips), (first, is_added):
             if self._is_open(operand, "add", "sub"):
                 yield from self._terms(operand, sign)
             else:
                 yield _Term(operand, sign)
 
     def _sum(self, value: Value) -> Value:
-        terms = list(self._terms(value))
+        terms = list(islice(self._terms(value), _MAX_TERMS + 1))[::-1]
         if len(terms) > _MAX_TERMS or not all(at.value.type.is_tensor for at in terms):
             return value
         for (at, first), (other, second) in permutations(enumerate(terms), 2):
