@@ -620,5 +620,6 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "where": where,
     "floating": floating,
     "rounded": rounded,
+    "unrounded": lambda tensor: replace(tensor, is_rounded=True),
     "cast": cast,
 }

@@ -178,7 +178,8 @@ logaddexp:
     self: grad * share_of_sum(self - other, result).conj()
     other: grad * share_of_sum(other - self, result).conj()
   slow: true
-  loop: maximum(self, other) + log1p(exp(where((gap := -abs(self - other)) < 0, gap, 0)))
+  loop: >
+    maximum(self, other) + log1p(exp(where(unrounded(gap := -abs(self - other)) < 0, gap, 0)))
 logaddexp2:
   kind: elementwise
   rule:
