@@ -39,7 +39,13 @@ def results(setting: Setting) -> dict[str, dict]:
     found = {}
     for spec, ops in SPECS.items():
         tensors = {at for op in ops.values() for at in signature(op).parameters}
-        found |= bench(spec, list(ops), *flags, *map(FLAGS.get, tensors & FLAGS.keys()))
+        found |= bench(
+            spec,
+            list(ops),
+            "--compile",
+            *flags,
+            *map(FLAGS.get, tensors & FLAGS.keys()),
+        )
     if len(found) < len(PLAIN):
         sys.exit(f"an op failed at {setting}")
     return found

@@ -32,7 +32,9 @@ def seconds_each(
     counts = {}
     for name, step in steps.items():
         step()
-        counts[name] = max(1, round(round_seconds / timed(step, 2, time.perf_counter)))
+        # The least, since another program may take the core in any one.
+        seconds = min(timed(step, 1, time.perf_counter) for _ in range(3))
+        counts[name] = max(1, round(round_seconds / seconds))
     rounds = [
         {name: timed(step, counts[name]) for name, step in steps.items()}
         for _ in range(num_rounds)

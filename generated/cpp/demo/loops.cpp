@@ -23,15 +23,13 @@ static bool softplus_forward_as_0(Call& call) {
   const auto precision = widest({dtype(input)});
   const auto result = allocate(call, 0, true, leading, dtype(input), layout_value, 0);
   const bool is_plain =
-      is_same(rounding(float32, dtype(input)), float64) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_same(dtype(input), float32) && (is_same(dtype(result), float32) || !is_present(result));
   if (
       !launch(
           softplus_forward_variants,
           {&leading, num_rows, 1, precision, is_plain, 0},
           {{input, Access::read, 0, true}, {result, Access::write, 0, true}},
-          {dtype(input)},
+          {},
           {number(beta)})) {
     return false;
   }

@@ -4,7 +4,6 @@
 inline bool softplus_forward(const Launch* launch) {
   const int64_t input_leading_step = is_plain ? 1 : launch->buffers[0].leading_step;
   const int64_t result_leading_step = is_plain ? 1 : launch->buffers[1].leading_step;
-  const Dtype input_dtype = Dtype(launch->integers[0]);
   const Vector beta_value = splat(launch->reals[0]);
   const int64_t start = launch->start, stop = launch->stop;
   for (int64_t run = 0; run < launch->num_runs; ++run) {
@@ -18,8 +17,7 @@ inline bool softplus_forward(const Launch* launch) {
         const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
         const Vector product = input_value * beta_value;
         const Vector negated = -abs(product);
-        exp_value[(row - first) / width] =
-            exp(where(rounded(negated, input_dtype) < splat(0.0), negated, splat(0.0)));
+        exp_value[(row - first) / width] = exp(where(negated < splat(0.0), negated, splat(0.0)));
       }
       for (int64_t row = first; row < end; row += width) {
         const Lanes lanes = first_lanes(end - row);
