@@ -316,11 +316,6 @@ diff:
     append: >
       zeros_like(append) if n == 0
       else cast_back(whole.narrow(dim, end, append.size(dim)), append.dtype)
-  native:
-    when: n == 1 and prepend is None and append is None
-    self: >
-      slice_backward(grad, self.shape, dim, 1, self.size(dim), 1)
-      + slice_backward(-grad, self.shape, dim, 0, -1, 1)
   loop: difference(self, n, dim)
 trapezoid.dx:
   also: [trapz.dx]
