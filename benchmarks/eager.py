@@ -64,9 +64,13 @@ def main() -> None:
             for kind, items in own.items():
                 groups[kind] = {at: results[at] for at in items if at in results}
     groups["All"] = {at: item for own in groups.values() for at, item in own.items()}
+    print_tables(groups)
     if HEAVY in groups and not arguments.no_cpp:
         results = measured(SPECS[0], [*groups[HEAVY]], "cpp", flags)
-        groups[f"{HEAVY}, in C++"] = results
+        print_tables({f"{HEAVY}, in C++": results})
+
+
+def print_tables(groups: Mapping[str, Mapping[str, dict]]) -> None:
     print_table(
         ["Kind", "Op", "Speed, to eager", "ms", "Peak MB", "Peak MB, eager"],
         (

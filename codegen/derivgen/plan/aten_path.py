@@ -159,8 +159,9 @@ def _drops_infinities(where: Value) -> bool:
 
 def _of_picked_shares(call: Value, is_at_hand: bool) -> Value | None:
     """For `x.log_softmax(dim).gather(dim, index)`, in one buffer and with no zeros."""
-    gradient, result, dim, dtype = call.operands
-    whole = gradient.operands[0] if name_of(gradient) == "aten.to" else gradient
+    whole, result, dim, dtype = call.operands
+    while name_of(whole) in ("aten.to", "aten.type_as"):
+        whole = whole.operands[0]
     part = whole.operands[0] if name_of(whole) == "in_place" else whole
     if name_of(part) != "gather_backward" or part.operands[2] != dim:
         return None

@@ -96,6 +96,7 @@ class _Describer:
         self.names: dict[Variable, dict[object, tuple[Variable, Value]]] = {}
         self.alive: set[Variable] = set()
         self.holders = {item for item in memory.holders if item.type == types.TENSOR}
+        self.holders -= memory.rebound
         for item in _simple(body):
             if isinstance(item, Assign) and not self._is_there(item.value):
                 self.holders.discard(item.target)

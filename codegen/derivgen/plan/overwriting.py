@@ -28,7 +28,15 @@ from derivgen.ir.values import (
     walk,
     with_operands,
 )
-from derivgen.plan.model import Assign, Block, Evaluate, If, is_result, variables_read
+from derivgen.plan.model import (
+    Assign,
+    Block,
+    Evaluate,
+    If,
+    Statement,
+    is_result,
+    variables_read,
+)
 
 # Either operand may be overwritten.
 OPERATORS = ("add", "sub", "rsub", "mul", "div")
@@ -120,6 +128,7 @@ class Memory:
         self._whole: dict[Variable, bool] = {}
         self._escaped: set[Variable | None] = {_FOREIGN}
         self._derivatives: set[Variable] = set()
+        self.rebound: set[Variable] = set()  # A loop may set these to anything.
         # Those that may keep much memory alive.
         self.holders = set(kept)
         self._visit(body)
@@ -136,7 +145,9 @@ class Memory:
                 if isinstance(statement, Assign):
                     self._assign(statement.target, statement.value)
             else:
-                self._escaped.update(*map(self.shared, variables_read([statement])))
+                self.rebound.update(_targets_within([statement]))
+                touched = variables_read([statement]) | self.rebound
+                self._escaped.update(*map(self.shared, touched))
 
     def _assign(self, target: Variable, value: Value) -> None:
         self._shared.setdefault(target, {target}).update(self.shared(value))
@@ -165,6 +176,8 @@ class Memory:
             return False
         sources = _passed_on(value)
         may_copy = name_of(value) in (*_SAME_OR_NEW, *_NEW, "aten.reshape")
+        if isinstance(value, Call):  # As `diff` does, unless `n` is 0.
+            may_copy = may_copy or not any(at.alias for at in value.schema.returns)
         return may_copy or not sources or any(map(self.holds_memory, sources))
 
     def is_new(self, value: Value) -> bool:
@@ -221,6 +234,16 @@ class Memory:
         )
 
 
+def _targets_within(block: Iterable[Statement]) -> Iterator[Variable]:
+    for statement in block:
+        if isinstance(statement, Assign):
+            yield statement.target
+        elif isinstance(statement, If):
+            yield from _targets_within(statement.then + statement.otherwise)
+        else:
+            yield from _targets_within(getattr(statement, "body", ()))
+
+
 def _is_users(value: Value) -> bool:
     return isinstance(value, KernelCall | OperatorCall)
 
@@ -229,6 +252,8 @@ def _passed_on(value: Value) -> Sequence[Value]:
     has_out = isinstance(value, Call) and value.aten_name in WITH_OUT
     if has_out or name_of(value) in ("in_place", *PARTS):
         return ()
+    if name_of(value) == "aten.type_as":
+        return value.operands[:1]
     operands = value.operands if _is_users(value) else passed_on(value)
     return [
         item
