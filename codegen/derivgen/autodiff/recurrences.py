@@ -229,8 +229,8 @@ class LoopDeriver:
 
     def _histories(self) -> dict[Value, Value]:
         """What backward reads of each turn, and the list that has it."""
-        values = [*self.states, *self.residuals]
-        return {value: self._result(Gathering.LIST, value) for value in values}
+        kept = {state: state for state in self.states} | self.residuals
+        return {at: self._result(Gathering.LIST, own) for at, own in kept.items()}
 
     def _over_operands(
         self, values: Sequence[Value], known: Mapping[Value, Value]
@@ -246,27 +246,38 @@ class LoopDeriver:
         values = graph.substitute(
             values, {**operands_at(graph, self.loop, self.index), **histories, **known}
         )
-        own = set(in_order(values, lambda at: () if at is self.loop else at.operands))
-        for value in own.intersection(in_order(self.body.roots)):
-            if value.stamp and value.stamp.is_effect:
-                raise CannotDerive("a loop draws under a condition", value)
+        self._refuse_draws(values, known.values())
         return values
+
+    def _refuse_draws(self, values: Sequence[Value], given: Iterable[Value]) -> None:
+        """Those of the loop's that `values` would make again."""
+        stamps = {at.stamp for at in everything(self.body.roots)}
+        outer = {self.loop, *in_order(given)}
+        parts = in_order(values, lambda at: () if at in outer else at.operands)
+        loops = (at for at in parts if isinstance(at, Recurrence) and at not in outer)
+        for value in *parts, *everything(at for own in loops for at in own.body.roots):
+            if value.stamp and value.stamp.is_effect and value.stamp in stamps:
+                raise CannotDerive("what an inner loop draws is not kept", value)
 
     def _finished(self, values: Sequence[Value]) -> list[Value]:
         values = self.context.without_stand_ins(values)
         values = simplified(self.context, values, set(in_order(self.body.roots)))
         return list(map(self.graph.rewrite(values, self._inferred).__getitem__, values))
 
-    def _inferred(self, _: Value, value: Value) -> Value | None:
+    def _inferred(self, old: Value, value: Value) -> Value | None:
         """No turn computes a tensor only to ask for its shape or its dtype."""
+        if old in self.residuals:
+            return old
         if name_of(value) == "dtype" and self.context.activity[value.operands[0]]:
             return self.context.dtypes.inferred(value.operands[0])
         if isinstance(value, Call) and value.operands:
             return without_template(value, self.states.__contains__)
         return self.context.shapes.inferred(value)
 
-    def _described(self, _: Value, read: Value) -> Value | None:
+    def _described(self, old: Value, read: Value) -> Value | None:
         """What is the same in each turn is asked of the operands, before the loop."""
+        if old in self.residuals:
+            return old
         name = name_of(read) or ""
         if name not in ("sizes", *OPTION_NAMES):
             return None
@@ -275,7 +286,7 @@ class LoopDeriver:
             assert isinstance(variable, Variable)
             last = self._result(Gathering.LAST, variable)
             return metadata(name, last if name == "dtype" else self.operands[variable])
-        if variable in self.residuals and not variable.stamp:
+        if variable in self.residuals and not self.loop.stamp:
             return metadata(name, self._example(variable))
         source = variable in self.operands and unbound(self.operands[variable])
         if not source:
@@ -293,8 +304,6 @@ class LoopDeriver:
         self, seeds: Mapping[int, Value], tangents: Tangents
     ) -> dict[int, Value | None]:
         """By the result's position. `seeds` are by the operand's place."""
-        if self.loop.stamp:
-            raise CannotDerive("a loop draws, or calls a kernel", self.loop)
         graph, context = self.graph, self.context
         own: dict[Value, Value] = {}
         known = operands_at(graph, self.loop, self.index)
@@ -320,8 +329,14 @@ class LoopDeriver:
         listed = [at.value for at in results.values() if at.gathering is Gathering.LIST]
         roots = [*nexts.values(), *listed]
         values = self._finished(tangents(roots, own))
-        found = dict(zip(roots, graph.substitute(values, known), strict=True))
-        loop = opened(graph, self.loop, self.index)
+        # It runs the states again, with what the loop drew.
+        lists = self._histories() if self.loop.stamp else {}
+        drawn = {at: item(lists[at], self.body.index) for at in self.residuals if lists}
+        values = graph.substitute(graph.substitute(values, drawn), known)
+        found = dict(zip(roots, values, strict=True))
+        body = replace(self.body, steps=(), results=()).substituted(graph, drawn)
+        loop = opened(graph, replace(self.loop, body=body), self.index)
+        self._refuse_draws([*values, *loop.roots], seeds.values())
         carried = list(loop.carried)
         for variable, value in nexts.items():
             tangent = own[variable]
@@ -340,7 +355,7 @@ class LoopDeriver:
             loop,
             carried=carried,
             results=wanted,
-            given={*loop.given, *seeds.values()},
+            given={*loop.given, *seeds.values(), *lists.values()},
             is_derived=True,
         )
         return dict(zip(results, closed(graph, loop)[1], strict=True))

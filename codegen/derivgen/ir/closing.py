@@ -8,7 +8,7 @@ from functools import partial, reduce
 from derivgen.ir import types
 from derivgen.ir.affine import unbound
 from derivgen.ir.builders import offset
-from derivgen.ir.facts import is_product, kind_of
+from derivgen.ir.facts import is_product, kind_of, record_of
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.guards import is_plumbing
 from derivgen.ir.overloads import aten
@@ -33,6 +33,7 @@ from derivgen.ir.values import (
     element,
     literal,
     name_of,
+    negation,
     primitive,
 )
 
@@ -189,36 +190,51 @@ def _with_spare_results(graph: Graph, made: Recurrence) -> Value:
     for state in body.having(Passing.STATE):
         ways = Gathering if state.type.is_tensor else (Gathering.LAST, Gathering.LIST)
         spare += [Result(way, state) for way in ways]
-    for value in residuals(graph, made):
+    for value in residuals(graph, made).values():
         spare += Result(Gathering.LIST, value), Result(Gathering.STACK, value)
     results = (*body.results, *(at for at in spare if at not in body.results))
     return graph.add(recurrence(replace(body, results=results), made.operands, made))
 
 
-def residuals(graph: Graph, loop: Recurrence) -> list[Value]:
-    """What backward does not compute again: draws, kernels, and products with a weight."""
-    body, found = loop.body, []
+def residuals(graph: Graph, loop: Recurrence) -> dict[Value, Value]:
+    """What backward does not compute again, each with what a turn keeps for it."""
+    body = loop.body
     weights = {at.variable for at in body.parameters if at.passing is Passing.CONSTANT}
-
+    found = _drawn(graph, body.roots)
     for value in certain_in(body.roots):
-        if value.stamp and value.type.is_tuple:
-            found += [
-                graph.add(element(value, at)) for at in range(len(value.type.items))
-            ]
-        elif value.stamp or (
-            is_product(value)
-            and kind_of(value) != "elementwise"
-            and not weights.isdisjoint(value.operands)
-            and has_one_shape(loop, value)
-        ):
-            found.append(value)
+        is_costly = is_product(value) and kind_of(value) != "elementwise"
+        is_costly &= not weights.isdisjoint(value.operands)
+        if (is_costly or is_summary(value)) and has_one_shape(loop, value):
+            found[value] = value
     # The result may have these anyway.
     listed = [at.value for at in body.results if at.gathering is Gathering.LIST]
-    nexts = body.having(Passing.STATE).values()
-    found += [
-        at for at in nexts if found and at in listed and at.operands and at not in found
-    ]
-    return [value for value in found if value.type == types.TENSOR]
+    if not all(map(is_summary, found)):
+        nexts = body.having(Passing.STATE).values()
+        found |= {at: at for at in nexts if at in listed and at.operands}
+    return {value: kept for value, kept in found.items() if value.type == types.TENSOR}
+
+
+def is_summary(value: Value) -> bool:
+    """A reduction of exponentials takes long, and gives little."""
+    record = record_of(value)
+    return kind_of(value) == "reduction" and bool(record and record.flat_below)
+
+
+def _drawn(graph: Graph, roots: Sequence[Value]) -> dict[Value, Value]:
+    """What draws and kernels give. A turn that takes another branch keeps a zero."""
+    found: dict[Value, Value] = {}
+    nothing = aten("zeros", primitive("list", types.SIZES))
+    for value in certain_in(roots):
+        if value.stamp:
+            positions = range(len(value.type.items) * value.type.is_tuple)
+            parts = [graph.add(element(value, at)) for at in positions] or [value]
+            found |= {at: at for at in parts if at.type == types.TENSOR}
+        elif name_of(value) == "if" and any(at.stamp for at in in_order([value])):
+            test, then, otherwise = value.operands
+            for holds, branch in (test, then), (negation(test), otherwise):
+                for part, kept in _drawn(graph, [branch]).items():
+                    found.setdefault(part, graph.add(choice(holds, kept, nothing)))
+    return found
 
 
 def has_one_shape(loop: Recurrence, value: Value) -> bool:

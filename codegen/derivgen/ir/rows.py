@@ -86,7 +86,8 @@ class _Rows:
             or self.places != self.places[:1] * len(self.places)
         ):
             return None
-        if (constant_of(self.start) or 0) < 0:
+        first = constant_of(self.start)
+        if first is not None and (first < 0 or self.slope < 0):  # It may wrap around.
             return None
         row = graph.add(aten("to", row, metadata("dtype", state.initial)))
         earlier: list[Carried] = []

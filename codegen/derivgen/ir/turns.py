@@ -298,7 +298,9 @@ class Turns:
             return True
         is_read = any(value in self._needed(turn, True) for turn in (0, 1, -1))
         is_there = value in self.loop.given or not value.operands or bool(value.stamp)
-        return value not in self.varying and (is_read or is_there)
+        # In each turn, it would take time that grows as the square of their number.
+        is_long = isinstance(value, Recurrence) or name_of(value) == "each"
+        return value not in self.varying and (is_read or is_there or is_long)
 
     def is_certain(self, value: Value) -> bool:
         return all(value in self._needed(turn, True) for turn in (0, 1, -1))
@@ -324,7 +326,10 @@ class Turns:
             skips[1] = value not in self._needed(-1, False)
             start = combined(start, {None: skips[0]})
             is_safe = value in self._needed(-1 - skips[1], True)
-            if not is_safe or (constant_of(start) or 0) < 0:
+            low, high = constant_of(start), constant_of(combined(start, integers.count))
+            # An index that goes through 0, as that of `x[-t]` does, wraps around.
+            wraps = (high or 0) > 0 if low is None else low < 0
+            if not is_safe or wraps:
                 return None
         if any(skips):
             count = integers.value(combined(integers.count, {None: -sum(skips)}))
@@ -333,8 +338,9 @@ class Turns:
             part = aten("unbind", aten("narrow", source, dim, first, count), dim)
             model = aten("select", source, dim, literal(0))
         else:
-            end = integers.value(combined(start, integers.form(count)))
-            part, model = sliced(source, first, end), item(source, literal(0))
+            stop = combined(start, integers.form(count))
+            part = sliced(source, first, integers.value(stop) if stop else None)
+            model = item(source, literal(0))
         if any(skips):
             part = choice(is_positive(count), part, primitive("list", part.type))
         unread = primitive("list", types.TENSORS, aten("zeros_like", model))

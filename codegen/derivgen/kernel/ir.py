@@ -310,6 +310,16 @@ def _simplified(name: str, *operands: Any) -> Term:
             )
         case ("mul" | "div", [Expr() as other, 1.0]) | ("mul", [1.0, Expr() as other]):
             return other
+        # `soft - soft.detach()` gives a step its slope. A bounded function adds only NaN.
+        case "sub", [Op(name="atan" | "tanh" | "erf") as first, second] if (
+            first is second
+        ):
+            inner = first.operands[0]
+            return op("where", op("eq", inner, inner), 0.0, inner)
+        case "sub", [Op(name="div", operands=[inner, float(by)]) as first, second] if (
+            first is second and abs(by) >= 1
+        ):
+            return op("sub", inner, inner)
         case "is_same", [first, second] if first is second:
             return True
         case "largest", [Expr() as only]:

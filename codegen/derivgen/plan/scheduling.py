@@ -11,7 +11,7 @@ from derivgen.ir.closing import narrowed
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.guards import ALWAYS, NEVER, Guard, Guards, Needs, Path, is_plumbing
 from derivgen.ir.nouns import noun_of, own_name
-from derivgen.ir.recurrences import Recurrence
+from derivgen.ir.recurrences import Recurrence, result_of_loop
 from derivgen.ir.values import (
     TRUE,
     Call,
@@ -191,7 +191,8 @@ class _Scheduler:
                     and _can_name(value)
                 ):
                     is_named = value.stamp or value.label or value in self.outer
-                    if is_named or is_wanted or name_of(value) in ("do", "each"):
+                    is_long = name_of(value) in ("do", "each") or result_of_loop(value)
+                    if is_named or is_wanted or is_long:
                         found[value] = None
                         continue
                 is_lazy = name_of(value) in ("if", "and", "or")

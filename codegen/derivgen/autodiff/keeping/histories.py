@@ -10,7 +10,7 @@ from dataclasses import replace
 from derivgen.ir import types
 from derivgen.ir.aliasing import passed_on
 from derivgen.ir.builders import METADATA, item, offset
-from derivgen.ir.closing import closed, residuals
+from derivgen.ir.closing import closed, is_summary, residuals
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.overloads import aten
 from derivgen.ir.recurrences import (
@@ -115,7 +115,7 @@ class _History:
         self.initial: dict[Value, Value] = {
             at.variable: own for at, own in source.bound()
         }
-        self.is_costly = bool(residuals(graph, source))
+        self.is_costly = not all(map(is_summary, residuals(graph, source)))
 
     def _result(self, gathering: Gathering, value: Value) -> Value:
         position = self.source.body.results.index(Result(gathering, value))
@@ -147,7 +147,11 @@ class _History:
             can_stack = Result(Gathering.STACK, value) in self.source.body.results
             if items := self._in_result(value):
                 lists[value] = graph.add(items)
-            elif self.is_costly and self.is_in_forward and can_stack:
+            elif (
+                (self.is_costly or is_summary(value))
+                and self.is_in_forward
+                and can_stack
+            ):
                 lists[value] = graph.add(
                     aten("unbind", self._result(Gathering.STACK, value))
                 )
@@ -164,13 +168,15 @@ class _History:
         loop = replace(loop, given={*loop.given, *lists.values()})
         is_opposite = loop.is_reversed != self.source.body.is_reversed
         return (
-            self._replayed(loop, rest)
+            self._replayed(loop, rest, lists)
             if rest and is_opposite and not self.is_costly
             else loop
         )
 
-    def _replayed(self, loop: OpenLoop, reads: Mapping[Value, Value]) -> OpenLoop:
-        """`reads` has how `loop` reads each of some values of the source's turns."""
+    def _replayed(
+        self, loop: OpenLoop, reads: Mapping[Value, Value], lists: Mapping[Value, Value]
+    ) -> OpenLoop:
+        """`reads` has how `loop` reads some values of the source's turns. `lists` has others."""
         graph, needed = self.graph, set(in_order(reads))
         while more := [
             at for at in self.states if at in needed and self.states[at] not in needed
@@ -180,8 +186,10 @@ class _History:
         if not all(state.type.is_tensor for state in states):
             return loop
         results = [Result(Gathering.LIST, value) for value in reads]
-        source = replace(self.source.body, results=tuple(results))
-        again = opened(graph, replace(self.source, body=source), loop.index)
+        body = replace(self.source.body, results=tuple(results))
+        kept = {at: item(lists[at], body.index) for at in filter(is_summary, lists)}
+        source = replace(self.source, body=body.substituted(graph, kept))
+        again = opened(graph, source, loop.index)
         own = {at: graph.local(at.name.partition("#")[0], at.type) for at in states}
         again = again.substituted(graph, dict(own.items()))
         replayed = [

@@ -13,8 +13,8 @@ from derivgen.ir.mistakes import Mistake
 from derivgen.ir.values import Value, Variable, literal
 
 _REST = Lost(
-    "a loop can read only the newest items of a list that it adds to",
-    "carry the value in a name of its own",
+    "a long loop can only `append` to a list, and read its newest items",
+    "carry a value in a name of its own, and `reverse` the list after the loop",
 )
 
 

@@ -92,6 +92,7 @@ class _Loop:
         self.item, self.first_item = item, first
         self.slots = Slots()
         self.entry: dict[Place, Form] = {}
+        self.tried: set[Value] = set()  # The tensors of earlier tries, which are gone.
         self.growths: dict[Value, Growth] = {}  # By the handle of each list that grows.
 
     def sums_from_numbers(self) -> dict[str, Value]:
@@ -132,7 +133,11 @@ class _Loop:
 
     def _step(self, item: Value) -> _Step:
         block, variables, frame = self.block, self.variables, self.block.frame
-        earlier = {*variables.lets, *variables.own, *variables.state.contents}
+        earlier = {
+            *variables.lets,
+            *variables.own,
+            *variables.state.contents,
+        } - self.tried
         own = set[Value](self.slots.variables.values())
         is_captured, frame.is_captured = frame.is_captured, True  # Its names must last.
         try:
@@ -151,6 +156,7 @@ class _Loop:
             raise Mistake("wrong-type", "every step of this loop raises") from None
         finally:
             frame.is_captured = is_captured
+            self.tried |= {*variables.lets, *variables.own} - earlier
 
     def settled(self) -> list[_Step]:
         """The first steps, if they differ, and then the one that all the rest take."""

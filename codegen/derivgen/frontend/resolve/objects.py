@@ -8,7 +8,12 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import permutations
 from typing import Any
 
-from derivgen.frontend.resolve import local_functions, python_builtins, writes
+from derivgen.frontend.resolve import (
+    local_functions,
+    python_builtins,
+    sequences,
+    writes,
+)
 from derivgen.frontend.resolve.block import Block, Raised
 from derivgen.frontend.resolve.conditions import first_that_decides
 from derivgen.frontend.resolve.local_functions import Closure
@@ -302,6 +307,10 @@ def _list_method(block: Block, method: syntax.Attribute, node: syntax.Call) -> V
     written = variables.written_items(handle)
     items = list(written or ())
     match method.name, given:
+        case "reverse", [] if written is None:
+            backwards = sequences.reverse(variables.current(handle))
+            variables.state.contents[handle] = variables.bind(backwards)
+            return result
         case _ if written is None:
             message = f"`{method.name}` needs a list whose length is known"
             raise Mistake("wrong-type", message, help="make a new list from slices")
