@@ -78,12 +78,17 @@ def tangents(function, arguments):
         return [0 * value if own is None else own for value, own in pairs]
 
 
+def _seeded(measure, function, arguments):
+    torch.manual_seed(0)
+    return measure(function, arguments)
+
+
 def assert_agrees(function, expected, arguments, measures=(first_order,), **tolerance):
     tolerance = {"rtol": 1e-8, "atol": 1e-9} | tolerance
     for measure in measures:
         assert_close(
-            measure(function, arguments),
-            measure(expected, arguments),
+            _seeded(measure, function, arguments),
+            _seeded(measure, expected, arguments),
             msg=lambda text, name=measure.__name__: f"{name}: {text}",
             **tolerance,
         )

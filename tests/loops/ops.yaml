@@ -289,3 +289,46 @@ ops:
   - name: in_chunks(Tensor input, Tensor weight) -> Tensor
     forward: sum([(part @ weight).logsumexp(-1).sum() for part in input.split(3)])
     derive: true
+  - name: around_the_end(Tensor input, Tensor gate) -> Tensor
+    forward: |
+      state, found, states = input[0], torch.zeros_like(input), []
+      for t in range(len(input)):
+          state = gate * state + input[-t] * input[-1 - t]
+          found[-t] = state
+          states.append(state.sin())
+      states.reverse()
+      return found * torch.stack(states)
+    derive: true
+  - name: over_a_copy(Tensor input, Tensor gate) -> Tensor
+    forward: |
+      result = input.clone()
+      for t in range(1, len(input)):
+          result[t] += 0.5 * result[t - 1]
+          result[t, 0] = result[t, -1] - 1
+      return result * gate
+    derive: true
+  - name: noisy(Tensor input, Tensor gate, float p=0.3) -> Tensor
+    forward: |
+      state, states = input[0], []
+      for row in input:
+          state = F.dropout(torch.tanh(gate * state + row), p) + gate * torch.randn_like(state)
+          states.append(state)
+      return torch.stack(states)
+    derive: true
+  - name: by_hand(Tensor input, Tensor gate) -> Tensor
+    forward: |
+      state, states = torch.zeros_like(input[0]), []
+      for row in input:
+          state = gate * state + row
+          states.append(state)
+      return torch.stack(states)
+    let:
+      totals: |
+        total, totals = torch.zeros_like(grad[0]), []
+        for row in reversed(grad):
+            total = gate * total + row
+            totals.insert(0, total)
+        return torch.stack(totals)
+    input: totals
+    gate: (totals[1:] * result[:-1]).sum_to_size(gate.shape)
+    result: auto

@@ -78,5 +78,5 @@ def _lets_read(lets, text):
 
 
 def _names(text):
-    nodes = ast.walk(ast.parse(f"({text})"))
+    nodes = ast.walk(ast.parse(text if "\nreturn" in text else f"({text})"))
     return {node.id for node in nodes if isinstance(node, ast.Name)}
