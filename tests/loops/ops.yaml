@@ -332,3 +332,31 @@ ops:
     input: totals
     gate: (totals[1:] * result[:-1]).sum_to_size(gate.shape)
     result: auto
+  - name: denoising(Tensor input, Tensor gate) -> Tensor
+    forward: |
+      state = input[0]
+      for t in reversed(range(len(input))):
+          state = gate * state + input[t] + torch.randn_like(gate)
+      return state
+    derive: true
+  # Autograd never comes to some of these square roots, whose slope at 0 is infinite.
+  - name: running_norm(Tensor input) -> (Tensor, Tensor, Tensor)
+    forward: |
+      power, root, roots = torch.zeros_like(input[0]), input[0], []
+      for t, row in enumerate(input):
+          power = 0.9 * power + row.square() * (1 if t == len(input) - 1 else 0)
+          root = power.sqrt()
+          roots.append((power * 2).sqrt())
+      return root, roots[-1], power
+    shapes: {input: [T, B, D]}
+    derive: true
+  - name: from_zero(Tensor input) -> Tensor
+    forward: |
+      state, states = torch.zeros_like(input[0]), []
+      for t, row in enumerate(input):
+          state = state.sqrt() + row.square() + 0.1
+          states.append(state)
+          state = (state * (0 if t == len(input) - 1 else 1)).sqrt()
+      return torch.stack(states)
+    shapes: {input: [T, B, D]}
+    derive: true

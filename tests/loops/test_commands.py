@@ -29,7 +29,9 @@ def entry(forward):
     return {"name": "op(Tensor x) -> Tensor", "forward": forward, "derive": True}
 
 
-@pytest.mark.parametrize("name", [at for at in NAMES if at != "by_hand"])
+@pytest.mark.parametrize(
+    "name", [at for at in NAMES if at not in ("by_hand", "noisy", "denoising")]
+)
 def test_derive_prints_what_can_be_pasted(name, tmp_path):
     path = spec_with([PLAIN.entries[name]], tmp_path)
     printed = command_line.derivgen("derive", name, str(path)).stdout
@@ -41,6 +43,11 @@ def test_derive_prints_what_can_be_pasted(name, tmp_path):
     assert_agrees(
         library.function(name), PLAIN[name], arguments, (first_order, tangents)
     )
+
+
+def test_derive_does_not_print_a_draw_twice():
+    outcome = command_line.derivgen("derive", "noisy", str(SPEC))
+    assert outcome.status and "a loop that draws" in outcome.stdout + outcome.stderr
 
 
 @pytest.mark.parametrize("name", ["state_space", "returns"])

@@ -22,7 +22,8 @@ TARGETS = pytest.mark.parametrize("target", libraries.TARGETS)
 
 
 def load(name, target="cpp"):
-    return libraries.load(SPEC, "loops", target).function(name)
+    library = libraries.load(SPEC, "loops", target)
+    return libraries.overwriting_all(library).function(name)
 
 
 @TARGETS
@@ -35,7 +36,9 @@ def test_gradients_around_each_checkpoint(name, target):
 @TARGETS
 @pytest.mark.parametrize("name", NAMES)
 def test_tangents_and_second_derivatives(name, target):
-    measures = (tangents,) if name == "noisy" else (tangents, second_order)
+    measures = (
+        (tangents,) if name in ("noisy", "denoising") else (tangents, second_order)
+    )
     for length in 1, 2, 33:
         arguments = arguments_for(name, T=length)
         assert_agrees(load(name, target), PLAIN[name], arguments, measures)
@@ -157,3 +160,15 @@ def test_states_come_from_the_result_or_from_checkpoints(target):
     assert gated <= 2 * 8
     # The scan's own output, which the gate multiplies, and a state for 32 steps.
     assert scan <= 320 * 2 * 8 + 12 * 2 * 8 * 16
+
+
+@TARGETS
+def test_an_unused_output_adds_nothing(target):
+    (input,) = arguments_for("running_norm")
+    silent = (input * 0).detach().requires_grad_()
+
+    def power_alone(function):
+        return lambda input: function(input)[2]
+
+    ours = power_alone(load("running_norm", target))
+    assert_agrees(ours, power_alone(PLAIN["running_norm"]), [silent])

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from derivgen.autodiff.context import CannotDerive, Context
 from derivgen.autodiff.simplifying import simplified
 from derivgen.ir import types
 from derivgen.ir.affine import plain_count, unbound
-from derivgen.ir.builders import OPTION_NAMES, item, metadata
+from derivgen.ir.builders import OPTION_NAMES, arithmetic, item, metadata
 from derivgen.ir.closing import closed, everything, residuals
-from derivgen.ir.facts import is_product, kind_of, written_places
+from derivgen.ir.facts import is_product, kind_of, record_of, written_places
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.like_functions import without_template
 from derivgen.ir.overloads import aten
@@ -25,9 +26,13 @@ from derivgen.ir.turns import (
     with_plain_reads,
 )
 from derivgen.ir.values import (
+    FALSE,
+    TRUE,
     Call,
     Value,
     Variable,
+    all_of,
+    any_of,
     choice,
     element,
     is_present,
@@ -41,10 +46,19 @@ class Seed(NamedTuple):
     value: Value
     cotangent: Value
     is_wide: bool = False  # It is that of a total, to which `value` is broadcast.
+    is_there: Value = (
+        TRUE  # Otherwise the cotangent is missing, and its terms are dropped.
+    )
 
 
+class Cotangent(NamedTuple):
+    value: Value  # Zeros if it is missing.
+    is_there: Value
+
+
+_DIVIDING = ("div", "pow", "reciprocal", "rsqrt", "log", "xlogy", "tan")
 # Gives a gradient for each of some variables of a turn.
-Gradients = Callable[[Sequence[Seed], Sequence[Value]], list[Value]]
+Gradients = Callable[[Sequence[Seed], Sequence[Value]], list[Cotangent]]
 # Takes values of a turn and the tangents of variables, and gives a tangent for each value.
 Tangents = Callable[[Sequence[Value], Mapping[Value, Value]], list[Value]]
 
@@ -108,12 +122,21 @@ class LoopDeriver:
         return variable
 
     def backward(
-        self, cotangents: Mapping[int, Value], gradients: Gradients
+        self, cotangents: Mapping[int, Cotangent], gradients: Gradients
     ) -> dict[int, Value]:
         """By the operand's place. `cotangents` are by the result's position."""
         seeds: list[Seed] = []
         known: dict[Value, Value] = {}
-        lasts: dict[Value, Value] = {}
+        lasts: dict[Value, Cotangent] = {}
+
+        def seed(value: Value, like: Value, given: Cotangent) -> None:
+            own, flag = self._local(f"grad_{noun_of(like)}", like), given.is_there
+            if flag != TRUE:
+                flag = self.graph.local(f"has_grad_{noun_of(like)}", types.BOOL)
+                known[flag] = given.is_there
+            known[own] = given.value
+            seeds.append(Seed(value, own, value is not like, flag))
+
         for position, cotangent in cotangents.items():
             gathering, value = self.body.results[position]
             if gathering is Gathering.LAST:
@@ -121,25 +144,55 @@ class LoopDeriver:
             elif gathering is not Gathering.LIST:
                 raise CannotDerive("what a loop keeps has no derivative", self.loop)
             elif self._moves(value):
-                seeds.append(Seed(value, self._local(f"grad_{noun_of(value)}", value)))
-                known[seeds[-1].cotangent] = self._item_of(cotangent, position)
+                seed(value, value, self._item_of(cotangent, position))
         found: dict[Value, Value] = {}
         for total, term in self.body.having(Passing.TOTAL).items():
             if total in lasts:
-                seeds.append(
-                    Seed(term, self._local(f"grad_{noun_of(total)}", total), True)
-                )
-                known[seeds[-1].cotangent] = found[total] = lasts[total]
+                seed(term, total, lasts[total])
+                found[total] = lasts[total].value
         carried = self._carried(seeds, lasts)
-        seeds += [Seed(self.states[state], own) for state, own in carried.items()]
-        reached = self._reached(value for value, _, _ in seeds)
+        flags = {
+            at: self.graph.local(f"has_grad_{noun_of(at)}", types.BOOL)
+            for at in carried
+        }
+        seeds += [
+            Seed(self.states[at], carried[at], False, flags[at]) for at in carried
+        ]
+        reached = self._reached(item.value for item in seeds)
         others = [at for at in self.given if at in reached and not self._is_carried(at)]
         inputs = [*carried, *others]
-        values = self._over_operands(gradients(seeds, inputs), known)
-        terms = dict(zip(inputs, values, strict=True))
-        backward = self._reversed(carried, terms, lasts)
+        parts = gradients([item._replace(is_there=TRUE) for item in seeds], inputs)
+        if self._may_be_infinite([part.value for part in parts]):
+            parts = gradients(seeds, inputs)
+        else:
+            flags = {}
+        values = [part.value for part in parts]
+        values += [part.is_there for part in parts[: len(flags)]]
+        values = self._over_operands(values, known)
+        terms = dict(zip(inputs, values, strict=False))
+        backward = self._reversed(carried, terms, {at: lasts[at].value for at in lasts})
+        presences = (
+            Carried(flag, lasts[at].is_there if at in lasts else FALSE, value)
+            for (at, flag), value in zip(
+                flags.items(), values[len(inputs) :], strict=True
+            )
+        )
+        backward = replace(backward, carried=[*backward.carried, *presences])
         found |= zip(inputs, closed(self.graph, backward)[1], strict=True)
         return {self.places[at]: found[at] for at in self.given if at in found}
+
+    def _may_be_infinite(self, derivatives: Sequence[Value]) -> bool:
+        """Whether a slope may be. Zeros cannot then stand for a derivative that is missing."""
+        for call in everything(derivatives):
+            if isinstance(call, Call) and (
+                not call.aten_name or call.aten_name in _DIVIDING
+            ):
+                is_by_number = (
+                    call.aten_name == "div" and not call.operands[1].type.is_tensor
+                )
+                if not is_by_number:
+                    return True
+        return False
 
     def _is_carried(self, variable: Variable) -> bool:
         return self.passings[variable] in (Passing.STATE, Passing.TOTAL)
@@ -153,7 +206,7 @@ class LoopDeriver:
         self, seeds: Sequence[Seed], lasts: Collection[Value]
     ) -> dict[Variable, Variable]:
         """A cotangent for each state that leads to a result which has one."""
-        values = [*(value for value, _, _ in seeds), *lasts]
+        values = [*(item.value for item in seeds), *lasts]
         found: list[Variable] = []
         while more := [
             at for at in self.states if at not in found and at in self._reached(values)
@@ -166,27 +219,21 @@ class LoopDeriver:
             if at in found
         }
 
-    def _item_of(self, cotangent: Value, position: int) -> Value:
-        """The rule of `stack` would ask each item for its dtype, only to cast to it."""
-        (cotangent,) = simplified(
-            self.context, [cotangent], set(self.loop.operands) | {self.loop}
+    def _item_of(self, whole: Cotangent, position: int) -> Cotangent:
+        known = {self.loop, *self.loop.operands}
+        (items,) = simplified(self.context, [whole.value], known)
+        result = Result(Gathering.LIST, self.graph.add(item(items, self.index)))
+        one = OpenLoop(self.index, self.loop.operands[0], [], [result])
+        is_there = all_of(
+            [whole.is_there, _is_there(*with_plain_reads(self.graph, one).roots)]
         )
-        value = self.graph.add(item(cotangent, self.index))
-        one = OpenLoop(
-            self.index,
-            self.loop.operands[0],
-            [],
-            [Result(Gathering.LIST, value)],
-            is_derived=True,
-        )
-        (value,) = with_plain_reads(self.graph, one).roots
+        (value,) = with_plain_reads(self.graph, replace(one, is_derived=True)).roots
+        # The rule of `stack` would ask each item for its dtype, only to cast to it.
         own = self.graph.add(item(element(self.loop, position), self.index))
-        match value.operands:
-            case plain, dtype if name_of(value) == "aten.to" and dtype.operands == (
-                own,
-            ):
-                return plain
-        return value
+        is_cast = name_of(value) == "aten.to" and value.operands[-1].operands == (own,)
+        return Cotangent(
+            value.operands[0] if is_cast else value, self.graph.add(is_there)
+        )
 
     def _reversed(
         self,
@@ -300,6 +347,37 @@ class LoopDeriver:
         first = in_first_turn(self.graph, self.loop.operands[0], self.body.index, value)
         return self.graph.substitute([first], known)[0]
 
+    def _from_constants(
+        self,
+        later: list[Value],
+        own: Mapping[Value, Value],
+        seeds: Collection[int],
+        tangents: Callable[[Mapping[Value, Value]], list[Value]],
+    ) -> list[Value]:
+        """A state that starts as a constant has no tangent in the first turns."""
+        missing = {
+            at for at in self.states if at in own and self.places[at] not in seeds
+        }
+        firsts = []
+        while missing and len(firsts) < len(self.states):
+            moving = {at: own[at] for at in own if at not in missing}
+            firsts.append(tangents(moving))
+            missing = {
+                at
+                for at in self.states
+                if at in own
+                if moving.keys().isdisjoint(self.context.activity[self.states[at]])
+            }
+        for turn, values in reversed(list(enumerate(firsts))):
+            last = arithmetic("-", self.loop.operands[0], literal(turn + 1))
+            place = last if self.body.is_reversed else literal(turn)
+            test = arithmetic("==", self.index, place)
+            later = [
+                self.graph.add(choice(test, *at))
+                for at in zip(values, later, strict=True)
+            ]
+        return later
+
     def forward(
         self, seeds: Mapping[int, Value], tangents: Tangents
     ) -> dict[int, Value | None]:
@@ -328,13 +406,25 @@ class LoopDeriver:
         }
         listed = [at.value for at in results.values() if at.gathering is Gathering.LIST]
         roots = [*nexts.values(), *listed]
-        values = self._finished(tangents(roots, own))
+        values = tangents(roots, own)
+        if self._may_be_infinite(values):
+            values = self._from_constants(values, own, seeds, partial(tangents, roots))
+        values = self._finished(values)
         # It runs the states again, with what the loop drew.
         lists = self._histories() if self.loop.stamp else {}
         drawn = {at: item(lists[at], self.body.index) for at in self.residuals if lists}
-        values = graph.substitute(graph.substitute(values, drawn), known)
+
+        def again(old: Value, new: Value) -> Value | None:
+            return drawn.get(old) or (
+                new.operands[-1] if name_of(new) == "do" else None
+            )
+
+        body = replace(self.body, steps=(), results=())
+        changed = graph.rewrite([*values, *body.roots], again).__getitem__
+        values, body = graph.substitute([*map(changed, values)], known), body.mapped(
+            changed
+        )
         found = dict(zip(roots, values, strict=True))
-        body = replace(self.body, steps=(), results=()).substituted(graph, drawn)
         loop = opened(graph, replace(self.loop, body=body), self.index)
         self._refuse_draws([*values, *loop.roots], seeds.values())
         carried = list(loop.carried)
@@ -359,6 +449,17 @@ class LoopDeriver:
             is_derived=True,
         )
         return dict(zip(results, closed(graph, loop)[1], strict=True))
+
+
+def _is_there(cotangent: Value) -> Value:
+    """Whether an item of a list has a gradient. One that nothing read has zeros."""
+    name, operands = name_of(cotangent), cotangent.operands
+    if name == "if":
+        return choice(operands[0], *map(_is_there, operands[1:]))
+    if name == "aten.add" and all(at.type.is_tensor for at in operands):
+        return any_of(list(map(_is_there, operands)))
+    record = record_of(cotangent)
+    return FALSE if record and record.terms == () else TRUE
 
 
 def as_loop(graph: Graph, comprehension: Value) -> Value | None:

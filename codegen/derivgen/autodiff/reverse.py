@@ -12,7 +12,8 @@ from derivgen.autodiff.context import CannotDerive, exists, title_of
 from derivgen.autodiff.modelling import Model
 from derivgen.autodiff.overflows import Overflows
 from derivgen.autodiff.pullbacks import Pullback
-from derivgen.autodiff.recurrences import LoopDeriver, Seed
+from derivgen.autodiff.recurrences import Cotangent, LoopDeriver, Seed
+from derivgen.autodiff.vanishing import Vanishing
 from derivgen.ir import types
 from derivgen.ir.builders import (
     arithmetic,
@@ -32,10 +33,13 @@ from derivgen.ir.overloads import aten
 from derivgen.ir.recurrences import Passing, Recurrence
 from derivgen.ir.shapes import Shape
 from derivgen.ir.values import (
+    FALSE,
+    TRUE,
     Call,
     Literal,
     Primitive,
     Value,
+    all_of,
     any_of,
     choice,
     element,
@@ -374,27 +378,37 @@ class Reverse:
         items = {int(at.value): part for at, part in self._by_place(real, parts).items()}  # type: ignore[attr-defined]
         guard = self.guards.any(part.guard for part in items.values())
         cotangents = {
-            at: self.or_zeros(part, self.add(element(real, at)), guard)
+            at: self._as_given(
+                self._cotangent(part, self.add(element(real, at)), guard)
+            )
             for at, part in items.items()
         }
         is_narrow = any(part.is_narrow for part in items.values())
 
-        def gradients(seeds: Sequence[Seed], inputs: Sequence[Value]) -> list[Value]:
+        def gradients(
+            seeds: Sequence[Seed], inputs: Sequence[Value]
+        ) -> list[Cotangent]:
             model = Model(context, [seed.value for seed in seeds], frozenset(inputs))
             inner, given = Reverse(model, self.pullback), []
-            for value, cotangent, is_wide in seeds:
+            for value, cotangent, is_wide, is_there in seeds:
                 if not (is_wide or is_narrow):
                     context.alike(cotangent, value)
                 shape = context.shapes[cotangent] if is_wide else None
                 given.append(
-                    Part(cotangent, ALWAYS, shape, None, is_narrow and not is_wide)
+                    Part(
+                        cotangent,
+                        self.guards.of(is_there),
+                        shape,
+                        None,
+                        is_narrow and not is_wide,
+                    )
                 )
             found = inner.run(zip(model.roots, given, strict=True))
             return [
                 (
-                    inner.or_zeros(inner.total(at, found[at]), at)
+                    inner._cotangent(inner.total(at, found[at]), at)
                     if at in found
-                    else context.zeros(at)
+                    else Cotangent(context.zeros(at), FALSE)
                 )
                 for at in inputs
             ]
@@ -414,6 +428,21 @@ class Reverse:
                 is_there = is_positive(real.operands[0])
             own = self.guards.both(guard, self.guards.of(self.add(is_there)))
             self.send(loop.operands[place], Part(gradient, own, shape))
+
+    def _cotangent(self, part: Part, like: Value, guard: Guard = ALWAYS) -> Cotangent:
+        is_sure = self.guards.implies(guard, part.guard)
+        is_there = TRUE if is_sure else self.guards.condition(part.guard)
+        return Cotangent(self.or_zeros(part, like, guard), is_there)
+
+    def _as_given(self, cotangent: Cotangent) -> Cotangent:
+        """Of an op with several outputs, the caller may use only some."""
+        sources = Vanishing([cotangent.value]).supports[cotangent.value]
+        if not sources or not self.context.op.outputs[1:]:
+            return cotangent
+        is_given = any_of([is_present(source) for source in sources])
+        return cotangent._replace(
+            is_there=self.add(all_of([cotangent.is_there, is_given]))
+        )
 
     def _cast(self, cast: Value, parts: list[Part]) -> None:
         """Element-wise rules promote a cotangent, and the engine casts an input's."""

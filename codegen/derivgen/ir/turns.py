@@ -216,10 +216,10 @@ def runs_backwards(graph: Graph, loop: OpenLoop) -> bool:
 def mirrored(graph: Graph, loop: OpenLoop) -> OpenLoop:
     """The same turns, counted from the other end. Its lists come out reversed."""
     integers = Integers(graph, loop.count)
-    index = graph.local("index", types.INT)
+    index = loop.index  # A draw's stamp names it, so it stays.
     other = integers.value(combined(integers.count, {None: 1, index: 1}, -1))
     loop = loop.substituted(graph, {loop.index: other})
-    loop = replace(loop, index=index, is_reversed=not loop.is_reversed)
+    loop = replace(loop, is_reversed=not loop.is_reversed)
     forms = {
         at: integers.form(at) for at in loop.varying(graph) if at.type == types.INT
     }

@@ -19,7 +19,9 @@ from derivgen.ir.values import (
 from derivgen.plan.model import (
     Assign,
     Block,
+    Compound,
     Declare,
+    For,
     Function,
     If,
     Release,
@@ -52,6 +54,7 @@ def with_lifetimes(
     if function.result:
         returned = result_variable("returned", function.result.type)
         body = (*body, Assign(returned, function.result))
+    body = _with_short_turns(body, graph, may_write, target)
     body = Splitter(body, Memory(body, sizes, kept), graph, target == "cpp").block(body)
     body = _Describer(body, Memory(body, sizes), graph).block(body)
     memory = Memory(body, sizes, kept)
@@ -66,6 +69,35 @@ def with_lifetimes(
         return replace(function, body=body)
     assert isinstance(body[-1], Assign)
     return replace(function, body=body[:-1], result=body[-1].value)
+
+
+def _with_short_turns(
+    block: Block, graph: Graph, may_write: bool, target: str
+) -> Block:
+    """The same for what each turn of a loop makes and does not pass on."""
+
+    def changed(statement: Statement) -> Statement:
+        if isinstance(statement, If):
+            return If(
+                statement.condition, inner(statement.then), inner(statement.otherwise)
+            )
+        if not isinstance(statement, For | Compound):
+            return statement
+        body = inner(statement.body)
+        if isinstance(statement, For):
+            passed = {*variables_read(body), *_targets(body)} - _declared(_simple(body))
+            body = Splitter(body, Memory(body, {}), graph, target == "cpp").block(body)
+            memory = Memory(body, {})
+            writes = (
+                partial(Overwriter, memory, target == "python") if may_write else None
+            )
+            body = _Releaser(memory, writes, ()).block(body, passed, has_more=False)
+        return replace(statement, body=body)
+
+    def inner(body: Block) -> Block:
+        return tuple(map(changed, body))
+
+    return inner(block)
 
 
 def _simple(block: Block) -> Iterator[Statement]:

@@ -21,6 +21,7 @@ from derivgen.plan.model import (
     OperatorPlan,
     parts_in,
 )
+from derivgen.plan.recurrences import CHANGED_SHAPE
 
 # The op and everything that it calls, by `OperatorPlan.key`.
 Operators = Mapping[str, OperatorPlan]
@@ -54,9 +55,9 @@ def modes_of(
 
 def _refusals(block: Block) -> list[str]:
     messages = (part.operands[0] for part in parts_in(block) if name_of(part) == "fail")
-    return list(
-        dict.fromkeys(item.value for item in messages if isinstance(item, Literal))
-    )
+    texts = (item.value for item in messages if isinstance(item, Literal))
+    # Forward would have raised that.
+    return [text for text in dict.fromkeys(texts) if not text.endswith(CHANGED_SHAPE)]
 
 
 def _assignments(block: Block) -> Iterator[tuple[Variable, Value]]:

@@ -47,6 +47,10 @@ from derivgen.plan.model import (
     Step,
 )
 
+CHANGED_SHAPE = (
+    "changes its shape from one step of the loop to the next; "
+    "give it its full shape before the loop"
+)
 # Schedules the steps of one turn.
 Schedule = Callable[[Sequence[Step]], Block]
 
@@ -168,7 +172,10 @@ class LoopWriter:
         ]
         for (gathering, state), target in self.lists.items():
             if gathering is Gathering.CHECKPOINTS:
-                block.append(SetItem(target, segment, self._dense(self.names[state])))
+                own = self._dense(self.names[state])
+                # An empty segment would send its state a gradient of zeros.
+                own = choice(arithmetic("<", first, end), own, aten("detach", own))
+                block.append(SetItem(target, segment, own))
         place = offset(self.index, first, "-")
         saves: list[Statement] = []
         loads: list[Statement] = []
@@ -251,9 +258,6 @@ def _when(condition: Value, statement: Statement) -> Statement:
 
 
 def _shape_check(state: Variable, next: Value) -> If:
-    message = (
-        f"`{noun_of(state)}` changes its shape from one step of the loop to the next; "
-        "give it its full shape before the loop"
-    )
+    message = f"`{noun_of(state)}` {CHANGED_SHAPE}"
     sizes = metadata("sizes", next), metadata("sizes", state)
     return If(primitive("!=", types.BOOL, *sizes), (Evaluate(fail(message)),))

@@ -58,7 +58,10 @@ class _Writer:
         self.outputs = self._differentiable_outputs()
         self.indices: dict[Variable, str] = {}
         self.taken = {*_RESERVED, *self.op.schema.by_name, *self.op.output_positions}
-        self.taken |= {*self.op.let_names}
+        self.taken |= {
+            *self.op.let_names,
+            *(f"grad_{at.name}" for at in self.op.outputs),
+        }
 
     def _plainer(self, roots: Collection[Value]) -> list[Value]:
         """With the ranks in `shapes`, and with no value named for its dtype alone."""

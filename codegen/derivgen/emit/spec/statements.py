@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from derivgen.emit.python.expressions import ATOM, Printed, indented, tuple_text
 from derivgen.emit.spec.expressions import FormulaPrinter
 from derivgen.emit.spec.lets import free_name, shared_parts
+from derivgen.errors import CannotGenerate
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.recurrences import Body, Gathering, Passing, Recurrence, noun_of
 from derivgen.ir.values import Value, Variable
@@ -63,6 +64,8 @@ class StatementPrinter(FormulaPrinter):
 
 class _LoopText:
     def __init__(self, outer: StatementPrinter, body: Body) -> None:
+        if body.steps:
+            raise CannotGenerate("a formula cannot repeat a loop that draws or checks")
         self.outer, self.body, self.taken = outer, body, set(outer.taken)
         self.names: dict[Value, str] = {body.index: self._new("step")}
 
@@ -112,9 +115,7 @@ class _LoopText:
 
     def _turn(self, lists: Mapping[Value, str]) -> list[str]:
         body, graph = self.body, self.outer.graph
-        draws = [value for value in body.steps if value.type.has_tensors]
-        roots = [*draws, *body.roots[len(body.steps) :]]
-        lets = shared_parts(graph, roots, self.names, draws, self.taken, body.index)
+        lets = shared_parts(graph, body.roots, self.names, (), self.taken, body.index)
         printer = StatementPrinter(
             graph, self.names | lets, self.outer.spell, self.taken
         )
