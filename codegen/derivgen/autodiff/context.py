@@ -135,6 +135,7 @@ class Residual(NamedTuple):
 
 class Context:
     def __init__(self, op: Op, graph: Graph, callees: Callees) -> None:
+        self.has_several_outputs = len(op.outputs) > 1
         self.graph = graph
         self.callees = callees
         self.guards = Guards(graph)

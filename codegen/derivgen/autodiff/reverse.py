@@ -437,7 +437,7 @@ class Reverse:
     def _as_given(self, cotangent: Cotangent) -> Cotangent:
         """Of an op with several outputs, the caller may use only some."""
         sources = Vanishing([cotangent.value]).supports[cotangent.value]
-        if not sources or not self.context.op.outputs[1:]:
+        if not sources or not self.context.has_several_outputs:
             return cotangent
         is_given = any_of([is_present(source) for source in sources])
         return cotangent._replace(
