@@ -358,7 +358,7 @@ class LoopDeriver:
         missing = {
             at for at in self.states if at in own and self.places[at] not in seeds
         }
-        firsts = []
+        firsts: list[list[Value]] = []
         while missing and len(firsts) < len(self.states):
             moving = {at: own[at] for at in own if at not in missing}
             firsts.append(tangents(moving))

@@ -304,8 +304,8 @@ class _Linker:
         if any(has_steps for _, has_steps in turns):
             place.stamp = self.graph.stamp(True, self.indices)
         loop = OpenLoop(own, plain_count(self.graph, count), [], [], given=given)
-        initial = dict(zip(states, starts, strict=True))
-        loop = with_turns(self.graph, loop, initial, [whole for whole, _ in turns])
+        firsts = dict(zip(states, starts, strict=True))
+        loop = with_turns(self.graph, loop, firsts, [whole for whole, _ in turns])
         whole, made = linked_loop(self.graph, loop, place)
         self.steps += [made] * bool(place.stamp)
         return whole
