@@ -12,6 +12,7 @@ NAMES = (
     "shaped",
     "eager",
     "decorator",
+    "loops",
     "llama",
     "tool",
     "compiling",

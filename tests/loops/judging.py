@@ -27,6 +27,8 @@ def arguments_for(name, plain=PLAIN, dtype=torch.float64, seed=0, **sizes):
         values = torch.rand(shape, generator=generator, dtype=torch.float64)
         if item.name == "mask":
             found.append(values < 0.2)
+        elif item.name == "lengths":
+            found.append((values * sizes["T"]).long() + 1)
         else:
             values = values if item.name == "gate" else 2 * values - 1
             found.append(values.to(dtype).requires_grad_())

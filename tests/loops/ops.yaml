@@ -261,6 +261,15 @@ ops:
     shapes: {input: [T, B, D], gate: [D]}
     derive: true
 
+  - name: padded(Tensor input, Tensor mask, Tensor lengths) -> Tensor
+    forward: |
+      states = [input[0], input[0] * 2]
+      for t in range(len(input)):
+          state = 0.5 * states[-2] + input[t] * (1 - mask[t].double())
+          states.append(torch.where(t < lengths, state, states[-1]))
+      return torch.stack(states[2:])
+    shapes: {input: [T, B], mask: [T, B], lengths: [B]}
+    derive: true
   # These run as loops of calls.
   - name: straight_through(Tensor input) -> Tensor
     forward: input.round()
@@ -359,4 +368,11 @@ ops:
           state = (state * (0 if t == len(input) - 1 else 1)).sqrt()
       return torch.stack(states)
     shapes: {input: [T, B, D]}
+    derive: true
+  - name: from_the_end(Tensor input, Tensor gate) -> Tensor
+    forward: |
+      rows = []
+      for t in reversed(range(len(input))):
+          rows.append(input[t] * t + gate)
+      return torch.stack(rows) * rows[0]
     derive: true

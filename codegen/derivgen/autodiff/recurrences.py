@@ -144,7 +144,7 @@ class LoopDeriver:
             elif gathering is not Gathering.LIST:
                 raise CannotDerive("what a loop keeps has no derivative", self.loop)
             elif self._moves(value):
-                seed(value, value, self._item_of(cotangent, position))
+                seed(value, value, self._item_of(cotangent))
         found: dict[Value, Value] = {}
         for total, term in self.body.having(Passing.TOTAL).items():
             if total in lasts:
@@ -219,21 +219,26 @@ class LoopDeriver:
             if at in found
         }
 
-    def _item_of(self, whole: Cotangent, position: int) -> Cotangent:
+    def _item_of(self, whole: Cotangent) -> Cotangent:
         known = {self.loop, *self.loop.operands}
         (items,) = simplified(self.context, [whole.value], known)
+        items = self.graph.rewrite([items], self._uncast)[items]
         result = Result(Gathering.LIST, self.graph.add(item(items, self.index)))
         one = OpenLoop(self.index, self.loop.operands[0], [], [result])
         is_there = all_of(
             [whole.is_there, _is_there(*with_plain_reads(self.graph, one).roots)]
         )
         (value,) = with_plain_reads(self.graph, replace(one, is_derived=True)).roots
-        # The rule of `stack` would ask each item for its dtype, only to cast to it.
-        own = self.graph.add(item(element(self.loop, position), self.index))
-        is_cast = name_of(value) == "aten.to" and value.operands[-1].operands == (own,)
-        return Cotangent(
-            value.operands[0] if is_cast else value, self.graph.add(is_there)
-        )
+        return Cotangent(value, self.graph.add(is_there))
+
+    def _uncast(self, _: Value, cast: Value) -> Value | None:
+        """The rule of `stack` would ask each item for its dtype, only to cast to it."""
+        if name_of(cast) != "aten.to" or name_of(cast.operands[-1]) != "dtype":
+            return None
+        source = cast.operands[-1].operands[0]
+        while name_of(source) in ("item", "each"):
+            source = source.operands[0 if name_of(source) == "item" else 2]
+        return cast.operands[0] if source.operands[:1] == (self.loop,) else None
 
     def _reversed(
         self,

@@ -15,6 +15,7 @@ from derivgen.autodiff.pullbacks import Pullback
 from derivgen.autodiff.recurrences import Cotangent, LoopDeriver, Seed
 from derivgen.autodiff.vanishing import Vanishing
 from derivgen.ir import types
+from derivgen.ir.affine import Integers, combined
 from derivgen.ir.builders import (
     arithmetic,
     checked_length,
@@ -25,13 +26,14 @@ from derivgen.ir.builders import (
     metadata,
 )
 from derivgen.ir.facts import aliased_places, is_nothing, kind_of, record_of
-from derivgen.ir.graph import in_order
+from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.guards import ALWAYS, Guard, common_start
 from derivgen.ir.loops import each, each_anew
 from derivgen.ir.nouns import suggest
 from derivgen.ir.overloads import aten
 from derivgen.ir.recurrences import Passing, Recurrence
 from derivgen.ir.shapes import Shape
+from derivgen.ir.turns import reversed_list
 from derivgen.ir.values import (
     FALSE,
     TRUE,
@@ -354,14 +356,12 @@ class Reverse:
                 )
                 guard = self.guards.both(whole.guard, has_items)
                 self.send(target, Part(_sum_of(terms), guard))
-            elif self.add(length(like)) == count and {part.place for part in parts} == {
-                index
-            }:
-                one = item(like, index)
+            elif (place := _sole_place(graph, loop, like, parts)) is not None:
+                one = item(like, place)
                 term = self.or_zeros(self._sum(parts, one), one)
-                self.send(
-                    target, Part(each_anew(graph, index, count, term), whole.guard)
-                )
+                terms = self.add(each_anew(graph, index, count, term))
+                terms = terms if place == index else reversed_list(graph, terms)
+                self.send(target, Part(terms, whole.guard))
             else:
                 other = graph.local("index", types.INT)
                 lists = self.or_zeros(inner.total(target, parts), like)
@@ -554,3 +554,16 @@ def _num_items(items: Value) -> int | None:
     if name == "aten.chunk" and isinstance(count := items.operands[1], Literal):
         return int(count.value) if count.value <= 64 else None
     return _num_items(items.operands[1]) if name == "aten.split_with_sizes" else None
+
+
+def _sole_place(
+    graph: Graph, loop: Value, items: Value, parts: Sequence[Part]
+) -> Value | None:
+    """Where a comprehension reads `items`, if it goes through them once, either way."""
+    index, count, _ = loop.operands
+    place, *others = {part.place for part in parts}
+    integers = Integers(graph, count)
+    if others or not place or integers.form(graph.add(length(items))) != integers.count:
+        return None
+    backwards = combined(integers.count, {None: 1, index: 1}, -1)
+    return place if place == index or integers.form(place) == backwards else None

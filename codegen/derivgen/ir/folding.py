@@ -180,6 +180,21 @@ def _concatenate(value: Value, first: Value, second: Value) -> Value | None:
     return None
 
 
+def _slice(value: Value, items: Value, start: Value, stop: Value) -> Value | None:
+    """As in `states[1:]`, where a loop has added to `[first]`."""
+    head = items.operands[0] if name_of(items) == "concatenate" else items
+    first = (start.operands or (start,))[0]
+    is_whole = (
+        head is not items
+        and name_of(head) == "list"
+        and items.operands[1].type == value.type
+    )
+    is_rest = getattr(stop, "value", 0) is None and getattr(
+        first, "value", None
+    ) == len(head.operands)
+    return items.operands[1] if is_whole and is_rest else None
+
+
 def _product(value: Value, items: Value) -> Value | None:
     is_one = name_of(items) == "list" and len(items.operands) == 1
     return (
@@ -212,6 +227,7 @@ _FOLDS: dict[str, Callable[..., Value | None]] = {
     "item": _item,
     "length": _length,
     "concatenate": _concatenate,
+    "slice": _slice,
     "is_complex_dtype": _dtype_test("complex"),
     "is_floating_dtype": _dtype_test("float", "bfloat"),
     "list_product": _product,

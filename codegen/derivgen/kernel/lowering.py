@@ -548,8 +548,11 @@ class Lowering:
         if tensor is None or form is None or tensor.kind is not Kind.REAL:
             raise Unfusable("the engine sums it")
         target = self.arguments.shape(edge, form, True)
-        dtype = op("dtype", target.handle)
-        require_floating(dtype)
+        own = op("dtype", target.handle)
+        # A mask or an index gets no gradient, and must not keep the others from theirs.
+        discrete = (op("is_same", own, name) for name in ("bool", "int64"))
+        facts().require(op("or", op("is_floating", own), *discrete))
+        dtype = op("floated", own)
         summed = sum_to(tensor, target.shape)
         return replace(summed, dtype=dtype, is_present=tensor.is_present)
 

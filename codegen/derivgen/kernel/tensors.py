@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
 
+from derivgen.kernel import ir
 from derivgen.kernel.facts import Restart, Unfusable, facts
 from derivgen.kernel.ir import (
     COMPARISONS,
@@ -363,6 +364,19 @@ def compared(name: str, first: Any, second: Any) -> Condition:
     return _is_less(*pair, or_equal=name[1] == "e")
 
 
+def _is_step(number: Term) -> bool:
+    """Whether it is near the index of a loop's turn, which every real holds exactly."""
+    match [*ir.terms_of(number).items()] if kind_of(number) is Kind.INTEGER else []:
+        case [((ir.Counter() as step,), 1), *rest] | [
+            *rest,
+            ((ir.Counter() as step,), 1),
+        ]:
+            if all(not atoms and abs(offset) < 2**20 for atoms, offset in rest):
+                facts().require(op("is_nonnegative", 2**23 - step.extent))
+                return True
+    return False
+
+
 def _comparison(name: str, *operands: Operand) -> Tensor:
     tensors = list(map(as_tensor, operands))
     kind, dtype = promoted(tensors)
@@ -370,6 +384,7 @@ def _comparison(name: str, *operands: Operand) -> Tensor:
         numbers = [item.at(()) for item in tensors if item.dtype is None]
         # A conversion to a real keeps any integer's order beside a small number.
         is_small = numbers and not isinstance(numbers[0], Expr) and is_exact(numbers[0])
+        is_small = is_small or (numbers and _is_step(numbers[0]))
         if not (is_small or any(item.counts for item in tensors)):
             require_floating(dtype)
         tensors = [_as_dtype(rounded(item), dtype) for item in tensors]
