@@ -228,12 +228,12 @@ def chunk_loss(hidden, weight, target):
 
 
 def in_chunks(hidden, weight, target):
-    pairs = zip(hidden.split(256), target.split(256), strict=True)
+    pairs = list(zip(hidden.split(256), target.split(256), strict=True))
     return sum([chunk_loss(rows, weight, words) for rows, words in pairs])
 
 
 def checkpointed(hidden, weight, target):
-    pairs = zip(hidden.split(256), target.split(256), strict=True)
+    pairs = list(zip(hidden.split(256), target.split(256), strict=True))
     return sum(
         checkpoint(chunk_loss, rows, weight, words, use_reentrant=False)
         for rows, words in pairs

@@ -35,7 +35,7 @@ ops:
     forward: |
       total = weight = torch.zeros_like(score[0])
       peak, means = total - 1e30, []
-      for s, v in zip(score, value):
+      for s, v in zip(score, value, strict=True):
           top = torch.maximum(peak - decay, s)
           old, new = (peak - decay - top).exp(), (s - top).exp()
           total, weight, peak = old * total + new * v, old * weight + new, top

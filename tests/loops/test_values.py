@@ -172,3 +172,10 @@ def test_an_unused_output_adds_nothing(target):
 
     ours = power_alone(load("running_norm", target))
     assert_agrees(ours, power_alone(PLAIN["running_norm"]), [silent])
+
+
+@TARGETS
+def test_a_strict_zip_raises(target):
+    score, value, decay = arguments_for("weighted_mean")
+    with pytest.raises(RuntimeError, match="different lengths"):
+        load("weighted_mean", target)(score, value[1:], decay)

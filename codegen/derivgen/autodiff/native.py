@@ -164,6 +164,8 @@ class NativeReverse(Reverse):
 
     def _is_needed(self, part: Value) -> Value:
         inputs = self.model.sources & self.context.activity[part]
+        if any(getattr(item, "role", None) is Role.LOCAL for item in inputs):
+            return literal(True)  # In a loop, the turn before may need it.
         names = sorted(item.name for item in inputs if isinstance(item, Variable))
         return any_of([variable(Role.NEEDS, name, types.BOOL) for name in names])
 

@@ -389,7 +389,7 @@ class Reverse:
             seeds: Sequence[Seed], inputs: Sequence[Value]
         ) -> list[Cotangent]:
             model = Model(context, [seed.value for seed in seeds], frozenset(inputs))
-            inner, given = Reverse(model, self.pullback), []
+            inner, given = type(self)(model, self.pullback), []
             for value, cotangent, is_wide, is_there in seeds:
                 if not (is_wide or is_narrow):
                     context.alike(cotangent, value)

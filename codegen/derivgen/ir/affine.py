@@ -141,6 +141,12 @@ class Integers:
 
 def plain_count(graph: Graph, count: Value) -> Value:
     """With no list that is made only to ask for its length."""
+
+    def as_size(_: Value, value: Value) -> Value | None:
+        source = name_of(value) == "length" and unbound(value.operands[0])
+        return convert(size_of(*source), value.type) if source else None
+
+    count = graph.rewrite([count], as_size)[count]
     integers = Integers(graph, count)
     plain = integers.value(integers.count)
     terms = [at for at in integers.count if at]

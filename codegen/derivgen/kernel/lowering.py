@@ -485,6 +485,10 @@ class Lowering:
         require_floating(dtype)
         return True
 
+    def _on_prefers_rule(self, *_: Value) -> bool:
+        """Only a loop's body still has such a choice."""
+        return True
+
     def _on_and(self, value: Value, first: Value, second: Value) -> Condition:
         name, known = str(name_of(value)), facts().simplified(self[first])
         return known if known is (name == "or") else op(name, known, self[second])

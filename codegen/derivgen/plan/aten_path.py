@@ -9,6 +9,7 @@ from functools import partial
 
 from derivgen.ir import types
 from derivgen.ir.builders import equals
+from derivgen.ir.closing import inside
 from derivgen.ir.complex_values import Domains
 from derivgen.ir.conversions import convert
 from derivgen.ir.facts import is_literal, kind_of, promoted_with
@@ -124,7 +125,7 @@ def _backward(function: Function, is_real: bool, kept: list[Variable]) -> Functi
         part = _as_part(new) if isinstance(new, Call) and not new.stamp else None
         return part and primitive("in_place", new.type, part)
 
-    changed = _nearest_first(program.rewritten(change), kept)
+    changed = _nearest_first(program.rewritten(inside(program.graph, change)), kept)
     return function if changed.roots == program.roots else schedule(changed)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.closing import everything, inside
+from derivgen.ir.graph import Graph
 from derivgen.ir.native import is_native_test
 from derivgen.ir.printing import GraphText
 from derivgen.ir.schema import Argument, Schema
@@ -207,8 +208,8 @@ class Program:
         def change(_: Value, value: Value) -> Value | None:
             return value.operands[0] if is_native_test(value) else None
 
-        has_any = any(map(is_native_test, in_order(self.roots)))
-        return self.rewritten(change) if has_any else self
+        has_any = any(map(is_native_test, everything(self.roots)))
+        return self.rewritten(inside(self.graph, change)) if has_any else self
 
     def substituted(self, replacements: Mapping[Value, Value]) -> Program:
         return self.with_roots(self.graph.substitute(self.roots, replacements))

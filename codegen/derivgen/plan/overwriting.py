@@ -211,7 +211,7 @@ class Memory:
         if isinstance(value, Variable):
             return self._whole.get(value, False)
         if name_of(value) in (*_SAME_OR_NEW, "if", "zero_unless", "add_present"):
-            return all(map(self._is_whole, _passed_on(value)))
+            return value.type.is_tensor and all(map(self._is_whole, _passed_on(value)))
         is_new = isinstance(value, Call) or name_of(value) in _NEW
         if name_of(value) == "get":
             is_new = isinstance(value.operands[0], Call | Variable)

@@ -60,9 +60,16 @@ static bool softplus_backward_as_0(Call& call) {
   const auto promoted =
       promote({{dtype(grad_output), leading_rank >= 1}, {dtype(input), rank(input) >= 1}});
   if (!is_floating(promoted)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(grad_output), dtype(input), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(grad_output), dtype(input), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto grad_output_order_of = order_of(grad_output);
   const auto grad_input =
@@ -71,7 +78,7 @@ static bool softplus_backward_as_0(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading) ?
           layout(
               {
@@ -220,9 +227,16 @@ static bool swish_backward_as_0(Call& call) {
       promote({{dtype(grad_output), leading_rank >= 1}, {dtype(input), rank(input) >= 1}});
   if (!is_floating(promoted)) return false;
   if (!is_floating(dtype(input))) return false;
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(grad_output), dtype(input), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(grad_output), dtype(input), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto grad_output_order_of = order_of(grad_output);
   const auto input_order_of = order_of(input);
@@ -232,7 +246,7 @@ static bool swish_backward_as_0(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading) ?
           layout(
               {
@@ -394,9 +408,16 @@ static bool mish_backward_as_0(Call& call) {
   const auto promoted =
       promote({{dtype(grad_output), leading_rank >= 1}, {dtype(input), rank(input) >= 1}});
   if (!is_floating(promoted)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(grad_output), dtype(input), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(grad_output), dtype(input), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto grad_output_order_of = order_of(grad_output);
   const auto grad_input =
@@ -405,7 +426,7 @@ static bool mish_backward_as_0(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading) ?
           layout(
               {
@@ -553,9 +574,16 @@ static bool gelu_tanh_backward_as_0(Call& call) {
           promote({{dtype(grad_output), leading_rank >= 1}, {dtype(input), rank(input) >= 1}}))) {
     return false;
   }
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(grad_output), dtype(input), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(grad_output), dtype(input), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto grad_input =
       allocate(
@@ -563,7 +591,7 @@ static bool gelu_tanh_backward_as_0(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading) ?
           layout({order_of(grad_output)}) :
           dense_order(input_edge_shape_of),
@@ -703,9 +731,16 @@ static bool squared_relu_backward_as_0(Call& call) {
   const auto promoted =
       promote({{dtype(grad_output), leading_rank >= 1}, {dtype(input), rank(input) >= 1}});
   if (!is_floating(promoted)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(input), dtype(grad_output), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(input), dtype(grad_output), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto layout_value = layout({order_of(input)});
   const auto grad_output_order_of = order_of(grad_output);
@@ -715,7 +750,7 @@ static bool squared_relu_backward_as_0(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading) ?
           layout(
               {
@@ -863,9 +898,16 @@ static bool soft_cap_backward_as_0(Call& call) {
   const auto promoted =
       promote({{dtype(grad_output), leading_rank >= 1}, {dtype(result), rank(result) >= 1}});
   if (!is_floating(promoted)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(grad_output), dtype(result), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(grad_output), dtype(result), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto grad_output_order_of = order_of(grad_output);
   const auto grad_input =
@@ -874,7 +916,7 @@ static bool soft_cap_backward_as_0(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading) ?
           layout(
               {
@@ -1056,15 +1098,29 @@ static bool swiglu_backward_as_0(Call& call) {
     return false;
   }
   if (!is_floating(dtype(gate))) return false;
-  if (!is_floating(dtype(gate_edge))) return false;
+  if (
+      !(
+          is_floating(dtype(gate_edge)) ||
+          is_same(dtype(gate_edge), boolean) ||
+          is_same(dtype(gate_edge), int64))) {
+    return false;
+  }
   const auto promoted2 =
       promote({{dtype(grad_output), leading_rank >= 1}, {dtype(gate), rank(gate) >= 1}});
   if (!is_floating(promoted2)) return false;
-  if (!is_floating(dtype(value_edge))) return false;
-  if (!(is_present(gate_edge) || !flag(needs_gate))) return false;
-  if (!(is_present(value_edge) || !flag(needs_value))) return false;
+  if (
+      !(
+          is_floating(dtype(value_edge)) ||
+          is_same(dtype(value_edge), boolean) ||
+          is_same(dtype(value_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(gate_edge));
+  if (!(is_floating(floated_value) || !flag(needs_gate))) return false;
+  const auto floated_value2 = floated(dtype(value_edge));
+  if (!(is_floating(floated_value2) || !flag(needs_value))) return false;
   const auto precision =
-      widest({dtype(grad_output), dtype(value), dtype(gate), dtype(gate_edge), dtype(value_edge)});
+      widest({dtype(grad_output), dtype(value), dtype(gate), floated_value, floated_value2});
   const auto gate_edge_shape_of = shape_of(gate_edge);
   const auto grad_output_order_of = order_of(grad_output);
   const auto layout_value = layout({grad_output_order_of});
@@ -1075,7 +1131,7 @@ static bool swiglu_backward_as_0(Call& call) {
           0,
           flag(needs_gate),
           gate_edge_shape_of,
-          dtype(gate_edge),
+          floated_value,
           is_same(gate_edge_shape_of, leading) ?
           layout(
               {
@@ -1091,7 +1147,7 @@ static bool swiglu_backward_as_0(Call& call) {
           1,
           flag(needs_value),
           value_edge_shape_of,
-          dtype(value_edge),
+          floated_value2,
           is_same(value_edge_shape_of, leading) ?
           layout(
               {
@@ -1348,21 +1404,29 @@ static bool snake_backward_as_0(Call& call) {
               {dtype(frequency), rank(frequency) >= 1},
               {dtype(input), rank(input) >= 1}});
   if (!is_floating(promoted2)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
   const auto promoted3 =
       promote({{dtype(grad_output), leading_rank >= 1}, {dtype(input), rank(input) >= 1}});
   if (!is_floating(promoted3)) return false;
-  if (!is_floating(dtype(frequency_edge))) return false;
-  if (!(is_present(input_edge) || !flag(needs_input))) return false;
-  if (!(is_present(frequency_edge) || !flag(needs_frequency))) return false;
+  if (
+      !(
+          is_floating(dtype(frequency_edge)) ||
+          is_same(dtype(frequency_edge), boolean) ||
+          is_same(dtype(frequency_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!(is_floating(floated_value) || !flag(needs_input))) return false;
+  const auto floated_value2 = floated(dtype(frequency_edge));
+  if (!(is_floating(floated_value2) || !flag(needs_frequency))) return false;
   const auto precision =
-      widest(
-          {
-              dtype(grad_output),
-              dtype(frequency),
-              dtype(input),
-              dtype(input_edge),
-              dtype(frequency_edge)});
+      widest({dtype(grad_output), dtype(frequency), dtype(input), floated_value, floated_value2});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto grad_output_order_of = order_of(grad_output);
   const auto layout_value = layout({grad_output_order_of});
@@ -1376,7 +1440,7 @@ static bool snake_backward_as_0(Call& call) {
           0,
           flag(needs_input),
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading) ?
           layout(
               {
@@ -1399,7 +1463,7 @@ static bool snake_backward_as_0(Call& call) {
           1,
           flag(needs_frequency),
           frequency_edge_shape_of,
-          dtype(frequency_edge),
+          floated_value2,
           is_same(frequency_edge_shape_of, leading) ?
           layout(
               {
@@ -2237,7 +2301,13 @@ static bool rms_norm_backward_as_0(Call& call) {
                   {promoted3, true}}))) {
     return false;
   }
-  if (!is_floating(dtype(input_edge))) return false;
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
   const auto promoted4 =
       promote(
           {
@@ -2245,9 +2315,17 @@ static bool rms_norm_backward_as_0(Call& call) {
               {dtype(kept_inverse_rms), true},
               {dtype(input), rank(input) >= 1}});
   if (!is_floating(promoted4)) return false;
-  if (!is_floating(dtype(weight_edge))) return false;
-  if (!(is_present(input_edge) || !flag(needs_input))) return false;
-  if (!(is_present(weight_edge) || !flag(needs_weight))) return false;
+  if (
+      !(
+          is_floating(dtype(weight_edge)) ||
+          is_same(dtype(weight_edge), boolean) ||
+          is_same(dtype(weight_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!(is_floating(floated_value) || !flag(needs_input))) return false;
+  const auto floated_value2 = floated(dtype(weight_edge));
+  if (!(is_floating(floated_value2) || !flag(needs_weight))) return false;
   const auto precision =
       widest(
           {
@@ -2255,8 +2333,8 @@ static bool rms_norm_backward_as_0(Call& call) {
               dtype(weight),
               dtype(input),
               dtype(kept_inverse_rms),
-              dtype(input_edge),
-              dtype(weight_edge)});
+              floated_value,
+              floated_value2});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto grad_output_order_of = order_of(grad_output);
   const auto layout_value = layout({grad_output_order_of});
@@ -2268,7 +2346,7 @@ static bool rms_norm_backward_as_0(Call& call) {
           0,
           flag(needs_input),
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading_shape) ?
           layout(
               {
@@ -2285,7 +2363,7 @@ static bool rms_norm_backward_as_0(Call& call) {
           1,
           flag(needs_weight),
           weight_edge_shape_of,
-          dtype(weight_edge),
+          floated_value2,
           is_same(weight_edge_shape_of, leading_shape) ?
           layout(
               {
@@ -2641,10 +2719,17 @@ static bool rotary_embedding_backward_as_0(Call& call) {
                   {dtype(cos_value), rank(cos_value) >= 1}}))) {
     return false;
   }
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
   const auto precision =
-      widest({dtype(grad_output), dtype(cos_value), dtype(swap_back), dtype(input_edge)});
+      widest({dtype(grad_output), dtype(cos_value), dtype(swap_back), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto grad_output_order_of = order_of(grad_output);
   const auto cos_order_of = order_of(cos_value);
@@ -2654,7 +2739,7 @@ static bool rotary_embedding_backward_as_0(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading) ?
           layout(
               {
@@ -3145,9 +3230,16 @@ static bool masked_softmax_backward_as_0(Call& call) {
   const auto promoted3 =
       promote({{dtype(grad_output), true}, {dtype(result), rank(result) >= 1}, {promoted, true}});
   if (!is_floating(promoted3)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(result), dtype(grad_output), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(result), dtype(grad_output), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto result_order_of = order_of(result);
   const auto grad_output_order_of = order_of(grad_output);
@@ -3157,7 +3249,7 @@ static bool masked_softmax_backward_as_0(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading_shape) ?
           layout(
               {
@@ -3225,9 +3317,16 @@ static bool masked_softmax_backward_as_1(Call& call) {
   const auto promoted3 =
       promote({{dtype(grad_output), true}, {dtype(result), rank(result) >= 1}, {promoted, true}});
   if (!is_floating(promoted3)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(result), dtype(grad_output), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(result), dtype(grad_output), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto result_order_of = order_of(result);
   const auto grad_output_order_of = order_of(grad_output);
@@ -3237,7 +3336,7 @@ static bool masked_softmax_backward_as_1(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, shape_value) ?
           layout(
               {
@@ -3314,9 +3413,16 @@ static bool masked_softmax_backward_as_2(Call& call) {
   const auto promoted3 =
       promote({{dtype(grad_output), true}, {dtype(result), rank(result) >= 1}, {promoted, true}});
   if (!is_floating(promoted3)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(result), dtype(grad_output), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(result), dtype(grad_output), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto result_order_of = order_of(result);
   const auto grad_output_order_of = order_of(grad_output);
@@ -3326,7 +3432,7 @@ static bool masked_softmax_backward_as_2(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, shape_value) ?
           layout(
               {
@@ -3398,9 +3504,16 @@ static bool masked_softmax_backward_as_3(Call& call) {
   const auto promoted3 =
       promote({{dtype(grad_output), true}, {dtype(result), rank(result) >= 1}, {promoted, true}});
   if (!is_floating(promoted3)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(result), dtype(grad_output), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(result), dtype(grad_output), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto result_order_of = order_of(result);
   const auto grad_output_order_of = order_of(grad_output);
@@ -3410,7 +3523,7 @@ static bool masked_softmax_backward_as_3(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, shape_value) ?
           layout(
               {
@@ -3505,9 +3618,16 @@ static bool masked_softmax_backward_as_4(Call& call) {
   const auto promoted3 =
       promote({{dtype(grad_output), true}, {dtype(result), rank(result) >= 1}, {promoted, true}});
   if (!is_floating(promoted3)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(result), dtype(grad_output), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(result), dtype(grad_output), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto result_order_of = order_of(result);
   const auto grad_output_order_of = order_of(grad_output);
@@ -3517,7 +3637,7 @@ static bool masked_softmax_backward_as_4(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, shape_value) ?
           layout(
               {
@@ -4155,9 +4275,16 @@ static bool log_cosh_backward_as_0(Call& call) {
   const auto promoted =
       promote({{dtype(grad_output), leading_rank >= 1}, {dtype(input), rank(input) >= 1}});
   if (!is_floating(promoted)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision = widest({dtype(grad_output), dtype(input), dtype(input_edge)});
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(grad_output), dtype(input), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto grad_output_order_of = order_of(grad_output);
   const auto grad_input =
@@ -4166,7 +4293,7 @@ static bool log_cosh_backward_as_0(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading) ?
           layout(
               {
@@ -4320,12 +4447,18 @@ static bool safe_norm_backward_as_0(Call& call) {
   if (!is_floating(promoted)) return false;
   const auto promoted2 = promote({{dtype(input), rank(input) >= 1}, {promoted, true}});
   if (!is_floating(promoted2)) return false;
-  if (!is_floating(dtype(input_edge))) return false;
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
   if (!(has_size(input, -1, columns) || has_size(input_edge, -1, columns))) return false;
   if (!has_size(input, -1, columns)) return false;
-  if (!is_present(input_edge)) return false;
-  const auto precision =
-      widest({dtype(grad_output), dtype(result), dtype(input), dtype(input_edge)});
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
+  const auto precision = widest({dtype(grad_output), dtype(result), dtype(input), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto grad_output_order_of = order_of(grad_output);
   const auto reordered_value =
@@ -4345,7 +4478,7 @@ static bool safe_norm_backward_as_0(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading_shape) ?
           layout(
               {
@@ -4492,7 +4625,13 @@ static bool sincos_backward_as_0(Call& call) {
                   {promoted, rank(sine_metadata) >= 1 || rank(cosine) >= 1}}))) {
     return false;
   }
-  if (!is_floating(dtype(input_edge))) return false;
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
   if (
       !is_same(
           broadcast(
@@ -4516,9 +4655,10 @@ static bool sincos_backward_as_0(Call& call) {
           leading)) {
     return false;
   }
-  if (!is_present(input_edge)) return false;
+  const auto floated_value = floated(dtype(input_edge));
+  if (!is_floating(floated_value)) return false;
   const auto precision =
-      widest({dtype(grad_sine), dtype(cosine), dtype(grad_cosine), dtype(sine), dtype(input_edge)});
+      widest({dtype(grad_sine), dtype(cosine), dtype(grad_cosine), dtype(sine), floated_value});
   const auto input_edge_shape_of = shape_of(input_edge);
   const auto grad_sine_order_of = order_of(grad_sine);
   const auto cosine_order_of = order_of(cosine);
@@ -4530,7 +4670,7 @@ static bool sincos_backward_as_0(Call& call) {
           0,
           true,
           input_edge_shape_of,
-          dtype(input_edge),
+          floated_value,
           is_same(input_edge_shape_of, leading) ?
           layout(
               {

@@ -69,7 +69,10 @@ def call_as_python(
     is_sequence = first and (first.type.required.is_list or first.type.is_tuple)
     if builtin := _OF_ANY.get(name) or (is_sequence and _OF_LISTS.get(name)):
         if name == "zip":
-            arguments = _without(arguments, "strict", False)
+            loose = _without(arguments, "strict", True)
+            if len(loose.keywords) < len(arguments.keywords):
+                builtin = _strictly_zipped
+            arguments = _without(loose, "strict", False)
         return apply(name, builtin, arguments.receiver, arguments)
     if name in definitions() and not name.startswith("_"):
         try:
@@ -112,6 +115,10 @@ def _with_sizes_read(
         part.operands[0] for part in walk(call) if name_of(part) == "truncate"
     }
     return call if is_safe or name_of(call) == "aten.arange" else None
+
+
+def _strictly_zipped(*sources: Value) -> Value:
+    return sequences.zipped(*sources, is_strict=True)
 
 
 def _without(arguments: Arguments, name: str, default: object) -> Arguments:

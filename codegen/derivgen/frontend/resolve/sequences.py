@@ -12,6 +12,8 @@ from derivgen.frontend.resolve.operators import as_list, binary, list_value
 from derivgen.ir import types
 from derivgen.ir.builders import (
     arithmetic,
+    branch,
+    equals,
     item,
     length,
     metadata,
@@ -28,7 +30,9 @@ from derivgen.ir.values import (
     Literal,
     Value,
     Variable,
+    all_of,
     element,
+    fail,
     literal,
     name_of,
     negation,
@@ -36,6 +40,8 @@ from derivgen.ir.values import (
     substitute,
     walk,
 )
+
+_UNEQUAL = "the arguments of `zip` have different lengths"
 
 _MAX_WRITTEN_RANGE = 16
 _MAX_WRITTEN_ITEMS = 64
@@ -142,17 +148,22 @@ def range_of(
     return bindings.close(each(size, number))
 
 
-def zipped(*sources: Value) -> Value:
+def zipped(*sources: Value, is_strict: bool = False) -> Value:
     if not sources:
         raise Mistake("wrong-arguments", "`zip` needs a list")
     bindings = Bindings()
     lists = [items_of(source, bindings) for source in sources]
     written = [items.written for items in lists if items.written is not None]
     if len(written) == len(lists):
+        if is_strict and len(set(map(len, written))) > 1:
+            raise Mistake("wrong-arguments", _UNEQUAL)
         rows = zip(*written, strict=False)
         return bindings.close(tuple_value(*(tuple_value(*row) for row in rows)))
-    sizes = (items.size for items in lists)
+    first, *others = sizes = [items.size for items in lists]
     size = reduce(partial(arithmetic, "min"), sizes)
+    if is_strict and others:
+        are_equal = all_of([equals(first, other) for other in others])
+        size = branch(first.type, are_equal, first, fail(_UNEQUAL))
     return bindings.close(
         each(size, lambda index: tuple_value(*(items.at(index) for items in lists)))
     )
