@@ -19,7 +19,7 @@ from tests.support.command_line import ROOT, in_empty_project, write  # noqa: F4
 
 PAGES = {
     name: (ROOT / "docs" / f"{name}.md").read_text()
-    for name in ("commands", "lint", "api", "derive", "compiler", "decorator")
+    for name in ("commands", "lint", "api", "derive", "compiler", "decorator", "loops")
 }
 
 

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 import derivgen
+from examples import recurrent
 from tests.loops.judging import (
     NAMES,
     PLAIN,
@@ -103,3 +104,21 @@ def test_refusals(forward, message, tmp_path):
     path = spec_with([entry(forward + "\n")], tmp_path)
     outcome = command_line.derivgen("lint", str(path))
     assert outcome.status == 1 and message in outcome.stdout + outcome.stderr
+
+
+def test_triton_leaves_a_loop_to_aten(tmp_path):
+    path = spec_with([PLAIN.entries["gated"]], tmp_path)
+    derivgen.generate(
+        path, tmp_path, namespace="on_gpus", targets="python", triton=True
+    )
+    library = libraries.open_library("python", "on_gpus", tmp_path / "python/on_gpus")
+    assert_agrees(library.function("gated"), PLAIN["gated"], arguments_for("gated"))
+
+
+@pytest.mark.cpp
+def test_the_example_trains_as_eager_mode_does(monkeypatch):
+    monkeypatch.setenv("DERIVGEN_CACHE_DIR", str(libraries.OUTPUT / "cache"))
+    monkeypatch.setenv("CXXFLAGS", "-O0")
+    losses = {way: own for way, (own, _) in recurrent.train(30, 8, 24).items()}
+    assert losses["derivgen"] == pytest.approx(losses["eager"], rel=1e-3)
+    assert losses["derivgen"][-1] < 0.9 * losses["derivgen"][0]

@@ -69,7 +69,7 @@
     .index_add(0, indices.flatten(), ones_like(indices).flatten())[indices].unsqueeze(-1)
 
 - name: at_least(Tensor input, SymInt[] sizes) -> Tensor
-  body: input.expand(torch.broadcast_shapes(input.shape, sizes))
+  body: input.expand(infer_size(input.shape, sizes))
 
 - name: as_operand(Tensor gradient, SymInt[] sizes, ScalarType dtype) -> Tensor
   doc: In a product, either side may have been broadcast along any dimension.
