@@ -104,3 +104,9 @@ def test_with_kernels(seed, tmp_path, monkeypatch):
     step = derivgen.import_ops(path).step
     for sizes in {"T": 2}, {"T": 34, "B": 5, "D": 19}:
         assert_agrees(step, plain["step"], arguments_for("step", plain, **sizes))
+    for chosen in range(3):
+        arguments = arguments_for("step", plain)
+        alone = [
+            at.requires_grad_(place == chosen) for place, at in enumerate(arguments)
+        ]
+        assert_agrees(step, plain["step"], alone)

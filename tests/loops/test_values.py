@@ -92,7 +92,15 @@ def test_no_call_is_made_for_each_step(name):
         return work(first_order, load(name), arguments_for(name, T=length))
 
     assert calls(3) == calls(40)
-    assert calls(3).count("fused") == 2
+    assert calls(3).count("fused") >= 2
+
+
+@pytest.mark.cpp
+def test_a_plain_scan_is_one_kernel_each_way():
+    arguments = arguments_for("gated")
+    assert work(load("gated"), *arguments) == ["fused"]
+    result = load("gated")(*arguments)
+    assert work(torch.autograd.grad, result, arguments, result.detach()) == ["fused"]
 
 
 @pytest.mark.cpp

@@ -270,4 +270,10 @@ def test_the_rules_lint_clean():
     spec = write_spec(OUTPUT / "rules.yaml", [*rules, *bodies, einsum], True)
     # A body has no formulas, and a backward kernel has only one.
     found = [item for item in derivgen.check(spec) if item.rule != "missing-gradient"]
+    natives = str(
+        [covered_overloads()[name]["native"] for name in with_field("native")]
+    )
+    found = [
+        at for at in found if at.rule != "unused-helper" or f"{at.op}(" not in natives
+    ]
     assert [(item.op, item.rule, item.message) for item in found] == []

@@ -31,12 +31,13 @@ class Plain:
     def _function(self, entry):
         parameters = torch._C.parse_schema(entry["name"]).arguments
         text = entry.get("forward") or entry.get("body")
+        lets = _lets_read(entry.get("let", {}), text)
 
         def function(*arguments):
             defaults = [item.default_value for item in parameters[len(arguments) :]]
             names = (item.name for item in parameters)
             scope = self.names | dict(zip(names, (*arguments, *defaults), strict=True))
-            for key, formula in _lets_read(entry.get("let", {}), text).items():
+            for key, formula in lets.items():
                 try:
                     exec(f"{key} = {formula}", scope)
                 except RuntimeError:

@@ -178,7 +178,9 @@ class _Sequencer:
                 rest += moved.outside
                 continue
             rest.append(item)
-            reasons = [at.wanted for at in stores_in(_as_stages([item])) if at.buffer]
+            reasons = [
+                at.wanted for at in stores_in(_as_stages([item])) if _is_result(at)
+            ]
             for held in own:
                 wanted[held] = op("or", wanted.get(held, False), *reasons or [True])
         before: list[Store] = []
@@ -230,6 +232,12 @@ class _Sequencer:
             ]
             body = [Turns(sweep.segment, 0, sweep.segment.extent, is_reversed, segment)]
         return Run(sweep, [Together(before), *body, Together(phases[Gathering.LAST])])
+
+
+def _is_result(store: Store) -> bool:
+    """A state is updated only for the sake of some such store."""
+    target = store.offset
+    return not (isinstance(target, Element) and target.held.is_local)
 
 
 def _as_stages(items: Iterable[Store | Stage]) -> list[Stage]:

@@ -198,7 +198,8 @@ instance_norm:
     and are_by_channel(weight, bias, input)
   body: >
     biased_by_channel(weighted_by_channel(
-    standardized(widened(input), range(2, input.ndim), eps) if use_input_stats
+    zeros_like(widened(input)) if use_input_stats and input.ndim == 2
+    else standardized(widened(input), range(2, input.ndim), eps) if use_input_stats
     else by_running(input, running_mean, running_var, eps),
     weight, input.ndim), bias, input.ndim).to(input.dtype)
   loop: contiguous(body)
