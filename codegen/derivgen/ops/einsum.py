@@ -14,7 +14,7 @@ class _Operand(NamedTuple):
     formula: str
 
 
-def einsum_fields(equation: str) -> dict[str, object]:
+def einsum_fields(equation: str, may_reorder: bool) -> dict[str, object]:
     """As a record's: a `rule` for up to two operands, or else a `body` that takes two at a time.
 
     Neither if ATen would refuse the equation.
@@ -27,12 +27,12 @@ def einsum_fields(equation: str) -> dict[str, object]:
         once = sorted(item for item in ascii_letters if match[1].count(item) == 1)
         output = _DOTS * (_DOTS in match[1]) + "".join(once)
     if len(inputs) > 2:
-        return {"body": _body(inputs, output.replace(_DOTS, "."))}
+        return {"body": _body(inputs, output.replace(_DOTS, "."), may_reorder)}
     gradients = (_gradient(inputs, output, at) for at in range(len(inputs)))
     return {"rule": {"tensors": f"[{', '.join(gradients)}]"}}
 
 
-def _body(inputs: list[str], output: str) -> str:
+def _body(inputs: list[str], output: str, may_reorder: bool) -> str:
     operands = [
         _Operand(item.replace(_DOTS, "."), f"tensors[{at}]")
         for at, item in enumerate(inputs)
@@ -42,13 +42,16 @@ def _body(inputs: list[str], output: str) -> str:
         for item in operands[::-1]
         for letter in item.subscripts
     }
-    while len(operands) > 3:  # From the left, but with no outer product that can wait.
+    # From the left, but with no outer product that can wait.
+    while len(operands) > (3 if may_reorder else 1):
         own = {*operands[0].subscripts} - {*output}
         others = range(1, len(operands))
         near = (at for at in others if not own.isdisjoint(operands[at].subscripts))
         operands = _after((0, next(near, 1)), operands, output)
     refusal = 'not_implemented("einsum", "its equation has other operands")'
-    cheapest = _cheapest(operands, output, sizes)
+    cheapest = (
+        _cheapest(operands, output, sizes) if may_reorder else operands[0].formula
+    )
     return f"({cheapest}) if len(tensors) == {len(inputs)} else {refusal}"
 
 

@@ -14,7 +14,7 @@ from derivgen.frontend.spec.reader import read_spec
 from derivgen.ir.facts import record_of
 from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
 from derivgen.ir.schema import parse_schema
-from derivgen.ir.values import Call, Literal, Value, name_of
+from derivgen.ir.values import Call, Literal, Role, Value, name_of
 from derivgen.ops.einsum import einsum_fields
 from derivgen.ops.records import record_for
 from derivgen.ops.signatures import AtenFunction
@@ -42,9 +42,14 @@ class _Records:
         if not record_of(call) or not isinstance(call, Call) or call.schema.is_mutating:
             return None
         first = call.operands[0] if name_of(call) == "aten.einsum" else None
-        return _entry(
-            call.callee, field, first.value if isinstance(first, Literal) else None
+        if not isinstance(first, Literal):
+            return _entry(call.callee, field)
+        # To ask a computed tensor for its sizes would cut a kernel in two.
+        are_given = all(
+            getattr(item, "role", None) is Role.ARGUMENT
+            for item in call.operands[1].operands
         )
+        return _entry(call.callee, field, first.value, are_given)
 
 
 packaged_records = cache(_Records)
@@ -52,12 +57,15 @@ packaged_records = cache(_Records)
 
 @cache
 def _entry(
-    function: AtenFunction, field: str, equation: str | None
+    function: AtenFunction,
+    field: str,
+    equation: str | None = None,
+    may_reorder: bool = False,
 ) -> ResolvedOp | None:
     record = record_for(function.schema)
     assert record
     formulas: Mapping[str, Any] = (
-        einsum_fields(equation) if equation is not None else record.fields
+        einsum_fields(equation, may_reorder) if equation is not None else record.fields
     )
     if field not in formulas:
         return None
