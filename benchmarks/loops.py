@@ -26,7 +26,7 @@ def gated(gate, input):
 
 def selective_scan(input, step, write, read, rates):
     state, outputs = input.new_zeros(input.shape[0], *rates.shape), []
-    rows = (item.unbind(1) for item in (input, step, write, read))
+    rows = [item.unbind(1) for item in (input, step, write, read)]
     for row, size, into, out_of in zip(*rows, strict=True):
         added = (size * row)[..., None] * into[:, None]
         state = torch.exp(-size[..., None] * rates) * state + added
