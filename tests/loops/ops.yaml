@@ -270,6 +270,15 @@ ops:
       return torch.stack(states[2:])
     shapes: {input: [T, B], mask: [T, B], lengths: [B]}
     derive: true
+  - name: shortest(Tensor gate, Tensor input) -> Tensor
+    forward: |
+      state, states = torch.zeros_like(input[:, 0]), []
+      for a, b in zip(gate.unbind(1), input.unbind(1)):
+          state = a * state + b
+          states.append(state)
+      return torch.stack(states, 1)
+    shapes: {gate: [B, N, D], input: [B, T, D]}
+    derive: true
   # These run as loops of calls.
   - name: straight_through(Tensor input) -> Tensor
     forward: input.round()

@@ -263,9 +263,5 @@ class Partition:
             homes = dict.fromkeys(group.members, group.stage) | homes
 
     def _pays(self, group: Group) -> bool:
-        """Unless one call feeds another, no temporary is spared, and ATen's kernels may be better."""
-        depths: dict[Value, int] = {}
-        for value in group.members:
-            earlier = (depths.get(operand, 0) for operand in value.operands)
-            depths[value] = num_passes(value) + max(earlier, default=0)
-        return max(depths.values(), default=0) > 1
+        """One call gains nothing, and ATen's own kernel may be better."""
+        return sum(map(num_passes, group.members)) > 1

@@ -26,6 +26,7 @@ from derivgen.kernel.ir import (
     coefficient,
     in_order,
     op,
+    operands_of,
     rewritten,
     substitute,
 )
@@ -314,4 +315,14 @@ def _moved(
             rows = [*range(first), *(axis.extent - 1 - at for at in range(num_after))]  # type: ignore[arg-type]
             outside = [at_row({axis: row}) for row in rows]
             return _Moved(phase, at_row({axis: (counter - rest) * step}), outside)
+        # A `zip` ends with its shortest tensor, and the others have rows left.
+        is_least = axis.extent in operands_of(counter.extent, "where")[1:]
+        if step == 1 and rest == 0 and is_least:
+            facts().require(op("is_nonnegative", num_after))
+            later = Axis(num_after, 0)
+            tail = at_row({axis: counter.extent + later})._replace(
+                nest=tuple(later if at is axis else at for at in store.nest),
+                wanted=op("and", store.wanted, op("is_nonnegative", num_after - 1)),
+            )
+            return _Moved(phase, at_row({axis: counter}), [tail])
     return None
