@@ -18,6 +18,7 @@ MAX_STATEMENTS = 3000  # Holds for the values that they name, too.
 MAX_CALL_DEPTH = 30
 MAX_FIRST_STEPS = 4  # Of a loop, in which a name may still hold a number or None.
 MAX_HELD_ITEMS = 1000  # In the lists and tuples of one name.
+MAX_HELD_DEPTH = 6  # Of those lists and tuples.
 # Both count a formula with its `body` helpers written out in place.
 MAX_EXPANDED_SIZE = 20_000
 MAX_EXPANDED_DEPTH = 400

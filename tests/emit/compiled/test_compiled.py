@@ -16,7 +16,8 @@ from tests.support.libraries import ROOT, load, run_in_child
 
 AWKWARD = Path(__file__).with_name("derivatives.yaml")
 SPECS = {"demo": ROOT / "derivatives.yaml", "compiled": AWKWARD} | {
-    f"benchmarks_{path.stem}": path for path in sorted(ROOT.glob("benchmarks/*.yaml"))
+    f"benchmarks_{name}": ROOT / "benchmarks" / f"{name}.yaml"
+    for name in ("derived", "multiply", "shaped")
 }
 # A graph cannot hold these unless it captures scalars, as `fullgraph` has it do.
 READ_VALUES = ("by_largest", "selected", "selected_sum", "read_in_backward")

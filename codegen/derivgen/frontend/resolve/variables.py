@@ -34,11 +34,11 @@ from derivgen.ir.values import (
     variable,
     walk,
 )
-from derivgen.limits import MAX_HELD_ITEMS, MAX_STATEMENTS
+from derivgen.limits import MAX_HELD_DEPTH, MAX_HELD_ITEMS, MAX_STATEMENTS
 
 HANDLE = types.Type("handle of a list")
 _NUMBER = "number"
-_MAX_NESTING = 6
+
 _MAX_REPEATED_SIZE = 60
 # The variables whose memory a value may share.
 Roots = frozenset[Variable]
@@ -245,7 +245,7 @@ class Variables:
 
     def check_size(self, held: Value, state: State | None = None) -> None:
         level, total = [held], 0
-        for _ in range(_MAX_NESTING + 1):
+        for _ in range(MAX_HELD_DEPTH + 1):
             wholes = ((state or self.state).contents.get(item, item) for item in level)
             tuples = (
                 w for w in wholes if isinstance(w, Value) and name_of(w) == "tuple"
@@ -258,7 +258,7 @@ class Variables:
             raise Mistake(
                 "limit-exceeded",
                 f"a name may hold at most {MAX_HELD_ITEMS:,} items, "
-                f"in lists and tuples that nest at most {_MAX_NESTING} deep",
+                f"in lists and tuples that nest at most {MAX_HELD_DEPTH} deep",
             )
 
     def written_items(self, held: Value) -> Sequence[Value] | None:

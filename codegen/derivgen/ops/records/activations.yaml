@@ -156,8 +156,6 @@ hardshrink:
   kind: elementwise
   rule:
     self: grad if lambd == 0 else where(self.abs() <= lambd, 0, grad)
-  native:
-    self: grad if lambd == 0 else hardshrink_backward(grad, self, lambd)
   loop:
     hardshrink: where((self >= -lambd) & (self <= lambd), 0, floating(self))
 glu:

@@ -171,27 +171,12 @@ multi_margin_loss:
     apply_loss_reduction(weighted(class_margins(atleast_2d(self), target.reshape([-1, 1]), p,
     margin), None if weight is None else weight.flatten()[target.flatten()])
     .reshape(target.shape), reduction)
-  native:
-    let:
-      wide: widened(self)
-    self: >
-      multi_margin_loss_backward(grad.type_as(wide), wide, target, p, margin,
-      None if weight is None else weight.type_as(wide), reduction)
 multilabel_margin_loss:
   widens: [self]
   # A row's labels end at the first that is negative.
   body: >
     apply_loss_reduction(label_margins(atleast_1d(self), atleast_1d(target).clamp_min(0),
     (atleast_1d(target) < 0).cumsum(-1) == 0), reduction)
-  native:
-    let:
-      whole: multilabel_margin_loss_forward(self, target, reduction)
-      is_target: whole[1]
-    forward: whole[0]
-    save: [is_target]
-    self: >
-      multilabel_margin_loss_backward(grad.type_as(is_target), self.type_as(is_target), target,
-      reduction, is_target)
 
 ctc_loss.IntList:
   body: >
