@@ -4,16 +4,13 @@ Its body is closed: it reads nothing but its index and its parameters, each of w
 for one operand. So a pass that knows nothing of loops sees a call that gives a tuple.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from derivgen.ir import types
 from derivgen.ir.values import Literal, Value, Variable, name_of
-
-if TYPE_CHECKING:
-    from derivgen.ir.graph import Graph
 
 # The turns between two checkpoints.
 SEGMENT = 32
@@ -73,10 +70,6 @@ class Body:
         """The parameters that are carried so, each with its `next`."""
         found = (item for item in self.parameters if item.passing in passings)
         return {item.variable: item.next for item in found if item.next}
-
-    def substituted(self, graph: "Graph", new: Mapping[Value, Value]) -> "Body":
-        changed = dict(zip(self.roots, graph.substitute(self.roots, new), strict=True))
-        return self.mapped(changed.__getitem__)
 
     def mapped(self, new: Callable[[Value], Value]) -> "Body":
         return replace(

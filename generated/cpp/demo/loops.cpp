@@ -2688,6 +2688,113 @@ constexpr Variants<Kernel> rotary_embedding_backward_variants =
 
 // tensors that broadcast to [...]
 static bool rotary_embedding_backward_as_0(Call& call) {
+  const Argument& grad_output = argument(call, 0);
+  const Argument& input = argument(call, 1);
+  const Argument& sin_value = argument(call, 2);
+  const Argument& cos_edge = argument(call, 3);
+  const Argument& needs_cos = argument(call, 4);
+  const Argument& needs_input = argument(call, 5);
+  const auto leading =
+      broadcast(
+          {
+              leading_of(grad_output, 0),
+              leading_of(sin_value, 0),
+              leading_of(input, 0),
+              leading_of(cos_edge, 0)});
+  const int64_t leading_numel = numel(leading);
+  const int64_t num_rows = leading_numel;
+  const int64_t leading_rank = rank(leading);
+  if (num_rows < 1) return false;
+  if (!has_shape(grad_output, leading)) return false;
+  if (!expands_to(sin_value, leading)) return false;
+  if (!expands_to(input, leading)) return false;
+  if (!expands_to(cos_edge, leading)) return false;
+  const auto promoted =
+      promote({{dtype(grad_output), leading_rank >= 1}, {dtype(sin_value), rank(sin_value) >= 1}});
+  if (!is_floating(promoted)) return false;
+  const auto promoted2 =
+      promote({{dtype(grad_output), leading_rank >= 1}, {dtype(input), rank(input) >= 1}});
+  if (!is_floating(promoted2)) return false;
+  if (
+      !(
+          is_floating(dtype(cos_edge)) ||
+          is_same(dtype(cos_edge), boolean) ||
+          is_same(dtype(cos_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(cos_edge));
+  if (!(is_floating(floated_value) || !flag(needs_cos))) return false;
+  const auto precision =
+      widest({dtype(grad_output), dtype(sin_value), dtype(input), promoted, floated_value});
+  const auto grad_output_order_of = order_of(grad_output);
+  const auto layout_value = layout({grad_output_order_of});
+  const auto sin_order_of = order_of(sin_value);
+  const auto result =
+      allocate(
+          call,
+          0,
+          flag(needs_input),
+          leading,
+          promoted,
+          layout(
+              {
+                  is_same(dtype(grad_output), promoted) ? grad_output_order_of : layout_value,
+                  is_same(dtype(sin_value), promoted) ? sin_order_of : layout({sin_order_of})}),
+          0);
+  const auto cos_edge_shape_of = shape_of(cos_edge);
+  const auto input_order_of = order_of(input);
+  const auto grad_cos =
+      allocate(
+          call,
+          1,
+          flag(needs_cos),
+          cos_edge_shape_of,
+          floated_value,
+          is_same(cos_edge_shape_of, leading) ?
+          layout(
+              {
+                  is_same(dtype(grad_output), promoted2) ? grad_output_order_of : layout_value,
+                  is_same(dtype(input), promoted2) ? input_order_of : layout({input_order_of})}) :
+          dense_order(cos_edge_shape_of),
+          numel(cos_edge_shape_of) != leading_numel ? 1 : 0);
+  const bool is_plain =
+      is_same(dtype(grad_output), float32) &&
+      is_same(dtype(sin_value), float32) &&
+      is_same(dtype(input), float32) &&
+      (is_same(dtype(result), float32) || !is_present(result)) &&
+      (is_same(dtype(grad_cos), float32) || !is_present(grad_cos));
+  if (
+      !(
+          !(flag(needs_input) || flag(needs_cos)) ||
+          launch(
+              rotary_embedding_backward_variants,
+              {&leading, num_rows, 1, precision, is_plain, 0},
+              {
+                  {grad_output, Access::read, 0, true},
+                  {sin_value, Access::read, 0, true},
+                  {input, Access::read, 0, true},
+                  {result, Access::write, 0, true},
+                  {
+                      grad_cos,
+                      numel(cos_edge_shape_of) != leading_numel ? Access::sum : Access::write,
+                      0,
+                      true}},
+              {flag(needs_input), flag(needs_cos), numel(cos_edge_shape_of) != leading_numel},
+              {}))) {
+    return false;
+  }
+  return true;
+}
+
+constexpr Specialization rotary_embedding_backward_choices[] = {rotary_embedding_backward_as_0};
+extern constinit const Region rotary_embedding_backward_region{
+    rotary_embedding_backward_choices, 1};
+
+constexpr Variants<Kernel> rotary_embedding_backward_2_variants =
+    DERIVGEN_VARIANTS(rotary_embedding_backward_2);
+
+// tensors that broadcast to [...]
+static bool rotary_embedding_backward_2_as_0(Call& call) {
   const Argument& cos_value = argument(call, 0);
   const Argument& grad_output = argument(call, 1);
   const Argument& swap_back = argument(call, 2);
@@ -2756,7 +2863,7 @@ static bool rotary_embedding_backward_as_0(Call& call) {
       (is_same(dtype(grad_input), float32) || !is_present(grad_input));
   if (
       !launch(
-          rotary_embedding_backward_variants,
+          rotary_embedding_backward_2_variants,
           {&leading, num_rows, 1, precision, is_plain, 0},
           {
               {grad_output, Access::read, 0, true},
@@ -2774,9 +2881,227 @@ static bool rotary_embedding_backward_as_0(Call& call) {
   return true;
 }
 
-constexpr Specialization rotary_embedding_backward_choices[] = {rotary_embedding_backward_as_0};
-extern constinit const Region rotary_embedding_backward_region{
-    rotary_embedding_backward_choices, 1};
+constexpr Specialization rotary_embedding_backward_2_choices[] = {rotary_embedding_backward_2_as_0};
+extern constinit const Region rotary_embedding_backward_2_region{
+    rotary_embedding_backward_2_choices, 1};
+
+constexpr Variants<Kernel> rotary_embedding_tangents_variants =
+    DERIVGEN_FEW_VARIANTS(rotary_embedding_tangents);
+
+// tensors that broadcast to [...]
+static bool rotary_embedding_tangents_as_0(Call& call) {
+  const Argument& cos_value = argument(call, 0);
+  const Argument& cos_tangent = argument(call, 1);
+  const Argument& input = argument(call, 2);
+  const Argument& input_tangent = argument(call, 3);
+  const Argument& sin_value = argument(call, 4);
+  const Argument& sin_tangent = argument(call, 5);
+  const Argument& swap_halves_input = argument(call, 6);
+  const Argument& swap_halves_tangent = argument(call, 7);
+  const auto input_tangent_leading_of = leading_of(input_tangent, 0);
+  const auto cos_leading_of = leading_of(cos_value, 0);
+  const auto swap_halves_tangent_leading_of = leading_of(swap_halves_tangent, 0);
+  const auto sin_leading_of = leading_of(sin_value, 0);
+  const auto cos_tangent_leading_of = leading_of(cos_tangent, 0);
+  const auto input_leading_of = leading_of(input, 0);
+  const auto sin_tangent_leading_of = leading_of(sin_tangent, 0);
+  const auto swap_halves_input_leading_of = leading_of(swap_halves_input, 0);
+  const auto leading =
+      broadcast(
+          {
+              input_tangent_leading_of,
+              cos_leading_of,
+              swap_halves_tangent_leading_of,
+              sin_leading_of,
+              cos_tangent_leading_of,
+              input_leading_of,
+              sin_tangent_leading_of,
+              swap_halves_input_leading_of});
+  const int64_t num_rows = numel(leading);
+  if (num_rows < 1) return false;
+  if (!expands_to(input_tangent, leading)) return false;
+  if (!expands_to(cos_value, leading)) return false;
+  if (!expands_to(swap_halves_tangent, leading)) return false;
+  if (!expands_to(sin_value, leading)) return false;
+  if (!expands_to(cos_tangent, leading)) return false;
+  if (!expands_to(input, leading)) return false;
+  if (!expands_to(sin_tangent, leading)) return false;
+  if (!expands_to(swap_halves_input, leading)) return false;
+  const auto promoted =
+      promote(
+          {
+              {dtype(input_tangent), rank(input_tangent) >= 1},
+              {dtype(cos_value), rank(cos_value) >= 1}});
+  if (!is_floating(promoted)) return false;
+  const auto promoted2 =
+      promote(
+          {
+              {dtype(sin_value), rank(sin_value) >= 1},
+              {dtype(swap_halves_tangent), rank(swap_halves_tangent) >= 1}});
+  if (!is_floating(promoted2)) return false;
+  const auto promoted3 =
+      promote(
+          {
+              {promoted, rank(cos_value) >= 1 || rank(input_tangent) >= 1},
+              {promoted2, rank(sin_value) >= 1 || rank(swap_halves_tangent) >= 1}});
+  if (!is_floating(promoted3)) return false;
+  const auto promoted4 =
+      promote({{dtype(cos_tangent), rank(cos_tangent) >= 1}, {dtype(input), rank(input) >= 1}});
+  if (!is_floating(promoted4)) return false;
+  const auto promoted5 =
+      promote(
+          {
+              {promoted4, rank(cos_tangent) >= 1 || rank(input) >= 1},
+              {
+                  promoted3,
+                  rank(cos_value) >= 1 ||
+                  rank(input_tangent) >= 1 ||
+                  rank(sin_value) >= 1 ||
+                  rank(swap_halves_tangent) >= 1}});
+  if (!is_floating(promoted5)) return false;
+  const auto promoted6 =
+      promote(
+          {
+              {dtype(sin_tangent), rank(sin_tangent) >= 1},
+              {dtype(swap_halves_input), rank(swap_halves_input) >= 1}});
+  if (!is_floating(promoted6)) return false;
+  const auto promoted7 =
+      promote(
+          {
+              {promoted6, rank(sin_tangent) >= 1 || rank(swap_halves_input) >= 1},
+              {
+                  promoted5,
+                  rank(cos_value) >= 1 ||
+                  rank(input_tangent) >= 1 ||
+                  rank(cos_tangent) >= 1 ||
+                  rank(sin_value) >= 1 ||
+                  rank(swap_halves_tangent) >= 1 ||
+                  rank(input) >= 1}});
+  if (!is_floating(promoted7)) return false;
+  if (
+      !is_same(
+          broadcast(
+              {
+                  cos_leading_of,
+                  cos_tangent_leading_of,
+                  input_leading_of,
+                  input_tangent_leading_of,
+                  sin_leading_of,
+                  sin_tangent_leading_of,
+                  swap_halves_input_leading_of,
+                  swap_halves_tangent_leading_of}),
+          leading)) {
+    return false;
+  }
+  const auto precision =
+      widest(
+          {
+              dtype(input_tangent),
+              dtype(cos_value),
+              dtype(swap_halves_tangent),
+              dtype(sin_value),
+              dtype(input),
+              dtype(cos_tangent),
+              dtype(swap_halves_input),
+              dtype(sin_tangent),
+              promoted7});
+  const bool holds =
+      is_present(input_tangent) || is_present(cos_tangent) || is_present(sin_tangent);
+  const auto input_tangent_order_of = order_of(input_tangent);
+  const auto cos_order_of = order_of(cos_value);
+  const auto swap_halves_tangent_order_of = order_of(swap_halves_tangent);
+  const auto sin_order_of = order_of(sin_value);
+  const auto input_order_of = order_of(input);
+  const auto cos_tangent_order_of = order_of(cos_tangent);
+  const auto swap_halves_input_order_of = order_of(swap_halves_input);
+  const auto sin_tangent_order_of = order_of(sin_tangent);
+  const auto result =
+      allocate(
+          call,
+          0,
+          holds,
+          leading,
+          promoted7,
+          layout(
+              {
+                  layout(
+                      {
+                          layout(
+                              {
+                                  layout(
+                                      {
+                                          is_same(dtype(input_tangent), promoted) ?
+                                          input_tangent_order_of :
+                                          layout({input_tangent_order_of}),
+                                          is_same(dtype(cos_value), promoted) ?
+                                          cos_order_of :
+                                          layout({cos_order_of})}),
+                                  layout(
+                                      {
+                                          is_same(dtype(swap_halves_tangent), promoted2) ?
+                                          swap_halves_tangent_order_of :
+                                          layout({swap_halves_tangent_order_of}),
+                                          is_same(dtype(sin_value), promoted2) ?
+                                          sin_order_of :
+                                          layout({sin_order_of})})}),
+                          layout(
+                              {
+                                  is_same(dtype(input), promoted4) ?
+                                  input_order_of :
+                                  layout({input_order_of}),
+                                  is_same(dtype(cos_tangent), promoted4) ?
+                                  cos_tangent_order_of :
+                                  layout({cos_tangent_order_of})})}),
+                  layout(
+                      {
+                          is_same(dtype(swap_halves_input), promoted6) ?
+                          swap_halves_input_order_of :
+                          layout({swap_halves_input_order_of}),
+                          is_same(dtype(sin_tangent), promoted6) ?
+                          sin_tangent_order_of :
+                          layout({sin_tangent_order_of})})}),
+          0);
+  const bool is_plain =
+      is_same(dtype(input_tangent), float32) &&
+      is_same(dtype(cos_value), float32) &&
+      is_same(dtype(swap_halves_tangent), float32) &&
+      is_same(dtype(sin_value), float32) &&
+      is_same(dtype(input), float32) &&
+      is_same(dtype(cos_tangent), float32) &&
+      is_same(dtype(swap_halves_input), float32) &&
+      is_same(dtype(sin_tangent), float32) &&
+      (is_same(dtype(result), float32) || !is_present(result));
+  if (
+      !(
+          !holds ||
+          launch(
+              rotary_embedding_tangents_variants,
+              {&leading, num_rows, 1, precision, is_plain, 0},
+              {
+                  {input_tangent, Access::read, 0, true},
+                  {cos_value, Access::read, 0, true},
+                  {swap_halves_tangent, Access::read, 0, true},
+                  {sin_value, Access::read, 0, true},
+                  {input, Access::read, 0, true},
+                  {cos_tangent, Access::read, 0, true},
+                  {swap_halves_input, Access::read, 0, true},
+                  {sin_tangent, Access::read, 0, true},
+                  {result, Access::write, 0, true}},
+              {
+                  is_present(input_tangent) || is_present(cos_tangent),
+                  is_present(input_tangent),
+                  is_present(cos_tangent),
+                  is_present(sin_tangent),
+                  holds},
+              {}))) {
+    return false;
+  }
+  return true;
+}
+
+constexpr Specialization rotary_embedding_tangents_choices[] = {rotary_embedding_tangents_as_0};
+extern constinit const Region rotary_embedding_tangents_region{
+    rotary_embedding_tangents_choices, 1};
 
 constexpr Variants<Kernel> masked_softmax_forward_kernel0_variants =
     DERIVGEN_VARIANTS(masked_softmax_forward_kernel0);
@@ -4573,6 +4898,45 @@ static bool safe_norm_tangents_as_0(Call& call) {
 constexpr Specialization safe_norm_tangents_choices[] = {safe_norm_tangents_as_0};
 extern constinit const Region safe_norm_tangents_region{safe_norm_tangents_choices, 1};
 
+constexpr Variants<Kernel> sincos_forward_variants = DERIVGEN_VARIANTS(sincos_forward);
+
+// tensors that broadcast to [...]
+static bool sincos_forward_as_0(Call& call) {
+  const Argument& input = argument(call, 0);
+  const auto broadcast_value = broadcast({leading_of(input, 0)});
+  const auto leading = broadcast_value;
+  const int64_t num_rows = numel(leading);
+  if (num_rows < 1) return false;
+  if (!expands_to(input, leading)) return false;
+  if (!is_floating(dtype(input))) return false;
+  if (!is_same(broadcast_value, leading)) return false;
+  const auto layout_value = layout({order_of(input)});
+  if (!is_valid(layout_value)) return false;
+  const auto precision = widest({dtype(input)});
+  const auto sine = allocate(call, 0, true, leading, dtype(input), layout_value, 0);
+  const auto cosine = allocate(call, 1, true, leading, dtype(input), layout_value, 0);
+  const bool is_plain =
+      is_same(dtype(input), float32) &&
+      (is_same(dtype(sine), float32) || !is_present(sine)) &&
+      (is_same(dtype(cosine), float32) || !is_present(cosine));
+  if (
+      !launch(
+          sincos_forward_variants,
+          {&leading, num_rows, 1, precision, is_plain, 0},
+          {
+              {input, Access::read, 0, true},
+              {sine, Access::write, 0, true},
+              {cosine, Access::write, 0, true}},
+          {},
+          {})) {
+    return false;
+  }
+  return true;
+}
+
+constexpr Specialization sincos_forward_choices[] = {sincos_forward_as_0};
+extern constinit const Region sincos_forward_region{sincos_forward_choices, 1};
+
 constexpr Variants<Kernel> sincos_backward_variants = DERIVGEN_VARIANTS(sincos_backward);
 
 // tensors that broadcast to [...]
@@ -4806,5 +5170,260 @@ static bool sincos_tangents_as_0(Call& call) {
 
 constexpr Specialization sincos_tangents_choices[] = {sincos_tangents_as_0};
 extern constinit const Region sincos_tangents_region{sincos_tangents_choices, 1};
+
+constexpr Variants<Kernel> multiply_conjugate_backward_variants =
+    DERIVGEN_VARIANTS(multiply_conjugate_backward);
+
+// tensors that broadcast to [...]
+static bool multiply_conjugate_backward_as_0(Call& call) {
+  const Argument& grad_output = argument(call, 0);
+  const Argument& input = argument(call, 1);
+  const Argument& other_value = argument(call, 2);
+  const Argument& input_edge = argument(call, 3);
+  const Argument& input_is_complex = argument(call, 4);
+  const Argument& needs_input = argument(call, 5);
+  const Argument& needs_other = argument(call, 6);
+  const Argument& other_dtype = argument(call, 7);
+  const Argument& other_edge = argument(call, 8);
+  const Argument& other_is_complex = argument(call, 9);
+  const auto leading =
+      broadcast(
+          {
+              leading_of(grad_output, 0),
+              leading_of(other_value, 0),
+              leading_of(input_edge, 0),
+              leading_of(input, 0),
+              leading_of(other_edge, 0)});
+  const int64_t leading_numel = numel(leading);
+  const int64_t num_rows = leading_numel;
+  const int64_t leading_rank = rank(leading);
+  if (num_rows < 1) return false;
+  if (!has_shape(grad_output, leading)) return false;
+  if (!expands_to(other_value, leading)) return false;
+  if (!expands_to(input_edge, leading)) return false;
+  if (!expands_to(input, leading)) return false;
+  if (!expands_to(other_edge, leading)) return false;
+  const auto promoted =
+      promote(
+          {{dtype(grad_output), leading_rank >= 1}, {dtype(other_dtype), rank(other_value) >= 1}});
+  if (!is_floating(promoted)) return false;
+  if (flag(input_is_complex)) return false;
+  if (
+      !(
+          is_floating(dtype(input_edge)) ||
+          is_same(dtype(input_edge), boolean) ||
+          is_same(dtype(input_edge), int64))) {
+    return false;
+  }
+  if (is_same(dtype(other_dtype), other)) return false;
+  const auto promoted2 =
+      promote({{dtype(grad_output), leading_rank >= 1}, {dtype(input), rank(input) >= 1}});
+  if (!is_floating(promoted2)) return false;
+  if (flag(other_is_complex)) return false;
+  if (
+      !(
+          is_floating(dtype(other_edge)) ||
+          is_same(dtype(other_edge), boolean) ||
+          is_same(dtype(other_edge), int64))) {
+    return false;
+  }
+  const auto floated_value = floated(dtype(input_edge));
+  if (!(is_floating(floated_value) || !flag(needs_input))) return false;
+  const auto floated_value2 = floated(dtype(other_edge));
+  if (!(is_floating(floated_value2) || !flag(needs_other))) return false;
+  const auto precision =
+      widest({dtype(grad_output), dtype(other_value), dtype(input), floated_value, floated_value2});
+  const auto input_edge_shape_of = shape_of(input_edge);
+  const auto grad_output_order_of = order_of(grad_output);
+  const auto layout_value = layout({grad_output_order_of});
+  const auto other_order_of = order_of(other_value);
+  const auto grad_input =
+      allocate(
+          call,
+          0,
+          flag(needs_input),
+          input_edge_shape_of,
+          floated_value,
+          is_same(input_edge_shape_of, leading) ?
+          layout(
+              {
+                  is_same(dtype(grad_output), promoted) ? grad_output_order_of : layout_value,
+                  is_same(dtype(other_dtype), promoted) ?
+                  other_order_of :
+                  layout({other_order_of})}) :
+          dense_order(input_edge_shape_of),
+          numel(input_edge_shape_of) != leading_numel ? 1 : 0);
+  const auto other_edge_shape_of = shape_of(other_edge);
+  const auto input_order_of = order_of(input);
+  const auto grad_other =
+      allocate(
+          call,
+          1,
+          flag(needs_other),
+          other_edge_shape_of,
+          floated_value2,
+          is_same(other_edge_shape_of, leading) ?
+          layout(
+              {
+                  is_same(dtype(grad_output), promoted2) ? grad_output_order_of : layout_value,
+                  is_same(dtype(input), promoted2) ? input_order_of : layout({input_order_of})}) :
+          dense_order(other_edge_shape_of),
+          numel(other_edge_shape_of) != leading_numel ? 1 : 0);
+  const bool is_plain =
+      is_same(dtype(grad_output), float32) &&
+      is_same(dtype(other_value), float32) &&
+      is_same(dtype(input), float32) &&
+      (is_same(dtype(grad_input), float32) || !is_present(grad_input)) &&
+      (is_same(dtype(grad_other), float32) || !is_present(grad_other));
+  if (
+      !(
+          !(flag(needs_input) || flag(needs_other)) ||
+          launch(
+              multiply_conjugate_backward_variants,
+              {&leading, num_rows, 1, precision, is_plain, 0},
+              {
+                  {grad_output, Access::read, 0, true},
+                  {other_value, Access::read, 0, true},
+                  {input, Access::read, 0, true},
+                  {
+                      grad_input,
+                      numel(input_edge_shape_of) != leading_numel ? Access::sum : Access::write,
+                      0,
+                      true},
+                  {
+                      grad_other,
+                      numel(other_edge_shape_of) != leading_numel ? Access::sum : Access::write,
+                      0,
+                      true}},
+              {
+                  flag(needs_input),
+                  numel(input_edge_shape_of) != leading_numel,
+                  flag(needs_other),
+                  numel(other_edge_shape_of) != leading_numel},
+              {}))) {
+    return false;
+  }
+  return true;
+}
+
+constexpr Specialization multiply_conjugate_backward_choices[] = {multiply_conjugate_backward_as_0};
+extern constinit const Region multiply_conjugate_backward_region{
+    multiply_conjugate_backward_choices, 1};
+
+constexpr Variants<Kernel> multiply_conjugate_tangents_variants =
+    DERIVGEN_FEW_VARIANTS(multiply_conjugate_tangents);
+
+// tensors that broadcast to [...]
+static bool multiply_conjugate_tangents_as_0(Call& call) {
+  const Argument& input = argument(call, 0);
+  const Argument& input_tangent = argument(call, 1);
+  const Argument& other_value = argument(call, 2);
+  const Argument& other_tangent = argument(call, 3);
+  const auto input_tangent_leading_of = leading_of(input_tangent, 0);
+  const auto other_leading_of = leading_of(other_value, 0);
+  const auto other_tangent_leading_of = leading_of(other_tangent, 0);
+  const auto input_leading_of = leading_of(input, 0);
+  const auto leading =
+      broadcast(
+          {input_tangent_leading_of, other_leading_of, other_tangent_leading_of, input_leading_of});
+  const int64_t num_rows = numel(leading);
+  if (num_rows < 1) return false;
+  if (!expands_to(input_tangent, leading)) return false;
+  if (!expands_to(other_value, leading)) return false;
+  if (!expands_to(other_tangent, leading)) return false;
+  if (!expands_to(input, leading)) return false;
+  const auto promoted =
+      promote(
+          {
+              {dtype(other_value), rank(other_value) >= 1},
+              {dtype(input_tangent), rank(input_tangent) >= 1}});
+  if (!is_floating(promoted)) return false;
+  const auto promoted2 =
+      promote({{dtype(other_tangent), rank(other_tangent) >= 1}, {dtype(input), rank(input) >= 1}});
+  if (!is_floating(promoted2)) return false;
+  const auto promoted3 =
+      promote(
+          {
+              {promoted, rank(other_value) >= 1 || rank(input_tangent) >= 1},
+              {promoted2, rank(input) >= 1 || rank(other_tangent) >= 1}});
+  if (!is_floating(promoted3)) return false;
+  if (
+      !is_same(
+          broadcast(
+              {
+                  input_leading_of,
+                  input_tangent_leading_of,
+                  other_leading_of,
+                  other_tangent_leading_of}),
+          leading)) {
+    return false;
+  }
+  const auto precision =
+      widest(
+          {
+              dtype(input_tangent),
+              dtype(other_value),
+              dtype(input),
+              dtype(other_tangent),
+              promoted3});
+  const bool holds = is_present(input_tangent) || is_present(other_tangent);
+  const auto input_tangent_order_of = order_of(input_tangent);
+  const auto other_order_of = order_of(other_value);
+  const auto input_order_of = order_of(input);
+  const auto other_tangent_order_of = order_of(other_tangent);
+  const auto result =
+      allocate(
+          call,
+          0,
+          holds,
+          leading,
+          promoted3,
+          layout(
+              {
+                  layout(
+                      {
+                          is_same(dtype(input_tangent), promoted) ?
+                          input_tangent_order_of :
+                          layout({input_tangent_order_of}),
+                          is_same(dtype(other_value), promoted) ?
+                          other_order_of :
+                          layout({other_order_of})}),
+                  layout(
+                      {
+                          is_same(dtype(input), promoted2) ?
+                          input_order_of :
+                          layout({input_order_of}),
+                          is_same(dtype(other_tangent), promoted2) ?
+                          other_tangent_order_of :
+                          layout({other_tangent_order_of})})}),
+          0);
+  const bool is_plain =
+      is_same(dtype(input_tangent), float32) &&
+      is_same(dtype(other_value), float32) &&
+      is_same(dtype(input), float32) &&
+      is_same(dtype(other_tangent), float32) &&
+      (is_same(dtype(result), float32) || !is_present(result));
+  if (
+      !(
+          !holds ||
+          launch(
+              multiply_conjugate_tangents_variants,
+              {&leading, num_rows, 1, precision, is_plain, 0},
+              {
+                  {input_tangent, Access::read, 0, true},
+                  {other_value, Access::read, 0, true},
+                  {input, Access::read, 0, true},
+                  {other_tangent, Access::read, 0, true},
+                  {result, Access::write, 0, true}},
+              {is_present(input_tangent), is_present(other_tangent), holds},
+              {}))) {
+    return false;
+  }
+  return true;
+}
+
+constexpr Specialization multiply_conjugate_tangents_choices[] = {multiply_conjugate_tangents_as_0};
+extern constinit const Region multiply_conjugate_tangents_region{
+    multiply_conjugate_tangents_choices, 1};
 
 }  // namespace DERIVGEN_NAMESPACE::fusion::regions

@@ -1516,6 +1516,47 @@ inline bool rotary_embedding_forward(const Launch* launch) {
 
 inline bool rotary_embedding_backward(const Launch* launch) {
   const int64_t grad_output_leading_step = is_plain ? 1 : launch->buffers[0].leading_step;
+  const int64_t sin_leading_step = is_plain ? 1 : launch->buffers[1].leading_step;
+  const int64_t input_leading_step = is_plain ? 1 : launch->buffers[2].leading_step;
+  const int64_t result_leading_step = is_plain ? 1 : launch->buffers[3].leading_step;
+  const int64_t grad_cos_leading_step = is_plain ? 1 : launch->buffers[4].leading_step;
+  const bool wants_result = launch->integers[0];
+  const bool wants_grad_cos = launch->integers[1];
+  const bool sums_grad_cos = launch->integers[2];
+  const int64_t start = launch->start, stop = launch->stop;
+  for (int64_t run = 0; run < launch->num_runs; ++run) {
+    const Buffer grad_output = buffer_of(launch, 0, run);
+    const Buffer sin_value = buffer_of(launch, 1, run);
+    const Buffer input = buffer_of(launch, 2, run);
+    const Buffer result = buffer_of(launch, 3, run);
+    const Buffer grad_cos = buffer_of(launch, 4, run);
+    for (int64_t row = start; row < stop; row += width) {
+      const Lanes lanes = first_lanes(stop - row);
+      const Vector grad_output_value =
+          load(grad_output, row * grad_output_leading_step, grad_output_leading_step, lanes);
+      const Vector sin_value2 = load(sin_value, row * sin_leading_step, sin_leading_step, lanes);
+      const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+      if (wants_result) {
+        store(
+            result,
+            row * result_leading_step,
+            result_leading_step,
+            lanes,
+            grad_output_value * sin_value2);
+      }
+      if (wants_grad_cos) {
+        const Vector term = grad_output_value * input_value;
+        sums_grad_cos ?
+        combine<true>(grad_cos, row * grad_cos_leading_step, grad_cos_leading_step, lanes, term) :
+        store(grad_cos, row * grad_cos_leading_step, grad_cos_leading_step, lanes, term);
+      }
+    }
+  }
+  return true;
+}
+
+inline bool rotary_embedding_backward_2(const Launch* launch) {
+  const int64_t grad_output_leading_step = is_plain ? 1 : launch->buffers[0].leading_step;
   const int64_t cos_leading_step = is_plain ? 1 : launch->buffers[1].leading_step;
   const int64_t swap_back_leading_step = is_plain ? 1 : launch->buffers[2].leading_step;
   const int64_t grad_input_leading_step = is_plain ? 1 : launch->buffers[3].leading_step;
@@ -1539,6 +1580,80 @@ inline bool rotary_embedding_backward(const Launch* launch) {
         combine<true>(
             grad_input, row * grad_input_leading_step, grad_input_leading_step, lanes, term) :
         store(grad_input, row * grad_input_leading_step, grad_input_leading_step, lanes, term);
+      }
+    }
+  }
+  return true;
+}
+
+inline bool rotary_embedding_tangents(const Launch* launch) {
+  const int64_t input_tangent_leading_step = is_plain ? 1 : launch->buffers[0].leading_step;
+  const int64_t cos_leading_step = is_plain ? 1 : launch->buffers[1].leading_step;
+  const int64_t swap_halves_tangent_leading_step = is_plain ? 1 : launch->buffers[2].leading_step;
+  const int64_t sin_leading_step = is_plain ? 1 : launch->buffers[3].leading_step;
+  const int64_t input_leading_step = is_plain ? 1 : launch->buffers[4].leading_step;
+  const int64_t cos_tangent_leading_step = is_plain ? 1 : launch->buffers[5].leading_step;
+  const int64_t swap_halves_input_leading_step = is_plain ? 1 : launch->buffers[6].leading_step;
+  const int64_t sin_tangent_leading_step = is_plain ? 1 : launch->buffers[7].leading_step;
+  const int64_t result_leading_step = is_plain ? 1 : launch->buffers[8].leading_step;
+  const bool holds = launch->integers[0];
+  const bool input_tangent_is_present = launch->integers[1];
+  const bool cos_tangent_is_present = launch->integers[2];
+  const bool sin_tangent_is_present = launch->integers[3];
+  const bool wants_result = launch->integers[4];
+  const int64_t start = launch->start, stop = launch->stop;
+  for (int64_t run = 0; run < launch->num_runs; ++run) {
+    const Buffer input_tangent = buffer_of(launch, 0, run);
+    const Buffer cos_value = buffer_of(launch, 1, run);
+    const Buffer swap_halves_tangent = buffer_of(launch, 2, run);
+    const Buffer sin_value = buffer_of(launch, 3, run);
+    const Buffer input = buffer_of(launch, 4, run);
+    const Buffer cos_tangent = buffer_of(launch, 5, run);
+    const Buffer swap_halves_input = buffer_of(launch, 6, run);
+    const Buffer sin_tangent = buffer_of(launch, 7, run);
+    const Buffer result = buffer_of(launch, 8, run);
+    for (int64_t row = start; row < stop; row += width) {
+      const Lanes lanes = first_lanes(stop - row);
+      const Vector input_tangent_value =
+          load(input_tangent, row * input_tangent_leading_step, input_tangent_leading_step, lanes);
+      const Vector cos_value2 = load(cos_value, row * cos_leading_step, cos_leading_step, lanes);
+      const Vector swap_halves_tangent_value =
+          load(
+              swap_halves_tangent,
+              row * swap_halves_tangent_leading_step,
+              swap_halves_tangent_leading_step,
+              lanes);
+      const Vector sin_value2 = load(sin_value, row * sin_leading_step, sin_leading_step, lanes);
+      const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+      const Vector cos_tangent_value =
+          load(cos_tangent, row * cos_tangent_leading_step, cos_tangent_leading_step, lanes);
+      const Vector swap_halves_input_value =
+          load(
+              swap_halves_input,
+              row * swap_halves_input_leading_step,
+              swap_halves_input_leading_step,
+              lanes);
+      const Vector sin_tangent_value =
+          load(sin_tangent, row * sin_tangent_leading_step, sin_tangent_leading_step, lanes);
+      if (wants_result) {
+        store(
+            result,
+            row * result_leading_step,
+            result_leading_step,
+            lanes,
+            (
+                holds ?
+                (
+                    input_tangent_is_present ?
+                    (input_tangent_is_present ? input_tangent_value * cos_value2 : splat(0.0)) +
+                    (
+                        input_tangent_is_present ?
+                        swap_halves_tangent_value * sin_value2 :
+                        splat(0.0)) :
+                    splat(0.0)) +
+                (cos_tangent_is_present ? input_value * cos_tangent_value : splat(0.0)) :
+                splat(0.0)) +
+            (sin_tangent_is_present ? swap_halves_input_value * sin_tangent_value : splat(0.0)));
       }
     }
   }
@@ -3261,6 +3376,25 @@ inline bool safe_norm_tangents(const Launch* launch) {
   return true;
 }
 
+inline bool sincos_forward(const Launch* launch) {
+  const int64_t input_leading_step = is_plain ? 1 : launch->buffers[0].leading_step;
+  const int64_t sine_leading_step = is_plain ? 1 : launch->buffers[1].leading_step;
+  const int64_t cosine_leading_step = is_plain ? 1 : launch->buffers[2].leading_step;
+  const int64_t start = launch->start, stop = launch->stop;
+  for (int64_t run = 0; run < launch->num_runs; ++run) {
+    const Buffer input = buffer_of(launch, 0, run);
+    const Buffer sine = buffer_of(launch, 1, run);
+    const Buffer cosine = buffer_of(launch, 2, run);
+    for (int64_t row = start; row < stop; row += width) {
+      const Lanes lanes = first_lanes(stop - row);
+      const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+      store(sine, row * sine_leading_step, sine_leading_step, lanes, sin(input_value));
+      store(cosine, row * cosine_leading_step, cosine_leading_step, lanes, cos(input_value));
+    }
+  }
+  return true;
+}
+
 inline bool sincos_backward(const Launch* launch) {
   const int64_t grad_sine_leading_step = is_plain ? 1 : launch->buffers[0].leading_step;
   const int64_t cosine_leading_step = is_plain ? 1 : launch->buffers[1].leading_step;
@@ -3332,6 +3466,88 @@ inline bool sincos_tangents(const Launch* launch) {
           result_leading_step2,
           lanes,
           -input_tangent_value * sine_value);
+    }
+  }
+  return true;
+}
+
+inline bool multiply_conjugate_backward(const Launch* launch) {
+  const int64_t grad_output_leading_step = is_plain ? 1 : launch->buffers[0].leading_step;
+  const int64_t other_leading_step = is_plain ? 1 : launch->buffers[1].leading_step;
+  const int64_t input_leading_step = is_plain ? 1 : launch->buffers[2].leading_step;
+  const int64_t grad_input_leading_step = is_plain ? 1 : launch->buffers[3].leading_step;
+  const int64_t grad_other_leading_step = is_plain ? 1 : launch->buffers[4].leading_step;
+  const bool wants_grad_input = launch->integers[0];
+  const bool sums_grad_input = launch->integers[1];
+  const bool wants_grad_other = launch->integers[2];
+  const bool sums_grad_other = launch->integers[3];
+  const int64_t start = launch->start, stop = launch->stop;
+  for (int64_t run = 0; run < launch->num_runs; ++run) {
+    const Buffer grad_output = buffer_of(launch, 0, run);
+    const Buffer other_value = buffer_of(launch, 1, run);
+    const Buffer input = buffer_of(launch, 2, run);
+    const Buffer grad_input = buffer_of(launch, 3, run);
+    const Buffer grad_other = buffer_of(launch, 4, run);
+    for (int64_t row = start; row < stop; row += width) {
+      const Lanes lanes = first_lanes(stop - row);
+      const Vector grad_output_value =
+          load(grad_output, row * grad_output_leading_step, grad_output_leading_step, lanes);
+      const Vector other_value2 =
+          load(other_value, row * other_leading_step, other_leading_step, lanes);
+      const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+      if (wants_grad_input) {
+        const Vector term = grad_output_value * other_value2;
+        sums_grad_input ?
+        combine<true>(
+            grad_input, row * grad_input_leading_step, grad_input_leading_step, lanes, term) :
+        store(grad_input, row * grad_input_leading_step, grad_input_leading_step, lanes, term);
+      }
+      if (wants_grad_other) {
+        const Vector term = grad_output_value * input_value;
+        sums_grad_other ?
+        combine<true>(
+            grad_other, row * grad_other_leading_step, grad_other_leading_step, lanes, term) :
+        store(grad_other, row * grad_other_leading_step, grad_other_leading_step, lanes, term);
+      }
+    }
+  }
+  return true;
+}
+
+inline bool multiply_conjugate_tangents(const Launch* launch) {
+  const int64_t input_tangent_leading_step = is_plain ? 1 : launch->buffers[0].leading_step;
+  const int64_t other_leading_step = is_plain ? 1 : launch->buffers[1].leading_step;
+  const int64_t input_leading_step = is_plain ? 1 : launch->buffers[2].leading_step;
+  const int64_t other_tangent_leading_step = is_plain ? 1 : launch->buffers[3].leading_step;
+  const int64_t result_leading_step = is_plain ? 1 : launch->buffers[4].leading_step;
+  const bool input_tangent_is_present = launch->integers[0];
+  const bool other_tangent_is_present = launch->integers[1];
+  const bool wants_result = launch->integers[2];
+  const int64_t start = launch->start, stop = launch->stop;
+  for (int64_t run = 0; run < launch->num_runs; ++run) {
+    const Buffer input_tangent = buffer_of(launch, 0, run);
+    const Buffer other_value = buffer_of(launch, 1, run);
+    const Buffer input = buffer_of(launch, 2, run);
+    const Buffer other_tangent = buffer_of(launch, 3, run);
+    const Buffer result = buffer_of(launch, 4, run);
+    for (int64_t row = start; row < stop; row += width) {
+      const Lanes lanes = first_lanes(stop - row);
+      const Vector input_tangent_value =
+          load(input_tangent, row * input_tangent_leading_step, input_tangent_leading_step, lanes);
+      const Vector other_value2 =
+          load(other_value, row * other_leading_step, other_leading_step, lanes);
+      const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
+      const Vector other_tangent_value =
+          load(other_tangent, row * other_tangent_leading_step, other_tangent_leading_step, lanes);
+      if (wants_result) {
+        store(
+            result,
+            row * result_leading_step,
+            result_leading_step,
+            lanes,
+            (input_tangent_is_present ? input_tangent_value * other_value2 : splat(0.0)) +
+            (other_tangent_is_present ? input_value * other_tangent_value : splat(0.0)));
+      }
     }
   }
   return true;

@@ -51,6 +51,8 @@ extern const Region rms_norm_backward_region;
 extern const Region rms_norm_tangents_region;
 extern const Region rotary_embedding_forward_region;
 extern const Region rotary_embedding_backward_region;
+extern const Region rotary_embedding_backward_2_region;
+extern const Region rotary_embedding_tangents_region;
 extern const Region masked_softmax_forward_region;
 extern const Region masked_softmax_backward_region;
 extern const Region masked_softmax_tangents_region;
@@ -60,8 +62,11 @@ extern const Region log_cosh_tangents_region;
 extern const Region safe_norm_forward_region;
 extern const Region safe_norm_backward_region;
 extern const Region safe_norm_tangents_region;
+extern const Region sincos_forward_region;
 extern const Region sincos_backward_region;
 extern const Region sincos_tangents_region;
+extern const Region multiply_conjugate_backward_region;
+extern const Region multiply_conjugate_tangents_region;
 }  // namespace fusion::regions
 
 namespace {
@@ -1562,9 +1567,18 @@ struct RotaryEmbeddingBackward0 final : Node {
     const auto& input_sizes = saved.input_sizes;
     const auto cos = unpack(saved.cos);
     const auto sin = unpack(saved.sin);
+    fusion::Result<2> fused{};
+    bool is_fused{};
+    if (needs_input || needs_cos) {
+      fused =
+          fusion::run<2>(
+              fusion::regions::rotary_embedding_backward_region,
+              {grad_output, input, sin, fusion::Edge{this, 1}, needs_cos, needs_input});
+      is_fused = std::get<0>(fused);
+    }
     at::Tensor grad_input{};
     if (needs_input) {
-      const at::Tensor product = grad_output * sin;
+      const at::Tensor part = is_fused ? std::get<1>(fused) : grad_output * sin;
       const std::optional<c10::SymInt> some =
           std::optional<c10::SymInt>(
               formulas::floor_divide(
@@ -1578,19 +1592,19 @@ struct RotaryEmbeddingBackward0 final : Node {
       const at::Tensor swap_back =
           at::cat(
               formulas::list<at::Tensor>(
-                  product.slice_symint(-1, some, std::nullopt),
-                  -product.slice_symint(-1, std::nullopt, some)),
+                  part.slice_symint(-1, some, std::nullopt),
+                  -part.slice_symint(-1, std::nullopt, some)),
               -1);
-      const fusion::Result<1> fused =
+      const fusion::Result<1> fused2 =
           fusion::run<1>(
-              fusion::regions::rotary_embedding_backward_region,
+              fusion::regions::rotary_embedding_backward_2_region,
               {cos, grad_output, swap_back, fusion::Edge{this, 0}});
-      const bool is_fused = std::get<0>(fused);
-      grad_input = is_fused ? std::get<1>(fused) : grad_output * cos + swap_back;
+      const bool is_fused2 = std::get<0>(fused2);
+      grad_input = is_fused2 ? std::get<1>(fused2) : grad_output * cos + swap_back;
     }
     at::Tensor grad_cos{};
     if (needs_cos) {
-      grad_cos = grad_output * input;
+      grad_cos = is_fused ? std::get<2>(fused) : grad_output * input;
     }
     at::Tensor grad_sin{};
     if (needs_sin) {
@@ -1621,9 +1635,27 @@ struct RotaryEmbeddingBackward0 final : Node {
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& cos_tangent = tangents.one(1);
     const at::Tensor& sin_tangent = tangents.one(2);
-    at::Tensor product{};
+    at::Tensor swap_halves_input{};
+    at::Tensor swap_halves_input2{};
+    if (sin_tangent.defined()) {
+      swap_halves_input =
+          at::cat(
+              formulas::list<at::Tensor>(
+                  -input.slice_symint(
+                      -1, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)), std::nullopt),
+                  input.slice_symint(
+                      -1,
+                      std::nullopt,
+                      formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))),
+              -1);
+      swap_halves_input2 = swap_halves_input;
+    } else {
+      swap_halves_input2 = at::Tensor();
+    }
+    at::Tensor swap_halves_tangent{};
+    at::Tensor swap_halves_tangent2{};
     if (input_tangent.defined()) {
-      const at::Tensor swap_halves_tangent =
+      swap_halves_tangent =
           at::cat(
               formulas::list<at::Tensor>(
                   -input_tangent.slice_symint(
@@ -1635,33 +1667,47 @@ struct RotaryEmbeddingBackward0 final : Node {
                       std::nullopt,
                       formulas::floor_divide(input_tangent.sym_size(-1), c10::SymInt(2)))),
               -1);
-      product = swap_halves_tangent * sin;
+      swap_halves_tangent2 = swap_halves_tangent;
     } else {
-      product = at::Tensor();
+      swap_halves_tangent2 = at::Tensor();
     }
-    at::Tensor product2{};
-    if (sin_tangent.defined()) {
-      const at::Tensor swap_halves_input =
-          at::cat(
-              formulas::list<at::Tensor>(
-                  -input.slice_symint(
-                      -1, formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)), std::nullopt),
-                  input.slice_symint(
-                      -1,
-                      std::nullopt,
-                      formulas::floor_divide(input.sym_size(-1), c10::SymInt(2)))),
-              -1);
-      product2 = swap_halves_input * sin_tangent;
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            fusion::regions::rotary_embedding_tangents_region,
+            {
+                cos,
+                cos_tangent,
+                input,
+                input_tangent,
+                sin,
+                sin_tangent,
+                swap_halves_input2,
+                swap_halves_tangent2});
+    const bool is_fused = std::get<0>(fused);
+    at::Tensor result_tangent{};
+    if (is_fused) {
+      result_tangent = std::get<1>(fused);
     } else {
-      product2 = at::Tensor();
+      at::Tensor product{};
+      if (input_tangent.defined()) {
+        product = swap_halves_tangent * sin;
+      } else {
+        product = at::Tensor();
+      }
+      at::Tensor product2{};
+      if (sin_tangent.defined()) {
+        product2 = swap_halves_input * sin_tangent;
+      } else {
+        product2 = at::Tensor();
+      }
+      result_tangent =
+          formulas::add_present(
+              formulas::add_present(
+                  formulas::add_present(
+                      input_tangent.defined() ? input_tangent * cos : at::Tensor(), product),
+                  cos_tangent.defined() ? input * cos_tangent : at::Tensor()),
+              product2);
     }
-    at::Tensor result_tangent =
-        formulas::add_present(
-            formulas::add_present(
-                formulas::add_present(
-                    input_tangent.defined() ? input_tangent * cos : at::Tensor(), product),
-                cos_tangent.defined() ? input * cos_tangent : at::Tensor()),
-            product2);
     results.set(0, std::move(result_tangent));
   }
 
@@ -2047,8 +2093,15 @@ constexpr Operator safe_norm_op_definition{
 
 void sincos_op_kernel(Values arguments, Stack& results) {
   const at::Tensor& input = unbox_tensor(arguments[0]);
+  const fusion::Result<2> fused = fusion::run<2>(fusion::regions::sincos_forward_region, {input});
+  const bool is_fused = std::get<0>(fused);
   push<std::tuple<at::Tensor,
-  at::Tensor>>(results, std::tuple<at::Tensor, at::Tensor>(input.sin(), input.cos()));
+  at::Tensor>>(
+      results,
+      std::tuple<at::Tensor,
+      at::Tensor>(
+          is_fused ? std::get<1>(fused) : input.sin(),
+          is_fused ? std::get<2>(fused) : input.cos()));
 }
 
 struct SincosBackward0 final : Node {
@@ -2193,17 +2246,39 @@ struct MultiplyConjugateBackward0 final : Node {
     const auto other = unpack(saved.other);
     const auto& other_dtype = saved.other_dtype;
     const auto& other_is_complex = saved.other_is_complex;
+    const fusion::Result<2> fused =
+        fusion::run<2>(
+            fusion::regions::multiply_conjugate_backward_region,
+            {
+                grad_output,
+                input,
+                other,
+                fusion::Edge{this, 0},
+                input_is_complex,
+                needs_input,
+                needs_other,
+                other_dtype,
+                fusion::Edge{this, 1},
+                other_is_complex});
+    const bool is_fused = std::get<0>(fused);
     at::Tensor grad_input{};
     if (needs_input) {
-      grad_input = formulas::match_domain(grad_output * other, input_is_complex);
+      grad_input =
+          is_fused ?
+          std::get<1>(fused) :
+          formulas::match_domain(grad_output * other, input_is_complex);
     }
     at::Tensor grad_other{};
     if (needs_other) {
-      const at::Tensor product = grad_output * input.conj();
-      grad_other =
-          formulas::match_domain(
-              (at::isComplexType(other_dtype) ? product : at::real(product)).conj(),
-              other_is_complex);
+      if (is_fused) {
+        grad_other = std::get<2>(fused);
+      } else {
+        const at::Tensor product = grad_output * input.conj();
+        grad_other =
+            formulas::match_domain(
+                (at::isComplexType(other_dtype) ? product : at::real(product)).conj(),
+                other_is_complex);
+      }
     }
     results.set(0, std::move(grad_input));
     results.set(1, std::move(grad_other));
@@ -2215,7 +2290,14 @@ struct MultiplyConjugateBackward0 final : Node {
     const at::Tensor& other = unbox_tensor(arguments[1]);
     const at::Tensor& input_tangent = tangents.one(0);
     const at::Tensor& other_tangent = tangents.one(1);
+    const fusion::Result<1> fused =
+        fusion::run<1>(
+            fusion::regions::multiply_conjugate_tangents_region,
+            {input, input_tangent, other, other_tangent});
+    const bool is_fused = std::get<0>(fused);
     at::Tensor result_tangent =
+        is_fused ?
+        std::get<1>(fused) :
         formulas::add_present(
             input_tangent.defined() ? input_tangent * other.conj() : at::Tensor(),
             other_tangent.defined() ? input * other_tangent.conj() : at::Tensor());
@@ -2387,6 +2469,6 @@ constexpr std::array<const Operator*, 20> definitions{
 
 }  // namespace
 
-extern constinit const Operators nodes{definitions, "c05a0887"};
+extern constinit const Operators nodes{definitions, "bd2add86"};
 
 }  // namespace DERIVGEN_NAMESPACE

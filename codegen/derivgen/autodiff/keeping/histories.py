@@ -188,7 +188,8 @@ class _History:
         results = [Result(Gathering.LIST, value) for value in reads]
         body = replace(self.source.body, results=tuple(results))
         kept = {at: item(lists[at], body.index) for at in filter(is_summary, lists)}
-        source = replace(self.source, body=body.substituted(graph, kept))
+        changed = dict(zip(body.roots, graph.substitute(body.roots, kept), strict=True))
+        source = replace(self.source, body=body.mapped(changed.__getitem__))
         again = opened(graph, source, loop.index)
         own = {at: graph.local(at.name.partition("#")[0], at.type) for at in states}
         again = again.substituted(graph, dict(own.items()))
