@@ -185,7 +185,9 @@ def num_passes(value: Value) -> int:
     if not record or not loop_field(value):
         return 0
     is_free = (
-        is_view(value) or record.constant == "shape" or names_in(value)[:1] == ("cast",)
+        is_view(value)
+        or record.constant in ("shape", "empty")
+        or names_in(value)[:1] == ("cast",)
     )
     if is_free or record.name in ("detach", "sum_to_size"):
         return 0
