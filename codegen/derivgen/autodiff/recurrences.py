@@ -10,7 +10,7 @@ from derivgen.autodiff.simplifying import simplified
 from derivgen.ir import types
 from derivgen.ir.affine import plain_count, unbound
 from derivgen.ir.builders import OPTION_NAMES, arithmetic, item, metadata
-from derivgen.ir.closing import closed, everything, residuals
+from derivgen.ir.closing import closed, everything, gathered, residuals
 from derivgen.ir.facts import is_product, kind_of, record_of, written_places
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.like_functions import without_template
@@ -34,7 +34,6 @@ from derivgen.ir.values import (
     all_of,
     any_of,
     choice,
-    element,
     is_present,
     literal,
     name_of,
@@ -107,10 +106,6 @@ class LoopDeriver:
 
     def _moves(self, value: Value) -> bool:
         return not self.moving.isdisjoint(self.context.activity[value])
-
-    def _result(self, gathering: Gathering, value: Value) -> Value:
-        position = self.body.results.index(Result(gathering, value))
-        return self.graph.add(element(self.loop, position))
 
     def _local(
         self, name: str, like: Value, type: types.Type = types.TENSOR
@@ -282,7 +277,10 @@ class LoopDeriver:
     def _histories(self) -> dict[Value, Value]:
         """What backward reads of each turn, and the list that has it."""
         kept = {state: state for state in self.states} | self.residuals
-        return {at: self._result(Gathering.LIST, own) for at, own in kept.items()}
+        return {
+            at: gathered(self.graph, self.loop, Gathering.LIST, own)
+            for at, own in kept.items()
+        }
 
     def _over_operands(
         self, values: Sequence[Value], known: Mapping[Value, Value]
@@ -336,7 +334,7 @@ class LoopDeriver:
         variable = read.operands[0]
         if variable in self.states:
             assert isinstance(variable, Variable)
-            last = self._result(Gathering.LAST, variable)
+            last = gathered(self.graph, self.loop, Gathering.LAST, variable)
             return metadata(name, last if name == "dtype" else self.operands[variable])
         if variable in self.residuals and not self.loop.stamp:
             return metadata(name, self._example(variable))
@@ -348,7 +346,10 @@ class LoopDeriver:
     def _example(self, value: Value) -> Value:
         """Of what each turn computes, so that none keeps it only to tell its shape."""
         known = operands_at(self.graph, self.loop, literal(0))
-        known |= {at: self._result(Gathering.LAST, at) for at in self.states}
+        known |= {
+            at: gathered(self.graph, self.loop, Gathering.LAST, at)
+            for at in self.states
+        }
         first = in_first_turn(self.graph, self.loop.operands[0], self.body.index, value)
         return self.graph.substitute([first], known)[0]
 

@@ -196,6 +196,11 @@ def _with_spare_results(graph: Graph, made: Recurrence) -> Value:
     return graph.add(recurrence(replace(body, results=results), made.operands, made))
 
 
+def gathered(graph: Graph, loop: Recurrence, way: Gathering, value: Value) -> Value:
+    """The result in which `loop` gives a value of its body so."""
+    return graph.add(element(loop, loop.body.results.index(Result(way, value))))
+
+
 def residuals(graph: Graph, loop: Recurrence) -> dict[Value, Value]:
     """What backward does not compute again, each with what a turn keeps for it."""
     body = loop.body

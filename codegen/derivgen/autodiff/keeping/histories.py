@@ -10,7 +10,7 @@ from dataclasses import replace
 from derivgen.ir import types
 from derivgen.ir.aliasing import passed_on
 from derivgen.ir.builders import METADATA, item, offset
-from derivgen.ir.closing import closed, is_summary, residuals
+from derivgen.ir.closing import closed, gathered, is_summary, residuals
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.overloads import aten
 from derivgen.ir.recurrences import (
@@ -26,7 +26,6 @@ from derivgen.ir.values import (
     Literal,
     Value,
     Variable,
-    element,
     literal,
     name_of,
     primitive,
@@ -48,33 +47,7 @@ def with_short_histories(linked: LinkedOp) -> LinkedOp:
         *in_order(filter(None, [linked.forward]), passed_on),
         *in_order(roots, lambda at: () if name_of(at) in METADATA else at.operands),
     }
-    stacks: dict[tuple[Recurrence, Result], Value] = {}
-    for call in filter(alive.__contains__, forward):
-        stack = call.operands[0] if name_of(call) == "aten.flatten" else call
-        if isinstance(stack, Call) and stack.aten_name == "stack" and not stack.stamp:
-            found, dim = result_of_loop(stack.operands[0]), stack.operand(
-                "dim"
-            ) or literal(0)
-            if found and call is stack:
-                stacks[found] = aten("unbind", stack, dim)
-            elif (
-                found
-                and type(dim) is Literal
-                and call.operands[1:] == (dim, offset(dim, literal(1)))
-            ):  # A `cat`.
-                sizes = primitive(
-                    "list", types.list_of(types.INT), found[0].operands[0], literal(-1)
-                )
-                stacks[found] = aten(
-                    "unbind",
-                    aten(
-                        "unflatten",
-                        call,
-                        offset(dim, literal(int(dim.value < 0))),
-                        sizes,
-                    ),
-                    dim,
-                )
+    stacks = dict(filter(None, map(_stacked, filter(alive.__contains__, forward))))
     results: dict[Value, list[Value]] = {}
 
     def change(old: Value, new: Value) -> Value | None:
@@ -88,6 +61,24 @@ def with_short_histories(linked: LinkedOp) -> LinkedOp:
         return None
 
     return linked.rewritten(change)
+
+
+def _stacked(call: Value) -> tuple[tuple[Recurrence, Result], Value] | None:
+    """The list of a loop that `call` stacks or joins, and the same as slices of `call`."""
+    stack = call.operands[0] if name_of(call) == "aten.flatten" else call
+    if not isinstance(stack, Call) or stack.aten_name != "stack" or stack.stamp:
+        return None
+    found, dim = result_of_loop(stack.operands[0]), stack.operand("dim") or literal(0)
+    if not found:
+        return None
+    if call is stack:
+        return found, aten("unbind", stack, dim)
+    if type(dim) is not Literal or call.operands[1:] != (dim, offset(dim, literal(1))):
+        return None
+    count = found[0].operands[0]
+    sizes = primitive("list", types.list_of(types.INT), count, literal(-1))
+    whole = aten("unflatten", call, offset(dim, literal(int(dim.value < 0))), sizes)
+    return found, aten("unbind", whole, dim)
 
 
 def _sources(loop: Recurrence) -> list[Recurrence]:
@@ -116,10 +107,6 @@ class _History:
             at.variable: own for at, own in source.bound()
         }
         self.is_costly = not all(map(is_summary, residuals(graph, source)))
-
-    def _result(self, gathering: Gathering, value: Value) -> Value:
-        position = self.source.body.results.index(Result(gathering, value))
-        return self.graph.add(element(self.source, position))
 
     def _in_result(self, value: Value, seen: tuple[Value, ...] = ()) -> Value | None:
         """The list of `value`, from a tensor that forward makes anyway."""
@@ -153,7 +140,10 @@ class _History:
                 and can_stack
             ):
                 lists[value] = graph.add(
-                    aten("unbind", self._result(Gathering.STACK, value))
+                    aten(
+                        "unbind",
+                        gathered(self.graph, self.source, Gathering.STACK, value),
+                    )
                 )
         rest = {value: read for value, read in reads.items() if value not in lists}
         loop = loop.substituted(
@@ -196,7 +186,7 @@ class _History:
         replayed = [
             Carried(
                 own[at.variable],
-                self._result(Gathering.CHECKPOINTS, at.variable),
+                gathered(self.graph, self.source, Gathering.CHECKPOINTS, at.variable),
                 at.next,
                 Passing.REPLAYED,
             )
