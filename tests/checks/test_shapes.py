@@ -77,6 +77,8 @@ def test_sizes_that_cannot_match(shapes, forward, place):
         {x: [4], y: [4, 3]}          F.cross_entropy(y, x)
         {x: [4, 3], y: [4]}          F.cross_entropy(x, y // 2)
         {x: [4, 3], y: [4]}          F.cross_entropy(x, F.pad(y, (0, 1), value=-100)[1:])
+        {x: [4, 3], y: [4]}          F.cross_entropy(x, y + x.argmax(1))
+        {x: [4, 3], y: [4, 2]}       F.cross_entropy(x, y.sum(1))
         {x: [4, 3, 5], y: [4, 5]}    F.cross_entropy(x, y)
         {x: [4, 3], y: [4]}          F.nll_loss(x, y)
         {x: [..., 3], y: [3, 3]}     x.transpose(0, 1) @ x + y
@@ -98,6 +100,20 @@ def test_sizes_that_cannot_match(shapes, forward, place):
 )
 def test_a_forward_that_some_call_fits(shapes, forward):
     assert check(shapes, forward=forward, x="zeros_like(x)", y="zeros_like(y)") == []
+
+
+@pytest.mark.parametrize(
+    "labels", ["y + z", "where(y > 2, y, z)", "cat([y, z])[2:6]", "(y * 3 + z).abs()"]
+)
+def test_labels_that_are_made_of_several_tensors(labels):
+    def found(shape):
+        shapes = f"{{x: [4, 3], y: {shape}, z: {shape}}}"
+        schema = "(Tensor x, Tensor y, Tensor z) -> Tensor"
+        forward = f"F.cross_entropy(x, {labels})"
+        return check(shapes, schema, forward=forward, x="zeros_like(x)")
+
+    assert found([4]) == found([4, 3]) == []
+    assert found([4, 2])
 
 
 LAYER = {

@@ -45,11 +45,12 @@ def _as_index(tensor: Tensor, dim: Dim) -> Tensor:
 def _along(shape: Shape, dim: Size, index: Tensor) -> tuple[int, Tensor, _Lookup]:
     """As `gather` looks up."""
     at = position(dim, shape)
-    index = _as_index(index, shape[at])
+    index = of_kind(index, Kind.INTEGER)
     row = replaced(shape, at, 1)
     if facts().is_default:
         correct(index.shape[at - len(shape) :][:1], row)
     facts().require(len(index.shape) == len(shape), "its index has another rank")
+    _as_index(index, shape[at])
     require_same(replaced(index.shape, at, 1), row)
     size = firm(shape[at])
     return at, index, lambda own: replaced(own, at, op("checked", index.at(own), size))

@@ -103,7 +103,19 @@ class _OneCall(Lowering):
         if name in ("==", "!=") and value.operands[0].type.base == types.STR:
             first, second = (self[item] for item in value.operands)
             return (first == second) == (name == "==")
-        return super()._computed(value)
+        found = super()._computed(value)
+        if value in self.signature.kinds and isinstance(found, Tensor):
+            origins = found.origins | {value}
+            return replace(found, kind=Kind.INTEGER, dtype="int64", origins=origins)
+        return found
+
+    def _on_is_floating_dtype(self, value: Value, operand: Value) -> bool:
+        """What is computed from labels may be labels too, whatever the steps between."""
+        dtype = self[operand]
+        is_open = isinstance(dtype, Expr) and dtype not in self.arguments.keys
+        if is_open and name_of(operand) == "dtype" and operand.operands[0].operands:
+            facts().may_be_indices.add(operand.operands[0])
+        return super()._on_is_floating_dtype(value, operand)
 
     def _argument(self, value: Value, form: Form | None) -> Any:
         is_known = value.type.is_tensor or value.type.required in _SHAPELESS
