@@ -83,6 +83,7 @@ SWEPT = [
     "torch.linalg.inv(matrix)",
     "torch.linalg.vecdot(x.sin(), y)",
     "torch.einsum('ij,k->ijk', x, w)",
+    "F.max_pool3d(x[None, None], (1, 2, 2))",
 ]
 WEIGHTED = "F.cross_entropy(x, labels, weight=w)"
 EQUAL_ROWS = "F.pairwise_distance(x, x.detach())"

@@ -152,7 +152,9 @@ max_pool3d:
   body: max_pool3d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)[0]
   native:
     let:
-      whole: max_pool3d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)
+      # The CPU's autocast widens this function, and not the one with indices.
+      operand: self.type_as(max_pool3d(self.new_empty([0, 1, 1, 1, 1]), [1, 1, 1]))
+      whole: max_pool3d_with_indices(operand, kernel_size, stride, padding, dilation, ceil_mode)
       indices: whole[1]
     forward: whole[0]
     save: [indices]
