@@ -98,6 +98,11 @@ WRITTEN = {
         "(x * y).diagonal(1, 2, 1).sin() * x.diagonal(-1, 1, 2)[:, :1]",
         {"x": ["A", "B", "B"], "y": ["B"]},
     ),
+    "shuffled": (
+        "F.pixel_shuffle((x * y).repeat(1, 4, 1, 1), 2).sin()",
+        _SHAPES[6],
+    ),
+    "unshuffled": ("F.pixel_unshuffle(x * y, 2).sin()", _SHAPES[6]),
     "unravelled": ("(x * y).T.ravel().sin()", _SHAPES[0]),
     "one_hot": ("(x * y).softmax(-1)[index] * F.one_hot(index, x.size(1))", _SHAPES[0]),
     "taken": ("(x * y).take_along_dim(index[None] - 1, 1).sin()", _SHAPES[0]),

@@ -159,10 +159,20 @@ pixel_shuffle:
   linear: self
   rule:
     self: pixel_unshuffle(grad, upscale_factor)
+  accepts: upscale_factor > 0
+  body: >
+    self.unflatten(-3, [-1, upscale_factor, upscale_factor]).movedim([-4, -3], [-3, -1])
+    .flatten(-4, -3).flatten(-2)
+  loop: formatted(body, self)
 pixel_unshuffle:
   linear: self
   rule:
     self: pixel_shuffle(grad, downscale_factor)
+  accepts: downscale_factor > 0
+  body: >
+    self.unflatten(-1, [-1, downscale_factor]).unflatten(-3, [-1, downscale_factor])
+    .movedim([-3, -1], [-4, -3]).flatten(-5, -3)
+  loop: formatted(body, self)
 channel_shuffle:
   also: [native_channel_shuffle]
   kind: same_shape

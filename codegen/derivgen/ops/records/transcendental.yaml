@@ -171,6 +171,9 @@ logit:
       else where(is_outside, 0, grad / where(is_outside, 1, spread))
   native:
     self: logit_backward(grad, self, eps)
+  loop: >
+    log((share := floating(self) if eps is None or eps < 0
+    else where(self < eps, eps, where(self > 1 - eps, 1 - eps, floating(self)))) / (1 - share))
 logaddexp:
   kind: elementwise
   flat_below: [self, other]
