@@ -134,15 +134,20 @@ class _OnDemand:
         self._found: dict[object, tuple[ctypes.CDLL, ctypes.CDLL] | None] = {}
 
     def __call__(
-        self, names: tuple[str, ...], is_double: bool, capability: str
+        self,
+        names: tuple[str, ...],
+        is_double: bool,
+        has_bfloat16: bool,
+        capability: str,
     ) -> tuple[ctypes.CDLL, ctypes.CDLL] | None:
         with self._lock:
-            if (names, is_double) not in self._found:
+            if (key := (names, is_double, has_bfloat16)) not in self._found:
                 macros = [f"WITH_{name}" for name in names]
                 macros.append(f"DERIVGEN_FOR_{capability.split()[0]}")
                 macros.append(f"DERIVGEN_IS_DOUBLE={int(is_double)}")
-                self._found[names, is_double] = self._libraries(macros)
-            return self._found[names, is_double]
+                macros.append(f"DERIVGEN_HAS_BFLOAT16={int(has_bfloat16)}")
+                self._found[key] = self._libraries(macros)
+            return self._found[key]
 
     def _libraries(self, macros: list[str]) -> tuple[ctypes.CDLL, ctypes.CDLL] | None:
         def launcher() -> ctypes.CDLL:

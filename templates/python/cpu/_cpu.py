@@ -68,7 +68,7 @@ class CpuKernels:
     """`digest` names the library that `derivgen build` leaves in the package.
 
     Whoever can compile may set `libraries`, a function of the kernels' names, whether they compute
-    in float64, and the instruction set. It gives the launcher's library and theirs, or None.
+    in float64, whether a tensor is bfloat16, and the instruction set. It gives the launcher's library and theirs, or None.
     """
 
     device_types = ("cpu",)
@@ -88,7 +88,11 @@ class CpuKernels:
         if not names:  # Every output is an argument, or is not wanted.
             return None, ()
         is_double = any(item.precision == torch.float64 for item in call.launches)
-        if not (libraries := self.libraries(names, is_double, _CAPABILITY)):
+        uses = (use for item in call.launches for use in item.uses)
+        has_bfloat16 = any(tensor.dtype == torch.bfloat16 for tensor, *_ in uses)
+        if not (
+            libraries := self.libraries(names, is_double, has_bfloat16, _CAPABILITY)
+        ):
             return None
         launcher, library = libraries
         tables = (ctypes.c_char.in_dll(library, f"kernel_{name}") for name in names)

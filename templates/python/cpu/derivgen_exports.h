@@ -16,13 +16,15 @@
 // A library for one kind of call has one instruction set, and one type. Nothing else is compiled.
 #ifdef DERIVGEN_ONLY_BITS
 #if DERIVGEN_IS_DOUBLE && DERIVGEN_ONLY_BITS == 128
-#define DERIVGEN_ROW(name) {nullptr, baseline_double::name, nullptr}
+#define DERIVGEN_ROW(name) {nullptr, baseline_double::name}
 #elif DERIVGEN_IS_DOUBLE
-#define DERIVGEN_ROW(name) {nullptr, avx2_double::name, nullptr}
+#define DERIVGEN_ROW(name) {nullptr, avx2_double::name}
 #elif DERIVGEN_ONLY_BITS == 128
-#define DERIVGEN_ROW(name) {baseline_float::name, nullptr, baseline_float::name}
+#define DERIVGEN_ROW(name) {baseline_float::name}
 #elif DERIVGEN_ONLY_BITS == 256
 #define DERIVGEN_ROW(name) {avx2_float::name, nullptr, avx2_plain::name}
+#elif DERIVGEN_HAS_BFLOAT16
+#define DERIVGEN_ROW(name) {avx512_float::name, nullptr, nullptr, avx512_bfloat16::name}
 #else
 #define DERIVGEN_ROW(name) {avx512_float::name, nullptr, avx512_plain::name}
 #endif

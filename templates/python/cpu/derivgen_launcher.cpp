@@ -84,7 +84,7 @@ class Plan {
     const Table& kernel = *reinterpret_cast<const Table*>(next());
     const auto sizes = list();
     const Shape leading(sizes.data(), sizes.size());
-    const Work work{next() ? &leading : nullptr, next(), next(), Dtype(next()), bool(next()), next()};
+    const Work work{next() ? &leading : nullptr, next(), next(), Dtype(next()), bool(next()), bool(next()), next()};
     std::vector<Use> uses;
     uses.reserve(tensors_.size());
     for (int64_t num_uses = next(); num_uses; --num_uses) {

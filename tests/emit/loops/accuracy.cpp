@@ -86,7 +86,7 @@ void measure(int num_targets, int size) {
   std::vector<long double> wanted(size);
   draw(xs, ys, size);
   const auto buffer = [](std::vector<T>& items) {
-    return Buffer{reinterpret_cast<char*>(items.data()), sizeof(T) == 8 ? float64 : float32, 0, 0};
+    return Buffer{reinterpret_cast<char*>(items.data()), sizeof(T) == 8 ? float64 : float32, sizeof(T), 0, 0};
   };
   const Buffer buffers[] = {buffer(xs), buffer(ys), buffer(results)};
   const Launch launch{buffers, nullptr, nullptr, 0, size, 1, nullptr, false};

@@ -118,18 +118,17 @@ def _use(buffer: Buffer, printer: KernelPrinter) -> Term:
 
 
 def _is_plain(printer: KernelPrinter) -> Term:
-    tests: list[Term] = [
-        op("is_same", op("rounding", "float32", at), "float64")
-        for at in printer.roundings
-    ]
+    tests: list[Term] = []
     for access, is_store in printer.vector_accesses:
         buffer = access.buffer
-        is_own = op("is_same", op("dtype", buffer.handle), "float32")
+        is_own = op("is_floating", op("dtype", buffer.handle))
         is_unit = bool(operands_of(access.step, "leading_step")) or op(
             "is_zero", access.step - 1
         )
-        is_unused = is_store and op("not", op("is_present", buffer.handle))
-        tests.append(op("or", op("and", is_own, is_unit), is_unused))
+        is_there = op("is_present", buffer.handle)
+        is_unused = is_store and op("not", is_there)
+        is_own = op("and", is_own, is_unit, is_store or is_there)
+        tests.append(op("or", is_own, is_unused))
     return op("and", *tests)
 
 
@@ -138,7 +137,9 @@ def _launch(printer: KernelPrinter) -> list[Define | Require]:
     count = math.prod(loop.extent for loop in kernel.parallel)
     leading = Op("address", Kind.OTHER, LEADING_SHAPE) if count is LEADING else None
     scratch = kernel.scratch_offsets[-1]
-    work = op("list", leading, count, kernel.work, PRECISION, is_plain, scratch)
+    roundings = (op("rounding", "float32", at) for at in printer.roundings)
+    rounds = op("not", op("and", *(op("is_same", at, "float64") for at in roundings)))
+    work = op("list", leading, count, kernel.work, PRECISION, is_plain, rounds, scratch)
     uses = op("list", *(_use(buffer, printer) for buffer in printer.buffers))
     numbers = (op("list", *items) for items in (printer.integers, printer.reals))
     variants = Op("variants", Kind.OTHER, printer.name)

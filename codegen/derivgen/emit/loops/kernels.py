@@ -73,7 +73,7 @@ DTYPES = {"bool": "boolean"}
 _TOTALS = {"sum": "Sum", "max": "Maximum"}
 # What the code of a kernel says itself.
 _RESERVED = """first end stretch stretch_end is_large term launch lanes run start stop item is_valid splat load store combine
-    fetch place width precision infinity not_a_number is_plain buffer_of scratch_row first_lanes
+    fetch place width precision infinity not_a_number is_plain has_halves buffer_of scratch_row first_lanes
     one_lane all_lanes lane_numbers to_mask to_lanes from_mask to_real to_integer to_integers
     load_apart store_apart load_scattered combine_scattered load_integer load_integers
     store_integer store_integers load_truth load_truths store_truths load_components
@@ -138,12 +138,11 @@ class KernelPrinter:
         self._vector: Axis | None = None
         self._batched: Axis | None = None  # Its rows run a batch at a time.
         self._fetches = False
-        # The longest pass of each row, which fetches for all of them.
+        # For each pass along a row, all the passes of that row.
         self._passes: dict[Loop, list[Loop]] = {}
         for loop in (item for item in kernel.statements if isinstance(item, Loop)):
-            if passes := [item for item in loop.body if isinstance(item, Loop)]:
-                longest = max(passes, key=lambda at: len(in_order(roots_of(at.body))))
-                self._passes[longest] = passes
+            passes = [item for item in loop.body if isinstance(item, Loop)]
+            self._passes |= dict.fromkeys(passes, passes)
         self._across: set[Reduce] = set()  # Those whose lanes are added up in the end.
         self._so_far: dict[Reduce, str] = {}
         self._lines: list[str] = []
@@ -213,7 +212,7 @@ class KernelPrinter:
 
     @property
     def vector_accesses(self) -> list[tuple[Access, bool]]:
-        """Those that a plain call makes as whole vectors of float32."""
+        """Those that a plain call makes as whole vectors."""
         return [
             (access, is_store)
             for access, is_store in self.accesses
@@ -416,15 +415,17 @@ class KernelPrinter:
             ]
         self._lines += lines
 
-    def _fetched(self, longest: Loop) -> list[str]:
-        """The rows that several passes go along, or that an index picks, to fetch early."""
-        passes = self._passes.get(longest, [])
-        own = [loop for loop in passes if loop.axis is longest.axis] * (
-            self._vector is not None
-        )
-        body = tuple(statement for loop in own for statement in loop.body)
-        items: list[Load | Store] = [*_loads(body)]
-        items += [at for at in body if isinstance(at, Store)]
+    def _fetched(self, loop: Loop) -> list[str]:
+        """The rows that several passes go along, or that an index picks, to fetch early.
+
+        The first pass fetches what is read and the second what is written, so that memory is busy in both.
+        """
+        passes = self._passes.get(loop, [])
+        own = [at for at in passes if at.axis is loop.axis and self._vector is not None]
+        body = tuple(statement for at in own for statement in at.body)
+        items: list[Load | Store] = [*_loads(body)] if loop in own[:1] else []
+        if loop in own[:2][-1:]:
+            items += [at for at in body if isinstance(at, Store)]
         found: dict[object, Access] = {}
         for item in items:
             access = access_of(item, self._vector, self.kernel)
@@ -437,9 +438,9 @@ class KernelPrinter:
             if is_row and item.buffer.kind is Kind.REAL:
                 if is_listed:
                     found[item.buffer, item.offset] = access
-                elif is_known and passes[1:] and not getattr(item, "combiner", None):
+                elif is_known and passes[1:]:
                     found.setdefault(item.buffer, access)
-        return [self._fetch(access, longest) for access in found.values()]
+        return [self._fetch(access, loop) for access in found.values()]
 
     def _is_listed(self, access: Access) -> bool:
         rows = self._row_axis
