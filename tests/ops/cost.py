@@ -7,6 +7,7 @@ may cost half as much again as autograd.
 """
 
 import math
+import resource
 import time
 from contextlib import suppress
 from itertools import combinations, islice, product
@@ -14,12 +15,15 @@ from itertools import combinations, islice, product
 import torch
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
-from derivgen.bench.timing import seconds_each, trace
+from derivgen.bench.timing import trace
 from tests.ops import sweeping
 from tests.ops.comparing import Trial
 from tests.ops.sampling import has_complex, is_inexact
 
 _NUMEL, _GROWTH, _TIMES = 2**17, 10, 1.5
+_MAX_ROUNDS = 8
+# Past this an allocation raises, and so a rule that grows too fast is reported.
+_MAX_BYTES = 4 * 2**30
 # What a node costs whatever the size, in seconds and in bytes.
 _SPARE_TIME, _SPARE_MEMORY = 2e-4, 2**16
 # A slow forward counts as one on more numbers, such as a convolution whose kernel has grown.
@@ -133,10 +137,15 @@ def _ratios(subject, call, positions):
     functions = {"ours": subject.ours, "theirs": subject.theirs}
     steps = {name: _step(item, call, positions) for name, item in functions.items()}
     own, other = (trace(step).peak_bytes for step in steps.values())
-    for num_rounds in 1, 5:  # More settle a doubt.
-        seconds = seconds_each(steps, num_rounds, 0.002, time.process_time)
-        slowness = seconds["ours"] / (seconds["theirs"] + _SPARE_TIME)
-        if not _TIMES * 0.9 < slowness < _TIMES * 2:
+    least = dict.fromkeys(steps, math.inf)
+    for turn in range(_MAX_ROUNDS):
+        for name, step in steps.items():
+            start = time.process_time()
+            step()
+            least[name] = min(least[name], time.process_time() - start)
+        slowness = least["ours"] / (least["theirs"] + _SPARE_TIME)
+        # More rounds settle a doubt.
+        if slowness < _TIMES * 0.8 or (turn and slowness > _TIMES * 3):
             break
     return slowness, own / (other + _SPARE_MEMORY)
 
@@ -168,4 +177,5 @@ def faults(subject):
 
 
 if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_DATA, (_MAX_BYTES, _MAX_BYTES))
     sweeping.main(faults, __doc__.partition("\n")[0], sweeping.is_own_name)

@@ -23,11 +23,13 @@ static bool softplus_forward_as_0(Call& call) {
   const auto precision = widest({dtype(input)});
   const auto result = allocate(call, 0, true, leading, dtype(input), layout_value, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) && (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           softplus_forward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {{input, Access::read, 0, true}, {result, Access::write, 0, true}},
           {},
           {number(beta)})) {
@@ -89,13 +91,15 @@ static bool softplus_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(grad_input), float32) || !is_present(grad_input));
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(grad_input)) || !is_present(grad_input));
   if (
       !launch(
           softplus_backward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {grad_output, Access::read, 0, true},
               {input, Access::read, 0, true},
@@ -150,13 +154,15 @@ static bool softplus_tangents_as_0(Call& call) {
                   layout({order_of(input)})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input_tangent)) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           softplus_tangents_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input_tangent, Access::read, 0, true},
               {input, Access::read, 0, true},
@@ -190,11 +196,13 @@ static bool swish_forward_as_0(Call& call) {
   const auto precision = widest({dtype(input)});
   const auto result = allocate(call, 0, true, leading, dtype(input), layout_value, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) && (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           swish_forward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {{input, Access::read, 0, true}, {result, Access::write, 0, true}},
           {},
           {number(beta)})) {
@@ -257,13 +265,15 @@ static bool swish_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(grad_input), float32) || !is_present(grad_input));
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(grad_input)) || !is_present(grad_input));
   if (
       !launch(
           swish_backward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {grad_output, Access::read, 0, true},
               {input, Access::read, 0, true},
@@ -319,13 +329,15 @@ static bool swish_tangents_as_0(Call& call) {
                   layout({order_of(input)})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input_tangent)) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           swish_tangents_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input_tangent, Access::read, 0, true},
               {input, Access::read, 0, true},
@@ -367,13 +379,15 @@ static bool mish_forward_as_0(Call& call) {
   const auto precision = widest({dtype(input), dtype(value), promoted});
   const auto result = allocate(call, 0, true, leading, promoted, layout_value, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
-      is_same(dtype(value), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      is_floating(dtype(value)) &&
+      is_present(value) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           mish_forward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input, Access::read, 0, true},
               {value, Access::read, 0, true},
@@ -437,13 +451,15 @@ static bool mish_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
-      is_same(dtype(grad_output), float32) &&
-      (is_same(dtype(grad_input), float32) || !is_present(grad_input));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      (is_floating(dtype(grad_input)) || !is_present(grad_input));
   if (
       !launch(
           mish_backward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {grad_output, Access::read, 0, true},
               {input, Access::read, 0, true},
@@ -497,13 +513,15 @@ static bool mish_tangents_as_0(Call& call) {
                   layout({order_of(input)})}),
           0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
-      is_same(dtype(input_tangent), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      is_floating(dtype(input_tangent)) &&
+      is_present(input_tangent) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           mish_tangents_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input_tangent, Access::read, 0, true},
               {input, Access::read, 0, true},
@@ -535,11 +553,13 @@ static bool gelu_tanh_forward_as_0(Call& call) {
   const auto precision = widest({dtype(input)});
   const auto result = allocate(call, 0, true, leading, dtype(input), layout_value, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) && (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           gelu_tanh_forward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {{input, Access::read, 0, true}, {result, Access::write, 0, true}},
           {},
           {std::sqrt(2.0 / 3.141592653589793)})) {
@@ -597,13 +617,15 @@ static bool gelu_tanh_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(grad_input), float32) || !is_present(grad_input));
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(grad_input)) || !is_present(grad_input));
   if (
       !launch(
           gelu_tanh_backward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {grad_output, Access::read, 0, true},
               {input, Access::read, 0, true},
@@ -656,13 +678,15 @@ static bool gelu_tanh_tangents_as_0(Call& call) {
                   layout({input_order_of, layout({input_order_of})})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input_tangent)) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           gelu_tanh_tangents_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input_tangent, Access::read, 0, true},
               {input, Access::read, 0, true},
@@ -694,11 +718,13 @@ static bool squared_relu_forward_as_0(Call& call) {
   const auto precision = widest({dtype(input)});
   const auto result = allocate(call, 0, true, leading, dtype(input), layout_value, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) && (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           squared_relu_forward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {{input, Access::read, 0, true}, {result, Access::write, 0, true}},
           {},
           {})) {
@@ -764,13 +790,15 @@ static bool squared_relu_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
-      is_same(dtype(grad_output), float32) &&
-      (is_same(dtype(grad_input), float32) || !is_present(grad_input));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      (is_floating(dtype(grad_input)) || !is_present(grad_input));
   if (
       !launch(
           squared_relu_backward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input, Access::read, 0, true},
               {grad_output, Access::read, 0, true},
@@ -822,13 +850,15 @@ static bool squared_relu_tangents_as_0(Call& call) {
           layout({layout({order_of(input)}), order_of(input_tangent)}),
           0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
-      is_same(dtype(input_tangent), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      is_floating(dtype(input_tangent)) &&
+      is_present(input_tangent) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           squared_relu_tangents_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input, Access::read, 0, true},
               {input_tangent, Access::read, 0, true},
@@ -861,11 +891,13 @@ static bool soft_cap_forward_as_0(Call& call) {
   const auto precision = widest({dtype(input)});
   const auto result = allocate(call, 0, true, leading, dtype(input), layout_value, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) && (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           soft_cap_forward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {{input, Access::read, 0, true}, {result, Access::write, 0, true}},
           {},
           {number(cap)})) {
@@ -927,13 +959,15 @@ static bool soft_cap_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
-      is_same(dtype(result), float32) &&
-      (is_same(dtype(grad_input), float32) || !is_present(grad_input));
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      is_floating(dtype(result)) &&
+      is_present(result) &&
+      (is_floating(dtype(grad_input)) || !is_present(grad_input));
   if (
       !launch(
           soft_cap_backward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {grad_output, Access::read, 0, true},
               {result, Access::read, 0, true},
@@ -988,13 +1022,15 @@ static bool soft_cap_tangents_as_0(Call& call) {
                   layout({order_of(result)})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
-      is_same(dtype(result), float32) &&
-      (is_same(dtype(result2), float32) || !is_present(result2));
+      is_floating(dtype(input_tangent)) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(result)) &&
+      is_present(result) &&
+      (is_floating(dtype(result2)) || !is_present(result2));
   if (
       !launch(
           soft_cap_tangents_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input_tangent, Access::read, 0, true},
               {result, Access::read, 0, true},
@@ -1036,13 +1072,15 @@ static bool swiglu_forward_as_0(Call& call) {
   const auto precision = widest({dtype(gate), dtype(value), promoted});
   const auto result = allocate(call, 0, true, leading, promoted, layout_value, 0);
   const bool is_plain =
-      is_same(dtype(gate), float32) &&
-      is_same(dtype(value), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(gate)) &&
+      is_present(gate) &&
+      is_floating(dtype(value)) &&
+      is_present(value) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           swiglu_forward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {gate, Access::read, 0, true},
               {value, Access::read, 0, true},
@@ -1156,17 +1194,20 @@ static bool swiglu_backward_as_0(Call& call) {
           dense_order(value_edge_shape_of),
           numel(value_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
-      is_same(dtype(value), float32) &&
-      is_same(dtype(gate), float32) &&
-      (is_same(dtype(grad_gate), float32) || !is_present(grad_gate)) &&
-      (is_same(dtype(grad_value), float32) || !is_present(grad_value));
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      is_floating(dtype(value)) &&
+      is_present(value) &&
+      is_floating(dtype(gate)) &&
+      is_present(gate) &&
+      (is_floating(dtype(grad_gate)) || !is_present(grad_gate)) &&
+      (is_floating(dtype(grad_value)) || !is_present(grad_value));
   if (
       !(
           !(flag(needs_gate) || flag(needs_value)) ||
           launch(
               swiglu_backward_variants,
-              {&leading, num_rows, 1, precision, is_plain, 0},
+              {&leading, num_rows, 1, precision, is_plain, false, 0},
               {
                   {grad_output, Access::read, 0, true},
                   {value, Access::read, 0, true},
@@ -1283,17 +1324,21 @@ static bool swiglu_tangents_as_0(Call& call) {
                           layout({gate_order_of, layout_value})})}),
           0);
   const bool is_plain =
-      is_same(dtype(gate_tangent), float32) &&
-      is_same(dtype(gate), float32) &&
-      is_same(dtype(value), float32) &&
-      is_same(dtype(value_tangent), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(gate_tangent)) &&
+      is_present(gate_tangent) &&
+      is_floating(dtype(gate)) &&
+      is_present(gate) &&
+      is_floating(dtype(value)) &&
+      is_present(value) &&
+      is_floating(dtype(value_tangent)) &&
+      is_present(value_tangent) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !(
           !holds ||
           launch(
               swiglu_tangents_variants,
-              {&leading, num_rows, 1, precision, is_plain, 0},
+              {&leading, num_rows, 1, precision, is_plain, false, 0},
               {
                   {gate_tangent, Access::read, 0, true},
                   {gate, Access::read, 0, true},
@@ -1344,13 +1389,15 @@ static bool snake_forward_as_0(Call& call) {
   const auto precision = widest({dtype(input), dtype(frequency), promoted});
   const auto result = allocate(call, 0, true, leading, promoted, layout_value, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
-      is_same(dtype(frequency), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      is_floating(dtype(frequency)) &&
+      is_present(frequency) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           snake_forward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input, Access::read, 0, true},
               {frequency, Access::read, 0, true},
@@ -1472,17 +1519,20 @@ static bool snake_backward_as_0(Call& call) {
           dense_order(frequency_edge_shape_of),
           numel(frequency_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
-      is_same(dtype(frequency), float32) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(grad_input), float32) || !is_present(grad_input)) &&
-      (is_same(dtype(grad_frequency), float32) || !is_present(grad_frequency));
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      is_floating(dtype(frequency)) &&
+      is_present(frequency) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(grad_input)) || !is_present(grad_input)) &&
+      (is_floating(dtype(grad_frequency)) || !is_present(grad_frequency));
   if (
       !(
           !(flag(needs_input) || flag(needs_frequency)) ||
           launch(
               snake_backward_variants,
-              {&leading, num_rows, 1, precision, is_plain, 0},
+              {&leading, num_rows, 1, precision, is_plain, false, 0},
               {
                   {grad_output, Access::read, 0, true},
                   {frequency, Access::read, 0, true},
@@ -1618,17 +1668,21 @@ static bool snake_tangents_as_0(Call& call) {
                           layout_value2})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
-      is_same(dtype(frequency), float32) &&
-      is_same(dtype(input), float32) &&
-      is_same(dtype(frequency_tangent), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input_tangent)) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(frequency)) &&
+      is_present(frequency) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      is_floating(dtype(frequency_tangent)) &&
+      is_present(frequency_tangent) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !(
           !holds ||
           launch(
               snake_tangents_variants,
-              {&leading, num_rows, 1, precision, is_plain, 0},
+              {&leading, num_rows, 1, precision, is_plain, false, 0},
               {
                   {input_tangent, Access::read, 0, true},
                   {frequency, Access::read, 0, true},
@@ -1666,43 +1720,58 @@ static bool float8_linear_forward_as_0(Call& call) {
   const double product = number(value) * -1.0;
   if (!can_hold(float32, product)) return false;
   if (!can_hold(float32, number(value))) return false;
-  const bool is_same_value = is_same(dtype(input), float32);
   const auto input_order_of = order_of(input);
-  const auto layout_value = layout({is_same_value ? input_order_of : layout({input_order_of})});
+  const auto layout_value =
+      layout({is_same(dtype(input), float32) ? input_order_of : layout({input_order_of})});
   if (!is_valid(layout_value)) return false;
   const auto precision = widest({dtype(input), float32});
   const auto shape_value = shape({}, {});
   const auto float8_scale_input = allocate(call, 0, true, shape_value, float32, {}, 0);
   const auto result = allocate(call, 1, true, leading, float32, layout_value, 0);
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
-  const bool is_plain = is_same_value;
+  const bool is_plain = is_floating(dtype(input)) && is_present(input);
   if (
       !launch(
           float8_linear_forward_kernel0_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {{input, Access::read, 0, true}, {totals, Access::max}},
           {},
           {})) {
     return false;
   }
+  const bool is_plain2 = true;
   const auto rounding_value = rounding(dtype(input), float32);
-  const bool is_same_value2 = is_same(rounding(float32, rounding_value), float64);
-  const bool is_plain2 = is_same_value2;
   if (
       !launch(
           float8_linear_forward_kernel1_variants,
-          {nullptr, 1, 1, precision, is_plain2, 0},
+          {
+              nullptr,
+              1,
+              1,
+              precision,
+              is_plain2,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {{totals, Access::read}, {float8_scale_input, Access::write}},
           {rounding_value},
           {number(value)})) {
     return false;
   }
   const bool is_plain3 =
-      is_same_value2 && is_same_value && (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           float8_linear_forward_kernel2_variants,
-          {&leading, num_rows, 1, precision, is_plain3, 0},
+          {
+              &leading,
+              num_rows,
+              1,
+              precision,
+              is_plain3,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {
               {input, Access::read, 0, true},
               {totals, Access::read},
@@ -1738,43 +1807,58 @@ static bool float8_linear_forward_2_as_0(Call& call) {
   const double product = number(value) * -1.0;
   if (!can_hold(float32, product)) return false;
   if (!can_hold(float32, number(value))) return false;
-  const bool is_same_value = is_same(dtype(weight), float32);
   const auto weight_order_of = order_of(weight);
-  const auto layout_value = layout({is_same_value ? weight_order_of : layout({weight_order_of})});
+  const auto layout_value =
+      layout({is_same(dtype(weight), float32) ? weight_order_of : layout({weight_order_of})});
   if (!is_valid(layout_value)) return false;
   const auto precision = widest({dtype(weight), float32});
   const auto shape_value = shape({}, {});
   const auto float8_scale_weight = allocate(call, 0, true, shape_value, float32, {}, 0);
   const auto result = allocate(call, 1, true, leading, float32, layout_value, 0);
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
-  const bool is_plain = is_same_value;
+  const bool is_plain = is_floating(dtype(weight)) && is_present(weight);
   if (
       !launch(
           float8_linear_forward_2_kernel0_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {{weight, Access::read, 0, true}, {totals, Access::max}},
           {},
           {})) {
     return false;
   }
+  const bool is_plain2 = true;
   const auto rounding_value = rounding(dtype(weight), float32);
-  const bool is_same_value2 = is_same(rounding(float32, rounding_value), float64);
-  const bool is_plain2 = is_same_value2;
   if (
       !launch(
           float8_linear_forward_2_kernel1_variants,
-          {nullptr, 1, 1, precision, is_plain2, 0},
+          {
+              nullptr,
+              1,
+              1,
+              precision,
+              is_plain2,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {{totals, Access::read}, {float8_scale_weight, Access::write}},
           {rounding_value},
           {number(value)})) {
     return false;
   }
   const bool is_plain3 =
-      is_same_value2 && is_same_value && (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(weight)) &&
+      is_present(weight) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           float8_linear_forward_2_kernel2_variants,
-          {&leading, num_rows, 1, precision, is_plain3, 0},
+          {
+              &leading,
+              num_rows,
+              1,
+              precision,
+              is_plain3,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {
               {weight, Access::read, 0, true},
               {totals, Access::read},
@@ -1813,7 +1897,6 @@ static bool float8_linear_backward_as_0(Call& call) {
   const auto precision = widest({dtype(grad_output), float32});
   const auto shape_value = shape({}, {});
   const auto float8_scale_grad = allocate(call, 0, true, shape_value, float32, {}, 0);
-  const bool is_same_value = is_same(dtype(grad_output), float32);
   const auto grad_output_order_of = order_of(grad_output);
   const auto result =
       allocate(
@@ -1822,37 +1905,56 @@ static bool float8_linear_backward_as_0(Call& call) {
           true,
           leading,
           float32,
-          layout({is_same_value ? grad_output_order_of : layout({grad_output_order_of})}),
+          layout(
+              {
+                  is_same(dtype(grad_output), float32) ?
+                  grad_output_order_of :
+                  layout({grad_output_order_of})}),
           0);
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
-  const bool is_plain = is_same_value;
+  const bool is_plain = is_floating(dtype(grad_output)) && is_present(grad_output);
   if (
       !launch(
           float8_linear_backward_kernel0_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {{grad_output, Access::read, 0, true}, {totals, Access::max}},
           {},
           {})) {
     return false;
   }
+  const bool is_plain2 = true;
   const auto rounding_value = rounding(dtype(grad_output), float32);
-  const bool is_same_value2 = is_same(rounding(float32, rounding_value), float64);
-  const bool is_plain2 = is_same_value2;
   if (
       !launch(
           float8_linear_backward_kernel1_variants,
-          {nullptr, 1, 1, precision, is_plain2, 0},
+          {
+              nullptr,
+              1,
+              1,
+              precision,
+              is_plain2,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {{totals, Access::read}, {float8_scale_grad, Access::write}},
           {rounding_value},
           {number(value)})) {
     return false;
   }
   const bool is_plain3 =
-      is_same_value2 && is_same_value && (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           float8_linear_backward_kernel2_variants,
-          {&leading, num_rows, 1, precision, is_plain3, 0},
+          {
+              &leading,
+              num_rows,
+              1,
+              precision,
+              is_plain3,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {
               {grad_output, Access::read, 0, true},
               {totals, Access::read},
@@ -1918,21 +2020,28 @@ static bool float8_linear_backward_2_as_0(Call& call) {
   if (
       !launch(
           float8_linear_backward_2_kernel0_variants,
-          {nullptr, 1, 1, precision, is_plain, 0},
+          {nullptr, 1, 1, precision, is_plain, false, 0},
           {{float8_scale_weight, Access::write}},
           {},
           {})) {
     return false;
   }
-  const auto rounding_value = rounding(dtype(weight_dtype), float32);
   const bool is_plain2 =
-      is_same(rounding(float32, rounding_value), float64) &&
-      is_same(dtype(weight), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(weight)) &&
+      is_present(weight) &&
+      (is_floating(dtype(result)) || !is_present(result));
+  const auto rounding_value = rounding(dtype(weight_dtype), float32);
   if (
       !launch(
           float8_linear_backward_2_kernel1_variants,
-          {&leading, num_rows, 1, precision, is_plain2, 0},
+          {
+              &leading,
+              num_rows,
+              1,
+              precision,
+              is_plain2,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {{weight, Access::read, 0, true}, {result, Access::write, 0, true}},
           {rounding_value},
           {product, number(value)})) {
@@ -1976,35 +2085,49 @@ static bool float8_linear_backward_2_as_1(Call& call) {
                   layout({weight_order_of})}),
           0);
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
-  const bool is_same_value = is_same(dtype(weight), float32);
-  const bool is_plain = is_same_value;
+  const bool is_plain = is_floating(dtype(weight)) && is_present(weight);
   if (
       !launch(
           float8_linear_backward_2_kernel2_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {{weight, Access::read, 0, true}, {totals, Access::max}},
           {},
           {})) {
     return false;
   }
+  const bool is_plain2 = true;
   const auto rounding_value = rounding(dtype(weight_dtype), float32);
-  const bool is_same_value2 = is_same(rounding(float32, rounding_value), float64);
-  const bool is_plain2 = is_same_value2;
   if (
       !launch(
           float8_linear_backward_2_kernel3_variants,
-          {nullptr, 1, 1, precision, is_plain2, 0},
+          {
+              nullptr,
+              1,
+              1,
+              precision,
+              is_plain2,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {{totals, Access::read}, {float8_scale_weight, Access::write}},
           {rounding_value},
           {number(value)})) {
     return false;
   }
   const bool is_plain3 =
-      is_same_value2 && is_same_value && (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(weight)) &&
+      is_present(weight) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           float8_linear_backward_2_kernel4_variants,
-          {&leading, num_rows, 1, precision, is_plain3, 0},
+          {
+              &leading,
+              num_rows,
+              1,
+              precision,
+              is_plain3,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {
               {weight, Access::read, 0, true},
               {totals, Access::read},
@@ -2068,21 +2191,28 @@ static bool float8_linear_backward_3_as_0(Call& call) {
   if (
       !launch(
           float8_linear_backward_3_kernel0_variants,
-          {nullptr, 1, 1, precision, is_plain, 0},
+          {nullptr, 1, 1, precision, is_plain, false, 0},
           {{float8_scale_input, Access::write}},
           {},
           {})) {
     return false;
   }
-  const auto rounding_value = rounding(dtype(input_dtype), float32);
   const bool is_plain2 =
-      is_same(rounding(float32, rounding_value), float64) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
+  const auto rounding_value = rounding(dtype(input_dtype), float32);
   if (
       !launch(
           float8_linear_backward_3_kernel1_variants,
-          {&leading, num_rows, 1, precision, is_plain2, 0},
+          {
+              &leading,
+              num_rows,
+              1,
+              precision,
+              is_plain2,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {{input, Access::read, 0, true}, {result, Access::write, 0, true}},
           {rounding_value},
           {product, number(value)})) {
@@ -2123,35 +2253,49 @@ static bool float8_linear_backward_3_as_1(Call& call) {
               {is_same(dtype(input_dtype), float32) ? input_order_of : layout({input_order_of})}),
           0);
   const auto totals = allocate(call, -1, true, shape_value, precision, {}, 2);
-  const bool is_same_value = is_same(dtype(input), float32);
-  const bool is_plain = is_same_value;
+  const bool is_plain = is_floating(dtype(input)) && is_present(input);
   if (
       !launch(
           float8_linear_backward_3_kernel2_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {{input, Access::read, 0, true}, {totals, Access::max}},
           {},
           {})) {
     return false;
   }
+  const bool is_plain2 = true;
   const auto rounding_value = rounding(dtype(input_dtype), float32);
-  const bool is_same_value2 = is_same(rounding(float32, rounding_value), float64);
-  const bool is_plain2 = is_same_value2;
   if (
       !launch(
           float8_linear_backward_3_kernel3_variants,
-          {nullptr, 1, 1, precision, is_plain2, 0},
+          {
+              nullptr,
+              1,
+              1,
+              precision,
+              is_plain2,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {{totals, Access::read}, {float8_scale_input, Access::write}},
           {rounding_value},
           {number(value)})) {
     return false;
   }
   const bool is_plain3 =
-      is_same_value2 && is_same_value && (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           float8_linear_backward_3_kernel4_variants,
-          {&leading, num_rows, 1, precision, is_plain3, 0},
+          {
+              &leading,
+              num_rows,
+              1,
+              precision,
+              is_plain3,
+              !is_same(rounding(float32, rounding_value), float64),
+              0},
           {
               {input, Access::read, 0, true},
               {totals, Access::read},
@@ -2202,15 +2346,17 @@ static bool rms_norm_forward_as_0(Call& call) {
   const auto kept_inverse_rms = allocate(call, 0, true, leading_shape2, dtype(input), {}, 0);
   const auto result = allocate(call, 1, true, leading_shape, promoted, layout_value, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
-      is_same(dtype(weight), float32) &&
+      is_present(input) &&
+      is_floating(dtype(weight)) &&
       stride(weight, -1) == 1 &&
-      ((is_same(dtype(result), float32) && stride(result, -1) == 1) || !is_present(result));
+      is_present(weight) &&
+      ((is_floating(dtype(result)) && stride(result, -1) == 1) || !is_present(result));
   if (
       !launch(
           rms_norm_forward_variants,
-          {&leading, num_rows, 2 * columns, precision, is_plain, 0},
+          {&leading, num_rows, 2 * columns, precision, is_plain, false, 0},
           {
               {input, Access::read, 1},
               {weight, Access::read, 1},
@@ -2379,24 +2525,25 @@ static bool rms_norm_backward_as_0(Call& call) {
           dense_order(weight_edge_shape_of),
           numel(weight_edge_shape_of) != numel_value ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
+      is_floating(dtype(grad_output)) &&
       stride(grad_output, -1) == 1 &&
-      is_same(dtype(weight), float32) &&
+      is_present(grad_output) &&
+      is_floating(dtype(weight)) &&
       stride(weight, -1) == 1 &&
-      is_same(dtype(input), float32) &&
+      is_present(weight) &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
+      is_present(input) &&
       (
-          (is_same(dtype(grad_weight), float32) && stride(grad_weight, -1) == 1) ||
+          (is_floating(dtype(grad_weight)) && stride(grad_weight, -1) == 1) ||
           !is_present(grad_weight)) &&
-      (
-          (is_same(dtype(grad_input), float32) && stride(grad_input, -1) == 1) ||
-          !is_present(grad_input));
+      ((is_floating(dtype(grad_input)) && stride(grad_input, -1) == 1) || !is_present(grad_input));
   if (
       !(
           !(flag(needs_weight) || flag(needs_input)) ||
           launch(
               rms_norm_backward_variants,
-              {&leading, num_rows, 2 * columns, precision, is_plain, 0},
+              {&leading, num_rows, 2 * columns, precision, is_plain, false, 0},
               {
                   {grad_output, Access::read, 1},
                   {input, Access::read, 1},
@@ -2548,21 +2695,25 @@ static bool rms_norm_tangents_as_0(Call& call) {
                           layout_value})}),
           0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
-      is_same(dtype(input_tangent), float32) &&
+      is_present(input) &&
+      is_floating(dtype(input_tangent)) &&
       stride(input_tangent, -1) == 1 &&
-      is_same(dtype(weight), float32) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(weight)) &&
       stride(weight, -1) == 1 &&
-      is_same(dtype(weight_tangent), float32) &&
+      is_present(weight) &&
+      is_floating(dtype(weight_tangent)) &&
       stride(weight_tangent, -1) == 1 &&
-      ((is_same(dtype(result), float32) && stride(result, -1) == 1) || !is_present(result));
+      is_present(weight_tangent) &&
+      ((is_floating(dtype(result)) && stride(result, -1) == 1) || !is_present(result));
   if (
       !(
           !holds ||
           launch(
               rms_norm_tangents_variants,
-              {&leading, num_rows, 3 * columns, precision, is_plain, 0},
+              {&leading, num_rows, 3 * columns, precision, is_plain, false, 0},
               {
                   {input_tangent, Access::read, 1},
                   {input, Access::read, 1},
@@ -2658,15 +2809,19 @@ static bool rotary_embedding_forward_as_0(Call& call) {
           {dtype(input), dtype(cos_value), dtype(swap_halves_input), dtype(sin_value), promoted3});
   const auto result = allocate(call, 0, true, leading, promoted3, layout_value, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
-      is_same(dtype(cos_value), float32) &&
-      is_same(dtype(swap_halves_input), float32) &&
-      is_same(dtype(sin_value), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      is_floating(dtype(cos_value)) &&
+      is_present(cos_value) &&
+      is_floating(dtype(swap_halves_input)) &&
+      is_present(swap_halves_input) &&
+      is_floating(dtype(sin_value)) &&
+      is_present(sin_value) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           rotary_embedding_forward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input, Access::read, 0, true},
               {cos_value, Access::read, 0, true},
@@ -2758,17 +2913,20 @@ static bool rotary_embedding_backward_as_0(Call& call) {
           dense_order(cos_edge_shape_of),
           numel(cos_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
-      is_same(dtype(sin_value), float32) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result)) &&
-      (is_same(dtype(grad_cos), float32) || !is_present(grad_cos));
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      is_floating(dtype(sin_value)) &&
+      is_present(sin_value) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result)) &&
+      (is_floating(dtype(grad_cos)) || !is_present(grad_cos));
   if (
       !(
           !(flag(needs_input) || flag(needs_cos)) ||
           launch(
               rotary_embedding_backward_variants,
-              {&leading, num_rows, 1, precision, is_plain, 0},
+              {&leading, num_rows, 1, precision, is_plain, false, 0},
               {
                   {grad_output, Access::read, 0, true},
                   {sin_value, Access::read, 0, true},
@@ -2857,14 +3015,17 @@ static bool rotary_embedding_backward_2_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
-      is_same(dtype(cos_value), float32) &&
-      is_same(dtype(swap_back), float32) &&
-      (is_same(dtype(grad_input), float32) || !is_present(grad_input));
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      is_floating(dtype(cos_value)) &&
+      is_present(cos_value) &&
+      is_floating(dtype(swap_back)) &&
+      is_present(swap_back) &&
+      (is_floating(dtype(grad_input)) || !is_present(grad_input));
   if (
       !launch(
           rotary_embedding_backward_2_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {grad_output, Access::read, 0, true},
               {cos_value, Access::read, 0, true},
@@ -3062,21 +3223,29 @@ static bool rotary_embedding_tangents_as_0(Call& call) {
                           layout({sin_tangent_order_of})})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
-      is_same(dtype(cos_value), float32) &&
-      is_same(dtype(swap_halves_tangent), float32) &&
-      is_same(dtype(sin_value), float32) &&
-      is_same(dtype(input), float32) &&
-      is_same(dtype(cos_tangent), float32) &&
-      is_same(dtype(swap_halves_input), float32) &&
-      is_same(dtype(sin_tangent), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input_tangent)) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(cos_value)) &&
+      is_present(cos_value) &&
+      is_floating(dtype(swap_halves_tangent)) &&
+      is_present(swap_halves_tangent) &&
+      is_floating(dtype(sin_value)) &&
+      is_present(sin_value) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      is_floating(dtype(cos_tangent)) &&
+      is_present(cos_tangent) &&
+      is_floating(dtype(swap_halves_input)) &&
+      is_present(swap_halves_input) &&
+      is_floating(dtype(sin_tangent)) &&
+      is_present(sin_tangent) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !(
           !holds ||
           launch(
               rotary_embedding_tangents_variants,
-              {&leading, num_rows, 1, precision, is_plain, 0},
+              {&leading, num_rows, 1, precision, is_plain, false, 0},
               {
                   {input_tangent, Access::read, 0, true},
                   {cos_value, Access::read, 0, true},
@@ -3152,14 +3321,15 @@ static bool masked_softmax_forward_as_0(Call& call) {
   const auto precision = widest({dtype(input), promoted});
   const auto result = allocate(call, 0, true, leading_shape, dtype(input), {}, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
-      ((is_same(dtype(result), float32) && stride(result, -1) == 1) || !is_present(result));
+      is_present(input) &&
+      ((is_floating(dtype(result)) && stride(result, -1) == 1) || !is_present(result));
   const int64_t chosen = 128 >= columns ? 16 * columns + 256 : columns;
   if (
       !launch(
           masked_softmax_forward_kernel0_variants,
-          {&leading, num_rows, 3 * columns, precision, is_plain, chosen + 16},
+          {&leading, num_rows, 3 * columns, precision, is_plain, false, chosen + 16},
           {{mask, Access::read, 1}, {input, Access::read, 1}, {result, Access::write, 1}},
           {columns, chosen, stride(result, -1), stride(mask, -1), stride(input, -1)},
           {finfo_value})) {
@@ -3195,13 +3365,21 @@ static bool masked_softmax_forward_as_1(Call& call) {
   const auto precision = widest({dtype(input), promoted});
   const auto result = allocate(call, 0, true, shape_value, dtype(input), {}, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
-      ((is_same(dtype(result), float32) && stride(result, -1) == 1) || !is_present(result));
+      is_present(input) &&
+      ((is_floating(dtype(result)) && stride(result, -1) == 1) || !is_present(result));
   if (
       !launch(
           masked_softmax_forward_kernel1_variants,
-          {nullptr, size_0 * size_2, 3 * size_1 * size_3, precision, is_plain, 32 * size_1 + 544},
+          {
+              nullptr,
+              size_0 * size_2,
+              3 * size_1 * size_3,
+              precision,
+              is_plain,
+              false,
+              32 * size_1 + 544},
           {{mask, Access::read}, {input, Access::read}, {result, Access::write}},
           {
               size_2,
@@ -3250,13 +3428,14 @@ static bool masked_softmax_forward_as_2(Call& call) {
   const auto precision = widest({dtype(input), promoted});
   const auto result = allocate(call, 0, true, shape_value, dtype(input), {}, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
-      ((is_same(dtype(result), float32) && stride(result, -1) == 1) || !is_present(result));
+      is_present(input) &&
+      ((is_floating(dtype(result)) && stride(result, -1) == 1) || !is_present(result));
   if (
       !launch(
           masked_softmax_forward_kernel2_variants,
-          {nullptr, size_0, 3 * size_1 * size_2, precision, is_plain, 32 * size_1 + 544},
+          {nullptr, size_0, 3 * size_1 * size_2, precision, is_plain, false, 32 * size_1 + 544},
           {{mask, Access::read}, {input, Access::read}, {result, Access::write}},
           {
               size_2,
@@ -3302,29 +3481,31 @@ static bool masked_softmax_forward_as_3(Call& call) {
   const auto totals = allocate(call, -1, true, shape_value2, precision, {}, 2);
   const auto part = allocate(call, -2, true, shape_value2, precision, {}, 0);
   const auto totals2 = allocate(call, -3, true, shape_value2, precision, {}, 1);
-  const bool is_same_value = is_same(dtype(input), float32);
-  const bool is_same_value2 = is_same(dtype(totals), float32);
   const bool is_plain =
-      is_same_value && stride(input, -1) == 1 && (is_same_value2 || !is_present(totals));
+      is_floating(dtype(input)) &&
+      stride(input, -1) == 1 &&
+      is_present(input) &&
+      (is_floating(dtype(totals)) || !is_present(totals));
   if (
       !launch(
           masked_softmax_forward_kernel3_variants,
-          {nullptr, size_0, size_1, precision, is_plain, 0},
+          {nullptr, size_0, size_1, precision, is_plain, false, 0},
           {{totals, Access::max}, {mask, Access::read}, {input, Access::read}},
           {size_1, stride(mask, -2), stride(mask, -1), stride(input, -2), stride(input, -1)},
           {finfo_value})) {
     return false;
   }
-  const bool is_same_value3 = is_same(dtype(totals2), float32);
   const bool is_plain2 =
-      is_same_value &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
-      is_same_value2 &&
-      (is_same_value3 || !is_present(totals2));
+      is_present(input) &&
+      is_floating(dtype(totals)) &&
+      is_present(totals) &&
+      (is_floating(dtype(totals2)) || !is_present(totals2));
   if (
       !launch(
           masked_softmax_forward_kernel4_variants,
-          {nullptr, size_0, size_1, precision, is_plain2, 0},
+          {nullptr, size_0, size_1, precision, is_plain2, false, 0},
           {
               {totals, Access::read},
               {totals2, Access::sum},
@@ -3334,27 +3515,32 @@ static bool masked_softmax_forward_as_3(Call& call) {
           {finfo_value})) {
     return false;
   }
-  const bool is_same_value4 = is_same(dtype(part), float32);
-  const bool is_plain3 = is_same_value3 && (is_same_value4 || !is_present(part));
+  const bool is_plain3 =
+      is_floating(dtype(totals2)) &&
+      is_present(totals2) &&
+      (is_floating(dtype(part)) || !is_present(part));
   if (
       !launch(
           masked_softmax_forward_kernel5_variants,
-          {nullptr, size_1, 1, precision, is_plain3, 0},
+          {nullptr, size_1, 1, precision, is_plain3, false, 0},
           {{totals2, Access::read}, {part, Access::write}},
           {},
           {})) {
     return false;
   }
   const bool is_plain4 =
-      is_same_value &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
-      is_same_value2 &&
-      is_same_value4 &&
-      ((is_same(dtype(result), float32) && stride(result, -1) == 1) || !is_present(result));
+      is_present(input) &&
+      is_floating(dtype(totals)) &&
+      is_present(totals) &&
+      is_floating(dtype(part)) &&
+      is_present(part) &&
+      ((is_floating(dtype(result)) && stride(result, -1) == 1) || !is_present(result));
   if (
       !launch(
           masked_softmax_forward_kernel6_variants,
-          {nullptr, size_0, size_1, precision, is_plain4, 0},
+          {nullptr, size_0, size_1, precision, is_plain4, false, 0},
           {
               {totals, Access::read},
               {part, Access::read},
@@ -3403,17 +3589,18 @@ static bool masked_softmax_forward_as_4(Call& call) {
   const auto totals = allocate(call, -1, true, shape_value2, precision, {}, 2);
   const auto part = allocate(call, -2, true, shape_value2, precision, {}, 0);
   const auto totals2 = allocate(call, -3, true, shape_value2, precision, {}, 1);
-  const bool is_same_value = is_same(dtype(input), float32);
-  const bool is_same_value2 = is_same(dtype(totals), float32);
   const bool is_plain =
-      is_same_value && stride(input, -1) == 1 && (is_same_value2 || !is_present(totals));
+      is_floating(dtype(input)) &&
+      stride(input, -1) == 1 &&
+      is_present(input) &&
+      (is_floating(dtype(totals)) || !is_present(totals));
   const bool holds =
       stride(mask, -2) == size_2 * stride(mask, -1) &&
       stride(input, -2) == size_2 * stride(input, -1);
   if (
       !launch(
           masked_softmax_forward_kernel7_variants,
-          {nullptr, size_0, size_1 * size_2, precision, is_plain, 0},
+          {nullptr, size_0, size_1 * size_2, precision, is_plain, false, 0},
           {{mask, Access::read}, {input, Access::read}, {totals, Access::max}},
           {
               holds ? 1 : size_1,
@@ -3428,16 +3615,17 @@ static bool masked_softmax_forward_as_4(Call& call) {
           {finfo_value})) {
     return false;
   }
-  const bool is_same_value3 = is_same(dtype(totals2), float32);
   const bool is_plain2 =
-      is_same_value &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
-      is_same_value2 &&
-      (is_same_value3 || !is_present(totals2));
+      is_present(input) &&
+      is_floating(dtype(totals)) &&
+      is_present(totals) &&
+      (is_floating(dtype(totals2)) || !is_present(totals2));
   if (
       !launch(
           masked_softmax_forward_kernel8_variants,
-          {nullptr, size_0, size_1 * size_2, precision, is_plain2, 0},
+          {nullptr, size_0, size_1 * size_2, precision, is_plain2, false, 0},
           {
               {mask, Access::read},
               {input, Access::read},
@@ -3456,23 +3644,28 @@ static bool masked_softmax_forward_as_4(Call& call) {
           {finfo_value})) {
     return false;
   }
-  const bool is_same_value4 = is_same(dtype(part), float32);
-  const bool is_plain3 = is_same_value3 && (is_same_value4 || !is_present(part));
+  const bool is_plain3 =
+      is_floating(dtype(totals2)) &&
+      is_present(totals2) &&
+      (is_floating(dtype(part)) || !is_present(part));
   if (
       !launch(
           masked_softmax_forward_kernel9_variants,
-          {nullptr, size_1, size_2, precision, is_plain3, 0},
+          {nullptr, size_1, size_2, precision, is_plain3, false, 0},
           {{totals2, Access::read}, {part, Access::write}},
           {size_2},
           {})) {
     return false;
   }
   const bool is_plain4 =
-      is_same_value &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
-      is_same_value2 &&
-      is_same_value4 &&
-      ((is_same(dtype(result), float32) && stride(result, -1) == 1) || !is_present(result));
+      is_present(input) &&
+      is_floating(dtype(totals)) &&
+      is_present(totals) &&
+      is_floating(dtype(part)) &&
+      is_present(part) &&
+      ((is_floating(dtype(result)) && stride(result, -1) == 1) || !is_present(result));
   const bool holds2 =
       stride(result, -2) == size_2 * stride(result, -1) &&
       stride(mask, -2) == size_2 * stride(mask, -1) &&
@@ -3480,7 +3673,7 @@ static bool masked_softmax_forward_as_4(Call& call) {
   if (
       !launch(
           masked_softmax_forward_kernel10_variants,
-          {nullptr, size_0, size_1 * size_2, precision, is_plain4, 0},
+          {nullptr, size_0, size_1 * size_2, precision, is_plain4, false, 0},
           {
               {mask, Access::read},
               {input, Access::read},
@@ -3588,17 +3781,17 @@ static bool masked_softmax_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != numel(leading_shape) ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
+      is_floating(dtype(grad_output)) &&
       stride(grad_output, -1) == 1 &&
-      is_same(dtype(result), float32) &&
+      is_present(grad_output) &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      (
-          (is_same(dtype(grad_input), float32) && stride(grad_input, -1) == 1) ||
-          !is_present(grad_input));
+      is_present(result) &&
+      ((is_floating(dtype(grad_input)) && stride(grad_input, -1) == 1) || !is_present(grad_input));
   if (
       !launch(
           masked_softmax_backward_kernel0_variants,
-          {&leading, num_rows, 2 * columns, precision, is_plain, 0},
+          {&leading, num_rows, 2 * columns, precision, is_plain, false, 0},
           {
               {result, Access::read, 1},
               {grad_output, Access::read, 1},
@@ -3675,17 +3868,24 @@ static bool masked_softmax_backward_as_1(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != numel(shape_value) ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
+      is_floating(dtype(grad_output)) &&
       stride(grad_output, -1) == 1 &&
-      is_same(dtype(result), float32) &&
+      is_present(grad_output) &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      (
-          (is_same(dtype(grad_input), float32) && stride(grad_input, -1) == 1) ||
-          !is_present(grad_input));
+      is_present(result) &&
+      ((is_floating(dtype(grad_input)) && stride(grad_input, -1) == 1) || !is_present(grad_input));
   if (
       !launch(
           masked_softmax_backward_kernel1_variants,
-          {nullptr, size_0 * size_2, 2 * size_1 * size_3, precision, is_plain, 32 * size_1 + 544},
+          {
+              nullptr,
+              size_0 * size_2,
+              2 * size_1 * size_3,
+              precision,
+              is_plain,
+              false,
+              32 * size_1 + 544},
           {
               {result, Access::read},
               {grad_output, Access::read},
@@ -3771,17 +3971,17 @@ static bool masked_softmax_backward_as_2(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != numel(shape_value) ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
+      is_floating(dtype(grad_output)) &&
       stride(grad_output, -1) == 1 &&
-      is_same(dtype(result), float32) &&
+      is_present(grad_output) &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      (
-          (is_same(dtype(grad_input), float32) && stride(grad_input, -1) == 1) ||
-          !is_present(grad_input));
+      is_present(result) &&
+      ((is_floating(dtype(grad_input)) && stride(grad_input, -1) == 1) || !is_present(grad_input));
   if (
       !launch(
           masked_softmax_backward_kernel2_variants,
-          {nullptr, size_0, 2 * size_1 * size_2, precision, is_plain, 32 * size_1 + 544},
+          {nullptr, size_0, 2 * size_1 * size_2, precision, is_plain, false, 32 * size_1 + 544},
           {
               {result, Access::read},
               {grad_output, Access::read},
@@ -3862,19 +4062,18 @@ static bool masked_softmax_backward_as_3(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != numel(shape_value) ? 1 : 0);
   const auto totals = allocate(call, -1, true, shape({}, {size_1}), precision, {}, 1);
-  const bool is_same_value = is_same(dtype(grad_output), float32);
-  const bool is_same_value2 = is_same(dtype(result), float32);
-  const bool is_same_value3 = is_same(dtype(totals), float32);
   const bool is_plain =
-      is_same_value &&
+      is_floating(dtype(grad_output)) &&
       stride(grad_output, -1) == 1 &&
-      is_same_value2 &&
+      is_present(grad_output) &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      (is_same_value3 || !is_present(totals));
+      is_present(result) &&
+      (is_floating(dtype(totals)) || !is_present(totals));
   if (
       !launch(
           masked_softmax_backward_kernel3_variants,
-          {nullptr, size_0, size_1, precision, is_plain, 0},
+          {nullptr, size_0, size_1, precision, is_plain, false, 0},
           {{totals, Access::sum}, {grad_output, Access::read}, {result, Access::read}},
           {
               size_1,
@@ -3886,18 +4085,19 @@ static bool masked_softmax_backward_as_3(Call& call) {
     return false;
   }
   const bool is_plain2 =
-      is_same_value2 &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      is_same_value &&
+      is_present(result) &&
+      is_floating(dtype(grad_output)) &&
       stride(grad_output, -1) == 1 &&
-      is_same_value3 &&
-      (
-          (is_same(dtype(grad_input), float32) && stride(grad_input, -1) == 1) ||
-          !is_present(grad_input));
+      is_present(grad_output) &&
+      is_floating(dtype(totals)) &&
+      is_present(totals) &&
+      ((is_floating(dtype(grad_input)) && stride(grad_input, -1) == 1) || !is_present(grad_input));
   if (
       !launch(
           masked_softmax_backward_kernel4_variants,
-          {nullptr, size_0, size_1, precision, is_plain2, 0},
+          {nullptr, size_0, size_1, precision, is_plain2, false, 0},
           {
               {totals, Access::read},
               {result, Access::read},
@@ -3976,22 +4176,21 @@ static bool masked_softmax_backward_as_4(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != numel(shape_value) ? 1 : 0);
   const auto totals = allocate(call, -1, true, shape({}, {size_1, size_2}), precision, {}, 1);
-  const bool is_same_value = is_same(dtype(grad_output), float32);
-  const bool is_same_value2 = is_same(dtype(result), float32);
-  const bool is_same_value3 = is_same(dtype(totals), float32);
   const bool is_plain =
-      is_same_value &&
+      is_floating(dtype(grad_output)) &&
       stride(grad_output, -1) == 1 &&
-      is_same_value2 &&
+      is_present(grad_output) &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      (is_same_value3 || !is_present(totals));
+      is_present(result) &&
+      (is_floating(dtype(totals)) || !is_present(totals));
   const bool holds =
       stride(grad_output, -2) == size_2 * stride(grad_output, -1) &&
       stride(result, -2) == size_2 * stride(result, -1);
   if (
       !launch(
           masked_softmax_backward_kernel5_variants,
-          {nullptr, size_0, size_1 * size_2, precision, is_plain, 0},
+          {nullptr, size_0, size_1 * size_2, precision, is_plain, false, 0},
           {{grad_output, Access::read}, {result, Access::read}, {totals, Access::sum}},
           {
               holds ? 1 : size_1,
@@ -4007,14 +4206,15 @@ static bool masked_softmax_backward_as_4(Call& call) {
     return false;
   }
   const bool is_plain2 =
-      is_same_value2 &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      is_same_value &&
+      is_present(result) &&
+      is_floating(dtype(grad_output)) &&
       stride(grad_output, -1) == 1 &&
-      is_same_value3 &&
-      (
-          (is_same(dtype(grad_input), float32) && stride(grad_input, -1) == 1) ||
-          !is_present(grad_input));
+      is_present(grad_output) &&
+      is_floating(dtype(totals)) &&
+      is_present(totals) &&
+      ((is_floating(dtype(grad_input)) && stride(grad_input, -1) == 1) || !is_present(grad_input));
   const bool holds2 =
       stride(grad_input, -2) == size_2 * stride(grad_input, -1) &&
       stride(result, -2) == size_2 * stride(result, -1) &&
@@ -4022,7 +4222,7 @@ static bool masked_softmax_backward_as_4(Call& call) {
   if (
       !launch(
           masked_softmax_backward_kernel6_variants,
-          {nullptr, size_0, size_1 * size_2, precision, is_plain2, 0},
+          {nullptr, size_0, size_1 * size_2, precision, is_plain2, false, 0},
           {
               {result, Access::read},
               {grad_output, Access::read},
@@ -4128,15 +4328,17 @@ static bool masked_softmax_tangents_as_0(Call& call) {
                           dense_order(shape(leading, {1}))})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
+      is_floating(dtype(input_tangent)) &&
       stride(input_tangent, -1) == 1 &&
-      is_same(dtype(result), float32) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      ((is_same(dtype(result2), float32) && stride(result2, -1) == 1) || !is_present(result2));
+      is_present(result) &&
+      ((is_floating(dtype(result2)) && stride(result2, -1) == 1) || !is_present(result2));
   if (
       !launch(
           masked_softmax_tangents_kernel0_variants,
-          {&leading, num_rows, 2 * columns, precision, is_plain, 0},
+          {&leading, num_rows, 2 * columns, precision, is_plain, false, 0},
           {
               {result, Access::read, 1},
               {input_tangent, Access::read, 1},
@@ -4202,15 +4404,24 @@ static bool masked_softmax_tangents_as_1(Call& call) {
                           dense_order(shape({}, {size_0, 1, size_2, size_3}))})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
+      is_floating(dtype(input_tangent)) &&
       stride(input_tangent, -1) == 1 &&
-      is_same(dtype(result), float32) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      ((is_same(dtype(result2), float32) && stride(result2, -1) == 1) || !is_present(result2));
+      is_present(result) &&
+      ((is_floating(dtype(result2)) && stride(result2, -1) == 1) || !is_present(result2));
   if (
       !launch(
           masked_softmax_tangents_kernel1_variants,
-          {nullptr, size_0 * size_2, 2 * size_1 * size_3, precision, is_plain, 32 * size_1 + 544},
+          {
+              nullptr,
+              size_0 * size_2,
+              2 * size_1 * size_3,
+              precision,
+              is_plain,
+              false,
+              32 * size_1 + 544},
           {{result, Access::read}, {input_tangent, Access::read}, {result2, Access::write}},
           {
               size_2,
@@ -4286,15 +4497,17 @@ static bool masked_softmax_tangents_as_2(Call& call) {
                           dense_order(shape({}, {size_0, 1, size_2}))})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
+      is_floating(dtype(input_tangent)) &&
       stride(input_tangent, -1) == 1 &&
-      is_same(dtype(result), float32) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      ((is_same(dtype(result2), float32) && stride(result2, -1) == 1) || !is_present(result2));
+      is_present(result) &&
+      ((is_floating(dtype(result2)) && stride(result2, -1) == 1) || !is_present(result2));
   if (
       !launch(
           masked_softmax_tangents_kernel2_variants,
-          {nullptr, size_0, 2 * size_1 * size_2, precision, is_plain, 32 * size_1 + 544},
+          {nullptr, size_0, 2 * size_1 * size_2, precision, is_plain, false, 32 * size_1 + 544},
           {{result, Access::read}, {input_tangent, Access::read}, {result2, Access::write}},
           {
               size_2,
@@ -4364,19 +4577,18 @@ static bool masked_softmax_tangents_as_3(Call& call) {
                           dense_order(shape({}, {1, size_1}))})}),
           0);
   const auto totals = allocate(call, -1, true, shape({}, {size_1}), precision, {}, 1);
-  const bool is_same_value = is_same(dtype(input_tangent), float32);
-  const bool is_same_value2 = is_same(dtype(result), float32);
-  const bool is_same_value3 = is_same(dtype(totals), float32);
   const bool is_plain =
-      is_same_value &&
+      is_floating(dtype(input_tangent)) &&
       stride(input_tangent, -1) == 1 &&
-      is_same_value2 &&
+      is_present(input_tangent) &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      (is_same_value3 || !is_present(totals));
+      is_present(result) &&
+      (is_floating(dtype(totals)) || !is_present(totals));
   if (
       !launch(
           masked_softmax_tangents_kernel3_variants,
-          {nullptr, size_0, size_1, precision, is_plain, 0},
+          {nullptr, size_0, size_1, precision, is_plain, false, 0},
           {{totals, Access::sum}, {input_tangent, Access::read}, {result, Access::read}},
           {
               size_1,
@@ -4388,16 +4600,19 @@ static bool masked_softmax_tangents_as_3(Call& call) {
     return false;
   }
   const bool is_plain2 =
-      is_same_value2 &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      is_same_value &&
+      is_present(result) &&
+      is_floating(dtype(input_tangent)) &&
       stride(input_tangent, -1) == 1 &&
-      is_same_value3 &&
-      ((is_same(dtype(result2), float32) && stride(result2, -1) == 1) || !is_present(result2));
+      is_present(input_tangent) &&
+      is_floating(dtype(totals)) &&
+      is_present(totals) &&
+      ((is_floating(dtype(result2)) && stride(result2, -1) == 1) || !is_present(result2));
   if (
       !launch(
           masked_softmax_tangents_kernel4_variants,
-          {nullptr, size_0, size_1, precision, is_plain2, 0},
+          {nullptr, size_0, size_1, precision, is_plain2, false, 0},
           {
               {totals, Access::read},
               {result, Access::read},
@@ -4469,22 +4684,21 @@ static bool masked_softmax_tangents_as_4(Call& call) {
                           dense_order(shape({}, {1, size_1, size_2}))})}),
           0);
   const auto totals = allocate(call, -1, true, shape({}, {size_1, size_2}), precision, {}, 1);
-  const bool is_same_value = is_same(dtype(input_tangent), float32);
-  const bool is_same_value2 = is_same(dtype(result), float32);
-  const bool is_same_value3 = is_same(dtype(totals), float32);
   const bool is_plain =
-      is_same_value &&
+      is_floating(dtype(input_tangent)) &&
       stride(input_tangent, -1) == 1 &&
-      is_same_value2 &&
+      is_present(input_tangent) &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      (is_same_value3 || !is_present(totals));
+      is_present(result) &&
+      (is_floating(dtype(totals)) || !is_present(totals));
   const bool holds =
       stride(input_tangent, -2) == size_2 * stride(input_tangent, -1) &&
       stride(result, -2) == size_2 * stride(result, -1);
   if (
       !launch(
           masked_softmax_tangents_kernel5_variants,
-          {nullptr, size_0, size_1 * size_2, precision, is_plain, 0},
+          {nullptr, size_0, size_1 * size_2, precision, is_plain, false, 0},
           {{input_tangent, Access::read}, {result, Access::read}, {totals, Access::sum}},
           {
               holds ? 1 : size_1,
@@ -4500,12 +4714,15 @@ static bool masked_softmax_tangents_as_4(Call& call) {
     return false;
   }
   const bool is_plain2 =
-      is_same_value2 &&
+      is_floating(dtype(result)) &&
       stride(result, -1) == 1 &&
-      is_same_value &&
+      is_present(result) &&
+      is_floating(dtype(input_tangent)) &&
       stride(input_tangent, -1) == 1 &&
-      is_same_value3 &&
-      ((is_same(dtype(result2), float32) && stride(result2, -1) == 1) || !is_present(result2));
+      is_present(input_tangent) &&
+      is_floating(dtype(totals)) &&
+      is_present(totals) &&
+      ((is_floating(dtype(result2)) && stride(result2, -1) == 1) || !is_present(result2));
   const bool holds2 =
       stride(result2, -2) == size_2 * stride(result2, -1) &&
       stride(result, -2) == size_2 * stride(result, -1) &&
@@ -4513,7 +4730,7 @@ static bool masked_softmax_tangents_as_4(Call& call) {
   if (
       !launch(
           masked_softmax_tangents_kernel6_variants,
-          {nullptr, size_0, size_1 * size_2, precision, is_plain2, 0},
+          {nullptr, size_0, size_1 * size_2, precision, is_plain2, false, 0},
           {
               {result, Access::read},
               {input_tangent, Access::read},
@@ -4564,11 +4781,13 @@ static bool log_cosh_forward_as_0(Call& call) {
   const auto precision = widest({dtype(input)});
   const auto result = allocate(call, 0, true, leading, dtype(input), layout_value, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) && (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           log_cosh_forward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {{input, Access::read, 0, true}, {result, Access::write, 0, true}},
           {},
           {})) {
@@ -4629,13 +4848,15 @@ static bool log_cosh_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(grad_input), float32) || !is_present(grad_input));
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(grad_input)) || !is_present(grad_input));
   if (
       !launch(
           log_cosh_backward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {grad_output, Access::read, 0, true},
               {input, Access::read, 0, true},
@@ -4689,13 +4910,15 @@ static bool log_cosh_tangents_as_0(Call& call) {
                   layout({order_of(input)})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input_tangent)) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !launch(
           log_cosh_tangents_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input_tangent, Access::read, 0, true},
               {input, Access::read, 0, true},
@@ -4726,11 +4949,11 @@ static bool safe_norm_forward_as_0(Call& call) {
   if (!is_same(broadcast_value, leading)) return false;
   const auto precision = widest({dtype(input)});
   const auto result = allocate(call, 0, true, leading, dtype(input), {}, 0);
-  const bool is_plain = is_same(dtype(input), float32) && stride(input, -1) == 1;
+  const bool is_plain = is_floating(dtype(input)) && stride(input, -1) == 1 && is_present(input);
   if (
       !launch(
           safe_norm_forward_variants,
-          {&leading, num_rows, columns, precision, is_plain, 0},
+          {&leading, num_rows, columns, precision, is_plain, false, 0},
           {{input, Access::read, 1}, {result, Access::write, 0}},
           {columns, stride(input, -1)},
           {})) {
@@ -4812,15 +5035,14 @@ static bool safe_norm_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != numel(leading_shape) ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
-      (
-          (is_same(dtype(grad_input), float32) && stride(grad_input, -1) == 1) ||
-          !is_present(grad_input));
+      is_present(input) &&
+      ((is_floating(dtype(grad_input)) && stride(grad_input, -1) == 1) || !is_present(grad_input));
   if (
       !launch(
           safe_norm_backward_variants,
-          {&leading, num_rows, columns, precision, is_plain, 0},
+          {&leading, num_rows, columns, precision, is_plain, false, 0},
           {
               {grad_output, Access::read, 0},
               {result, Access::read, 0},
@@ -4875,14 +5097,16 @@ static bool safe_norm_tangents_as_0(Call& call) {
   const auto precision = widest({dtype(input), dtype(input_tangent), dtype(result), promoted2});
   const auto result2 = allocate(call, 0, true, leading, promoted2, {}, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
+      is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
-      is_same(dtype(input_tangent), float32) &&
-      stride(input_tangent, -1) == 1;
+      is_present(input) &&
+      is_floating(dtype(input_tangent)) &&
+      stride(input_tangent, -1) == 1 &&
+      is_present(input_tangent);
   if (
       !launch(
           safe_norm_tangents_variants,
-          {&leading, num_rows, columns, precision, is_plain, 0},
+          {&leading, num_rows, columns, precision, is_plain, false, 0},
           {
               {input, Access::read, 1},
               {input_tangent, Access::read, 1},
@@ -4916,13 +5140,14 @@ static bool sincos_forward_as_0(Call& call) {
   const auto sine = allocate(call, 0, true, leading, dtype(input), layout_value, 0);
   const auto cosine = allocate(call, 1, true, leading, dtype(input), layout_value, 0);
   const bool is_plain =
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(sine), float32) || !is_present(sine)) &&
-      (is_same(dtype(cosine), float32) || !is_present(cosine));
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(sine)) || !is_present(sine)) &&
+      (is_floating(dtype(cosine)) || !is_present(cosine));
   if (
       !launch(
           sincos_forward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input, Access::read, 0, true},
               {sine, Access::write, 0, true},
@@ -5057,15 +5282,19 @@ static bool sincos_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_sine), float32) &&
-      is_same(dtype(cosine), float32) &&
-      is_same(dtype(grad_cosine), float32) &&
-      is_same(dtype(sine), float32) &&
-      (is_same(dtype(grad_input), float32) || !is_present(grad_input));
+      is_floating(dtype(grad_sine)) &&
+      is_present(grad_sine) &&
+      is_floating(dtype(cosine)) &&
+      is_present(cosine) &&
+      is_floating(dtype(grad_cosine)) &&
+      is_present(grad_cosine) &&
+      is_floating(dtype(sine)) &&
+      is_present(sine) &&
+      (is_floating(dtype(grad_input)) || !is_present(grad_input));
   if (
       !launch(
           sincos_backward_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {grad_sine, Access::read, 0, true},
               {cosine, Access::read, 0, true},
@@ -5146,15 +5375,18 @@ static bool sincos_tangents_as_0(Call& call) {
                   is_same(dtype(sine), promoted2) ? sine_order_of : layout({sine_order_of})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
-      is_same(dtype(cosine), float32) &&
-      is_same(dtype(sine), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result)) &&
-      (is_same(dtype(result2), float32) || !is_present(result2));
+      is_floating(dtype(input_tangent)) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(cosine)) &&
+      is_present(cosine) &&
+      is_floating(dtype(sine)) &&
+      is_present(sine) &&
+      (is_floating(dtype(result)) || !is_present(result)) &&
+      (is_floating(dtype(result2)) || !is_present(result2));
   if (
       !launch(
           sincos_tangents_variants,
-          {&leading, num_rows, 1, precision, is_plain, 0},
+          {&leading, num_rows, 1, precision, is_plain, false, 0},
           {
               {input_tangent, Access::read, 0, true},
               {cosine, Access::read, 0, true},
@@ -5270,17 +5502,20 @@ static bool multiply_conjugate_backward_as_0(Call& call) {
           dense_order(other_edge_shape_of),
           numel(other_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_same(dtype(grad_output), float32) &&
-      is_same(dtype(other_value), float32) &&
-      is_same(dtype(input), float32) &&
-      (is_same(dtype(grad_input), float32) || !is_present(grad_input)) &&
-      (is_same(dtype(grad_other), float32) || !is_present(grad_other));
+      is_floating(dtype(grad_output)) &&
+      is_present(grad_output) &&
+      is_floating(dtype(other_value)) &&
+      is_present(other_value) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      (is_floating(dtype(grad_input)) || !is_present(grad_input)) &&
+      (is_floating(dtype(grad_other)) || !is_present(grad_other));
   if (
       !(
           !(flag(needs_input) || flag(needs_other)) ||
           launch(
               multiply_conjugate_backward_variants,
-              {&leading, num_rows, 1, precision, is_plain, 0},
+              {&leading, num_rows, 1, precision, is_plain, false, 0},
               {
                   {grad_output, Access::read, 0, true},
                   {other_value, Access::read, 0, true},
@@ -5398,17 +5633,21 @@ static bool multiply_conjugate_tangents_as_0(Call& call) {
                           layout({other_tangent_order_of})})}),
           0);
   const bool is_plain =
-      is_same(dtype(input_tangent), float32) &&
-      is_same(dtype(other_value), float32) &&
-      is_same(dtype(input), float32) &&
-      is_same(dtype(other_tangent), float32) &&
-      (is_same(dtype(result), float32) || !is_present(result));
+      is_floating(dtype(input_tangent)) &&
+      is_present(input_tangent) &&
+      is_floating(dtype(other_value)) &&
+      is_present(other_value) &&
+      is_floating(dtype(input)) &&
+      is_present(input) &&
+      is_floating(dtype(other_tangent)) &&
+      is_present(other_tangent) &&
+      (is_floating(dtype(result)) || !is_present(result));
   if (
       !(
           !holds ||
           launch(
               multiply_conjugate_tangents_variants,
-              {&leading, num_rows, 1, precision, is_plain, 0},
+              {&leading, num_rows, 1, precision, is_plain, false, 0},
               {
                   {input_tangent, Access::read, 0, true},
                   {other_value, Access::read, 0, true},

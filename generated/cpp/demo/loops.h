@@ -1181,6 +1181,14 @@ inline bool rms_norm_forward(const Launch* launch) {
           const Vector input_value =
               load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
           total_so_far.add(input_value * input_value, lanes);
+          if (is_large) {
+            fetch(
+                input,
+                row * input_leading_step + column * input_stride + next_row(columns * batch));
+            fetch(
+                weight,
+                row * weight_leading_step + column * weight_stride + next_row(columns * batch));
+          }
         }
         total_parts.put(row - first_row, total_so_far);
       }
@@ -1202,12 +1210,6 @@ inline bool rms_norm_forward(const Launch* launch) {
               lanes,
               input_value * inverse_rms * weight_value);
           if (is_large) {
-            fetch(
-                input,
-                row * input_leading_step + column * input_stride + next_row(columns * batch));
-            fetch(
-                weight,
-                row * weight_leading_step + column * weight_stride + next_row(columns * batch));
             fetch(
                 result,
                 row * result_leading_step + column * result_stride + next_row(columns * batch));
@@ -1287,6 +1289,19 @@ inline bool rms_norm_backward(const Launch* launch) {
                 lanes,
                 term);
           }
+          if (is_large) {
+            fetch(
+                grad_output,
+                row * grad_output_leading_step +
+                column * grad_output_stride +
+                next_row(columns * batch));
+            fetch(
+                weight,
+                row * weight_leading_step + column * weight_stride + next_row(columns * batch));
+            fetch(
+                input,
+                row * input_leading_step + column * input_stride + next_row(columns * batch));
+          }
         }
         total_parts.put(row - first_row, total_so_far);
       }
@@ -1335,16 +1350,15 @@ inline bool rms_norm_backward(const Launch* launch) {
             }
             if (is_large) {
               fetch(
-                  grad_output,
-                  row * grad_output_leading_step +
-                  column * grad_output_stride +
+                  grad_weight,
+                  row * grad_weight_leading_step +
+                  column * grad_weight_stride +
                   next_row(columns * batch));
               fetch(
-                  weight,
-                  row * weight_leading_step + column * weight_stride + next_row(columns * batch));
-              fetch(
-                  input,
-                  row * input_leading_step + column * input_stride + next_row(columns * batch));
+                  grad_input,
+                  row * grad_input_leading_step +
+                  column * grad_input_stride +
+                  next_row(columns * batch));
             }
           }
         }
@@ -1391,6 +1405,24 @@ inline bool rms_norm_tangents(const Launch* launch) {
           const Vector input_value =
               load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
           total_so_far.add(input_value * input_value, lanes);
+          if (is_large) {
+            fetch(
+                input,
+                row * input_leading_step + column * input_stride + next_row(columns * batch));
+            fetch(
+                input_tangent,
+                row * input_tangent_leading_step +
+                column * input_tangent_stride +
+                next_row(columns * batch));
+            fetch(
+                weight,
+                row * weight_leading_step + column * weight_stride + next_row(columns * batch));
+            fetch(
+                weight_tangent,
+                row * weight_tangent_leading_step +
+                column * weight_tangent_stride +
+                next_row(columns * batch));
+          }
         }
         total_parts.put(row - first_row, total_so_far);
       }
@@ -1411,6 +1443,11 @@ inline bool rms_norm_tangents(const Launch* launch) {
           const Vector input_value =
               load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
           total_so_far2.add(input_tangent_value * (input_value * inverse_rms), lanes);
+          if (is_large) {
+            fetch(
+                result,
+                row * result_leading_step + column * result_stride + next_row(columns * batch));
+          }
         }
         total_parts2.put(row - first_row, total_so_far2);
       }
@@ -1450,27 +1487,6 @@ inline bool rms_norm_tangents(const Launch* launch) {
                     (input_tangent_value - product * quotient) * inverse_rms * weight_value :
                     splat(0.0)) +
                 (weight_tangent_is_present ? weight_tangent_value * product : splat(0.0)));
-          }
-          if (is_large) {
-            fetch(
-                input,
-                row * input_leading_step + column * input_stride + next_row(columns * batch));
-            fetch(
-                input_tangent,
-                row * input_tangent_leading_step +
-                column * input_tangent_stride +
-                next_row(columns * batch));
-            fetch(
-                weight,
-                row * weight_leading_step + column * weight_stride + next_row(columns * batch));
-            fetch(
-                weight_tangent,
-                row * weight_tangent_leading_step +
-                column * weight_tangent_stride +
-                next_row(columns * batch));
-            fetch(
-                result,
-                row * result_leading_step + column * result_stride + next_row(columns * batch));
           }
         }
       }
@@ -1690,6 +1706,11 @@ inline bool masked_softmax_forward_kernel0(const Launch* launch) {
           const Vector input_value =
               load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
           peak_so_far.add(where(~mask_value, finfo_value, input_value), lanes);
+          if (is_large) {
+            fetch(
+                input,
+                row * input_leading_step + column * input_stride + next_row(columns * batch));
+          }
         }
         peak_parts.put(row - first_row, peak_so_far);
       }
@@ -1709,6 +1730,11 @@ inline bool masked_softmax_forward_kernel0(const Launch* launch) {
           store_whole(
               scratch_row(launch, 0, chosen) + column * batch + (row - first_row) * width,
               exp_value);
+          if (is_large) {
+            fetch(
+                result,
+                row * result_leading_step + column * result_stride + next_row(columns * batch));
+          }
         }
         total_parts.put(row - first_row, total_so_far);
       }
@@ -1729,14 +1755,6 @@ inline bool masked_softmax_forward_kernel0(const Launch* launch) {
               result_stride,
               lanes,
               exp_value * quotient * from_mask(mask_value));
-          if (is_large) {
-            fetch(
-                input,
-                row * input_leading_step + column * input_stride + next_row(columns * batch));
-            fetch(
-                result,
-                row * result_leading_step + column * result_stride + next_row(columns * batch));
-          }
         }
       }
     }
@@ -1798,6 +1816,15 @@ inline bool masked_softmax_forward_kernel1(const Launch* launch) {
           peak_so_far.add(where(~mask_value, finfo_value, input_value));
           store_whole(
               scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width, input_value);
+          if (is_large) {
+            fetch(
+                input,
+                size_0_index * input_stride_4 +
+                size_3_index * input_stride +
+                size_2_index * input_stride_2 +
+                size_1_index * input_stride_3 +
+                2 * width);
+          }
         }
         const Vector peak = peak_so_far.each();
         Sum total_so_far;
@@ -1816,6 +1843,15 @@ inline bool masked_softmax_forward_kernel1(const Launch* launch) {
           const Vector exp_value = exp(where(~mask_value, finfo_value, input_value) - peak);
           total_so_far.add(exp_value);
           store_whole(scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width, exp_value);
+          if (is_large) {
+            fetch(
+                result,
+                size_0_index * result_stride_4 +
+                size_3_index * result_stride +
+                size_2_index * result_stride_2 +
+                size_1_index * result_stride_3 +
+                2 * width);
+          }
         }
         const Vector total = total_so_far.each();
         const Vector quotient = splat(1.0) / total;
@@ -1840,22 +1876,6 @@ inline bool masked_softmax_forward_kernel1(const Launch* launch) {
               result_stride,
               lanes,
               exp_value * quotient * from_mask(mask_value));
-          if (is_large) {
-            fetch(
-                input,
-                size_0_index * input_stride_4 +
-                size_3_index * input_stride +
-                size_2_index * input_stride_2 +
-                size_1_index * input_stride_3 +
-                2 * width);
-            fetch(
-                result,
-                size_0_index * result_stride_4 +
-                size_3_index * result_stride +
-                size_2_index * result_stride_2 +
-                size_1_index * result_stride_3 +
-                2 * width);
-          }
         }
       }
     }
@@ -1904,6 +1924,14 @@ inline bool masked_softmax_forward_kernel2(const Launch* launch) {
                 lanes);
         peak_so_far.add(where(~mask_value, finfo_value, input_value));
         store_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width, input_value);
+        if (is_large) {
+          fetch(
+              input,
+              size_0_index * input_stride_3 +
+              size_2_index * input_stride +
+              size_1_index * input_stride_2 +
+              2 * width);
+        }
       }
       const Vector peak = peak_so_far.each();
       Sum total_so_far;
@@ -1921,6 +1949,14 @@ inline bool masked_softmax_forward_kernel2(const Launch* launch) {
         const Vector exp_value = exp(where(~mask_value, finfo_value, input_value) - peak);
         total_so_far.add(exp_value);
         store_whole(scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width, exp_value);
+        if (is_large) {
+          fetch(
+              result,
+              size_0_index * result_stride_3 +
+              size_2_index * result_stride +
+              size_1_index * result_stride_2 +
+              2 * width);
+        }
       }
       const Vector total = total_so_far.each();
       const Vector quotient = splat(1.0) / total;
@@ -1943,20 +1979,6 @@ inline bool masked_softmax_forward_kernel2(const Launch* launch) {
             result_stride,
             lanes,
             exp_value * quotient * from_mask(mask_value));
-        if (is_large) {
-          fetch(
-              input,
-              size_0_index * input_stride_3 +
-              size_2_index * input_stride +
-              size_1_index * input_stride_2 +
-              2 * width);
-          fetch(
-              result,
-              size_0_index * result_stride_3 +
-              size_2_index * result_stride +
-              size_1_index * result_stride_2 +
-              2 * width);
-        }
       }
     }
   }
@@ -2285,6 +2307,16 @@ inline bool masked_softmax_backward_kernel0(const Launch* launch) {
               load(
                   result, row * result_leading_step + column * result_stride, result_stride, lanes);
           total_so_far.add(grad_output_value * result_value, lanes);
+          if (is_large) {
+            fetch(
+                grad_output,
+                row * grad_output_leading_step +
+                column * grad_output_stride +
+                next_row(columns * batch));
+            fetch(
+                result,
+                row * result_leading_step + column * result_stride + next_row(columns * batch));
+          }
         }
         total_parts.put(row - first_row, total_so_far);
       }
@@ -2320,13 +2352,10 @@ inline bool masked_softmax_backward_kernel0(const Launch* launch) {
           }
           if (is_large) {
             fetch(
-                grad_output,
-                row * grad_output_leading_step +
-                column * grad_output_stride +
+                grad_input,
+                row * grad_input_leading_step +
+                column * grad_input_stride +
                 next_row(columns * batch));
-            fetch(
-                result,
-                row * result_leading_step + column * result_stride + next_row(columns * batch));
           }
         }
       }
@@ -2391,6 +2420,22 @@ inline bool masked_softmax_backward_kernel1(const Launch* launch) {
               scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width, result_value);
           store_whole(
               scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width, grad_output_value);
+          if (is_large) {
+            fetch(
+                grad_output,
+                size_0_index * grad_output_stride_4 +
+                size_3_index * grad_output_stride +
+                size_2_index * grad_output_stride_2 +
+                size_1_index * grad_output_stride_3 +
+                2 * width);
+            fetch(
+                result,
+                size_0_index * result_stride_4 +
+                size_3_index * result_stride +
+                size_2_index * result_stride_2 +
+                size_1_index * result_stride_3 +
+                2 * width);
+          }
         }
         const Vector total = total_so_far.each();
         for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
@@ -2422,18 +2467,11 @@ inline bool masked_softmax_backward_kernel1(const Launch* launch) {
           }
           if (is_large) {
             fetch(
-                grad_output,
-                size_0_index * grad_output_stride_4 +
-                size_3_index * grad_output_stride +
-                size_2_index * grad_output_stride_2 +
-                size_1_index * grad_output_stride_3 +
-                2 * width);
-            fetch(
-                result,
-                size_0_index * result_stride_4 +
-                size_3_index * result_stride +
-                size_2_index * result_stride_2 +
-                size_1_index * result_stride_3 +
+                grad_input,
+                size_0_index * grad_input_stride_4 +
+                size_3_index * grad_input_stride +
+                size_2_index * grad_input_stride_2 +
+                size_1_index * grad_input_stride_3 +
                 2 * width);
           }
         }
@@ -2486,6 +2524,20 @@ inline bool masked_softmax_backward_kernel2(const Launch* launch) {
         store_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width, result_value);
         store_whole(
             scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width, grad_output_value);
+        if (is_large) {
+          fetch(
+              grad_output,
+              size_0_index * grad_output_stride_3 +
+              size_2_index * grad_output_stride +
+              size_1_index * grad_output_stride_2 +
+              2 * width);
+          fetch(
+              result,
+              size_0_index * result_stride_3 +
+              size_2_index * result_stride +
+              size_1_index * result_stride_2 +
+              2 * width);
+        }
       }
       const Vector total = total_so_far.each();
       for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
@@ -2515,16 +2567,10 @@ inline bool masked_softmax_backward_kernel2(const Launch* launch) {
         }
         if (is_large) {
           fetch(
-              grad_output,
-              size_0_index * grad_output_stride_3 +
-              size_2_index * grad_output_stride +
-              size_1_index * grad_output_stride_2 +
-              2 * width);
-          fetch(
-              result,
-              size_0_index * result_stride_3 +
-              size_2_index * result_stride +
-              size_1_index * result_stride_2 +
+              grad_input,
+              size_0_index * grad_input_stride_3 +
+              size_2_index * grad_input_stride +
+              size_1_index * grad_input_stride_2 +
               2 * width);
         }
       }
@@ -2763,6 +2809,16 @@ inline bool masked_softmax_tangents_kernel0(const Launch* launch) {
                   result_stride2,
                   lanes);
           total_so_far.add(input_tangent_value * result_value, lanes);
+          if (is_large) {
+            fetch(
+                input_tangent,
+                row * input_tangent_leading_step +
+                column * input_tangent_stride +
+                next_row(columns * batch));
+            fetch(
+                result,
+                row * result_leading_step + column * result_stride2 + next_row(columns * batch));
+          }
         }
         total_parts.put(row - first_row, total_so_far);
       }
@@ -2790,14 +2846,6 @@ inline bool masked_softmax_tangents_kernel0(const Launch* launch) {
               lanes,
               result_value * (input_tangent_value - total));
           if (is_large) {
-            fetch(
-                input_tangent,
-                row * input_tangent_leading_step +
-                column * input_tangent_stride +
-                next_row(columns * batch));
-            fetch(
-                result,
-                row * result_leading_step + column * result_stride2 + next_row(columns * batch));
             fetch(
                 result2,
                 row * result_leading_step2 + column * result_stride + next_row(columns * batch));
@@ -2865,6 +2913,22 @@ inline bool masked_softmax_tangents_kernel1(const Launch* launch) {
           store_whole(
               scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width,
               input_tangent_value);
+          if (is_large) {
+            fetch(
+                input_tangent,
+                size_0_index * input_tangent_stride_4 +
+                size_3_index * input_tangent_stride +
+                size_2_index * input_tangent_stride_2 +
+                size_1_index * input_tangent_stride_3 +
+                2 * width);
+            fetch(
+                result,
+                size_0_index * result_stride_4_2 +
+                size_3_index * result_stride2 +
+                size_2_index * result_stride_2_2 +
+                size_1_index * result_stride_3_2 +
+                2 * width);
+          }
         }
         const Vector total = total_so_far.each();
         for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
@@ -2882,20 +2946,6 @@ inline bool masked_softmax_tangents_kernel1(const Launch* launch) {
               lanes,
               result_value * (input_tangent_value - total));
           if (is_large) {
-            fetch(
-                input_tangent,
-                size_0_index * input_tangent_stride_4 +
-                size_3_index * input_tangent_stride +
-                size_2_index * input_tangent_stride_2 +
-                size_1_index * input_tangent_stride_3 +
-                2 * width);
-            fetch(
-                result,
-                size_0_index * result_stride_4_2 +
-                size_3_index * result_stride2 +
-                size_2_index * result_stride_2_2 +
-                size_1_index * result_stride_3_2 +
-                2 * width);
             fetch(
                 result2,
                 size_0_index * result_stride_4 +
@@ -2953,6 +3003,20 @@ inline bool masked_softmax_tangents_kernel2(const Launch* launch) {
         store_whole(scratch_row(launch, 0, 16 * size_1 + 256) + size_1_index * width, result_value);
         store_whole(
             scratch_row(launch, 1, 16 * size_1 + 256) + size_1_index * width, input_tangent_value);
+        if (is_large) {
+          fetch(
+              input_tangent,
+              size_0_index * input_tangent_stride_3 +
+              size_2_index * input_tangent_stride +
+              size_1_index * input_tangent_stride_2 +
+              2 * width);
+          fetch(
+              result,
+              size_0_index * result_stride_3_2 +
+              size_2_index * result_stride2 +
+              size_1_index * result_stride_2_2 +
+              2 * width);
+        }
       }
       const Vector total = total_so_far.each();
       for (int64_t size_1_index = 0; size_1_index < size_1; ++size_1_index) {
@@ -2969,18 +3033,6 @@ inline bool masked_softmax_tangents_kernel2(const Launch* launch) {
             lanes,
             result_value * (input_tangent_value - total));
         if (is_large) {
-          fetch(
-              input_tangent,
-              size_0_index * input_tangent_stride_3 +
-              size_2_index * input_tangent_stride +
-              size_1_index * input_tangent_stride_2 +
-              2 * width);
-          fetch(
-              result,
-              size_0_index * result_stride_3_2 +
-              size_2_index * result_stride2 +
-              size_1_index * result_stride_2_2 +
-              2 * width);
           fetch(
               result2,
               size_0_index * result_stride_3 +

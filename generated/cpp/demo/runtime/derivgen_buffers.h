@@ -209,24 +209,27 @@ DERIVGEN_INLINE void store_own(Real* place, Lanes lanes, Vector x) {
 #endif
 }
 
+// Only AVX-512 can convert less than a whole vector.
 #if DERIVGEN_REAL_BITS == 32 && DERIVGEN_VECTOR_BITS == 512
 constexpr bool converts_halves = true;
-DERIVGEN_INLINE Vector load_halves(const uint16_t* place, bool is_bfloat16) {
-  const __m256i x = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(place));
+DERIVGEN_INLINE Vector load_halves(const uint16_t* place, bool is_bfloat16, Lanes lanes) {
+  const __m256i x = is_whole(lanes) ? _mm256_loadu_si256(reinterpret_cast<const __m256i*>(place))
+                                    : _mm256_maskz_loadu_epi16(lanes.bits, place);
   return is_bfloat16 ? Vector(Bits(_mm512_maskz_cvtepu16_epi32(-1, x)) << 16) : _mm512_maskz_cvtph_ps(-1, x);
 }
-DERIVGEN_INLINE void store_halves(uint16_t* place, bool is_bfloat16, Vector x) {
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(place),
-                           is_bfloat16 ? _mm512_maskz_cvtepi32_epi16(-1, __m512i(nearest_bfloat16(x) >> 16))
-                                       : _mm512_maskz_cvtps_ph(-1, x, 0));
+DERIVGEN_INLINE void store_halves(uint16_t* place, bool is_bfloat16, Lanes lanes, Vector x) {
+  const __m256i halves = is_bfloat16 ? _mm512_maskz_cvtepi32_epi16(-1, __m512i(nearest_bfloat16(x) >> 16))
+                                     : _mm512_maskz_cvtps_ph(-1, x, 0);
+  is_whole(lanes) ? _mm256_storeu_si256(reinterpret_cast<__m256i*>(place), halves)
+                  : _mm256_mask_storeu_epi16(place, lanes.bits, halves);
 }
 #elif DERIVGEN_REAL_BITS == 32 && DERIVGEN_VECTOR_BITS == 256
 constexpr bool converts_halves = true;
-DERIVGEN_INLINE Vector load_halves(const uint16_t* place, bool is_bfloat16) {
+DERIVGEN_INLINE Vector load_halves(const uint16_t* place, bool is_bfloat16, Lanes) {
   const __m128i x = _mm_loadu_si128(reinterpret_cast<const __m128i*>(place));
   return is_bfloat16 ? Vector(Bits(_mm256_cvtepu16_epi32(x)) << 16) : _mm256_cvtph_ps(x);
 }
-DERIVGEN_INLINE void store_halves(uint16_t* place, bool is_bfloat16, Vector x) {
+DERIVGEN_INLINE void store_halves(uint16_t* place, bool is_bfloat16, Lanes, Vector x) {
   const __m256i bits = __m256i(nearest_bfloat16(x) >> 16);
   _mm_storeu_si128(reinterpret_cast<__m128i*>(place),
                    is_bfloat16 ? _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1))
@@ -234,12 +237,16 @@ DERIVGEN_INLINE void store_halves(uint16_t* place, bool is_bfloat16, Vector x) {
 }
 #else
 constexpr bool converts_halves = false;
-DERIVGEN_INLINE Vector load_halves(const uint16_t*, bool) { return Vector{}; }
-DERIVGEN_INLINE void store_halves(uint16_t*, bool, Vector) {}
+DERIVGEN_INLINE Vector load_halves(const uint16_t*, bool, Lanes) { return Vector{}; }
+DERIVGEN_INLINE void store_halves(uint16_t*, bool, Lanes, Vector) {}
 #endif
 
 DERIVGEN_INLINE bool are_halves(const Buffer& buffer) {
   return converts_halves && (buffer.dtype == bfloat16 || buffer.dtype == float16);
+}
+
+DERIVGEN_INLINE bool holds_bfloat16(const Buffer& buffer) {
+  return has_halves && __builtin_expect(buffer.dtype == bfloat16, true);
 }
 
 using Bytes [[gnu::vector_size(width)]] = int8_t;
@@ -278,11 +285,12 @@ DERIVGEN_CALLED Vector load_rarely(Buffer buffer, int64_t offset, int64_t step, 
 // The variants that few people run call these, which halves the time to compile them.
 DERIVGEN_MATHS Vector load(const Buffer& buffer, int64_t offset, int64_t step, Lanes lanes) {
   if (is_plain) {
-    return load_own(place<Real>(buffer, offset), lanes);
+    return holds_bfloat16(buffer) ? load_halves(place<uint16_t>(buffer, offset), true, lanes)
+                                  : load_own(place<Real>(buffer, offset), lanes);
   }
   if (is_whole(lanes)) {
     if (__builtin_expect(step == 1 && are_halves(buffer), true)) {
-      return load_halves(place<uint16_t>(buffer, offset), buffer.dtype == bfloat16);
+      return load_halves(place<uint16_t>(buffer, offset), buffer.dtype == bfloat16, lanes);
     }
     if (__builtin_expect(uint64_t(step) <= 1 && buffer.dtype == precision, true)) {
       return step ? load_whole(place<Real>(buffer, offset)) : splat(*place<Real>(buffer, offset));
@@ -292,10 +300,12 @@ DERIVGEN_MATHS Vector load(const Buffer& buffer, int64_t offset, int64_t step, L
 }
 
 DERIVGEN_MATHS void store(const Buffer& buffer, int64_t offset, int64_t step, Lanes lanes, Vector x) {
-  if (is_plain) {
+  if (is_plain && holds_bfloat16(buffer)) {
+    store_halves(place<uint16_t>(buffer, offset), true, lanes, x);
+  } else if (is_plain) {
     store_own(place<Real>(buffer, offset), lanes, x);
   } else if (is_whole(lanes) && __builtin_expect(step == 1 && are_halves(buffer), true)) {
-    store_halves(place<uint16_t>(buffer, offset), buffer.dtype == bfloat16, x);
+    store_halves(place<uint16_t>(buffer, offset), buffer.dtype == bfloat16, lanes, x);
   } else if (is_whole(lanes) && __builtin_expect(step == 1 && buffer.dtype == precision, true)) {
     store_whole(place<Real>(buffer, offset), x);
   } else {
@@ -342,11 +352,11 @@ DERIVGEN_INLINE void combine(const Buffer& buffer, int64_t offset, int64_t step,
   }
 }
 
-// How far ahead a row's longest pass fetches. Otherwise memory would be idle in that one.
+// How far ahead the passes along a row fetch. Otherwise memory would be idle in all but the first.
 DERIVGEN_INLINE int64_t next_row(int64_t length) { return length > 512 && length <= 16384 ? length : 512; }
 
 DERIVGEN_INLINE void fetch(const Buffer& buffer, int64_t offset) {
-  const int64_t size = is_plain || buffer.dtype >= float32 ? sizeof(Real) : 2;
+  const int64_t size = has_halves ? buffer.element_size : sizeof(Real);
   const uintptr_t address = reinterpret_cast<uintptr_t>(buffer.data) + uintptr_t(offset) * size;
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
@@ -358,5 +368,5 @@ DERIVGEN_INLINE Real* scratch_row(const Launch* launch, int slot, int64_t length
 
 // Scratch memory that holds a tensor, such as the state of a loop.
 DERIVGEN_INLINE Buffer local_buffer(const Launch* launch, int64_t offset, Dtype dtype) {
-  return {reinterpret_cast<char*>(static_cast<Real*>(launch->scratch) + offset), dtype, 0, 0};
+  return {reinterpret_cast<char*>(static_cast<Real*>(launch->scratch) + offset), dtype, sizeof(Real), 0, 0};
 }

@@ -164,6 +164,7 @@ struct Work {
   int64_t cost;  // The elements that each of those goes over.
   Dtype precision;
   bool is_plain;
+  bool rounds;  // Whether a value is rounded to a half type on the way.
   int64_t scratch_size;  // In elements.
 };
 

@@ -324,8 +324,8 @@ class Launcher {
       }
       char* const data = has_totals(use) ? totals++->data() : static_cast<char*>(use.tensor.data);
       const Dtype dtype = has_totals(use) ? work_.precision : use.tensor.dtype;
-      const int64_t size = data ? element_sizes[dtype] : 0;
-      *buffers++ = {data + offset * size, dtype, steps[0], steps[1] * size};
+      const int32_t size = data ? element_sizes[dtype] : 0;
+      *buffers++ = {data + offset * size, dtype, size, steps[0], steps[1] * size};
     }
   }
 
@@ -344,7 +344,12 @@ bool run_kernel(const Variants<Kernel>& kernel, const Work& work, Uses uses,
     return Launcher<double>(work, uses).run(variants[double_variant], given);
   }
   const Launcher<float> launcher(work, uses);
-  return launcher.run(variants[launcher.is_plain() ? plain_variant : float_variant], given);
+  const auto has = [&](Dtype dtype) {
+    return std::ranges::any_of(uses, [&](const Use& use) { return use.tensor.dtype == dtype; });
+  };
+  const Kernel plain = variants[work.rounds || has(bfloat16) ? bfloat16_variant : plain_variant];
+  const bool is_plain = plain && launcher.is_plain() && !has(float16) && !has(float64);
+  return launcher.run(is_plain ? plain : variants[float_variant], given);
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ enum Dtype : int32_t { none, boolean, int32, int64, float16, bfloat16, float32, 
 struct Buffer {
   char* data;  // Null for an input that reads as zeros, or an output that is not wanted.
   Dtype dtype;
+  int32_t element_size;  // In bytes.
   int64_t leading_step;  // From one index of the leading dimensions to the next, in elements.
   int64_t run_step;      // From one run to the next, in bytes.
 };
@@ -42,10 +43,11 @@ constexpr Target target_for(const char* capability) {
   return !is_avx ? baseline_target : capability[3] == '2' ? avx2_target : avx512_target;
 }
 
-// In a plain call, each vector is float32 and lies in one piece, and nothing is rounded.
-// Asking that of each vector takes a quarter of a norm's time.
-enum Variant { float_variant, double_variant, plain_variant, num_variants };
+// In a plain call, each vector lies in one piece. Asking that of each takes a quarter of a norm's time.
+// `plain_variant` has only float32 ones, and rounds nothing. `bfloat16_variant` may have that type too.
+enum Variant { float_variant, double_variant, plain_variant, bfloat16_variant, num_variants };
 
+// `float_variant` serves where a plain one is null.
 template <class Function>
 using Variants = Function[num_targets][num_variants];
 
@@ -54,17 +56,17 @@ using Variants = Function[num_targets][num_variants];
 #define DERIVGEN_VARIANTS(name) {}
 #define DERIVGEN_FEW_VARIANTS(name) {}
 #elif defined(__x86_64__)
-#define DERIVGEN_VARIANTS(name)                                         \
-  {{baseline_float::name, baseline_double::name, baseline_float::name}, \
-   {avx2_float::name, avx2_double::name, avx2_plain::name},             \
-   {avx512_float::name, avx2_double::name, avx512_plain::name}}
+#define DERIVGEN_VARIANTS(name)                             \
+  {{baseline_float::name, baseline_double::name},           \
+   {avx2_float::name, avx2_double::name, avx2_plain::name}, \
+   {avx512_float::name, avx2_double::name, avx512_plain::name, avx512_bfloat16::name}}
 // For a kernel that few calls run, and that is not worth the time to compile the rest.
-#define DERIVGEN_FEW_VARIANTS(name)                                     \
-  {{baseline_float::name, baseline_double::name, baseline_float::name}, \
-   {avx2_float::name, avx2_double::name, avx2_float::name},             \
-   {avx2_float::name, avx2_double::name, avx2_float::name}}
+#define DERIVGEN_FEW_VARIANTS(name)               \
+  {{baseline_float::name, baseline_double::name}, \
+   {avx2_float::name, avx2_double::name},         \
+   {avx2_float::name, avx2_double::name}}
 #else
-#define DERIVGEN_VARIANTS(name) {{baseline_float::name, baseline_double::name, baseline_float::name}}
+#define DERIVGEN_VARIANTS(name) {{baseline_float::name, baseline_double::name}}
 #define DERIVGEN_FEW_VARIANTS DERIVGEN_VARIANTS
 #endif
 // clang-format on

@@ -75,7 +75,12 @@ DERIVGEN_END_TARGET
 DERIVGEN_BEGIN_TARGET("avx512f,avx512bw,avx512vl,avx512dq,fma,f16c")
 #define DERIVGEN_VECTOR_BITS 512
 #define DERIVGEN_FLOAT_VARIANT avx512_float
+#if !defined(DERIVGEN_ONLY_BITS) || !DERIVGEN_HAS_BFLOAT16
 #define DERIVGEN_PLAIN_VARIANT avx512_plain
+#endif
+#if !defined(DERIVGEN_ONLY_BITS) || DERIVGEN_HAS_BFLOAT16
+#define DERIVGEN_BFLOAT16_VARIANT avx512_bfloat16
+#endif
 #include "derivgen_variants.h"
 DERIVGEN_END_TARGET
 #endif

@@ -6,14 +6,14 @@ namespace {
 
 // clang-format off
 namespace DERIVGEN_FLOAT_VARIANT {
-constexpr bool is_plain = false;
+constexpr bool is_plain = false, has_halves = true;
 #define DERIVGEN_REAL_BITS 32
 #include "derivgen_variant.h"
 }
 
 #ifdef DERIVGEN_DOUBLE_VARIANT
 namespace DERIVGEN_DOUBLE_VARIANT {
-constexpr bool is_plain = false;
+constexpr bool is_plain = false, has_halves = true;
 #define DERIVGEN_REAL_BITS 64
 #include "derivgen_variant.h"
 }
@@ -21,7 +21,15 @@ constexpr bool is_plain = false;
 
 #ifdef DERIVGEN_PLAIN_VARIANT
 namespace DERIVGEN_PLAIN_VARIANT {
-constexpr bool is_plain = true;
+constexpr bool is_plain = true, has_halves = false;
+#define DERIVGEN_REAL_BITS 32
+#include "derivgen_variant.h"
+}
+#endif
+
+#ifdef DERIVGEN_BFLOAT16_VARIANT
+namespace DERIVGEN_BFLOAT16_VARIANT {
+constexpr bool is_plain = true, has_halves = true;
 #define DERIVGEN_REAL_BITS 32
 #include "derivgen_variant.h"
 }
@@ -35,3 +43,4 @@ constexpr bool is_plain = true;
 #undef DERIVGEN_FLOAT_VARIANT
 #undef DERIVGEN_DOUBLE_VARIANT
 #undef DERIVGEN_PLAIN_VARIANT
+#undef DERIVGEN_BFLOAT16_VARIANT

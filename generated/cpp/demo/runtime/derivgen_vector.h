@@ -190,7 +190,7 @@ DERIVGEN_INLINE Bits nearest_bfloat16(Vector x) {
 #endif
 
 DERIVGEN_INLINE Vector rounded(Vector x, Dtype dtype) {
-  if (is_plain || dtype >= precision || dtype < float16) {
+  if (!has_halves || dtype >= precision || dtype < float16) {
     return x;
   }
 #if DERIVGEN_REAL_BITS == 32
