@@ -2,13 +2,15 @@
 
 import signal
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from derivgen.bench.devices import captured, unlaunched
 from derivgen.bench.timing import seconds_each, trace
 from derivgen.ir.spec import ConcreteCall
 from derivgen.verify.inputs.cases import inexact_of, outline, placed, tensors_of
@@ -27,6 +29,8 @@ class Settings(NamedTuple):
     num_threads: int
     constants: Collection[str]
     compile_seconds: float | None  # None to leave `torch.compile` out.
+    beside: Mapping[str, ModuleType] = {}  # Each may have a function of an op's name.
+    with_triton: ModuleType | None = None  # The package, if its kernels must launch.
 
 
 class _TooSlow(BaseException):
@@ -49,6 +53,11 @@ def compare(op: CheckedOp, call: ConcreteCall, settings: Settings) -> dict[str, 
     tracked = {*op.differentiable} - {*settings.constants}
     steps = {"derivgen": _step(op, op.function, arguments, tracked)}
     ways: dict[str, dict[str, Any]] = {}
+    if settings.with_triton and (
+        names := unlaunched(settings.with_triton, steps["derivgen"])
+    ):
+        error = f"no Triton kernel launched for {', '.join(names)}; see `derivgen explain --triton`"
+        return found | {"error": error}
     if truth := op.reference or op.traced:
         wide = placed(
             arguments, {key: doubled(at) for key, at in tensors_of(arguments).items()}
@@ -78,12 +87,57 @@ def compare(op: CheckedOp, call: ConcreteCall, settings: Settings) -> dict[str, 
     else:
         reason = "the entry has no `reference` and no `forward` of PyTorch's ops, so nothing checks it"
         ways["eager"] = {"error": reason}
-    # Other programs take none of a process's own time, but with threads that would be their sum.
-    clock = time.process_time if settings.num_threads == 1 else time.perf_counter
+    for name, module in settings.beside.items():
+        if function := getattr(module, op.name, None):
+            try:
+                steps[name] = _peer_step(op, function, arguments, tracked)
+            except Exception as error:
+                ways[name] = {"error": first_line(error)}
     traces = {name: trace(step) for name, step in steps.items()}
-    for name, median in seconds_each(steps, clock=clock).items():
-        ways[name] = {"seconds": median, "peak_bytes": traces[name].peak_bytes}
+    for name, times in _times(steps, op.device, settings.num_threads).items():
+        ways[name] = times | {"peak_bytes": traces[name].peak_bytes}
     return found | {"on_aten": traces["derivgen"].aten_calls} | ways
+
+
+def _times(
+    steps: Mapping[str, _Step], device: torch.device, num_threads: int
+) -> dict[str, dict[str, Any]]:
+    if device.type == "cpu":
+        # Other programs take none of a process's own time, but with threads that would be their sum.
+        clock = time.process_time if num_threads == 1 else time.perf_counter
+        medians = seconds_each(steps, clock=clock)
+        return {name: {"seconds": median} for name, median in medians.items()}
+    with torch.cuda.device(device):
+        medians = seconds_each(steps, wait=torch.cuda.synchronize)
+        times: dict[str, dict[str, Any]] = {
+            at: {"seconds": medians[at]} for at in steps
+        }
+        graphs = {}
+        for name, step in steps.items():
+            try:
+                graphs[name] = captured(step)
+            except RuntimeError as error:
+                times[name]["graph_error"] = first_line(error)
+        for name, median in seconds_each(graphs, wait=torch.cuda.synchronize).items():
+            times[name]["graph_seconds"] = median
+    return times
+
+
+def _peer_step(
+    op: CheckedOp,
+    function: Callable[..., Any],
+    arguments: Arguments,
+    tracked: Collection[str],
+) -> _Step:
+    """With tensors of its own, since a kernel may overwrite them."""
+    copies = {key: at.clone() for key, at in tensors_of(arguments).items()}
+
+    def by_position(given: Arguments) -> Any:
+        return function(*(given[item.name] for item in op.parameters))
+
+    step = _step(op, by_position, placed(arguments, copies), tracked)
+    step()
+    return step
 
 
 def _step(

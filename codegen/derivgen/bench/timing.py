@@ -20,13 +20,19 @@ def seconds_each(
     num_rounds: int = 15,
     round_seconds: float = 0.01,
     clock: Callable[[], float] = time.perf_counter,
+    wait: Step = lambda: None,
 ) -> dict[str, float]:
-    """The median time of one call. The steps take turns, so that drift hits all alike."""
+    """The median time of one call. The steps take turns, so that drift hits all alike.
+
+    `wait` waits for a device. It runs between rounds, so the host runs ahead as in training.
+    """
 
     def timed(step: Step, count: int, clock: Callable[[], float] = clock) -> float:
+        wait()
         start = clock()
         for _ in range(count):
             step()
+        wait()
         return (clock() - start) / count
 
     counts = {}
@@ -59,6 +65,7 @@ def trace(step: Step) -> Trace:
         event.name.removeprefix("aten::")
         for event in filter(is_aten, record.function_events)
         if not is_aten(event.cpu_parent)
-        if event.cpu_memory_usage > 0 or event.name.endswith("_")
+        if max(event.cpu_memory_usage, event.device_memory_usage) > 0
+        or event.name.endswith("_")
     ]
     return Trace(max(accumulate(at.nbytes() for at in changes), default=0), calls)

@@ -1,12 +1,16 @@
 """`derivgen bench`: the time and the memory of each op, beside its forward under autograd."""
 
 import argparse
+import importlib
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 from derivgen.bench.calls import check_names, chosen_calls
@@ -16,7 +20,7 @@ from derivgen.cli.formats.terminal import printable
 from derivgen.cli.generate import blaming_templates, result_stream
 from derivgen.cli.verify import add_library_arguments, library_options, seconds_of
 from derivgen.diagnostics import has_errors
-from derivgen.errors import SpecError
+from derivgen.errors import SpecError, UsageError
 from derivgen.ir.spec import ConcreteCall
 from derivgen.kernel.signatures import Sizes
 from derivgen.verify.process.compiler import CompiledSpec
@@ -25,7 +29,8 @@ from derivgen.verify.results import first_line
 from derivgen.verify.table import aligned
 
 _DTYPES = ("float32", "float64", "bfloat16", "float16")
-_PEERS = ("eager", "compiled")
+_WAYS = ("derivgen", "eager", "compiled")
+_FIELDS = ("op", "arguments", "on_aten", "error")
 
 
 def _count(text: str) -> int:
@@ -48,6 +53,12 @@ def _shape(text: str) -> tuple[str, Sizes]:
     return name, tuple(_count(at) if at.isdecimal() else at for at in sizes)
 
 
+def _device(text: str) -> str:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", text):
+        raise argparse.ArgumentTypeError(f"`{text}` is not `cpu`, `cuda` or `cuda:N`")
+    return text
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_spec_arguments(parser)
     add = parser.add_argument
@@ -67,6 +78,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--size", _size, "NAME=N", "a size in `shapes`, or with OP:NAME=N one op's"),
         ("--shape", _shape, "TENSOR=SIZES", "a tensor's sizes, as in weight=D,3"),
         ("--constant", str, "TENSOR", "a tensor that needs no gradient"),
+        ("--beside", str, "MODULE", "also time its functions that have the ops' names"),
     ):
         common.add_repeatable(parser, flag, metavar, help, type=type)
     add(
@@ -77,6 +89,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the other sizes keep the forward's largest value within this (default: 4194304)",
     )
     add("--dtype", choices=_DTYPES, default=_DTYPES[0], help="(default: float32)")
+    add(
+        "--device",
+        type=_device,
+        default="cpu",
+        help="`cuda` times the Python nodes with Triton kernels (default: cpu)",
+    )
     add("--threads", type=_count, default=1, metavar="N", help="(default: 1)")
     add_library_arguments(parser, default_target="cpp")
 
@@ -89,6 +107,18 @@ def run(arguments: argparse.Namespace) -> int:
     options = replace(
         library_options(arguments), is_timed=True, has_cpu_kernels=not arguments.no_fuse
     )
+    if arguments.device != "cpu" or os.environ.get("TRITON_INTERPRET") == "1":
+        if options.fuses and not find_spec("triton"):
+            raise UsageError(
+                "a GPU's kernels need Triton: pip install 'derivgen[triton]'"
+            )
+        options = replace(
+            options,
+            target="python",
+            device=arguments.device,
+            uses_triton=options.fuses,
+            has_cpu_kernels=False,
+        )
     with blaming_templates(arguments.templates):
         compiled = CompiledSpec(loaded.resolved, loaded.namespace, options)
     diagnostics = [*loaded.diagnostics, *compiled.diagnostics, *compiled.input_errors]
@@ -131,7 +161,14 @@ def _results(
 
     library = Library(job)
     limit = arguments.timeout if arguments.compile else None
-    settings = Settings(arguments.dtype, arguments.threads, arguments.constant, limit)
+    settings = Settings(
+        arguments.dtype,
+        arguments.threads,
+        arguments.constant,
+        limit,
+        dict(map(_peer, arguments.beside)),
+        library.module if job.options.uses_triton else None,
+    )
     pairs = [(name, call) for name, own in calls.items() for call in own]
     for number, (name, call) in enumerate(pairs, 1):
         common.show_progress(f"[{number}/{len(pairs)}] {name}")
@@ -146,26 +183,48 @@ def _results(
         yield {"op": name, **found}
 
 
-def _lines(results: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    peers = [name for name in _PEERS if any(name in result for result in results)]
+def _peer(module: str) -> tuple[str, ModuleType]:
+    if (name := module.rpartition(".")[2]) in (*_WAYS, *_FIELDS):
+        raise UsageError(f"`--beside` cannot take a module that is called `{name}`")
+    try:
+        return name, importlib.import_module(module)
+    except Exception as error:
+        raise UsageError(f"cannot import {module}: {first_line(error)}") from None
+
+
+def _table(
+    results: Sequence[Mapping[str, Any]], peers: Sequence[str], clock: str
+) -> Iterator[str]:
     rows = [["op", "ms", "peak MB"]]
     rows[0] += (
         text for name in peers for text in (f"{name} ms", "peak MB", "speed-up")
     )
-    notes = []
     for result in results:
-        row, own = [result["op"]], result.get("derivgen")
+        row, own = [result["op"]], result.get("derivgen", {})
         for name in "derivgen", *peers:
             way = result.get(name, {})
             cells = ["-"] * 3
-            if own and "seconds" in way:
+            if clock in own and clock in way:
                 cells = [
-                    f"{way['seconds'] * 1e3:.3f}",
+                    f"{way[clock] * 1e3:.3f}",
                     f"{way['peak_bytes'] / 2**20:.1f}",
-                    f"{way['seconds'] / own['seconds']:.2f}",
+                    f"{way[clock] / own[clock]:.2f}",
                 ]
             row += cells[: 2 if name == "derivgen" else 3]
         rows.append(row)
+    yield from (*aligned(rows), "")
+
+
+def _lines(results: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    keys = [key for result in results for key in result if key not in _FIELDS]
+    peers = [name for name in dict.fromkeys([*_WAYS[1:], *keys]) if name in keys]
+    peers = [name for name in peers if name != "derivgen"]
+    yield from _table(results, peers, "seconds")
+    if any("graph_seconds" in result.get("derivgen", ()) for result in results):
+        yield from ("In a CUDA graph:", *_table(results, peers, "graph_seconds"))
+    notes = []
+    for result in results:
+        own = result.get("derivgen")
         given = (f"{name}={at}" for name, at in result.get("arguments", {}).items())
         notes.append(f"{result['op']}({', '.join(given)})")
         counts = Counter(result.get("on_aten", ())).items()
@@ -174,8 +233,9 @@ def _lines(results: Sequence[Mapping[str, Any]]) -> Iterator[str]:
             f"  on ATen: {calls or 'nothing'}" if own else f"  error: {result['error']}"
         )
         notes += (
-            f"  no time for {at}: {result[at]['error']}"
-            for at in peers
-            if "error" in result.get(at, ())
+            f"  no time for {at}{where}: {result[at][key]}"
+            for at in ("derivgen", *peers)
+            for key, where in (("error", ""), ("graph_error", " in a graph"))
+            if key in result.get(at, ())
         )
-    yield from (*aligned(rows), "", *notes)
+    yield from notes

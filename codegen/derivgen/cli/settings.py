@@ -42,7 +42,7 @@ SETTINGS = {
     "build-output": Setting("-o", is_path=True, command="build"),
     "source": Setting("--source", is_list=True, is_path=True),
     "include": Setting("-I", is_list=True, is_path=True),
-    "device": Setting("--device"),
+    "device": Setting("--device", command="verify"),
     "seed": Setting("--seed", int),
 }
 _TYPE_NAMES = {str: "a string", bool: "`true` or `false`", int: "an integer"}
