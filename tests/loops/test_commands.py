@@ -106,15 +106,6 @@ def test_refusals(forward, message, tmp_path):
     assert outcome.status == 1 and message in outcome.stdout + outcome.stderr
 
 
-def test_triton_leaves_a_loop_to_aten(tmp_path):
-    path = spec_with([PLAIN.entries["gated"]], tmp_path)
-    derivgen.generate(
-        path, tmp_path, namespace="on_gpus", targets="python", triton=True
-    )
-    library = libraries.open_library("python", "on_gpus", tmp_path / "python/on_gpus")
-    assert_agrees(library.function("gated"), PLAIN["gated"], arguments_for("gated"))
-
-
 @pytest.mark.cpp
 def test_the_example_trains_as_eager_mode_does(monkeypatch):
     monkeypatch.setenv("DERIVGEN_CACHE_DIR", str(libraries.OUTPUT / "cache"))

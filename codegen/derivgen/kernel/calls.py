@@ -25,6 +25,7 @@ from derivgen.kernel import (
     tensors,
     views,
 )
+from derivgen.kernel.autocast import cast_operands, cast_result, is_widening
 from derivgen.kernel.facts import NeedsRank, Unfusable, facts
 from derivgen.kernel.ir import CALL, Expr, Kind, Term, op, operands_of
 from derivgen.kernel.shapes import has_leading
@@ -210,6 +211,8 @@ def lower_call(
         raise Unfusable("no kernel computes it")
     if needs_shapes(call):
         views.needs_shapes()
+    parameters = [item.name for item in call.schema.arguments]
+    operand = cast_operands(call.schema.name, operand, parameters)
     code, names = _compiled(text), dict[str, Any]()
     for parameter in call.schema.arguments:
         given = call.operand(parameter.name)
@@ -240,7 +243,11 @@ def lower_call(
         target, result = operand("self"), as_tensor(result)
         facts().require(result.kind is target.kind, "it writes another kind of number")
         return views.filled(result, target)
-    return result
+    if is_widening() is False or (
+        call.operand("dtype") and operand("dtype") is not None
+    ):
+        return result
+    return cast_result(call.schema.name, result, lambda: operand(parameters[0]))
 
 
 def _as_parameter(value: Any, type: types.Type) -> Any:
@@ -274,11 +281,12 @@ def _tensors(call: Call, operand: Callable[[str], Any]) -> list[Tensor]:
 
 
 def _check_autocast(call: Call, operand: Callable[[str], Any]) -> None:
-    """Autocast runs some composites, such as the losses, in float32."""
+    """The CPU's autocast runs some composites, such as the losses, in float32."""
     for tensor in () if kind_of(call) else _tensors(call, operand):
         is_wide = op("is_same", op("rounding", "float32", tensor.dtype), "float64")
         if tensor.kind is Kind.REAL:
-            facts().require(op("or", op("not", op("is_autocast", CALL)), is_wide))
+            is_plain = op("not", op("is_autocast", CALL))
+            facts().require(op("or", is_plain, is_wide, is_widening()))
 
 
 def _with_promoted_dtype(

@@ -26,8 +26,6 @@ from derivgen.kernel.loops import MAX_LANES
 from derivgen.kernel.sequencing import Run, Stage, stores_in, with_stores
 from derivgen.kernel.sweeps import Element, Held, elements_in, least, places_read
 
-_BLOCK = 1024  # In elements of a state.
-
 
 class Division(NamedTuple):
     """A thread takes `length` indices from `first` on, for each value of `counter`."""
@@ -95,7 +93,8 @@ def _dims(
 
 def _in_blocks(division: Division, num_inner: Size, is_vector: bool) -> Division:
     size, unit = division.counter.extent, MAX_LANES if is_vector else 1
-    most = unit * op("largest", 1, facts().floor(_BLOCK // unit, num_inner))
+    num_units = facts().floor(facts().backend.state_block // unit, num_inner)
+    most = unit * op("largest", 1, num_units)
     longest = least(most, size)
     counter = facts().counter(facts().floor(size + most - 1, most), "block")
     first = counter * most

@@ -80,10 +80,13 @@ class Restart(Exception):
 class Backend(NamedTuple):
     """What a kernel has where it runs."""
 
-    has_scratch: bool  # Rows of memory for each thread, for scans and staged values.
+    has_scratch: bool  # Rows of memory for each thread, for staged values.
+    state_block: int  # The elements of a loop's state that a thread or a program takes.
+    has_autocast: bool  # Whether kernels give the dtypes of a GPU's autocast.
 
 
-CPU, GPU = Backend(has_scratch=True), Backend(has_scratch=False)
+CPU = Backend(has_scratch=True, state_block=1024, has_autocast=False)
+GPU = Backend(has_scratch=False, state_block=256, has_autocast=True)
 
 
 @dataclass
@@ -425,9 +428,11 @@ class Facts:
 
 # The value of a host function in a typical call.
 _TYPICAL = {
-    **dict.fromkeys(("dtype", "promote", "floated", "default_dtype"), "float32"),
+    **dict.fromkeys(("dtype", "promote", "floated", "widened"), "float32"),
+    "default_dtype": "float32",
     "is_present": True,
     "is_autocast": False,
+    "is_widening": False,
 }
 
 

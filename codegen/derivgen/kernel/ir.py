@@ -238,10 +238,10 @@ _ON_HOST = {
     Kind.REAL: "number scalar finfo",
     Kind.INTEGER: "integer rank size stride leading_step numel largest",
     Kind.BOOL: """flag is_present is_real_number is_floating is_same is_autocast can_hold
-        has_size has_shape expands_to is_ordered is_valid share""",
+        has_size has_shape expands_to is_ordered is_valid share is_widening""",
     Kind.OTHER: """list shape empty_shape shape_of leading_of broadcast dtype promote floated
         rounding widest default_dtype order_of dense_order reordered if_ordered memory_format
-        expanded_order unknown_order layout contiguous allocate""",
+        expanded_order unknown_order layout contiguous allocate widened""",
 }
 HOST_KINDS = {name: kind for kind, names in _ON_HOST.items() for name in names.split()}
 FOLDS: dict[str, Callable[..., Any]] = {

@@ -38,9 +38,6 @@ def running(combiner: str, tensor: Tensor, dim: Size) -> Tensor:
         parts = accumulate(split(floating(tensor), 1, dim), _STEPS[combiner])
         return contiguous(cat(list(parts), dim))
     known, calls = facts(), facts().readers[-1:]
-    known.require(
-        known.backend.has_scratch, "it is fused only along a small fixed size"
-    )
     known.require(not is_small(shape[at]), "it is fused only along a long size")
     known.require(math.prod(shape) != shape[at], "it runs along a single row")
 

@@ -109,7 +109,6 @@ def lowered_loop(
 ) -> tuple[Any, ...]:
     needs_shapes()
     known, (count, *given) = facts(), operands
-    known.require(known.backend.has_scratch, "no kernel computes a loop here")
     known.require(op("is_nonnegative", count - 1), "it has no steps")
     known.require(ir.is_uniform(count), "its length differs from step to step")
     values = {

@@ -72,6 +72,7 @@ class CpuKernels:
     """
 
     device_types = ("cpu",)
+    has_outlines = False
 
     def __init__(self, digest):
         path = next(Path(__file__).parents[1].glob(f"*kernels-{digest}.*"), None)

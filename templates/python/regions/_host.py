@@ -5,8 +5,11 @@ A dimension is counted from the end. An absent argument passes every test of its
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
+
+from ._outlines import concrete, traced
 
 REALS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 DTYPES = (torch.bool, torch.int32, torch.int64, *REALS)
@@ -28,7 +31,7 @@ def is_present(argument):
 
 
 def is_real_number(argument):
-    return type(argument.number) is float
+    return type(concrete(argument.number)) is float
 
 
 def flag(argument):
@@ -36,11 +39,15 @@ def flag(argument):
 
 
 def integer(argument):
-    return int(argument.number)
+    return traced(int, argument.number)
 
 
 def number(argument):
-    return float(argument.number)
+    return real(argument.number)
+
+
+def real(value):
+    return traced(float, value)
 
 
 scalar = number
@@ -52,7 +59,9 @@ def floor_divide(dividend, divisor):
 
 
 def is_same(first, second):
-    return first == second
+    # `==` would compare their sizes first, and a plan would then depend on how that came out.
+    is_shape = type(first) is tuple
+    return (not is_shape or len(first) == len(second)) and first == second
 
 
 # Shapes.
@@ -104,7 +113,7 @@ def broadcast(shapes):
 
 
 def has_shape(argument, sizes):
-    return not argument.is_present or argument.sizes == sizes
+    return not argument.is_present or is_same(argument.sizes, sizes)
 
 
 def expands_to(argument, sizes):
@@ -224,7 +233,7 @@ def is_valid(order):
 
 def is_ordered(order):
     keys = [key for key in order if key & 1 and key != _EXPANDED]
-    return is_valid(order) and keys == sorted(set(keys), reverse=True)
+    return is_valid(order) and all(outer > inner for outer, inner in pairwise(keys))
 
 
 def if_ordered(orders, sizes):

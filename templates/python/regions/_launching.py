@@ -4,7 +4,8 @@ They do not where a kernel would hide something, such as a call from autograd or
 dispatch mode, or where no guard holds. The caller then makes ATen's calls one by one.
 
 A back end has `device_types`, `has_kernels`, and two methods. `load(call)` takes a plan and gives
-its kernels, or None. `write(call, kernels, script)` adds the lines that launch them.
+its kernels, or None. `write(call, kernels, script)` adds the lines that launch them. If it
+`has_outlines`, both take the numbers of `_outlines.py`.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ import torch
 from . import _internals
 from ._formulas import Metadata
 from ._host import DTYPES, Argument
+from ._outlines import Trace, concrete, outlined
 from ._plans import Call, Unsuited, require
 from ._releases import private
 from ._scripts import Script
@@ -35,7 +37,7 @@ _forward_ad = torch.autograd.forward_ad
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _LISTS = (list, tuple, torch.Size)
-_MAX_NUM_PLANS, _MAX_NUM_RECENT = 256, 8
+_MAX_NUM_PLANS, _MAX_NUM_RECENT, _MAX_NUM_TRACES = 256, 8, 16
 
 
 def _bits(*names):
@@ -107,6 +109,10 @@ def _argument(description):
     return argument
 
 
+def _is_widening(device):
+    return device.type == "cuda" and torch.is_autocast_enabled("cuda")
+
+
 class _Plan:
     """What one kind of call runs."""
 
@@ -132,6 +138,7 @@ class Region:
 
     def forget_plans(self):
         self._plans = functools.lru_cache(_MAX_NUM_PLANS, typed=True)(self._plan)
+        self._traces = functools.lru_cache(_MAX_NUM_PLANS)(lambda *outline: [])
         self._recent = ()  # Each runs a plan if the call is like an earlier one.
 
     def __call__(self, *arguments):
@@ -162,6 +169,7 @@ class Region:
             device,
             torch.get_default_dtype(),
             _internals.is_common_autocast_enabled(),
+            _is_widening(device),
             torch.are_deterministic_algorithms_enabled(),
             *[_described(item, device, keys) for item in arguments],
         )
@@ -176,7 +184,24 @@ class Region:
 
     def _plan(self, back_end, device, default_dtype, *described):
         """The guards ask torch for the default dtype. Here it only tells plans apart."""
-        settings, described = described[:2], described[2:]
+        numbers = []
+        traces = back_end.has_outlines and self._traces(
+            back_end, device, default_dtype, outlined(described, numbers)
+        )
+        for follow, script, has_kernels in traces or ():
+            if (constants := follow(*numbers)) is not None:
+                return _Plan(script.having(constants), has_kernels)
+        if traces is False or len(traces) >= _MAX_NUM_TRACES:
+            return _Plan(*self._script(back_end, device, described))
+        trace = Trace()
+        script, has_kernels = self._script(back_end, device, trace.described(described))
+        constants = tuple(script.constants)
+        traces.append((trace.function(constants), script, has_kernels))
+        return _Plan(script.having(concrete(constants)), has_kernels)
+
+    def _script(self, back_end, device, described):
+        """And whether it launches kernels."""
+        settings, described = described[:3], described[3:]
         attempt = functools.partial(self._attempt, back_end)
         script = Script(len(described), device, attempt)
         for guard in self.guards.get(back_end, ()):
@@ -193,7 +218,7 @@ class Region:
             script.lines.append(f"return {self._declined}")
         else:
             script.write(call, functools.partial(back_end.write, call, kernels))
-        return _Plan(script, kernels is not None)
+        return script, kernels is not None
 
     def _attempt(self, back_end, function, *arguments):
         """Kernels may need a compiler or a recent GPU, and ATen needs neither."""

@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from ._host import Argument, has_shape, stride, strides_for
+import torch
+
+from ._host import REALS, Argument, has_shape, stride, strides_for
 
 STARTS = (None, 0.0, -math.inf)  # What a new tensor may have to hold.
 
@@ -29,16 +31,27 @@ class Memory(Argument):
 
 
 class Call:
-    def __init__(self, arguments, num_outputs, is_autocast, is_deterministic):
+    def __init__(
+        self, arguments, num_outputs, is_autocast, is_widening, is_deterministic
+    ):
         self.arguments = arguments
         self.outputs = [None] * num_outputs
         self.is_autocast = is_autocast
+        self.is_widening = is_widening  # It is on a GPU, under that one's autocast.
         self.is_deterministic = is_deterministic
         self.launches = []
 
 
 def is_autocast(call):
     return call.is_autocast
+
+
+def is_widening(call):
+    return call.is_widening
+
+
+def widened(call, dtype):
+    return torch.float32 if call.is_widening and dtype in REALS[:2] else dtype
 
 
 def contiguous(call, tensor):
@@ -53,7 +66,7 @@ def contiguous(call, tensor):
 def allocate(call, output, is_wanted, sizes, dtype, order, contents):
     if not is_wanted:
         return Argument(is_present=False)
-    require(dtype is not None and min(sizes, default=0) >= 0)
+    require(dtype is not None and all(size >= 0 for size in sizes))
     start = STARTS[contents]
     tensor = Memory(
         sizes, strides_for(sizes, order), dtype, start=start, is_max=bool(start)

@@ -6,10 +6,14 @@ import textwrap
 
 import torch
 
-from . import _devices, _internals
+from . import _internals
+from ._outlines import traced
 from ._releases import private
 
-_empty_on_cpu = private("_C._dynamo.guards._empty_strided_cpu")
+# These skip the dispatcher, and allocate on the current device.
+_EMPTY = {
+    at: private(f"_C._dynamo.guards._empty_strided_{at}") for at in ("cpu", "cuda")
+}
 _UNIQUE = (type(None), bool, torch.dtype, torch.layout)
 _SETTINGS = (
     torch.is_grad_enabled,
@@ -24,13 +28,13 @@ class Script:
     def __init__(self, num_arguments, device, attempt):
         self.device = device
         self.attempt = attempt
-        self.lines, self._constants = [], []
+        self.lines, self.constants = [], []
         self._parameters = [f"given{at}" for at in range(num_arguments)]
         self._names = {}
 
     def constant(self, value):
-        self._constants.append(value)
-        return f"constant{len(self._constants) - 1}"
+        self.constants.append(value)
+        return f"constant{len(self.constants) - 1}"
 
     def tensor(self, item, fills=False):
         """Its name. One of the plan's own is made when it is first named."""
@@ -46,11 +50,8 @@ class Script:
         if memory.source:
             return f"{self.tensor(memory.source)}.detach().contiguous()"
         fields = memory.sizes, memory.strides
-        if self.device.type == "cpu":
-            empty = functools.partial(_empty_on_cpu, *fields, memory.dtype)
-        else:
-            options = {"dtype": memory.dtype, "device": self.device}
-            empty = functools.partial(torch.empty_strided, *fields, **options)
+        empty = _EMPTY.get(self.device.type, functools.partial(_empty_on, self.device))
+        empty = traced(functools.partial, empty, *fields, memory.dtype)
         return f"{self.constant(empty)}()"
 
     def write(self, call, write_launches):
@@ -58,24 +59,31 @@ class Script:
         write_launches(self)
         outputs = [at and self.tensor(at, fills=True) for at in call.outputs]
         self.lines.append(f"return True, {', '.join(map(str, outputs))}")
-        if self.device.type != "cpu":
-            pairs = self._names.items()
-            tensor = next(name for at, name in pairs if at.strides is not None)
-            header = f"with {self.constant(_devices.current)}([{tensor}]):"
-            self.lines = [header, *(f"    {line}" for line in self.lines)]
+        if self.device.type == "cuda":
+            index = self.constant(self.device.index)
+            self.lines[:0] = [
+                f"if {self.constant(torch.accelerator.current_device_index)}() != {index}:",
+                f"    with {self.constant(torch.accelerator.device_index)}({index}):",
+                f"        return run({', '.join(self._parameters)})",
+            ]
+
+    def having(self, constants):
+        script = copy.copy(self)
+        script.constants = list(constants)
+        return script
 
     def function(self):
         body = "\n".join(self.lines)
-        make = _maker(", ".join(self._parameters), len(self._constants), body)
-        return make(*self._constants)
+        make = _maker(", ".join(self._parameters), len(self.constants), body)
+        return make(*self.constants)
 
     def function_for(self, arguments):
         """One that gives None for a call that is not like this. None if it could not tell."""
         tensors = [item for item in arguments if isinstance(item, torch.Tensor)]
         if len(set(map(id, tensors))) < len(tensors):
             return None
-        script = copy.copy(self)
-        script._constants, constant = list(self._constants), script.constant
+        script = self.having(self.constants)
+        constant = script.constant
         names, tests = [], []
         for name, item in zip(self._parameters, arguments, strict=True):
             if isinstance(item, torch.Tensor):
@@ -92,6 +100,10 @@ class Script:
         tests += (f"{constant(read)}() is {constant(read())}" for read in _SETTINGS)
         script.lines = [f"if not ({' and '.join(tests)}): return None", *self.lines]
         return script.function()
+
+
+def _empty_on(device, sizes, strides, dtype):
+    return torch.empty_strided(sizes, strides, dtype=dtype, device=device)
 
 
 @functools.lru_cache(1024)

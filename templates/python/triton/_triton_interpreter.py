@@ -57,6 +57,12 @@ def sum_along(x, axis):
     return _apply(partial(numpy.sum, axis=axis, keepdims=True, dtype=numpy.float32), x)
 
 
+def scan_along(x, axis, combiner, is_reversed):
+    function = {"sum": numpy.add, "prod": numpy.multiply}.get(combiner, numpy.logaddexp)
+    order = partial(numpy.flip, axis=axis) if is_reversed else numpy.asarray
+    return _apply(lambda data: order(function.accumulate(order(data), axis)), x)
+
+
 def masked(loaded, mask):
     """A masked load gives zeros here, and anything on a GPU, so spoil them."""
     spoilt = math.nan if loaded.dtype.is_floating() else -12345

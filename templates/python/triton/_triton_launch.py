@@ -8,9 +8,12 @@ import re
 import torch
 
 from ._host import Argument
+from ._outlines import traced
 from ._triton_plans import Constant, add_up
 
 _OLDEST_TRITON = (3, 6)
+_NUM_REGISTERS = 2**16
+_ALIGNMENT = 16  # Triton compiles a kernel anew for an address that is no multiple.
 _IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 
@@ -32,7 +35,7 @@ def _load(digest):
 
 
 @functools.cache
-def _options():
+def _options(num_warps, takes_all_registers):
     """The interpreter ignores them all."""
     import triton
 
@@ -40,25 +43,27 @@ def _options():
     options = {"enable_fp_fusion": False, "debug": True, "sanitize_overflow": False}
     if triton.runtime.driver.active.get_current_target().backend == "cuda":
         options["enable_reflect_ftz"] = False  # Or `log` of a subnormal is -inf.
-    return options
+        if takes_all_registers:
+            options["maxnreg"] = min(_NUM_REGISTERS // (32 * num_warps), 255)
+    return options | {"num_warps": num_warps}
 
 
-def launch(kernel, num_programs, arguments, num_warps):
-    """On the current stream. Nothing here waits for the device."""
+def launch(kernel, num_programs, arguments, settings):
+    """On the current stream. Nothing here waits for the device. Gives what was compiled."""
     if not _IS_INTERPRETED:
-        kernel[(num_programs,)](*arguments, num_warps=num_warps, **_options())
-        return
+        return kernel[(num_programs,)](*arguments, **_options(*settings))
     import numpy
 
     with numpy.errstate(all="ignore"):
         kernel[(num_programs,)](*arguments)
+    return None
 
 
 class TritonKernels:
     """They are imported late, so `digest` tells whether they still suit the guards."""
 
     device_types = ("cuda", "cpu") if _IS_INTERPRETED else ("cuda",)
-    has_kernels = True
+    has_kernels = has_outlines = True
 
     def __init__(self, digest):
         self.digest = digest
@@ -68,27 +73,78 @@ class TritonKernels:
         return _load(self.digest)
 
     def write(self, call, kernels, script):
-        # An interpreted kernel raises for an index that is out of range.
-        start = (
-            _launch if _IS_INTERPRETED else functools.partial(script.attempt, _launch)
+        for name, num_programs, settings, operands in call.launches:
+            arguments = _Arguments(script)
+            given = arguments.text(tuple(operands))
+            # Other numbers may need another build, so they get another launcher.
+            make = functools.partial(_Launcher, kernels[name], settings)
+            launcher = script.constant(
+                traced(make, num_programs, tuple(arguments.numbers))
+            )
+            if _IS_INTERPRETED:  # It raises for an index that is out of range.
+                script.lines.append(f"{launcher}({given.format(*arguments.tensors)})")
+                continue
+            addresses = [f"address{at}" for at in range(len(arguments.tensors))]
+            pairs = zip(addresses, arguments.tensors, strict=True)
+            watcher, stream = map(script.constant, _triton_state(script.device))
+            attempt = script.constant(script.attempt)
+            script.lines += [
+                *(f"{address} = {tensor}.data_ptr()" for address, tensor in pairs),
+                f"is_aligned = not ({' | '.join(addresses) or 0}) % {_ALIGNMENT}",
+                f"if is_aligned and {launcher}.build and not {watcher}():",
+                f"    run_it, function, metadata = {launcher}.build",
+                f"    run_it({script.constant(num_programs)}, 1, 1, {stream}(), function, "
+                f"metadata, None, None, None, {given.format(*addresses)[1:]}",
+                "else:",
+                f"    {attempt}({launcher}, {given.format(*arguments.tensors)}, is_aligned)",
+            ]
+
+
+class _Launcher:
+    """Triton finds the build for its arguments at each launch, which takes most of the time.
+
+    A plan fixes all that it goes by but the tensors' alignment, so the `build` is kept.
+    """
+
+    def __init__(self, kernel, settings, num_programs, _numbers):
+        self.kernel, self.num_programs, self.settings = kernel, num_programs, settings
+        self.build = None
+
+    def __call__(self, arguments, is_aligned=False):
+        built = launch(self.kernel, self.num_programs, arguments, self.settings)
+        if built and is_aligned:
+            self.build = built.run, built.function, built.packed_metadata
+
+
+def _triton_state(device):
+    """Functions that give whether a profiler has hooked Triton's launches, and the stream."""
+    import triton
+
+    def is_hooked(knobs=triton.knobs.runtime):
+        return getattr(knobs.launch_enter_hook, "calls", knobs.launch_enter_hook)
+
+    def stream():
+        return triton.runtime.driver.active.get_current_stream(device.index)
+
+    return is_hooked, stream
+
+
+class _Arguments:
+    def __init__(self, script):
+        self.script, self.tensors, self.numbers = script, [], []
+
+    def text(self, item):
+        """With `{}` in the place of each of `tensors`."""
+        import triton.language as tl
+
+        if type(item) is tuple:
+            return f"({''.join(f'{self.text(part)}, ' for part in item)})"
+        if isinstance(item, Argument):
+            self.tensors.append(self.script.tensor(item, fills=True))
+            return "{}"
+        if type(item) is torch.dtype:
+            item = getattr(tl, str(item).removeprefix("torch."))
+        self.numbers.append(
+            tl.constexpr(item.value) if type(item) is Constant else item
         )
-        for name, num_programs, num_warps, operands in call.launches:
-            start_it = functools.partial(start, kernels[name], num_programs, num_warps)
-            texts = [_operand(item, script) for item in operands]
-            script.lines.append(f"{script.constant(start_it)}([{', '.join(texts)}])")
-
-
-def _launch(kernel, num_programs, num_warps, arguments):
-    launch(kernel, num_programs, arguments, num_warps)
-
-
-def _operand(item, script):
-    import triton.language as tl
-
-    if type(item) is tuple:
-        return f"({''.join(f'{_operand(part, script)}, ' for part in item)})"
-    if isinstance(item, Argument):
-        return script.tensor(item, fills=True)
-    if type(item) is torch.dtype:
-        item = getattr(tl, str(item).removeprefix("torch."))
-    return script.constant(tl.constexpr(item.value) if type(item) is Constant else item)
+        return self.script.constant(self.numbers[-1])

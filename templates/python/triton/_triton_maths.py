@@ -106,14 +106,12 @@ def divide(x, y):
 
 @device_function
 def maximum(x, y):
-    first = real(x)
-    return tl.where((first > y) | (first != first), first, y)
+    return tl.maximum(real(x), real(y), propagate_nan=tl.PropagateNan.ALL)
 
 
 @device_function
 def minimum(x, y):
-    first = real(x)
-    return tl.where((first < y) | (first != first), first, y)
+    return tl.minimum(real(x), real(y), propagate_nan=tl.PropagateNan.ALL)
 
 
 @device_function

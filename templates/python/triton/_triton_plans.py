@@ -2,23 +2,30 @@
 
 import ctypes
 import math
+import operator
 from typing import NamedTuple
 
 import torch
 
-from ._host import REALS, Argument, stride
+from ._host import REALS, Argument, real, stride
+from ._outlines import concrete, traced
 from ._plans import STARTS, Memory, require
 
-TILE = 1024  # In elements.
+TILE = 2048  # In elements.
 ROW_BLOCK = 8192  # The longest block of a row that is reduced.
-ELEMENTS_PER_WARP = 256
+ELEMENTS_PER_WARP = 512  # Half as many where totals take registers too.
 MAX_WARPS = 16
-COMPONENTS = (
-    4  # With several accesses to one tensor, those three sizes are this much smaller.
-)
+# With several accesses to one tensor, those three sizes are this much smaller.
+COMPONENTS = 8
 NUM_SUMMING_PROGRAMS = 512
 MAX_PARTS = 2**24  # In elements, unless there is only one part.
 MAX_NARROW_OFFSET = 2**30
+ACROSS = 32  # The columns of a tile whose rows are scanned.
+# A program takes a state's turns one by one, so each waits for memory. Many threads hide that.
+STATE_ELEMENTS_PER_WARP = 64
+NUM_STATE_PROGRAMS = 4096
+# Past this many elements in a turn of one program, ATen is faster unless there are many.
+MAX_TURN, MANY_PROGRAMS = 2**16, 64
 
 SINGLE, ROWS, COLUMNS = range(3)
 
@@ -27,6 +34,16 @@ class Loop(NamedTuple):
     extent: int | None  # None for a run of the leading dimensions that is not needed.
     role: int
     level: int | None  # Its depth, if programs share it.
+    inner: tuple = ()  # The loops within it that make a tile with it, by number.
+
+
+class Scratch(NamedTuple):
+    """Memory of which each program has its own."""
+
+    size: int
+    dtype: torch.dtype
+    lanes: tuple = ()  # It is this size for each place in a block of these loops.
+    unless_whole: int | None = None  # None is needed if this loop has one block.
 
 
 class Total(NamedTuple):
@@ -44,17 +61,21 @@ class Constant(NamedTuple):
     value: object
 
 
+class Settings(NamedTuple):
+    num_warps: int
+    # Left to choose, ptxas spills a few to fit more programs. A state's turns would wait for them.
+    takes_all_registers: bool = False
+
+
 class Launch(NamedTuple):
     name: str
     num_programs: int
-    num_warps: int
+    settings: Settings
     operands: list
 
 
-def can_compute(call, dtypes):
-    """On a GPU, autocast widens a half type for many functions, such as `exp` and `sum`."""
-    is_widened = call.is_autocast and any(item in REALS[:2] for item in dtypes)
-    return torch.float64 not in dtypes and not is_widened
+def can_compute(dtypes):
+    return torch.float64 not in dtypes
 
 
 def runs_of(leading, count, *tensors):
@@ -106,6 +127,9 @@ def _more_parts(tensor, count, needs_start):
 
 def indexed_sum(call, tensor):
     """What atomics add to, in an order that varies."""
+    if type(tensor) is Scratch:
+        require(not call.is_deterministic)
+        return tensor
     require(not call.is_deterministic or not tensor.is_present)
     if tensor.is_present and tensor.dtype != torch.float32 and not tensor.parts:
         _more_parts(tensor, 1, needs_start=True)
@@ -118,12 +142,12 @@ def parts_of(tensor):
 
 def count_of(tensor):
     """A float, since Triton would compile anew for some integers."""
-    return float(math.prod(parts_of(tensor).sizes) // math.prod(tensor.sizes))
+    return real(math.prod(parts_of(tensor).sizes) // math.prod(tensor.sizes))
 
 
 def add_up(call, tensors):
     """Finishes the totals among them, in one launch."""
-    totals = [at for at in dict.fromkeys(tensors) if _is_total(at) and at.parts]
+    totals = dict.fromkeys(at for at in tensors if _is_total(at) and at.parts)
     jobs = []
     for tensor in (at for at in totals if not at.is_finished):
         tensor.is_finished, is_max = True, Constant(tensor.is_max)
@@ -133,37 +157,82 @@ def add_up(call, tensors):
         length = max(job[3] for job in jobs)
         rows, columns = (64, 32) if length > 1 else (1024, 1)
         operands = [tuple(jobs), rows, columns]
-        call.launches.append(Launch("add_up", -(-length // columns), 4, operands))
+        call.launches.append(
+            Launch("add_up", -(-length // columns), Settings(4), operands)
+        )
 
 
 # Launches.
 
 
+def _power_above(number, limit):
+    """A power of two, which is compiled into the kernel."""
+    return operator.index(traced(_rounded_up, number, limit))
+
+
+def _rounded_up(number, limit):
+    return min(1 << max(number - 1, 0).bit_length(), limit)
+
+
 class _Tiling:
     """No block depends on the extent of the outermost loop, which is the batch's as a rule."""
 
-    def __init__(self, loops, has_components):
-        self.loops, scale = loops, COMPONENTS if has_components else 1
-        used = [loop for loop in loops if loop.extent is not None]
-        require(all(loop.extent > 0 for loop in used))
-        vectors = [loop for loop in used if loop.role == COLUMNS]
-        tile = max(TILE // scale, 1)
-        limit = ROW_BLOCK // scale if any(at.level is None for at in vectors) else tile
-        length = max((loop.extent for loop in vectors), default=1)
-        is_outermost = bool(used) and used[0].role == COLUMNS
-        self.columns = (
-            tile if is_outermost else min(limit, 1 << (length - 1).bit_length())
-        )
-        has_rows = any(loop.role == ROWS for loop in used)
-        self.rows = max(tile // self.columns, 1) if has_rows else 1
-        num_warps = self.rows * self.columns * scale // ELEMENTS_PER_WARP
-        self.num_warps = min(max(num_warps, 1), MAX_WARPS)
-        sizes = {SINGLE: 1, ROWS: self.rows, COLUMNS: self.columns}
-        self.blocks = [-(-(loop.extent or 1) // sizes[loop.role]) for loop in loops]
+    def __init__(self, loops, has_components, has_state):
+        self.loops, self.has_state = loops, has_state
+        self.scale = COMPONENTS if has_components else 1
+        self.used = [loop for loop in loops if loop.extent is not None]
+        self.sizes = [self._size(loop) for loop in loops]
+        self.blocks = [
+            1 if loop.extent is None else -(-loop.extent // size)
+            for loop, size in zip(loops, self.sizes, strict=True)
+        ]
         self.shares = {}
         for loop, count in zip(loops, self.blocks, strict=True):
             if loop.level is not None:
-                self.shares[loop.level] = max(self.shares.get(loop.level, 1), count)
+                self.shares[loop.level] = traced(
+                    max, self.shares.get(loop.level, 1), count
+                )
+
+    def _size(self, loop):
+        """Of its blocks."""
+        if loop.role == SINGLE or loop.extent is None:
+            return 1
+        tile = max(TILE // self.scale, 1)
+        if loop.role == COLUMNS:
+            limit = ROW_BLOCK // self.scale if loop.level is None else tile
+            limit = min(ACROSS, tile) if loop.inner else limit
+            is_outermost = loop is self.used[0] and not self.has_state
+            return _power_above(tile if is_outermost else loop.extent, limit)
+        vectors = [self.loops[at] for at in loop.inner]
+        vectors = vectors or [
+            at for at in self.loops if at.role == COLUMNS and at.inner
+        ]
+        rows = max(tile // max(map(self._size, vectors)), 1)
+        return _power_above(loop.extent, rows) if self.has_state else rows
+
+    def _tiles(self, lengths):
+        """The area of each tile, if the loops have these lengths."""
+        for loop, length in zip(self.loops, lengths, strict=True):
+            if loop.role != SINGLE:
+                yield length * max((lengths[at] for at in loop.inner), default=1)
+
+    def num_warps(self, has_totals):
+        share = ELEMENTS_PER_WARP // max(self.scale, 1 + has_totals)
+        share = STATE_ELEMENTS_PER_WARP if self.has_state else share
+        return min(max(max(self._tiles(self.sizes), default=1) // share, 1), MAX_WARPS)
+
+    def require_worthwhile(self):
+        if self.has_state and math.prod(self.shares.values()) < MANY_PROGRAMS:
+            extents = [loop.extent for loop in self.loops]
+            require(all(area <= MAX_TURN for area in self._tiles(extents)))
+
+    def memory(self, scratch):
+        number = scratch.unless_whole
+        if number is not None and self.blocks[number] == 1:
+            return None
+        lanes = (self.sizes[at] for at in scratch.lanes)
+        size = math.prod([scratch.size, *lanes, *self.shares.values()])
+        return Memory((size,), (1,), scratch.dtype)
 
     def limit_sums(self, totals, num_elements):
         """A program has a part of its own in each total, so only a few share a loop that is summed."""
@@ -174,18 +243,20 @@ class _Tiling:
         others = math.prod(
             count for at, count in self.shares.items() if at not in summed
         )
-        room = min(NUM_SUMMING_PROGRAMS // others, MAX_PARTS // max(num_elements, 1))
+        most = NUM_STATE_PROGRAMS if self.has_state else NUM_SUMMING_PROGRAMS
+        room = traced(min, most // others, MAX_PARTS // traced(max, num_elements, 1))
         for level in sorted(summed, reverse=True):
-            self.shares[level] = min(self.shares[level], max(room, 1))
+            self.shares[level] = traced(min, self.shares[level], traced(max, room, 1))
             room //= self.shares[level]
 
     def parts(self, total, tensor):
         """How `combine` finds this program's part, and what it sums."""
         length, count, covered = math.prod(tensor.sizes), 1, 1
-        steps, roles, is_held = [], set(), True
+        steps, roles, is_held = [], set(), not self.has_state
         for number, step in reversed(total.steps):
             loop, blocks = self.loops[number], self.blocks[number]
-            shares = min(self.shares.get(loop.level, 1), blocks)
+            require(blocks > 0)
+            shares = traced(min, self.shares.get(loop.level, 1), blocks)
             steps.insert(0, 0 if step or loop.extent is None else count * length)
             if step:
                 covered *= loop.extent
@@ -193,39 +264,47 @@ class _Tiling:
             elif loop.extent is not None:
                 count *= shares
                 roles.add(loop.role)
-        first = _more_parts(tensor, count, needs_start=covered != length)
-        flags = is_held, ROWS in roles, COLUMNS in roles
+        first = _more_parts(tensor, count, self.has_state or covered != length)
+        flags = is_held, ROWS in roles, COLUMNS in roles, self.has_state
         return first, tuple(steps), *map(Constant, flags)
 
     def operands(self):
-        for loop, count in zip(self.loops, self.blocks, strict=True):
-            sizes = [count] if loop.role == SINGLE else [loop.extent, count]
-            yield from sizes if loop.extent else [Constant(1)] * len(sizes)
-        used = {loop.level for loop in self.loops if loop.extent}
+        for loop, count, size in zip(self.loops, self.blocks, self.sizes, strict=True):
+            counts = [count] if loop.role == SINGLE else [count, loop.extent]
+            yield from [Constant(1)] * len(counts) if loop.extent is None else counts
+            yield from [size] * (loop.role != SINGLE)
+        used = {loop.level for loop in self.used}
         for level, count in sorted(self.shares.items()):
             yield count if level in used else Constant(1)
-        yield from (self.rows, self.columns)
 
 
 def _reach(operand):
     """The largest integer that a kernel makes of it."""
     if not isinstance(operand, Argument):
-        return abs(operand) if type(operand) is int else 0
+        return abs(operand) if type(concrete(operand)) is int else 0
     pairs = zip(operand.sizes, operand.strides or (), strict=False)
     return sum((size - 1) * step for size, step in pairs)
 
 
+def _in_float32(number):
+    return ctypes.c_float(number).value
+
+
 def _for_kernel(operand):
-    if type(operand) is float:
-        return ctypes.c_float(operand).value
+    if type(concrete(operand)) is float:
+        return traced(_in_float32, operand)
     if type(operand) is torch.dtype:  # To round to.
         return operand if operand in REALS[:2] else None
     return None if type(operand) is Argument and operand.strides is None else operand
 
 
-def launch(call, name, operands, loops=(), totals=(), has_components=False):
+def launch(
+    call, name, operands, loops=(), totals=(), has_components=False, has_state=False
+):
     """`operands` are the first of the kernel's. It adds those for totals, loops and the tile."""
-    operands, tiling = list(map(_for_kernel, operands)), _Tiling(loops, has_components)
+    operands = list(map(_for_kernel, operands))
+    tiling = _Tiling(loops, has_components, has_state)
+    tiling.require_worthwhile()
     tensors = {
         at.place: operands[at.place] for at in totals if _is_total(operands[at.place])
     }
@@ -236,8 +315,12 @@ def launch(call, name, operands, loops=(), totals=(), has_components=False):
         tensor = tensors.get(total.place)
         operands.append(tensor and tiling.parts(total, tensor))
         operands[total.place] = tensor.parts if tensor else operands[total.place]
+    operands = [tiling.memory(at) if type(at) is Scratch else at for at in operands]
     operands += tiling.operands()
-    reach, num_programs = max(map(_reach, operands)), math.prod(tiling.shares.values())
+    reach = traced(max, tuple(map(_reach, operands)))
+    num_programs = math.prod(tiling.shares.values())
     require(reach < 2**63 and num_programs < 2**31)
     operands.append(torch.int64 if reach > MAX_NARROW_OFFSET else torch.int32)
-    call.launches.append(Launch(name, num_programs, tiling.num_warps, operands))
+    has_totals = any(tensor.sizes for tensor in tensors.values())
+    settings = Settings(tiling.num_warps(has_totals), has_state)
+    call.launches.append(Launch(name, num_programs, settings, operands))

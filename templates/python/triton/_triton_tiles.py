@@ -5,6 +5,8 @@
 - The leading dimensions are three loops, and a tensor's `steps` are its strides along them.
 - A loop goes over blocks. If programs share it, each starts at its `share`, and then skips
   the others' blocks. A `turn` is `(block, first block, number of blocks, distance between)`.
+- Each loop of a tile has its own `SIZE` of block.
+- A loop's state is in memory of the program's own, and a barrier follows each write.
 - On a GPU a masked load gives any value at all, so every reduction applies the masks again.
 """
 
@@ -16,6 +18,7 @@ import triton.language as tl
 from ._triton_maths import (
     device_function,
     largest_along,
+    libdevice,
     masked,
     maximum,
     real,
@@ -121,16 +124,61 @@ def _reduced(x, AXIS: tl.constexpr, COMBINER: tl.constexpr):
 
 
 @device_function
-def _folded(tile, is_inside, parts, COMBINER: tl.constexpr):
+def rescaled(peak, total, term):
+    """One more block of a row's maximum, and of the sum of `exp(term - maximum)`.
+
+    An infinite maximum shifts nothing, until `shifted_by` has the formula's own shift.
+    """
+    higher = maximum(peak, largest_along(real(term), 1))
+    shift = _finite(higher)
+    scale = libdevice.exp(tl.where(higher == float("inf"), 0, peak - shift))
+    return higher, total * scale + libdevice.exp(term - shift)
+
+
+@device_function
+def _finite(peak):
+    return tl.where(tl.abs(peak) == float("inf"), 0, peak)
+
+
+@device_function
+def shifted_by(total, peak, shift):
+    return total * libdevice.exp(_finite(peak) - shift)
+
+
+@device_function
+def _folded(
+    tile, is_inside, DOWN: tl.constexpr, ACROSS: tl.constexpr, COMBINER: tl.constexpr
+):
     """Combines the lanes that have one place in memory. The first of them will write it."""
     mask = tl.full((1, 1), 1, tl.int1) & is_inside
-    if parts[3]:
-        mask = mask & (tl.arange(0, tile.shape[0])[:, None] == 0)
+    if DOWN:
+        mask = mask & (tl.arange(0, mask.shape[0])[:, None] == 0)
         tile = _reduced(tile, 0, COMBINER)
-    if parts[4]:
-        mask = mask & (tl.arange(0, tile.shape[1])[None, :] == 0)
+    if ACROSS:
+        mask = mask & (tl.arange(0, mask.shape[1])[None, :] == 0)
         tile = _reduced(tile, 1, COMBINER)
     return tile, mask
+
+
+@device_function
+def combine_into(
+    tensor,
+    offset,
+    is_inside,
+    value,
+    is_begun,
+    DOWN: tl.constexpr,
+    ACROSS: tl.constexpr,
+    COMBINER: tl.constexpr,
+):
+    """For memory that no other program writes. Unless it `is_begun`, it holds nothing yet."""
+    start = _start((1, 1), COMBINER)
+    term = tl.where(is_inside, real(value), start)
+    part, mask = _folded(term, is_inside, DOWN, ACROSS, COMBINER)
+    place, mask = _places(tensor, offset, mask)
+    before = tl.where(mask & is_begun, tl.load(place, mask & is_begun), start)
+    tl.store(place, _combined(before, part, COMBINER), mask)
+    tl.debug_barrier()  # Another thread may read it in the next turn.
 
 
 @device_function
@@ -141,7 +189,7 @@ def combine(
 
     If `parts` is None, this call only stores it. Else that has where the parts begin, the
     step between them along each loop, and whether the part is held in `total` until the last
-    turn, is combined down the tile's rows, and is combined across its columns.
+    turn, is combined down the tile's rows, is combined across its columns, and has been filled.
     """
     if parts is None:
         store(tensor, offset, is_inside, value)
@@ -152,20 +200,23 @@ def combine(
             first += tl.cast(turns[loop][1], tl.int64) * parts[1][loop]
             current += tl.cast(turns[loop][0], tl.int64) * parts[1][loop]
             is_last = is_last & (turns[loop][2] - turns[loop][0] <= turns[loop][3])
-        start = _start(total.shape, COMBINER)
-        term = tl.where(is_inside, real(value), start)
         if parts[2]:
+            term = tl.where(is_inside, real(value), _start(total.shape, COMBINER))
             total = _combined(total, term, COMBINER)
             if is_last:
-                part, mask = _folded(total, is_inside, parts, COMBINER)
+                part, mask = _folded(total, is_inside, parts[3], parts[4], COMBINER)
                 store(tensor + first, offset, mask, part)
         else:
-            part, mask = _folded(term, is_inside, parts, COMBINER)
-            place, mask = _places(tensor + first, offset, mask)
-            is_begun = mask & (current != first)
-            before = tl.where(is_begun, tl.load(place, is_begun), start)
-            tl.store(place, _combined(before, part, COMBINER), mask)
-            tl.debug_barrier()  # Another thread may read it in the next turn.
+            combine_into(
+                tensor + first,
+                offset,
+                is_inside,
+                value,
+                (current != first) | parts[5],
+                parts[3],
+                parts[4],
+                COMBINER,
+            )
     return total
 
 

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from tests.emit.triton.loading import SPECS
 
 # Limits that take small tensors down the paths of large ones.
-SMALL = {"TILE": 16, "ROW_BLOCK": 32, "NUM_SUMMING_PROGRAMS": 2}
+SMALL = {"TILE": 16, "ROW_BLOCK": 32, "COMPONENTS": 4, "NUM_SUMMING_PROGRAMS": 2}
 _PARAMETERS = ("weight", "bias", "frequency")
 _SIZES = dict(B=2, C=3, D=10, E=19, G=2, H=5, K=9, L=19, M=37, N=7, T=3, V=37, W=7)
 _SIZES["..."] = 19

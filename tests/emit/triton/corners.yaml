@@ -28,6 +28,10 @@ ops:
     forward: F.cross_entropy(logits, target, reduction="none")
     derive: true
 
+  - name: log_total(Tensor input) -> Tensor
+    forward: (input * 2).logsumexp([-1])
+    derive: true
+
   - name: plane_norm(Tensor input, Tensor weight) -> Tensor
     forward: input * (input.square().mean([-2, -1], keepdim=True) + 0.5).rsqrt() * weight
     derive: true

@@ -12,18 +12,29 @@ import torch
 import derivgen
 from tests.emit.loops import shaped_spec
 from tests.emit.loops.fused_spec import write_spec
+from tests.loops import judging
 from tests.support.libraries import OUTPUT, ROOT, load, open_library
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 # The interpreter is slow, so these are a third of the C++ kernels' random compositions.
 SEEDS = shaped_spec.SEEDS[1::3]
+_WRITTEN = shaped_spec.WRITTEN | shaped_spec.OTHERS
+SCANS = [name for name, (forward, _) in _WRITTEN.items() if "cum" in forward]
+LOOPS = [name for name in judging.FUSED if name != "padded"]  # That one has float64.
+_CHOSEN = {
+    "composed": [f"random{seed}" for seed in SEEDS],
+    "scans": SCANS,
+    "loops": LOOPS,
+}
 SPECS = {
     "demo": lambda: ROOT / "derivatives.yaml",
     "fused": write_spec,
     "layers": lambda: ROOT / "benchmarks/derived.yaml",
     "shaped": lambda: ROOT / "benchmarks/shaped.yaml",
     "composed": shaped_spec.write_spec,
+    "scans": shaped_spec.write_spec,
+    "loops": lambda: judging.SPEC,
     "corners": lambda: ROOT / "tests/emit/triton/corners.yaml",
 }
 
@@ -31,6 +42,19 @@ SPECS = {
 def interpreting():
     """Only for a while, since it would change what other tests compile."""
     return patch.dict(os.environ, {"TRITON_INTERPRET": "1"} if DEVICE == "cpu" else {})
+
+
+@contextlib.contextmanager
+def gpu_autocast():
+    """`torch.autocast` would turn itself off where there is no GPU."""
+    before = torch.get_autocast_dtype("cuda")
+    torch.set_autocast_dtype("cuda", torch.bfloat16)
+    torch.set_autocast_enabled("cuda", True)
+    try:
+        yield
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+        torch.set_autocast_dtype("cuda", before)
 
 
 def package_of(name):
@@ -68,7 +92,10 @@ class Ops:
             launch(kernel, *arguments)
             names.append(region_of(kernel.fn.__name__))
 
-        with patch.object(runtime, "launch", recorded):
+        # With a hook of Triton's, every launch on a GPU takes that way too.
+        knobs = sys.modules["triton.knobs"].runtime
+        hooked = patch.object(knobs, "launch_enter_hook", lambda _: None)
+        with patch.object(runtime, "launch", recorded), hooked:
             yield names
 
     @contextlib.contextmanager
@@ -117,13 +144,12 @@ def _to(value, device):
 @functools.cache
 def with_kernels(name):
     namespace, folder = package_of(name)
-    ops = [f"random{seed}" for seed in SEEDS if name == "composed"]
     derivgen.generate(
         SPECS[name](),
         OUTPUT,
         namespace=namespace,
         targets="python",
-        ops=ops,
+        ops=_CHOSEN.get(name, ()),
         triton=True,
     )
     with interpreting():

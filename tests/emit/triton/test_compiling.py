@@ -16,6 +16,7 @@ from tests.emit.triton.calls import (
     values_and_gradients,
 )
 from tests.emit.triton.loading import SPECS, region_of, with_kernels
+from tests.loops import judging
 from tests.support.libraries import run_in_child
 
 pytestmark = pytest.mark.slow
@@ -24,6 +25,7 @@ LIBRARIES = {
     "compile_root_spec": ["demo"],
     "compile_the_rest": ["fused", "corners"],
     "compile_shaped": ["shaped"],
+    "compile_loops": ["loops", "scans"],
     "compile_once_for_every_batch": ["demo", "layers"],
 }
 SHAPED = [
@@ -70,8 +72,8 @@ def compile_root_spec(target):
     if target == "sm_90":
         # Each pass of the source loads its inputs, but the machine code reads them once.
         codes = {kernel.name: kernel.asm["ptx"] for kernel in compiled}
-        for name, num_inputs in ("swiglu_backward", 3), ("rms_norm_backward", 3):
-            assert codes[name].count("ld.global.v4.b32") == num_inputs
+        for name, num_loads in ("swiglu_backward", 6), ("rms_norm_backward", 3):
+            assert codes[name].count("ld.global.v4.b32") == num_loads
 
 
 def compile_the_rest(target):
@@ -108,6 +110,24 @@ def compile_shaped(target):
     assert atomic == {"message_passing_forward", "message_passing_backward"}
 
 
+def compile_loops(target):
+    """A state's totals, checkpoints and masks, and scans along and across a tile."""
+    ops, compiled = compiling("loops", target)
+    for name in "state_space", "with_resets":
+        given = judging.arguments_for(name, dtype=torch.bfloat16)
+        with ops.only_kernels():
+            values_and_gradients(
+                getattr(ops.module, name), [at.to("meta") for at in given]
+            )
+    assert not any("atomic" in kernel.asm["ttir"] for kernel in compiled)
+    ops, compiled = compiling("scans", target)
+    first, second = (torch.empty(64, at, 64, device="meta") for at in (512, 1))
+    ops.module.log_scans(
+        first, second, torch.empty(5, dtype=torch.int64, device="meta")
+    )
+    assert any("tt.scan" in kernel.asm["ttir"] for kernel in compiled)
+
+
 def compile_once_for_every_batch(target):
     for library, name in (
         ("demo", "swiglu"),
@@ -129,6 +149,8 @@ def test_a_new_batch_size_compiles_nothing():
 
 
 @pytest.mark.parametrize("target", BINARIES)
-@pytest.mark.parametrize("check", [compile_root_spec, compile_the_rest, compile_shaped])
+@pytest.mark.parametrize(
+    "check", [compile_root_spec, compile_the_rest, compile_shaped, compile_loops]
+)
 def test_kernels_compile(check, target):
     in_child(check, target)

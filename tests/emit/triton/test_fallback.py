@@ -70,19 +70,6 @@ def test_a_dispatch_mode_sees_the_op_and_each_call_of_its_backward():
     assert agree(use) == ["rms_norm_forward"]
 
 
-@pytest.mark.parametrize(
-    ("dtype", "expected"), [(torch.bfloat16, []), (torch.float32, NORM)]
-)
-def test_under_autocast_a_half_type_goes_through_aten(dtype, expected):
-    def use(ops):
-        with torch.autocast(DEVICE):
-            return both_ways(ops, partial(draw, dtype=dtype))
-
-    with with_kernels("demo").only_kernels():  # This plan must not be taken for that.
-        both_ways(with_kernels("demo").module, partial(draw, dtype=dtype))
-    assert agree(use) == expected
-
-
 def test_another_default_dtype_has_kernels(fused, unfused):
     """`M * 0.5` takes that dtype."""
     arguments = *torch.randn(2, 3, 5), torch.rand(3, 5) > 0.5
@@ -91,6 +78,9 @@ def test_another_default_dtype_has_kernels(fused, unfused):
         assert (
             agree(partial(both_ways, make=partial(draw, dtype=torch.float32))) == NORM
         )
+        with with_kernels("demo").only_kernels() as names:
+            both_ways(with_kernels("demo").module)
+        assert names == NORM
         with fused.only_kernels():
             compare_each(fused, unfused, *arguments)
     finally:

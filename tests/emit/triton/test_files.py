@@ -1,5 +1,6 @@
 """The flag, the setting, the text of the kernels, and their page."""
 
+import json
 import re
 import shlex
 import shutil
@@ -106,7 +107,27 @@ def test_the_page_states_the_rule_for_tiles():
 
 
 @pytest.mark.slow
-def test_the_benchmark_runs():
-    command = [sys.executable, "-m", "benchmarks.gpu", "rms_norm"]
-    table = subprocess.check_output(command, cwd=ROOT, text=True)
-    assert re.search(r"\| rms_norm \| \d+ \| \d+\.\d\d \| \d+\.\d\d \|", table)
+def test_bench_fails_if_a_kernel_does_not_launch():
+    """The second op is called with a shape that its kernels are not for."""
+    second = """
+      - name: halves(Tensor packed) -> Tensor
+        forward: packed.chunk(2, -1)[0].sin() * packed.chunk(2, -1)[1]
+        shapes: {packed: [N, D]}
+        derive: true
+    """
+    write(SPEC + second.removeprefix("\n"))
+    write("def gate(x, w): return x * w", "other.py")
+    flags = (
+        "--device",
+        DEVICE,
+        "--elements=32",
+        "--shape=packed=2,2,4",
+        "--beside=other",
+    )
+    command = [sys.executable, "-m", "derivgen", "bench", *flags, "--format=json"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    gate, halves = json.loads(run.stdout)
+    assert all(gate[way]["seconds"] > 0 for way in ("derivgen", "eager", "other"))
+    assert ("graph_seconds" in gate["derivgen"]) == (DEVICE == "cuda")
+    assert "no Triton kernel launched for halves_forward" in halves["error"]
+    assert run.returncode == 1

@@ -21,7 +21,7 @@ OPS = [
     if op.name not in {*NOTHING_FUSED, "float8_linear"}
 ]
 # Ragged tiles of several rows, a whole tile, and rows just past a tile and a block.
-SHAPES = [(37, 30), (2, 1024), (2, 1025), (1, 8193)]
+SHAPES = [(37, 30), (2, 2048), (2, 2049), (1, 8193)]
 
 
 def compare(library, name, use, shape, dtype):
@@ -77,7 +77,7 @@ def test_no_other_op_has_a_kernel():
         ("layers", "layer_norm", "forward backward add_up"),
         ("corners", "row_losses", "forward backward"),
         ("layers", "z_loss", "forward forward backward"),
-        ("layers", "cross_entropy", "forward forward backward add_up backward"),
+        ("layers", "cross_entropy", "forward forward backward backward"),
     ],
 )
 def test_launches(library, name, expected):

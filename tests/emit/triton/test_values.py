@@ -21,7 +21,7 @@ from tests.emit.triton.calls import SMALL, values_and_gradients
 from tests.emit.triton.loading import DEVICE, DTYPES, with_kernels, without_kernels
 
 # Around a warp, an element-wise tile, and a block of a row.
-LENGTHS = [2, 31, 32, 33, 1023, 1024, 1025, 8191, 8192, 8193]
+LENGTHS = [2, 31, 32, 33, 2047, 2048, 2049, 8191, 8192, 8193]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -62,6 +62,22 @@ def test_reductions_over_several_blocks_and_rows(fused, unfused):
     first, second = torch.randn(2, 2, 65)
     with fused.with_limits(ROW_BLOCK=32, TILE=128), fused.only_kernels():
         compare_rows(fused, unfused, first, second, torch.tensor([[64], [31]]))
+
+
+def test_a_softmax_over_several_blocks_of_special_values():
+    ops, (row,) = with_kernels("corners"), torch.randn(1, 7, 70)
+    row[0, :40], row[1, 50], row[2], row[3, 3] = (
+        -torch.inf,
+        torch.inf,
+        -torch.inf,
+        torch.nan,
+    )
+    row[4, 69], row[5, 0], row[6, 0], row[6, 40] = 500, 500, 200, torch.inf
+    labels = torch.full((7,), 60)
+    with ops.with_limits(**SMALL), ops.only_kernels():
+        losses, totals = ops.row_losses(row, labels), ops.log_total(row)
+    expected = torch.nn.functional.cross_entropy(row, labels, reduction="none")
+    assert_close((losses, totals), (expected, (row * 2).logsumexp(-1)), equal_nan=True)
 
 
 def test_reductions_on_special_values(fused, unfused):

@@ -15,7 +15,7 @@ from derivgen.kernel.ir import CALL, Expr, Term
 from derivgen.kernel.launches import Define, Require
 from derivgen.kernel.regions import Region, Variant
 
-_FUNCTIONS = {"real": "float", "largest": "max", "power": "math.pow"}
+_FUNCTIONS = {"largest": "max", "power": "math.pow"}
 _FUNCTIONS |= {name: f"math.{name}" for name in ("sqrt", "exp", "log")}
 
 
@@ -33,7 +33,7 @@ class BackEnd(NamedTuple):
 
 class _Printer(HostPrinter):
     AND, OR, NOT, END = "and", "or", "not ", ""
-    UNNAMED = HostPrinter.UNNAMED | {"keyword", "item", "Loop", "Total"}
+    UNNAMED = HostPrinter.UNNAMED | {"keyword", "item", "Loop", "Scratch", "Total"}
 
     def constant(self, value: bool | int | float | str | None) -> Text:
         if isinstance(value, str):  # A call with an `other` dtype reaches no guard.
@@ -82,9 +82,7 @@ def guard_lines(
     reserved: Sequence[str],
 ) -> Iterator[str]:
     yield from (f"def {name}(call):", f"    # {variant.title}")
-    lines = _Printer(
-        region, steps, [*reserved, "math", "torch", "float", "max"]
-    ).lines()
+    lines = _Printer(region, steps, [*reserved, "math", "torch", "max"]).lines()
     yield from indented(line for line in lines if line != "torch.float32")
     yield "    return True"
 

@@ -13,10 +13,10 @@ from derivgen.kernel.ir import HOST_KINDS
 from derivgen.kernel.regions import Region
 from derivgen.plan.model import LibraryPlan
 
-_PLANS = ("allocate", "contiguous", "is_autocast", "share")
+_PLANS = ("allocate", "contiguous", "is_autocast", "is_widening", "share", "widened")
 # What a guard may import from each module of the run time.
 _HELPERS = {
-    "_host": [*HOST_KINDS.keys() - _PLANS, "floor_divide"],
+    "_host": [*HOST_KINDS.keys() - _PLANS, "floor_divide", "real"],
     "_launching": ["Region", "edges"],
     "_plans": _PLANS,
 }

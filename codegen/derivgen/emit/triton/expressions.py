@@ -5,7 +5,7 @@ A uniform value is a parameter, which may be a Python number. Every other one is
 
 import math
 from collections import ChainMap
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from derivgen.emit.kernel_text import (
@@ -37,14 +37,18 @@ from derivgen.kernel.ir import (
     Load,
     Op,
     Polynomial,
+    Scan,
     Size,
+    Store,
     Symbol,
     Term,
     axes_of,
     from_terms,
+    in_order,
     is_uniform,
     kind_of,
     op,
+    operands_of,
     terms_of,
 )
 from derivgen.kernel.loops import Kernel, is_parameter
@@ -52,23 +56,44 @@ from derivgen.kernel.schedule import expressions_of
 
 _MATHS = """checked divide floor_divide integer libdevice maximum minimum power real rounded
     sigmoid sign"""
-_TILES = """add_at along columns_of combine jit largest_along load load_integer load_total
-    load_truth rows_of store sum_along"""
+_TILES = """add_at along columns_of combine combine_into jit largest_along load load_integer
+    load_total load_truth rescaled rows_of shifted_by store sum_along"""
+_SCANS = "get_item put_item scanned wait_for"
 # What a kernel may import from each module of the run time.
-HELPERS = {"_triton_maths": _MATHS.split(), "_triton_tiles": _TILES.split()}
-_LOCALS = "tl triton range float program block_rows block_columns index_type"
+HELPERS = {
+    "_triton_maths": _MATHS.split(),
+    "_triton_scans": _SCANS.split(),
+    "_triton_tiles": _TILES.split(),
+}
+DIMS = {Role.ROWS: 0, Role.COLUMNS: 1}
+_LOCALS = "tl triton range float program index_type"
 # A real launch binds the parameters in a function that has these names. The interpreter's does not.
 _LAUNCH = """backend params options specialization specialize_impl debug num_warps
     sanitize_overflow instrumentation_mode fpsan_homomorphic_casts enable_fp_fusion
-    enable_reflect_ftz"""
-_RESERVED = f"{_MATHS} {_TILES} {_LOCALS} {_LAUNCH}".split()
+    enable_reflect_ftz maxnreg"""
+_RESERVED = f"{_MATHS} {_SCANS} {_TILES} {_LOCALS} {_LAUNCH}".split()
 _LOGIC = {"and": "&", "or": "|", "xor": "^"}
 _LOADS = {Kind.REAL: "load", Kind.INTEGER: "load_integer", Kind.BOOL: "load_truth"}
 _OWN = {"div": "divide"} | {name: name for name in HELPERS["_triton_maths"]}
 # The rest have the same name in libdevice, which ATen calls too.
 _FUNCTIONS = {"sqrt": "tl.sqrt_rn", "round": "libdevice.nearbyint"}
 _FUNCTIONS |= {name: f"tl.{name}" for name in ("abs", "floor", "ceil")}
+_JUMPS = {*SIGNS, "floor", "ceil", "round", "trunc", "fmod", "sign", "whole"}
 _HALVES = ("float16", "bfloat16")
+
+
+def needs_exact_division(stores: Sequence[Store]) -> bool:
+    """Whether a quotient may reach a jump, where its last bit decides. Elsewhere it takes time."""
+    jumps = (at for at in expressions_of(stores) if getattr(at, "name", "") in _JUMPS)
+    written = {store.buffer.handle for store in stores}
+    return any(
+        (
+            item.buffer.handle in written
+            if isinstance(item, Load)
+            else operands_of(item, "div")
+        )
+        for item in in_order(jumps, is_uniform)
+    )
 
 
 def number_text(number: bool | int | float) -> Text:
@@ -79,10 +104,21 @@ def number_text(number: bool | int | float) -> Text:
 
 
 class ExpressionPrinter:
-    """`in_parts` has the combiner of each total that the kernel finishes as it reads it."""
+    """`in_parts` has the combiner of each total that the kernel finishes as it reads it.
 
-    def __init__(self, kernel: Kernel, in_parts: Mapping[Buffer, str]) -> None:
-        self.kernel, self.in_parts = kernel, in_parts
+    `scans` has the loops around the terms of each.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        in_parts: Mapping[Buffer, str],
+        scans: Mapping[Scan, Sequence[Tiled]],
+        divides_exactly: bool,
+    ) -> None:
+        self.kernel, self.in_parts, self.scans = kernel, in_parts, scans
+        self.shifted_scans: set[Scan] = set()  # Some lane reads another's total.
+        self.divides_exactly = divides_exactly
         self.identifiers = Identifiers(_RESERVED, kernel.labels)
         self.parameters: dict[Expr, str] = {}
         self.known: ChainMap[Expr, Text] = ChainMap()
@@ -96,8 +132,16 @@ class ExpressionPrinter:
         return self._names[key]
 
     def of_buffer(self, buffer: Buffer, suffix: str = "") -> str:
-        name = self.name(buffer, buffer.handle)
+        name = self.name(buffer.handle, buffer.handle)
         return self.name((buffer, suffix), f"{name}_{suffix}") if suffix else name
+
+    def rows_of(self, scan: Scan) -> str:
+        return self.name((scan, "rows"), f"{self.name(scan, scan)}_rows")
+
+    def item_operands(self, scan: Scan, index: Size) -> list[Text]:
+        loop = self.scans[scan][-1]
+        names = self.rows_of(scan), self.name(scan, scan), str(DIMS.get(loop.role))
+        return [*map(Text, names), self.text(index), self.text(loop.axis.extent)]
 
     def of_loop(self, loop: Tiled, pattern: str = "{}") -> str:
         stem = loop.axis if loop.run is None else ("plane", "run", "row")[loop.run]
@@ -203,6 +247,11 @@ class ExpressionPrinter:
                 return Text(
                     f"{left} {'==' if name == 'is_zero' else '>='} {right}", COMPARE
                 )
+            case "item":
+                loop = self.scans[first][-1]
+                if operands[1] is not loop.axis or loop not in self.nest:
+                    self.shifted_scans.add(first)
+                return called("get_item", self.item_operands(*operands))
             case "rounded" if isinstance(operands[1], str):
                 if operands[1] not in _HALVES:
                     return self.tensor(first)
@@ -221,6 +270,8 @@ class ExpressionPrinter:
                 return called(name, [*texts, self._checked_where(op(name, *operands))])
             case "where":
                 return called("tl.where", texts)
+            case "div" if not self.divides_exactly:
+                return infix(*INFIX[name], self.tensor(first), texts[1])
             case "whole":
                 return called("integer", texts)
             case "not":

@@ -1,10 +1,10 @@
 """A variant's launches of Triton kernels, as calls of `_triton_plans.py`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from derivgen.emit.triton.kernels import KernelPrinter, Total
-from derivgen.emit.triton.tiling import NUM_RUNS, Tiled
+from derivgen.emit.triton.tiling import NUM_RUNS, Role, Tiled
 from derivgen.kernel.ir import (
     CALL,
     LEADING_SHAPE,
@@ -13,6 +13,8 @@ from derivgen.kernel.ir import (
     Kind,
     Load,
     Op,
+    Scan,
+    Size,
     Symbol,
     Term,
     coefficient,
@@ -24,7 +26,7 @@ from derivgen.kernel.loops import Kernel
 from derivgen.kernel.regions import Variant
 from derivgen.kernel.schedule import expressions_of
 
-HELPERS = """COLUMNS ROWS SINGLE Loop Total can_compute count_of indexed_sum launch parts_of runs_of
+HELPERS = """COLUMNS ROWS SINGLE Loop Scratch Total can_compute count_of indexed_sum launch parts_of runs_of
     steps_of"""
 _MANY_ACCESSES = 3
 
@@ -55,6 +57,8 @@ class _Launch:
             yield Define(self.runs, _call("runs_of", LEADING_SHAPE, NUM_RUNS, *led))
         operands = [
             *map(self._tensor, printer.buffers),
+            *map(self._local, printer.locals),
+            *map(self._rows, printer.scans),
             *map(self._steps, printer.led),
             *(_call("count_of", buffer.handle) for buffer in printer.in_parts),
             *printer.numbers,
@@ -68,6 +72,7 @@ class _Launch:
             loops=op("list", *map(self._loop, printer.loops)),
             totals=op("list", *map(self._total, printer.totals)),
             has_components=self._has_components(),
+            has_state=printer.has_state,
         )
         if self.kernel.wanted is not True:
             launch = Op("and", Kind.OTHER, self.kernel.wanted, launch)
@@ -87,18 +92,51 @@ class _Launch:
         tensor: Expr = buffer.handle
         if stores and buffer in self.printer.indexed:
             tensor = _call("indexed_sum", CALL, tensor)
-        if not stores or stores[0].wanted is self.kernel.wanted:
+        wanted = op("or", *(store.wanted for store in stores))
+        if not stores or wanted is self.kernel.wanted:
             return tensor
-        return op("where", stores[0].wanted, tensor, None)
+        return op("where", wanted, tensor, None)
+
+    def _local(self, buffer: Buffer) -> Expr:
+        scratch = _call(
+            "Scratch",
+            self.kernel.local_sizes[buffer.handle],
+            "int64" if buffer.kind is Kind.INTEGER else "float32",
+        )
+        is_indexed = buffer.handle in {at.handle for at in self.printer.indexed}
+        return _call("indexed_sum", CALL, scratch) if is_indexed else scratch
+
+    def _rows(self, scan: Scan) -> Expr:
+        *outer, loop = self.printer.scans[scan]
+        is_own = scan not in self.printer.shifted_scans and loop.is_planned
+        return _call(
+            "Scratch",
+            self._longest(loop.axis.extent),
+            "float32",
+            self._numbers(at for at in outer if at.role is not Role.SINGLE),
+            self.printer.loops.index(loop) if is_own else None,
+        )
+
+    def _longest(self, extent: Size) -> Size:
+        return self.kernel.bounds.get(extent, extent)  # type: ignore[arg-type]
+
+    def _numbers(self, loops: Iterable[Tiled]) -> Term:
+        return op("list", *map(self.printer.loops.index, dict.fromkeys(loops)))
 
     def _steps(self, buffer: Buffer) -> Expr:
         return _call("steps_of", self.runs, buffer.handle, len(buffer.shape) - 1)
 
     def _loop(self, loop: Tiled) -> Expr:
-        extent = loop.extent
+        extent = self._longest(loop.extent)
         if loop.run is not None:
             extent = _call("item", _call("item", self.runs, loop.run), 0)
-        return _call("Loop", extent, _word(loop.role.name), loop.level)
+        inner = (
+            nest[-1]
+            for nest in self.printer.nests
+            if loop in nest[:-1] and Role.SINGLE not in (loop.role, nest[-1].role)
+        )
+        role = _word(loop.role.name)
+        return _call("Loop", extent, role, loop.level, inner=self._numbers(inner))
 
     def _total(self, total: Total) -> Expr:
         store, steps = total.store, list[Term]()
@@ -120,7 +158,7 @@ def host_steps(
             yield from _Launch(printers[step]).steps()
         elif isinstance(step, Define) and step.symbol is PRECISION:
             dtypes = operands_of(step.value, "widest")
-            yield Require(Op("can_compute", Kind.BOOL, CALL, *dtypes))
+            yield Require(Op("can_compute", Kind.BOOL, *dtypes))
             yield Define(PRECISION, "float32")
         else:
             yield step

@@ -3,23 +3,42 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from derivgen.emit.kernel_text import Text, called, noun
+from derivgen.emit.kernel_text import SUM, Text, called, noun
 from derivgen.emit.python.expressions import indented, tuple_text
-from derivgen.emit.triton.expressions import ExpressionPrinter
-from derivgen.emit.triton.tiling import NUM_RUNS, Body, Role, Tiled, placed, tiled
+from derivgen.emit.triton.expressions import (
+    DIMS,
+    ExpressionPrinter,
+    needs_exact_division,
+)
+from derivgen.emit.triton.tiling import (
+    NUM_RUNS,
+    Barrier,
+    Body,
+    Rescale,
+    Role,
+    Tiled,
+    has_state,
+    placed,
+    tiled,
+)
 from derivgen.kernel.ir import (
     LEADING,
     Axis,
     Expr,
     Kind,
+    Load,
     Reduce,
+    Scan,
     Store,
+    in_order,
+    is_uniform,
     terms_of,
 )
 from derivgen.kernel.loops import Begin, Kernel, Let, Update
+from derivgen.kernel.schedule import expressions_of
 
-_STARTS = {"sum": "0", "max": 'float("-inf")'}
-_DIMS = {Role.ROWS: 0, Role.COLUMNS: 1}
+_LEAST = 'float("-inf")'
+_STARTS = {"sum": "0", "prod": "1", "max": _LEAST, "logsumexp": _LEAST}
 
 
 class Total(NamedTuple):
@@ -31,42 +50,59 @@ class Total(NamedTuple):
 
 def is_by_index(store: Store) -> bool:
     atoms = (atom for monomial in terms_of(store.offset) for atom in monomial)
-    return not all(atom.is_uniform or isinstance(atom, Axis) for atom in atoms)
+    return any(
+        atom.axes or any(isinstance(at, Load) for at in in_order([atom]))
+        for atom in atoms
+        if not isinstance(atom, Axis)
+    )
 
 
-def _shape(nest: Sequence[Tiled]) -> str:
-    roles = {loop.role for loop in nest}
-    return tuple_text(f"BLOCK_{role.name}" if role in roles else "1" for role in _DIMS)
+def _start(combiner: str | None) -> str:
+    return _STARTS[str(combiner).removeprefix("reversed_")]
 
 
 class KernelPrinter:
     """`stores` are those of every kernel of its variant."""
 
     def __init__(self, name: str, kernel: Kernel, stores: Sequence[Store]) -> None:
-        self.name, self.kernel = name, kernel
-        body = tiled(kernel)
-        statements = list(placed(body))
-        self.loops = list({at: 0 for at, _ in statements if isinstance(at, Tiled)})
-        self.indexed = {store.buffer for store in stores if is_by_index(store)}
-        self.totals = [
-            Total(item, nest)
-            for item, nest in statements
-            if isinstance(item, Store)
-            and item.combiner
-            and item.buffer not in self.indexed
-        ]
-        self.buffers = kernel.buffers
-        self.led = [at for at in self.buffers if at.shape[:1] == (LEADING,)]
-        self.led *= any(loop.run is not None for loop in self.loops)
-        # With one program, it needs no `add_up` before it. That saves a mean its third launch.
-        self.in_parts = {
+        self.name, self.kernel, self.has_state = name, kernel, has_state(kernel)
+        self.indexed = {at.buffer for at in stores if at.combiner and is_by_index(at)}
+        own = {at.handle: at for at in kernel.buffers}
+        self.locals = [own[at] for at in kernel.local_sizes if at in own]
+        self.buffers = [at for at in own.values() if at not in self.locals]
+        combiners = {
             store.buffer: store.combiner
             for store in stores
-            if store.combiner and not store.buffer.shape and not self.loops
-            if store.buffer in self.buffers
-            and all(at.buffer is not store.buffer for at in kernel.stores)
+            if store.combiner and store.buffer in self.buffers
         }
-        self._printer = ExpressionPrinter(kernel, self.in_parts)
+        body = tiled(kernel, {at: by for at, by in combiners.items() if at.shape})
+        statements = list(placed(body))
+        self.nests = [(*nest, at) for at, nest in statements if isinstance(at, Tiled)]
+        self.loops = list({at[-1]: 0 for at in self.nests if at[-1].is_planned})
+        self.totals = [
+            Total(item, tuple(loop for loop in nest if loop.is_planned))
+            for item, nest in statements
+            if isinstance(item, Store) and item.combiner
+            if item.buffer in self.buffers and item.buffer not in self.indexed
+        ]
+        self.led = [at for at in self.buffers if at.shape[:1] == (LEADING,)]
+        self.led *= any(loop.run is not None for loop in self.loops)
+        # Each program adds up one number for itself. That saves a mean the launch of `add_up`.
+        loads = (at for at in expressions_of(kernel.stores) if isinstance(at, Load))
+        whole = {at.buffer for at in (*kernel.stores, *(at for at in loads if at.mask is not True))}  # type: ignore[attr-defined]
+        self.in_parts = {
+            buffer: combiner
+            for buffer, combiner in combiners.items()
+            if not (buffer.shape or buffer in whole or self.has_state)
+        }
+        self.scans = {
+            item.reduction: nest
+            for item, nest in statements
+            if isinstance(item, Update) and isinstance(item.reduction, Scan)
+        }
+        self._printer = ExpressionPrinter(
+            kernel, self.in_parts, self.scans, needs_exact_division(stores)
+        )
         self._levels = {
             at.level: at for at in reversed(self.loops) if at.level is not None
         }
@@ -77,6 +113,7 @@ class KernelPrinter:
         found = self._printer.parameters
         self.numbers = [at for at in found if at.kind in (Kind.INTEGER, Kind.REAL)]
         self.constants = [at for at in found if at not in self.numbers]
+        self.shifted_scans = self._printer.shifted_scans
         self.lines = [
             "@jit",
             f"def {name}({', '.join(self._signature())}):",
@@ -87,6 +124,8 @@ class KernelPrinter:
         """In the order in which `launch` gives them."""
         printer = self._printer
         yield from map(printer.of_buffer, self.buffers)
+        yield from map(printer.of_buffer, self.locals)
+        yield from map(printer.rows_of, self.scans)
         yield from (printer.of_buffer(buffer, "steps") for buffer in self.led)
         yield from (printer.of_buffer(buffer, "count") for buffer in self.in_parts)
         yield from (printer.parameters[item] for item in self.numbers)
@@ -95,13 +134,11 @@ class KernelPrinter:
         )
         yield from (self._of_total(place, "parts") for place in range(len(self.totals)))
         for loop in self.loops:
-            yield from [self._extent(loop)] if loop.role is not Role.SINGLE else []
             yield self._blocks(loop)
+            if loop.role is not Role.SINGLE:
+                yield from (self._extent(loop), f"{self._size(loop)}: tl.constexpr")
         yield from (self._sharing(level)[1] for level in range(len(self._levels)))
-        yield from (
-            f"{at}: tl.constexpr"
-            for at in ("BLOCK_ROWS", "BLOCK_COLUMNS", "INDEX_TYPE")
-        )
+        yield "INDEX_TYPE: tl.constexpr"
 
     # Triton does not specialize on what starts with `num_`. Of a row, it should know all it can.
 
@@ -112,8 +149,15 @@ class KernelPrinter:
     def _blocks(self, loop: Tiled) -> str:
         if loop.role is Role.SINGLE:
             return self._extent(loop)
-        is_row = loop.role is Role.COLUMNS and loop.level is None
+        is_row = loop.level is None and (loop.role is Role.COLUMNS or self.has_state)
         return self._printer.of_loop(loop, "{}_blocks" if is_row else "num_{}_blocks")
+
+    def _size(self, loop: Tiled) -> str:
+        return self._printer.of_loop(loop, "{}_size").upper()
+
+    def _shape(self, nest: Sequence[Tiled]) -> str:
+        loops = {loop.role: loop for loop in nest}
+        return tuple_text(self._size(loops[at]) if at in loops else "1" for at in DIMS)
 
     def _sharing(self, level: int | None) -> tuple[str, str]:
         """The first block that this program takes of a loop, and the distance to its next."""
@@ -133,29 +177,46 @@ class KernelPrinter:
             share, count = self._sharing(level)
             yield f"{share} = program{divisors}" + f" % {count}" * bool(level)
             divisors += f" // {count}"
+        for buffer in self.locals if self._levels else ():
+            size = self._printer.text(self.kernel.local_sizes[buffer.handle]).at(
+                SUM + 2
+            )
+            yield f"{self._printer.of_buffer(buffer)} += tl.cast(program, tl.int64) * {size}"
         for place, total in enumerate(self.totals):
             yield self._begun(
                 self._of_total(place, "so_far"), total.store.combiner, total.nest
             )
 
     def _begun(self, name: str, combiner: str | None, nest: Sequence[Tiled]) -> str:
-        return f"{name} = tl.full({_shape(nest)}, {_STARTS[str(combiner)]}, tl.float32)"
+        return f"{name} = tl.full({self._shape(nest)}, {_start(combiner)}, tl.float32)"
 
     def _block(self, body: Body) -> Iterator[str]:
         printer = self._printer
         printer.known = printer.known.new_child()
         for place, item in enumerate(body):
             match item:
+                case Begin(Scan() as scan):
+                    name = printer.name(scan, scan)
+                    yield self._begun(name, scan.combiner, self.scans[scan])
+                    yield f"wait_for({printer.rows_of(scan)})"
+                case Update(Scan() as scan):
+                    yield from self._scanned(scan)
+                case Let(Scan() as scan):
+                    yield f"wait_for({printer.rows_of(scan)})"
                 case Let(Reduce() as reduction):
-                    yield self._defined(reduction, printer.known[reduction])
+                    yield self._defined(reduction, self._result(reduction, body))
                 case Let(value):
                     yield self._defined(value, printer.computed(value))
                 case Begin(reduction):
                     yield self._begin(reduction, body[place:])
                 case Update(reduction):
                     yield self._update(reduction)
+                case Rescale():
+                    yield self._rescale(item)
                 case Store():
                     yield self._store(item)
+                case Barrier():
+                    yield "tl.debug_barrier()"
                 case Tiled(wanted=True):
                     yield from self._loop(item)
                 case Tiled():
@@ -174,26 +235,51 @@ class KernelPrinter:
 
     def _begin(self, reduction: Reduce, rest: Body) -> str:
         """Each lane has a total of its own until the loops end."""
-        loops = next(
-            nest
+        update, loops = next(
+            (at, nest)
             for at, nest in placed(rest)
-            if type(at) is Update and at.reduction is reduction
+            if isinstance(at, Update | Rescale)
+            and any(own is reduction for own in at[:2])
         )
+        loops = () if type(update) is Rescale and update.peak is reduction else loops
         name = self._so_far(reduction)
         function = "sum_along" if reduction.combiner == "sum" else "largest_along"
         result = name
         for loop in reversed(loops):
-            if loop.role in _DIMS:
-                result = f"{function}({result}, {_DIMS[loop.role]})"
+            if loop.role in DIMS:
+                result = f"{function}({result}, {DIMS[loop.role]})"
         self._printer.known[reduction] = Text(result)
         return self._begun(name, reduction.combiner, [*self._printer.nest, *loops])
 
+    def _result(self, reduction: Reduce, body: Body) -> Text:
+        result = self._printer.known[reduction]
+        for item, _ in placed(body):
+            if isinstance(item, Rescale) and item.total is reduction:
+                others = map(self._printer.text, (item.peak, item.shift))
+                return called("shifted_by", [result, *others])
+        return result
+
+    def _term(self, reduction: Reduce) -> str:
+        term = self._printer.text(reduction.body).text
+        mask = self._printer.inside(reduction.bound).text
+        start = _start(reduction.combiner)
+        return term if mask == "True" else f"tl.where({mask}, {term}, {start})"
+
     def _update(self, reduction: Reduce) -> str:
-        name, term = self._so_far(reduction), self._printer.text(reduction.body).text
-        if (mask := self._printer.inside(reduction.bound).text) != "True":
-            term = f"tl.where({mask}, {term}, {_STARTS[reduction.combiner]})"
+        name, term = self._so_far(reduction), self._term(reduction)
         is_sum = reduction.combiner == "sum"
         return f"{name} += {term}" if is_sum else f"{name} = maximum({name}, {term})"
+
+    def _rescale(self, item: Rescale) -> str:
+        both = f"{self._so_far(item.peak)}, {self._so_far(item.total)}"
+        return f"{both} = rescaled({both}, {self._term(item.peak)})"
+
+    def _scanned(self, scan: Scan) -> Iterator[str]:
+        printer, combiner = self._printer, scan.combiner.removeprefix("reversed_")
+        name, dim = printer.name(scan, scan), DIMS.get(printer.nest[-1].role)
+        settings = f'{dim}, "{combiner}", {combiner != scan.combiner}'
+        yield f"{name} = scanned({name}, {self._term(scan)}, {settings})"
+        yield called("put_item", printer.item_operands(scan, scan.bound[0])).text
 
     def _store(self, store: Store) -> str:
         printer = self._printer
@@ -205,21 +291,37 @@ class KernelPrinter:
         ]
         if not store.combiner or store.buffer in self.indexed:
             return called("add_at" if store.combiner else "store", operands).text
+        combiner = f'"{store.combiner}"'
+        if store.buffer.handle in self.kernel.local_sizes:
+            axes = in_order([store.offset])
+            summed = {loop.role for loop in printer.nest if loop.axis not in axes}
+            flags = "True", *(str(role in summed) for role in DIMS), combiner
+            return called("combine_into", [*operands, *map(Text, flags)]).text
         place = next(self._totals)
-        total = self._of_total(place, "so_far")
-        turns = tuple_text(printer.of_loop(loop, "{}_turn") for loop in printer.nest)
-        others = total, self._of_total(place, "parts"), turns, f'"{store.combiner}"'
+        total, nest = self._of_total(place, "so_far"), self.totals[place].nest
+        turns = tuple_text(printer.of_loop(loop, "{}_turn") for loop in nest)
+        others = total, self._of_total(place, "parts"), turns, combiner
         return f"{total} = {called('combine', [*operands, *map(Text, others)]).text}"
 
     def _loop(self, loop: Tiled) -> Iterator[str]:
         printer = self._printer
         index, block = printer.of_loop(loop), printer.of_loop(loop, "{}_block")
-        blocks, (first, step) = self._blocks(loop), self._sharing(loop.level)
-        lines = [f"{index} = tl.cast({block}, INDEX_TYPE)"]
-        if loop.role is not Role.SINGLE:
-            operands = (
-                f"{block}, {self._extent(loop)}, BLOCK_{loop.role.name}, INDEX_TYPE"
+        first, step = self._sharing(loop.level)
+        if loop.is_planned:
+            blocks = self._blocks(loop)
+        else:
+            first, blocks = (
+                printer.text(at).at(SUM) for at in (loop.start, loop.extent)
             )
+        bounds = f"{first}, {blocks}, {step}".removesuffix(", 1")
+        place = block
+        if loop.is_reversed:
+            place = f"{blocks} - 1 - {block} + {first}".removesuffix(" + 0")
+        lines = [f"{index} = tl.cast({place}, INDEX_TYPE)"]
+        if loop.role is not Role.SINGLE:
+            is_given = is_uniform(loop.extent)
+            extent = self._extent(loop) if is_given else printer.text(loop.extent).text
+            operands = f"{place}, {extent}, {self._size(loop)}, INDEX_TYPE"
             lines = [
                 f"{index}, {printer.of_loop(loop, 'has_{}')} = {loop.role.name.lower()}_of({operands})"
             ]
@@ -237,6 +339,5 @@ class KernelPrinter:
         lines += self._block(loop.body)
         printer.known = printer.known.parents
         printer.nest.pop()
-        bounds = blocks if loop.level is None else f"{first}, {blocks}, {step}"
-        yield f"for {block} in range({bounds}):"
+        yield f"for {block} in range({bounds.removeprefix('0, ')}):"
         yield from indented(lines)
