@@ -378,6 +378,18 @@ ops:
       return torch.stack(states)
     shapes: {input: [T, B, D]}
     derive: true
+  # Nothing reads the last states, in which a function and a product overflow.
+  - name: overflowing(Tensor input) -> Tensor
+    forward: |
+      state = product = torch.zeros_like(input[0])
+      states = []
+      for t, row in enumerate(input):
+          states.append(state + product + row)
+          state = (row - state + (1000 if t == len(input) - 1 else 0)).exp()
+          product = state * row
+      return torch.stack(states)
+    shapes: {input: [T, B, D]}
+    derive: true
   - name: from_the_end(Tensor input, Tensor gate) -> Tensor
     forward: |
       rows = []

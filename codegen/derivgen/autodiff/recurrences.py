@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from derivgen.autodiff.context import CannotDerive, Context
+from derivgen.autodiff.context import CannotDerive, Context, moving_operands
 from derivgen.autodiff.simplifying import simplified
 from derivgen.ir import types
 from derivgen.ir.affine import plain_count, unbound
@@ -55,7 +55,6 @@ class Cotangent(NamedTuple):
     is_there: Value
 
 
-_DIVIDING = ("div", "pow", "reciprocal", "rsqrt", "log", "xlogy", "tan")
 # Gives a gradient for each of some variables of a turn.
 Gradients = Callable[[Sequence[Seed], Sequence[Value]], list[Cotangent]]
 # Takes values of a turn and the tangents of variables, and gives a tangent for each value.
@@ -146,23 +145,23 @@ class LoopDeriver:
                 seed(term, total, lasts[total])
                 found[total] = lasts[total].value
         carried = self._carried(seeds, lasts)
+        # Zeros cannot stand for a gradient that is missing, since any slope may overflow.
+        sure = self._surely_reached(seeds, lasts)
         flags = {
             at: self.graph.local(f"has_grad_{noun_of(at)}", types.BOOL)
             for at in carried
+            if self.states[at] not in sure
         }
         seeds += [
-            Seed(self.states[at], carried[at], False, flags[at]) for at in carried
+            Seed(self.states[at], carried[at], False, flags.get(at, TRUE))
+            for at in carried
         ]
         reached = self._reached(item.value for item in seeds)
         others = [at for at in self.given if at in reached and not self._is_carried(at)]
         inputs = [*carried, *others]
-        parts = gradients([item._replace(is_there=TRUE) for item in seeds], inputs)
-        if self._may_be_infinite([part.value for part in parts]):
-            parts = gradients(seeds, inputs)
-        else:
-            flags = {}
+        parts = gradients(seeds, inputs)
         values = [part.value for part in parts]
-        values += [part.is_there for part in parts[: len(flags)]]
+        values += [parts[inputs.index(at)].is_there for at in flags]
         values = self._over_operands(values, known)
         terms = dict(zip(inputs, values, strict=False))
         backward = self._reversed(carried, terms, {at: lasts[at].value for at in lasts})
@@ -176,18 +175,21 @@ class LoopDeriver:
         found |= zip(inputs, closed(self.graph, backward)[1], strict=True)
         return {self.places[at]: found[at] for at in self.given if at in found}
 
-    def _may_be_infinite(self, derivatives: Sequence[Value]) -> bool:
-        """Whether a slope may be. Zeros cannot then stand for a derivative that is missing."""
-        for call in everything(derivatives):
-            if isinstance(call, Call) and (
-                not call.aten_name or call.aten_name in _DIVIDING
-            ):
-                is_by_number = (
-                    call.aten_name == "div" and not call.operands[1].type.is_tensor
-                )
-                if not is_by_number:
-                    return True
-        return False
+    def _surely_reached(
+        self, seeds: Sequence[Seed], lasts: Mapping[Value, Cotangent]
+    ) -> set[Value]:
+        """The values to which autograd would bring a gradient in every turn."""
+
+        def parts(value: Value) -> Sequence[Value]:
+            # An item of a list or a tuple, or a branch, may be the one that is not used.
+            is_plain = isinstance(value, Call) and value.aten_name and not value.stamp
+            return moving_operands(value) if is_plain and value.type.is_tensor else ()
+
+        roots = [item.value for item in seeds if item.is_there == TRUE]
+        for state, value in self.states.items():
+            is_given = state in lasts and lasts[state].is_there == TRUE
+            roots += [value] * (is_given and state in in_order([value], parts))
+        return set(in_order(roots, parts))
 
     def _is_carried(self, variable: Variable) -> bool:
         return self.passings[variable] in (Passing.STATE, Passing.TOTAL)
@@ -412,9 +414,8 @@ class LoopDeriver:
         }
         listed = [at.value for at in results.values() if at.gathering is Gathering.LIST]
         roots = [*nexts.values(), *listed]
-        values = tangents(roots, own)
-        if self._may_be_infinite(values):
-            values = self._from_constants(values, own, seeds, partial(tangents, roots))
+        of_roots = partial(tangents, roots)
+        values = self._from_constants(of_roots(own), own, seeds, of_roots)
         values = self._finished(values)
         # It runs the states again, with what the loop drew.
         lists = self._histories() if self.loop.stamp else {}
