@@ -13,6 +13,7 @@ NAMES = (
     "eager",
     "decorator",
     "loops",
+    "blocks",
     "llama",
     "tool",
     "compiling",

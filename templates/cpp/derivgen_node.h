@@ -228,6 +228,7 @@ struct Operator {
   const char* title;        // What messages call it.
   Kernel kernel = nullptr;  // Null for an op that is defined elsewhere.
   Kernel fake = nullptr;
+  Kernel choice = nullptr;  // That of `wrapper`, if it gives large calls to other ops.
   c10::ArrayRef<Derivatives> derivatives;
   bool is_opaque = false;  // The kernel is the user's.
   bool may_alias = false;  // The kernel may return an input, or a view, undeclared.

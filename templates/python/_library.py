@@ -59,12 +59,16 @@ class Library:
         *,
         wrapper=None,
         shown=(),
+        choice=None,
         reads_needs=False,
         **options,
     ):
         """`wrapper`, `batched` and `functional` are the schemas of ops that serve this one."""
         operator = (self._add_needing if reads_needs else self._add)(schema, **options)
-        if wrapper:
+        if choice:  # The wrapper's kernel, which gives large calls to other ops.
+            operator.choice = choice
+            self._add_composite(operator, wrapper, lambda arguments: choice(*arguments))
+        elif wrapper:
             self._add_wrapper(operator, wrapper, shown)
         return operator
 

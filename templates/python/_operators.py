@@ -93,6 +93,7 @@ class Operator:
         is_opaque=False,
         may_alias=False,
         is_random=False,
+        is_block=False,
         allows_view_writes=False,
         delegate=None,
         contiguous=(),
@@ -136,6 +137,8 @@ class Operator:
         self.direct = direct_call(self)
         self.memory = _memory.Forward(self, reused, lent or {})
         self.call = self.memory.around(self.direct or self.dispatch)
+        if is_block:  # Only a node calls it, with plain tensors and no mode.
+            self.call = kernel
 
     def check_dtypes(self, arguments):
         for position in self.signature.tensors if self.dtypes else ():

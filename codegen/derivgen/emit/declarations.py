@@ -19,6 +19,7 @@ from derivgen.plan.model import (
 from derivgen.plan.schemas import SCHEMA_KEYWORDS
 
 # ATen calls with two operands that read better as operators, in either language.
+FUNCTION_KINDS = ("kernel", "fake", "choice")  # Fields of an `OperatorPlan`.
 TENSOR_OPERATORS = {
     "add": "+",
     "sub": "-",

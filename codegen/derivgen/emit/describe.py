@@ -70,6 +70,8 @@ def describe_op(
         sections += _node(entry, operator, node, operators)
     if copies := copies_of(operator, operators):
         sections.append(["Copies", *table(copies.items())])
+    if operator.blocks:
+        sections.append(["In blocks", *(f"  {line}" for line in operator.blocks)])
     if shows_graphs:
         sections += _graphs(operator)
     emitters = ("cpp", "C++", fuses), ("python", "Triton", uses_triton)

@@ -33,6 +33,8 @@ class DeclaredCall(NamedTuple):
     span: Span
     sizes: dict[str, tuple[int | str, ...]]  # Of tensors.
     values: dict[str, object]  # Of the other arguments, and None for an absent tensor.
+    # Only for a block of a product: its tensors that hold no reals, each with its dtype.
+    block_dtypes: dict[str, str] | None = None
 
 
 class ConcreteCall(NamedTuple):

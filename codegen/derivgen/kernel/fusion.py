@@ -90,7 +90,7 @@ def fuse_operator(
 def _fused(
     operator: OperatorPlan, backend: Backend, refused: Mapping[Value, str]
 ) -> Fused:
-    programs = _programs(operator)
+    programs = _programs(operator) if operator.fuses else {}
     titles = [
         title
         for title, (program, _) in programs.items()

@@ -4,6 +4,7 @@ It has no rules of its own. It lowers the graph as for a kernel, and asks for no
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -77,6 +78,15 @@ class _OneCall(Lowering):
                 self.or_none(value)
                 for item in list(self.opaque)[num_opaque:]:
                     pending += item.operands[: 1 if name_of(item) in _CHOICES else None]
+
+    def alone(self, value: Value, sources: Mapping[Value, Tensor]) -> Any:
+        """`value` again, of other tensors."""
+        own = copy(self)
+        earlier = filter(self.known.__contains__, in_order(value.operands))
+        own.known = {at: self.known[at] for at in earlier if at.type == types.TENSOR}
+        own.known |= sources
+        own.opaque, own.forms, own.reads, own._failed = {}, {}, {}, {}
+        return own._computed(value)
 
     def or_none(self, value: Value) -> Any:
         try:

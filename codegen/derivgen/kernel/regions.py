@@ -173,7 +173,8 @@ class Regions:
         variants: dict[tuple[object, ...], Variant] = {}
         for item in self.specializations:
             lowered = partial(self._lowered, group, item, flags)
-            if not (item.signature.default or self.title.startswith("tangents")):
+            has_one_order = item.signature.default or item.signature.is_block
+            if not (has_one_order or self.title.startswith("tangents")):
                 with suppress(Refusal):
                     steps, _ = item.attempt(partial(lowered, is_transposed=True))
                     variants[item, True] = Variant(item, steps, True)

@@ -30,6 +30,7 @@ class Signature:
     # Where it differs from a typical call, so that a decision goes the other way.
     hints: Mapping[Expr, Any] = field(default_factory=dict)
     kinds: Mapping[object, Kind] = field(default_factory=dict)
+    is_block: bool = False  # Of a product, whose result is never channels-last.
 
     def __str__(self) -> str:
         parts = [f"{name}: {_listed(sizes)}" for name, sizes in self.sizes.items()]
@@ -87,5 +88,10 @@ def _listed(sizes: Sizes) -> str:
 
 
 def signatures_of(calls: Sequence[DeclaredCall]) -> list[Signature]:
-    declared = [Signature(call.sizes, call.values) for call in calls]
-    return declared or [Signature(default=_ELEMENTS)]
+    return list(map(_declared, calls)) or [Signature(default=_ELEMENTS)]
+
+
+def _declared(call: DeclaredCall) -> Signature:
+    dtypes, kinds = call.block_dtypes, {"bool": Kind.BOOL, "int64": Kind.INTEGER}
+    known: dict[object, Kind] = {at: kinds[own] for at, own in (dtypes or {}).items()}
+    return Signature(call.sizes, call.values, kinds=known, is_block=dtypes is not None)

@@ -139,7 +139,8 @@ def specialize(
         except Unfusable:
             continue
         outcome = current.default, current.sizes, current.kinds, {*made.facts.guard}
-        if outcome not in outcomes and {*current.kinds} <= {*made.facts.indices}:
+        guessed = current.kinds.keys() - signature.kinds.keys()
+        if outcome not in outcomes and guessed <= {*made.facts.indices}:
             outcomes.append(outcome)
             found.append(made)
             pending += made.forks()

@@ -36,6 +36,8 @@ _OWN_ROWS = [
     (Flag.OWN, "uncast_matmul(Tensor self, Tensor other) -> Tensor"),
     # Whether all of it is true. False wherever its values cannot be read, as in a trace.
     (Flag.OWN, "is_surely(Tensor mask) -> bool"),
+    # In elements, for an op on these. It is 0 wherever an op has to run whole, as in a trace.
+    (Flag.OWN, "block_size(Tensor[] tensors) -> int"),
     # Which of ATen's kernels these call depends on the device, and on PyTorch's settings.
     (
         Flag.OWN + Flag.RANDOM,

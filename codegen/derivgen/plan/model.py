@@ -338,11 +338,15 @@ class OperatorPlan:
     shapes: tuple[DeclaredCall, ...] = ()
     is_derived: bool = False  # Some gradient is `auto`.
     recomputed: tuple[str, ...] = ()  # What backward computes again of the forward.
+    # What the public op does, if it gives large calls to others that run in blocks.
+    choice: Function | None = None
+    blocks: tuple[str, ...] = ()  # For `explain`: how it does that, or why it does not.
+    fuses: bool = True
 
     @property
     def functions(self) -> dict[str, Function]:
         """Each one, under a title."""
-        found = {"forward": self.kernel, "fake": self.fake}
+        found = {"forward": self.kernel, "fake": self.fake, "choice": self.choice}
         for node in self.nodes:
             found[f"condition of {node.name}"] = node.condition
             found[f"backward of {node.name}"] = node.backward

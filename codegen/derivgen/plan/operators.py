@@ -344,3 +344,6 @@ def _node(
 
 def _positions(items: Sequence[Argument], names: set[str]) -> tuple[int, ...]:
     return tuple(at for at, item in enumerate(items) if item.name in names)
+
+
+plan_node, with_callees = _node, _with_callees

@@ -53,6 +53,12 @@ class LibraryPlanner:
                 )
             elif owner in self.entries:
                 plans, callees = self.planner.entry(self.entries[owner])
+                if owner.shapes:
+                    # Imported here, so that a spec with no `shapes` does not pay for it.
+                    from derivgen.plan.blocks.operators import with_blocks
+
+                    entry = self.entries[owner]
+                    plans[:1] = with_blocks(plans[0], entry, self.planner.callees)
             else:
                 raise CannotGenerate("it has errors")
         except CannotGenerate as error:

@@ -8,6 +8,7 @@ from derivgen.emit.cpp.layout import Marks, indented
 from derivgen.emit.cpp.spelling import empty_value, loose_literal, string, type_name
 from derivgen.emit.cpp.statements import lines_of, typed
 from derivgen.emit.declarations import (
+    FUNCTION_KINDS,
     claim_class_name,
     lent_by_name,
     one_line,
@@ -70,8 +71,8 @@ class OperatorPrinter:
         self.heading = one_line(str(operator.schema))
         self.functions = [
             self._kernel(kind, function)
-            for kind, function in (("kernel", operator.kernel), ("fake", operator.fake))
-            if function
+            for kind in FUNCTION_KINDS
+            if (function := getattr(operator, kind))
         ]
         self.nodes = [self._node(node, class_names) for node in operator.nodes]
         self.attributes = list(self._attributes())
@@ -132,7 +133,8 @@ class OperatorPrinter:
         if self.plan.reads_needs:
             lines.insert(0, "const Positions needs = needs_of(arguments);")
         if function.result:
-            type = self.plan.schema.return_type
+            is_public = kind == "choice" and self.plan.public_schema
+            type = (is_public or self.plan.schema).return_type
             lines.append(
                 f"push<{type_name(type)}>(results, {typed(function.result, type, self.printer)});"
             )
@@ -253,7 +255,7 @@ class OperatorPrinter:
         yield f".title = {string(plan.title)}"
         yield from (
             f".{kind} = {self.key}_{kind}"
-            for kind in ("kernel", "fake")
+            for kind in FUNCTION_KINDS
             if getattr(plan, kind)
         )
         yield f".derivatives = {self.key}_derivatives"

@@ -111,7 +111,9 @@ def public_function(operator: OperatorPlan) -> PublicFunction:
     )
     call = f"_nodes.{operator.key}.call({passed})"
     lines = _docstring(operator, lists)
-    if len(operator.shown) == len(operator.schema.returns):
+    if operator.choice:
+        lines.append(f"return _nodes.{operator.key}.choice({passed})")
+    elif len(operator.shown) == len(operator.schema.returns):
         lines.append(f"return {call}")
     elif len(operator.shown) < 2:
         lines.append(f"return {call}[{operator.shown[0]}]" if operator.shown else call)

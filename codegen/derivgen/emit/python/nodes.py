@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from derivgen.emit.declarations import (
+    FUNCTION_KINDS,
     claim_class_name,
     kernel_name,
     lent_by_name,
@@ -70,13 +71,14 @@ class OperatorPrinter:
             self.names.of(of(Role.OUTPUT, item)) for item in operator.outputs
         ]
         stem = operator.key.removesuffix("_op")
-        self.function_names = {"kernel": f"{stem}_kernel", "fake": f"{stem}_fake"}
+        self.function_names = {kind: f"{stem}_{kind}" for kind in FUNCTION_KINDS}
         if any(name in module_names for name in self.function_names.values()):
             self.function_names = {
                 kind: f"{operator.key}_{kind}_" for kind in self.function_names
             }
         self.functions = []
-        for kind, function in ("kernel", operator.kernel), ("fake", operator.fake):
+        for kind in FUNCTION_KINDS:
+            function = getattr(operator, kind)
             if function and (name := _only_called(operator, function)):
                 self.function_names[kind] = name
             elif function:
@@ -269,6 +271,8 @@ class OperatorPrinter:
             for name in ("is_opaque", "may_alias", "is_random", "reads_needs")
             if getattr(plan, name)
         )
+        if any(call.block_dtypes is not None for call in plan.shapes):
+            yield "is_block=True"
         is_view = any(
             item.alias and not item.is_mutated for item in plan.schema.returns
         )

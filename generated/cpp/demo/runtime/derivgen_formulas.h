@@ -279,6 +279,8 @@ at::Tensor add_gradients(const at::Tensor& gradient, const at::Tensor& more);
 at::Tensor uncast_matmul(const at::Tensor& left, const at::Tensor& right);
 // Whether all of it is true. False wherever its values cannot be read, as in a trace.
 bool is_surely(const at::Tensor& mask);
+// In elements. It is 0 wherever an op has to run whole, as in a trace.
+int64_t block_size(const Tensors& tensors);
 // The result, an empty tensor whose `size(1)` names the kernel, and three residuals.
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> attention_forward(
     const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "derivgen_formulas.h"
+#include "derivgen_memory_impl.h"
 #include "derivgen_modes_impl.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
@@ -116,6 +117,17 @@ at::Tensor uncast_matmul(const at::Tensor& left, const at::Tensor& right) {
 
 bool is_surely(const at::Tensor& mask) {
   return !at::isTensorSubclassLike(mask) && !mask.is_meta() && mask.all().item<bool>();
+}
+
+int64_t block_size(const Tensors& tensors) {
+  if (runtime::memory::is_rewriting() ||
+      !std::all_of(tensors.begin(), tensors.end(), runtime::memory::is_plain)) {
+    return 0;
+  }
+  if (const char* const size = std::getenv("DERIVGEN_BLOCK_SIZE"); size && *size) {
+    return std::stoll(size);
+  }
+  return tensors[0].is_cpu() ? 1 << 20 : 1 << 26;
 }
 
 at::Tensor match_domain(at::Tensor gradient, bool is_complex) {

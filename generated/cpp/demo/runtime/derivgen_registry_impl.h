@@ -135,7 +135,9 @@ class Registry {
         entry.callee.call_boxed(results);
       });
     }
-    if (definition.wrapper) {
+    if (definition.choice) {
+      add_composite(entry, definition.wrapper, definition.choice);
+    } else if (definition.wrapper) {
       add_composite(entry, definition.wrapper, [&entry](Values arguments, Stack& results) {
         Stack outputs = arguments.vec();
         entry.callee.call_boxed(outputs);

@@ -2,6 +2,7 @@
 
 import cmath
 import math
+import os
 import struct
 from typing import NamedTuple
 
@@ -98,6 +99,17 @@ def is_surely(mask):
     is_watched = torch.compiler.is_dynamo_compiling() or _internals.is_rewriting()
     is_readable = not is_watched and _ownership.is_plain(mask) and not mask.is_meta
     return is_readable and bool(mask.all())
+
+
+def block_size(tensors):
+    """In elements. It is 0 wherever an op has to run whole, as in a trace."""
+    if torch.compiler.is_dynamo_compiling() or _internals.is_rewriting():
+        return 0
+    if not all(map(_ownership.is_plain, tensors)):
+        return 0
+    if size := os.environ.get("DERIVGEN_BLOCK_SIZE"):
+        return int(size)
+    return 1 << 20 if tensors[0].is_cpu else 1 << 26
 
 
 def broadcast_shapes(first, second):
