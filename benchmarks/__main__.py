@@ -14,6 +14,7 @@ NAMES = (
     "decorator",
     "loops",
     "blocks",
+    "second_order",
     "llama",
     "tool",
     "compiling",

@@ -271,6 +271,10 @@ bool any_present(const std::optional<Tensors>& tensors);
 
 at::Tensor or_zeros(const at::Tensor& tensor, const Metadata& like);
 Tensors or_zeros(const std::optional<Tensors>& tensors, const std::vector<Metadata>& likes);
+// A tensor of that shape and dtype, with none of the memory.
+at::Tensor stand_in(const Metadata& like);
+// A gradient summed, or a tangent broadcast, and cast, as autograd would.
+at::Tensor fitted(at::Tensor derivative, const Metadata& like);
 // A product of zeros that stand for a missing gradient may hold NaN.
 at::Tensor zero_unless(bool is_present, at::Tensor product);
 at::Tensor add_present(const at::Tensor& first, const at::Tensor& second);

@@ -60,6 +60,24 @@ Tensors or_zeros(const std::optional<Tensors>& tensors, const std::vector<Metada
   return filled;
 }
 
+at::Tensor stand_in(const Metadata& like) {
+  if (!like.is_present) {
+    return {};
+  }
+  return at::zeros({}, like.dtype, at::kStrided, like.device, std::nullopt).expand_symint(like.sizes);
+}
+
+at::Tensor fitted(at::Tensor derivative, const Metadata& like) {
+  if (!derivative.defined() || !at::isFloatingType(like.dtype)) {
+    return {};
+  }
+  if (derivative.sym_sizes() != c10::SymIntArrayRef(like.sizes)) {
+    const auto whole = broadcast_shapes(derivative.sym_sizes().vec(), like.sizes);
+    derivative = derivative.expand_symint(whole).sum_to_size_symint(like.sizes);
+  }
+  return derivative.to(like.dtype);
+}
+
 at::Tensor zero_unless(bool is_present, at::Tensor product) {
   return is_present || !product.defined() ? product : at::zeros_like(product);
 }

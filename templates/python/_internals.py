@@ -87,6 +87,11 @@ _top_hooks = private("_C._autograd._top_saved_tensors_default_hooks")
 _unpack_dual = private("_unpack_dual")
 runs_every_node = private("autograd.Variable._execution_engine.is_checkpoint_valid")
 _set_fwd_grad_enabled = private("autograd.forward_ad._set_fwd_grad_enabled")
+_is_wrapped = private("_C._functorch.is_functorch_wrapped_tensor")
+_unwrapped = private("_C._functorch.get_unwrapped")
+_interpreter_stack = private("_C._functorch.get_interpreter_stack")
+_transforms = private("_functorch.eager_transforms")
+private("_functorch.eager_transforms.JVP_NESTING")
 private("autograd.forward_ad._current_level")
 
 _BACKENDS = "CPU CUDA XLA MPS IPU XPU HPU Lazy Meta MTIA MAIA Other NestedTensor"
@@ -150,6 +155,22 @@ def may_record():
 
 def is_in_forward_mode():
     return _forward_ad._current_level >= 0
+
+
+def num_tangent_levels():
+    """`torch.func.jvp` nests within one level of forward mode."""
+    return max(_transforms.JVP_NESTING, 1) if is_in_forward_mode() else 0
+
+
+def transform_names():
+    """Of those that are active, outermost first: `Vmap`, `Grad`, `Jvp` or `Functionalize`."""
+    return [layer.key().name for layer in _interpreter_stack() or ()]
+
+
+def without_transforms(tensor):
+    while _is_wrapped(tensor):
+        tensor = _unwrapped(tensor)
+    return tensor
 
 
 def has_plain_memory(tensor):

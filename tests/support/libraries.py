@@ -53,10 +53,14 @@ def make(
     helpers=(),
     keep_going=False,
     fuses=True,
+    has_kernels=False,
     output=OUTPUT,
 ):
-    """The path of the generated package, or of the compiled library."""
-    if target == "python":
+    """The path of the generated package, or of the compiled library.
+
+    A Python package is built only if it `has_kernels`.
+    """
+    if target == "python" and not has_kernels:
         derivgen.generate(
             spec,
             output,
@@ -70,6 +74,7 @@ def make(
     # A folder each, so that one library's build does not wait for another's.
     command += ["--namespace", namespace, "-o", output / namespace]
     command += ["-I", Path(spec).parent, *["--keep-going"] * keep_going]
+    command += ["--target", target]
     command += ["--no-fuse"] * (not fuses)
     command += [word for source in sources for word in ("--source", source)]
     command += [word for path in helpers for word in ("--helpers", path)]
@@ -93,21 +98,20 @@ def open_library(target, namespace, path):
 
 
 @functools.cache
-def _load_once(spec, namespace, target, sources, keep_going, fuses):
+def _load_once(spec, namespace, target, sources, **options):
     try:
-        path = make(
-            spec, namespace, target, sources=sources, keep_going=keep_going, fuses=fuses
-        )
+        path = make(spec, namespace, target, sources=sources, **options)
         return open_library(target, namespace, path)
     except Exception as error:  # Kept, or every test would repeat a failed build.
         return error
 
 
-def load(spec, name, target, *, sources=(), keep_going=False, fuses=True):
+def load(
+    spec, name, target, *, sources=(), keep_going=False, fuses=True, has_kernels=False
+):
     """`spec` as the namespace `NAME_TARGET`, since one back end serves a namespace."""
-    library = _load_once(
-        spec, f"{name}_{target}", target, tuple(sources), keep_going, fuses
-    )
+    options = {"keep_going": keep_going, "fuses": fuses, "has_kernels": has_kernels}
+    library = _load_once(spec, f"{name}_{target}", target, tuple(sources), **options)
     if isinstance(library, Exception):
         raise library.with_traceback(None)
     return library

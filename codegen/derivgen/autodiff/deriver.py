@@ -74,18 +74,22 @@ class Deriver:
         inputs: Collection[Value],
         is_exact: bool = False,
         is_native: bool = False,
+        is_narrow: bool = False,
     ) -> dict[Value, Value]:
         """`seeds` holds outputs, each with its cotangent and when that is there.
 
         Unless `is_exact`, a gradient may be left for the engine to sum to its size.
-        With `is_native`, it may call ATen's backward kernels.
+        With `is_native`, it may call ATen's backward kernels. With `is_narrow`, the cotangents
+        are to be broadcast to their outputs.
         """
         context = self.context
         model = Model(context, [self.add(seed[0]) for seed in seeds], frozenset(inputs))
         reverse = (NativeReverse if is_native else Reverse)(model, self.pullback)
+        for output, cotangent, _ in () if is_narrow else seeds:
+            context.alike(cotangent, self.add(output))
         found = reverse.run(
-            (root, Part(context.alike(cotangent, self.add(output)), guard))
-            for root, (output, cotangent, guard) in zip(model.roots, seeds, strict=True)
+            (root, Part(cotangent, guard, is_narrow=is_narrow))
+            for root, (_, cotangent, guard) in zip(model.roots, seeds, strict=True)
         )
         # Autograd gives zeros through a step, such as `round`, and None where nothing leads.
         steps = filter(_is_step, in_order(model.roots, _recorded_operands))

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from derivgen.emit.columns import table, wrapped
 from derivgen.ir.values import Role, Variable
 from derivgen.kernel.coverage import NEEDS_SHAPES, Coverage, coverage
-from derivgen.kernel.fusion import Fused, fuse_operator, regions_of
+from derivgen.kernel.fusion import Fused, regions_of
 from derivgen.kernel.ir import LEADING, Size
 from derivgen.kernel.printing import kernel_lines, text_of
+from derivgen.kernel.second_order import fuse_whole
 from derivgen.kernel.specialization import Specialization
 from derivgen.plan.model import OperatorPlan
 
@@ -19,7 +20,7 @@ def kernel_sections(
     operator: OperatorPlan, language: str, shows_loops: bool
 ) -> Iterator[list[str]]:
     """One for each signature. Those that the entry did not declare share one if they are alike."""
-    fused = fuse_operator(operator)
+    _, fused, second = fuse_whole(operator)
     parts = [
         at
         for at in operator.functions
@@ -30,6 +31,10 @@ def kernel_sections(
     unspecialized: list[Specialization | None] = [None]
     for item in fused.specializations or unspecialized:
         found = {title: coverage(fused, title, item) for title in parts}
+        for other in second.specializations if second and item else ():
+            if second and item and other.signature == item.signature:
+                title = f"backward of {operator.nodes[0].name}"
+                found["second derivative"] = coverage(second, title, other)
         for own in found.values():
             waiting |= dict.fromkeys(own.left.get(NEEDS_SHAPES, ()))
         lines = tuple(_lines(found, language, len(operator.nodes) > 1))
@@ -45,7 +50,8 @@ def kernel_sections(
         ]
     if waiting:
         yield wrapped(f"Give the entry `shapes` to fuse {', '.join(waiting)} too.")
-    for region in regions_of(fused.operator) if shows_loops else ():
+    wholes = filter(None, (fused, second)) if shows_loops else ()
+    for region in (at for whole in wholes for at in regions_of(whole.operator)):
         for variant in region.variants:
             for kernel, name in region.kernels.items():
                 if kernel in variant.steps:

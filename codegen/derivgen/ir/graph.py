@@ -14,6 +14,7 @@ from derivgen.ir.values import (
     Value,
     Variable,
     name_of,
+    rebuilt,
     variable,
     with_operands,
 )
@@ -170,6 +171,15 @@ class Graph:
                 operands = [new[item] for item in value.operands]
                 new[value] = self.add(with_operands(value, operands))
         return [new[root] for root in roots]
+
+    def copied(self, roots: Sequence[Value]) -> tuple["Graph", list[Value]]:
+        """A graph of its own for `roots`, so that naming its values changes none of these."""
+        graph, new = Graph(self.records, self.consumed), dict[Value, Value]()
+        graph._numbers = self._numbers
+        for value in in_order(roots):
+            operands = tuple(new[item] for item in value.operands)
+            new[value] = graph.add(rebuilt(value, operands) if operands else value)
+        return graph, [new[root] for root in roots]
 
     def indices(self, root: Value) -> frozenset[Variable]:
         """The loop indices that `root` depends on, but for those of its own loops."""

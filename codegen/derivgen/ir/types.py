@@ -93,6 +93,8 @@ NEVER = Type("any type")  # Of a call that raises, and of the items of `[]`.
 OPTIONS = Type("tensor options")
 FUNCTION = Type("local function")  # Only ever of a literal, which no graph holds.
 METADATA = Type("tensor metadata")  # Sizes, dtype, device and layout, with no storage.
+# The name of the type that a call of kernels has. `get` reads its items.
+REGION_RESULT = "region result"
 
 # Narrowest first.
 NUMBERS = (BOOL, INT, SYMINT, FLOAT, SCALAR)

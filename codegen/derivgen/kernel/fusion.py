@@ -37,7 +37,6 @@ from derivgen.link.bodies import body_of
 from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.plan.model import (
     Function,
-    LibraryPlan,
     NodePlan,
     OperatorPlan,
     Program,
@@ -56,11 +55,6 @@ class Fused(NamedTuple):
     regions: dict[str, Regions]  # By the title of each function that may have any.
 
 
-def fuse_library(library: LibraryPlan, backend: Backend = CPU) -> LibraryPlan:
-    operators = (fuse_operator(item, backend).operator for item in library.operators)
-    return replace(library, operators=tuple(operators))
-
-
 def regions_in(function: Function) -> list[Region]:
     values = in_order(function.program.roots if function.program else ())
     return [value.region for value in values if isinstance(value, RegionCall)]
@@ -73,10 +67,16 @@ def regions_of(operator: OperatorPlan) -> list[Region]:
 
 
 def fuse_operator(
-    operator: OperatorPlan, backend: Backend = CPU, refused: Mapping[Value, str] = {}
+    operator: OperatorPlan,
+    backend: Backend = CPU,
+    refused: Mapping[Value, str] = {},
+    is_second_order: bool = False,
 ) -> Fused:
-    """A few calls show only when scheduled that they cannot fuse. The rest then go without."""
-    fused = _fused(operator, backend, refused)
+    """A few calls show only when scheduled that they cannot fuse. The rest then go without.
+
+    If it `is_second_order`, forward is there only for its shapes.
+    """
+    fused = _fused(operator, backend, refused, is_second_order)
     late = {
         value: str(error)
         for regions in fused.regions.values()
@@ -84,18 +84,25 @@ def fuse_operator(
         for value in error.culprits
         if under is fused.specializations[0] and value not in refused
     }
-    return fuse_operator(operator, backend, {**refused, **late}) if late else fused
+    if late:
+        return fuse_operator(operator, backend, {**refused, **late}, is_second_order)
+    return fused
 
 
 def _fused(
-    operator: OperatorPlan, backend: Backend, refused: Mapping[Value, str]
+    operator: OperatorPlan,
+    backend: Backend,
+    refused: Mapping[Value, str],
+    is_second_order: bool,
 ) -> Fused:
     programs = _programs(operator) if operator.fuses else {}
     titles = [
         title
         for title, (program, _) in programs.items()
         if _may_pay(plain_maths(program)[0], bool(operator.shapes))
-        and not (title == "forward" and _is_built_in(operator, program))
+        and not (
+            title == "forward" and (is_second_order or _is_built_in(operator, program))
+        )
     ]
     if not titles and not operator.shapes:
         return Fused(operator, [], {})
@@ -113,10 +120,10 @@ def _fused(
         operator, programs["forward"][0]
     )
     found = specializations(subject, operator.shapes, 1 if is_twin else MAX_SIGNATURES)
-    if found and (
-        chosen := verdicts(natives, {at: found[0].lowerings[at] for at in titles})
-    ):
-        return _fused(settled(operator, chosen), backend, refused)
+    if found and not is_second_order:
+        lowerings = {at: found[0].lowerings[at] for at in titles}
+        if chosen := verdicts(natives, lowerings):
+            return _fused(settled(operator, chosen), backend, refused, False)
     regions = {
         title: Regions(
             title,
@@ -124,6 +131,7 @@ def _fused(
             subject.functions[title][0],
             conditions[title],
             found,
+            may_transpose=not (is_second_order or title.startswith("tangents")),
         )
         for title in titles
         if found

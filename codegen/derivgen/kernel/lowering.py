@@ -548,7 +548,7 @@ class Lowering:
     def _on_gradient(self, _: Value, gradient: Value, edge: Value) -> Any:
         """Summed and cast as the engine would, for the argument that `edge` leads to."""
         tensor, name = self[gradient], self[edge.operands[1]]
-        form = self.arguments.form_of(name)
+        form = self.arguments.form_of(name) or self.outputs.get(name)
         if tensor is None or form is None or tensor.kind is not Kind.REAL:
             raise Unfusable("the engine sums it")
         target = self.arguments.shape(edge, form, True)

@@ -37,8 +37,6 @@ from derivgen.kernel.specialization import Specialization
 from derivgen.kernel.tensors import Tensor
 from derivgen.plan.model import Program
 
-# The name of a `RegionCall`'s type. `get` reads its items.
-REGION_RESULT = "region result"
 _HARMLESS = ("list", "edge", "is_present", "convert", "slice", "is_differentiating")
 
 
@@ -91,7 +89,11 @@ class Regions:
         scope: Scope,
         conditions: Conditions,
         specializations: Sequence[Specialization],
+        may_transpose: bool,
     ) -> None:
+        self.may_transpose = (
+            may_transpose  # Whether a twin is worth its time to compile.
+        )
         self.title, self.program, self.scope = title, program, scope
         self.graph, self.conditions = program.graph, conditions
         self.specializations = specializations
@@ -174,7 +176,7 @@ class Regions:
         for item in self.specializations:
             lowered = partial(self._lowered, group, item, flags)
             has_one_order = item.signature.default or item.signature.is_block
-            if not (has_one_order or self.title.startswith("tangents")):
+            if self.may_transpose and not has_one_order:
                 with suppress(Refusal):
                     steps, _ = item.attempt(partial(lowered, is_transposed=True))
                     variants[item, True] = Variant(item, steps, True)
@@ -209,7 +211,9 @@ class Regions:
             tuple(calls),
             self.title.startswith("tangents"),
         )
-        type_ = types.Type(REGION_RESULT, (types.BOOL, *[types.TENSOR] * len(flags)))
+        type_ = types.Type(
+            types.REGION_RESULT, (types.BOOL, *[types.TENSOR] * len(flags))
+        )
         call = RegionCall(type_, tuple(arguments), region)
         call.label = "fused"
         return call

@@ -246,6 +246,20 @@ class Slot:
 
 
 @dataclass(frozen=True)
+class Shortcut:
+    """Where `condition` holds, a node runs `body` and gives `results`, by position."""
+
+    condition: Value
+    body: Block
+    results: dict[int, Value]
+
+
+def read_by(function: Function, shortcut: Shortcut | None) -> set[Variable]:
+    others = (If(shortcut.condition, shortcut.body),) if shortcut else ()
+    return variables_read((*function.body, *others))
+
+
+@dataclass(frozen=True)
 class NodePlan:
     """With no `inputs`, nothing is differentiable and no node is ever made."""
 
@@ -267,10 +281,12 @@ class NodePlan:
     gradients: dict[int, Variable] = field(default_factory=dict)
     # Whether to ask the engine which gradients `backward(inputs=...)` wants.
     asks_engine: bool = False
+    backward_shortcut: Shortcut | None = None
 
     forward_mode: Function = _NOTHING
     # What `forward_mode` leaves, by output position.
     tangents: dict[int, Variable] = field(default_factory=dict)
+    tangents_shortcut: Shortcut | None = None
     tangents_read_original: bool = False  # An argument from before the op overwrote it.
 
     # The tensors whose storage or strides backward reads. Under vmap, the rest are let go.
@@ -292,6 +308,18 @@ class NodePlan:
         return [
             slot for slot in self.slots if not self.obstacles.get(slot.variable, True)
         ]
+
+
+@dataclass(frozen=True)
+class SecondOrder:
+    """The derivatives of a node's backward, in which a tangent is the gradient of a gradient."""
+
+    forward: Program  # The op's, in the graph of `function`.
+    function: Function
+    slots: tuple[Slot, ...]  # What it reads, though the node may not have every tensor.
+    # What it leaves, for each argument, output and incoming gradient.
+    results: dict[Variable, Variable]
+    serves_tangents: bool  # They are those of forward mode too.
 
 
 @dataclass(frozen=True)
@@ -342,6 +370,8 @@ class OperatorPlan:
     choice: Function | None = None
     blocks: tuple[str, ...] = ()  # For `explain`: how it does that, or why it does not.
     fuses: bool = True
+    # Set if its derivatives can be an op. Only kernels have a use for it, and it takes a while.
+    plan_second_order: Callable[[], SecondOrder | None] | None = None
 
     @property
     def functions(self) -> dict[str, Function]:

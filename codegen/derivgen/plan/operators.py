@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from derivgen.autodiff.entry_graph import link_entry
@@ -47,6 +48,7 @@ from derivgen.plan.schemas import (
     consuming_schema,
     functional_schema,
 )
+from derivgen.plan.second_order import can_outline, plan_second_order
 from derivgen.plan.tangents import plan_forward_mode
 
 
@@ -107,10 +109,8 @@ class OperatorPlanner:
             (forward,) = with_needs(graph, [forward], ["requires_grad"], asked_for)
         condition = function_of(graph, linked.condition) if linked.condition else None
         prefix, number = node_prefix(namesake.schema.name), self.numbers[namesake]
-        nodes = tuple(
-            _node(NodeFormulas(linked, variant, title), prefix, number, condition)
-            for variant in linked.variants
-        )
+        formulas = [NodeFormulas(linked, variant, title) for variant in linked.variants]
+        nodes = tuple(_node(item, prefix, number, condition) for item in formulas)
         schema = replace(op.schema, namespace="")
         kept = tuple(Argument("", item.type) for item in op.kept)
         schema = replace(schema, returns=schema.returns + kept)
@@ -151,6 +151,11 @@ class OperatorPlanner:
         if forward:
             program = _program_of(graph, forward, bool(schema.returns))
             plan = _with_kernel(plan, op, program)
+            if op.shapes and len(nodes) == 1 and can_outline(formulas[0], nodes[0]):
+                parts = formulas[0], nodes[0], program, self.callees
+                plan = replace(
+                    plan, plan_second_order=partial(plan_second_order, *parts)
+                )
         if op.casts_back:
             fresh = (at for at in plan.shown if not schema.returns[at].alias)
             tensors = (at for at in fresh if schema.returns[at].type.has_tensors)

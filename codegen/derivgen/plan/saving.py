@@ -38,7 +38,7 @@ _SUFFIXES = {name: name for name in METADATA} | {
     "length": "length",
 }
 # What a stand-in of the same shape and dtype would get wrong.
-_OF_STORAGE = (
+OF_STORAGE = (
     "strides",
     "storage_offset",
     "memory_format",
@@ -188,7 +188,7 @@ def storage_reads(
 ) -> tuple[int, ...]:
     """The positions of the `items` that backward needs more of than a shape and a dtype."""
     needed = (
-        slot for slot in slots if slot.is_tensor or name_of(slot.value) in _OF_STORAGE
+        slot for slot in slots if slot.is_tensor or name_of(slot.value) in OF_STORAGE
     )
     names = {item.name for slot in needed for item in variables(slot.value, role)}
     return tuple(at for at, item in enumerate(items) if item.name in names)

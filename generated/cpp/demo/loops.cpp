@@ -1324,14 +1324,16 @@ static bool swiglu_tangents_as_0(Call& call) {
                           layout({gate_order_of, layout_value})})}),
           0);
   const bool is_plain =
-      is_floating(dtype(gate_tangent)) &&
-      is_present(gate_tangent) &&
+      (
+          (is_floating(dtype(gate_tangent)) && is_present(gate_tangent)) ||
+          !is_present(gate_tangent)) &&
       is_floating(dtype(gate)) &&
       is_present(gate) &&
       is_floating(dtype(value)) &&
       is_present(value) &&
-      is_floating(dtype(value_tangent)) &&
-      is_present(value_tangent) &&
+      (
+          (is_floating(dtype(value_tangent)) && is_present(value_tangent)) ||
+          !is_present(value_tangent)) &&
       (is_floating(dtype(result)) || !is_present(result));
   if (
       !(
@@ -1668,14 +1670,16 @@ static bool snake_tangents_as_0(Call& call) {
                           layout_value2})}),
           0);
   const bool is_plain =
-      is_floating(dtype(input_tangent)) &&
-      is_present(input_tangent) &&
+      (
+          (is_floating(dtype(input_tangent)) && is_present(input_tangent)) ||
+          !is_present(input_tangent)) &&
       is_floating(dtype(frequency)) &&
       is_present(frequency) &&
       is_floating(dtype(input)) &&
       is_present(input) &&
-      is_floating(dtype(frequency_tangent)) &&
-      is_present(frequency_tangent) &&
+      (
+          (is_floating(dtype(frequency_tangent)) && is_present(frequency_tangent)) ||
+          !is_present(frequency_tangent)) &&
       (is_floating(dtype(result)) || !is_present(result));
   if (
       !(
@@ -2698,15 +2702,21 @@ static bool rms_norm_tangents_as_0(Call& call) {
       is_floating(dtype(input)) &&
       stride(input, -1) == 1 &&
       is_present(input) &&
-      is_floating(dtype(input_tangent)) &&
-      stride(input_tangent, -1) == 1 &&
-      is_present(input_tangent) &&
+      (
+          (
+              is_floating(dtype(input_tangent)) &&
+              stride(input_tangent, -1) == 1 &&
+              is_present(input_tangent)) ||
+          !is_present(input_tangent)) &&
       is_floating(dtype(weight)) &&
       stride(weight, -1) == 1 &&
       is_present(weight) &&
-      is_floating(dtype(weight_tangent)) &&
-      stride(weight_tangent, -1) == 1 &&
-      is_present(weight_tangent) &&
+      (
+          (
+              is_floating(dtype(weight_tangent)) &&
+              stride(weight_tangent, -1) == 1 &&
+              is_present(weight_tangent)) ||
+          !is_present(weight_tangent)) &&
       ((is_floating(dtype(result)) && stride(result, -1) == 1) || !is_present(result));
   if (
       !(
@@ -3223,8 +3233,9 @@ static bool rotary_embedding_tangents_as_0(Call& call) {
                           layout({sin_tangent_order_of})})}),
           0);
   const bool is_plain =
-      is_floating(dtype(input_tangent)) &&
-      is_present(input_tangent) &&
+      (
+          (is_floating(dtype(input_tangent)) && is_present(input_tangent)) ||
+          !is_present(input_tangent)) &&
       is_floating(dtype(cos_value)) &&
       is_present(cos_value) &&
       is_floating(dtype(swap_halves_tangent)) &&
@@ -3233,12 +3244,10 @@ static bool rotary_embedding_tangents_as_0(Call& call) {
       is_present(sin_value) &&
       is_floating(dtype(input)) &&
       is_present(input) &&
-      is_floating(dtype(cos_tangent)) &&
-      is_present(cos_tangent) &&
+      ((is_floating(dtype(cos_tangent)) && is_present(cos_tangent)) || !is_present(cos_tangent)) &&
       is_floating(dtype(swap_halves_input)) &&
       is_present(swap_halves_input) &&
-      is_floating(dtype(sin_tangent)) &&
-      is_present(sin_tangent) &&
+      ((is_floating(dtype(sin_tangent)) && is_present(sin_tangent)) || !is_present(sin_tangent)) &&
       (is_floating(dtype(result)) || !is_present(result));
   if (
       !(
@@ -5282,12 +5291,10 @@ static bool sincos_backward_as_0(Call& call) {
           dense_order(input_edge_shape_of),
           numel(input_edge_shape_of) != leading_numel ? 1 : 0);
   const bool is_plain =
-      is_floating(dtype(grad_sine)) &&
-      is_present(grad_sine) &&
+      ((is_floating(dtype(grad_sine)) && is_present(grad_sine)) || !is_present(grad_sine)) &&
       is_floating(dtype(cosine)) &&
       is_present(cosine) &&
-      is_floating(dtype(grad_cosine)) &&
-      is_present(grad_cosine) &&
+      ((is_floating(dtype(grad_cosine)) && is_present(grad_cosine)) || !is_present(grad_cosine)) &&
       is_floating(dtype(sine)) &&
       is_present(sine) &&
       (is_floating(dtype(grad_input)) || !is_present(grad_input));
@@ -5633,14 +5640,16 @@ static bool multiply_conjugate_tangents_as_0(Call& call) {
                           layout({other_tangent_order_of})})}),
           0);
   const bool is_plain =
-      is_floating(dtype(input_tangent)) &&
-      is_present(input_tangent) &&
+      (
+          (is_floating(dtype(input_tangent)) && is_present(input_tangent)) ||
+          !is_present(input_tangent)) &&
       is_floating(dtype(other_value)) &&
       is_present(other_value) &&
       is_floating(dtype(input)) &&
       is_present(input) &&
-      is_floating(dtype(other_tangent)) &&
-      is_present(other_tangent) &&
+      (
+          (is_floating(dtype(other_tangent)) && is_present(other_tangent)) ||
+          !is_present(other_tangent)) &&
       (is_floating(dtype(result)) || !is_present(result));
   if (
       !(

@@ -630,12 +630,16 @@ inline bool swiglu_tangents(const Launch* launch) {
     for (int64_t row = start; row < stop; row += width) {
       const Lanes lanes = first_lanes(stop - row);
       const Vector gate_tangent_value =
-          load(gate_tangent, row * gate_tangent_leading_step, gate_tangent_leading_step, lanes);
+          gate_tangent.data ?
+          load(gate_tangent, row * gate_tangent_leading_step, gate_tangent_leading_step, lanes) :
+          Vector{};
       const Vector gate_value = load(gate, row * gate_leading_step, gate_leading_step, lanes);
       const Vector sigmoid_value = sigmoid(gate_value);
       const Vector value_value = load(value, row * value_leading_step, value_leading_step, lanes);
       const Vector value_tangent_value =
-          load(value_tangent, row * value_tangent_leading_step, value_tangent_leading_step, lanes);
+          value_tangent.data ?
+          load(value_tangent, row * value_tangent_leading_step, value_tangent_leading_step, lanes) :
+          Vector{};
       if (wants_result) {
         store(
             result,
@@ -756,17 +760,21 @@ inline bool snake_tangents(const Launch* launch) {
     for (int64_t row = start; row < stop; row += width) {
       const Lanes lanes = first_lanes(stop - row);
       const Vector input_tangent_value =
-          load(input_tangent, row * input_tangent_leading_step, input_tangent_leading_step, lanes);
+          input_tangent.data ?
+          load(input_tangent, row * input_tangent_leading_step, input_tangent_leading_step, lanes) :
+          Vector{};
       const Vector frequency_value =
           load(frequency, row * frequency_leading_step, frequency_leading_step, lanes);
       const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
       const Vector ripple = sin(frequency_value * splat(2.0) * input_value);
       const Vector frequency_tangent_value =
+          frequency_tangent.data ?
           load(
               frequency_tangent,
               row * frequency_tangent_leading_step,
               frequency_tangent_leading_step,
-              lanes);
+              lanes) :
+          Vector{};
       if (wants_result) {
         store(
             result,
@@ -1435,11 +1443,13 @@ inline bool rms_norm_tangents(const Launch* launch) {
         for (int64_t column = 0; column < columns; column += width) {
           const Lanes lanes = first_lanes(columns - column);
           const Vector input_tangent_value =
+              input_tangent.data ?
               load(
                   input_tangent,
                   row * input_tangent_leading_step + column * input_tangent_stride,
                   input_tangent_stride,
-                  lanes);
+                  lanes) :
+              Vector{};
           const Vector input_value =
               load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
           total_so_far2.add(input_tangent_value * (input_value * inverse_rms), lanes);
@@ -1459,11 +1469,13 @@ inline bool rms_norm_tangents(const Launch* launch) {
         for (int64_t column = 0; column < columns; column += width) {
           const Lanes lanes = first_lanes(columns - column);
           const Vector input_tangent_value =
+              input_tangent.data ?
               load(
                   input_tangent,
                   row * input_tangent_leading_step + column * input_tangent_stride,
                   input_tangent_stride,
-                  lanes);
+                  lanes) :
+              Vector{};
           const Vector input_value =
               load(input, row * input_leading_step + column * input_stride, input_stride, lanes);
           const Vector product = input_value * inverse_rms;
@@ -1471,11 +1483,13 @@ inline bool rms_norm_tangents(const Launch* launch) {
               load(
                   weight, row * weight_leading_step + column * weight_stride, weight_stride, lanes);
           const Vector weight_tangent_value =
+              weight_tangent.data ?
               load(
                   weight_tangent,
                   row * weight_tangent_leading_step + column * weight_tangent_stride,
                   weight_tangent_stride,
-                  lanes);
+                  lanes) :
+              Vector{};
           if (wants_result) {
             store(
                 result,
@@ -1631,7 +1645,9 @@ inline bool rotary_embedding_tangents(const Launch* launch) {
     for (int64_t row = start; row < stop; row += width) {
       const Lanes lanes = first_lanes(stop - row);
       const Vector input_tangent_value =
-          load(input_tangent, row * input_tangent_leading_step, input_tangent_leading_step, lanes);
+          input_tangent.data ?
+          load(input_tangent, row * input_tangent_leading_step, input_tangent_leading_step, lanes) :
+          Vector{};
       const Vector cos_value2 = load(cos_value, row * cos_leading_step, cos_leading_step, lanes);
       const Vector swap_halves_tangent_value =
           load(
@@ -1642,7 +1658,9 @@ inline bool rotary_embedding_tangents(const Launch* launch) {
       const Vector sin_value2 = load(sin_value, row * sin_leading_step, sin_leading_step, lanes);
       const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
       const Vector cos_tangent_value =
-          load(cos_tangent, row * cos_tangent_leading_step, cos_tangent_leading_step, lanes);
+          cos_tangent.data ?
+          load(cos_tangent, row * cos_tangent_leading_step, cos_tangent_leading_step, lanes) :
+          Vector{};
       const Vector swap_halves_input_value =
           load(
               swap_halves_input,
@@ -1650,7 +1668,9 @@ inline bool rotary_embedding_tangents(const Launch* launch) {
               swap_halves_input_leading_step,
               lanes);
       const Vector sin_tangent_value =
-          load(sin_tangent, row * sin_tangent_leading_step, sin_tangent_leading_step, lanes);
+          sin_tangent.data ?
+          load(sin_tangent, row * sin_tangent_leading_step, sin_tangent_leading_step, lanes) :
+          Vector{};
       if (wants_result) {
         store(
             result,
@@ -3466,11 +3486,15 @@ inline bool sincos_backward(const Launch* launch) {
     for (int64_t row = start; row < stop; row += width) {
       const Lanes lanes = first_lanes(stop - row);
       const Vector grad_sine_value =
-          load(grad_sine, row * grad_sine_leading_step, grad_sine_leading_step, lanes);
+          grad_sine.data ?
+          load(grad_sine, row * grad_sine_leading_step, grad_sine_leading_step, lanes) :
+          Vector{};
       const Vector cosine_value =
           load(cosine, row * cosine_leading_step, cosine_leading_step, lanes);
       const Vector grad_cosine_value =
-          load(grad_cosine, row * grad_cosine_leading_step, grad_cosine_leading_step, lanes);
+          grad_cosine.data ?
+          load(grad_cosine, row * grad_cosine_leading_step, grad_cosine_leading_step, lanes) :
+          Vector{};
       const Vector sine_value = load(sine, row * sine_leading_step, sine_leading_step, lanes);
       {
         const Vector term =
@@ -3585,12 +3609,16 @@ inline bool multiply_conjugate_tangents(const Launch* launch) {
     for (int64_t row = start; row < stop; row += width) {
       const Lanes lanes = first_lanes(stop - row);
       const Vector input_tangent_value =
-          load(input_tangent, row * input_tangent_leading_step, input_tangent_leading_step, lanes);
+          input_tangent.data ?
+          load(input_tangent, row * input_tangent_leading_step, input_tangent_leading_step, lanes) :
+          Vector{};
       const Vector other_value2 =
           load(other_value, row * other_leading_step, other_leading_step, lanes);
       const Vector input_value = load(input, row * input_leading_step, input_leading_step, lanes);
       const Vector other_tangent_value =
-          load(other_tangent, row * other_tangent_leading_step, other_tangent_leading_step, lanes);
+          other_tangent.data ?
+          load(other_tangent, row * other_tangent_leading_step, other_tangent_leading_step, lanes) :
+          Vector{};
       if (wants_result) {
         store(
             result,

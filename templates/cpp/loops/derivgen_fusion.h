@@ -39,6 +39,10 @@ struct Given : Argument {
   bool is_suitable = true;
 };
 
+// Whether a backward, or else the tangents, should run as one op over `tensors`. Only autograd and
+// torch.func may be watching. That op has no tangents, and may have no derivatives at all.
+bool runs_as_op(const formulas::Tensors& tensors, bool is_for_tangents, bool has_derivatives);
+
 bool run(const Region& region, c10::ArrayRef<Given> arguments, at::Tensor* outputs, size_t count);
 
 // Whether the kernels ran, and then their outputs.

@@ -73,6 +73,7 @@ class CpuKernels:
 
     device_types = ("cpu",)
     has_outlines = False
+    takes_batches = True
 
     def __init__(self, digest):
         path = next(Path(__file__).parents[1].glob(f"*kernels-{digest}.*"), None)
@@ -109,11 +110,12 @@ class CpuKernels:
         for table, item in zip(tables, call.launches, strict=True):
             uses = [word for fields in item.uses for word in use(*fields)]
             launches += [table, *item.work, len(item.uses), *uses, *item.numbers]
-        words, addresses = [len(places)], []
+        words, addresses = [*_listed(call.batch_sizes), len(places)], []
         for tensor in places:
             is_new = type(tensor) is Memory and not tensor.source
             strides = tensor.strides or [0] * len(tensor.sizes)
             words += [_word(tensor.dtype), *_listed(tensor.sizes), *_listed(strides)]
+            words += _listed(tensor.batch[1])
             words.append(STARTS.index(tensor.start) if is_new else -1)
             has_data = tensor.strides is not None
             addresses.append(f"{script.tensor(tensor)}.data_ptr()" if has_data else "0")

@@ -1,7 +1,7 @@
 // What `_cpu.py` calls. It reaches torch only through C functions that it is handed, which are
 // the same in every release.
 #include "derivgen_exports.h"
-#include "derivgen_launch_impl.h"
+#include "derivgen_samples_impl.h"
 
 #include <new>
 
@@ -54,14 +54,18 @@ class Plan {
   explicit Plan(const int64_t* words) : words_(words) {}
 
   bool run(void* const* addresses) {
+    batch_ = next_shape();
     tensors_.resize(next());
     for (Argument& tensor : tensors_) {
       const Dtype dtype = Dtype(next());
       const auto sizes = list(), strides = list();
       tensor = {.dtype = dtype, .rank = std::ssize(sizes), .sizes = sizes.data(), .strides = strides.data()};
       tensor.data = *addresses++;
+      if (const Shape steps = next_shape(); batch_.rank) {
+        steps_.push_back(steps);
+      }
       if (const int64_t contents = next(); contents >= 0) {
-        prepare(tensor, numel(shape_of(tensor)), contents);
+        prepare(tensor, numel(batch_) * numel(shape_of(tensor)), contents);
       }
     }
     for (int64_t num_launches = next(); num_launches; --num_launches) {
@@ -80,10 +84,14 @@ class Plan {
     return {std::exchange(words_, words_ + count), count};
   }
 
+  Shape next_shape() {
+    const auto items = list();
+    return {items.data(), std::ssize(items)};
+  }
+
   bool launch() {
     const Table& kernel = *reinterpret_cast<const Table*>(next());
-    const auto sizes = list();
-    const Shape leading(sizes.data(), sizes.size());
+    const Shape leading = next_shape();
     const Work work{next() ? &leading : nullptr, next(), next(), Dtype(next()), bool(next()), bool(next()), next()};
     std::vector<Use> uses;
     uses.reserve(tensors_.size());
@@ -91,11 +99,21 @@ class Plan {
       uses.push_back({tensors_[next()], Access(next()), int(next()), bool(next())});
     }
     const auto integers = list(), reals = list();
-    return run_kernel(kernel.variants, work, uses, integers.data(), reinterpret_cast<const double*>(reals.data()));
+    const auto* const numbers = reinterpret_cast<const double*>(reals.data());
+    if (!batch_.rank) {
+      return run_kernel(kernel.variants, work, uses, integers.data(), numbers);
+    }
+    std::vector<Shape> steps;
+    for (const Use& use : uses) {
+      steps.push_back(steps_[&use.tensor - tensors_.data()]);
+    }
+    return run_samples(kernel.variants, work, uses, integers.data(), numbers, batch_, steps);
   }
 
   const int64_t* words_;
   std::vector<Argument> tensors_;
+  Shape batch_;
+  std::vector<Shape> steps_;  // Of each tensor, along the batch.
 };
 
 }  // namespace

@@ -22,6 +22,10 @@ class Argument:
     sizes: tuple = ()
     strides: tuple | None = None  # Only a tensor has these.
     dtype: torch.dtype | None = None
+    batch: tuple = (
+        (),
+        (),
+    )  # The sizes and the strides of a tensor's samples, under vmap.
     number: float = 0
     is_present: bool = True
 

@@ -3,9 +3,9 @@
 They do not where a kernel would hide something, such as a call from autograd or from a
 dispatch mode, or where no guard holds. The caller then makes ATen's calls one by one.
 
-A back end has `device_types`, `has_kernels`, and two methods. `load(call)` takes a plan and gives
-its kernels, or None. `write(call, kernels, script)` adds the lines that launch them. If it
-`has_outlines`, both take the numbers of `_outlines.py`.
+A back end has `device_types`, `has_kernels`, `takes_batches` and two methods. `load(call)` takes a
+plan and gives its kernels, or None. `write(call, kernels, script)` adds the lines that launch them.
+If it `has_outlines`, both take the numbers of `_outlines.py`.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ from ._host import DTYPES, Argument
 from ._outlines import Trace, concrete, outlined
 from ._plans import Call, Unsuited, require
 from ._releases import private
+from ._samples import Samples
 from ._scripts import Script
 from ._tracking import has_tangent
 
@@ -51,6 +52,12 @@ def _plain_keys(backend):
 
 
 _USUAL_KEYS = _bits("BackendSelect", "ADInplaceOrView")
+_LAYER_KEYS = _bits(
+    "FuncTorchDynamicLayerFrontMode",
+    "FuncTorchDynamicLayerBackMode",
+    "FuncTorchVmapMode",
+)
+_back_ends = set()  # Those of the package's regions.
 # By type of device. ROCm's is "cuda" too.
 PLAIN_KEYS = {"cpu": _plain_keys("CPU"), "cuda": _plain_keys("CUDA")}
 
@@ -73,14 +80,51 @@ def _edge(tensor):
     return _Edge((tensor.shape, None, dtype))
 
 
-def _described(value, device, keys):
+def runs_as_op(tensors, is_for_tangents, has_derivatives):
+    """Whether a backward, or else the tangents, should run as one op over `tensors`.
+
+    Only autograd and `torch.func` may be watching. That op has no tangents, and may have no
+    derivatives at all.
+    """
+    if _is_dynamo_compiling() or _has_function_mode() or _num_dispatch_modes():
+        return False
+    tensors = [item for item in tensors if item is not None]
+    layers = _internals.transform_names()
+    plain = list(map(_internals.without_transforms, tensors))
+    requires_grad = _internals.any_requires_grad(*plain)
+    if is_for_tangents and not (layers or (requires_grad and torch.is_grad_enabled())):
+        return False  # Nothing is in the way of the node's own kernels.
+    device = plain[0].device.type
+    if (
+        _internals.num_tangent_levels() > is_for_tangents
+        or "Functionalize" in layers
+        or _included_keys().raw_repr() & ~(_USUAL_KEYS | _LAYER_KEYS)
+        or not any(at.has_kernels and device in at.device_types for at in _back_ends)
+        or not all(_is_plain(item, PLAIN_KEYS[device]) for item in plain)
+    ):
+        return False
+    # The last backward of `torch.func.grad` records a graph that nothing can use.
+    has_dead = any(_internals.unwrap_if_dead(item) is not item for item in tensors)
+    is_last = not (is_for_tangents or has_dead or _internals.retains_graph())
+    return has_derivatives or (not requires_grad and layers.count("Grad") <= is_last)
+
+
+def _is_plain(tensor, keys):
+    return type(tensor) in _PLAIN_TYPES and not _keys_of(tensor).raw_repr() & ~keys
+
+
+def _described(value, device, keys, num_batch_dims=0):
     """All that a plan may depend on: an `Argument`'s fields. Equal descriptions share a plan."""
     kind = type(value)
     if kind in _PLAIN_TYPES:
         require(not _keys_of(value).raw_repr() & ~keys and value.device == device)
         if (value.requires_grad and torch.is_grad_enabled()) or has_tangent(value):
             require(_is_excluded(_Key.AutogradFunctionality))
-        return value.shape, value.stride(), value.dtype
+        if not num_batch_dims:
+            return value.shape, value.stride(), value.dtype
+        pairs = (value.shape, value.stride())
+        batch = tuple(item[:num_batch_dims] for item in pairs)
+        return *(item[num_batch_dims:] for item in pairs), value.dtype, batch
     if value is None or kind in (bool, int, _Edge):
         return value
     if kind is float:
@@ -133,6 +177,7 @@ class Region:
         self.name = name
         self.num_outputs = num_outputs
         self.guards = guards
+        _back_ends.update(guards)
         self._declined = (False, *[None] * num_outputs)
         self.forget_plans()
 
@@ -156,13 +201,20 @@ class Region:
 
     def _call(self, arguments, is_usual):
         # Any key that a thread has turned on may be watching, as `torch.func`'s do.
-        require(not _included_keys().raw_repr() & ~_USUAL_KEYS)
+        if not (keys := _included_keys().raw_repr() & ~_USUAL_KEYS):
+            return self._run(arguments, is_usual)
+        require(not keys & ~_LAYER_KEYS)
+        samples = Samples(arguments)
+        has_run, *outputs = self._run(samples.arguments, False, len(samples.levels))
+        return has_run, *map(samples.wrapped, outputs)
+
+    def _run(self, arguments, is_usual, num_batch_dims=0):
         tensor = next((item for item in arguments if type(item) in _PLAIN_TYPES), None)
         require(tensor is not None)
         device = tensor.device
         serving = (at for at in self.guards if device.type in at.device_types)
         back_end = next((at for at in serving if at.has_kernels), None)
-        require(back_end)
+        require(back_end and (back_end.takes_batches or not num_batch_dims))
         keys = PLAIN_KEYS[device.type]
         plan = self._plans(
             back_end,
@@ -171,7 +223,7 @@ class Region:
             _internals.is_common_autocast_enabled(),
             _is_widening(device),
             torch.are_deterministic_algorithms_enabled(),
-            *[_described(item, device, keys) for item in arguments],
+            *[_described(item, device, keys, num_batch_dims) for item in arguments],
         )
         plan.num_runs += 1
         # Where more kinds of call take turns than `_recent` holds, this is seldom done.

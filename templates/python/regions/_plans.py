@@ -40,6 +40,12 @@ class Call:
         self.is_widening = is_widening  # It is on a GPU, under that one's autocast.
         self.is_deterministic = is_deterministic
         self.launches = []
+        self.batch_sizes = max(item.batch[0] for item in arguments) if arguments else ()
+
+    def batch_of(self, sizes):
+        """For a new tensor, whose samples lie one after another."""
+        batch = self.batch_sizes
+        return batch, batch and strides_for((*batch, math.prod(sizes)), ())[:-1]
 
 
 def is_autocast(call):
@@ -56,7 +62,11 @@ def widened(call, dtype):
 
 def contiguous(call, tensor):
     dense = Memory(
-        tensor.sizes, strides_for(tensor.sizes, ()), tensor.dtype, source=tensor
+        tensor.sizes,
+        strides_for(tensor.sizes, ()),
+        tensor.dtype,
+        call.batch_of(tensor.sizes),
+        source=tensor,
     )
     dims = range(-len(tensor.sizes), 0)
     is_dense = all(stride(tensor, dim) == stride(dense, dim) for dim in dims)
@@ -69,7 +79,12 @@ def allocate(call, output, is_wanted, sizes, dtype, order, contents):
     require(dtype is not None and all(size >= 0 for size in sizes))
     start = STARTS[contents]
     tensor = Memory(
-        sizes, strides_for(sizes, order), dtype, start=start, is_max=bool(start)
+        sizes,
+        strides_for(sizes, order),
+        dtype,
+        call.batch_of(sizes),
+        start=start,
+        is_max=bool(start),
     )
     if output >= 0:  # Else it is a temporary.
         call.outputs[output] = tensor

@@ -49,7 +49,7 @@ class Script:
     def _made(self, memory):
         if memory.source:
             return f"{self.tensor(memory.source)}.detach().contiguous()"
-        fields = memory.sizes, memory.strides
+        fields = (*memory.batch[0], *memory.sizes), (*memory.batch[1], *memory.strides)
         empty = _EMPTY.get(self.device.type, functools.partial(_empty_on, self.device))
         empty = traced(functools.partial, empty, *fields, memory.dtype)
         return f"{self.constant(empty)}()"

@@ -64,6 +64,7 @@ class TritonKernels:
 
     device_types = ("cuda", "cpu") if _IS_INTERPRETED else ("cuda",)
     has_kernels = has_outlines = True
+    takes_batches = False
 
     def __init__(self, digest):
         self.digest = digest

@@ -54,6 +54,7 @@ _FUNCTIONS = {
     "%": "formulas::remainder",
     "**": "formulas::power",
     "snapshot": "formulas::copy",
+    "runs_as_op": "fusion::runs_as_op",
     "is_complex_dtype": "at::isComplexType",
     "is_floating_dtype": "at::isFloatingType",
     "is_grad_enabled": "at::GradMode::is_enabled",

@@ -13,7 +13,7 @@ from derivgen.emit.declarations import helper_titles, kernel_name
 from derivgen.emit.loops.files import loop_files
 from derivgen.emit.templates import Templates
 from derivgen.forking import Runner
-from derivgen.kernel.fusion import fuse_operator
+from derivgen.kernel.second_order import fuse_whole
 from derivgen.plan.model import LibraryPlan, OperatorPlan
 from derivgen.source import Span
 
@@ -86,7 +86,7 @@ def _callees(
 ) -> Iterator[tuple[str, str, str]]:
     """The dispatcher ops that `operators` call: a variable's name, the op's, and a title."""
     keys = {key for operator in operators for key in operator.callees}
-    for callee in library.operators:
+    for callee in {at.key: at for at in (*library.operators, *operators)}.values():
         if callee.key in keys:
             yield callee.key, f"{library.namespace}::{callee.schema.full_name}", callee.title
     helpers = {helper for operator in operators for helper in operator.helpers}
@@ -103,7 +103,7 @@ def _rendered(
     fuses: bool,
 ) -> _Group:
     if fuses:
-        operators = [fuse_operator(item).operator for item in operators]
+        operators = [at for item in operators for at in fuse_whole(item).operators]
     callees = {
         variable: ", ".join(map(string, (*name.partition(".")[::2], title)))
         for variable, name, title in _callees(library, operators)
@@ -114,7 +114,7 @@ def _rendered(
     printed = [
         OperatorPrinter(item, module_names, class_names, marks) for item in operators
     ]
-    loops = [region for item in printed for region in item.printer.regions]
+    loops = list(dict.fromkeys(at for item in printed for at in item.printer.regions))
     aten_headers = {header for item in printed for header in item.printer.headers}
     helpers = (helper for item in operators for helper in item.helpers if not helper.op)
     own_headers = dict.fromkeys(

@@ -1,6 +1,6 @@
 """Prints one operator's kernel, its nodes and the tables that describe them, as C++."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from derivgen.emit.cpp.expressions import Printer
@@ -22,14 +22,16 @@ from derivgen.ir import types
 from derivgen.ir.schema import Argument
 from derivgen.ir.spec import DEFAULT_KEY
 from derivgen.ir.types import Type
-from derivgen.ir.values import TRUE, Literal, Role, Variable, needs, of
+from derivgen.ir.values import TRUE, Literal, Role, Value, Variable, needs, of
 from derivgen.plan.aten_path import with_aten_path
 from derivgen.plan.model import (
     Block,
     Function,
     NodePlan,
     OperatorPlan,
+    Shortcut,
     Slot,
+    read_by,
     variables_read,
 )
 
@@ -124,9 +126,15 @@ class OperatorPrinter:
         read = variables_read(function.body, function.result)
         return [*self._primals(read), *self._lines(function.body)]
 
-    def _results(self, results: dict[int, Variable]) -> Iterator[str]:
+    def _results(self, results: Mapping[int, Value]) -> Iterator[str]:
         for position, result in results.items():
-            yield f"results.set({position}, std::move({self.names.of(result)}));"
+            yield f"results.set({position}, std::move({self.printer.text(result)}));"
+
+    def _shortcut(self, shortcut: Shortcut | None) -> Iterator[str]:
+        if shortcut:
+            yield f"if ({self.printer.text(shortcut.condition)}) {{"
+            lines = [*self._lines(shortcut.body), *self._results(shortcut.results)]
+            yield from (*indented([*lines, "return;"]), "}")
 
     def _kernel(self, kind: str, function: Function) -> Definition:
         lines = self._body(function)
@@ -205,7 +213,8 @@ class OperatorPrinter:
         return [f"if ({self.printer.text(slot.condition)}) {{", f"  {line}", "}"]
 
     def _backward(self, node: NodePlan) -> Definition:
-        read = variables_read(node.backward.body, node.lacks_gradient)
+        read = read_by(node.backward, node.backward_shortcut)
+        read |= variables_read((), node.lacks_gradient)
         lines = [
             *self._incoming(Role.GRADIENT, self.plan.outputs, read),
             f"if ({self.printer.text(node.lacks_gradient)}) {{",
@@ -225,15 +234,17 @@ class OperatorPrinter:
             for slot in node.reused_slots
         ]
         lines += ["this->let_go();"] * bool(node.released_slots)
+        lines += self._shortcut(node.backward_shortcut)
         lines += [*self._lines(node.backward.body), *self._results(node.gradients)]
         header = "void backward(const Tensors& gradients, Positions needs, Tensors& results) override"
         return self._definition(header, lines, 2)
 
     def _tangents(self, node: NodePlan) -> Definition:
-        read = variables_read(node.forward_mode.body)
+        read = read_by(node.forward_mode, node.tangents_shortcut)
         lines = [
             *self._primals(read),
             *self._incoming(Role.TANGENT, self.plan.schema.arguments, read),
+            *self._shortcut(node.tangents_shortcut),
             *self._lines(node.forward_mode.body),
             *self._results(node.tangents),
         ]

@@ -5,9 +5,8 @@ from functools import cache
 
 from derivgen.ir import types
 from derivgen.ir.constants import ENUMERATIONS
-from derivgen.ir.types import Type
+from derivgen.ir.types import REGION_RESULT, Type
 from derivgen.ir.values import Literal
-from derivgen.kernel.regions import REGION_RESULT
 
 _TYPES = {
     types.TENSOR: "at::Tensor",

@@ -126,7 +126,7 @@ def _is_plain(printer: KernelPrinter) -> Term:
             "is_zero", access.step - 1
         )
         is_there = op("is_present", buffer.handle)
-        is_unused = is_store and op("not", is_there)
+        is_unused = (is_store or buffer in printer.optional) and op("not", is_there)
         is_own = op("and", is_own, is_unit, is_store or is_there)
         tests.append(op("or", is_own, is_unused))
     return op("and", *tests)

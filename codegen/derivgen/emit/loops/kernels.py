@@ -36,6 +36,7 @@ from derivgen.emit.loops.chains import Link, links_of
 from derivgen.kernel.ir import (
     LEADING,
     Axis,
+    Buffer,
     Counter,
     Expr,
     Kind,
@@ -79,7 +80,7 @@ _RESERVED = """first end stretch stretch_end is_large term launch lanes run star
     store_integer store_integers load_truth load_truths store_truths load_components
     store_components load_whole store_whole where none boolean int32 int64 float16 bfloat16
     float32 float64 other int64_t errno linux unix stdin stdout stderr next_row
-    first_row end_row batch batch_end clamped load_records add_records local_buffer"""
+    first_row end_row batch batch_end clamped load_records add_records local_buffer Components"""
 
 
 class Type(IntEnum):
@@ -130,6 +131,12 @@ class KernelPrinter:
         ]
         self.reals = [item for item in parameters if item.kind is Kind.REAL]
         self.integers = [item for item in parameters if item.kind is not Kind.REAL]
+        # A kernel asks after those that are often missing, as a tangent is.
+        asked = (at for it in parameters for at in operands_of(it, "is_present"))
+        names = {at.name for at in asked if isinstance(at, Symbol)}
+        self.optional = {
+            at for at in self.buffers if at.handle.name.removeprefix("dense_") in names
+        }
         # Each with whether it is a store.
         self.accesses: list[tuple[Access, bool]] = []
         self.roundings: dict[Term, None] = {}
@@ -721,13 +728,15 @@ class KernelPrinter:
             return Typed(
                 called("load_truths", [*self._along(access), lanes]), Type.Mask
             )
-        return Typed(
-            called(
-                "load" if way is Way.ALONG else "load_apart",
-                [*self._along(access), lanes],
-            ),
-            Type.Vector,
-        )
+        function = "load" if way is Way.ALONG else "load_apart"
+        text = called(function, [*self._along(access), lanes])
+        return Typed(self._if_present(item.buffer, text, "Vector"), Type.Vector)
+
+    def _if_present(self, buffer: Buffer, load: Text, type: str) -> Text:
+        """Any load gives zeros for a missing tensor, but not in a plain call, and slowly."""
+        if buffer not in self.optional:
+            return load
+        return Text(f"{self._names[buffer]}.data ? {load.text} : {type}{{}}", ANY)
 
     def _component(self, access: Access) -> Text:
         if access.row not in self._names:
@@ -746,7 +755,9 @@ class KernelPrinter:
             elif span == access.num_components:
                 function = f"load_components<{span}>"
             first = access._replace(offset=access.offset + min(used) * access.step)
+            count = span if access.way is Way.RECORDS else access.num_components
             call = called(function, self._rows(first))
+            call = self._if_present(access.buffer, call, f"Components<{count}>")
             self._lines.append(f"const auto {name} = {call.text};")
         name, lowest = self._names[access.row]
         return Text(f"{name}.items[{access.component - lowest}]")

@@ -81,6 +81,7 @@ _SUFFIXES = {
     "device_type": ".type",
 }
 _FUNCTIONS = {
+    "runs_as_op": "_regions.runs_as_op",
     "length": "len",
     "abs": "abs",
     "min": "torch.sym_min",

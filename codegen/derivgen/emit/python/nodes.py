@@ -28,6 +28,7 @@ from derivgen.ir.values import (
     KernelCall,
     OperatorCall,
     Role,
+    Value,
     Variable,
     absent,
     name_of,
@@ -36,7 +37,15 @@ from derivgen.ir.values import (
     primitive,
 )
 from derivgen.plan.aten_path import with_aten_path
-from derivgen.plan.model import Function, NodePlan, OperatorPlan, Slot, variables_read
+from derivgen.plan.model import (
+    Function,
+    NodePlan,
+    OperatorPlan,
+    Shortcut,
+    Slot,
+    read_by,
+    variables_read,
+)
 
 
 class Definition(NamedTuple):
@@ -210,7 +219,7 @@ class OperatorPrinter:
         lines = [
             f"if {printer.text(node.lacks_gradient)}:",
             f"    {self._return({}, len(self.parameters))}",
-            *self._needs(variables_read(node.backward.body), "needs"),
+            *self._needs(read_by(node.backward, node.backward_shortcut), "needs"),
         ]
         if tensors := [
             names.of(slot.variable) for slot in node.slots if slot.is_tensor
@@ -230,6 +239,7 @@ class OperatorPrinter:
                 lines.append("saved = formulas.let_go(ctx, saved)")
         kept = (names.of(slot.variable) for slot in node.slots if not slot.is_tensor)
         lines += [f"{name} = ctx.kept_{name}" for name in kept]
+        lines += self._shortcut(node.backward_shortcut, len(self.parameters))
         lines += [*printer.lines(node.backward.body), results]
         return self._definition(
             "backward", ["ctx", "needs", "saved", *incoming], lines, 2
@@ -238,16 +248,23 @@ class OperatorPrinter:
     def _tangents(self, node: NodePlan) -> Definition:
         names, arguments = self.names, self.plan.schema.arguments
         incoming = [names.of(of(Role.TANGENT, arguments[at])) for at in node.inputs]
-        lines = list(self.printer.lines(node.forward_mode.body))
+        lines = list(self._shortcut(node.tangents_shortcut, len(self.outputs)))
+        lines += self.printer.lines(node.forward_mode.body)
         parameters = ["*_"]
         if node.tangents:
             lines.append(self._return(node.tangents, len(self.outputs)))
             parameters = [*self.parameters, *self.outputs, *incoming]
         return self._definition("tangents", parameters, lines, 2)
 
-    def _return(self, results: Mapping[int, Variable], count: int) -> str:
+    def _shortcut(self, shortcut: Shortcut | None, count: int) -> Iterator[str]:
+        if shortcut:
+            yield f"if {self.printer.text(shortcut.condition)}:"
+            lines = self.printer.lines(shortcut.body)
+            yield from indented([*lines, self._return(shortcut.results, count)], 1)
+
+    def _return(self, results: Mapping[int, Value], count: int) -> str:
         names = (
-            self.names.of(results[at]) if at in results else "None"
+            self.printer.text(results[at]) if at in results else "None"
             for at in range(count)
         )
         return f"return {tuple_text(names, is_bare=True)}"

@@ -1,6 +1,7 @@
 """A Python package whose nodes try kernels before they call ATen."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from derivgen.emit.loops.files import cpu_back_end
 from derivgen.emit.python.hosts import BackEnd, guard_lines, module_text
@@ -8,16 +9,17 @@ from derivgen.emit.python.package import render_package
 from derivgen.emit.templates import Templates
 from derivgen.emit.triton.files import triton_back_end
 from derivgen.kernel.facts import CPU, GPU
-from derivgen.kernel.fusion import fuse_library, regions_of
+from derivgen.kernel.fusion import regions_of
 from derivgen.kernel.ir import HOST_KINDS
 from derivgen.kernel.regions import Region
+from derivgen.kernel.second_order import fuse_whole
 from derivgen.plan.model import LibraryPlan
 
 _PLANS = ("allocate", "contiguous", "is_autocast", "is_widening", "share", "widened")
 # What a guard may import from each module of the run time.
 _HELPERS = {
     "_host": [*HOST_KINDS.keys() - _PLANS, "floor_divide", "real"],
-    "_launching": ["Region", "edges"],
+    "_launching": ["Region", "edges", "runs_as_op"],
     "_plans": _PLANS,
 }
 
@@ -26,8 +28,10 @@ def render_with_kernels(
     library: LibraryPlan, templates: Templates, *, for_cpu: bool, for_triton: bool
 ) -> dict[str, str]:
     # The back ends share their regions, and the CPU can run whatever suits a GPU.
-    library = fuse_library(library, GPU if for_triton else CPU)
-    regions = [region for item in library.operators for region in regions_of(item)]
+    wholes = (fuse_whole(at, GPU if for_triton else CPU) for at in library.operators)
+    operators = tuple(item for whole in wholes for item in whole.operators)
+    library = replace(library, operators=operators)
+    regions = list(dict.fromkeys(at for item in operators for at in regions_of(item)))
     files = render_package(library, templates)
     if not regions:
         return files
@@ -39,7 +43,7 @@ def render_with_kernels(
         files |= back_end.files
     reserved = [name for names in helpers.values() for name in names]
     definitions = (f"{at.name} = {at.definition}" for at in back_ends)
-    parts = ["\n".join(['__all__ = ["edges"]', *definitions])]
+    parts = ["\n".join(['__all__ = ["edges", "runs_as_op"]', *definitions])]
     parts += (text for at in regions for text in _texts(at, back_ends, reserved))
     files["_regions.py"] = module_text(
         templates,

@@ -358,7 +358,9 @@ DERIVGEN_INLINE int64_t next_row(int64_t length) { return length > 512 && length
 DERIVGEN_INLINE void fetch(const Buffer& buffer, int64_t offset) {
   const int64_t size = has_halves ? buffer.element_size : sizeof(Real);
   const uintptr_t address = reinterpret_cast<uintptr_t>(buffer.data) + uintptr_t(offset) * size;
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  if (buffer.data) {  // Each fetch from a page that is not mapped walks the page table.
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  }
 }
 
 // A row of scratch memory. It has room for whole vectors.

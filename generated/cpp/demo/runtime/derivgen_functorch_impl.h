@@ -15,7 +15,7 @@
 namespace at::functorch {
 
 enum class RandomnessType : int;
-enum class TransformType { Torch, Vmap };
+enum class TransformType { Torch, Vmap, Grad, Jvp, Functionalize };
 
 struct DynamicLayer {
   struct Vmap {
@@ -34,6 +34,13 @@ struct DynamicLayer {
   std::variant<int64_t, Flags, Flags, Vmap, Flags> details;
 };
 
+// Its first field, which is all that is read.
+struct TensorWrapper : c10::TensorImpl {
+  Tensor value;
+};
+
+TORCH_API TensorWrapper* maybeGetTensorWrapper(const Tensor& tensor);
+TORCH_API Tensor unwrapIfDead(const Tensor& tensor);
 TORCH_API int64_t initAndPushDynamicLayer(TransformType type, std::optional<c10::SymInt> batch_size,
                                           std::optional<RandomnessType> randomness,
                                           std::optional<bool> grad_mode = {},
@@ -57,6 +64,14 @@ inline const functorch::DynamicLayer* innermost_layer() {
   TORCH_CHECK(layers.empty() || layers.back().level == static_cast<int64_t>(layers.size()),
               "derivgen's nodes do not support vmap in this release of torch");
   return layers.empty() ? nullptr : &layers.back();
+}
+
+inline const at::Tensor& without_transforms(const at::Tensor& tensor) {
+  if (const auto* const wrapper = functorch::maybeGetTensorWrapper(tensor)) {
+    return without_transforms(wrapper->value);
+  }
+  const auto* const batched = functorch::maybeGetBatchedImpl(tensor);
+  return batched ? without_transforms(batched->value()) : tensor;
 }
 
 }  // namespace DERIVGEN_NAMESPACE::runtime

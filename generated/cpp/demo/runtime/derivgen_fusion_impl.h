@@ -3,8 +3,8 @@
 
 #include "derivgen_fusion.h"
 #include "derivgen_host_impl.h"
-#include "derivgen_launch_impl.h"
 #include "derivgen_modes_impl.h"
+#include "derivgen_samples_impl.h"
 #include "derivgen_shapes_impl.h"
 
 #include <ATen/EmptyTensor.h>
@@ -13,15 +13,21 @@
 #include <ATen/Version.h>
 #include <ATen/record_function.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/util/strides.h>
 
 #include <forward_list>
+#include <map>
 #include <numeric>
 
 namespace DERIVGEN_NAMESPACE::fusion {
 
+// The levels of vmap at which some tensor is batched, outermost first, with their sizes.
+using Batch = std::map<int64_t, int64_t>;
+
 struct Call {
   c10::ArrayRef<Given> arguments;
   at::Tensor* outputs;
+  const Batch& batch;
   std::forward_list<at::Tensor> temporaries = {};
 };
 
@@ -36,12 +42,66 @@ Dtype dtype_of(at::ScalarType type) {
   return Dtype(std::ranges::find(scalar_types, type) - std::begin(scalar_types));
 }
 
+using runtime::Key;
+constexpr c10::DispatchKeySet plain_keys(
+    {Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU, Key::AutocastCPU});
+
 // Whether its memory is just its numbers.
 bool is_plain(const c10::TensorImpl& tensor) {
-  using runtime::Key;
-  constexpr c10::DispatchKeySet plain(
-      {Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU, Key::AutocastCPU});
-  return tensor.key_set().has(Key::CPU) && plain.isSupersetOf(tensor.key_set());
+  return tensor.key_set().has(Key::CPU) && plain_keys.isSupersetOf(tensor.key_set());
+}
+
+// What holds all the samples of `tensor`. `visit` gets the level, the size and the stride of each batch.
+template <class Visit>
+const at::Tensor& whole_of(const at::Tensor& tensor, const Visit& visit) {
+  if (!tensor.key_set().has(Key::FuncTorchBatched)) {
+    return tensor;
+  }
+  const auto& batched = *at::functorch::unsafeGetBatchedImpl(tensor);
+  const at::Tensor& inner = batched.value();
+  visit(batched.level(), inner.size(batched.bdim()), inner.stride(batched.bdim()));
+  return whole_of(inner, visit);
+}
+
+const at::Tensor& whole_of(const at::Tensor& tensor) {
+  return whole_of(tensor, [](auto...) {});
+}
+
+void add_levels(Batch& batch, const Argument& argument) {
+  if (argument.tensor) {
+    whole_of(*static_cast<const at::Tensor*>(argument.tensor),
+             [&](int64_t level, int64_t count, int64_t) { batch[level] = count; });
+  }
+}
+
+int64_t num_layers(at::functorch::TransformType type) {
+  return std::ranges::count(at::functorch::getDynamicLayerStack(), type,
+                            &at::functorch::DynamicLayer::type);
+}
+
+// Whether a key that this thread has turned on may be watching, beside those of torch.func.
+bool is_watched() {
+  constexpr c10::DispatchKeySet layers({Key::FuncTorchDynamicLayerFrontMode,
+                                        Key::FuncTorchDynamicLayerBackMode, Key::FuncTorchVmapMode});
+  const c10::DispatchKeySet included = c10::impl::tls_local_dispatch_key_set().included_;
+  return !(c10::default_included_set | layers).isSupersetOf(included);
+}
+
+// Its samples lie one after another.
+at::Tensor empty_batch(const Batch& batch, at::IntArrayRef sizes, at::IntArrayRef strides, Dtype dtype) {
+  if (batch.empty()) {
+    return at::detail::empty_strided_cpu(sizes, strides, scalar_types[dtype]);
+  }
+  std::vector<int64_t> all_sizes = sizes.vec(), all_strides = strides.vec();
+  for (auto level = batch.rbegin(); level != batch.rend(); ++level) {
+    all_strides.insert(all_strides.begin(), c10::multiply_integers(all_sizes));
+    all_sizes.insert(all_sizes.begin(), level->second);
+  }
+  at::Tensor tensor = at::detail::empty_strided_cpu(all_sizes, all_strides, scalar_types[dtype]);
+  for (const auto& level : batch) {
+    tensor = at::functorch::addBatchDim(tensor, 0, level.first);
+  }
+  return tensor;
 }
 
 Argument described(const at::Tensor& tensor) {
@@ -51,7 +111,7 @@ Argument described(const at::Tensor& tensor) {
           .rank = own.dim(),
           .sizes = own.sizes().data(),
           .strides = own.strides().data(),
-          .data = const_cast<void*>(own.data()),
+          .data = const_cast<void*>(whole_of(tensor).unsafeGetTensorImpl()->data()),
           .tensor = &tensor};
 }
 
@@ -97,10 +157,15 @@ Given::Given(const at::Tensor& value) {
   if (!value.defined()) {
     return;
   }
-  const c10::TensorImpl& own = *value.unsafeGetTensorImpl();
+  const at::Tensor& whole = whole_of(value);
+  if (value.key_set().has(Key::FuncTorchBatched) && !runtime::is_transforming()) {
+    is_suitable = false;  // It has outlived its vmap.
+    return;
+  }
+  const c10::TensorImpl& own = *whole.unsafeGetTensorImpl();
   is_suitable = is_plain(own) && !own.is_wrapped_number() && own.dim() <= max_rank &&
                 (c10::impl::tls_is_dispatch_key_excluded(runtime::Key::AutogradFunctionality) ||
-                 !((value.requires_grad() && at::GradMode::is_enabled()) || runtime::has_tangent(value)));
+                 !runtime::is_followed(whole));
   if (is_suitable) {
     static_cast<Argument&>(*this) = described(value);
     is_suitable = dtype != other;
@@ -136,6 +201,10 @@ Given::Given(const formulas::Metadata& value) {
 // What the engine expects of a gradient along that edge. It is absent if that is not plain.
 Given::Given(const Edge& value) {
   const runtime::Node& node = *value.node;
+  if (!node.state.is_in_graph) {  // It stands for one sample of a batch, and has no edges.
+    is_suitable = false;
+    return;
+  }
   const size_t place = node.state.inputs.start(value.position), first = node.state.first_edge;
   const size_t index = place == first ? 0 : place == 0 ? first : place;
   if (index >= node.num_outputs() || !node.next_edge(index).is_valid()) {
@@ -164,7 +233,9 @@ Argument contiguous(Call& call, const Argument& tensor) {
   if (!given || given->is_contiguous()) {
     return tensor;
   }
-  return described(call.temporaries.emplace_front(given->detach().contiguous()));
+  const at::Tensor& copy = call.temporaries.emplace_front(empty_batch(
+      call.batch, given->sizes(), c10::contiguous_strides(given->sizes()), tensor.dtype));
+  return described(copy.copy_(given->detach()));
 }
 
 Argument allocate(Call& call, int output, bool is_wanted, const Shape& shape, Dtype dtype,
@@ -184,17 +255,36 @@ Argument allocate(Call& call, int output, bool is_wanted, const Shape& shape, Dt
     stride *= shape.from_end(dims[place], 1);
   }
   at::Tensor& tensor = output < 0 ? call.temporaries.emplace_front() : call.outputs[output];
-  tensor = at::detail::empty_strided_cpu(at::IntArrayRef(shape.items, shape.rank),
-                                         at::IntArrayRef(strides, shape.rank), scalar_types[dtype]);
+  tensor = empty_batch(call.batch, at::IntArrayRef(shape.items, shape.rank),
+                       at::IntArrayRef(strides, shape.rank), dtype);
   const Argument allocated = described(tensor);
-  prepare(allocated, stride, contents);
+  prepare(allocated, whole_of(tensor).numel(), contents);
   return allocated;
 }
 
 bool launch(const Variants<Kernel>& kernel, const Work& work, List<Use> uses,
             List<int64_t> integers, List<double> reals) {
   RECORD_FUNCTION("derivgen::fused", c10::ArrayRef<const c10::IValue>());
-  return run_kernel(kernel, work, {uses.begin(), uses.size()}, integers.begin(), reals.begin());
+  const Uses all(uses.begin(), uses.size());
+  if (!runtime::is_transforming()) {
+    return run_kernel(kernel, work, all, integers.begin(), reals.begin());
+  }
+  Batch batch;
+  for (const Use& use : uses) {
+    add_levels(batch, use.tensor);
+  }
+  Shape sizes;
+  std::vector<Shape> steps(uses.size());
+  for (const auto& level : batch) {
+    for (size_t index = 0; index < all.size(); ++index) {
+      int64_t& step = steps[index].items[steps[index].rank++] = 0;
+      if (const auto* const tensor = static_cast<const at::Tensor*>(all[index].tensor.tensor)) {
+        whole_of(*tensor, [&](int64_t own, int64_t, int64_t stride) { step = own == level.first ? stride : step; });
+      }
+    }
+    sizes.items[sizes.rank++] = level.second;
+  }
+  return run_samples(kernel, work, all, integers.begin(), reals.begin(), sizes, steps);
 }
 
 bool share(Call& call, int output, bool is_wanted, const Shape& shape, Dtype dtype,
@@ -206,14 +296,55 @@ bool share(Call& call, int output, bool is_wanted, const Shape& shape, Dtype dty
   return fits;
 }
 
-bool run(const Region& region, c10::ArrayRef<Given> arguments, at::Tensor* outputs, size_t count) {
-  // Any key that a thread has turned on may be watching.
-  if (!c10::default_included_set.isSupersetOf(c10::impl::tls_local_dispatch_key_set().included_) ||
-      !std::ranges::all_of(arguments, &Given::is_suitable)) {
+bool runs_as_op(const formulas::Tensors& tensors, bool is_for_tangents, bool has_derivatives) {
+  using at::functorch::TransformType;
+  constexpr c10::DispatchKeySet wrappers({Key::FuncTorchGradWrapper, Key::FuncTorchBatched});
+  const bool has_other_tangents = is_for_tangents
+                                      ? num_layers(TransformType::Jvp) > 1
+                                      : bool(torch::autograd::ForwardADLevel::try_get_by_idx(0));
+  if (!DERIVGEN_HAS_KERNELS || has_other_tangents || is_watched() ||
+      num_layers(TransformType::Functionalize)) {
     return false;
   }
+  bool requires_grad = false, has_dead = false;
+  for (const at::Tensor& tensor : tensors) {
+    if (tensor.defined()) {
+      const at::Tensor& plain = runtime::without_transforms(tensor);
+      if (!is_plain(*plain.unsafeGetTensorImpl()) ||
+          !(plain_keys | wrappers).isSupersetOf(tensor.key_set())) {
+        return false;
+      }
+      requires_grad |= plain.requires_grad();
+      has_dead |= !at::functorch::unwrapIfDead(tensor).is_same(tensor);
+    }
+  }
+  const bool is_transforming = runtime::is_transforming();
+  if (is_for_tangents && !is_transforming && !(requires_grad && at::GradMode::is_enabled())) {
+    return false;  // Nothing is in the way of the node's own kernels.
+  }
+  // The last backward of `torch.func.grad` records a graph that nothing can use.
+  const bool is_last = !is_for_tangents && !has_dead && !formulas::retains_graph();
+  return has_derivatives || (!requires_grad && num_layers(TransformType::Grad) <= is_last);
+}
+
+bool run(const Region& region, c10::ArrayRef<Given> arguments, at::Tensor* outputs, size_t count) {
+  if (is_watched() || !std::ranges::all_of(arguments, &Given::is_suitable)) {
+    return false;
+  }
+  Batch batch;
+  if (runtime::is_transforming()) {
+    for (const Given& given : arguments) {
+      add_levels(batch, given);
+    }
+    const int64_t num_levels = std::ssize(at::functorch::getDynamicLayerStack());
+    const auto is_open = [&](const auto& level) { return level.first <= num_levels && level.second > 0; };
+    if (num_layers(at::functorch::TransformType::Vmap) < num_levels || num_levels > max_rank ||
+        !std::ranges::all_of(batch, is_open)) {
+      return false;
+    }
+  }
   for (size_t index = 0; index < region.num_specializations; ++index) {
-    Call call{arguments, outputs};
+    Call call{arguments, outputs, batch};
     if (region.specializations[index](call)) {
       return true;
     }

@@ -70,6 +70,23 @@ def or_zeros(value, like):
     return torch.zeros(like.sizes, **options)
 
 
+def stand_in(like):
+    """A tensor of that shape and dtype, with none of the memory."""
+    if like is None:
+        return None
+    return torch.zeros((), dtype=like.dtype, device=like.device).expand(like.sizes)
+
+
+def fitted(derivative, like):
+    """A gradient summed, or a tangent broadcast, and cast, as autograd would."""
+    if derivative is None or not like.dtype.is_floating_point:
+        return None
+    if derivative.shape != like.sizes:
+        whole = derivative.expand(broadcast_shapes(derivative.shape, like.sizes))
+        derivative = whole.sum_to_size(like.sizes)
+    return derivative.to(like.dtype)
+
+
 def zero_unless(is_present, product):
     """A product of zeros that stand for a missing gradient may hold NaN."""
     return product if is_present or product is None else torch.zeros_like(product)
