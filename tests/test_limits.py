@@ -1,4 +1,8 @@
-"""Input past a limit gets a short refusal, in bounded memory."""
+"""Input past a limit gets a short refusal, in bounded memory.
+
+Each runs within 200 MB of address space. A file's limits are checked before any entry is
+read, and a formula's once the entries have been checked.
+"""
 
 import re
 import subprocess
@@ -177,7 +181,7 @@ def test_blocks_nest_only_as_deep_as_python_allows(wrap, depth):
 
 def test_the_docs_state_each_limit():
     cells = re.findall(
-        r"(?m)^\|.*\| ([\d, and]+) \|$", (ROOT / "docs/limits.md").read_text()
+        r"(?m)^\|.*\| ([\d, and]+) \|$", (ROOT / "docs/spec.md").read_text()
     )
     values = {value for name, value in vars(limits).items() if name.startswith("MAX_")}
     assert {

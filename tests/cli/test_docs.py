@@ -5,7 +5,9 @@ import doctest
 import inspect
 import re
 import shlex
+import sys
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 import yaml
@@ -16,10 +18,20 @@ from derivgen.cli.main import COMMANDS
 from derivgen.cli.settings import SETTINGS
 from tests.support import command_line
 from tests.support.command_line import ROOT, in_empty_project, write  # noqa: F401
+from tests.support.generating import run
 
 PAGES = {
     name: (ROOT / "docs" / f"{name}.md").read_text()
-    for name in ("commands", "lint", "api", "derive", "compiler", "decorator", "loops")
+    for name in (
+        "guide",
+        "commands",
+        "lint",
+        "api",
+        "derive",
+        "compiler",
+        "decorator",
+        "loops",
+    )
 }
 
 
@@ -40,22 +52,66 @@ def column(text, index=0):
     return [item for cell in cells for item in re.findall("`([^`]+)`", cell)]
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_examples(page, monkeypatch):
-    monkeypatch.syspath_prepend(".")
+def output_of(command):
+    program, *argv = shlex.split(command)
+    if program == "pip":
+        return run(sys.executable, "-m", "pip", *argv)
+    assert program == "derivgen"
+    _, stdout, stderr = command_line.derivgen(*argv)
+    return stdout + stderr
+
+
+def run_examples(page):
     assert len(blocks(page)) == PAGES[page].count("```") // 2
+    names = {}
     for name, language, text in blocks(page):
         if name:
             write(text, name)
         elif language == "pycon":
-            examples = doctest.DocTestParser().get_doctest(text, {}, page, None, 0)
+            examples = doctest.DocTestParser().get_doctest(text, names, page, None, 0)
             runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-            assert runner.run(examples).failed == 0
+            assert runner.run(examples, clear_globs=False).failed == 0
+            names = examples.globs
         else:
-            command, _, expected = text.removeprefix("$ derivgen ").partition("\n")
-            _, stdout, stderr = command_line.derivgen(*shlex.split(command))
+            command, _, expected = text.removeprefix("$ ").partition("\n")
+            output = output_of(command)
             pattern = re.escape(expected).replace(re.escape("..."), "(?s:.*)")
-            assert re.fullmatch(pattern, stdout + stderr), stdout + stderr
+            assert re.fullmatch(pattern, output), output
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page != "guide"])
+def test_examples(page, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    run_examples(page)
+
+
+WITH_THE_WHEEL = """
+import sys
+sys.modules["derivgen"] = None
+sys.path.insert(0, "site")
+import fastnorm, torch
+inputs = torch.randn(5, 32, requires_grad=True), torch.randn(32, requires_grad=True)
+with torch.profiler.profile() as profile:
+    actual = torch.autograd.grad(fastnorm.rms_norm(*inputs).sum(), inputs)
+assert [event.name for event in profile.events()].count("derivgen::fused") == 2
+output = torch.rms_norm(inputs[0], [32], inputs[1], 1e-6)
+torch.testing.assert_close(actual, torch.autograd.grad(output.sum(), inputs))
+"""
+
+
+@pytest.mark.cpp
+def test_the_guide_ends_in_a_wheel_whose_kernels_run(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    run_examples("guide")
+    (wheel,) = Path().glob("*.whl")
+    output_of(f"pip install --no-deps --no-index --target site {wheel}")
+    run(sys.executable, "-c", WITH_THE_WHEEL, CXX="false")
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "setup.py"])
+def test_the_guide_shows_the_example_s_files(name):
+    text = (ROOT / "examples/wheel" / name).read_text()
+    assert (name, text) in [(item[0], item[2]) for item in blocks("guide")]
 
 
 def test_the_ci_steps():

@@ -1,4 +1,30 @@
-"""The twins of PyTorch's own entries give PyTorch's own derivatives."""
+"""The twins of PyTorch's own entries give PyTorch's own derivatives.
+
+A *twin* is an op rebuilt from ATen's kernel and an entry's formulas. The shipped helpers share
+PyTorch's assumptions: those in docs/derive.md, a constant rank for `pinv` and `lstsq`, constant
+extra vectors of `svd` under `full_matrices`, and a positive `abs` for `polar`. `unbind` and
+`split_with_sizes` raise in backward for nested tensors.
+
+Twins differ from the built-in ops on these inputs, which the samples do not reach:
+
+- `det` of a singular matrix. The built-in gradient is 0. The twin's is right, and so is its
+  second derivative, unless a singular value repeats: then that is NaN.
+- `pow` of a real and a complex operand. The built-in tangent is wrong.
+- `var` and `std` with `dim=[]`. The built-in gradient has the wrong scale.
+- Complex vectors of `svd`, `eig` or `eigh` under vmap. The twin's check for a dependence on
+  their phase raises, where the built-in op makes none.
+
+These entries have no twin, since a right formula could not match:
+
+- `native_group_norm`, whose built-in gradient is wrong if only one of the mean and `rstd` is
+  used, and `as_strided_scatter`, whose gradient of `self` is.
+- For a wrong built-in tangent: `cholesky_inverse`, `triangular_solve` with `transpose`,
+  `logcumsumexp` of widely spread values, and `scatter_reduce` with `prod`.
+- `linalg_householder_product`, whose built-in second derivative rounds too coarsely.
+
+Nor have those whose helpers are not written: 13 for sparse and nested tensors, 10 for backward
+kernels, 8 for kernels of cuDNN and the like, and a test op.
+"""
 
 import pytest
 import torch

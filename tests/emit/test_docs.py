@@ -10,7 +10,7 @@ import derivgen
 from tests.support.libraries import ROOT
 
 
-@pytest.mark.parametrize("page", ["nodes", "kernels", "porting"])
+@pytest.mark.parametrize("page", ["nodes", "kernels"])
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

@@ -61,5 +61,4 @@ def test_each_example_on_the_page_is_a_file_that_the_tests_run():
     blocks = re.findall(r"(?s)`([^`\n]+)`:\n\n```\w+\n(.*?)```", page)
     assert len(blocks) == page.count("```") // 2 > 0
     for name, text in blocks:
-        folder = EXAMPLE.parent if name.startswith("wheel/") else EXAMPLE
-        assert text == (folder / name).read_text()
+        assert text == (EXAMPLE / name).read_text()

@@ -1,6 +1,27 @@
 """Verifies PyTorch's own entries, and then the built-in op of each one that fails.
 
 `python -m tests.verify.pytorch_entries [GLOB ...]` takes them all, where the test takes a few.
+
+That takes about half an hour. In torch 2.13.0 it finds:
+
+- Wrong gradients: the `_upsample_*_aa` ops from 3 by 1 to 2 by 1, `upsample_nearest3d_backward`
+  if a scale disagrees with the sizes, `cumprod` from complex to real, and `nll_loss_backward`,
+  which ignores `total_weight`.
+- At a tie or a zero: `clamp` between equal bounds, `segment_reduce`, `nextafter`, and
+  `softshrink` with `lambd=0`.
+- For a strided argument: `rrelu_with_noise`, `as_strided`, and batch norm's `weight`.
+- Wrong tangents: `_foreach_minimum` and `_foreach_maximum` with scalars, and `native_dropout`
+  with `train=None`.
+- NaN at zero: `hypot`, `xlogy`, the tangent of `atan2`, and complex `pow`, `qr` and `lu`.
+- Derivatives that raise: `conv_tbc`, `nll_loss2d_forward` and `_embedding_bag` on strided
+  tensors, `addr`, `sigmoid_backward` and `tanh_backward` on mixed real and complex ones, and
+  the tangent of `masked_scatter_backward`.
+- A crash: `grid_sampler_2d`, when it reflects an infinite position.
+- By design: `embedding` with `padding_idx`, the `fake_quantize` ops, and a value that a
+  repeated index overwrites.
+
+The rest break an assumption of their formulas, are ill-conditioned, or give a private kernel
+arguments that it does not check.
 """
 
 import sys

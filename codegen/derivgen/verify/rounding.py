@@ -2,6 +2,10 @@
 
 An op on float64 may cast to float32 or bfloat16 on the way, or add a mask so large that
 few digits are left. Right formulas then disagree by more than their dtype suggests.
+
+So finite differences leave the casts out, and each element is allowed the noise that nearby
+inputs show. That still finds an error of 0.1% under a mask of -10000 or a cast to float32,
+of 1% under float32 that PyTorch does not see, and of 3% to 5% under a cast to bfloat16.
 """
 
 import re

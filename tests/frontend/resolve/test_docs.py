@@ -61,7 +61,7 @@ def test_the_examples_have_right_gradients(tmp_path):
 
 def test_every_key_is_described():
     def keys(title):
-        return {cell[0][0] for cell in table(SPEC, title) if cell[0]} - {"a, b"}
+        return {key for row in table(SPEC, title) for key in row[0]} - {"a, b"}
 
     assert keys("Entries") == {"name", "dispatch", *_OPTIONS}
     assert keys("Helpers") == set(_KEYS)

@@ -1,4 +1,8 @@
-"""Each kernel against its `fake`, from which `torch.compile` knows its results."""
+"""Each kernel against its `fake`, from which `torch.compile` knows its results.
+
+Sizes that are equal in the samples are also made to differ. A kernel need not check its
+shapes, so tensors then have spare room, and an input counts only if its gradient is right.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,4 +1,8 @@
-"""Makes samples of the calls in an entry's `shapes`."""
+"""Makes samples of the calls in an entry's `shapes`.
+
+Each call gets up to three, in which `...` is two dimensions, one and none. Sizes are small,
+and differ where the forward lets them. Indices repeat, unless the op overwrites at them.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
