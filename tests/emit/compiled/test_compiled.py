@@ -110,6 +110,9 @@ def test_every_op_after_a_compile_that_raised(target, spec, dynamic):
     library = load(SPECS[spec], spec, target, keep_going=bool(missing))
     ops = derivgen.load(SPECS[spec]).ops
     ops = [op for op in ops if op.name not in BRANCH + missing]
+    if spec.startswith("benchmarks") and ops[1:]:
+        # Tracing them is slow. Each still meets both back ends, and both kinds of size.
+        ops = ops[(target == "cpp") == dynamic :: 2]
     _fail_to_compile(target)
     _compare(library, ops, fullgraph=True, dynamic=dynamic)
 

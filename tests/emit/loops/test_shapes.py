@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 from tests.emit.loops.comparing import scrambled, work
 from tests.emit.loops.shaped_spec import SEEDS, TIED, WRITTEN, arguments_for, write_spec
+from tests.second_order.judging import gradients
 from tests.support.libraries import ROOT, load
 from tests.support.plain import Plain
 
@@ -94,6 +95,32 @@ def everything(op, arguments, generator_seed, needs, copy=torch.clone):
     return outputs, list(grads), tangents
 
 
+def twice(op, arguments, seed, needs):
+    """The gradients of a loss on some of its gradients."""
+    generator = random.Random(seed)
+    given = [
+        item.detach().requires_grad_(need and item.is_floating_point())
+        for item, need in zip(arguments, needs, strict=True)
+    ]
+    inputs = [item for item in given if item.requires_grad]
+    chosen = [item for item in inputs if generator.random() < 0.7] or inputs
+    first = gradients(
+        [at.sin() for at in _listed(op(*given))], chosen, create_graph=True
+    )
+    return [*first, *gradients(first, inputs)]
+
+
+def agree_twice(op, plain, *call):
+    """Wherever autograd has a second derivative, and that is finite."""
+    try:
+        expected = twice(plain, *call)
+    except NotImplementedError:
+        return
+    for ours, theirs in zip(twice(op, *call), expected, strict=True):
+        is_finite = theirs.isfinite()
+        assert_close(ours[is_finite], theirs[is_finite], rtol=1e-7, atol=1e-7)
+
+
 def agree(op, plain, arguments, generator):
     """False if PyTorch refuses the arguments, which the op must then do too."""
     seed = generator.randrange(1000)
@@ -126,6 +153,8 @@ def agree(op, plain, arguments, generator):
         atol=1e-8,
         msg=lambda text: f"{message}\n{text}",
     )
+    if all(item.numel() for item in arguments):
+        agree_twice(op, plain, arguments, seed, needs)
     for ours, theirs in zip(found[0], expected[0], strict=True):
         dims = [dim for dim, size in enumerate(ours.shape) if size > 1 and ours.numel()]
         assert [ours.stride(dim) for dim in dims] == [
