@@ -23,6 +23,7 @@ PEERS = ("eager", "compiled", "liger")
 _ROWS = "N=16384 D=4096"
 SIZES = {
     "cross_entropy": "N=4096 D=128256",
+    **dict.fromkeys(("layer_norm", "add_rms_norm"), "N=8192 D=8192"),
     "z_loss": "N=4096 D=50257",
     "distillation": "N=4096 D=32000",
     "rotary": "B=4 H=32 G=8 T=4096 D=128",

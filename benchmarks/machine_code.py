@@ -63,23 +63,23 @@ def job_of(case: Case) -> Job:
     return Job(namespace, case.name, call, flags.constant)
 
 
-def code_of(kernel) -> Code:
+def _num_spilt_bytes(kernel) -> int:
+    """As ptxas counts them."""
     from triton import knobs
 
-    def run(tool, *arguments: object) -> str:
-        command = [tool.path, *map(str, arguments)]
-        return subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
-
     with tempfile.TemporaryDirectory() as folder:
-        binary, source = Path(folder, "kernel.cubin"), Path(folder, "kernel.ptx")
-        binary.write_bytes(kernel.asm["cubin"])
-        usage = run(knobs.nvidia.cuobjdump, "--dump-resource-usage", binary)
-        listing = run(knobs.nvidia.cuobjdump, "--dump-sass", binary)
-        spills = "0 bytes spill stores"
-        if "STL" in listing:  # `sin` has an array on the stack too, which is no spill.
-            source.write_text(kernel.asm["ptx"])
-            flags = "-v", "--fmad=false", "--gpu-name=sm_90a", "-o", binary
-            spills = run(knobs.nvidia.ptxas, *flags, source)
+        (source := Path(folder, "kernel.ptx")).write_text(kernel.asm["ptx"])
+        flags = ["-v", "--fmad=false", "--gpu-name=sm_90a", "-o", f"{source}.o"]
+        command = [knobs.nvidia.ptxas.path, *flags, source]
+        log = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    return sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
+
+
+def code_of(kernel) -> Code:
+    from benchmarks.without_gpu import read_cubin
+
+    usage = read_cubin(kernel, "--dump-resource-usage")
+    listing = read_cubin(kernel, "--dump-sass")
     # What follows the last exit is called only for unusual values.
     main = listing.rpartition(" EXIT ")[0]
     names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+ )?([A-Z][\w.]*)", main)
@@ -91,7 +91,7 @@ def code_of(kernel) -> Code:
     return Code(
         kernel.name,
         int(re.search(r"REG:(\d+)", usage)[1]),
-        int(re.search(r"(\d+) bytes spill stores", spills)[1]),
+        _num_spilt_bytes(kernel) if "STL" in listing else 0,  # `sin` has those too.
         ", ".join(f"{widths[at]} of {at}" for at in sorted(widths, reverse=True)),
         round(sum(widths.elements()) / 8 * share, 1),
         round(len(names) * share),

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import re
 import subprocess
 import tempfile
 import warnings
@@ -62,6 +63,13 @@ def taking(package: ModuleType, device: str) -> ModuleType:
     return runtime
 
 
+def read_cubin(built: CompiledKernel, flag: str) -> str:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        Path(file.name).write_bytes(built.asm["cubin"])
+        command = [triton.knobs.nvidia.cuobjdump.path, flag, file.name]
+        return subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+
+
 def compile_only(package: ModuleType, target: str) -> list[CompiledKernel]:
     """The list gets each kernel that the package would launch on meta tensors.
 
@@ -71,15 +79,32 @@ def compile_only(package: ModuleType, target: str) -> list[CompiledKernel]:
     runtime, compiled = taking(package, "meta"), []
     launch = runtime.launch
 
+    class Unloaded:
+        """What a driver would tell of a build, and its launch."""
+
+        run = True
+
+        def __init__(self, built: CompiledKernel) -> None:
+            self.built, self.asm = built, built.asm
+
+        @property
+        def n_spills(self) -> int:
+            usage = read_cubin(self.built, "--dump-resource-usage")
+            return int(re.search(r"STACK:(\d+)", usage)[1]) // 4
+
+        def __getitem__(self, grid):
+            return lambda *_: compiled.append(self.built)
+
     class Unlaunched(NamedTuple):
         kernel: triton.JITFunction
 
-        def __getitem__(self, grid):
-            return lambda *arguments, **options: compiled.append(
-                self.kernel.warmup(*arguments, grid=grid, **options)
-            )
+        def warmup(self, *arguments, **options) -> Unloaded:
+            return Unloaded(self.kernel.warmup(*arguments, **options))
 
-    runtime.launch = lambda kernel, *arguments: launch(Unlaunched(kernel), *arguments)
+    def compile(kernel: triton.JITFunction, *arguments) -> None:
+        launch(Unlaunched(kernel), *arguments)
+
+    runtime.launch = compile
     return compiled
 
 

@@ -147,6 +147,7 @@ def render(
     from derivgen.plan.planner import LibraryPlanner
 
     resolved, refusals = without_namesakes(resolved, keep_going)
+    resolved = resolved.for_gpu() if uses_triton else resolved
     refusals = [item for item in refusals if is_chosen(item.op or "", op_patterns)]
     chosen = [entry for entry in resolved.ops if is_chosen(entry.op.name, op_patterns)]
     if namespace == "aten":

@@ -9,6 +9,7 @@ from derivgen.autodiff.context import CannotDerive, Context
 from derivgen.autodiff.deriver import Deriver, outputs_in
 from derivgen.autodiff.keeping.histories import with_short_histories
 from derivgen.autodiff.keeping.reading import Keeping
+from derivgen.autodiff.keeping.statistics import KeepingStatistics
 from derivgen.autodiff.writes import Purified
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.overloads import aten
@@ -49,7 +50,8 @@ def link_entry(
                 for words in (entry.op.saves, entry.op.recomputes)
             )
             _check_recomputed(entry, lets)
-            linked = Keeping(
+            keeping = KeepingStatistics if entry.is_for_gpu else Keeping
+            linked = keeping(
                 linked, deriver, _units(linked.graph, saved), recomputed
             ).result()
         _LINKED[entry] = linked

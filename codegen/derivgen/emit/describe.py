@@ -44,6 +44,9 @@ def describe_op(
     uses_triton: bool = False,
 ) -> Description:
     """What the nodes of `entry` save, when, and which modes they support."""
+    if uses_triton:
+        resolved = resolved.for_gpu()
+        entry = next(item for item in resolved.ops if item.op is entry.op)
     planner = LibraryPlanner(resolved, namespace, [entry])
     libraries, refusals = {}, {}
     for target in LANGUAGES:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.ir.spec import Definition, Derivatives, Formula, Helper, Op, Spec
@@ -45,6 +45,7 @@ class ResolvedOp:
     condition: Value | None  # From `output_differentiability`.
     variants: tuple[ResolvedDerivatives, ...]
     reference: Value | None = None  # If it is a formula.
+    is_for_gpu: bool = False  # Then other values are worth keeping for backward.
 
     @property
     def has_auto(self) -> bool:
@@ -102,6 +103,9 @@ class ResolvedSpec:
     helpers: Mapping[Helper, ResolvedHelper]
     diagnostics: tuple[Diagnostic, ...]  # Only what resolving found.
     records: Records
+
+    def for_gpu(self) -> Self:
+        return replace(self, ops=tuple(replace(at, is_for_gpu=True) for at in self.ops))
 
 
 class Records(Protocol):

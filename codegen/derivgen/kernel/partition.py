@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from derivgen.autodiff.keeping.statistics import NOUNS
 from derivgen.ir.graph import in_order
 from derivgen.ir.values import Role, Value, Variable, name_of
 from derivgen.kernel.calls import is_view, num_passes, sizes_passed_on
@@ -43,6 +44,10 @@ def _is_reference(value: Value) -> bool:
     )
 
 
+def _is_statistic(output_name: str | None) -> bool:
+    return str(output_name).removeprefix("kept_").startswith(NOUNS)
+
+
 def _is_incoming(value: Value) -> bool:
     return type(value) is Variable and value.role in (Role.GRADIENT, Role.TANGENT)
 
@@ -57,6 +62,7 @@ class Partition:
         conditions: Conditions,
     ) -> None:
         self.roots, self.tests = roots, conditions.tests
+        self._names = lowerings[0].scope.names
         self._is_foreseen = conditions.is_known_before
         self.is_default = bool(lowerings[0].signature.default)
         self.reads: dict[Value, dict[Value, None]] = {}  # Of the members.
@@ -217,7 +223,11 @@ class Partition:
                 computed = {
                     at for at in cone & group[2] if parts(at) and self._works[at]
                 }
-                if computed or self._read_alike(cone, group[2]):
+                # A row's statistic is computed inside a call that reads the row.
+                is_inside = _is_statistic(self._names.get(output)) and any(
+                    not self._data(at) for at in cone & group[2]
+                )
+                if computed or is_inside or self._read_alike(cone, group[2]):
                     groups.remove(group)
                     own, cone = group[1] + own, cone | group[2]
             groups.append((stage, own, cone))

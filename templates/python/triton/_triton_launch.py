@@ -35,7 +35,7 @@ def _load(digest):
 
 
 @functools.cache
-def _options(num_warps, takes_all_registers):
+def _options():
     """The interpreter ignores them all."""
     import triton
 
@@ -43,20 +43,36 @@ def _options(num_warps, takes_all_registers):
     options = {"enable_fp_fusion": False, "debug": True, "sanitize_overflow": False}
     if triton.runtime.driver.active.get_current_target().backend == "cuda":
         options["enable_reflect_ftz"] = False  # Or `log` of a subnormal is -inf.
-        if takes_all_registers:
-            options["maxnreg"] = min(_NUM_REGISTERS // (32 * num_warps), 255)
-    return options | {"num_warps": num_warps}
+    return options
 
 
-def launch(kernel, num_programs, arguments, settings):
+@functools.cache
+def _spills(built):
+    """On NVIDIA's GPUs. `sin` and its kin have an array on the stack, which is no spill."""
+    if "ptx" not in built.asm or not built.run:  # That loads it.
+        return False
+    arrays = re.findall(r"__local_depot\d+\[(\d+)\]", built.asm["ptx"])
+    return 4 * built.n_spills >= sum(map(int, arrays)) + 8
+
+
+def launch(kernel, num_programs, arguments, num_warps):
     """On the current stream. Nothing here waits for the device. Gives what was compiled."""
-    if not _IS_INTERPRETED:
-        return kernel[(num_programs,)](*arguments, **_options(*settings))
-    import numpy
+    grid = num_programs, 1, 1
+    if _IS_INTERPRETED:
+        import numpy
 
-    with numpy.errstate(all="ignore"):
-        kernel[(num_programs,)](*arguments)
-    return None
+        with numpy.errstate(all="ignore"):
+            kernel[grid](*arguments)
+        return None
+    options = {"grid": grid, "num_warps": num_warps, **_options()}
+    built = kernel.warmup(*arguments, **options)
+    if _spills(
+        built
+    ):  # Left to choose, ptxas spills a few registers to fit more programs.
+        most = min(_NUM_REGISTERS // (32 * num_warps), 255)
+        built = kernel.warmup(*arguments, maxnreg=most, **options)
+    built[grid](*arguments)
+    return built
 
 
 class TritonKernels:
@@ -74,11 +90,11 @@ class TritonKernels:
         return _load(self.digest)
 
     def write(self, call, kernels, script):
-        for name, num_programs, settings, operands in call.launches:
+        for name, num_programs, num_warps, operands in call.launches:
             arguments = _Arguments(script)
             given = arguments.text(tuple(operands))
             # Other numbers may need another build, so they get another launcher.
-            make = functools.partial(_Launcher, kernels[name], settings)
+            make = functools.partial(_Launcher, kernels[name], num_warps)
             launcher = script.constant(
                 traced(make, num_programs, tuple(arguments.numbers))
             )
@@ -107,12 +123,12 @@ class _Launcher:
     A plan fixes all that it goes by but the tensors' alignment, so the `build` is kept.
     """
 
-    def __init__(self, kernel, settings, num_programs, _numbers):
-        self.kernel, self.num_programs, self.settings = kernel, num_programs, settings
+    def __init__(self, kernel, num_warps, num_programs, _numbers):
+        self.kernel, self.num_programs, self.num_warps = kernel, num_programs, num_warps
         self.build = None
 
     def __call__(self, arguments, is_aligned=False):
-        built = launch(self.kernel, self.num_programs, arguments, self.settings)
+        built = launch(self.kernel, self.num_programs, arguments, self.num_warps)
         if built and is_aligned:
             self.build = built.run, built.function, built.packed_metadata
 

@@ -13,9 +13,9 @@ from ._plans import STARTS, Memory, require
 
 TILE = 2048  # In elements.
 ROW_BLOCK = 8192  # The longest block of a row that is reduced.
-ELEMENTS_PER_WARP = 512  # Half as many where totals take registers too.
+ELEMENTS_PER_WARP = 512
 MAX_WARPS = 16
-# With several accesses to one tensor, those three sizes are this much smaller.
+# With components, those three sizes are up to this much smaller: twice for 8 accesses.
 COMPONENTS = 8
 NUM_SUMMING_PROGRAMS = 512
 MAX_PARTS = 2**24  # In elements, unless there is only one part.
@@ -61,16 +61,10 @@ class Constant(NamedTuple):
     value: object
 
 
-class Settings(NamedTuple):
-    num_warps: int
-    # Left to choose, ptxas spills a few to fit more programs. A state's turns would wait for them.
-    takes_all_registers: bool = False
-
-
 class Launch(NamedTuple):
     name: str
     num_programs: int
-    settings: Settings
+    num_warps: int
     operands: list
 
 
@@ -157,9 +151,7 @@ def add_up(call, tensors):
         length = max(job[3] for job in jobs)
         rows, columns = (64, 32) if length > 1 else (1024, 1)
         operands = [tuple(jobs), rows, columns]
-        call.launches.append(
-            Launch("add_up", -(-length // columns), Settings(4), operands)
-        )
+        call.launches.append(Launch("add_up", -(-length // columns), 4, operands))
 
 
 # Launches.
@@ -177,11 +169,19 @@ def _rounded_up(number, limit):
 class _Tiling:
     """No block depends on the extent of the outermost loop, which is the batch's as a rule."""
 
-    def __init__(self, loops, has_components, has_state):
+    def __init__(self, loops, num_accesses, has_state):
         self.loops, self.has_state = loops, has_state
-        self.scale = COMPONENTS if has_components else 1
+        self.scale = _power_above(-(-num_accesses // 4), COMPONENTS)
         self.used = [loop for loop in loops if loop.extent is not None]
-        self.sizes = [self._size(loop) for loop in loops]
+        # The compiler must know of a loop that was merged into the next, or it aligns no load.
+        self.idle = [
+            loop.extent is None or (loop is not self.used[0] and loop.extent == 1)
+            for loop in loops
+        ]
+        self.sizes = [
+            1 if is_idle else self._size(loop)
+            for loop, is_idle in zip(loops, self.idle, strict=True)
+        ]
         self.blocks = [
             1 if loop.extent is None else -(-loop.extent // size)
             for loop, size in zip(loops, self.sizes, strict=True)
@@ -216,8 +216,9 @@ class _Tiling:
             if loop.role != SINGLE:
                 yield length * max((lengths[at] for at in loop.inner), default=1)
 
-    def num_warps(self, has_totals):
-        share = ELEMENTS_PER_WARP // max(self.scale, 1 + has_totals)
+    def num_warps(self, weight):
+        """`weight` is for what else an element takes registers for."""
+        share = ELEMENTS_PER_WARP // max(self.scale, weight)
         share = STATE_ELEMENTS_PER_WARP if self.has_state else share
         return min(max(max(self._tiles(self.sizes), default=1) // share, 1), MAX_WARPS)
 
@@ -269,13 +270,14 @@ class _Tiling:
         return first, tuple(steps), *map(Constant, flags)
 
     def operands(self):
-        for loop, count, size in zip(self.loops, self.blocks, self.sizes, strict=True):
-            counts = [count] if loop.role == SINGLE else [count, loop.extent]
-            yield from [Constant(1)] * len(counts) if loop.extent is None else counts
-            yield from [size] * (loop.role != SINGLE)
-        used = {loop.level for loop in self.used}
+        levels = set()
+        for number, loop in enumerate(self.loops):
+            counts = [self.blocks[number], loop.extent][: 1 + (loop.role != SINGLE)]
+            yield from [Constant(1)] * len(counts) if self.idle[number] else counts
+            yield from [self.sizes[number]] * (loop.role != SINGLE)
+            levels.update([loop.level] * (not self.idle[number]))
         for level, count in sorted(self.shares.items()):
-            yield count if level in used else Constant(1)
+            yield count if level in levels else Constant(1)
 
 
 def _reach(operand):
@@ -298,13 +300,12 @@ def _for_kernel(operand):
     return None if type(operand) is Argument and operand.strides is None else operand
 
 
-def launch(
-    call, name, operands, loops=(), totals=(), has_components=False, has_state=False
-):
+def launch(call, name, operands, loops=(), totals=(), num_accesses=0, has_state=False):
     """`operands` are the first of the kernel's. It adds those for totals, loops and the tile."""
     operands = list(map(_for_kernel, operands))
-    tiling = _Tiling(loops, has_components, has_state)
+    tiling = _Tiling(loops, num_accesses, has_state)
     tiling.require_worthwhile()
+    has_scans = any(type(operand) is Scratch for operand in operands)
     tensors = {
         at.place: operands[at.place] for at in totals if _is_total(operands[at.place])
     }
@@ -322,5 +323,5 @@ def launch(
     require(reach < 2**63 and num_programs < 2**31)
     operands.append(torch.int64 if reach > MAX_NARROW_OFFSET else torch.int32)
     has_totals = any(tensor.sizes for tensor in tensors.values())
-    settings = Settings(tiling.num_warps(has_totals), has_state)
-    call.launches.append(Launch(name, num_programs, settings, operands))
+    num_warps = tiling.num_warps(4 if has_scans else 1 + has_totals)
+    call.launches.append(Launch(name, num_programs, num_warps, operands))

@@ -32,6 +32,10 @@ ops:
     forward: (input * 2).logsumexp([-1])
     derive: true
 
+  - name: picked_share(Tensor input, int dim=-1) -> Tensor
+    forward: (input.log_softmax(dim) * input.sin()).sum(dim)
+    derive: true
+
   - name: plane_norm(Tensor input, Tensor weight) -> Tensor
     forward: input * (input.square().mean([-2, -1], keepdim=True) + 0.5).rsqrt() * weight
     derive: true

@@ -62,6 +62,7 @@ class HiddenOutputs:
         # By the value, and whether only its shape is kept.
         self.kept: dict[tuple[Value, bool], Kept] = {}
         self.typed: set[Value] = set()  # Of these, more than the sizes is asked.
+        self.added: set[Value] = set()  # Forward computes these only to pass them on.
         self._conditions = conditions
         roots = [(item, ALWAYS) for item in (self.forward.value, *saved) if item]
         guards = Guards(self.graph)
@@ -77,7 +78,7 @@ class HiddenOutputs:
             return self.graph.add(
                 with_operands(value, [self._own(value.operands[0]), value.operands[1]])
             )
-        return self.forward.parts[value]
+        return value if value in self.added else self.forward.parts[value]
 
     def condition(self, value: Value) -> Value:
         """When forward passes `value` on."""

@@ -34,7 +34,7 @@ from derivgen.limits import MAX_POSITIONS
 from derivgen.link.linked import IS_DIFFERENTIATING, LinkedOp, Variant
 
 
-class _Use(Enum):
+class Use(Enum):
     BACKWARD = "backward"
     TANGENT = "tangent"  # That runs beside forward, and has nothing kept for its sake.
 
@@ -121,7 +121,7 @@ class Keeping:
         self.kept = self.hidden.kept
         self.on_aten = costs.on_aten(roots, self.chosen) if self.is_derived else set()
         self.tracking = Tracking(self.hidden, deriver, self.inputs, self._kept_tensors)
-        self._mapped: dict[tuple[Value, _Use], Value] = {}
+        self._mapped: dict[tuple[Value, Use], Value] = {}
 
     def _is_base(self, value: Value) -> bool:
         """Whether `value` is kept, and others are computed from it."""
@@ -204,12 +204,12 @@ class Keeping:
 
     def _tangents(self, variant: Variant) -> Variant:
         tangents = {
-            name: self.mapped(value, _Use.TANGENT)
+            name: self.mapped(value, Use.TANGENT)
             for name, value in variant.tangents.items()
         }
         return replace(variant, tangents=tangents)
 
-    def mapped(self, root: Value, use: _Use = _Use.BACKWARD) -> Value:
+    def mapped(self, root: Value, use: Use = Use.BACKWARD) -> Value:
         """`root`, over what is kept."""
 
         def parts(value: Value) -> Sequence[Value]:
@@ -222,21 +222,21 @@ class Keeping:
                 self._mapped[value, use] = self.graph.add(obtain(value, use))
         return self._mapped[root, use]
 
-    def _is_read(self, value: Value, use: _Use) -> bool:
+    def _is_read(self, value: Value, use: Use) -> bool:
         if not value.operands:
             return False
         if value in self.hidden.residuals:
             # Values that cannot be computed again need the room more.
             has_room = self.hidden.has_room(MAX_POSITIONS // 2)
             return has_room or name_of(value) == "residual"
-        if use is _Use.BACKWARD or self.costs.is_unrepeatable(value):
+        if use is Use.BACKWARD or self.costs.is_unrepeatable(value):
             is_wanted = value in self._wanted
             return self._is_kept(value) if is_wanted else self._is_base(value)
         kept = self.kept.get((value, False))
         is_usable = kept is not None and kept.history in (History.NONE, History.TRACKED)
         return is_usable or (value in self.exact and value not in self.costs.banned)
 
-    def _computed(self, value: Value, use: _Use) -> Value:
+    def _computed(self, value: Value, use: Use) -> Value:
         simpler, name = self.costs.simpler(value), name_of(value)
         if simpler is not value:
             return self.graph.named(self.mapped(simpler, use), value.label)
@@ -252,7 +252,7 @@ class Keeping:
             return described
         again = self._over_mapped(value, use)
         has_room = self.hidden.has_room(MAX_POSITIONS // 2)
-        if value in self.on_aten and use is _Use.BACKWARD and has_room:
+        if value in self.on_aten and use is Use.BACKWARD and has_room:
             kept = self.hidden.keep(value, History.ON_ATEN).variable
             self.hidden.residuals.add(value)
             found = choice(IS_DIFFERENTIATING, again, kept)
@@ -261,19 +261,19 @@ class Keeping:
             return self._if_computed(value, found, value, use)
         return again
 
-    def _over_mapped(self, value: Value, use: _Use) -> Value:
+    def _over_mapped(self, value: Value, use: Use) -> Value:
         def over(whole: Value) -> Value:
             operands = [self.mapped(item, use) for item in whole.operands]
             return self.hidden.residuals.repeated(whole, with_operands(whole, operands))
 
         # Autograd would differentiate the branch that a `where` did not choose.
         if shielded := self.context.shielded.get(value):
-            if use is _Use.TANGENT:
+            if use is Use.TANGENT:
                 return over(shielded)
             return choice(IS_DIFFERENTIATING, over(shielded), over(value))
         return over(value)
 
-    def _described(self, read: Value, use: _Use) -> Value | None:
+    def _described(self, read: Value, use: Use) -> Value | None:
         """The shape or the dtype of a value that backward would not have otherwise."""
         tensor = read.operands[0]
         if tensor not in self.costs.candidates or self.graph.indices(tensor):
@@ -289,7 +289,7 @@ class Keeping:
         is_passed_on = (tensor, True) in self.kept and (
             is_size or tensor in self.hidden.typed
         )
-        if self._is_at_hand(read) or (use is _Use.TANGENT and not is_passed_on):
+        if self._is_at_hand(read) or (use is Use.TANGENT and not is_passed_on):
             return None
         if is_size and self.costs.sizes and _is_rearranged(tensor):
             return with_operands(read, [self._hollow(tensor, use)])
@@ -317,7 +317,7 @@ class Keeping:
         askers = [values for values in self._read_by if read in values] or self._read_by
         return all(not values.isdisjoint(tensors) for values in askers)
 
-    def _hollow(self, tensor: Value, use: _Use) -> Value:
+    def _hollow(self, tensor: Value, use: Use) -> Value:
         """The same view of one number that is expanded. A kernel needs neither."""
         if not _is_rearranged(tensor):
             sizes = self.mapped(self.graph.add(metadata("sizes", tensor)), use)
@@ -332,7 +332,7 @@ class Keeping:
             view.label = None
         return view
 
-    def _read(self, value: Value, use: _Use) -> Value:
+    def _read(self, value: Value, use: Use) -> Value:
         if value in self.hidden.residuals:
             return self._residual(value, use)
         is_fixed = self.costs.is_unrepeatable(value)
@@ -356,7 +356,7 @@ class Keeping:
             variable.label = value.label
         return self._if_computed(value, variable, value, use)
 
-    def _residual(self, value: Value, use: _Use) -> Value:
+    def _residual(self, value: Value, use: Use) -> Value:
         call, name = self.context.residuals[value]
         kept = self.hidden.keep(value, History.ON_ATEN, name).variable
         if call.stamp:
@@ -364,12 +364,12 @@ class Keeping:
         found = self.hidden.residuals.unless_fused(call, self._again(value, use), kept)
         return self._if_computed(value, found, value, use)
 
-    def _again(self, value: Value, use: _Use) -> Value:
+    def _again(self, value: Value, use: Use) -> Value:
         if name_of(value) == "get" and value.operands[0].stamp:
             raise cannot_keep(value)
         return self._over_mapped(value, use)
 
-    def _if_computed(self, value: Value, kept: Value, again: Value, use: _Use) -> Value:
+    def _if_computed(self, value: Value, kept: Value, again: Value, use: Use) -> Value:
         """Forward may have had no use for `value`, and then backward computes it."""
         condition = self.hidden.condition(value)
         if condition == TRUE:

@@ -89,6 +89,13 @@ class Sizes:
         """Whether each of its elements is made of a few of its operands'."""
         return all(call.is_short(value) for call in self._calls)
 
+    def has_short_rows(self, value: Value, dim: int) -> bool:
+        shapes = (call.found.shape(value) or () for call in self._calls)
+        lengths = (
+            shape[dim] if -len(shape) <= dim < len(shape) else None for shape in shapes
+        )
+        return all(isinstance(length, int) and length < _LONG for length in lengths)
+
     def is_cheap(self, value: Value) -> bool:
         """Whether a kernel computes each of its elements in a few steps."""
         return all(call.is_cheap(value) for call in self._calls)

@@ -71,19 +71,19 @@ class _Launch:
             op("list", *operands),
             loops=op("list", *map(self._loop, printer.loops)),
             totals=op("list", *map(self._total, printer.totals)),
-            has_components=self._has_components(),
+            num_accesses=self._num_accesses(),
             has_state=printer.has_state,
         )
         if self.kernel.wanted is not True:
             launch = Op("and", Kind.OTHER, self.kernel.wanted, launch)
         yield Define(Symbol(f"launch#{printer.name}", Kind.OTHER), launch)
 
-    def _has_components(self) -> bool:
-        """Then an iteration holds many values, and a thread should have few iterations."""
+    def _num_accesses(self) -> int:
+        """Or False with no components. With those a thread holds many values for each element."""
         stores = self.kernel.stores
         loads = (at for at in expressions_of(stores) if isinstance(at, Load))
         counts = Counter([at.buffer for at in loads] + [at.buffer for at in stores])
-        return max(counts.values()) >= _MANY_ACCESSES
+        return max(counts.values()) >= _MANY_ACCESSES and counts.total()
 
     def _tensor(self, buffer: Buffer) -> Term:
         stores = [at for at in self.kernel.stores if at.buffer is buffer]
