@@ -42,8 +42,12 @@ def flag(argument):
     return bool(argument.number)
 
 
+def _whole(value):
+    return value if type(value) is torch.SymInt else int(value)
+
+
 def integer(argument):
-    return traced(int, argument.number)
+    return traced(_whole, argument.number)
 
 
 def number(argument):
@@ -51,7 +55,7 @@ def number(argument):
 
 
 def real(value):
-    return traced(float, value)
+    return traced(torch.sym_float, value)
 
 
 scalar = number

@@ -66,13 +66,18 @@ class _Edge(tuple):
     """The sizes and the dtype that autograd expects of a gradient."""
 
 
+def is_traced(tensor):
+    """Whether it stands for a plain tensor while a graph is made."""
+    return type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
+
+
 def edges(*tensors):
     """So that a kernel can sum and cast each one's gradient."""
     return [_edge(tensor) for tensor in tensors]
 
 
 def _edge(tensor):
-    if type(tensor) not in _PLAIN_TYPES or tensor.is_nested:
+    if not (type(tensor) in _PLAIN_TYPES or is_traced(tensor)) or tensor.is_nested:
         return None
     dtype = (
         getattr(tensor, "grad_dtype", tensor.dtype) if tensor.is_leaf else tensor.dtype
@@ -113,7 +118,7 @@ def _is_plain(tensor, keys):
     return type(tensor) in _PLAIN_TYPES and not _keys_of(tensor).raw_repr() & ~keys
 
 
-def _described(value, device, keys, num_batch_dims=0):
+def described(value, device, keys, num_batch_dims=0):
     """All that a plan may depend on: an `Argument`'s fields. Equal descriptions share a plan."""
     kind = type(value)
     if kind in _PLAIN_TYPES:
@@ -125,16 +130,16 @@ def _described(value, device, keys, num_batch_dims=0):
         pairs = (value.shape, value.stride())
         batch = tuple(item[:num_batch_dims] for item in pairs)
         return *(item[num_batch_dims:] for item in pairs), value.dtype, batch
-    if value is None or kind in (bool, int, _Edge):
+    if value is None or kind in (bool, int, _Edge, torch.SymInt):
         return value
     if kind is float:
         return value.hex()  # It tells 0.0 from -0.0, and a NaN is equal to itself.
     if kind in _LISTS:
-        require(all(type(item) is int for item in value))
+        require(all(type(item) in (int, torch.SymInt) for item in value))
         return (tuple(value),)
     if kind is Metadata:
         require(value.device == device and value.layout == torch.strided)
-        return *_described(value.sizes, device, keys), None, value.dtype
+        return *described(value.sizes, device, keys), None, value.dtype
     if kind is torch.dtype:
         return (), None, value
     # As a flag, a device or a layout says whether it is that of the kernel.
@@ -155,6 +160,15 @@ def _argument(description):
 
 def _is_widening(device):
     return device.type == "cuda" and torch.is_autocast_enabled("cuda")
+
+
+def settings_of(device):
+    """Those of a `Call`."""
+    return (
+        _internals.is_common_autocast_enabled(),
+        _is_widening(device),
+        torch.are_deterministic_algorithms_enabled(),
+    )
 
 
 class _Plan:
@@ -179,15 +193,21 @@ class Region:
         self.guards = guards
         _back_ends.update(guards)
         self._declined = (False, *[None] * num_outputs)
+        self.in_trace = (
+            None  # It takes the region and the arguments, if a graph can hold kernels.
+        )
         self.forget_plans()
 
     def forget_plans(self):
-        self._plans = functools.lru_cache(_MAX_NUM_PLANS, typed=True)(self._plan)
+        self.plans = functools.lru_cache(_MAX_NUM_PLANS, typed=True)(self._plan)
         self._traces = functools.lru_cache(_MAX_NUM_PLANS)(lambda *outline: [])
         self._recent = ()  # Each runs a plan if the call is like an earlier one.
 
     def __call__(self, *arguments):
         if _is_dynamo_compiling() or _has_function_mode() or _num_dispatch_modes():
+            if self.in_trace and not _is_dynamo_compiling():
+                with contextlib.suppress(Unsuited):
+                    return self.in_trace(self, arguments)
             return self._declined
         # `_recent` cannot see tangents, and makes no record.
         is_usual = _forward_ad._current_level < 0 and not _is_profiling()
@@ -216,14 +236,12 @@ class Region:
         back_end = next((at for at in serving if at.has_kernels), None)
         require(back_end and (back_end.takes_batches or not num_batch_dims))
         keys = PLAIN_KEYS[device.type]
-        plan = self._plans(
+        plan = self.plans(
             back_end,
             device,
             torch.get_default_dtype(),
-            _internals.is_common_autocast_enabled(),
-            _is_widening(device),
-            torch.are_deterministic_algorithms_enabled(),
-            *[_described(item, device, keys, num_batch_dims) for item in arguments],
+            *settings_of(device),
+            *[described(item, device, keys, num_batch_dims) for item in arguments],
         )
         plan.num_runs += 1
         # Where more kinds of call take turns than `_recent` holds, this is seldom done.
@@ -234,37 +252,31 @@ class Region:
         with _Record("derivgen::fused"):
             return plan.run(*arguments)
 
-    def _plan(self, back_end, device, default_dtype, *described):
+    def _plan(self, back_end, device, default_dtype, *descriptions):
         """The guards ask torch for the default dtype. Here it only tells plans apart."""
         numbers = []
         traces = back_end.has_outlines and self._traces(
-            back_end, device, default_dtype, outlined(described, numbers)
+            back_end, device, default_dtype, outlined(descriptions, numbers)
         )
         for follow, script, has_kernels in traces or ():
             if (constants := follow(*numbers)) is not None:
                 return _Plan(script.having(constants), has_kernels)
         if traces is False or len(traces) >= _MAX_NUM_TRACES:
-            return _Plan(*self._script(back_end, device, described))
+            return _Plan(*self._script(back_end, device, descriptions))
         trace = Trace()
-        script, has_kernels = self._script(back_end, device, trace.described(described))
+        script, has_kernels = self._script(
+            back_end, device, trace.described(descriptions)
+        )
         constants = tuple(script.constants)
         traces.append((trace.function(constants), script, has_kernels))
         return _Plan(script.having(concrete(constants)), has_kernels)
 
-    def _script(self, back_end, device, described):
+    def _script(self, back_end, device, descriptions):
         """And whether it launches kernels."""
-        settings, described = described[:3], described[3:]
-        attempt = functools.partial(self._attempt, back_end)
-        script = Script(len(described), device, attempt)
-        for guard in self.guards.get(back_end, ()):
-            # Arithmetic that fails in a guard, such as a division by zero, is left to ATen.
-            with contextlib.suppress(Unsuited, ArithmeticError, ValueError):
-                arguments = list(map(_argument, described))
-                call = Call(arguments, self.num_outputs, *settings)
-                if guard(call):
-                    break
-        else:
-            call = None
+        settings, descriptions = descriptions[:3], descriptions[3:]
+        attempt = functools.partial(self.attempt, back_end)
+        script = Script(len(descriptions), device, attempt)
+        call = self.planned(back_end, settings, descriptions)
         kernels = call and attempt(back_end.load, call)
         if kernels is None:
             script.lines.append(f"return {self._declined}")
@@ -272,7 +284,19 @@ class Region:
             script.write(call, functools.partial(back_end.write, call, kernels))
         return script, kernels is not None
 
-    def _attempt(self, back_end, function, *arguments):
+    def planned(self, back_end, settings, descriptions, launches=True):
+        """By the first guard that holds. With no `launches`, sizes may be symbolic."""
+        for guard in self.guards.get(back_end, ()):
+            # Arithmetic that fails in a guard, such as a division by zero, is left to ATen.
+            with contextlib.suppress(Unsuited, ArithmeticError, ValueError):
+                arguments = list(map(_argument, descriptions))
+                call = Call(arguments, self.num_outputs, *settings)
+                call.plans_launches = launches
+                if guard(call):
+                    return call
+        return None
+
+    def attempt(self, back_end, function, *arguments):
         """Kernels may need a compiler or a recent GPU, and ATen needs neither."""
         try:
             return function(*arguments)

@@ -39,7 +39,7 @@ class Call:
         self.is_autocast = is_autocast
         self.is_widening = is_widening  # It is on a GPU, under that one's autocast.
         self.is_deterministic = is_deterministic
-        self.launches = []
+        self.launches, self.plans_launches = [], True
         self.batch_sizes = max(item.batch[0] for item in arguments) if arguments else ()
 
     def batch_of(self, sizes):

@@ -302,9 +302,13 @@ def _for_kernel(operand):
 
 def launch(call, name, operands, loops=(), totals=(), num_accesses=0, has_state=False):
     """`operands` are the first of the kernel's. It adds those for totals, loops and the tile."""
-    operands = list(map(_for_kernel, operands))
+    if not (call.plans_launches or has_state):
+        return
     tiling = _Tiling(loops, num_accesses, has_state)
     tiling.require_worthwhile()
+    if not call.plans_launches:
+        return
+    operands = list(map(_for_kernel, operands))
     has_scans = any(type(operand) is Scratch for operand in operands)
     tensors = {
         at.place: operands[at.place] for at in totals if _is_total(operands[at.place])

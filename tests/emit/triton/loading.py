@@ -21,11 +21,16 @@ DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 SEEDS = shaped_spec.SEEDS[1::3]
 _WRITTEN = shaped_spec.WRITTEN | shaped_spec.OTHERS
 SCANS = [name for name, (forward, _) in _WRITTEN.items() if "cum" in forward]
-LOOPS = [name for name in judging.FUSED if name != "padded"]  # That one has float64.
+_LOOPS = """gated state_space advantages two_poles spiking smoothed orbit likelihood balanced
+    tracking_loss elman substeps with_resets shortest"""
+LOOPS = _LOOPS.split()
+SECOND = ["rms_norm", "kernel_sum", "capped_loss"]
 _CHOSEN = {
     "composed": [f"random{seed}" for seed in SEEDS],
     "scans": SCANS,
     "loops": LOOPS,
+    "second": SECOND,
+    "blocks": ["linear_loss", "distilled"],
 }
 SPECS = {
     "demo": lambda: ROOT / "derivatives.yaml",
@@ -35,6 +40,8 @@ SPECS = {
     "composed": shaped_spec.write_spec,
     "scans": shaped_spec.write_spec,
     "loops": lambda: judging.SPEC,
+    "second": lambda: ROOT / "tests/second_order/ops.yaml",
+    "blocks": lambda: ROOT / "tests/plan/blocks/ops.yaml",
     "corners": lambda: ROOT / "tests/emit/triton/corners.yaml",
 }
 

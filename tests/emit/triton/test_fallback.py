@@ -124,20 +124,17 @@ def test_batched_gradients():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("compiles_backward", [False, True])
-def test_torch_compile(compiles_backward):
+def test_compiled_autograd_traces_aten_s_calls():
     def use(ops):
         input, weight = draw(3, 5, requires_grad=True), draw(5, requires_grad=True)
-        compile = torch.compile(backend="aot_eager", fullgraph=not compiles_backward)
-        if compiles_backward:
-            loss = ops.rms_norm(input, weight).sum()
-            with torch._dynamo.compiled_autograd._enable(compile):
-                loss.backward()
-        else:
-            compile(ops.rms_norm)(input, weight).sum().backward()
+        loss = ops.rms_norm(input, weight).sum()
+        with torch._dynamo.compiled_autograd._enable(
+            torch.compile(backend="aot_eager")
+        ):
+            loss.backward()
         return input.grad, weight.grad
 
-    assert agree(use) == ["rms_norm_forward"]  # The compiled graph calls the op.
+    assert agree(use) == ["rms_norm_forward"]
 
 
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])

@@ -100,7 +100,7 @@ def test_the_page_states_the_rule_for_tiles():
         f"each {plans.ELEMENTS_PER_WARP} elements, and at most {plans.MAX_WARPS}.",
         f"About {plans.NUM_SUMMING_PROGRAMS} at most",
         f"about 2^{plans.MAX_PARTS.bit_length() - 1} elements",
-        f"are {plans.COMPONENTS} times smaller",
+        f"are up to {plans.COMPONENTS} times smaller",
         f"past 2^{plans.MAX_NARROW_OFFSET.bit_length() - 1} elements",
     ):
         assert text in PAGE

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from derivgen.emit.loops.files import cpu_back_end
-from derivgen.emit.python.hosts import BackEnd, guard_lines, module_text
+from derivgen.emit.python.hosts import BackEnd, digest_of, guard_lines, module_text
 from derivgen.emit.python.package import render_package
 from derivgen.emit.templates import Templates
 from derivgen.emit.triton.files import triton_back_end
@@ -45,6 +45,9 @@ def render_with_kernels(
     definitions = (f"{at.name} = {at.definition}" for at in back_ends)
     parts = ["\n".join(['__all__ = ["edges", "runs_as_op"]', *definitions])]
     parts += (text for at in regions for text in _texts(at, back_ends, reserved))
+    if for_triton:
+        listed = ", ".join(region.name for region in regions)
+        parts.append(f'serve_traces("{digest_of(parts)}", triton, [{listed}])')
     files["_regions.py"] = module_text(
         templates,
         "python/regions/_regions.py.jinja",

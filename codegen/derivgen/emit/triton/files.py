@@ -31,6 +31,7 @@ def triton_back_end(
     helpers = {
         "_triton_launch": ["TritonKernels"],
         "_triton_plans": hosts.HELPERS.split(),
+        "_triton_traces": ["serve_traces"],
     }
     return BackEnd("triton", f'TritonKernels("{digest}")', helpers, steps, files)
 
