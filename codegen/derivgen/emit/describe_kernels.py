@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from derivgen.emit.columns import table, wrapped
 from derivgen.ir.values import Role, Variable
 from derivgen.kernel.coverage import NEEDS_SHAPES, Coverage, coverage
+from derivgen.kernel.facts import CPU, GPU
 from derivgen.kernel.fusion import Fused, regions_of
 from derivgen.kernel.ir import LEADING, Size
 from derivgen.kernel.printing import kernel_lines, text_of
@@ -20,7 +21,7 @@ def kernel_sections(
     operator: OperatorPlan, language: str, shows_loops: bool
 ) -> Iterator[list[str]]:
     """One for each signature. Those that the entry did not declare share one if they are alike."""
-    _, fused, second = fuse_whole(operator)
+    _, fused, second = fuse_whole(operator, GPU if language == "Triton" else CPU)
     parts = [
         at
         for at in operator.functions
