@@ -65,6 +65,10 @@ FORWARDS = {
     "stencil": "x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2] + y[0, 0] + z[0, 0]",
     "picks": "x.log_softmax(-1).gather(-1, y[:, :2].argsort(-1)) * z[0, 0].detach()",
     "layers": "(((x @ y).sin() @ z).sin() @ y.detach()).sin()",
+    "turned": "x.T * y[0].detach() + torch.cat([-x.T[2:], x.T[:2]]) * z[0].detach()",
+    "components": "{x}[0] * {y}[1] + {x}[1] * {y}[0]".format(
+        x="x.view(-1, 2).unbind(1)", y="y.view(-1, 2).unbind(1)"
+    ),
     "rows": "x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * y[0] + z[0]",
 }
 
@@ -177,7 +181,15 @@ def test_those_forwards_overwrite_with_each_function():
 
 @pytest.mark.parametrize(
     ("name", "num_tensors"),
-    [("chain", 6), ("stencil", 4), ("rows", 5), ("layers", 6), ("picks", 1)],
+    [
+        ("chain", 6),
+        ("stencil", 4),
+        ("rows", 5),
+        ("layers", 6),
+        ("picks", 1),
+        ("turned", 4),
+        ("components", 3.5),
+    ],
 )
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_peak_is_a_few_tensors(target, name, num_tensors):

@@ -5,7 +5,8 @@ It runs after fusion, so kernels are made of the formulas as they were derived.
 
 import math
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from itertools import permutations
 
 from derivgen.ir import types
 from derivgen.ir.builders import equals
@@ -122,11 +123,24 @@ def _backward(function: Function, is_real: bool, kept: list[Variable]) -> Functi
             return aten("nan_to_num", new.operands[2], *numbers)
         if name_of(new) == "aten._log_softmax_backward_data":
             return _of_picked_shares(new, is_at_hand=operands[1] in gathered)
+        for whole, parts in permutations(new.operands) if _is_sum(new) else ():
+            if _is_sum(parts) and all(map(_is_part, parts.operands)):
+                # They then go into that tensor, and need no zeros.
+                return reduce(partial(aten, "add"), parts.operands, whole)
         part = _as_part(new) if isinstance(new, Call) and not new.stamp else None
         return part and primitive("in_place", new.type, part)
 
     changed = _nearest_first(program.rewritten(inside(program.graph, change)), kept)
     return function if changed.roots == program.roots else schedule(changed)
+
+
+def _is_sum(value: Value) -> bool:
+    is_plain = name_of(value) == "aten.add" and not value.stamp
+    return is_plain and [at.type for at in value.operands] == [types.TENSOR] * 2
+
+
+def _is_part(value: Value) -> bool:
+    return name_of(value) == "in_place"
 
 
 def _nearest_first(program: Program, kept: list[Variable]) -> Program:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from derivgen.ir import types
 from derivgen.ir.graph import Graph
@@ -24,6 +25,7 @@ from derivgen.plan.model import (
     For,
     Function,
     If,
+    Loop,
     Release,
     Statement,
     is_result,
@@ -94,8 +96,17 @@ def _with_short_turns(
             body = _Releaser(memory, writes, ()).block(body, passed, has_more=False)
         return replace(statement, body=body)
 
+    def with_release(statement: Statement) -> Iterator[Statement]:
+        """In Python, the names of a list's last item outlive its loop."""
+        yield changed(statement)
+        if isinstance(statement, Loop) and target == "python":
+            own = _declared(_simple(statement.body))
+            names = dict.fromkeys(at for at in _targets(statement.body) if at in own)
+            if tensors := tuple(at for at in names if at.type.is_tensor):
+                yield Release(tensors)
+
     def inner(body: Block) -> Block:
-        return tuple(map(changed, body))
+        return tuple(chain.from_iterable(map(with_release, body)))
 
     return inner(block)
 
@@ -116,7 +127,8 @@ def _declared(statements: Iterable[Statement]) -> set[Variable]:
     return {
         item.target
         for item in statements
-        if isinstance(item, Declare) or (isinstance(item, Assign) and item.is_new)
+        if isinstance(item, Declare)
+        or (isinstance(item, Assign | Loop) and item.is_new)
     }
 
 
@@ -180,7 +192,9 @@ class _Describer:
 
     def _described(self, value: Value) -> Value:
         owner = self._owner(value)
-        if not owner or owner in self.alive or owner not in self.holders:
+        # `new_empty` would count as a read, and so keep its tensor from being overwritten.
+        is_read = owner in self.alive and name_of(value) != "aten.new_empty"
+        if not owner or is_read or owner not in self.holders:
             return with_operands(value, list(map(self._described, value.operands)))
         names = self.names.setdefault(owner, {})
         key = tuple(part.operation for part in walk(value))

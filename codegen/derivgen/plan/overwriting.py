@@ -33,6 +33,7 @@ from derivgen.plan.model import (
     Block,
     Evaluate,
     If,
+    Loop,
     Statement,
     is_result,
     variables_read,
@@ -145,6 +146,8 @@ class Memory:
                 if isinstance(statement, Assign):
                     self._assign(statement.target, statement.value)
             else:
+                if isinstance(statement, Loop) and statement.item.type.is_tensor:
+                    self.holders.update([statement.target] * statement.is_new)
                 self.rebound.update(_targets_within([statement]))
                 touched = variables_read([statement]) | self.rebound
                 self._escaped.update(*map(self.shared, touched))
