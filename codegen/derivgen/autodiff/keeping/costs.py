@@ -298,7 +298,7 @@ class Costs:
             tensors = [item for item in value.operands if item.type.is_tensor]
             if value in self.forward or not is_boolean(value) or len(tensors) < 2:
                 continue
-            if all(item.operands for item in tensors):
+            if all(item.operands and not is_boolean(item) for item in tensors):
                 inner = in_order(
                     tensors,
                     lambda item: (
