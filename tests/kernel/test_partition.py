@@ -52,6 +52,12 @@ def test_a_derived_op_is_one_region_each_way(forward):
     assert len(kernels(found["backward"])) == 1
 
 
+def test_a_gradient_that_two_products_view_is_written_once():
+    shapes = "x: [N, 128], a: [128, 128], b: [128, 128]"
+    found = regions("F.linear(F.linear(x, a).relu(), b)", shapes, derive=True)
+    assert found["backward"].num_outputs == 1
+
+
 def test_what_backward_compares_with_the_result_stays_on_aten():
     found = calls("(x * y).exp()", x="grad * ((x * y).exp() == result) * 2", y="grad")
     assert found == {"backward": "eq mul mul"}

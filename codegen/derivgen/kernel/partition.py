@@ -28,6 +28,14 @@ def _has_tensors(value: Value) -> bool:
     return value.type.has_tensors or value.type.is_tuple
 
 
+def _viewed(value: Value) -> Value:
+    """The tensor that it is a view of, whichever branch is taken, or else itself."""
+    if name_of(value) == "if":
+        first, second = map(_viewed, value.operands[1:])
+        return first if first is second else value
+    return _viewed(value.operands[0]) if is_view(value) else value
+
+
 def _is_reference(value: Value) -> bool:
     """Whether writing it out would copy what ATen only refers to."""
     name = name_of(value)
@@ -36,6 +44,8 @@ def _is_reference(value: Value) -> bool:
             "list",
             "tuple",
         )
+    if name == "if" and value.type.is_tensor:
+        return _viewed(value) is not value
     is_whole = name in ("aten.squeeze", "aten.unsqueeze")
     return (
         not value.type.is_tensor
