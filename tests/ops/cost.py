@@ -6,6 +6,7 @@ may cost half as much again as autograd.
     python -m tests.ops.cost [--samples N] [GLOB...]
 """
 
+import ctypes
 import math
 import resource
 import time
@@ -24,6 +25,7 @@ _NUMEL, _GROWTH, _TIMES = 2**17, 10, 1.5
 _MAX_ROUNDS = 8
 # Past this an allocation raises, and so a rule that grows too fast is reported.
 _MAX_BYTES = 4 * 2**30
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 # What a node costs whatever the size, in seconds and in bytes.
 _SPARE_TIME, _SPARE_MEMORY = 2e-4, 2**16
 # A slow forward counts as one on more numbers, such as a convolution whose kernel has grown.
@@ -178,4 +180,7 @@ def faults(subject):
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_BYTES, _MAX_BYTES))
+    # glibc then keeps what is freed. Page faults would move a ratio by half between runs.
+    ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
+    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, -1)
     sweeping.main(faults, __doc__.partition("\n")[0], sweeping.is_own_name)

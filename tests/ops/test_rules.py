@@ -25,6 +25,7 @@ from tests.ops.comparing import (
     VALUES,
     Trial,
     mismatch,
+    noise,
     outline,
 )
 from tests.ops.derived import (
@@ -157,6 +158,41 @@ def test_derivatives_match_autograd(target, name, record_property):
         tied = [_with_ties(name, call) for call in calls]
         compared += _assert_agrees(function, name, tied, True)
     record_property("comparisons", dict(compared))
+
+
+def _batched_gradients(function, call, positions):
+    trial = Trial(call)
+    inputs = {at: trial.leaves[at].clone().requires_grad_() for at in positions}
+    roots = [item for item in trial.call(function, inputs) if item.requires_grad]
+    weights = [torch.stack([noise(item, 0), noise(item, 1)]) for item in roots]
+    found = torch.autograd.grad(
+        roots, [*inputs.values()], weights, is_grads_batched=True, allow_unused=True
+    )
+    return [
+        torch.zeros_like(item).expand(2, *item.shape) if own is None else own
+        for own, item in zip(found, inputs.values(), strict=True)
+    ]
+
+
+# Their rules multiply a list, in the best order, and that vmap takes no list.
+@pytest.mark.parametrize(
+    "name", [at for at in DERIVED if at not in ("linalg_multi_dot", "chain_matmul")]
+)
+def test_batched_gradients_match_autograd(name):
+    """`is_grads_batched` has a vmap of its own, which lacks some views."""
+    ours, theirs = (
+        meaningful(item, name)
+        for item in (_derived("python").function(op_name(name)), builtin(name))
+    )
+    is_trusted = GRADIENTS not in _WRONG_IN_AUTOGRAD.get(name.partition(".")[0], ())
+    for call in unrefused(name, calls_for(name, _LIMIT)):
+        positions = Trial(call).moving(theirs, held_in(name, call))
+        try:
+            expected = _batched_gradients(theirs, call, positions)
+        except (RuntimeError, ValueError, IndexError):
+            continue
+        found = _batched_gradients(ours, call, positions)
+        assert not (is_trusted and mismatch(found, expected, 1e-8)), outline(call)
 
 
 @pytest.mark.parametrize("name", ["tensordot", "linalg_multi_dot", "chain_matmul"])

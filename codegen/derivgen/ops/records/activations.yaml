@@ -55,6 +55,12 @@ prelu:
   accepts: >
     weight.ndim < 2 and weight.dtype == self.dtype
     and (weight.numel() == 1 or (self.ndim > 1 and weight.numel() == self.size(1)))
+  native:
+    let:
+      slopes: per_channel(weight, self.ndim).type_as(grad)
+      gradients: _prelu_kernel_backward(grad, self.type_as(grad), slopes)
+    self: gradients[0]
+    weight: gradients[1].sum_to_size(slopes.shape).reshape(weight.shape)
   loop: without_autocast(body)
 rrelu:
   kind: elementwise
@@ -62,6 +68,9 @@ rrelu:
     self: >
       not_implemented("rrelu", "training draws its slopes out of sight") if training
       else where(self > 0, grad, grad * ((lower + upper) / 2.0))
+  native:
+    when: not training
+    self: leaky_relu_backward(grad, self, (lower + upper) / 2.0, False)
 elu:
   kind: elementwise
   widens: [self]
@@ -156,6 +165,9 @@ hardshrink:
   kind: elementwise
   rule:
     self: grad if lambd == 0 else where(self.abs() <= lambd, 0, grad)
+  native:
+    when: lambd > 0 and self.is_cpu and is_untraced(self)
+    self: hardshrink_backward(grad, self, lambd)
   loop:
     hardshrink: where((self >= -lambd) & (self <= lambd), 0, floating(self))
 glu:

@@ -4,7 +4,7 @@ add:
   linear: self + other
   rule:
     self: grad
-    other: grad * alpha.conj()
+    other: scaled_by(grad, alpha)
   loop: self + other * alpha
 sub:
   also: [subtract]

@@ -232,4 +232,4 @@ affine_grid_generator:
     let:
       unmoved: eye(theta.size(1), theta.size(2), dtype=theta.dtype, device=theta.device)
       points: affine_grid_generator(unmoved.unsqueeze(0), [1] + size[1:], align_corners)
-    theta: grad.flatten(1, -2).mT @ constant_pad_nd(points.flatten(1, -2), [0, 1], 1)
+    theta: merged_last(grad.movedim(-1, 1), grad.ndim - 2) @ constant_pad_nd(points.flatten(1, -2), [0, 1], 1)

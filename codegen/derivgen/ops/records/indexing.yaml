@@ -28,7 +28,7 @@ index:
 take:
   linear: self
   rule:
-    self: grad.new_zeros(self.shape).put(index, grad, True)
+    self: grad.new_zeros([self.numel()]).index_put([index], grad, True).reshape(self.shape)
     index: non_differentiable
 masked_select:
   linear: self
@@ -201,7 +201,8 @@ embedding_bag.padding_idx:
       bag_of: where(is_used, bags, 0)
       bag_sizes: bags.new_zeros([grad.size(0)]).index_add(0, bag_of, is_used.long())
       shares: grad / bag_sizes.clamp_min(1).unsqueeze(1) if mode == 1 else grad
-      spread: where(is_used.unsqueeze(1), shares.index_select(0, bag_of), 0)
+      # An index that is not used reads a row of zeros.
+      spread: constant_pad_nd(shares, [0, 0, 0, 1]).index_select(0, where(is_used, bags, grad.size(0)))
       weighted: >
         spread if per_sample_weights is None else spread * per_sample_weights.unsqueeze(1)
     # The modes are sum, mean and max. The last result holds the rows of the maxima.

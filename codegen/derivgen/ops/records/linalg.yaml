@@ -58,6 +58,24 @@ linalg_solve:
       solution: as_columns(result, has_vectors)
     A: -(solved @ solution.mH if left else solution.mH @ solved)
     B: solved.squeeze(-1) if has_vectors else solved
+  native:
+    let:
+      # It has the dtype that autocast gives, and refuses two that differ.
+      probe: linalg_solve(A.new_empty([0, 0]), B.new_empty([0, 0]))
+      # Some releases factor the transpose of a matrix that lies by rows.
+      by_columns: A.type_as(probe).mT.contiguous().mT
+      whole: _linalg_solve_ex(by_columns, B.type_as(probe), left=left, check_errors=True)
+      factors: whole[1]
+      pivots: whole[2]
+      has_vectors: is_vector(A, B)
+      solved: >
+        linalg_lu_solve(factors, pivots, as_columns(grad.type_as(factors), has_vectors), left=left,
+        adjoint=True)
+      solution: as_columns(result, has_vectors)
+    forward: whole[0]
+    save: [factors, pivots]
+    A: (-solved @ solution.mT if left else solution.mT @ -solved).sum_to_size(A.shape)
+    B: (solved.squeeze(-1) if has_vectors else solved).sum_to_size(B.shape)
 linalg_solve_ex:
   body: (linalg_solve(A, B, left=left), linalg_inv_ex(A.detach()).info)
 linalg_solve_triangular:
@@ -205,6 +223,14 @@ linalg_svdvals:
   gives: real
   rule:
     A: singular_values_gradient(grad, A)
+  native:
+    let:
+      whole: linalg_svd(A, False, driver=driver)
+      left: whole[0]
+      right: whole[2]
+    forward: whole[1]
+    save: [left, right]
+    A: scaled_product(left, grad.type_as(left), right)
 
 linalg_matrix_power:
   also: [matrix_power]
@@ -273,6 +299,14 @@ cov:
     real(self).new_ones([atleast_1d(self).size(-1)]) if fweights is None
     else fweights.to(real(self).dtype),
     real(self).new_ones([]) if aweights is None else aweights).squeeze()
+  native:
+    let:
+      wide: atleast_2d(widened(self))
+      square: grad.type_as(wide).reshape([wide.size(0), wide.size(0)])
+    when: fweights is None and aweights is None and wide.size(1) > correction
+    self: >
+      uncast_matmul((square + square.mT) / (wide.size(1) - correction), wide - wide.mean(1, True))
+      .reshape(self.shape)
 corrcoef:
   widens: [self]
   body: correlation(atleast_2d(cov(self))).squeeze()

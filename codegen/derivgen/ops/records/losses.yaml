@@ -104,6 +104,12 @@ nll_loss:
   widens: [self, weight]
   accepts: are_labels(target, self) and are_scores(self, weight)
   body: label_loss(class_weighted(self, weight), target, weight, reduction, ignore_index, 0.0)
+  native:
+    let:
+      weights: label_weights(grad, target, weight, ignore_index)
+      each: label_gradients(grad, weights, target == ignore_index, reduction)
+    when: weight is not None and self.ndim > 1 and target.shape == self.shape[:1] + self.shape[2:]
+    self: scattered(-each, self.shape, 1, counted(target, ignore_index).long().unsqueeze(1))
   loop: body
 cross_entropy_loss:
   view: false
@@ -120,12 +126,8 @@ cross_entropy_loss:
     # Autograd writes zeros, scatters into them, and takes a softmax's gradient of that.
     let:
       labels: counted(target, ignore_index).long()
-      weights: >
-        where(target == ignore_index, 0,
-        widened(grad).new_ones([]) if weight is None else widened(weight)[labels])
-      each: >
-        where(target == ignore_index, 0,
-        (grad / weights.sum() if reduction == Reduction::Mean else grad) * weights).unsqueeze(1)
+      weights: label_weights(grad, target, weight, ignore_index)
+      each: label_gradients(grad, weights, target == ignore_index, reduction)
       shares: self.softmax(1, dtype=promote_types(self.dtype, torch.float32))
     when: not target.is_floating_point() and label_smoothing == 0 and self.ndim > 1
     self: (shares * each.type_as(shares)).scatter_add(1, labels.unsqueeze(1), -each.type_as(shares))
@@ -171,12 +173,25 @@ multi_margin_loss:
     apply_loss_reduction(weighted(class_margins(atleast_2d(self), target.reshape([-1, 1]), p,
     margin), None if weight is None else weight.flatten()[target.flatten()])
     .reshape(target.shape), reduction)
+  native:
+    let:
+      wide: widened(self)
+      scales: None if weight is None else weight.type_as(wide)
+    when: is_untraced(self)
+    self: multi_margin_loss_backward(grad.type_as(wide), wide, target, p, margin, scales, reduction)
 multilabel_margin_loss:
   widens: [self]
   # A row's labels end at the first that is negative.
   body: >
     apply_loss_reduction(label_margins(atleast_1d(self), atleast_1d(target).clamp_min(0),
     (atleast_1d(target) < 0).cumsum(-1) == 0), reduction)
+  native:
+    let:
+      wide: widened(self)
+      is_listed: (target < 0).cumsum(-1) == 0
+      is_target: zeros_like(wide).scatter_add(-1, target.clamp_min(0) * is_listed, is_listed.type_as(wide))
+    when: self.ndim > 0 and is_untraced(self)
+    self: multilabel_margin_loss_backward(grad.type_as(wide), wide, target, reduction, is_target.sign())
 
 ctc_loss.IntList:
   body: >

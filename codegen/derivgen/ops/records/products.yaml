@@ -53,21 +53,24 @@ matmul:
   linear: self * other
   view: false
   rule:
-    self: >
-      grad.unsqueeze(-1) * other.conj() if other.ndim == 1
-      else (grad.unsqueeze(-2) if self.ndim == 1 else grad) @ other.mH
+    # One product for every rank. A kernel that took one of several would keep the others' operands alive.
+    let:
+      matrices: grad.unsqueeze(-1) if other.ndim == 1 else grad.unsqueeze(-2) if self.ndim == 1 else grad
+    self: matrices @ (other.unsqueeze(-1) if other.ndim == 1 else other).mH
     # An operand with no batch takes one product over all the rows, and no sum.
     other: >
-      grad.flatten() @ rows(self).conj() if other.ndim == 1
-      else rows(self).mH @ rows(grad) if other.ndim == 2
-      else atleast_2d(self).mH @ (grad.unsqueeze(-2) if self.ndim == 1 else grad)
+      (rows(self) if other.ndim <= 2 else atleast_2d(self)).mH
+      @ (grad.reshape([-1]) if other.ndim == 1
+      else rows_like(grad, self, other.size(1)) if other.ndim == 2 else matrices)
   loop: matmul(self, other)
 linear:
   linear: input * weight + bias
   view: false
   rule:
-    input: grad.unsqueeze(-1) * weight.conj() if weight.ndim == 1 else grad @ weight.conj()
-    weight: (grad.flatten() if weight.ndim == 1 else rows(grad).mT) @ rows(input).conj()
+    input: (grad.unsqueeze(-1) if weight.ndim == 1 else grad) @ atleast_2d(weight).conj()
+    weight: >
+      (grad.reshape([-1]) if weight.ndim == 1 else rows_like(grad, input, weight.size(0)).mT)
+      @ rows(input).conj()
     bias: grad
   loop: affine(input, transpose(weight, 0, -1), bias)
 bilinear:
@@ -110,7 +113,7 @@ addr:
   native:
     vec1: uncast_matmul(grad, vec2) * alpha
     vec2: uncast_matmul(vec1, grad) * alpha
-    self: (zeros_like(grad) if beta == 0 else grad * beta).sum_to_size(self.shape)
+    self: (zeros_like(grad) if beta == 0 else scaled_by(grad, beta)).sum_to_size(self.shape)
 linalg_cross:
   linear: self * other
   view: false

@@ -57,10 +57,18 @@ prod.dim_int:
       restored: restore_dims(grad, dim, keepdim, self.ndim)
     self: undo_cast(restored * others.reshape(self.shape).conj(), self.dtype, dtype)
   native:
-    when: dtype is None and is_surely(is_normal(result))
+    let:
+      has_no_zeros: is_surely(is_normal(result))
+      # Numbers, since ATen is slow with masks.
+      zeros: 1 - self.sign().abs()
+      factors: self + zeros
+      nonzero: factors.prod(dim, True)
+    when: dtype is None and (has_no_zeros or is_surely(is_normal(nonzero)))
+    # A factor counts if no other in its row is zero.
     self: >
       restore_dims(grad, dim, keepdim, self.ndim)
-      * (restore_dims(result, dim, keepdim, self.ndim) / self)
+      * (restore_dims(result, dim, keepdim, self.ndim) / self if has_no_zeros
+      else (zeros + (1 - zeros.sum(dim, True))).clamp_min(0) * nonzero / factors)
   loop: prod(self, dim, keepdim)
 logsumexp:
   also: [special_logsumexp]
@@ -149,6 +157,14 @@ linalg_vector_norm:
         divide_or_zero(restored, norm) * self if ord == 2
         else restored * norm_slope(cast_if_given(self, dtype), norm, ord, dim)
     self: undo_cast(gradient, self.dtype, dtype)
+  native:
+    let:
+      norm: widened(restore_dims(result, dim, keepdim, self.ndim))
+      divisor: where(norm == 0, 1, norm)
+    when: 2 < ord < math.inf and dtype is None
+    self: >
+      (self.abs().type_as(norm) / divisor) ** (ord - 2) * self / divisor
+      * restore_dims(grad, dim, keepdim, self.ndim)
   loop: >
     kept_if(sqrt(sum((real := floating(cast(self, dtype))) * real, dim)) if ord == 2
     else sum(abs(floating(cast(self, dtype))), dim) if ord == 1
@@ -233,6 +249,13 @@ msort:
   kind: same_shape
   costly: true
   body: self.sort(0).values
+  native:
+    let:
+      whole: self.sort(0)
+      indices: whole[1]
+    forward: whole[0]
+    save: [indices]
+    self: scattered(grad, self.shape, 0, indices)
 quantile:
   widens: [self, q]
   body: quantiles_over(self, q, dim, keepdim, False, interpolation)
@@ -291,7 +314,7 @@ logcumsumexp:
         in_blocks(terms, size, -math.inf), totals.unflatten(-1, [size, size]))
     self: >
       grad if self.numel() == 0
-      else blocks.flatten(-2)[..., :terms.size(-1)].movedim(-1, dim).reshape(self.shape)
+      else merged_last(blocks, 2)[..., :terms.size(-1)].movedim(-1, dim).reshape(self.shape)
   native:
     # In logarithms it takes one scan for each sign, but is not linear in `grad`.
     let:
@@ -307,7 +330,7 @@ diff:
     let:
       # The transpose of a difference is the negated difference, with zeros at both ends.
       whole: >
-        constant_pad_nd(grad.movedim(dim, -1), [n, n]).diff(n).movedim(-1, dim)
+        grad if n == 0 else constant_pad_nd(grad.movedim(dim, -1), [n, n]).diff(n).movedim(-1, dim)
         * (1 - 2 * remainder(n, 2))
       start: 0 if prepend is None or n == 0 else prepend.size(dim)
       end: start + self.size(dim)

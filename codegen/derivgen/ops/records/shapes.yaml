@@ -273,10 +273,14 @@ unsafe_split:
     self: cat(grads, dim)
 tensor_split.indices:
   linear: self
-  # Indices that do not ascend give parts that overlap.
-  body: >
-    [self.slice(dim, ([0] + indices)[k], (indices + [self.size(dim)])[k])
-    for k in range(len(indices) + 1)]
+  rule:
+    let:
+      whole: cat(grads, dim)
+      positions: cat(arange(self.size(dim), device=self.device).tensor_split(indices))
+    # Indices that do not ascend give parts that overlap.
+    self: >
+      whole if whole.size(dim) == self.size(dim)
+      else whole.new_zeros(self.shape).index_add(dim, positions, whole)
 tensor_split.tensor_indices_or_sections:
   linear: self
 hsplit.int:
@@ -389,8 +393,9 @@ repeat_interleave.self_int:
   rule:
     let:
       axis: 0 if dim is None else wrapped(dim, self.ndim)
-      size: self.numel() if dim is None else self.size(axis)
-    self: grad.unflatten(axis, [size, repeats]).sum(axis + 1).reshape(self.shape)
+      sizes: "[self.numel()] if dim is None else self.shape"
+    self: >
+      grad.reshape(sizes[:axis + 1] + [repeats] + sizes[axis + 1:]).sum(axis + 1).reshape(self.shape)
   loop: repeated(self, repeats, dim)
 repeat_interleave.self_Tensor:
   linear: self

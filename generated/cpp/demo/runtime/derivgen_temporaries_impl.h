@@ -108,10 +108,10 @@ bool Spare::fits(const at::Tensor& tensor, const Operand& operand) {
 }
 
 bool Spare::goes_into(const at::Tensor& total) const {
-  return is_writable(total) && total.is_contiguous() && total.sym_sizes().equals(sizes_) &&
+  return is_writable(total) && total.sym_sizes().equals(sizes_) &&
          total.dtype() == options_.dtype() && total.device() == options_.device() &&
          // Small terms that come one by one would be lost beside a large half.
-         (total.itemsize() >= 4 || !is_scattered_);
+         (!is_scattered_ || (total.itemsize() >= 4 && total.is_contiguous()));
 }
 
 Spare Spare::apply(Operator which, Operand left, Operand right) {

@@ -227,10 +227,12 @@ class _Part(_Spare):
         return (
             (tensor.shape, tensor.dtype, tensor.device)
             == (self.sizes, like.dtype, like.device)
-            and tensor.is_contiguous()
             and _is_writable(tensor)
             # Small terms that come one by one would be lost beside a large half.
-            and (tensor.itemsize >= 4 or not self.is_scattered)
+            and (
+                not self.is_scattered
+                or (tensor.itemsize >= 4 and tensor.is_contiguous())
+            )
         )
 
     @property

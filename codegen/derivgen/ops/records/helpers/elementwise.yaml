@@ -77,3 +77,11 @@
 
 - name: gamma_density(Tensor shape, Tensor input) -> Tensor
   body: (xlogy(shape - 1, input) - input - shape.lgamma()).exp()
+
+- name: scaled_by(Tensor input, Scalar factor) -> Tensor
+  doc: A factor that is an argument is usually 1, which takes no pass.
+  body: input if factor == 1 else input * factor.conj()
+
+- name: is_untraced(Tensor like) -> bool
+  doc: For a backward kernel that takes no fake tensors.
+  body: is_surely(like.new_ones([], dtype=torch.bool))

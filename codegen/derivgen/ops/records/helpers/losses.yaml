@@ -37,6 +37,17 @@
     ignore_index)), scores, smoothing),
     target, weight, reduction, ignore_index)
 
+- name: label_weights(Tensor like, Tensor target, Tensor? weight, SymInt ignore_index) -> Tensor
+  body: >
+    where(target == ignore_index, 0, widened(like).new_ones([]) if weight is None
+    else widened(weight).flatten()[counted(target, ignore_index).long()])
+
+- name: label_gradients(Tensor gradient, Tensor weights, Tensor is_ignored, int reduction) -> Tensor
+  doc: Of the term that each label picks, with a dimension for the classes.
+  body: >
+    where(is_ignored, 0,
+    (gradient / weights.sum() if reduction == Reduction::Mean else gradient) * weights).unsqueeze(1)
+
 - name: distribution_loss(Tensor scores, Tensor target, int reduction, float smoothing) -> Tensor
   body: >
     apply_loss_reduction(

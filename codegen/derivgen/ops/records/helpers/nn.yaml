@@ -137,13 +137,13 @@
 
 - name: unpooled(Tensor gradient, Tensor indices, SymInt[] sizes, int num_spatial) -> Tensor
   body: >
-    scattered(gradient.flatten(-num_spatial),
+    scattered(gradient.reshape(indices.flatten(-num_spatial).shape),
     sizes[:-num_spatial] + [math.prod(sizes[-num_spatial:])], -1,
     indices.flatten(-num_spatial)).reshape(sizes)
 
 - name: pooled(Tensor input, Tensor indices, int num_spatial) -> Tensor
   body: >
-    input.flatten(-num_spatial).gather(-1, indices.flatten(-num_spatial)).reshape(indices.shape)
+    merged_last(input, num_spatial).gather(-1, indices.flatten(-num_spatial)).reshape(indices.shape)
 
 - name: scaled_sizes(SymInt[] sizes, SymInt[]? given, float[]? factors) -> SymInt[]
   body: >
@@ -157,7 +157,9 @@
   body: input.repeat_interleave(num_heads // input.size(-3), -3) if is_grouped else input
 
 - name: summed_over_group(Tensor gradient, SymInt[] sizes, bool is_grouped) -> Tensor
-  body: gradient.unflatten(-3, [sizes[-3], -1]).sum(-3) if is_grouped else gradient
+  body: >
+    gradient.reshape(gradient.shape[:-3] + [sizes[-3], gradient.size(-3) // sizes[-3]]
+    + gradient.shape[-2:]).sum(-3) if is_grouped else gradient
 
 - name: masked(Tensor scores, Tensor? mask) -> Tensor
   body: >

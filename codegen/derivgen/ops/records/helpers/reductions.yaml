@@ -84,7 +84,7 @@
   doc: The last dimension as a square of this size.
   body: >
     constant_pad_nd(input, [0, size * size - input.size(-1)], filler)
-    .unflatten(-1, [size, size])
+    .reshape(input.shape[:-1] + [size, size])
 
 - name: decays(Tensor sources, Tensor totals, int offset) -> Tensor
   doc: "`exp(sources[i] - totals[j])` where `j >= i + offset`, and zero elsewhere."

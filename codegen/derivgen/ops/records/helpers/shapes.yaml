@@ -24,6 +24,14 @@
 - name: rows(Tensor input) -> Tensor
   body: atleast_2d(input).flatten(0, -2)
 
+- name: rows_like(Tensor gradient, Tensor input, SymInt length) -> Tensor
+  doc: It has no `flatten`, and to ask a gradient for its sizes may make a kernel write out its terms.
+  body: gradient.reshape([rows(input).size(0), length])
+
+- name: merged_last(Tensor input, int count) -> Tensor
+  doc: A gradient cannot take `flatten` or `unflatten` under `is_grads_batched`.
+  body: input.reshape(input.shape[:-count] + [math.prod(input.shape[-count:])])
+
 - name: per_channel(Tensor values, int rank) -> Tensor
   doc: One value for each channel, in a shape that broadcasts along dimension 1.
   body: values.reshape([values.numel()] * min(rank, 1) + [1] * max(rank - 2, 0))
