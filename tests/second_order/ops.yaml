@@ -96,3 +96,7 @@ ops:
 
   - name: undeclared(Tensor gate, Tensor up) -> Tensor
     forward: F.silu(gate) * up
+
+  # It has the name that a private op would choose.
+  - name: gated_derivatives(Tensor input) -> Tensor
+    forward: input.sin()

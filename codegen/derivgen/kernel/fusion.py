@@ -138,7 +138,8 @@ def _fused(
     }
     stem = operator.key.removesuffix("_op")
     names = {
-        part: _names(f"{stem}_{part}") for part in ("forward", "backward", "tangents")
+        part: _names(f"{stem}_{part}{'_twice' * is_second_order}")
+        for part in ("forward", "backward", "tangents")
     }
 
     def fused(function: Function, part: str, node: NodePlan | None = None) -> Function:

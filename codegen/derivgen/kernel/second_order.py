@@ -47,7 +47,6 @@ def _of(operator: OperatorPlan, second: SecondOrder) -> OperatorPlan:
     )
     return replace(
         operator,
-        key=f"{operator.key.removesuffix('_op')}_second_op",
         kernel=Function(program=second.forward),
         nodes=(node,),
     )

@@ -85,7 +85,8 @@ class _Outline:
     def __init__(self, operator: OperatorPlan, second: SecondOrder | None) -> None:
         (self.node,) = (node,) = operator.nodes
         self.operator, self.second = operator, second
-        self.key = f"{operator.key.removesuffix('_op')}_derivatives_op"
+        # No entry's key ends like this.
+        self.key = f"{operator.key.removesuffix('_op')}_derivatives"
         arguments, outputs = operator.schema.arguments, operator.outputs
         self.inputs = [arguments[at] for at in node.gradients]
         self.outputs = [outputs[at] for at in node.outputs if at not in node.guarded]
@@ -138,7 +139,7 @@ class _Outline:
         self.returns = [f"grad_{item.name}" for item in self.inputs]
         self.returns += (f"{item.name}_tangent" for item in self.moved)
         self.schema = Schema(
-            f"_{self.key.removesuffix('_op')}",
+            f"_{self.key}",
             "",
             (*self.parameters.values(), *self.likes.values(), *self.flags.values()),
             tuple(self._named(name, types.TENSOR) for name in self.returns),

@@ -28,7 +28,7 @@ def test_second_derivatives(name):
     with ops.launches() as names:
         results = second_order(getattr(ops, name), arguments)
     assert_close(results, second_order(second.PLAIN[name], arguments), **CLOSE)
-    assert {f"{name}_backward", f"{name}_second_backward"} <= {*names}
+    assert {f"{name}_backward", f"{name}_backward_twice"} <= {*names}
 
 
 def test_a_gradient_under_torch_func():
