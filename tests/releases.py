@@ -103,6 +103,7 @@ def runs_wheel(python, wheel):
 def check(python, targets, folder):
     files = [f"tests/emit/test_{name}.py" for name in MATRIX]
     files.append("tests/emit/memory")  # Reference counts differ between releases.
+    files.append("tests/second_order")  # So does the stack of `torch.func`.
     for target in targets:
         chosen = "cpp" if target == "cpp" else "not cpp"
         # Inductor would take longer than all the rest.

@@ -5,6 +5,7 @@ them. They can change in any release, which is why an unknown one is checked.
 """
 
 import contextlib
+import contextvars
 import functools
 
 import torch
@@ -90,10 +91,10 @@ _set_fwd_grad_enabled = private("autograd.forward_ad._set_fwd_grad_enabled")
 _is_wrapped = private("_C._functorch.is_functorch_wrapped_tensor")
 _unwrapped = private("_C._functorch.get_unwrapped")
 _interpreter_stack = private("_C._functorch.get_interpreter_stack")
-_transforms = private("_functorch.eager_transforms")
-private("_functorch.eager_transforms.JVP_NESTING")
 private("autograd.forward_ad._current_level")
 
+# The layers that `call_below_transform` has taken off the stack.
+_num_lifted = contextvars.ContextVar("num_lifted", default=0)
 _BACKENDS = "CPU CUDA XLA MPS IPU XPU HPU Lazy Meta MTIA MAIA Other NestedTensor"
 _BACKENDS += " PrivateUse1 PrivateUse2 PrivateUse3"
 
@@ -159,7 +160,8 @@ def is_in_forward_mode():
 
 def num_tangent_levels():
     """`torch.func.jvp` nests within one level of forward mode."""
-    return max(_transforms.JVP_NESTING, 1) if is_in_forward_mode() else 0
+    count = transform_names().count("Jvp") + _num_lifted.get()
+    return max(count, 1) if is_in_forward_mode() else 0
 
 
 def transform_names():
@@ -413,9 +415,11 @@ def call_below_transform(function, tensors):
     tensors = each(_unwrap_for_grad, tensors)
     with _enabling(_TRANSFORM_KEYS):
         layer = _pop_dynamic_layer_stack()
+        token = _num_lifted.set(_num_lifted.get() + 1)
         try:
             results = function(tensors)
         finally:
+            _num_lifted.reset(token)
             _push_dynamic_layer_stack(layer)
     return each(_wrap_for_grad, results)
 
