@@ -43,10 +43,11 @@ from derivgen.ir.values import (
     primitive,
 )
 from derivgen.link.callees import Callees
-from derivgen.link.linked import IS_DIFFERENTIATING, LinkedOp
+from derivgen.link.linked import IS_DIFFERENTIATING, LinkedOp, items_of
 from derivgen.link.needs_grad import asked_for
 from derivgen.plan.blocks.block import Block
 from derivgen.plan.blocks.loops import BLOCK_SIZE, Outside, Runner
+from derivgen.plan.blocks.rewriting import with_plain_products, without_checks
 from derivgen.plan.blocks.shapes import Declined, Shaped
 from derivgen.plan.blocks.tiling import (
     Loop,
@@ -84,8 +85,14 @@ class Source:
         self.linked, deriver = derive_entry(entry, callees)
         assert deriver
         self.op, self.graph, self.callees = entry.op, self.linked.graph, callees
-        self.outputs = list(map(self.graph.add, deriver.forward.outputs().values()))
         self._shielded = deriver.context.shielded
+
+    def outputs(self) -> list[Value]:
+        graph = self.graph
+        assert self.linked.forward
+        whole = without_checks(graph, self.linked.forward)
+        whole = graph.rewrite([whole], with_plain_products)[whole]
+        return list(map(graph.add, items_of(whole)))
 
     def context(self) -> Context:
         return Context(self.op, self.graph, self.callees)

@@ -9,7 +9,7 @@ from itertools import islice, product
 from derivgen.errors import CannotGenerate
 from derivgen.ir import types
 from derivgen.ir.builders import arithmetic, is_positive, tuple_value
-from derivgen.ir.graph import in_order
+from derivgen.ir.graph import in_order, variables_in
 from derivgen.ir.recurrences import Recurrence
 from derivgen.ir.resolved import ResolvedOp
 from derivgen.ir.spec import LEADING
@@ -27,7 +27,9 @@ from derivgen.ir.values import (
     of,
 )
 from derivgen.kernel.arguments import name_for
-from derivgen.kernel.inference import Formulas, infer
+from derivgen.kernel.facts import Refusal
+from derivgen.kernel.inference import Formulas, Inference, infer
+from derivgen.kernel.ir import Kind, Symbol
 from derivgen.kernel.signatures import Signature
 from derivgen.link.callees import Callees
 from derivgen.link.identifiers import identifier
@@ -60,11 +62,15 @@ def with_blocks(
         return [plan]
     source, notes = Source(entry, callees), list[str]()
     ways: dict[Value, list[OperatorPlan]] = {}  # Each by its test.
-    for call in islice(_calls(source), _MAX_KINDS):
+    try:
+        outputs = source.outputs()
+    except Declined as error:
+        return [replace(plan, blocks=(f"Not at all, since {error}.",))]
+    for call in islice(_calls(source, outputs), _MAX_KINDS):
         stem = identifier(entry.op.schema) + (f"_{len(ways) + 1}" if ways else "")
         try:
-            _check(entry, source)
-            rewriter = Rewriter(entry.op.schema, source.graph, source.outputs, call)
+            _check(entry, outputs)
+            rewriter = Rewriter(entry.op.schema, source.graph, outputs, call)
             loops = rewriter.loops()
             node = BlockedNode(source, rewriter.shaped, loops, plan, stem)
             ways[_test(rewriter, loops)] = node.operators()
@@ -84,9 +90,9 @@ def with_blocks(
     return [*with_callees(plan).operators, *(at for own in ways.values() for at in own)]
 
 
-def _calls(source: Source) -> Iterator[Signature]:
+def _calls(source: Source, outputs: Sequence[Value]) -> Iterator[Signature]:
     """Those in `shapes` that have a large product, for the usual ranks and for each flag."""
-    schema, graph, outputs = source.op.schema, source.graph, source.outputs
+    schema, graph = source.op.schema, source.graph
     formulas = Formulas(schema, graph, outputs, guesses_arguments=True)
     flags = [item.name for item in schema.arguments if item.type == types.BOOL]
     for call in source.op.shapes:
@@ -100,13 +106,34 @@ def _calls(source: Source) -> Iterator[Signature]:
             given = call.values | dict(zip(own, values, strict=True))
             found = infer(formulas, call._replace(sizes={**ranked.sizes}, values=given))
             with suppress(Declined):
-                if found and large_products(
-                    Shaped(schema, graph, outputs, found.signature)
-                ):
-                    yield found.signature
+                shaped = found and Shaped(schema, graph, outputs, found.signature)
+                if shaped and large_products(shaped):
+                    yield _as_meant(shaped)
 
 
-def _check(entry: ResolvedOp, source: Source) -> None:
+def _as_meant(shaped: Shaped) -> Signature:
+    """With what the formulas leave open, as labels and a square are. The choice tests both."""
+    found, call = shaped.found, shaped.found.signature
+
+    def unknown(reading: Inference) -> list[Value]:
+        return [at for at in reading.forward.opaque if reading.shape(at) is None]
+
+    for name in (at.name for at in variables_in(unknown(found), Role.ARGUMENT)):
+        kinds = {name: Kind.INTEGER, **found.signature.kinds}
+        with suppress(Refusal):
+            other = Inference(found.formulas, replace(call, kinds=kinds))
+            found = other if len(unknown(other)) < len(unknown(found)) else found
+    same: dict[int | str, int | str] = {}
+    for value in in_order(shaped.roots):
+        if name_of(value) in ("aten.diag", "aten.diagonal"):
+            match found.shape(value.operands[0]):
+                case [Symbol() as rows, Symbol() as columns]:
+                    same[columns.name] = same.get(rows.name, rows.name)
+    sizes = {at: tuple(map(same.get, own, own)) for at, own in call.sizes.items()}
+    return replace(found.signature, sizes=sizes)
+
+
+def _check(entry: ResolvedOp, outputs: Sequence[Value]) -> None:
     op, (variant, *others) = entry.op, entry.variants
     definitions = *variant.gradients, *variant.tangents
     keys = op.reference, op.autocast, op.dtypes, op.contiguous, op.consumes, op.hidden
@@ -118,9 +145,10 @@ def _check(entry: ResolvedOp, source: Source) -> None:
         raise Declined("it takes or gives a view or a list")
     if any(item.type != types.TENSOR for item in op.schema.returns):
         raise Declined("it gives more than tensors")
-    for value in in_order(filter(None, [source.linked.forward])):
+    for value in in_order(outputs):
         is_opaque = isinstance(value, OperatorCall | KernelCall | Recurrence)
-        if value.stamp or is_opaque or name_of(value) in (*_UNSEEN, "do"):
+        is_stamped = value.stamp and name_of(value) != "fail"
+        if is_stamped or is_opaque or name_of(value) in _UNSEEN:
             raise Declined("it draws, writes, loops, or calls an op of its own")
 
 

@@ -1,5 +1,7 @@
 """Rewrites a forward, for one kind of call, until its large values can be made in tiles."""
 
+import math
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -8,7 +10,7 @@ from derivgen.ir import types
 from derivgen.ir.builders import METADATA, OPTION_NAMES, equals, metadata
 from derivgen.ir.complex_values import Domains
 from derivgen.ir.conversions import as_required, convert
-from derivgen.ir.facts import kind_of, record_of, unwrapped
+from derivgen.ir.facts import is_literal, kind_of, record_of, unwrapped
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.like_functions import without_template
 from derivgen.ir.overloads import aten
@@ -19,6 +21,8 @@ from derivgen.ir.values import (
     Call,
     Literal,
     Value,
+    all_of,
+    choice,
     is_present,
     literal,
     name_of,
@@ -26,6 +30,8 @@ from derivgen.ir.values import (
     primitive,
     with_operands,
 )
+from derivgen.kernel.autocast import WIDENED
+from derivgen.kernel.calls import loop_field
 from derivgen.kernel.ir import op
 from derivgen.kernel.signatures import Signature
 from derivgen.link.bodies import body_of
@@ -76,6 +82,15 @@ def _has_product(value: Value) -> bool:
     return any(map(is_matrix_product, in_order([value])))
 
 
+def _placed_like(tensor: Value, option: str) -> Value:
+    """A tensor with the same device or layout, which takes no product to make."""
+    while _has_product(tensor) and sources(tensor):
+        if isinstance(tensor, Call) and tensor.operand(option):
+            break
+        tensor = max(sources(tensor), key=_has_product)
+    return tensor
+
+
 class _RoughDtypes(Dtypes):
     """As without autocast. What is made of a product has the dtype of its first source."""
 
@@ -118,6 +133,9 @@ class Rewriter:
     def _taken(self, value: Value) -> bool | None:
         """Which way inference took a branch."""
         shaped = self.shaped
+        ways = list(map(name_of, value.operands[1:]))
+        if name_of(value) == "if" and ways.count("fail") == 1:
+            return ways[1] == "fail"
         if name_of(value) != "if" or value not in shaped.known:
             return None
         if value in shaped.found.forward.opaque:
@@ -168,18 +186,9 @@ class Rewriter:
             shape = shaped.shape(old.operands[0])
             if name == "sizes":
                 return shaped.sizes(shape)
-            return (
-                shaped.number(shaped.known.get(old, 0)) if old in shaped.known else None
-            )
-        if name in ("device", "layout") and (parts := sources(new.operands[0])):
-            call = new.operands[0]
-            if _has_product(call) and not (
-                isinstance(call, Call) and call.operand(name)
-            ):
-                wide = max(parts, key=_has_product)
-                return self._plain(
-                    *[self.graph.add(metadata(name, wide))] * 2
-                ) or metadata(name, wide)
+            return shaped.number(math.prod(shape))
+        if name in ("device", "layout"):
+            return metadata(name, _placed_like(new.operands[0], name))
         if name in OPTION_NAMES and old.operands[0] in self.twins:
             return with_operands(old, [self.twins[old.operands[0]]])
         if not isinstance(new, Call):
@@ -192,6 +201,8 @@ class Rewriter:
             return aten("reshape", *new.operands)  # A tile's strides may differ.
         if name in ("aten.tril", "aten.triu", "aten.eye") and shaped.has_shape(old):
             return self._by_positions(new, shaped.shape(old))
+        if name == "aten.diag" and len(shaped.found.shape(old.operands[0]) or ()) == 2:
+            return aten("diagonal", *new.operands)
         if is_matrix_product(new) and (twice := _without_repeats(new)):
             return twice
         return without_template(new, lambda _: True) if new.operands else None
@@ -241,7 +252,9 @@ class Rewriter:
             axes = next(axes_of(shaped, product))
             tiler = Tiler(shaped, products, product, axes, ())
             for call in tiler.loop().stuck:
-                other = self._moved(call, tiler) or self._simpler(call)
+                twins = dict(self.twins)
+                if not (other := self._moved(call, tiler)) or new:
+                    self.twins, other = twins, other or self._simpler(call)
                 if is_across and not other:
                     other = self._as_sum(call)
                     new |= self._of_shares(call)
@@ -255,14 +268,15 @@ class Rewriter:
     def _simpler(self, call: Value) -> Value | None:
         """A pick as a `gather`, and a composite as its body."""
         shaped = self.shaped
-        if not isinstance(call, Call) or not shaped.has_shape(call):
+        if not isinstance(call, Call) or not all(map(shaped.has_shape, sources(call))):
             return None
         if pick := self._pick(call, (1, 0)):
             return pick
         record = record_of(call)
-        if not record or record.kind or is_matrix_product(call):
+        if not record or (record.kind and loop_field(call)) or is_matrix_product(call):
             return None
-        if any(at.type.is_list for at in call.operands):
+        is_cast = record.widens or call.aten_name in WIDENED
+        if is_cast and any(at.type.is_list for at in call.operands):
             return None
         operands = [
             (
@@ -279,7 +293,7 @@ class Rewriter:
         own = set(in_order(wide.operands))
         branches = (at for at in in_order([body]) if name_of(at) == "if")
         self.accepted |= {at.operands[0] for at in branches if at not in own}
-        return aten("to", body, dtype_of(shaped, call))
+        return aten("to", body, dtype_of(shaped, call)) if is_cast else body
 
     def _pick(self, call: Call, dims: Sequence[int]) -> Value | None:
         """One element of each row or column of a matrix, as a `gather` along one of `dims`."""
@@ -295,7 +309,7 @@ class Rewriter:
         if shaped.found.shape(call) not in (shape[:1], shape[1:]):
             return None
         device = metadata("device", tensor)
-        if call.aten_name in ("diag", "diagonal") and shape[0] == shape[1]:
+        if call.aten_name == "diagonal" and shape[0] == shape[1]:
             return gathered(dims[0], self._positions(shaped.number(shape[0]), device))
         if call.aten_name != "index" or name_of(call.operands[1]) != "list":
             return None
@@ -437,6 +451,11 @@ class Rewriter:
                 shaped.shape(at) for at in sources(value) if at not in (places or ())
             ]
             is_product = name_of(value) in ("aten.linear", "aten.matmul")
+            if places and (factors := _of_linear(value)) and factors[0] in places:
+                left = regrouped(factors[0], 0) if is_aligned else None
+                if left:
+                    self.twins[value] = self.graph.add(aten("linear", left, factors[1]))
+                return left and self.twins[value]
             if not is_aligned or any(len(at) > 1 + is_product for at in others):
                 return None
             dim = value.operand("dim") if isinstance(value, Call) else None
@@ -448,6 +467,18 @@ class Rewriter:
             return self._over(value, places, regrouped) if is_plain else None
 
         return regrouped(source, 0)
+
+
+def _of_linear(call: Value) -> tuple[Value, Value] | None:
+    """The input and the weight, if it is an `einsum` that `linear` could compute."""
+    if name_of(call) != "aten.einsum" or name_of(call.operands[1]) != "list":
+        return None
+    equation = str(getattr(call.operands[0], "value", "")).replace(" ", "")
+    match = re.fullmatch(r"([\w.]+)(\w),(?:(\w)\2|\2(\w))->\1(\w)", equation)
+    if not match or match[5] != (match[3] or match[4]):
+        return None
+    input, weight = call.operands[1].operands
+    return input, weight if match[3] else aten("t", weight)
 
 
 def _without_repeats(product: Value) -> Value | None:
@@ -470,3 +501,48 @@ def _is_same(argument: Value, constant: Value) -> Value:
     value = as_required(argument)
     same = equals(value, convert(unwrapped(constant), value.type))
     return primitive("and", types.BOOL, is_present(argument), same)
+
+
+def without_checks(graph: Graph, forward: Value) -> Value:
+    """Each `assert` becomes a branch that fails, which no call in blocks then takes."""
+
+    @cache
+    def passes(step: Value) -> Value:
+        name, operands = name_of(step), step.operands
+        if name == "if":
+            return choice(operands[0], *map(passes, operands[1:]))
+        if step.stamp and name != "fail":
+            raise Declined("it draws or writes")
+        return (
+            all_of(list(map(passes, operands)))
+            if name == "do"
+            else literal(name != "fail")
+        )
+
+    def change(old: Value, new: Value) -> Value | None:
+        if name_of(old) != "do":
+            return None
+        test = all_of(list(map(passes, old.operands[:-1])))
+        result = new.operands[-1] if name_of(new) == "do" else new
+        return choice(test, result, primitive("fail", old.type, literal("")))
+
+    return graph.rewrite([forward], change)[forward]
+
+
+def with_plain_products(_: Value, call: Value) -> Value | None:
+    """Inference knows no product that is scaled, nor a batch of them that is added to."""
+    if name_of(call) not in ("aten.addmm", "aten.baddbmm") or call.stamp:
+        return None
+    assert isinstance(call, Call)
+    beta, alpha = (call.operand(name) for name in ("beta", "alpha"))
+    if call.operand("out_dtype") or type(unwrapped(beta or TRUE)) is not Literal:
+        return None
+    if call.aten_name == "addmm" and not (beta or alpha):
+        return None
+    term, *factors = call.operands[:3]
+    product = aten("mm" if call.aten_name == "addmm" else "bmm", *factors)
+    total = aten("mul", widened(product), alpha) if alpha else widened(product)
+    if not is_literal(beta, 0):  # Then it may hold anything, as from `empty`.
+        term = aten("expand", term, metadata("sizes", product))
+        total = aten("add", total, term, **({"alpha": beta} if beta else {}))
+    return aten("to", total, metadata("dtype", product))

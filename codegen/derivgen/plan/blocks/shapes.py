@@ -244,10 +244,14 @@ class Shaped:
             {
                 source: len(own) + dim
                 for source, own in shapes.items()
-                if len(own) >= -dim and own[dim] == shape[dim]
+                if len(own) >= -dim and own[dim] != 1
             }
             for dim in range(-len(shape), 0)
         ]
+
+    def _is_same(self, first: Size, second: Size) -> bool:
+        gaps = first - second, second - first
+        return any(self.found.facts.proves(ir.op("is_zero", gap)) for gap in gaps)
 
     def _probed(
         self, value: Value, shapes: Mapping[Value, Shape]
@@ -291,7 +295,7 @@ class Shaped:
                     case [()]:
                         pass
                     case [[(dim, at)]] if at is axis:
-                        if shapes[source][dim] != axis.extent:
+                        if not self._is_same(shapes[source][dim], axis.extent):
                             return None
                         found[source] = dim
                     case _:

@@ -220,7 +220,9 @@ class Tiler:
         if name_of(value) in OPTION_NAMES and value.operands[0] in self.tiles:
             return with_operands(value, [self.tiles[value.operands[0]]])
         holds_tensors = name_of(value) not in METADATA and sources(value)
-        is_number = value.type.required == types.SCALAR and value.operands
+        # A kernel takes a real as it comes, but must see that an integer is one.
+        is_real = unwrapped(value).type not in (types.INT, types.SYMINT)
+        is_number = value.type.required == types.SCALAR and is_real
         if holds_tensors or (name_of(value) in _PLUMBING and not is_number):
             parts = [self._operand(at, new) for at in value.operands]
             return with_operands(value, parts)
