@@ -110,7 +110,7 @@ class OperatorPlanner:
         condition = function_of(graph, linked.condition) if linked.condition else None
         prefix, number = node_prefix(namesake.schema.name), self.numbers[namesake]
         formulas = [NodeFormulas(linked, variant, title) for variant in linked.variants]
-        nodes = tuple(_node(item, prefix, number, condition) for item in formulas)
+        nodes = tuple(plan_node(item, prefix, number, condition) for item in formulas)
         schema = replace(op.schema, namespace="")
         kept = tuple(Argument("", item.type) for item in op.kept)
         schema = replace(schema, returns=schema.returns + kept)
@@ -160,7 +160,7 @@ class OperatorPlanner:
             fresh = (at for at in plan.shown if not schema.returns[at].alias)
             tensors = (at for at in fresh if schema.returns[at].type.has_tensors)
             plan = replace(plan, cast_back=tuple(tensors))
-        planned = _with_callees(plan)
+        planned = with_callees(plan)
         for output in op.outputs:
             if guard_key(op, output) in planned.operators[0].callees:
                 planned.operators.append(self._guard(op, title, output))
@@ -238,7 +238,7 @@ class OperatorPlanner:
             may_alias=True,
             functional_schema=functional_schema(schema),
         )
-        return _with_callees(plan)
+        return with_callees(plan)
 
     def _guard(self, op: Op, title: str, output: Argument) -> OperatorPlan:
         key = guard_key(op, output)
@@ -280,7 +280,7 @@ class OperatorPlanner:
             schema=schema,
             outputs=op.outputs,
             kernel=replace(kernel, body=(Origin(span), *kernel.body)),
-            nodes=(_node(node, prefix, 0, None),),
+            nodes=(plan_node(node, prefix, 0, None),),
         )
 
 
@@ -313,7 +313,7 @@ def _delegate(schema: Schema, program: Program) -> str | None:
     return call.key if is_same else None
 
 
-def _with_callees(plan: OperatorPlan) -> Planned:
+def with_callees(plan: OperatorPlan) -> Planned:
     parts = [part for function in plan.functions.values() for part in function.parts()]
     calls = {part.key: part.callee for part in parts if isinstance(part, OperatorCall)}
     helpers = dict.fromkeys(
@@ -323,7 +323,7 @@ def _with_callees(plan: OperatorPlan) -> Planned:
     return Planned([plan], list(filter(None, calls.values())))
 
 
-def _node(
+def plan_node(
     node: NodeFormulas, prefix: str, number: int, condition: Function | None
 ) -> NodePlan:
     op = node.op
@@ -349,6 +349,3 @@ def _node(
 
 def _positions(items: Sequence[Argument], names: set[str]) -> tuple[int, ...]:
     return tuple(at for at, item in enumerate(items) if item.name in names)
-
-
-plan_node, with_callees = _node, _with_callees

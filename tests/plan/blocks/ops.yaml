@@ -101,3 +101,21 @@ ops:
       mixed = scores.softmax(-1) @ query
       return input + mixed.transpose(1, 2).reshape(batch, length, -1) @ head
     shapes: {input: [B, N, D], weight: [D, 4], head: [4, D]}
+  - name: checked(Tensor hidden, Tensor weight, Tensor target) -> Tensor
+    forward: |
+      assert hidden.shape[-1] == weight.shape[-1]
+      batch, length, _ = hidden.shape
+      logits = F.dropout(torch.einsum("btd,vd->btv", hidden, weight), 0.5, training=False)
+      return F.nll_loss(logits.view(batch * length, -1).log_softmax(1), target.flatten())
+    shapes: {hidden: [B, N, D], weight: [V, D], target: [B, N]}
+  - name: diagonals(Tensor image, Tensor text, Tensor shift) -> Tensor
+    forward: |
+      logits = torch.addmm(shift, image, text.t(), alpha=3)
+      return logits.log_softmax(1).diag().mean() + logits.log_softmax(0).diag().mean()
+    shapes: {image: [N, D], text: [N, D], shift: []}
+  - name: relative(Tensor query, Tensor key, Tensor table) -> Tensor
+    forward: |
+      at = torch.arange(len(query), device=query.device)
+      near = table[(at[:, None] - at + len(query)) % len(table)]
+      return (query @ key.T + near).softmax(-1) @ key
+    shapes: {query: [N, D], key: [N, D], table: [E]}

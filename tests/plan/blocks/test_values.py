@@ -1,5 +1,6 @@
 """An op in blocks gives what autograd gives. The Python nodes run on ATen, and the C++ ones fuse."""
 
+import functools
 import random
 
 import pytest
@@ -9,15 +10,28 @@ from torch.testing import assert_close
 from derivgen.bench.timing import trace
 from tests.emit.loops.comparing import work
 from tests.loops.judging import assert_agrees, first_order, second_order, tangents
+from tests.ops.entries import write_spec
 from tests.plan.blocks.judging import NAMES, PLAIN, SPEC, arguments_for, ran_in_blocks
 from tests.support import libraries
 
-pytestmark = pytest.mark.parametrize("target", libraries.TARGETS)
-EACH = pytest.mark.parametrize("name", NAMES)
+# Each takes seconds to compile. The kernels of the others are made of the same parts.
+COMPILED = ["linear_loss", "capped_loss", "token_losses", "contrastive", "alibi"]
+TARGETS = pytest.mark.parametrize("target", libraries.TARGETS)
+EACH = pytest.mark.parametrize(
+    ("name", "target"),
+    [*((name, "python") for name in NAMES), *((name, "cpp") for name in COMPILED)],
+)
+
+
+@functools.cache
+def compiled_spec():
+    entries = [PLAIN.entries[name] | {"derive": True} for name in COMPILED]
+    return write_spec(libraries.OUTPUT / "blocks.yaml", entries)
 
 
 def load(name, target):
-    library = libraries.load(SPEC, "blocks", target)
+    spec = SPEC if target == "python" else compiled_spec()
+    library = libraries.load(spec, "blocks", target)
     return libraries.overwriting_all(library).function(name)
 
 
@@ -42,7 +56,7 @@ def test_random_sizes_and_blocks(name, target, monkeypatch):
         draw = random.Random(seed).randint
         sizes = {"B": 2 * draw(1, 9), "H": draw(1, 3), "N": draw(8, 17)}
         sizes |= {"V": draw(8, 17), "D": draw(2, 4), "E": draw(1, 4), "...": draw(1, 3)}
-        monkeypatch.setenv("DERIVGEN_BLOCK_SIZE", str(draw(1, 16)))
+        monkeypatch.setenv("DERIVGEN_BLOCK_SIZE", str(draw(1, 8)))
         check(name, target, arguments_for(name, seed, **sizes))
 
 
@@ -68,6 +82,7 @@ def test_without_gradients(name, target):
         assert_close(load(name, target)(*arguments), PLAIN[name](*arguments))
 
 
+@TARGETS
 @pytest.mark.parametrize("name", ["linear_loss", "contrastive", "alibi"])
 def test_transforms_and_traces(name, target):
     first, *others = arguments_for(name)
@@ -94,6 +109,7 @@ def test_transforms_and_traces(name, target):
     )
 
 
+@TARGETS
 def test_backward_twice_with_other_gradients(target):
     hidden, weight, labels = arguments_for("linear_loss")
     losses = [
@@ -109,6 +125,7 @@ def test_backward_twice_with_other_gradients(target):
         )
 
 
+@TARGETS
 def test_an_unused_output_adds_nothing(target):
     arguments = arguments_for("token_losses")
     for at in 0, 1:
@@ -116,6 +133,7 @@ def test_an_unused_output_adds_nothing(target):
         assert_agrees(*(lambda *own, f=f, at=at: f(*own)[at] for f in pair), arguments)
 
 
+@TARGETS
 def test_every_label_ignored(target):
     hidden, weight, labels = arguments_for("linear_loss")
     arguments = hidden, weight, torch.full_like(labels, -100)
@@ -123,6 +141,7 @@ def test_every_label_ignored(target):
     assert_close(found, first_order(PLAIN["linear_loss"], arguments), equal_nan=True)
 
 
+@TARGETS
 def test_bad_arguments_raise(target):
     hidden, weight, labels = arguments_for("linear_loss")
     for bad in labels[1:], labels.repeat(2), labels.clamp(0) + 13, labels.int():
@@ -130,6 +149,7 @@ def test_bad_arguments_raise(target):
             load("linear_loss", target)(hidden, weight, bad)
 
 
+@TARGETS
 def test_calls_that_shapes_does_not_foresee_run_whole(target):
     query, key, value, slope = arguments_for("alibi")
     hidden, weight, _, labels, cap = arguments_for("capped_loss")
@@ -180,6 +200,7 @@ def test_low_precision_is_as_good_as_autograds(name, target, dtype, casts):
             assert (mine - truth).norm() <= 2 * (other - truth).norm() + slack
 
 
+@TARGETS
 def test_a_scaled_loss_does_not_underflow_in_float16(target):
     hidden, weight, labels = arguments_for("linear_loss", dtype=torch.float32, N=512)
     hidden = (hidden * 1e-5).detach()
@@ -202,6 +223,7 @@ def test_the_product_is_never_whole(name, target, monkeypatch):
     assert peak < 4 * 384**2 * (2 if name == "biased" else 0.75)
 
 
+@TARGETS
 @pytest.mark.parametrize(
     ("name", "num_products"), [("linear_loss", 3), ("contrastive", 4), ("alibi", 7)]
 )

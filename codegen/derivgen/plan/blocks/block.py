@@ -34,6 +34,8 @@ from derivgen.ir.values import (
 from derivgen.kernel import ir
 from derivgen.kernel.signatures import signatures_of
 from derivgen.kernel.tensors import DTYPES
+from derivgen.link.linked import IS_DIFFERENTIATING
+from derivgen.link.needs_grad import asked_for
 from derivgen.plan.blocks.shapes import Declined, Shape, Shaped, is_tensor
 from derivgen.plan.blocks.tiling import Dims, Loop, integers, tensors_under
 from derivgen.plan.model import NodePlan, OperatorPlan, Program, Step
@@ -151,23 +153,27 @@ class Block:
             guard = is_there if self.may_lack_gradients else ALWAYS
             seeds += [(part, cotangent, guard)] * has_seed
         found = Deriver(context).gradients(seeds, moving, is_exact=True, is_native=True)
-        found = {at: own for at, own in found.items() if type(own) is not Literal}
-        values = context.without_stand_ins(list(found.values()))
-        values = simplified(context, values, set(in_order(self.parts)), self.parts)
-        self.gradients = dict(zip(found, self._finished(values), strict=True))  # type: ignore[arg-type]
         self.totals = {
             at: self._tensor(f"{at.name}_grad", self.sizes[at.name])
-            for at in self.gradients
+            for at in moving
+            if type(found[at]) is not Literal
         }
+        values = context.without_stand_ins([found[at] for at in self.totals])
+        values = simplified(context, values, set(in_order(self.parts)), self.parts)
+        self.gradients = dict(zip(self.totals, self._finished(values), strict=True))
 
     def _finished(self, roots: Sequence[Value]) -> list[Value]:
         """They compute nothing only to ask for its shape or its dtype."""
+        known: dict[Value, Value] = {IS_DIFFERENTIATING: FALSE}
+        for input in self.inputs:
+            total = self.totals.get(input)
+            known[asked_for(input)] = is_present(total) if total else FALSE
+        known = {self.graph.add(value): own for value, own in known.items()}
 
-        def plain(_: Value, new: Value) -> Value | None:
-            if name_of(new) == "is_differentiating":
-                return FALSE
-            is_call = isinstance(new, Call) and new.operands
-            return without_template(new, lambda _: True) if is_call else None  # type: ignore[arg-type]
+        def plain(old: Value, new: Value) -> Value | None:
+            if isinstance(new, Call) and new.operands:
+                return without_template(new, lambda _: True)
+            return known.get(old)
 
         roots = list(map(self.graph.rewrite(roots, plain).__getitem__, roots))
         shaped = self._shaped([*self.parts, *roots])

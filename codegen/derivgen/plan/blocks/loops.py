@@ -185,7 +185,7 @@ class Outside:
         if name_of(value) in OPTION_NAMES and value.operands[0] in self._heavy:
             tensor = value.operands[0]
             for loop in self.loops:
-                if tensor in loop.tiles:
+                if tensor in loop.tiles and loop.tiles[tensor].operands:
                     return self.in_small(
                         loop, with_operands(value, [loop.tiles[tensor]])
                     )

@@ -47,7 +47,7 @@ from derivgen.plan.model import OperatorPlan
 from derivgen.plan.operators import function_of, with_callees
 
 _MAX_KINDS = 4  # Of call. Each has its own ops, which take time to compile.
-_LARGE = 4  # In blocks. A smaller product stays in the cache.
+_LARGE = 8  # In blocks. A smaller product is quicker whole, and takes little memory.
 _SHORT = 128  # A product with so few terms is quicker to compute again than to read.
 _UNSEEN = ("each", "requires_grad", "is_grad_enabled", "strides", "is_contiguous")
 
