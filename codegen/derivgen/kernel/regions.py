@@ -201,7 +201,10 @@ class Regions:
             filter(read.__contains__, known),
             key=lambda at: (not known[at].type.is_tensor, at.name),
         )
-        arguments = (self._guarded(known[handle], whole) for handle in handles)
+        arguments = [self._guarded(known[handle], whole) for handle in handles]
+        # Whether an argument is needed may depend on the sizes of an output.
+        if not set(group.outputs).isdisjoint(in_order(arguments)):
+            return None
         calls = (str(at.aten_name) for at in group.members if type(at) is Call)
         region = Region(
             next(names),

@@ -181,19 +181,13 @@ class Block:
         for name in self.inputs:
             for dim, size in enumerate(shaped.found.shape(name) or ()):
                 reads.setdefault(size, item(metadata("sizes", name), literal(dim)))
-        forward = set(in_order(self.parts))
 
         def sized(old: Value, new: Value) -> Value | None:
             name, first = name_of(old) or "", (old.operands or (old,))[0]
             shape = shaped.found.shape(first)
             if name == "length" and type(shaped.known.get(old)) is int:
                 return literal(shaped.known[old])
-            if (
-                name == "sizes"
-                and first in forward
-                and first.operands
-                and shape is not None
-            ):
+            if name == "sizes" and first.operands and shape is not None:
                 sizes = [reads.get(at) or shaped.number(at) for at in shape]
                 return replace(shaped.sizes(()), operands=tuple(sizes))
             is_same = shape is not None and shape == shaped.found.shape(old)
@@ -205,7 +199,7 @@ class Block:
             return None
 
         roots = list(map(self.graph.rewrite(roots, sized).__getitem__, roots))
-        needed = set(tensors_under(roots))
+        needed, forward = set(tensors_under(roots)), set(in_order(self.parts))
 
         def described(old: Value, _: Value) -> Value | None:
             if name_of(old) not in OPTION_NAMES or not old.operands[0].operands:
