@@ -31,6 +31,7 @@ PAGES = {
         "compiler",
         "decorator",
         "loops",
+        "blocks",
     )
 }
 

@@ -74,7 +74,8 @@ def describe_op(
     if copies := copies_of(operator, operators):
         sections.append(["Copies", *table(copies.items())])
     if operator.blocks:
-        sections.append(["In blocks", *(f"  {line}" for line in operator.blocks)])
+        lines = (line for note in operator.blocks for line in wrapped(note, 2))
+        sections.append(["In blocks", *(f"  {line}" for line in lines)])
     if shows_graphs:
         sections += _graphs(operator)
     emitters = ("cpp", "C++", fuses), ("python", "Triton", uses_triton)
