@@ -44,6 +44,13 @@ ops:
     forward: (input * other).sin(), (input * (input > 0)).sqrt() * other
     shapes: {input: [N, D], other: [N, D]}
 
+  - name: with_scale(Tensor input, Tensor? bias=None) -> (Tensor, Tensor)
+    forward: |
+      scale = torch.rsqrt(input.square().mean(-1, keepdim=True) + 0.1)
+      hidden = input * scale if bias is None else input * scale + bias
+      return hidden.tanh(), scale.squeeze(-1)
+    shapes: {input: [N, D], bias: [D]}
+
   - name: masked_logarithm(Tensor input) -> Tensor
     forward: torch.where(input > 0, input.log() * input, input.exp())
     shapes: {input: [...]}

@@ -189,6 +189,11 @@ def _or_zeros(tensor: Tensor | None, like: Tensor) -> Tensor:
     return replace(tensor, shape=like.shape, dtype=dtype, is_present=like.is_present)
 
 
+def _only_if(flag: Condition, tensor: Tensor | None) -> Tensor | None:
+    """The gradient of an optional tensor that is left out is None."""
+    return None if tensor is None else _zero_unless(flag, tensor)
+
+
 def _zero_unless(flag: Condition, tensor: Tensor) -> Tensor:
     def element(index: tuple[Size, ...]) -> Any:
         return op("where", flag, tensor.at(index), 0.0)
@@ -256,6 +261,6 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "unsqueezed_shape": _unsqueezed_shape,
     "is_present": is_present,
     "or_zeros": _or_zeros,
-    "zero_unless": _zero_unless,
+    "zero_unless": _only_if,
     "add_present": _add_present,
 }
