@@ -65,12 +65,12 @@ def job_of(case: Case) -> Job:
 
 def _num_spilt_bytes(kernel) -> int:
     """As ptxas counts them."""
-    from triton import knobs
+    from triton.backends.nvidia.compiler import get_ptxas
 
     with tempfile.TemporaryDirectory() as folder:
         (source := Path(folder, "kernel.ptx")).write_text(kernel.asm["ptx"])
         flags = ["-v", "--fmad=false", "--gpu-name=sm_90a", "-o", f"{source}.o"]
-        command = [knobs.nvidia.ptxas.path, *flags, source]
+        command = [get_ptxas(90).path, *flags, source]
         log = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
     return sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
 
