@@ -48,11 +48,11 @@ def _options():
 
 @functools.cache
 def _spills(built):
-    """On NVIDIA's GPUs. `sin` and its kin have an array on the stack, which is no spill."""
+    """On NVIDIA's GPUs. `sin` and its kin have an array on the stack, whose padding may hide one."""
     if "ptx" not in built.asm or not built.run:  # That loads it.
         return False
     arrays = re.findall(r"__local_depot\d+\[(\d+)\]", built.asm["ptx"])
-    return 4 * built.n_spills >= sum(map(int, arrays)) + 8
+    return 4 * built.n_spills > sum(map(int, arrays))
 
 
 def launch(kernel, num_programs, arguments, num_warps):
