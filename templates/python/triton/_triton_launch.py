@@ -48,11 +48,10 @@ def _options():
 
 @functools.cache
 def _spills(built):
-    """On NVIDIA's GPUs. `sin` and its kin have an array on the stack, whose padding may hide one."""
-    if "ptx" not in built.asm or not built.run:  # That loads it.
-        return False
-    arrays = re.findall(r"__local_depot\d+\[(\d+)\]", built.asm["ptx"])
-    return 4 * built.n_spills > sum(map(int, arrays))
+    """On NVIDIA's GPUs. Any use of the stack counts, though `sin` may only have an array there."""
+    return (
+        "ptx" in built.asm and bool(built.run) and built.n_spills > 0
+    )  # `run` loads it.
 
 
 def launch(kernel, num_programs, arguments, num_warps):
