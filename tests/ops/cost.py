@@ -4,6 +4,8 @@ A sample is grown to about 2**17 numbers, and to ten times that. At either size 
 may cost half as much again as autograd.
 
     python -m tests.ops.cost [--samples N] [GLOB...]
+
+With no glob it leaves out the names under `also`, and takes about five minutes, within 4 GB.
 """
 
 import ctypes

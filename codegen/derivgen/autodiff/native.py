@@ -2,6 +2,33 @@
 
 The rule's is plain maths, which kernels fuse and which has derivatives of its own. Where neither
 is wanted, the record's `native` formulas take fewer passes.
+
+The keys of `native`:
+
+- Parameters: their gradients. They need not be linear in `grad`, nor have derivatives. Each
+  has its parameter's shape, unless the function is element-wise. A parameter that is left
+  out takes the rule.
+- `when`: the condition under which they hold. They never run on complex tensors.
+  `is_surely(mask)` asks of a tensor's values, and is false in a trace. `is_untraced(x)` is
+  for a kernel that takes no fake tensors.
+- `forward`, `save`: what forward calls instead, and the `let` values of that call, its
+  *residuals*, that backward reads. It must refuse what the function refuses, and give fake
+  tensors the sizes that it gives real ones.
+
+Each gradient becomes `if(prefers_rule(condition), rule's, native)`.
+Tangents, a backward that is being differentiated, and `derivgen derive` take the rule. So
+does a call whose result a `where` throws away in part.
+
+Fusing sees only the rule (`kernel/native.py`), and the native formulas then become what
+runs if a kernel declines. Where a part of the rule cannot be lowered, they replace it. A
+forward that fuses keeps no residuals, even in a call that runs on ATen, so its backward on
+ATen computes them again.
+
+A call inside another function's `body` takes its rule, so give `native` to the function
+that users call.
+
+`x.dtype` may be inferred, and too wide. For a kernel that does not promote, write
+`grad.type_as(x)`.
 """
 
 from collections.abc import Mapping, Sequence

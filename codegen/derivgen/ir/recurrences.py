@@ -2,6 +2,28 @@
 
 Its body is closed: it reads nothing but its index and its parameters, each of which stands
 for one operand. So a pass that knows nothing of loops sees a call that gives a tuple.
+
+A *turn* is one run of the body, since a `Step` is a result of a plan. The stages:
+
+- `frontend/resolve/loops.py`: resolves the body until each thing that it changes has one
+  type.
+- `link/loops.py`, `ir/turns.py`, `ir/rows.py`: make `x[t]` an item of `x.unbind()`, and
+  `out[t] = ...` a list, so that no gradient is as large as `x` in each turn.
+- `ir/closing.py`: moves what is the same in each turn before the loop. A loop gives all
+  that a derivative may ask for, and `narrowed` later drops the rest.
+- `autodiff/recurrences.py`: derives one turn, and builds the reversed loop around it. A
+  state that some turn may leave unused has a flag beside its gradient, since zeros times an
+  infinite slope are NaN.
+- `autodiff/keeping/histories.py`: replaces the list of all states by the result, a stack,
+  or checkpoints.
+- `plan/recurrences.py`: writes the statements, for ATen.
+- `kernel/recurrences.py`, `sequencing.py`: lower the body once, at a symbolic turn, and
+  move into the turn each store that reads only its item.
+- `kernel/dividing.py`, `turns.py`: give threads the dimensions in which states never meet,
+  in blocks that stay in the cache, and schedule each turn as a region.
+
+A comprehension is an `each`, which has no state. One with a matrix product is derived as a
+`Recurrence`, so that its weight's gradient adds up as it goes.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator

@@ -2,6 +2,21 @@
 
 The field is a Python expression over the function's parameters and `FUNCTIONS`. It may be a
 mapping from names to expressions, where one record serves several functions.
+
+In a new function of `FUNCTIONS`, to:
+
+- Find a dimension: `position(dim, tensor.shape)`. A shape may start with one item for all
+  of `...`. Raise `NeedsRank` if that will not do, and each rank gets a signature.
+- Compute with a size: `firm(tensor.shape[at])`, since a size may otherwise be a broadcast
+  one.
+- Compare sizes or indices: `op("is_nonnegative", a - b)` or `op("is_zero", a - b)`. They
+  are symbolic, and have only `+`, `-` and `*`. Divide with `facts().quotient`.
+- State an assumption: `facts().require(condition, reason)`. Require whatever ATen checks,
+  and that the result is not empty.
+- Branch on a size, or on an integer argument's value: `facts().decide(condition)`,
+  `facts().fix(argument)`
+- Give ATen's strides: `viewed` alone gives a contiguous result, and views keep their
+  operand's order. The tests compare strides.
 """
 
 import math

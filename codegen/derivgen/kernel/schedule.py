@@ -3,6 +3,29 @@
 An expression is computed in the outermost loop that binds its axes. That is free of repeats
 only if the loops around it are just those axes. Where they are not and it is costly, or where
 it reduces over the loop that threads share, it goes through memory to a later kernel.
+
+What a kernel does in each case:
+
+- A reduction's axes lie innermost: it takes several passes over a row while it is in the
+  cache. A costly value is *staged* in scratch memory for the later passes.
+- They lie between, as an image's channels do: it runs the vector along the innermost axis,
+  and stages what the passes load.
+- They lie outermost, as for a bias's gradient: it adds into memory. Each thread has its own
+  totals, which are then added in a fixed order.
+- A costly value would be computed again for each turn of an outer loop: it is split, and
+  passes it on in a temporary.
+- A size is small and fixed: it unrolls it. The vector runs along the next axis, and whole
+  vectors are shuffled into components.
+- A join has pieces of equal size: it splits the axis, so that each piece has its own store.
+  Otherwise the loads have masks.
+- `cumsum`, `cumprod` or `logcumsumexp` runs along a row: it fills a row of scratch memory,
+  scans it, and reads it at any index.
+- Pairs of long vectors are reduced: it holds one number for each pair in such a row, so
+  that the work on those numbers has whole vectors.
+- A store goes by an index: it checks the index, and adds into memory as above.
+- The entry has `shapes`: it has a twin for channels-last inputs, or for a transposed
+  matrix, which the guard tries first. Channels in groups are reduced for each channel, and
+  then for each group.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence

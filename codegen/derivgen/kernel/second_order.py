@@ -1,4 +1,17 @@
-"""Gives the derivatives of an op's backward their kernels, and an op to run in."""
+"""Gives the derivatives of an op's backward their kernels, and an op to run in.
+
+- `autodiff/second_order.py`: derives `sum(gradient * tangent)`. That is also `sum(grad *
+  result_tangent)`, so one function is the backward of both directions.
+- `plan/second_order.py`: plans it over the op's own variables, so it is fused with the op's
+  shapes and rounds as forward does.
+- `plan/outlining.py`: makes the fused backward and tangents one private op,
+  `_NAME_derivatives`, whose node runs that function. The op's own node calls it where
+  `runs_as_op` holds.
+
+The dispatcher takes the wrappers of `torch.func.grad` and `jvp` off that op's arguments. Under
+vmap a region is planned for one sample, and `derivgen_samples_impl.h` takes the batch for more
+rows, or else launches each sample.
+"""
 
 from contextlib import suppress
 from dataclasses import replace

@@ -1,6 +1,24 @@
 """All that the compiler knows of each ATen function, beyond its signature.
 
-The records are in `records/*.yaml`. docs/compiler.md describes their fields.
+The records are in `records/*.yaml`. docs/compiler.md describes their main fields. The others:
+
+- `unless`: Parameters that must be None for `linear` to hold.
+- `nearly_linear`: It changes only what is not finite, so `lint` takes it for linear.
+- `shape_only`: Parameters of which only the shape and dtype are read.
+- `gives`: `real` or `complex`, if the result can differ from the operands in that.
+- `view`: For a composite: whether it may return an operand, or a view of one.
+- `writes`: Parameters that it overwrites, though its schema does not say so.
+- `widens`: Parameters that its rule or body takes in float32 at least, because ATen's
+  kernel or autocast does. Promotion widens the rest.
+- `widens_tangent`: The same for tangents alone, where the transposed rule would be less
+  exact than autograd's tangent.
+- `grows`: It overflows for operands far inside the range: `true`, or `positive` if only
+  upwards.
+- `flat_above`, `flat_below`: Parameters in which its slope at that infinity is zero.
+  `autodiff/overflows.py` reads these three.
+- `slow`: ATen's kernel is slow enough that a lone call gets a loop.
+- `costly`: Though it has a `kind`, ATen takes as long over it as over many passes. Backward
+  keeps its result: always if it has no `loop`, and else on ATen.
 """
 
 from collections.abc import Mapping, Sequence

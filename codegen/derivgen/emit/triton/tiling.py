@@ -1,4 +1,11 @@
-"""The GPU's schedule: which loops of a kernel make a tile, and which its programs share."""
+"""The GPU's schedule: which loops of a kernel make a tile, and which its programs share.
+
+A tile's columns lie along the dimension that is innermost in memory, and its rows along the
+loop around that. Programs share every loop outside the first reduction. A softmax takes its
+maximum and its sum in one pass. In a loop with state, a program takes 256 elements of the
+state through all the steps. The state stays in memory, as do the totals of a scan that is
+longer than a tile.
+"""
 
 from __future__ import annotations
 

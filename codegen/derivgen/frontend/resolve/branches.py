@@ -1,4 +1,8 @@
-"""An `if` statement. Where only the call can tell its outcome, both branches are joined."""
+"""An `if` statement. Where only the call can tell its outcome, both branches are joined.
+
+Each runs on a copy of the state, and each difference becomes a choice. If their types disagree,
+or one returns, each runs to the end by itself.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
