@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.func import grad, jvp, vjp, vmap
 
+import derivgen
 from derivgen.bench.timing import trace
 from tests.emit.loops.comparing import work
 from tests.second_order.judging import (
@@ -88,3 +89,14 @@ def test_an_entry_without_shapes_records_each_call(target):
     result = load("undeclared", target)(*arguments)
     found = torch.autograd.grad(result.sum(), arguments, create_graph=True)
     assert "Undeclared" not in found[0].grad_fn.name()
+
+
+def test_a_decorated_function_has_them_too():
+    def snake(input, alpha):
+        return input + torch.sin(alpha * input) ** 2 / alpha
+
+    op, arguments = derivgen.op(snake), arguments_for("radial_basis", N=19)[::-1]
+    # Forward, the derivative, and its backward. The first loss reads the result too.
+    for measure, count in (on_gradients, 4), (on_jvp, 3):
+        torch.testing.assert_close(measure(op, arguments), measure(snake, arguments))
+        assert work(measure, op, arguments).count("fused") == count
