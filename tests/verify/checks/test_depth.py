@@ -63,6 +63,12 @@ def test_an_overflow_that_a_fused_loop_hides_is_found(tmp_path):
             a: grad / b
             b: -grad * a * (b * b).reciprocal()
             samples: {a: [0.001], b: [0.003]}
+          - name: declared(Tensor a, Tensor b) -> Tensor
+            forward: a / b
+            a: grad / b
+            b: -grad * a * (b * b).reciprocal()
+            shapes: {a: [N], b: [N]}
+            samples: {a: [0.001], b: [0.003]}
           - name: divided_twice(Tensor a, Tensor b) -> Tensor
             forward: a / b
             a: grad / b
@@ -70,9 +76,13 @@ def test_an_overflow_that_a_fused_loop_hides_is_found(tmp_path):
             samples: {a: [0.001], b: [0.003]}
     """
     run = verify(write(tmp_path / "spec.yaml", spec), "--target", "cpp", is_quick=False)
-    [error] = [item for item in run.diagnostics if item["severity"] == "error"]
-    assert (error["op"], error["rule"]) == ("squared", "intermediate-overflow")
-    assert "in float16 with `create_graph=True`: `reciprocal`" in error["message"]
+    errors = [item for item in run.diagnostics if item["severity"] == "error"]
+    assert [error["op"] for error in errors] == ["squared", "declared"]
+    for error in errors:
+        assert error["rule"] == "intermediate-overflow"
+        assert (
+            "no fused kernel and `create_graph=True`: `reciprocal`" in error["message"]
+        )
 
 
 def test_quick_keeps_to_the_basic_checks():

@@ -1,7 +1,7 @@
 """Each dtype that the op takes, and autocast, against the op in double precision.
 
 Fused kernels compute in float32, which hides an overflow of float16. So with them, float16
-is also tried under `create_graph`.
+is also tried without them, under `create_graph`.
 """
 
 from collections.abc import Iterator

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from derivgen.verify.checks.findings import Result, Results, results_of
 from derivgen.verify.checks.modes import with_graph
+from derivgen.verify.dispatch_modes import Watcher
 from derivgen.verify.inputs.cases import Tensors, inexact_of
 from derivgen.verify.inputs.drawing import in_dtype
 from derivgen.verify.op import Arguments, Function
@@ -46,7 +47,7 @@ class Setting(NamedTuple):
     def __str__(self) -> str:
         if self.autocast:
             return f"after a forward under autocast to {name_of(self.autocast)}"
-        mode = " with `create_graph=True`" * self.creates_graph
+        mode = " with no fused kernel and `create_graph=True`" * self.creates_graph
         return f"in {name_of(self.dtype)}{mode}"
 
 
@@ -102,7 +103,9 @@ class Comparison:
     @cached_property
     def actual(self) -> Results:
         if self.setting.creates_graph:
-            return {at: item.detach() for at, item in with_graph(self.low).items()}
+            with Watcher(self.trial.op.device):  # No kernel runs under a dispatch mode.
+                results = with_graph(self.low)
+            return {at: item.detach() for at, item in results.items()}
         return results_of(self.low, self.low.plain)
 
     @cached_property
