@@ -50,8 +50,9 @@ def _arguments(op, rows, columns):
         is_matrix = name == "weight" and op.name in ("project", "float8_linear")
         is_row = name in ("weight", "bias", "frequency") and not is_matrix
         shape = [columns] if is_row else [rows, columns]
-        # That op computes in float32, whatever it is given.
-        dtype = torch.float32 if op.name == "float8_linear" else torch.float64
+        # These ops compute in float32, whatever they are given.
+        is_single = op.name in ("float8_linear", "add_rms_norm")
+        dtype = torch.float32 if is_single else torch.float64
         return torch.randn(shape, dtype=dtype, requires_grad=True)
 
     parameters = op.schema.arguments

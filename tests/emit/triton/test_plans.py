@@ -49,7 +49,7 @@ def test_a_gradient_under_torch_func():
 
 @pytest.mark.parametrize("name", ["linear_loss", "distilled"])
 def test_blocks(name, monkeypatch):
-    monkeypatch.setenv("DERIVGEN_BLOCK_SIZE", "32")
+    monkeypatch.setenv("DERIVGEN_BLOCK_SIZE", "12")
     ops, arguments = with_kernels("blocks"), blocks.arguments_for(
         name, dtype=torch.float32
     )
