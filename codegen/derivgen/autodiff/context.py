@@ -44,6 +44,11 @@ class CannotDerive(CannotGenerate):
         self.cause = cause
 
 
+def wide_dtype(dtype: Value) -> Value:
+    """Float32 at least."""
+    return aten("promote_types", dtype, _FLOAT32)
+
+
 def title_of(call: Value) -> str:
     if isinstance(call, KernelCall):
         return f"`{call.helper.name}`"
@@ -177,6 +182,11 @@ class Context:
             )
         return roots
 
+    def with_shields(self, roots: Sequence[Value]) -> list[Value]:
+        """For autograd to differentiate, which must not meet what a `where` did not choose."""
+        new = self.graph.rewrite(roots, lambda old, _: self.shielded.get(old))
+        return [new[root] for root in roots]
+
     def zeros(self, model: Value) -> Value:
         if isinstance(model, Literal):
             return model
@@ -197,7 +207,7 @@ class Context:
         """In float32 at least. For float32 itself, the cast does nothing."""
         if name_of(value) == "aten.to" and _FLOAT32 in self.dtypes[value]:
             return value
-        dtype = aten("promote_types", metadata("dtype", value), _FLOAT32)
+        dtype = wide_dtype(metadata("dtype", value))
         label = f"wide_{value.label}" if value.label else "wide"
         if isinstance(value, Variable):
             label = f"wide_{value.name if value.role is Role.ARGUMENT else 'grad'}"

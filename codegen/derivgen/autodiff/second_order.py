@@ -48,10 +48,7 @@ def second_derivatives(
     found = Deriver(context).gradients(seeds, sources, is_narrow=True)
     first = set(in_order(gradients.values()))
     values = simplified(context, context.without_stand_ins([*found.values()]), first)
-    values = as_gradients(context, sources, values, first)
-    # Autograd takes any higher derivative, and must not meet what a `where` did not choose.
-    safe = graph.rewrite(values, lambda old, _: context.shielded.get(old))
-    values = [safe[item] for item in values]
+    values = context.with_shields(as_gradients(context, sources, values, first))
     check_supported(everything(values))
     return dict(zip(sources, values, strict=True))
 

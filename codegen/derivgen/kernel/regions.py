@@ -91,9 +91,8 @@ class Regions:
         specializations: Sequence[Specialization],
         may_transpose: bool,
     ) -> None:
-        self.may_transpose = (
-            may_transpose  # Whether a twin is worth its time to compile.
-        )
+        # Whether a twin is worth its time to compile.
+        self.may_transpose = may_transpose
         self.title, self.program, self.scope = title, program, scope
         self.graph, self.conditions = program.graph, conditions
         self.specializations = specializations

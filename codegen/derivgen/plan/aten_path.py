@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import permutations
 
+from derivgen.autodiff.context import wide_dtype
 from derivgen.ir import types
 from derivgen.ir.builders import equals
 from derivgen.ir.closing import inside
@@ -182,7 +183,7 @@ def _of_picked_shares(call: Value, is_at_hand: bool) -> Value | None:
         return None
     values, sizes, _, index = part.operands
     # The difference of a share and 1 needs more digits than a half has.
-    wide = aten("promote_types", dtype, Literal(types.DTYPE, (), "float32"))
+    wide = wide_dtype(dtype)
     values, shares = aten("to", values, wide), aten("exp", aten("to", result, wide))
     is_plain = name_of(result) == "aten.log_softmax" and not result.operands[2:]
     if is_plain and not is_at_hand:

@@ -60,7 +60,7 @@ from derivgen.plan.model import (
     result_variable,
     variables_read,
 )
-from derivgen.plan.saving import OF_STORAGE, is_primal
+from derivgen.plan.saving import OF_STORAGE, is_primal, saved_as
 from derivgen.plan.scheduling import schedule
 from derivgen.plan.schemas import batched_schema, check_schema
 from derivgen.plan.second_order import need_of, plain_name
@@ -118,12 +118,9 @@ class _Outline:
         described |= {of(Role.OUTPUT, item) for item in self.moved}
         given = [at for at in primals if at in read or at in described & self.certain]
         self.incoming = [of(Role.GRADIENT, item) for item in self.outputs]
+        of_tangents = set(in_order(self.tangents.roots if self.tangents else ()))
         tangents = (of(Role.TANGENT, arguments[at]) for at in node.inputs)
-        self.moving = [
-            item
-            for item in tangents
-            if self.tangents and item in in_order(self.tangents.roots)
-        ]
+        self.moving = [item for item in tangents if item in of_tangents]
         self.parameters = {
             at: self._named(plain_name(at), self._type(at))
             for at in (*given, *self.incoming, *self.moving)
@@ -136,13 +133,13 @@ class _Outline:
         self.flags = {
             needs(at): self._named(f"wants_{at.name}", types.BOOL) for at in self.inputs
         }
-        self.returns = [f"grad_{item.name}" for item in self.inputs]
-        self.returns += (f"{item.name}_tangent" for item in self.moved)
+        returns = [f"grad_{item.name}" for item in self.inputs]
+        returns += (f"{item.name}_tangent" for item in self.moved)
         self.schema = Schema(
             f"_{self.key}",
             "",
             (*self.parameters.values(), *self.likes.values(), *self.flags.values()),
-            tuple(self._named(name, types.TENSOR) for name in self.returns),
+            tuple(self._named(name, types.TENSOR) for name in returns),
         )
 
     def _named(self, name: str, type: types.Type) -> Argument:
@@ -292,15 +289,8 @@ class _Outline:
 
     def _node(self) -> NodePlan:
         parameters, title = self.schema.arguments, self.operator.title
-        refusal = Function(
-            (
-                Evaluate(
-                    fail(
-                        f"a derivative of {title} that torch.func took cannot be differentiated here"
-                    )
-                ),
-            )
-        )
+        reason = "that torch.func took cannot be differentiated here"
+        refusal = Function((Evaluate(fail(f"a derivative of {title} {reason}")),))
         function, results = refusal, dict[Argument, Variable]()
         if self.second:
             program, results = self._backward(self.second)
@@ -341,7 +331,7 @@ class _Outline:
             callees=(*self.operator.callees, self.key),
             may_alias=True,
             batched_schema=batched_schema(self.schema),
-            shown=tuple(range(len(self.returns))),
+            shown=tuple(range(len(self.schema.returns))),
             is_derived=True,
         )
 
@@ -381,10 +371,8 @@ class _Outline:
 
     def _new_slots(self) -> Iterator[Slot]:
         for tensor in filter(self.described_for_backward.__contains__, self.likes):
-            saved = _description(tensor)
-            yield Slot(
-                saved, metadata("metadata", tensor), TRUE, tensor.role is Role.OUTPUT
-            )
+            read = metadata("metadata", tensor)
+            yield Slot(saved_as(read), read, TRUE, tensor.role is Role.OUTPUT)
         for item in self.parameters:
             if not item.type.is_tensor:
                 yield Slot(item, item, TRUE, item.role is Role.OUTPUT)
@@ -398,11 +386,14 @@ class _Outline:
         roots = _program(self.second.function).roots if self.second else ()
         if any(map(_may_refuse_zeros, in_order(roots))):
             tests += (is_present(at) for at in tensors if at in self.likes)
+
+        def like(tensor: Variable) -> Value:
+            own = saved_as(metadata("metadata", tensor))
+            return _stand_in(own) if own in saved else _NOTHING
+
         call = self._call(
             lambda at: at if at in at_hand else _NOTHING,
-            lambda at: (
-                _stand_in(own) if (own := _description(at)) in saved else _NOTHING
-            ),
+            like,
             [*self.flags],
         )
         places = {position: at for at, position in enumerate(node.gradients)}
@@ -445,11 +436,6 @@ def _variable(value: Value | None) -> Variable:
     if not isinstance(value, Variable):
         raise CannotGenerate("backward reads what is not passed on")
     return value
-
-
-def _description(tensor: Variable) -> Variable:
-    name = f"{tensor.name}_metadata#{tensor.role.value}"
-    return variable(Role.SAVED, name, types.METADATA)
 
 
 def _stand_in(description: Value) -> Value:

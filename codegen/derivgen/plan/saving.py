@@ -60,6 +60,14 @@ def is_primal(value: Value) -> bool:
     return role in (Role.ARGUMENT, Role.OUTPUT) and value.type.has_tensors
 
 
+def saved_as(read: Value) -> Variable:
+    """What backward knows a tensor's metadata as."""
+    (owner,) = read.operands
+    assert isinstance(owner, Variable)
+    key = f"{owner.name}_{_SUFFIXES[str(name_of(read))]}#{owner.role.value}"
+    return variable(Role.SAVED, key, read.type)
+
+
 def _is_template(value: Value) -> bool:
     return is_primal(value.operands[0] if name_of(value) == "item" else value)
 
@@ -92,9 +100,8 @@ class Saving:
             return None
         owner = operands[0]
         if isinstance(owner, Variable) and is_primal(owner):
-            key = f"{owner.name}_{_SUFFIXES[name]}#{owner.role.value}"
-            saved = variable(Role.SAVED, key, value.type)
-            self.metadata[saved] = primitive(name, value.type, owner)
+            read = primitive(name, value.type, owner)
+            self.metadata[saved := saved_as(read)] = read
             return saved
         if (
             name in ("sizes", *OPTION_NAMES)

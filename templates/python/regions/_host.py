@@ -22,10 +22,8 @@ class Argument:
     sizes: tuple = ()
     strides: tuple | None = None  # Only a tensor has these.
     dtype: torch.dtype | None = None
-    batch: tuple = (
-        (),
-        (),
-    )  # The sizes and the strides of a tensor's samples, under vmap.
+    # The sizes and the strides of a tensor's samples, under vmap.
+    batch: tuple = ((), ())
     number: float = 0
     is_present: bool = True
 

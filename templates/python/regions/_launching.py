@@ -122,7 +122,7 @@ def described(value, device, keys, num_batch_dims=0):
     """All that a plan may depend on: an `Argument`'s fields. Equal descriptions share a plan."""
     kind = type(value)
     if kind in _PLAIN_TYPES:
-        require(not _keys_of(value).raw_repr() & ~keys and value.device == device)
+        require(_is_plain(value, keys) and value.device == device)
         if (value.requires_grad and torch.is_grad_enabled()) or has_tangent(value):
             require(_is_excluded(_Key.AutogradFunctionality))
         if not num_batch_dims:
@@ -193,9 +193,8 @@ class Region:
         self.guards = guards
         _back_ends.update(guards)
         self._declined = (False, *[None] * num_outputs)
-        self.in_trace = (
-            None  # It takes the region and the arguments, if a graph can hold kernels.
-        )
+        # It takes the region and the arguments, if a graph can hold kernels.
+        self.in_trace = None
         self.forget_plans()
 
     def forget_plans(self):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from derivgen.autodiff.context import exists
+from derivgen.autodiff.context import exists, wide_dtype
 from derivgen.ir import types
 from derivgen.ir.builders import METADATA, OPTION_NAMES, arithmetic, metadata
 from derivgen.ir.closing import closed
@@ -37,7 +37,6 @@ from derivgen.plan.blocks.tiling import (
     integers,
     is_matrix_product,
     tensors_under,
-    wide_dtype,
 )
 from derivgen.plan.model import OperatorPlan
 

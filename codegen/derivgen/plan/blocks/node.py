@@ -85,7 +85,7 @@ class Source:
         self.linked, deriver = derive_entry(entry, callees)
         assert deriver
         self.op, self.graph, self.callees = entry.op, self.linked.graph, callees
-        self._shielded = deriver.context.shielded
+        self._with_shields = deriver.context.with_shields
 
     def outputs(self) -> list[Value]:
         graph = self.graph
@@ -99,8 +99,7 @@ class Source:
 
     def gradient(self, name: str) -> Value:
         """From the arguments alone, in a form that autograd can differentiate."""
-        value = self.linked.variants[0].gradients[name]
-        return self.graph.rewrite([value], lambda at, _: self._shielded.get(at))[value]
+        return self._with_shields([self.linked.variants[0].gradients[name]])[0]
 
 
 class BlockedNode:

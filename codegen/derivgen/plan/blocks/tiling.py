@@ -10,6 +10,7 @@ from functools import cache
 from itertools import combinations
 from typing import NamedTuple
 
+from derivgen.autodiff.context import wide_dtype
 from derivgen.ir import types
 from derivgen.ir.builders import METADATA, OPTION_NAMES, item, metadata
 from derivgen.ir.facts import is_literal, is_product, kind_of, unwrapped
@@ -44,7 +45,6 @@ from derivgen.plan.blocks.shapes import (
 # For each dimension of a tensor: the loop's axis that it goes along, if any.
 Dims = tuple[int | None, ...]
 _MAX_LOOPS = 6
-_FLOAT32 = Literal(types.DTYPE, (), "float32")
 # Each tile can be reduced apart by the second, and the results of that by the same again.
 IN_TWO_STEPS = {"aten.sum": "sum", "aten.mean": "sum", "aten.logsumexp": "logsumexp"}
 _PLUMBING = ("list", "some", "convert", "aten.promote_types")
@@ -57,10 +57,6 @@ def is_matrix_product(value: Value) -> bool:
 
 def widened(tensor: Value) -> Value:
     return aten("to", tensor, wide_dtype(metadata("dtype", tensor)))
-
-
-def wide_dtype(dtype: Value) -> Value:
-    return aten("promote_types", dtype, _FLOAT32)
 
 
 def integers(numbers: Sequence[int]) -> Value:
