@@ -111,6 +111,24 @@ def uncast_matmul(left, right):
         return left.to(dtype) @ right.to(dtype)
 
 
+def _has_batched_gradient(tensors):
+    """The vmap of `is_grads_batched` refuses a call on a list, but takes those it is made of."""
+    is_traced = torch.compiler.is_dynamo_compiling()
+    return not is_traced and any(map(_internals.is_legacy_batchedtensor, tensors))
+
+
+def einsum(equation, tensors, path=None):
+    if path or _has_batched_gradient(tensors):
+        return torch.ops.aten.einsum.default.decompose(equation, tensors, path=path)
+    return torch.einsum(equation, tensors)
+
+
+def linalg_multi_dot(tensors):
+    if _has_batched_gradient(tensors):
+        return torch.ops.aten.linalg_multi_dot.default.decompose(tensors)
+    return torch.linalg.multi_dot(tensors)
+
+
 def is_surely(mask):
     """Whether all of it is true. False wherever its values cannot be read, as in a trace."""
     is_watched = torch.compiler.is_dynamo_compiling() or _internals.is_rewriting()

@@ -13,7 +13,7 @@ from tests.ops.entries import covered_overloads, named_records, schema_of, with_
 from tests.ops.sampling import DTYPES, builtin, calls_of, has_complex, is_inexact, run
 
 _TRAITS = "kind linear unless nearly_linear shape_only gives constant view writes slow"
-_TRAITS += " costly widens widens_tangent grows flat_above flat_below"
+_TRAITS += " costly wrapped widens widens_tangent grows flat_above flat_below"
 _FIELDS = {
     *_TRAITS.split(),
     "also",

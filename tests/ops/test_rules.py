@@ -160,6 +160,12 @@ def test_derivatives_match_autograd(target, name, record_property):
     record_property("comparisons", dict(compared))
 
 
+_PRODUCTS = [
+    "torch.einsum('ij,jk,kl->il', x, y, x)",
+    "torch.linalg.multi_dot([x, y, x, y])",
+]
+
+
 def _batched_gradients(function, call, positions):
     trial = Trial(call)
     inputs = {at: trial.leaves[at].clone().requires_grad_() for at in positions}
@@ -174,18 +180,11 @@ def _batched_gradients(function, call, positions):
     ]
 
 
-# Their rules multiply a list, in the best order, and that vmap takes no list.
-@pytest.mark.parametrize(
-    "name", [at for at in DERIVED if at not in ("linalg_multi_dot", "chain_matmul")]
-)
-def test_batched_gradients_match_autograd(name):
-    """`is_grads_batched` has a vmap of its own, which lacks some views."""
-    ours, theirs = (
-        meaningful(item, name)
-        for item in (_derived("python").function(op_name(name)), builtin(name))
-    )
+def _assert_batches(function, name, calls):
+    """`is_grads_batched` has a vmap of its own, which lacks some views and takes no list."""
+    ours, theirs = (meaningful(item, name) for item in (function, builtin(name)))
     is_trusted = GRADIENTS not in _WRONG_IN_AUTOGRAD.get(name.partition(".")[0], ())
-    for call in unrefused(name, calls_for(name, _LIMIT)):
+    for call in unrefused(name, calls):
         positions = Trial(call).moving(theirs, held_in(name, call))
         try:
             expected = _batched_gradients(theirs, call, positions)
@@ -193,6 +192,30 @@ def test_batched_gradients_match_autograd(name):
             continue
         found = _batched_gradients(ours, call, positions)
         assert not (is_trusted and mismatch(found, expected, 1e-8)), outline(call)
+
+
+@pytest.mark.parametrize("name", DERIVED)
+def test_batched_gradients_match_autograd(name):
+    function = _derived("python").function(op_name(name))
+    _assert_batches(function, name, calls_for(name, _LIMIT))
+
+
+@pytest.mark.parametrize("target", ["python", "cpp"])
+@pytest.mark.parametrize("at", range(len(_PRODUCTS)))
+def test_batched_gradients_go_through_a_product_of_a_list(at, target):
+    signature = "(Tensor x, Tensor y) -> Tensor"
+    ops = [
+        {"name": f"f{number}{signature}", "forward": formula, "derive": True}
+        for number, formula in enumerate(_PRODUCTS)
+    ]
+    library = load(write_spec(OUTPUT / "lists.yaml", ops), "lists", target)
+    x, y = (torch.randn(3, 3, dtype=torch.float64, requires_grad=True) for _ in "xy")
+    weights = torch.randn(2, 3, 3, dtype=torch.float64)
+    found, expected = (
+        torch.autograd.grad(result, (x, y), weights, is_grads_batched=True)
+        for result in (library.function(f"f{at}")(x, y), eval(_PRODUCTS[at]))
+    )
+    torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.parametrize("name", ["tensordot", "linalg_multi_dot", "chain_matmul"])
@@ -269,6 +292,7 @@ def test_einsum_matches_autograd():
         return library.function(f"f{equations.index(equation)}")(tensors)
 
     assert set(_assert_agrees(function, "einsum", calls)) == set(STAGES)
+    _assert_batches(function, "einsum", calls)
 
 
 def test_a_body_gives_its_functions_value():

@@ -16,6 +16,7 @@ The records are in `records/*.yaml`. docs/compiler.md describes their main field
   upwards.
 - `flat_above`, `flat_below`: Parameters in which its slope at that infinity is zero.
   `autodiff/overflows.py` reads these three.
+- `wrapped`: Generated code calls the run time's function of that name in its place.
 - `slow`: ATen's kernel is slow enough that a lone call gets a loop.
 - `costly`: Though it has a `kind`, ATen takes as long over it as over many passes. Backward
   keeps its result: always if it has no `loop`, and else on ATen.
@@ -29,6 +30,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from derivgen.ir.schema import Schema
+from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.source import plain_data
 
 FOLDER = Path(__file__).with_name("records")
@@ -108,3 +110,9 @@ def record_named(name: str, overload: str = "") -> Record | None:
 
 def record_for(schema: Schema) -> Record | None:
     return record_named(schema.name, schema.overload)
+
+
+def is_in_run_time(function: AtenFunction) -> bool:
+    """Whether generated code finds it among its `formulas`."""
+    record = record_for(function.schema)
+    return Flag.OWN in function.flags or bool(record and "wrapped" in record.fields)

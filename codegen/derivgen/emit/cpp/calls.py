@@ -6,6 +6,7 @@ from typing import NamedTuple
 from derivgen.ir import types
 from derivgen.ir.schema import Schema
 from derivgen.ir.types import Type
+from derivgen.ops.records import is_in_run_time
 from derivgen.ops.signatures import AtenFunction, Flag, packaged_table
 
 _OPTIONS = ["dtype", "layout", "device", "pin_memory"]
@@ -21,7 +22,7 @@ class Spelling(NamedTuple):
 @cache
 def spelling_of(function: AtenFunction, num_given: int, passes_none: bool) -> Spelling:
     schema, flags = function.schema, function.flags
-    if Flag.OWN in flags:
+    if is_in_run_time(function):
         return Spelling(f"formulas::{schema.name}", num_given)
     names = [argument.name for argument in schema.arguments]
     takes_all = num_given > _options_start(schema) or Flag.NO_DEFAULTS in flags

@@ -23,6 +23,7 @@ from derivgen.ir.values import (
 )
 from derivgen.kernel.regions import RegionCall
 from derivgen.link.linker import all_arguments
+from derivgen.ops.records import is_in_run_time
 from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.plan.model import (
     Assign,
@@ -207,7 +208,7 @@ class Printer:
         name = schema.name
         if operator := self._operator(call):
             return operator
-        if Flag.OWN in flags:
+        if is_in_run_time(call.callee):
             return f"formulas.{name}({self.joined(operands)})", ATOM
         # A positional default before a given argument has to be written out.
         last = max(

@@ -161,8 +161,10 @@ einsum:
   # Its rule and its body are in ops/einsum.py.
   linear: product(tensors)
   view: true
+  wrapped: true
   loop: einsum(equation, tensors)
 linalg_multi_dot:
+  wrapped: true
   linear: product(tensors)
   rule:
     tensors: chain_gradient(grad, as_matrices(tensors), i).reshape(tensors[i].shape)

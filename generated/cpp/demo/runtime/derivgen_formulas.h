@@ -281,6 +281,10 @@ at::Tensor add_present(const at::Tensor& first, const at::Tensor& second);
 // `gradient` may be larger than its argument, and `more` has the argument's shape.
 at::Tensor add_gradients(const at::Tensor& gradient, const at::Tensor& more);
 at::Tensor uncast_matmul(const at::Tensor& left, const at::Tensor& right);
+// As ATen's, which the vmap of `is_grads_batched` refuses.
+at::Tensor einsum(std::string_view equation, at::TensorList tensors,
+                  at::OptionalIntArrayRef path = std::nullopt);
+at::Tensor linalg_multi_dot(at::TensorList tensors);
 // Whether all of it is true. False wherever its values cannot be read, as in a trace.
 bool is_surely(const at::Tensor& mask);
 // In elements. It is 0 wherever an op has to run whole, as in a trace.

@@ -6,6 +6,10 @@
 #include "derivgen_modes_impl.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/einsum.h>
+#include <ATen/ops/einsum_compositeimplicitautograd_dispatch.h>
+#include <ATen/ops/linalg_multi_dot.h>
+#include <ATen/ops/linalg_multi_dot_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
@@ -131,6 +135,24 @@ at::Tensor uncast_matmul(const at::Tensor& left, const at::Tensor& right) {
   const at::ScalarType dtype = c10::promoteTypes(left.scalar_type(), right.scalar_type());
   const c10::impl::ExcludeDispatchKeyGuard without(c10::autocast_dispatch_keyset);
   return left.to(dtype).matmul(right.to(dtype));
+}
+
+// That vmap refuses a call on a list, but takes the calls that it is made of.
+static bool has_batched_gradient(at::TensorList tensors) {
+  return std::ranges::any_of(tensors, [](const at::Tensor& tensor) {
+    return tensor.key_set().has(c10::DispatchKey::Batched);
+  });
+}
+
+at::Tensor einsum(std::string_view equation, at::TensorList tensors, at::OptionalIntArrayRef path) {
+  return has_batched_gradient(tensors)
+             ? at::compositeimplicitautograd::einsum(equation, tensors, path)
+             : at::einsum(equation, tensors, path);
+}
+
+at::Tensor linalg_multi_dot(at::TensorList tensors) {
+  return has_batched_gradient(tensors) ? at::compositeimplicitautograd::linalg_multi_dot(tensors)
+                                       : at::linalg_multi_dot(tensors);
 }
 
 bool is_surely(const at::Tensor& mask) {

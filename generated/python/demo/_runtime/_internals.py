@@ -65,7 +65,7 @@ _unwrap_for_grad = private("_C._functorch._unwrap_for_grad")
 _vmap_decrement_nesting = private("_C._functorch._vmap_decrement_nesting")
 _vmap_increment_nesting = private("_C._functorch._vmap_increment_nesting")
 _wrap_for_grad = private("_C._functorch._wrap_for_grad")
-_is_legacy_batchedtensor = private("_C._functorch.is_legacy_batchedtensor")
+is_legacy_batchedtensor = private("_C._functorch.is_legacy_batchedtensor")
 _peek_interpreter_stack = private("_C._functorch.peek_interpreter_stack")
 _pop_dynamic_layer_stack = private("_C._functorch.pop_dynamic_layer_stack")
 _push_dynamic_layer_stack = private("_C._functorch.push_dynamic_layer_stack")
@@ -181,7 +181,7 @@ def has_plain_memory(tensor):
         or tensor.is_conj()
         or tensor.is_neg()
         or tensor._is_zerotensor()
-        or _is_legacy_batchedtensor(tensor)
+        or is_legacy_batchedtensor(tensor)
     )
 
 

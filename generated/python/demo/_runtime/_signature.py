@@ -124,9 +124,10 @@ class Signature:
         def own(tensor):
             if not isinstance(tensor, torch.Tensor):
                 raise TypeError(f"{title} returned {type(tensor)} for a tensor")
-            if owners := [item for item in taken if _internals.is_alias(tensor, item)]:
+            owners = (item for item in taken if _internals.is_alias(tensor, item))
+            if (owner := next(owners, None)) is not None:
                 if position in lent:
-                    return _memory.lend(tensor, owners[0])
+                    return _memory.lend(tensor, owner)
                 tensor = tensor.clone()
             elif _internals.is_view(tensor):  # Or no one could write to it later.
                 tensor = tensor.detach()
