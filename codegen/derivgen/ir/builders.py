@@ -1,5 +1,7 @@
 """Builds the primitives that every stage needs. `overloads.aten` builds calls."""
 
+from collections.abc import Iterable
+
 from derivgen.diagnostics import count
 from derivgen.ir import types
 from derivgen.ir.conversions import convert
@@ -80,6 +82,18 @@ def is_complex(tensor: Value) -> Value:
 
 def tuple_value(*items: Value) -> Value:
     return primitive("tuple", types.tuple_of(*(item.type for item in items)), *items)
+
+
+def integers(numbers: Iterable[int]) -> Value:
+    return primitive("list", types.list_of(INT), *map(literal, numbers))
+
+
+def sizes_list(*sizes: Value) -> Value:
+    return primitive("list", types.SIZES, *sizes)
+
+
+def dtype_literal(name: str) -> Value:
+    return Literal(types.DTYPE, (), name)
 
 
 def number_type(left: Type, right: Type) -> Type:

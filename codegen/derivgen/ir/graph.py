@@ -1,6 +1,6 @@
 """A graph: values in which equal ones are one object, so that each is visited once."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from itertools import count
 from operator import attrgetter
 from typing import Generic, TypeVar
@@ -48,6 +48,11 @@ def in_order(
     return order
 
 
+def up_to(roots: Iterable[Value], ends: Container[Value]) -> list[Value]:
+    """As `in_order`, with nothing of what only `ends` are made of."""
+    return in_order(roots, lambda value: () if value in ends else value.operands)
+
+
 def variables_in(roots: Iterable[Value], *roles: Role) -> list[Variable]:
     found = in_order(roots)
     return [item for item in found if type(item) is Variable and item.role in roles]
@@ -65,9 +70,7 @@ class Analysis(Generic[_Fact]):
     def __getitem__(self, root: Value) -> _Fact:
         known = self.known
         if root not in known:
-            for value in in_order(
-                [root], lambda item: () if item in known else item.operands
-            ):
+            for value in up_to([root], known):
                 if value not in known:
                     known[value] = self.compute(value)
         return known[root]
@@ -160,13 +163,19 @@ class Graph:
                     new[value].formula, new[value].origin = value.formula, value.origin
         return new
 
+    def rewritten(
+        self, roots: Sequence[Value], change: Callable[[Value, Value], Value | None]
+    ) -> list[Value]:
+        """What `rewrite` makes of each root."""
+        return list(map(self.rewrite(roots, change).__getitem__, roots))
+
     def substitute(
         self, roots: Sequence[Value], replacements: Mapping[Value, Value]
     ) -> list[Value]:
         if not replacements:
             return list(roots)
         new = {value: self.add(other) for value, other in replacements.items()}
-        for value in in_order(roots, lambda item: () if item in new else item.operands):
+        for value in up_to(roots, new):
             if value not in new:
                 operands = [new[item] for item in value.operands]
                 new[value] = self.add(with_operands(value, operands))

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from derivgen.ir import types
 from derivgen.ir.schema import Argument, Schema
@@ -19,6 +19,8 @@ from derivgen.ir.spec import Formula, Helper, Op
 from derivgen.ir.syntax import Node
 from derivgen.ir.types import Type
 from derivgen.ops.signatures import AtenFunction
+
+_Value = TypeVar("_Value", bound="Value")
 
 
 class Stamp(NamedTuple):
@@ -49,6 +51,15 @@ class Value:
     @property
     def operation(self) -> Hashable:
         """What tells it from another value of its class, type and operands."""
+        return None
+
+    @property
+    def aten_name(self) -> str | None:
+        """For a call of one of ATen's functions."""
+        return None
+
+    def operand(self, name: str) -> Value | None:
+        """For a call: what is given for the parameter `name`."""
         return None
 
     def __repr__(self) -> str:
@@ -165,7 +176,6 @@ class Call(Value):
         return zip((arguments[at] for at in self.positions), self.operands, strict=True)
 
     def operand(self, name: str) -> Value | None:
-        """What is given for the parameter `name`."""
         return next((value for item, value in self.bound() if item.name == name), None)
 
 
@@ -254,6 +264,20 @@ def name_of(value: Value) -> str | None:
     return None
 
 
+def role_of(value: Value) -> Role | None:
+    return value.role if type(value) is Variable else None
+
+
+def peeled(value: Value) -> tuple[list[tuple[Variable, Value]], Value]:
+    """Of a tree: the `let` primitives around it, outermost first, and what they give."""
+    pairs = []
+    while name_of(value) == "let":
+        local, bound, value = value.operands
+        assert isinstance(local, Variable)
+        pairs.append((local, bound))
+    return pairs, value
+
+
 def negation(condition: Value) -> Value:
     if isinstance(condition, Literal):
         return literal(not condition.value)
@@ -322,9 +346,9 @@ def variables(root: Value, role: Role) -> list[Variable]:
     return list(dict.fromkeys(value for value in found if value.role is role))
 
 
-def with_operands(value: Value, operands: Sequence[Value]) -> Value:
+def with_operands(value: _Value, operands: Sequence[Value]) -> _Value:
     operands = tuple(operands)
-    return value if operands == value.operands else rebuilt(value, operands)
+    return value if operands == value.operands else rebuilt(value, operands)  # type: ignore[return-value]
 
 
 def rebuilt(value: Value, operands: tuple[Value, ...]) -> Value:
