@@ -1,8 +1,27 @@
+import compileall
+import gc
+import os
+import uuid
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import yaml
+
+
+def pytest_configure():
+    # Two workers share two cores, so a thread that spins takes the time of one that works.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # By this, the workers and their children know what one of them has already built.
+    os.environ.setdefault("DERIVGEN_TEST_RUN", uuid.uuid4().hex)
+    # Under PYTHONDONTWRITEBYTECODE, each of hundreds of children would compile derivgen.
+    compileall.compile_dir(Path(__file__).parents[1] / "codegen", quiet=2)
+    # Generating makes millions of objects that last, which the collector would keep visiting.
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_itemcollected(item):

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.command_line import ROOT, derivgen
 from tests.support.generating import edit, run, tree_of
+from tests.support.libraries import quick_compiler
 from tests.support.texts import TEXTS, entries_with
 
 pytestmark = pytest.mark.cpp
@@ -56,6 +57,7 @@ def first_build(tmp_path_factory):
     (folder / SPEC).write_text(HEAD + entries_with(TEXTS), encoding="utf-8")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        patch.setenv("CXX", quick_compiler())
         outcome = build()
     assert outcome.status == 0, outcome.stderr
     return folder, outcome
@@ -64,6 +66,7 @@ def first_build(tmp_path_factory):
 @pytest.fixture
 def project(first_build, monkeypatch):
     monkeypatch.chdir(first_build[0])
+    monkeypatch.setenv("CXX", quick_compiler())
     text = SPEC.read_bytes()
     yield first_build[0]
     SPEC.write_bytes(text)

@@ -1,5 +1,6 @@
 """Builds with nvcc, and the commands for systems that tests cannot run on."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -41,6 +42,7 @@ at::Tensor doubled(const at::Tensor& input) {
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 def test_a_cuda_source_is_compiled_into_the_library(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0+PTX")
+    monkeypatch.setenv("CXX", os.environ.get("CXX", "g++"))  # nvcc takes no launcher.
     (tmp_path / "spec.yaml").write_text(SPEC)
     (tmp_path / "kernels.h").write_text("at::Tensor doubled(const at::Tensor& input);")
     (source := tmp_path / "kernels.cu").write_text(CUDA)

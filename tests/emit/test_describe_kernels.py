@@ -16,6 +16,7 @@ from derivgen.emit.describe import describe_op
 from derivgen.pipeline import analyze
 from tests.emit.loops.comparing import work
 from tests.support import libraries
+from tests.support.generating import run
 
 SPEC = Path(__file__).parent / "described" / "kernels.yaml"
 
@@ -36,7 +37,7 @@ def library():
     output = libraries.OUTPUT / "covered"
     command = [sys.executable, "-m", "derivgen", "build", SPEC, "--debug", "-o", output]
     command += ["--op", "project", "--op", "turn"]
-    return subprocess.check_output(command, text=True).splitlines()[-1]
+    return run(*command, CXX=libraries.quick_compiler()).splitlines()[-1]
 
 
 def test_each_call_that_is_left_has_its_reason():

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 import derivgen
 from tests.ops.entries import write_spec
 from tests.ops.sampling import is_inexact
-from tests.support.libraries import OUTPUT, load
+from tests.support.libraries import IS_EXHAUSTIVE, OUTPUT, load
 
 _TEXT = Path(__file__).with_name("forwards.txt").read_text(encoding="utf-8")
 GROUPS = {
@@ -23,6 +23,7 @@ GROUPS = {
     for title, *formulas in map(str.splitlines, _TEXT.split("\n\n")[1:])
 }
 FORWARDS = [formula for formulas in GROUPS.values() for formula in formulas]
+IN_CPP = FORWARDS[:: 1 if IS_EXHAUSTIVE else 3]
 ROW_WISE = ("Activations", "Norms", "Losses")
 
 
@@ -85,12 +86,12 @@ def derive(formulas, name, target):
         entries[f"f{at}"] = {"name": schema, "forward": formula, "derive": True}
     errors = {}
     for item in derivgen.check(
-        write_spec(OUTPUT / f"{name}_all.yaml", entries.values())
+        write_spec(OUTPUT / f"{name}_{target}_all.yaml", entries.values())
     ):
         if item.severity == "error":
             errors.setdefault(item.op, item.message)
     sound = [entry for key, entry in entries.items() if key not in errors]
-    library = load(write_spec(OUTPUT / f"{name}.yaml", sound), name, target)
+    library = load(write_spec(OUTPUT / f"{name}_{target}.yaml", sound), name, target)
     return {
         formula: errors.get(key) or Derived(formula, names[at], library.function(key))
         for at, (key, formula) in enumerate(zip(entries, formulas, strict=True))
@@ -98,7 +99,7 @@ def derive(formulas, name, target):
 
 
 def derived_forwards(target):
-    return derive(tuple(FORWARDS), "forwards", target)
+    return derive(tuple(FORWARDS if target == "python" else IN_CPP), "forwards", target)
 
 
 def kept_bytes(function, arguments):

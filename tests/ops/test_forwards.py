@@ -1,4 +1,7 @@
-"""Realistic forwards derive, agree with autograd, and keep less than it does."""
+"""Realistic forwards derive, agree with autograd, and keep less than it does.
+
+DERIVGEN_ALL_SAMPLES=1 compiles them all in C++. The default is a third.
+"""
 
 import pytest
 
@@ -6,6 +9,7 @@ from tests.ops.comparing import GRADIENTS, STAGES, Trial
 from tests.ops.forwards import (
     FORWARDS,
     GROUPS,
+    IN_CPP,
     ROW_WISE,
     Derived,
     derived_forwards,
@@ -15,10 +19,13 @@ from tests.ops.forwards import (
 
 _NUMBERS_PER_ROW = 8
 pytestmark = pytest.mark.slow
+each = pytest.mark.parametrize(
+    ("formula", "target"),
+    [*((at, "python") for at in FORWARDS), *((at, "cpp") for at in IN_CPP)],
+)
 
 
-@pytest.mark.parametrize("target", ["python", "cpp"])
-@pytest.mark.parametrize("formula", FORWARDS)
+@each
 def test_each_agrees_with_autograd(formula, target):
     function = derived_forwards(target)[formula]
     assert isinstance(function, Derived), function
@@ -28,8 +35,7 @@ def test_each_agrees_with_autograd(formula, target):
     assert not any(found.values()), found
 
 
-@pytest.mark.parametrize("target", ["python", "cpp"])
-@pytest.mark.parametrize("formula", FORWARDS)
+@each
 def test_none_keeps_more_than_autograd(formula, target):
     """Parameters apart: `f(x + bias)` keeps both terms, where autograd keeps the sum."""
     kept = kept_by(derived_forwards(target)[formula])
@@ -39,9 +45,8 @@ def test_none_keeps_more_than_autograd(formula, target):
 @pytest.mark.parametrize("target", ["python", "cpp"])
 def test_work_on_rows_keeps_its_inputs_and_a_few_numbers_for_each_row(target):
     functions = derived_forwards(target)
-    kept = {
-        item: kept_by(functions[item]) for title in ROW_WISE for item in GROUPS[title]
-    }
+    chosen = (item for title in ROW_WISE for item in GROUPS[title] if item in functions)
+    kept = {item: kept_by(functions[item]) for item in chosen}
     for formula, item in kept.items():
         assert (
             item.derived <= item.inputs + 4 * _NUMBERS_PER_ROW * item.num_rows

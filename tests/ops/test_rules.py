@@ -6,7 +6,6 @@ takes a few samples of each function, and compiles some of the functions.
 
 import functools
 import math
-import os
 import re
 from collections import Counter
 from itertools import filterfalse
@@ -46,9 +45,9 @@ from tests.ops.sampling import (
     has_elements,
     is_inexact,
 )
-from tests.support.libraries import OUTPUT, load
+from tests.support.libraries import IS_EXHAUSTIVE, OUTPUT, load
 
-_LIMIT = None if os.environ.get("DERIVGEN_ALL_SAMPLES") else 4
+_LIMIT = None if IS_EXHAUSTIVE else 4
 _WRONG_IN_AUTOGRAD = {
     "_weight_norm": [SECOND],
     "cholesky_inverse": [TANGENTS],

@@ -2,6 +2,8 @@
 
 import functools
 import importlib.util
+import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -12,6 +14,8 @@ from typing import NamedTuple
 import torch
 
 import derivgen
+from derivgen.compile.toolchain import find_toolchain
+from derivgen.output.files import locked, read_if_present, write_if_changed
 
 TARGETS = ("python", "cpp")
 ROOT = Path(__file__).parents[2]
@@ -20,6 +24,9 @@ PYTORCH_SPEC = _TORCHGEN / "packaged/autograd/derivatives.yaml"
 # Kept between runs, since ninja knows what is stale. `derivgen build` locks the folder,
 # so test workers that want the same library compile it once.
 OUTPUT = ROOT / "build" / "tests" / f"torch-{torch.__version__}"
+
+# Without it, a sweep that is slow to compile or to trace takes only some of its cases.
+IS_EXHAUSTIVE = bool(os.environ.get("DERIVGEN_ALL_SAMPLES"))
 
 
 class Library(NamedTuple):
@@ -42,6 +49,38 @@ class Library(NamedTuple):
         if self.module is None:
             return self.overload(name)
         return getattr(self.module, name.replace(".", "_"))
+
+
+def once_in_run(name, key, function):
+    """The path that `function` makes, unless a process of this run has made it for `key`."""
+    if not (run := os.environ.get("DERIVGEN_TEST_RUN")):
+        return function()
+    (folder := OUTPUT / "made" / name).mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        heading = f"{run} {key!r}\n".encode()
+        note = read_if_present(folder / "note") or b""
+        if not note.startswith(heading):
+            note = heading + os.fsencode(function())
+            write_if_changed(folder / "note", note)
+        return Path(os.fsdecode(note.removeprefix(heading)))
+
+
+def quick_compiler():
+    """A `CXX` for debug builds, with which the files of nodes need not each parse torch."""
+    if "CXX" in os.environ:
+        return os.environ["CXX"]
+    toolchain, support = find_toolchain(), Path(__file__).parent
+    # Its collector would take a tenth of the time.
+    compiler = [*toolchain.compiler, "--param=ggc-min-heapsize=1500000"]
+    text = (support / "torch_headers.h").read_bytes()
+    (folder := OUTPUT / "precompiled").mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        header = folder / "torch_headers.h"
+        if read_if_present(header) != text:
+            flags = [*toolchain.compile_flags(is_debug=True), "-o", f"{header}.gch"]
+            subprocess.run([*compiler, *flags, support / header.name], check=True)
+            header.write_bytes(text)
+    return shlex.join(map(str, [support / "compiler.sh", header, *compiler]))
 
 
 def make(
@@ -78,7 +117,8 @@ def make(
     command += ["--no-fuse"] * (not fuses)
     command += [word for source in sources for word in ("--source", source)]
     command += [word for path in helpers for word in ("--helpers", path)]
-    build = subprocess.run(command, capture_output=True, text=True)
+    variables = os.environ | ({"CXX": quick_compiler()} if target == "cpp" else {})
+    build = subprocess.run(command, env=variables, capture_output=True, text=True)
     if build.returncode:
         raise RuntimeError(f"{spec} did not build:\n{build.stderr}{build.stdout}")
     return Path(build.stdout.splitlines()[-1])
@@ -100,7 +140,10 @@ def open_library(target, namespace, path):
 @functools.cache
 def _load_once(spec, namespace, target, sources, **options):
     try:
-        path = make(spec, namespace, target, sources=sources, **options)
+        made = functools.partial(
+            make, spec, namespace, target, sources=sources, **options
+        )
+        path = once_in_run(namespace, (spec, sources, options), made)
         return open_library(target, namespace, path)
     except Exception as error:  # Kept, or every test would repeat a failed build.
         return error

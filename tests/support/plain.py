@@ -16,7 +16,7 @@ class Plain:
     """Each `forward` and `body` of a spec as a Python function."""
 
     def __init__(self, text):
-        spec = yaml.safe_load(text)
+        spec = yaml.load(text, yaml.CSafeLoader)
         self.entries = {entry["name"].partition("(")[0]: entry for entry in spec["ops"]}
         self.names = dict(_NAMES)
         for entry in (*spec.get("helpers", ()), *spec["ops"]):

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 import derivgen
-from tests.support.libraries import OUTPUT, TARGETS
+from tests.support.libraries import OUTPUT, TARGETS, quick_compiler
 from tests.verify.mutating import judge, sample_of_mutants
 from tests.verify.verifying import ROOT, verify
 
@@ -11,10 +11,12 @@ SPEC = ROOT / "derivatives.yaml"
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_the_root_spec_verifies(target):
+def test_the_root_spec_verifies(target, monkeypatch):
     # The folder and the namespace of the other tests' build, so that it is compiled once.
-    namespace = f"demo_{target}"
-    flags = ["--build-dir", OUTPUT / namespace, "-I", ROOT] if target == "cpp" else []
+    namespace, flags = f"demo_{target}", []
+    if target == "cpp":
+        monkeypatch.setenv("CXX", quick_compiler())
+        flags = ["--build-dir", OUTPUT / namespace, "-I", ROOT]
     run = verify(SPEC, "--target", target, "--namespace", namespace, "--strict", *flags)
     assert (run.status, run.diagnostics) == (0, [])
     assert list(run.table) == [op.name for op in derivgen.load(SPEC).ops]

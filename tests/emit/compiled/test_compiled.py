@@ -12,18 +12,24 @@ from torch.utils._pytree import tree_leaves
 
 import derivgen
 from tests.emit.loops.test_shapes import field_arguments, field_sizes
-from tests.support.libraries import ROOT, load, run_in_child
+from tests.support.libraries import IS_EXHAUSTIVE, ROOT, load, run_in_child
 
 AWKWARD = Path(__file__).with_name("derivatives.yaml")
-SPECS = {"demo": ROOT / "derivatives.yaml", "compiled": AWKWARD} | {
-    f"benchmarks_{name}": ROOT / "benchmarks" / f"{name}.yaml"
-    for name in ("derived", "multiply", "shaped")
+# By the names that other tests load them under, so that each is built once.
+BENCHMARKS = {
+    name: ROOT / "benchmarks" / f"{file}.yaml"
+    for name, file in {
+        "layers": "derived",
+        "multiply": "multiply",
+        "shaped": "shaped",
+    }.items()
 }
+SPECS = {"demo": ROOT / "derivatives.yaml", "compiled": AWKWARD} | BENCHMARKS
 # A graph cannot hold these unless it captures scalars, as `fullgraph` has it do.
 READ_VALUES = ("by_largest", "selected", "selected_sum", "read_in_backward")
 # These need the value itself.
 BRANCH = ("by_sign", "by_count")
-PYTHON_ONLY = {"benchmarks_multiply": ("multiply_by_kernels",)}
+PYTHON_ONLY = {"multiply": ("multiply_by_kernels",)}
 
 
 @pytest.fixture(autouse=True)
@@ -111,9 +117,9 @@ def test_every_op_after_a_compile_that_raised(target, spec, dynamic):
     library = load(SPECS[spec], spec, target, keep_going=bool(missing))
     ops = derivgen.load(SPECS[spec]).ops
     ops = [op for op in ops if op.name not in BRANCH + missing]
-    if spec.startswith("benchmarks") and ops[1:]:
-        # Tracing them is slow. Each still meets both back ends, and both kinds of size.
-        ops = ops[(target == "cpp") == dynamic :: 2]
+    if spec in BENCHMARKS and ops[4:] and not IS_EXHAUSTIVE:
+        # Tracing them is slow, so each meets one back end and one kind of size.
+        ops = ops[2 * (target == "cpp") + dynamic :: 4]
     _fail_to_compile(target)
     _compare(library, ops, fullgraph=True, dynamic=dynamic)
 

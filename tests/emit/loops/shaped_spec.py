@@ -9,11 +9,13 @@ import torch.nn.functional as F
 import yaml
 
 from derivgen.output.files import locked, write_if_changed
-from tests.support.libraries import OUTPUT
+from tests.support.libraries import IS_EXHAUSTIVE, OUTPUT
 
 # A longer run is `FIRST_SEED=100 NUM_SEEDS=200 pytest tests/emit/loops/test_shapes.py`.
 _FIRST = int(os.environ.get("FIRST_SEED", 0))
-SEEDS = range(_FIRST, _FIRST + int(os.environ.get("NUM_SEEDS", 24)))
+SEEDS = range(
+    _FIRST, _FIRST + int(os.environ.get("NUM_SEEDS", 24 if IS_EXHAUSTIVE else 10))
+)
 _SHAPES = [
     {"x": ["A", "B"], "y": ["B"]},
     {"x": ["A", "B", "C"], "y": ["A", 1, "C"]},

@@ -13,7 +13,7 @@ import derivgen
 from tests.emit.loops import shaped_spec
 from tests.emit.loops.fused_spec import write_spec
 from tests.loops import judging
-from tests.support.libraries import OUTPUT, ROOT, load, open_library
+from tests.support.libraries import OUTPUT, ROOT, load, once_in_run, open_library
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
@@ -151,14 +151,13 @@ def _to(value, device):
 @functools.cache
 def with_kernels(name):
     namespace, folder = package_of(name)
-    derivgen.generate(
-        SPECS[name](),
-        OUTPUT,
-        namespace=namespace,
-        targets="python",
-        ops=_CHOSEN.get(name, ()),
-        triton=True,
-    )
+
+    def generate():
+        options = {"targets": "python", "ops": _CHOSEN.get(name, ()), "triton": True}
+        derivgen.generate(SPECS[name](), OUTPUT, namespace=namespace, **options)
+        return folder
+
+    once_in_run(namespace, name, generate)
     with interpreting():
         return Ops(open_library("python", namespace, folder))
 

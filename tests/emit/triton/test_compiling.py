@@ -17,7 +17,7 @@ from tests.emit.triton.calls import (
 )
 from tests.emit.triton.loading import SPECS, region_of, with_kernels
 from tests.loops import judging
-from tests.support.libraries import run_in_child
+from tests.support.libraries import IS_EXHAUSTIVE, run_in_child
 
 pytestmark = pytest.mark.slow
 BINARIES = {"sm_90": "cubin", "gfx942": "hsaco"}
@@ -148,9 +148,14 @@ def test_a_new_batch_size_compiles_nothing():
     in_child(compile_once_for_every_batch, "sm_90")
 
 
-@pytest.mark.parametrize("target", BINARIES)
+CHECKS = [compile_the_rest, compile_loops, compile_root_spec, compile_shaped]
+
+
+# Targets differ in their libraries of functions, their scans and their barriers.
 @pytest.mark.parametrize(
-    "check", [compile_root_spec, compile_the_rest, compile_shaped, compile_loops]
+    ("check", "target"),
+    [(check, "sm_90") for check in CHECKS]
+    + [(check, "gfx942") for check in CHECKS[: None if IS_EXHAUSTIVE else 2]],
 )
 def test_kernels_compile(check, target):
     in_child(check, target)

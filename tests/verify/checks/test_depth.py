@@ -5,6 +5,7 @@ import re
 import pytest
 
 import derivgen
+from tests.support.libraries import quick_compiler
 from tests.verify.verifying import SPECS, verify, write
 
 pytestmark = pytest.mark.slow
@@ -54,7 +55,8 @@ def test_a_mistake_is_an_error_that_names_its_cause(mistakes, op):
 
 
 @pytest.mark.cpp
-def test_an_overflow_that_a_fused_loop_hides_is_found(tmp_path):
+def test_an_overflow_that_a_fused_loop_hides_is_found(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", quick_compiler())
     spec = """
         namespace: hidden_overflow
         ops:
