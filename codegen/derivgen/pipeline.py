@@ -11,7 +11,9 @@
 `lint` stops half way, so the later stages are imported where they run.
 """
 
-from collections.abc import Collection, Sequence
+import gc
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
@@ -61,6 +63,20 @@ class Rendered:
     origins: Origins = field(default_factory=dict)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A stage makes millions of objects that live to its end. Searching them for cycles, and
+    all of torch's too, would take longer than the stage does."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+@_collector_paused()
 def analyze(
     spec: Spec,
     context: Context = _NOTHING_MORE,
@@ -85,6 +101,7 @@ def lint_spec(
     return Analysis(resolved, reported(found, spec.sources, selection, is_generating))
 
 
+@_collector_paused()
 def prepare(
     spec: Spec,
     context: Context,
@@ -128,6 +145,7 @@ def prepare(
     return Prepared(resolved, namespace, in_file_order(diagnostics))
 
 
+@_collector_paused()
 def render(
     resolved: Resolution,
     *,
