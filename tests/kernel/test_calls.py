@@ -18,4 +18,4 @@ def test_each_calls_only_the_kernel_functions():
                 nodes = ast.walk(ast.parse(f"({text})"))
                 called |= {node.func.id for node in nodes if isinstance(node, ast.Call)}
                 assert "body" in record or "body" not in text
-    assert "exp" in called and called - {"len"} <= FUNCTIONS.keys()
+    assert "exp" in called and called <= FUNCTIONS.keys()

@@ -59,6 +59,10 @@ class Schema:
         return f"{self.namespace}::{self.name}" if self.namespace else self.name
 
     @cached_property
+    def positions(self) -> dict[str, int]:
+        return {argument.name: at for at, argument in enumerate(self.arguments)}
+
+    @cached_property
     def return_type(self) -> Type:
         types = [result.type for result in self.returns]
         return types[0] if len(types) == 1 else tuple_of(*types)

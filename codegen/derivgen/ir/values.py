@@ -173,10 +173,12 @@ class Call(Value):
     def bound(self) -> Iterator[tuple[Argument, Value]]:
         """Each parameter that was given, with its operand."""
         arguments = self.schema.arguments
-        return zip((arguments[at] for at in self.positions), self.operands, strict=True)
+        given = map(arguments.__getitem__, self.positions)
+        return zip(given, self.operands, strict=True)
 
     def operand(self, name: str) -> Value | None:
-        return next((value for item, value in self.bound() if item.name == name), None)
+        at = self.schema.positions.get(name)
+        return self.operands[self.positions.index(at)] if at in self.positions else None
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -331,13 +333,14 @@ def element(whole: Value, position: int) -> Value:
     return primitive("get", whole.type.items[position], whole, literal(position))
 
 
-def walk(root: Value) -> Iterator[Value]:
-    """Every value of a tree, parents first. For a graph, see `in_order`."""
-    pending = [root]
+def walk(*roots: Value) -> Iterator[Value]:
+    """Every value of some trees, parents first. For a graph, see `in_order`."""
+    pending = [*roots[::-1]]
     while pending:
         value = pending.pop()
         yield value
-        pending += value.operands[::-1]
+        if value.operands:
+            pending += value.operands[::-1]
 
 
 def variables(root: Value, role: Role) -> list[Variable]:

@@ -45,8 +45,11 @@ from derivgen.kernel.facts import NeedsRank, Unfusable, facts
 from derivgen.kernel.ir import CALL, Expr, Kind, Term, op, operands_of
 from derivgen.kernel.shapes import has_leading
 from derivgen.kernel.tensors import Items, Tensor, as_tensor, promoted, require_floating
+from derivgen.ops.records import record_for
+from derivgen.ops.signatures import AtenFunction
 
 _BODY = "body"
+_UNPROMOTED = frozenset({"cast", "mask", "condition"})
 _STEPS = frozenset({"floor", "ceil", "round", "trunc", "fmod", "remainder"})
 
 
@@ -113,21 +116,25 @@ FUNCTIONS: dict[str, Any] = {
     "ignoring": lambda value, *_: value,
     "unfused": _unfused,
     "inf": math.inf,
-    "__builtins__": {"len": len},
+    "len": len,
 }
 
 
 def loop_field(value: Value) -> str | None:
-    record = record_of(value)
+    if type(value) is not Call or type(value.callee) is not AtenFunction:
+        return None
+    text = _loop_of(value.callee)
+    if text and value.schema.is_mutating:
+        return text if _BODY not in text and _writes_temporary(value) else None
+    return text
+
+
+@cache
+def _loop_of(function: AtenFunction) -> str | None:
+    record, schema = record_for(function.schema), function.schema
     field = record.fields.get("loop") if record else None
-    if not field or not isinstance(value, Call):
-        return None
-    if value.schema.is_mutating and (
-        _BODY in str(field) or not _writes_temporary(value)
-    ):
-        return None
-    name = value.schema.name.removesuffix("_" * value.schema.is_mutating)
-    return field.get(name) if isinstance(field, dict) else str(field)
+    name = schema.name.removesuffix("_" * schema.is_mutating)
+    return field.get(name) if isinstance(field, dict) else field
 
 
 def _writes_temporary(call: Call) -> bool:
@@ -138,6 +145,12 @@ def _writes_temporary(call: Call) -> bool:
 @cache
 def _compiled(text: str) -> CodeType:
     return compile(f"({text})", "loop", "eval")
+
+
+@cache
+def _globals(text: str) -> dict[str, Any]:
+    """A parameter that only another overload has is None."""
+    return {name: FUNCTIONS.get(name) for name in _compiled(text).co_names}
 
 
 def names_in(value: Value) -> tuple[str, ...]:
@@ -226,16 +239,15 @@ def lower_call(
         raise Unfusable("no kernel computes it")
     if needs_shapes(call):
         views.needs_shapes()
-    parameters = [item.name for item in call.schema.arguments]
+    parameters = list(call.schema.by_name)
     operand = cast_operands(call.schema.name, operand, parameters)
     code, names = _compiled(text), dict[str, Any]()
     for parameter in call.schema.arguments:
-        given = call.operand(parameter.name)
         if parameter.name in code.co_names:
             names[parameter.name] = _as_parameter(
                 operand(parameter.name), parameter.type
             )
-        elif given and _BODY not in code.co_names:
+        elif _BODY not in code.co_names and (given := call.operand(parameter.name)):
             is_unset = is_literal(given, None) or is_literal(given, False)
             facts().require(is_unset, f"no kernel takes its `{parameter.name}`")
     if "stack" not in code.co_names and Items in map(type, names.values()):
@@ -244,15 +256,9 @@ def lower_call(
     if _BODY in code.co_names:
         names[_BODY] = body()
         _check_autocast(call, operand)
-    # A parameter that only another overload has is None.
-    missing = dict.fromkeys(
-        set(code.co_names) - {*FUNCTIONS, *FUNCTIONS["__builtins__"]}
-    )
     facts().casts_may_skip = casts_may_skip
-    result = eval(code, FUNCTIONS | missing | names)
-    if kind_of(call) == "elementwise" and not {"cast", "mask", "condition"} & {
-        *code.co_names
-    }:
+    result = eval(code, _globals(text) | names)
+    if kind_of(call) == "elementwise" and _UNPROMOTED.isdisjoint(code.co_names):
         result = _with_promoted_dtype(call, as_tensor(result), operand)
     if call.schema.is_mutating:
         target, result = operand("self"), as_tensor(result)

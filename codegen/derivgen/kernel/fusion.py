@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from typing import NamedTuple
 
@@ -238,7 +238,7 @@ def _subject(
             operator.schema,
             graph,
             values,
-            partial(body_of, graph),
+            cache(partial(body_of, graph)),
             {**refused, **reasons},
             pinned,
             {slot.variable: slot for slot in slots},

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 from zlib import crc32
@@ -28,6 +28,9 @@ class Kind(Enum):
 
 
 _MADE: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
+_NO_AXES: frozenset[Axis] = frozenset()
+# Lowering starts again often, and asks for the same few sums and tests each time.
+_remembered = lru_cache(maxsize=16384, typed=True)
 
 
 def _identity(field: object) -> object:
@@ -47,12 +50,19 @@ class Expr(metaclass=_Interned):
     def __init__(self, kind: Kind, title: str, operands: tuple[Term, ...] = ()) -> None:
         self.kind = kind
         self.operands = operands
-        self.parts = parts = [item for item in operands if isinstance(item, Expr)]
-        self.axes: frozenset[Axis] = frozenset().union(*[item.axes for item in parts])
-        self.is_uniform: bool = all([item.is_uniform for item in parts])
-        # It depends on nothing but the expression, so that printed code is always the same.
+        self.parts = [item for item in operands if isinstance(item, Expr)]
+        self.axes, self.is_uniform = _NO_AXES, True
+        for part in self.parts:
+            if not part.is_uniform:
+                self.axes, self.is_uniform = self.axes | part.axes, False
+        self._spelling = title, operands
+
+    @cached_property
+    def order(self) -> tuple[str, int]:
+        """It depends on nothing but the expression, so that printed code is always the same."""
+        title, operands = self._spelling
         orders = [item.order if isinstance(item, Expr) else item for item in operands]
-        self.order: tuple[str, int] = title, crc32(repr(orders).encode())
+        return title, crc32(repr(orders).encode())
 
     def over(self, operands: Iterable[Term]) -> Term:
         """The same, of other operands."""
@@ -62,18 +72,10 @@ class Expr(metaclass=_Interned):
         raise TypeError("only the call knows: ask `Facts`")
 
     def __add__(self, other: Size) -> Size:
-        terms = dict(terms_of(self))
-        for monomial, factor in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return from_terms(terms)
+        return _sum(self, other)
 
     def __mul__(self, other: Size) -> Size:
-        terms: Terms = {}
-        for left, factor in terms_of(self).items():
-            for right, times in terms_of(other).items():
-                monomial = tuple(sorted(left + right, key=by_order))
-                terms[monomial] = terms.get(monomial, 0) + factor * times
-        return from_terms(terms)
+        return _product(self, other)
 
     def __neg__(self) -> Size:
         return self * -1
@@ -131,6 +133,8 @@ class Polynomial(Expr):
 
     def over(self, operands: Iterable[Any]) -> Size:
         new = dict(zip(self.parts, operands, strict=True))
+        if [*new.values()] == self.parts:
+            return self
         return sum(
             math.prod((new[atom] for atom in monomial), start=factor)
             for monomial, factor in self.terms.items()
@@ -280,7 +284,8 @@ def operands_of(term: Term, name: str) -> tuple[Any, ...]:
 
 def op(name: str, *operands: Term) -> Term:
     # A cache would take -0.0 for 0.0.
-    return (_op if 0.0 in operands else _recent_op)(name, *operands)
+    may_be_negative_zero = 0.0 in operands and float in map(type, operands)
+    return (_op if may_be_negative_zero else _recent_op)(name, *operands)
 
 
 def _op(name: str, *operands: Term) -> Term:
@@ -295,7 +300,7 @@ def _op(name: str, *operands: Term) -> Term:
     return Op(name, KINDS.get(name) or HOST_KINDS[name], *operands)
 
 
-_recent_op = lru_cache(maxsize=8192, typed=True)(_op)
+_recent_op = _remembered(_op)
 
 
 def _simplified(name: str, *operands: Any) -> Term:
@@ -361,6 +366,24 @@ def terms_of(size: Size) -> Mapping[tuple[Expr, ...], int]:
     return {(size,): 1} if isinstance(size, Expr) else {(): size} if size else {}
 
 
+@_remembered
+def _sum(first: Size, second: Size) -> Size:
+    terms = dict(terms_of(first))
+    for monomial, factor in terms_of(second).items():
+        terms[monomial] = terms.get(monomial, 0) + factor
+    return from_terms(terms)
+
+
+@_remembered
+def _product(first: Size, second: Size) -> Size:
+    terms: Terms = {}
+    for left, factor in terms_of(first).items():
+        for right, times in terms_of(second).items():
+            monomial = tuple(sorted(left + right, key=by_order))
+            terms[monomial] = terms.get(monomial, 0) + factor * times
+    return from_terms(terms)
+
+
 def from_terms(terms: Terms) -> Size:
     kept = [item for item in terms.items() if item[1]]
     match kept:
@@ -374,6 +397,7 @@ def from_terms(terms: Terms) -> Size:
     return Polynomial(tuple(kept))
 
 
+@_remembered
 def coefficient(size: Size, atom: Expr) -> tuple[Size, Size] | None:
     """`(a, b)` for `size == a * atom + b`, if neither depends on the atom."""
     factors: Terms = {}
@@ -417,21 +441,22 @@ def _has_terms(size: Size, part: Size) -> bool:
 
 
 def in_order(
-    roots: Iterable[Term], is_leaf: Callable[[Expr], bool] = lambda _: False
+    roots: Iterable[Term], is_leaf: Callable[[Expr], bool] | None = None
 ) -> list[Expr]:
     """Each expression once, after its parts."""
     seen: dict[Expr, None] = {}
-
-    def visit(expression: Expr) -> None:
-        for part in () if is_leaf(expression) else expression.parts:
-            if part not in seen:
-                visit(part)
-        seen[expression] = None
-
-    for root in roots:
-        if isinstance(root, Expr) and root not in seen:
-            visit(root)
+    _visit([root for root in roots if isinstance(root, Expr)], is_leaf, seen)
     return list(seen)
+
+
+def _visit(
+    items: list[Expr], is_leaf: Callable[[Expr], bool] | None, seen: dict[Expr, None]
+) -> None:
+    for item in items:
+        if item not in seen:
+            if item.parts and not (is_leaf and is_leaf(item)):
+                _visit(item.parts, is_leaf, seen)
+            seen[item] = None
 
 
 def rewritten(
@@ -439,12 +464,20 @@ def rewritten(
     rule: Callable[[Expr, list[Term]], Term],
     is_kept: Callable[[Expr], bool] = is_uniform,
 ) -> Term:
+    return rewrites([term], rule, is_kept).get(term, term)
+
+
+def rewrites(
+    roots: Iterable[Term],
+    rule: Callable[[Expr, list[Term]], Term],
+    is_kept: Callable[[Expr], bool] = is_uniform,
+) -> dict[Term, Term]:
     """From the bottom up. `rule` is given each expression with its new operands."""
     new: dict[Term, Term] = {}
-    for item in in_order([term], is_kept):
+    for item in in_order(roots, is_kept):
         if not is_kept(item):
             new[item] = rule(item, [new.get(at, at) for at in item.operands])
-    return new.get(term, term)
+    return new
 
 
 def substitute(term: Term, replacements: Mapping[Any, Term]) -> Any:

@@ -54,7 +54,7 @@ from derivgen.kernel.ir import (
     in_order,
     op,
     operands_of,
-    rewritten,
+    rewrites,
 )
 
 Nest = tuple[Axis, ...]
@@ -368,7 +368,8 @@ class Schedule:
 def _rewritten(
     stores: Sequence[Store], rule: Callable[[Expr, list[Term]], Term]
 ) -> list[Store]:
-    return [store._replace(value=rewritten(store.value, rule)) for store in stores]
+    new = rewrites((store.value for store in stores), rule)
+    return [at._replace(value=new.get(at.value, at.value)) for at in stores]
 
 
 def _is_misplaced_scan(term: Expr, nest: Nest) -> bool:

@@ -86,7 +86,9 @@ def sequenced(stores: Sequence[Store]) -> list[Stage]:
     """`stores` are a region's outputs. Those of lowering's own temporaries join them."""
     sequencer = _Sequencer()
     stages = sequencer.stages([*sequencer.new_stores(), *stores], None)
-    placed = [with_stores(stage, sequencer.in_temporaries) for stage in stages]
+    placed = stages
+    if Run in map(type, stages):
+        placed = [with_stores(stage, sequencer.in_temporaries) for stage in stages]
     loose = [
         at.value for stage in placed if type(stage) is Together for at in stage.stores
     ]
@@ -303,7 +305,7 @@ def _moved(
         store.value, dict.fromkeys(helds, 0)
     )
     for axis in () if others or place is None else store.nest:
-        step, rest = coefficient(place, axis) or (0, 0)  # type: ignore[arg-type]
+        step, rest = coefficient(place, axis) or (0, 0)
         if step not in (1, -1):
             continue
         first = -rest if step == 1 else rest - counter.extent + 1

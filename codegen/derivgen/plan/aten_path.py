@@ -4,6 +4,7 @@ It runs after fusion, so kernels are made of the formulas as they were derived.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import permutations
@@ -57,7 +58,7 @@ def with_aten_path(operator: OperatorPlan, target: str) -> OperatorPlan:
         for at, output in enumerate(operator.outputs)
         if at not in operator.shown and output.type.is_tensor
     )
-    kept = [item for item in hidden if sizes.get(item) != Size.ROWS]
+    kept = tuple(item for item in hidden if sizes.get(item) != Size.ROWS)
     nodes = (
         replace(
             node,
@@ -94,7 +95,7 @@ def _is_real(operator: OperatorPlan) -> bool:
     return not any(domains[item] for item in values if item.type.is_tensor)
 
 
-def _backward(function: Function, is_real: bool, kept: list[Variable]) -> Function:
+def _backward(function: Function, is_real: bool, kept: Sequence[Variable]) -> Function:
     if not (program := function.program):
         return function
     program = program.outside_kernels()
@@ -144,7 +145,7 @@ def _is_part(value: Value) -> bool:
     return name_of(value) == "in_place"
 
 
-def _nearest_first(program: Program, kept: list[Variable]) -> Program:
+def _nearest_first(program: Program, kept: Sequence[Variable]) -> Program:
     """A layer's weight gets its gradient before the layers below, so that its input can be freed.
 
     An element-wise gradient waits, since it may be far larger than its input.

@@ -1,8 +1,8 @@
 """Frees each tensor that a function made, or overwrites it, as soon as it is dead."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 
 from derivgen.ir import types
@@ -44,7 +44,7 @@ def with_lifetimes(
     sizes: Mapping[Variable, Size],
     may_write: bool,
     target: str,
-    kept: Collection[Variable] = (),
+    kept: tuple[Variable, ...] = (),
 ) -> Function:
     """`sizes` has those of the variables that `function` is given, if any is small.
 
@@ -57,9 +57,11 @@ def with_lifetimes(
         returned = result_variable("returned", function.result.type)
         body = (*body, Assign(returned, function.result))
     body = _with_short_turns(body, graph, may_write, target)
-    body = Splitter(body, Memory(body, sizes, kept), graph, target == "cpp").block(body)
-    body = _Describer(body, Memory(body, sizes), graph).block(body)
-    memory = Memory(body, sizes, kept)
+    # A step often changes nothing.
+    memory_of = cache(lambda block, kept: Memory(block, sizes, kept))
+    body = Splitter(body, memory_of(body, kept), graph, target == "cpp").block(body)
+    body = _Describer(body, memory_of(body, ()), graph).block(body)
+    memory = memory_of(body, kept)
     results = set(filter(is_result, _targets(body)))
     writes = partial(Overwriter, memory, target == "python") if may_write else None
     # What a higher derivative adds comes last, and shares only what is kept with the rest.
@@ -227,13 +229,9 @@ class _Releaser:
         own = _declared(block)
         is_followed = False  # By an allocation within this block.
         for statement in reversed(block):
-            dead = [
-                part
-                for part in dict.fromkeys(parts_in([statement]))
-                if isinstance(part, Variable) and part not in live
-                if part in self.memory.holders
-            ]
-            read, allocates = variables_read([statement]), _allocates(statement)
+            parts = list(parts_in([statement]))
+            read = dict.fromkeys(at for at in parts if type(at) is Variable)
+            dead = [at for at in read if at in self.memory.holders and at not in live]
             if isinstance(statement, If):
                 more, then = has_more or is_followed, statement.then
                 # A graph that is being recorded holds most of them anyway.
@@ -249,13 +247,11 @@ class _Releaser:
             # What an outer block declared, it releases after this one.
             dead = [at for at in dead if is_followed or (has_more and at in own)]
             done += (*self._releases(dead), statement)
-            live |= read
-            is_followed = is_followed or allocates
+            live.update(read)
+            is_followed = is_followed or any(map(_allocates, parts))
         return tuple(reversed(done))
 
 
-def _allocates(statement: Statement) -> bool:
-    return any(
-        part.operands and (type(part) is not Primitive or part.name == "in_place")
-        for part in parts_in([statement])
-    )
+def _allocates(value: Value) -> bool:
+    is_call = type(value) is not Primitive or value.name == "in_place"
+    return is_call and bool(value.operands)

@@ -107,26 +107,26 @@ Statement = (
 Block = tuple[Statement, ...]
 
 
-def parts_in(block: Iterable[Statement], *values: Value | None) -> Iterator[Value]:
-    """Every part of every expression of `block`, and then of `values`."""
+def _expressions(block: Iterable[Statement]) -> Iterator[Value]:
     for statement in block:
         match statement:
-            case Assign(value=value) | Evaluate(value=value):
-                yield from walk(value)
+            case Assign() | Evaluate():
+                yield statement.value
             case If(condition, then, otherwise):
-                yield from walk(condition)
-                yield from parts_in(then + otherwise)
+                yield from (condition, *_expressions(then + otherwise))
             case Loop(count=count, body=body, item=item):
-                yield from walk(count)
-                yield from parts_in(body, item)
+                yield from (count, *_expressions(body), item)
             case For(_, start, stop, body):
-                yield from parts_in(body, start, stop)
+                yield from (*_expressions(body), start, stop)
             case SetItem(target, index, value):
-                yield from parts_in((), target, index, value)
+                yield from (target, index, value)
             case Compound(body=body):
-                yield from parts_in(body)
-    for value in filter(None, values):
-        yield from walk(value)
+                yield from _expressions(body)
+
+
+def parts_in(block: Iterable[Statement], *values: Value | None) -> Iterator[Value]:
+    """Every part of every expression of `block`, and then of `values`."""
+    return walk(*_expressions(block), *filter(None, values))
 
 
 def variables_read(block: Iterable[Statement], *values: Value | None) -> set[Variable]:
