@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from derivgen.checks.broken import as_warning, without_broken, without_namesakes
 from derivgen.checks.findings import reported
@@ -35,7 +35,7 @@ from derivgen.limits import allow_deep_recursion
 from derivgen.source import Span
 
 _NOTHING_MORE = Context()
-_FEW_OPS = 64  # They are not worth a second process.
+_FEW_OPS = 3  # They are not worth a second process.
 Origins = dict[str, list[tuple[int, Span]]]
 
 
@@ -161,7 +161,7 @@ def render(
 ) -> Rendered:
     """`resolved` must be free of errors. Triton and the CPU kernels are options of Python's."""
     from derivgen.emit.templates import Templates, linked_to_runtime
-    from derivgen.forking import Task, in_parallel, in_turn
+    from derivgen.forking import in_parallel, in_turn
     from derivgen.plan.planner import LibraryPlanner
 
     resolved, refusals = without_namesakes(resolved, keep_going)
@@ -177,18 +177,9 @@ def render(
     if has_errors(rendered.diagnostics):
         return rendered
     loader = Templates(templates)
+    run = in_parallel if may_fork and len(chosen) > _FEW_OPS else in_turn
 
-    def with_templates(task: Task) -> tuple[Any, dict[Path, None]]:
-        return task(), loader.files_used
-
-    def run(tasks: Sequence[Task]) -> list[Any]:
-        runner = in_parallel if may_fork and len(chosen) > _FEW_OPS else in_turn
-        pairs = runner([partial(with_templates, task) for task in tasks])
-        for _, used in pairs:
-            loader.files_used |= used
-        return [result for result, _ in pairs]
-
-    def folder(target: str) -> tuple[dict[str, str], Origins]:
+    def folder(target: str) -> tuple[dict[str, str], Origins, list[Path]]:
         library, origins = plans[target][0], Origins()
         # Imported here, so that one target does not pay for the other.
         if target == "python" and (uses_triton or has_cpu_kernels):
@@ -205,17 +196,19 @@ def render(
             from derivgen.emit.cpp.folder import render_library
 
             files, origins = render_library(library, loader, fuses, run)
-        return linked_to_runtime(target, files), origins
+        return linked_to_runtime(target, files), origins, list(loader.files_used)
 
     folders = run([partial(folder, target) for target in plans])
-    for (target, (library, _)), (files, origins) in zip(
+    for (target, (library, _)), (files, origins, used) in zip(
         plans.items(), folders, strict=True
     ):
         schemas = (operator.public_schema for operator in library.operators)
         rendered.op_names[target] = [schema.full_name for schema in schemas if schema]
         rendered.folders[target] = files
         rendered.origins |= origins
-    rendered.template_files = list(loader.files_used)
+        rendered.template_files += (
+            at for at in used if at not in rendered.template_files
+        )
     return rendered
 
 

@@ -96,9 +96,9 @@ def kernel_name(helper: Helper) -> str:
     return f"{key_of(helper)}_function"
 
 
-def claim_class_name(node: NodePlan, taken: set[str]) -> str:
+def claim_class_name(node_name: str, taken: set[str]) -> str:
     """A name for the node's class that is not in `taken`, and is then added to it."""
-    name = node.name if node.name[0].isalpha() else f"Node{node.name}"
+    name = node_name if node_name[0].isalpha() else f"Node{node_name}"
     while name in taken:
         name += "_"
     taken.add(name)

@@ -1,33 +1,26 @@
 """Lays a library out as a folder of C++."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 from zlib import crc32
 
 from derivgen.emit.cpp.functions import cpp_name, public_function
 from derivgen.emit.cpp.layout import Marks
-from derivgen.emit.cpp.nodes import OperatorPrinter
+from derivgen.emit.cpp.nodes import OperatorText, operator_texts
 from derivgen.emit.cpp.spelling import string
-from derivgen.emit.declarations import helper_titles, kernel_name
+from derivgen.emit.declarations import claim_class_name, helper_titles, kernel_name
 from derivgen.emit.loops.files import loop_files
 from derivgen.emit.templates import Templates
 from derivgen.forking import Runner
+from derivgen.ir.spec import Helper
 from derivgen.kernel.second_order import fuse_whole
 from derivgen.plan.model import LibraryPlan, OperatorPlan
 from derivgen.source import Span
 
 # A file costs seconds before its first op, and one edit recompiles all of its ops.
 _OPERATORS_PER_FILE = 64
-# What the code of a node calls without qualifying it.
-_RUNTIME_NAMES = frozenset({"push", "unbox", "unbox_tensor", "fusion"})
 _DIGEST_MARK = "DIGEST"
 Origins = dict[str, list[tuple[int, Span]]]
-
-
-class _Group(NamedTuple):
-    files: dict[str, str]  # Its nodes, and then any kernels.
-    origins: list[tuple[int, Span]]
 
 
 def render_library(
@@ -38,12 +31,14 @@ def render_library(
     files: dict[str, str] = {}
     origins: Origins = {}
     groups = _groups(library.operators)
-    tasks = [
-        partial(_rendered, library, *at, templates, fuses) for at in groups.items()
-    ]
-    for name, group in zip(groups, run(tasks), strict=True):
-        files |= group.files
-        origins[f"{name}.cpp"] = group.origins
+    texts = run([partial(_texts, operator, fuses) for operator in library.operators])
+    by_key = {own[-1].key: own for own in texts}
+    for name, operators in groups.items():
+        printed = [text for operator in operators for text in by_key[operator.key]]
+        source = f"{name}.cpp"
+        files[source], origins[source] = _nodes(library, name, printed, templates)
+        if regions := [region for text in printed for region in text.regions]:
+            files |= loop_files(name.replace("nodes", "loops"), regions, templates)
     is_fused = len(files) > len(groups)
     files["runtime.cpp"] = templates.render("cpp/runtime.cpp.jinja", is_fused=is_fused)
     files["library.cpp"] = templates.render(
@@ -81,51 +76,58 @@ def _groups(operators: Sequence[OperatorPlan]) -> dict[str, list[OperatorPlan]]:
     return groups
 
 
+def _texts(operator: OperatorPlan, fuses: bool) -> list[OperatorText]:
+    """Of any private op that fusion adds, and then of `operator`."""
+    return operator_texts(fuse_whole(operator).operators if fuses else [operator])
+
+
 def _callees(
-    library: LibraryPlan, operators: Sequence[OperatorPlan]
+    library: LibraryPlan, operators: Sequence[OperatorText], helpers: Collection[Helper]
 ) -> Iterator[tuple[str, str, str]]:
     """The dispatcher ops that `operators` call: a variable's name, the op's, and a title."""
     keys = {key for operator in operators for key in operator.callees}
-    for callee in {at.key: at for at in (*library.operators, *operators)}.values():
-        if callee.key in keys:
-            yield callee.key, f"{library.namespace}::{callee.schema.full_name}", callee.title
-    helpers = {helper for operator in operators for helper in operator.helpers}
+    known = {at.key: (at.schema.full_name, at.title) for at in library.operators}
+    known |= {at.key: (at.name, at.title) for at in operators}
+    for key, (name, title) in known.items():
+        if key in keys:
+            yield key, f"{library.namespace}::{name}", title
     for helper, title in helper_titles(library).items():
         if helper.op and helper in helpers:
             yield kernel_name(helper), helper.op, title
 
 
-def _rendered(
+def _nodes(
     library: LibraryPlan,
     group: str,
-    operators: Sequence[OperatorPlan],
+    operators: Sequence[OperatorText],
     templates: Templates,
-    fuses: bool,
-) -> _Group:
-    if fuses:
-        operators = [at for item in operators for at in fuse_whole(item).operators]
+) -> tuple[str, list[tuple[int, Span]]]:
+    keys = {operator.key for operator in operators}
+    helpers = [
+        at for plan in library.operators if plan.key in keys for at in plan.helpers
+    ]
     callees = {
         variable: ", ".join(map(string, (*name.partition(".")[::2], title)))
-        for variable, name, title in _callees(library, operators)
+        for variable, name, title in _callees(library, operators, helpers)
     }
-    marks = Marks()
-    class_names: set[str] = set()
-    module_names = _RUNTIME_NAMES.union(callees)
-    printed = [
-        OperatorPrinter(item, module_names, class_names, marks) for item in operators
-    ]
-    loops = list(dict.fromkeys(at for item in printed for at in item.printer.regions))
-    aten_headers = {header for item in printed for header in item.printer.headers}
-    helpers = (helper for item in operators for helper in item.helpers if not helper.op)
+    marks, taken, printed = Marks(), set[str](), []
+    for operator in operators:
+        marks.spans |= operator.spans
+        nodes = [
+            node._replace(class_name=claim_class_name(node.class_name, taken))
+            for node in operator.nodes
+        ]
+        printed.append(operator._replace(nodes=nodes))
+    aten_headers = {header for item in operators for header in item.headers}
     own_headers = dict.fromkeys(
-        header for helper in helpers for header in helper.includes
+        header for helper in helpers if not helper.op for header in helper.includes
     )
     text = templates.render(
         "cpp/nodes.cpp.jinja",
         namespace=library.namespace,
         group=group,
         digest_mark=_DIGEST_MARK,
-        loops=loops,
+        loops=[region for item in operators for region in item.regions],
         # In angle brackets, the user's header is never mistaken for one of this folder.
         includes=[
             [f"<{header}>" for header in headers]
@@ -136,7 +138,4 @@ def _rendered(
     )
     text, origins = marks.finish(text)
     head, _, tail = text.rpartition(_DIGEST_MARK)
-    files = {f"{group}.cpp": f"{head}{crc32(head.encode()):08x}{tail}"}
-    if loops:
-        files |= loop_files(group.replace("nodes", "loops"), loops, templates)
-    return _Group(files, origins)
+    return f"{head}{crc32(head.encode()):08x}{tail}", origins

@@ -18,7 +18,7 @@ _BREAKS = (
     (" + ", " - "),
     (" * ", " / "),
 )
-_MARK = re.compile("\0(\\d+)\0")
+_MARK = re.compile("\0(.+?)\0")
 
 
 def indented(lines: Iterable[str], depth: int = 1) -> list[str]:
@@ -26,14 +26,18 @@ def indented(lines: Iterable[str], depth: int = 1) -> list[str]:
 
 
 class Marks:
-    """Hands out marks to put into the text, and takes them out again."""
+    """Hands out marks to put into the text, and takes them out again.
 
-    def __init__(self) -> None:
-        self.spans: list[Span] = []
+    Those of different owners differ, so one file can gather their `spans`.
+    """
+
+    def __init__(self, owner: str = "") -> None:
+        self.owner = owner
+        self.spans: dict[str, Span] = {}
 
     def of(self, span: Span) -> str:
-        self.spans.append(span)
-        return f"\0{len(self.spans) - 1}\0"
+        self.spans[name := f"{self.owner} {len(self.spans)}"] = span
+        return f"\0{name}\0"
 
     def finish(self, text: str) -> tuple[str, list[tuple[int, Span]]]:
         """`text`, wrapped and without its marks, and the line at which each stood."""
@@ -42,8 +46,7 @@ class Marks:
         for line in text.split("\n"):
             if "\0" in line:
                 origins += [
-                    (len(lines) + 1, self.spans[int(found)])
-                    for found in _MARK.findall(line)
+                    (len(lines) + 1, self.spans[found]) for found in _MARK.findall(line)
                 ]
                 line = _MARK.sub("", line)
                 if not line.strip():

@@ -9,7 +9,7 @@ from derivgen.emit.cpp.spelling import empty_value, loose_literal, string, type_
 from derivgen.emit.cpp.statements import lines_of, typed
 from derivgen.emit.declarations import (
     FUNCTION_KINDS,
-    claim_class_name,
+    kernel_name,
     lent_by_name,
     one_line,
     position_sets,
@@ -17,12 +17,14 @@ from derivgen.emit.declarations import (
     schema_text,
     variables_saved,
 )
+from derivgen.emit.loops.files import RegionText, region_text
 from derivgen.emit.names import Names
 from derivgen.ir import types
 from derivgen.ir.schema import Argument
 from derivgen.ir.spec import DEFAULT_KEY
 from derivgen.ir.types import Type
 from derivgen.ir.values import TRUE, Literal, Role, Value, Variable, needs, of
+from derivgen.kernel.regions import Region
 from derivgen.plan.aten_path import with_aten_path
 from derivgen.plan.model import (
     Block,
@@ -34,6 +36,10 @@ from derivgen.plan.model import (
     read_by,
     variables_read,
 )
+from derivgen.source import Span
+
+# What the code of a node calls without qualifying it.
+_RUNTIME_NAMES = ("push", "unbox", "unbox_tensor", "fusion")
 
 
 class Definition(NamedTuple):
@@ -42,10 +48,34 @@ class Definition(NamedTuple):
 
 
 class NodeClass(NamedTuple):
-    class_name: str
-    fields: Sequence[str]
-    methods: Sequence[Definition]
+    class_name: str  # The node's own, until its file makes it unique.
     attributes: Sequence[str]
+    fields: Sequence[str] = ()
+    methods: Sequence[Definition] = ()
+    has_condition: bool = False
+
+
+class OperatorText(NamedTuple):
+    """All that a file needs of an operator. One process can hand it to another."""
+
+    key: str
+    name: str  # The dispatcher's, with no namespace.
+    title: str
+    callees: Sequence[str]
+    origin: str
+    heading: str
+    functions: Sequence[Definition]
+    nodes: Sequence[NodeClass]
+    attributes: Sequence[str]
+    headers: Collection[str]
+    regions: Sequence[RegionText]
+    spans: Mapping[str, Span]
+
+
+def operator_texts(operators: Sequence[OperatorPlan]) -> list[OperatorText]:
+    """A region that several of them call goes with the first."""
+    printed: set[Region] = set()
+    return [_OperatorPrinter(operator).text(printed) for operator in operators]
 
 
 def _positions(positions: Iterable[int]) -> str:
@@ -56,28 +86,35 @@ def _field_type(type: Type) -> str:
     return type_name(type).replace("at::Tensor", "Saved")
 
 
-class OperatorPrinter:
-    def __init__(
-        self,
-        operator: OperatorPlan,
-        module_names: Collection[str],
-        class_names: set[str],
-        marks: Marks,
-    ) -> None:
-        self.plan = operator = with_aten_path(operator, "cpp")
-        self.marks = marks
-        self.names = Names(operator, module_names)
+class _OperatorPrinter:
+    def __init__(self, operator: OperatorPlan) -> None:
+        self.plan, self.key = with_aten_path(operator, "cpp"), operator.key
+        self.marks = Marks(operator.key)
+        kernels = (kernel_name(helper) for helper in operator.helpers if helper.op)
+        self.names = Names(operator, {*_RUNTIME_NAMES, *operator.callees, *kernels})
         self.printer = Printer(self.names)
-        self.key = operator.key
-        self.origin = marks.of(operator.span)
-        self.heading = one_line(str(operator.schema))
-        self.functions = [
-            self._kernel(kind, function)
-            for kind in FUNCTION_KINDS
-            if (function := getattr(operator, kind))
-        ]
-        self.nodes = [self._node(node, class_names) for node in operator.nodes]
-        self.attributes = list(self._attributes())
+
+    def text(self, printed: set[Region]) -> OperatorText:
+        plan = self.plan
+        kinds = (kind for kind in FUNCTION_KINDS if getattr(plan, kind))
+        functions = [self._kernel(kind, getattr(plan, kind)) for kind in kinds]
+        nodes = list(map(self._node, plan.nodes))
+        regions = [region for region in self.printer.regions if region not in printed]
+        printed.update(regions)
+        return OperatorText(
+            key=plan.key,
+            name=plan.schema.full_name,
+            title=plan.title,
+            callees=plan.callees,
+            origin=self.marks.of(plan.span),
+            heading=one_line(str(plan.schema)),
+            functions=functions,
+            nodes=nodes,
+            attributes=list(self._attributes()),
+            headers=self.printer.headers,
+            regions=list(map(region_text, regions)),
+            spans=self.marks.spans,
+        )
 
     def _lines(self, block: Block) -> Iterator[str]:
         return lines_of(block, self.printer, self.marks)
@@ -150,15 +187,14 @@ class OperatorPrinter:
             f"void {self.key}_{kind}(Values arguments, Stack& results)", lines, 1
         )
 
-    def _node(self, node: NodePlan, class_names: set[str]) -> NodeClass:
-        class_name = claim_class_name(node, class_names)
+    def _node(self, node: NodePlan) -> NodeClass:
         attributes = [f".name = {string(node.name)}"]
         if node.dispatch_key != DEFAULT_KEY:
             attributes.append(f".dispatch_key = {string(node.dispatch_key)}")
         for name, positions in position_sets(node).items():
             attributes.append(f".{name} = {_positions(positions)}")
         if not node.inputs:
-            return NodeClass(class_name, (), (), attributes)
+            return NodeClass(node.name, attributes)
         if node.tangents_read_original:
             attributes.append(".tangents_read_original = true")
         if node.refuses_complex:
@@ -175,16 +211,11 @@ class OperatorPrinter:
             attributes.append(".reuses_saved = true")
         if node.condition:
             methods.insert(0, self._condition(node.condition))
-            attributes.append(f".condition = {class_name}::condition")
-        attributes += [
-            f".make = make<{class_name}>",
-            f".tangents = {class_name}::forward_mode",
-        ]
         fields = [
             f"{_field_type(slot.variable.type)} {self.names.of(slot.variable)}{'' if slot.is_tensor else empty_value(slot.variable.type)}"
             for slot in node.slots
         ]
-        return NodeClass(class_name, fields, methods, attributes)
+        return NodeClass(node.name, attributes, fields, methods, bool(node.condition))
 
     def _condition(self, function: Function) -> Definition:
         assert function.result

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from derivgen.emit.cpp.layout import wrapped
 from derivgen.emit.loops.hosts import host_lines, host_steps, variant_tables
@@ -12,14 +13,23 @@ from derivgen.kernel.loops import Kernel
 from derivgen.kernel.regions import Region
 
 
+class RegionText(NamedTuple):
+    name: str
+    functions: list[str]
+    host: str
+
+
+def region_text(region: Region) -> RegionText:
+    printers = _printers(region)
+    functions = [_laid_out(printer.lines) for printer in printers.values()]
+    return RegionText(region.name, functions, _laid_out(host_lines(region, printers)))
+
+
 def loop_files(
-    stem: str, regions: Sequence[Region], templates: Templates
+    stem: str, regions: Sequence[RegionText], templates: Templates
 ) -> dict[str, str]:
-    functions, hosts = list[str](), list[str]()
-    for region in regions:
-        printers = _printers(region)
-        functions += (_laid_out(printer.lines) for printer in printers.values())
-        hosts.append(_laid_out(host_lines(region, printers)))
+    functions = [text for region in regions for text in region.functions]
+    hosts = [region.host for region in regions]
     return {
         f"{stem}.h": templates.render("cpp/loops/loops.h.jinja", functions=functions),
         f"{stem}.cpp": templates.render(

@@ -114,7 +114,7 @@ class OperatorPrinter:
         return self._definition(name, parameters, lines, depth)
 
     def _node(self, node: NodePlan, class_names: set[str]) -> NodeClass:
-        class_name = claim_class_name(node, class_names)
+        class_name = claim_class_name(node.name, class_names)
         attributes = [("name", string(node.name))]
         for name, positions in position_sets(node).items():
             attributes.append((name, tuple_text(map(str, positions))))
