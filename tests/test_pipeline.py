@@ -1,9 +1,11 @@
+import gc
 import json
 import re
 from pathlib import Path
 
 import pytest
 
+from derivgen import api
 from derivgen.pipeline import is_chosen
 from tests.support.command_line import (
     derivgen,
@@ -145,3 +147,15 @@ def test_a_wrong_call(flags, message):
     status, _, stderr = derivgen("generate", *flags)
     assert status == 2
     assert message in stderr
+
+
+@pytest.mark.parametrize("was_enabled", [True, False])
+def test_the_collector_is_left_as_it_was_even_by_an_error(was_enabled):
+    write("derivatives.yaml", "ops: []\n")
+    (gc.enable if was_enabled else gc.disable)()
+    try:
+        with pytest.raises(ValueError, match="names no namespace"):
+            api.generate("derivatives.yaml")
+        assert gc.isenabled() == was_enabled
+    finally:
+        gc.enable()

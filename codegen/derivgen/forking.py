@@ -1,5 +1,6 @@
 """Shares work among copies of this process, which start with all that it has worked out."""
 
+import gc
 import os
 import pickle
 import signal
@@ -14,7 +15,12 @@ _MAX_PROCESSES = 8
 
 
 def in_turn(tasks: Sequence[Task]) -> list[Any]:
-    return [task() for task in tasks]
+    results = []
+    for task in tasks:
+        results.append(task())
+        # The collector is paused. This searches only what the task made, mostly garbage.
+        gc.collect(0)
+    return results
 
 
 def in_parallel(tasks: Sequence[Task]) -> list[Any]:

@@ -33,6 +33,7 @@ from derivgen.kernel.loops import Kernel
 from derivgen.kernel.lowering import Lowering, Scope, form_of
 from derivgen.kernel.native import Native
 from derivgen.kernel.partition import Group, Partition
+from derivgen.kernel.signatures import Signature
 from derivgen.kernel.specialization import Specialization
 from derivgen.kernel.tensors import Tensor
 from derivgen.plan.model import Program
@@ -43,13 +44,13 @@ _HARMLESS = ("list", "edge", "is_present", "convert", "slice", "is_differentiati
 class Variant(NamedTuple):
     """A region under one signature."""
 
-    specialization: Specialization
+    signature: Signature
     steps: Sequence[Step]
     is_transposed: bool = False  # Its loops are in the order of channels-last memory.
 
     @property
     def title(self) -> str:
-        return str(self.specialization.signature) + ", transposed" * self.is_transposed
+        return str(self.signature) + ", transposed" * self.is_transposed
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,14 +179,14 @@ class Regions:
             if self.may_transpose and not has_one_order:
                 with suppress(Refusal):
                     steps, _ = item.attempt(partial(lowered, is_transposed=True))
-                    variants[item, True] = Variant(item, steps, True)
+                    variants[item, True] = Variant(item.signature, steps, True)
             try:
                 steps, _ = item.attempt(partial(lowered, is_transposed=False))
             except Refusal as error:
                 self.failures.append((group, item, error))
                 continue
             guard = tuple(step for step in steps if isinstance(step, tuple))
-            variant = variants.setdefault(guard, Variant(item, steps))
+            variant = variants.setdefault(guard, Variant(item.signature, steps))
             self.successes.append((group, item, variant))
         if not variants:
             return None

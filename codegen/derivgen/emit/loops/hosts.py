@@ -152,10 +152,8 @@ def _launch(printer: KernelPrinter) -> list[Define | Require]:
 
 def variant_tables(region: Region) -> dict[str, str]:
     """For each kernel's name, the builds that it gets."""
-    usual = region.variants[0].specialization.signature.default
-    alike = (
-        at for at in region.variants if at.specialization.signature.default == usual
-    )
+    usual = region.variants[0].signature.default
+    alike = (at for at in region.variants if at.signature.default == usual)
     common = [
         step for variant in alike for step in variant.steps if isinstance(step, Kernel)
     ]
