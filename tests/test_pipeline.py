@@ -151,7 +151,7 @@ def test_a_wrong_call(flags, message):
 
 @pytest.mark.parametrize("was_enabled", [True, False])
 def test_the_collector_is_left_as_it_was_even_by_an_error(was_enabled):
-    write("derivatives.yaml", "ops: []\n")
+    write("ops: []\n")
     (gc.enable if was_enabled else gc.disable)()
     try:
         with pytest.raises(ValueError, match="names no namespace"):
