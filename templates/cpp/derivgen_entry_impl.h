@@ -20,6 +20,15 @@ struct Entry {
   bool is_made_of_ops() const { return kernel && !definition.is_opaque; }
   bool is_formula() const { return is_made_of_ops() && !signature.mutated; }
 
+  // The arguments or the outputs that the derivatives of any dispatch key track.
+  Positions tracked(Positions Derivatives::*which) const {
+    Positions positions;
+    for (const Derivatives& derivatives : definition.derivatives) {
+      positions = positions | derivatives.*which;
+    }
+    return positions;
+  }
+
   const Operator definition;
   const Signature signature;
   const Function kernel;  // Empty for an op that is defined elsewhere.
@@ -129,19 +138,19 @@ inline std::optional<LoggedCall> logged(const Entry& entry, Values arguments) {
 
 inline Stack results_of(const Entry& entry, const Function& kernel, MutableValues arguments) {
   const Signature& signature = entry.signature;
-  check_dtypes(entry, Values(arguments, signature.num_arguments));
+  const Values values(arguments, signature.num_arguments);
+  check_dtypes(entry, values);
   make_contiguous(entry, arguments);
   std::optional<WithoutAutocastCache> cache;
   if (is_any_autocast_enabled()) {
     cache.emplace();
   }
-  const c10::OptionalDeviceGuard device(
-      accelerator_of(signature, Values(arguments, signature.num_arguments)));
-  const auto call = logged(entry, Values(arguments, signature.num_arguments));
+  const c10::OptionalDeviceGuard device(accelerator_of(signature, values));
+  const auto call = logged(entry, values);
   Stack results;
-  kernel(Values(arguments, signature.num_arguments), results);
+  kernel(values, results);
   if (entry.definition.may_alias && !results.empty()) {
-    conform(signature, Values(arguments, signature.num_arguments), results);
+    conform(signature, values, results);
   }
   fit_to_schema(results.data(), signature.schema.returns());
   return results;
@@ -156,20 +165,16 @@ inline void run(const Entry& entry, const Function& kernel, Stack& stack) {
 // Whatever watches sees the calls in `forward`, and not the op.
 inline void run_inlined(const Entry& entry, Stack& stack) {
   const Signature& signature = entry.signature;
-  Positions inputs, outputs;
-  for (const Derivatives& derivatives : entry.definition.derivatives) {
-    inputs = inputs | derivatives.inputs;
-    outputs = outputs | derivatives.outputs;
-  }
+  const Positions inputs = entry.tracked(&Derivatives::inputs);
   const auto present = [&](size_t count, Positions positions) {
-    std::vector<at::Tensor> tensors = flatten(Values(top(stack, count), count), positions);
+    std::vector<at::Tensor> tensors = flatten(torch::jit::last(stack, count), positions);
     std::erase_if(tensors, [](const at::Tensor& tensor) { return !tensor.defined(); });
     return tensors;
   };
   Stack note{present(signature.num_arguments, inputs)};
   run(entry, entry.kernel, stack);
   if (inputs && may_differentiate_later()) {
-    note.emplace_back(present(signature.sources.size(), outputs));
+    note.emplace_back(present(signature.sources.size(), entry.tracked(&Derivatives::outputs)));
     note.emplace_back(entry.definition.title);
     entry.inlined->call_boxed(note);
   }
@@ -185,10 +190,7 @@ inline bool reinterprets(const at::Tensor& view, const at::Tensor& base) {
 inline void record_views(const Entry& entry, Values arguments, Stack& results) {
   using torch::autograd::CreationMeta;
   const Signature& signature = entry.signature;
-  Positions tracked;
-  for (const Derivatives& derivatives : entry.definition.derivatives) {
-    tracked = tracked | derivatives.outputs;
-  }
+  const Positions tracked = entry.tracked(&Derivatives::outputs);
   for (const size_t position : signature.views) {
     const at::Tensor& base = unbox_tensor(arguments[signature.sources[position]]);
     change_tensors(results.data(), {position}, [&](const at::Tensor& view) {
@@ -223,7 +225,7 @@ inline void record_views(const Entry& entry, Values arguments, Stack& results) {
 inline void record_aliasing(const Entry& entry, const c10::OperatorHandle& op,
                             c10::DispatchKeySet keys, Stack& stack) {
   const Signature& signature = entry.signature;
-  const Values arguments(top(stack, signature.num_arguments), signature.num_arguments);
+  const Values arguments = signature.arguments_on(stack);
   Stack results = arguments.vec();
   {
     const at::AutoDispatchBelowADInplaceOrView below;

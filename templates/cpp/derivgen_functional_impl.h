@@ -38,7 +38,7 @@ inline void run_on_copies(const Entry& entry, Values given, Stack& results) {
 
 // Does what the op with `signature` does, through its twin.
 inline void call_twin(const Signature& signature, const Entry& twin, Stack& stack) {
-  const Values arguments(top(stack, signature.num_arguments), signature.num_arguments);
+  const Values arguments = signature.arguments_on(stack);
   Stack values = arguments.vec(), results;
   twin.callee.find().callBoxed(values);
   size_t next = 0;

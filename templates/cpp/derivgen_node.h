@@ -157,17 +157,22 @@ class Node : public releases::Node {
 
  protected:
   Saved keep(const at::Tensor& tensor, bool is_output = false) const;
-  std::vector<Saved> keep(const std::vector<at::Tensor>& tensors, bool is_output = false) const;
-  std::optional<std::vector<Saved>> keep(
-      const std::optional<std::vector<at::Tensor>>& tensors) const;
-
   at::Tensor unpack(const Saved& saved);
-  std::vector<at::Tensor> unpack(const std::vector<Saved>& saved);
-  std::optional<std::vector<at::Tensor>> unpack(const std::optional<std::vector<Saved>>& saved);
 
-  // Lets a kernel overwrite what was unpacked, if nothing else holds it.
+  template <class T>
+    requires(is_a<T, std::vector> || is_a<T, std::optional>)
+  auto keep(const T& tensors, bool is_output = false) const {
+    return formulas::map_items(tensors, [&](const at::Tensor& tensor) { return keep(tensor, is_output); });
+  }
+
+  template <class T>
+  auto unpack(const T& saved) {
+    return formulas::map_items(saved, [this](const Saved& item) { return unpack(item); });
+  }
+
   // So that backward can free what was saved as it goes, unless the graph is retained.
   void let_go();
+  // Lets a kernel overwrite what was unpacked, if nothing else holds it.
   void offer_saved(const at::Tensor& tensor);
 
   using releases::Node::release;

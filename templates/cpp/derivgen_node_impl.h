@@ -30,19 +30,6 @@ Saved Node::keep(const at::Tensor& tensor, bool is_output) const {
   return {{tensor, is_output, is_written_view}, is_output};
 }
 
-std::vector<Saved> Node::keep(const std::vector<at::Tensor>& tensors, bool is_output) const {
-  std::vector<Saved> saved;
-  for (const at::Tensor& tensor : tensors) {
-    saved.push_back(keep(tensor, is_output));
-  }
-  return saved;
-}
-
-std::optional<std::vector<Saved>> Node::keep(
-    const std::optional<std::vector<at::Tensor>>& tensors) const {
-  return tensors ? std::optional(keep(*tensors)) : std::nullopt;
-}
-
 at::Tensor Node::unpack(const Saved& saved) {
   if (!state.is_in_graph) {
     return saved.lent;
@@ -69,19 +56,6 @@ void Node::offer_saved(const at::Tensor& tensor) {
       scope->offered.push_back(tensor.storage());
     }
   }
-}
-
-std::vector<at::Tensor> Node::unpack(const std::vector<Saved>& saved) {
-  std::vector<at::Tensor> tensors;
-  for (const Saved& item : saved) {
-    tensors.push_back(unpack(item));
-  }
-  return tensors;
-}
-
-std::optional<std::vector<at::Tensor>> Node::unpack(
-    const std::optional<std::vector<Saved>>& saved) {
-  return saved ? std::optional(unpack(*saved)) : std::nullopt;
 }
 
 void Node::release(std::vector<Saved>& saved) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "derivgen_autograd_impl.h"
-#include "derivgen_fakes.h"
 #include "derivgen_functional_impl.h"
 #include "derivgen_kernels_impl.h"
 #include "derivgen_library.h"
@@ -167,7 +166,7 @@ class Registry {
     add_kernels(entry);
     implement(entry, Key::Autograd, [this](Handle op, Keys keys, Stack& stack) {
       notice_.give_if_compiling();
-      forbid_derivatives(Values(top(stack, 3), 3));
+      forbid_derivatives(torch::jit::last(stack, 3));
       const at::AutoDispatchBelowADInplaceOrView below;
       op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
     });
@@ -188,7 +187,7 @@ class Registry {
     });
   }
 
-  // Python cannot safely be called while a library loads. So `fakes_module` waits for the
+  // Python cannot safely be called while a library loads. So the rules for fakes wait for the
   // first call that is on its way to Python, at the one key that no such call skips.
   void add_lookout(const Entry& entry) {
     faked_ += c10::str("'", entry.signature.schema.operator_name(), "',");
@@ -196,7 +195,7 @@ class Registry {
   }
 
   void meet_python(Handle op, Stack& stack) {
-    python::run(c10::str(fakes_module, "add_rules({", faked_, "})"));
+    python::run(c10::str(compiler_module, "add_fake_rules({", faked_, "})"));
     std::call_once(has_met_python_, [this] { lookouts_.reset(); });
     op.callBoxedForDispatchKey(Key::Python, stack);
   }
@@ -217,9 +216,8 @@ class Registry {
       // This runs before the user's kernel even in inference mode, which skips autograd's.
       implement(entry, Key::BackendSelect, [&entry](Handle op, Keys keys, Stack& stack) {
         check_schema(entry, op);
-        const size_t count = entry.signature.num_arguments;
-        check_dtypes(entry, Values(top(stack, count), count));
-        make_contiguous(entry, top(stack, count));
+        check_dtypes(entry, entry.signature.arguments_on(stack));
+        make_contiguous(entry, top(stack, entry.signature.num_arguments));
         op.redispatchBoxed(keys & Keys(Keys::FULL_AFTER, Key::BackendSelect), &stack);
       });
     }
@@ -361,8 +359,7 @@ class Registry {
     const Entry& twin = declare(definition, schema, std::bind_front(run_on_copies, std::cref(entry)));
     add_kernels(twin);
     implement(twin, Key::Autograd, [&twin](Handle op, Keys keys, Stack& stack) {
-      const size_t count = twin.signature.num_arguments;
-      if (any_tensor(Values(top(stack, count), count), twin.signature.tensors, is_followed)) {
+      if (any_tensor(twin.signature.arguments_on(stack), twin.signature.tensors, is_followed)) {
         return run(twin, twin.kernel, stack);  // The op itself makes the node.
       }
       const at::AutoDispatchBelowADInplaceOrView below;

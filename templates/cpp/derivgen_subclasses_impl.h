@@ -5,14 +5,9 @@
 
 namespace DERIVGEN_NAMESPACE::runtime::subclasses {
 
-template <class Test>
-bool any_argument(const Entry& entry, Stack& stack, Test test) {
-  const size_t count = entry.signature.num_arguments;
-  return any_tensor(Values(top(stack, count), count), entry.signature.tensors, test);
-}
-
 inline bool are_among(const Entry& entry, Stack& stack) {
-  return any_argument(entry, stack, [](const at::Tensor& tensor) {
+  const Signature& signature = entry.signature;
+  return any_tensor(signature.arguments_on(stack), signature.tensors, [](const at::Tensor& tensor) {
     if (!tensor.key_set().has(Key::Python)) {
       return false;
     }
@@ -39,7 +34,8 @@ inline void call(const Entry& entry, const c10::OperatorHandle& op, c10::Dispatc
     }
   };
   const bool can_inline = entry.is_made_of_ops();
-  const bool is_jagged = any_argument(entry, stack, std::mem_fn(&at::Tensor::is_nested));
+  const bool is_jagged = any_tensor(entry.signature.arguments_on(stack), entry.signature.tensors,
+                                    std::mem_fn(&at::Tensor::is_nested));
   const bool skips_whole = can_inline && (is_jagged || entry.lacks_rule);
   const c10::OperatorName& name = op.operator_name();
   TORCH_CHECK_NOT_IMPLEMENTED(

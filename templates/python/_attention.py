@@ -100,28 +100,17 @@ def attention_backward(
 ):
     """Of the query, the key and the value."""
     query, key, value, mask = _as_kernels_take(query, key, value, mask)
-    first, lengths = (grad, query, key, value), (query.shape[2], key.shape[2])
+    first = grad, query, key, value
     if query.is_cpu:
         # This raises if a compiled forward has run under another `sdpa_kernel`.
         logsumexp = logsumexp.expand(query.shape[:-1])
         return aten._scaled_dot_product_flash_attention_for_cpu_backward.default(
             *first, result, logsumexp, 0.0, causal, attn_mask=mask, scale=scale
         )
+    last = query.shape[2], key.shape[2], 0.0, causal
     if name.shape[1] == _FLASH:
         return aten._scaled_dot_product_flash_attention_backward.default(
-            *(
-                *first,
-                result,
-                logsumexp,
-                None,
-                None,
-                *lengths,
-                0.0,
-                causal,
-                seed,
-                offset,
-            ),
-            scale=scale,
+            *first, result, logsumexp, None, None, *last, seed, offset, scale=scale
         )
     if name.shape[1] == _EFFICIENT:
         return aten._scaled_dot_product_efficient_attention_backward.default(
@@ -130,18 +119,5 @@ def attention_backward(
             scale=scale,
         )[:3]
     return aten._scaled_dot_product_cudnn_attention_backward.default(
-        *(
-            *first,
-            result,
-            logsumexp,
-            seed,
-            offset,
-            None,
-            None,
-            None,
-            *lengths,
-            0.0,
-            causal,
-        ),
-        scale=scale,
+        *first, result, logsumexp, seed, offset, None, None, None, *last, scale=scale
     )

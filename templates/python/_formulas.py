@@ -77,14 +77,23 @@ def stand_in(like):
     return torch.zeros((), dtype=like.dtype, device=like.device).expand(like.sizes)
 
 
-def fitted(derivative, like):
-    """A gradient summed, or a tangent broadcast, and cast, as autograd would."""
-    if derivative is None or not like.dtype.is_floating_point:
+def fitted_gradient(gradient, like):
+    """Summed and cast, as autograd's engine would."""
+    if gradient is None or not like.dtype.is_floating_point:
         return None
-    if derivative.shape != like.sizes:
-        whole = derivative.expand(broadcast_shapes(derivative.shape, like.sizes))
-        derivative = whole.sum_to_size(like.sizes)
-    return derivative.to(like.dtype)
+    if gradient.shape != like.sizes:
+        gradient = gradient.sum_to_size(like.sizes)
+    return gradient.to(like.dtype)
+
+
+def fitted_tangent(tangent, like):
+    """Cast and broadcast. Autograd does neither."""
+    if tangent is None or not (
+        like and (like.dtype.is_floating_point or like.dtype.is_complex)
+    ):
+        return None
+    tangent = match_domain(tangent, like.dtype.is_complex).to(like.dtype)
+    return tangent if tangent.shape == like.sizes else tangent.expand(like.sizes)
 
 
 def zero_unless(is_present, product):
@@ -143,6 +152,10 @@ def block_size(tensors):
     if not all(map(_ownership.is_plain, tensors)):
         return 0
     if size := os.environ.get("DERIVGEN_BLOCK_SIZE"):
+        if not (size.isascii() and size.isdecimal() and len(size) < 19):
+            raise ValueError(
+                f"DERIVGEN_BLOCK_SIZE is `{size}`, not a whole number below 10^18"
+            )
         return int(size)
     return 1 << 20 if tensors[0].is_cpu else 1 << 26
 

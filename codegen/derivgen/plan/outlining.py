@@ -228,7 +228,8 @@ class _Outline:
         body = list(schedule(moved).body)
         for target, (value, owner) in results.items():
             like = metadata("metadata", self._like(owner))
-            body.append(Assign(target, primitive("fitted", value.type, value, like)))
+            fit = "fitted_tangent" if owner.role is Role.OUTPUT else "fitted_gradient"
+            body.append(Assign(target, primitive(fit, value.type, value, like)))
         return tuple(body)
 
     def _kernel(self) -> Function:

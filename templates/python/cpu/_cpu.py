@@ -72,7 +72,7 @@ class CpuKernels:
     """
 
     device_types = ("cpu",)
-    has_outlines = False
+    has_patterns = False
     takes_batches = True
 
     def __init__(self, digest):

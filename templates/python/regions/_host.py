@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import torch
 
-from ._outlines import concrete, traced
+from ._patterns import concrete, traced
 
 REALS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 DTYPES = (torch.bool, torch.int32, torch.int64, *REALS)

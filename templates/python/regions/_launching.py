@@ -5,7 +5,7 @@ dispatch mode, or where no guard holds. The caller then makes ATen's calls one b
 
 A back end has `device_types`, `has_kernels`, `takes_batches` and two methods. `load(call)` takes a
 plan and gives its kernels, or None. `write(call, kernels, script)` adds the lines that launch them.
-If it `has_outlines`, both take the numbers of `_outlines.py`.
+If it `has_patterns`, both take the numbers of `_patterns.py`.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ import torch
 from . import _internals
 from ._formulas import Metadata
 from ._host import DTYPES, Argument
-from ._outlines import Trace, concrete, outlined
+from ._patterns import Trace, concrete, pattern_of
 from ._plans import Call, Unsuited, require
 from ._releases import private
 from ._samples import Samples
@@ -199,7 +199,7 @@ class Region:
 
     def forget_plans(self):
         self.plans = functools.lru_cache(_MAX_NUM_PLANS, typed=True)(self._plan)
-        self._traces = functools.lru_cache(_MAX_NUM_PLANS)(lambda *outline: [])
+        self._traces = functools.lru_cache(_MAX_NUM_PLANS)(lambda *pattern: [])
         self._recent = ()  # Each runs a plan if the call is like an earlier one.
 
     def __call__(self, *arguments):
@@ -254,8 +254,8 @@ class Region:
     def _plan(self, back_end, device, default_dtype, *descriptions):
         """The guards ask torch for the default dtype. Here it only tells plans apart."""
         numbers = []
-        traces = back_end.has_outlines and self._traces(
-            back_end, device, default_dtype, outlined(descriptions, numbers)
+        traces = back_end.has_patterns and self._traces(
+            back_end, device, default_dtype, pattern_of(descriptions, numbers)
         )
         for follow, script, has_kernels in traces or ():
             if (constants := follow(*numbers)) is not None:

@@ -7,7 +7,7 @@ import textwrap
 import torch
 
 from . import _internals
-from ._outlines import traced
+from ._patterns import traced
 from ._releases import private
 
 # These skip the dispatcher, and allocate on the current device.

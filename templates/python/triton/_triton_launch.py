@@ -8,7 +8,7 @@ import re
 import torch
 
 from ._host import Argument
-from ._outlines import traced
+from ._patterns import traced
 from ._triton_plans import Constant, add_up
 
 _OLDEST_TRITON = (3, 6)
@@ -78,7 +78,7 @@ class TritonKernels:
     """They are imported late, so `digest` tells whether they still suit the guards."""
 
     device_types = ("cuda", "cpu") if _IS_INTERPRETED else ("cuda",)
-    has_kernels = has_outlines = True
+    has_kernels = has_patterns = True
     takes_batches = False
 
     def __init__(self, digest):

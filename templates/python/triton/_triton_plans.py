@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from ._host import REALS, Argument, real, stride
-from ._outlines import concrete, traced
+from ._patterns import concrete, traced
 from ._plans import STARTS, Memory, require
 
 TILE = 2048  # In elements.

@@ -142,6 +142,16 @@ def test_every_label_ignored(target):
 
 
 @TARGETS
+@pytest.mark.parametrize("size", ["large", "12k", "-1", "1e6", "9" * 19])
+def test_a_block_size_that_is_no_number_is_named(target, size, monkeypatch):
+    monkeypatch.setenv("DERIVGEN_BLOCK_SIZE", size)
+    with pytest.raises(
+        ValueError, match=f"DERIVGEN_BLOCK_SIZE is `{size}`, not a whole"
+    ):
+        load("linear_loss", target)(*arguments_for("linear_loss"))
+
+
+@TARGETS
 def test_bad_arguments_raise(target):
     hidden, weight, labels = arguments_for("linear_loss")
     for bad in labels[1:], labels.repeat(2), labels.clamp(0) + 13, labels.int():

@@ -59,7 +59,7 @@ def render_library(
         **context,
     )
     files[f"{namespace}.h"] = Marks().finish(header)[0]
-    for name in "derivgen_namespace.h", "derivgen_fakes.h":
+    for name in "derivgen_namespace.h", "derivgen_compiler.h":
         files[f"runtime/{name}"] = templates.render(f"cpp/{name}.jinja", **context)
     for folder in ("cpp", "cpp/loops")[: 1 + is_fused]:
         files |= templates.runtime(folder, "*.h")

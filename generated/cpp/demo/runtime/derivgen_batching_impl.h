@@ -16,21 +16,26 @@ namespace DERIVGEN_NAMESPACE::runtime {
 
 using TensorVector = std::vector<at::Tensor>;
 
+// The innermost vmap, below which calls go while this lives.
+struct BelowVmap : functorch::DynamicLayer::Vmap {
+  BelowVmap() : Vmap(std::get<Vmap>(innermost_layer()->details)) {}
+  const int64_t level = innermost_layer()->level;
+  const c10::impl::ExcludeDispatchKeyGuard below{
+      c10::DispatchKeySet({Key::FuncTorchBatched, Key::FuncTorchVmapMode})};
+};
+
 // For `entry`, which is `batched` itself if this vmap is around another.
 inline void batching_rule(const Entry& entry, const Entry& batched, Stack& stack) {
   const Signature& signature = entry.signature;
-  const int64_t level = innermost_layer()->level;
-  const auto vmap = std::get<functorch::DynamicLayer::Vmap>(innermost_layer()->details);
-  const c10::impl::ExcludeDispatchKeyGuard below(
-      c10::DispatchKeySet({Key::FuncTorchBatched, Key::FuncTorchVmapMode}));
+  const BelowVmap vmap;
   const MutableValues arguments = top(stack, signature.num_arguments);
   std::vector<c10::SymInt> rows{vmap.batch_size, static_cast<int64_t>(vmap.randomness)};
-  TensorVector tensors = flatten(Values(arguments, signature.num_arguments), signature.tensors);
+  TensorVector tensors = flatten(signature.arguments_on(stack), signature.tensors);
   bool is_batched = entry.definition.is_random;
   for (at::Tensor& tensor : tensors) {
     std::optional<int64_t> dim;
     if (tensor.defined()) {
-      std::tie(tensor, dim) = functorch::unwrapTensorAtLevel(tensor, level);
+      std::tie(tensor, dim) = functorch::unwrapTensorAtLevel(tensor, vmap.level);
       tensor = dim.value_or(0) ? tensor.movedim(*dim, 0) : tensor;
     }
     rows.emplace_back(dim ? 1 : 0);
@@ -48,7 +53,7 @@ inline void batching_rule(const Entry& entry, const Entry& batched, Stack& stack
   batched.callee.find().callBoxed(stack);
   change_tensors(
       top(stack, signature.sources.size()), signature.tensor_outputs,
-      [&](const at::Tensor& tensor) { return functorch::addBatchDim(tensor, 0, level); });
+      [&](const at::Tensor& tensor) { return functorch::addBatchDim(tensor, 0, vmap.level); });
 }
 
 // Under a dispatch mode a kernel runs with these shut out, where no vmap could begin.
@@ -218,11 +223,8 @@ class BatchedNode final : public Node {
       record.values[position] =
           value.isList() ? c10::IValue(int64_t(value.toListRef().size())) : c10::IValue();
       for_each_tensor(values, {position}, [&](const at::Tensor& tensor) {
-        // A stand-in has a tensor's shape and dtype, and none of its memory.
-        record.tensors.push_back(
-            read[position] || !tensor.defined()
-                ? keep(tensor, is_output)
-                : keep(tensor.detach().new_zeros({}).expand_symint(tensor.sym_sizes())));
+        record.tensors.push_back(read[position] ? keep(tensor, is_output)
+                                                : keep(formulas::stand_in(formulas::metadata(tensor))));
       });
     }
     return record;
@@ -264,21 +266,13 @@ NodePointer make_node(const Entry& entry, const Derivatives& derivatives) {
   return node;
 }
 
-// Autograd neither broadcasts a tangent nor casts it.
 inline void fit_tangents(TensorVector& tangents, const TensorVector& outputs) {
   for (size_t index = 0; index < outputs.size(); ++index) {
-    at::Tensor& tangent = tangents[index];
     const at::Tensor& output = outputs[index];
-    if (!tangent.defined() || !is_differentiable(output)) {
-      tangent = at::Tensor();
-      continue;
-    }
-    if (tangent.scalar_type() != output.scalar_type()) {
-      tangent = formulas::match_domain(tangent, output.is_complex()).to(output.scalar_type());
-    }
-    if (!output.is_nested() && tangent.sym_sizes() != output.sym_sizes()) {
-      tangent = tangent.expand_symint(output.sym_sizes());
-    }
+    const formulas::Metadata like = output.is_nested()  // It may have no sizes.
+                                        ? formulas::Metadata{true, {}, output.scalar_type()}
+                                        : formulas::metadata(output);
+    tangents[index] = formulas::fitted_tangent(tangents[index], like);
   }
 }
 

@@ -11,6 +11,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 namespace DERIVGEN_NAMESPACE {
 
@@ -212,20 +213,12 @@ std::vector<T> repeat(const std::vector<T>& items, int64_t count) {
 
 template <class T>
 T list_sum(const std::vector<T>& numbers) {
-  T total(0);
-  for (const T& number : numbers) {
-    total = total + number;
-  }
-  return total;
+  return std::accumulate(numbers.begin(), numbers.end(), T(0), [](T a, T b) { return a + b; });
 }
 
 template <class T>
 T list_product(const std::vector<T>& numbers) {
-  T total(1);
-  for (const T& number : numbers) {
-    total = total * number;
-  }
-  return total;
+  return std::accumulate(numbers.begin(), numbers.end(), T(1), [](T a, T b) { return a * b; });
 }
 
 // Stable, as Python's is. Unlike `std::sort`, it also stays in bounds beside a NaN.
@@ -250,6 +243,20 @@ inline std::vector<int64_t> true_positions(const std::vector<bool>& flags) {
 
 // Tensors.
 
+// What `change` gives for a value, or for each that a list or an optional holds.
+template <class T, class Change>
+auto map_items(const T& value, Change change) {
+  if constexpr (is_a<T, std::optional>) {
+    return value ? std::optional(formulas::map_items(*value, change)) : std::nullopt;
+  } else if constexpr (is_a<T, std::vector>) {
+    std::vector<decltype(change(value[0]))> items;
+    std::ranges::transform(value, std::back_inserter(items), change);
+    return items;
+  } else {
+    return change(value);
+  }
+}
+
 // All that zeros of a tensor's kind need, and none of its storage.
 struct Metadata {
   bool is_present = false;
@@ -273,8 +280,10 @@ at::Tensor or_zeros(const at::Tensor& tensor, const Metadata& like);
 Tensors or_zeros(const std::optional<Tensors>& tensors, const std::vector<Metadata>& likes);
 // A tensor of that shape and dtype, with none of the memory.
 at::Tensor stand_in(const Metadata& like);
-// A gradient summed, or a tangent broadcast, and cast, as autograd would.
-at::Tensor fitted(at::Tensor derivative, const Metadata& like);
+// Summed and cast, as autograd's engine would.
+at::Tensor fitted_gradient(const at::Tensor& gradient, const Metadata& like);
+// Cast and broadcast. Autograd does neither.
+at::Tensor fitted_tangent(at::Tensor tangent, const Metadata& like);
 // A product of zeros that stand for a missing gradient may hold NaN.
 at::Tensor zero_unless(bool is_present, at::Tensor product);
 at::Tensor add_present(const at::Tensor& first, const at::Tensor& second);
@@ -302,29 +311,14 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> attention_backward(
 at::Tensor match_domain(at::Tensor gradient, bool is_complex);
 Tensors match_domains(Tensors gradients, const std::vector<Metadata>& likes);
 
-// Applies `change` to a tensor, or to each of a list, where it is present.
-template <class T>
-T each_tensor(T value, at::Tensor (*change)(const at::Tensor&)) {
-  if constexpr (is_a<T, std::optional>) {
-    return value ? T(each_tensor(*value, change)) : value;
-  } else if constexpr (is_a<T, std::vector>) {
-    for (at::Tensor& tensor : value) {
-      tensor = each_tensor(tensor, change);
-    }
-    return value;
-  } else {
-    return value.defined() ? change(value) : value;
-  }
-}
-
 template <class T>
 T contiguous(const T& value) {
-  return each_tensor(value, [](const at::Tensor& tensor) { return tensor.contiguous(); });
+  return map_items(value, [](const at::Tensor& item) { return item.defined() ? item.contiguous() : item; });
 }
 
 template <class T>
 T copy(const T& value) {
-  return each_tensor(value, [](const at::Tensor& tensor) { return tensor.clone(); });
+  return map_items(value, [](const at::Tensor& item) { return item.defined() ? item.clone() : item; });
 }
 
 // A tensor to overwrite: the memory of `tensor` if that is on offer, or else a copy.

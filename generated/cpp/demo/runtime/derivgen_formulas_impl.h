@@ -28,12 +28,7 @@ Metadata metadata(const at::Tensor& tensor) {
 }
 
 std::vector<Metadata> metadata(const Tensors& tensors) {
-  std::vector<Metadata> items;
-  items.reserve(tensors.size());
-  for (const at::Tensor& tensor : tensors) {
-    items.push_back(metadata(tensor));
-  }
-  return items;
+  return map_items(tensors, [](const at::Tensor& tensor) { return metadata(tensor); });
 }
 
 std::vector<Metadata> metadata(const std::optional<Tensors>& tensors) {
@@ -71,15 +66,24 @@ at::Tensor stand_in(const Metadata& like) {
   return at::zeros({}, like.dtype, at::kStrided, like.device, std::nullopt).expand_symint(like.sizes);
 }
 
-at::Tensor fitted(at::Tensor derivative, const Metadata& like) {
-  if (!derivative.defined() || !at::isFloatingType(like.dtype)) {
+at::Tensor fitted_gradient(const at::Tensor& gradient, const Metadata& like) {
+  if (!gradient.defined() || !at::isFloatingType(like.dtype)) {
     return {};
   }
-  if (derivative.sym_sizes() != c10::SymIntArrayRef(like.sizes)) {
-    const auto whole = broadcast_shapes(derivative.sym_sizes().vec(), like.sizes);
-    derivative = derivative.expand_symint(whole).sum_to_size_symint(like.sizes);
+  const bool fits = gradient.sym_sizes().equals(like.sizes);
+  return (fits ? gradient : gradient.sum_to_size_symint(like.sizes)).to(like.dtype);
+}
+
+at::Tensor fitted_tangent(at::Tensor tangent, const Metadata& like) {
+  const bool is_complex = at::isComplexType(like.dtype);
+  if (!tangent.defined() || !like.is_present || !(is_complex || at::isFloatingType(like.dtype))) {
+    return {};
   }
-  return derivative.to(like.dtype);
+  if (tangent.scalar_type() != like.dtype) {
+    tangent = match_domain(tangent, is_complex).to(like.dtype);
+  }
+  const bool fits = tangent.is_nested() || tangent.sym_sizes().equals(like.sizes);
+  return fits ? tangent : tangent.expand_symint(like.sizes);
 }
 
 at::Tensor zero_unless(bool is_present, at::Tensor product) {
@@ -165,6 +169,9 @@ int64_t block_size(const Tensors& tensors) {
     return 0;
   }
   if (const char* const size = std::getenv("DERIVGEN_BLOCK_SIZE"); size && *size) {
+    const std::string_view digits = size;
+    TORCH_CHECK_VALUE(digits.size() < 19 && digits.find_first_not_of("0123456789") == digits.npos,
+                      "DERIVGEN_BLOCK_SIZE is `", size, "`, not a whole number below 10^18");
     return std::stoll(size);
   }
   return tensors[0].is_cpu() ? 1 << 20 : 1 << 26;

@@ -79,13 +79,10 @@ inline c10::IValue joined(const Stack& values, int64_t level, const char* title)
 
 inline void looping_rule(const Entry& entry, Stack& stack) {
   const Signature& signature = entry.signature;
-  const int64_t level = innermost_layer()->level;
-  const auto vmap = std::get<functorch::DynamicLayer::Vmap>(innermost_layer()->details);
-  const c10::impl::ExcludeDispatchKeyGuard below(
-      c10::DispatchKeySet({Key::FuncTorchBatched, Key::FuncTorchVmapMode}));
-  const Values arguments(top(stack, signature.num_arguments), signature.num_arguments);
+  const BelowVmap vmap;
+  const Values arguments = signature.arguments_on(stack);
   const auto is_batched = [&](const at::Tensor& tensor) {
-    return std::get<1>(functorch::unwrapTensorAtLevel(tensor, level)).has_value();
+    return std::get<1>(functorch::unwrapTensorAtLevel(tensor, vmap.level)).has_value();
   };
   if (!any_tensor(arguments, signature.tensors, is_batched)) {
     return entry.callee.find().callBoxed(stack);
@@ -99,7 +96,7 @@ inline void looping_rule(const Entry& entry, Stack& stack) {
   for (int64_t index = 0; index < size; ++index) {
     Stack sample = arguments.vec();
     change_tensors(sample.data(), signature.tensors, [&](const at::Tensor& tensor) {
-      const auto [plain, dim] = functorch::unwrapTensorAtLevel(tensor, level);
+      const auto [plain, dim] = functorch::unwrapTensorAtLevel(tensor, vmap.level);
       return dim ? plain.select(*dim, index) : plain;
     });
     entry.callee.find().callBoxed(sample);
@@ -111,7 +108,7 @@ inline void looping_rule(const Entry& entry, Stack& stack) {
   for (size_t position = 0; position < columns.size(); ++position) {
     results.push_back(signature.written[position]
                           ? arguments[signature.sources[position]]
-                          : joined(columns[position], level, entry.definition.title));
+                          : joined(columns[position], vmap.level, entry.definition.title));
   }
   replace_top(stack, signature.num_arguments, std::move(results));
 }

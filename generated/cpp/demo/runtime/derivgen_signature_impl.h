@@ -4,6 +4,7 @@
 #include "derivgen_node.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/stack.h>
 
 namespace DERIVGEN_NAMESPACE::runtime {
 
@@ -128,12 +129,15 @@ struct Signature {
       }
       if (is_written(arguments[position])) {
         mutated.add(position);
-        schema.returns().empty() ? outputs.push_back(arguments[position]) : void();
+        if (schema.returns().empty()) {
+          outputs.push_back(arguments[position]);
+          sources.push_back(position);
+        }
       }
     }
     for (size_t position = 0; position < outputs.size(); ++position) {
       const c10::Argument& output = outputs[position];
-      sources.push_back(schema.returns().empty() ? nth_mutated(position) : source_of(output));
+      schema.returns().empty() ? void() : sources.push_back(source_of(output));
       if (has_tensors(output)) {
         tensor_outputs.add(position);
         is_list(output) ? list_outputs.add(position) : void();
@@ -143,6 +147,8 @@ struct Signature {
       }
     }
   }
+
+  Values arguments_on(const Stack& stack) const { return torch::jit::last(stack, num_arguments); }
 
   // An op that returns nothing outputs what it mutates. And under torch.func, what an op
   // returns for a mutated argument is only a new wrapper around it.
@@ -173,14 +179,6 @@ struct Signature {
   std::vector<size_t> sources;  // For an output in `written` or `views`, its argument.
 
  private:
-  size_t nth_mutated(size_t rank) const {
-    Positions left = mutated;
-    while (rank--) {
-      ++left;
-    }
-    return *left;
-  }
-
   size_t source_of(const c10::Argument& output) const {
     const auto marks = [](const c10::AliasInfo& alias) {
       const auto& inner = alias.containedTypes();

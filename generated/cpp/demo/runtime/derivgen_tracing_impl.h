@@ -1,6 +1,7 @@
 // What keeps torch.compile, torch.export and make_fx from changing a result.
 #pragma once
 
+#include "derivgen_compiler.h"
 #include "derivgen_modes_impl.h"
 #include "derivgen_python_impl.h"
 #include "derivgen_signature_impl.h"
@@ -49,9 +50,12 @@ class CompilerNotice {
   void give_if_compiling() {
     if (!is_given_ && (is_in(Mode::FAKE) || is_in(Mode::PROXY))) {
       // No lock is held over Python, whose own lock would deadlock with it.
-      std::call_once(is_hashed_, [&] { add_digest(digest_of_file().c_str()); });
-      python::run(c10::str("namespace, digest = '", name_, "', '", tag_, "'\n",
-                           "names = {", names_, "}", code));
+      std::call_once(is_hashed_, [&] { file_digest_ = digest_of_file(); });
+      python::run(c10::str(
+          compiler_module, "keep_calls_apart({", names_, "})\n",
+          "add_to_cache_key('", tag_, "', lambda: '", file_digest_, "')\n",
+          // Or it is removed as dead code.
+          "torch.fx.node.has_side_effect(getattr(torch.ops, '", name_, "')._derivgen_inlined.default)"));
       is_given_ = true;
     }
   }
@@ -65,34 +69,7 @@ class CompilerNotice {
     return std::to_string(std::hash<std::string>()(std::move(bytes).str()));
   }
 
-  static constexpr const char* code = R"(
-import torch
-from torch._functorch.compile_utils import rand_ops
-
-# Or it is removed as dead code.
-torch.fx.node.has_side_effect(getattr(torch.ops, namespace)._derivgen_inlined.default)
-
-# The compiler merges equal calls of any op that is not on its list of random ones. It does
-# not read an op's tags, and any of the user's kernels may draw numbers.
-class AnyOfOurs:
-    def __eq__(self, op):
-        return getattr(op, "_qualified_op_name", None) in names
-
-rand_ops.append(AnyOfOurs())
-
-# Compiled graphs are cached under their ops' names, which outlive a formula. A value given
-# to the setting would hold in one thread only, so the digest is added whenever it is read.
-settings = type(torch.compiler.config)
-earlier = vars(settings).get("cache_key_tag")
-
-def read(config):
-    tag = earlier.fget(config) if earlier else config.__getattr__("cache_key_tag")
-    return " ".join([word for word in tag.split() if word != digest] + [digest])
-
-settings.cache_key_tag = property(read)
-)";
-
-  std::string name_, tag_, names_;
+  std::string name_, tag_, names_, file_digest_;
   std::ifstream file_;
   std::once_flag is_hashed_;
   std::atomic<bool> is_given_ = false;

@@ -56,12 +56,15 @@ class Context:
         self.saved_tensors = values
 
 
-def fit_tangent(tangent, output):
-    """Autograd neither broadcasts a tangent nor casts it."""
-    if tangent is None or not is_differentiable(output):
-        return None
-    tangent = _formulas.match_domain(tangent, output.is_complex()).to(output.dtype)
-    return tangent if tangent.shape == output.shape else tangent.expand(output.shape)
+def fit_tangents(tangents, outputs):
+    return [
+        (
+            None
+            if own is None
+            else _formulas.fitted_tangent(own, _formulas.metadata(output))
+        )
+        for own, output in zip(tangents, outputs, strict=True)
+    ]
 
 
 def _untracked(tensor):
@@ -305,7 +308,7 @@ class AutogradKernel:
                 )
                 results = changed(results, self.fresh, partial(_apart, list(incoming)))
                 results = flatten_like(pick(results, node.outputs), ctx.output_lengths)
-                results = list(map(fit_tangent, results, outputs))
+                results = fit_tangents(results, outputs)
                 inputs = flatten(pick(call.arguments, self.inputs))[0]
                 for position, output in enumerate(outputs if signature.written else ()):
                     for tensor, old in zip(inputs, incoming, strict=True):

@@ -9,18 +9,12 @@ randomness, and for each tensor whether it has this batch dimension.
 """
 
 from . import _internals
-from ._autograd import Context, Node, fit_tangent
-from ._structure import (
-    changed,
-    flatten,
-    flatten_like,
-    pick,
-    placed,
-    regroup,
-)
+from ._autograd import Context, Node, fit_tangents
+from ._formulas import metadata, stand_in
+from ._structure import changed, flatten, flatten_like, pick, placed, regroup
 
 
-def batching_rule(operator, batched, arguments):
+def batching_rule(operator, batched, _, arguments):
     """For `operator`, which is `batched` itself if this vmap is around another."""
     signature = operator.signature
     level, size, randomness = _internals.current_vmap()
@@ -132,11 +126,6 @@ def batched_kernel(operator):
     return kernel
 
 
-def _stand_in(tensor):
-    """Has the shape and dtype of `tensor`, and none of its memory."""
-    return tensor.detach().new_zeros(()).expand(tensor.shape)
-
-
 class BatchedNode(Node):
     def __init__(self, operator, node):
         self.operator = operator
@@ -157,7 +146,8 @@ class BatchedNode(Node):
             *signature.tensors,
             *(offset + at for at in signature.tensor_outputs),
         ]
-        values = changed(values, [at for at in positions if at not in read], _stand_in)
+        unread = [at for at in positions if at not in read]
+        values = changed(values, unread, lambda tensor: stand_in(metadata(tensor)))
         ctx.save_for_backward(*pick(values, positions))
         ctx.materialize_grads = False
         ctx.kept_positions = positions
@@ -210,9 +200,7 @@ class BatchedNode(Node):
         def sample(arguments, outputs, incoming):
             results = node.tangents(*arguments, *outputs, *regroup(incoming, lengths))
             results = flatten_like(pick(results, node.outputs), output_lengths)
-            return list(
-                map(fit_tangent, results, flatten(pick(outputs, node.outputs))[0])
-            )
+            return fit_tangents(results, flatten(pick(outputs, node.outputs))[0])
 
         columns = batch.columns_of(node.inputs)[0]
         results = _internals.call_below_transform(*batch.run(sample, incoming, columns))

@@ -5,8 +5,8 @@ import functools
 import torch
 
 from . import (
+    _compiler,
     _devices,
-    _fakes,
     _internals,
     _looping,
     _needs,
@@ -36,7 +36,7 @@ class Library:
         self._operators = []
         if module_spec:
             _tracing.add_to_cache_key(module_spec)
-            _fakes.add_rules()
+            _compiler.add_fake_rules()
         # The registrations last as long as these objects.
         self._library = torch.library.Library(namespace, "FRAGMENT")
         if not _internals.is_defined(f"{namespace}::_derivgen_python"):
@@ -83,9 +83,12 @@ class Library:
         if signature.mutated and not self._has(operator, "ADInplaceOrView"):
             self._register(operator, "ADInplaceOrView", _write_recorder(operator))
         if (operator.contiguous or operator.dtypes) and not operator.kernel:
-            self._register(operator, "BackendSelect", _preparing_kernel(operator))
+            # It runs before the user's kernel even in inference mode, which skips autograd's.
+            self._register_change(operator, "BackendSelect", operator.prepared)
         if operator.is_opaque:
-            self._register(operator, "ZeroTensor", _dense_zeros_kernel(operator))
+            self._register_change(
+                operator, "ZeroTensor", functools.partial(_dense_zeros, signature)
+            )
         if operator.is_opaque and _looping.is_needed(operator):
             rule = functools.partial(_looping.looping_rule, operator)
             self._register(operator, "FuncTorchBatched", rule)
@@ -118,6 +121,14 @@ class Library:
             return kernel(keys, operator.actual_signature.bind(positional, keywords))
 
         self._library.impl(self._name(operator), bound, key, with_keyset=True)
+
+    def _register_change(self, operator, key, change):
+        """A kernel that only hands on `change(arguments)`."""
+        self._register(
+            operator,
+            key,
+            lambda keys, given: operator.redispatch(keys, key, change(given)),
+        )
 
     def _define_schema(self, schema, operator):
         if _internals.is_defined(
@@ -152,7 +163,7 @@ class Library:
             kernel = operator.fake and operator.conforming(operator.fake)
             return operator.run(operator.signature.bind(positional, keywords), kernel)
 
-        fake = _fakes.hiding_inner_numbers(fake)
+        fake = _compiler.hiding_inner_numbers(fake)
         _internals.register_fake(self._library, self._name(operator), fake)
 
     def _add_autograd(self, operator):
@@ -179,8 +190,9 @@ class Library:
 
     def _add_wrapper(self, operator, schema, shown):
         def call(arguments):
-            num_returns = operator.signature.num_returns
-            return drop_hidden(operator.dispatch(*arguments), num_returns, shown)
+            result = operator.dispatch(*arguments)
+            outputs = pick(operator.signature.outputs_of(arguments, result), shown)
+            return tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
 
         self._add_composite(operator, schema, call)
 
@@ -218,7 +230,9 @@ class Library:
         # A random op must see a vmap even if none of its arguments is batched.
         for key in ("FuncTorchBatched", "FuncTorchVmapMode")[: 1 + operator.is_random]:
             for owner in (operator, batched):
-                self._register(owner, key, functools.partial(_batch, owner, batched))
+                self._register(
+                    owner, key, functools.partial(batching_rule, owner, batched)
+                )
 
     def _add_functional(self, operator, schema):
         """Tracing cannot hold an op that returns what it overwrote, so it gets a copying twin."""
@@ -258,17 +272,11 @@ class Library:
             outputs = placed(
                 [None] * signature.num_returns, others, values[num_mutated:]
             )
-            written = pick(arguments, signature.written.values())
-            return signature.result_of(placed(outputs, signature.written, written))
+            return signature.with_written(arguments, signature.result_of(outputs))
 
         self._register(operator, "Functionalize", kernel)
         if others and len(others) < signature.num_returns:
             operator.call_functionally = functools.partial(kernel, None)
-
-
-def drop_hidden(result, num_returns, shown):
-    outputs = pick(result if num_returns > 1 else [result], shown)
-    return tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
 
 
 def _untraceable(operator, *_):
@@ -276,10 +284,6 @@ def _untraceable(operator, *_):
         f"torch.jit.trace would merge calls of {operator.title}, which returns a "
         "random view; use torch.export"
     )
-
-
-def _batch(operator, batched, _, arguments):
-    return batching_rule(operator, batched, arguments)
 
 
 def _write_recorder(operator):
@@ -295,27 +299,9 @@ def _write_recorder(operator):
     return kernel
 
 
-def _preparing_kernel(operator):
-    """It runs before the user's kernel even in inference mode, which skips autograd's."""
-
-    def kernel(keys, arguments):
-        operator.check_dtypes(arguments)
-        arguments = changed(arguments, operator.contiguous, torch.Tensor.contiguous)
-        return operator.redispatch(keys, "BackendSelect", arguments)
-
-    return kernel
-
-
-def _dense_zeros_kernel(operator):
+def _dense_zeros(signature, arguments):
     """PyTorch's symbolic zeros say that they are contiguous, then arrive expanded."""
-
-    def kernel(keys, arguments):
-        arguments = changed(
-            arguments, operator.signature.tensors, _internals.with_storage
-        )
-        return operator.redispatch(keys, "ZeroTensor", arguments)
-
-    return kernel
+    return changed(arguments, signature.tensors, _internals.with_storage)
 
 
 def _cast(operator, backend, _, arguments):

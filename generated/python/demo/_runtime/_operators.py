@@ -151,6 +151,11 @@ class Operator:
                         f"{', '.join(map(str, self.dtypes))}"
                     )
 
+    def prepared(self, arguments):
+        """As the user's own kernel takes them."""
+        self.check_dtypes(arguments)
+        return changed(arguments, self.contiguous, torch.Tensor.contiguous)
+
     def with_dtypes(self, kernel):
         def wrapped(*arguments):
             self.check_dtypes(arguments)

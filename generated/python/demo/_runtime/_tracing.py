@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from . import _internals
+from . import _compiler, _internals
 from ._tracking import has_tangent, is_differentiable
 
 names = set()  # Of this package's ops.
@@ -19,25 +19,13 @@ kernel_modules = set()
 
 
 def add_to_cache_key(module_spec):
-    """Compiled graphs are cached under their ops' names, which outlive a formula.
-
-    A value given to `cache_key_tag` would hold in one thread only, and only until the
-    user gives another. So the digest is added whenever the setting is read.
-    """
     files = [module_spec.loader.get_data(module_spec.origin)]
     folder = Path(module_spec.origin).parent
     files += [path.read_bytes() for path in sorted(folder.rglob("_*.py"))]
-    digest, prefix = zlib.crc32(b"".join(files)), f"{module_spec.name}:"
-    settings = type(torch.compiler.config)
-    earlier = vars(settings).get("cache_key_tag")
-
-    def read(config):
-        tag = earlier.fget(config) if earlier else config.__getattr__("cache_key_tag")
-        words = [word for word in tag.split() if not word.startswith(prefix)]
-        kernels = "".join(map(_digest_of, sorted(kernel_modules)))
-        return " ".join([*words, f"{prefix}{digest:08x}{kernels}"])
-
-    settings.cache_key_tag = property(read)
+    own = f"{zlib.crc32(b''.join(files)):08x}"
+    _compiler.add_to_cache_key(
+        module_spec.name, lambda: own + "".join(map(_digest_of, sorted(kernel_modules)))
+    )
 
 
 @functools.cache
@@ -63,20 +51,9 @@ def _digest_of(name):
     return f":{digest:08x}"
 
 
-class _AnyOfOurs:
-    def __eq__(self, op):
-        return getattr(op, "_qualified_op_name", None) in names
-
-
 @functools.cache
 def keep_calls_apart():
-    """The compiler merges equal calls of any op that is not on its list of random ones.
-
-    It does not read an op's tags, and any of the user's kernels may draw numbers.
-    """
-    from torch._functorch.compile_utils import rand_ops
-
-    rand_ops.append(_AnyOfOurs())
+    _compiler.keep_calls_apart(names)
 
 
 def may_differentiate_later():

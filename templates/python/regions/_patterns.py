@@ -12,11 +12,11 @@ _ARITHMETIC |= {"and": "&", "mod": "%"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
-def outlined(description, numbers):
+def pattern_of(description, numbers):
     """`description` without its sizes and reals, which go to `numbers`. 0 and 1 stay."""
     kind = type(description)
     if isinstance(description, tuple):
-        return tuple([outlined(item, numbers) for item in description])
+        return tuple([pattern_of(item, numbers) for item in description])
     if kind is str or (kind is int and description > 1):
         numbers.append(float.fromhex(description) if kind is str else description)
         return kind
@@ -47,10 +47,10 @@ class Trace:
         self._parameters, self._lines, self._scope, self._known = [], {}, {}, {}
 
     def described(self, description):
-        """With a `Traced` for each number that `outlined` takes."""
+        """With a `Traced` for each number that `pattern_of` takes."""
         if isinstance(description, tuple):
             return tuple(map(self.described, description))
-        outlined(description, numbers := [])
+        pattern_of(description, numbers := [])
         if not numbers:
             return description
         self._parameters.append(f"given{len(self._parameters)}")
@@ -92,7 +92,7 @@ class Trace:
             f"def follow({', '.join(self._parameters)}):\n    try:{body}\n"
             "    except (ArithmeticError, ValueError):\n        return None"
         )
-        exec(compile(source, "<outline of a plan>", "exec"), self._scope)
+        exec(compile(source, "<pattern of a plan>", "exec"), self._scope)
         return self._scope["follow"]
 
 

@@ -1,4 +1,4 @@
-"""Rules for fake tensors. The C++ run time runs this file too, so it imports only torch."""
+"""What torch.compile is told. The C++ run time runs this file too, so it imports only torch."""
 
 import torch
 from torch._prims_common import suggest_memory_format
@@ -50,8 +50,39 @@ def _unsample(mode, op, grad_output, output_size, input_size, *others):
         return grad_output.new_empty(input_size).to(memory_format=layout)
 
 
-def add_rules(cpp_ops=()):
+def add_fake_rules(cpp_ops=()):
     rules = torch._subclasses.fake_impls.op_implementations_checks
     rules.append((_is_unsampling, _unsample))
     if cpp_ops:
         rules.insert(0, (lambda op: op.name() in cpp_ops, _run_within))
+
+
+def keep_calls_apart(names):
+    """The compiler merges equal calls of any op that is not on its list of random ones.
+
+    It does not read an op's tags, and any of the user's kernels may draw numbers.
+    """
+    from torch._functorch.compile_utils import rand_ops
+
+    class AnyOfOurs:
+        def __eq__(self, op):
+            return getattr(op, "_qualified_op_name", None) in names
+
+    rand_ops.append(AnyOfOurs())
+
+
+def add_to_cache_key(owner, digest):
+    """Compiled graphs are cached under their ops' names, which outlive a formula.
+
+    A value given to `cache_key_tag` would hold in one thread only, and only until the
+    user gives another. So `digest()` is added whenever the setting is read.
+    """
+    settings = type(torch.compiler.config)
+    earlier = vars(settings).get("cache_key_tag")
+
+    def read(config):
+        tag = earlier.fget(config) if earlier else config.__getattr__("cache_key_tag")
+        words = [word for word in tag.split() if not word.startswith(f"{owner}:")]
+        return " ".join([*words, f"{owner}:{digest()}"])
+
+    settings.cache_key_tag = property(read)
