@@ -10,7 +10,6 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import derivgen
-from derivgen.compile.cache import cache_folder
 from tests.support.libraries import run_in_child
 
 _numbers = itertools.count()
@@ -133,9 +132,6 @@ def test_an_included_file_is_followed(project, tmp_path):
 @pytest.mark.cpp
 def test_cpp_is_built_once_and_a_change_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("CXXFLAGS", "-O0")
-    (runtime := cache_folder() / "runtime").mkdir(parents=True, exist_ok=True)
-    (tmp_path / "cache").mkdir()
-    (tmp_path / "cache/runtime").symlink_to(runtime)
     monkeypatch.setenv("DERIVGEN_CACHE_DIR", str(tmp_path / "cache"))
     project = Project(tmp_path)
     code = """

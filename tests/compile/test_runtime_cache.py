@@ -57,18 +57,19 @@ def test_it_is_compiled_again_for_other_text_or_flags(build, tmp_path, monkeypat
 
 def test_a_build_needs_no_cache(build, cache):
     cache.write_text("A file is in the way.")
-    assert build("first") == build("second") == (True, 1)
+    with pytest.warns(RuntimeWarning, match="derivgen keeps nothing in"):
+        assert build("first") == (True, 1)
 
 
-def test_the_objects_used_longest_ago_are_dropped(build, cache):
+def test_an_object_that_has_changed_is_not_linked(build, cache):
     build("first")
-    (used,) = (cache / "runtime").iterdir()
-    os.utime(used, (0, 0))
-    for number in range(1, 40):
-        used.with_name(f"{number}.o").touch()
-        os.utime(used.with_name(f"{number}.o"), (number, number))
-    build("second")
-    build("third", 2)
-    assert used.exists()
-    assert not used.with_name("1.o").exists()
-    assert len(list(used.parent.iterdir())) == 32
+    (path,) = cache.glob("entries/*/runtime-*")
+    path.write_bytes(path.read_bytes()[:100])
+    assert build("second") == (True, 1)
+
+
+def test_it_is_held_to_the_limit_of_the_cache(build, cache, monkeypatch):
+    monkeypatch.setenv("DERIVGEN_CACHE_MEGABYTES", "0")
+    build("first")
+    build("second", 2)
+    assert len(list(cache.glob("entries/*/runtime-*"))) == 1

@@ -19,8 +19,7 @@ from derivgen.cli.build import check_paths
 from derivgen.cli.formats.terminal import printable
 from derivgen.cli.generate import blaming_templates, result_stream
 from derivgen.cli.verify import add_library_arguments, library_options, seconds_of
-from derivgen.diagnostics import has_errors
-from derivgen.errors import SpecError, UsageError
+from derivgen.errors import UsageError
 from derivgen.ir.spec import ConcreteCall
 from derivgen.kernel.signatures import Sizes
 from derivgen.verify.process.compiler import CompiledSpec
@@ -62,10 +61,8 @@ def _device(text: str) -> str:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_spec_arguments(parser)
     add = parser.add_argument
-    add(
-        "--compile",
-        action="store_true",
-        help="also time the forward under `torch.compile`",
+    common.add_switch(
+        parser, "--compile", "also time the forward under `torch.compile`"
     )
     add(
         "--timeout",
@@ -102,8 +99,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     check_paths(arguments)
     loaded = common.load(arguments)
-    if loaded.has_errors:
-        return common.report(loaded.diagnostics, arguments.format)
     options = replace(
         library_options(arguments), is_timed=True, has_cpu_kernels=not arguments.no_fuse
     )
@@ -122,8 +117,7 @@ def run(arguments: argparse.Namespace) -> int:
     with blaming_templates(arguments.templates):
         compiled = CompiledSpec(loaded.resolved, loaded.namespace, options)
     diagnostics = [*loaded.diagnostics, *compiled.diagnostics, *compiled.input_errors]
-    if has_errors(diagnostics):
-        return common.report(diagnostics, arguments.format)
+    common.stop_on_errors(diagnostics)
     common.report(diagnostics, "text")
     entries = [at for at in loaded.resolved.ops if at.op.name in compiled.entries]
     check_names(
@@ -138,11 +132,8 @@ def run(arguments: argparse.Namespace) -> int:
         dict(arguments.size),
         arguments.elements,
     )
-    try:
-        with closing(Session(compiled, options, common.show_progress)) as session:
-            results = list(_results(session, calls, arguments))
-    except SpecError as error:
-        return common.report(error.diagnostics, arguments.format)
+    with closing(Session(compiled, options, common.show_progress)) as session:
+        results = list(_results(session, calls, arguments))
     if arguments.format == "json":
         print(json.dumps(results, indent=2))
     else:

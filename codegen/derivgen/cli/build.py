@@ -40,9 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_triton_argument(parser)
     add_source_arguments(parser)
-    parser.add_argument(
-        "--debug", action="store_true", help="compile quickly, without optimisation"
-    )
+    common.add_switch(parser, "--debug", "compile quickly, without optimisation")
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +55,6 @@ def run(arguments: argparse.Namespace) -> int:
     target = arguments.target
     loaded, rendered = load_and_render(arguments, [target], has_cpu_kernels=True)
     diagnostics = loaded.diagnostics
-    if not rendered:
-        return common.report(diagnostics, arguments.format)
     # A missing tool is named before anything is written.
     if target == "cpp":
         find_toolchain(arguments.source)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from derivgen.cli.formats import FORMATS, MACHINE_FORMATS, write_diagnostics
 from derivgen.cli.settings import DEFAULT_SPEC
 from derivgen.diagnostics import Diagnostic, has_errors
+from derivgen.errors import SpecError
 from derivgen.frontend import files
 from derivgen.frontend.files import Context, read_context
 from derivgen.frontend.resolve.resolver import Resolution
@@ -17,13 +18,9 @@ from derivgen.pipeline import prepare
 
 class Loaded(NamedTuple):
     resolved: Resolution  # With `--keep-going`, its `ops` lack the broken entries.
-    namespace: str  # Empty only if there are errors.
+    namespace: str
     diagnostics: list[Diagnostic]  # Not yet printed.
     input_files: list[str]  # Every file that was read, for a depfile.
-
-    @property
-    def has_errors(self) -> bool:
-        return has_errors(self.diagnostics)
 
 
 def add_repeatable(
@@ -31,6 +28,10 @@ def add_repeatable(
 ) -> None:
     more |= {"metavar": metavar, "help": f"{help}; repeatable"}
     parser.add_argument(flag, action="append", default=[], **more)
+
+
+def add_switch(parser: argparse._ActionsContainer, flag: str, help: str) -> None:
+    parser.add_argument(flag, action="store_true", help=help)
 
 
 def add_spec_and_namespace(parser: argparse.ArgumentParser, help: str) -> None:
@@ -45,10 +46,10 @@ def add_spec_arguments(parser: argparse.ArgumentParser) -> None:
     """The arguments of every command that turns a spec into nodes."""
     add_spec_and_namespace(parser, "the spec")
     add_repeatable(parser, "--op", "GLOB", "only the entries that match")
-    parser.add_argument(
+    add_switch(
+        parser,
         "--keep-going",
-        action="store_true",
-        help="leave out, with a warning, each entry that cannot be generated",
+        "leave out, with a warning, each entry that cannot be generated",
     )
     add_format_argument(parser)
     add_reading_arguments(parser)
@@ -102,7 +103,10 @@ def load_spec(
 
 
 def load(arguments: argparse.Namespace) -> Loaded:
-    """The spec that `add_spec_arguments` names, checked and ready to render."""
+    """The spec that `add_spec_arguments` names, checked and ready to render.
+
+    Raises `SpecError`, which ends a command with its findings.
+    """
     spec = load_spec(arguments, arguments.spec)
     context = load_context(arguments)
     prepared = prepare(
@@ -113,11 +117,17 @@ def load(arguments: argparse.Namespace) -> Loaded:
         keep_going=arguments.keep_going,
         ignore=arguments.ignore,
     )
+    stop_on_errors(prepared.diagnostics)
     specs = (spec, *context.helper_files)
     paths = [source.path for file in specs for source in file.sources]
     paths += arguments.header
     paths += filter(None, [arguments.native_functions, arguments.settings_file])
     return Loaded(*prepared, paths)
+
+
+def stop_on_errors(diagnostics: list[Diagnostic]) -> None:
+    if has_errors(diagnostics):
+        raise SpecError(diagnostics)
 
 
 def report(diagnostics: Sequence[Diagnostic], format: str) -> int:

@@ -22,15 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     common.add_spec_and_namespace(parser, "the spec that holds the op")
     common.add_reading_arguments(parser)
-    parser.add_argument(
-        "--no-fuse", action="store_true", help="leave out what would be fused"
-    )
-    parser.add_argument(
-        "--triton", action="store_true", help="also list the op's Triton kernels"
-    )
-    parser.add_argument(
-        "--graph", action="store_true", help="also print the op's graphs"
-    )
+    common.add_switch(parser, "--no-fuse", "leave out what would be fused")
+    common.add_switch(parser, "--triton", "also list the op's Triton kernels")
+    common.add_switch(parser, "--graph", "also print the op's graphs")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -12,7 +12,7 @@ from derivgen import version
 from derivgen.checks.selection import select_rules
 from derivgen.cli import common
 from derivgen.cli.formats import MACHINE_FORMATS
-from derivgen.diagnostics import Diagnostic, count, has_errors
+from derivgen.diagnostics import Diagnostic, count
 from derivgen.errors import UsageError
 from derivgen.output.depfile import depfile_text
 from derivgen.output.files import write_if_changed
@@ -48,15 +48,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also write a Makefile rule that names the outputs and the inputs",
     )
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument(
+    common.add_switch(
+        mode,
         "--check",
-        action="store_true",
-        help="write nothing; print a diff and exit with 1 if the output is stale",
+        "write nothing; print a diff and exit with 1 if the output is stale",
     )
-    mode.add_argument(
+    common.add_switch(
+        mode,
         "--list-outputs",
-        action="store_true",
-        help="write nothing; print the path of each file that would be written",
+        "write nothing; print the path of each file that would be written",
     )
 
 
@@ -81,28 +81,22 @@ def add_template_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a folder of templates that replace derivgen's of the same name",
     )
-    parser.add_argument(
-        "--no-fuse",
-        action="store_true",
-        help="make no CPU kernels, and run formulas one op at a time",
+    common.add_switch(
+        parser, "--no-fuse", "make no CPU kernels, and run formulas one op at a time"
     )
 
 
 def add_triton_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--triton",
-        action="store_true",
-        help="in Python, run fused formulas as Triton kernels on a GPU",
+    common.add_switch(
+        parser, "--triton", "in Python, run fused formulas as Triton kernels on a GPU"
     )
 
 
 def load_and_render(
     arguments: argparse.Namespace, targets: Sequence[str], has_cpu_kernels: bool = False
-) -> tuple[common.Loaded, Rendered | None]:
-    """The spec with every finding, and its text unless one of those is an error."""
+) -> tuple[common.Loaded, Rendered]:
+    """The spec with every warning, and its text."""
     loaded = common.load(arguments)
-    if loaded.has_errors:
-        return loaded, None
     with blaming_templates(arguments.templates):
         rendered = render(
             loaded.resolved,
@@ -116,8 +110,9 @@ def load_and_render(
             has_cpu_kernels=has_cpu_kernels and not arguments.no_fuse,
             may_fork="torch" not in sys.modules,  # It has threads of its own.
         )
-    loaded = loaded._replace(diagnostics=[*loaded.diagnostics, *rendered.diagnostics])
-    return loaded, None if has_errors(rendered.diagnostics) else rendered
+    loaded.diagnostics.extend(rendered.diagnostics)
+    common.stop_on_errors(loaded.diagnostics)
+    return loaded, rendered
 
 
 @contextmanager
@@ -149,13 +144,11 @@ def result_stream(arguments: argparse.Namespace) -> TextIO:
 def run(arguments: argparse.Namespace) -> int:
     targets = [name for name in _TARGETS if name in (arguments.target or _TARGETS)]
     loaded, rendered = load_and_render(arguments, targets)
-    if rendered and arguments.check:
+    if arguments.check:
         return _check(arguments, loaded, rendered)
-    if rendered and not arguments.list_outputs:
+    if not arguments.list_outputs:
         loaded.diagnostics.extend(replacement_warnings(arguments, loaded, rendered))
-    status = common.report(loaded.diagnostics, arguments.format)
-    if not rendered:
-        return status
+    common.report(loaded.diagnostics, arguments.format)
     outputs = output_paths(arguments.output, loaded.namespace, rendered.folders)
     if arguments.list_outputs:
         print(*outputs, sep="\n", file=result_stream(arguments))

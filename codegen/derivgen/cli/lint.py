@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--also-spec", "also check the project's spec, if there is one"),
         ("--strict", "exit with 1 on warnings too"),
     ):
-        parser.add_argument(flag, action="store_true", help=help)
+        common.add_switch(parser, flag, help)
     for flag, help in (
         ("--select", "report only this rule, or several with commas"),
         ("--extend-select", "report this opt-in rule too, or several with commas"),

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from derivgen.cli.formats.terminal import print_error
 from derivgen.cli.settings import parse_with_settings
-from derivgen.errors import UsageError
+from derivgen.errors import SpecError, UsageError
 from derivgen.version import __version__
 
 # Each is a module here, with `add_arguments(parser)` and `run(arguments) -> int`.
@@ -94,7 +94,13 @@ def _run(argv: list[str]) -> int:
         allow_abbrev=False,
     )
     command.add_arguments(parser)
-    status: int = command.run(parse_with_settings(name, parser, argv[1:]))
+    arguments = parse_with_settings(name, parser, argv[1:])
+    try:
+        status: int = command.run(arguments)
+    except SpecError as error:
+        from derivgen.cli.common import report
+
+        status = report(error.diagnostics, arguments.format)
     return status
 
 

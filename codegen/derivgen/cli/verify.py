@@ -52,17 +52,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help=f"how long one call may take before it counts as hung (default: {DEFAULT_TIMEOUT:g})",
     )
-    parser.add_argument(
-        "--strict", action="store_true", help="exit with 1 on warnings too"
-    )
-    parser.add_argument(
-        "--quick", action="store_true", help="only the basic checks, on small inputs"
-    )
+    common.add_switch(parser, "--strict", "exit with 1 on warnings too")
+    common.add_switch(parser, "--quick", "only the basic checks, on small inputs")
     add_triton_argument(parser)
-    parser.add_argument(
+    common.add_switch(
+        parser,
         "--kernels",
-        action="store_true",
-        help="in Python, compile the CPU kernels, as `build --target python` does",
+        "in Python, compile the CPU kernels, as `build --target python` does",
     )
     add_library_arguments(parser, default_target="python")
 
@@ -174,8 +170,6 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError("`--triton` needs Triton: pip install 'derivgen[triton]'")
     loaded = common.load(arguments)
     findings = _Findings(arguments)
-    if loaded.has_errors:
-        return findings.finish(loaded.diagnostics)
     options = replace(
         library_options(arguments),
         device=arguments.device,

@@ -6,9 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from zlib import crc32
 
-from derivgen.compile.runtime_cache import SHARED_NAMESPACE_FLAG
 from derivgen.compile.toolchain import CUDA_SUFFIX, Toolchain, ToolchainError
 
+# With one name for its namespace, the runtime's object fits every library. Its symbols are
+# hidden, so libraries in one process still keep apart.
+_SHARED_NAMESPACE = "-DDERIVGEN_NAMESPACE=derivgen_runtime"
 _CUDA_RULE = (
     "command = $nvcc $cuda_flags $includes -MD -MF $out.d -c $in -o $out",
     "depfile = $out.d",
@@ -34,7 +36,7 @@ def ninja_text(
     platform = toolchain.platform
     variables = {
         "compiler": toolchain.compiler,
-        "compile_flags": [*toolchain.compile_flags(is_debug), SHARED_NAMESPACE_FLAG],
+        "compile_flags": [*toolchain.compile_flags(is_debug), _SHARED_NAMESPACE],
         "includes": [f"-I{folder}" for folder in include_dirs],
         "link_flags": toolchain.link_flags(),
     }

@@ -2,11 +2,12 @@
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from derivgen.compile import runtime_cache
+from derivgen.compile.cache import cached, digest_of
 from derivgen.compile.ninja_file import ninja_text, object_name
 from derivgen.compile.toolchain import (
     CompileError,
@@ -43,36 +44,59 @@ def compile_library(
         raise ValueError("the build folder must not be the generated one")
     library = build_dir / toolchain.platform.library_name.format(folder.name)
     build_dir.mkdir(parents=True, exist_ok=True)
-    # The second lock keeps another run from regenerating the files under the compiler.
-    with locked(build_dir), locked(folder):
-        sources = [path.resolve() for path in sources]
-        runtime = runtime_cache.runtime_objects(folder, toolchain, is_debug)
-        # ninja starts them in this order, and the runtime takes longest.
-        paths = [*runtime, *sorted(folder.glob("*.cpp")), *sources]
-        cached = [
-            source
-            for source, name in runtime.items()
-            if runtime_cache.fetch(build_dir / name)
-        ]
+    sources, runtime = [path.resolve() for path in sources], folder / "runtime.cpp"
+    # The last lets the user's sources include the public header as `NS/...`.
+    include_dirs = [*(path.resolve() for path in include_dirs), folder.parent]
+    objects: dict[Path, str] = {}
+
+    def build(*given: Path) -> None:
         text = ninja_text(
             toolchain,
             library.name,
-            {path: runtime.get(path) or object_name(path, toolchain) for path in paths},
-            cached=cached,
+            objects,
+            cached=given,
             sources=sources,
-            # The last lets the user's sources include the public header as `NS/...`.
-            include_dirs=[*(path.resolve() for path in include_dirs), folder.parent],
+            include_dirs=include_dirs,
             is_debug=is_debug,
         )
         write_if_changed(build_dir / "build.ninja", os.fsencode(text))
         _run_ninja(toolchain, build_dir, progress)
-        for source in runtime.keys() - cached:
-            runtime_cache.store(build_dir / runtime[source])
-        for source, name in runtime.items():
-            for earlier in build_dir.glob(f"{source.stem}-{'?' * 32}.*"):
-                if earlier.name != name:
-                    earlier.unlink()
+
+    def make_runtime(entry: Path) -> None:
+        build()  # The other files are compiled meanwhile.
+        shutil.copy(build_dir / objects[runtime], entry)
+
+    def take_runtime(entry: Path) -> None:
+        name = objects[runtime]
+        write_if_changed(build_dir / name, (entry / name).read_bytes())
+        for earlier in {*build_dir.glob(f"runtime-{'?' * 32}.*")} - {build_dir / name}:
+            earlier.unlink()
+
+    # The second lock keeps another run from regenerating the files under the compiler.
+    with locked(build_dir), locked(folder):
+        paths = [*sorted(folder.glob("*.cpp")), *sources]
+        objects = {path: object_name(path, toolchain) for path in paths}
+        if objects.pop(runtime, None):
+            key = _runtime_key(runtime, toolchain, is_debug)
+            # ninja starts them in this order, and the runtime takes longest.
+            objects = {
+                runtime: f"runtime-{key}{toolchain.platform.object_suffix}"
+            } | objects
+            cached(key, make_runtime, take_runtime)
+        build(runtime)
     return library
+
+
+def _runtime_key(source: Path, toolchain: Toolchain, is_debug: bool) -> str:
+    """The runtime is slow to compile, and the same for every spec. This is all it is made from."""
+    tools = Path(toolchain.compiler[0]), toolchain.torch_folder / "version.py"
+    files = source, *sorted(source.parent.glob("runtime/*.h"))
+    return digest_of(
+        toolchain.compiler,
+        toolchain.compile_flags(is_debug),
+        [(path.stat().st_size, path.stat().st_mtime_ns) for path in tools],
+        [path.read_bytes() for path in files if path.stem != "derivgen_namespace"],
+    )
 
 
 def _run_ninja(

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from derivgen.ir.spec import ConcreteCall
 from derivgen.ir.types import Type
-from derivgen.verify.results import Checkpoint, Comparand, Place
+from derivgen.verify.facts import Facts
+from derivgen.verify.results import Checkpoint, Place
 
 Arguments = Mapping[str, Any]
 Function = Callable[[Arguments], Any]
@@ -34,35 +34,23 @@ class Parameter(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CheckedOp:
-    name: str
+class CheckedOp(Facts):
     function: Function
     parameters: Sequence[Parameter]
     device: torch.device
     seed: int = 0
-    output_names: Sequence[str] = ()  # Without them, outputs go by their positions.
     samples: Sequence[Arguments] = ()
-    # With no `samples`: for each call in `shapes`, some to make them of, the best first.
-    declared: Sequence[Sequence[ConcreteCall]] = ()
     has_recorded_samples: bool = False  # From PyTorch's tests, and so not the user's.
     reference: Function | None = None
-    is_derived_from_reference: bool = False
     # The forward with no node, if autograd of it is the true derivative.
     traced: Function | None = None
     # Takes any drawn arguments to ones that the op is meant for. `call` applies it.
     domain: Callable[[Arguments], Arguments] | None = None
     takes_any_values: bool = True  # False inside a domain.
     dtypes: Sequence[torch.dtype] = ()  # Empty if it does not say.
-    has_autocast: bool = False
     namespace: str = ""
-    kernels: Sequence[str] = ()  # The helpers that it calls and that are no formulas.
-    has_plain_forward: bool = False  # It runs only PyTorch's own ops.
     may_fuse: bool = False  # Its node may run formulas as loops or Triton kernels.
-    is_users_op: bool = False  # The user's library defines it, and not the spec.
     is_quick: bool = False
-    supports_complex: bool = False
-    comparands: Sequence[Comparand] = ()
-    waivers: Container[tuple[str, Place]] = frozenset()
     ignored: Container[str] = ()  # The rules that are waived at every place.
     # A generated node promises to raise NotImplementedError for what it cannot do.
     is_generated: bool = True

@@ -42,14 +42,6 @@ class Place(NamedTuple):
 ENTRY = Place("entry")
 
 
-class Comparand(NamedTuple):
-    """A constant that a formula tests a name against, as in `p == 2`."""
-
-    name: str
-    value: object
-    is_bound: bool = False  # As in `p < 2`.
-
-
 @dataclass(frozen=True)
 class Failure:
     rule: str

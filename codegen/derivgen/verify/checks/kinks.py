@@ -15,7 +15,7 @@ from derivgen.verify.dispatch_modes import Thresholds
 from derivgen.verify.inputs.cases import Case, Kind, shown_mismatch
 from derivgen.verify.results import Failure
 from derivgen.verify.rounding import spread
-from derivgen.verify.tensors import doubled, widened, worst_difference
+from derivgen.verify.tensors import widened, worst_difference
 from derivgen.verify.trial import Trial, gradients_of
 
 
@@ -36,7 +36,7 @@ def _cases(corpus: Corpus) -> Iterator[Case]:
 
 def _compare(trial: Trial) -> Iterator[Failure]:
     reference = Reference(trial)
-    inputs = [doubled(at) if reference.is_doubled else at for at in trial.inputs]
+    inputs = reference.precise(trial.inputs)
     gradients = partial(gradients_of, reference, weights=list(trial.weights.values()))
     size = 1e-9 if reference.is_doubled else trial.epsilon
     jumps = spread(gradients, inputs, max(size, trial.rounding.cast), floor=1e-3)

@@ -40,6 +40,9 @@ class Reference:
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return self.evaluate(inputs, self.is_doubled)
 
+    def precise(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        return list(map(doubled, tensors)) if self.is_doubled else tensors
+
     def plain(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """In the kernel's own dtype."""
         return self.evaluate(inputs, False)
@@ -87,9 +90,7 @@ def mismatches(
     trial = reference.trial
     exact, plain = order(reference), order(reference.plain)
     precision, rounding = trial.epsilon, trial.residue
-    wide, wide_weights = inputs, weights
-    if reference.is_doubled:
-        wide, wide_weights = list(map(doubled, inputs)), list(map(doubled, weights))
+    wide, wide_weights = map(reference.precise, (inputs, weights))
     expected = gradients_of(exact, wide, wide_weights)
     pairs = list(zip(actual, expected, strict=True))
     if all(worst_difference(*pair, precision, rounding) is None for pair in pairs):

@@ -97,7 +97,7 @@ def _by_autograd(
     trial: Trial, key: Key, oracle: Reference, floor: float = 0
 ) -> Verdict | None:
     precision, actual = trial.precision, widened(trial.gradients[key])
-    inputs = list(map(doubled, trial.inputs)) if oracle.is_doubled else trial.inputs
+    inputs = oracle.precise(trial.inputs)
     weights = list(trial.weights.values())
     try:
         expected = gradients_of(oracle, inputs, weights)[trial.tracked.index(key)]

@@ -14,7 +14,7 @@ from derivgen.frontend.resolve.resolver import Resolution
 from derivgen.frontend.resolve.samples import NO_ARGUMENTS, InputResolver, list_of
 from derivgen.ir import syntax
 from derivgen.ir.conversions import default_of
-from derivgen.ir.resolved import ResolvedDefinition, ResolvedOp
+from derivgen.ir.resolved import ResolvedOp
 from derivgen.ir.spec import ConcreteCall, Formula, Helper, Op, Spec
 from derivgen.ir.values import Value, name_of
 from derivgen.kernel.declared import concrete_call, written_formulas
@@ -23,8 +23,9 @@ from derivgen.link.identifiers import identifier
 from derivgen.link.in_place import with_reused_formulas
 from derivgen.pipeline import is_chosen, prepare, render
 from derivgen.source import Span, Text
+from derivgen.verify.facts import Comparand
 from derivgen.verify.process.jobs import Entry, Options, Source
-from derivgen.verify.results import ENTRY, Comparand, Place
+from derivgen.verify.results import ENTRY, Place
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _SPARE_NUMELS = (64, 1024)
@@ -83,10 +84,6 @@ def compile_spec(
     if has_errors(compiled.diagnostics):
         raise SpecError(compiled.diagnostics)
     return compiled
-
-
-def _gradients(entry: ResolvedOp) -> list[ResolvedDefinition]:
-    return [item for variant in entry.variants for item in variant.gradients]
 
 
 def _spans(entry: ResolvedOp, device: str) -> dict[Place, Span]:
@@ -207,21 +204,20 @@ class _EntryReader:
             at for at in range(len(op.outputs)) if at not in op.hidden_positions
         )
         formulas += [item.body for item in helpers if item.body]
+        gradients = [
+            (name, at)
+            for own in entry.variants
+            for at in own.gradients
+            for name in at.targets
+        ]
         return Entry(
+            name=schema.full_name,
             schema=schema,
             function_name=python_name(identifier(schema)),
             differentiable=frozenset(
-                name
-                for item in _gradients(entry)
-                if name_of(item.value) != "fail"
-                for name in item.targets
+                name for name, at in gradients if name_of(at.value) != "fail"
             ),
-            derived=frozenset(
-                name
-                for item in _gradients(entry)
-                if item.definition.is_auto
-                for name in item.targets
-            ),
+            derived=frozenset(name for name, at in gradients if at.definition.is_auto),
             output_names=tuple(op.outputs[at].name for at in shown),
             shown=shown if op.hidden and not op.forward else None,
             defaults=self._source(op, defaults),
@@ -239,10 +235,10 @@ class _EntryReader:
                 variant.derivatives.dispatch_key for variant in entry.variants
             ),
             kernels=tuple(item.schema.name for item in helpers if not item.body),
-            has_forward=op.forward is not None,
+            is_users_op=op.forward is None and entry.twin is None,
             has_plain_forward=self._has_plain_forward(entry),
             forward=self._traced_forward(entry),
-            autocast=op.autocast,
+            has_autocast=bool(op.autocast),
             comparands=tuple(dict.fromkeys(_comparands(formulas))),
         )
 

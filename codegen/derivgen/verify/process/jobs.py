@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from derivgen.ir.schema import Schema
-from derivgen.ir.spec import ConcreteCall
-from derivgen.verify.results import Comparand, Place
+from derivgen.verify.facts import Facts
 
 DEFAULT_TIMEOUT = 30.0
 
@@ -48,32 +47,22 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entry(Facts):
     schema: Schema  # Without the hidden returns.
     function_name: str  # In the generated Python package.
     differentiable: frozenset[str]
     derived: frozenset[str]  # Those of them whose gradient is `auto`.
-    output_names: tuple[str, ...]
     # Of the returns to keep, if `torch.ops` has the user's own op with its hidden ones.
     shown: tuple[int, ...] | None
     defaults: Source
     samples: tuple[Source, ...]
-    declared: tuple[tuple[ConcreteCall, ...], ...]
     # These three take every argument, by position.
     reference: Source | None
     domain: Mapping[str, Source]
     forward: Source | None  # With no node, if autograd of it is the true derivative.
-    is_derived_from_reference: bool
     dtypes: tuple[str, ...]
-    supports_complex: bool
     is_twin: bool
     dispatch_keys: tuple[str, ...]  # Those that the entry has formulas for.
-    kernels: tuple[str, ...]  # The helpers that it calls and that are no formulas.
-    has_forward: bool
-    has_plain_forward: bool  # It runs only PyTorch's own ops.
-    autocast: str | None
-    comparands: tuple[Comparand, ...]
-    waivers: frozenset[tuple[str, Place]] = frozenset()
 
 
 @dataclass(frozen=True)

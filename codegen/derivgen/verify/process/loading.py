@@ -7,6 +7,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from derivgen.diagnostics import suggest
 from derivgen.errors import UsageError
 from derivgen.ir.schema import Argument, Schema
+from derivgen.verify.facts import Facts
 from derivgen.verify.inputs.cases import Case, inexact_of, placed, tensors_of
 from derivgen.verify.inputs.opinfo import record_calls
 from derivgen.verify.op import Arguments, CheckedOp, Function, Parameter
@@ -161,7 +163,7 @@ class Library:
         if entry.dtypes and "float64" not in entry.dtypes:
             reference = reference or traced  # Which has float64, though the op has not.
         return CheckedOp(
-            name=schema.full_name,
+            **{item.name: getattr(entry, item.name) for item in fields(Facts)},
             function=self._function(entry),
             parameters=[
                 Parameter(
@@ -177,25 +179,15 @@ class Library:
             ],
             device=self.device,
             seed=self.options.seed,
-            output_names=entry.output_names,
             samples=samples,
-            declared=entry.declared,
             has_recorded_samples=is_recorded,
             reference=reference,
-            is_derived_from_reference=entry.is_derived_from_reference,
             traced=traced or original,
             domain=partial(self._inside, entry.domain) if entry.domain else None,
             dtypes=[getattr(torch, name) for name in entry.dtypes],
-            has_autocast=bool(entry.autocast),
             namespace=self.job.namespace,
-            kernels=entry.kernels,
-            has_plain_forward=entry.has_plain_forward,
             may_fuse=self.options.may_fuse,
-            is_users_op=not (entry.has_forward or entry.is_twin),
             is_quick=self.options.is_quick,
-            supports_complex=entry.supports_complex,
-            comparands=entry.comparands,
-            waivers=entry.waivers,
             original=original,
         )
 

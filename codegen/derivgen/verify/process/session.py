@@ -125,7 +125,7 @@ class Session:
         return spans.get(place) or spans.get(Place(place.kind)) or spans[ENTRY]
 
     def _waivers(self, entry: Entry) -> Iterator[tuple[str, Place]]:
-        name = entry.schema.full_name
+        name = entry.name
         places = [
             *self.compiled.spans[name],
             # These may have no key of their own, and then fall to the entry's name.

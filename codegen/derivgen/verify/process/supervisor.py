@@ -138,7 +138,7 @@ class Supervisor:
     ) -> Report:
         step = Path(self.job.step_file).read_bytes().partition(b"\0")[0].decode()
         where, _, inputs = step.partition(", on ")
-        name, summary = entry.schema.full_name, f"the op {fate} in {where}"
+        name, summary = entry.name, f"the op {fate} in {where}"
         help = "`--timeout SECONDS` gives a slow kernel longer" * is_hung
         failure = Failure("kernel-crash", ENTRY, summary, inputs=inputs, help=help)
         # Some of ATen's private ops trust their caller, and no formula has run.

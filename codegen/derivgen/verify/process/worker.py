@@ -59,7 +59,7 @@ def _is_elsewhere(entry: Entry, device: torch.device) -> bool:
     """Whether ATen has a formula for the op, and yet makes it of other ops here."""
     has_kernel = partial(
         torch._C._dispatch_has_kernel_for_dispatch_key,
-        f"aten::{entry.schema.full_name}",
+        f"aten::{entry.name}",
     )
     with suppress(RuntimeError):  # This release lacks the op, as its first call says.
         return (
@@ -75,12 +75,12 @@ def _report(
 ) -> Report:
     if entry.is_twin and not entry.samples and _is_elsewhere(entry, library.device):
         reason = f"ATen has this formula's kernel only for other devices than `{library.device.type}`"
-        return unverified(entry.schema.full_name, reason, "see `--device`")
+        return unverified(entry.name, reason, "see `--device`")
     announce("its samples")
     try:
         op = library.checked_op(entry)
     except InvalidSource as error:
-        return Report(entry.schema.full_name, all_skipped(str(error)), [error.failure])
+        return Report(entry.name, all_skipped(str(error)), [error.failure])
     checkpoint = partial(_send, answers)
     report = examine(
         replace(op, announce=announce, pulse=_pulse(answers), checkpoint=checkpoint)
