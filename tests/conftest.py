@@ -12,6 +12,9 @@ import yaml
 def pytest_configure():
     # Two workers share two cores, so a thread that spins takes the time of one that works.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # Inductor would try each instruction set, and precompile a header for a few small kernels.
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+    os.environ.setdefault("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
     # By this, the workers and their children know what one of them has already built.
     os.environ.setdefault("DERIVGEN_TEST_RUN", uuid.uuid4().hex)
     # Under PYTHONDONTWRITEBYTECODE, each of hundreds of children would compile derivgen.
