@@ -117,9 +117,12 @@ def test_every_op_after_a_compile_that_raised(target, spec, dynamic):
     library = load(SPECS[spec], spec, target, keep_going=bool(missing))
     ops = derivgen.load(SPECS[spec]).ops
     ops = [op for op in ops if op.name not in BRANCH + missing]
-    if spec in BENCHMARKS and ops[4:] and not IS_EXHAUSTIVE:
-        # Tracing them is slow, so each meets one back end and one kind of size.
-        ops = ops[2 * (target == "cpp") + dynamic :: 4]
+    is_cpp = target == "cpp"
+    if spec == "demo" and not IS_EXHAUSTIVE:
+        # Tracing is slow. Each op still meets both back ends, and both kinds of size.
+        ops = ops[is_cpp == dynamic :: 2]
+    elif spec in BENCHMARKS and ops[4:] and not IS_EXHAUSTIVE:
+        ops = ops[2 * is_cpp + dynamic :: 4]  # Each meets one of the four.
     _fail_to_compile(target)
     _compare(library, ops, fullgraph=True, dynamic=dynamic)
 
