@@ -17,7 +17,6 @@ from derivgen.ir.resolved import ResolvedDefinition, ResolvedDerivatives, Resolv
 from derivgen.ir.spec import Definition
 from derivgen.ir.supported import check_supported
 from derivgen.ir.values import (
-    Call,
     Role,
     Value,
     absent,
@@ -173,12 +172,9 @@ class EntryDeriver:
             self._total(list(filter(None, items)), at)
             for at, *items in zip(positions, *terms, strict=True)
         ]
-        own = list(variant.gradients.values())
-        values = self.finished(totals, own)
-        return {
-            self.op.outputs[at].name: item
-            for at, item in zip(positions, values, strict=True)
-        }
+        names = [self.op.outputs[at].name for at in positions]
+        values = self.finished(totals, list(variant.gradients.values()))
+        return dict(zip(names, values, strict=True))
 
     def _tangent(self, name: str) -> Value:
         tangent = of(Role.TANGENT, self.op.schema.by_name[name])
@@ -219,11 +215,9 @@ class EntryDeriver:
 
 def _unless_masked(tangent: Value, output: Value) -> Value:
     """What a backward kernel's `output_mask` leaves out is undefined, and has no zeros."""
-    if name_of(output) == "get":
-        call, position = output.operands
-        if isinstance(call, Call) and (mask := call.operand("output_mask")):
-            nothing = absent(types.OPTIONAL_TENSOR)
-            return choice(builders.item(mask, position), tangent, nothing)
+    if name_of(output) == "get" and (mask := output.operands[0].operand("output_mask")):
+        is_given = builders.item(mask, output.operands[1])
+        return choice(is_given, tangent, absent(types.OPTIONAL_TENSOR))
     return tangent
 
 

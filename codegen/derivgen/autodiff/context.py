@@ -1,11 +1,11 @@
 """What all the derivations for one op share."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from derivgen.errors import CannotGenerate
-from derivgen.ir import types
-from derivgen.ir.builders import metadata
+from derivgen.ir.builders import dtype_literal, metadata
 from derivgen.ir.complex_values import Domains
 from derivgen.ir.facts import record_of, rounds
 from derivgen.ir.graph import Analysis, Graph, variables_in
@@ -27,10 +27,11 @@ from derivgen.ir.values import (
     choice,
     is_present,
     name_of,
+    rebuilt,
 )
 from derivgen.link.callees import Callees
 
-_FLOAT32 = Literal(types.DTYPE, (), "float32")
+_FLOAT32 = dtype_literal("float32")
 
 
 class CannotDerive(CannotGenerate):
@@ -112,6 +113,17 @@ def _is_float8(call: Call) -> bool:
     return dtype is not None and "float8" in repr((dtype.operands or [dtype])[0])
 
 
+def is_given(value: Value) -> Value:
+    return is_present(value) if value.type.is_optional else TRUE
+
+
+def unnamed(value: Value, operands: Sequence[Value]) -> Value:
+    """What `value` does, to other operands. It is another value, so it takes no name along."""
+    changed = rebuilt(value, tuple(operands))
+    changed.label = changed.hint = changed.stamp = None
+    return changed
+
+
 def exists(derivative: Value) -> Value:
     if name_of(derivative) == "if":
         condition, *branches = derivative.operands
@@ -184,15 +196,12 @@ class Context:
 
     def with_shields(self, roots: Sequence[Value]) -> list[Value]:
         """For autograd to differentiate, which must not meet what a `where` did not choose."""
-        new = self.graph.rewrite(roots, lambda old, _: self.shielded.get(old))
-        return [new[root] for root in roots]
+        return self.graph.rewritten(roots, lambda old, _: self.shielded.get(old))
 
     def zeros(self, model: Value) -> Value:
         if isinstance(model, Literal):
             return model
-        return self.graph.add(
-            for_each(self.graph, model, lambda item: aten("zeros_like", item))
-        )
+        return self.graph.add(for_each(self.graph, model, partial(aten, "zeros_like")))
 
     def or_zeros(self, value: Value, model: Value) -> Value:
         """A formula may give None for zero."""

@@ -16,7 +16,7 @@ from derivgen.ir.graph import in_order
 from derivgen.ir.guards import ALWAYS, Guard
 from derivgen.ir.resolved import ResolvedOp
 from derivgen.ir.spec import Formula, Op
-from derivgen.ir.values import TRUE, Role, Value, absent, choice, name_of, of
+from derivgen.ir.values import TRUE, Role, Value, absent, choice, name_of, of, role_of
 from derivgen.link.definitions import let_sources
 from derivgen.link.linked import items_of, result_of
 from derivgen.link.linker import Source, link
@@ -114,8 +114,7 @@ class Deriver:
         context = self.context
         model = Model(context, list(map(self.add, outputs)), frozenset(seeds), True)
         own = {input: context.alike(seed, input) for input, seed in seeds.items()}
-        forward = Forward(model, self.pullback, own)
-        return list(map(forward.of, model.roots))
+        return list(map(Forward(model, self.pullback, own).of, model.roots))
 
     def transposed(
         self,
@@ -128,7 +127,7 @@ class Deriver:
         for value in in_order(gradient for gradient, _ in pairs):
             name = name_of(value)
             is_there = name in _OF_PRESENCE and value.operands[0] in cotangents
-            is_needed = getattr(value, "role", None) is Role.NEEDS
+            is_needed = role_of(value) is Role.NEEDS
             # With gradients enabled, it takes the branch that can be differentiated.
             if is_there or is_needed or name in ("retains_graph", "is_grad_enabled"):
                 known[value] = TRUE
@@ -142,10 +141,9 @@ class Deriver:
     ) -> dict[int, Value]:
         op = entry.op
         if not entry.reference or not isinstance(op.reference, Formula):
-            reason = (
+            raise CannotDerive(
                 "the `reference` is a Python function, which derivgen cannot see into"
             )
-            raise CannotDerive(reason)
         whole = self._pure(entry, Source(entry.reference, op.reference), known)
         return outputs_in(op, whole, is_reference=True)
 

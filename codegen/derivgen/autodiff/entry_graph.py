@@ -11,7 +11,7 @@ from derivgen.autodiff.keeping.histories import with_short_histories
 from derivgen.autodiff.keeping.reading import Keeping
 from derivgen.autodiff.keeping.statistics import KeepingStatistics
 from derivgen.autodiff.writes import Purified
-from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.graph import Graph, in_order, up_to
 from derivgen.ir.overloads import aten
 from derivgen.ir.resolved import (
     ResolvedDerivatives,
@@ -19,7 +19,7 @@ from derivgen.ir.resolved import (
     consumed_by,
     let_variable,
 )
-from derivgen.ir.spec import DEFAULT_KEY, Op
+from derivgen.ir.spec import DEFAULT_KEY, Op, Word
 from derivgen.ir.supported import check_supported
 from derivgen.ir.values import Call, Role, Value, name_of, of, primitive, unknown
 from derivgen.link.callees import Callees
@@ -41,19 +41,12 @@ def link_entry(
         linked = with_short_histories(linked)
         if deriver and entry.forward:
             lets = deriver.forward.lets
-            saved, recomputed = (
-                [
-                    lets[let]
-                    for word in words
-                    if (let := let_variable(entry, word.value)) in lets
-                ]
-                for words in (entry.op.saves, entry.op.recomputes)
-            )
-            _check_recomputed(entry, lets)
+            saved = _named(entry, lets, entry.op.saves).values()
+            recomputed = _named(entry, lets, entry.op.recomputes)
+            _check_recomputed(recomputed, lets.values())
             keeping = KeepingStatistics if entry.is_for_gpu else Keeping
-            linked = keeping(
-                linked, deriver, _units(linked.graph, saved), recomputed
-            ).result()
+            units = _units(linked.graph, saved)
+            linked = keeping(linked, deriver, units, recomputed.values()).result()
         _LINKED[entry] = linked
     if entry.forward or calls_twin:
         return _LINKED[entry]
@@ -171,23 +164,23 @@ def _units(graph: Graph, values: Iterable[Value]) -> list[Value]:
     return units
 
 
-def _has_own_effects(value: Value, lets: Collection[Value]) -> bool:
-    others = {item for item in lets if item is not value}
-    others |= {item.operands[-1] for item in others if name_of(item) == "do"}
-    parts = in_order([value], lambda item: () if item in others else item.operands)
-    return any(
-        item.stamp and item.stamp.is_effect for item in parts if item not in others
-    )
+def _named(
+    entry: ResolvedOp, lets: Mapping[Value, Value], words: Iterable[Word]
+) -> dict[Word, Value]:
+    """Of the `let` values that `words` name, those that forward computes."""
+    found = {word: lets.get(let_variable(entry, word.value)) for word in words}
+    return {word: value for word, value in found.items() if value}
 
 
-def _check_recomputed(entry: ResolvedOp, lets: Mapping[Value, Value]) -> None:
-    for word in entry.op.recomputes:
-        value = lets.get(let_variable(entry, word.value))
-        if value and _has_own_effects(value, lets.values()):
-            error = CannotDerive(
-                f"`{word.value}` draws or writes, so it cannot be computed again"
-            )
-            error.span, error.help = word.span, "take it out of `recompute`"
+def _check_recomputed(named: Mapping[Word, Value], lets: Collection[Value]) -> None:
+    for word, value in named.items():
+        others = {item for item in lets if item is not value}
+        others |= {item.operands[-1] for item in others if name_of(item) == "do"}
+        own = (item for item in up_to([value], others) if item not in others)
+        if any(item.stamp and item.stamp.is_effect for item in own):
+            reason = f"`{word.value}` draws or writes, so it cannot be computed again"
+            error = CannotDerive(reason, help="take it out of `recompute`")
+            error.span = word.span
             raise error
 
 

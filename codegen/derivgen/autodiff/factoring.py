@@ -35,7 +35,7 @@ def factored(
     outputs: Collection[Value],
 ) -> list[Value]:
     factoring = _Factoring(Formulas(context, roots, forward), outputs)
-    return list(map(context.graph.rewrite(roots, factoring.change).__getitem__, roots))
+    return context.graph.rewritten(roots, factoring.change)
 
 
 class _Factoring:
@@ -201,10 +201,8 @@ class _Factoring:
             return None
         # A mean that is broadcast and summed again is the sum that it stands for.
         if sizes and not (is_mean and max(dims) < 0):
-            grad, sizes = (
-                self.formulas.named(self.add(aten("sum_to_size", grad, sizes)), grad),
-                None,
-            )
+            summed = self.add(aten("sum_to_size", grad, sizes))
+            grad, sizes = self.formulas.named(summed, grad), None
         if normalized in self.outputs:  # Backward would keep that, in place of `input`.
             normalized = self.add(_apart(normalized))
         normalized.hint = normalized.hint or "normalized"
@@ -230,5 +228,4 @@ def _apart(scaled: Value) -> Value:
 
 
 def _is_binary(value: Value, *names: str) -> bool:
-    name = (name_of(value) or "").removeprefix("aten.")
-    return name in names and len(value.operands) == 2
+    return value.aten_name in names and len(value.operands) == 2

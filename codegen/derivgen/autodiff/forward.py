@@ -6,7 +6,7 @@ so reverse mode over that rule gives the tangent.
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from derivgen.autodiff.context import Context
+from derivgen.autodiff.context import Context, is_given, unnamed
 from derivgen.autodiff.modelling import Model
 from derivgen.autodiff.overflows import Overflows
 from derivgen.autodiff.proof import check_linear
@@ -29,7 +29,6 @@ from derivgen.ir.values import (
     is_present,
     literal,
     name_of,
-    rebuilt,
 )
 
 # In place of an operand's place, for a term that is for several.
@@ -45,19 +44,11 @@ def transposed(
     """`pairs` holds gradients, linear in `cotangents`, each with its argument's tangent."""
     model = Model(context, [gradient for gradient, _ in pairs], frozenset(cotangents))
     reverse = Reverse(model, pullback)
-    seeds = []
-    for root, (_, tangent) in zip(model.roots, pairs, strict=True):
-        is_there = is_present(tangent) if tangent.type.is_optional else literal(True)
-        guard = context.guards.of(context.graph.add(is_there))
-        seeds.append((root, Part(tangent, guard, is_narrow=True)))
-    found = reverse.run(seeds)
+    seeds = [Part(at, reverse.when(is_given(at)), is_narrow=True) for _, at in pairs]
+    found = reverse.run(zip(model.roots, seeds, strict=True))
     return [
-        (
-            reverse.or_zeros(reverse.total(item, found[item]), item)
-            if item in found
-            else None
-        )
-        for item in cotangents
+        reverse.or_zeros(reverse.total(at, found[at]), at) if at in found else None
+        for at in cotangents
     ]
 
 
@@ -84,7 +75,8 @@ class Forward:
             if type(value) in (Primitive, Recurrence):
                 return active
             # An index may come from a function that has no rule.
-            return [item for item in active if self._moves(value, item)]
+            places = self._pullback(value).places_of(value, active) if active else ()
+            return [value.operands[at] for at in places]
 
         for value in in_order([root], parts):
             if value not in self.tangents and self.model.is_active(value):
@@ -93,14 +85,6 @@ class Forward:
                 self.tangents[value] = found and self.add(found)
                 suggest(self.tangents[value], "{}_tangent", self.model.value(value))
         return self.tangents.get(root)
-
-    def _moves(self, call: Value, operand: Value) -> bool:
-        pullback = self._pullback(call)
-        return any(
-            pullback.moves(at)
-            for at, item in enumerate(call.operands)
-            if item == operand
-        )
 
     def _pullback(self, call: Value) -> Pullback:
         return self.pullback(self.model.with_values(call), self.model.value(call))
@@ -128,7 +112,7 @@ class Forward:
             )
             for item in operands
         ]
-        return self.context.alike(_fresh(value, changed), self.model.value(value))
+        return self.context.alike(unnamed(value, changed), self.model.value(value))
 
     def _item(self, whole: Value, position: int) -> Value | None:
         name, operands = name_of(whole), whole.operands
@@ -179,14 +163,9 @@ class Forward:
             return self.context.cast(tangent, self.model.value(call))
         context, pullback = self.context, self._pullback(call)
         real, result = pullback.call, self.model.value(call)
-        active = self.model.active_operands(call)
-        moving = {
-            at: tangent
-            for at, item in enumerate(call.operands)
-            if item in active
-            and pullback.moves(at)
-            and (tangent := self.tangents.get(item))
-        }
+        places = pullback.places_of(call, self.model.active_operands(call))
+        given = {at: self.tangents.get(call.operands[at]) for at in places}
+        moving = {at: tangent for at, tangent in given.items() if tangent}
         if not moving:
             return None
         is_real = not any([context.domains[item] for item in (result, *real.operands)])
@@ -242,7 +221,6 @@ class Forward:
         linearity = linearity_of(call)
         if not linearity or linearity.multiplies_items or linearity.has_constant_term:
             return []
-        assert isinstance(real, Call)
         # A cast may round, which its rule knows of.
         if linearity.shape_only or real.operand("dtype"):
             return []
@@ -258,9 +236,8 @@ class Forward:
                     operands[at] = self._zero(operands[at])
             return self.context.alike(_for_any_strides(real, operands), result)
 
-        if factors.issuperset(places) and all(
-            len(term) == 1 for term in linearity.terms
-        ):
+        is_sum = all(len(term) == 1 for term in linearity.terms)
+        if is_sum and factors.issuperset(places):
             return [(_ALL, applied(places, ()))]
         others = {at for term in linearity.terms for at in term[1:]}
         return [
@@ -304,7 +281,7 @@ class Forward:
 def _casts_and_reduces(call: Value) -> bool:
     record = record_of(call)
     is_plain = record is not None and record.kind == "reduction" and not record.gives
-    return is_plain and isinstance(call, Call) and bool(call.operand("dtype"))
+    return is_plain and bool(call.operand("dtype"))
 
 
 def _for_any_strides(call: Value, operands: Sequence[Value]) -> Value:
@@ -313,14 +290,6 @@ def _for_any_strides(call: Value, operands: Sequence[Value]) -> Value:
     if name in ("aten.view", "aten._unsafe_view", "aten._reshape_alias"):
         return aten("reshape", *operands[:2])
     if name == "aten.view_as_complex":
-        return aten(
-            "complex",
-            *(aten("select", operands[0], literal(-1), literal(at)) for at in (0, 1)),
-        )
-    return _fresh(call, operands)
-
-
-def _fresh(value: Value, operands: Sequence[Value]) -> Value:
-    changed = rebuilt(value, tuple(operands))
-    changed.label = changed.hint = changed.stamp = None
-    return changed
+        parts = (aten("select", operands[0], literal(-1), literal(at)) for at in (0, 1))
+        return aten("complex", *parts)
+    return unnamed(call, operands)

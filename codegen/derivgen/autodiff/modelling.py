@@ -37,6 +37,7 @@ from derivgen.ir.values import (
     name_of,
     primitive,
     rebuilt,
+    role_of,
     with_operands,
 )
 from derivgen.link.linker import link_body
@@ -88,6 +89,9 @@ class Model:
         """`part` itself, over the values of its operands."""
         return with_operands(part, list(map(self.value, part.operands)))
 
+    def _said(self, part: Value) -> Value:
+        return self.graph.add(self.with_values(part))
+
     def _model(self, root: Value) -> Value:
         def parts(value: Value) -> Sequence[Value]:
             return () if value in self._models else self.active_operands(value)
@@ -108,7 +112,7 @@ class Model:
             if is_unpacked:
                 self.unpacked[self.value(self.of(source))] = value
             return self.of(source)
-        if is_check and getattr(value.operands[1], "role", None) is Role.ARGUMENT:
+        if is_check and role_of(value.operands[1]) is Role.ARGUMENT:
             return value.operands[1]  # Forward has made it.
         if name_of(value) == "repeat":
             items, count = value.operands
@@ -159,9 +163,7 @@ class Model:
         operands = list(call.operands)
         for place, (parameter, item) in enumerate(call.bound()):
             moves = self.is_for_tangent and self.is_active(item)
-            names = (
-                record.widens_tangent if moves and not record.widens else record.widens
-            )
+            names = record.widens or (record.widens_tangent if moves else ())
             if parameter.name in names and not isinstance(item, Literal):
                 operands[place] = wide = self.context.widened(item)
                 if item.type.is_optional and wide is not item:
@@ -193,27 +195,18 @@ class Model:
             mask = masks.get(part)
             for place, item in enumerate(part.operands if mask else ()):
                 is_inner = item in masks and place in _choices(part)
-                if (
-                    mask
-                    and masks.get(item) != mask
-                    and not is_inner
-                    and self._is_shieldable(item)
-                ):
+                is_entering = masks.get(item) != mask and not is_inner
+                if mask and is_entering and self._is_shieldable(item):
                     operands[place] = self._shield(operands[place], mask)
             new[part] = changed = self.graph.add(with_operands(part, operands))
             if part in self.casts:
                 self.casts[changed] = self.casts[part]
-            if changed is not part:
-                own = (
-                    self.graph.add(self.with_values(changed))
-                    if mask
-                    else self.value(part)
-                )
-                self._values[changed] = own
-                if not mask and _choices(part):
-                    shielded = self.graph.add(self.with_values(changed))
-                    if shielded is not own:
-                        self.context.shielded.setdefault(own, shielded)
+            if changed is part:
+                continue
+            own = self._said(changed) if mask else self.value(part)
+            self._values[changed] = own
+            if not mask and _choices(part) and self._said(changed) is not own:
+                self.context.shielded.setdefault(own, self._said(changed))
         self._models = {
             value: new.get(part, part) for value, part in self._models.items()
         }
@@ -240,7 +233,7 @@ class Model:
     def _shield(self, part: Value, mask: _Mask) -> Value:
         branches = (part, literal(1))[:: 1 if mask[1] else -1]
         shield = self.graph.add(aten("where", mask[0], *branches))
-        self._values[shield] = self.graph.add(self.with_values(shield))
+        self._values[shield] = self._said(shield)
         return shield
 
     def _masks(

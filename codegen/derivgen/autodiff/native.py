@@ -46,6 +46,7 @@ from derivgen.ir.nouns import noun_of
 from derivgen.ir.resolved import let_variable
 from derivgen.ir.values import (
     FALSE,
+    TRUE,
     Call,
     Role,
     Value,
@@ -53,18 +54,18 @@ from derivgen.ir.values import (
     all_of,
     any_of,
     choice,
-    element,
     is_present,
     literal,
     needs,
     negation,
     of,
     primitive,
+    role_of,
     variable,
 )
 from derivgen.limits import MAX_POSITIONS
 from derivgen.link.definitions import let_sources, link_definitions
-from derivgen.link.linked import IS_DIFFERENTIATING
+from derivgen.link.linked import IS_DIFFERENTIATING, items_of
 from derivgen.link.linker import Source, arguments_of, link
 
 
@@ -97,7 +98,7 @@ class NativeReverse(Reverse):
         result = self.model.value(part)
         is_elementwise = kind_of(call) == "elementwise"
         if part.type.is_tuple:
-            seed = self._by_place(result, terms).get(literal(0))
+            seed = self._by_position(result, terms).get(0)
         else:
             is_exact = not is_elementwise or self.context.shapes.is_small(result)
             terms = [seed := self.total(part, terms, is_exact)]
@@ -125,9 +126,8 @@ class NativeReverse(Reverse):
         found: dict[Value, list[str]] = {}
         for parameter, operand in call.bound():
             if operand in moving and model.is_active(operand):
-                found.setdefault(model.of(unwrapped(operand)), []).append(
-                    parameter.name
-                )
+                part = model.of(unwrapped(operand))
+                found.setdefault(part, []).append(parameter.name)
         # A body, or a cast that widens, may compute one operand from another, as forward did.
         has_rule = self.context.callees.records.rule_for(call)
         inner = (item for item in found if not has_rule or item in model.casts)
@@ -157,21 +157,17 @@ class NativeReverse(Reverse):
         residuals = native_forward(context, call)[1] if entry.forward else {}
         for name, value in residuals.items():
             if call.stamp:  # It cannot be computed again.
-                value = primitive(
-                    "residual", types.TENSOR, literal(call.stamp.number), literal(name)
-                )
+                key = literal(call.stamp.number), literal(name)
+                value = primitive("residual", types.TENSOR, *key)
             known[let_variable(entry, name)] = value = self.add(value)
             context.residuals[value] = Residual(call, name)
         for item in op.schema.arguments:
             known[needs(item)] = FALSE
-            if item.name in moving:
+            if part := moving.get(item.name):
                 is_there = is_present(known[of(Role.ARGUMENT, item)])
-                is_there = is_there if item.type.is_optional else literal(True)
-                known[needs(item)] = all_of(
-                    [is_there, self._is_needed(moving[item.name])]
-                )
-        for at, item in enumerate(op.outputs):
-            own = element(result, at) if result.type.is_tuple else result
+                is_there = is_there if item.type.is_optional else TRUE
+                known[needs(item)] = all_of([is_there, self._is_needed(part)])
+        for item, own in zip(op.outputs, items_of(result), strict=False):
             known[of(Role.OUTPUT, item)] = self.add(own)
         first = known[of(Role.OUTPUT, op.outputs[0])]
         if kind_of(call) != "elementwise":  # Those kernels promote.
@@ -179,19 +175,17 @@ class NativeReverse(Reverse):
         known[of(Role.GRADIENT, op.outputs[0])] = cotangent
         when = let_variable(entry, "when")
         lets = let_sources(variant.lets, [when], known)
-        (applies,) = link(
-            graph, context.callees, [Source(when)], lets, known, call
-        ).values
+        applies = link(graph, context.callees, [Source(when)], lets, known, call).values
         tensors = (item for item in call.operands if item.type == types.TENSOR)
         are_real = [negation(is_complex(item)) for item in tensors]
         found = link_definitions(
             graph, context.callees, variant.gradients, variant.lets, known, call
         )
-        return all_of([*are_real, applies]), found.values
+        return all_of([*are_real, *applies]), found.values
 
     def _is_needed(self, part: Value) -> Value:
         inputs = self.model.sources & self.context.activity[part]
-        if any(getattr(item, "role", None) is Role.LOCAL for item in inputs):
+        if any(role_of(item) is Role.LOCAL for item in inputs):
             return literal(True)  # In a loop, the turn before may need it.
         names = sorted(item.name for item in inputs if isinstance(item, Variable))
         return any_of([variable(Role.NEEDS, name, types.BOOL) for name in names])

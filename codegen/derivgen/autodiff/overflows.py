@@ -42,7 +42,7 @@ def _flat_at(call: Value, place: int) -> frozenset[int]:
 
 def _direction(call: Value, place: int) -> float:
     """Its sign says how `call` goes with an operand. Zero if that is not known."""
-    name, operands = (name_of(call) or "").removeprefix("aten."), call.operands
+    name, operands = call.aten_name or "", call.operands
     if name in ("mul", "div"):
         return _number(operands[1])
     directions = _DIRECTIONS.get(name, ())

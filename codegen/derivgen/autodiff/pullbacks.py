@@ -1,14 +1,21 @@
 """The backward formulas of one call: an ATen function's rule, or an op's own entry."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from derivgen.autodiff.context import CannotDerive, Context, is_opaque, title_of
+from derivgen.autodiff.context import (
+    CannotDerive,
+    Context,
+    is_given,
+    is_opaque,
+    title_of,
+)
 from derivgen.ir.facts import is_boolean, is_zeros, linearity_of
-from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.graph import Graph, up_to
 from derivgen.ir.loops import for_each
 from derivgen.ir.overloads import aten
-from derivgen.ir.resolved import ResolvedOp
+from derivgen.ir.resolved import ResolvedDefinition, ResolvedOp
+from derivgen.ir.schema import Argument
 from derivgen.ir.spec import Op
 from derivgen.ir.types import optional
 from derivgen.ir.values import (
@@ -20,7 +27,6 @@ from derivgen.ir.values import (
     absent,
     choice,
     element,
-    is_present,
     literal,
     name_of,
     needs,
@@ -51,10 +57,9 @@ class Pullback:
         self.variant = entry.variants[0]
         self.is_trusted = isinstance(call, Call)  # To be linear in its cotangents.
         op, add = entry.op, context.graph.add
-        positions = (
-            call.positions if isinstance(call, Call) else range(len(call.operands))
-        )
-        self.parameters = [op.schema.arguments[at] for at in positions]
+        self.parameters: Sequence[Argument] = op.schema.arguments
+        if isinstance(call, Call):
+            self.parameters = [op.schema.arguments[at] for at in call.positions]
         self.outputs = self.variant.outputs
         self.hidden = op.hidden_positions.difference(self.outputs)
         self.results = [
@@ -104,7 +109,7 @@ class Pullback:
         if self.is_trusted:
             return root
         new = {item: item for item in given}
-        for item in in_order([root], lambda item: () if item in new else item.operands):
+        for item in up_to([root], new):
             name = None if item in new else name_of(item)
             if name == "needs_grad" or (
                 name == "requires_grad" and item.operands[0] in self.arguments.values()
@@ -117,20 +122,18 @@ class Pullback:
             return value
 
         def change(tensor: Value) -> Value:
-            made = aten(function, tensor)
-            return (
-                choice(is_present(tensor), made, tensor)
-                if tensor.type.is_optional
-                else made
-            )
+            return choice(is_given(tensor), aten(function, tensor), tensor)
 
         return self.context.graph.add(for_each(self.context.graph, value, change))
 
-    def moves(self, place: int) -> bool:
-        """Whether a derivative passes through the operand at `place`."""
-        constants = self.variant.derivatives.non_differentiable
-        name = self.parameters[place].name
-        return bool(self.outputs) and all(word.value != name for word in constants)
+    def places_of(self, call: Value, active: Collection[Value]) -> list[int]:
+        """Those of the `active` operands of `call` through which a derivative passes."""
+        constants = {word.value for word in self.variant.derivatives.non_differentiable}
+        return [
+            at
+            for at, item in enumerate(call.operands if self.outputs else ())
+            if item in active and self.parameters[at].name not in constants
+        ]
 
     def refuse_hidden(self, position: int) -> None:
         if position in self.hidden:
@@ -146,6 +149,16 @@ class Pullback:
         known |= {needs(item): literal(item in moving) for item in op.schema.arguments}
         outputs = (of(Role.OUTPUT, item) for item in op.outputs)
         return known | dict(zip(outputs, self._outputs(is_for_tangent), strict=True))
+
+    def _linked(
+        self, written: Sequence[ResolvedDefinition], known: Mapping[Value, Value]
+    ) -> dict[str, Value]:
+        graph, callees, lets = (
+            self.context.graph,
+            self.context.callees,
+            self.variant.lets,
+        )
+        return link_definitions(graph, callees, written, lets, known, self.call).values
 
     def gradients(
         self,
@@ -166,18 +179,12 @@ class Pullback:
         known |= {of(Role.GRADIENT, op.outputs[at]): seed for at, seed in seeds.items()}
         wanted = [item for item in self.variant.gradients if {*item.targets} & {*names}]
         written = [item for item in wanted if not item.definition.is_auto]
-        found = link_definitions(
-            context.graph, context.callees, written, self.variant.lets, known, self.call
-        ).values
+        found = self._linked(written, known)
         for name, value in self._from_reference(found, seeds).items():
-            found[name] = context.graph.add(
-                value
-                if is_for_tangent
-                else choice(IS_DIFFERENTIATING, value, found[name])
-            )
-        if derived := [
-            name for item in wanted if item not in written for name in item.targets
-        ]:
+            either = choice(IS_DIFFERENTIATING, value, found[name])
+            found[name] = context.graph.add(value if is_for_tangent else either)
+        autos = (item for item in wanted if item.definition.is_auto)
+        if derived := [name for item in autos for name in item.targets]:
             found |= self.derive(self.entry, self.arguments, seeds, derived)
         for name in names:
             if name not in found:
@@ -199,16 +206,12 @@ class Pullback:
         hidden = {self.results[at] for at in self.hidden}
         given = {*self.arguments.values(), *self.results, *seeds.values()}
 
-        def is_blind(root: Value) -> bool:
-            order = in_order(
-                [root], lambda item: () if item in given else item.operands
-            )
-            return any(
-                item in hidden or (is_opaque(item) and item not in given)
-                for item in order
-            )
+        def is_blind(part: Value) -> bool:
+            return part in hidden or (is_opaque(part) and part not in given)
 
-        names = [name for name, value in written.items() if is_blind(value)]
+        names = [
+            at for at in written if any(map(is_blind, up_to([written[at]], given)))
+        ]
         if names:
             with suppress(CannotDerive):
                 return self.derive(self.entry, self.arguments, seeds, names)
@@ -233,22 +236,16 @@ class Pullback:
             if item.type.has_tensors:
                 tangent = seeds.get(at) or context.zeros(self.call.operands[at])
                 known[of(Role.TANGENT, item)] = tangent
-        found = link_definitions(
-            context.graph, context.callees, written, self.variant.lets, known, self.call
-        ).values
+        found = self._linked(written, known)
         return [self._finished(found[name], known) for name in names]
 
     def _finished(self, derivative: Value, known: Mapping[Value, Value]) -> Value:
         derivative = self._with_needs(derivative, known.values())
         if not self.entry.condition:
             return derivative
-        context = self.context
-        sources = [Source(self.entry.condition)]
-        (holds,) = link(
-            context.graph, context.callees, sources, {}, self.arguments
-        ).values
-        nothing = absent(optional(derivative.type))
-        return context.graph.add(choice(holds, derivative, nothing))
+        graph, sources = self.context.graph, [Source(self.entry.condition)]
+        (holds,) = link(graph, self.context.callees, sources, {}, self.arguments).values
+        return graph.add(choice(holds, derivative, absent(optional(derivative.type))))
 
 
 def _without_terms_of(
@@ -274,9 +271,7 @@ def _without_terms_of(
             return operands[operands[0] in zeros]
         return None
 
-    return (
-        list(map(graph.rewrite(roots, change).__getitem__, roots)) if zeros else roots
-    )
+    return graph.rewritten(roots, change) if zeros else roots
 
 
 def _entry_for(context: Context, call: Value) -> ResolvedOp:

@@ -9,10 +9,10 @@ from derivgen.autodiff.context import CannotDerive, Context, moving_operands
 from derivgen.autodiff.simplifying import simplified
 from derivgen.ir import types
 from derivgen.ir.affine import plain_count, unbound
-from derivgen.ir.builders import OPTION_NAMES, arithmetic, item, metadata
+from derivgen.ir.builders import OPTION_NAMES, arithmetic, item, metadata, sizes_list
 from derivgen.ir.closing import closed, everything, gathered, residuals
 from derivgen.ir.facts import is_product, kind_of, record_of, written_places
-from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.graph import Graph, in_order, up_to
 from derivgen.ir.like_functions import without_template
 from derivgen.ir.overloads import aten
 from derivgen.ir.recurrences import Gathering, Passing, Recurrence, Result, noun_of
@@ -37,7 +37,6 @@ from derivgen.ir.values import (
     is_present,
     literal,
     name_of,
-    primitive,
 )
 
 
@@ -45,9 +44,7 @@ class Seed(NamedTuple):
     value: Value
     cotangent: Value
     is_wide: bool = False  # It is that of a total, to which `value` is broadcast.
-    is_there: Value = (
-        TRUE  # Otherwise the cotangent is missing, and its terms are dropped.
-    )
+    is_there: Value = TRUE  # Or else its terms are dropped.
 
 
 class Cotangent(NamedTuple):
@@ -88,10 +85,10 @@ class LoopDeriver:
                     "a loop that reads checkpoints has no derivative", loop
                 )
         for value in everything(loop.body.roots):
-            places = (
-                written_places(value.schema, value) if isinstance(value, Call) else []
-            )
-            if any(name_of(value.operands[at]) != "own" for at in places):
+            if isinstance(value, Call) and any(
+                name_of(value.operands[at]) != "own"
+                for at in written_places(value.schema, value)
+            ):
                 raise CannotDerive(
                     "a loop that is derived may not write to a tensor", value
                 )
@@ -107,10 +104,10 @@ class LoopDeriver:
         return not self.moving.isdisjoint(self.context.activity[value])
 
     def _local(
-        self, name: str, like: Value, type: types.Type = types.TENSOR
+        self, like: Value, name: str = "grad_{}", type: types.Type = types.TENSOR
     ) -> Variable:
         """Its dtype is not known: a state's may widen in the first turn."""
-        variable = self.graph.local(name, type)
+        variable = self.graph.local(name.format(noun_of(like)), type)
         self.context.dtypes.known[variable] = (variable,)
         self.context.domains.known[variable] = self.context.domains[like]
         return variable
@@ -124,7 +121,7 @@ class LoopDeriver:
         lasts: dict[Value, Cotangent] = {}
 
         def seed(value: Value, like: Value, given: Cotangent) -> None:
-            own, flag = self._local(f"grad_{noun_of(like)}", like), given.is_there
+            own, flag = self._local(like), given.is_there
             if flag != TRUE:
                 flag = self.graph.local(f"has_grad_{noun_of(like)}", types.BOOL)
                 known[flag] = given.is_there
@@ -165,12 +162,8 @@ class LoopDeriver:
         values = self._over_operands(values, known)
         terms = dict(zip(inputs, values, strict=False))
         backward = self._reversed(carried, terms, {at: lasts[at].value for at in lasts})
-        presences = (
-            Carried(flag, lasts[at].is_there if at in lasts else FALSE, value)
-            for (at, flag), value in zip(
-                flags.items(), values[len(inputs) :], strict=True
-            )
-        )
+        firsts = (lasts[at].is_there if at in lasts else FALSE for at in flags)
+        presences = map(Carried, flags.values(), firsts, values[len(inputs) :])
         backward = replace(backward, carried=[*backward.carried, *presences])
         found |= zip(inputs, closed(self.graph, backward)[1], strict=True)
         return {self.places[at]: found[at] for at in self.given if at in found}
@@ -182,7 +175,7 @@ class LoopDeriver:
 
         def parts(value: Value) -> Sequence[Value]:
             # An item of a list or a tuple, or a branch, may be the one that is not used.
-            is_plain = isinstance(value, Call) and value.aten_name and not value.stamp
+            is_plain = value.aten_name and not value.stamp
             return moving_operands(value) if is_plain and value.type.is_tensor else ()
 
         roots = [item.value for item in seeds if item.is_there == TRUE]
@@ -210,11 +203,7 @@ class LoopDeriver:
         ]:
             found += more
             values += map(self.states.__getitem__, more)
-        return {
-            at: self._local(f"grad_{noun_of(at)}", at)
-            for at in self.states
-            if at in found
-        }
+        return {at: self._local(at) for at in self.states if at in found}
 
     def _item_of(self, whole: Cotangent) -> Cotangent:
         known = {self.loop, *self.loop.operands}
@@ -254,12 +243,10 @@ class LoopDeriver:
                     "a loop reads a list of tensors at a place that is not its step"
                 )
                 raise CannotDerive(reason, self.loop)
-            own = carried.get(variable) or self._local(
-                f"grad_{noun_of(variable)}", variable
-            )
+            own = carried.get(variable) or self._local(variable)
             zeros = aten("zeros_like", operand)
             if operand.type.is_optional:
-                nothing = aten("zeros", primitive("list", types.SIZES))
+                nothing = aten("zeros", sizes_list())
                 zeros = choice(is_present(operand), zeros, nothing)
                 term = choice(is_present(operand), term, nothing)
             passing = Passing.STATE if variable in carried else Passing.TOTAL
@@ -290,7 +277,7 @@ class LoopDeriver:
         """From the body's own parameters to what the loop took and gave."""
         graph = self.graph
         values = self._finished(values)
-        values = list(map(graph.rewrite(values, self._described).__getitem__, values))
+        values = graph.rewritten(values, self._described)
         histories = {
             value: graph.named(graph.add(item(items, self.index)), noun_of(value))
             for value, items in self._histories().items()
@@ -305,7 +292,7 @@ class LoopDeriver:
         """Those of the loop's that `values` would make again."""
         stamps = {at.stamp for at in everything(self.body.roots)}
         outer = {self.loop, *in_order(given)}
-        parts = in_order(values, lambda at: () if at in outer else at.operands)
+        parts = up_to(values, outer)
         loops = (at for at in parts if isinstance(at, Recurrence) and at not in outer)
         for value in *parts, *everything(at for own in loops for at in own.body.roots):
             if value.stamp and value.stamp.is_effect and value.stamp in stamps:
@@ -314,7 +301,7 @@ class LoopDeriver:
     def _finished(self, values: Sequence[Value]) -> list[Value]:
         values = self.context.without_stand_ins(values)
         values = simplified(self.context, values, set(in_order(self.body.roots)))
-        return list(map(self.graph.rewrite(values, self._inferred).__getitem__, values))
+        return self.graph.rewritten(values, self._inferred)
 
     def _inferred(self, old: Value, value: Value) -> Value | None:
         """No turn computes a tensor only to ask for its shape or its dtype."""
@@ -391,13 +378,11 @@ class LoopDeriver:
     ) -> dict[int, Value | None]:
         """By the result's position. `seeds` are by the operand's place."""
         graph, context = self.graph, self.context
-        own: dict[Value, Value] = {}
+        own: dict[Value, Variable] = {}
         known = operands_at(graph, self.loop, self.index)
         for variable, place in self.places.items():
             if variable in self.moving:
-                own[variable] = self._local(
-                    f"{noun_of(variable)}_tangent", variable, variable.type
-                )
+                own[variable] = self._local(variable, "{}_tangent", variable.type)
                 context.alike(own[variable], variable)
                 if not self._is_carried(variable):
                     is_item = self.passings[variable] is Passing.ITEM
@@ -422,28 +407,21 @@ class LoopDeriver:
         drawn = {at: item(lists[at], self.body.index) for at in self.residuals if lists}
 
         def again(old: Value, new: Value) -> Value | None:
-            return drawn.get(old) or (
-                new.operands[-1] if name_of(new) == "do" else None
-            )
+            result = new.operands[-1] if name_of(new) == "do" else None
+            return drawn.get(old) or result
 
         body = replace(self.body, steps=(), results=())
         changed = graph.rewrite([*values, *body.roots], again).__getitem__
-        values, body = graph.substitute([*map(changed, values)], known), body.mapped(
-            changed
-        )
+        values = graph.substitute([*map(changed, values)], known)
+        body = body.mapped(changed)
         found = dict(zip(roots, values, strict=True))
         loop = opened(graph, replace(self.loop, body=body), self.index)
         self._refuse_draws([*values, *loop.roots], seeds.values())
         carried = list(loop.carried)
         for variable, value in nexts.items():
-            tangent = own[variable]
-            assert isinstance(tangent, Variable)
-            initial = seeds.get(self.places[variable]) or context.zeros(
-                self.operands[variable]
-            )
-            carried.append(
-                Carried(tangent, initial, found[value], self.passings[variable])
-            )
+            given, passing = seeds.get(self.places[variable]), self.passings[variable]
+            initial = given or context.zeros(self.operands[variable])
+            carried.append(Carried(own[variable], initial, found[value], passing))
         wanted = [
             Result(way, own[value] if way is Gathering.LAST else found[value])
             for way, value in results.values()

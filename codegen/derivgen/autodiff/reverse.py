@@ -5,10 +5,10 @@ its value, and is summed down only where it has to be.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
-from derivgen.autodiff.context import CannotDerive, exists, title_of
+from derivgen.autodiff.context import CannotDerive, exists, is_given, title_of
 from derivgen.autodiff.modelling import Model
 from derivgen.autodiff.overflows import Overflows
 from derivgen.autodiff.pullbacks import Pullback
@@ -25,7 +25,7 @@ from derivgen.ir.builders import (
     length,
     metadata,
 )
-from derivgen.ir.facts import aliased_places, is_nothing, kind_of, record_of
+from derivgen.ir.facts import aliased_places, is_literal, is_nothing, kind_of, record_of
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.guards import ALWAYS, Guard, common_start
 from derivgen.ir.loops import each, each_anew
@@ -33,7 +33,7 @@ from derivgen.ir.nouns import suggest
 from derivgen.ir.overloads import aten
 from derivgen.ir.recurrences import Passing, Recurrence
 from derivgen.ir.shapes import Shape
-from derivgen.ir.turns import reversed_list
+from derivgen.ir.turns import reversed_list, sliced
 from derivgen.ir.values import (
     FALSE,
     TRUE,
@@ -41,11 +41,12 @@ from derivgen.ir.values import (
     Literal,
     Primitive,
     Value,
+    absent,
     all_of,
     any_of,
+    any_present,
     choice,
     element,
-    is_present,
     literal,
     name_of,
     primitive,
@@ -56,6 +57,7 @@ Pullbacks = Callable[[Value, Value], Pullback]
 # A sum of more terms with guards of their own starts from zeros. To tell which term is
 # the first would double the paths to each earlier one.
 _MAX_CASES = 3
+_OF_LISTS = ("list", "concatenate", "slice", "each")
 
 
 class Part(NamedTuple):
@@ -83,7 +85,7 @@ class Reverse:
     def run(
         self,
         seeds: Iterable[tuple[Value, Part]],
-        is_leaf: Callable[[Value], bool] | None = None,
+        is_leaf: Callable[[Value], bool] = lambda _: False,
     ) -> dict[Value, list[Part]]:
         """The terms that reach each source, or each value for which `is_leaf` holds."""
         roots = []
@@ -92,9 +94,7 @@ class Reverse:
             self.send(root, part)
 
         def parts(value: Value) -> Sequence[Value]:
-            return (
-                () if is_leaf and is_leaf(value) else self.model.active_operands(value)
-            )
+            return () if is_leaf(value) else self.model.active_operands(value)
 
         for value in reversed(in_order(roots, parts)):
             if value in self.parts and parts(value):
@@ -110,6 +110,10 @@ class Reverse:
             self._cast(value, terms)
         else:
             self._call(value, terms)
+
+    def when(self, condition: Value, guard: Guard = ALWAYS) -> Guard:
+        """Where both hold."""
+        return self.guards.both(guard, self.guards.of(self.add(condition)))
 
     def send(self, target: Value, part: Part) -> None:
         if not part.guard or not self.model.is_active(target) or is_nothing(part.value):
@@ -167,8 +171,7 @@ class Reverse:
         total = choice(conditions[0], totals[0].value, self.context.zeros(like))
         for condition, part in zip(conditions[1:], totals[1:], strict=True):
             total = self.add(choice(condition, self._plus(total, part.value), total))
-        guard = guards.both((start,), guards.of(self.add(any_of(conditions))))
-        return Part(total, guard, parts[0].shape)
+        return Part(total, self.when(any_of(conditions), (start,)), parts[0].shape)
 
     def _plus(self, first: Value, second: Value) -> Value:
         return self.add(aten("add", first, second))
@@ -191,8 +194,10 @@ class Reverse:
             self.add(value), guards.either(first.guard, second.guard), first.shape
         )
 
-    def or_zeros(self, part: Part, like: Value, known: Guard = ALWAYS) -> Value:
+    def or_zeros(self, part: Part | None, like: Value, known: Guard = ALWAYS) -> Value:
         """The value of `part`, wherever `known` holds."""
+        if not part:
+            return self.context.zeros(like)
         if self.guards.implies(known, part.guard):
             return part.value
         condition = self.guards.condition(part.guard)
@@ -212,6 +217,11 @@ class Reverse:
             for place, group in groups.items()
         }
 
+    def _by_position(self, whole: Value, parts: Sequence[Part]) -> dict[int, Part]:
+        """For a tuple."""
+        pairs = self._by_place(whole, parts).items()
+        return {at.value: part for at, part in pairs if isinstance(at, Literal)}
+
     def _list(self, like: Value, parts: Sequence[Part]) -> Part:
         guard = self.guards.any(part.guard for part in parts)
         wholes = [part for part in parts if part.place is None]
@@ -223,14 +233,9 @@ class Reverse:
         places: list[Value] = list(map(literal, range(known or _num_items(like) or 0)))
         if not wholes and ({*items} == {*places} or (known and {*items} < {*places})):
             for at, part in items.items():
-                self._name(part.value, self.model.graph.add(item(unpacked or like, at)))
+                self._name(part.value, self.add(item(unpacked or like, at)))
             values = [
-                (
-                    self.or_zeros(items[at], item(like, at), guard)
-                    if at in items
-                    else self.context.zeros(item(like, at))
-                )
-                for at in places
+                self.or_zeros(items.get(at), item(like, at), guard) for at in places
             ]
             return Part(self.add(primitive("list", types.TENSORS, *values)), guard)
         index, count = self.model.graph.local("index", types.INT), length(like)
@@ -264,10 +269,7 @@ class Reverse:
             whole = self.add(primitive("list", types.TENSORS, *first))
             is_here = arithmetic("<", index, literal(len(first)))
             cases.append((is_here, self.add(item(named(whole, "grad_items"), index))))
-        return [
-            Part(value, self.guards.both(guard, self.guards.of(self.add(test))))
-            for test, value in cases
-        ]
+        return [Part(value, self.when(test, guard)) for test, value in cases]
 
     def _primitive(self, value: Primitive, parts: list[Part]) -> None:
         name, operands = value.name, list(map(self.model.value, value.operands))
@@ -279,10 +281,8 @@ class Reverse:
             for holds, branch in zip((True, False), value.operands[1:], strict=True):
                 chosen = self.guards.of(operands[0], holds)
                 for part in parts:
-                    self.send(
-                        branch,
-                        part._replace(guard=self.guards.both(part.guard, chosen)),
-                    )
+                    guard = self.guards.both(part.guard, chosen)
+                    self.send(branch, part._replace(guard=guard))
         elif name in ("some", "unwrap", "convert"):
             for part in parts:
                 self.send(value.operands[0], part)
@@ -295,10 +295,7 @@ class Reverse:
             for part in parts:
                 assert isinstance(part.place, Literal)
                 self.send(value.operands[part.place.value], part._replace(place=None))
-        elif (
-            name in ("list", "concatenate", "slice", "each")
-            and value.type.item.is_tensor
-        ):
+        elif name in _OF_LISTS and value.type.item.is_tensor:
             self._items(value, self.total(value, parts), operands)
         else:
             raise CannotDerive(
@@ -306,76 +303,66 @@ class Reverse:
             )
 
     def _items(self, value: Primitive, whole: Part, operands: list[Value]) -> None:
-        graph, first = self.model.graph, value.operands[0] if operands else value
+        """The value of `whole` is a list. `operands` are as the forward says them."""
+        items = whole.value
+        if value.name == "each":
+            return self._loop(value, whole)
         if value.name == "list":
-            for place, operand in enumerate(value.operands):
-                self.send(
-                    operand, whole._replace(value=item(whole.value, literal(place)))
-                )
-        elif value.name == "each":
-            self._loop(value, whole)
+            terms = [item(items, literal(at)) for at in range(len(operands))]
         elif value.name == "concatenate":
-            split = primitive("some", _BOUND, length(operands[0]))
-            for operand, bounds in zip(
-                value.operands, [(_OPEN, split), (split, _OPEN)], strict=True
-            ):
-                own = primitive("slice", types.TENSORS, whole.value, *bounds)
-                self.send(operand, whole._replace(value=own))
+            split = length(operands[0])
+            terms = [sliced(items, None, split), sliced(items, split, None)]
         else:
-            index, count = graph.local("index", types.INT), length(operands[0])
-            start: Value = literal(0)
-            if operands[1] != _OPEN:
-                start = length(
-                    primitive("slice", first.type, operands[0], _OPEN, operands[1])
-                )
-            at = arithmetic("-", index, start)
-            is_inside = primitive(
-                "and",
-                types.BOOL,
-                arithmetic(">=", at, literal(0)),
-                arithmetic("<", at, length(whole.value)),
+            source, start, _ = operands
+            index = self.model.graph.local("index", types.INT)
+            before = primitive("slice", source.type, source, absent(start.type), start)
+            at = arithmetic(
+                "-", index, literal(0) if is_literal(start, None) else length(before)
             )
-            zeros = self.context.zeros(item(operands[0], index))
-            padded = each(index, count, choice(is_inside, item(whole.value, at), zeros))
-            self.send(first, whole._replace(value=padded))
+            bounds = arithmetic(">=", at, literal(0)), arithmetic(
+                "<", at, length(items)
+            )
+            zeros = self.context.zeros(item(source, index))
+            terms = [
+                each(
+                    index,
+                    length(source),
+                    choice(all_of(bounds), item(items, at), zeros),
+                )
+            ]
+        for operand, term in zip(value.operands, terms, strict=False):
+            self.send(operand, whole._replace(value=term))
 
     def _loop(self, loop: Value, whole: Part) -> None:
         model, graph = self.model, self.model.graph
         index, count, body = loop.operands
         seed = Part(item(whole.value, index), is_narrow=whole.is_narrow)
         inner = type(self)(model, self.pullback)
-        found = inner.run(
-            [(body, seed)], lambda value: index not in graph.indices(value)
-        )
-        has_items = self.guards.of(self.add(arithmetic(">", count, literal(0))))
+        found = inner.run([(body, seed)], lambda at: index not in graph.indices(at))
+        has_items = self.when(is_positive(count), whole.guard)
         for target, parts in found.items():
             like = model.value(target)
-            if target.type.is_tensor:
-                terms = each(
-                    index, count, self.or_zeros(inner.total(target, parts), like)
-                )
-                guard = self.guards.both(whole.guard, has_items)
-                self.send(target, Part(_sum_of(terms), guard))
-            elif (place := _sole_place(graph, loop, like, parts)) is not None:
+            place = not target.type.is_tensor and _sole_place(graph, loop, like, parts)
+            if place:
                 one = item(like, place)
                 term = self.or_zeros(self._sum(parts, one), one)
                 terms = self.add(each_anew(graph, index, count, term))
                 terms = terms if place == index else reversed_list(graph, terms)
                 self.send(target, Part(terms, whole.guard))
+                continue
+            term = self.or_zeros(inner.total(target, parts), like)
+            if target.type.is_tensor:
+                total = _sum_of(each(index, count, term))
             else:
                 other = graph.local("index", types.INT)
-                lists = self.or_zeros(inner.total(target, parts), like)
-                sums = each(
-                    other,
-                    length(like),
-                    _sum_of(each_anew(graph, index, count, item(lists, other))),
-                )
-                self.send(target, Part(sums, self.guards.both(whole.guard, has_items)))
+                terms = each_anew(graph, index, count, item(term, other))
+                total = each(other, length(like), _sum_of(terms))
+            self.send(target, Part(total, has_items))
 
     def _recurrence(self, loop: Recurrence, parts: Sequence[Part]) -> None:
         context, real = self.context, self.add(self.model.with_values(loop))
         assert isinstance(real, Recurrence)
-        items = {int(at.value): part for at, part in self._by_place(real, parts).items()}  # type: ignore[attr-defined]
+        items = self._by_position(real, parts)
         guard = self.guards.any(part.guard for part in items.values())
         cotangents = {
             at: self._as_given(
@@ -383,55 +370,47 @@ class Reverse:
             )
             for at, part in items.items()
         }
-        is_narrow = any(part.is_narrow for part in items.values())
-
-        def gradients(
-            seeds: Sequence[Seed], inputs: Sequence[Value]
-        ) -> list[Cotangent]:
-            model = Model(context, [seed.value for seed in seeds], frozenset(inputs))
-            inner, given = type(self)(model, self.pullback), []
-            for value, cotangent, is_wide, is_there in seeds:
-                if not (is_wide or is_narrow):
-                    context.alike(cotangent, value)
-                shape = context.shapes[cotangent] if is_wide else None
-                given.append(
-                    Part(
-                        cotangent,
-                        self.guards.of(is_there),
-                        shape,
-                        None,
-                        is_narrow and not is_wide,
-                    )
-                )
-            found = inner.run(zip(model.roots, given, strict=True))
-            return [
-                (
-                    inner._cotangent(inner.total(at, found[at]), at)
-                    if at in found
-                    else Cotangent(context.zeros(at), FALSE)
-                )
-                for at in inputs
-            ]
-
         places = [
             at for at, own in enumerate(loop.operands) if self.model.is_active(own)
         ]
-        found = LoopDeriver(context, real, places).backward(cotangents, gradients)
+        of_turn = partial(self._of_turn, any(part.is_narrow for part in items.values()))
+        found = LoopDeriver(context, real, places).backward(cotangents, of_turn)
         for place, gradient in found.items():
             operand = real.operands[place]
             is_total = real.body.parameters[place - 1].passing is Passing.TOTAL
             shape = context.shapes[gradient] if is_total else None
-            is_there = (
-                is_present(operand) if operand.type.is_optional else literal(True)
-            )
+            is_there = is_given(operand)
             if operand.type.is_list:  # No rule can stack the gradients of no items.
                 is_there = is_positive(real.operands[0])
-            own = self.guards.both(guard, self.guards.of(self.add(is_there)))
-            self.send(loop.operands[place], Part(gradient, own, shape))
+            self.send(
+                loop.operands[place], Part(gradient, self.when(is_there, guard), shape)
+            )
 
-    def _cotangent(self, part: Part, like: Value, guard: Guard = ALWAYS) -> Cotangent:
-        is_sure = self.guards.implies(guard, part.guard)
-        is_there = TRUE if is_sure else self.guards.condition(part.guard)
+    def _of_turn(
+        self, is_narrow: bool, seeds: Sequence[Seed], inputs: Sequence[Value]
+    ) -> list[Cotangent]:
+        context = self.context
+        model = Model(context, [seed.value for seed in seeds], frozenset(inputs))
+        inner, given = type(self)(model, self.pullback), []
+        for value, cotangent, is_wide, is_there in seeds:
+            if not (is_wide or is_narrow):
+                context.alike(cotangent, value)
+            shape = context.shapes[cotangent] if is_wide else None
+            guard = self.guards.of(is_there)
+            given.append(Part(cotangent, guard, shape, None, is_narrow and not is_wide))
+        found = inner.run(zip(model.roots, given, strict=True))
+        return [
+            inner._cotangent(inner.total(at, found[at]) if at in found else None, at)
+            for at in inputs
+        ]
+
+    def _cotangent(
+        self, part: Part | None, like: Value, guard: Guard = ALWAYS
+    ) -> Cotangent:
+        is_there: Value = FALSE
+        if part:
+            is_sure = self.guards.implies(guard, part.guard)
+            is_there = TRUE if is_sure else self.guards.condition(part.guard)
         return Cotangent(self.or_zeros(part, like, guard), is_there)
 
     def _as_given(self, cotangent: Cotangent) -> Cotangent:
@@ -439,10 +418,8 @@ class Reverse:
         sources = Vanishing([cotangent.value]).supports[cotangent.value]
         if not sources or not self.context.has_several_outputs:
             return cotangent
-        is_given = any_of([is_present(source) for source in sources])
-        return cotangent._replace(
-            is_there=self.add(all_of([cotangent.is_there, is_given]))
-        )
+        is_there = all_of([cotangent.is_there, any_present(sources)])
+        return cotangent._replace(is_there=self.add(is_there))
 
     def _cast(self, cast: Value, parts: list[Part]) -> None:
         """Element-wise rules promote a cotangent, and the engine casts an input's."""
@@ -463,33 +440,20 @@ class Reverse:
         is_elementwise = kind_of(call) == "elementwise" and call.type.is_tensor
         shape: Shape | None = None
         if call.type.is_tuple:
-            items = self._by_place(result, parts)
+            items = self._by_position(result, parts)
             for position in items:
-                assert isinstance(position, Literal)
-                pullback.refuse_hidden(position.value)
-            chosen = {at: items.get(literal(at)) for at in outputs}
-            guard = self.guards.any(part.guard for part in chosen.values() if part)
+                pullback.refuse_hidden(position)
+            guard = self.guards.any(items[at].guard for at in outputs if at in items)
             likes = [self.add(element(result, at)) for at in outputs]
-            cotangents = [
-                self.or_zeros(part, like, guard) if part else context.zeros(like)
-                for part, like in zip(chosen.values(), likes, strict=True)
-            ]
+            pairs = zip(map(items.get, outputs), likes, strict=True)
+            cotangents = [self.or_zeros(part, like, guard) for part, like in pairs]
         else:
             is_exact = not is_elementwise or context.shapes.is_small(result)
             total = self.total(call, parts, is_exact)
             self._name(total.value, result)
-            guard, likes, cotangents, shape = (
-                total.guard,
-                [result],
-                [total.value],
-                total.shape,
-            )
-        active = model.active_operands(call)
-        places = [
-            at
-            for at, item in enumerate(call.operands)
-            if item in active and pullback.moves(at)
-        ]
+            guard, shape = total.guard, total.shape
+            likes, cotangents = [result], [total.value]
+        places = pullback.places_of(call, model.active_operands(call))
         if not guard or not places:
             return
         if _is_strict(call):
@@ -498,7 +462,7 @@ class Reverse:
             places, pullback.gradients(cotangents, places), strict=True
         ):
             operand, like = call.operands[place], real.operands[place]
-            own = self.guards.both(guard, self.guards.of(self.add(exists(gradient))))
+            own = self.when(exists(gradient), guard)
             if is_nothing(gradient) and gradient.operands:
                 self.zeroed.append(operand)
             if is_elementwise:
@@ -506,18 +470,14 @@ class Reverse:
                 wide = context.shapes[result] if shape is None else shape
             else:
                 is_sole = sum(item.type.has_tensors for item in call.operands) == 1
-                is_sure = (
-                    is_sole and isinstance(call, Call)
-                ) or not like.type.is_tensor
+                is_sure = (is_sole and call.aten_name) or not like.type.is_tensor
                 wide = context.shapes[like if is_sure else gradient]
             if like.type.is_tensor and operand.operands and not is_nothing(gradient):
                 gradient = self._in_domain(gradient, real, like)
                 if name_of(call) == "aten.to":
                     gradient = context.cast(gradient, like)
-            self.send(
-                operand,
-                Part(gradient, own, None if wide == context.shapes[like] else wide),
-            )
+            is_same = wide == context.shapes[like]
+            self.send(operand, Part(gradient, own, None if is_same else wide))
 
     def _in_domain(self, gradient: Value, call: Value, operand: Value) -> Value:
         """A real value's gradient is the real part."""
@@ -531,10 +491,6 @@ class Reverse:
         return self.add(
             choice(is_complex(operand), gradient, real) if domains[operand] else real
         )
-
-
-_BOUND = types.optional(types.INT)
-_OPEN = Literal(_BOUND, (), None)
 
 
 def _sum_of(tensors: Value) -> Value:

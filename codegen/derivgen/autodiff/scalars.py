@@ -8,20 +8,17 @@ than before. It moves later if it is 2 or so, since `grad * 2` may overflow in f
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from derivgen.autodiff.context import Context
+from derivgen.autodiff.context import Context, unnamed
 from derivgen.autodiff.terms import Formulas, counted, number_in
 from derivgen.ir.overloads import aten
-from derivgen.ir.values import Call, Value, literal, name_of, rebuilt, with_operands
+from derivgen.ir.values import Value, literal, with_operands
 
 _MAX_MOVED = 4
 # Folded constants stay between this and its inverse.
 _MAX_FOLDED = 1e4
-_SUMS = ("aten.add", "aten.sub")
+_SUMS = ("add", "sub")
 # Linear calls that give no more elements than they take.
-_NO_LARGER = [
-    f"aten.{name}"
-    for name in ("sum_to_size", "sum", "mean", "reshape", "unsqueeze", "squeeze")
-]
+_NO_LARGER = ("sum_to_size", "sum", "mean", "reshape", "unsqueeze", "squeeze")
 
 
 class _Scaled(NamedTuple):
@@ -57,11 +54,11 @@ class _Gatherer:
         self.forms: dict[Value, _Scaled] = {}
         for value in formulas.order:
             self.forms[value] = form = self._form(value)
-            users, takers = formulas.users[value], ["aten.neg", *_SUMS, *_NO_LARGER]
-            takers += ["aten.mul", "aten.div"] * (form.size == 1)
+            users, takers = formulas.users[value], ["neg", *_SUMS, *_NO_LARGER]
+            takers += ["mul", "div"] * (form.size == 1)
             # Or each user might need a pass for it.
             is_shared = users[1:] and not all(
-                at and name_of(at) in takers for at in users
+                at and at.aten_name in takers for at in users
             )
             if is_shared or form.times == form.over:
                 self.forms[value] = _Scaled(self.whole(value))
@@ -82,7 +79,7 @@ class _Gatherer:
         )
 
     def _negated(self, value: Value) -> Value:
-        if name_of(value) == "aten.mul" and value not in self.formulas.forward:
+        if value.aten_name == "mul" and value not in self.formulas.forward:
             first, second = value.operands
             if self._is_smaller(first, second):
                 return self.add(aten("mul", self._negated(first), second))
@@ -103,28 +100,28 @@ class _Gatherer:
         return _Scaled(self._applied(form))
 
     def _form(self, value: Value) -> _Scaled:
-        name, operands = name_of(value), value.operands
+        name, operands = value.aten_name, value.operands
         is_derivative = self.formulas.is_derivative
         # A slope of booleans or of integers must stay as it is written.
         if not value.stamp and self.formulas.context.activity[operands[0]]:
             first = self._of(operands[0])
-            if name == "aten.neg":
+            if name == "neg":
                 return first.scaled(-1)
-            if name in ("aten.mul", "aten.div") and len(operands) == 2:
+            if name in ("mul", "div") and len(operands) == 2:
                 if (number := number_in(operands[1])) is not None:
-                    return self._times(
-                        first, number, name == "aten.div"
-                    ) or self._plain(value)
+                    scaled = self._times(first, number, name == "div")
+                    return scaled or self._plain(value)
                 if is_derivative(value):
                     return self._product(value, first, self._of(operands[1]))
-            if (
-                name in _SUMS
-                and len(operands) == 2
-                and all(map(is_derivative, operands))
-            ):
+            is_sum = name in _SUMS and len(operands) == 2
+            if is_sum and all(map(is_derivative, operands)):
                 second = self._of(operands[1])
-                return self._sum(first, second.scaled(-1 if name == "aten.sub" else 1))
-            if name in _NO_LARGER and is_derivative(value) and not _casts(value):
+                return self._sum(first, second.scaled(-1 if name == "sub" else 1))
+            if (
+                name in _NO_LARGER
+                and is_derivative(value)
+                and not value.operand("dtype")
+            ):
                 first = first if first.size >= 1 else _Scaled(self._applied(first))
                 first = self._movable(first)
                 rest = map(self.whole, operands[1:])
@@ -136,10 +133,7 @@ class _Gatherer:
         return _Scaled(self.add(with_operands(value, operands)))
 
     def _rebuilt(self, value: Value, *operands: Value) -> Value:
-        """Without its name, since a constant may be missing from it."""
-        changed = rebuilt(value, operands)
-        changed.label = changed.hint = None
-        return self.add(changed)
+        return self.add(unnamed(value, operands))
 
     def _times(self, form: _Scaled, number: float, divides: bool) -> _Scaled | None:
         if not 1 / _MAX_FOLDED <= abs(number) <= _MAX_FOLDED:
@@ -149,12 +143,12 @@ class _Gatherer:
 
     def _product(self, value: Value, first: _Scaled, second: _Scaled) -> _Scaled:
         first, times, over = self._movable(first), second.times, second.over
-        if name_of(value) == "aten.div":
+        if value.aten_name == "div":
             times, over = over * second.sign, abs(times)
         if self._movable(_Scaled(second.core, times, over)).core is not second.core:
             second, times, over = _Scaled(self._applied(second)), 1, 1
         both = first.scaled(times, over)
-        is_mean = name_of(first.core) == "aten.div" and counted(first.core.operands[1])
+        is_mean = first.core.aten_name == "div" and counted(first.core.operands[1])
         if self._is_smaller(first.core, second.core):
             if both.size < 1 or (both.size == 2 and is_mean):
                 small = self._applied(both.scaled(both.sign))
@@ -179,7 +173,3 @@ class _Gatherer:
         name = "add" if first.sign == second.sign else "sub"
         total = self.add(aten(name, first.core, second.core))
         return common._replace(core=total).scaled(first.sign)
-
-
-def _casts(call: Value) -> bool:
-    return isinstance(call, Call) and bool(call.operand("dtype"))

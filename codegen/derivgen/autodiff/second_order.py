@@ -10,7 +10,7 @@ from derivgen.ir.graph import in_order
 from derivgen.ir.guards import ALWAYS
 from derivgen.ir.native import is_native_choice
 from derivgen.ir.supported import check_supported
-from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, variable
+from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, role_of, variable
 
 _WHEN_RECORDING = ("is_differentiating", "is_grad_enabled", "retains_graph")
 
@@ -21,11 +21,10 @@ def as_recorded(context: Context, gradients: Sequence[Value]) -> list[Value]:
     def change(_: Value, value: Value) -> Value | None:
         if is_native_choice(value):
             return value.operands[1]
-        is_flag = isinstance(value, Variable) and value.role is Role.NEEDS
+        is_flag = role_of(value) is Role.NEEDS
         return TRUE if is_flag or name_of(value) in _WHEN_RECORDING else None
 
-    new = context.graph.rewrite(gradients, inside(context.graph, change))
-    return [new[item] for item in gradients]
+    return context.graph.rewritten(gradients, inside(context.graph, change))
 
 
 def second_derivatives(

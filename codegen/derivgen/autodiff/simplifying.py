@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from derivgen.autodiff.context import Context
+from derivgen.autodiff.context import Context, unnamed
 from derivgen.autodiff.factoring import factored
 from derivgen.autodiff.scalars import with_scalars_gathered
 from derivgen.autodiff.terms import counted, dims_in
@@ -20,7 +20,6 @@ from derivgen.ir.values import (
     Value,
     name_of,
     primitive,
-    rebuilt,
     with_operands,
 )
 
@@ -75,8 +74,7 @@ def _rewritten(
             return old if old in forward else None
         return rule(context, new)
 
-    new = context.graph.rewrite(roots, change)
-    return [new[root] for root in roots]
+    return context.graph.rewritten(roots, change)
 
 
 def _as_reduction(context: Context, value: Value) -> Value | None:
@@ -89,7 +87,6 @@ def _as_reduction(context: Context, value: Value) -> Value | None:
                 return aten("sum", operands[0], dim, TRUE) if is_plain else None
     if name == "aten.div" and len(operands) == 2 and name_of(operands[0]) == "aten.sum":
         total, count = operands[0], counted(operands[1])
-        assert isinstance(total, Call)
         if count and (dims := total.operand("dim")) and not total.operand("dtype"):
             is_own = shapes[count[0]] == shapes[total.operands[0]]
             if is_own and count[1] and count[1] == dims_in(dims):
@@ -102,14 +99,10 @@ def _simpler(context: Context, value: Value) -> Value | None:
     first = operands[0]
     if name in ("is_complex_dtype", "is_complex_number"):
         return None if context.domains[first] else FALSE
-    if (
-        name in ("sizes", "numel")
-        and first.operands
-        and len(shape := context.shapes[first]) == 1
-    ):
-        (source,) = shape
-        if isinstance(source, Value) and source is not first:
-            return with_operands(value, [source])
+    if name in ("sizes", "numel") and first.operands:
+        match [*context.shapes[first]]:
+            case [Value() as source] if source is not first:
+                return with_operands(value, [source])
     if name == "if" and has_dimensions(context.shapes, value, {}):
         return operands[2]
     if name in _REAL_IDENTITIES and not context.domains[first]:
@@ -149,11 +142,8 @@ def has_dimensions(shapes: Shapes, choice: Value, ranks: Mapping[Value, int]) ->
     if name_of(rank) != "length" or name_of(rank.operands[0]) != "sizes":
         return False
     shape = shapes[rank.operands[0].operands[0]]
-    dims = (
-        count[1]
-        if (count := counted(otherwise)) and shapes[count[0]] == shape
-        else set()
-    )
+    count = counted(otherwise)
+    dims = count[1] if count and shapes[count[0]] == shape else set()
     if name_of(otherwise) == "aten.unsqueeze" and otherwise.operands[0] == then:
         dims = dims_in(otherwise.operands[1])
     # Forward would have refused those.
@@ -185,10 +175,8 @@ def _without_expand(context: Context, call: Call) -> Value | None:
             continue
         others = [item for at, item in enumerate(call.operands) if at != place]
         tensors = [item for item in others if item.type == call.type]
-        rest, (small, sizes, *_) = (
-            broadcast(shapes[at] for at in tensors),
-            operand.operands,
-        )
+        rest = broadcast(shapes[at] for at in tensors)
+        small, sizes, *_ = operand.operands
         operands = [*others[:place], small, *others[place:]]
         if tensors and shapes[operand] <= rest:
             changed = context.graph.add(with_operands(call, operands))
@@ -200,9 +188,7 @@ def _without_expand(context: Context, call: Call) -> Value | None:
         )
         is_plain = call.aten_name in ("mul", "div", "neg") and name_of(sizes) == "sizes"
         if is_plain and is_as_wide and rest <= shapes[operand]:
-            changed = rebuilt(call, tuple(operands))
-            changed.label = changed.hint = None
-            return aten("expand", _simplest(context, changed), sizes)
+            return aten("expand", _simplest(context, unnamed(call, operands)), sizes)
     return None
 
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from derivgen.autodiff.context import Context
 from derivgen.ir.builders import METADATA
 from derivgen.ir.facts import is_literal, unwrapped
-from derivgen.ir.graph import in_order
-from derivgen.ir.values import Literal, Role, Value, Variable, name_of
+from derivgen.ir.graph import up_to
+from derivgen.ir.values import Literal, Role, Value, name_of, role_of
 
 _BOUNDED = ("sigmoid", "tanh", "sin", "cos", "erf", "sgn", "softmax")
 
@@ -19,7 +19,7 @@ class Formulas:
     ) -> None:
         self.context = context
         self.forward = forward
-        values = in_order(roots, lambda item: () if item in forward else item.operands)
+        values = up_to(roots, forward)
         self.order = [at for at in values if at.operands and at not in forward]
         # What reads the elements of each value. None is for a formula's own result.
         self.users: dict[Value, list[Value | None]] = {value: [] for value in values}
@@ -32,7 +32,7 @@ class Formulas:
     def is_derivative(self, value: Value) -> bool:
         """Whether it is made of a gradient or a tangent, and so is not of whole numbers."""
         return any(
-            isinstance(item, Variable) and item.role in (Role.GRADIENT, Role.TANGENT)
+            role_of(item) in (Role.GRADIENT, Role.TANGENT)
             for item in self.context.activity[value]
         )
 
@@ -53,7 +53,7 @@ def number_in(value: Value) -> float | None:
 
 def is_bounded(value: Value) -> bool:
     """Whether a real `value` is never much more than 1 in size."""
-    name, operands = (name_of(value) or "").removeprefix("aten."), value.operands
+    name, operands = value.aten_name, value.operands
     if name == "rsub" and len(operands) == 2:
         return is_literal(operands[1], 1) and is_bounded(operands[0])
     if name == "pow" and (number_in(operands[1]) or 0) > 0:

@@ -45,10 +45,13 @@ class Purified:
         # Draws and kernels, as they are said here, with forward's own.
         self.twins: dict[Value, Value] = {}
 
+    def _tensor(self, value: Value) -> Value:
+        return self.tensors.get(value, value)
+
     def read(self, value: Value) -> Value:
         """What `value` holds now."""
         self.run(value)
-        found = self.contents.get(self.tensors.get(value, value))
+        found = self.contents.get(self._tensor(value))
         if isinstance(found, CannotDerive):
             raise found
         if found or not value.operands:
@@ -72,9 +75,7 @@ class Purified:
                 what = "comprehension" if name else "long loop"
                 raise CannotDerive(f"a forward that writes may hold no {what}", value)
             if name == "do":
-                self.tensors[value] = self.tensors.get(
-                    value.operands[-1], value.operands[-1]
-                )
+                self.tensors[value] = self._tensor(value.operands[-1])
             elif value.stamp:
                 self._call(value)
             elif holds_tensors(value):
@@ -118,7 +119,7 @@ class Purified:
         except CannotDerive as error:
             result = error
         for place in places:
-            tensor = self.tensors.get(call.operands[place], call.operands[place])
+            tensor = self._tensor(call.operands[place])
             reason = (
                 f"{title_of(call)} writes to memory that is read under another name"
             )
@@ -128,11 +129,8 @@ class Purified:
                 for twin, own in list(self.twins.items()):
                     if own is not call and self.tensors.get(own) == other:
                         del self.twins[twin]
-            if (
-                schema
-                and len(schema.returns) == len(places) == 1
-                and schema.returns[0].alias
-            ):
+            returns = schema.returns if schema else ()
+            if len(returns) == len(places) == 1 and returns[0].alias:
                 self.tensors[call] = tensor
         self.contents[self.tensors[call]] = result
         if not places and holds_tensors(call):
@@ -160,6 +158,6 @@ class Purified:
     def _share(self, value: Value, *others: Value) -> None:
         group = {value}
         for other in others:
-            tensor = self.tensors.get(other, other)
+            tensor = self._tensor(other)
             group |= self.groups.get(tensor, {tensor})
         self.groups |= dict.fromkeys(group, group)

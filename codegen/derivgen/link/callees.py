@@ -25,7 +25,6 @@ class Callees:
         self.by_name = {item.op.name: item for item in resolved.ops}
         self._num_spent = 0
         self._named = set(resolved.spec.helpers)
-        self._calls: dict[Op | Helper, list[Call] | None] = {}
         self._reach: dict[Op | Helper, tuple[bool, bool]] = {}
 
     def body_of(self, helper: Helper) -> Value | None:
@@ -84,17 +83,14 @@ class Callees:
 
     def reads_needs(self, op: Op) -> bool:
         """Whether the forward of `op` asks what is differentiated."""
-        entry = self.entries.get(op)
-        pending = [entry.closed(entry.forward)] if entry and entry.forward else []
-        seen: set[Helper] = set()
-        while pending:
-            for value in in_order([pending.pop()]):
+        owners: list[Op | Helper] = [op]
+        for owner in owners:
+            for value in in_order(filter(None, [self._formula_of(owner)])):
                 if name_of(value) in ("needs_grad", "requires_grad"):
                     return True
                 callee = value.callee if isinstance(value, Call) else None
-                if isinstance(callee, Helper) and callee not in seen:
-                    seen.add(callee)
-                    pending += filter(None, [self.body_of(callee)])
+                if isinstance(callee, Helper) and callee not in owners:
+                    owners.append(callee)
         return False
 
     def is_random(self, callee: Op | Helper) -> bool:
@@ -103,34 +99,25 @@ class Callees:
     def _reached(self, root: Op | Helper) -> tuple[bool, bool]:
         """Whether `root` comes to a draw, and whether to a kernel of the user's."""
         path = [root]
-        while path:
-            owner = path[-1]
-            calls = self._calls_of(owner)
-            inner = [
-                item.callee
-                for item in calls or ()
-                if isinstance(item.callee, Op | Helper)
-            ]
+        while root not in self._reach:
+            body = self._formula_of(path[-1])
+            parts = in_order([body] if body else [])
+            callees = (item.callee for item in parts if isinstance(item, Call))
+            inner = [item for item in callees if isinstance(item, Op | Helper)]
             # Lint refuses a forward that calls itself, so this ends.
             if waiting := [item for item in inner if item not in self._reach]:
                 path += dict.fromkeys(waiting)
                 continue
             found = [self._reach[item] for item in inner]
             self._reach[path.pop()] = (
-                any(map(draws, calls or ())) or any(item[0] for item in found),
-                calls is None or any(item[1] for item in found),
+                any(map(draws, parts)) or any(item[0] for item in found),
+                not body or any(item[1] for item in found),
             )
         return self._reach[root]
 
-    def _calls_of(self, owner: Op | Helper) -> list[Call] | None:
+    def _formula_of(self, owner: Op | Helper) -> Value | None:
         """None for a kernel that cannot be seen into."""
-        if owner not in self._calls:
-            roots: list[Value] | None = None
-            if isinstance(owner, Helper):
-                body = self.body_of(owner)
-                roots = [body] if body else None
-            elif entry := self.entries.get(owner):
-                roots = [entry.closed(entry.forward)] if entry.forward else None
-            calls = [item for item in in_order(roots or ()) if isinstance(item, Call)]
-            self._calls[owner] = calls if roots else None
-        return self._calls[owner]
+        if isinstance(owner, Helper):
+            return self.body_of(owner)
+        entry = self.entries.get(owner)
+        return entry.closed(entry.forward) if entry and entry.forward else None

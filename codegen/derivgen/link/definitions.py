@@ -23,10 +23,6 @@ class Definitions(NamedTuple):
     lets: dict[Variable, Value]
 
 
-def _source(definition: ResolvedDefinition, value: Value) -> Source:
-    return Source(value, definition.definition.formula)
-
-
 def let_sources(
     lets: Mapping[str, ResolvedDefinition],
     roots: Iterable[Value],
@@ -34,7 +30,7 @@ def let_sources(
 ) -> dict[Variable, Source]:
     """Those that `roots` read and are not `known`, each after those that it reads."""
     return {
-        let: _source(item, item.value)
+        let: Source(item.value, item.definition.formula)
         for name, item in lets_read(lets, roots).items()
         if (let := variable(Role.LET, name, item.value.type)) not in known
     }
@@ -44,12 +40,13 @@ def _parts(
     definitions: Sequence[ResolvedDefinition],
 ) -> Iterator[tuple[tuple[str, ...], Source]]:
     for item in definitions:
+        formula = item.definition.formula
         # Then the items share no effects, and each runs only if it is needed.
         if name_of(item.value) == "tuple":
             for name, value in zip(item.targets, item.value.operands, strict=True):
-                yield (name,), _source(item, value)
+                yield (name,), Source(value, formula)
         else:
-            yield item.targets, _source(item, item.value)
+            yield item.targets, Source(item.value, formula)
 
 
 def link_definitions(

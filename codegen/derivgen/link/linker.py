@@ -207,12 +207,15 @@ class _Linker:
                 self.visit(item)
         return tuple(map(self.visit, operands))
 
-    def add(self, value: Value, source: Value, effect: Effect = Effect.NONE) -> Value:
+    def placed(self, value: Value, source: Value) -> Value:
         value.formula = self.caller.formula if self.caller else self.formula
         value.origin = (self.helper_call or source).origin
+        return value
+
+    def add(self, value: Value, source: Value, effect: Effect = Effect.NONE) -> Value:
         if effect:
             value.stamp = self.graph.stamp(effect is Effect.KEPT, self.indices)
-        value = self.graph.add(value)
+        value = self.graph.add(self.placed(value, source))
         if effect:
             self.steps.append(value)
         return value
@@ -245,24 +248,35 @@ class _Linker:
             self.steps.append(chosen)
         return chosen
 
-    def loop(self, value: Value) -> Value:
+    def turn(self, body: Value, known: Mapping[Value, Value]) -> Value:
+        """One turn of a loop that is unrolled. Nothing in it is linked for the next."""
+        outer, self.scope = self.scope, ChainMap(dict(known), self.scope)
+        result, self.scope = self.visit(body), outer
+        return result
+
+    def any_turn(
+        self, body: Value, known: Mapping[Value, Value], index: Variable
+    ) -> tuple[Value, bool]:
+        """As `region`, for the body of a loop over `index`."""
+        outer = self.scope, self.indices
+        self.scope = ChainMap(dict(known), self.scope)
+        self.indices |= {index}
+        linked = self.region(body)
+        self.scope, self.indices = outer
+        return linked
+
+    def comprehension(self, value: Value) -> Value:
         index, count, item = value.operands
         count = self.visit(count)
-        outer = self.scope
         if type(count) is Literal and count.value * self.num_copies <= _MAX_UNROLLED:
-            items, num_copies = [], self.num_copies
-            self.num_copies *= count.value
-            for position in range(count.value):
-                self.scope = ChainMap({index: self.graph.add(literal(position))}, outer)
-                items.append(self.visit(item))
-            self.scope, self.num_copies = outer, num_copies
+            num_copies, self.num_copies = self.num_copies, self.num_copies * count.value
+            positions = (self.graph.add(literal(at)) for at in range(count.value))
+            items = [self.turn(item, {index: at}) for at in positions]
+            self.num_copies = num_copies
             return self.add(primitive("list", value.type, *items), value)
+
         own = self.graph.local("index", types.INT)
-        self.scope = ChainMap({index: own}, outer)
-        self.indices |= {own}
-        item, has_steps = self.region(item)
-        self.indices -= {own}
-        self.scope = outer
+        item, has_steps = self.any_turn(item, {index: own}, own)
         effect = Effect.KEPT if has_steps else Effect.NONE
         if not has_steps and any(map(result_of_loop, in_order([item]))):
             return self.add(listed(self.graph, own, count, item), value)
@@ -271,42 +285,30 @@ class _Linker:
     def recurrence(self, value: Value) -> Value:
         index, count, variables, initial, *bodies = value.operands
         count, starts = self.visit(count), self.in_written_order(initial.operands)
-        outer, own = self.scope, self.graph.local("index", types.INT)
+        graph, keys = self.graph, (index, *variables.operands)
+        own = graph.local("index", types.INT)
         is_plain = not bodies[1:] and value.type == variables.type == initial.type
         if is_plain and type(count) is Literal and count.value <= _MAX_UNROLLED:
-            for position in range(count.value):
-                pairs = zip(
-                    (index, *variables.operands),
-                    (literal(position), *starts),
-                    strict=True,
+            for at in range(count.value):
+                known = zip(keys, map(graph.add, (literal(at), *starts)), strict=True)
+                starts = tuple(
+                    map(graph.add, items_of(self.turn(bodies[0], dict(known))))
                 )
-                self.scope = ChainMap(
-                    {key: self.graph.add(at) for key, at in pairs}, outer
-                )
-                starts = tuple(map(self.graph.add, items_of(self.visit(bodies[0]))))
-            self.scope = outer
-            return self.graph.add(tuple_value(*starts))
-        states = [
-            self.graph.local(noun_of(item), item.type) for item in variables.operands
-        ]
-        given = {outer[at] for body in bodies for at in walk(body) if at in outer}
-        self.indices |= {own}
-        turns = []
-        for body in bodies:
-            pairs = zip((index, *variables.operands), (own, *states), strict=True)
-            self.scope = ChainMap(dict(pairs), outer)
-            turns.append(self.region(body))
-        self.indices -= {own}
-        self.scope = outer
-        place = Value(value.type, ())
-        place.formula = self.caller.formula if self.caller else self.formula
-        place.origin = (self.helper_call or value).origin
+            return graph.add(tuple_value(*starts))
+
+        states = [graph.local(noun_of(item), item.type) for item in variables.operands]
+        given = {
+            self.scope[at] for body in bodies for at in walk(body) if at in self.scope
+        }
+        names: dict[Value, Value] = dict(zip(keys, (own, *states), strict=True))
+        turns = [self.any_turn(body, names, own) for body in bodies]
+        place = self.placed(Value(value.type, ()), value)
         if any(has_steps for _, has_steps in turns):
-            place.stamp = self.graph.stamp(True, self.indices)
-        loop = OpenLoop(own, plain_count(self.graph, count), [], [], given=given)
+            place.stamp = graph.stamp(True, self.indices)
+        loop = OpenLoop(own, plain_count(graph, count), [], [], given=given)
         firsts = dict(zip(states, starts, strict=True))
-        loop = with_turns(self.graph, loop, firsts, [whole for whole, _ in turns])
-        whole, made = linked_loop(self.graph, loop, place)
+        loop = with_turns(graph, loop, firsts, [whole for whole, _ in turns])
+        whole, made = linked_loop(graph, loop, place)
         self.steps += [made] * bool(place.stamp)
         return whole
 
@@ -321,10 +323,8 @@ class _Linker:
         if self.expands and (body := self.expansion(linked)):
             return self.inline(callee, body, linked)
         places = written_places(call.schema, linked)
-        if places and self.graph.consumed:
-            linked, places = self.with_consumed_operands(linked, places)
-        if places and self.care is not _Care.READS:
-            linked = self.with_own_operands(call, linked, places)
+        if places:
+            linked, places = self.with_own_operands(call, linked, places)
         effect = self.effect_of(linked, bool(places))
         if not isinstance(callee, Op | Helper):
             return self.add((not effect and as_stack(linked)) or linked, call, effect)
@@ -348,38 +348,26 @@ class _Linker:
         is_linked = value in self.graph or not value.operands
         return self.graph.add(value) if is_linked else self.visit(value)
 
-    def with_consumed_operands(
-        self, linked: Call, places: list[int]
-    ) -> tuple[Call, list[int]]:
-        """Only the call's results show a write to what is consumed. Gives the other places."""
-        operands, others = list(linked.operands), []
-        for place in places:
-            tensor = operands[place]
-            if sources_of(tensor) & self.graph.consumed:
-                operands[place] = self.graph.add(primitive("own", tensor.type, tensor))
-            else:
-                others.append(place)
-        changed = with_operands(linked, operands)
-        assert isinstance(changed, Call)
-        return changed, others
-
     def with_own_operands(
         self, call: Call, linked: Call, places: Iterable[int]
-    ) -> Call:
-        """A write to a temporary that has no name is no effect at all."""
-        operands = list(linked.operands)
+    ) -> tuple[Call, list[int]]:
+        """Only a call's results show a write to what is consumed, or to a nameless temporary.
+
+        It also gives those of `places` that are not consumed.
+        """
+        operands, others = list(linked.operands), []
         for place in places:
-            written = call.operands[place]
-            if name_of(written) == "own":
-                continue
-            is_temporary = isinstance(written, Call) and written.aten_name
-            if not is_temporary or may_alias(self.graph, [operands[place]]):
-                raise _NeedsCare(_Care.READS)
-            own = primitive("own", written.type, operands[place])
-            operands[place] = self.graph.add(own)
-        changed = with_operands(linked, operands)
-        assert isinstance(changed, Call)
-        return changed
+            written, tensor = call.operands[place], operands[place]
+            type = tensor.type
+            if not (self.graph.consumed and sources_of(tensor) & self.graph.consumed):
+                others.append(place)
+                if self.care is _Care.READS or name_of(written) == "own":
+                    continue
+                if not written.aten_name or may_alias(self.graph, [tensor]):
+                    raise _NeedsCare(_Care.READS)
+                type = written.type
+            operands[place] = self.graph.add(primitive("own", type, tensor))
+        return with_operands(linked, operands), others
 
     def effect_of(self, call: Call, writes: bool) -> Effect:
         callee = call.callee
@@ -422,19 +410,16 @@ class _Linker:
         self.scope, self.helper_call = outer
         if len(self.steps) == num_steps:
             self.expansions[helper, operands] = result
-        if (
-            result not in operands
-            and isinstance(helper, Helper)
-            and self.callees.keeps_name(helper)
-        ):
-            self.graph.named(result, _label(helper, operands))
+        is_named = isinstance(helper, Helper) and self.callees.keeps_name(helper)
+        if is_named and result not in operands:
+            self.graph.named(result, _label(helper.schema.name, operands))
         return result
 
 
 _SPECIAL = {
     "let": _Linker.let,
     "effect": _Linker.effect,
-    "each": _Linker.loop,
+    "each": _Linker.comprehension,
     "loop": _Linker.recurrence,
     **dict.fromkeys(("if", "and", "or"), _Linker.branches),
 }
@@ -453,10 +438,10 @@ def _makes_buffer(call: Call) -> bool:
     return is_factory or call.aten_name == "clone"
 
 
-def _label(helper: Helper, operands: Sequence[Value]) -> str:
+def _label(name: str, operands: Sequence[Value]) -> str:
     """`rows_input` for `rows(input)`."""
     first = operands[0] if operands else None
     if not isinstance(first, Variable) or first.role is Role.LOCAL:
-        return helper.schema.name
+        return name
     kind = {Role.GRADIENT: "grad", Role.TANGENT: "tangent"}.get(first.role, first.name)
-    return f"{helper.schema.name}_{kind}"
+    return f"{name}_{kind}"

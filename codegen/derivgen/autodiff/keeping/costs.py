@@ -1,15 +1,13 @@
 """Chooses which of forward's values backward keeps, and so which it computes again."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from derivgen.autodiff.context import Context, whole_of
 from derivgen.autodiff.keeping.cuts import cheapest_cut
 from derivgen.ir import types
-from derivgen.ir.builders import METADATA, length, metadata
+from derivgen.ir.builders import METADATA, equals, length, metadata
 from derivgen.ir.facts import (
     aliased_places,
     is_boolean,
@@ -19,20 +17,12 @@ from derivgen.ir.facts import (
     promoted_with,
     record_of,
 )
-from derivgen.ir.graph import Analysis, in_order
+from derivgen.ir.graph import Analysis, in_order, up_to
 from derivgen.ir.like_functions import strided_likenesses, without_template
 from derivgen.ir.native import is_native_choice
 from derivgen.ir.overloads import aten
 from derivgen.ir.recurrences import Recurrence
-from derivgen.ir.values import (
-    Call,
-    Primitive,
-    Value,
-    Variable,
-    name_of,
-    primitive,
-    with_operands,
-)
+from derivgen.ir.values import Call, Primitive, Value, Variable, name_of, with_operands
 from derivgen.link.linker import link_body
 
 if TYPE_CHECKING:
@@ -55,7 +45,7 @@ _MIN_PASSES = 3
 class _Small(Analysis[bool]):
     """Whether a value has a few numbers for each row. With no `sizes`, every row is long."""
 
-    def __init__(self, costs: Costs, sizes: Sizes | None) -> None:
+    def __init__(self, costs: "Costs", sizes: "Sizes | None") -> None:
         super().__init__()
         self.costs, self.sizes = costs, sizes
 
@@ -116,9 +106,7 @@ def is_costly(context: Context, value: Value) -> bool:
     body = link_body(context.graph, context.callees, value)
     if not body:
         return True
-    inner = in_order(
-        [body], lambda item: () if item in value.operands else item.operands
-    )
+    inner = up_to([body], value.operands)
     return any(is_costly(context, item) for item in inner if item not in value.operands)
 
 
@@ -143,7 +131,7 @@ class Costs:
         outputs: Mapping[Value, Value],
         roots: Sequence[Value],
         infers_dtypes: bool,
-        sizes: Sizes | None,
+        sizes: "Sizes | None",
     ) -> None:
         self.sizes = sizes
         self.context = context
@@ -166,18 +154,14 @@ class Costs:
         natives = in_order(item.operands[2] for item in order if is_native_choice(item))
         self._casts = {item for item in natives if name_of(item) == "aten.type_as"}
         self._exact = set(in_order(item for item in order if name_of(item) == "finfo"))
-        moves = any(
-            isinstance(item, Call) and item.operand("device") for item in forward
-        )
+        moves = any(item.operand("device") for item in forward)
         tensors = (item for item in outputs.values() if item.type.name == "Tensor")
         self._placed = None if moves else next(tensors, None)
 
     def simpler(self, value: Value) -> Value:
         """`value`, without a tensor of which it reads only the shape or the dtype."""
         if value not in self._simpler:
-            changed = (
-                self._simplified(value) if value.operands and not value.stamp else None
-            )
+            changed = value.operands and not value.stamp and self._simplified(value)
             self._simpler[value] = self.context.graph.add(changed) if changed else value
         return self._simpler[value]
 
@@ -260,6 +244,12 @@ class Costs:
             ]
         return value.operands
 
+    def below(
+        self, roots: Iterable[Value], is_end: Callable[[Value], object]
+    ) -> list[Value]:
+        """What it takes to compute `roots` from the values for which `is_end` holds."""
+        return in_order(roots, lambda value: () if is_end(value) else self.parts(value))
+
     def is_unrepeatable(self, value: Value) -> bool:
         """A draw, a write or a kernel of forward's, or an item of what one gives."""
         whole = whole_of(value)
@@ -294,37 +284,25 @@ class Costs:
     def ban_compared(self, roots: Sequence[Value]) -> None:
         """A maximum that is compared with recomputed values has to come from the same code."""
         reduced = _Small(self, None) if self.sizes else self.small
+
         for value in in_order(roots):
             tensors = [item for item in value.operands if item.type.is_tensor]
             if value in self.forward or not is_boolean(value) or len(tensors) < 2:
                 continue
             if all(item.operands and not is_boolean(item) for item in tensors):
-                inner = in_order(
-                    tensors,
-                    lambda item: (
-                        self.parts(item)
-                        if reduced[item] or item not in self.forward
-                        else ()
-                    ),
+                inner = self.below(
+                    tensors, lambda at: at in self.forward and not reduced[at]
                 )
-                self.banned.update(
-                    item for item in inner if reduced[item] and not item.stamp
-                )
+                self.banned.update(at for at in inner if reduced[at] and not at.stamp)
 
     def _needed(self, roots: Sequence[Value]) -> list[Value]:
         """The values of forward that `roots` read."""
 
         def is_forward(value: Value) -> bool:
-            return (
-                value in self.forward
-                and value.type.has_tensors
-                and self.simpler(value) is value
-            )
+            is_tensor = value in self.forward and value.type.has_tensors
+            return is_tensor and self.simpler(value) is value
 
-        order = in_order(
-            roots, lambda item: () if is_forward(item) else self.parts(item)
-        )
-        return list(filter(is_forward, order))
+        return list(filter(is_forward, self.below(roots, is_forward)))
 
     def _by_autograd(self, needed: Sequence[Value]) -> set[Value]:
         return {
@@ -379,13 +357,9 @@ class Costs:
         ends = {*wanted, *chosen}
         savings = {}
         for value in dict.fromkeys(map(self._base, needed)):
-            is_free = self.may_keep(value) and not (
-                value in chosen or self.small[value]
-            )
-            if is_free and self.context.activity[value]:
-                own = in_order(
-                    self.parts(value), lambda at: () if at in ends else self.parts(at)
-                )
+            is_free = value not in chosen and not self.small[value]
+            if self.may_keep(value) and is_free and self.context.activity[value]:
+                own = self.below(self.parts(value), ends.__contains__)
                 steps = (at for at in own if at not in ends and not self.small[at])
                 savings[value] = sum(map(_num_passes, [value, *steps]))
         room, found = self._bytes_of(wanted) - self._bytes_of(chosen), set()
@@ -407,15 +381,13 @@ class Costs:
         inputs = [
             item for item in in_order(written) if item in freed and not item.operands
         ]
-        if len(written) == 1 and len(freed) == len(inputs) == 2:
+        is_pair = len(freed) == len(inputs) == 2
+        is_plain = all(item.type == types.TENSOR for item in inputs)
+        if len(written) == 1 and is_pair and is_plain:
             (value,) = written
-            if value not in self.outputs and all(
-                item.type.name == "Tensor" for item in inputs
-            ):
+            if value not in self.outputs:
                 ranks = (length(metadata("sizes", item)) for item in inputs)
-                self.conditions[value] = self.context.graph.add(
-                    primitive("==", types.BOOL, *ranks)
-                )
+                self.conditions[value] = self.context.graph.add(equals(*ranks))
 
     def _base(self, value: Value) -> Value:
         while is_view(value):

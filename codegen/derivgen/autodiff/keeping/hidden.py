@@ -5,16 +5,19 @@ from enum import Enum
 from typing import NamedTuple
 
 from derivgen.autodiff.auto_formulas import EntryDeriver
-from derivgen.autodiff.context import CannotDerive, noun_of, title_of, whole_of
-from derivgen.autodiff.keeping.residuals import Residuals
+from derivgen.autodiff.context import CannotDerive, Context, noun_of, title_of, whole_of
+from derivgen.autodiff.native import native_forward
 from derivgen.ir import types
-from derivgen.ir.builders import metadata, tuple_value
+from derivgen.ir.builders import metadata, sizes_list, tuple_value
 from derivgen.ir.conversions import convert
 from derivgen.ir.facts import record_of
 from derivgen.ir.guards import ALWAYS, Guards
+from derivgen.ir.native import prefers_rule
 from derivgen.ir.overloads import aten
 from derivgen.ir.schema import Argument
+from derivgen.ir.turns import joined
 from derivgen.ir.values import (
+    FALSE,
     TRUE,
     Role,
     Value,
@@ -46,6 +49,67 @@ class Kept(NamedTuple):
     @property
     def variable(self) -> Value:
         return of(Role.OUTPUT, self.output)
+
+
+class Residuals:
+    """What forward keeps only where it runs on ATen.
+
+    That is the residuals of ATen's own kernels, such as a norm's statistics, and the values that
+    a kernel of ours would compute again for next to nothing.
+    `parts` has forward's own value for each that derivatives name. It runs the `needed`.
+    """
+
+    def __init__(
+        self, context: Context, parts: Mapping[Value, Value], needed: Collection[Value]
+    ) -> None:
+        self.context, self.graph = context, context.graph
+        calls = dict.fromkeys(call for call, _ in context.residuals.values())
+        self._calls = {
+            parts[call]: call
+            for call in calls
+            if parts.get(call) in needed and not self.graph.indices(call)
+        }
+        # Whether a kernel of ours takes the call's place. That gives no residuals.
+        self._is_fused = {
+            call: FALSE if call.stamp else prefers_rule(self.graph, FALSE)
+            for call in self._calls.values()
+        }
+
+    def add(self, value: Value) -> None:
+        if value not in self._is_fused:
+            self._is_fused[value] = prefers_rule(self.graph, FALSE)
+
+    def __contains__(self, value: Value) -> bool:
+        """Whether `value` is a residual that forward has."""
+        residual = self.context.residuals.get(value)
+        return residual is not None and residual.call in self._calls.values()
+
+    def unless_fused(self, call: Value, fused: Value, value: Value) -> Value:
+        return choice(self._is_fused[call], fused, value)
+
+    def repeated(self, call: Value, again: Value) -> Value:
+        """`again` is `call` over other operands. Both must come from one kernel."""
+        if call.stamp or call not in self._calls:
+            return again
+        native, _ = native_forward(self.context, self.graph.add(again))
+        return self.unless_fused(call, again, native)
+
+    def given_by(self, forward: Value) -> Value:
+        """`forward` returns residuals, and now takes the results from the same calls."""
+        stamped: dict[Value, dict[str, Value]] = {}
+
+        def change(old: Value, new: Value) -> Value | None:
+            if call := self._calls.get(old):
+                result, stamped[call] = native_forward(self.context, new)
+                return self.unless_fused(call, new, result)
+            residual = self.context.residuals.get(old)
+            if residual and residual.call.stamp:
+                return stamped[residual.call][residual.name]
+            return None
+
+        return (
+            self.graph.rewrite([forward], change)[forward] if self._calls else forward
+        )
 
 
 class HiddenOutputs:
@@ -114,7 +178,7 @@ class HiddenOutputs:
             # Like a `shape_of_` output, which a kernel makes. No two may be one tensor.
             source = _source(self._own(call))
             own = _sizes([*self.kept.values()].index(kept))
-            empty = _shape_holder(source, _joined(metadata("sizes", source), own))
+            empty = _shape_holder(source, joined(metadata("sizes", source), own))
             value = self.residuals.unless_fused(call, empty, value)
         if kept.history is History.SHAPE:
             owner = value if kept.value in self.typed else _source(value)
@@ -142,15 +206,11 @@ class HiddenOutputs:
 
 
 def _sizes(size: int) -> Value:
-    return primitive("list", types.SIZES, convert(literal(size), types.SYMINT))
-
-
-def _joined(first: Value, second: Value) -> Value:
-    return primitive("concatenate", types.SIZES, first, second)
+    return sizes_list(convert(literal(size), types.SYMINT))
 
 
 def _shape_holder(like: Value, sizes: Value) -> Value:
-    return aten("new_empty", like, _joined(_sizes(0), sizes))
+    return aten("new_empty", like, joined(_sizes(0), sizes))
 
 
 def _source(value: Value) -> Value:

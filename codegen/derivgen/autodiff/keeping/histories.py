@@ -21,25 +21,15 @@ from derivgen.ir.recurrences import (
     result_of_loop,
 )
 from derivgen.ir.turns import Carried, OpenLoop, joined, opened, sliced
-from derivgen.ir.values import (
-    Call,
-    Literal,
-    Value,
-    Variable,
-    literal,
-    name_of,
-    primitive,
-)
+from derivgen.ir.values import Literal, Value, Variable, literal, name_of, primitive
 from derivgen.link.linked import LinkedOp
 
 
 def with_short_histories(linked: LinkedOp) -> LinkedOp:
     graph = linked.graph
     forward = dict.fromkeys(in_order(filter(None, [linked.forward])))
-    if not any(
-        isinstance(value, Recurrence)
-        for value in in_order(root for at in linked.variants for root in at.roots)
-    ):
+    derivatives = in_order(root for at in linked.variants for root in at.roots)
+    if not any(isinstance(value, Recurrence) for value in derivatives):
         return linked
     # Those that exist anyway while backward runs.
     roots = [root for at in linked.variants for root in at.gradients.values()]
@@ -66,7 +56,7 @@ def with_short_histories(linked: LinkedOp) -> LinkedOp:
 def _stacked(call: Value) -> tuple[tuple[Recurrence, Result], Value] | None:
     """The list of a loop that `call` stacks or joins, and the same as slices of `call`."""
     stack = call.operands[0] if name_of(call) == "aten.flatten" else call
-    if not isinstance(stack, Call) or stack.aten_name != "stack" or stack.stamp:
+    if stack.aten_name != "stack" or stack.stamp:
         return None
     found, dim = result_of_loop(stack.operands[0]), stack.operand("dim") or literal(0)
     if not found:
@@ -132,36 +122,21 @@ class _History:
         lists: dict[Value, Value] = {}
         for value in reads:
             can_stack = Result(Gathering.STACK, value) in self.source.body.results
+            is_worth_it = self.is_costly or is_summary(value)
             if items := self._in_result(value):
                 lists[value] = graph.add(items)
-            elif (
-                (self.is_costly or is_summary(value))
-                and self.is_in_forward
-                and can_stack
-            ):
-                lists[value] = graph.add(
-                    aten(
-                        "unbind",
-                        gathered(self.graph, self.source, Gathering.STACK, value),
-                    )
-                )
+            elif can_stack and is_worth_it and self.is_in_forward:
+                stack = gathered(graph, self.source, Gathering.STACK, value)
+                lists[value] = graph.add(aten("unbind", stack))
         rest = {value: read for value, read in reads.items() if value not in lists}
-        loop = loop.substituted(
-            graph,
-            {
-                reads[value]: graph.named(
-                    graph.add(item(items, loop.index)), reads[value].label
-                )
-                for value, items in lists.items()
-            },
+        new = {reads[at]: graph.add(item(lists[at], loop.index)) for at in lists}
+        new = {old: graph.named(read, old.label) for old, read in new.items()}
+        loop = replace(
+            loop.substituted(graph, new), given={*loop.given, *lists.values()}
         )
-        loop = replace(loop, given={*loop.given, *lists.values()})
         is_opposite = loop.is_reversed != self.source.body.is_reversed
-        return (
-            self._replayed(loop, rest, lists)
-            if rest and is_opposite and not self.is_costly
-            else loop
-        )
+        can_replay = rest and is_opposite and not self.is_costly
+        return self._replayed(loop, rest, lists) if can_replay else loop
 
     def _replayed(
         self, loop: OpenLoop, reads: Mapping[Value, Value], lists: Mapping[Value, Value]

@@ -1,6 +1,6 @@
 """Rewrites derivatives to read what is kept, and to compute the rest again."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from enum import Enum
 
@@ -10,19 +10,18 @@ from derivgen.autodiff.keeping.costs import DESCRIBED, Costs, is_view
 from derivgen.autodiff.keeping.hidden import HiddenOutputs, History, cannot_keep
 from derivgen.autodiff.keeping.tracking import Tracking
 from derivgen.ir import types
-from derivgen.ir.builders import metadata
-from derivgen.ir.conversions import convert
+from derivgen.ir.builders import metadata, sizes_list
 from derivgen.ir.facts import record_of
-from derivgen.ir.graph import in_order
+from derivgen.ir.graph import in_order, up_to
 from derivgen.ir.native import is_native_choice
 from derivgen.ir.overloads import aten
 from derivgen.ir.shapes import only_views, split_of
+from derivgen.ir.turns import sliced
 from derivgen.ir.values import (
     TRUE,
     Call,
     Role,
     Value,
-    absent,
     choice,
     literal,
     name_of,
@@ -106,9 +105,7 @@ class Keeping:
             context, computed, candidates, self.outputs, everything, is_asked, sizes
         )
         lets = set(forward.lets.values()) - set(recomputed)
-        costs.banned.update(
-            in_order(recomputed, lambda item: () if item in lets else item.operands)
-        )
+        costs.banned.update(up_to(recomputed, lets))
         costs.banned -= lets
         costs.ban_compared(roots)
         self.chosen = costs.cut(roots, saved) if self.is_derived else set()
@@ -134,8 +131,7 @@ class Keeping:
         return self._is_base(value) or (is_row and self.costs.may_keep(value))
 
     def _read_for(self, root: Value) -> set[Value]:
-        parts = self.costs.parts
-        return set(in_order([root], lambda at: () if self._is_kept(at) else parts(at)))
+        return set(self.costs.below([root], self._is_kept))
 
     def _higher(self, root: Value) -> Value:
         """It is never fused, so it cannot know whether forward kept what is only for ATen."""
@@ -172,14 +168,10 @@ class Keeping:
             for at, item in enumerate(kept, start)
             if item.history not in (History.TRACKED, History.REFUSED)
         )
-        again = [
-            item
-            for item in self.read
-            if item in self.forward.parts and not self._is_kept(item)
-        ]
         labels = (
             item.label or item.schema.name
-            for item in again
+            for item in self.read
+            if item in self.forward.parts and not self._is_kept(item)
             if isinstance(item, Call) and item.type.is_tensor
         )
         return replace(
@@ -212,11 +204,10 @@ class Keeping:
     def mapped(self, root: Value, use: Use = Use.BACKWARD) -> Value:
         """`root`, over what is kept."""
 
-        def parts(value: Value) -> Sequence[Value]:
-            is_done = (value, use) in self._mapped or self._is_read(value, use)
-            return () if is_done else self.costs.parts(value)
+        def is_end(value: Value) -> bool:
+            return (value, use) in self._mapped or self._is_read(value, use)
 
-        for value in in_order([root], parts):
+        for value in self.costs.below([root], is_end):
             if (value, use) not in self._mapped:
                 obtain = self._read if self._is_read(value, use) else self._computed
                 self._mapped[value, use] = self.graph.add(obtain(value, use))
@@ -242,11 +233,8 @@ class Keeping:
             return self.graph.named(self.mapped(simpler, use), value.label)
         if name == "do" and value in self.forward.parts:
             return self.mapped(value.operands[-1], use)
-        if (
-            value.stamp
-            and value in self.forward.parts
-            and value not in self.costs.banned
-        ):
+        is_forwards = value in self.forward.parts and value not in self.costs.banned
+        if value.stamp and is_forwards:
             raise cannot_keep(value)
         if name in DESCRIBED and (described := self._described(value, use)):
             return described
@@ -296,10 +284,7 @@ class Keeping:
         token = self.hidden.keep(tensor, History.SHAPE).variable
         described = with_operands(read, [token])
         if is_size:
-            bounds = convert(literal(1), _BOUND), absent(_BOUND)
-            described = primitive(
-                "slice", types.SIZES, metadata("sizes", token), *bounds
-            )
+            described = sliced(metadata("sizes", token), literal(1), None)
         else:
             self.hidden.typed.add(tensor)
         if name_of(read) == "numel":
@@ -321,7 +306,7 @@ class Keeping:
         """The same view of one number that is expanded. A kernel needs neither."""
         if not _is_rearranged(tensor):
             sizes = self.mapped(self.graph.add(metadata("sizes", tensor)), use)
-            return aten("expand", aten("zeros", primitive("list", types.SIZES)), sizes)
+            return aten("expand", aten("zeros", sizes_list()), sizes)
         call = split_of(tensor)
         base, *others = call.operands
         operands = [self._hollow(base, use), *(self.mapped(at, use) for at in others)]
@@ -338,18 +323,13 @@ class Keeping:
         is_fixed = self.costs.is_unrepeatable(value)
         if value in self.exact:
             return self.outputs[value]
-        if (
-            not is_fixed
-            and (value, False) not in self.kept
-            and not self.hidden.has_room()
-        ):
+        kept = self.kept.get((value, False))
+        if not (is_fixed or kept or self.hidden.has_room()):
             return self._computed(value, use)
         if value in self.outputs and not is_fixed:
             history, variable = History.RECOMPUTED, aten("detach", self.outputs[value])
         else:
-            kept = self.kept.get((value, False)) or self.hidden.keep(
-                value, self._history(value)
-            )
+            kept = kept or self.hidden.keep(value, self._history(value))
             history, variable = kept.history, kept.variable
         if history is History.RECOMPUTED:
             variable = choice(IS_DIFFERENTIATING, self._again(value, use), variable)
@@ -388,15 +368,9 @@ class Keeping:
             return History.NONE
         is_fixed = self.costs.is_unrepeatable(value)
         if not is_fixed and self.costs.small[value]:
-            inner = in_order(
-                value.operands,
-                lambda item: () if self._is_base(item) else self.costs.parts(item),
-            )
-            if all(
-                item in self.read or not item.type.has_tensors
-                for item in inner
-                if not item.operands
-            ):
+            inner = self.costs.below(value.operands, self._is_base)
+            leaves = (at for at in inner if not at.operands and at.type.has_tensors)
+            if self.read.issuperset(leaves):
                 return History.RECOMPUTED
         if self.tracking.can_track(value):
             return History.TRACKED
@@ -410,6 +384,3 @@ def _is_rearranged(value: Value) -> bool:
     if not record or "loop" not in record.fields or call.stamp:
         return False
     return is_view(call) and only_views(call)
-
-
-_BOUND = types.optional(types.INT)

@@ -7,23 +7,12 @@ from functools import cached_property
 
 from derivgen.autodiff.keeping.hidden import History
 from derivgen.autodiff.keeping.reading import Keeping, Use
-from derivgen.ir import types
-from derivgen.ir.builders import metadata
-from derivgen.ir.conversions import convert
+from derivgen.ir.builders import arithmetic, metadata
 from derivgen.ir.facts import kind_of
-from derivgen.ir.graph import in_order
+from derivgen.ir.graph import in_order, up_to
 from derivgen.ir.native import is_native_choice
 from derivgen.ir.overloads import aten
-from derivgen.ir.values import (
-    Call,
-    Role,
-    Value,
-    Variable,
-    choice,
-    literal,
-    name_of,
-    primitive,
-)
+from derivgen.ir.values import Call, Role, Value, choice, literal, name_of, role_of
 from derivgen.limits import MAX_POSITIONS
 from derivgen.link.bodies import body_of
 from derivgen.link.linked import IS_DIFFERENTIATING
@@ -47,15 +36,9 @@ class KeepingStatistics(Keeping):
         ):
             return again
         body = body_of(self.graph, value, is_checked=False)
-        inner = in_order(
-            [body] if body else [],
-            lambda at: () if at in value.operands else at.operands,
-        )
-        rows = [
-            at
-            for at in inner
-            if kind_of(at) == "reduction" and at not in value.operands
-        ]
+        inner = up_to([body] if body else [], value.operands)
+        steps = (at for at in inner if at not in value.operands)
+        rows = [at for at in steps if kind_of(at) == "reduction"]
         is_softmax = any(name_of(at.operands[0]) == "aten.exp" for at in rows)
         dim, sizes = getattr(value.operand("dim"), "value", None), self.costs.sizes
         is_short = sizes and type(dim) is int and sizes.has_short_rows(value, dim)
@@ -76,10 +59,7 @@ class KeepingStatistics(Keeping):
         """A softmax takes an empty row, and `amax` does not."""
         if name_of(row) == "aten.sum":
             return row
-        count, zero = metadata("numel", row.operands[0]), convert(
-            literal(0), types.SYMINT
-        )
-        is_filled = primitive("!=", types.BOOL, count, zero)
+        is_filled = arithmetic("!=", metadata("numel", row.operands[0]), literal(0))
         return self.graph.add(choice(is_filled, row, aten("sum", *row.operands)))
 
     @cached_property
@@ -104,11 +84,9 @@ class KeepingStatistics(Keeping):
     def _is_in_forward(self, value: Value) -> bool:
         """Whether forward makes this call, if perhaps inside another and in float32."""
         parts = self.forward.parts
-        below = in_order(value.operands, lambda at: () if at in parts else at.operands)
+        below = up_to(value.operands, parts)
         return not self.graph.indices(value) and all(
-            at in parts
-            or name_of(at) == "aten.to"
-            or (isinstance(at, Variable) and at.role is Role.ARGUMENT)
+            at in parts or name_of(at) == "aten.to" or (role_of(at) is Role.ARGUMENT)
             for at in below
             if at.type.has_tensors
         )

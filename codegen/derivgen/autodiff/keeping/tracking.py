@@ -75,7 +75,7 @@ class Tracking:
 
     def _tangents_of(self, values: Sequence[Value]) -> list[Value]:
         seeds: dict[Value, Value] = {
-            item: variable(Role.TANGENT, item.name, item.type) for item in self.inputs
+            at: variable(Role.TANGENT, at.name, at.type) for at in self.inputs
         }
         found = self.deriver.deriver.tangents(values, seeds)
         return self.deriver.finished(

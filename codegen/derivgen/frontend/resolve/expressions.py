@@ -14,7 +14,7 @@ from derivgen.frontend.resolve.functions import dtype_limit, unqualified
 from derivgen.frontend.resolve.statements import resolve_block
 from derivgen.frontend.resolve.visitor import Visitor, opaque
 from derivgen.ir import syntax, types
-from derivgen.ir.builders import tuple_value
+from derivgen.ir.builders import dtype_literal, tuple_value
 from derivgen.ir.constants import CONSTANTS, PYTHON_TYPES
 from derivgen.ir.conversions import has_opaque, is_opaque
 from derivgen.ir.mistakes import Mistake
@@ -44,7 +44,7 @@ def _name(resolver: Visitor, node: syntax.Name) -> Value:
     if constant := CONSTANTS.get(unqualified(name)):
         return Literal(constant[0], (), constant[1])
     if name in PYTHON_TYPES:  # `dtype=bool`
-        return Literal(types.DTYPE, (), PYTHON_TYPES[name])
+        return dtype_literal(PYTHON_TYPES[name])
     # C++ may have a constant of its own in scope.
     if not resolver.is_library_form and re.match(r"k[A-Z]|[A-Z][A-Z_]+$|\w+::", name):
         return unknown(f"the constant `{name}` is not known")

@@ -12,6 +12,7 @@ from derivgen.ir import syntax, types
 from derivgen.ir.builders import (
     arithmetic,
     branch,
+    dtype_literal,
     equals,
     item,
     length,
@@ -202,7 +203,7 @@ def dtype_limit(function: str, dtype: Value, name: str) -> Value:
     dtype = bindings.share(dtype, "dtype")
     value = primitive("fail", INT, literal("`torch.iinfo` needs an integer dtype"))
     for known_dtype in _INTEGER_DTYPES[4::-1]:
-        is_it = equals(dtype, Literal(types.DTYPE, (), known_dtype))
+        is_it = equals(dtype, dtype_literal(known_dtype))
         value = primitive("if", INT, is_it, _integer_limit(known_dtype, name), value)
     return bindings.close(value)
 

@@ -30,12 +30,17 @@ from derivgen.frontend.resolve.growing import Growth, as_sums, sums_in
 from derivgen.frontend.resolve.sequences import items_of
 from derivgen.frontend.resolve.variables import HANDLE, Lost, Roots, Steps, closed
 from derivgen.ir import syntax, types
-from derivgen.ir.builders import branch, is_positive, tuple_value
+from derivgen.ir.builders import (
+    branch,
+    dtype_literal,
+    is_positive,
+    sizes_list,
+    tuple_value,
+)
 from derivgen.ir.conversions import convert
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.overloads import aten
 from derivgen.ir.values import (
-    Literal,
     Value,
     Variable,
     absent,
@@ -47,7 +52,7 @@ from derivgen.ir.values import (
 )
 from derivgen.limits import MAX_FIRST_STEPS
 
-_INT64 = Literal(types.DTYPE, (), "int64")
+_INT64 = dtype_literal("int64")
 _MAX_ROUNDS = 4 * MAX_FIRST_STEPS
 
 
@@ -112,7 +117,7 @@ class _Loop:
             }
             self.node = replace(self.node, body=as_sums(self.node.body, starts))
             for name in starts:
-                zero = aten("zeros", primitive("list", types.SIZES), dtype=_INT64)
+                zero = aten("zeros", sizes_list(), dtype=_INT64)
                 assignments.assign(
                     block, syntax.Name(0, 0, name), self.variables.bind(zero)
                 )

@@ -9,6 +9,7 @@ from derivgen.ir.builders import (
     METADATA,
     OPTION_NAMES,
     branch,
+    dtype_literal,
     equals,
     is_complex,
     item,
@@ -58,7 +59,7 @@ def _has_layout(name: str) -> Member:
 
 
 def _cast_to(name: str) -> Member:
-    dtype = Literal(types.DTYPE, (), DTYPE_SYNONYMS.get(name, name))
+    dtype = dtype_literal(DTYPE_SYNONYMS.get(name, name))
     return lambda tensor: aten("to", tensor, dtype)
 
 

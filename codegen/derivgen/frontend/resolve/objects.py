@@ -36,6 +36,7 @@ from derivgen.ir.values import (
     literal,
     name_of,
     primitive,
+    role_of,
 )
 
 ITERATORS = ("zip", "enumerate", "reversed", "map")
@@ -448,7 +449,7 @@ def _subscript(block: Block, node: syntax.Subscript) -> Value | None:
 def _attribute(block: Block, node: syntax.Attribute) -> None:
     if node.name == "requires_grad":
         owner = block.visit(node.owner)
-        if not (isinstance(owner, Variable) and owner.role is Role.ARGUMENT):
+        if role_of(owner) is not Role.ARGUMENT:
             message = "within an op, only an argument can require a gradient"
             raise Mistake(
                 "wrong-type", message, help="ask the arguments that it comes from"

@@ -14,7 +14,7 @@ from derivgen.frontend.spec.reader import read_spec
 from derivgen.ir.facts import record_of
 from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
 from derivgen.ir.schema import parse_schema
-from derivgen.ir.values import Call, Literal, Role, Value, name_of
+from derivgen.ir.values import Call, Literal, Role, Value, name_of, role_of
 from derivgen.ops.einsum import einsum_fields
 from derivgen.ops.records import record_for
 from derivgen.ops.signatures import AtenFunction
@@ -46,8 +46,7 @@ class _Records:
             return _entry(call.callee, field)
         # To ask a computed tensor for its sizes would cut a kernel in two.
         are_given = all(
-            getattr(item, "role", None) is Role.ARGUMENT
-            for item in call.operands[1].operands
+            role_of(item) is Role.ARGUMENT for item in call.operands[1].operands
         )
         return _entry(call.callee, field, first.value, are_given)
 

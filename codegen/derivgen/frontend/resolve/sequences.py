@@ -13,6 +13,7 @@ from derivgen.ir import types
 from derivgen.ir.builders import (
     arithmetic,
     branch,
+    dtype_literal,
     equals,
     item,
     length,
@@ -275,7 +276,7 @@ def total(source: Value, start: Value | None = None) -> Value:
 def _total_of_tensors(terms: Value) -> Value:
     """Of a list whose length is not known. The loop makes each term as it comes to it."""
     index, total = new_local("index", INT), new_local("total", types.TENSOR)
-    zero = aten("zeros", list_value(), dtype=Literal(types.DTYPE, (), "int64"))
+    zero = aten("zeros", list_value(), dtype=dtype_literal("int64"))
     step = tuple_value(aten("add", total, item(terms, index)))
     parts = index, length(terms), tuple_value(total), tuple_value(zero), step
     return element(primitive("loop", step.type, *parts), 0)

@@ -14,6 +14,7 @@ from derivgen.ir import syntax, types
 from derivgen.ir.builders import (
     arithmetic,
     branch,
+    dtype_literal,
     equals,
     item,
     length,
@@ -210,7 +211,7 @@ def _prepared(
         return shared, literal(1)
     # A mask takes as many dimensions as it has.
     dtype = metadata("dtype", shared)
-    tests = (equals(dtype, Literal(types.DTYPE, (), name)) for name in _MASKS)
+    tests = (equals(dtype, dtype_literal(name)) for name in _MASKS)
     is_mask = primitive("or", types.BOOL, *tests)
     rank = length(metadata("sizes", shared))
     return shared, primitive("if", types.INT, is_mask, rank, literal(1))

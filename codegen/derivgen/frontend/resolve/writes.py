@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from derivgen.frontend.resolve.variables import Check, Lost, Variables
 from derivgen.ir import types
-from derivgen.ir.builders import equals, length, metadata
+from derivgen.ir.builders import equals, length, metadata, sizes_list
 from derivgen.ir.conversions import as_required
 from derivgen.ir.facts import written_places
 from derivgen.ir.mistakes import Mistake, wrong_type
@@ -108,7 +108,7 @@ def assign_items(variables: Variables, target: Value, value: Value) -> None:
         target, indices = target.operands
         target = _settled(variables, _unwrapped(variables, target))
         if not value.type.is_tensor:
-            value = aten("new_full", target, primitive("list", types.SIZES), value)
+            value = aten("new_full", target, sizes_list(), value)
         new = aten("index_put", target, indices, value)
     elif name_of(target) in _PUT_BACK:
         is_tensor = value.type.is_tensor

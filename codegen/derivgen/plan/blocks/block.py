@@ -175,7 +175,7 @@ class Block:
                 return without_template(new, lambda _: True)
             return known.get(old)
 
-        roots = list(map(self.graph.rewrite(roots, plain).__getitem__, roots))
+        roots = self.graph.rewritten(roots, plain)
         shaped = self._shaped([*self.parts, *roots])
         reads: dict[ir.Size, Value] = {}
         for name in self.inputs:
@@ -198,7 +198,7 @@ class Block:
                 return _summed(new.operands[0], shape, shaped.shape(old))
             return None
 
-        roots = list(map(self.graph.rewrite(roots, sized).__getitem__, roots))
+        roots = self.graph.rewritten(roots, sized)
         needed, forward = set(tensors_under(roots)), set(in_order(self.parts))
 
         def described(old: Value, _: Value) -> Value | None:
@@ -212,7 +212,7 @@ class Block:
             self.read_outside[own] = old
             return own
 
-        roots = list(map(self.graph.rewrite(roots, described).__getitem__, roots))
+        roots = self.graph.rewritten(roots, described)
         self.shaped = self._shaped(roots)
         return roots
 

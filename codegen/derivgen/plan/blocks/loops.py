@@ -5,7 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from derivgen.autodiff.context import exists, wide_dtype
 from derivgen.ir import types
-from derivgen.ir.builders import METADATA, OPTION_NAMES, arithmetic, metadata
+from derivgen.ir.builders import (
+    METADATA,
+    OPTION_NAMES,
+    arithmetic,
+    metadata,
+    sizes_list,
+)
 from derivgen.ir.closing import closed
 from derivgen.ir.conversions import convert
 from derivgen.ir.graph import in_order
@@ -101,9 +107,7 @@ class Grid:
             )
             for dim, (axis, size) in enumerate(zip(sink.dims, sink.shape, strict=True))
         )
-        return primitive(
-            "list", types.SIZES, *(convert(at, types.SYMINT) for at in sizes)
-        )
+        return sizes_list(*(convert(at, types.SYMINT) for at in sizes))
 
     def run(
         self,

@@ -15,6 +15,7 @@ from derivgen.ir import types
 from derivgen.ir.builders import (
     METADATA,
     arithmetic,
+    dtype_literal,
     equals,
     is_positive,
     metadata,
@@ -49,17 +50,12 @@ from derivgen.plan.blocks.block import Block
 from derivgen.plan.blocks.loops import BLOCK_SIZE, Outside, Runner
 from derivgen.plan.blocks.rewriting import with_plain_products, without_checks
 from derivgen.plan.blocks.shapes import Declined, Shaped
-from derivgen.plan.blocks.tiling import (
-    Loop,
-    integers,
-    is_matrix_product,
-    tensors_under,
-)
+from derivgen.plan.blocks.tiling import Loop, integers, is_matrix_product, tensors_under
 from derivgen.plan.model import OperatorPlan
 from derivgen.plan.node import NodeFormulas
 from derivgen.plan.operators import function_of, node_prefix, plan_node, with_callees
 
-_FLOAT16 = Literal(types.DTYPE, (), "float16")
+_FLOAT16 = dtype_literal("float16")
 # A value, its gradient, and when that is there.
 _Seed = tuple[Value, Value, Guard]
 

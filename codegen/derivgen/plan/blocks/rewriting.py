@@ -85,7 +85,7 @@ def _has_product(value: Value) -> bool:
 def _placed_like(tensor: Value, option: str) -> Value:
     """A tensor with the same device or layout, which takes no product to make."""
     while _has_product(tensor) and sources(tensor):
-        if isinstance(tensor, Call) and tensor.operand(option):
+        if tensor.operand(option):
             break
         tensor = max(sources(tensor), key=_has_product)
     return tensor
@@ -317,8 +317,7 @@ class Rewriter:
         for dim in dims if len(indices) == 2 else ():
             each, index = indices[1 - dim], indices[dim]
             is_whole = (
-                isinstance(each, Call)
-                and each.aten_name == "arange"
+                each.aten_name == "arange"
                 and not each.operand("start")
                 and shaped.shape(each) == shaped.shape(index) == (shape[1 - dim],)
             )

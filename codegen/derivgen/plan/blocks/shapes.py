@@ -9,7 +9,16 @@ from functools import reduce
 from typing import Any
 
 from derivgen.ir import types
-from derivgen.ir.builders import METADATA, arithmetic, equals, item, length, metadata
+from derivgen.ir.builders import (
+    METADATA,
+    arithmetic,
+    dtype_literal,
+    equals,
+    item,
+    length,
+    metadata,
+    sizes_list,
+)
 from derivgen.ir.conversions import convert, default_of
 from derivgen.ir.facts import kind_of, record_of
 from derivgen.ir.graph import Graph, in_order
@@ -168,7 +177,7 @@ class Shaped:
         return negation(parts[0]) if name == "not" else junction(parts)
 
     def sizes(self, shape: Sequence[Size]) -> Value:
-        return primitive("list", types.SIZES, *map(self.number, shape))
+        return sizes_list(*map(self.number, shape))
 
     def ranks(self) -> list[Value]:
         """Whether each argument is there, with its rank and its kind of number."""
@@ -183,7 +192,7 @@ class Shaped:
                 rank = length(metadata("sizes", value))
                 tests.append(equals(rank, literal(len(self.shape(value)))))
                 if name := DTYPES.get(kinds.get(argument.name, Kind.REAL)):
-                    dtype = Literal(types.DTYPE, (), name)
+                    dtype = dtype_literal(name)
                     tests.append(equals(metadata("dtype", value), dtype))
         return tests
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from derivgen.autodiff.context import wide_dtype
 from derivgen.ir import types
-from derivgen.ir.builders import METADATA, OPTION_NAMES, item, metadata
+from derivgen.ir.builders import METADATA, OPTION_NAMES, item, metadata, sizes_list
 from derivgen.ir.facts import is_literal, is_product, kind_of, unwrapped
 from derivgen.ir.graph import in_order
 from derivgen.ir.overloads import aten
@@ -241,7 +241,7 @@ class Tiler:
                 raise Declined("no operand has the size of a block")
             return places[axis, whole]
 
-        return primitive("list", types.SIZES, *map(size, dims, shaped.shape(value)))
+        return sizes_list(*map(size, dims, shaped.shape(value)))
 
     def _proposed(self, value: Value) -> Dims | None:
         """Its dimensions that go with those of its sources, if it has every axis."""
