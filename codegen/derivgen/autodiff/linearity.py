@@ -14,14 +14,7 @@ from derivgen.ir import syntax
 from derivgen.ir.builders import METADATA
 from derivgen.ir.facts import Linearity, is_literal, linearity_of, record_of, rounds
 from derivgen.ir.spec import Formula
-from derivgen.ir.values import (
-    Call,
-    Literal,
-    Primitive,
-    Role,
-    Value,
-    Variable,
-)
+from derivgen.ir.values import Call, Literal, Primitive, Role, Value, Variable
 from derivgen.ops.records import Record
 from derivgen.ops.signatures import AtenFunction
 

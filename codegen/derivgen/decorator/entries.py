@@ -11,9 +11,10 @@ from typing import Any
 
 from derivgen.decorator.dispatch import Dispatcher
 from derivgen.decorator.shapes import Shapes
-from derivgen.decorator.subjects import Input, Subject
+from derivgen.decorator.subjects import Subject
 from derivgen.errors import CannotGenerate
 from derivgen.frontend.files import Context
+from derivgen.frontend.python.known import Input
 from derivgen.ir import types
 from derivgen.ir.facts import kind_of
 from derivgen.ir.graph import in_order

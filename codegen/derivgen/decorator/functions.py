@@ -9,7 +9,7 @@ from typing import Any
 
 from derivgen.decorator.dispatch import Dispatcher
 from derivgen.decorator.shapes import Shapes
-from derivgen.decorator.subjects import Input, Subject
+from derivgen.decorator.subjects import Subject
 from derivgen.errors import SpecError
 from derivgen.frontend.files import load_spec
 from derivgen.frontend.python.drafts import Draft
@@ -66,7 +66,7 @@ class FunctionDispatcher(Dispatcher):
             reading.name,
             text,
             spec,
-            [Input(item.name, item.type, item.source) for item in reading.inputs],
+            reading.inputs,
             reading.conditions,
             reading.objects,
             reading.result,
@@ -101,10 +101,7 @@ def _as_of_now(reading: Reading) -> Reading | None:
     """With today's value of each global that varies. None if a global makes it stale."""
     defaults = {}
     # With no built-ins, since a parameter may be called `input`.
-    scope = {
-        **reading.objects,
-        "__builtins__": {},
-    }
+    scope = {**reading.objects, "__builtins__": {}}
     try:
         for condition in reading.conditions:
             with suppress(NameError):  # It is about an argument.
@@ -116,12 +113,8 @@ def _as_of_now(reading: Reading) -> Reading | None:
                     defaults[item.name] = eval(item.source, scope)
     except (AttributeError, LookupError):
         return None
-    drafts = [
-        (
-            replace(at, defaults={**at.defaults, **defaults})
-            if isinstance(at, Draft)
-            else at
-        )
-        for at in reading.shipped.drafts
-    ]
+    drafts = [*reading.shipped.drafts]
+    for at, draft in enumerate(drafts):
+        if isinstance(draft, Draft):
+            drafts[at] = replace(draft, defaults={**draft.defaults, **defaults})
     return replace(reading, shipped=reading.shipped._replace(drafts=drafts))

@@ -19,11 +19,7 @@ from derivgen.pipeline import prepare
 
 
 def write_package(
-    subject: Subject,
-    call: Call,
-    triton: bool,
-    namespace: str,
-    output: Path,
+    subject: Subject, call: Call, triton: bool, namespace: str, output: Path
 ) -> Shapes:
     """Gives the `shapes` that it chose. Raises `SpecError`, with places in the user's file."""
 

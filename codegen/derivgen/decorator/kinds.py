@@ -43,10 +43,7 @@ def _pattern(sizes: Sizes) -> str:
 
 
 def kind_for(
-    subject: Subject,
-    call: Call,
-    triton: bool,
-    may_generate: bool,
+    subject: Subject, call: Call, triton: bool, may_generate: bool
 ) -> Kind | None:
     """The caller holds a lock."""
     text, sizes = subject.text, call.sizes
@@ -81,11 +78,7 @@ def _version() -> str:
 
 
 def _make(
-    subject: Subject,
-    call: Call,
-    triton: bool,
-    namespace: str,
-    folder: Path,
+    subject: Subject, call: Call, triton: bool, namespace: str, folder: Path
 ) -> None:
     start_launcher()
     from derivgen.decorator.generating import write_package

@@ -2,17 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from derivgen.decorator.shapes import Shapes
 from derivgen.diagnostics import Diagnostic
+from derivgen.frontend.python.known import Input
 from derivgen.ir.spec import Spec
-
-
-class Input(NamedTuple):
-    name: str  # In the op's schema.
-    type: str  # `Tensor`, `Tensor[]`, `SymInt`, or any other.
-    source: str
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,15 @@ class Effect(IntEnum):
     KEPT = 2  # It writes or draws.
 
 
+def is_only_forward(entry: ResolvedOp) -> bool:
+    """Whether all of its derivatives are `auto`, and no option changes what a call does."""
+    op, (variant, *others) = entry.op, entry.variants
+    options = op.reference, op.autocast, op.dtypes, op.contiguous, op.consumes
+    definitions = *variant.gradients, *variant.tangents
+    is_auto = all(item.definition.is_auto for item in definitions)
+    return is_auto and not (others or any(options) or op.hidden or op.saves)
+
+
 class Callees:
     def __init__(self, resolved: ResolvedSpec) -> None:
         self.resolved, self.records = resolved, resolved.records
@@ -40,21 +49,14 @@ class Callees:
     def inlined_forward(self, op: Op) -> Value | None:
         """The forward of an op that is nothing more than that, with all else derived."""
         entry = self.entries.get(op)
-        if not entry or not entry.forward or entry.variants[1:] or op.hidden:
+        if not entry or not entry.forward or not is_only_forward(entry):
             return None
-        variant = entry.variants[0]
-        definitions = *variant.gradients, *variant.tangents
-        num_tensors = sum(item.type.has_tensors for item in op.schema.arguments)
-        has_options = (
-            op.reference or op.autocast or op.dtypes or op.output_differentiability
-        )
+        arguments, gradients = op.schema.arguments, entry.variants[0].gradients
+        num_derived = sum(len(item.targets) for item in gradients)
         is_plain = (
-            all(item.definition.is_auto for item in definitions)
-            and sum(len(item.targets) for item in variant.gradients) == num_tensors
-            and not (
-                has_options or op.contiguous or op.consumes or op.saves or op.recomputes
-            )
-            and not any(item.alias for item in op.schema.arguments)
+            num_derived == sum(item.type.has_tensors for item in arguments)
+            and not (op.output_differentiability or op.recomputes)
+            and not any(item.alias for item in arguments)
         )
         return entry.closed(entry.forward) if is_plain else None
 

@@ -15,6 +15,7 @@ from derivgen.frontend.python.known import (
     Group,
     Item,
     Known,
+    call_of,
     is_data,
     is_number,
     is_whole,
@@ -106,11 +107,11 @@ def with_answer(reader: Translator, function: Any, tree: ast.expr, given: Call) 
             for part in parts
             if is_whole(part.value)
         ]
-        tree = ast.Call(reserved("range"), bounds, [])
+        tree = call_of("range", *bounds)
         reader.loops_over_ranks |= ".ndim" in str(found.source)
     if len({is_whole(part.value) for part in parts}) > 1:  # `max(p, 0)` may be either.
         reader.require_type(found)
-        tree = ast.Call(reserved("int"), [tree], []) if is_whole(found.value) else tree
+        tree = call_of("int", tree) if is_whole(found.value) else tree
     return replace(found, spell=lambda: tree)
 
 

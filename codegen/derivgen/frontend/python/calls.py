@@ -3,7 +3,7 @@
 import ast
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
@@ -17,6 +17,7 @@ from derivgen.frontend.python.known import (
     Item,
     Known,
     Origin,
+    call_of,
     is_data,
     reserved,
 )
@@ -39,11 +40,8 @@ def spread(reader: Translator, nodes: Sequence[ast.expr]) -> list[Item]:
             continue
         whole = reader.item(node.value)
         with reader.at(node):
-            parts = (
-                None
-                if getattr(whole, "spell", None)
-                else objects.items_of(reader, whole)
-            )
+            is_spelt = isinstance(whole, Known) and whole.spell
+            parts = None if is_spelt else objects.items_of(reader, whole)
             items += [ast.Starred(reader.code(whole))] if parts is None else parts
     return items
 
@@ -130,18 +128,13 @@ def _method(reader: Translator, owner: Item, name: str, given: Call) -> Item:
         raise Unreadable(message, "return the new items")
     if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
         return _left_to_op(reader, ast.Attribute(reader.code(owner), name), given)
-    if (
-        isinstance(value, str)
-        and (parts := answers.all_known(reader, given)) is not None
-    ):
+    parts = answers.all_known(reader, given) if isinstance(value, str) else None
+    if parts is not None:
         return reader.derived(getattr(str, name), owner, *parts)
     if isinstance(value, torch.nn.Module) and name in _LISTINGS and not any(given[1:]):
         listed = [*getattr(value, name)()]
-        return (
-            owner.part(listed, f"[*{{}}.{name}()]", name)
-            if owner.source
-            else Known(listed)
-        )
+        part = owner.part(listed, f"[*{{}}.{name}()]", name)
+        return part if owner.source else Known(listed)
     callee = attribute(reader, owner, name, given.node)
     if isinstance(callee, Known) and getattr(callee.value, "__self__", None) is value:
         return _apply(reader, callee, given, owner)
@@ -178,10 +171,7 @@ def _apply(
         return _left_to_op(reader, reader.code(callee), given)
     value: Any = callee.value
     if getattr(value, "_is_derivgen_op", False) is value and callable(value):
-        reader.require_same(callee)
-        return _apply(
-            reader, Known(value.__wrapped__, reader.held(value.__wrapped__)), given
-        )
+        return _apply(reader, _unwrapped(reader, callee), given)
     if isinstance(value, MethodType):
         return _bound_method(reader, callee, given, owner)
     if isinstance(value, functools.partial):
@@ -191,13 +181,8 @@ def _apply(
             for name in ("func", "args", "keywords")
         )
         keywords = objects.entries_of(reader, more) | given.keywords
-        return _apply(
-            reader,
-            inner,
-            given.after(*objects.items_of(reader, first) or ())._replace(
-                keywords=keywords
-            ),
-        )
+        given = given.after(*objects.items_of(reader, first) or ())
+        return _apply(reader, inner, given._replace(keywords=keywords))
     if isinstance(value, torch.nn.Module):
         return _module(reader, callee, given)
     if (found := _of_library(reader, callee, given)) is not None:
@@ -207,9 +192,8 @@ def _apply(
         wrapped = _under_no_grad(reader, callee)
         parts = wrapped or callee, given.positional, given.keywords, place
         return functions.follow(reader, *parts, has_grad=not wrapped)
-    if isinstance(
-        inspect.getattr_static(type(value), "__call__", None), FunctionType
-    ) and not is_class(callee):
+    method = inspect.getattr_static(type(value), "__call__", None)
+    if isinstance(method, FunctionType) and not is_class(callee):
         return _method(reader, callee, "__call__", given)
     name = getattr(value, "__qualname__", type(value).__name__)
     if isinstance(value, type) and issubclass(value, torch.nn.Module):
@@ -261,10 +245,13 @@ def _under_no_grad(reader: Translator, callee: Known) -> Known | None:
     if value.__code__ is not _UNDER_NO_GRAD.__code__:
         return None
     cells = inspect.getclosurevars(value).nonlocals.values()
-    if not any(type(getattr(cell, "__self__", 0)) is torch.no_grad for cell in cells):
-        return None
-    reader.require_same(callee)
-    return Known(value.__wrapped__, reader.held(value.__wrapped__))
+    owners = (type(getattr(cell, "__self__", None)) for cell in cells)
+    return _unwrapped(reader, callee) if torch.no_grad in owners else None
+
+
+def _unwrapped(reader: Translator, wrapper: Known) -> Known:
+    reader.require_same(wrapper)
+    return Known(wrapper.value.__wrapped__, reader.held(wrapper.value.__wrapped__))
 
 
 def _of_library(reader: Translator, callee: Known, given: Call) -> Item | None:
@@ -274,11 +261,8 @@ def _of_library(reader: Translator, callee: Known, given: Call) -> Item | None:
     name = getattr(value, "__name__", "")
     is_query, path = any(value is query for query in QUERIES), path_of(value)
     is_of_tensor = isinstance(name, str) and getattr(torch.Tensor, name, None) is value
-    is_record = (
-        isinstance(value, type)
-        and issubclass(value, tuple)
-        and hasattr(value, "_fields")
-    )
+    is_tuple = isinstance(value, type) and issubclass(value, tuple)
+    is_record = is_tuple and hasattr(value, "_fields")
     if not (handler or stand_in or is_query or path or is_of_tensor or is_record):
         return None
     reader.require_same(callee)
@@ -289,7 +273,7 @@ def _of_library(reader: Translator, callee: Known, given: Call) -> Item | None:
     if is_query and (parts := answers.all_known(reader, given)) is not None:
         if value is torch.is_grad_enabled and not reader.has_grad:
             return Known(False)
-        return reader.derived(_answer, Known(value, reader.held(value)), *parts)
+        return reader.asked(value, *parts)
     if is_of_tensor and given.positional and not path:
         first, *others = given.positional
         return _method(reader, first, name, given._replace(positional=others))
@@ -305,10 +289,6 @@ def _of_library(reader: Translator, callee: Known, given: Call) -> Item | None:
     return answers.with_answer(
         reader, value, _left_to_op(reader, reserved(path), given), given
     )
-
-
-def _answer(query: Callable[..., object], *arguments: object) -> object:
-    return query(*arguments)
 
 
 def _getattr(reader: Translator, given: Call) -> Item | None:
@@ -328,7 +308,7 @@ def _map(reader: Translator, given: Call) -> Item | None:
     if is_class(first):
         name = reader.symbol("item")
         mapped = ast.Lambda(signature([name]), ast.Call(mapped, [ast.Name(name)], []))
-    return ast.Call(reserved("map"), [mapped, *map(reader.code, sources)], [])
+    return call_of("map", mapped, *map(reader.code, sources))
 
 
 _HANDLERS = answers.ANSWERED | {getattr: _getattr, map: _map}

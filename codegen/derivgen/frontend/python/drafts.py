@@ -19,8 +19,9 @@ from derivgen.frontend.python.known import (
     Item,
     Known,
     Origin,
+    call_of,
     constant,
-    reserved,
+    each_item,
 )
 from derivgen.frontend.python.sources import Unreadable, first_line
 from derivgen.frontend.python.statements import STATEMENTS
@@ -84,12 +85,8 @@ class Draft:
             if help and _OF_SPECS.search(help):
                 help = "do this step outside the op, and pass the result in"
             message = item.message.removesuffix(", which the schema does not mark")
-            span = self._place(item.span)
-            found.append(
-                replace(
-                    item, message=message, span=span, help=help, labels=(), fix=None
-                )
-            )
+            item = replace(item, span=self._place(item.span), labels=(), fix=None)
+            found.append(replace(item, message=message, help=help))
         return found
 
     def _place(self, span: Span) -> Span:
@@ -118,11 +115,8 @@ def _paired(
 
 def _flow(value: Any) -> str:
     if isinstance(value, Mapping):
-        return (
-            "{"
-            + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items())
-            + "}"
-        )
+        pairs = (f"{key}: {_flow(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_flow, value))}]"
     is_word = isinstance(value, str) and re.fullmatch(
@@ -204,20 +198,14 @@ def _pinned(reader: Reader, parameter: Known, type: str) -> Item:
     """What is known of a spec's argument, after the lines that make sure of it."""
     name, value = str(parameter.source), parameter.value
     if reader.purpose is Purpose.PINNED_SPEC and type == "Tensor[]":
-        reader.lines.append(
-            _check(ast.Call(reserved("len"), [ast.Name(name)], []), len(value))
-        )
-        places = map(ast.Constant, range(len(value)))
-        items: list[ast.expr] = [ast.Subscript(ast.Name(name), at) for at in places]
-        return reader.settled(Group(tuple, [*items]), reader.temporary)
-    elif reader.purpose is Purpose.PINNED_SPEC and name in reader.fixed:
+        reader.lines.append(_check(call_of("len", ast.Name(name)), len(value)))
+        items = each_item(ast.Name(name), len(value))
+        return reader.settled(Group(tuple, items), reader.temporary)
+    if reader.purpose is Purpose.PINNED_SPEC and name in reader.fixed:
         reader.lines.append(_check(ast.Name(name), value))
         return Known(value)
-    elif (
-        isinstance(value, tuple) and type == "SymInt[]"
-    ):  # As an index, a list differs.
-        converted = ast.Call(reserved("tuple"), [ast.Name(name)], [])
-        reader.lines.append(assignment(name, converted))
+    if isinstance(value, tuple) and type == "SymInt[]":  # As an index, a list differs.
+        reader.lines.append(assignment(name, call_of("tuple", ast.Name(name))))
     return ast.Name(name)
 
 
@@ -241,11 +229,11 @@ def _container(reader: Reader, result: Group | None) -> str:
 
 def _title(function: FunctionType) -> str:
     """`forward` of `RMSNorm` is `rms_norm`."""
-    name = function.__name__
-    if (
-        name in ("forward", "__call__")
-        and "." in function.__qualname__.rpartition(">.")[2]
-    ):
+    name, is_method = (
+        function.__name__,
+        "." in function.__qualname__.rpartition(">.")[2],
+    )
+    if name in ("forward", "__call__") and is_method:
         words = function.__qualname__.split(".")[-2]
         name = re.sub(
             r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", words

@@ -10,9 +10,8 @@ from derivgen.diagnostics import Diagnostic, has_errors
 from derivgen.errors import SpecError
 from derivgen.frontend.files import load_spec
 from derivgen.frontend.python.drafts import Draft, Shapes, spec_of
-from derivgen.frontend.python.known import Input, constant
-from derivgen.frontend.python.parameters import ABSENT, type_of
-from derivgen.frontend.python.reading import Reading
+from derivgen.frontend.python.known import NUMBERS, Input, constant
+from derivgen.frontend.python.reading import ABSENT, Reading, type_of
 from derivgen.frontend.python.results import typed
 from derivgen.limits import MAX_DECLARED_CALLS
 from derivgen.pipeline import analyze
@@ -75,12 +74,8 @@ def _types(calls: Calls, choice: int) -> tuple[str, ...] | None:
         parameter = calls[0][0].shipped.parameters.get(column[0].source)
         if parameter and parameter.default is not parameter.empty:
             default = type_of(parameter.default)
-            kinds |= (
-                {default}
-                if default in (ABSENT, "float", "SymInt")
-                and (default == ABSENT or kinds & {"float", "SymInt"})
-                else set()
-            )
+            if default == ABSENT or (default in NUMBERS and kinds & {*NUMBERS}):
+                kinds.add(default)
         present = kinds - {ABSENT}
         present = {"Scalar"} if present == {"float", "SymInt"} else present
         if len(present) > 1:

@@ -75,11 +75,9 @@ def _unary(reader: Translator, node: ast.UnaryOp) -> Item:
     found = _worked_out(
         reader, node.op, [operand], lambda: ast.UnaryOp(node.op, reader.code(operand))
     )
-    return (
-        Known(found.value)
-        if isinstance(found, Known) and isinstance(node.operand, ast.Constant)
-        else found
-    )
+    if isinstance(found, Known) and isinstance(node.operand, ast.Constant):
+        return Known(found.value)
+    return found
 
 
 def _joined(reader: Translator, mark: ast.AST, left: Item, right: Item) -> Group | None:
@@ -163,15 +161,12 @@ def _junction(reader: Translator, node: ast.BoolOp) -> Item:
     for at, part in enumerate(node.values[:-1]):
         truth = reader.truth(found := reader.item(part))
         if truth is None:
-            rest = reader.tree(ast.copy_location(_rest(node, at + 1), node))
+            others = ast.BoolOp(node.op, node.values[at + 1 :])
+            rest = reader.tree(ast.copy_location(others, node))
             return ast.BoolOp(node.op, [reader.code(found), rest])
         if truth == isinstance(node.op, ast.Or):
             return found
     return reader.item(node.values[-1])
-
-
-def _rest(node: ast.BoolOp, start: int) -> ast.expr:
-    return ast.BoolOp(node.op, node.values[start:])
 
 
 def _conditional(reader: Translator, node: ast.IfExp) -> Item:
@@ -224,13 +219,8 @@ def _index(reader: Translator, index: Item) -> ast.expr:
     elif isinstance(index, Known) and type(index.value) is tuple and not index.spell:
         index = Group(tuple, [*reader.items(index)])
     if isinstance(index, Group) and index.kind is slice:
-        ends = map(reader.code, index.items)
-        return ast.Slice(
-            *(
-                None if ast.dump(end) == ast.dump(ast.Constant(None)) else end
-                for end in ends
-            )
-        )
+        ends, nothing = map(reader.code, index.items), ast.dump(ast.Constant(None))
+        return ast.Slice(*(None if ast.dump(end) == nothing else end for end in ends))
     if isinstance(index, Group) and index.kind is tuple:
         return ast.Tuple([_index(reader, item) for item in index.items])
     return reader.code(index)

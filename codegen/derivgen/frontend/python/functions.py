@@ -6,7 +6,14 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from types import FunctionType
 
-from derivgen.frontend.python.known import Group, Item, Known, Origin, is_data, reserved
+from derivgen.frontend.python.known import (
+    Group,
+    Item,
+    Known,
+    Origin,
+    each_item,
+    is_data,
+)
 from derivgen.frontend.python.library import is_library
 from derivgen.frontend.python.sources import Definition, Unreadable, definition_of
 from derivgen.frontend.python.translator import (
@@ -16,6 +23,7 @@ from derivgen.frontend.python.translator import (
     bindings_of,
     function,
     signature,
+    without_grad,
 )
 from derivgen.limits import MAX_CALL_DEPTH
 from derivgen.source import Span
@@ -94,12 +102,8 @@ def _bound(
                 else f"__defaults__[{at - found.__code__.co_argcount}]"
             )
             source = None if is_library(found) else f"{reader.source(callee)}.{place}"
-            items[key] = Known(
-                parameter.default,
-                source,
-                Origin.GLOBAL if source else Origin.DERIVED,
-                (key,),
-            )
+            origin = Origin.GLOBAL if source else Origin.DERIVED
+            items[key] = Known(parameter.default, source, origin, (key,))
     return items
 
 
@@ -158,8 +162,7 @@ def follow(
     with reader.within(scope):
         record = write_returns(reader)
     if not has_grad:
-        context = ast.withitem(ast.Call(reserved("torch.no_grad"), [], []))
-        body = [ast.With([context], body, lineno=0)]
+        body = [without_grad(body)]
     title = _title(callee.value, next(iter(given.values()), None))
     text = f"{title}({[*passed]}){[*map(ast.dump, body)]}"
     if text not in reader.helpers:
@@ -169,10 +172,7 @@ def follow(
     )
     if not record:
         return call
-    items: list[Item] = [
-        ast.Subscript(call, ast.Constant(at)) for at in range(len(record.keys))
-    ]
-    return Group(record.kind, items, record.keys, call)
+    return Group(record.kind, each_item(call, len(record.keys)), record.keys, call)
 
 
 def write_returns(reader: Translator) -> Group | None:

@@ -7,6 +7,7 @@ whatever the reading then relies on becomes a condition on that expression.
 import ast
 import math
 import numbers
+import operator
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -20,6 +21,7 @@ from derivgen.frontend.python.sources import Unreadable
 
 _NAMED = torch.dtype, torch.layout, torch.memory_format
 _PLAIN = (torch.Tensor, numbers.Real, str, type(None), range, torch.device, *_NAMED)
+NUMBERS = ("SymInt", "float")  # As a schema has them.
 _MAX_LISTED = 32  # More tensors than this are one argument.
 
 
@@ -69,8 +71,8 @@ Item = Known | Group | ast.expr
 class Input(NamedTuple):
     """An argument of the op."""
 
-    name: str
-    type: str
+    name: str  # In its schema.
+    type: str  # `Tensor`, `Tensor[]`, `SymInt`, or any other.
     source: str
 
 
@@ -104,6 +106,15 @@ def reserved(path: str) -> ast.expr:
     return node
 
 
+def call_of(path: str, *arguments: ast.expr) -> ast.expr:
+    return ast.Call(reserved(path), [*arguments], [])
+
+
+def each_item(whole: ast.expr, count: int) -> list[Item]:
+    """`whole[0]`, `whole[1]` and so on."""
+    return [ast.Subscript(whole, ast.Constant(at)) for at in range(count)]
+
+
 def constant(value: object) -> ast.expr:
     if isinstance(value, float) and not math.isfinite(value):
         node = reserved("math.nan" if math.isnan(value) else "math.inf")
@@ -111,7 +122,7 @@ def constant(value: object) -> ast.expr:
     if isinstance(value, _NAMED):
         return reserved(str(value))
     if isinstance(value, torch.device):
-        return ast.Call(reserved("torch.device"), [ast.Constant(str(value))], [])
+        return call_of("torch.device", ast.Constant(str(value)))
     return ast.parse("..." if value is ... else repr(value), mode="eval").body
 
 
@@ -194,6 +205,10 @@ class Assumptions:
         sources = ", ".join(map(self.source, parts))
         return Known(value, f"{self.held(function)}({sources})")
 
+    def asked(self, query: Callable[..., object], *parts: Known) -> Known:
+        """What a function of PyTorch's settings gives. Each call asks it again."""
+        return self.derived(operator.call, Known(query, self.held(query)), *parts)
+
     def items(self, whole: Known) -> list[Known]:
         """Those of a sequence."""
         if isinstance(whole.value, range):
@@ -259,7 +274,7 @@ class Assumptions:
         if is_data(item) or value is ... or isinstance(value, complex):
             if isinstance(self.fix(item), range):
                 bounds = map(constant, (value.start, value.stop, value.step))
-                return ast.Call(reserved("range"), [*bounds], [])
+                return call_of("range", *bounds)
             return constant(value)
         if path := path_of(value):
             self.require_same(item)

@@ -1,9 +1,12 @@
 """From a Python function, and the arguments of one call, to the spec of an op."""
 
+import inspect
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.errors import SpecError
@@ -16,15 +19,66 @@ from derivgen.frontend.python.drafts import (
     translate,
 )
 from derivgen.frontend.python.functions import own_signature
-from derivgen.frontend.python.known import Input
-from derivgen.frontend.python.parameters import Shipped, for_shipping
+from derivgen.frontend.python.known import NUMBERS, Input, is_number, is_whole
 from derivgen.frontend.python.results import Typed, typed
 from derivgen.frontend.python.sources import Unreadable
 from derivgen.frontend.python.translator import Purpose
 from derivgen.limits import allow_deep_recursion
 
-__all__ = ["Input", "Reading", "read"]
-_NUMBERS = ("SymInt", "float")
+_TYPES = {torch.Tensor: "Tensor", bool: "bool", str: "str", torch.dtype: "ScalarType"}
+ABSENT = "?"  # The type of a parameter that was None.
+
+
+class Shipped(NamedTuple):
+    """It is made with the reading, since that keeps no argument to make it from later."""
+
+    # First one that takes any value of each parameter, then one that checks for this call's.
+    drafts: list[Draft | list[Diagnostic]]
+    parameters: Mapping[str, inspect.Parameter]
+    values: dict[str, Any]  # Of the parameters that chose this reading.
+
+
+def type_of(value: object) -> str | None:
+    """None for what no schema takes."""
+    if isinstance(value, list | tuple):
+        kinds = {*map(type_of, value)}
+        is_flat = len(kinds) == 1 and kinds <= {"Tensor", "SymInt", "float"}
+        return f"{kinds.pop()}[]" if is_flat and not hasattr(value, "_fields") else None
+    if is_number(value):
+        return "SymInt" if is_whole(value) else "float"
+    found = (name for kind, name in _TYPES.items() if isinstance(value, kind))
+    return ABSENT if value is None else next(found, None)
+
+
+def _for_shipping(
+    function: FunctionType,
+    arguments: Mapping[str, Any],
+    first: Reader,
+    inputs: Sequence[Input],
+) -> Shipped:
+    """Drafts with the function's own signature. `first` has read it for the call itself."""
+    types = {
+        name: type for name, value in arguments.items() if (type := type_of(value))
+    }
+    passed = {item.source for item in inputs}
+    values = {
+        name: arguments[name]
+        for name, type in types.items()
+        if name not in passed and type not in ("Tensor", "Tensor[]", "float")
+    }
+    drafts: list[Draft | list[Diagnostic]] = []
+    # What the call's own reading had to write out, so has this.
+    varying, fixed = first.varying, first.fixed
+    attributes = {source for source in fixed if source not in arguments}
+    for purpose in (Purpose.SPEC, Purpose.PINNED_SPEC)[first.loops_over_ranks :]:
+        pinned = {*values, *fixed} if purpose is Purpose.PINNED_SPEC else attributes
+        try:
+            drafts.append(
+                translate(Reader(varying, pinned, purpose), function, arguments, types)
+            )
+        except Unreadable as error:
+            drafts.append(refusal(error, function).diagnostics)
+    return Shipped(drafts, own_signature(function).parameters, values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +133,7 @@ def read(
         reader.numbers,
         draft,
         found.returns,
-        for_shipping(function, arguments, reader, draft.inputs),
+        _for_shipping(function, arguments, reader, draft.inputs),
     )
 
 
@@ -94,7 +148,7 @@ def _with_structure(
             draft = translate(reader, function, arguments, {})
         except Unreadable as error:
             raise refusal(error, function) from None
-        numbers = {item.name: item for item in draft.inputs if item.type in _NUMBERS}
+        numbers = {item.name: item for item in draft.inputs if item.type in NUMBERS}
         try:
             found = typed(draft)
         except SpecError as error:

@@ -13,7 +13,7 @@ from derivgen.frontend.python.drafts import Draft, spec_of
 from derivgen.frontend.resolve.resolver import resolve_spec
 from derivgen.frontend.spec.reader import read_spec
 from derivgen.ir import types
-from derivgen.ir.values import Call, Role, Value, Variable, name_of, walk
+from derivgen.ir.values import Call, Role, Value, Variable, name_of, peeled, walk
 from derivgen.limits import allow_deep_recursion
 
 RESULT = "_dg_result"
@@ -41,13 +41,10 @@ def typed(draft: Draft) -> Typed:
     resolved = resolve_spec(spec)
     if has_errors(found := [*spec.diagnostics, *resolved.diagnostics]):
         raise SpecError(draft.located(found))
-    root = value = resolved.ops[0].forward
-    assert root and value
-    lets: dict[Value, Value] = {}
-    while name_of(value) == "let":
-        local, bound, value = value.operands
-        lets[local] = bound
-    flat = _Flattener(lets)
+    root = resolved.ops[0].forward
+    assert root
+    lets, value = peeled(root)
+    flat = _Flattener(dict(lets))
     result = flat.template(value, value.type, ())
     if not any(type.has_tensors for type in flat.leaves.values()):
         message = "an op must return a tensor"
@@ -94,12 +91,7 @@ class _Flattener:
         items = "".join(
             f"{self.template(*part, (*path, at))}, " for at, part in enumerate(parts)
         ).rstrip()
-        named = (
-            getattr(torch.return_types, value.aten_name or "", None)
-            if isinstance(value, Call)
-            else None
-        )
-        if named:
+        if named := value and getattr(torch.return_types, value.aten_name or "", None):
             self.objects[key := f"_dg_{named.__name__}"] = named
             return f"{key}(({items}))"
         return f"[{items}]" if type.is_list else f"({items})"
@@ -137,11 +129,8 @@ def _structural(root: Value) -> set[str]:
         if isinstance(value, Variable):
             is_integer = value.role is Role.ARGUMENT and value.type == types.SYMINT
             return {value.name} if is_integer else sources.get(value, set())
-        return (
-            set()
-            if value.type.has_tensors
-            else set().union(*map(reached, value.operands))
-        )
+        parts = () if value.type.has_tensors else value.operands
+        return set().union(*map(reached, parts))
 
     for value in walk(root):
         if name_of(value) == "let":

@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable
 from copy import copy
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -17,6 +17,8 @@ from derivgen.frontend.python.known import (
     Item,
     Known,
     Origin,
+    call_of,
+    each_item,
     is_data,
     is_number,
     reserved,
@@ -29,6 +31,7 @@ from derivgen.frontend.python.translator import (
     bindings_in,
     bindings_of,
     function,
+    without_grad,
 )
 
 
@@ -214,11 +217,8 @@ def _join(
 
 
 def _for(reader: Translator, node: ast.For) -> bool:
-    scope, before, num_returns = (
-        reader.scope,
-        reader.scope.names,
-        len(reader.scope.returns),
-    )
+    scope = reader.scope
+    before, num_returns = scope.names, len(scope.returns)
     try:
         source = reader.tree(node.iter)
         scope.names = dict(before)
@@ -227,15 +227,10 @@ def _for(reader: Translator, node: ast.For) -> bool:
         target = target_of(reader, node.target)
         body = reader.block(node.body)[0] or [ast.Pass()]
         _join(reader, [entered, scope.names], "the step of a loop")
-        if any(
-            isinstance(scope.names[name], Unreadable)
-            and not isinstance(before[name], Unreadable)
-            for name in before
-        ):
-            raise Unreadable(
-                "a loop cannot choose between objects",
-                "assign only tensors and numbers",
-            )
+        kept = (at for at in before if not isinstance(before[at], Unreadable))
+        if any(isinstance(scope.names[name], Unreadable) for name in kept):
+            help = "assign only tensors and numbers"
+            raise Unreadable("a loop cannot choose between objects", help)
         reader.lines.append(ast.For(target, source, body, [], lineno=0))
     except Unreadable:  # Perhaps for an item that is an object, such as a layer.
         reader.scope, scope.names = scope, before
@@ -260,11 +255,9 @@ def steps_of(
     if not isinstance(node, ast.Call) or not any(
         kind is item for item in (zip, enumerate, reversed)
     ):
-        return (
-            objects.items_of(reader, reader.settled(whole, name))
-            if not isinstance(whole := reader.item(node), ast.expr)
-            else None
-        )
+        if isinstance(whole := reader.item(node), ast.expr):
+            return None
+        return objects.items_of(reader, reader.settled(whole, name))
     reader.require_same(callee)  # type: ignore[arg-type]
     columns = [
         steps_of(reader, part, name) for part in node.args[: None if kind is zip else 1]
@@ -283,11 +276,8 @@ def steps_of(
         columns.insert(0, [Known(reader.fix(start) + at) for at in range(size)])
     for at, column in enumerate(columns):
         if column is None:
-            listed = name(ast.Call(reserved("list"), [reader.tree(node.args[at])], []))
-            columns[at] = [
-                ast.Subscript(ast.Name(listed), ast.Constant(step))
-                for step in range(size)
-            ]
+            listed = name(call_of("list", reader.tree(node.args[at])))
+            columns[at] = each_item(ast.Name(listed), size)
     return [Group(tuple, [*row]) for row in zip(*columns, strict=False)]
 
 
@@ -296,35 +286,26 @@ def _with(reader: Translator, node: ast.With) -> bool:
     if others:
         body = [ast.copy_location(ast.With(others, body), node)]
     context = first.context_expr
-    callee = reader.item(context.func) if isinstance(context, ast.Call) else None
-    if (
-        not isinstance(callee, Known)
-        or not isinstance(context, ast.Call)
-        or first.optional_vars
-    ):
-        raise Unreadable(*refusal_of(node))
+    if not isinstance(context, ast.Call) or first.optional_vars:
+        _refuse(reader, node)
+    if not isinstance(callee := reader.item(context.func), Known):
+        _refuse(reader, node)
     if reader.fix(callee) is torch.no_grad:
         had_grad, reader.has_grad = reader.has_grad, False
         try:
             lines, has_ended = reader.block(body)
         finally:
             reader.has_grad = had_grad
-        manager = ast.withitem(ast.Call(reserved("torch.no_grad"), [], []))
-        reader.lines.append(ast.With([manager], lines or [ast.Pass()], lineno=0))
+        reader.lines.append(without_grad(lines or [ast.Pass()]))
         return has_ended
     kind = callee.value if isinstance(callee.value, type) else object
     if kind is torch.profiler.record_function:  # The op has an entry of its own there.
         return reader.run(body)
     switches = [item.value for item in context.keywords if item.arg == "enabled"]
-    if (
-        issubclass(kind, torch.autocast)
-        and switches
-        and reader.test(switches[0]) is False
-    ):
-        query = torch._C._is_any_autocast_enabled
-        if reader.purpose is Purpose.CALL and not reader.decide(
-            Known(query(), f"{reader.held(query)}()")
-        ):
+    is_autocast = issubclass(kind, torch.autocast)
+    if is_autocast and switches and reader.test(switches[0]) is False:
+        is_on = reader.asked(torch._C._is_any_autocast_enabled)
+        if reader.purpose is Purpose.CALL and not reader.decide(is_on):
             return reader.run(body)
         help = "turn autocast off around the op's call"
         raise Unreadable("an op cannot turn autocast off", help)
@@ -372,7 +353,7 @@ def _import(reader: Translator, node: ast.Import | ast.ImportFrom) -> None:
         reader.store(alias.asname or first, found)
 
 
-def _refuse(reader: Translator, node: ast.stmt) -> None:
+def _refuse(reader: Translator, node: ast.stmt) -> NoReturn:
     raise Unreadable(*refusal_of(node))
 
 

@@ -14,11 +14,14 @@ from enum import Enum
 from typing import Any, TypeVar
 
 from derivgen.frontend.python.known import (
+    NUMBERS,
     Assumptions,
     Group,
     Item,
     Known,
     Origin,
+    call_of,
+    each_item,
     is_data,
 )
 from derivgen.frontend.python.sources import Definition, File, Unreadable
@@ -44,9 +47,7 @@ class Scope:
     function: Known  # The Python function around it, for globals and closures.
     bindings: Counter[str]  # How often its text binds each name. Twice in a loop.
     parent: "Scope | None" = None
-    caller: Span | None = (
-        None  # Where the user's code calls it, if it is not the user's.
-    )
+    caller: Span | None = None  # Of a library's function: the user's call.
     is_function: bool = True
     # A name that is missing here is left to the resolver.
     names: dict[str, Item | Unreadable] = field(default_factory=dict)
@@ -81,6 +82,10 @@ def bindings_of(node: Definition) -> Counter[str]:
 
 def assignment(name: str, value: ast.expr) -> ast.stmt:
     return ast.Assign([ast.Name(name, ast.Store())], value, lineno=0)
+
+
+def without_grad(body: list[ast.stmt]) -> ast.stmt:
+    return ast.With([ast.withitem(call_of("torch.no_grad"))], body, lineno=0)
 
 
 def signature(names: Iterable[str]) -> ast.arguments:
@@ -147,11 +152,9 @@ class Translator(Assumptions):
     def item(self, node: ast.expr) -> Item:
         with self.at(node):
             found = self.expressions[type(node)](self, node)
-            if not isinstance(found, Known):
-                return (
-                    self.placed(found, node) if isinstance(found, ast.expr) else found
-                )
-            is_number = self.type_of(found) in ("float", "SymInt")
+            if isinstance(found, ast.expr):
+                return self.placed(found, node)
+            is_number = isinstance(found, Known) and self.type_of(found) in NUMBERS
             is_open = is_number and self.purpose is not Purpose.CALL
             return self.code(found) if is_open else found
 
@@ -259,14 +262,8 @@ class Translator(Assumptions):
         if isinstance(item, Group) and item.kind is list and is_data(item):
             item = self.code(item)  # The op may append to it.
         if isinstance(item, Group) and item.whole:
-            whole = name(item.whole)
-            places = map(ast.Constant, range(len(item.items)))
-            return Group(
-                item.kind,
-                [ast.Subscript(ast.Name(whole), at) for at in places],
-                [*item.keys],
-                is_held=True,
-            )
+            parts = each_item(ast.Name(name(item.whole)), len(item.items))
+            return Group(item.kind, parts, [*item.keys], is_held=True)
         if isinstance(item, Group):
             item.region = None  # This is a copy, which would not see a change.
             parts = [self.settled(part, name) for part in item.items]

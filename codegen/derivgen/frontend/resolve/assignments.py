@@ -7,13 +7,14 @@ from derivgen.frontend.resolve import objects, writes
 from derivgen.frontend.resolve.block import Block
 from derivgen.frontend.resolve.lets import num_items
 from derivgen.frontend.resolve.sequences import sliced, to_list
-from derivgen.frontend.resolve.variables import HANDLE, Check, Lost
+from derivgen.frontend.resolve.variables import HANDLE, Lost
+from derivgen.frontend.resolve.visitor import unstarred
 from derivgen.ir import syntax, types
 from derivgen.ir.builders import arithmetic, equals, item, length, tuple_value
 from derivgen.ir.conversions import as_required, convert
 from derivgen.ir.facts import may_have_effects
 from derivgen.ir.mistakes import Mistake
-from derivgen.ir.values import Value, fail, literal, name_of, primitive
+from derivgen.ir.values import Value, all_of, literal, name_of
 
 
 def assign(block: Block, target: syntax.Node, held: Value) -> None:
@@ -25,14 +26,18 @@ def assign(block: Block, target: syntax.Node, held: Value) -> None:
     elif isinstance(target, syntax.Sequence):
         parts = _unpacked(block, target, held)
         for inner, part in zip(target.items, parts, strict=True):
-            assign(
-                block, inner.children()[0] if syntax.is_starred(inner) else inner, part
-            )
+            assign(block, unstarred(inner), part)
     elif isinstance(target, syntax.Subscript):
         _assign_item(block, target, held)
     else:
         help = "assign to a name, and return the value"
         raise Mistake("wrong-type", "an op cannot assign to this", target, help)
+
+
+def _miscounted(num_values: int, target: syntax.Sequence) -> Mistake:
+    names = count(len(target.items), "name")
+    message = f"this gives {count(num_values, 'value')} for {names}"
+    return Mistake("wrong-value-count", message, target)
 
 
 def _unpacked(block: Block, target: syntax.Sequence, held: Value) -> Sequence[Value]:
@@ -44,8 +49,7 @@ def _unpacked(block: Block, target: syntax.Sequence, held: Value) -> Sequence[Va
     if items is None:
         return _unpacked_at_run_time(block, target, held, stars[0] if stars else None)
     if len(items) < size - 1 if stars else len(items) != size:
-        message = f"this gives {count(len(items), 'value')} for {count(size, 'name')}"
-        raise Mistake("wrong-value-count", message, target)
+        raise _miscounted(len(items), target)
     if not stars:
         return items
     start, end = stars[0], len(items) - (size - stars[0] - 1)
@@ -62,19 +66,15 @@ def _unpacked_at_run_time(
     if star is None:
         let = variables.lets.get(whole)
         known = num_items(let.value) if let else None
-        if known not in (None, size):
-            message = (
-                f"this gives {count(known or 0, 'value')} for {count(size, 'name')}"
-            )
-            raise Mistake("wrong-value-count", message, target)
         if known is None:
-            message = f"`{names}` needs a list of {size} values"
             fits = equals(length(whole), literal(size))
-            variables.steps.append(Check(fits, fail(message)))
+            variables.require(fits, f"`{names}` needs a list of {size} values")
+        elif known != size:
+            raise _miscounted(known, target)
         return [block.hold(item(whole, literal(at))) for at in range(size)]
     has_enough = arithmetic(">=", length(whole), literal(size - 1))
     message = f"`{names}` needs a list of at least {count(size - 1, 'value')}"
-    variables.steps.append(Check(has_enough, fail(message)))
+    variables.require(has_enough, message)
     end = star + 1 - size
     middle = sliced(whole, literal(star), literal(end) if end else None, None)
     return [
@@ -106,19 +106,16 @@ def _assign_in_list(block: Block, target: syntax.Subscript, held: Value) -> None
                 *items[:at], held, *items[at + 1 :]
             )
             return variables.check_size(handle)
-    whole, index = variables.current(handle), variables.current(
-        block.evaluate(target.indices[0])
-    )
+    whole = variables.current(handle)
+    index = variables.current(block.evaluate(target.indices[0]))
     if target.indices[1:] or not whole.type.is_list:
         raise Mistake("wrong-type", "this list needs one constant index", target)
     size, index = length(whole), convert(index, types.INT)
-    is_inside = primitive(
-        "and",
-        types.BOOL,
-        arithmetic("<", index, size),
-        arithmetic(">=", arithmetic("+", index, size), literal(0)),
+    is_below = arithmetic("<", index, size)
+    is_above = arithmetic(">=", arithmetic("+", index, size), literal(0))
+    variables.require(
+        all_of([is_below, is_above]), "an index of a list is out of range"
     )
-    variables.steps.append(Check(is_inside, fail("an index of a list is out of range")))
     at_start = variables.bind(arithmetic("%", index, size))
     before = sliced(whole, None, at_start, None)
     after = sliced(whole, arithmetic("+", at_start, literal(1)), None, None)

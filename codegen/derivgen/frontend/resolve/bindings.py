@@ -7,11 +7,11 @@ from derivgen.ir.types import Type
 from derivgen.ir.values import (
     Call,
     Literal,
-    Primitive,
     Role,
     Value,
     Variable,
     name_of,
+    peeled,
     primitive,
     substitute,
     variable,
@@ -47,12 +47,15 @@ def new_local(name: str, type: Type) -> Variable:
     return variable(Role.LOCAL, f"{name}#s{next(_NUMBERS)}", type)
 
 
+def is_larger(tree: Value, size: int) -> bool:
+    return any(islice(walk(tree), size, None))
+
+
 def is_light(value: Value) -> bool:
     """Whether `value` is short enough to repeat, and costs next to nothing."""
-    parts = [*islice(walk(value), _MAX_LIGHT_SIZE + 1)]
-    return len(parts) <= _MAX_LIGHT_SIZE and all(
+    return not is_larger(value, _MAX_LIGHT_SIZE) and all(
         isinstance(part, Variable | Literal) or name_of(part) in _LIGHT
-        for part in parts
+        for part in walk(value)
     )
 
 
@@ -91,10 +94,8 @@ class Bindings:
 
     def opened(self, value: Value) -> Value:
         """What the `let` primitives around `value` give. Their names move here."""
-        while name_of(value) == "let":
-            local, bound, value = value.operands
-            assert isinstance(local, Variable)
-            self.pairs.append((local, bound))
+        pairs, value = peeled(value)
+        self.pairs += pairs
         return value
 
     def name(self, value: Value, name: str) -> Value:
@@ -109,11 +110,9 @@ class Bindings:
             value = self.opened(value)
         if is_light(value):
             return value
-        is_written = isinstance(value, Primitive) and value.name in ("list", "tuple")
         # Repeating a large inner list could double a formula at each level.
-        if is_written and not (
-            depth and any(islice(walk(value), _MAX_INNER_SIZE, None))
-        ):
+        is_large = depth and is_larger(value, _MAX_INNER_SIZE)
+        if name_of(value) in ("list", "tuple") and not is_large:
             items = [self.share(item, name, depth + 1) for item in value.operands]
             shared: Value = primitive(str(name_of(value)), value.type, *items)
         else:

@@ -25,14 +25,7 @@ from derivgen.ir import syntax, types
 from derivgen.ir.builders import tuple_value
 from derivgen.ir.conversions import convert, join
 from derivgen.ir.mistakes import Mistake
-from derivgen.ir.values import (
-    FALSE,
-    TRUE,
-    Value,
-    Variable,
-    choice,
-    element,
-)
+from derivgen.ir.values import FALSE, TRUE, Value, Variable, choice, element
 
 
 class _Branch(NamedTuple):
@@ -70,11 +63,8 @@ def run_if(block: Block, node: syntax.If, rest: Pending | None) -> Pending | Non
         )
     if then.failure or otherwise.failure:
         # What is left of the function is the other branch, under no condition.
-        other, sides = (
-            (otherwise, [then.steps, []])
-            if then.failure
-            else (then, [[], otherwise.steps])
-        )
+        other = otherwise if then.failure else then
+        sides = [[] if item is other else item.steps for item in (then, otherwise)]
         _choose(variables, test, sides, {})
         variables.steps += other.steps
         variables.state = other.state

@@ -46,6 +46,10 @@ class Callables(NamedTuple):
     # A value for the call of a C++ helper, if the package has a body for it.
     supplied: Callable[[str, Arguments, Scope], Value | None] | None = None
 
+    def defines(self, name: str) -> bool:
+        """Whether the spec has a helper or an op of that name."""
+        return name in self.helpers or name in self.ops
+
     def function(self, function: syntax.Name, arguments: Arguments) -> Value:
         name = function.name
         if callees := self.helpers.get(name) or self.ops.get(name):
@@ -60,9 +64,8 @@ class Callables(NamedTuple):
         if math_name in NUMBER_FUNCTIONS and not is_aten:
             numbers = [as_required(value) for value in values]
             if all(number.type in types.NUMBERS for number in numbers):
-                on_numbers = Arguments(
-                    numbers[: len(arguments.positional)], arguments.keywords
-                )
+                positional = numbers[: len(arguments.positional)]
+                on_numbers = Arguments(positional, arguments.keywords)
                 return apply(name, NUMBER_FUNCTIONS[math_name], None, on_numbers)
             if has_opaque(values):
                 return unknown(f"the overload of `{name}` cannot be told", *values)

@@ -16,7 +16,7 @@ from derivgen.frontend.resolve.scope import (
     tangent_scope,
 )
 from derivgen.ir import syntax, types
-from derivgen.ir.builders import item, length
+from derivgen.ir.builders import item, length, tuple_value
 from derivgen.ir.conversions import as_condition, convert, default_of, is_opaque
 from derivgen.ir.gradient_names import differentiable_outputs
 from derivgen.ir.mistakes import Mistake
@@ -50,15 +50,11 @@ def fit_values(expected: Sequence[Type], what: str) -> Fit:
 
     def fit(value: Value) -> Value:
         if len(expected) > 1 and name_of(value) == "list":
-            items = [operand.type for operand in value.operands]
-            value = primitive("tuple", types.tuple_of(*items), *value.operands)
+            value = tuple_value(*value.operands)
         num_values = len(value.type.items) if value.type.is_tuple else 1
         is_one_list = len(expected) == 1 and expected[0].is_list
-        if (
-            num_values != len(expected)
-            and value.type != types.NEVER
-            and not is_one_list
-        ):
+        is_exempt = is_one_list or value.type == types.NEVER
+        if num_values != len(expected) and not is_exempt:
             message = f"this gives {count(num_values, 'value')} for {count(len(expected), what)}"
             raise Mistake("wrong-value-count", message)
         return convert(
@@ -281,7 +277,7 @@ def _with_mask(scope: Scope, names: Sequence[str]) -> Scope:
         flags = [variable(Role.NEEDS, item, types.BOOL) for item in names]
         return primitive("list", types.list_of(types.BOOL, len(flags)), *flags)
 
-    return Scope(scope.names, fallback, scope.other_names)
+    return scope._replace(fallback=fallback)
 
 
 def _has_free_index(formula: Formula, scope: Scope) -> bool:

@@ -5,12 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from derivgen.diagnostics import Diagnostic
 from derivgen.ir.resolved import ResolvedHelper, ResolvedOp
 from derivgen.ir.spec import Formula, Helper, Op
-from derivgen.ir.values import (
-    Call,
-    Value,
-    name_of,
-    walk,
-)
+from derivgen.ir.values import Call, Value, name_of, peeled, walk
 from derivgen.limits import MAX_ADDED_SIZE, MAX_EXPANDED_DEPTH, MAX_EXPANDED_SIZE
 from derivgen.ops.signatures import packaged_table
 
@@ -111,7 +106,11 @@ def _formula_of(owner: Helper | Op) -> Formula:
 def _extent(value: Value, extents: dict[object, tuple[int, int]]) -> tuple[int, int]:
     """A bound on the size and the depth of `value` once it is written out."""
     if name_of(value) == "let":
-        return _extent_of_lets(value, extents)
+        # Statements follow each other, and do not nest.
+        pairs, body = peeled(value)
+        parts = *(bound for _, bound in pairs), body
+        sizes, depths = zip(*(_extent(part, extents) for part in parts), strict=True)
+        return sum(sizes) + 2 * len(pairs), max(depths) + 1
     size, depth = (
         extents.get(value.callee, (1, 1)) if isinstance(value, Call) else (1, 1)
     )
@@ -122,18 +121,6 @@ def _extent(value: Value, extents: dict[object, tuple[int, int]]) -> tuple[int, 
         if size > MAX_EXPANDED_SIZE:
             break
     return size, depth + deepest
-
-
-def _extent_of_lets(
-    value: Value, extents: dict[object, tuple[int, int]]
-) -> tuple[int, int]:
-    """Statements follow each other, and do not nest."""
-    parts = []
-    while name_of(value) == "let":
-        _, bound, value = value.operands
-        parts.append(_extent(bound, extents))
-    sizes, depths = zip(*parts, _extent(value, extents), strict=True)
-    return sum(sizes) + 2 * len(parts), max(depths) + 1
 
 
 def _is_too_large(extent: tuple[int, int]) -> bool:

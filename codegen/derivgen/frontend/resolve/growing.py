@@ -24,11 +24,7 @@ class Growth:
     def __init__(self, block: Block, loop: syntax.For, handle: Value) -> None:
         assert isinstance(handle, Variable)
         self.block, self.handle = block, handle
-        names = {
-            key[1]
-            for key, held in block.variables.state.names.items()
-            if held == handle
-        }
+        names = block.variables.names_of(handle)
         self.is_at_front = False
         depth = max(self._depths(loop, names), default=0)
         before = form_at(block.variables, handle)
@@ -57,33 +53,31 @@ class Growth:
         allowed, places = set[int](), []
         for node in nodes:
             match node:
+                case syntax.Call(function=syntax.Attribute(owner=own, name="append")):
+                    allowed.add(id(own))
                 case syntax.Call(
-                    function=syntax.Attribute(owner=syntax.Name() as own) as method
+                    function=syntax.Attribute(
+                        owner=syntax.Name() as own, name="insert"
+                    ),
+                    arguments=(syntax.Constant(value=0), *_),
                 ):
-                    is_first = [
-                        getattr(at, "value", None) for at in node.arguments[:1]
-                    ] == [0]
-                    if own.name in names and method.name == "insert" and is_first:
-                        self.is_at_front = True
-                    if method.name == "append" or (
-                        method.name == "insert" and is_first
-                    ):
-                        allowed.add(id(own))
+                    self.is_at_front |= own.name in names
+                    allowed.add(id(own))
                 case syntax.Update(target=syntax.Name() as own, operator="+"):
                     allowed.add(id(own))
                 case syntax.Subscript(owner=syntax.Name() as own, indices=(index,)):
-                    if own.name in names and (place := _constant(index)) is not None:
+                    if (
+                        own.name in names
+                        and (place := syntax.integer_of(index)) is not None
+                    ):
                         places.append((own, place))
         for own, place in places:
             if (place >= 0) == self.is_at_front:
                 allowed.add(id(own))
                 yield place + 1 if place >= 0 else -place
         for node in nodes:
-            if (
-                isinstance(node, syntax.Name)
-                and node.name in names
-                and id(node) not in allowed
-            ):
+            is_own = isinstance(node, syntax.Name) and node.name in names
+            if is_own and id(node) not in allowed:
                 raise Mistake("wrong-type", _REST.reason, node, _REST.help)
 
     def _may_see(self, function: syntax.Function, names: Collection[str]) -> bool:
@@ -128,15 +122,6 @@ class Growth:
             objects.extend(self.block, handle, rest)
         else:
             objects.extend(self.block, handle, added)
-
-
-def _constant(node: syntax.Node) -> int | None:
-    match node:
-        case syntax.Constant(value=int(number)):
-            return number
-        case syntax.Unary(operator="-", operand=syntax.Constant(value=int(number))):
-            return -number
-    return None
 
 
 def _added_to(node: syntax.Node) -> list[syntax.Name]:

@@ -19,17 +19,19 @@ from derivgen.ir.values import (
     Literal,
     Role,
     Value,
-    Variable,
     literal,
     name_of,
     primitive,
+    role_of,
     variable,
+    variables,
     walk,
 )
 
 # Each of these keeps the interpreter's stack, or a type's size, within bounds.
 _MAX_PENDING = 10
 _MAX_NESTING = 4
+_OF_BACKWARD = Role.GRADIENT, Role.OUTPUT, Role.NEEDS
 
 _Resolve = Callable[[Formula, Scope, Callable[[Value], Value]], Value]
 
@@ -96,12 +98,9 @@ class Lets:
 
     def _reads_backward(self, value: Value) -> bool:
         return any(
-            (
-                part.role in (Role.GRADIENT, Role.OUTPUT, Role.NEEDS)
-                or (part.role is Role.LET and self._of_backward[part.name])
-                if isinstance(part, Variable)
-                else name_of(part) == "retains_graph"
-            )
+            self._of_backward[at.name] for at in variables(value, Role.LET)
+        ) or any(
+            role_of(part) in _OF_BACKWARD or name_of(part) == "retains_graph"
             for part in walk(value)
         )
 

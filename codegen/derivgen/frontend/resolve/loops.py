@@ -27,16 +27,10 @@ from derivgen.frontend.resolve.carrying import (
     put,
 )
 from derivgen.frontend.resolve.growing import Growth, as_sums, sums_in
-from derivgen.frontend.resolve.sequences import items_of
+from derivgen.frontend.resolve.sequences import empty_sum, items_of
 from derivgen.frontend.resolve.variables import HANDLE, Lost, Roots, Steps, closed
 from derivgen.ir import syntax, types
-from derivgen.ir.builders import (
-    branch,
-    dtype_literal,
-    is_positive,
-    sizes_list,
-    tuple_value,
-)
+from derivgen.ir.builders import branch, is_positive, tuple_value
 from derivgen.ir.conversions import convert
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.overloads import aten
@@ -52,7 +46,6 @@ from derivgen.ir.values import (
 )
 from derivgen.limits import MAX_FIRST_STEPS
 
-_INT64 = dtype_literal("int64")
 _MAX_ROUNDS = 4 * MAX_FIRST_STEPS
 
 
@@ -117,10 +110,8 @@ class _Loop:
             }
             self.node = replace(self.node, body=as_sums(self.node.body, starts))
             for name in starts:
-                zero = aten("zeros", sizes_list(), dtype=_INT64)
-                assignments.assign(
-                    block, syntax.Name(0, 0, name), self.variables.bind(zero)
-                )
+                zero = self.variables.bind(empty_sum())
+                assignments.assign(block, syntax.Name(0, 0, name), zero)
             return starts
         return {}
 
@@ -138,11 +129,8 @@ class _Loop:
 
     def _step(self, item: Value) -> _Step:
         block, variables, frame = self.block, self.variables, self.block.frame
-        earlier = {
-            *variables.lets,
-            *variables.own,
-            *variables.state.contents,
-        } - self.tried
+        earlier = {*variables.lets, *variables.own, *variables.state.contents}
+        earlier -= self.tried
         own = set[Value](self.slots.variables.values())
         is_captured, frame.is_captured = frame.is_captured, True  # Its names must last.
         try:
@@ -214,7 +202,12 @@ class _Loop:
     def _general(self, step: _Step) -> tuple[dict[Place, Form], bool]:
         entry, fits = {}, True
         for place, after in step.after.items():
-            name = place[1] if isinstance(place, tuple) else self._name(place)
+            names = (
+                place[1:]
+                if isinstance(place, tuple)
+                else self.variables.names_of(place)
+            )
+            name = next(iter(names), "state")
             before = self.entry.get(place, self._before(place))
             entry[place], fit = self.slots.general(
                 place, name, before, self._carried(place, after)
@@ -227,10 +220,6 @@ class _Loop:
                 variable, self.variables.roots_of(initial) | {variable}
             )
         return entry, fits
-
-    def _name(self, place: Value) -> str:
-        names = self.variables.state.names.items()
-        return next((name for (_, name), held in names if held == place), "state")
 
     def _is_read_later(self, place: Place) -> bool:
         """If this errs, the name is `Lost`, and reading it is a mistake."""
@@ -274,15 +263,12 @@ class _Loop:
     def _initial(self, slot: Slot) -> Value:
         """For a tensor it may be a number or None, and then the first step tells its shape."""
         value = slot.within(self._before(slot.place))
-        if value and (
-            slot.holds(value) or (slot.type.is_tensor and value.type in types.NUMBERS)
-        ):
-            return convert(value, slot.type) if slot.holds(value) else value
-        return (
-            absent(types.OPTIONAL_TENSOR)
-            if slot.type.is_tensor
-            else convert(literal(False), slot.type)
-        )
+        if value and slot.holds(value):
+            return convert(value, slot.type)
+        if not slot.type.is_tensor:
+            return convert(literal(False), slot.type)
+        is_number = value and value.type in types.NUMBERS
+        return value if value and is_number else absent(types.OPTIONAL_TENSOR)
 
     def _needed(
         self, steps: Sequence[_Step], items: Sequence[Sequence[Value]]
@@ -325,18 +311,18 @@ class _Loop:
         made.origin = self.node
         variables.define(whole, made, roots.union(*map(variables.roots_of, initial)))
         results = [variables.bind(element(whole, at)) for at in range(len(type.items))]
+        lost = Lost("no step of the loop leaves this for later")
         lasts: dict[Value, Value | Lost] = dict.fromkeys(
-            self.slots.variables.values(),
-            Lost("no step of the loop leaves this for later"),
+            self.slots.variables.values(), lost
         )
-        has_steps = is_positive(count)
         for slot, variable, last in zip(slots, carried, results, strict=False):
+            name = variable.name.partition("#")[0]
             if slot.within(self._before(slot.place)) in (None, literal(None)):
-                refusal = fail(
-                    f"the loop has no steps, so `{variable.name.partition('#')[0]}` has no value"
+                refusal = fail(f"the loop has no steps, so `{name}` has no value")
+                last = variables.bind(
+                    branch(slot.type, is_positive(count), last, refusal)
                 )
-                last = variables.bind(branch(slot.type, has_steps, last, refusal))
-            last.label, lasts[variable] = variable.name.partition("#")[0], last
+            last.label, lasts[variable] = name, last
         for place, form in self.entry.items():
             if place not in growths:
                 put(variables, place, self.slots.replaced(form, lasts))
@@ -356,10 +342,8 @@ class _Loop:
             if not is_object and variable not in step.written:
                 continue
             others = [*items, *(at for other, at in nexts.items() if other != slot)]
-            shared = (
-                roots_of(value) - roots_of(variable) if not is_object else frozenset()
-            )
-            is_outer = any(root not in {at[0] for at in step.steps} for root in shared)
+            outer = roots_of(value) - roots_of(variable) - {at[0] for at in step.steps}
+            is_outer = outer and not is_object
             if is_outer or not all(
                 roots_of(value).isdisjoint(roots_of(at)) for at in others
             ):

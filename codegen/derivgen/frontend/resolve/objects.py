@@ -5,6 +5,7 @@ Within a larger one, `OVERRIDES` stand before the handlers that every formula ha
 """
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
@@ -20,8 +21,9 @@ from derivgen.frontend.resolve.local_functions import Closure
 from derivgen.frontend.resolve.operators import as_list, concatenation, list_value
 from derivgen.frontend.resolve.sequences import to_list
 from derivgen.frontend.resolve.static_values import known_truth
-from derivgen.frontend.resolve.subscripts import new_axes
+from derivgen.frontend.resolve.subscripts import new_axes, unwritten_indices
 from derivgen.frontend.resolve.variables import HANDLE, closed, has_functions
+from derivgen.frontend.resolve.visitor import unstarred
 from derivgen.ir import syntax, types
 from derivgen.ir.builders import tuple_value
 from derivgen.ir.constants import CONSTANTS
@@ -157,10 +159,9 @@ def _freeze_copied(
 def spread(block: Block, nodes: Sequence[syntax.Node]) -> list[Value] | None:
     """The items of `a, *b`, as they are held. None if their number is not known."""
     variables = block.variables
-    stars = [*map(syntax.is_starred, nodes)]
     items: list[Value] = []
-    for node, has_star in zip(nodes, stars, strict=True):
-        held = block.evaluate(node.children()[0] if has_star else node)
+    for node in nodes:
+        held, has_star = block.evaluate(unstarred(node)), syntax.is_starred(node)
         parts = variables.written_items(held) if has_star else [held]
         if parts is None:
             return None
@@ -190,11 +191,8 @@ def _held_item(block: Block, node: syntax.Subscript) -> Value | None:
     owner = held_place(block, node.owner)
     if owner and owner.type == HANDLE:
         owner = block.variables.latest(owner)
-    if (
-        not owner
-        or name_of(owner) != "tuple"
-        or isinstance(node.indices[0], syntax.Slice)
-    ):
+    is_slice = isinstance(node.indices[0], syntax.Slice)
+    if not owner or name_of(owner) != "tuple" or is_slice:
         return None
     position = position_in(block, node.indices, len(owner.operands))
     return None if position is None else owner.operands[position]
@@ -215,11 +213,11 @@ def _constant(block: Block, node: syntax.Conditional) -> bool | None:
     return known_truth(block.condition(block.checked(block.visit(node.condition))))
 
 
+@dataclass(eq=False, repr=False)
 class _Named:
     """One of PyTorch's functions, which a name holds."""
 
-    def __init__(self, node: syntax.Attribute) -> None:
-        self.node = node
+    node: syntax.Attribute
 
 
 def _is_function(block: Block, node: syntax.Attribute) -> bool:
@@ -399,12 +397,8 @@ def _check_compared(block: Block, node: syntax.Binary) -> None:
     for one, other in permutations(node.children()):
         if getattr(one, "bracket", "") == "[" and not is_list(block, other):
             message = "in Python, no tuple and no shape is equal to a list"
-            raise Mistake(
-                "wrong-type",
-                message,
-                one,
-                "write a tuple, or `list(...)` on both sides",
-            )
+            help = "write a tuple, or `list(...)` on both sides"
+            raise Mistake("wrong-type", message, one, help)
 
 
 def _with_constant_choices(block: Block, node: syntax.Binary) -> Value | None:
@@ -439,10 +433,7 @@ def _subscript(block: Block, node: syntax.Subscript) -> Value | None:
     if isinstance(index, syntax.Name | syntax.Binary | syntax.Subscript):
         type = block.visit(index).type
         if type.is_list and not type.has_tensors:
-            help = "write the indices one by one, or `list(...)` for several rows"
-            raise Mistake(
-                "wrong-type", "a tuple of indices must be written out", index, help
-            )
+            raise unwritten_indices(index)
     return None
 
 

@@ -161,12 +161,10 @@ def _on_tensors(operator: str, left: Value, right: Value) -> Value:
             return inverse if left == literal(1) else aten("mul", inverse, left)
         if operator == "//":  # ATen has no overload for a number on the left.
             bindings = Bindings()
-            left, right = bindings.share(left, "number"), bindings.share(
-                right, "divisor"
-            )
-            filled = aten(
-                "full_like", right, left, dtype=aten("result_type", right, left)
-            )
+            left = bindings.share(left, "number")
+            right = bindings.share(right, "divisor")
+            dtype = aten("result_type", right, left)
+            filled = aten("full_like", right, left, dtype=dtype)
             return bindings.close(_on_tensors(operator, filled, right))
     if operator == "//":
         return aten("div", left, right, rounding_mode=literal("floor"))
@@ -185,9 +183,8 @@ def _on_numbers(
     elif operator in (*BITWISE, "<<", ">>", "@"):
         raise _undefined(operator, left, right)
     elif operator == "/" and type in _WHOLE:
-        if is_library_form and isinstance(
-            left, Literal
-        ):  # `1 / n` is never meant as 0.
+        # `1 / n` is never meant as 0.
+        if is_library_form and isinstance(left, Literal):
             return arithmetic(operator, left, right, number_type(type, FLOAT))
         if is_library_form:
             raise ambiguous(

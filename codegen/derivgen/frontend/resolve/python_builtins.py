@@ -37,9 +37,9 @@ def name_called(block: Block, node: syntax.Node) -> str | None:
     function = node.function if isinstance(node, syntax.Call) else None
     if not isinstance(function, syntax.Name):
         return None
-    name, callables = function.name, block.callables
-    is_own = name in callables.helpers or name in callables.ops
-    return None if is_own or name in block.scope.names or block.held(name) else name
+    name = function.name
+    is_own = block.callables.defines(name) or name in block.scope.names
+    return None if is_own or block.held(name) else name
 
 
 def call(block: Block, node: syntax.Call) -> Value | None:

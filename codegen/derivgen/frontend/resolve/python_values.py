@@ -46,11 +46,8 @@ _WRITTEN = ("list", "tuple")
 def truth(value: Value) -> Value:
     """`bool(value)`."""
     type = value.type
-    if isinstance(value, Literal) and type.required in (
-        *NUMBERS,
-        types.STR,
-        types.NONE,
-    ):
+    is_plain = type.required in (*NUMBERS, types.STR, types.NONE)
+    if isinstance(value, Literal) and is_plain:
         return literal(bool(value.value))
     if type == types.TENSOR:
         return aten("is_nonzero", value)

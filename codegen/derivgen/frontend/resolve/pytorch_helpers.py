@@ -2,7 +2,7 @@
 
 import re
 
-from derivgen.frontend.resolve.packaged import PackagedHelpers, record_helpers
+from derivgen.frontend.resolve.helpers import PackagedHelpers, record_helpers
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.ir.mistakes import Mistake
 from derivgen.ir.overloads import Arguments, Keyword, resolve_call

@@ -8,8 +8,11 @@ from functools import cache, cached_property
 from typing import Any
 
 from derivgen.frontend.resolve.entry_resolver import EntryResolver
-from derivgen.frontend.resolve.helpers import general_helpers, resolve_helper
-from derivgen.frontend.resolve.packaged import record_helpers
+from derivgen.frontend.resolve.helpers import (
+    general_helpers,
+    record_helpers,
+    resolve_helper,
+)
 from derivgen.frontend.spec.reader import read_spec
 from derivgen.ir.facts import record_of
 from derivgen.ir.resolved import ResolvedOp, ResolvedSpec

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from derivgen.diagnostics import Diagnostic
 from derivgen.frontend.resolve.calls import Callables
-from derivgen.frontend.resolve.entry_resolver import (
-    EntryResolver,
-)
+from derivgen.frontend.resolve.entry_resolver import EntryResolver
 from derivgen.frontend.resolve.expansion import check_expansion
 from derivgen.frontend.resolve.headers import Declared
 from derivgen.frontend.resolve.helpers import by_name, general_helpers, resolve_helper

@@ -1,7 +1,5 @@
 """What each name means in each kind of formula."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -34,8 +32,8 @@ class Scope(NamedTuple):
 
         return Mistake("unknown-name", f"{quote(name)} is not defined here", help=help)
 
-    def extended(self, names: dict[str, Value]) -> Scope:
-        return Scope(self.names | names, self.fallback, self.other_names)
+    def extended(self, names: dict[str, Value]) -> "Scope":
+        return self._replace(names=self.names | names)
 
 
 def mentions(nodes: Iterable[syntax.Node], name: str) -> bool:
@@ -82,8 +80,8 @@ def backward_scope(
     def fallback(name: str) -> Value | None:
         if spelling := spelling_of(op, name):
             if spelling == "named":
-                if op.output_positions[name[5:]] in outputs:
-                    return of(Role.GRADIENT, op.outputs[op.output_positions[name[5:]]])
+                if (at := op.output_positions[name[5:]]) in outputs:
+                    return of(Role.GRADIENT, op.outputs[at])
                 message = f"the output `{name[5:]}` is not differentiable, so there is no `{name}`"
                 raise Mistake("unknown-name", message)
             if not gradients:
@@ -114,14 +112,8 @@ def backward_scope(
 
     def other_names() -> list[str]:
         named = [f"grad_{op.outputs[at].name}" for at in outputs]
-        return [
-            "grad",
-            "grads",
-            "grad_output",
-            "grad_input_mask",
-            *named,
-            *op.let_names,
-        ]
+        usual = "grad", "grads", "grad_output", "grad_input_mask"
+        return [*usual, *named, *op.let_names]
 
     return Scope(values, fallback, other_names)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
-from derivgen.frontend.resolve.bindings import Bindings, new_local
+from derivgen.frontend.resolve.bindings import Bindings, is_larger, new_local
 from derivgen.frontend.resolve.operators import as_list, binary, list_value
 from derivgen.ir import types
 from derivgen.ir.builders import (
@@ -20,6 +20,7 @@ from derivgen.ir.builders import (
     metadata,
     number_type,
     offset,
+    sizes_list,
     tuple_value,
 )
 from derivgen.ir.conversions import as_condition, as_required, convert
@@ -86,11 +87,9 @@ def items_of(source: Value, bindings: Bindings) -> Items:
 
 
 def _is_plain(formula: Value) -> bool:
-    return not any(
-        number > _MAX_FORMULA_OF_ITEM
-        or isinstance(part, Call)
-        or name_of(part) in ("let", "each", "fail")
-        for number, part in enumerate(walk(formula))
+    return not is_larger(formula, _MAX_FORMULA_OF_ITEM + 1) and not any(
+        isinstance(part, Call) or name_of(part) in ("let", "each", "fail")
+        for part in walk(formula)
     )
 
 
@@ -273,12 +272,16 @@ def total(source: Value, start: Value | None = None) -> Value:
     return bindings.close(binary("+", start, value, True) if start else value)
 
 
+def empty_sum() -> Value:
+    """Python's 0, as a tensor that has no say in the shape or the dtype of a sum."""
+    return aten("zeros", sizes_list(), dtype=dtype_literal("int64"))
+
+
 def _total_of_tensors(terms: Value) -> Value:
     """Of a list whose length is not known. The loop makes each term as it comes to it."""
     index, total = new_local("index", INT), new_local("total", types.TENSOR)
-    zero = aten("zeros", list_value(), dtype=dtype_literal("int64"))
     step = tuple_value(aten("add", total, item(terms, index)))
-    parts = index, length(terms), tuple_value(total), tuple_value(zero), step
+    parts = index, length(terms), tuple_value(total), tuple_value(empty_sum()), step
     return element(primitive("loop", step.type, *parts), 0)
 
 

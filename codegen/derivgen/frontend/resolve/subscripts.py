@@ -1,7 +1,7 @@
 """Subscripts, with PyTorch's rules for tensors and Python's for lists and tuples."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from itertools import accumulate, dropwhile
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from derivgen.ir.builders import (
 from derivgen.ir.conversions import as_required, cost
 from derivgen.ir.mistakes import Mistake, wrong_type
 from derivgen.ir.overloads import aten
-from derivgen.ir.values import Literal, Value, absent, literal, primitive
+from derivgen.ir.values import Literal, Value, absent, all_of, literal, primitive
 
 _INDICES = types.list_of(types.OPTIONAL_TENSOR)
 _MASKS = ("bool", "uint8")
@@ -89,10 +89,13 @@ def _by_one(tensor: Value, index: Value, tensorize: Tensorize) -> Value:
     if type.is_list and type.item == types.TENSOR:
         return aten("index", tensor, index)  # As in `x[torch.where(mask)]`.
     if type.is_list and not _is_list_in_python(index.origin):
-        help = "write the indices one by one, or `list(...)` for several rows"
-        message = "a tuple of indices must be written out"
-        raise Mistake("wrong-type", message, index.origin, help)
+        raise unwritten_indices(index.origin)
     return _of_tensor(tensor, [index], tensorize)
+
+
+def unwritten_indices(node: syntax.Node | None) -> Mistake:
+    help = "write the indices one by one, or `list(...)` for several rows"
+    return Mistake("wrong-type", "a tuple of indices must be written out", node, help)
 
 
 def _is_list_in_python(node: syntax.Node | None) -> bool:
@@ -163,17 +166,13 @@ def _without_numbers(
 
     Among indices that stand apart, that decides where the result has their dimensions.
     """
+    ranks = {index: length(metadata("sizes", index)) for index, _ in slots if index}
     are_numbers = {
-        index: primitive(
-            "and",
-            types.BOOL,
-            equals(length(metadata("sizes", index)), literal(0)),
-            equals(span, literal(1)),
-        )
+        index: all_of([equals(ranks[index], literal(0)), equals(span, literal(1))])
         for index, span in slots
         if index
     }
-    are_all = reduce(partial(primitive, "and", types.BOOL), are_numbers.values())
+    are_all = all_of([*are_numbers.values()])
     dims = accumulate([literal(0), *(span for _, span in slots)], offset)
     parts = []
     for (index, span), dim in reversed(list(zip(slots, dims, strict=False))):

@@ -9,10 +9,9 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
-from derivgen.frontend.resolve.bindings import new_local
+from derivgen.frontend.resolve.bindings import is_larger, new_local
 from derivgen.frontend.resolve.python_values import listed
 from derivgen.ir import types
 from derivgen.ir.builders import branch, tuple_value
@@ -27,12 +26,13 @@ from derivgen.ir.values import (
     Value,
     Variable,
     element,
+    fail,
     literal,
     name_of,
+    peeled,
     primitive,
     rebuilt,
     variable,
-    walk,
 )
 from derivgen.limits import MAX_HELD_DEPTH, MAX_HELD_ITEMS, MAX_STATEMENTS
 
@@ -105,9 +105,8 @@ def checked(steps: Steps, result: Value) -> Value:
 
     def effect(check: Check) -> Let:
         nothing = tuple_value()
-        failure = primitive(
-            "effect", nothing.type, convert(check.failure, nothing.type)
-        )
+        failure = convert(check.failure, nothing.type)
+        failure = primitive("effect", nothing.type, failure)
         value = primitive("if", nothing.type, check.condition, nothing, failure)
         return Let(new_local("check", nothing.type), value)
 
@@ -131,9 +130,7 @@ class Variables:
         self.lets: dict[Value, Let] = {}  # Every one so far, by its variable.
         self.roots: dict[Value, Roots] = {}
         self.objects: dict[Value, Variable] = {}  # What each version is one of.
-        self.frozen: set[Value] = (
-            set()
-        )  # Lists that have been seen under another handle.
+        self.frozen: set[Value] = set()  # Lists seen under another handle.
         self.lists_read: list[tuple[Value, types.Type]] = []
         self.constants: set[Value] = set()  # Computed under `torch.no_grad()`.
 
@@ -163,6 +160,9 @@ class Variables:
         self.lets[local] = Let(local, value)
         self.steps.append(self.lets[local])
 
+    def require(self, condition: Value, message: str) -> None:
+        self.steps.append(Check(condition, fail(message)))
+
     def bind(self, value: Value) -> Variable:
         local = new_local("value", value.type)
         self.define(local, value)
@@ -170,9 +170,8 @@ class Variables:
 
     def opened(self, value: Value) -> Value:
         """What the `let` primitives around `value` give. They become steps."""
-        while name_of(value) == "let":
-            local, bound, value = value.operands
-            assert isinstance(local, Variable)
+        pairs, value = peeled(value)
+        for local, bound in pairs:
             self.define(local, bound)
         return value
 
@@ -198,9 +197,8 @@ class Variables:
         if name_of(number) == "aten.item" and not _is_number_read(number.operands[0]):
             (tensor,) = number.operands
             local = new_local(_NUMBER, tensor.type)
-            self.define(
-                local, aten("clone", tensor) if self.roots_of(tensor) else tensor
-            )
+            own = aten("clone", tensor) if self.roots_of(tensor) else tensor
+            self.define(local, own)
             return rebuilt(number, (local,))
         if name_of(number) == "aten.item" or not number.operands:
             return number
@@ -220,6 +218,9 @@ class Variables:
         let = self.lets.get(held) if isinstance(held, Variable) else None
         if let and not let.local.label and name.isascii() and name.strip("_"):
             let.local.label = name.strip("_")
+
+    def names_of(self, held: Value) -> list[str]:
+        return [name for (_, name), own in self.state.names.items() if own == held]
 
     def latest(self, held: Value, state: State | None = None) -> Value:
         found = (state or self.state).contents.get(held, held)
@@ -272,9 +273,8 @@ class Variables:
         return [self.hold(element(whole, at)) for at in range(len(whole.type.items))]
 
     def roots_of(self, value: Value) -> Roots:
-        while name_of(value) == "let":
-            local, bound, value = value.operands
-            assert isinstance(local, Variable)
+        pairs, value = peeled(value)
+        for local, bound in pairs:
             self.roots[local] = self.roots_of(bound) | {local}
             self.own.add(local)
         if not has_tensors(value.type) or name_of(value) == "own":
@@ -323,5 +323,5 @@ def _is_number_read(tensor: Value) -> bool:
 def _may_be_whole(number: Value) -> bool:
     """`2 ** n` and `t.item()` may stand for integers, which variables of their types could not."""
     is_wide = number.type in (types.FLOAT, types.SCALAR)
-    is_short = not any(islice(walk(number), _MAX_REPEATED_SIZE, None))
+    is_short = not is_larger(number, _MAX_REPEATED_SIZE)
     return is_wide and is_short and cost(number, types.INT) is not None

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from itertools import islice
 from typing import Any
 
 from derivgen.diagnostics import Diagnostic, Severity
 from derivgen.frontend.resolve import operators, sequences
+from derivgen.frontend.resolve.bindings import is_larger
 from derivgen.frontend.resolve.calls import Callables, Function
 from derivgen.frontend.resolve.scope import Scope
 from derivgen.frontend.resolve.static_values import is_zero_dimensional
@@ -23,13 +23,7 @@ from derivgen.ir.conversions import as_condition, has_opaque, is_opaque, join
 from derivgen.ir.mistakes import Mistake, wrong_type
 from derivgen.ir.overloads import Arguments, aten
 from derivgen.ir.spec import Formula
-from derivgen.ir.values import (
-    Unknown,
-    Value,
-    negation,
-    unknown,
-    walk,
-)
+from derivgen.ir.values import Unknown, Value, negation, unknown
 from derivgen.limits import MAX_EXPANDED_SIZE
 
 _SHORT_FORMULA_LENGTH = 200
@@ -70,7 +64,7 @@ class Visitor:
         try:
             # Some spellings repeat an operand, so a deep nest of them grows quickly.
             is_long = len(self.formula.text.value) > _SHORT_FORMULA_LENGTH
-            if is_long and any(islice(walk(value), MAX_EXPANDED_SIZE, None)):
+            if is_long and is_larger(value, MAX_EXPANDED_SIZE):
                 value = unknown("a formula is too large")
                 message = f"a formula may have at most {MAX_EXPANDED_SIZE:,} parts"
                 raise Mistake("limit-exceeded", message)
@@ -150,9 +144,9 @@ class Visitor:
 
     def starred(self, nodes: Sequence[syntax.Node]) -> tuple[list[Value], list[bool]]:
         """The value of each of `a, *b`, and whether it has a star."""
-        stars = [*map(syntax.is_starred, nodes)]
-        pairs = zip(nodes, stars, strict=True)
-        return [self.visit(n.children()[0] if star else n) for n, star in pairs], stars
+        return [self.visit(unstarred(at)) for at in nodes], [
+            *map(syntax.is_starred, nodes)
+        ]
 
     def packed(self, values: Sequence[Value], stars: Sequence[bool]) -> Value:
         """`[*x.shape[:-1], 2]`."""
@@ -173,6 +167,10 @@ class Visitor:
             yield
         finally:
             self.scope = outer
+
+
+def unstarred(node: syntax.Node) -> syntax.Node:
+    return node.children()[0] if syntax.is_starred(node) else node
 
 
 def opaque(*operands: Value) -> Value:

@@ -6,7 +6,7 @@ effect in it. Any other stays a write, which `lint` and the linker judge as in a
 
 from collections.abc import Callable
 
-from derivgen.frontend.resolve.variables import Check, Lost, Variables
+from derivgen.frontend.resolve.variables import Lost, Variables
 from derivgen.ir import types
 from derivgen.ir.builders import equals, length, metadata, sizes_list
 from derivgen.ir.conversions import as_required
@@ -17,7 +17,6 @@ from derivgen.ir.values import (
     Call,
     Value,
     Variable,
-    fail,
     literal,
     name_of,
     primitive,
@@ -77,9 +76,7 @@ def hold(variables: Variables, value: Value) -> Value:
         target = variables.hold(target)
         matrix = variables.current(target)
         is_matrix = equals(length(metadata("sizes", matrix)), literal(2))
-        variables.steps.append(
-            Check(is_matrix, fail("`fill_diagonal_` needs a matrix"))
-        )
+        variables.require(is_matrix, "`fill_diagonal_` needs a matrix")
         assign_items(variables, aten("diagonal", matrix), others[0])
         return target
     if any(map(_has_writes, others)):
@@ -111,9 +108,10 @@ def assign_items(variables: Variables, target: Value, value: Value) -> None:
             value = aten("new_full", target, sizes_list(), value)
         new = aten("index_put", target, indices, value)
     elif name_of(target) in _PUT_BACK:
-        is_tensor = value.type.is_tensor
-        new = aten("expand_as", value, target) if is_tensor else None  # type: ignore[assignment]
-        new = new or aten("full_like", target, value)
+        if value.type.is_tensor:
+            new = aten("expand_as", value, target)
+        else:
+            new = aten("full_like", target, value)
     else:
         method = "copy_" if value.type.is_tensor else "fill_"
         hold(variables, aten(method, target, value))

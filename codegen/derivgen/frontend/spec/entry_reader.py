@@ -7,7 +7,6 @@ from typing import Any
 import yaml
 
 from derivgen.diagnostics import Label, count, quote, suggest
-from derivgen.frontend.spec.combinations import check_together
 from derivgen.frontend.spec.derived import read_derive
 from derivgen.frontend.spec.fields import PYTHON_TARGET, FieldReader, Fields
 from derivgen.frontend.spec.loader import NULL
@@ -83,7 +82,7 @@ def read_op(
             extras.append((name, repr(plain_data(value))))
         else:
             formulas[name] = (key, value)
-    check_together(reader, schema, fields, options)
+    _check_together(reader, schema, fields, options)
     if formulas or not variants:
         if any(variant.dispatch_key == DEFAULT_KEY for variant in variants):
             key = next(iter(formulas.values()))[0]
@@ -105,6 +104,31 @@ def read_op(
         has_errors=len(reader.diagnostics) > num_earlier or reader.is_broken(node),
         **options,
     )
+
+
+def _check_together(
+    reader: FieldReader, schema: Schema, fields: Fields, options: dict[str, Any]
+) -> None:
+    """Reports the options that need or exclude one another."""
+    saved = {word.value for word in options.get("saves", ())}
+    for word in options.get("recomputes", ()):
+        if word.value in saved:
+            message = f"`{word.value}` is in both `save` and `recompute`"
+            reader.report("invalid-spec", message, word.span)
+    if options.get("casts_back") and "autocast" not in fields:
+        help = "add `autocast: float32`, or remove the key"
+        span = fields["cast_back"][0].span
+        reader.report("invalid-spec", "`cast_back` needs `autocast`", span, help)
+    if "consumes" not in options:
+        return
+    outputs = output_positions(schema)
+    hidden = {outputs[word.value] for word in options.get("hidden", ())}
+    for word in options["consumes"]:
+        at = None if word.value in schema.by_name else outputs.get(word.value)
+        if at is not None and at not in hidden:
+            message = f"`{word.value}` is a result that the caller still holds"
+            help = "only `grad`, arguments and `hidden` returns can be consumed"
+            reader.report("invalid-spec", message, word.span, help)
 
 
 class _EntryReader:

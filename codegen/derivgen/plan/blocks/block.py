@@ -1,14 +1,21 @@
 """The two ops that a loop calls for each block. They write into slices of the caller's tensors."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from itertools import product
 from string import ascii_lowercase
 
 from derivgen.autodiff.context import Context
 from derivgen.autodiff.deriver import Deriver
 from derivgen.autodiff.simplifying import simplified
 from derivgen.ir import types
-from derivgen.ir.builders import OPTION_NAMES, equals, item, metadata
+from derivgen.ir.builders import (
+    OPTION_NAMES,
+    equals,
+    integers,
+    item,
+    metadata,
+    sizes_list,
+)
 from derivgen.ir.facts import is_literal
 from derivgen.ir.graph import in_order, variables_in
 from derivgen.ir.guards import ALWAYS
@@ -37,7 +44,7 @@ from derivgen.kernel.tensors import DTYPES
 from derivgen.link.linked import IS_DIFFERENTIATING
 from derivgen.link.needs_grad import asked_for
 from derivgen.plan.blocks.shapes import Declined, Shape, Shaped, is_tensor
-from derivgen.plan.blocks.tiling import Dims, Loop, integers, tensors_under
+from derivgen.plan.blocks.tiling import Dims, Loop, tensors_under
 from derivgen.plan.model import NodePlan, OperatorPlan, Program, Step
 from derivgen.plan.operators import node_prefix
 from derivgen.plan.scheduling import pruned, schedule
@@ -82,10 +89,8 @@ class Block:
                     self.dtypes[input.name] = dtype
         self.results, self.cotangents = [], []
         for at, sink in enumerate(loop.sinks):
-            dims = tuple(
-                None if dim in sink.reduced else own
-                for dim, own in enumerate(sink.dims)
-            )
+            pairs = enumerate(sink.dims)
+            dims = tuple(None if dim in sink.reduced else own for dim, own in pairs)
             sizes = self._sizes(sink.shape, dims)
             self.results.append(self._tensor(f"out{at}", sizes))
             self.cotangents.append(self._tensor(f"grad_out{at}", sizes))
@@ -189,10 +194,9 @@ class Block:
                 return literal(shaped.known[old])
             if name == "sizes" and first.operands and shape is not None:
                 sizes = [reads.get(at) or shaped.number(at) for at in shape]
-                return replace(shaped.sizes(()), operands=tuple(sizes))
+                return sizes_list(*sizes)
             is_same = shape is not None and shape == shaped.found.shape(old)
-            is_view = name.removeprefix("aten.") in _SAME_SHAPE
-            if is_view and is_same:
+            if old.aten_name in _SAME_SHAPE and is_same:
                 return new.operands[0]
             if name == "aten.sum_to_size" and shape and shaped.has_shape(old):
                 return _summed(new.operands[0], shape, shaped.shape(old))
@@ -216,54 +220,41 @@ class Block:
         self.shaped = self._shaped(roots)
         return roots
 
-    def _written(self, call: Value, condition: Value) -> Step:
+    def _written(self, call: Value) -> Value:
         call.stamp = self.graph.stamp(True)
+        return call
+
+    def _step(self, write: Value, condition: Value) -> Step:
         add = self.graph.add
-        return Step(self.graph.local("written", call.type), add(call), add(condition))
+        return Step(self.graph.local("written", write.type), add(write), add(condition))
 
-    def _copies(self, is_optional: bool) -> list[Step]:
-        return [
-            self._written(
-                aten("copy_", result, part),
-                is_present(result) if is_optional else TRUE,
-            )
-            for result, part in zip(self.results, self.parts, strict=True)
-        ]
+    def _copies(self, is_optional: bool) -> Iterator[Step]:
+        for result, part in zip(self.results, self.parts, strict=True):
+            copy = self._written(aten("copy_", result, part))
+            yield self._step(copy, is_present(result) if is_optional else TRUE)
 
-    def _added(self, total: Value, term: Value, condition: Value) -> list[Step]:
+    def _added(self, total: Value, term: Value, condition: Value) -> Step:
         """A product of matrices goes straight into the total, which may be far larger than a block."""
-        name, shape = name_of(term), self.shaped.found.shape
-        if name == "if" and is_literal(term.operands[2], None):
-            return self._added(
-                total, term.operands[1], all_of([condition, term.operands[0]])
-            )
-        if name == "aten.to" and is_tensor(term.operands[0]):
-            return self._added(total, term.operands[0], condition)
-        is_matrix = all(len(shape(at) or ()) == 2 for at in term.operands)
+        name, operands, shape = name_of(term), term.operands, self.shaped.found.shape
+        if name == "if" and is_literal(operands[2], None):
+            return self._added(total, operands[1], all_of([condition, operands[0]]))
+        if name == "aten.to" and is_tensor(operands[0]):
+            return self._added(total, operands[0], condition)
+        is_matrix = all(len(shape(at) or ()) == 2 for at in operands)
         if name not in ("aten.matmul", "aten.mm") or not is_matrix:
-            return [self._written(aten("add_", total, term), condition)]
+            return self._step(self._written(aten("add_", total, term)), condition)
         dtype = metadata("dtype", total)
-        is_same = all_of([equals(metadata("dtype", at), dtype) for at in term.operands])
-        straight = aten("addmm_", total, *term.operands)
-        apart = aten("add_", total, term)
-        straight.stamp, apart.stamp = self.graph.stamp(True), self.graph.stamp(True)
-        either = self.graph.add(choice(is_same, straight, apart))
-        return [
-            Step(
-                self.graph.local("written", either.type),
-                either,
-                self.graph.add(condition),
-            )
-        ]
+        is_same = all_of([equals(metadata("dtype", at), dtype) for at in operands])
+        ways = aten("addmm_", total, *operands), aten("add_", total, term)
+        return self._step(choice(is_same, *map(self._written, ways)), condition)
 
     def forward(self) -> OperatorPlan:
-        return self._plan(self.name, self._copies(False), self.results)
+        return self._plan(self.name, [*self._copies(False)], self.results)
 
     def backward(self, gives_results: bool) -> OperatorPlan:
-        steps = self._copies(True) if gives_results else []
+        steps = [*self._copies(True)] if gives_results else []
         for input, total in self.totals.items():
-            gradient = self.gradients[input]
-            steps += self._added(total, gradient, is_present(total))
+            steps.append(self._added(total, self.gradients[input], is_present(total)))
         written = [*self.results * gives_results, *self.totals.values()]
         return self._plan(f"{self.name}_backward", steps, written)
 
@@ -275,11 +266,7 @@ class Block:
         known = [*self.inputs, *self.read_outside, *self.cotangents]
         given = [at for at in known if at in read or at in self.inputs]
         arguments = [Argument(at.name, at.type) for at in given]
-        marks = (
-            f"{first}{second}!"
-            for first in ascii_lowercase
-            for second in ascii_lowercase
-        )
+        marks = ("".join(pair) + "!" for pair in product(ascii_lowercase, repeat=2))
         arguments += (Argument(at.name, at.type, next(marks)) for at in written)
         return OperatorPlan(
             key=f"{name}_private",

@@ -1,7 +1,7 @@
 """The loops over blocks, and the gradients of an op that has them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from derivgen.autodiff.context import exists, wide_dtype
 from derivgen.ir import types
@@ -9,6 +9,7 @@ from derivgen.ir.builders import (
     METADATA,
     OPTION_NAMES,
     arithmetic,
+    integers,
     metadata,
     sizes_list,
 )
@@ -19,7 +20,6 @@ from derivgen.ir.overloads import aten
 from derivgen.ir.turns import OpenLoop
 from derivgen.ir.values import (
     TRUE,
-    Call,
     OperatorCall,
     Role,
     Value,
@@ -40,13 +40,14 @@ from derivgen.plan.blocks.tiling import (
     Dims,
     Loop,
     Sink,
-    integers,
     is_matrix_product,
     tensors_under,
 )
 from derivgen.plan.model import OperatorPlan
 
 BLOCK_SIZE = variable(Role.ARGUMENT, "_block_size", types.INT)
+# A tensor with its dimensions, and those along which a block has one element.
+_Operand = tuple[Value, Dims, Sequence[int]]
 _MIN_BLOCKS = 16
 _ENOUGH_ROWS = 256  # A product of fewer waits for its other factor to come from memory.
 
@@ -99,22 +100,13 @@ class Grid:
         return self.graph.named(self.graph.add(value), name)
 
     def sizes_of(self, sink: Sink) -> Value:
-        sizes = (
-            (
-                self.counts[axis]
-                if axis is not None and dim in sink.reduced
-                else self.shaped.number(size)
-            )
-            for dim, (axis, size) in enumerate(zip(sink.dims, sink.shape, strict=True))
-        )
+        sizes = [*map(self.shaped.number, sink.shape)]
+        for dim in sink.reduced:
+            if (axis := sink.dims[dim]) is not None:
+                sizes[dim] = self.counts[axis]
         return sizes_list(*(convert(at, types.SYMINT) for at in sizes))
 
-    def run(
-        self,
-        operator: OperatorPlan,
-        operands: Mapping[str, tuple[Value, Dims, Sequence[int]]],
-    ) -> Value:
-        """Each operand has its dimensions, and those along which a block has one element."""
+    def run(self, operator: OperatorPlan, operands: Mapping[str, _Operand]) -> Value:
         graph, index = self.graph, self.graph.local("index", types.INT)
         places: dict[int, Value] = {}
         rest: Value = index
@@ -204,7 +196,6 @@ class Outside:
         joined, call = self.variables[sink.value], sink.value
         if not sink.reduced:
             return joined
-        assert isinstance(call, Call)
         name, dims = IN_TWO_STEPS[name_of(call) or ""], integers(sink.reduced)
         keeps_dims = len(self.shaped.shape(call)) == len(sink.shape)
         total = aten(name, joined, dims, literal(keeps_dims))
@@ -243,18 +234,11 @@ class Runner:
         call.stamp, call.label = self.graph.stamp(False), label
         return self.graph.add(call)
 
-    def buffers(self) -> list[Value]:
-        return [
-            self._made(
-                aten(
-                    "zeros",
-                    self.grid.sizes_of(sink),
-                    **{at: self.described(at, sink.tile) for at in ("dtype", "device")},
-                ),
-                "joined",
-            )
-            for sink in self.loop.sinks
-        ]
+    def buffers(self) -> Iterator[Value]:
+        for sink in self.loop.sinks:
+            sizes = self.grid.sizes_of(sink)
+            options = {at: self.described(at, sink.tile) for at in ("dtype", "device")}
+            yield self._made(aten("zeros", sizes, **options), "joined")
 
     def totals(self, wanted: Mapping[Variable, Value]) -> dict[Variable, Value]:
         """Zeros for each gradient that is wanted. A sum across blocks is in float32 at least."""
@@ -276,12 +260,8 @@ class Runner:
     def _cast(self, name: Variable) -> Value:
         """Autocast would cast a factor again for each block."""
         users = [at for at in tensors_under(self.block.parts) if name in sources(at)]
-        is_asked = any(
-            name_of(at) in METADATA
-            and name_of(at) != "sizes"
-            and at.operands == (name,)
-            for at in in_order(self.block.parts)
-        )
+        reads = (at for at in in_order(self.block.parts) if at.operands == (name,))
+        is_asked = any(name_of(at) in METADATA.keys() - {"sizes"} for at in reads)
         if users[1:] or is_asked or not (users and is_matrix_product(users[0])):
             return self.inputs[name]
         cast = aten("to", self.inputs[name], self.described("dtype", users[0]))
@@ -295,7 +275,7 @@ class Runner:
         totals: Mapping[Variable, Value] = {},
     ) -> Value:
         block, nothing = self.block, absent(types.OPTIONAL_TENSOR)
-        given: dict[Variable, tuple[Value, Dims, Sequence[int]]] = {
+        given: dict[Variable, _Operand] = {
             name: (self._cast(name), at.dims, ()) for name, at in block.inputs.items()
         }
         for name, read in block.read_outside.items():
@@ -303,11 +283,8 @@ class Runner:
         for names, values in (block.results, buffers), (block.cotangents, cotangents):
             given |= dict.fromkeys(names, (nothing, (), ()))
             for name, value, sink in zip(names, values, self.loop.sinks, strict=False):
-                given[name] = (
-                    (value, sink.dims, sink.reduced)
-                    if value != nothing
-                    else given[name]
-                )
+                if value != nothing:
+                    given[name] = value, sink.dims, sink.reduced
         for name, total in totals.items():
             given[block.totals[name]] = total, block.inputs[name].dims, ()
         return self.grid.run(operator, {name.name: at for name, at in given.items()})

@@ -17,6 +17,7 @@ from derivgen.ir.builders import (
     arithmetic,
     dtype_literal,
     equals,
+    integers,
     is_positive,
     metadata,
     tuple_value,
@@ -50,7 +51,7 @@ from derivgen.plan.blocks.block import Block
 from derivgen.plan.blocks.loops import BLOCK_SIZE, Outside, Runner
 from derivgen.plan.blocks.rewriting import with_plain_products, without_checks
 from derivgen.plan.blocks.shapes import Declined, Shaped
-from derivgen.plan.blocks.tiling import Loop, integers, is_matrix_product, tensors_under
+from derivgen.plan.blocks.tiling import Loop, is_matrix_product, tensors_under
 from derivgen.plan.model import OperatorPlan
 from derivgen.plan.node import NodeFormulas
 from derivgen.plan.operators import function_of, node_prefix, plan_node, with_callees
@@ -181,12 +182,9 @@ class BlockedNode:
 
     def _backward(self) -> list[Value]:
         """The gradient of each argument, over the variables for what loops gave."""
+        has_several = len(self.moving) > 1
         seeds = [
-            (
-                output,
-                at,
-                self._guard(is_present(at)) if self.moving.keys() - {at} else ALWAYS,
-            )
+            (output, at, self._guard(is_present(at)) if has_several else ALWAYS)
             for at, output in self.moving.items()
         ]
         for runner in reversed(self.runners):
@@ -213,19 +211,17 @@ class BlockedNode:
                 scaled = aten("mul_", primitive("own", kept.type, kept), *self.moving)
                 totals[name] = choice(is_kept, scaled, totals[name])
         is_there = any_of(list(map(exists, cotangents)))
-        return [
-            (
-                runner.inputs[name],
-                aten("to", total, metadata("dtype", runner.inputs[name])),
-                self._guard(all_of([wanted[name], is_there])),
-            )
-            for name, total in totals.items()
-        ]
+        seeds = []
+        for name, total in totals.items():
+            input = runner.inputs[name]
+            cast = aten("to", total, metadata("dtype", input))
+            seeds.append((input, cast, self._guard(all_of([wanted[name], is_there]))))
+        return seeds
 
     def _forward(self, operators: Sequence[OperatorPlan]) -> dict[Value, Value]:
         """What each variable, and each gradient that forward works out, stands for."""
         graph, found = self.graph, dict[Value, Value]()
-        buffers = [runner.buffers() for runner in self.runners]
+        buffers = [[*runner.buffers()] for runner in self.runners]
         every = (buffer for own in buffers for buffer in own)
         unfilled = dict(zip(self.joined, every, strict=True))
         for runner, operator, own in zip(self.runners, operators, buffers, strict=True):
@@ -273,16 +269,9 @@ class BlockedNode:
         size = choice(IS_DIFFERENTIATING, literal(0), block_size(incoming))
         is_whole = equals(size, literal(0))
         is_whole.label = "is_whole"
+        either = partial(primitive, "if", types.OPTIONAL_TENSOR, is_whole)
         return {
-            at.name: self.graph.add(
-                primitive(
-                    "if",
-                    types.OPTIONAL_TENSOR,
-                    is_whole,
-                    self.source.gradient(at.name),
-                    own,
-                )
-            )
+            at.name: self.graph.add(either(self.source.gradient(at.name), own))
             for at, own in zip(self.inputs, gradients, strict=True)
         }
 

@@ -31,7 +31,7 @@ from derivgen.kernel.facts import Refusal
 from derivgen.kernel.inference import Formulas, Inference, infer
 from derivgen.kernel.ir import Kind, Symbol
 from derivgen.kernel.signatures import Signature
-from derivgen.link.callees import Callees
+from derivgen.link.callees import Callees, is_only_forward
 from derivgen.link.identifiers import identifier
 from derivgen.plan.blocks.loops import BLOCK_SIZE, inner_size
 from derivgen.plan.blocks.node import BlockedNode, Source, block_size
@@ -134,11 +134,8 @@ def _as_meant(shaped: Shaped) -> Signature:
 
 
 def _check(entry: ResolvedOp, outputs: Sequence[Value]) -> None:
-    op, (variant, *others) = entry.op, entry.variants
-    definitions = *variant.gradients, *variant.tangents
-    keys = op.reference, op.autocast, op.dtypes, op.contiguous, op.consumes, op.hidden
-    has_more = others or any(keys) or op.saves or entry.condition or op.supports_complex
-    if has_more or not all(item.definition.is_auto for item in definitions):
+    op = entry.op
+    if not is_only_forward(entry) or entry.condition or op.supports_complex:
         raise Declined("the entry has formulas or options of its own")
     items = *op.schema.arguments, *op.schema.returns
     if any(at.alias or (at.type.has_tensors and not at.type.is_tensor) for at in items):

@@ -7,7 +7,7 @@ from functools import cache
 
 from derivgen.autodiff.writes import out_of_place
 from derivgen.ir import types
-from derivgen.ir.builders import METADATA, OPTION_NAMES, equals, metadata
+from derivgen.ir.builders import METADATA, OPTION_NAMES, equals, integers, metadata
 from derivgen.ir.complex_values import Domains
 from derivgen.ir.conversions import as_required, convert
 from derivgen.ir.facts import is_literal, kind_of, record_of, unwrapped
@@ -32,7 +32,7 @@ from derivgen.ir.values import (
 )
 from derivgen.kernel.autocast import WIDENED
 from derivgen.kernel.calls import loop_field
-from derivgen.kernel.ir import op
+from derivgen.kernel.ir import Size, op
 from derivgen.kernel.signatures import Signature
 from derivgen.link.bodies import body_of
 from derivgen.plan.blocks.shapes import (
@@ -47,7 +47,6 @@ from derivgen.plan.blocks.tiling import (
     Loop,
     Tiler,
     axes_of,
-    integers,
     is_matrix_product,
     large_products,
     loops_through,
@@ -207,17 +206,17 @@ class Rewriter:
             return twice
         return without_template(new, lambda _: True) if new.operands else None
 
-    def _positions(self, size: Value, device: Value | None) -> Value:
+    def _positions(self, size: Size, device: Value | None) -> Value:
         options = {"device": device} if device else {}
-        return aten("arange", convert(size, types.SCALAR), **options)
+        return aten(
+            "arange", convert(self.shaped.number(size), types.SCALAR), **options
+        )
 
     def _by_positions(self, call: Call, shape: Shape) -> Value:
         """So that a tile of it reads a slice of them."""
         tensor = call.operand("self")
         device = metadata("device", tensor) if tensor else call.operand("device")
-        rows, columns = (
-            self._positions(self.shaped.number(at), device) for at in shape[-2:]
-        )
+        rows, columns = (self._positions(at, device) for at in shape[-2:])
         gaps = aten("sub", columns, aten("unsqueeze", rows, literal(-1)))
         if not tensor:
             options = {at.name: own for at, own in call.bound() if at.is_keyword_only}
@@ -279,12 +278,8 @@ class Rewriter:
         if is_cast and any(at.type.is_list for at in call.operands):
             return None
         operands = [
-            (
-                widened(value)
-                if parameter.name in record.widens and is_tensor(value)
-                else value
-            )
-            for parameter, value in call.bound()
+            widened(value) if key.name in record.widens and is_tensor(value) else value
+            for key, value in call.bound()
         ]
         wide = self.graph.add(with_operands(call, operands))
         assert isinstance(wide, Call)
@@ -295,7 +290,7 @@ class Rewriter:
         self.accepted |= {at.operands[0] for at in branches if at not in own}
         return aten("to", body, dtype_of(shaped, call)) if is_cast else body
 
-    def _pick(self, call: Call, dims: Sequence[int]) -> Value | None:
+    def _pick(self, call: Value, dims: Sequence[int]) -> Value | None:
         """One element of each row or column of a matrix, as a `gather` along one of `dims`."""
         shaped, tensor = self.shaped, call.operands[0]
 
@@ -310,7 +305,7 @@ class Rewriter:
             return None
         device = metadata("device", tensor)
         if call.aten_name == "diagonal" and shape[0] == shape[1]:
-            return gathered(dims[0], self._positions(shaped.number(shape[0]), device))
+            return gathered(dims[0], self._positions(shape[0], device))
         if call.aten_name != "index" or name_of(call.operands[1]) != "list":
             return None
         indices = list(map(unwrapped, call.operands[1].operands))
@@ -322,7 +317,7 @@ class Rewriter:
                 and shaped.shape(each) == shaped.shape(index) == (shape[1 - dim],)
             )
             if is_whole:  # An index may count from the end.
-                positions = self._positions(shaped.number(shape[dim]), device)
+                positions = self._positions(shape[dim], device)
                 listed = primitive("list", types.TENSORS, index)
                 return gathered(dim, aten("index", positions, listed))
         return None
@@ -332,10 +327,9 @@ class Rewriter:
         shaped, new = self.shaped, dict[Value, Value]()
         if name_of(call) != "aten.log_softmax" or call.operands[2:]:
             return new
-        assert isinstance(call, Call)
         tensor, dims = widened(call.operands[0]), reduced_dims(shaped, call) or []
         for user in tensors_under(shaped.roots) if dims else ():
-            if not isinstance(user, Call) or user.operands[:1] != (call,):
+            if user.operands[:1] != (call,):
                 continue
             if user.aten_name == "gather" and reduced_dims(shaped, user) == dims:
                 picked = with_operands(user, [tensor, *user.operands[1:]])
@@ -352,16 +346,13 @@ class Rewriter:
         shaped = self.shaped
         if name_of(call) != "aten.gather" or not shaped.has_shape(call):
             return None
-        assert isinstance(call, Call)
         tensor, _, index = call.operands[:3]
         if not (dims := reduced_dims(shaped, call)):
             return None
         (dim,), shape = dims, shaped.shape(tensor)
         if shaped.shape(index)[dim] != 1:
             return None
-        positions = self._positions(
-            shaped.number(shape[dim]), metadata("device", index)
-        )
+        positions = self._positions(shape[dim], metadata("device", index))
         sizes = [size if at == dim else 1 for at, size in enumerate(shape)]
         positions = aten("reshape", positions, shaped.sizes(sizes))
         # This raises for an index that is out of range.
@@ -377,7 +368,7 @@ class Rewriter:
         shaped, whole = self.shaped, split_of(call)
         if not isinstance(whole, Call) or not shaped.has_shape(call):
             return None
-        if name_of(call) in RESHAPES:
+        if call.aten_name in RESHAPES:
             return self._regrouped(call, tiler)
         if whole.aten_name not in _SLICES or sources(call)[0] is not whole.operands[0]:
             return None
@@ -409,7 +400,7 @@ class Rewriter:
         dim: Value | None = None,
     ) -> Value | None:
         """The same call, on other sources. One that spells out its sizes cannot be."""
-        if not places or name_of(value) in (*RESHAPES, "aten.expand"):
+        if not places or value.aten_name in (*RESHAPES, "expand"):
             return None
         new = {source: change(source, dim) for source, dim in places.items()}
         if None in new.values():
@@ -421,7 +412,7 @@ class Rewriter:
             return with_operands(part, list(map(operand, part.operands)))
 
         operands = list(map(operand, value.operands))
-        if dim and isinstance(value, Call):
+        if dim:
             operands[value.operands.index(value.operand("dim"))] = dim
         self.twins[value] = self.graph.add(with_operands(value, operands))
         return self.twins[value]
@@ -457,7 +448,7 @@ class Rewriter:
                 return left and self.twins[value]
             if not is_aligned or any(len(at) > 1 + is_product for at in others):
                 return None
-            dim = value.operand("dim") if isinstance(value, Call) else None
+            dim = value.operand("dim")
             is_last = dim and shaped.known.get(dim, 0) in (-1, rank - 1)
             if kind_of(value) == "same_shape" and is_last:
                 return self._over(value, places, regrouped, literal(-1))
@@ -512,11 +503,9 @@ def without_checks(graph: Graph, forward: Value) -> Value:
             return choice(operands[0], *map(passes, operands[1:]))
         if step.stamp and name != "fail":
             raise Declined("it draws or writes")
-        return (
-            all_of(list(map(passes, operands)))
-            if name == "do"
-            else literal(name != "fail")
-        )
+        if name == "do":
+            return all_of(list(map(passes, operands)))
+        return literal(name != "fail")
 
     def change(old: Value, new: Value) -> Value | None:
         if name_of(old) != "do":
@@ -532,7 +521,6 @@ def with_plain_products(_: Value, call: Value) -> Value | None:
     """Inference knows no product that is scaled, nor a batch of them that is added to."""
     if name_of(call) not in ("aten.addmm", "aten.baddbmm") or call.stamp:
         return None
-    assert isinstance(call, Call)
     beta, alpha = (call.operand(name) for name in ("beta", "alpha"))
     if call.operand("out_dtype") or type(unwrapped(beta or TRUE)) is not Literal:
         return None

@@ -24,7 +24,6 @@ from derivgen.ir.facts import kind_of, record_of
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.schema import Schema
 from derivgen.ir.values import (
-    Call,
     Literal,
     Role,
     Value,
@@ -49,9 +48,7 @@ Shape = tuple[Size, ...]
 Along = dict[Value, int]
 _SMALL = 256  # A fixed size up to this, as of a head, does not make a tensor large.
 # What these give follows from the sizes alone, however they are spelt.
-RESHAPES = tuple(
-    f"aten.{name}" for name in ("reshape", "view", "flatten", "unflatten", "squeeze")
-)
+RESHAPES = ("reshape", "view", "flatten", "unflatten", "squeeze")
 
 
 class Declined(Exception):
@@ -120,7 +117,7 @@ class Shaped:
 
     def shape(self, value: Value) -> Shape:
         if (shape := self.found.shape(value)) is None:
-            noun = value.schema.name if isinstance(value, Call) else value.label
+            noun = value.aten_name or value.label
             raise Declined(f"the shape of `{noun or 'a value'}` is not known")
         return shape
 
@@ -238,7 +235,7 @@ class Shaped:
     def _found_along(self, value: Value) -> list[Along | None]:
         shape = self.shape(value)
         shapes = {source: self.shape(source) for source in sources(value)}
-        if name_of(value) in RESHAPES:
+        if value.aten_name in RESHAPES:
             ((source, own),) = shapes.items()
             places = {(math.prod(own[:at]), size): at for at, size in enumerate(own)}
             keys = ((math.prod(shape[:at]), size) for at, size in enumerate(shape))

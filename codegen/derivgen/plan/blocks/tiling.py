@@ -12,20 +12,25 @@ from typing import NamedTuple
 
 from derivgen.autodiff.context import wide_dtype
 from derivgen.ir import types
-from derivgen.ir.builders import METADATA, OPTION_NAMES, item, metadata, sizes_list
+from derivgen.ir.builders import (
+    METADATA,
+    OPTION_NAMES,
+    integers,
+    item,
+    metadata,
+    sizes_list,
+)
 from derivgen.ir.facts import is_literal, is_product, kind_of, unwrapped
 from derivgen.ir.graph import in_order
 from derivgen.ir.overloads import aten
 from derivgen.ir.values import (
     TRUE,
-    Call,
     Literal,
     Role,
     Value,
     Variable,
     literal,
     name_of,
-    primitive,
     variable,
     with_operands,
 )
@@ -57,10 +62,6 @@ def is_matrix_product(value: Value) -> bool:
 
 def widened(tensor: Value) -> Value:
     return aten("to", tensor, wide_dtype(metadata("dtype", tensor)))
-
-
-def integers(numbers: Sequence[int]) -> Value:
-    return primitive("list", types.list_of(types.INT), *map(literal, numbers))
 
 
 def tensors_under(roots: Sequence[Value], given: Collection[Value] = ()) -> list[Value]:
@@ -201,7 +202,7 @@ class Tiler:
             if not (tile := self.tile(source, tuple(own))):
                 return None
             new[source] = tile
-        is_reshape = name_of(value) in RESHAPES
+        is_reshape = value.aten_name in RESHAPES
         if is_reshape or name_of(value) == "aten.expand":
             sizes = self._sizes(value, dims)
             name = "reshape" if is_reshape else "expand"
@@ -259,7 +260,7 @@ class Tiler:
     def _partial(self, call: Value) -> Sink | None:
         """A reduction of a wide value across tiles."""
         name, shaped = IN_TWO_STEPS.get(name_of(call) or ""), self.shaped
-        if not (name and isinstance(call, Call) and shaped.has_shape(call)):
+        if not (name and shaped.has_shape(call)):
             return None
         source, dims = call.operands[0], reduced_dims(shaped, call)
         if source not in self.dims or dims is None or not self.is_wide(source):
@@ -312,7 +313,7 @@ class Tiler:
         return Loop(self.product, self.axes, inputs, found, self.tiles, stuck)
 
 
-def reduced_dims(shaped: Shaped, call: Call) -> list[int] | None:
+def reduced_dims(shaped: Shaped, call: Value) -> list[int] | None:
     """Of its first operand, if the call spells them out."""
     shape, given = shaped.shape(call.operands[0]), call.operand("dim")
     dims = shaped.known.get(given, ...) if given else None
@@ -347,7 +348,7 @@ def loops_through(shaped: Shaped, products: Sequence[Value]) -> list[Loop]:
         useful = [loop for loop in tried if loop.sinks]
         if not useful or len(loops) == _MAX_LOOPS:
             call = tried[0].stuck[0]
-            noun = call.schema.name if isinstance(call, Call) else name_for(call)
+            noun = call.aten_name or name_for(call)
             raise Declined(f"`{noun}` needs a product's result whole")
         loops.append(useful[0] if useful[-1].stuck else useful[-1])
         given |= {sink.value for sink in loops[-1].sinks}
