@@ -4,8 +4,8 @@ from derivgen.ir import types
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.guards import ALWAYS, NEVER, Guards
 from derivgen.ir.overloads import aten
-from derivgen.ir.printing import problems
 from derivgen.ir.values import Role, choice, literal, negation, primitive, variable
+from tests.ir.validation import problems
 
 X = variable(Role.ARGUMENT, "x", types.TENSOR)
 A, B, C = (variable(Role.ARGUMENT, name, types.BOOL) for name in "abc")

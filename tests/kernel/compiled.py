@@ -7,8 +7,8 @@ from derivgen.frontend.spec.reader import read_spec
 from derivgen.kernel.fusion import fuse_operator, regions_of
 from derivgen.kernel.loops import Kernel
 from derivgen.kernel.printing import kernel_lines
-from derivgen.kernel.validation import validate
 from derivgen.plan.planner import LibraryPlanner
+from tests.kernel.validation import validate
 
 
 def fused_ops(text):

@@ -6,8 +6,8 @@ import pytest
 
 from derivgen.kernel.fusion import regions_of
 from derivgen.kernel.loops import Begin, Let
-from derivgen.kernel.validation import InvalidKernel, validate
 from tests.kernel.compiled import fused_ops, kernels, regions
+from tests.kernel.validation import InvalidKernel, validate
 from tests.support.libraries import ROOT
 
 

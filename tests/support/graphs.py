@@ -5,9 +5,9 @@ from textwrap import dedent
 
 from derivgen.emit.names import Names
 from derivgen.emit.python.expressions import Printer
-from derivgen.ir.printing import problems
 from derivgen.plan.operators import OperatorPlanner
 from tests.checks.linting import resolve
+from tests.ir.validation import problems
 
 
 def plan(schema, helpers=(), others=(), **keys):

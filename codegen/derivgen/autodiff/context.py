@@ -58,7 +58,7 @@ def title_of(call: Value) -> str:
     return f"`{call.schema.name if isinstance(call, Call) else call.operation}`"
 
 
-def noun_of(value: Value) -> str:
+def kept_noun(value: Value) -> str:
     """For a name that is made from its own."""
     noun = value.label or title_of(whole_of(value)).strip("`_")
     return noun if noun.isidentifier() else "value"

@@ -15,7 +15,7 @@ from derivgen.ir.facts import is_product, kind_of, record_of, written_places
 from derivgen.ir.graph import Graph, in_order, up_to
 from derivgen.ir.like_functions import without_template
 from derivgen.ir.overloads import aten
-from derivgen.ir.recurrences import Gathering, Passing, Recurrence, Result, noun_of
+from derivgen.ir.recurrences import Gathering, Passing, Recurrence, Result, stem_of
 from derivgen.ir.turns import (
     Carried,
     OpenLoop,
@@ -107,7 +107,7 @@ class LoopDeriver:
         self, like: Value, name: str = "grad_{}", type: types.Type = types.TENSOR
     ) -> Variable:
         """Its dtype is not known: a state's may widen in the first turn."""
-        variable = self.graph.local(name.format(noun_of(like)), type)
+        variable = self.graph.local(name.format(stem_of(like)), type)
         self.context.dtypes.known[variable] = (variable,)
         self.context.domains.known[variable] = self.context.domains[like]
         return variable
@@ -123,7 +123,7 @@ class LoopDeriver:
         def seed(value: Value, like: Value, given: Cotangent) -> None:
             own, flag = self._local(like), given.is_there
             if flag != TRUE:
-                flag = self.graph.local(f"has_grad_{noun_of(like)}", types.BOOL)
+                flag = self.graph.local(f"has_grad_{stem_of(like)}", types.BOOL)
                 known[flag] = given.is_there
             known[own] = given.value
             seeds.append(Seed(value, own, value is not like, flag))
@@ -145,7 +145,7 @@ class LoopDeriver:
         # Zeros cannot stand for a gradient that is missing, since any slope may overflow.
         sure = self._surely_reached(seeds, lasts)
         flags = {
-            at: self.graph.local(f"has_grad_{noun_of(at)}", types.BOOL)
+            at: self.graph.local(f"has_grad_{stem_of(at)}", types.BOOL)
             for at in carried
             if self.states[at] not in sure
         }
@@ -279,7 +279,7 @@ class LoopDeriver:
         values = self._finished(values)
         values = graph.rewritten(values, self._described)
         histories = {
-            value: graph.named(graph.add(item(items, self.index)), noun_of(value))
+            value: graph.named(graph.add(item(items, self.index)), stem_of(value))
             for value, items in self._histories().items()
         }
         values = graph.substitute(

@@ -17,9 +17,8 @@ from derivgen.ir.values import (
     KernelCall,
     Literal,
     OperatorCall,
-    Role,
     Value,
-    Variable,
+    is_incoming,
     name_of,
 )
 
@@ -29,12 +28,8 @@ Sources = tuple[Value, ...]
 _SCALES = (types.TENSOR, types.FLOAT, types.SCALAR)
 
 
-def is_source(value: Value) -> bool:
-    return type(value) is Variable and value.role in (Role.GRADIENT, Role.TANGENT)
-
-
 def is_source_item(value: Value) -> bool:
-    return name_of(value) == "item" and is_source(value.operands[0])
+    return name_of(value) == "item" and is_incoming(value.operands[0])
 
 
 def _union(groups: Iterable[Sources]) -> Sources:
@@ -58,7 +53,7 @@ class Vanishing:
             self._visit(value)
 
     def _visit(self, value: Value) -> None:
-        if is_source(value):
+        if is_incoming(value):
             self.sources[value] = self.supports[value] = (value,)
             return
         found = [self.sources[item] for item in value.operands]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from derivgen.ir import types
+from derivgen.ir.builders import COMPARISONS
 from derivgen.ir.conversions import default_of
 from derivgen.ir.schema import Argument, Schema
 from derivgen.ir.spec import Helper
@@ -18,20 +19,10 @@ from derivgen.plan.model import (
 )
 from derivgen.plan.schemas import SCHEMA_KEYWORDS
 
-# ATen calls with two operands that read better as operators, in either language.
 FUNCTION_KINDS = ("kernel", "fake", "choice")  # Fields of an `OperatorPlan`.
-TENSOR_OPERATORS = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "div": "/",
-    "eq": "==",
-    "ne": "!=",
-    "lt": "<",
-    "le": "<=",
-    "gt": ">",
-    "ge": ">=",
-}
+# ATen calls with two operands that read better as operators, in either language.
+TENSOR_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+TENSOR_OPERATORS |= {name: sign for sign, name in COMPARISONS.items()}
 # The spellings that PyTorch's schema parser knows.
 _DTYPE_DEFAULTS = {"int64": "long", "float32": "float", "complex64": "complex"}
 

@@ -12,7 +12,7 @@ from derivgen.emit.python.expressions import Printer
 from derivgen.ir.resolved import ResolvedOp, ResolvedSpec
 from derivgen.ir.schema import Argument
 from derivgen.ir.spec import DEFAULT_KEY, Formula
-from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, walk
+from derivgen.ir.values import TRUE, Role, Value, Variable, name_of, role_of, walk
 from derivgen.link.identifiers import key_of
 from derivgen.plan.copies import copies_of
 from derivgen.plan.model import NodePlan, OperatorPlan, Slot
@@ -161,13 +161,10 @@ def _saved(slot: Slot, kept: Collection[str]) -> str:
 
 def _when(condition: Value, num_inputs: int, printer: Printer) -> str:
     # A node is made only if one of its inputs needs a gradient.
-    if condition == TRUE or sum(map(_is_need, _parts(condition, "or"))) == num_inputs:
+    roles = [role_of(part) for part in _parts(condition, "or")]
+    if condition == TRUE or roles.count(Role.NEEDS) == num_inputs:
         return "always"
     return f"if {_phrase(condition, printer)}"
-
-
-def _is_need(value: Value) -> bool:
-    return isinstance(value, Variable) and value.role is Role.NEEDS
 
 
 def _parts(condition: Value, junction: str) -> list[Value]:
@@ -180,7 +177,7 @@ def _parts(condition: Value, junction: str) -> list[Value]:
 def _phrase(condition: Value, printer: Printer, is_nested: bool = False) -> str:
     junction = name_of(condition)
     if junction not in ("and", "or"):
-        if isinstance(condition, Variable) and _is_need(condition):
+        if isinstance(condition, Variable) and condition.role is Role.NEEDS:
             return f"{condition.name} needs a gradient"
         return printer.text(condition)
     parts = _parts(condition, junction)

@@ -147,7 +147,7 @@ _RESERVED = frozenset(
 
 
 def _preferred(variable: Variable, has_one_output: bool) -> str:
-    name, role = variable.name.partition("#")[0], variable.role
+    name, role = variable.stem, variable.role
     if role is Role.GRADIENT:
         is_unnamed = name.startswith("result") and (
             has_one_output or name[6:].isdigit()

@@ -21,6 +21,7 @@ from derivgen.ir.recurrences import (
     Result,
     recurrence,
     result_of_loop,
+    stem_of,
 )
 from derivgen.ir.turns import OpenLoop, Turns, certain_in, with_plain_reads
 from derivgen.ir.values import (
@@ -174,7 +175,7 @@ def _is_spelt_out(value: Value) -> bool:
 
 def _noun(value: Value) -> str:
     if value.label or isinstance(value, Variable):
-        return value.label or getattr(value, "name", "").partition("#")[0]
+        return stem_of(value)
     if name_of(value) in ("item", "aten.select") and value.type.is_tensor:
         source = (unbound(value.operands[0]) or value.operands)[0]
         return f"{_noun(source).removesuffix('constant')}_item".lstrip("_")
@@ -326,7 +327,7 @@ def narrowed(graph: Graph, roots: Sequence[Value]) -> list[Value]:
             return element(narrow[found[0]], list(read[found[0]]).index(found[1]))
         return None
 
-    return list(map(graph.rewrite(roots, change).__getitem__, roots))
+    return graph.rewritten(roots, change)
 
 
 def _giving(graph: Graph, loop: Recurrence, results: Sequence[Result]) -> Value:

@@ -15,11 +15,11 @@ from derivgen.ir.values import (
     Primitive,
     Role,
     Value,
-    Variable,
     literal,
     name_of,
     negation,
     primitive,
+    role_of,
 )
 
 _COMPARISONS = {mark: getattr(operator, name) for mark, name in COMPARISONS.items()}
@@ -105,9 +105,7 @@ def _is_present(_: Value, value: Value) -> Value | None:
         then, otherwise = (_is_present(_, item) for item in branches)
         if {then, otherwise} == {TRUE, FALSE}:
             return condition if then == TRUE else negation(condition)
-    is_required = type(value) is Variable and (
-        value.role is Role.ARGUMENT and value.type == types.TENSOR
-    )
+    is_required = role_of(value) is Role.ARGUMENT and value.type == types.TENSOR
     # A backward kernel may give an undefined tensor.
     is_computed = type(value) is Call and "backward" not in value.schema.name
     return TRUE if is_required or is_computed or name_of(value) == "some" else None

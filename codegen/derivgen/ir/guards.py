@@ -9,6 +9,7 @@ from derivgen.errors import CannotGenerate
 from derivgen.ir.builders import COMPARISONS
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.values import (
+    LAZY,
     TRUE,
     Literal,
     Primitive,
@@ -331,7 +332,7 @@ class Guards:
             *steps, result = value.operands
             kept = [item for item in steps if not item.stamp or item.stamp.is_effect]
             return [(operand, ALWAYS) for operand in (*kept, result)]
-        if value.name not in ("if", "and", "or"):
+        if value.name not in LAZY:
             return [(operand, ALWAYS) for operand in value.operands]
         test, *branches = value.operands
         outcomes = (False,) if value.name == "or" else (True, False)

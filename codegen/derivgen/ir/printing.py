@@ -1,17 +1,15 @@
-"""Prints a graph, one value to a line, and checks that it is well formed."""
+"""Prints a graph, one value to a line."""
 
 from collections.abc import Iterator, Sequence
 
-from derivgen.ir import types
 from derivgen.ir.constants import ENUMERATIONS
-from derivgen.ir.facts import draws, unwrapped, written_places
-from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.facts import unwrapped
+from derivgen.ir.graph import in_order
 from derivgen.ir.recurrences import Body, Passing, Recurrence
 from derivgen.ir.values import (
     Call,
     KernelCall,
     Literal,
-    Primitive,
     Role,
     Value,
     Variable,
@@ -43,8 +41,8 @@ class GraphText:
             is_named = value.type in ENUMERATIONS and value.value is not None
             return str(value.value) if is_named else repr(value.value)
         if isinstance(value, Variable):
-            name, prefix = value.name.partition("#")[0], _PREFIXES.get(value.role)
-            return f"{prefix}({name})" if prefix else name
+            prefix = _PREFIXES.get(value.role)
+            return f"{prefix}({value.stem})" if prefix else value.stem
         operands = ", ".join(map(self.of, value.operands))
         if name_of(value) == "list":
             return f"[{operands}]"
@@ -85,47 +83,3 @@ def _title(value: Value) -> str:
     if isinstance(value, Call):
         return value.schema.full_name
     return value.helper.name if isinstance(value, KernelCall) else str(value.operation)
-
-
-def problems(graph: Graph, roots: Sequence[Value]) -> list[str]:
-    """What no pass may leave behind."""
-    found = [f"{root} reads a loop's index" for root in roots if graph.indices(root)]
-    for value in in_order(roots):
-        if value.operands and value not in graph:
-            found.append(f"{value} is not shared")
-        found += (f"{value} {text}" for text in _problems(value))
-    return found
-
-
-def _problems(value: Value) -> Iterator[str]:
-    operands = value.operands
-    if isinstance(value, Variable) and value.role is Role.LET:
-        yield "is a `let` that was not written in"
-    if isinstance(value, Primitive):
-        if value.name == "let":
-            yield "belongs in a tree"
-        if value.name in ("if", "and", "or", "not") and operands[0].type != types.BOOL:
-            yield "tests what is no condition"
-        if value.name == "if" and not all(
-            _fits(item, value.type) for item in operands[1:]
-        ):
-            yield "has a branch of another type"
-    if isinstance(value, Call):
-        if not value.aten_name:
-            yield "is a helper or an op that was not linked"
-        for parameter, operand in value.bound():
-            if not _fits(operand, parameter.type):
-                yield f"takes `{operand.type}` for `{parameter}`"
-        places = written_places(value.schema, value)
-        is_seen = any(name_of(operands[at]) != "own" for at in places)
-        if (is_seen or draws(value)) and not value.stamp:
-            yield "has an effect and no stamp"
-
-
-def _fits(value: Value, type: types.Type) -> bool:
-    return value.type.base == types.NEVER or _kind(value.type) == _kind(type)
-
-
-def _kind(type: types.Type) -> object:
-    """An absent tensor is an undefined one, and a list's length is not part of its type."""
-    return "Tensor" if type.is_tensor else (type.name, *map(_kind, type.items))

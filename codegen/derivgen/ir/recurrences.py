@@ -137,7 +137,6 @@ def result_of_loop(value: Value) -> tuple[Recurrence, Result] | None:
     return None
 
 
-def noun_of(value: Value) -> str:
+def stem_of(value: Value) -> str:
     """What the spec calls a value of a loop."""
-    name = value.name.partition("#")[0] if isinstance(value, Variable) else "item"
-    return value.label or name
+    return value.label or (value.stem if isinstance(value, Variable) else "item")

@@ -14,12 +14,13 @@ from derivgen.ir.affine import Affine, Integers, combined, constant_of, size_of,
 from derivgen.ir.builders import is_positive, item, length, metadata
 from derivgen.ir.conversions import convert
 from derivgen.ir.facts import is_literal
-from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.graph import Graph, in_order, up_to
 from derivgen.ir.loops import each
 from derivgen.ir.overloads import aten
 from derivgen.ir.recurrences import Passing, Recurrence, Result
 from derivgen.ir.values import (
     FALSE,
+    LAZY,
     Value,
     Variable,
     choice,
@@ -27,8 +28,6 @@ from derivgen.ir.values import (
     name_of,
     primitive,
 )
-
-_LAZY = ("if", "and", "or")
 
 
 class Carried(NamedTuple):
@@ -71,7 +70,7 @@ class OpenLoop:
 
     def varying(self, graph: Graph) -> dict[Value, None]:
         """The values that may differ from turn to turn, each after its operands."""
-        order = in_order(self.roots, lambda at: () if at in self.given else at.operands)
+        order = up_to(self.roots, self.given)
         states = [item.variable for item in self.carried]
         moving: set[Value] = {self.index, *states}
         for value in order:
@@ -112,7 +111,7 @@ def operands_at(graph: Graph, loop: Recurrence, index: Value) -> dict[Value, Val
     for (passing, variable, _), operand in loop.bound():
         if passing is Passing.ITEM:
             own = graph.add(item(operand, index))
-            found[variable] = graph.named(own, variable.name.partition("#")[0])
+            found[variable] = graph.named(own, variable.stem)
         elif passing is Passing.CONSTANT:
             found[variable] = operand
     return found
@@ -196,7 +195,7 @@ def with_plain_reads(graph: Graph, loop: OpenLoop) -> OpenLoop:
             [value], lambda at: at.operands * (loop.index in graph.indices(at))
         )
         return any(
-            name_of(at) in _LAZY and loop.index in graph.indices(at) for at in parts
+            name_of(at) in LAZY and loop.index in graph.indices(at) for at in parts
         )
 
     while found := {
@@ -239,7 +238,7 @@ def certain_in(
         if (found := known(value)) is not None:
             return found
         if name_of(value) != "if":
-            return value.operands[: 1 if name_of(value) in (*_LAZY, "each") else None]
+            return value.operands[: 1 if name_of(value) in (*LAZY, "each") else None]
         test, *branches = value.operands
         ways = [at for at in branches if name_of(at) != "fail"]
         first, last = (in_order(way, parts) for way in (ways[:1], ways[-1:]))
@@ -288,7 +287,7 @@ class Turns:
                 holds = self.integers.truth(test, self.loop.index, place)
                 if holds is not None:
                     return test, branches[not holds]
-            return None if is_sure and name_of(value) in _LAZY else value.operands
+            return None if is_sure and name_of(value) in LAZY else value.operands
 
         return set(certain_in(self.loop.roots, known))
 

@@ -21,6 +21,8 @@ from derivgen.ir.types import Type
 from derivgen.ops.signatures import AtenFunction
 
 _Value = TypeVar("_Value", bound="Value")
+# Of these primitives, only the first operand is sure to be computed.
+LAZY = ("if", "and", "or")
 
 
 class Stamp(NamedTuple):
@@ -110,6 +112,11 @@ class Variable(Value):
     @property
     def operation(self) -> Hashable:
         return self.role, self.name
+
+    @property
+    def stem(self) -> str:
+        """Its name for readers. What follows a `#` only tells variables apart."""
+        return self.name.partition("#")[0]
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -268,6 +275,11 @@ def name_of(value: Value) -> str | None:
 
 def role_of(value: Value) -> Role | None:
     return value.role if type(value) is Variable else None
+
+
+def is_incoming(value: Value) -> bool:
+    """Whether it is a gradient or a tangent that the function is given."""
+    return role_of(value) in (Role.GRADIENT, Role.TANGENT)
 
 
 def peeled(value: Value) -> tuple[list[tuple[Variable, Value]], Value]:

@@ -9,7 +9,16 @@ from derivgen.ir.conversions import default_of
 from derivgen.ir.facts import unwrapped
 from derivgen.ir.schema import Schema
 from derivgen.ir.spec import LEADING as ELLIPSIS
-from derivgen.ir.values import Call, Literal, Role, Value, Variable, name_of
+from derivgen.ir.values import (
+    Call,
+    Literal,
+    Role,
+    Value,
+    Variable,
+    is_incoming,
+    name_of,
+    role_of,
+)
 from derivgen.kernel.buffers import buffer_of, component_dims, load
 from derivgen.kernel.facts import Unfusable, facts
 from derivgen.kernel.ir import (
@@ -68,7 +77,7 @@ def name_for(value: Value) -> str:
                 or _NOUNS.get(value.type.required, "value")
             )
         return name_for(value.operands[0])
-    name = value.name.partition("#")[0]
+    name = value.stem
     if value.role is Role.GRADIENT:
         return f"grad_{name.replace('result', 'output', 1)}"
     names = {Role.TANGENT: f"{name}_tangent", Role.NEEDS: f"needs_{name}"}
@@ -124,7 +133,7 @@ class Arguments:
             sizes = tuple(
                 substitute(size, known.knowledge.solved) for size in form.sizes
             )
-            is_gradient = type(value) is Variable and value.role is Role.GRADIENT
+            is_gradient = role_of(value) is Role.GRADIENT
             may_broadcast = known.is_default and not (is_gradient and form.key is None)
             self.shaped[handle] = Argument(
                 handle, sizes, may_broadcast, may_be_absent, form.key
@@ -138,10 +147,7 @@ class Arguments:
             known.require(op("or", op("is_same", dtype, DTYPES[form.kind]), is_absent))
             return DTYPES[form.kind]
         tensors = [item.name for item in self.schema.arguments if item.type.is_tensor]
-        is_derivative = type(value) is Variable and value.role in (
-            Role.GRADIENT,
-            Role.TANGENT,
-        )
+        is_derivative = is_incoming(value)
         if form.key in tensors[1:] and not is_derivative:
             known.may_be_masks.add(dtype)
         is_guessed = form.key is not None and not is_derivative

@@ -34,6 +34,7 @@ from derivgen.kernel.specialization import (
     specializations,
 )
 from derivgen.link.bodies import body_of
+from derivgen.link.linked import result_of
 from derivgen.ops.signatures import AtenFunction, Flag
 from derivgen.plan.model import (
     Function,
@@ -193,7 +194,7 @@ def _prepared(program: Program, node: NodePlan | None) -> Program:
     steps = []
     for step in program.steps:
         if step.target and step.target in places and step.value.type.is_tensor:
-            name = step.target.name.partition("#")[0]
+            name = step.target.stem
             owner = literal(places[step.target]), literal(name.removeprefix("grad_"))
             edge = primitive("edge", _EDGE, *owner)
             marker = primitive("gradient", step.value.type, step.value, edge)
@@ -265,9 +266,7 @@ def _refusal(value: Value, conditions: Conditions, tied: set[Value]) -> str | No
 def _outputs(operator: OperatorPlan, forward: Program) -> dict[str, Value]:
     if not forward.returns_value:
         return {}
-    whole = forward.steps[-1].value
-    while name_of(whole) == "do":
-        whole = whole.operands[-1]
+    whole = result_of(forward.steps[-1].value)
     return {
         item.name: (
             forward.graph.add(element(whole, at)) if whole.type.is_tuple else whole

@@ -16,7 +16,7 @@ from derivgen.ir.facts import kind_of
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.schema import Schema
 from derivgen.ir.spec import DeclaredCall
-from derivgen.ir.values import Literal, Role, Value, Variable, name_of, of
+from derivgen.ir.values import LAZY, Literal, Role, Value, Variable, name_of, of
 from derivgen.kernel import ir
 from derivgen.kernel.arguments import Form
 from derivgen.kernel.facts import Facts, Mismatch, NeedsRank, Unfusable, facts
@@ -30,7 +30,7 @@ from derivgen.kernel.views import expand
 from derivgen.link.bodies import body_of
 
 _SHAPELESS = (types.FLOAT, types.SCALAR, types.DTYPE, types.DEVICE, types.LAYOUT)
-_CHOICES = ("if", "and", "or", "each")  # Only the first operand is sure to be computed.
+_CHOICES = (*LAZY, "each")
 # ATen lets their operands be larger than the index. Lowering does not.
 _LENIENT = ("aten.gather", "aten.scatter")
 
@@ -87,12 +87,6 @@ class _OneCall(Lowering):
         own.known |= sources
         own.opaque, own.forms, own.reads, own._failed = {}, {}, {}, {}
         return own._computed(value)
-
-    def or_none(self, value: Value) -> Any:
-        try:
-            return self[value]
-        except Unfusable:
-            return None
 
     def _variable(self, variable: Variable) -> Any:
         if variable.role is not Role.ARGUMENT or variable.type.has_tensors:

@@ -21,6 +21,7 @@ from derivgen.ir.values import (
     Role,
     Value,
     Variable,
+    is_incoming,
     name_of,
 )
 from derivgen.kernel import ir
@@ -103,9 +104,8 @@ class _Derivatives(Analysis[bool]):
     """Whether a tensor is computed from a gradient or a tangent."""
 
     def compute(self, value: Value) -> bool:
-        if type(value) is Variable:
-            return value.role in (Role.GRADIENT, Role.TANGENT)
-        return value.type.has_tensors and any(map(self.known.get, value.operands))
+        sources = value.operands if value.type.has_tensors else ()
+        return is_incoming(value) or any(map(self.known.get, sources))
 
 
 class Lowering:
@@ -156,6 +156,12 @@ class Lowering:
             finally:
                 del readers[len(readers) - is_own :]
         return self.known[value]
+
+    def or_none(self, value: Value) -> Any:
+        try:
+            return self[value]
+        except Unfusable:
+            return None
 
     def _lowered(self, value: Value) -> Any:
         if self.boundary is not None and value in self.boundary:
@@ -258,7 +264,7 @@ class Lowering:
         return guards.implies(guards.of(other.condition), guards.of(slot.condition))
 
     def _may_be_absent(self, value: Value) -> bool:
-        if type(value) is not Variable or value.role in (Role.GRADIENT, Role.TANGENT):
+        if type(value) is not Variable or is_incoming(value):
             return True
         slot = self.scope.slots.get(value)
         return value.type.is_optional or bool(slot and slot.condition != TRUE)
@@ -273,8 +279,7 @@ class Lowering:
                 form = guessed((tensor.name,), symbolic(self.signature.default))
         else:
             form = self.arguments.form_of(tensor.name)
-        is_derivative = tensor.role in (Role.GRADIENT, Role.TANGENT)
-        return form._replace(kind=Kind.REAL) if form and is_derivative else form
+        return form._replace(kind=Kind.REAL) if form and is_incoming(tensor) else form
 
     def _held(self, tensor: Value) -> Form | None:
         """A hidden output of sizes `[0, ...]` stands for the rest of them, and a dtype."""

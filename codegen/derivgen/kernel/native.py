@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from derivgen.ir.graph import in_order
+from derivgen.ir.graph import in_order, up_to
 from derivgen.ir.native import is_native_choice, is_native_test
 from derivgen.ir.values import FALSE, TRUE, Value
 from derivgen.kernel.lowering import Lowering
@@ -35,8 +35,8 @@ def plain_maths(program: Program) -> tuple[Program, dict[Value, Native]]:
         is_alone = uses[old.operands[1]] == 1 or test.operands[0] == FALSE
         if plain.operands and is_alone:
             shared = set(in_order([other])) - {plain}
-            own = in_order([plain], lambda at: () if at in shared else at.operands)
-            natives[plain] = Native(test, other, [at for at in own if at not in shared])
+            own = [at for at in up_to([plain], shared) if at not in shared]
+            natives[plain] = Native(test, other, own)
         return plain
 
     has_any = any(map(is_native_choice, order))

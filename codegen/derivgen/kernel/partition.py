@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from derivgen.autodiff.keeping.statistics import NOUNS
 from derivgen.ir.graph import in_order
-from derivgen.ir.values import Role, Value, Variable, name_of
+from derivgen.ir.values import Value, is_incoming, name_of
 from derivgen.kernel.calls import is_view, num_passes, sizes_passed_on
 from derivgen.kernel.conditions import Conditions
 from derivgen.kernel.lowering import Lowering
@@ -56,10 +56,6 @@ def _is_reference(value: Value) -> bool:
 
 def _is_statistic(output_name: str | None) -> bool:
     return str(output_name).removeprefix("kept_").startswith(NOUNS)
-
-
-def _is_incoming(value: Value) -> bool:
-    return type(value) is Variable and value.role in (Role.GRADIENT, Role.TANGENT)
 
 
 class Partition:
@@ -119,7 +115,7 @@ class Partition:
             # The engine would take another pass to sum one that is passed on.
             sources = in_order([value], self._data)
             is_near = len(sources) < 5 or not self.is_default
-            return self._works[value] or (is_near and _is_incoming(sources[0]))
+            return self._works[value] or (is_near and is_incoming(sources[0]))
         if sizes_passed_on(value) and not self.is_default:
             return True
         return self._works.get(value, False) and not _is_reference(value)
@@ -267,7 +263,7 @@ class Partition:
             {at for at in cone if not self._data(at)} for cone in (one, other)
         )
         shared = one & other
-        is_alike = not self.is_default or one == other or any(map(_is_incoming, shared))
+        is_alike = not self.is_default or one == other or any(map(is_incoming, shared))
         return bool(shared) and is_alike and not self._is_large(first | second, 2)
 
     def _cut_shared(self) -> None:

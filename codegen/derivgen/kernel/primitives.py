@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
+from derivgen.ir.builders import COMPARISONS
 from derivgen.kernel.facts import NeedsRank, Unfusable, facts
 from derivgen.kernel.ir import (
     KINDS,
@@ -40,8 +41,6 @@ from derivgen.kernel.tensors import (
     power,
 )
 from derivgen.kernel.views import filled
-
-_COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
 
 def _alike(*numbers: Term) -> list[Any]:
@@ -221,7 +220,7 @@ def _same(value: Any, *_: Any) -> Any:
 
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {
-    **{sign: partial(_compare, name) for sign, name in _COMPARISONS.items()},
+    **{sign: partial(_compare, name) for sign, name in COMPARISONS.items()},
     **{
         sign: partial(_arithmetic, name)
         for sign, name in {"+": "add", "-": "sub", "*": "mul", "/": "div"}.items()

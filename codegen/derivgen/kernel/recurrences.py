@@ -8,7 +8,7 @@ from typing import Any
 
 from derivgen.ir.facts import is_boolean
 from derivgen.ir.graph import in_order
-from derivgen.ir.recurrences import SEGMENT, Gathering, Passing, Recurrence, noun_of
+from derivgen.ir.recurrences import SEGMENT, Gathering, Passing, Recurrence, stem_of
 from derivgen.ir.values import Value, Variable
 from derivgen.kernel import ir
 from derivgen.kernel.buffers import load, temporary
@@ -181,14 +181,14 @@ class _Lowered:
         facts().require(op("is_nonnegative", items.count - self.sweep.count))
         item = items.at(self.sweep.turn)
         if isinstance(item, Tensor) and self._is_worth_holding(item, lambda _: False):
-            items = slices_of(_in_memory(noun_of(variable), stack(items, 0)), 0)
+            items = slices_of(_in_memory(stem_of(variable), stack(items, 0)), 0)
         return items.at(self.sweep.turn)
 
     def _constant(self, variable: Variable, operand: Any) -> Any:
         is_costly = isinstance(operand, Tensor) and self._is_worth_holding(
             operand, lambda part: getattr(part, "name", None) in COSTLY
         )
-        return _in_memory(noun_of(variable), operand) if is_costly else operand
+        return _in_memory(stem_of(variable), operand) if is_costly else operand
 
     def _is_worth_holding(
         self, tensor: Tensor, costs: Callable[[ir.Expr], bool]
@@ -216,7 +216,7 @@ class _Lowered:
             floating(initial)
         num_slots = least(sweep.count, SEGMENT) + 1 if is_replayed else 2
         sizes = num_slots, *firm_sizes(initial.shape)
-        held = Held(sweep, noun_of(variable), initial.kind, sizes, 1)
+        held = Held(sweep, stem_of(variable), initial.kind, sizes, 1)
         slot = sweep.slots(is_replayed)[0]
         self.values[variable] = _reader(
             held, initial, variable, slot, is_rounded=self.rounds
@@ -225,7 +225,7 @@ class _Lowered:
 
     def result(self, position: int) -> Any:
         sweep, (gathering, value) = self.sweep, self.body.results[position]
-        name = noun_of(value)
+        name = stem_of(value)
         if term := self.body.having(Passing.TOTAL).get(value):  # type: ignore[call-overload]
             source = floating(self._tensor(term))
             held = Held(

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from derivgen.ir import types
-from derivgen.ir.graph import in_order
+from derivgen.ir.graph import in_order, up_to
 from derivgen.ir.guards import Guard
 from derivgen.ir.values import (
     FALSE,
@@ -153,7 +153,7 @@ class Regions:
     def _fits(self, value: Value, native: Native, outputs: Collection[Value]) -> bool:
         """Whether each output of a region that `native` asks for is there wherever `value` is."""
         conditions, plain = self.conditions, set(in_order([value]))
-        read = in_order(native[:2], lambda at: () if at in outputs else at.operands)
+        read = up_to(native[:2], outputs)
         asked = {at for at in (*read, *native.replaced) if at in outputs}
         return value in conditions.needs and all(
             output in plain

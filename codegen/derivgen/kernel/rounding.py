@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from derivgen.ir.graph import in_order
-from derivgen.ir.values import Call, Role, Value, Variable, name_of
+from derivgen.ir.values import Value, is_incoming, name_of
 from derivgen.kernel.calls import has_steps, loop_field, names_in, num_passes
 
 _CANCELLING = ("aten.add", "aten.sub", "aten.rsub")
@@ -48,11 +48,7 @@ def repeated_values(roots: Sequence[Value], kept: Mapping[Value, Value]) -> set[
         tensors = [item for item in parts(value) if item.type.has_tensors]
         if value in kept or not reads_kept.isdisjoint(tensors):
             reads_kept.add(value)
-        is_given = type(value) is Variable and value.role in (
-            Role.GRADIENT,
-            Role.TANGENT,
-        )
-        if is_given or not derivatives.isdisjoint(tensors):
+        if is_incoming(value) or not derivatives.isdisjoint(tensors):
             derivatives.add(value)
     known = set(sources)
     magnified = (
@@ -117,7 +113,7 @@ def _compared(
         rounds = bool(loop_field(value)) and num_passes(value) > 0
         if not repeats.isdisjoint(operands) or (rounds and value not in reads_kept):
             repeats.add(value)
-        name = value.aten_name if type(value) is Call else None
+        name = value.aten_name
         # With a number on one side, an inequality is a kink, where either answer is right.
         is_kink = name in _INEQUALITIES and len(operands) == 1
         jumps = name in (*_INEQUALITIES, "eq", "ne", "sign", "sgn") or has_steps(value)

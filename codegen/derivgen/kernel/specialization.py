@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from derivgen.ir.spec import DeclaredCall
 from derivgen.ir.values import Value
@@ -94,28 +94,21 @@ def _visit(lowering: Lowering, roots: Sequence[Value]) -> None:
         seen.add(value)
         is_tensor = value.type.is_tensor and value in lowering.scope.values
         if is_tensor:
-            _or_none(lowering, value)
+            lowering.or_none(value)
         if not is_tensor or value in lowering.opaque:
             pending += reversed(value.operands)
         pending += list(lowering.opaque)[num_opaque:]
-
-
-def _or_none(lowering: Lowering, value: Value) -> Any:
-    try:
-        return lowering[value]
-    except Unfusable:
-        return None
 
 
 def _forms(lowering: Lowering, name: str, value: Value) -> dict[str, Form | None]:
     """Of an output. A hidden one may be empty in some calls, or hold only sizes."""
     value = kept_in_some_calls(value) or value
     if passed_on := sizes_passed_on(value):
-        sizes = _or_none(lowering, passed_on)
-        kind = getattr(_or_none(lowering, value.operands[0]), "kind", Kind.REAL)
+        sizes = lowering.or_none(passed_on)
+        kind = getattr(lowering.or_none(value.operands[0]), "kind", Kind.REAL)
         form = None if sizes is None else Form(tuple(map(full, sizes)), kind)
         return {f"{name}[1:]": form}
-    tensor = _or_none(lowering, value) if value.type.is_tensor else None
+    tensor = lowering.or_none(value) if value.type.is_tensor else None
     if value in lowering.forms:
         return {name: lowering.forms[value]}
     return {name: form_of(tensor) if isinstance(tensor, Tensor) else None}

@@ -14,7 +14,7 @@ from derivgen.ir.conversions import default_of
 from derivgen.ir.facts import draws, is_product, linearity_of, record_of, written_places
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.overloads import aten
-from derivgen.ir.recurrences import noun_of, result_of_loop
+from derivgen.ir.recurrences import result_of_loop, stem_of
 from derivgen.ir.schema import Schema
 from derivgen.ir.spec import Formula, Helper, Op
 from derivgen.ir.turns import OpenLoop, listed
@@ -296,7 +296,7 @@ class _Linker:
                 )
             return graph.add(tuple_value(*starts))
 
-        states = [graph.local(noun_of(item), item.type) for item in variables.operands]
+        states = [graph.local(stem_of(item), item.type) for item in variables.operands]
         given = {
             self.scope[at] for body in bodies for at in walk(body) if at in self.scope
         }

@@ -9,7 +9,7 @@ from derivgen.ir.builders import arithmetic, tuple_value
 from derivgen.ir.closing import closed
 from derivgen.ir.graph import Graph, in_order
 from derivgen.ir.overloads import aten
-from derivgen.ir.recurrences import Gathering, Result, noun_of
+from derivgen.ir.recurrences import Gathering, Result, stem_of
 from derivgen.ir.rows import with_rows_as_items
 from derivgen.ir.turns import (
     Carried,
@@ -129,7 +129,7 @@ def _initial(
                 number = literal(0) if start.type.is_tensor else start
                 known[state] = graph.add(aten("full_like", like, number))
     for state in starts.keys() - known.keys():
-        raise CannotGenerate(f"the shape of `{noun_of(state)}` is not known in a loop")
+        raise CannotGenerate(f"the shape of `{stem_of(state)}` is not known in a loop")
     return known
 
 

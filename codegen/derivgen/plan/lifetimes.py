@@ -28,6 +28,7 @@ from derivgen.plan.model import (
     Loop,
     Release,
     Statement,
+    flattened,
     is_result,
     parts_in,
     result_variable,
@@ -89,7 +90,9 @@ def _with_short_turns(
             return statement
         body = inner(statement.body)
         if isinstance(statement, For):
-            passed = {*variables_read(body), *_targets(body)} - _declared(_simple(body))
+            passed = {*variables_read(body), *_targets(body)} - _declared(
+                flattened(body)
+            )
             body = Splitter(body, Memory(body, {}), graph, target == "cpp").block(body)
             memory = Memory(body, {})
             writes = (
@@ -102,7 +105,7 @@ def _with_short_turns(
         """In Python, the names of a list's last item outlive its loop."""
         yield changed(statement)
         if isinstance(statement, Loop) and target == "python":
-            own = _declared(_simple(statement.body))
+            own = _declared(flattened(statement.body))
             names = dict.fromkeys(at for at in _targets(statement.body) if at in own)
             if tensors := tuple(at for at in names if at.type.is_tensor):
                 yield Release(tensors)
@@ -113,16 +116,8 @@ def _with_short_turns(
     return inner(block)
 
 
-def _simple(block: Block) -> Iterator[Statement]:
-    """Every statement in order, with each `if` before its branches."""
-    for statement in block:
-        yield If(statement.condition, ()) if isinstance(statement, If) else statement
-        if isinstance(statement, If):
-            yield from _simple(statement.then + statement.otherwise)
-
-
 def _targets(block: Block) -> Iterator[Variable]:
-    return (item.target for item in _simple(block) if isinstance(item, Assign))
+    return (item.target for item in flattened(block) if isinstance(item, Assign))
 
 
 def _declared(statements: Iterable[Statement]) -> set[Variable]:
@@ -143,7 +138,7 @@ class _Describer:
         self.alive: set[Variable] = set()
         self.holders = {item for item in memory.holders if item.type == types.TENSOR}
         self.holders -= memory.rebound
-        for item in _simple(body):
+        for item in flattened(body):
             if isinstance(item, Assign) and not self._is_there(item.value):
                 self.holders.discard(item.target)
 
@@ -201,8 +196,11 @@ class _Describer:
         names = self.names.setdefault(owner, {})
         key = tuple(part.operation for part in walk(value))
         if key not in names:
-            stem = owner.name.partition("#")[0]
-            name = f"shape_of_{stem}" if value.type.is_tensor else f"{stem}_{key[0]}"
+            name = (
+                f"shape_of_{owner.stem}"
+                if value.type.is_tensor
+                else f"{owner.stem}_{key[0]}"
+            )
             names[key] = self.graph.local(name, value.type), value
         return names[key][0]
 
@@ -238,7 +236,7 @@ class _Releaser:
                 if not is_differentiating(statement.condition):
                     then = self.block(then, live, more)
                 otherwise = self.block(statement.otherwise, live, more)
-                inner = _declared(_simple((statement,)))
+                inner = _declared(flattened((statement,)))
                 dead = [item for item in dead if item not in inner]
                 statement = If(statement.condition, then, otherwise)
             elif isinstance(statement, Assign) and self.writes:

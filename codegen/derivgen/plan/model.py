@@ -49,6 +49,10 @@ class If:
     otherwise: Block = ()
 
 
+class ShapeCheck(If):
+    """Raises if a loop's state changes its shape. Forward is the first to find that."""
+
+
 @dataclass(frozen=True)
 class Loop:
     """Makes the list `target`, running `body` and then appending `item` each time."""
@@ -133,12 +137,17 @@ def variables_read(block: Iterable[Statement], *values: Value | None) -> set[Var
     return {part for part in parts_in(block, *values) if type(part) is Variable}
 
 
-def released_in(block: Block) -> Iterator[Variable]:
+def flattened(block: Iterable[Statement]) -> Iterator[Statement]:
+    """Each statement in order, with an `if` before its branches. Loops stay closed."""
     for statement in block:
-        if isinstance(statement, Release):
-            yield from statement.targets
-        elif isinstance(statement, If):
-            yield from released_in(statement.then + statement.otherwise)
+        yield statement
+        if isinstance(statement, If):
+            yield from flattened(statement.then + statement.otherwise)
+
+
+def released_in(block: Block) -> Iterator[Variable]:
+    releases = (item for item in flattened(block) if isinstance(item, Release))
+    return (target for item in releases for target in item.targets)
 
 
 def result_variable(name: str, type: Type) -> Variable:
@@ -197,10 +206,7 @@ class Program:
         return replace(self, steps=tuple(steps))
 
     def rewritten(self, change: Callable[[Value, Value], Value | None]) -> Program:
-        roots = self.roots
-        return self.with_roots(
-            map(self.graph.rewrite(roots, change).__getitem__, roots)
-        )
+        return self.with_roots(self.graph.rewritten(self.roots, change))
 
     def outside_kernels(self) -> Program:
         """With each choice between a rule and ATen's own kernel left to its condition."""

@@ -19,9 +19,10 @@ from derivgen.plan.model import (
     Loop,
     NodePlan,
     OperatorPlan,
+    ShapeCheck,
+    flattened,
     parts_in,
 )
-from derivgen.plan.recurrences import CHANGED_SHAPE
 
 # The op and everything that it calls, by `OperatorPlan.key`.
 Operators = Mapping[str, OperatorPlan]
@@ -54,19 +55,24 @@ def modes_of(
 
 
 def _refusals(block: Block) -> list[str]:
-    messages = (part.operands[0] for part in parts_in(block) if name_of(part) == "fail")
-    texts = (item.value for item in messages if isinstance(item, Literal))
-    # Forward would have raised that.
-    return [text for text in dict.fromkeys(texts) if not text.endswith(CHANGED_SHAPE)]
+    checks = set(parts_in(_shape_checks(block)))
+    failures = (at for at in parts_in(block) if name_of(at) == "fail")
+    messages = (at.operands[0] for at in failures if at not in checks)
+    return list(dict.fromkeys(at.value for at in messages if isinstance(at, Literal)))
+
+
+def _shape_checks(block: Block) -> Iterator[ShapeCheck]:
+    for statement in flattened(block):
+        if isinstance(statement, ShapeCheck):
+            yield statement
+        yield from _shape_checks(getattr(statement, "body", ()))
 
 
 def _assignments(block: Block) -> Iterator[tuple[Variable, Value]]:
-    for statement in block:
+    for statement in flattened(block):
         match statement:
             case Assign(target, value) if name_of(value) != "fail":
                 yield target, value
-            case If(_, then, otherwise):
-                yield from _assignments(then + otherwise)
             case Loop(target, _, _, body, item):
                 yield from _assignments(body)
                 yield target, item

@@ -35,6 +35,7 @@ from derivgen.plan.model import (
     If,
     Loop,
     Statement,
+    flattened,
     is_result,
     variables_read,
 )
@@ -135,17 +136,15 @@ class Memory:
         self._visit(body)
 
     def _visit(self, block: Block) -> None:
-        for statement in block:
-            if isinstance(statement, If):
-                self._visit(statement.then + statement.otherwise)
-            elif isinstance(statement, Assign | Evaluate):
+        for statement in flattened(block):
+            if isinstance(statement, Assign | Evaluate):
                 for part in walk(statement.value):
                     # A kernel of the user's may keep what it is given.
                     if _is_users(part):
                         self._escaped.update(*map(self.shared, part.operands))
                 if isinstance(statement, Assign):
                     self._assign(statement.target, statement.value)
-            else:
+            elif not isinstance(statement, If):
                 if isinstance(statement, Loop) and statement.item.type.is_tensor:
                     self.holders.update([statement.target] * statement.is_new)
                 self.rebound.update(_targets_within([statement]))
@@ -238,13 +237,10 @@ class Memory:
 
 
 def _targets_within(block: Iterable[Statement]) -> Iterator[Variable]:
-    for statement in block:
+    for statement in flattened(block):
         if isinstance(statement, Assign):
             yield statement.target
-        elif isinstance(statement, If):
-            yield from _targets_within(statement.then + statement.otherwise)
-        else:
-            yield from _targets_within(getattr(statement, "body", ()))
+        yield from _targets_within(getattr(statement, "body", ()))
 
 
 def _is_users(value: Value) -> bool:
@@ -252,8 +248,7 @@ def _is_users(value: Value) -> bool:
 
 
 def _passed_on(value: Value) -> Sequence[Value]:
-    has_out = isinstance(value, Call) and value.aten_name in WITH_OUT
-    if has_out or name_of(value) in ("in_place", *PARTS):
+    if value.aten_name in WITH_OUT or name_of(value) in ("in_place", *PARTS):
         return ()
     if name_of(value) == "aten.type_as":
         return value.operands[:1]

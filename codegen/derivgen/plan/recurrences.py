@@ -20,7 +20,7 @@ from derivgen.ir.recurrences import (
     Passing,
     Recurrence,
     Result,
-    noun_of,
+    stem_of,
 )
 from derivgen.ir.turns import operands_at
 from derivgen.ir.values import (
@@ -43,14 +43,11 @@ from derivgen.plan.model import (
     For,
     If,
     SetItem,
+    ShapeCheck,
     Statement,
     Step,
 )
 
-CHANGED_SHAPE = (
-    "changes its shape from one step of the loop to the next; "
-    "give it its full shape before the loop"
-)
 # Schedules the steps of one turn.
 Schedule = Callable[[Sequence[Step]], Block]
 
@@ -77,7 +74,7 @@ class LoopWriter:
         for (passing, variable, _), operand in zip(
             self.body.parameters, operands[1:], strict=True
         ):
-            name = noun_of(variable)
+            name = stem_of(variable)
             if passing is Passing.REPLAYED:
                 self.checkpoints[variable] = self._held(f"{name}_checkpoints", operand)
                 self.names[variable] = self._declared(name, variable.type, None)
@@ -123,7 +120,7 @@ class LoopWriter:
         filler = absent(like.type) if like.type.is_tensor else literal(False)
         one = primitive("list", type, convert(filler, like.type))
         return self._declared(
-            f"{noun_of(like)}_list", type, primitive("repeat", type, one, count)
+            f"{stem_of(like)}_list", type, primitive("repeat", type, one, count)
         )
 
     def statement(self, target: Variable) -> Compound:
@@ -203,13 +200,13 @@ class LoopWriter:
         for result, target in self.lists.items():
             if result.gathering is not Gathering.CHECKPOINTS:
                 wanted = self.wanted[result]
-                own = self._computed(noun_of(result.value), result.value, wanted, steps)
+                own = self._computed(stem_of(result.value), result.value, wanted, steps)
                 ending.append(
                     _when(wanted, SetItem(target, self.index, self._dense(own)))
                 )
         for total, term in self.body.having(Passing.TOTAL).items():
             wanted, name = self.wanted[Result(Gathering.LAST, total)], self.names[total]
-            own = self._computed(f"{noun_of(total)}_term", term, wanted, steps)
+            own = self._computed(f"{stem_of(total)}_term", term, wanted, steps)
             ending.append(_when(wanted, Assign(name, aten("add", name, own))))
         return self._updates(self.body.having(Passing.STATE), steps, ending)
 
@@ -235,10 +232,10 @@ class LoopWriter:
         updates = []
         for state, value in states.items():
             name = self.names[state]
-            own = self._computed(f"next_{noun_of(state)}", value, TRUE, steps)
+            own = self._computed(f"next_{stem_of(state)}", value, TRUE, steps)
             if own in self.names.values():
                 own, source = (
-                    self.graph.local(f"next_{noun_of(state)}", value.type),
+                    self.graph.local(f"next_{stem_of(state)}", value.type),
                     own,
                 )
                 ending.append(Assign(own, source, True))
@@ -257,7 +254,10 @@ def _when(condition: Value, statement: Statement) -> Statement:
     return statement if condition == TRUE else If(condition, (statement,))
 
 
-def _shape_check(state: Variable, next: Value) -> If:
-    message = f"`{noun_of(state)}` {CHANGED_SHAPE}"
+def _shape_check(state: Variable, next: Value) -> ShapeCheck:
+    message = (
+        f"`{stem_of(state)}` changes its shape from one step of the loop to the next; "
+        "give it its full shape before the loop"
+    )
     sizes = metadata("sizes", next), metadata("sizes", state)
-    return If(primitive("!=", types.BOOL, *sizes), (Evaluate(fail(message)),))
+    return ShapeCheck(primitive("!=", types.BOOL, *sizes), (Evaluate(fail(message)),))

@@ -24,6 +24,7 @@ from derivgen.ir.values import (
     needs,
     of,
     primitive,
+    role_of,
     variable,
     variables,
     walk,
@@ -56,8 +57,7 @@ _OF_BACKWARD = (
 
 def is_primal(value: Value) -> bool:
     """Whether `value` is a tensor, or a list of them, from the forward pass."""
-    role = value.role if isinstance(value, Variable) else None
-    return role in (Role.ARGUMENT, Role.OUTPUT) and value.type.has_tensors
+    return role_of(value) in (Role.ARGUMENT, Role.OUTPUT) and value.type.has_tensors
 
 
 def saved_as(read: Value) -> Variable:
@@ -208,7 +208,7 @@ def _known_in_forward(path: Path, guards: Guards, known: Collection[Value]) -> P
     for test, holds in path:
         parts = list(walk(test)) if guards.is_static(test) else [test]
         found = [part for part in parts if isinstance(part, Variable)]
-        if isinstance(test, Variable) and test.role is Role.NEEDS:
+        if role_of(test) is Role.NEEDS:
             # Backward may need fewer gradients than forward thought.
             kept += [(test, holds)] * holds
         elif (

@@ -8,11 +8,12 @@ from functools import lru_cache
 from derivgen.ir import types
 from derivgen.ir.aliasing import may_alias
 from derivgen.ir.closing import narrowed
-from derivgen.ir.graph import Graph, in_order
+from derivgen.ir.graph import Graph, in_order, up_to
 from derivgen.ir.guards import ALWAYS, NEVER, Guard, Guards, Needs, Path, is_plumbing
 from derivgen.ir.nouns import noun_of, own_name
 from derivgen.ir.recurrences import Recurrence, result_of_loop
 from derivgen.ir.values import (
+    LAZY,
     TRUE,
     Call,
     Literal,
@@ -23,6 +24,7 @@ from derivgen.ir.values import (
     literal,
     name_of,
     primitive,
+    role_of,
     walk,
     with_operands,
 )
@@ -152,7 +154,7 @@ class _Scheduler:
     def _needs_within(self, loop: Value) -> dict[Value, Guard]:
         """When the body reads each captured value, as far as is known before the loop."""
         body, captured = loop.operands[2], dict.fromkeys(self._captured(loop), ALWAYS)
-        order = in_order([body], lambda item: () if item in captured else item.operands)
+        order = up_to([body], captured)
         needs = self.guards.needs(
             [(body, ALWAYS)], order, lambda item: [] if item in captured else None
         )
@@ -195,7 +197,7 @@ class _Scheduler:
                     if is_named or is_wanted or is_long:
                         found[value] = None
                         continue
-                is_lazy = name_of(value) in ("if", "and", "or")
+                is_lazy = name_of(value) in LAZY
                 pending += [
                     (item, is_certain and not (is_lazy and place))
                     for place, item in enumerate(value.operands)
@@ -437,7 +439,7 @@ class _Scheduler:
 
 
 def _is_of_needs(test: Value) -> bool:
-    return isinstance(test, Variable) and test.role is Role.NEEDS
+    return role_of(test) is Role.NEEDS
 
 
 def _can_name(value: Value) -> bool:

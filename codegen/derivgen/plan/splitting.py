@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from derivgen.ir.graph import Graph
 from derivgen.ir.nouns import noun_of
-from derivgen.ir.values import Call, Value, Variable, name_of, walk, with_operands
+from derivgen.ir.values import LAZY, Call, Value, Variable, name_of, walk, with_operands
 from derivgen.plan.model import (
     Assign,
     Block,
@@ -41,8 +41,8 @@ class Splitter:
                 branches = map(self.block, (statement.then, statement.otherwise))
                 statement = If(statement.condition, *branches)
             elif isinstance(statement, Assign):
-                stem = statement.target.name.partition("#")[0]
-                value = self._in_stages(statement.value, f"{stem}_so_far", done)
+                name = f"{statement.target.stem}_so_far"
+                value = self._in_stages(statement.value, name, done)
                 statement = replace(statement, value=value)
             done.append(statement)
         if not self.holds_temporaries:
@@ -75,7 +75,7 @@ class Splitter:
 
     def _in_calls(self, value: Value, lines: list[Statement], is_root: bool) -> Value:
         """Ends a statement after each call that reads a temporary, and cannot free it."""
-        count = 1 if name_of(value) in ("if", "and", "or") else None
+        count = 1 if name_of(value) in LAZY else None
         certain = [self._in_calls(at, lines, False) for at in value.operands[:count]]
         value = with_operands(value, [*certain, *value.operands[len(certain) :]])
         is_final = isinstance(value, Call) and not is_chained(value)

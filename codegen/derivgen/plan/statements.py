@@ -23,6 +23,7 @@ from derivgen.plan.model import (
     Loop,
     Origin,
     Statement,
+    flattened,
     variables_read,
 )
 from derivgen.source import Span
@@ -169,15 +170,7 @@ def _nested(
 
 
 def _mentions(block: Sequence[Statement]) -> set[Variable]:
-    found = _locals(block)
-    pending = list(block)
-    while pending:
-        statement = pending.pop()
-        if isinstance(statement, If):
-            pending += statement.then + statement.otherwise
-        elif target := _target(statement):
-            found.add(target)
-    return found
+    return _locals(block).union(filter(None, map(_target, flattened(block))))
 
 
 def _declared(

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import reduce
 
 from derivgen.autodiff.context import is_kernel, schema_of
-from derivgen.autodiff.vanishing import Sources, Vanishing, is_source, is_source_item
+from derivgen.autodiff.vanishing import Sources, Vanishing, is_source_item
 from derivgen.ir import types
 from derivgen.ir.facts import linearity_of
 from derivgen.ir.graph import Graph
@@ -25,6 +25,7 @@ from derivgen.ir.values import (
     all_of,
     any_present,
     choice,
+    is_incoming,
     name_of,
     primitive,
     variable,
@@ -88,7 +89,7 @@ class _Protection:
         return self.new[old]
 
     def _changed(self, old: Value, new: Value) -> Value:
-        if is_source(old):
+        if is_incoming(old):
             assert isinstance(old, Variable)
             return _filled(old)
         if not self.vanishing.sources[old]:
@@ -122,7 +123,7 @@ class _Protection:
 
     @staticmethod
     def _is_raw(value: Value) -> bool:
-        return is_source(value) or is_source_item(value)
+        return is_incoming(value) or is_source_item(value)
 
     def cleaned(self, old: Value, new: Value, wider: Sources | None) -> Value:
         """`new`, for a place that counts whenever one of `wider` is present."""

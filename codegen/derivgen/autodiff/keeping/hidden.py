@@ -5,7 +5,13 @@ from enum import Enum
 from typing import NamedTuple
 
 from derivgen.autodiff.auto_formulas import EntryDeriver
-from derivgen.autodiff.context import CannotDerive, Context, noun_of, title_of, whole_of
+from derivgen.autodiff.context import (
+    CannotDerive,
+    Context,
+    kept_noun,
+    title_of,
+    whole_of,
+)
 from derivgen.autodiff.native import native_forward
 from derivgen.ir import types
 from derivgen.ir.builders import metadata, sizes_list, tuple_value
@@ -161,7 +167,7 @@ class HiddenOutputs:
                 raise CannotDerive(reason, whole_of(value))
             if not self.op.schema.returns or self.graph.indices(value):
                 raise cannot_keep(value)
-            stem = f"{'shape_of' if key[1] else 'kept'}_{noun or noun_of(value)}"
+            stem = f"{'shape_of' if key[1] else 'kept'}_{noun or kept_noun(value)}"
             taken = {*self.op.schema.by_name, *self.op.output_positions}
             taken |= {item.output.name for item in self.kept.values()}
             names = (f"{stem}{number or ''}" for number in range(len(taken) + 1))

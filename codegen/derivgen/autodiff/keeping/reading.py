@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import Enum
 
 from derivgen.autodiff.auto_formulas import EntryDeriver
-from derivgen.autodiff.context import noun_of, title_of, whole_of
+from derivgen.autodiff.context import kept_noun, title_of, whole_of
 from derivgen.autodiff.keeping.costs import DESCRIBED, Costs, is_view
 from derivgen.autodiff.keeping.hidden import HiddenOutputs, History, cannot_keep
 from derivgen.autodiff.keeping.tracking import Tracking
@@ -245,7 +245,7 @@ class Keeping:
             self.hidden.residuals.add(value)
             found = choice(IS_DIFFERENTIATING, again, kept)
             found = self.hidden.residuals.unless_fused(value, again, found)
-            found.label = value.label or noun_of(value)
+            found.label = value.label or kept_noun(value)
             return self._if_computed(value, found, value, use)
         return again
 

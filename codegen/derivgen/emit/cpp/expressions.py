@@ -80,8 +80,6 @@ class Printer:
         self.regions: dict[Region, None] = {}
 
     def text(self, value: Value, level: int = _ANY) -> str:
-        if isinstance(value, Variable):
-            return self.names.of(value)
         text, own = self._print(value)
         return f"({text})" if own < level else text
 

@@ -14,12 +14,13 @@ from derivgen.ir import builders
 from derivgen.ir.closing import narrowed
 from derivgen.ir.constants import MODULES
 from derivgen.ir.gradient_names import gradient_uses
-from derivgen.ir.graph import in_order, variables_in
+from derivgen.ir.graph import in_order, up_to, variables_in
 from derivgen.ir.resolved import ResolvedDefinition, ResolvedOp
 from derivgen.ir.shapes import split_of
 from derivgen.ir.spec import LEADING
 from derivgen.ir.values import Literal, Role, Value, Variable, literal, name_of, of
 from derivgen.link.callees import Callees
+from derivgen.link.linked import result_of
 
 # A new `let` would hide each of these.
 _RESERVED = {*keyword.kwlist, *MODULES, "grad", "grads", "grad_output", "i", "auto"}
@@ -29,10 +30,6 @@ _RESERVED |= {"len", "sum", "min", "max", "abs", "pow", "range", "float", "int"}
 def written_out(entry: ResolvedOp, callees: Callees) -> str:
     """Raises `CannotGenerate`."""
     return _Writer(entry, callees).text()
-
-
-def _inner(value: Value) -> Value:
-    return _inner(value.operands[-1]) if name_of(value) == "do" else value
 
 
 class _Writer:
@@ -90,7 +87,7 @@ class _Writer:
             is_few = is_few and bool(context.activity[tensor])
             return context.dtypes.inferred(tensor) if is_few else None
 
-        return list(map(context.graph.rewrite(roots, change).__getitem__, roots))
+        return context.graph.rewritten(list(roots), change)
 
     def _removed(
         self,
@@ -176,7 +173,7 @@ class _Writer:
             )
         for name, value in rewritten.items():
             if name == "forward":
-                self.page.set(None, name, plain.formula(_inner(narrow[value])))
+                self.page.set(None, name, plain.formula(result_of(narrow[value])))
             else:
                 self.page.set_let(name, plain.formula(narrow[value]))
         for (key, name), value in self.gradients.items():
@@ -203,7 +200,9 @@ class _Writer:
             assert isinstance(let, Variable)
             targets = self.entry.variants[0].lets[let.name].targets
             for at, name in enumerate(targets if targets[1:] else ()):
-                own = self.linked.graph.add(builders.item(_inner(value), literal(at)))
+                own = self.linked.graph.add(
+                    builders.item(result_of(value), literal(at))
+                )
                 names[own] = name
                 if name_of(own) == "item":  # Without the check of the length, too.
                     unchecked = builders.item(split_of(own), literal(at))
@@ -219,13 +218,13 @@ class _Writer:
         forward, context = self.deriver.forward, self.deriver.context
         assert forward.value
         lets = {
-            let.name: _inner(value)
+            let.name: result_of(value)
             for let, value in forward.lets.items()
             if isinstance(let, Variable) and let.name in self.taken and value.operands
         }
         named = {value: name for name, value in lets.items()}
         named |= self._unpacked(forward.lets)
-        read = in_order(roots, lambda item: () if item in named else item.operands)
+        read = up_to(roots, named)
         forced = {
             item
             for item in read
@@ -239,9 +238,9 @@ class _Writer:
                 )
             return named, forced, {}
         rewritten = {}
-        for name, root in {**lets, "forward": _inner(forward.value)}.items():
+        for name, root in {**lets, "forward": result_of(forward.value)}.items():
             parts = [root] if name == "forward" else root.operands
-            own = in_order(parts, lambda item: () if item in named else item.operands)
+            own = up_to(parts, named)
             if not forced.isdisjoint(own):
                 rewritten[name] = root
                 # Each draw becomes a `let`, so that they keep their order.

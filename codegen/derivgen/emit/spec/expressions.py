@@ -62,10 +62,6 @@ class FormulaPrinter(Printer):
         """The formula of `value` itself, even if it has a name."""
         return self._own(value)[0]
 
-    def text(self, value: Value, level: int = 0) -> str:
-        text, own = self._print(value)
-        return f"({text})" if own < level else text
-
     def _print(self, value: Value) -> Printed:
         return (self.lets[value], ATOM) if value in self.lets else self._own(value)
 

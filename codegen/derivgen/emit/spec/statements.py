@@ -7,7 +7,7 @@ from derivgen.emit.spec.expressions import FormulaPrinter
 from derivgen.emit.spec.lets import free_name, shared_parts
 from derivgen.errors import CannotGenerate
 from derivgen.ir.graph import Graph, in_order
-from derivgen.ir.recurrences import Body, Gathering, Passing, Recurrence, noun_of
+from derivgen.ir.recurrences import Body, Gathering, Passing, Recurrence, stem_of
 from derivgen.ir.values import Value, Variable
 
 
@@ -73,7 +73,7 @@ class _LoopText:
         return free_name(stem, 2, self.taken)
 
     def _parameter(self, passing: Passing, variable: Variable) -> str:
-        return self._new(noun_of(variable) + "s" * (passing is Passing.ITEM))
+        return self._new(stem_of(variable) + "s" * (passing is Passing.ITEM))
 
     def function(self, name: str) -> list[str]:
         count = self._new("num_steps")
@@ -99,7 +99,7 @@ class _LoopText:
         ):
             names[variable] = operand + f"[{index}]" * (passing is Passing.ITEM)
         lists = {
-            value: self._new(f"{noun_of(value)}_list")
+            value: self._new(f"{stem_of(value)}_list")
             for gathering, value in body.results
             if gathering is not Gathering.LAST
         }
