@@ -120,22 +120,20 @@ def uncast_matmul(left, right):
         return left.to(dtype) @ right.to(dtype)
 
 
-def _has_batched_gradient(tensors):
+def _fit_for(op, tensors):
     """The vmap of `is_grads_batched` refuses a call on a list, but takes those it is made of."""
     is_traced = torch.compiler.is_dynamo_compiling()
-    return not is_traced and any(map(_internals.is_legacy_batchedtensor, tensors))
+    is_batched = not is_traced and any(map(_internals.is_legacy_batchedtensor, tensors))
+    return op.decompose if is_batched else op
 
 
 def einsum(equation, tensors, path=None):
-    if path or _has_batched_gradient(tensors):
-        return torch.ops.aten.einsum.default.decompose(equation, tensors, path=path)
-    return torch.einsum(equation, tensors)
+    op = _fit_for(torch.ops.aten.einsum.default, tensors)
+    return op(equation, tensors, path=path)
 
 
 def linalg_multi_dot(tensors):
-    if _has_batched_gradient(tensors):
-        return torch.ops.aten.linalg_multi_dot.default.decompose(tensors)
-    return torch.linalg.multi_dot(tensors)
+    return _fit_for(torch.ops.aten.linalg_multi_dot.default, tensors)(tensors)
 
 
 def is_surely(mask):
