@@ -318,7 +318,7 @@ def _arithmetic(name: str, first: Operand, second: Operand) -> Tensor:
         and second == 1
         and left.kind is not Kind.BOOL
     ):
-        return left  # `alpha` nearly always is.
+        return left
 
     def function(one: Any, other: Any) -> Term:
         if kind_of(one) is Kind.BOOL:
@@ -344,6 +344,18 @@ def _arithmetic(name: str, first: Operand, second: Operand) -> Tensor:
     if name == "sub" and right.mean_of and right.mean_of[0] is left and is_own:
         return right.mean_of[1]()
     return result
+
+
+def _scaled(operand: Operand, alpha: Operand) -> Tensor:
+    """Unlike a factor, `alpha` has no say in the dtype: the sum of two masks is a mask."""
+    tensor = as_tensor(operand)
+    if type(alpha) is int and alpha == 1:
+        return tensor
+    is_whole = tensor.kind is as_tensor(alpha).kind is Kind.INTEGER
+    facts().require(
+        is_whole or tensor.kind is Kind.REAL, "it scales a mask or integers"
+    )
+    return tensor * alpha
 
 
 def _is_less(first: Any, second: Any, or_equal: bool = False) -> Condition:
@@ -632,6 +644,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "remainder": partial(_remainder, is_floored=True),
     "largest": lambda tensor: as_tensor(op("finfo", tensor.dtype, "max")),
     "pow": _power,
+    "scaled": _scaled,
     "where": where,
     "floating": floating,
     "rounded": rounded,

@@ -37,7 +37,7 @@ _ELEMENT_WISE = [
     gelu(A, approximate='tanh'); -conj(A); -real(A); -A.detach().clone(); A.contiguous() * 2
     A.to(torch.bfloat16) * 2; A.half().float() * 2; M.type_as(first) * 2; A.bool() | mask
     zeros_like(first) + A; ones_like(A) + B; full_like(first, 3) * A; A + A.new_zeros([])
-    A.nan_to_num(); A.nan_to_num(2, 3, -0.5)
+    M + mask; (M + mask) * A; M.square(); A.nan_to_num(); A.nan_to_num(2, 3, -0.5)
     A.float().logit(); A.float().logit(0.25); A.float().logit(0.75)
     -A * first.new_ones([]); A * first.new_full([], 3) * 2; A.expand_as(first) * 2
     """.replace(

@@ -5,7 +5,7 @@ add:
   rule:
     self: grad
     other: scaled_by(grad, alpha)
-  loop: self + other * alpha
+  loop: self + scaled(other, alpha)
 sub:
   also: [subtract]
   kind: elementwise
@@ -13,14 +13,14 @@ sub:
   rule:
     self: grad
     other: -grad * alpha.conj()
-  loop: self - other * alpha
+  loop: self - scaled(other, alpha)
 rsub:
   kind: elementwise
   linear: self + other
   rule:
     self: -grad * alpha.conj()
     other: grad
-  loop: other - self * alpha
+  loop: other - scaled(self, alpha)
 neg:
   also: [negative, _neg_view, _neg_view_copy]
   kind: elementwise
@@ -135,7 +135,7 @@ square:
   grows: true
   rule:
     self: grad * (2 * self).conj()
-  loop: self * self
+  loop: self * self * 1  # The square of a mask is an integer.
 sqrt:
   kind: elementwise
   rule:
