@@ -89,9 +89,7 @@ def sequenced(stores: Sequence[Store]) -> list[Stage]:
     placed = stages
     if Run in map(type, stages):
         placed = [with_stores(stage, sequencer.in_temporaries) for stage in stages]
-    loose = [
-        at.value for stage in placed if type(stage) is Together for at in stage.stores
-    ]
+    loose = _values([stage for stage in placed if type(stage) is Together])
     facts().require(not counters_in(loose), "its step adds up by an index")
     return placed
 
