@@ -223,6 +223,11 @@ def six_columns(x, y):
             [(5, 6), (5,)],
             [["B", 6], ["B"]],
         ),
+        (
+            lambda x, y: F.conv1d(x, y, groups=x.size(1)).sin(),
+            [(5, 6, 40), (6, 1, 7)],
+            [["B", 6, "N"], [6, 1, 7]],
+        ),
     ],
 )
 def test_which_sizes_are_fixed(function, sizes, expected):

@@ -98,6 +98,17 @@ def test_every_index_is_checked():
             "x: [N, K], y: [K, M]",
             "ATen's matrix product is faster",
         ),
+        (
+            "x.exp().view(x.size(0), -1, 48).softmax(-1)",
+            "x: [N, M, 16, K]",
+            "`shapes` does not show how its rows divide",
+        ),
+        (
+            "F.conv1d(x, y, groups=x.size(1)).exp() * 2",
+            "x: [N, C, T], y: [C, 1, K]",
+            "`shapes` does not fix the size of its window",
+        ),
+        ("(x > 0).sum(1, dtype=torch.bool)", "x: [N, M]", "it computes with integers"),
         ("x.lgamma().exp() * 2", "x: [N]", "no kernel computes it"),
         ("x.long().exp() * 2", "x: [N]", "it casts a real to an integer"),
         ("rand_like(x).exp() * x", "x: [N]", "it draws, writes, or must keep its turn"),
@@ -106,3 +117,24 @@ def test_every_index_is_checked():
 def test_each_call_left_to_aten_has_a_reason(forward, shapes, reason):
     lowering = fused(forward, shapes).specializations[0].lowerings["forward"]
     assert set(map(str, lowering.opaque.values())) == {reason}
+
+
+def test_padding_with_zeros_is_only_a_mask():
+    found = printed("F.avg_pool1d(x, 3, 1, 1).exp()", "x: [1, N]")
+    expected = """
+        parallel vector for i < N:
+          %0 = x[i * x.1 - x.1 if is_nonnegative(i - 1)]
+          %1 = x[i * x.1]
+          %2 = x[i * x.1 + x.1 if is_nonnegative(-1 * i + N - 2)]
+          result[i * result.1] = exp(div(add(add(%0, %1), %2), 3.0))
+    """
+    assert found == cleandoc(expected)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    ["F.avg_pool1d(x.sin().exp(), 5, 1)", "x.softmax(-1).flatten()[1:].roll(1, 0)"],
+)
+def test_costly_work_is_done_once_however_often_it_is_read(forward):
+    *earlier, last = printed(forward, "x: [N, M]").split("\n\n")
+    assert "exp" in "".join(earlier) and "exp" not in last

@@ -2,7 +2,7 @@
 
 from inspect import cleandoc
 
-from tests.kernel.compiled import printed
+from tests.kernel.compiled import printed, regions
 
 
 def test_a_row_takes_passes_and_stages_what_is_costly():
@@ -194,3 +194,25 @@ def test_channels_last_has_loops_of_its_own():
                 result[l * result.3 + j * result.2 + k * result.1 + i * result.4] = mul(%0, %1)
     """
     assert found.endswith(cleandoc(expected))
+
+
+def test_columns_are_reduced_once_before_the_row_of_their_results():
+    first, second = printed("x.sum(1).softmax(-1)", "x: [B, N, M]").split("\n\n")
+    assert first.count("x[") == 1 and "x[" not in second
+
+
+def test_a_total_joins_the_kernel_that_does_its_maths():
+    forward = "F.gelu(F.conv1d(x, y, z, groups=x.size(1)))"
+    found = printed(forward, "x: [N, C, T], y: [C, 1, 4], z: [C]", "backward")
+    assert found.count("erf") == 1
+
+
+def test_a_step_that_adds_up_by_an_index_is_left_to_aten():
+    forward = cleandoc("""
+        total = torch.zeros_like(x[y[0]])
+        for t in range(len(y)):
+            total = total + x[y[t]]
+        return total
+    """)
+    found = regions(forward, "x: [N, D], y: [T, B]", derive=True)
+    assert "forward" in found and "backward" not in found

@@ -9,7 +9,7 @@ from itertools import count, product
 from derivgen.decorator.shapes import Call, Shapes, Sizes, small_dims
 from derivgen.ir.spec import LEADING, DeclaredCall
 from derivgen.kernel import ir
-from derivgen.kernel.facts import MAX_UNROLLED
+from derivgen.kernel.facts import MAX_UNROLLED, Unfixed
 from derivgen.kernel.inference import Formulas, Inference, infer
 
 _Place = tuple[str, int]  # A tensor, and one of its dimensions.
@@ -118,7 +118,7 @@ def _named_sizes(formulas: Formulas, call: Call) -> _Declared:
     if general := _with_leading(_with_broadcasts(trial), 0):
         return general
     trial = trial.fixing({*small} - trial.batch) if small else trial
-    trial = _with_broadcasts(_with_lengths(trial))
+    trial = _with_requests(_with_broadcasts(_with_lengths(trial)))
     return _with_leading(trial, 1) or _merged(trial)
 
 
@@ -144,6 +144,20 @@ def _with_lengths(trial: _Trial) -> _Trial:
         if is_free and is_short and (before := trial.num_unknown_lengths()):
             other = trial.fixing([place])
             trial = other if other.num_unknown_lengths() < before else trial
+    return trial
+
+
+def _with_requests(trial: _Trial) -> _Trial:
+    """Fixes the sizes that a call asks for, as a filter's, if the call then has a kernel."""
+    while found := trial.found:
+        for call, error in found.forward.opaque.items():
+            places = trial.related(error.sizes) if type(error) is Unfixed else set()
+            other = trial.fixing(places) if places - trial.batch else trial
+            if other.found and other.found.is_lowered(call):
+                trial = _with_broadcasts(other)
+                break
+        else:
+            break
     return trial
 
 

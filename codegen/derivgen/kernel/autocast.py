@@ -16,7 +16,7 @@ _WIDENED = """acos arccos arcsin asin binary_cross_entropy_with_logits cdist cos
     nll_loss_nd norm pairwise_distance poisson_nll_loss pow prod reciprocal rms_norm rsqrt sinh
     smooth_l1_loss soft_margin_loss softmax softplus special_expm1 special_log1p
     special_log_softmax special_logsumexp special_softmax square sum sum_to_size tan
-    triplet_margin_loss"""
+    triplet_margin_loss upsample_nearest1d upsample_nearest2d"""
 WIDENED = frozenset(_WIDENED.split())
 # Their operands are widened if any is float32, even one with no dimensions.
 _PROMOTED = "addcdiv addcmul arctan2 atan2 cross dot index_put scatter_add"

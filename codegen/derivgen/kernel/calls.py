@@ -39,6 +39,7 @@ from derivgen.kernel import (
     slices,
     tensors,
     views,
+    windows,
 )
 from derivgen.kernel.autocast import cast_operands, cast_result, is_widening
 from derivgen.kernel.facts import NeedsRank, Unfusable, facts
@@ -95,6 +96,9 @@ _WITH_SHAPES = {
     **_by_name(products.affine, products.cross, products.distances),
     **_by_name(indexing.indexed, indexing.index_select),
     **_by_name(indexing.added_at, indexing.index_add),
+    **_by_name(windows.average_pooled, windows.average_unpooled, windows.max_pooled),
+    **_by_name(windows.convolved, windows.convolution_gradients),
+    **_by_name(windows.upsampled, windows.downsampled),
     "cumsum": partial(products.running, "sum"),
     "logcumsumexp": partial(products.running, "logsumexp"),
     "cumprod": partial(products.running, "prod"),
@@ -105,9 +109,11 @@ FUNCTIONS: dict[str, Any] = {
     **_by_name(
         views.unsqueeze, views.squeeze, views.expand, views.reshape, views.filled
     ),
-    **_by_name(views.made, views.contiguous, indexing.gather, indexing.scatter),
+    **_by_name(views.made, views.own_dtype, views.contiguous),
+    **_by_name(indexing.gather, indexing.scatter),
     **_by_name(reductions.mean, reductions.amax, reductions.amin, reductions.argmax),
     **_by_name(reductions.kept_if, reductions.sum_to, reductions.anywhere),
+    "summand": reductions.summand,
     "sum": reductions.summed,
     "variance": partial(reductions.spread, is_root=False),
     "deviation": partial(reductions.spread, is_root=True),

@@ -69,6 +69,14 @@ class Mismatch(Unfusable):
         self.is_new_relation = is_new_relation  # Some could, but the sizes are settled.
 
 
+class Unfixed(Unfusable):
+    """A kernel might compute this if `shapes` gave these sizes as numbers."""
+
+    def __init__(self, reason: str, sizes: Sequence[Size]) -> None:
+        super().__init__(reason)
+        self.sizes = sizes
+
+
 class NeedsRank(Refusal):
     """It takes a dimension that `...` stands for."""
 
@@ -132,6 +140,7 @@ class Facts:
         self.stores: list[Store] = []  # Those that fill lowering's own temporaries.
         self.may_be_indices: set[object] = set()  # Formulas ask if these are floating.
         self.temporaries: list[Buffer] = []
+        self.stored: dict[object, Buffer] = {}  # Those among them that spare repeats.
         # A cast to another tensor's dtype only gives a composite or a gradient its type.
         self.casts_may_skip = False
         self.backend = CPU

@@ -14,6 +14,7 @@ from derivgen.ir.values import (
     Call,
     Role,
     Value,
+    Variable,
     element,
     literal,
     name_of,
@@ -232,6 +233,7 @@ def _subject(
         own, graph = conditions[title], program.graph
         values = {value for value in own.places if not graph.indices(value)}
         slots = node.slots if node and "backward" in title else ()
+        saved: dict[Value, Value] = {slot.variable: slot.value for slot in slots}
         reasons = {
             value: why for value in values if (why := _refusal(value, own, tied))
         }
@@ -246,9 +248,23 @@ def _subject(
             own.decided,
             {value: name for name, value in outputs.items()},
             backend,
+            {value for value in values if _casts_to_tracked(value, own, saved)},
         )
         functions[title] = scope, program.roots
     return Subject(functions, outputs)
+
+
+def _casts_to_tracked(
+    value: Value, conditions: Conditions, saved: Mapping[Value, Value]
+) -> bool:
+    """Whether it takes the dtype of an argument, and only runs if that needs a gradient."""
+    dtype = value.operand("dtype") if name_of(value) == "aten.to" else None
+    read = dtype and saved.get(dtype, dtype)
+    owner = read.operands[0] if read and name_of(read) == "dtype" else None
+    if type(owner) is not Variable or owner.role is not Role.ARGUMENT:
+        return False
+    test = Variable(types.BOOL, (), Role.NEEDS, owner.name), True
+    return all(test in path for path in conditions.needs[value])
 
 
 def _refusal(value: Value, conditions: Conditions, tied: set[Value]) -> str | None:

@@ -242,7 +242,7 @@ _ON_HOST = {
     Kind.REAL: "number scalar finfo",
     Kind.INTEGER: "integer rank size stride leading_step numel largest",
     Kind.BOOL: """flag is_present is_real_number is_floating is_same is_autocast can_hold
-        has_size has_shape expands_to is_ordered is_valid share is_widening""",
+        has_size has_shape expands_to is_ordered is_valid has_inner_channels share is_widening""",
     Kind.OTHER: """list shape empty_shape shape_of leading_of broadcast dtype promote floated
         rounding widest default_dtype order_of dense_order reordered if_ordered memory_format
         expanded_order unknown_order layout contiguous allocate widened""",
@@ -313,6 +313,10 @@ def _simplified(name: str, *operands: Any) -> Term:
             return op(
                 "or", op("and", test, then), op("and", op("not", test), otherwise)
             )
+        case "where", [test, Load() as then, float(zero)] if str(
+            zero
+        ) == "0.0" and _implies(then.mask, test):
+            return then
         case ("mul" | "div", [Expr() as other, 1.0]) | ("mul", [1.0, Expr() as other]):
             return other
         # `soft - soft.detach()` gives a step its slope. A bounded function adds only NaN.
@@ -340,6 +344,19 @@ def _simplified(name: str, *operands: Any) -> Term:
         case "real", [Op(name="whole") as inner]:
             return inner.operands[0]
     return None
+
+
+def _implies(first: Condition, second: Condition) -> bool:
+    def plain(test: Term) -> Term:
+        match operands_of(test, "not"):
+            case [Op(name="is_nonnegative", operands=[size])]:
+                return op("is_nonnegative", -size - 1)
+        return test
+
+    def margins(condition: Condition) -> set[Term]:
+        return set(map(plain, operands_of(condition, "and") or [condition]))
+
+    return margins(second) <= margins(first)
 
 
 def is_exact(number: float) -> bool:

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from derivgen.kernel.facts import NeedsRank, facts
 from derivgen.kernel.ir import Condition, Size, Term, op
+from derivgen.kernel.reuse import is_heavy
 from derivgen.kernel.shapes import (
     Shape,
     firm,
@@ -109,14 +110,31 @@ def roll(tensor: Tensor, shifts: Sequence[Size], dims: Sequence[Size]) -> Tensor
     facts().require(len(shifts) == len(dims), "it rolls a flattened tensor")
     for shift, dim in zip(shifts, dims, strict=True):
         if shift != 0:
-            cut = wrapped(-shift, along(tensor.shape, dim)[1])
-            tensor = cat(
-                [sliced(tensor, dim, cut, None), sliced(tensor, dim, 0, cut)], dim
-            )
+            tensor = _rolled(tensor, shift, dim)
     return tensor
 
 
-def _placed(
+def _rolled(tensor: Tensor, shift: Size, dim: Size) -> Tensor:
+    """Along the vector it joins two pieces, and so computes each element twice."""
+    at, size = along(tensor.shape, dim)
+    cut = wrapped(-shift, size)
+    joined = cat([sliced(tensor, dim, cut, None), sliced(tensor, dim, 0, cut)], dim)
+    if at == len(tensor.shape) - 1:
+        return joined
+
+    def element(index: Index) -> Term:
+        is_split = size in facts().knowledge.splits
+        is_vector = facts().transposed == (len(index), at) or facts().is_unrolled(size)
+        if is_vector or not (is_split or is_heavy(tensor, [at], 2)):
+            return joined.at(index)
+        place = index[at] + cut
+        place -= op("where", op("is_nonnegative", place - size), size, 0)
+        return tensor.at(replaced(index, at, place))
+
+    return replace(joined, element=element)
+
+
+def placed(
     tensor: Tensor, at: int, start: Size, step: int, size: Size, filler: Term | Tensor
 ) -> Tensor:
     """`tensor` as a slice of a larger one."""
@@ -150,7 +168,7 @@ def with_slice(
     at, size = along(whole.shape, dim)
     first, stride, length = bounds(size, start, end, step)
     require_same(part.shape, replaced(whole.shape, at, length))
-    joined = _placed(cast(part, whole), at, first, stride, size, whole)
+    joined = placed(cast(part, whole), at, first, stride, size, whole)
     is_rounded = joined.is_rounded and whole.is_rounded
     return replace(
         joined,
@@ -175,13 +193,13 @@ def unsliced(
     at, size = along(sizes, dim)
     first, stride, length = bounds(size, start, end, step)
     tensor = expand(tensor, replaced(sizes, at, length))
-    return _placed(tensor, at, first, stride, size, ZEROS[tensor.kind])
+    return placed(tensor, at, first, stride, size, ZEROS[tensor.kind])
 
 
 def unselected(tensor: Tensor, sizes: Shape, dim: Size, index: Size) -> Tensor:
     at, size = along(sizes, dim)
     whole = unsqueeze(expand(tensor, (*sizes[:at], *sizes[at + 1 :])), at - len(sizes))
-    return _placed(whole, at, wrapped(index, size), 1, size, ZEROS[tensor.kind])
+    return placed(whole, at, wrapped(index, size), 1, size, ZEROS[tensor.kind])
 
 
 def padded(tensor: Tensor, amounts: Sequence[Size], number: Operand) -> Tensor:
@@ -192,7 +210,7 @@ def padded(tensor: Tensor, amounts: Sequence[Size], number: Operand) -> Tensor:
         at, size = along(tensor.shape, -dim)
         for part in size + before + after, size + before, size + after:
             facts().require(op("is_nonnegative", part - 1), "it is empty")
-        tensor = _placed(tensor, at, before, 1, size + before + after, filler)
+        tensor = placed(tensor, at, before, 1, size + before + after, filler)
     return replace(tensor, layout=only_ordered([source], tensor.shape))
 
 
@@ -227,7 +245,7 @@ def unbordered(
         grad = parts[len(low)]
         for place, part in zip([*low, None, *high], parts, strict=True):
             if place is not None:
-                grad += _placed(part, at, wrapped(place, size), 1, size, 0.0)
+                grad += placed(part, at, wrapped(place, size), 1, size, 0.0)
     return grad
 
 

@@ -97,6 +97,8 @@ class Scope:
     decided: Mapping[Value, Value] = field(default_factory=dict)
     names: Mapping[Value, str] = field(default_factory=dict)  # Of the outputs.
     backend: Backend = CPU
+    # Casts to an argument's dtype, which only that argument's gradient needs.
+    to_tracked: Collection[Value] = ()
     handles: Handles = field(default_factory=Handles)
 
 
@@ -425,7 +427,10 @@ class Lowering:
 
     def _operand(self, call: Call, name: str) -> Any:
         given = call.operand(name) or default_of(call.schema.by_name[name])
-        return self[self.scope.graph.add(given)]
+        found = self[self.scope.graph.add(given)]
+        # It may be a mask in a call that wants other gradients, whose guard must still hold.
+        is_idle = name == "dtype" and call in self.scope.to_tracked
+        return op("floated", found) if is_idle and isinstance(found, Expr) else found
 
     def _body(self, call: Call) -> Any:
         body = self.scope.body_of(call)

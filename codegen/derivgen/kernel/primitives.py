@@ -19,6 +19,7 @@ from derivgen.kernel.ir import (
     in_order,
     kind_of,
     op,
+    operands_of,
 )
 from derivgen.kernel.shapes import (
     Shape,
@@ -215,6 +216,18 @@ def _math(name: str, number: Term) -> Any:
     return op(name, converted(number, Kind.REAL))
 
 
+def _truncated(number: Term) -> Size:
+    """Of a size times a whole float, as a `scale_factor` is."""
+    match operands_of(number, "mul") or (number, 1.0):
+        case [size, float(factor)] if factor.is_integer():
+            for whole in operands_of(size, "real"):
+                if kind_of(whole) is Kind.INTEGER and whole.is_uniform:
+                    product: Size = int(factor) * whole
+                    return product
+    facts().require(type(number) is float and math.isfinite(number), "it rounds a real")
+    return int(number)
+
+
 def _same(value: Any, *_: Any) -> Any:
     return value
 
@@ -238,6 +251,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "abs": lambda number: _extreme("ge", number, _arithmetic("mul", number, -1)),
     "min": partial(_extreme, "le"),
     "max": partial(_extreme, "ge"),
+    "truncate": _truncated,
     "sqrt": partial(_math, "sqrt"),
     "math": _math,
     "finfo": partial(op, "finfo"),

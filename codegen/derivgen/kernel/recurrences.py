@@ -11,17 +11,16 @@ from derivgen.ir.graph import in_order
 from derivgen.ir.recurrences import SEGMENT, Gathering, Passing, Recurrence, stem_of
 from derivgen.ir.values import Value, Variable
 from derivgen.kernel import ir
-from derivgen.kernel.buffers import load, temporary
 from derivgen.kernel.calls import has_steps
 from derivgen.kernel.facts import MAX_UNROLLED, NeedsRank, facts
-from derivgen.kernel.ir import COSTLY, Kind, Reduce, Size, Store, Term, op
+from derivgen.kernel.ir import COSTLY, Kind, Reduce, Size, op
 from derivgen.kernel.items import as_items
 from derivgen.kernel.joins import stack
+from derivgen.kernel.reuse import in_memory
 from derivgen.kernel.shapes import firm_sizes, has_leading, require_same
 from derivgen.kernel.slices import select, slices_of
 from derivgen.kernel.sweeps import Held, State, Sweep, least
 from derivgen.kernel.tensors import (
-    Index,
     Items,
     Tensor,
     as_tensor,
@@ -181,14 +180,14 @@ class _Lowered:
         facts().require(op("is_nonnegative", items.count - self.sweep.count))
         item = items.at(self.sweep.turn)
         if isinstance(item, Tensor) and self._is_worth_holding(item, lambda _: False):
-            items = slices_of(_in_memory(stem_of(variable), stack(items, 0)), 0)
+            items = slices_of(in_memory(stem_of(variable), stack(items, 0)), 0)
         return items.at(self.sweep.turn)
 
     def _constant(self, variable: Variable, operand: Any) -> Any:
         is_costly = isinstance(operand, Tensor) and self._is_worth_holding(
             operand, lambda part: getattr(part, "name", None) in COSTLY
         )
-        return _in_memory(stem_of(variable), operand) if is_costly else operand
+        return in_memory(stem_of(variable), operand) if is_costly else operand
 
     def _is_worth_holding(
         self, tensor: Tensor, costs: Callable[[ir.Expr], bool]
@@ -262,21 +261,3 @@ def _reader(
         lambda index: held.at((*outer, *index)),
         is_rounded=is_rounded,
     )
-
-
-def _in_memory(name: str, tensor: Tensor) -> Tensor:
-    """It is computed before the loop, if any turn reads it."""
-    sizes = firm_sizes(tensor.shape)
-
-    @cache
-    def buffer() -> ir.Buffer:
-        made = temporary(name, tensor.kind, sizes)
-        axes, points = facts().loops_over(sizes, ())
-        stores = [Store(made, made.offset(at), tensor.at(at), axes) for at in points]
-        facts().stores += stores
-        return made
-
-    def element(index: Index) -> Term:
-        return load(buffer(), index)
-
-    return replace(tensor, element=element, addends=(), mean_of=None, unsummed=None)

@@ -40,6 +40,7 @@ from derivgen.kernel.tensors import (
     Index,
     Operand,
     Tensor,
+    cast,
     converted,
     floating,
     mapped,
@@ -133,6 +134,11 @@ def counted(total: Tensor, tensor: Tensor, dims: Dims) -> Tensor:
     pairs = (op("list", dtype, True) for dtype in (tensor.dtype, "int64"))
     known.counts.add(dtype := op("promote", op("list", *pairs)))
     return replace(total, dtype=dtype)
+
+
+def summand(tensor: Tensor, dtype: Term) -> Tensor:
+    """Only with no `dtype` does the sum of a mask count it."""
+    return tensor if dtype is None else floating(cast(tensor, dtype))
 
 
 def summed(tensor: Tensor, dims: Dims, keeps_dims: Any = True) -> Tensor:

@@ -9,7 +9,7 @@ What a kernel does in each case:
 - A reduction's axes lie innermost: it takes several passes over a row while it is in the
   cache. A costly value is *staged* in scratch memory for the later passes.
 - They lie between, as an image's channels do: it runs the vector along the innermost axis,
-  and stages what the passes load.
+  and stages what the passes load. If the results are reduced in turn, it stores them first.
 - They lie outermost, as for a bias's gradient: it adds into memory. Each thread has its own
   totals, which are then added in a fixed order.
 - A costly value would be computed again for each turn of an outer loop: it is split, and
@@ -37,6 +37,7 @@ from derivgen.kernel.facts import Unfusable, facts
 from derivgen.kernel.ir import (
     COSTLY,
     LEADING,
+    TRANSCENDENTAL,
     Axis,
     Buffer,
     Expr,
@@ -51,10 +52,12 @@ from derivgen.kernel.ir import (
     axes_of,
     by_order,
     coefficient,
+    from_terms,
     in_order,
     op,
     operands_of,
     rewrites,
+    terms_of,
 )
 
 Nest = tuple[Axis, ...]
@@ -99,7 +102,9 @@ def _by_step(offset: Size) -> list[Axis]:
     """The axes of an access, by their typical steps. One that an index hides comes first."""
 
     def step(axis: Axis) -> float:
-        line = coefficient(offset, axis)
+        # One that only wraps around still has a step of its own.
+        own = {key: at for key, at in terms_of(offset).items() if axis in key}
+        line = coefficient(from_terms(own), axis) if own else None
         return -abs(facts().hint(line[0])) if line else float("-inf")
 
     return sorted(sorted(axes_of(offset), key=by_order), key=step)
@@ -133,6 +138,7 @@ class Schedule:
         if facts().backend.has_scratch:
             self._of_pairs: set[Expr] = set()
             stores = _rewritten(stores, self._with_rows)
+        self._columns = set() if local else self._nested_columns(stores)
         loads = (at for at in expressions_of(stores) if isinstance(at, Load))
         offsets = [at.offset for at in loads] + [at.offset for at in stores]
         self._in_offsets = set(in_order(offsets))
@@ -190,6 +196,22 @@ class Schedule:
         }
         return len(sides) > 1 and item.axes not in sides
 
+    def _nested_columns(self, stores: Sequence[Store]) -> set[Expr]:
+        """Reductions down the columns of an input, whose results are then reduced along the row.
+
+        Each pass along that row would go down the columns again.
+        """
+        found: set[Expr] = set()
+        last = set(tuple(self.order)[-1:])
+        for outer in expressions_of(stores):
+            if type(outer) is Reduce and last <= {*outer.bound}:
+                for item in in_order([outer.body]):
+                    if type(item) is Reduce and last <= item.axes:
+                        whole = item.axes.union(item.bound)
+                        loads = (at for at in in_order([item]) if type(at) is Load)
+                        found.update([item] * any(at.axes == whole for at in loads))
+        return found
+
     def _is_for_a_group(self, term: Expr, axes: Collection[Axis]) -> bool:
         """Whether it would keep the loops over `_split` apart. Then each channel gets a copy."""
         is_inside = len({*axes} - term.axes) > 1 and {*self._split} <= {*axes}
@@ -205,6 +227,7 @@ class Schedule:
             at.axes
             for at in found
             if isinstance(at, Reduce)
+            and at not in self._columns
             and not (self._is_total(at) or self._is_for_a_group(at, axes))
         ]
 
@@ -261,6 +284,7 @@ class Schedule:
         key = term, nest[:depth]
         if key not in self._placed:
             is_total = isinstance(term, Reduce) and self._is_total(term)
+            is_total |= term in self._columns
             is_repeated = depth > len(term.axes) and (
                 self._costs(term) or self._is_scattered(term) or self._is_label(term)
             )
@@ -271,18 +295,21 @@ class Schedule:
             if is_total or is_repeated or is_misplaced:
                 self._placed[key] = self._from_memory(term)
             elif isinstance(term, Reduce):
-                own = self._nest(term.bound, term.body)
-                body = self._place(term.body, nest[:depth] + own)
-                self._placed[key] = type(term)(term.combiner, own, body)
+                self._placed[key] = self._reduced(term, nest[:depth])
             else:
                 operands = [self._place(item, nest[:depth]) for item in term.operands]
                 self._placed[key] = term.over(operands)
         return self._placed[key]
 
+    def _reduced(self, term: Any, nest: Nest) -> Term:
+        own = self._nest(term.bound, term.body)
+        return type(term)(term.combiner, own, self._place(term.body, nest + own))
+
     def _costs(self, term: Expr) -> bool:
         if term not in self._is_costly:
             if isinstance(term, Reduce):
-                self._is_costly[term] = not self._is_total(term)
+                is_stored = self._is_total(term) or term in self._columns
+                self._is_costly[term] = not is_stored
             else:
                 is_slow = isinstance(term, Op) and term.name in COSTLY
                 self._is_costly[term] = bool(term.axes) and (
@@ -318,6 +345,8 @@ class Schedule:
             store = Store(buffer, buffer.offset(axes), term, axes)
             if isinstance(term, Reduce) and self._is_total(term) and not others:
                 self._add_total(store, term)
+            elif term in self._columns and not others:
+                self.stores.append(store._replace(value=self._reduced(term, axes)))
             else:
                 self._add(store)
             self._in_memory[key] = Load(buffer, store.offset, True)
@@ -338,19 +367,19 @@ class Schedule:
             )
             ready[store.buffer] = max(ready.get(store.buffer, 0), stages[-1] + 1)
         groups: dict[tuple[int, Axis | None], list[Store]] = {}
-        reads = [
-            {at for at in expressions_of([store]) if isinstance(at, Load)}
-            for store in stores
-        ]
+        parts = [expressions_of([store]) for store in stores]
+        reads = [{at for at in found if isinstance(at, Load)} for found in parts]
+        maths = [{at for at in found if _is_maths(at)} for found in parts]
         for number, store in enumerate(stores):
-            # An output can wait for a kernel that reads the same memory.
+            # An output can wait for a kernel that reads the same memory, or does its maths.
             later = (
-                stages[other]
+                (len(maths[other] & maths[number]), stages[other])
                 for other, peer in enumerate(stores)
                 if store.buffer not in own and outermost(peer) is outermost(store)
+                if other != number and stages[other] >= stages[number]
                 if not reads[other].isdisjoint(reads[number])
             )
-            stage = max(stages[number], *later, 0)
+            _, stage = max(later, default=(0, stages[number]))
             groups.setdefault((stage, outermost(store)), []).append(store)
         return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
@@ -376,6 +405,10 @@ def _is_misplaced_scan(term: Expr, nest: Nest) -> bool:
     """A row of totals is held by the loops of just its own axes, and by one at least."""
     rows = (scan.axes for scan in operands_of(term, "item")[:1])
     return any(not axes or axes != set(nest[: len(axes)]) for axes in rows)
+
+
+def _is_maths(item: Expr) -> bool:
+    return isinstance(item, Op) and item.name in TRANSCENDENTAL and bool(item.axes)
 
 
 def _loaded(store: Store) -> list[Buffer]:

@@ -1,13 +1,27 @@
 """Views, which are arithmetic on indices, and tensors that are made from nothing."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from functools import cache
+from itertools import accumulate, pairwise, product
 from typing import Any
 
-from derivgen.kernel.facts import NeedsRank, Unfusable, facts
-from derivgen.kernel.ir import LEADING, Expr, Kind, Size, Term, kind_of, op
+from derivgen.kernel.facts import NeedsRank, Unfixed, Unfusable, facts
+from derivgen.kernel.ir import (
+    LEADING,
+    Expr,
+    Kind,
+    Size,
+    Term,
+    divided,
+    in_order,
+    kind_of,
+    op,
+    operands_of,
+)
+from derivgen.kernel.reuse import read_often
 from derivgen.kernel.shapes import (
     Dim,
     Shape,
@@ -27,6 +41,7 @@ from derivgen.kernel.shapes import (
     with_firm_rank,
 )
 from derivgen.kernel.tensors import (
+    DTYPES,
     LARGEST_COUNT,
     Index,
     Operand,
@@ -188,6 +203,12 @@ def made(number: Operand, sizes: Shape, dtype: Operand) -> Tensor:
     return contiguous(expand(cast(number, dtype), sizes))
 
 
+def own_dtype(number: Operand) -> Term:
+    """That of a tensor of `number`. Of a `Scalar`, only the call knows it."""
+    facts().require(isinstance(number, int | float), "its dtype depends on a number")
+    return DTYPES.get(kind_of(number)) or op("default_dtype")
+
+
 def identity(num_rows: Size, num_columns: Size, dtype: Term) -> Tensor:
     for size in num_rows, num_columns:
         facts().require(op("is_nonnegative", size - 1), "it is empty")
@@ -256,6 +277,10 @@ def reshape(tensor: Tensor, sizes: Shape) -> Tensor:
     is_led = has_leading(shape)
     facts().require_equal(math.prod(start[is_led:]), math.prod(end[is_led:]))
     groups = _groups(start, end)
+    for ours, theirs in groups:
+        _require_nested([start[at] for at in ours], [end[at] for at in theirs])
+    # A row's sum would be taken again for each element whose row is found by division.
+    held = cache(lambda dims: read_often(tensor, dims, 2))
 
     def element(index: Index) -> Term:
         own: list[Size] = []
@@ -267,9 +292,27 @@ def reshape(tensor: Tensor, sizes: Shape) -> Tensor:
                 stride = math.prod(start[at + 1 : before.stop])
                 own.append(flat if stride == 1 else facts().quotient(flat, stride))
                 flat -= own[-1] * stride
-        return tensor.at(tuple(own))
+        divisions = _divisions(own) - _divisions(index)
+        dims = tuple(
+            at for at, size in enumerate(own) if divisions & _divisions([size])
+        )
+        return (held(dims) if dims else tensor).at(tuple(own))
 
     return tensor.viewed(end, element, layout=only_ordered([tensor], end))
+
+
+def _divisions(index: Sequence[Size]) -> set[Expr]:
+    parts = in_order(index, lambda item: item.is_uniform)
+    return {at for at in parts if at.axes and operands_of(at, "floor_divide")}
+
+
+def _require_nested(start: Sequence[Size], end: Sequence[Size]) -> None:
+    """Else the rows of one shape lie astride the other's, and each element needs a division."""
+    steps = (accumulate(sizes[:0:-1], operator.mul) for sizes in (start, end))
+    for one, other in product(*steps):
+        is_nested = 0 in (divided(one, other)[1], divided(other, one)[1])
+        if not is_nested and not (isinstance(one, int) and isinstance(other, int)):
+            raise Unfixed("`shapes` does not show how its rows divide", (one, other))
 
 
 def _groups(start: Sequence[Size], end: Sequence[Size]) -> list[tuple[range, range]]:

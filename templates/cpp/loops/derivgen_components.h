@@ -35,24 +35,26 @@ DERIVGEN_INLINE Components<Count> shuffled(const Components<Count>& given, std::
   return {gathered<Count, Splits, Target>(given, all)...};
 }
 
-// Of each row it reads only the first `Used`, so that it never passes the end of the last.
+// It reads the rows from `first` to `last`. Of that it reads only `Used`, so as not to pass the end.
 template <int Count, int Used>
-DERIVGEN_INLINE Components<Count> load_shuffled(const Buffer& buffer, int64_t offset, int64_t step) {
+DERIVGEN_INLINE Components<Count> load_shuffled(const Buffer& buffer, int64_t offset, int64_t step, int first = 0,
+                                                int last = width - 1) {
   Components<Count> x;
 #pragma GCC unroll 32
   for (int part = 0; part < Count; ++part) {
-    const Lanes lanes = first_lanes((width - 1) * Count + Used - part * width);
+    const Lanes lanes = first_lanes(last * Count + Used - part * width) & ~first_lanes(first * Count - part * width);
     x.items[part] = load(buffer, offset + part * width * step, step, lanes);
   }
   return shuffled<Count, true>(x, std::make_integer_sequence<int, Count>());
 }
 
 template <int Count>
-DERIVGEN_INLINE void store_shuffled(const Buffer& buffer, int64_t offset, int64_t step, const Components<Count>& x) {
+DERIVGEN_INLINE void store_shuffled(const Buffer& buffer, int64_t offset, int64_t step, const Components<Count>& x,
+                                    int num_rows = width) {
   const Components<Count> parts = shuffled<Count, false>(x, std::make_integer_sequence<int, Count>());
 #pragma GCC unroll 32
   for (int part = 0; part < Count; ++part) {
-    store(buffer, offset + part * width * step, step, all_lanes, parts.items[part]);
+    store(buffer, offset + part * width * step, step, first_lanes(num_rows * Count - part * width), parts.items[part]);
   }
 }
 
@@ -64,6 +66,15 @@ DERIVGEN_CALLED Components<Count> load_any_components(Buffer buffer, int64_t off
     }
   }
   Components<Count> x{};
+  if constexpr (is_common_variant && is_plain) {
+    if (lanes.bits) {
+      x = load_shuffled<Count, Used>(buffer, offset, 1, __builtin_ctz(lanes.bits), 31 - __builtin_clz(lanes.bits));
+    }
+    for (int part = 0; part < Used; ++part) {
+      x.items[part] = where(lanes, x.items[part], Vector{});
+    }
+    return x;
+  }
   for (int part = 0; part < Used; ++part) {
     x.items[part] = load_apart(buffer, offset + part * step, Count * step, lanes);
   }
@@ -76,6 +87,8 @@ DERIVGEN_CALLED void store_any_components(Buffer buffer, int64_t offset, int64_t
     if (is_whole(lanes)) {
       return store_shuffled(buffer, offset, step, x);
     }
+  } else if constexpr (is_common_variant) {
+    return store_shuffled(buffer, offset, 1, x, __builtin_popcount(lanes.bits));  // They are the first ones.
   }
   for (int part = 0; part < Count; ++part) {
     store_apart(buffer, offset + part * step, Count * step, lanes, x.items[part]);

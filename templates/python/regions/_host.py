@@ -246,12 +246,21 @@ def if_ordered(orders, sizes):
     return dense_order(sizes) if all(map(is_ordered, orders)) else unknown_order()
 
 
+def has_inner_channels(order):
+    """Whether ATen may take it for channels-last, even by the stride of a single channel."""
+    return not is_valid(order) or (
+        order[0] != _EXPANDED and any(0 < order[1] < key for key in order[2:])
+    )
+
+
 def memory_format(order, sizes):
     """Channels-last if `order` is, and else contiguous."""
     if is_ordered(order) or (is_valid(order) and len(order) not in (4, 5)):
         return dense_order(sizes)
     moved = (order[0], *order[2:], *order[1:2])
-    return order if _EXPANDED not in order and is_ordered(moved) else unknown_order()
+    # Even the stride of a size of 1 has a say.
+    is_last = all(outer // 2 >= (inner + 1) // 2 for outer, inner in pairwise(moved))
+    return order if is_last and min(order) > _EXPANDED else unknown_order()
 
 
 def layout(orders):

@@ -25,6 +25,7 @@ _SHAPES = [
     {"x": ["...", 4], "y": ["...", 4]},
     {"x": ["A", "B", "C", "C"], "y": ["B", 1, 1]},
 ]
+_IMAGES = {"x": ["A", "B", "C", "E"], "y": ["B", 1, 1]}
 # A step must suit both, so that it relies on no accident of sizes.
 _TRIALS = (
     {"A": 6, "B": 10, "C": 14, "E": 5, "...": [7]},
@@ -120,6 +121,23 @@ WRITTEN = {
         {"x": ["A", "B", "C"], "y": ["B"]},
     ),
     "powers": ("(x.abs() + 0.1) ** -1.5 * y.abs() ** 2.5", _SHAPES[0]),
+    "either_mask": ("x * y * ((x > 0) + (x.sin() < y))", _SHAPES[0]),
+    "literal": ("(x * torch.tensor([1.0, 2.0, 3.0])).sin() * y.sum(0)", _SHAPES[2]),
+    "rolled_rows": ("(x * y).softmax(-1).roll(2, 1) * x", _SHAPES[1]),
+    "column_norms": ("x * (x * y).square().sum(1, True).softmax(-1)", _SHAPES[1]),
+    "smoothed": ("F.avg_pool2d(x * y, 3, 1, 1, count_include_pad=False) - x", _IMAGES),
+    "averaged": ("F.avg_pool2d((x * y).sin(), (2, 3), (2, 1), (0, 1)).sin()", _IMAGES),
+    "averaged_rows": ("F.avg_pool1d((x * y).sin(), 4, 2, 1).sin()", _SHAPES[1]),
+    "squeezed": ("x * F.adaptive_avg_pool2d(x * y, 1).sigmoid()", _IMAGES),
+    "upsampled": ("F.interpolate(x * y, scale_factor=2.0).sin()", _IMAGES),
+    "depthwise": (
+        "F.conv1d(x.sin(), y, y.sum([1, 2]), 2, 2, 2, x.size(1)).sin()",
+        {"x": ["A", "B", "C"], "y": ["B", 1, 3]},
+    ),
+    "causal": (
+        "F.conv1d(x, y, padding=3, groups=x.size(1))[..., : x.size(2)].sin()",
+        {"x": ["A", "B", "C"], "y": ["B", 1, 4]},
+    ),
 }
 
 
@@ -130,6 +148,7 @@ OTHERS = {
         "F.pad(index, (0, 1), value=-100)[1:].repeat(x.size(0)))",
         {"x": ["A", "E", "C"], "y": ["C"]},
     ),
+    "pooled": ("F.max_pool2d((x * y).relu(), 3, 2, 1).sin()", _IMAGES),
     "distances": ("(-torch.cdist(x, y)).exp().sum(1)", _SHAPES[2]),
     "log_scans": (
         "(x * y).logcumsumexp(1) + x.flip(2).logcumsumexp(2).flip(2)",

@@ -245,6 +245,15 @@ def test_a_maximum_equals_one_of_its_values(name):
     compare_composed(name, random.Random(name))
 
 
+def test_a_pooled_tie_or_nan_takes_the_gradient_where_aten_puts_it():
+    op, (x, y, index) = compare_composed("pooled", random.Random(0))
+    x = x.round()
+    x[0, 0, :3, :3], x[1, 0, :4] = nan, -inf
+    plain = Plain(write_spec().read_text())["pooled"]
+    assert agree(op, plain, [x, y, index], random.Random(0))
+    assert set(work(op, x.requires_grad_(), y, index)) == {"fused"}
+
+
 def test_distances_between_points_take_no_memory_for_each_pair():
     def plain(x, y, _):  # PyTorch's `cdist` has no tangent.
         return (-(x[:, None] - y).norm(dim=-1)).exp().sum(1)

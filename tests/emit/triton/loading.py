@@ -21,6 +21,11 @@ DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 SEEDS = shaped_spec.SEEDS[1::3]
 _WRITTEN = shaped_spec.WRITTEN | shaped_spec.OTHERS
 SCANS = [name for name, (forward, _) in _WRITTEN.items() if "cum" in forward]
+WINDOWS = [
+    name
+    for name, (forward, _) in _WRITTEN.items()
+    if re.search("pool|conv1d|interpolate", forward)
+]
 _LOOPS = """gated state_space advantages two_poles spiking smoothed orbit likelihood balanced
     tracking_loss elman substeps with_resets shortest"""
 LOOPS = _LOOPS.split()
@@ -28,6 +33,7 @@ SECOND = ["rms_norm", "kernel_sum", "capped_loss"]
 _CHOSEN = {
     "composed": [f"random{seed}" for seed in SEEDS],
     "scans": SCANS,
+    "windows": WINDOWS,
     "loops": LOOPS,
     "second": SECOND,
     "blocks": ["linear_loss", "distilled"],
@@ -39,6 +45,7 @@ SPECS = {
     "shaped": lambda: ROOT / "benchmarks/shaped.yaml",
     "composed": shaped_spec.write_spec,
     "scans": shaped_spec.write_spec,
+    "windows": shaped_spec.write_spec,
     "loops": lambda: judging.SPEC,
     "second": lambda: ROOT / "tests/second_order/ops.yaml",
     "blocks": lambda: ROOT / "tests/plan/blocks/ops.yaml",

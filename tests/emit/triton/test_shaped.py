@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from tests.emit.loops import shaped_spec
 from tests.emit.loops.comparing import scrambled
 from tests.emit.triton.calls import SMALL, shaped_arguments, values_and_gradients
-from tests.emit.triton.loading import DEVICE, SEEDS, SPECS, with_kernels
+from tests.emit.triton.loading import DEVICE, SEEDS, SPECS, WINDOWS, with_kernels
 from tests.support.plain import Plain
 
 NAMES = [
@@ -66,6 +66,17 @@ def test_random_compositions(seed):
             name, shaped_spec.arguments_for(shapes, sizes, make), library="composed"
         )
     assert names
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_windows(name):
+    ops, shapes = with_kernels("windows"), plain("windows").entries[name]["shapes"]
+    sizes = {"A": 2, "B": 3, "C": 6, "E": 10}
+    torch.manual_seed(0)
+    with ops.with_limits(**SMALL), ops.only_kernels() as names:
+        arguments = shaped_spec.arguments_for(shapes, sizes, torch.randn)
+        compare(name, arguments, library="windows")
+    assert {f"{name}_forward", f"{name}_backward"} <= {*names}
 
 
 @pytest.mark.parametrize("name", ["rotate", "token_shift", "kernel_sum", "springs"])

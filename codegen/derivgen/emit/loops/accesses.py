@@ -42,11 +42,12 @@ class Access(NamedTuple):
     step: Size = 0  # To the next lane, or to the next component.
     num_components: int = 1
     component: int = 0
+    mask: Term = True
 
     @property
-    def row(self) -> tuple[Buffer, Size, int]:
+    def row(self) -> tuple[Buffer, Size, int, Term]:
         """What the accesses to one row of components share."""
-        return self.buffer, self.offset, self.num_components
+        return self.buffer, self.offset, self.num_components, self.mask
 
 
 def access_of(item: Load | Store, vector: Axis | None, kernel: Kernel) -> Access:
@@ -73,15 +74,14 @@ def access_of(item: Load | Store, vector: Axis | None, kernel: Kernel) -> Access
         return Access(Way.ALONG, buffer, offset, step)
     if (
         is_unit
-        and is_plain
+        and (is_plain or isinstance(item, Load))
         and 1 < count <= MAX_COMPONENTS
         and buffer.kind is Kind.REAL
     ):
         unit: Size = monomial[0] if monomial else 1
         component = terms_of(rest).get(monomial, 0) % count
-        return Access(
-            Way.COMPONENTS, buffer, offset - component * unit, unit, count, component
-        )
+        first, mask = offset - component * unit, getattr(item, "mask", True)
+        return Access(Way.COMPONENTS, buffer, first, unit, count, component, mask)
     return Access(Way.APART, buffer, offset, step)
 
 

@@ -423,7 +423,7 @@ class KernelPrinter:
         self._lines += lines
 
     def _fetched(self, loop: Loop) -> list[str]:
-        """The rows that several passes go along, or that an index picks, to fetch early.
+        """What to fetch early: columns, and rows that have several passes or that an index picks.
 
         The first pass fetches what is read and the second what is written, so that memory is busy in both.
         """
@@ -445,7 +445,7 @@ class KernelPrinter:
             if is_row and item.buffer.kind is Kind.REAL:
                 if is_listed:
                     found[item.buffer, item.offset] = access
-                elif is_known and passes[1:]:
+                elif is_known and (passes[1:] or not loop.is_vector):
                     found.setdefault(item.buffer, access)
         return [self._fetch(access, loop) for access in found.values()]
 
@@ -660,10 +660,15 @@ class KernelPrinter:
             self._integer(access.step),
         )
 
+    def _lanes(self, mask: Term) -> Text:
+        if mask is True:
+            return Text("lanes")
+        return Text(f"lanes & {self._as(mask, Type.Lanes).at(UNARY)}", BITS)
+
     def _rows(self, access: Access) -> tuple[Text, ...]:
         """Where each lane's components lie."""
         if access.way is Way.COMPONENTS:
-            return *self._along(access), Text("lanes")
+            return *self._along(access), self._lanes(access.mask)
         offsets = self._as(access.offset, Type.Longs)
         return Text(self._names[access.buffer]), offsets, Text("lanes")
 
@@ -705,9 +710,7 @@ class KernelPrinter:
                 )
             return Typed(text, type)
         self.accesses.append((access, False))
-        lanes = Text("lanes")
-        if item.mask is not True:
-            lanes = Text(f"lanes & {self._as(item.mask, Type.Lanes).at(UNARY)}", BITS)
+        lanes = self._lanes(item.mask)
         if access.num_components > 1:
             return Typed(self._component(access), Type.Vector)
         if kind is Kind.INTEGER and way is not Way.SCATTERED:

@@ -104,7 +104,7 @@ full:
   linear: fill_value
   constant: shape
   loop:
-    full: placed(made(fill_value, size, dtype) if dtype is not None else unfused(), layout, device)
+    full: placed(made(fill_value, size, own_dtype(fill_value) if dtype is None else dtype), layout, device)
     new_full: made(fill_value, size, self)
 full_like:
   kind: same_shape

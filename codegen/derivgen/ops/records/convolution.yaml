@@ -29,6 +29,8 @@ conv1d:
     input, weight, bias: >
       convolution_backward(grad, input.type_as(grad), weight.type_as(grad), [grad.size(1)], stride,
       padding, dilation, False, [0], groups, grad_input_mask)
+  loop:
+    conv1d: convolved(input, weight, bias, groups, stride, padding, dilation)
 conv_transpose1d:
   also: [conv_transpose2d, conv_transpose3d]
   linear: input * weight + bias
@@ -49,6 +51,8 @@ conv_transpose1d:
 conv1d.padding:
   linear: input * weight + bias
   body: conv1d(padded_as(input, padding, weight, dilation), weight, bias, stride, [0], dilation, groups)
+  accepts: padding == "valid" or (padding == "same" and math.prod(stride) == 1)
+  loop: body
 conv2d.padding:
   linear: input * weight + bias
   body: conv2d(padded_as(input, padding, weight, dilation), weight, bias, stride, [0], dilation, groups)
@@ -68,6 +72,10 @@ convolution_backward:
         output_padding, groups) if output_mask[1] else nothing
       from_bias: per_channel(grads[2], weight.ndim) if output_mask[2] else nothing
     grad_output: (from_input + from_weight + from_bias).expand(grad_output.shape)
+  loop: >
+    unfused() if transposed or output_padding != (0,) * len(output_padding)
+    else ignoring(convolution_gradients(grad_output, input, weight, output_mask, groups, stride,
+    padding, dilation), bias_sizes)
 im2col:
   linear: self
   rule:
@@ -82,15 +90,25 @@ avg_pool1d:
   body: >
     avg_pool2d(self.unsqueeze(-2), [1] + kernel_size, [1] * len(stride) + stride,
     [0] + padding, ceil_mode, count_include_pad).squeeze(-2)
+  # Through the body, backward would pool again to learn the result's shape.
+  rule:
+    self: >
+      avg_pool2d_backward(grad.unsqueeze(-2), grad.new_empty(self.shape).unsqueeze(-2),
+      [1] + kernel_size, [1] * len(stride) + stride, [0] + padding, ceil_mode, count_include_pad,
+      None).squeeze(-2)
+  loop: body
 adaptive_avg_pool1d:
   linear: self
   body: adaptive_avg_pool2d(self.unsqueeze(-2), [1] + output_size).squeeze(-2)
+  accepts: 2 <= self.ndim <= 3
+  loop: body
 avg_pool2d:
   linear: self
   rule:
     self: >
       avg_pool2d_backward(grad, self, kernel_size, stride, padding, ceil_mode,
       count_include_pad, divisor_override)
+  loop: average_pooled(self, kernel_size, stride, padding, count_include_pad, divisor_override)
 adaptive_avg_pool2d:
   also: [_adaptive_avg_pool2d]
   linear: self
@@ -99,6 +117,8 @@ adaptive_avg_pool2d:
     self: >
       (grad / math.prod(self.shape[-2:])).expand(self.shape) if output_size == [1, 1]
       else _adaptive_avg_pool2d_backward(grad, self)
+  loop:
+    adaptive_avg_pool2d: mean(self, (-2, -1)) if output_size == (1, 1) else unfused()
 avg_pool3d:
   linear: self
   rule:
@@ -137,12 +157,15 @@ max_pool2d:
     forward: whole[0]
     save: [indices]
     self: unpooled(grad, indices, self.shape, 2)
+  loop: body
 max_pool2d_with_indices:
   also: [adaptive_max_pool2d, fractional_max_pool2d]
   rule:
     output_differentiability: [true, false]
     self: unpooled(grad, result1, self.shape, 2)
     random_samples: non_differentiable
+  loop:
+    max_pool2d_with_indices: max_pooled(self, kernel_size, stride, padding, dilation)
 max_unpool2d:
   linear: self
   rule:

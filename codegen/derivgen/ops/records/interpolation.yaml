@@ -5,32 +5,40 @@ upsample_nearest1d:
     self: >
       upsample_nearest1d_backward(grad, output_size, self.shape,
       scales)
+  loop: upsampled(self, output_size, scales)
 upsample_nearest1d.vec:
   linear: input
   body: >
     upsample_nearest1d(input, scaled_sizes(input.shape, output_size, scale_factors),
     scale_at(scale_factors, 0))
+  accepts: (output_size is None) != (scale_factors is None)
+  loop: body
 upsample_nearest1d_backward:
   linear: grad_output
   rule:
     grad_output: >
       upsample_nearest1d(grad, output_size, scales)
+  loop: downsampled(grad_output, output_size, input_size, scales)
 upsample_nearest2d:
   linear: self
   rule:
     self: >
       upsample_nearest2d_backward(grad, output_size, self.shape,
       scales_h, scales_w)
+  loop: upsampled(self, output_size, scales_h, scales_w)
 upsample_nearest2d.vec:
   linear: input
   body: >
     upsample_nearest2d(input, scaled_sizes(input.shape, output_size, scale_factors),
     scale_at(scale_factors, 0), scale_at(scale_factors, 1))
+  accepts: (output_size is None) != (scale_factors is None)
+  loop: body
 upsample_nearest2d_backward:
   linear: grad_output
   rule:
     grad_output: >
       upsample_nearest2d(grad, output_size, scales_h, scales_w)
+  loop: downsampled(grad_output, output_size, input_size, scales_h, scales_w)
 upsample_nearest3d:
   linear: self
   rule:

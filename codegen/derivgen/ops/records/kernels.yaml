@@ -8,6 +8,9 @@ avg_pool2d_backward:
       avg_pool2d(grad, kernel_size, stride, padding, ceil_mode,
       count_include_pad, divisor_override)
     self: non_differentiable
+  loop: >
+    average_unpooled(grad_output, self, kernel_size, stride, padding, count_include_pad,
+    divisor_override)
 _adaptive_avg_pool2d_backward:
   linear: grad_output
   shape_only: [self]

@@ -4,7 +4,7 @@ sum:
   linear: self
   rule:
     self: undo_cast(grad, self.dtype, dtype).expand(self.shape)
-  loop: sum(cast(self, dtype), None, False)
+  loop: sum(summand(self, dtype), None, False)
 sum.dim_IntList:
   kind: reduction
   linear: self
@@ -12,7 +12,7 @@ sum.dim_IntList:
     self: >
       restore_dims(undo_cast(grad, self.dtype, dtype), dim, keepdim, self.ndim)
       .expand(self.shape)
-  loop: sum(cast(self, dtype), dim, keepdim)
+  loop: sum(summand(self, dtype), dim, keepdim)
 mean:
   kind: reduction
   linear: self
@@ -275,7 +275,7 @@ cumsum:
   linear: self
   rule:
     self: undo_cast(reverse_cumsum(grad, dim), self.dtype, dtype)
-  loop: cumsum(cast(self, dtype), dim)
+  loop: cumsum(summand(self, dtype), dim)
 cumprod:
   kind: same_shape
   costly: true

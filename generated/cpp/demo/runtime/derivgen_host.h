@@ -132,6 +132,8 @@ inline Order unknown_order() { return {unknown_key}; }
 Order layout(List<Order> operands);
 bool is_valid(const Order& order);
 bool is_ordered(const Order& order);
+// Whether ATen may take it for channels-last, even by the stride of a single channel.
+bool has_inner_channels(const Order& order);
 
 // One call of a region: its arguments, and the tensors that it allocates.
 struct Call;

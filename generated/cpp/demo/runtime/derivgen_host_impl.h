@@ -146,14 +146,23 @@ Order if_ordered(List<Order> operands, const Shape& shape) {
   return std::all_of(operands.begin(), operands.end(), is_ordered) ? dense_order(shape) : unknown_order();
 }
 
+bool has_inner_channels(const Order& order) {
+  const int64_t* const keys = order.items;
+  return !is_valid(order) ||
+         (order.rank > 2 && keys[0] != 1 && keys[1] > 0 && keys[1] < *std::max_element(keys + 2, keys + order.rank));
+}
+
 Order memory_format(const Order& order, const Shape& shape) {
   if (is_ordered(order) || (is_valid(order) && order.rank != 4 && order.rank != 5)) {
     return dense_order(shape);
   }
   Order moved = order;
   std::rotate(moved.items + 1, moved.items + std::min<int64_t>(2, moved.rank), moved.items + moved.rank);
-  const bool is_expanded = std::count(order.items, order.items + order.rank, 1);
-  return is_valid(order) && !is_expanded && is_ordered(moved) ? order : unknown_order();
+  // Even the stride of a size of 1 has a say.
+  const auto is_swapped = [](int64_t outer, int64_t inner) { return outer / 2 < (inner + 1) / 2; };
+  int64_t* const end = moved.items + moved.rank;
+  const bool is_last = std::adjacent_find(moved.items, end, is_swapped) == end && moved.from_end(-1, 0) > 1;
+  return is_valid(order) && is_last ? order : unknown_order();
 }
 
 // For each pair of dimensions, the first operand that has a say decides which is the inner one.
