@@ -138,3 +138,9 @@ def test_padding_with_zeros_is_only_a_mask():
 def test_costly_work_is_done_once_however_often_it_is_read(forward):
     *earlier, last = printed(forward, "x: [N, M]").split("\n\n")
     assert "exp" in "".join(earlier) and "exp" not in last
+
+
+@pytest.mark.parametrize("part", ["forward", "backward"])
+def test_a_roll_repeats_no_costly_work(part):
+    found = printed("x.exp().sin().tanh().cos().roll(1, 0).erf()", "x: [N, M]", part)
+    assert found.count("tanh(") == 1

@@ -216,3 +216,8 @@ def test_a_step_that_adds_up_by_an_index_is_left_to_aten():
     """)
     found = regions(forward, "x: [N, D], y: [T, B]", derive=True)
     assert "forward" in found and "backward" not in found
+
+
+def test_columns_that_one_pass_reads_stay_in_its_kernel():
+    found = printed("x.logsumexp(1).sin().sum(-1)", "x: [B, N, M]")
+    assert found.count("parallel for") == 1

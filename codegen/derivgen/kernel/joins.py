@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
+from derivgen.kernel.buffers import is_inside
 from derivgen.kernel.facts import NeedsRank, facts
-from derivgen.kernel.ir import Condition, Size, Term, op
-from derivgen.kernel.reuse import is_heavy
+from derivgen.kernel.ir import Condition, Size, Term, op, operands_of, terms_of
+from derivgen.kernel.reuse import is_heavy, work_in
 from derivgen.kernel.shapes import (
     Shape,
     firm,
@@ -127,11 +129,27 @@ def _rolled(tensor: Tensor, shift: Size, dim: Size) -> Tensor:
         is_vector = facts().transposed == (len(index), at) or facts().is_unrolled(size)
         if is_vector or not (is_split or is_heavy(tensor, [at], 2)):
             return joined.at(index)
-        place = index[at] + cut
-        place -= op("where", op("is_nonnegative", place - size), size, 0)
-        return tensor.at(replaced(index, at, place))
+        once = tensor.at(replaced(index, at, _around(index[at], cut, size)))
+        # The pieces share their work if the source is rolled the other way.
+        return once if is_split else min(joined.at(index), once, key=work_in)
 
     return replace(joined, element=element)
+
+
+def _around(place: Size, step: Size, size: Size) -> Size:
+    """`(place + step) % size`, which cancels with a step the other way."""
+
+    def moved(start: Size, by: Size) -> Any:
+        wrap = op("where", op("is_nonnegative", start + by - size), size, 0)
+        return start + by - wrap
+
+    wraps = (
+        at for atoms in terms_of(place) for at in atoms if operands_of(at, "where")
+    )
+    starts = (place + wrap + step - size for wrap in wraps)
+    inside = (at for at in starts if is_inside([size], [at]) is True)
+    undone = (at for at in inside if moved(at, size - step) == place)
+    return next(undone, moved(place, step))
 
 
 def placed(

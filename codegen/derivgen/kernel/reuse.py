@@ -34,6 +34,10 @@ def _work(item: Expr) -> int:
     return 16 if name in TRANSCENDENTAL else 4 if name in COSTLY else 1
 
 
+def work_in(term: Term) -> int:
+    return sum(_work(item) for item in in_order([term]) if item.kind is Kind.REAL)
+
+
 def is_heavy(tensor: Tensor, dims: Collection[int], times: float) -> bool:
     """Whether it costs too much to compute `times` times, at places that differ in `dims`."""
     _, (point, *_) = facts().loops_over(firm_sizes(tensor.shape), ())

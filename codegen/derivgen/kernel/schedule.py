@@ -197,20 +197,25 @@ class Schedule:
         return len(sides) > 1 and item.axes not in sides
 
     def _nested_columns(self, stores: Sequence[Store]) -> set[Expr]:
-        """Reductions down the columns of an input, whose results are then reduced along the row.
-
-        Each pass along that row would go down the columns again.
-        """
-        found: set[Expr] = set()
+        """Reductions down the columns of an input that two passes along the row would repeat."""
         last = set(tuple(self.order)[-1:])
-        for outer in expressions_of(stores):
-            if type(outer) is Reduce and last <= {*outer.bound}:
-                for item in in_order([outer.body]):
-                    if type(item) is Reduce and last <= item.axes:
-                        whole = item.axes.union(item.bound)
-                        loads = (at for at in in_order([item]) if type(at) is Load)
-                        found.update([item] * any(at.axes == whole for at in loads))
-        return found
+
+        def nearest(term: Term) -> list[Reduce]:
+            found = in_order([term], lambda item: isinstance(item, Reduce))
+            return [item for item in found if type(item) is Reduce]
+
+        def is_column(item: Reduce) -> bool:
+            loads = (at for at in in_order([item]) if type(at) is Load)
+            whole = item.axes.union(item.bound)
+            return last <= item.axes and any(at.axes == whole for at in loads)
+
+        passes = [at.body for at in expressions_of(stores) if type(at) is Reduce]
+        repeated: set[Expr] = set()
+        for later in map(nearest, [*passes, *(store.value for store in stores)]):
+            for earlier in (item for item in later if last <= {*item.bound}):
+                shared = {*nearest(earlier.body)} & {*later}
+                repeated |= {item for item in shared if is_column(item)}
+        return repeated
 
     def _is_for_a_group(self, term: Expr, axes: Collection[Axis]) -> bool:
         """Whether it would keep the loops over `_split` apart. Then each channel gets a copy."""

@@ -123,7 +123,7 @@ WRITTEN = {
     "powers": ("(x.abs() + 0.1) ** -1.5 * y.abs() ** 2.5", _SHAPES[0]),
     "either_mask": ("x * y * ((x > 0) + (x.sin() < y))", _SHAPES[0]),
     "literal": ("(x * torch.tensor([1.0, 2.0, 3.0])).sin() * y.sum(0)", _SHAPES[2]),
-    "rolled_rows": ("(x * y).softmax(-1).roll(2, 1) * x", _SHAPES[1]),
+    "rolled_rows": ("(x * y).softmax(-1).roll(2, 1).roll(1, 1).sin() * x", _SHAPES[1]),
     "column_norms": ("x * (x * y).square().sum(1, True).softmax(-1)", _SHAPES[1]),
     "smoothed": ("F.avg_pool2d(x * y, 3, 1, 1, count_include_pad=False) - x", _IMAGES),
     "averaged": ("F.avg_pool2d((x * y).sin(), (2, 3), (2, 1), (0, 1)).sin()", _IMAGES),
