@@ -236,6 +236,27 @@ def test_which_sizes_are_fixed(function, sizes, expected):
     assert list(shapes_of(function)[0].values()) == expected
 
 
+def test_another_value_of_a_fixed_size_gets_shapes_of_its_own():
+    @derivgen.op
+    def filtered(x, y):
+        return F.conv1d(x, y, groups=x.size(1)).sin()
+
+    for size, length in (5, 40), (6, 40), (5, 50):
+        sizes = (2, size, length), (size, 1, 7)
+        filtered(*(torch.randn(own, device="meta") for own in sizes))
+    assert [call["y"] for call in shapes_of(filtered)] == [[5, 1, 7], [6, 1, 7]]
+
+
+@pytest.mark.parametrize(("length", "is_fixed"), [(24, True), (96, False)])
+def test_a_reshape_fixes_only_a_short_size(length, is_fixed):
+    @derivgen.op
+    def regrouped(x):
+        return x.exp().view(x.size(0), -1, 48).softmax(-1)
+
+    regrouped(torch.randn(2, 16, length, device="meta"))
+    assert (length in shapes_of(regrouped)[0]["x"]) == is_fixed
+
+
 def test_the_spec_gives_the_same_op(tmp_path):
     function = derivgen.op(Gate.forward.__wrapped__)
     with pytest.raises(RuntimeError, match="before `spec"):

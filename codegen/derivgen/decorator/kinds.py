@@ -30,16 +30,24 @@ class Kind:
             return False
         sizes = call.sizes
         # A call whose sizes do not match is covered by nothing, not even its own kind.
-        return covers(self.shapes, sizes) or self.pattern == _pattern(sizes)
+        return covers(self.shapes, sizes) or self.pattern == _pattern(
+            self.shapes, sizes
+        )
 
 
 # An op cannot be taken out of the process again. By spec, and then by key in the cache.
 _kinds: dict[tuple[str, bool], dict[str, Kind]] = {}
 
 
-def _pattern(sizes: Sizes) -> str:
+def _pattern(shapes: Shapes, sizes: Sizes) -> str:
     ones = [[size == 1 for size in own] for own in sizes.values()]
-    return digest_of(outline(sizes), ones)
+    fixed = [
+        size
+        for name, own in sizes.items()
+        for size, declared in zip(own[::-1], shapes.get(name, [])[::-1], strict=False)
+        if type(declared) is int
+    ]
+    return digest_of(outline(sizes), ones, fixed)
 
 
 def kind_for(
@@ -84,7 +92,7 @@ def _make(
     from derivgen.decorator.generating import write_package
 
     shapes = write_package(subject, call, triton, namespace, folder)
-    (folder / _RECORD).write_text(json.dumps([shapes, _pattern(call.sizes)]))
+    (folder / _RECORD).write_text(json.dumps([shapes, _pattern(shapes, call.sizes)]))
 
 
 def _load(name: str, namespace: str, folder: Path) -> Kind:

@@ -83,6 +83,13 @@ class _Trial:
         first = next(iter(self.numbers), None)
         return self.related([self.solutions[first]] if first in self.solutions else [])
 
+    def are_steady(self, places: Collection[_Place]) -> bool:
+        """Whether each is short or a weight's, and so unlikely to change with every call."""
+        batch, numbers = self.batch, {self.numbers[at] for at in places}
+        weights = {self.numbers[at] for at in places if (at[0], 0) not in batch}
+        is_short = max(numbers - weights, default=0) <= MAX_UNROLLED
+        return bool(places) and is_short and batch.isdisjoint(places)
+
     def num_unknown_lengths(self) -> int:
         reasons = self.found.forward.opaque.values() if self.found else ()
         return sum("depends on a size" in str(at) for at in reasons)
@@ -152,7 +159,7 @@ def _with_requests(trial: _Trial) -> _Trial:
     while found := trial.found:
         for call, error in found.forward.opaque.items():
             places = trial.related(error.sizes) if type(error) is Unfixed else set()
-            other = trial.fixing(places) if places - trial.batch else trial
+            other = trial.fixing(places) if trial.are_steady(places) else trial
             if other.found and other.found.is_lowered(call):
                 trial = _with_broadcasts(other)
                 break
