@@ -261,6 +261,21 @@ ops:
     shapes: {input: [T, B, D], gate: [D]}
     derive: true
 
+  - name: shared_sums(Tensor input, Tensor gate, Tensor lengths) -> Tensor
+    forward: |
+      totals = input.index_add(0, lengths - 1, input[lengths - 1].sin())
+      state, ahead = torch.zeros_like(input[0]), []
+      for row in totals:
+          state = gate * state + row
+          ahead.append(state)
+      back = []
+      for row, total in zip(ahead, totals):
+          state = gate * state.sin() + row * total
+          back.append(state)
+      return torch.stack(back)
+    shapes: {input: [T, B, D], gate: [D], lengths: [N]}
+    derive: true
+
   - name: padded(Tensor input, Tensor mask, Tensor lengths) -> Tensor
     forward: |
       states = [input[0], input[0] * 2]

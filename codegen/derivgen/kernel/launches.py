@@ -91,6 +91,7 @@ class Launches:
             kernels = [build_kernel(group, schedule.order) for group in groups]
             require_ties_hold(own, kernels)
             self.kernels += kernels
+        _require_filled(self.kernels)
 
     def _stores(self, output: Output) -> list[Store]:
         tensor, known = output.tensor, facts()
@@ -331,3 +332,12 @@ def _solvable(
                         multiple if step == 1 else op("floor_divide", multiple, step)
                     )
     raise Unfusable("no argument tells one of its sizes")
+
+
+def _require_filled(kernels: Sequence[Kernel]) -> None:
+    """A temporary that is read too early would give wrong numbers with no error."""
+    read: set[Buffer] = set()
+    for kernel in kernels:
+        written = {store.buffer for store in kernel.stores}
+        facts().require(read.isdisjoint(written), "it reads what a later kernel writes")
+        read |= {*kernel.buffers} - written

@@ -198,7 +198,7 @@ class _Sequencer:
                 before += _writes(held, (), zeros)
         run = self._run(sweep, before, phases)
         added = [] if sweep.parent else self.new_stores()
-        return [*rest[:place], *added, run, *rest[place:]]
+        return [*rest[:place], *_after_writers([*added, run], rest[place:])]
 
     def _run(
         self,
@@ -233,6 +233,24 @@ class _Sequencer:
             ]
             body = [Turns(sweep.segment, 0, sweep.segment.extent, is_reversed, segment)]
         return Run(sweep, [Together(before), *body, Together(phases[Gathering.LAST])])
+
+
+def _after_writers(
+    readers: list[Store | Stage], later: Sequence[Store | Stage]
+) -> list[Store | Stage]:
+    """A later sweep may have been the first to ask for a temporary that these read too."""
+
+    def loaded(items: Iterable[Store | Stage]) -> set[Buffer]:
+        return {at.buffer for at in in_order(_values(items)) if isinstance(at, Load)}
+
+    needed, writers, others = loaded(readers), [], []
+    for item in reversed(later):
+        if isinstance(item, Store) and item.buffer in needed:
+            needed |= loaded([item])
+            writers.append(item)
+        else:
+            others.append(item)
+    return [*reversed(writers), *readers, *reversed(others)]
 
 
 def _is_result(store: Store) -> bool:
