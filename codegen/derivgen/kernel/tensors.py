@@ -358,6 +358,11 @@ def _scaled(operand: Operand, alpha: Operand) -> Tensor:
     return tensor * alpha
 
 
+def _squared(tensor: Tensor) -> Tensor:
+    """That of a mask is an integer."""
+    return tensor * (1 if tensor.kind is Kind.BOOL else tensor)
+
+
 def _is_less(first: Any, second: Any, or_equal: bool = False) -> Condition:
     if kind_of(first) is Kind.REAL:
         return op("le" if or_equal else "lt", first, second)
@@ -390,7 +395,7 @@ def _is_step(number: Term) -> bool:
 
 
 def _comparison(name: str, *operands: Operand) -> Tensor:
-    tensors = list(map(as_tensor, operands))
+    given = tensors = list(map(as_tensor, operands))
     kind, dtype = promoted(tensors)
     if kind is Kind.REAL and dtype is not None:
         numbers = [item.at(()) for item in tensors if item.dtype is None]
@@ -400,12 +405,14 @@ def _comparison(name: str, *operands: Operand) -> Tensor:
         if not (is_small or any(item.counts for item in tensors)):
             require_floating(dtype)
         tensors = [_as_dtype(rounded(item), dtype) for item in tensors]
-    return mapped(
+    result = mapped(
         lambda *terms: compared(name, *[converted(item, kind) for item in terms]),
         Kind.BOOL,
         None if dtype is None else "bool",
         *tensors,
     )
+    # ATen copies only an operand of another dtype, and a copy has other strides.
+    return replace(result, layout=_layout(result.shape, dtype, given))
 
 
 def _extreme(name: str, first: Operand, second: Operand) -> Tensor:
@@ -474,7 +481,8 @@ def _remainder(first: Operand, second: Operand, is_floored: bool) -> Tensor:
         wraps = op("and", is_floored, op("ne", rest, 0.0), is_opposed)
         return op("where", wraps, op("add", rest, other), rest)
 
-    return _computed(function, *(_as_dtype(rounded(item), dtype) for item in tensors))
+    result = _computed(function, *(_as_dtype(rounded(item), dtype) for item in tensors))
+    return replace(result, layout=_layout(result.shape, dtype, tensors))
 
 
 def _power(base: Operand, exponent: Operand) -> Tensor:
@@ -645,6 +653,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "largest": lambda tensor: as_tensor(op("finfo", tensor.dtype, "max")),
     "pow": _power,
     "scaled": _scaled,
+    "squared": _squared,
     "where": where,
     "floating": floating,
     "rounded": rounded,

@@ -135,7 +135,7 @@ square:
   grows: true
   rule:
     self: grad * (2 * self).conj()
-  loop: self * self * 1  # The square of a mask is an integer.
+  loop: squared(self)
 sqrt:
   kind: elementwise
   rule:
