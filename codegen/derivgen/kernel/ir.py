@@ -313,10 +313,9 @@ def _simplified(name: str, *operands: Any) -> Term:
             return op(
                 "or", op("and", test, then), op("and", op("not", test), otherwise)
             )
-        case "where", [test, Load() as then, float(zero)] if str(
-            zero
-        ) == "0.0" and _implies(then.mask, test):
-            return then
+        case "where", [test, Load() as then, otherwise]:
+            is_zero = _identity(otherwise) == _identity(0.0)
+            return then if is_zero and _implies(then.mask, test) else None
         case ("mul" | "div", [Expr() as other, 1.0]) | ("mul", [1.0, Expr() as other]):
             return other
         # `soft - soft.detach()` gives a step its slope. A bounded function adds only NaN.
